@@ -11,7 +11,7 @@ from nodetide.cli.wording import dollars, monthly
 from nodetide.model.durations import format_duration
 from nodetide.model.plan import Reason
 from nodetide.model.resources import CPU, MEMORY, Resources, format_amount
-from nodetide.planning.ledger import count_of
+from nodetide.model.text import count_of
 
 
 def print_pod(console: Console, pod: PodExplanation) -> None:

@@ -22,7 +22,7 @@ from nodetide.model.plan import (
     RequestVerdict,
     Terminate,
 )
-from nodetide.planning.ledger import count_of
+from nodetide.model.text import count_of
 from nodetide.runtime.journal import PURPOSES, describe
 
 _OnNode = MarkNode | Evict | Terminate

@@ -51,7 +51,3 @@ class Ledger:
     def pass_again_at(self, moment: float) -> None:
         if moment > self.now and (self.next_pass_at is None or moment < self.next_pass_at):
             self.next_pass_at = moment
-
-
-def count_of(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -11,9 +11,9 @@ from nodetide.cluster.protocol import Cluster, Lease
 from nodetide.model.clock import Clock
 from nodetide.model.errors import Conflict, NodetideError, TryLater
 from nodetide.model.plan import Action, Plan
+from nodetide.model.text import count_of
 from nodetide.model.world import Picture, World
 from nodetide.planning.decide import decide
-from nodetide.planning.ledger import count_of
 from nodetide.planning.scale_down.reviews import cancel_own_drains
 from nodetide.runtime.applier import Applier
 from nodetide.runtime.journal import Journal

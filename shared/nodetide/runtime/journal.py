@@ -23,7 +23,7 @@ from nodetide.model.plan import (
     Unprotect,
     UpdateRequest,
 )
-from nodetide.planning.ledger import count_of
+from nodetide.model.text import count_of
 from nodetide.runtime.outcome import Result
 
 _NAMES_SHOWN = 3

@@ -10,8 +10,8 @@ from nodetide.model.errors import TryLater
 from nodetide.model.groups import Fleet
 from nodetide.model.notices import Notice
 from nodetide.model.plan import Action, MarkNode
+from nodetide.model.text import count_of
 from nodetide.model.world import Picture, World
-from nodetide.planning.ledger import count_of
 from nodetide.planning.lifecycle import response
 from nodetide.runtime import standby
 from nodetide.runtime.journal import Journal, describe

@@ -9,8 +9,8 @@ from nodetide.model.errors import NodetideError, Refused
 from nodetide.model.nodes import Node, NodeChange
 from nodetide.model.plan import Action, AnswerHook, Evict, MarkNode
 from nodetide.model.pods import Pod
+from nodetide.model.text import count_of
 from nodetide.model.world import Picture
-from nodetide.planning.ledger import count_of
 from nodetide.planning.lifecycle.dooms import doom_of
 from nodetide.planning.lifecycle.evacuation import is_waited_for
 from nodetide.planning.scale_down.drainability import is_work

@@ -8,8 +8,8 @@ from rich.console import Console
 from nodetide.cli import files
 from nodetide.cli.terminal import new_console, print_heading, print_line, print_table
 from nodetide.clouds.oci.ocids import is_pool, not_a_pool
+from nodetide.model.text import count_of
 from nodetide.model.windows import Span, format_moment
-from nodetide.planning.ledger import count_of
 from nodetide.runtime.observer import IN_CONFIG_MAP, read_price_file
 from nodetide.runtime.wiring import load_settings
 from nodetide.settings import Settings

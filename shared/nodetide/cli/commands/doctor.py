@@ -10,7 +10,7 @@ from nodetide.cli.doctor.findings import Finding
 from nodetide.cli.messages import logging_to_stderr, one_line
 from nodetide.cli.terminal import new_console, print_line
 from nodetide.model.errors import BadInput, NodetideError
-from nodetide.planning.ledger import count_of
+from nodetide.model.text import count_of
 from nodetide.runtime import wiring
 from nodetide.runtime.output import VERSION
 

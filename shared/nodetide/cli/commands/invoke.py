@@ -5,7 +5,7 @@ from nodetide.cli import files
 from nodetide.cli.platforms import Function, Lambda, OciFunctions, Platform
 from nodetide.model.errors import BadInput, NodetideError
 from nodetide.model.notices import Notice
-from nodetide.planning.ledger import count_of
+from nodetide.model.text import count_of
 from nodetide.runtime import wiring
 
 _TELLTALE_KEYS = {

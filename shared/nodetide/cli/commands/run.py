@@ -6,7 +6,7 @@ from typing import NoReturn
 from nodetide.api import run_once
 from nodetide.cli.messages import describe, log, logging_to_stderr
 from nodetide.model.errors import Conflict, NodetideError, TryLater
-from nodetide.planning.ledger import count_of
+from nodetide.model.text import count_of
 from nodetide.runtime import wiring
 from nodetide.settings import Settings
 

@@ -7,7 +7,7 @@ from nodetide.cli.doctor.findings import Finding, fault, ok, warning
 from nodetide.cli.wording import some
 from nodetide.model.groups import Fleet, Group
 from nodetide.model.resources import CPU, MEMORY
-from nodetide.planning.ledger import count_of
+from nodetide.model.text import count_of
 
 _ALIKE_WITHIN = 1.15
 _TYPO_RATIO = 0.9

@@ -12,7 +12,7 @@ from nodetide.cli.reasons.inquiry import Inquiry
 from nodetide.cli.reasons.nodes import fate_of, hourly_price
 from nodetide.cli.wording import grouped, monthly, some
 from nodetide.model.plan import Action, Plan, PodVerdict
-from nodetide.planning.ledger import count_of
+from nodetide.model.text import count_of
 from nodetide.version import __version__
 
 _SHOWN_AT_FIRST = 6

@@ -15,9 +15,9 @@ from nodetide.model.groups import Fleet
 from nodetide.model.nodes import NodeChange
 from nodetide.model.plan import Eviction
 from nodetide.model.state import State
+from nodetide.model.text import count_of
 from nodetide.model.world import World
 from nodetide.planning.census import Census, Host, Roster, take_census
-from nodetide.planning.ledger import count_of
 from nodetide.planning.lifecycle.dooms import doom_of
 from nodetide.planning.lifecycle.hooks import is_held_by_us
 from nodetide.planning.lifecycle.ownership import recall_ownership

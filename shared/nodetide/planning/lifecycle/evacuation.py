@@ -6,9 +6,10 @@ from nodetide.model import keys
 from nodetide.model.plan import Evict, MarkNode, Reason
 from nodetide.model.pods import Pod
 from nodetide.model.selectors import Taint
+from nodetide.model.text import count_of
 from nodetide.planning.census import Host
 from nodetide.planning.evictions import evictions_of, next_in_turn
-from nodetide.planning.ledger import Ledger, count_of
+from nodetide.planning.ledger import Ledger
 from nodetide.planning.lifecycle.dooms import TAINT, WHY, Doom
 from nodetide.planning.scale_down.drainability import is_pinned, is_work, must_complete
 from nodetide.planning.waiting import needs_a_new_home

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 from nodetide.model.groups import Hook, Instance, Transition
 from nodetide.model.plan import AnswerHook, SetHooks
 from nodetide.model.state import Held, Hooked
+from nodetide.model.text import count_of
 from nodetide.planning.census import Host, Roster
-from nodetide.planning.ledger import Ledger, count_of
+from nodetide.planning.ledger import Ledger
 from nodetide.planning.lifecycle.evacuation import work_on
 from nodetide.settings import Settings
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from nodetide.model.text import count_of
 from nodetide.model.world import World
-from nodetide.planning.ledger import Ledger, count_of
+from nodetide.planning.ledger import Ledger
 from nodetide.planning.offers import Offer
 from nodetide.planning.requests.placing import Placement
 from nodetide.planning.scale_up import priorities

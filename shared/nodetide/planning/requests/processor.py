@@ -12,10 +12,11 @@ from msgspec.structs import replace
 from nodetide.model.durations import format_duration
 from nodetide.model.plan import Reason
 from nodetide.model.state import RequestOrder, State
+from nodetide.model.text import count_of
 from nodetide.model.world import World
 from nodetide.planning.bookings import Bookings
 from nodetide.planning.census import Census, Host
-from nodetide.planning.ledger import Ledger, count_of
+from nodetide.planning.ledger import Ledger
 from nodetide.planning.offers import Offer
 from nodetide.planning.requests.answers import PROVISIONED, Answers
 from nodetide.planning.requests.buying import Buyer

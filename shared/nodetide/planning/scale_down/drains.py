@@ -7,9 +7,10 @@ from msgspec.structs import replace
 from nodetide.model import keys
 from nodetide.model.plan import Evict, MarkNode, Reason, Terminate
 from nodetide.model.pods import Pod
+from nodetide.model.text import count_of
 from nodetide.planning.census import Census, Host
 from nodetide.planning.evictions import evictions_of, next_in_turn
-from nodetide.planning.ledger import Ledger, count_of
+from nodetide.planning.ledger import Ledger
 from nodetide.planning.marks import Drain, own_drain
 from nodetide.planning.orders import is_unsettled
 from nodetide.planning.scale_down.drainability import work_of

@@ -11,9 +11,10 @@ from nodetide.model.nodes import NodeChange
 from nodetide.model.plan import MarkNode, Reason
 from nodetide.model.pods import Pod
 from nodetide.model.selectors import PREFER_NO_SCHEDULE, Taint
+from nodetide.model.text import count_of
 from nodetide.planning.census import Census, Host
 from nodetide.planning.evictions import grace_of
-from nodetide.planning.ledger import Ledger, count_of
+from nodetide.planning.ledger import Ledger
 from nodetide.planning.marks import start_drain
 from nodetide.planning.scale_down.budgets import Budgets
 from nodetide.planning.scale_down.drainability import is_work, must_complete

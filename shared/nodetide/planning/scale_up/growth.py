@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from nodetide.model.plan import Grow
-from nodetide.planning.ledger import Ledger, count_of
+from nodetide.model.text import count_of
+from nodetide.planning.ledger import Ledger
 from nodetide.planning.offers import Offer
 from nodetide.planning.orders import place_order
 from nodetide.planning.scale_up.basket import Basket

@@ -1,7 +1,7 @@
 """A trade in words."""
 
 from nodetide.model.state import Trade
-from nodetide.planning.ledger import count_of
+from nodetide.model.text import count_of
 from nodetide.planning.offers import Offer
 
 
