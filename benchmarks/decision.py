@@ -6,6 +6,7 @@ from functools import partial
 
 from benchmarks.clusters import NOW, generate
 from benchmarks.measuring import Measurement, cpu_seconds
+from nodetide.model.reasons import ReasonCode
 from nodetide.model.state import State
 from nodetide.planning.decide import decide
 from nodetide.settings import Settings
@@ -27,7 +28,7 @@ def run(seed: int) -> Iterator[Measurement]:
         bought = sum(group.planned - group.current for group in plan.groups)
         detail = (
             f"{len(plan.nodes)} nodes, {len(world.cluster.pods) - pods.total()} running pods, "
-            f"{pods.total()} waiting; {bought} nodes bought for {pods['scale-up']} pods, "
+            f"{pods.total()} waiting; {bought} nodes bought for {pods[ReasonCode.SCALE_UP]} pods, "
             f"{len(plan.state.unneeded_since)} unneeded"
         )
         yield Measurement(case, seconds, "CPU s", 1.0, detail)

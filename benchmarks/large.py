@@ -14,6 +14,7 @@ from benchmarks.bench import Bench
 from benchmarks.contenders import TICK_SECONDS
 from benchmarks.etcd import restore
 from benchmarks.measuring import Measurement, Rival
+from nodetide.model.reasons import ReasonCode
 from nodetide.runtime import state_store
 from nodetide.sandbox.admin import ApiError
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG, SimulatedAws
@@ -100,6 +101,6 @@ def _unserved(plane: ControlPlane, environment: dict[str, str]) -> Measurement:
     plan = subprocess.run(command, env=whole, stdout=subprocess.PIPE, check=True).stdout
     pods = msgspec.json.decode(plan)["pods"]
     codes = [pod["reason"]["code"] for pod in pods]
-    unserved = _WAITING - codes.count("scale-up")
-    detail = f"{codes.count('next-round')} of them are left to a second round of nodes"
+    unserved = _WAITING - codes.count(ReasonCode.SCALE_UP)
+    detail = f"{codes.count(ReasonCode.NEXT_ROUND)} of them are left to a second round of nodes"
     return Measurement("anti-affinity: pods left unserved", unserved, "", 1, detail)

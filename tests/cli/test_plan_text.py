@@ -16,9 +16,9 @@ from nodetide.model.plan import (
     NodeVerdict,
     Plan,
     PodVerdict,
-    Reason,
     Terminate,
 )
+from nodetide.model.reasons import Reason
 from nodetide.model.state import State
 
 EMPTY = Plan(1000, (), (), (), (), Cost(0, 0, False), (), None, State())

@@ -9,7 +9,7 @@ from nodetide.cli.reasons.pods import GroupFit, PodExplanation
 from nodetide.cli.terminal import print_heading, print_line, print_table
 from nodetide.cli.wording import dollars, monthly
 from nodetide.model.durations import format_duration
-from nodetide.model.plan import Reason
+from nodetide.model.reasons import Reason
 from nodetide.model.resources import CPU, MEMORY, Resources, format_amount
 from nodetide.model.text import count_of
 

@@ -22,6 +22,7 @@ from nodetide.model.plan import (
     RequestVerdict,
     Terminate,
 )
+from nodetide.model.reasons import ReasonCode
 from nodetide.model.text import count_of
 from nodetide.runtime.journal import PURPOSES, describe
 
@@ -98,7 +99,7 @@ def print_requests(console: Console, requests: Sequence[RequestVerdict], now: fl
         for case in cases[:_MOST_CASES]:
             text = f"{some([each.request for each in case])}: {case[0].reason.message}"
             if case[0].until is not None:
-                step = "next try" if code == "no-capacity" else "ends"
+                step = "next try" if code == ReasonCode.NO_CAPACITY else "ends"
                 text += f"; {step} in {format_duration(max(0, round(case[0].until - now)))}"
             print_line(console, text, depth=2)
         _print_rest(console, sum(map(len, cases[_MOST_CASES:])), "other request", depth=2)

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from nodetide.model.groups import Hook, PriceSource, Transition
 from nodetide.model.nodes import NodeChange
+from nodetide.model.reasons import Reason
 from nodetide.model.requests import Condition
 from nodetide.model.state import State
 
@@ -148,11 +149,6 @@ Action = (
     | UpdateRequest
     | DeleteRequest
 )
-
-
-class Reason(Struct, frozen=True):
-    code: str
-    message: str
 
 
 class PodVerdict(Struct, frozen=True):

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from nodetide.model.plan import Reason
 from nodetide.model.pods import Pod
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.planning.census import Host
 from nodetide.scheduling.simulation import Simulation
 
@@ -26,5 +26,5 @@ class Bookings:
             feasible = simulation.feasible(pod)
             if holder := next((key for i, key in self.holders.items() if feasible[i]), None):
                 why = f"{pod.key} could move into the room held for ProvisioningRequest {holder}"
-                return Reason("booked", why)
+                return Reason(ReasonCode.BOOKED, why)
         return None

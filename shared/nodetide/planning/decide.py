@@ -2,17 +2,9 @@
 
 from collections.abc import Sequence
 
-from nodetide.model.plan import (
-    Action,
-    DeleteRequest,
-    Grow,
-    MarkNode,
-    Plan,
-    Reason,
-    Release,
-    UpdateRequest,
-)
+from nodetide.model.plan import Action, DeleteRequest, Grow, MarkNode, Plan, Release, UpdateRequest
 from nodetide.model.pods import Pod
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.state import State
 from nodetide.model.world import World
 from nodetide.planning.awaited import count_awaited, remember_awaited, stage_awaited
@@ -175,16 +167,18 @@ def _settle_on_real_nodes(
         homes = stage.settle(batch)
         for pod, home in zip(batch, homes, strict=False):
             if pod.uid not in bystanders:
-                ledger.explain_pods([pod], "fits", f"it fits on {home.name}")
+                ledger.explain_pods([pod], ReasonCode.FITS, f"it fits on {home.name}")
         waiting.append([pod for pod in batch[len(homes) :] if pod.uid not in bystanders])
     return waiting
 
 
 def _halt(census: Census, waiting: Sequence[list[Pod]], why: str, ledger: Ledger) -> None:
     ledger.warnings.append(why)
-    ledger.explain_pods((pod for pods in waiting for pod in pods), "cluster-unhealthy", why)
+    ledger.explain_pods(
+        (pod for pods in waiting for pod in pods), ReasonCode.CLUSTER_UNHEALTHY, why
+    )
     for host in census.hosts:
-        ledger.explain_node(host, Reason("cluster-unhealthy", why))
+        ledger.explain_node(host, Reason(ReasonCode.CLUSTER_UNHEALTHY, why))
 
 
 def _scale_up(

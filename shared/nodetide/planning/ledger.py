@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from nodetide.model.plan import Action, NodeVerdict, PodVerdict, Reason, RequestVerdict
+from nodetide.model.plan import Action, NodeVerdict, PodVerdict, RequestVerdict
 from nodetide.model.pods import Pod
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.planning.census import Host
 
 
@@ -21,7 +22,7 @@ class Ledger:
     def explain_pods(
         self,
         pods: Iterable[Pod],
-        code: str,
+        code: ReasonCode,
         message: str,
         groups: dict[str, str] | None = None,
         *,

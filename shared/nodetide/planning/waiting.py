@@ -7,12 +7,11 @@ from msgspec.structs import replace
 
 from nodetide.model import keys
 from nodetide.model.durations import format_duration, parse_duration
-from nodetide.model.plan import Reason
 from nodetide.model.pods import Pod
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.requests import request_consumed_by
 from nodetide.planning.census import Census, Host
 from nodetide.planning.ledger import Ledger
-from nodetide.planning.requests.consumers import CONSUMES
 from nodetide.settings import Settings
 
 _STOP_MARGIN = 30
@@ -65,7 +64,7 @@ def sort_queue(census: Census, settings: Settings, ledger: Ledger) -> Queue:
         elif pod.nominated_node in usable:
             queue.nominated.append((pod, usable[pod.nominated_node]))
             message = f"the scheduler is making room for it on {pod.nominated_node}"
-            ledger.explain_pods([pod], "nominated", message)
+            ledger.explain_pods([pod], ReasonCode.NOMINATED, message)
         elif not refused:
             if ledger.now - pod.created_at <= _VERDICT_SECONDS:
                 queue.bystanders.append(pod)
@@ -80,17 +79,21 @@ def sort_queue(census: Census, settings: Settings, ledger: Ledger) -> Queue:
 def _why_never_bought_for(pod: Pod, settings: Settings) -> Reason | None:
     allowed, scheduler = settings.allowed_scheduler_names, pod.shape.scheduler_name
     if allowed and scheduler not in allowed:
-        return Reason("other-scheduler", f"{scheduler} is not in --allowed-scheduler-names")
+        return Reason(
+            ReasonCode.OTHER_SCHEDULER, f"{scheduler} is not in --allowed-scheduler-names"
+        )
     if pod.is_daemon:
-        return Reason("daemon-pod", "a DaemonSet's pod belongs to one node; no new node helps it")
+        return Reason(
+            ReasonCode.DAEMON_POD, "a DaemonSet's pod belongs to one node; no new node helps it"
+        )
     if is_expendable(pod, settings):
         cutoff = settings.expendable_pods_priority_cutoff
         return Reason(
-            "expendable", f"its priority {pod.shape.priority} is below the cutoff {cutoff}"
+            ReasonCode.EXPENDABLE, f"its priority {pod.shape.priority} is below the cutoff {cutoff}"
         )
     if pod.shape.has_resource_claims:
         return Reason(
-            "resource-claims", "resource claims cannot be simulated, so nothing is bought"
+            ReasonCode.RESOURCE_CLAIMS, "resource claims cannot be simulated, so nothing is bought"
         )
     return None
 
@@ -98,7 +101,9 @@ def _why_never_bought_for(pod: Pod, settings: Settings) -> Reason | None:
 def _is_consumer(pod: Pod, settings: Settings, ledger: Ledger) -> bool:
     request = request_consumed_by(pod) if settings.enable_provisioning_requests else None
     if request:
-        ledger.explain_pods([pod], CONSUMES, f"it consumes ProvisioningRequest {request}")
+        ledger.explain_pods(
+            [pod], ReasonCode.CONSUMES_REQUEST, f"it consumes ProvisioningRequest {request}"
+        )
     return bool(request)
 
 
@@ -112,7 +117,7 @@ def _is_too_new(pod: Pod, settings: Settings, ledger: Ledger) -> bool:
     if delay <= 0 or ledger.now - pod.created_at > delay:
         return False
     message = f"it is younger than its scale-up delay of {format_duration(delay)}"
-    ledger.explain_pods([pod], "too-new", message)
+    ledger.explain_pods([pod], ReasonCode.TOO_NEW, message)
     ledger.pass_again_at(pod.created_at + delay + 0.1)
     return True
 

@@ -3,19 +3,20 @@
 from collections.abc import Iterable, Iterator
 
 from nodetide.model.plan import Waits
+from nodetide.model.reasons import ReasonCode
 from nodetide.planning.census import Census
 from nodetide.planning.ledger import Ledger
-from nodetide.planning.requests.consumers import CONSUMES, overdue_consumers
+from nodetide.planning.requests.consumers import overdue_consumers
 from nodetide.planning.sleep.vigil import Vigil
 
 _NOT_BOUGHT_FOR = (
-    "expendable",
-    "daemon-pod",
-    "other-scheduler",
-    "resource-claims",
-    "too-new",
-    "passive",
-    CONSUMES,
+    ReasonCode.EXPENDABLE,
+    ReasonCode.DAEMON_POD,
+    ReasonCode.OTHER_SCHEDULER,
+    ReasonCode.RESOURCE_CLAIMS,
+    ReasonCode.TOO_NEW,
+    ReasonCode.PASSIVE,
+    ReasonCode.CONSUMES_REQUEST,
 )
 
 

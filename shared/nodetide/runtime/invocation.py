@@ -11,6 +11,7 @@ from nodetide.cluster.protocol import Cluster, Lease
 from nodetide.model.clock import Clock
 from nodetide.model.errors import Conflict, NodetideError, TryLater
 from nodetide.model.plan import Action, Plan
+from nodetide.model.reasons import ReasonCode
 from nodetide.model.text import count_of
 from nodetide.model.world import Picture, World
 from nodetide.planning.decide import decide
@@ -100,7 +101,7 @@ class Invocation:
         self._watch.until = max(self._watch.until, min(until, self._act_until - _TIME_FOR_A_PASS))
 
     def _has_urgent_work(self, outcome: Outcome) -> bool:
-        doomed = any(each.reasons[0].code == "doomed" for each in outcome.plan.nodes)
+        doomed = any(each.reasons[0].code == ReasonCode.DOOMED for each in outcome.plan.nodes)
         return outcome.had_a_setback or (doomed and outcome.plan.next_pass_at is not None)
 
     def _try_pass(self, summary: Summary) -> Outcome | None:

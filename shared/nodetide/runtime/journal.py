@@ -15,7 +15,6 @@ from nodetide.model.plan import (
     Grow,
     MarkNode,
     Plan,
-    Reason,
     Release,
     SetHooks,
     Shrink,
@@ -23,12 +22,19 @@ from nodetide.model.plan import (
     Unprotect,
     UpdateRequest,
 )
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.text import count_of
 from nodetide.runtime.outcome import Result
 
 _NAMES_SHOWN = 3
 _LINES_OF_REASONS = 50
-_QUIET_NODE_CODES = ("in-use", "unmanaged", "starting", "draining", "terminating")
+_QUIET_NODE_CODES = (
+    ReasonCode.IN_USE,
+    ReasonCode.UNMANAGED,
+    ReasonCode.STARTING,
+    ReasonCode.DRAINING,
+    ReasonCode.TERMINATING,
+)
 _VERBS = {"skipped": "no longer able", "failed": "failed"}
 PURPOSES = {
     "start-drain": "start draining",

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from nodetide.model.errors import Busy, Conflict, NodetideError
 from nodetide.model.plan import Action, Plan
+from nodetide.model.reasons import ReasonCode
 from nodetide.model.state import State
 from nodetide.model.world import World
 from nodetide.planning.decide import decide
@@ -98,7 +99,9 @@ class Summary(Struct):
         waits = outcome.plan.waits
         self.longest_pod_wait, self.longest_drain = waits.pod, waits.drain
         self.longest_hook = waits.hook
-        self.waiting_pods = sum(each.reason.code != "passive" for each in outcome.plan.pods)
+        self.waiting_pods = sum(
+            each.reason.code != ReasonCode.PASSIVE for each in outcome.plan.pods
+        )
         self.nodes = len(outcome.plan.nodes)
         cost = outcome.plan.cost
         self.usd_per_hour = cost.before if outcome.standby else cost.after

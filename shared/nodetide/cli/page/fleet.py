@@ -11,7 +11,8 @@ from nodetide.cli.reasons.inquiry import Inquiry
 from nodetide.cli.reasons.nodes import fate_of, hourly_price, requested
 from nodetide.cli.wording import dollars, grouped, monthly
 from nodetide.model.durations import format_duration
-from nodetide.model.plan import GroupSummary, Reason
+from nodetide.model.plan import GroupSummary
+from nodetide.model.reasons import Reason
 from nodetide.model.resources import CPU, GPUS, MEMORY, format_amount
 from nodetide.planning.census import Host
 

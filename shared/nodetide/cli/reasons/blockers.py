@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from nodetide.cli.reasons.inquiry import Inquiry
 from nodetide.cli.reasons.keepers import Keeper, Remainder, pods_that_keep
 from nodetide.cli.reasons.nodes import fate_of, hourly_price
-from nodetide.model.plan import Reason
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.planning.census import Host
 from nodetide.planning.scale_down.unneeded import set_aside, why_in_use
 from nodetide.planning.scale_down.utilization import utilization
 
-_PASSING = {"drain-failed", "cool-down"}
+_PASSING = {ReasonCode.DRAIN_FAILED, ReasonCode.COOL_DOWN}
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from nodetide.model.reasons import ReasonCode
 from nodetide.planning.census import Host, take_census
 from nodetide.planning.learning import daemon_pods
 from nodetide.planning.ledger import Ledger
@@ -36,10 +37,12 @@ class Inquiry:
         return host.name in self.plan.state.unneeded_since
 
     def is_leaving(self, host: Host) -> bool:
-        return self._has_reason(host, "draining", "doomed", "terminating", "traded")
+        return self._has_reason(
+            host, ReasonCode.DRAINING, ReasonCode.DOOMED, ReasonCode.TERMINATING, ReasonCode.TRADED
+        )
 
     def is_booked(self, host: Host) -> bool:
-        return self._has_reason(host, "booked")
+        return self._has_reason(host, ReasonCode.BOOKED)
 
     def _has_reason(self, host: Host, *codes: str) -> bool:
         return any(reason.code in codes for reason in self.verdicts[host.name].reasons)

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nodetide.cli.reasons.inquiry import Inquiry
-from nodetide.model.plan import Reason
 from nodetide.model.pods import Pod
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.planning.census import Host
 from nodetide.planning.scale_down.drainability import is_work, must_complete
 from nodetide.planning.scale_down.floors import Floors
@@ -29,7 +29,7 @@ def keepers_of(inquiry: Inquiry, host: Host, pod: Pod) -> Iterator[Keeper]:
         yield Keeper(reason, _workload(pod))
     if must_complete(pod):
         yield Keeper(
-            Reason("waits-for-completion", f"{pod.key} is to finish first"), _workload(pod)
+            Reason(ReasonCode.WAITS_FOR_COMPLETION, f"{pod.key} is to finish first"), _workload(pod)
         )
     elif refusal := rules.budgets.why_refused(pod):
         yield Keeper(refusal, ", ".join(each.key for each in rules.budgets.covering(pod)))
@@ -57,6 +57,6 @@ class Remainder:
     def remove(self, host: Host) -> Reason | None:
         """Takes the node out, unless one of its pods would have nowhere to go."""
         if pod := self._moves.remove(host):
-            return Reason("no-place", self._moves.why_homeless(pod, host))
+            return Reason(ReasonCode.NO_PLACE, self._moves.why_homeless(pod, host))
         self.floors.take(host)
         return None

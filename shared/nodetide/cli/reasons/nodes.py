@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from nodetide.cli.reasons.inquiry import Inquiry
 from nodetide.cli.reasons.keepers import Remainder, pods_that_keep
-from nodetide.model.plan import Reason
+from nodetide.model.reasons import Reason
 from nodetide.model.resources import PODS, Resources, total
 from nodetide.model.state import State
 from nodetide.planning.census import Host

@@ -4,8 +4,8 @@ from msgspec import Struct
 
 from nodetide.cli.reasons.inquiry import Inquiry
 from nodetide.cli.reasons.keepers import keepers_of
-from nodetide.model.plan import Reason
 from nodetide.model.pods import Pod
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.resources import Resources
 from nodetide.planning.limits import Limits
 from nodetide.planning.scale_down.drainability import is_work
@@ -52,14 +52,18 @@ def explain_pod(inquiry: Inquiry, pod: Pod) -> PodExplanation:
 
 def _why_no_verdict(pod: Pod) -> Reason:
     if pod.finished:
-        return Reason("finished", f"it has {pod.phase.lower()}, and needs no room")
+        return Reason(ReasonCode.FINISHED, f"it has {pod.phase.lower()}, and needs no room")
     if pod.deleted_at is not None:
-        return Reason("deleted", "it is being deleted")
+        return Reason(ReasonCode.DELETED, "it is being deleted")
     if pod.node_name:
-        return Reason("scheduled", f"it has its node, {pod.node_name}")
+        return Reason(ReasonCode.SCHEDULED, f"it has its node, {pod.node_name}")
     if pod.scheduling == "SchedulingGated":
-        return Reason("gated", "nothing is bought for it until its scheduling gates are lifted")
-    return Reason("not-refused", f"{pod.shape.scheduler_name} has not marked it unschedulable")
+        return Reason(
+            ReasonCode.GATED, "nothing is bought for it until its scheduling gates are lifted"
+        )
+    return Reason(
+        ReasonCode.NOT_REFUSED, f"{pod.shape.scheduler_name} has not marked it unschedulable"
+    )
 
 
 def _fits(inquiry: Inquiry, pod: Pod, ruled_out: dict[str, str]) -> tuple[GroupFit, ...]:

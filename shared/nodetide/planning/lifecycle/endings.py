@@ -5,7 +5,8 @@ from collections import Counter
 from msgspec.structs import replace
 
 from nodetide.model.groups import Instance
-from nodetide.model.plan import Reason, Release, Terminate
+from nodetide.model.plan import Release, Terminate
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.planning.census import Census, Host, Roster
 from nodetide.planning.ledger import Ledger
 from nodetide.planning.lifecycle.dooms import WHY
@@ -23,7 +24,7 @@ class Endings:
     def advance(self) -> None:
         for host in self._hosts:
             if host.doom and host.status == "gone":
-                self._ledger.explain_node(host, Reason("terminating", host.why))
+                self._ledger.explain_node(host, Reason(ReasonCode.TERMINATING, host.why))
             elif host.doom:
                 self._step(host)
 
@@ -99,4 +100,4 @@ class Endings:
         self._ledger.actions.append(
             Terminate(host.name, doom.group, doom.instance, change, why, renew, released)
         )
-        self._ledger.explain_node(host, Reason("terminating", why), removal_at=now)
+        self._ledger.explain_node(host, Reason(ReasonCode.TERMINATING, why), removal_at=now)

@@ -3,8 +3,9 @@
 from msgspec.structs import replace
 
 from nodetide.model import keys
-from nodetide.model.plan import Evict, MarkNode, Reason
+from nodetide.model.plan import Evict, MarkNode
 from nodetide.model.pods import Pod
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.selectors import Taint
 from nodetide.model.text import count_of
 from nodetide.planning.census import Host
@@ -21,7 +22,7 @@ FALSE_ALARM_SECONDS = 300
 LAST_CALL_SECONDS = 900
 """This close to its deadline, an unhurried node no longer waits for room."""
 
-_NO_ROOM_COMES = ("cannot-grow", "no-group-fits")
+_NO_ROOM_COMES = (ReasonCode.CANNOT_GROW, ReasonCode.NO_GROUP_FITS)
 _LAST_MOMENTS = 5
 _RETRY_SECONDS = 5
 _MARKS = (TAINT, Taint(keys.CORDON_TAINT))
@@ -52,7 +53,7 @@ def keeper_of(host: Host, now: float) -> Pod | None:
 
 def report(host: Host, message: str, ledger: Ledger) -> None:
     assert host.doom
-    reason = Reason("doomed", f"{WHY[host.doom.cause]}: {message}")
+    reason = Reason(ReasonCode.DOOMED, f"{WHY[host.doom.cause]}: {message}")
     ledger.explain_node(host, reason, removal_at=host.doom.deadline)
 
 
@@ -78,7 +79,7 @@ def _why_not_yet(host: Host, work: list[Pod], settings: Settings, ledger: Ledger
         return None
     if pod := keeper_of(host, ledger.now):
         return f"{pod.key} stays for as long as it can"
-    settled = ("fits", *_NO_ROOM_COMES) if host.doom.in_place else ("fits",)
+    settled = (ReasonCode.FITS, *_NO_ROOM_COMES) if host.doom.in_place else (ReasonCode.FITS,)
     for pod in sorted(work, key=lambda pod: pod.key):
         if needs_a_new_home(pod, settings) and _verdict(pod, ledger) not in settled:
             return f"it waits for room for {pod.key}"
@@ -99,7 +100,9 @@ def _wait_for_room(
         # The machine is sound, and better than none.
         given_up = f"its replacement is given up: {why}"
         ledger.actions.append(MarkNode(host.name, "undoom", doom.withdrawal(host.node), given_up))
-    elif not doom.room_ordered and any(_verdict(pod, ledger) == "scale-up" for pod in work):
+    elif not doom.room_ordered and any(
+        _verdict(pod, ledger) == ReasonCode.SCALE_UP for pod in work
+    ):
         host.doom = replace(doom, room_ordered=True)
         ordered = "a node is bought for its pods"
         ledger.actions.append(MarkNode(host.name, "advance-doom", host.doom.change(), ordered))

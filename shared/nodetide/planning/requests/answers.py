@@ -1,6 +1,7 @@
 """What a request is told, in Cluster Autoscaler's conditions, and what the plan says of it."""
 
-from nodetide.model.plan import DeleteRequest, Reason, RequestVerdict, UpdateRequest
+from nodetide.model.plan import DeleteRequest, RequestVerdict, UpdateRequest
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.requests import Condition, Request
 from nodetide.planning.ledger import Ledger
 from nodetide.settings import Settings
@@ -48,18 +49,20 @@ class Answers:
     def provide(self, request: Request, cause: str, booked_for: float) -> None:
         message = "there is room for all of its pods"
         self._write(request, message, *self._accepted(request), (PROVISIONED, "True", cause))
-        self.explain(request, Reason("provisioned", message), int(self._ledger.now) + booked_for)
+        self.explain(
+            request, Reason(ReasonCode.PROVISIONED, message), int(self._ledger.now) + booked_for
+        )
 
     def await_nodes(self, request: Request, until: float) -> None:
         message = "it waits until all of its nodes are ready"
         if not awaits_nodes(request):
             waiting = PROVISIONED, "False", NODES_STARTING
             self._write(request, message, *self._accepted(request), waiting)
-        self.explain(request, Reason("provisioning", message), until)
+        self.explain(request, Reason(ReasonCode.PROVISIONING, message), until)
 
     def put_off(self, request: Request, cause: str, why: str) -> None:
         told = self._write(request, why, *self._accepted(request), (PROVISIONED, "False", cause))
-        self.explain(request, Reason("no-capacity", why), retry_time(told, self._settings))
+        self.explain(request, Reason(ReasonCode.NO_CAPACITY, why), retry_time(told, self._settings))
 
     def give_up(self, request: Request, cause: str, why: str) -> None:
         """Fails one that has been tried."""
@@ -69,15 +72,15 @@ class Answers:
         if awaits_nodes(request):
             changes += ((PROVISIONED, "False", cause),)
         self._write(request, why, *changes, (FAILED, "True", cause))
-        self.explain(request, Reason("failed", why))
+        self.explain(request, Reason(ReasonCode.FAILED, why))
 
     def end_booking(self, request: Request, cause: str, why: str) -> None:
         self._write(request, why, (BOOKING_EXPIRED, "True", cause))
-        self.explain(request, Reason("booking-ended", why))
+        self.explain(request, Reason(ReasonCode.BOOKING_ENDED, why))
 
     def delete(self, request: Request, why: str) -> None:
         self._ledger.actions.append(DeleteRequest(request.key, why))
-        self.explain(request, Reason("deleted", why))
+        self.explain(request, Reason(ReasonCode.DELETED, why))
 
     def _accepted(self, request: Request) -> list[_Change]:
         """Written once, since the retries are timed from it."""

@@ -3,19 +3,22 @@
 from collections.abc import Iterable, Iterator
 
 from nodetide.model.pods import Pod
+from nodetide.model.reasons import ReasonCode
 from nodetide.model.requests import request_consumed_by
 from nodetide.planning.ledger import Ledger
 
-CONSUMES = "consumes-request"
-
-_ANSWERED = ("provisioned", "booking-ended", "failed")
+_ANSWERED = (ReasonCode.PROVISIONED, ReasonCode.BOOKING_ENDED, ReasonCode.FAILED)
 
 
 def waiting_consumers(unbound: Iterable[Pod], ledger: Ledger) -> Iterator[tuple[Pod, str]]:
     """Each with the key of its request."""
     for pod in unbound:
         verdict = ledger.pods.get(pod.key)
-        if verdict and verdict.reason.code == CONSUMES and (key := request_consumed_by(pod)):
+        if (
+            verdict
+            and verdict.reason.code == ReasonCode.CONSUMES_REQUEST
+            and (key := request_consumed_by(pod))
+        ):
             yield pod, key
 
 
@@ -32,4 +35,4 @@ def explain_consumers(unbound: Iterable[Pod], ledger: Ledger) -> None:
         verdict = ledger.requests.get(key)
         fate = f"{verdict.reason.code}: {verdict.reason.message}" if verdict else "there is none"
         message = f"it consumes ProvisioningRequest {key}, and gets room only through it ({fate})"
-        ledger.explain_pods([pod], CONSUMES, message)
+        ledger.explain_pods([pod], ReasonCode.CONSUMES_REQUEST, message)

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from nodetide.model.durations import format_duration
-from nodetide.model.plan import Reason
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.state import RequestOrder, State
 from nodetide.model.text import count_of
 from nodetide.model.world import World
@@ -80,7 +80,7 @@ class RequestProcessor:
 
     def halt(self, why: str) -> None:
         for case in (*self._triage.provisioning, *self._triage.due):
-            self._answer.explain(case.request, Reason("cluster-unhealthy", why))
+            self._answer.explain(case.request, Reason(ReasonCode.CLUSTER_UNHEALTHY, why))
 
     def hold_promised_room(self) -> list[Demand]:
         """Before ordinary pods are bought for. Returns the pods for which nodes were bought."""
@@ -192,7 +192,7 @@ class RequestProcessor:
             case.order = _extended(order, bought.pods)
             self._hold(case, bought.placement)
         until = case.request.conditions[PROVISIONED].at + case.kind.booked_for
-        self._answer.explain(case.request, Reason("provisioned", why), until)
+        self._answer.explain(case.request, Reason(ReasonCode.PROVISIONED, why), until)
 
     def _provide(self, case: Case, placement: Placement, cause: str) -> None:
         self._hold(case, placement)
@@ -232,7 +232,7 @@ class RequestProcessor:
                 self._stage.simulation.close(host.index)
                 if host.roster and host.status == "ready" and host.name not in self._ledger.nodes:
                     why = f"it holds room for ProvisioningRequest {holder}"
-                    self._ledger.explain_node(host, Reason("booked", why))
+                    self._ledger.explain_node(host, Reason(ReasonCode.BOOKED, why))
 
 
 def _extended(order: RequestOrder, bought: dict[str, dict[str, int]]) -> RequestOrder:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from nodetide.model.durations import format_duration
-from nodetide.model.plan import Reason
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.requests import Condition, Request
 from nodetide.model.state import RequestOrder
 from nodetide.planning.requests import answers
@@ -44,11 +44,11 @@ class Triage:
         kind = class_of(request, self.settings)
         if kind is None:
             why = "its class or its processorInstance is another controller's"
-            self.answer.explain(request, Reason("other-class", why))
+            self.answer.explain(request, Reason(ReasonCode.OTHER_CLASS, why))
         elif request.deleted_at is not None:
-            self.answer.explain(request, Reason("deleted", "it is being deleted"))
+            self.answer.explain(request, Reason(ReasonCode.DELETED, "it is being deleted"))
         elif failed := request.true_condition(answers.FAILED):
-            self._retire(request, kind, failed, Reason("failed", failed.message))
+            self._retire(request, kind, failed, Reason(ReasonCode.FAILED, failed.message))
         elif provisioned := request.true_condition(answers.PROVISIONED):
             self._take_provisioned(request, kind, provisioned, order)
         else:
@@ -66,7 +66,7 @@ class Triage:
         self, request: Request, kind: RequestClass, since: Condition, order: RequestOrder | None
     ) -> None:
         if ended := request.true_condition(answers.BOOKING_EXPIRED):
-            self._retire(request, kind, since, Reason("booking-ended", ended.message))
+            self._retire(request, kind, since, Reason(ReasonCode.BOOKING_ENDED, ended.message))
         elif self.now >= since.at + kind.booked_for:
             why = f"its room was held for {format_duration(kind.booked_for)}"
             self.answer.end_booking(request, "CapacityReservationTimeExpired", why)
@@ -77,7 +77,9 @@ class Triage:
             self.answer.fail(request, "FailedToBookCapacity", f"PodTemplate {missing} is gone")
         else:
             why = "room is held for those of its pods that have no node yet"
-            self.answer.explain(request, Reason("provisioned", why), since.at + kind.booked_for)
+            self.answer.explain(
+                request, Reason(ReasonCode.PROVISIONED, why), since.at + kind.booked_for
+            )
             self.booked.append(Case(request, kind, self.placeholders.demands(request), order))
 
     def _take_open(self, request: Request, kind: RequestClass, order: RequestOrder | None) -> None:
@@ -89,11 +91,11 @@ class Triage:
             why = f"it was not provisioned in {format_duration(kind.expires_after)}"
             self.answer.fail(request, "Expired", why)
         elif told and retry_at is not None and self.now < retry_at:
-            self.answer.explain(request, Reason("no-capacity", told.message), retry_at)
+            self.answer.explain(request, Reason(ReasonCode.NO_CAPACITY, told.message), retry_at)
         elif missing := self.placeholders.missing_template(request):
             why, until = f"there is no PodTemplate {missing}", request.created_at + _TEMPLATE_GRACE
             if self.now < until:
-                self.answer.explain(request, Reason("no-template", why), until)
+                self.answer.explain(request, Reason(ReasonCode.NO_TEMPLATE, why), until)
             else:
                 self.answer.fail(request, "FailedToCreatePods", why)
         else:

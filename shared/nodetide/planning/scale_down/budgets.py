@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from nodetide.model.plan import Reason
 from nodetide.model.pods import Budget, Pod, PodShape
+from nodetide.model.reasons import Reason, ReasonCode
 
 
 class Budgets:
@@ -28,13 +28,15 @@ class Budgets:
         budgets = self.covering(pod) if _is_guarded(pod) else []
         if len(budgets) > 1:
             names = " and ".join(budget.key for budget in budgets)
-            return Reason("budget", f"{pod.key} cannot be evicted: both {names} cover it")
+            return Reason(ReasonCode.BUDGET, f"{pod.key} cannot be evicted: both {names} cover it")
         for budget in budgets:
             if _counts_against(pod, budget) and not (
                 budget.is_current and budget.disruptions_allowed
             ):
                 cause = "allows no disruption" if budget.is_current else "has no current status"
-                return Reason("budget", f"PodDisruptionBudget {budget.key} of {pod.key} {cause}")
+                return Reason(
+                    ReasonCode.BUDGET, f"PodDisruptionBudget {budget.key} of {pod.key} {cause}"
+                )
         return None
 
     def disruptions(self, pods: Iterable[Pod]) -> Counter[Budget]:

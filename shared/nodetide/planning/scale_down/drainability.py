@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from nodetide.model import keys
 from nodetide.model.durations import format_duration
-from nodetide.model.plan import Reason
 from nodetide.model.pods import Pod
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.selectors import Taint
 from nodetide.model.world import Picture
 from nodetide.planning.census import Host
@@ -57,7 +57,10 @@ class Drainability:
     def returners(self, host: Host, work: Iterable[Pod]) -> list[Reason]:
         """Pods whose replacements the scheduler would send back, as the node gets emptiest."""
         return [
-            Reason("would-return", f"{pod.key} tolerates a drain's taints, and would come back")
+            Reason(
+                ReasonCode.WOULD_RETURN,
+                f"{pod.key} tolerates a drain's taints, and would come back",
+            )
             for pod in work
             if self.would_return(pod, host)
             and pod.annotations.get(keys.SAFE_TO_EVICT) not in ("true", "on-completion")
@@ -79,19 +82,21 @@ class Drainability:
                 f"{safe!r} is not true, false or on-completion"
             )
         if is_pinned(pod):
-            yield Reason("not-safe-to-evict", f"{pod.key} has {keys.SAFE_TO_EVICT}=false")
+            yield Reason(ReasonCode.NOT_SAFE_TO_EVICT, f"{pod.key} has {keys.SAFE_TO_EVICT}=false")
         if is_expendable(pod, settings):
             return
         if pod.shape.has_resource_claims and safe != "on-completion":
-            yield Reason("resource-claims", f"{pod.key} has resource claims, which cannot be moved")
+            yield Reason(
+                ReasonCode.RESOURCE_CLAIMS, f"{pod.key} has resource claims, which cannot be moved"
+            )
         if reason := self._controller_blocker(pod):
             yield reason
         if safe in ("true", "on-completion"):
             return
         if pod.owner is None:
-            yield Reason("no-controller", f"{pod.key} has no controller to replace it")
+            yield Reason(ReasonCode.NO_CONTROLLER, f"{pod.key} has no controller to replace it")
         elif settings.skip_nodes_with_custom_controller_pods and pod.owner.kind not in _BUILT_IN:
-            yield Reason("custom-controller", f"{pod.key} belongs to a {pod.owner.kind}")
+            yield Reason(ReasonCode.CUSTOM_CONTROLLER, f"{pod.key} belongs to a {pod.owner.kind}")
         is_system_pod = self._is_unbudgeted_system_pod(pod)
         if reason := self._system_pod_blocker(pod) if is_system_pod else self._storage_blocker(pod):
             yield reason
@@ -104,10 +109,12 @@ class Drainability:
             return None
         replicas = self._controllers.get(owner.uid)
         if replicas is None:
-            return Reason("no-controller", f"{owner.kind} {owner.name} of {pod.key} does not exist")
+            return Reason(
+                ReasonCode.NO_CONTROLLER, f"{owner.kind} {owner.name} of {pod.key} does not exist"
+            )
         if owner.kind in _REPLICATED and replicas < settings.min_replica_count:
             return Reason(
-                "too-few-replicas",
+                ReasonCode.TOO_FEW_REPLICAS,
                 f"{owner.kind} {owner.name} of {pod.key} is below --min-replica-count",
             )
         return None
@@ -124,7 +131,7 @@ class Drainability:
         if self._ledger.now - pod.created_at > timeout:
             return None
         return Reason(
-            "system-pod",
+            ReasonCode.SYSTEM_POD,
             f"{pod.key} has no PodDisruptionBudget and is under {format_duration(timeout)} old",
         )
 
@@ -132,5 +139,7 @@ class Drainability:
         exempt = pod.annotations.get(keys.SAFE_LOCAL_VOLUMES, "").split(",")
         volumes = [name for name in pod.local_volumes if name not in exempt]
         if volumes and self._settings.skip_nodes_with_local_storage:
-            return Reason("local-storage", f"{pod.key} keeps data in the local volume {volumes[0]}")
+            return Reason(
+                ReasonCode.LOCAL_STORAGE, f"{pod.key} keeps data in the local volume {volumes[0]}"
+            )
         return None

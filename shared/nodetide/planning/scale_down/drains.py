@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from nodetide.model import keys
-from nodetide.model.plan import Evict, MarkNode, Reason, Terminate
+from nodetide.model.plan import Evict, MarkNode, Terminate
 from nodetide.model.pods import Pod
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.text import count_of
 from nodetide.planning.census import Census, Host
 from nodetide.planning.evictions import evictions_of, next_in_turn
@@ -46,7 +47,7 @@ class Drains:
                 self._report(host, "it waits for a node in a fuller zone to go first")
             else:
                 self._ledger.actions.append(cancellation(host.node, host.drain, reason.message))
-                self._ledger.explain_node(host, Reason("drain-cancelled", reason.message))
+                self._ledger.explain_node(host, Reason(ReasonCode.DRAIN_CANCELLED, reason.message))
                 cancelled.append(host)
         return [host for host in hosts if host not in cancelled]
 
@@ -120,7 +121,7 @@ class Drains:
         ending = Terminate(host.name, roster.group.id, host.instance.id, change, why)
         riders = tuple(pod.uid for pod in self._last_step.riders(host) if host.drain.for_sleep)
         self._ledger.actions.append(replace(ending, even_zones=zones, riders=riders))
-        self._ledger.explain_node(host, Reason("terminating", why), removal_at=now)
+        self._ledger.explain_node(host, Reason(ReasonCode.TERMINATING, why), removal_at=now)
         self._floors.take(host)
         roster.memory = replace(roster.memory, shrank_at=now)
 
@@ -146,4 +147,4 @@ class Drains:
         self._report(host, message)
 
     def _report(self, host: Host, message: str) -> None:
-        self._ledger.explain_node(host, Reason("draining", message))
+        self._ledger.explain_node(host, Reason(ReasonCode.DRAINING, message))

@@ -3,13 +3,11 @@
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
-from nodetide.model.plan import Reason
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.planning.census import Census, Host
 from nodetide.planning.limits import Limits
 from nodetide.planning.scale_down.zones import ZoneBalance, zones_kept_even
 from nodetide.settings import Settings
-
-ZONE_BALANCE = "zone-balance"
 
 
 def _is_ending(host: Host) -> bool:
@@ -52,13 +50,16 @@ class Floors:
         left = self._sizes[host.roster] - host.instance.weight
         if left < group.size.minimum:
             yield Reason(
-                "group-minimum", f"{group.id} must keep its minimum of {group.size.minimum}"
+                ReasonCode.GROUP_MINIMUM,
+                f"{group.id} must keep its minimum of {group.size.minimum}",
             )
         elif host.node.ready and left < host.roster.minimum:
             # A dead node may go, so that a sound one is bought in its place.
             size, until = host.roster.minimum, host.roster.scheduled.minimum_until
-            yield Reason("calendar", f"--schedule keeps {group.id} at {size} until {until}")
+            yield Reason(
+                ReasonCode.CALENDAR, f"--schedule keeps {group.id} at {size} until {until}"
+            )
         if flag := self._limits.minimum_that_needs(host.node.shape):
-            yield Reason("cluster-minimum", f"the cluster must keep the minimum of {flag}")
+            yield Reason(ReasonCode.CLUSTER_MINIMUM, f"the cluster must keep the minimum of {flag}")
         if why := self._zones[host.roster].why_upset(host.instance, group.id):
-            yield Reason(ZONE_BALANCE, why)
+            yield Reason(ReasonCode.ZONE_BALANCE, why)

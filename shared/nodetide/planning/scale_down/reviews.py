@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from nodetide.model import keys
 from nodetide.model.durations import format_duration
 from nodetide.model.nodes import Node
-from nodetide.model.plan import MarkNode, Reason
+from nodetide.model.plan import MarkNode
 from nodetide.model.pods import Pod
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.planning.census import Census, Host
 from nodetide.planning.evictions import is_replaced_once_gone
 from nodetide.planning.ledger import Ledger
 from nodetide.planning.marks import Drain, own_drain, recorded_drain, undo_drain
 from nodetide.planning.scale_down.drainability import Drainability, must_complete, work_of
-from nodetide.planning.scale_down.floors import ZONE_BALANCE, Floors
+from nodetide.planning.scale_down.floors import Floors
 from nodetide.planning.scale_down.moves import Moves
 from nodetide.planning.scale_down.timers import Timers
 from nodetide.planning.scale_down.unneeded import why_off_limits
@@ -85,13 +86,13 @@ class Review:
         if drain or host.roster:
             why = "its taint was removed" if host.roster else "its group is no longer managed"
             self._ledger.actions.append(cancellation(host.node, drain, why))
-            self._ledger.explain_node(host, Reason("drain-cancelled", why))
+            self._ledger.explain_node(host, Reason(ReasonCode.DRAIN_CANCELLED, why))
 
     def _why_cancel(self, host: Host, floors: Floors) -> str | None:
         assert host.drain and host.roster
         drain, now = host.drain, self._ledger.now
         reason = why_off_limits(host, self._settings) or floors.why_needed(host)
-        if reason and reason.code != ZONE_BALANCE:
+        if reason and reason.code != ReasonCode.ZONE_BALANCE:
             return reason.message
         if drain.for_sleep and drain.step != "terminating" and (why := self._last_step.why_awake):
             return f"the cluster stays awake, as {why}"
@@ -180,7 +181,7 @@ class Review:
 
     def _cancel(self, host: Host, why: str, waiting: list[list[Pod]]) -> None:
         self._ledger.actions.append(cancellation(host.node, host.drain, why))
-        self._ledger.explain_node(host, Reason("drain-cancelled", why))
+        self._ledger.explain_node(host, Reason(ReasonCode.DRAIN_CANCELLED, why))
         self._stage.take_back(host)
         if not host.node.ready:
             self._stage.simulation.close(host.index)
@@ -189,5 +190,5 @@ class Review:
         for pods in waiting:
             settled = len(self._stage.settle(pods, here)) if pods else 0
             message = f"it fits on {host.name}, whose drain is cancelled"
-            self._ledger.explain_pods(pods[:settled], "fits", message)
+            self._ledger.explain_pods(pods[:settled], ReasonCode.FITS, message)
             del pods[:settled]

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from nodetide.model import keys
 from nodetide.model.durations import format_duration
 from nodetide.model.nodes import NodeChange
-from nodetide.model.plan import MarkNode, Reason
+from nodetide.model.plan import MarkNode
 from nodetide.model.pods import Pod
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.selectors import PREFER_NO_SCHEDULE, Taint
 from nodetide.model.text import count_of
 from nodetide.planning.census import Census, Host
@@ -18,7 +19,7 @@ from nodetide.planning.ledger import Ledger
 from nodetide.planning.marks import start_drain
 from nodetide.planning.scale_down.budgets import Budgets
 from nodetide.planning.scale_down.drainability import is_work, must_complete
-from nodetide.planning.scale_down.floors import ZONE_BALANCE, Floors
+from nodetide.planning.scale_down.floors import Floors
 from nodetide.planning.scale_down.moves import Moves
 from nodetide.planning.scale_down.timers import Timers
 from nodetide.planning.scale_down.unneeded import Candidate
@@ -65,7 +66,7 @@ class Starter:
             waited = format_duration(int(now) - timers.since[host.name])
             holds = [cooling] if cooling else []
             holds += [
-                Reason("waits-for-completion", f"{pod.key} is to finish first")
+                Reason(ReasonCode.WAITS_FOR_COMPLETION, f"{pod.key} is to finish first")
                 for pod in each.work
                 if must_complete(pod)
             ]
@@ -78,7 +79,7 @@ class Starter:
             self._ledger.pass_again_at(removal_at)
             self._ledger.explain_node(
                 host,
-                Reason("unneeded", f"{_why_unneeded(each)}, for {waited} so far"),
+                Reason(ReasonCode.UNNEEDED, f"{_why_unneeded(each)}, for {waited} so far"),
                 *holds,
                 utilization=each.share,
                 removal_at=removal_at if removal_at > now else None,
@@ -105,30 +106,36 @@ class Starter:
         """Counts the removal as begun, or says what holds it back."""
         host, settings = candidate.host, self._settings
         if self._removals >= settings.max_scale_down_parallelism:
-            return Reason("queued", "--max-scale-down-parallelism is reached")
+            return Reason(ReasonCode.QUEUED, "--max-scale-down-parallelism is reached")
         assert host.roster
         if host.roster.group.ends_one_at_a_time and self._in_line[host.roster] >= _LONGEST_LINE:
-            return Reason("queued", f"{host.roster.group.id} deletes one node at a time")
+            return Reason(ReasonCode.QUEUED, f"{host.roster.group.id} deletes one node at a time")
         evicts = any(pod.deleted_at is None for pod in candidate.work)
         if evicts and self._drains >= settings.max_drain_parallelism:
-            return Reason("queued", "--max-drain-parallelism is reached")
+            return Reason(ReasonCode.QUEUED, "--max-drain-parallelism is reached")
         if reason := self._floors.why_needed(host):
-            return replace(reason, code="queued") if reason.code == ZONE_BALANCE else reason
+            return (
+                replace(reason, code=ReasonCode.QUEUED)
+                if reason.code == ReasonCode.ZONE_BALANCE
+                else reason
+            )
         if self._bookings and (reason := self._bookings.intrusion(host, self._moves.movers(host))):
             return reason
         needed = self._budgets.disruptions(candidate.work)
         for budget, count in needed.items():
             allowed = budget.disruptions_allowed - self._promised[budget]
             if allowed <= 0:
-                return Reason("queued", f"another drain needs PodDisruptionBudget {budget.key}")
+                return Reason(
+                    ReasonCode.QUEUED, f"another drain needs PodDisruptionBudget {budget.key}"
+                )
             if count > allowed and (pod := self._moves.stranded_midway(host)):
                 return Reason(
-                    "budget",
+                    ReasonCode.BUDGET,
                     f"PodDisruptionBudget {budget.key} needs {pod.key} replaced midway, and the "
                     "replacement could not start while this node exists",
                 )
         if pod := self._moves.remove(host):
-            return Reason("no-place", self._moves.why_homeless(pod, host))
+            return Reason(ReasonCode.NO_PLACE, self._moves.why_homeless(pod, host))
         self._floors.take(host)
         self._promised += needed
         self._removals += 1
@@ -142,7 +149,7 @@ class Starter:
         cordon = settings.cordon_node_before_terminating
         change = start_drain(host.node, ledger.now, cordon=cordon, empty=not candidate.work)
         ledger.actions.append(MarkNode(host.name, "start-drain", change, why))
-        ledger.explain_node(host, Reason("draining", why), utilization=candidate.share)
+        ledger.explain_node(host, Reason(ReasonCode.DRAINING, why), utilization=candidate.share)
         ledger.pass_again_at(ledger.now + max(settings.node_delete_delay_after_taint, 0.1))
         host.roster.memory = replace(host.roster.memory, shrank_at=ledger.now)
 

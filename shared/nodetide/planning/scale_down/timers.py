@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from nodetide.model.durations import format_duration
-from nodetide.model.plan import Reason
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.state import State
 from nodetide.planning.census import Host, Roster
 from nodetide.planning.scale_down.rests import recent_failures, rest_of, with_failed_drain
@@ -56,7 +56,7 @@ class Timers:
         """What keeps the node's timer from running at all."""
         if self._is_resting(host):
             pause = format_duration(rest_of(self._failures, host.name, self._settings))
-            return Reason("drain-failed", f"its last drain failed less than {pause} ago")
+            return Reason(ReasonCode.DRAIN_FAILED, f"its last drain failed less than {pause} ago")
         if self._settings.scale_down_delay_type_local and host.roster:
             return self._cool_down([host.roster])[1]
         return None
@@ -100,4 +100,4 @@ class Timers:
             if at is not None and self._now < at + delay
         ]
         until, cause = max(pauses, default=(0.0, ""))
-        return until, Reason("cool-down", cause) if cause else None
+        return until, Reason(ReasonCode.COOL_DOWN, cause) if cause else None

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from nodetide.model import keys
-from nodetide.model.plan import Reason
 from nodetide.model.pods import Pod
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.world import World
 from nodetide.planning.census import Census, Host
 from nodetide.planning.ledger import Ledger
 from nodetide.planning.offers import price_of
 from nodetide.planning.scale_down.drainability import Drainability, is_work, must_complete
-from nodetide.planning.scale_down.floors import ZONE_BALANCE, Floors
+from nodetide.planning.scale_down.floors import Floors
 from nodetide.planning.scale_down.moves import Moves
 from nodetide.planning.scale_down.timers import Timers
 from nodetide.planning.scale_down.utilization import Utilization, utilization
@@ -37,18 +37,18 @@ def why_off_limits(host: Host, settings: Settings) -> Reason | None:
 def _off_limits(host: Host, settings: Settings) -> Iterator[Reason]:
     roster, instance = host.roster, host.instance
     if roster is None or instance is None:
-        yield Reason("unmanaged", "it is in no managed group")
+        yield Reason(ReasonCode.UNMANAGED, "it is in no managed group")
         return
     if not settings.scale_down_enabled:
-        yield Reason("scale-down-disabled", "--scale-down-enabled is off")
+        yield Reason(ReasonCode.SCALE_DOWN_DISABLED, "--scale-down-enabled is off")
     if host.node.annotations.get(keys.SCALE_DOWN_DISABLED) == "true":
-        yield Reason("scale-down-disabled", f"it has {keys.SCALE_DOWN_DISABLED}=true")
+        yield Reason(ReasonCode.SCALE_DOWN_DISABLED, f"it has {keys.SCALE_DOWN_DISABLED}=true")
     if until := roster.scheduled.no_scale_down_until:
-        yield Reason("calendar", f"--schedule forbids scale-down until {until}")
+        yield Reason(ReasonCode.CALENDAR, f"--schedule forbids scale-down until {until}")
     if hold := roster.group.shrink_hold:
-        yield Reason("group-held", f"{roster.group.id}: {hold}")
+        yield Reason(ReasonCode.GROUP_HELD, f"{roster.group.id}: {hold}")
     if not instance.counts or host.node.suspended:
-        yield Reason("suspended", "it is suspended, or its instance is on standby")
+        yield Reason(ReasonCode.SUSPENDED, "it is suspended, or its instance is on standby")
 
 
 def find_candidates(
@@ -89,14 +89,16 @@ def _why_not_considered(
 def set_aside(host: Host, timers: Timers, settings: Settings) -> Iterator[Reason]:
     """Every reason not even to look at the node's pods."""
     if host.roster and host.status == "gone":
-        yield Reason("terminating", host.why)
+        yield Reason(ReasonCode.TERMINATING, host.why)
     yield from _off_limits(host, settings)
     if host.roster and (problem := host.roster.group.problem):
-        yield Reason("group-held", f"{host.roster.group.id}: {problem}")
+        yield Reason(ReasonCode.GROUP_HELD, f"{host.roster.group.id}: {problem}")
     if host.status == "starting":
-        yield Reason("starting", f"it is starting: {host.why}")
+        yield Reason(ReasonCode.STARTING, f"it is starting: {host.why}")
     if host.status == "unready" and not settings.scale_down_unready_enabled:
-        yield Reason("scale-down-disabled", f"{host.why}, and --scale-down-unready-enabled is off")
+        yield Reason(
+            ReasonCode.SCALE_DOWN_DISABLED, f"{host.why}, and --scale-down-unready-enabled is off"
+        )
     if resting := timers.why_resting(host):
         yield resting
 
@@ -106,7 +108,7 @@ def why_in_use(used: Utilization) -> Reason | None:
         return None
     side = "over" if used.share > used.threshold else "not under"
     message = f"{used.share:.0%} of its {used.resource} is requested, {side} {used.threshold:.0%}"
-    return Reason("in-use", message)
+    return Reason(ReasonCode.IN_USE, message)
 
 
 def select_unneeded(
@@ -137,12 +139,12 @@ def select_unneeded(
         for each in queue:
             reason = floors.why_needed(each.host)
             if not reason and len(unneeded) >= _MOST_UNNEEDED:
-                reason = Reason("queued", f"{_MOST_UNNEEDED} other nodes are to go first")
+                reason = Reason(ReasonCode.QUEUED, f"{_MOST_UNNEEDED} other nodes are to go first")
             if not reason and (pod := moves.remove(each.host, busy if busy.any() else None)):
-                reason = Reason("no-place", moves.why_homeless(pod, each.host))
+                reason = Reason(ReasonCode.NO_PLACE, moves.why_homeless(pod, each.host))
             if reason:
                 ledger.explain_node(each.host, reason, utilization=each.share)
-                deferred += [each] if reason.code == ZONE_BALANCE else []
+                deferred += [each] if reason.code == ReasonCode.ZONE_BALANCE else []
             else:
                 floors.take(each.host)
                 unneeded.append(each)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from nodetide.model.reasons import ReasonCode
 from nodetide.model.world import World
 from nodetide.planning.census import Roster
 from nodetide.planning.ledger import Ledger
@@ -106,21 +107,26 @@ class Purchase:
         for demand, offer in trials.items():
             message = f"it fits no group for sure; a trial node of {offer.id} will show if it does"
             seated = len(draft.seating.seats.get(demand, ()))
-            self._ledger.explain_pods(demand.pods[seated:], "trial", message, bought_from=offer.id)
+            self._ledger.explain_pods(
+                demand.pods[seated:], ReasonCode.TRIAL, message, bought_from=offer.id
+            )
 
     def _explain_seated(self, demands: Sequence[Demand], draft: Draft) -> None:
         upcoming, bought = self._upcoming, draft.bought
         for demand in demands:
-            by_reason: dict[tuple[str, str], list[int]] = {}
+            by_reason: dict[tuple[ReasonCode, str], list[int]] = {}
             for number, index in enumerate(draft.seating.seats[demand]):
                 if index in bought:
-                    reason = "scale-up", f"a node of {bought[index].id} is bought for it"
+                    reason = ReasonCode.SCALE_UP, f"a node of {bought[index].id} is bought for it"
                 elif index in upcoming:
-                    reason = "node-on-its-way", f"a node of {upcoming[index]} is on its way"
+                    reason = (
+                        ReasonCode.NODE_ON_ITS_WAY,
+                        f"a node of {upcoming[index]} is on its way",
+                    )
                 else:
                     name = draft.seating.simulation.name(index)
                     message = f"it will fit {name} once the new nodes have their pods"
-                    reason = "node-on-its-way", message
+                    reason = ReasonCode.NODE_ON_ITS_WAY, message
                 by_reason.setdefault(reason, []).append(number)
             for (code, message), numbers in by_reason.items():
                 offer = bought.get(draft.seating.seats[demand][numbers[0]])
@@ -134,7 +140,7 @@ class Purchase:
     def _explain_next_round(self, demands: Sequence[Demand], seating: Seating) -> None:
         message = "if the new nodes have no room for it once they have joined, more are bought"
         for demand in demands:
-            self._ledger.explain_pods(seating.left(demand), "next-round", message)
+            self._ledger.explain_pods(seating.left(demand), ReasonCode.NEXT_ROUND, message)
 
     def _warn_of_thin_spread(self, demand: Demand, draft: Draft) -> None:
         bought = draft.bought
@@ -158,12 +164,18 @@ class Purchase:
             if misfit is None:
                 held.append(f"{offer.id}: {groups[offer.id]}")
         if held:
-            code, message = "cannot-grow", f"no group that fits it can grow ({_first_of(held)})"
+            code, message = (
+                ReasonCode.CANNOT_GROW,
+                f"no group that fits it can grow ({_first_of(held)})",
+            )
         elif groups:
             causes = [f"{group}: {cause}" for group, cause in groups.items()]
-            code, message = "no-group-fits", f"no group's new node can run it ({_first_of(causes)})"
+            code, message = (
+                ReasonCode.NO_GROUP_FITS,
+                f"no group's new node can run it ({_first_of(causes)})",
+            )
         else:
-            code, message = "no-group-fits", "no node group is managed"
+            code, message = ReasonCode.NO_GROUP_FITS, "no node group is managed"
         if blockers := self._blockers(demand):
             message += f"; {blockers}"
         self._ledger.explain_pods(seating.left(demand), code, message, groups)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from nodetide.model.durations import format_duration
-from nodetide.model.plan import MarkNode, Reason
+from nodetide.model.plan import MarkNode
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.planning.census import Census, Host
 from nodetide.planning.ledger import Ledger
 from nodetide.planning.marks import start_drain
@@ -51,7 +52,7 @@ class Bedtime:
         leaving = self._leaving(draining, stage)
         for number, host in enumerate(leaving):
             if number >= turns:
-                queued = Reason("queued", "--max-scale-down-parallelism is reached")
+                queued = Reason(ReasonCode.QUEUED, "--max-scale-down-parallelism is reached")
                 self._ledger.explain_node(host, queued)
                 continue
             if self._last_step.work_on(host):
@@ -66,13 +67,15 @@ class Bedtime:
         ledger, idle, due_at = self._ledger, self._vigil.idle, self._due_at
         if idle and due_at and ledger.now < due_at:
             spell = format_duration(int(ledger.now) - idle.since)
-            reason = Reason("idle", f"only passive pods have been left, for {spell} so far")
+            reason = Reason(
+                ReasonCode.IDLE, f"only passive pods have been left, for {spell} so far"
+            )
         elif why := self._vigil.why_awake:
-            reason = Reason("awake", f"the cluster stays awake, as {why}")
+            reason = Reason(ReasonCode.AWAKE, f"the cluster stays awake, as {why}")
         else:
             return
         for verdict in (ledger.nodes[host.name] for host in self._hosts):
-            if verdict.reasons[0].code != "draining":
+            if verdict.reasons[0].code != ReasonCode.DRAINING:
                 soonest = min(filter(None, (verdict.removal_at, due_at)), default=None)
                 reasons = (*verdict.reasons, reason)
                 ledger.nodes[verdict.node] = replace(verdict, reasons=reasons, removal_at=soonest)
@@ -118,6 +121,6 @@ class Bedtime:
         spell = format_duration(settings.sleep_after)
         why = f"the cluster goes to sleep, as only passive pods have been left for {spell}"
         ledger.actions.append(MarkNode(host.name, "start-drain", change, why))
-        ledger.explain_node(host, Reason("draining", why))
+        ledger.explain_node(host, Reason(ReasonCode.DRAINING, why))
         ledger.pass_again_at(ledger.now + max(settings.node_delete_delay_after_taint, 0.1))
         host.roster.memory = replace(host.roster.memory, shrank_at=ledger.now)

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from nodetide.model.plan import Reason
 from nodetide.model.pods import Budget, Pod
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.planning.census import Census, Host
 from nodetide.planning.scale_down.drainability import Drainability, work_of
 from nodetide.planning.sleep.passivity import is_passive
@@ -62,7 +62,7 @@ class LastStep:
         for budget in budgets.disruptions([rider]):
             if budget.desired_healthy:
                 return Reason(
-                    "budget",
+                    ReasonCode.BUDGET,
                     f"{rider.key} tolerates a drain's taints, so it cannot be moved within "
                     f"PodDisruptionBudget {budget.key}",
                 )

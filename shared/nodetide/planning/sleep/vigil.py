@@ -5,6 +5,7 @@ from functools import cached_property
 
 from nodetide.model import keys
 from nodetide.model.pods import Pod
+from nodetide.model.reasons import ReasonCode
 from nodetide.model.requests import Request
 from nodetide.model.state import Idle
 from nodetide.model.world import Picture
@@ -67,7 +68,7 @@ class Vigil:
         for pods in waiting:
             passive = (pod for pod in pods if is_passive(pod, self._settings))
             why = "it is passive, so it waits until something else needs the cluster"
-            self._ledger.explain_pods(passive, "passive", why)
+            self._ledger.explain_pods(passive, ReasonCode.PASSIVE, why)
             kept.append([pod for pod in pods if not is_passive(pod, self._settings)])
         return kept
 
@@ -98,7 +99,7 @@ class Vigil:
 
     def _is_early(self, pod: Pod) -> bool:
         if verdict := self._ledger.pods.get(pod.key):
-            return verdict.reason.code == "too-new"
+            return verdict.reason.code == ReasonCode.TOO_NEW
         is_unjudged = pod.node_name is None and not pod.scheduling
         return is_unjudged and self._ledger.now - pod.created_at < _VERDICT_SECONDS
 

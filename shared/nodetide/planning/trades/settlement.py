@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from nodetide.model.durations import format_duration
-from nodetide.model.plan import Reason
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.state import Trade
 from nodetide.planning.census import Host, Roster
 from nodetide.planning.scale_down.starts import Starter
@@ -111,14 +111,14 @@ class Settlement:
 
     def _was_cancelled(self, host: Host) -> bool:
         verdict = self._ledger.nodes.get(host.name)
-        return bool(verdict and verdict.reasons[0].code == "drain-cancelled")
+        return bool(verdict and verdict.reasons[0].code == ReasonCode.DRAIN_CANCELLED)
 
     def _explain(self, trade: Trade, progress: str) -> None:
         what, ledger = describe(trade), self._ledger
         for host in self.leaving:
-            ledger.add_reason(host, Reason("traded", f"it goes in {what}; {progress}"))
+            ledger.add_reason(host, Reason(ReasonCode.TRADED, f"it goes in {what}; {progress}"))
         for host in self.arrived:
-            ledger.add_reason(host, Reason("replacement", f"it was bought in {what}"))
+            ledger.add_reason(host, Reason(ReasonCode.REPLACEMENT, f"it was bought in {what}"))
 
     def _give_up(
         self, trade: Trade, why: str, nodes: Sequence[Host], groups: Iterable[str]

@@ -6,7 +6,8 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from nodetide.model.plan import Grow, Reason
+from nodetide.model.plan import Grow
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.state import Trade, Trading
 from nodetide.model.world import World
 from nodetide.planning.calendar import holds_soon
@@ -31,10 +32,10 @@ from nodetide.settings import Settings
 
 SEARCH_EVERY = 300
 
-_NEEDED = {"in-use", "no-place"}
+_NEEDED = {ReasonCode.IN_USE, ReasonCode.NO_PLACE}
 """A node with any other reason is going already, or must stay."""
 
-_ABOUT_TO_GO = {"unneeded", "cool-down", "queued"}
+_ABOUT_TO_GO = {ReasonCode.UNNEEDED, ReasonCode.COOL_DOWN, ReasonCode.QUEUED}
 
 
 def trader_for(
@@ -100,7 +101,7 @@ class Trader:
         for name, each in holdings.items():
             if name not in traded:
                 message = f"it is not traded: {each.kept_by or why or self._why_best(each)}"
-                self._ledger.add_reason(each.host, Reason("no-trade", message))
+                self._ledger.add_reason(each.host, Reason(ReasonCode.NO_TRADE, message))
 
     def _appraise(self, host: Host) -> Holding:
         """A window that opened midway would keep both the old nodes and the new."""
@@ -151,7 +152,9 @@ class Trader:
             return "nodes are on their way"
         if any(self._codes(host) <= _ABOUT_TO_GO and _has_work(host) for host in unneeded):
             return "unneeded nodes go first"
-        if any("draining" in self._codes(host) and _has_work(host) for host in self._hosts):
+        if any(
+            ReasonCode.DRAINING in self._codes(host) and _has_work(host) for host in self._hosts
+        ):
             return "a drain is under way"
         return None
 
@@ -171,7 +174,7 @@ class Trader:
         wait = max(host.roster.settings.scale_down_unneeded_time for host in hosts if host.roster)
         due_at = max(trade.step_at + wait, self._appraiser.timers.cool_down()[0])
         what = describe(trade)
-        reason = Reason("tradable", f"if the load holds steady, it goes in {what}")
+        reason = Reason(ReasonCode.TRADABLE, f"if the load holds steady, it goes in {what}")
         if ledger.now >= due_at:
             basket = self._terms.fill_basket(deal)
             assert basket
@@ -180,7 +183,7 @@ class Trader:
                 place_order(offer.roster, target, {}, set(), ledger.now)
                 ledger.actions.append(Grow(offer.id, current, target, describe_order(trade, offer)))
             self._trade = replace(trade, step_at=ledger.now, ordered_at=ledger.now)
-            self.leaving, reason = hosts, Reason("traded", f"it goes in {what}")
+            self.leaving, reason = hosts, Reason(ReasonCode.TRADED, f"it goes in {what}")
         ledger.pass_again_at(max(due_at, ledger.now + (0 if deal.bought else 0.1)))
         for host in hosts:
             ledger.add_reason(host, reason, removal_at=due_at if due_at > ledger.now else None)

@@ -4,13 +4,21 @@ from collections import Counter
 from collections.abc import Iterator
 
 from nodetide.model.plan import Discard, Grow, Terminate
+from nodetide.model.reasons import ReasonCode
 from nodetide.runtime.outcome import Outcome, Summary
 from nodetide.settings import Settings
 
 Series = tuple[dict[str, str], dict[str, int]]
 """Dimensions, and values by name."""
 
-_NO_CANDIDATE = ("in-use", "unmanaged", "starting", "draining", "doomed", "terminating")
+_NO_CANDIDATE = (
+    ReasonCode.IN_USE,
+    ReasonCode.UNMANAGED,
+    ReasonCode.STARTING,
+    ReasonCode.DRAINING,
+    ReasonCode.DOOMED,
+    ReasonCode.TERMINATING,
+)
 
 
 class Meter:
@@ -80,6 +88,6 @@ def _usually_zero(outcome: Outcome) -> Counter[str]:
         UnregisteredNodes=nodes.unregistered + nodes.long_unregistered,
         UnneededNodes=nodes.unneeded,
         UnremovableNodes=sum(code not in _NO_CANDIDATE for code in kept),
-        ScaleDownInCooldown=int(any("cool-down" in each for each in codes.values())),
+        ScaleDownInCooldown=int(any(ReasonCode.COOL_DOWN in each for each in codes.values())),
         BackedOffGroups=sum(group.backoff is not None for group in outcome.survey.groups),
     )

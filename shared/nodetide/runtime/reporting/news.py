@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from nodetide.cluster.protocol import Subject
 from nodetide.model.plan import Discard, Evict, Grow, MarkNode, PodVerdict, Shrink, Terminate
+from nodetide.model.reasons import ReasonCode
 from nodetide.model.world import World
 from nodetide.planning.lifecycle.dooms import doom_of
 from nodetide.planning.marks import recorded_drain
@@ -13,8 +14,12 @@ from nodetide.planning.scale_up import priorities
 from nodetide.runtime.outcome import Outcome, Result
 from nodetide.settings import Settings
 
-_CONSUMER = "consumes-request"
-_NOT_BOUGHT_FOR = ("cannot-grow", "no-group-fits", "resource-claims", _CONSUMER)
+_NOT_BOUGHT_FOR = (
+    ReasonCode.CANNOT_GROW,
+    ReasonCode.NO_GROUP_FITS,
+    ReasonCode.RESOURCE_CLAIMS,
+    ReasonCode.CONSUMES_REQUEST,
+)
 
 
 class News(NamedTuple):
@@ -55,7 +60,7 @@ class Newsroom:
             g.group: f"{{{g.group} {g.current}->{g.target} (max: {self._maximums[g.group]})}}"
             for g in self._grown
         }
-        for pod, verdict in self._waiting("scale-up", "trial"):
+        for pod, verdict in self._waiting(ReasonCode.SCALE_UP, ReasonCode.TRIAL):
             if change := changes.get(verdict.bought_from or ""):
                 yield News(pod, "TriggeredScaleUp", f"pod triggered scale-up: [{change}]")
 
@@ -63,7 +68,9 @@ class Newsroom:
         for pod, verdict in self._waiting(*_NOT_BOUGHT_FOR):
             message = f"pod didn't trigger scale-up: {verdict.reason.message}"
             # Cluster Autoscaler gives the Event of a ProvisioningRequest's pod no reason.
-            reason = "" if verdict.reason.code == _CONSUMER else "NotTriggerScaleUp"
+            reason = (
+                "" if verdict.reason.code == ReasonCode.CONSUMES_REQUEST else "NotTriggerScaleUp"
+            )
             yield News(pod, reason, message)
 
     def _all_but_pods(self) -> Iterator[News]:
@@ -78,7 +85,9 @@ class Newsroom:
         survey, most = self._outcome.survey, self._settings.max_nodes_total
         if not survey.healthy:
             yield self._warning("ClusterUnhealthy", "Cluster is unhealthy")
-        held = (each for each in self._outcome.plan.pods if each.reason.code == "cannot-grow")
+        held = (
+            each for each in self._outcome.plan.pods if each.reason.code == ReasonCode.CANNOT_GROW
+        )
         if most and any("--max-nodes-total" in why for v in held for why in v.groups.values()):
             yield self._warning(
                 "MaxNodesTotalReached", f"Max total nodes in cluster reached: {most}"
