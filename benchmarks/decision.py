@@ -8,7 +8,7 @@ from benchmarks.clusters import NOW, generate
 from benchmarks.measuring import Measurement, cpu_seconds
 from nodetide.model.reasons import ReasonCode
 from nodetide.model.state import State
-from nodetide.planning.decide import decide
+from nodetide.planning import decide
 from nodetide.settings import Settings
 
 _REPEATS = 5

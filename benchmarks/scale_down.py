@@ -8,7 +8,7 @@ from benchmarks.measuring import Measurement, cpu_seconds
 from nodetide.model.plan import MarkNode, Plan
 from nodetide.model.state import State
 from nodetide.model.world import World
-from nodetide.planning.decide import decide
+from nodetide.planning import decide
 from nodetide.settings import Settings
 
 _REPEATS = 5

@@ -7,7 +7,7 @@ from nodetide.model.clock import Clock
 from nodetide.model.errors import Busy, NodetideError, Refused
 from nodetide.model.plan import Grow, SetHooks, Shrink, Unprotect
 from nodetide.model.state import State
-from nodetide.planning import aftermath
+from nodetide.planning import busy_growth, hooks_set, lifted_protection, refused_growth
 from nodetide.runtime.lock import Lock
 from nodetide.runtime.outcome import Result
 from nodetide.runtime.state_store import StateStore
@@ -32,11 +32,11 @@ class GroupChanges:
         try:
             self._cloud.grow(action.group, target)
         except Busy:
-            self._note(aftermath.busy_growth(self._store.state, action, size, self._clock.now()))
+            self._note(busy_growth(self._store.state, action, size, self._clock.now()))
             raise
         except Refused as error:
             state, now = self._store.state, self._clock.now()
-            self._note(aftermath.refused_growth(state, action, str(error), self._settings, now))
+            self._note(refused_growth(state, action, str(error), self._settings, now))
             raise
         return Result(action, "done", "" if target == action.target else f"{target} is its maximum")
 
@@ -58,12 +58,12 @@ class GroupChanges:
     def unprotect(self, action: Unprotect) -> Result:
         self._lock.ensure(WRITE_SECONDS)
         self._cloud.protect(action.group, action.instances, on=False)
-        self._note(aftermath.lifted_protection(self._store.state, action))
+        self._note(lifted_protection(self._store.state, action))
         return Result(action, "done")
 
     def set_hooks(self, action: SetHooks) -> Result:
         self._cloud.set_hooks(action.group, action.hooks)
-        self._note(aftermath.hooks_set(self._store.state, action, self._clock.now()))
+        self._note(hooks_set(self._store.state, action, self._clock.now()))
         return Result(action, "done")
 
     def _note(self, state: State) -> None:

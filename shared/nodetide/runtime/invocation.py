@@ -14,8 +14,7 @@ from nodetide.model.plan import Action, Plan
 from nodetide.model.reasons import ReasonCode
 from nodetide.model.text import count_of
 from nodetide.model.world import Picture, World
-from nodetide.planning.decide import decide
-from nodetide.planning.scale_down.reviews import cancel_own_drains
+from nodetide.planning import cancel_own_drains, decide
 from nodetide.runtime.applier import Applier
 from nodetide.runtime.journal import Journal
 from nodetide.runtime.lock import LeaseLost, Lock

@@ -12,7 +12,7 @@ from nodetide.model.notices import Notice
 from nodetide.model.plan import Action, MarkNode
 from nodetide.model.text import count_of
 from nodetide.model.world import Picture, World
-from nodetide.planning.lifecycle import response
+from nodetide.planning import of_concern, respond
 from nodetide.runtime import standby
 from nodetide.runtime.journal import Journal, describe
 from nodetide.runtime.lock import Lock
@@ -65,7 +65,7 @@ class Responder:
         heeded, picture = self._sift(notices)
         fleet = self._cloud.read_fleet() if heeded else Fleet()
         self._left += _doubts(heeded, fleet)
-        ours = response.of_concern(heeded, fleet)
+        ours = of_concern(heeded, fleet)
         if not ours:
             log.info("no managed group is concerned by %s", count_of(len(notices), "notice"))
             return False
@@ -80,7 +80,7 @@ class Responder:
             self._take(answers, world, summary)
             return False
         state = StateStore(self._cluster, self._settings.namespace).state
-        ledger = response.respond(world, state, ours, self._settings, self._clock.now())
+        ledger = respond(world, state, ours, self._settings, self._clock.now())
         self._journal.warn(ledger.warnings)
         for action, status, detail in self._take(ledger.actions, world, summary):
             if isinstance(action, MarkNode) and status != "done":

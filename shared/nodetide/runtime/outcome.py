@@ -10,7 +10,7 @@ from nodetide.model.plan import Action, Plan
 from nodetide.model.reasons import ReasonCode
 from nodetide.model.state import State
 from nodetide.model.world import World
-from nodetide.planning.decide import decide
+from nodetide.planning import decide
 from nodetide.runtime.lock import LeaseLost
 from nodetide.runtime.reporting.survey import Survey
 from nodetide.runtime.standby import is_pause

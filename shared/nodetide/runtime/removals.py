@@ -10,11 +10,14 @@ from nodetide.model.errors import Busy, NodetideError, Refused
 from nodetide.model.groups import Instance, Size
 from nodetide.model.nodes import Node, NodeChange
 from nodetide.model.plan import Discard, Release, Terminate
-from nodetide.planning import aftermath
-from nodetide.planning.census import TERMINATION_ECHO_SECONDS
-from nodetide.planning.lifecycle.dooms import doom_of
-from nodetide.planning.marks import own_drain, undo_drain
-from nodetide.planning.scale_down.zones import ZoneBalance
+from nodetide.planning import (
+    TERMINATION_ECHO_SECONDS,
+    ZoneBalance,
+    doom_of,
+    own_drain,
+    refused_termination,
+    undo_drain,
+)
 from nodetide.runtime.lock import Lock
 from nodetide.runtime.outcome import Result
 from nodetide.runtime.state_store import StateStore
@@ -139,5 +142,5 @@ class Removals:
             if any(each.id == action.instance and each.counts for each in instances):
                 self._lock.ensure()
                 now = self._clock.now()
-                self._store.save(aftermath.refused_termination(self._store.state, action, now))
+                self._store.save(refused_termination(self._store.state, action, now))
                 self._steps.change(node.name, undo_drain(node, own_drain(node)))

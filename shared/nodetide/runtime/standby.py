@@ -7,7 +7,7 @@ from nodetide.model.groups import Fleet
 from nodetide.model.notices import Notice
 from nodetide.model.plan import AnswerHook
 from nodetide.model.world import Picture, World
-from nodetide.planning.lifecycle.response import let_hooks_go, warm_pool_answers
+from nodetide.planning import let_hooks_go, warm_pool_answers
 from nodetide.runtime.lock import Lock
 from nodetide.settings import Settings
 

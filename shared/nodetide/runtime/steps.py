@@ -11,9 +11,7 @@ from nodetide.model.plan import Action, AnswerHook, Evict, MarkNode
 from nodetide.model.pods import Pod
 from nodetide.model.text import count_of
 from nodetide.model.world import Picture
-from nodetide.planning.lifecycle.dooms import doom_of
-from nodetide.planning.lifecycle.evacuation import is_waited_for
-from nodetide.planning.scale_down.drainability import is_work
+from nodetide.planning import doom_of, is_waited_for, is_work
 from nodetide.runtime.outcome import Result, unsuccessful
 
 

@@ -8,7 +8,7 @@ from nodetide.model.clock import Clock
 from nodetide.model.errors import TryLater
 from nodetide.model.nodes import Node
 from nodetide.model.pods import Pod
-from nodetide.planning.lifecycle.dooms import doom_of
+from nodetide.planning import doom_of
 from nodetide.runtime.lock import LeaseLost, Lock
 from nodetide.runtime.outcome import Outcome
 from nodetide.settings import Settings

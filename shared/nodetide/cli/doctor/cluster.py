@@ -7,7 +7,7 @@ from nodetide.cli.wording import grouped
 from nodetide.cluster.administration import Administration, User
 from nodetide.cluster.failures import Call
 from nodetide.cluster.kinds import ADMISSION_KINDS, KINDS, POD_TEMPLATES, REQUESTS
-from nodetide.planning.scale_up import priorities
+from nodetide.planning import PRIORITY_CONFIG_MAP
 from nodetide.runtime import state_store
 from nodetide.runtime.observer import IN_CONFIG_MAP
 from nodetide.runtime.standby import PAUSE_CONFIG_MAP
@@ -30,7 +30,7 @@ _REQUEST_CALLS = (
 
 def needed_calls(settings: Settings) -> list[Call]:
     namespace, lease = settings.namespace, settings.leader_elect_resource_name
-    read = [priorities.CONFIG_MAP, state_store.NAME, PAUSE_CONFIG_MAP]
+    read = [PRIORITY_CONFIG_MAP, state_store.NAME, PAUSE_CONFIG_MAP]
     sources = settings.prices, settings.cloud_config
     read += [each.removeprefix(IN_CONFIG_MAP) for each in sources if each.startswith(IN_CONFIG_MAP)]
     status = settings.status_config_map_name

@@ -14,7 +14,7 @@ from nodetide.model.errors import NodetideError
 from nodetide.model.groups import Fleet
 from nodetide.model.nodes import Node
 from nodetide.model.text import count_of
-from nodetide.planning.requests.processor import NO_CRD, NO_CRD_FIX
+from nodetide.planning import NO_CRD, NO_CRD_FIX
 from nodetide.runtime import wiring
 from nodetide.runtime.standby import PAUSE_CONFIG_MAP, why_cluster_pauses, why_rival_runs
 from nodetide.runtime.state_store import StateStore

@@ -14,7 +14,7 @@ from nodetide.model.durations import format_duration
 from nodetide.model.plan import GroupSummary
 from nodetide.model.reasons import Reason
 from nodetide.model.resources import CPU, GPUS, MEMORY, format_amount
-from nodetide.planning.census import Host
+from nodetide.planning import Host
 
 _KINDS = ("needed", "blocked", "unneeded", "leaving", "unmanaged")
 _MOST_NEW_GAUGES = 300

@@ -7,9 +7,7 @@ from nodetide.cli.reasons.inquiry import Inquiry
 from nodetide.cli.reasons.keepers import Keeper, Remainder, pods_that_keep
 from nodetide.cli.reasons.nodes import fate_of, hourly_price
 from nodetide.model.reasons import Reason, ReasonCode
-from nodetide.planning.census import Host
-from nodetide.planning.scale_down.unneeded import set_aside, why_in_use
-from nodetide.planning.scale_down.utilization import utilization
+from nodetide.planning import Host, set_aside, utilization, why_in_use
 
 _PASSING = {ReasonCode.DRAIN_FAILED, ReasonCode.COOL_DOWN}
 

@@ -3,13 +3,17 @@
 from functools import cached_property
 
 from nodetide.model.reasons import ReasonCode
-from nodetide.planning.census import Host, take_census
-from nodetide.planning.learning import daemon_pods
-from nodetide.planning.ledger import Ledger
-from nodetide.planning.offers import make_offer
-from nodetide.planning.scale_down.drainability import Drainability
-from nodetide.planning.scale_down.timers import Timers
-from nodetide.planning.stage import Stage, set_stage
+from nodetide.planning import (
+    Drainability,
+    Host,
+    Ledger,
+    Stage,
+    Timers,
+    daemon_pods,
+    make_offer,
+    set_stage,
+    take_census,
+)
 from nodetide.runtime.outcome import Reading
 
 

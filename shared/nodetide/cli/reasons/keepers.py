@@ -6,10 +6,7 @@ from typing import NamedTuple
 from nodetide.cli.reasons.inquiry import Inquiry
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
-from nodetide.planning.census import Host
-from nodetide.planning.scale_down.drainability import is_work, must_complete
-from nodetide.planning.scale_down.floors import Floors
-from nodetide.planning.scale_down.moves import Moves
+from nodetide.planning import Floors, Host, Moves, is_work, must_complete
 
 
 class Keeper(NamedTuple):

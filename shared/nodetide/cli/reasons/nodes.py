@@ -10,10 +10,7 @@ from nodetide.cli.reasons.keepers import Remainder, pods_that_keep
 from nodetide.model.reasons import Reason
 from nodetide.model.resources import PODS, Resources, total
 from nodetide.model.state import State
-from nodetide.planning.census import Host
-from nodetide.planning.scale_down.timers import Timers
-from nodetide.planning.scale_down.unneeded import price_of_host, set_aside, why_in_use
-from nodetide.planning.scale_down.utilization import utilization
+from nodetide.planning import Host, Timers, price_of_host, set_aside, utilization, why_in_use
 
 Fate = Literal["unmanaged", "stays", "unneeded", "leaving"]
 

@@ -7,11 +7,7 @@ from nodetide.cli.reasons.keepers import keepers_of
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.resources import Resources
-from nodetide.planning.limits import Limits
-from nodetide.planning.scale_down.drainability import is_work
-from nodetide.planning.scale_up.basket import Basket
-from nodetide.planning.scale_up.demand import demand_of
-from nodetide.planning.scale_up.fits import Fits
+from nodetide.planning import Basket, Fits, Limits, demand_of, is_work
 
 
 class GroupFit(Struct, frozen=True):

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from nodetide.model.errors import BadInput
 from nodetide.model.pods import Pod
 from nodetide.model.world import Picture
-from nodetide.planning.census import Census, Host
+from nodetide.planning import Census, Host
 
 
 class Subject(NamedTuple):

@@ -2,9 +2,7 @@
 
 from nodetide.model import keys
 from nodetide.model.nodes import Node, NodeChange
-from nodetide.planning.census import Host
-from nodetide.planning.lifecycle.dooms import doom_of
-from nodetide.planning.marks import recorded_drain, undo_drain
+from nodetide.planning import Host, doom_of, recorded_drain, undo_drain
 
 _LATEST_END_SECONDS = 120
 """How long after its deadline a notice is still believed."""

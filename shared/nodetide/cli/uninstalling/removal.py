@@ -17,12 +17,17 @@ from nodetide.model.plan import Eviction
 from nodetide.model.state import State
 from nodetide.model.text import count_of
 from nodetide.model.world import World
-from nodetide.planning.census import Census, Host, Roster, take_census
-from nodetide.planning.lifecycle.dooms import doom_of
-from nodetide.planning.lifecycle.hooks import is_held_by_us
-from nodetide.planning.lifecycle.ownership import recall_ownership
-from nodetide.planning.lifecycle.windows import schedule_of
-from nodetide.planning.scale_down.drainability import is_work
+from nodetide.planning import (
+    Census,
+    Host,
+    Roster,
+    doom_of,
+    is_held_by_us,
+    is_work,
+    recall_ownership,
+    schedule_of,
+    take_census,
+)
 from nodetide.runtime import state_store
 from nodetide.runtime.lock import LeaseLost, Lock
 from nodetide.runtime.reporting.status import is_ours

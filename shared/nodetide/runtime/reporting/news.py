@@ -8,9 +8,13 @@ from nodetide.cluster.protocol import Subject
 from nodetide.model.plan import Discard, Evict, Grow, MarkNode, PodVerdict, Shrink, Terminate
 from nodetide.model.reasons import ReasonCode
 from nodetide.model.world import World
-from nodetide.planning.lifecycle.dooms import doom_of
-from nodetide.planning.marks import recorded_drain
-from nodetide.planning.scale_up import priorities
+from nodetide.planning import (
+    PRIORITY_CONFIG_MAP,
+    doom_of,
+    parse_priorities,
+    priority_of,
+    recorded_drain,
+)
 from nodetide.runtime.outcome import Outcome, Result
 from nodetide.settings import Settings
 
@@ -100,13 +104,13 @@ class Newsroom:
     def _of_priorities(self) -> Iterator[News]:
         if self._world.priorities is None or not self._grown:
             return
-        subject = Subject("ConfigMap", self._settings.namespace, priorities.CONFIG_MAP)
+        subject = Subject("ConfigMap", self._settings.namespace, PRIORITY_CONFIG_MAP)
         try:
-            table = priorities.parse_priorities(self._world.priorities)
+            table = parse_priorities(self._world.priorities)
         except ValueError as error:
             yield News(subject, "PriorityConfigMapInvalid", str(error), "Warning")
             return
-        unmatched = [id_ for id_ in self._maximums if priorities.priority_of(id_, table) is None]
+        unmatched = [id_ for id_ in self._maximums if priority_of(id_, table) is None]
         if unmatched:
             none = len(unmatched) == len(self._maximums)
             reason = f"PriorityConfigMap{'NoGroupMatched' if none else 'NotMatchedGroup'}"

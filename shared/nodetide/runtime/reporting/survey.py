@@ -9,9 +9,15 @@ from msgspec.structs import replace
 from nodetide.model.plan import Plan
 from nodetide.model.state import GroupState, State
 from nodetide.model.world import World
-from nodetide.planning.census import Host, Roster, expected_shape, take_census
-from nodetide.planning.health import why_cluster_halts, why_group_cannot_grow
-from nodetide.planning.readiness import lacks_accelerators
+from nodetide.planning import (
+    Host,
+    Roster,
+    expected_shape,
+    lacks_accelerators,
+    take_census,
+    why_cluster_halts,
+    why_group_cannot_grow,
+)
 from nodetide.settings import Settings
 
 
