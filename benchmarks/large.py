@@ -14,8 +14,8 @@ from benchmarks.bench import Bench
 from benchmarks.contenders import TICK_SECONDS
 from benchmarks.etcd import restore
 from benchmarks.measuring import Measurement, Rival
+from nodetide.model import keys
 from nodetide.model.reasons import ReasonCode
-from nodetide.runtime import state_store
 from nodetide.sandbox.admin import ApiError
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG, SimulatedAws
 from nodetide.sandbox.control_plane import ControlPlane
@@ -25,7 +25,7 @@ NODES = 1000
 _WAITING = NODES * objects.WAITING_PER_NODE
 _LEFT_BEHIND = (
     "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cluster-autoscaler",
-    f"/api/v1/namespaces/kube-system/configmaps/{state_store.NAME}",
+    f"/api/v1/namespaces/kube-system/configmaps/{keys.STATE_CONFIG_MAP}",
     "/api/v1/namespaces/kube-system/configmaps/cluster-autoscaler-status",
 )
 

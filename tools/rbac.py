@@ -10,8 +10,8 @@ import urllib3
 import yaml
 
 from nodetide.clouds.protocol import ClusterAccess
+from nodetide.model import keys
 from nodetide.model.errors import Refused
-from nodetide.runtime.standby import PAUSE_CONFIG_MAP
 from nodetide.sandbox.admin import AdminClient, ApiError
 from nodetide.sandbox.control_plane import RBAC_MANIFEST
 from nodetide.settings import Settings
@@ -35,7 +35,7 @@ def manifests_for(settings: Settings) -> list[dict[str, Any]]:
         for rule in manifest.get("rules", []):
             if "resourceNames" in rule:
                 rule["resourceNames"] = [renamed.get(name, name) for name in rule["resourceNames"]]
-            if settings.cloud_config and PAUSE_CONFIG_MAP in rule.get("resourceNames", ()):
+            if settings.cloud_config and keys.PAUSE_CONFIG_MAP in rule.get("resourceNames", ()):
                 rule["resourceNames"].append(settings.cloud_config.removeprefix("configmap:"))
     return manifests
 

@@ -45,6 +45,7 @@ def test_a_tick_makes_a_pass_and_returns_the_summary(world, tmp_path, event):
         "longest_pod_wait": 0,
         "longest_drain": 0,
         "longest_hook": 0,
+        "degraded": None,
     }
 
 

@@ -173,7 +173,7 @@ class Referee:
                 self._demand(come >= count, f"8: {name} is drained with {come} of {count} nodes")
 
     def _trade(self):
-        stored = self._world.cluster.config_maps.get(("kube-system", state_store.NAME))
+        stored = self._world.cluster.config_maps.get(("kube-system", keys.STATE_CONFIG_MAP))
         if stored and self._world.settings.replace_with_cheaper:
             return state_store.decode_state(stored.data[state_store.KEY]).trading.trade
         return None

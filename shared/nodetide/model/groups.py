@@ -29,6 +29,8 @@ class Machine(Struct, frozen=True):
     """Units of the group's size that one instance counts for."""
     margin: dict[str, int] = field(default_factory=dict)
     """By resource, how much more than the cautious estimate a real node might offer."""
+    gpu_model: str = ""
+    """As the cloud names it, such as A10G."""
 
 
 class Zone(Struct, frozen=True):
@@ -52,6 +54,8 @@ class Instance(Struct, frozen=True):
     """The cloud will not pick it when the group's size is lowered."""
     failure: str | None = None
     """The cloud's word that it failed to start and never will."""
+    stopped: bool = False
+    """Stopping or stopped, and not terminated. Read only in a group that `keeps_stopped`."""
 
     @property
     def counts(self) -> bool:
@@ -142,6 +146,12 @@ class Group(Struct, frozen=True):
     """It takes no further termination until the last has finished."""
     warm_instances: tuple[str, ...] = ()
     """Ids in its warm pool. Their Nodes, if any, are not yet the group's."""
+    keeps_stopped: bool = False
+    """It does not replace a stopped instance, which can therefore be started again."""
+    protects_new_instances: bool = False
+    """Every instance starts with scale-in protection, which then says nothing about it."""
+    tag_keys: tuple[str, ...] = ()
+    """The keys of its tags, sorted. Empty if they are not known."""
 
     def price_key(self, machine: Machine) -> str:
         """Spot prices differ by zone; a group over several is quoted their mean."""

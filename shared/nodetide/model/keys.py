@@ -1,4 +1,4 @@
-"""Well-known label, annotation and taint keys."""
+"""Well-known label, annotation and taint keys, and the names of ConfigMaps."""
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
@@ -23,6 +23,9 @@ MIRROR = "kubernetes.io/config.mirror"
 
 SCALE_DOWN_DISABLED = CA_PREFIX + "scale-down-disabled"
 DELAY_DELETION_PREFIX = "delay-deletion." + CA_PREFIX
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+DO_NOT_EVICT = "karpenter.sh/do-not-evict"
+DO_NOT_CONSOLIDATE = "karpenter.sh/do-not-consolidate"
 DRAIN = OWN_PREFIX + "drain"
 DOOMED = OWN_PREFIX + "doomed"
 MAINTENANCE = OWN_PREFIX + "maintenance"
@@ -32,6 +35,10 @@ DELETION_TAINT = "ToBeDeletedByClusterAutoscaler"
 CANDIDATE_TAINT = "DeletionCandidateOfClusterAutoscaler"
 DOOMED_TAINT = DOOMED
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
+
+STATE_CONFIG_MAP = "nodetide-state"
+PAUSE_CONFIG_MAP = "nodetide-pause"
+PRIORITY_CONFIG_MAP = "cluster-autoscaler-priority-expander"
 
 OCI_INSTANCE = "oci.oraclecloud.com/instance-id"
 OCI_INSTANCE_HALVES = ("instance-id_prefix", "instance-id_suffix")
@@ -60,6 +67,8 @@ KEPT_ANNOTATION_PREFIXES = (
     OCI_INSTANCE,
     OCI_VIRTUAL_POOL,
     "autoscaling.x-k8s.io/",
+    "karpenter.sh/do",
+    "batch.kubernetes.io/job-index-failure-count",
 )
 
 

@@ -100,6 +100,8 @@ class Pod(Struct, frozen=True, gc=False):
     """Names of its PersistentVolumeClaims, those of generic ephemeral volumes included."""
     local_volumes: tuple[str, ...] = ()
     """Names of its hostPath and disk-backed emptyDir volumes."""
+    host_paths: tuple[str, ...] = ()
+    """Those of `local_volumes` that are hostPath volumes, whose data outlives the pod."""
     is_cluster_autoscaler: bool = False
 
     @property
@@ -133,6 +135,16 @@ class DaemonSet(Struct, frozen=True):
     shape: PodShape
     """Its pod as admitted: limits standing in for requests, LimitRange defaults, the RuntimeClass's
     overhead and scheduling, and the tolerations that the controller adds."""
+
+
+class Job(Struct, frozen=True):
+    """How many more of a Job's pods may fail before the Job, or one of its indexes, does."""
+
+    retries: int | None = None
+
+    def retries_for(self, pod: Pod) -> int | None:
+        """How many evictions the Job survives, that of this pod among them. None for any number."""
+        return self.retries
 
 
 class Budget(Struct, frozen=True):

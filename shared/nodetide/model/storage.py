@@ -32,6 +32,8 @@ class Volume(Struct, frozen=True):
     claim_key: str = ""
     """The namespace/name of the claim that it is reserved for."""
     in_tree: bool = False
+    local: bool = False
+    """A `local` or `hostPath` volume: its data is on a node's own disk."""
     available: bool = False
     deleting: bool = False
 

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from nodetide.model.admission import Service, Webhook
 from nodetide.model.groups import Fleet, Price
 from nodetide.model.nodes import Node
-from nodetide.model.pods import Budget, DaemonSet, Pod
+from nodetide.model.pods import Budget, DaemonSet, Job, Pod
 from nodetide.model.requests import Request
 from nodetide.model.selectors import Labels
 from nodetide.model.storage import Storage
@@ -32,6 +32,10 @@ class Picture(Struct, frozen=True):
     webhooks: Sequence[Webhook] = ()
     services: dict[str, Service] = field(default_factory=dict)
     """By namespace/name."""
+    jobs: dict[str, Job] = field(default_factory=dict)
+    """By uid."""
+    unread: dict[str, str] = field(default_factory=dict)
+    """By plural name, why a kind could not be read. Its objects are then old, or missing."""
 
 
 class World(Struct, frozen=True):

@@ -49,14 +49,13 @@ from nodetide.planning.scale_down.zones import ZoneBalance
 from nodetide.planning.scale_up.basket import Basket
 from nodetide.planning.scale_up.demand import demand_of
 from nodetide.planning.scale_up.fits import Fits
-from nodetide.planning.scale_up.priorities import PRIORITY_CONFIG_MAP, parse_priorities, priority_of
+from nodetide.planning.scale_up.priorities import parse_priorities, priority_of
 from nodetide.planning.stage import Stage, set_stage
 from nodetide.planning.trades.trader import SEARCH_EVERY
 
 __all__ = [
     "NO_CRD",
     "NO_CRD_FIX",
-    "PRIORITY_CONFIG_MAP",
     "SEARCH_EVERY",
     "TERMINATION_ECHO_SECONDS",
     "Basket",

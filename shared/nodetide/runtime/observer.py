@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from nodetide.clouds.protocol import Cloud
 from nodetide.cluster.protocol import Cluster
+from nodetide.model import keys
 from nodetide.model.errors import BadInput, Refused
 from nodetide.model.groups import Fleet, Group
 from nodetide.model.world import Picture, World
-from nodetide.planning import PRIORITY_CONFIG_MAP
 from nodetide.runtime import limits
 from nodetide.runtime.sources import read_only_key
 from nodetide.runtime.state_store import StateStore
@@ -69,5 +69,5 @@ class Observer:
     def _priorities(self) -> str | None:
         if "priority" not in self._settings.expander:
             return None
-        found = self._cluster.read_config_map(self._settings.namespace, PRIORITY_CONFIG_MAP)
+        found = self._cluster.read_config_map(self._settings.namespace, keys.PRIORITY_CONFIG_MAP)
         return found.data.get("priorities") if found else None

@@ -70,6 +70,8 @@ class Summary(Struct):
     longest_pod_wait: int = 0
     longest_drain: int = 0
     longest_hook: int = 0
+    degraded: str | None = None
+    """What the last pass could not read or write, and went on without."""
 
     def metrics(self) -> dict[str, int]:
         """By name. Those that start with Longest are seconds, and the others are counts."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from nodetide.cluster.protocol import Cluster, Lease
+from nodetide.model import keys
 from nodetide.model.groups import Fleet
 from nodetide.model.notices import Notice
 from nodetide.model.plan import AnswerHook
@@ -12,7 +13,6 @@ from nodetide.runtime.lock import Lock
 from nodetide.settings import Settings
 
 DRY_RUN = "--dry-run is set"
-PAUSE_CONFIG_MAP = "nodetide-pause"
 
 _PAUSED = "paused: "
 _LIVE_SECONDS = 600
@@ -41,9 +41,9 @@ def why_rival_runs(picture: Picture) -> str | None:
 
 
 def why_cluster_pauses(cluster: Cluster, settings: Settings) -> str | None:
-    if cluster.read_config_map(settings.namespace, PAUSE_CONFIG_MAP) is None:
+    if cluster.read_config_map(settings.namespace, keys.PAUSE_CONFIG_MAP) is None:
         return None
-    return f"{_PAUSED}the ConfigMap {settings.namespace}/{PAUSE_CONFIG_MAP} exists"
+    return f"{_PAUSED}the ConfigMap {settings.namespace}/{keys.PAUSE_CONFIG_MAP} exists"
 
 
 def why_cloud_pauses(fleet: Fleet) -> str | None:

@@ -8,9 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nodetide.cluster.protocol import Cluster, ConfigMap
+from nodetide.model import keys
 from nodetide.model.state import GroupState, State
 
-NAME = "nodetide-state"
 KEY = "state.json"
 VERSION = 1
 """Rises only for a change that older releases cannot read. They skip unknown fields."""
@@ -85,14 +85,18 @@ class StateStore:
 
     def __init__(self, cluster: Cluster, namespace: str) -> None:
         self._cluster = cluster
-        self._stored = cluster.read_config_map(namespace, NAME) or ConfigMap(namespace, NAME)
+        self._stored = cluster.read_config_map(namespace, keys.STATE_CONFIG_MAP) or ConfigMap(
+            namespace, keys.STATE_CONFIG_MAP
+        )
         self.state = State()
         self.fault: str | None = None
         if KEY in self._stored.data:
             try:
                 self.state = decode_state(self._stored.data[KEY])
             except ValueError as error:
-                self.fault = f"the state in {namespace}/{NAME} is started afresh: {error}"
+                self.fault = (
+                    f"the state in {namespace}/{keys.STATE_CONFIG_MAP} is started afresh: {error}"
+                )
 
     def note(self, key: str) -> str:
         """What is kept beside the state, and plays no part in a decision."""

@@ -7,10 +7,8 @@ from nodetide.cli.wording import grouped
 from nodetide.cluster.administration import Administration, User
 from nodetide.cluster.failures import Call
 from nodetide.cluster.kinds import ADMISSION_KINDS, KINDS, POD_TEMPLATES, REQUESTS
-from nodetide.planning import PRIORITY_CONFIG_MAP
-from nodetide.runtime import state_store
+from nodetide.model import keys
 from nodetide.runtime.observer import IN_CONFIG_MAP
-from nodetide.runtime.standby import PAUSE_CONFIG_MAP
 from nodetide.settings import Settings
 
 GROUP = "nodetide"
@@ -30,7 +28,7 @@ _REQUEST_CALLS = (
 
 def needed_calls(settings: Settings) -> list[Call]:
     namespace, lease = settings.namespace, settings.leader_elect_resource_name
-    read = [PRIORITY_CONFIG_MAP, state_store.NAME, PAUSE_CONFIG_MAP]
+    read = [keys.PRIORITY_CONFIG_MAP, keys.STATE_CONFIG_MAP, keys.PAUSE_CONFIG_MAP]
     sources = settings.prices, settings.cloud_config
     read += [each.removeprefix(IN_CONFIG_MAP) for each in sources if each.startswith(IN_CONFIG_MAP)]
     status = settings.status_config_map_name
@@ -43,7 +41,7 @@ def needed_calls(settings: Settings) -> list[Call]:
         Call("create", _LEASES, "leases", namespace),
         *(Call(verb, _LEASES, "leases", namespace, lease) for verb in ("get", "update")),
         Call("create", _CORE, "configmaps", namespace),
-        Call("update", _CORE, "configmaps", namespace, state_store.NAME),
+        Call("update", _CORE, "configmaps", namespace, keys.STATE_CONFIG_MAP),
         *(Call("get", _CORE, "configmaps", namespace, name) for name in read),
         *(_SLEEP_CALLS if settings.sleep_after else ()),
         *(_REQUEST_CALLS if settings.enable_provisioning_requests else ()),

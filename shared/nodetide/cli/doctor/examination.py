@@ -9,6 +9,7 @@ from nodetide.cli.doctor.groups import check_fleet
 from nodetide.cli.wording import some
 from nodetide.cluster.administration import Administration
 from nodetide.cluster.live import LiveCluster
+from nodetide.model import keys
 from nodetide.model.clock import Clock
 from nodetide.model.errors import NodetideError
 from nodetide.model.groups import Fleet
@@ -16,7 +17,7 @@ from nodetide.model.nodes import Node
 from nodetide.model.text import count_of
 from nodetide.planning import NO_CRD, NO_CRD_FIX
 from nodetide.runtime import wiring
-from nodetide.runtime.standby import PAUSE_CONFIG_MAP, why_cluster_pauses, why_rival_runs
+from nodetide.runtime.standby import why_cluster_pauses, why_rival_runs
 from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings
 
@@ -75,7 +76,7 @@ def _examine_cluster(
     if rival := why_rival_runs(picture):
         yield warning("cluster", f"{rival}, so nodetide stands by", "to cut over, scale it to zero")
     if pause:
-        resume = f"kubectl -n {settings.namespace} delete configmap {PAUSE_CONFIG_MAP}"
+        resume = f"kubectl -n {settings.namespace} delete configmap {keys.PAUSE_CONFIG_MAP}"
         yield warning("cluster", f"nodetide is {pause}", f"to resume: {resume}")
     if store.fault:
         yield warning("cluster", store.fault, "nothing: the next pass replaces it")

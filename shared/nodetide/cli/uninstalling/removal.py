@@ -82,8 +82,8 @@ class Removal:
         status = self._cluster.read_status(namespace, self._settings.status_config_map_name)
         if status and is_ours(status):
             yield status.name
-        if self._cluster.read_config_map(namespace, state_store.NAME):
-            yield state_store.NAME
+        if self._cluster.read_config_map(namespace, keys.STATE_CONFIG_MAP):
+            yield keys.STATE_CONFIG_MAP
 
     @contextmanager
     def _in_charge(self) -> Iterator[None]:

@@ -4,11 +4,11 @@ import re
 
 import yaml
 
+from nodetide.model import keys
 from nodetide.model.world import World
 from nodetide.planning.ledger import Ledger
 from nodetide.settings import Settings
 
-PRIORITY_CONFIG_MAP = "cluster-autoscaler-priority-expander"
 _LOWEST_THAT_WINS = -1
 
 Priorities = list[tuple[int, re.Pattern[str]]]
@@ -21,7 +21,7 @@ def read_priorities(world: World, settings: Settings, ledger: Ledger) -> Priorit
     try:
         return parse_priorities(world.priorities)
     except ValueError as error:
-        name = f"{settings.namespace}/{PRIORITY_CONFIG_MAP}"
+        name = f"{settings.namespace}/{keys.PRIORITY_CONFIG_MAP}"
         ledger.warnings.append(f"the ConfigMap {name} is skipped: {error}")
         return []
 

@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from nodetide.cluster.protocol import Subject
+from nodetide.model import keys
 from nodetide.model.plan import Discard, Evict, Grow, MarkNode, PodVerdict, Shrink, Terminate
 from nodetide.model.reasons import ReasonCode
 from nodetide.model.world import World
 from nodetide.planning import (
-    PRIORITY_CONFIG_MAP,
     doom_of,
     parse_priorities,
     priority_of,
@@ -104,7 +104,7 @@ class Newsroom:
     def _of_priorities(self) -> Iterator[News]:
         if self._world.priorities is None or not self._grown:
             return
-        subject = Subject("ConfigMap", self._settings.namespace, PRIORITY_CONFIG_MAP)
+        subject = Subject("ConfigMap", self._settings.namespace, keys.PRIORITY_CONFIG_MAP)
         try:
             table = parse_priorities(self._world.priorities)
         except ValueError as error:
