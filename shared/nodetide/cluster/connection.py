@@ -12,6 +12,7 @@ from urllib3.util import Url
 
 from nodetide.cluster.credentials import Credentials, tls_context
 from nodetide.cluster.kinds import ALL_KINDS
+from nodetide.cluster.protocol import Endpoint
 from nodetide.model.errors import BadInput
 
 
@@ -25,9 +26,13 @@ class Connection:
         credentials: Credentials,
         tls_server_name: str | None = None,
         proxy: str | None = None,
+        ca_pem: str = "",
+        context: str = "",
     ) -> None:
         url = _parse(server, "the API server's address")
         self.server = url._replace(auth=None).url.rstrip("/")
+        is_verified = url.scheme == "https" and tls.verify_mode == ssl.CERT_REQUIRED
+        self.endpoint = Endpoint(self.server, ca_pem if is_verified else "", context)
         self.credentials = credentials
         # One socket for each kind's watch, and a few for other calls.
         options: dict[str, Any] = {"maxsize": len(ALL_KINDS) + 4, "retries": False}
@@ -39,7 +44,7 @@ class Connection:
 
 def from_token(server: str, ca_pem: str, token: Callable[[], str]) -> Connection:
     """`token` is called for every request. An empty `ca_pem` trusts the system's authorities."""
-    return Connection(server, tls_context(ca_pem), _BearerToken(token))
+    return Connection(server, tls_context(ca_pem), _BearerToken(token), ca_pem=ca_pem)
 
 
 def from_kubeconfig(path: str | None, server_override: str | None) -> Connection:
@@ -47,10 +52,7 @@ def from_kubeconfig(path: str | None, server_override: str | None) -> Connection
     # The kubernetes package takes most of a second to import.
     from nodetide.cluster import kubeconfig
 
-    access = kubeconfig.load(path, server_override)
-    return Connection(
-        access.server, access.tls, access.credentials, access.tls_server_name, access.proxy
-    )
+    return Connection(**kubeconfig.load(path, server_override)._asdict())
 
 
 class _BearerToken(Credentials):

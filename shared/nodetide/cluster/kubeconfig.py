@@ -32,6 +32,8 @@ class Access(NamedTuple):
     credentials: Credentials
     tls_server_name: str | None = None
     proxy: str | None = None
+    ca_pem: str = ""
+    context: str = ""
 
 
 def load(path: str | None, server_override: str | None) -> Access:
@@ -72,9 +74,8 @@ def _access(paths: str, merger: Any, server_override: str | None) -> Access:
     credentials: Credentials = _Stored(paths, loader)
     if user is not None and plugin and not settings.api_key:
         credentials = ExecPlugin(plugin, Path(user.path).absolute().parent, cluster, ca_pem, tls)
-    return Access(
-        settings.host, tls, credentials, cluster.get("tls-server-name"), cluster.get("proxy-url")
-    )
+    server_name, proxy = cluster.get("tls-server-name"), cluster.get("proxy-url")
+    return Access(settings.host, tls, credentials, server_name, proxy, ca_pem, name)
 
 
 def _entry(merger: Any, kind: str, name: str | None) -> Any:

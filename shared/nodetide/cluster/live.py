@@ -56,6 +56,7 @@ class LiveCluster:
         with_requests: bool = False,
         with_webhooks: bool = False,
     ) -> None:
+        self.endpoint = connection.endpoint
         self._clock = clock
         self._api = Api(connection, clock)
         self._store = ObjectStore()

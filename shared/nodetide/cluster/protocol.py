@@ -17,6 +17,19 @@ REPORT_SECONDS = 1.0
 """The longest that a call for the status or an Event takes, retries included."""
 
 
+class Endpoint(Struct, frozen=True):
+    """The API server that a connection goes to."""
+
+    server: str
+    ca_pem: str = ""
+    """The authorities that its certificate is verified against. Empty if none is named."""
+    context: str = ""
+    """The kubeconfig's, if one is used."""
+
+    def __str__(self) -> str:
+        return f"{self.server} (context {self.context})" if self.context else self.server
+
+
 class ConfigMap(Struct, frozen=True):
     namespace: str
     name: str
@@ -65,6 +78,8 @@ class Event(Struct, frozen=True):
 
 
 class Cluster(Protocol):
+    endpoint: Endpoint
+
     def begin(self, deadline: float) -> None:
         """Starts an invocation. No call or retry may run past `deadline`."""
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from nodetide.cluster.kinds import REQUESTS
 from nodetide.cluster.patches import node_patch
-from nodetide.cluster.protocol import ConfigMap, Event, EvictionResult, Lease, StatusMap
+from nodetide.cluster.protocol import ConfigMap, Endpoint, Event, EvictionResult, Lease, StatusMap
 from nodetide.cluster.provisioning import status_patch
 from nodetide.model.clock import Clock
 from nodetide.model.errors import Conflict
@@ -30,6 +30,7 @@ class MemoryCluster:
     """A fault's `params` are the method's arguments, by name."""
 
     def __init__(self, api: MemoryApi, clock: Clock, faults: Faults) -> None:
+        self.endpoint = Endpoint("https://embedded.invalid")
         self.config_maps: dict[tuple[str, str], ConfigMap] = {}
         self.leases: dict[tuple[str, str], Lease] = {}
         self.statuses: dict[tuple[str, str], StatusMap] = {}
