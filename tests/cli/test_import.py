@@ -250,3 +250,27 @@ def test_only_grpc_is_taken_out_of_a_chain_of_expanders(run_import, chain, rest)
 
     assert parse_settings(flags_in(result)).expander == (rest,)
     assert f"becomes --expander={rest}" in result.err
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "password: hunter2: x",
+        "password: *hunter2",
+        "password: !hunter2 x",
+        "password: !!int hunter2",
+        "password: !!bool hunter2",
+        "password: !!timestamp hunter2",
+        'password: "hunter2',
+        "password: @hunter2",
+    ],
+)
+def test_a_yaml_error_gives_the_line_number_and_none_of_its_text(nodetide, tmp_path, line):
+    path = tmp_path / "manifests.yaml"
+    path.write_text(f"kind: Secret\nstringData:\n  {line}")
+
+    result = nodetide("import", "--from", path)
+
+    assert result.status != 0
+    assert "is not valid YAML or JSON: see line 3" in result.err
+    assert "hunter2" not in result.out + result.err

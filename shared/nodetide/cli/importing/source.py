@@ -7,12 +7,12 @@ from itertools import takewhile
 from typing import NamedTuple
 
 import msgspec
-import yaml
 
 from nodetide.cluster.administration import Container, Workload
 from nodetide.cluster.decode.rival import PROGRAM, runs_cluster_autoscaler
 from nodetide.model.errors import BadInput
 from nodetide.model.nulls import without_nulls
+from nodetide.settings.yaml_files import load_documents
 
 _VERSION = re.compile(r"v?1\.([0-9]{1,3})(?![0-9])")
 _REFERENCE = re.compile(r"\$\(([\w.-]+)\)")
@@ -31,10 +31,11 @@ class Source(NamedTuple):
 
 def deployments_in(data: bytes, name: str) -> list[Workload]:
     """From manifests as kubectl, Helm and Kustomize print them."""
+    documents = load_documents(data, name)
     try:
-        found = [each for document in yaml.safe_load_all(data) for each in _deployments(document)]
+        found = [each for document in documents for each in _deployments(document)]
         return msgspec.convert(found, list[Workload])
-    except (yaml.YAMLError, RecursionError, ValueError, msgspec.ValidationError) as error:
+    except (RecursionError, msgspec.ValidationError) as error:
         raise BadInput(f"{name} is not a Deployment's YAML or JSON: {error}") from None
 
 
