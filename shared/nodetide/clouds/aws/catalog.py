@@ -73,6 +73,22 @@ class Catalog:
 
         return self._cached("autoscaling", ("warm pool", group, size, members), _CHANGEABLE, fetch)
 
+    def stopped_instances(self, group: str) -> set[str]:
+        """Never cached: a stopped instance must not pass for a dead one."""
+        reservations = self._unless_unreachable(
+            "ec2",
+            lambda: self._clients.read_all(
+                "ec2:DescribeInstances",
+                f"look for stopped instances in group {group}",
+                "Reservations",
+                Filters=[
+                    {"Name": "tag:aws:autoscaling:groupName", "Values": [group]},
+                    {"Name": "instance-state-name", "Values": ["stopping", "stopped"]},
+                ],
+            ),
+        )
+        return {each["InstanceId"] for found in reservations for each in found["Instances"]}
+
     def template(self, reference: Json) -> Launch:
         by = "LaunchTemplateId" if reference.get("LaunchTemplateId") else "LaunchTemplateName"
         version = reference.get("Version") or "$Default"

@@ -18,6 +18,10 @@ def tags_its_instances(asg: Json, cluster: str) -> bool:
     return cluster in names if cluster else bool(names)
 
 
+def suspended(asg: Json) -> set[str]:
+    return {process["ProcessName"] for process in asg.get("SuspendedProcesses", [])}
+
+
 def is_managed(asg: Json) -> bool:
     """Whether it is behind an EKS managed node group."""
     tags = tags_of(asg)

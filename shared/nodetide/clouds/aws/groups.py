@@ -7,7 +7,13 @@ from msgspec.structs import replace
 
 from nodetide.clouds.aws.catalog import Catalog
 from nodetide.clouds.aws.clients import Json
-from nodetide.clouds.aws.group_tags import CLUSTER_TAG, NODE_GROUP_TAG, is_managed, tags_of
+from nodetide.clouds.aws.group_tags import (
+    CLUSTER_TAG,
+    NODE_GROUP_TAG,
+    is_managed,
+    suspended,
+    tags_of,
+)
 from nodetide.clouds.aws.machines import estimate_machines
 from nodetide.clouds.aws.offers import (
     Choice,
@@ -67,7 +73,7 @@ def _read_whole(group: Group, asg: Json, catalog: Catalog, region: str) -> tuple
         mixes_markets=mixes_markets(asg),
         configuration=_digest(choices, node_group, tags),
         options=GroupOptions(**tags.options),
-        rebalances_zones=len(zones) > 1 and not _suspended(asg) & {"AZRebalance", "Launch"},
+        rebalances_zones=len(zones) > 1 and not suspended(asg) & {"AZRebalance", "Launch"},
         growth_hold=_growth_hold(asg, node_group),
         shrink_hold=_shrink_hold(asg, node_group),
         near_misses=tags.near_misses,
@@ -94,10 +100,6 @@ def _only_zone_id(asg: Json) -> str | None:
     return ids[0] if len(ids) == len(asg["AvailabilityZones"]) == 1 else None
 
 
-def _suspended(asg: Json) -> set[str]:
-    return {process["ProcessName"] for process in asg.get("SuspendedProcesses", [])}
-
-
 def _growth_hold(asg: Json, node_group: Json) -> str | None:
     # An update can take hours, and EKS expects the group to grow meanwhile.
     return _hold(asg, "Launch", node_group, (*_SETTLED, "UPDATING"))
@@ -110,7 +112,7 @@ def _shrink_hold(asg: Json, node_group: Json) -> str | None:
 def _hold(asg: Json, process: str, node_group: Json, statuses: tuple[str, ...]) -> str | None:
     if asg.get("Status"):
         return "the Auto Scaling group is being deleted"
-    if process in _suspended(asg):
+    if process in suspended(asg):
         return f"its {process} process is suspended"
     if node_group and node_group["status"] not in statuses:
         return f"managed node group {node_group['nodegroupName']} is {node_group['status']}"

@@ -22,6 +22,7 @@ class Hardware(Struct, frozen=True):
     interfaces_share_attachments: bool
     burstable: bool = False
     accelerators: Resources = field(default_factory=dict)
+    gpu_model: str = ""
     gpu_memory_mib: int = 0
     neuron_memory_mib: int = 0
     efa_interfaces: int = 0
@@ -51,6 +52,7 @@ def parse_hardware(described: Json) -> Hardware:
         ),
         burstable=described.get("BurstablePerformanceSupported", False),
         accelerators=_accelerators(described),
+        gpu_model=next((gpu.get("Name", "") for gpu in _gpus(described)), ""),
         gpu_memory_mib=described.get("GpuInfo", {}).get("TotalGpuMemoryInMiB", 0),
         neuron_memory_mib=described.get("NeuronInfo", {}).get("TotalNeuronDeviceMemoryInMiB", 0),
         efa_interfaces=network.get("EfaInfo", {}).get("MaximumEfaInterfaces", 0),
@@ -60,11 +62,15 @@ def parse_hardware(described: Json) -> Hardware:
     )
 
 
+def _gpus(described: Json) -> list[Json]:
+    return list(described.get("GpuInfo", {}).get("Gpus", []))
+
+
 def _accelerators(described: Json) -> Resources:
     # A fraction of a GPU has a Count of 0, yet its node offers one device.
     gpus = [
         {resource: gpu.get("LogicalGpuCount") or gpu.get("Count") or 1}
-        for gpu in described.get("GpuInfo", {}).get("Gpus", [])
+        for gpu in _gpus(described)
         if (resource := _GPU_RESOURCES.get(gpu.get("Manufacturer", "").lower()))
     ]
     neurons = [

@@ -5,12 +5,14 @@ from msgspec.structs import replace
 from nodetide.clouds.aws.activities import latest_launch_failure
 from nodetide.clouds.aws.catalog import Catalog
 from nodetide.clouds.aws.clients import Clients, Json
-from nodetide.clouds.aws.group_tags import is_managed, tags_its_instances
+from nodetide.clouds.aws.group_tags import is_managed, suspended, tags_its_instances, tags_of
 from nodetide.clouds.aws.hooks import Hooks
 from nodetide.model.errors import Refused, TryLater
 from nodetide.model.groups import Group
 
 _FAULTS = (TryLater, Refused, LookupError)
+_NEEDED_TO_REPLACE = {"HealthCheck", "ReplaceUnhealthy", "Terminate"}
+"""With any of these processes suspended, Auto Scaling leaves a stopped instance alone."""
 
 
 def read_lifecycle(
@@ -19,9 +21,24 @@ def read_lifecycle(
     """Also for a group whose template is unreadable, as its hooks must still be completed."""
     ours = not is_managed(asg) and not asg.get("Status")
     can_release = ours and not group.growth_hold and tags_its_instances(asg, cluster)
-    group = replace(group, takes_hooks=ours, can_protect=True, can_release=can_release)
-    group = replace(group, replaces_at_risk=bool(asg.get("CapacityRebalance")))
+    group = replace(
+        group,
+        takes_hooks=ours,
+        can_protect=True,
+        can_release=can_release,
+        replaces_at_risk=bool(asg.get("CapacityRebalance")),
+        keeps_stopped=bool(suspended(asg) & _NEEDED_TO_REPLACE),
+        protects_new_instances=bool(asg.get("NewInstancesProtectedFromScaleIn")),
+        tag_keys=tuple(sorted(tags_of(asg))),
+    )
     warnings = []
+    try:
+        if group.keeps_stopped and group.size.instances:
+            group = _with_stopped(group, catalog.stopped_instances(group.id))
+    except _FAULTS as error:
+        hold = f"its stopped instances are not known: {_reason(error)}"
+        group = replace(group, shrink_hold=group.shrink_hold or hold)
+        warnings.append(f"group {group.id} does not shrink while {hold}")
     if asg.get("WarmPoolConfiguration", {}).get("InstanceReusePolicy", {}).get("ReuseOnScaleIn"):
         warnings.append(
             f"group {group.id}: its warm pool has ReuseOnScaleIn, so a node that Auto Scaling "
@@ -40,6 +57,16 @@ def read_lifecycle(
     except _FAULTS as error:
         warnings.append(f"group {group.id}: a failed launch may be noticed late: {_reason(error)}")
     return group, warnings
+
+
+def _with_stopped(group: Group, stopped: set[str]) -> Group:
+    instances = tuple(
+        replace(each, stopped=True, failure=None)
+        if each.id in stopped and each.state != "terminating"
+        else each
+        for each in group.size.instances
+    )
+    return replace(group, size=replace(group.size, instances=instances))
 
 
 def _warm_instances(group: Group, asg: Json, catalog: Catalog) -> tuple[str, ...]:

@@ -37,7 +37,8 @@ def estimate_machines(
         )
         margin = {name: more for name, more in room.margin.items() if name not in tags.resources}
         price = estimate_price(offer.hardware, market)
-        machines.append(Machine(offer.hardware.name, shape, price, offer.weight, margin))
+        name, gpu_model = offer.hardware.name, offer.hardware.gpu_model
+        machines.append(Machine(name, shape, price, offer.weight, margin, gpu_model))
     return tuple(machines)
 
 

@@ -1,6 +1,6 @@
 """The Auto Scaling operations that touch sizes or instances. moto answers all the others."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 
 from nodetide.model.clock import Clock
@@ -18,6 +18,12 @@ _MOST_RECORDS = 100
 _MOST_WARM_RECORDS = 50
 _MOST_PROTECTED_IDS = 50
 _MOST_MOVED_IDS = 20
+_MOST_FILTER_VALUES = 200
+_INSTANCE_FILTERS = {
+    "instance-id": "id",
+    "instance-state-name": "ec2_state",
+    "tag:aws:autoscaling:groupName": "group",
+}
 
 
 class AutoScalingApi:
@@ -44,6 +50,7 @@ class AutoScalingApi:
             "SetInstanceProtection": self._protect,
             "TerminateInstanceInAutoScalingGroup": self._terminate,
             "DetachInstances": self._detach,
+            "DescribeInstances": self._describe_instances,
             "TerminateInstances": self._end_detached,
             "PutLifecycleHook": self._put_hook,
             "DeleteLifecycleHook": self._delete_hook,
@@ -131,13 +138,24 @@ class AutoScalingApi:
         decrement = params["ShouldDecrementDesiredCapacity"]
         return {"Activities": self._group(params).detach(instances, decrement=decrement)}
 
+    def _describe_instances(self, params: Json) -> Json:
+        """EC2's call. An unknown id fails it in InstanceIds, and matches nothing in a filter."""
+        known = {each.id: each for group in self.groups.values() for each in group.launched}
+        found = [known[each] for each in _existing(params.get("InstanceIds") or known, known)]
+        for each in params.get("Filters", ()):
+            if each["Name"] not in _INSTANCE_FILTERS:
+                raise AwsError("InvalidParameterValue", f"The filter '{each['Name']}' is invalid")
+            if len(each["Values"]) > _MOST_FILTER_VALUES:
+                raise AwsError("FilterLimitExceeded", "The maximum number of filter values is 200")
+            found = [
+                e for e in found if getattr(e, _INSTANCE_FILTERS[each["Name"]]) in each["Values"]
+            ]
+        return {"Reservations": [{"Instances": [each.describe_in_ec2()]} for each in found]}
+
     def _end_detached(self, params: Json) -> Json:
         """EC2's call, here only for the machines that have left a group."""
         owners = {e.id: (g, e) for g in self.groups.values() for e in g.detached}
-        if unknown := [each for each in params["InstanceIds"] if each not in owners]:
-            message = f"The instance ID '{unknown[0]}' does not exist"
-            raise AwsError("InvalidInstanceID.NotFound", message)
-        for group, instance in map(owners.__getitem__, params["InstanceIds"]):
+        for group, instance in map(owners.__getitem__, _existing(params["InstanceIds"], owners)):
             group.end_detached(instance)
         return {"TerminatingInstances": [{"InstanceId": each} for each in params["InstanceIds"]]}
 
@@ -203,6 +221,13 @@ def _instance_ids(params: Json, most: int) -> list[str]:
     if not 1 <= len(ids) <= most:
         raise invalid(f"From 1 to {most} instance ids must be passed in")
     return list(dict.fromkeys(ids))
+
+
+def _existing(ids: Collection[str], known: Collection[str]) -> Collection[str]:
+    if unknown := [each for each in ids if each not in known]:
+        message = f"The instance ID '{unknown[0]}' does not exist"
+        raise AwsError("InvalidInstanceID.NotFound", message)
+    return ids
 
 
 def _matches(group: ScalingGroup, tag_filter: Json) -> bool:

@@ -3,11 +3,22 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 from nodetide.model.selectors import Taint
 from nodetide.sandbox.objects import Json
 
 _POWERED = ("Pending:Wait", "InService", "Terminating:Wait", "Detached", "Warmed:Running")
+_EC2_CODES = {
+    "pending": 0,
+    "running": 16,
+    "shutting-down": 32,
+    "terminated": 48,
+    "stopping": 64,
+    "stopped": 80,
+}
+STOPS = ("stopped", "maintenance")
+"""The causes for which EC2 stops an instance. For any other, it terminates it."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +58,8 @@ class SimulatedInstance:
     node: NodeProfile
     in_service_at: float
     """When it has booted. A launch hook may keep it out of service for longer."""
+    launched_at: float = 0.0
+    """EC2's LaunchTime, which is that of its latest start."""
     state: str = "Pending"
     protected: bool = False
     ended_at: float | None = None
@@ -78,6 +91,28 @@ class SimulatedInstance:
     def node_name(self) -> str:
         domain = "ec2" if self.region == "us-east-1" else f"{self.region}.compute"
         return f"ip-{self.address.replace('.', '-')}.{domain}.internal"
+
+    @property
+    def ec2_state(self) -> str:
+        if self.state == "Terminated" or (self.dead and self.dies_of not in STOPS):
+            return "terminated"
+        if self.state == "Terminating":
+            return "shutting-down"
+        if self.dead or self.state in ("Warmed:Stopped", "Warmed:Hibernated"):
+            return "stopped"
+        if self.dies_of == "stopped":
+            return "stopping"
+        return "pending" if self.state == "Pending" else "running"
+
+    def describe_in_ec2(self) -> Json:
+        return {
+            "InstanceId": self.id,
+            "InstanceType": self.instance_type["InstanceType"],
+            "LaunchTime": datetime.fromtimestamp(self.launched_at, UTC),
+            "Placement": {"AvailabilityZone": self.zone},
+            "PrivateDnsName": self.node_name,
+            "State": {"Code": _EC2_CODES[self.ec2_state], "Name": self.ec2_state},
+        }
 
     def describe(self) -> Json:
         return {

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from nodetide.model.clock import Clock
 from nodetide.sandbox.aws.activity_log import ActivityLog
 from nodetide.sandbox.aws.event_queue import EventQueue
-from nodetide.sandbox.aws.instances import NodeProfile, SimulatedInstance, Termination
+from nodetide.sandbox.aws.instances import STOPS, NodeProfile, SimulatedInstance, Termination
 from nodetide.sandbox.aws.launcher import Launcher
 from nodetide.sandbox.aws.lifecycle_hooks import LAUNCHING, TERMINATING, LifecycleHooks
 from nodetide.sandbox.aws.moto_account import MotoAccount
@@ -216,7 +216,7 @@ class ScalingGroup:
     def _lose(self, instance: SimulatedInstance, now: float) -> None:
         if not instance.dead and instance.ended_at is None:
             self._note_termination(instance, instance.dies_of)
-            is_gone = instance.dies_of in ("interruption", "requested")
+            is_gone = instance.dies_of not in STOPS
             for state in ("shutting-down", "terminated") if is_gone else ("stopped",):
                 self._events.emit_state(instance.id, state)
         instance.dead = True
@@ -317,6 +317,7 @@ class ScalingGroup:
             self._boot(instance)
         else:
             instance.state, instance.in_service_at = "Pending", now + self.delays.pending
+            instance.launched_at = now
 
     def _end_replaced(self, leaving: list[SimulatedInstance]) -> None:
         for instance in leaving:
@@ -368,6 +369,7 @@ class ScalingGroup:
         configuration = self.configuration
         instance = self._launcher.launch(configuration, zone, type_name, node, in_service_at)
         instance.protected = configuration.get("NewInstancesProtectedFromScaleIn", False)
+        instance.launched_at = min(in_service_at, self._clock.now())
         self.launched.append(instance)
         return instance
 
