@@ -158,8 +158,28 @@ def test_volumes_are_sorted_into_claims_local_storage_and_disks():
         ]
     )
     assert (seen.claims, seen.local_volumes) == (("claim", "web-scratch"), ("tmp", "host"))
+    assert seen.host_paths == ("host",)
     disk = InlineVolume("awsElasticBlockStore", "vol-1", False, "ebs.csi.aws.com")
     assert seen.shape.inline_volumes == (disk,)
+
+
+@pytest.mark.parametrize(
+    ("source", "local"),
+    [({"local": {"path": "/a"}}, True), ({"hostPath": {"path": "/a"}}, True), ({"nfs": {}}, False)],
+)
+def test_a_volume_on_a_nodes_own_disk_is_local(source, local):
+    assert picture(persistentvolumes=[named("v", spec=source)]).storage.volumes["v"].local is local
+
+
+def test_a_protection_is_kept_however_its_key_is_spelt():
+    kept = {
+        "Cluster-Autoscaler.kubernetes.io/Safe-To-Evict": "false",
+        "cluster_autoscaler.kubernetes.io/scale_down_disabled": "true",
+        "karpenter.sh/Do_Not_Disrupt": "true",
+    }
+    metadata = {"annotations": kept | {"example.com/password": "secret"}}
+    seen = picture(pods=[pod(metadata=metadata)], nodes=[node(metadata=metadata)])
+    assert seen.pods[0].annotations == seen.nodes[0].annotations == kept
 
 
 def test_only_hard_spread_counts_and_its_label_keys_narrow_the_selector():

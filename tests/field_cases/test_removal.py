@@ -3,6 +3,7 @@ import pytest
 from nodetide.model import keys
 from nodetide.sandbox import manifests
 from nodetide.sandbox.kubelets import NEVER_READY
+from nodetide.sandbox.memory.controllers import pod_of
 from tests.support.scenes import (
     BIG,
     evictions,
@@ -31,15 +32,10 @@ def crashing_pod_under_a_budget(world, node, **policy):
 
 
 def bind_a_job_pod(world, node, annotations):
-    metadata = {"name": "job"}
-    job = world.api.create("jobs", {"metadata": metadata, "spec": {"parallelism": 1}})
-    owner = {"apiVersion": "batch/v1", "kind": "Job", "controller": True, **metadata}
-    pod = manifests.workload("job", annotations=annotations, nodeName=node)["spec"]["template"]
-    pod["metadata"] |= {
-        "name": "job-1",
-        "ownerReferences": [{**owner, "uid": job["metadata"]["uid"]}],
-    }
-    world.api.create("pods", pod)
+    job = world.api.create("jobs", manifests.job("job", annotations=annotations))
+    world.api.create(
+        "pods", pod_of(job, {"metadata": {"name": "job-1"}, "spec": {"nodeName": node}})
+    )
 
 
 def land_around_the_taint(world, moment, land):

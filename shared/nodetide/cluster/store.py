@@ -1,12 +1,12 @@
 """The picture's cache: objects go in one by one, and only what they touch is put together anew."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from nodetide.cluster.decode import admission, daemons, objects, provisioning, storage
+from nodetide.cluster.decode import admission, daemons, jobs, objects, provisioning, storage
 from nodetide.cluster.decode.pods import PodDecoder
 from nodetide.cluster.kinds import ALL_KINDS, KINDS, REQUESTS, WEBHOOK_KINDS
 from nodetide.cluster.wire.common import Json, Object
@@ -14,7 +14,7 @@ from nodetide.model.admission import Webhook
 from nodetide.model.errors import BadInput
 from nodetide.model.nodes import Node
 from nodetide.model.nulls import without_nulls
-from nodetide.model.pods import DaemonSet, Pod
+from nodetide.model.pods import DaemonSet, Job, Pod
 from nodetide.model.storage import Storage
 from nodetide.model.world import Picture
 
@@ -22,7 +22,7 @@ Entry = tuple[str, Any]
 Entries = dict[str, Any]
 """One kind's decoded objects, by namespace/name, or by name where it has no namespaces."""
 
-_CONTROLLERS = ("replicasets", "replicationcontrollers", "statefulsets", "jobs")
+_CONTROLLERS = ("replicasets", "replicationcontrollers", "statefulsets")
 _WEBHOOKS = tuple(kind.name for kind in WEBHOOK_KINDS)
 _STORAGE = (
     "persistentvolumeclaims",
@@ -49,7 +49,7 @@ class ObjectStore:
             "daemonsets": daemons.checked_daemon_set,
             "replicasets": objects.replicas,
             "statefulsets": objects.replicas,
-            "jobs": objects.parallelism,
+            "jobs": lambda job: job,
             "poddisruptionbudgets": objects.budget,
             "storageclasses": storage.storage_class,
             "csinodes": storage.volume_limits,
@@ -101,6 +101,14 @@ class ObjectStore:
         self.replace_all(kind, {})
         self.picture()
 
+    def without(self, kinds: Collection[str]) -> "ObjectStore":
+        """A copy that lacks the objects of these kinds."""
+        copy = ObjectStore()
+        copy.set_requests_served(self._picture.serves_requests)
+        for kind in self._entries.keys() - kinds:
+            copy.replace_all(kind, self._entries[kind].copy())
+        return copy
+
     def get(self, kind: str, namespace: str | None, name: str) -> Any:
         """One object as decoded, or None. A Node comes with its volume limits."""
         entry = self._entries[kind].get(_key(kind, namespace, name))
@@ -118,7 +126,8 @@ class ObjectStore:
             "budgets": (("poddisruptionbudgets",), lambda: self._all("poddisruptionbudgets")),
             "namespaces": (("namespaces",), self._entries["namespaces"].copy),
             "storage": (_STORAGE, self._storage),
-            "controllers": (_CONTROLLERS, self._controllers),
+            "controllers": ((*_CONTROLLERS, "jobs"), self._controllers),
+            "jobs": (("jobs", "pods"), self._jobs),
             "requests": ((REQUESTS.name,), lambda: self._all(REQUESTS.name)),
             "pod_templates": (("podtemplates", "limitranges", "runtimeclasses"), self._templates),
             "webhooks": (_WEBHOOKS, self._webhooks),
@@ -154,7 +163,11 @@ class ObjectStore:
         return tuple(each for kind in _WEBHOOKS for some in self._all(kind) for each in some)
 
     def _controllers(self) -> dict[str, int]:
-        return dict(pair for kind in _CONTROLLERS for pair in self._all(kind))
+        parallelism = {job.metadata.uid: job.spec.parallelism for job in self._all("jobs")}
+        return dict(pair for kind in _CONTROLLERS for pair in self._all(kind)) | parallelism
+
+    def _jobs(self) -> dict[str, Job]:
+        return jobs.jobs(self._all("jobs"), self._entries["pods"].values())
 
     def _storage(self) -> Storage:
         drivers = self._entries["csidrivers"]

@@ -6,6 +6,8 @@ from nodetide.model import keys
 from nodetide.model.resources import Resources
 from nodetide.model.selectors import Labels, NodeTerm, Selector, Toleration
 
+_INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
+
 
 class HostPort(Struct, frozen=True):
     port: int
@@ -103,6 +105,8 @@ class Pod(Struct, frozen=True, gc=False):
     host_paths: tuple[str, ...] = ()
     """Those of `local_volumes` that are hostPath volumes, whose data outlives the pod."""
     is_cluster_autoscaler: bool = False
+    has_job_finalizer: bool = False
+    """The Job controller removes it once the Job's status accounts for the pod's end."""
 
     @property
     def key(self) -> str:
@@ -141,9 +145,18 @@ class Job(Struct, frozen=True):
     """How many more of a Job's pods may fail before the Job, or one of its indexes, does."""
 
     retries: int | None = None
+    """None if evictions do not count, or only toward `retries_per_index`."""
+    retries_per_index: int | None = None
 
     def retries_for(self, pod: Pod) -> int | None:
-        """How many evictions the Job survives, that of this pod among them. None for any number."""
+        """How many of its pods the Job can lose to eviction, this one among them. None for any.
+
+        It is 0 if this pod's index has no retry left. Other pods do not draw on that index.
+        """
+        if self.retries_per_index is not None:
+            failures = pod.annotations.get(_INDEX_FAILURES, "0")
+            if not failures.isdecimal() or float(failures) >= self.retries_per_index:
+                return 0
         return self.retries
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from nodetide.sandbox.nodes import EBS_DRIVER, EBS_ZONE
-from nodetide.sandbox.objects import Json
+from nodetide.sandbox.objects import Json, merged
 
 
 def workload(
@@ -38,6 +38,18 @@ def workload(
             "selector": {"matchLabels": {"app": name}},
             "template": template,
         },
+    }
+
+
+def job(name: str, pods: int = 1, *, spec: Json | None = None, **pod: Any) -> Json:
+    """`spec` adds to the Job's, as with backoffLimit. The other options are `workload`'s."""
+    base = workload(name, **{"restartPolicy": "Never", **pod})
+    sizes = {"parallelism": pods, "completions": pods}
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": base["metadata"],
+        "spec": merged({**sizes, "template": base["spec"]["template"]}, spec or {}),
     }
 
 

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from fractions import Fraction
+from functools import lru_cache
 
 from nodetide.cluster.wire import common as wire
 from nodetide.model import keys
@@ -34,8 +35,13 @@ def namespace_of(metadata: wire.Identity) -> str:
 
 
 def kept_annotations(annotations: wire.Strings) -> wire.Strings:
-    kept = keys.KEPT_ANNOTATION_PREFIXES
-    return {key: value for key, value in annotations.items() if key.startswith(kept)}
+    return {key: value for key, value in annotations.items() if _is_kept(key)}
+
+
+@lru_cache(maxsize=1024)
+def _is_kept(key: str) -> bool:
+    """A protection counts in any letter case, and with underscores for hyphens."""
+    return key.lower().replace("_", "-").startswith(keys.KEPT_ANNOTATION_PREFIXES)
 
 
 def requirements(expressions: tuple[wire.Expression, ...]) -> tuple[Requirement, ...]:

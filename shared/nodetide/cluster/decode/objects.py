@@ -66,7 +66,3 @@ def namespace_labels(source: workloads.Namespace) -> Labels:
 
 def replicas(source: workloads.Replicated) -> tuple[str, int]:
     return source.metadata.uid, source.spec.replicas
-
-
-def parallelism(source: workloads.Job) -> tuple[str, int]:
-    return source.metadata.uid, source.spec.parallelism

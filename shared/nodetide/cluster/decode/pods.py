@@ -21,6 +21,7 @@ _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
 
 _BUILT_IN_GROUPS = ("", "apps", "batch", "extensions")
+_JOB_FINALIZER = "batch.kubernetes.io/job-tracking"
 _TABLE_LIMIT = 10_000
 
 _content = msgspec.msgpack.Encoder().encode
@@ -67,7 +68,9 @@ class PodDecoder:
             annotations=self._kept(metadata.annotations),
             claims=claims,
             local_volumes=local_volumes,
+            host_paths=_host_paths(spec) if local_volumes else (),
             is_cluster_autoscaler=_is_cluster_autoscaler(spec),
+            has_job_finalizer=_JOB_FINALIZER in metadata.finalizers,
         )
 
     def _shape(
@@ -149,6 +152,10 @@ def sort_volumes(
         elif disk := in_tree_disk(volume):
             disks.append(disk)
     return tuple(claims), tuple(local), tuple(disks)
+
+
+def _host_paths(spec: wire.PodSpec) -> tuple[str, ...]:
+    return tuple(intern(volume.name) for volume in spec.volumes if volume.host_path)
 
 
 def _owner(reference: wire.OwnerReference) -> Owner:

@@ -37,6 +37,7 @@ def volume(source: wire.Volume) -> Volume:
         volume_mode=spec.volume_mode,
         claim_key=f"{spec.claim_ref.namespace}/{spec.claim_ref.name}" if spec.claim_ref else "",
         in_tree=spec.csi is None,
+        local=spec.local is not None or spec.host_path is not None,
         available=source.status.phase == "Available",
         deleting=source.metadata.deletion_timestamp is not None,
     )

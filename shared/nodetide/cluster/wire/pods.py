@@ -138,6 +138,7 @@ class OwnerReference(Wire, frozen=True):
 
 class PodMeta(FullMeta, frozen=True):
     owner_references: tuple[OwnerReference, ...] = ()
+    finalizers: tuple[str, ...] = ()
 
 
 class Pod(Object, frozen=True):

@@ -94,6 +94,8 @@ class VolumeAffinity(Wire, frozen=True):
 
 class VolumeSpec(DiskSources, frozen=True):
     csi: CsiSource | None = None
+    local: Wire | None = None
+    host_path: Wire | None = None
     node_affinity: VolumeAffinity = VolumeAffinity()
     storage_class_name: str = ""
     capacity: Quantities = field(default_factory=dict)

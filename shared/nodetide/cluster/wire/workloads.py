@@ -28,12 +28,48 @@ class Replicated(Object, frozen=True):
     spec: ReplicatedSpec = ReplicatedSpec()
 
 
+class ExitCodes(Wire, frozen=True):
+    operator: str
+    values: tuple[int, ...] = ()
+
+
+class ConditionPattern(Wire, frozen=True):
+    type: str
+    status: str = "True"
+
+
+class FailureRule(Wire, frozen=True):
+    action: str
+    on_exit_codes: ExitCodes | None = None
+    on_pod_conditions: tuple[ConditionPattern, ...] | None = None
+
+
+class FailurePolicy(Wire, frozen=True):
+    rules: tuple[FailureRule, ...] | None = None
+
+
 class JobSpec(Wire, frozen=True):
     parallelism: int = 1
+    completions: int | None = None
+    backoff_limit: int | None = None
+    backoff_limit_per_index: int | None = None
+    pod_failure_policy: FailurePolicy = FailurePolicy()
+
+
+class UncountedPods(Wire, frozen=True):
+    succeeded: tuple[str, ...] = ()
+    failed: tuple[str, ...] = ()
+
+
+class JobStatus(Wire, frozen=True):
+    succeeded: int = 0
+    failed: int = 0
+    uncounted_terminated_pods: UncountedPods = UncountedPods()
 
 
 class Job(Object, frozen=True):
     spec: JobSpec = JobSpec()
+    status: JobStatus = JobStatus()
 
 
 class DaemonSetAnnotations(Wire, frozen=True):

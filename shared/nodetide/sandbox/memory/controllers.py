@@ -1,4 +1,4 @@
-"""The ReplicaSet, StatefulSet and DaemonSet controllers, and the garbage collector, in brief."""
+"""The ReplicaSet, StatefulSet, DaemonSet and Job controllers and garbage collection, in brief."""
 
 from collections import Counter, defaultdict
 
@@ -18,7 +18,11 @@ OWNER_KINDS = {
     "ReplicaSet": "replicasets",
     "StatefulSet": "statefulsets",
     "DaemonSet": "daemonsets",
+    "Job": "jobs",
 }
+
+_TRACKED = "sandbox/tracked-pods"
+"""On a Job, the uids of the pods whose end is yet to be counted. It stands in for finalizers."""
 
 _DAEMON_TOLERATIONS = [
     {"key": f"node.kubernetes.io/{condition}", "operator": "Exists", "effect": effect}
@@ -42,6 +46,7 @@ def run_controllers(api: MemoryApi) -> None:
         ("daemonsets", _control_daemon_set),
         ("statefulsets", _control_stateful_set),
         ("replicasets", _control_replica_set),
+        ("jobs", _control_job),
     ):
         for owner in api.list(kind):
             control(api, owner, owned.pop(owner["metadata"]["uid"], []))
@@ -102,6 +107,43 @@ def _control_stateful_set(api: MemoryApi, owner: Json, pods: list[Json]) -> None
             api.create("pods", pod_of(owner, patch))
     for pod in present.values():
         _delete(api, pod)
+
+
+def _control_job(api: MemoryApi, owner: Json, pods: list[Json]) -> None:
+    """Without indexes or back-off delays. Every pod that is deleted counts as disrupted."""
+    spec, status = owner["spec"], {"succeeded": 0, "failed": 0, **owner.get("status", {})}
+    active = [pod for pod in pods if not is_deleting(pod) and not is_finished(pod)]
+    if "conditions" not in status:
+        phases = {pod["metadata"]["uid"]: pod["status"]["phase"] for pod in pods}
+        tracked = owner["metadata"].get("annotations", {}).get(_TRACKED, "").split()
+        for uid in set(tracked) - {pod["metadata"]["uid"] for pod in active}:
+            if phases.get(uid) == "Succeeded":
+                status["succeeded"] += 1
+            elif phases.get(uid) == "Failed" or not _ignores_disruptions(spec):
+                status["failed"] += 1
+        wanted = spec.get("parallelism", 1)
+        if "completions" in spec:
+            wanted = min(wanted, spec["completions"] - status["succeeded"])
+        elif status["succeeded"]:
+            wanted = 0
+        if status["failed"] > spec.get("backoffLimit", 6):
+            status["conditions"] = [{"type": "Failed", "status": "True"}]
+        elif status["succeeded"] and wanted <= 0 and not active:
+            status["conditions"] = [{"type": "Complete", "status": "True"}]
+        else:
+            active += [api.create("pods", pod_of(owner, {})) for _ in range(wanted - len(active))]
+    if "conditions" in status:
+        while active:
+            api.delete_pod(active.pop())
+    annotations = {_TRACKED: " ".join(pod["metadata"]["uid"] for pod in active)}
+    api.update("jobs", merged(owner, {"metadata": {"annotations": annotations}, "status": status}))
+
+
+def _ignores_disruptions(spec: Json) -> bool:
+    for rule in spec.get("podFailurePolicy", {}).get("rules", ()):
+        if any(each["type"] == "DisruptionTarget" for each in rule.get("onPodConditions", ())):
+            return bool(rule["action"] == "Ignore")
+    return False
 
 
 def _control_daemon_set(api: MemoryApi, owner: Json, pods: list[Json]) -> None:
