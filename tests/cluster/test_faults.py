@@ -4,11 +4,12 @@ import json
 
 import pytest
 
-from nodetide.cluster import lists, memory
-from nodetide.cluster.api import READ_ATTEMPTS
+from nodetide.cluster import follower, lists, live, memory, outages
+from nodetide.cluster.api import READ_ATTEMPTS, Api
 from nodetide.cluster.connection import from_token
+from nodetide.cluster.kinds import ESSENTIAL_KINDS, KINDS
 from nodetide.cluster.live import LiveCluster
-from nodetide.cluster.protocol import Lease
+from nodetide.cluster.protocol import ConfigMap, Lease
 from nodetide.cluster.store import picture_of
 from nodetide.model import keys
 from nodetide.model.errors import Refused, TryLater
@@ -122,11 +123,127 @@ def test_continue_tokens_that_always_expire_are_an_error(cluster, server):
 
 
 def test_a_failed_cold_start_keeps_the_kinds_that_it_finished(cluster, server):
-    server.fail("list", "jobs", *[answer(500)] * READ_ATTEMPTS)
+    server.fail("list", "nodes", *[answer(500)] * READ_ATTEMPTS)
     with pytest.raises(TryLater):
         cluster.observe()
     assert names(cluster.observe().pods) == ALL
     assert server.count("list", "pods") == 1
+
+
+OTHER_KINDS = sorted(KINDS.keys() - set(ESSENTIAL_KINDS))
+LASTING_FAULTS = PASSING_FAULTS | {
+    "403": answer(403),
+    "404": answer(404),
+    "hang": hang,
+    "drip": drip,
+}
+
+
+@pytest.mark.parametrize("fault", LASTING_FAULTS.values(), ids=LASTING_FAULTS)
+def test_a_kind_that_fails_is_named_keeps_its_objects_and_recovers(
+    warm, server, monkeypatch, fault
+):
+    server.put("daemonsets", daemon_set("old"))
+    warm.observe()
+    server.put("daemonsets", daemon_set("new"))
+    server.put("pods", pod("d"))
+    server.fail("watch", "daemonsets", error_event(EXPIRED))
+    server.fail("list", "daemonsets", *[fault] * 20)
+    monkeypatch.setattr(outages, "PATIENCE_SECONDS", 1)
+
+    seen = warm.observe()
+    assert (names(seen.pods), names(seen.daemon_sets)) == ([*ALL, "d"], ["old"])
+    assert list(seen.unread) == ["daemonsets"]
+    assert "list daemonsets" in seen.unread["daemonsets"]
+    assert "\n" not in seen.unread["daemonsets"]
+
+    server.faults.clear()
+    assert comparable(warm.observe()) == comparable(picture_of(warm.dump()))
+
+
+def test_pods_and_nodes_are_read_while_every_other_list_fails(cluster, server):
+    server.put("nodes", node())
+    for kind in OTHER_KINDS:
+        server.fail("list", kind, *[answer(500)] * 20)
+
+    seen = cluster.observe()
+    assert (names(seen.pods), sorted(seen.unread)) == (ALL, OTHER_KINDS)
+    assert names(cluster.current_nodes()) == ["node-1"]
+    assert names(cluster.pods_on("node-1")) == ALL
+    with pytest.raises(TryLater):
+        cluster.dump()
+
+
+def test_hanging_lists_share_the_time_of_a_pass_and_then_get_a_moment_each(
+    cluster, server, clock, monkeypatch
+):
+    hanging = ["csidrivers", "csinodes", "csistoragecapacities", "jobs", "storageclasses"]
+    waits, send = [], Api._send
+
+    def send_or_time_out(api, call, query, body, until):
+        if call.resource not in hanging:
+            return send(api, call, query, body, until)
+        waits.append(until - clock.now())
+        clock.sleep(waits[-1])
+        raise TryLater("no answer")
+
+    def time_lost():
+        waits.clear()
+        assert sorted(cluster.observe().unread) == hanging
+        return sum(waits)
+
+    monkeypatch.setattr(Api, "_send", send_or_time_out)
+    assert 4 < time_lost() < 8
+    assert time_lost() <= 1.25
+    clock.sleep(30)
+    assert 4 < time_lost() < 8
+
+
+def test_a_watch_that_stays_silent_gives_way_to_a_list_at_once(warm, server, monkeypatch):
+    monkeypatch.setattr(follower, "_PATIENCE_SECONDS", 0.2)
+    server.put("daemonsets", daemon_set())
+    server.fail("watch", "daemonsets", silence, silence)
+    assert names(warm.observe().daemon_sets) == ["agent"]
+    assert server.count("watch", "daemonsets") == 1
+
+
+def test_provisioning_requests_that_cannot_be_read_stop_nothing_else(server, clock):
+    cluster = LiveCluster(from_token(server.url, "", lambda: "token"), clock, with_requests=True)
+    server.fail("probe", "provisioningrequests", answer(403))
+    seen = cluster.observe()
+    cluster.end()
+    assert (names(seen.pods), sorted(seen.unread)) == (
+        ALL,
+        ["podtemplates", "provisioningrequests"],
+    )
+
+
+DENIED = {"message": 'admission webhook "guard.example" denied the request: no'}
+REFUSED_WRITES = {
+    "a webhook that is down": answer(500, {"message": "failed calling webhook"}),
+    "a webhook that hangs": hang,
+    "a webhook's 409": answer(409, DENIED),
+    "a webhook's 404": answer(404, DENIED),
+    "immutable": answer(422, {"message": "field is immutable when `immutable` is set"}),
+    "too large": answer(413),
+    "over quota": answer(403, {"message": "exceeded quota"}),
+    "a busy quota": answer(409, {"details": {"kind": "resourcequotas"}}),
+}
+
+
+@pytest.mark.parametrize("fault", REFUSED_WRITES.values(), ids=REFUSED_WRITES)
+def test_a_refused_write_is_one_attempt_and_no_conflict(cluster, server, monkeypatch, fault):
+    monkeypatch.setattr(live, "ADMISSION_SECONDS", 0.5)
+    server.fail(
+        "get", "state", answer(200, {"metadata": {"name": "state", "resourceVersion": "1"}})
+    )
+    server.fail("update", "state", fault)
+    server.fail("create", "eviction", fault)
+    with pytest.raises((TryLater, Refused), match="update configmaps state"):
+        cluster.write_config_map(ConfigMap("kube-system", "state", {}, "1"))
+    with pytest.raises((TryLater, Refused), match="evict"):
+        cluster.evict(EVICTION)
+    assert len(server.requests) == 3
 
 
 def test_retries_are_jittered_and_wait_as_long_as_the_server_asks(cluster, server, clock):
@@ -383,7 +500,7 @@ def cut_off(cluster, server, clock):
         drop(handler)
 
     server.fail("page", "pods", outlast_the_deadline)
-    with pytest.raises(TryLater, match="time ran out after listing 2 pods, so nothing is scaled"):
+    with pytest.raises(TryLater, match="time ran out after listing 2 pods; the list goes on"):
         cluster.observe()
     cluster.begin(clock.now() + 600)
     return cluster

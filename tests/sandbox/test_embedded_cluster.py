@@ -29,6 +29,17 @@ def test_a_node_registers_unready_then_sheds_its_taints_then_shows_its_gpu(world
     ]
 
 
+def test_an_unreadable_kind_is_named_and_empty_until_it_is_readable_again(world):
+    world.deploy("agent", kind="DaemonSet")
+    world.cluster.unreadable = {"daemonsets"}
+    seen = world.cluster.observe()
+    assert (list(seen.unread), seen.daemon_sets) == (["daemonsets"], ())
+
+    world.cluster.unreadable = set()
+    seen = world.cluster.observe()
+    assert (seen.unread, len(seen.daemon_sets)) == ({}, 1)
+
+
 def test_pods_wait_until_there_is_room_and_every_node_gets_its_daemon(world):
     group = world.aws.add_group("g", (0, 1, 2))
     world.deploy("agent", kind="DaemonSet")

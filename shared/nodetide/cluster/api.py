@@ -73,6 +73,8 @@ class Api:
     def __init__(self, connection: Connection, clock: Clock) -> None:
         self.clock = clock
         self.deadline = math.inf
+        self.patience = math.inf
+        """The longest that one read may take, retries included."""
         self.room = Room()
         self._connection = connection
 
@@ -91,18 +93,22 @@ class Api:
 
     def read(self, call: Call, query: Query, decode: Callable[[bytearray], _Result]) -> _Result:
         seconds = _LIST_SECONDS if call.verb == "list" else _CALL_SECONDS
-        return self._retried(lambda: self._exchange(call, query, None, seconds, decode))
+        return self._retried(
+            lambda until: self._exchange(call, query, None, until, decode), seconds
+        )
 
     def write(self, call: Call, body: Json, decode: Callable[[bytearray], _Result]) -> _Result:
-        return self._exchange(call, {}, body, _CALL_SECONDS, decode)
+        return self._exchange(call, {}, body, self.within(_CALL_SECONDS), decode)
 
     def stream(self, call: Call, query: Query) -> Reply:
-        return self._retried(lambda: self._send(call, query, None, self.within(_CALL_SECONDS)))
+        return self._retried(lambda until: self._send(call, query, None, until), _CALL_SECONDS)
 
-    def _retried(self, attempt: Callable[[], _Result]) -> _Result:
+    def _retried(self, attempt: Callable[[float], _Result], seconds: float) -> _Result:
+        """Each attempt is given the time by which it must end."""
+        end = self.within(self.patience)
         for failures in range(READ_ATTEMPTS - 1):
             try:
-                return attempt()
+                return attempt(min(end, self.within(seconds)))
             except (Rejected, TryLater) as error:
                 pause = _FIRST_BACKOFF_SECONDS * 2**failures * random.uniform(0.5, 1.5)
                 if isinstance(error, Rejected):
@@ -110,20 +116,19 @@ class Api:
                     if not error.is_passing or error.status.code == 410:
                         raise
                     pause += error.retry_after
-                if self.clock.now() + pause >= self.deadline:
+                if self.clock.now() + pause >= end:
                     raise
             self.clock.sleep(pause)
-        return attempt()
+        return attempt(min(end, self.within(seconds)))
 
     def _exchange(
         self,
         call: Call,
         query: Query,
         body: Json | None,
-        seconds: float,
+        until: float,
         decode: Callable[[bytearray], _Result],
     ) -> _Result:
-        until = self.within(seconds)
         data = self._send(call, query, body, until).body(until)
         try:
             return decode(data)

@@ -31,8 +31,10 @@ def _meaning(rejected: Rejected, pod: str) -> EvictionResult:
     status = rejected.status
     code, said = status.code, one_line(status.message)
     # Operators guard their pods with webhooks that answer as a budget does.
-    if code == 429 and (status.has_cause("DisruptionBudget") or "denied the request" in said):
+    if code == 429 and (status.has_cause("DisruptionBudget") or status.is_denial):
         return "blocked"
+    if status.is_denial:
+        raise rejected
     if code in (403, 409) and status.details.kind.startswith("poddisruptionbudget"):
         return "blocked"
     if code == 404 or (code == 409 and "UID" in said):

@@ -41,6 +41,11 @@ class Status(Wire, frozen=True):
     message: str = ""
     details: Details = Details()
 
+    @property
+    def is_denial(self) -> bool:
+        """An admission webhook's no, which may come with any code."""
+        return "denied the request" in self.message
+
     def has_cause(self, reason: str) -> bool:
         return any(cause.reason == reason for cause in self.details.causes)
 
@@ -60,6 +65,9 @@ class Rejected(Exception):
 
     def translated(self) -> NodetideError:
         call, code, said = self.call, self.status.code, one_line(self.status.message)
+        message = f"cannot {call}: the API server answered {code}: {said}".strip(": ")
+        if self.status.is_denial:
+            return TryLater(message) if self.is_passing else Refused(message)
         if code == 401:
             return Refused(
                 f"cannot {call}: the API server does not accept the credentials (401); renew "
@@ -69,8 +77,8 @@ class Rejected(Exception):
             return Refused(
                 f"not allowed to {call} (403); apply deploy/rbac.yaml: {said}".strip(": ")
             )
-        message = f"cannot {call}: the API server answered {code}: {said}".strip(": ")
-        if self.is_passing:
+        # A conflict over a quota's usage says nothing of the object that was written.
+        if self.is_passing or (code == 409 and self.status.details.kind == "resourcequotas"):
             return TryLater(message)
         vanished = code == 404 and call.verb in ("patch", "update")
         return Conflict(message) if code == 409 or vanished else Refused(message)

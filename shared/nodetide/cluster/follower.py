@@ -39,12 +39,13 @@ class Follower:
         self.version: int | None = None
         """None when only a list will do."""
         self._api = api
-        self._kind = kind
+        self.kind = kind
         self._store = store
         self._read = Reader(kind)
         self._translate = partial(store.entry, kind.name)
         self._watch: Watch | None = None
         self._unfinished: lists.Listing[Entry] | None = None
+        self._opened_at = 0.0
         self._cached = 0
         self._written = 0
         self._awaited: list[Callable[[], bool]] = []
@@ -59,11 +60,11 @@ class Follower:
 
     def start_catching_up(self) -> None:
         """Fixes the goal and opens the watch, so that all kinds can wait for bookmarks at once."""
-        before, self._cached = self._cached, lists.cached_version(self._api, self._kind)
+        before, self._cached = self._cached, lists.cached_version(self._api, self.kind)
         if self.version is None:
             return
         # After etcd is restored from a backup, a watch from a later version just stays silent.
-        if self._cached < before and lists.stored_version(self._api, self._kind) < self.version:
+        if self._cached < before and lists.stored_version(self._api, self.kind) < self.version:
             self.version = None
         elif not self._is_caught_up():
             self.open(_CATCH_UP_SECONDS)
@@ -91,11 +92,16 @@ class Follower:
                 break
             before = self.version
             self.open(_CATCH_UP_SECONDS)
-            until = self._api.within(_PATIENCE_SECONDS)
+            # From its opening, so that the watches of all kinds share one wait.
+            left = self._opened_at + _PATIENCE_SECONDS - self._api.clock.now()
+            until = self._api.within(max(left, SILENCE_SECONDS))
             while not self._is_caught_up() and self.advance(until):
                 pass
             if self._api.clock.now() < self._api.deadline:
                 fruitless += self.version == before or self._has_only_awaited_left()
+                if self.version == before and self._api.clock.now() >= until:
+                    # The server would have ended a watch that works.
+                    fruitless = _FRUITLESS_WATCHES
         self.close()
         if self.version is None:
             self.relist()
@@ -105,17 +111,17 @@ class Follower:
         begun, self._unfinished = self._unfinished, None
         try:
             if begun is None:
-                listing = lists.list_all(self._api, self._kind, self._translate)
+                listing = lists.list_all(self._api, self.kind, self._translate)
             else:
-                listing = lists.list_rest(self._api, self._kind, self._translate, begun)
+                listing = lists.list_rest(self._api, self.kind, self._translate, begun)
         except lists.Unfinished as unfinished:
             self._unfinished = unfinished.listing
             raise
         except ShortOfMemory:
             # The new list may fit where the outdated one was.
-            self._store.forget(self._kind.name)
+            self._store.forget(self.kind.name)
             raise
-        self._store.replace_all(self._kind.name, dict(listing.items))
+        self._store.replace_all(self.kind.name, dict(listing.items))
         self.version = listing.version
         # A list that was begun earlier shows that earlier moment, and has yet to catch up.
         if listing is not begun:
@@ -124,7 +130,8 @@ class Follower:
 
     def open(self, seconds: int) -> None:
         if self._watch is None and self.version is not None:
-            self._watch = Watch(self._api, self._kind, self.version, seconds)
+            self._watch = Watch(self._api, self.kind, self.version, seconds)
+            self._opened_at = self._api.clock.now()
 
     def advance(self, until: float, on_put: Callable[[Any], None] | None = None) -> bool:
         """Applies the open watch's next event. False, with the watch closed, if none came."""
@@ -161,9 +168,9 @@ class Follower:
         metadata = source.metadata
         version = int(metadata.resource_version)
         if event.type == "DELETED" or entry is None:
-            self._store.delete(self._kind.name, metadata.namespace, metadata.name)
+            self._store.delete(self.kind.name, metadata.namespace, metadata.name)
         else:
-            self._store.put_entry(self._kind.name, entry)
+            self._store.put_entry(self.kind.name, entry)
             if on_put:
                 on_put(entry[1])
         self.version = version

@@ -45,6 +45,9 @@ KINDS = {
     )
 }
 
+ESSENTIAL_KINDS = ("pods", "nodes")
+"""No pass can do without these."""
+
 # Read only with --enable-provisioning-requests, and missing from earlier snapshots.
 POD_TEMPLATES = Kind("podtemplates", _CORE, provisioning.PodTemplate, namespaced=True)
 REQUESTS = Kind(

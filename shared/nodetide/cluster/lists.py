@@ -43,8 +43,8 @@ class Unfinished(TryLater):
 
     def __init__(self, kind: Kind, listing: Listing[Any]) -> None:
         super().__init__(
-            f"time ran out after listing {len(listing.items):,} {kind.name}, so nothing is scaled "
-            "yet; the list goes on from there, and more memory would give the function more CPU"
+            f"time ran out after listing {len(listing.items):,} {kind.name}; the list goes on "
+            "from there, and more memory would give the function more CPU"
         )
         self.listing = listing
 

@@ -5,7 +5,7 @@ from one call to the next is the picture and each kind's version. A frozen proce
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import msgspec
@@ -15,11 +15,20 @@ from nodetide.cluster.api import Api, translating
 from nodetide.cluster.connection import Connection
 from nodetide.cluster.failures import Call
 from nodetide.cluster.follower import SILENCE_SECONDS, Follower
-from nodetide.cluster.kinds import ADMISSION_KINDS, KINDS, POD_TEMPLATES, REQUESTS, Kind
+from nodetide.cluster.kinds import (
+    ADMISSION_KINDS,
+    ESSENTIAL_KINDS,
+    KINDS,
+    POD_TEMPLATES,
+    REQUESTS,
+    Kind,
+)
 from nodetide.cluster.lists import list_all, list_cached
 from nodetide.cluster.odd import Reader
+from nodetide.cluster.outages import PATIENCE_SECONDS, Outages
 from nodetide.cluster.patches import node_patch
 from nodetide.cluster.protocol import (
+    ADMISSION_SECONDS,
     REPORT_SECONDS,
     ConfigMap,
     Event,
@@ -59,19 +68,27 @@ class LiveCluster:
         self.endpoint = connection.endpoint
         self._clock = clock
         self._api = Api(connection, clock)
+        # For the other kinds than pods and nodes, whose reads are given less time.
+        self._other_api = Api(connection, clock)
+        self._other_api.room = self._api.room
+        self._outages = Outages(self._other_api)
         self._store = ObjectStore()
         self._kinds = KINDS | {kind.name: kind for kind in ADMISSION_KINDS if with_webhooks}
         self._followers = {
-            name: Follower(self._api, kind, self._store) for name, kind in self._kinds.items()
+            name: Follower(
+                self._api if name in ESSENTIAL_KINDS else self._other_api, kind, self._store
+            )
+            for name, kind in self._kinds.items()
         }
-        self._requests, self._with_requests = LiveRequests(self._api, self._store), with_requests
+        self._requests = LiveRequests(self._other_api, self._store)
+        self._with_requests = with_requests
         self._reported: set[str] = set()
         self._pods_wait = False
 
     def begin(self, deadline: float) -> None:
         # The last invocation may not have reached `end`, and its sockets have died unnoticed.
         self._api.close_sockets()
-        self._api.deadline = deadline
+        self._api.deadline = self._other_api.deadline = deadline
         self._pods_wait = False
 
     def end(self) -> None:
@@ -80,23 +97,22 @@ class LiveCluster:
     @translating()
     def observe(self) -> Picture:
         followers = list(self._followers.values())
-        if self._with_requests:
-            followers += self._requests.followers()
+        self._outages.start_pass()
         hasty, self._pods_wait = self._pods_wait, False
         try:
-            for follower in followers:
-                follower.start_catching_up()
+            self._with_each(followers, Follower.start_catching_up)
+            if self._with_requests:
+                with self._outages.noting(REQUESTS.name, POD_TEMPLATES.name):
+                    followers += self._requests.followers()
+                self._with_each(followers[len(self._followers) :], Follower.start_catching_up)
             silent_at = self._clock.now() + SILENCE_SECONDS
-            for follower in followers:
-                if hasty:
-                    follower.catch_up_hastily(silent_at)
-                else:
-                    follower.finish_catching_up()
+            in_haste = partial(Follower.catch_up_hastily, silent_at=silent_at)
+            self._with_each(followers, in_haste if hasty else Follower.finish_catching_up)
         finally:
             for follower in followers:
                 follower.close()
         self._reported = self._unschedulable()
-        return self._store.picture()
+        return msgspec.structs.replace(self._store.picture(), unread=self._outages.causes)
 
     @translating()
     def wait_for_pods(self, seconds: float) -> bool:
@@ -144,7 +160,7 @@ class LiveCluster:
 
     @translating()
     def evict(self, eviction: Eviction) -> EvictionResult:
-        result = evictions.evict(self._api, eviction)
+        result = evictions.evict(self._api.hurried(ADMISSION_SECONDS), eviction)
         if result != "blocked":
             self._followers["pods"].expect(partial(self._is_leaving, eviction))
         if result == "evicted" and self._has_budgets(eviction.namespace):
@@ -162,11 +178,11 @@ class LiveCluster:
 
     @translating()
     def read_config_map(self, namespace: str, name: str) -> ConfigMap | None:
-        return records.read_config_map(self._api, namespace, name)
+        return records.read_config_map(self._api.hurried(PATIENCE_SECONDS), namespace, name)
 
     @translating()
     def write_config_map(self, config_map: ConfigMap) -> ConfigMap:
-        return records.write_config_map(self._api, config_map)
+        return records.write_config_map(self._api.hurried(ADMISSION_SECONDS), config_map)
 
     @translating()
     def read_status(self, namespace: str, name: str) -> StatusMap | None:
@@ -196,6 +212,15 @@ class LiveCluster:
             kinds[REQUESTS.name] = self._requests.served_kind()
             kinds[POD_TEMPLATES.name] = POD_TEMPLATES
         return {name: self._dumped(kind) if kind else None for name, kind in kinds.items()}
+
+    def _with_each(self, followers: list[Follower], step: Callable[[Follower], None]) -> None:
+        for follower in followers:
+            kind = follower.kind.name
+            if kind in ESSENTIAL_KINDS:
+                step(follower)
+            elif kind not in self._outages.causes:
+                with self._outages.noting(kind):
+                    step(follower)
 
     def _dumped(self, kind: Kind) -> list[Json]:
         return list_all(self._api, kind, partial(self._checked_and_trimmed, kind.name)).items

@@ -13,6 +13,8 @@ from nodetide.model.world import Picture
 
 EvictionResult = Literal["evicted", "gone", "blocked"]
 
+ADMISSION_SECONDS = 6.0
+"""The longest that an eviction or a ConfigMap's write takes, since a webhook may hang."""
 REPORT_SECONDS = 1.0
 """The longest that a call for the status or an Event takes, retries included."""
 
@@ -87,8 +89,9 @@ class Cluster(Protocol):
         """Stops all background work, keeping the picture for the next invocation."""
 
     def observe(self) -> Picture:
-        """The whole cluster, never a part: as of this call, with our own writes in it.
+        """The cluster as of this call, with our own writes in it.
 
+        Raises only if pods or nodes cannot be read. Any other kind is then named in `unread`.
         Just after `wait_for_pods` has found pods, others' latest changes may be missing.
         """
 
@@ -119,7 +122,10 @@ class Cluster(Protocol):
     def read_config_map(self, namespace: str, name: str) -> ConfigMap | None: ...
 
     def write_config_map(self, config_map: ConfigMap) -> ConfigMap:
-        """Creates it, or replaces its data and keeps its metadata. Raises Conflict."""
+        """Creates it, or replaces its data and keeps its metadata.
+
+        Raises Conflict only if it has changed, and never for a webhook's or a quota's refusal.
+        """
 
     def read_status(self, namespace: str, name: str) -> StatusMap | None: ...
 

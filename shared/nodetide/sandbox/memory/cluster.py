@@ -5,12 +5,12 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from nodetide.cluster.kinds import REQUESTS
+from nodetide.cluster.kinds import ESSENTIAL_KINDS, REQUESTS
 from nodetide.cluster.patches import node_patch
 from nodetide.cluster.protocol import ConfigMap, Endpoint, Event, EvictionResult, Lease, StatusMap
 from nodetide.cluster.provisioning import status_patch
 from nodetide.model.clock import Clock
-from nodetide.model.errors import Conflict
+from nodetide.model.errors import Conflict, TryLater
 from nodetide.model.nodes import Node, NodeChange
 from nodetide.model.plan import Eviction
 from nodetide.model.pods import Pod
@@ -35,6 +35,8 @@ class MemoryCluster:
         self.leases: dict[tuple[str, str], Lease] = {}
         self.statuses: dict[tuple[str, str], StatusMap] = {}
         self.events: dict[str, Event] = {}
+        self.unreadable: set[str] = set()
+        """Kinds whose lists fail. `observe` shows none of their objects, as after a cold start."""
         self._api = api
         self._clock = clock
         self._faults = faults
@@ -48,7 +50,7 @@ class MemoryCluster:
 
     def observe(self) -> Picture:
         self._reported = self._unschedulable()
-        return self._read("observe", self._api.store.picture)
+        return self._read("observe", self._picture)
 
     def wait_for_pods(self, seconds: float) -> bool:
         end = self._clock.now() + seconds
@@ -60,16 +62,16 @@ class MemoryCluster:
     def cordoned_nodes(self) -> Sequence[Node]:
         return self._read(
             "cordoned_nodes",
-            lambda: [node for node in self._api.store.picture().nodes if node.cordoned],
+            lambda: [node for node in self._listed("nodes").nodes if node.cordoned],
         )
 
     def current_nodes(self) -> Sequence[Node]:
-        return self._read("current_nodes", lambda: self._api.store.picture().nodes)
+        return self._read("current_nodes", lambda: self._listed("nodes").nodes)
 
     def pods_on(self, node_name: str) -> Sequence[Pod]:
         return self._read(
             "pods_on",
-            lambda: [pod for pod in self._api.store.picture().pods if pod.node_name == node_name],
+            lambda: [pod for pod in self._listed("pods").pods if pod.node_name == node_name],
             node_name=node_name,
         )
 
@@ -139,6 +141,18 @@ class MemoryCluster:
     def write_lease(self, lease: Lease) -> Lease:
         return self._write("write_lease", lambda: _put(self.leases, lease), lease=lease)
 
+    def _picture(self) -> Picture:
+        whole = self._listed(*ESSENTIAL_KINDS)
+        if not self.unreadable:
+            return whole
+        unread = {kind: _cannot_list(kind) for kind in sorted(self.unreadable)}
+        return replace(self._api.store.without(self.unreadable).picture(), unread=unread)
+
+    def _listed(self, *kinds: str) -> Picture:
+        if failing := self.unreadable.intersection(kinds):
+            raise TryLater(_cannot_list(min(failing)))
+        return self._api.store.picture()
+
     def _unschedulable(self) -> set[str]:
         return {pod.uid for pod in self._api.store.picture().pods if pod.unschedulable}
 
@@ -149,6 +163,10 @@ class MemoryCluster:
     def _write(self, operation: str, perform: Callable[[], Result], **params: object) -> Result:
         call = Call(self._clock.now(), "kubernetes", operation, params, writes=True)
         return self._faults.guard(call, perform)
+
+
+def _cannot_list(kind: str) -> str:
+    return f"cannot list {kind}: the API server answered 500"
 
 
 def _put(records: dict[tuple[str, str], Record], record: Record) -> Record:
