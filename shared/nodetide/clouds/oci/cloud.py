@@ -56,7 +56,8 @@ class OciCloud:
                 group, faults = read_group(pool, bounds, self._kind(pool_id), self._shapes)
                 warnings += faults
             except (TryLater, Refused) as error:
-                group = Group(pool_id, size, problem=f"{error}{_region_hint(pool_id, region)}")
+                problem = f"{error}{_region_hint(pool_id, region)}"
+                group = Group(pool_id, size, problem=problem, keeps_stopped=True)
             groups.append(group)
         return Fleet(tuple(groups), tuple(warnings), paused)
 
