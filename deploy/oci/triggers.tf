@@ -50,6 +50,7 @@ resource "oci_events_rule" "lifecycle" {
       "com.oraclecloud.clustersapi.deletenodepool.begin",
       "com.oraclecloud.computeapi.instancemaintenance",
       "com.oraclecloud.computeapi.instancemaintenance.begin",
+      "com.oraclecloud.computeapi.instancemaintenance.end",
       "com.oraclecloud.computeapi.instancepreemptionaction",
       "com.oraclecloud.computeapi.terminateinstance.begin",
     ]

@@ -149,6 +149,7 @@ def test_no_wrong_value_in_any_field_crashes_or_changes_the_instance(name):
     ],
 )
 def test_maintenance_that_is_over_is_called_off(changes, event):
-    notices = parse_event(sample("scheduled-maintenance", changes))
+    sent = sample("scheduled-maintenance", changes)
+    code = sent["detail"]["eventTypeCode"]
 
-    assert notices == [Notice("maintenance-off", AT, ID, event=event)]
+    assert parse_event(sent) == [Notice("maintenance-off", AT, ID, detail=code, event=event)]

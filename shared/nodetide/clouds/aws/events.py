@@ -162,7 +162,7 @@ def _health(detail: _Fields, at: float) -> list[Notice]:
     return [
         Notice("maintenance", at, instance, "", detail.time("startTime"), code, event)
         if is_on
-        else Notice("maintenance-off", at, instance, event=event)
+        else Notice("maintenance-off", at, instance, detail=code, event=event)
         for instance, is_on in stands.items()
     ]
 

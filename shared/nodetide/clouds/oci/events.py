@@ -15,7 +15,8 @@ from nodetide.model.notices import Notice
 _PREFIX = "com.oraclecloud."
 _PREEMPTION = "computeapi.instancepreemptionaction"
 _TERMINATION = "computeapi.terminateinstance.begin"
-_MAINTENANCE = ("computeapi.instancemaintenance", "computeapi.instancemaintenance.begin")
+_MAINTENANCE = tuple(f"computeapi.instancemaintenance{step}" for step in ("", ".begin", ".end"))
+_OVER = ("CANCELED", "FAILED", "SUCCEEDED")
 _POOL_CHANGE = re.compile(
     r"(clustersapi|computemanagement(api)?)\.(create|update|delete|terminate)(node|instance)pool"
     r"(\.begin|\.end)?"
@@ -73,8 +74,8 @@ def _notices(kind: str, event: _Event) -> list[Notice]:
     details = wire.decode(event.data.additional_details, _Details)
     instance, action = _instance(details.instance_id), details.instance_action.upper()
     # Work that leaves the instance running, such as a live migration, has the action NONE.
-    if action == "NONE" or details.lifecycle_state.upper() in ("CANCELED", "FAILED", "SUCCEEDED"):
-        return [Notice("maintenance-off", at, instance, event=resource)]
+    if action == "NONE" or details.lifecycle_state.upper() in _OVER or kind.endswith(".end"):
+        return [Notice("maintenance-off", at, instance, detail=action, event=resource)]
     if kind.endswith(".begin"):
         return [Notice("stopping", at, instance, detail=action)]
     start = _seconds(details.time_window_start) if details.time_window_start else None

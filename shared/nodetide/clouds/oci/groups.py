@@ -58,6 +58,8 @@ def read_group(pool: Pool, bounds: Bounds, kind: Kind, shapes: Shapes) -> tuple[
         shrink_hold=hold,
         ends_one_at_a_time=True,
         launch_failure=failure,
+        keeps_stopped=True,
+        tag_keys=pool.tag_keys,
     )
     return group, [f"group {pool.id}: {fault}" for fault in dict.fromkeys(faults)]
 

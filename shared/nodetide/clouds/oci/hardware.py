@@ -10,6 +10,8 @@ from nodetide.model.errors import Refused
 
 _ARM = re.compile(r"\.Standard\.A[0-9]+\.|\.GPU\.GB[0-9]+")
 _ONE_THREAD = re.compile(r"\.Standard\.A1\.|\.GPU\.GB[0-9]+")
+_GPU_MODEL = re.compile(r"\.(GPU[0-9])\.|\.GPU\.([A-Z0-9]+)")
+_GPU_GENERATIONS = {"GPU2": "P100", "GPU3": "V100", "GPU4": "A100"}
 _RELIST_SECONDS = 50
 
 
@@ -33,6 +35,13 @@ class Hardware(Struct, frozen=True):
     @property
     def arch(self) -> str:
         return "arm64" if _ARM.search(self.shape) else "amd64"
+
+    @property
+    def gpu_model(self) -> str:
+        """Newer shapes are named for it: VM.GPU.A10.1, BM.GPU.A100-v2.8."""
+        match = _GPU_MODEL.search(self.shape)
+        name = (match[1] or match[2]) if match else ""
+        return _GPU_GENERATIONS.get(name, name)
 
     @property
     def gpu_resource(self) -> str:

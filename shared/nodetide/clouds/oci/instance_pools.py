@@ -131,6 +131,7 @@ def _instance(member: wire.Member, pool: wire.InstancePool) -> Instance:
         # A stopped instance still fills its place in the pool.
         state="terminating" if state == "terminating" else "pending" if starting else "running",
         outdated=member.instance_configuration_id != pool.instance_configuration_id,
+        stopped=state in ("stopping", "stopped"),
     )
 
 

@@ -62,7 +62,7 @@ def estimate_machine(launch: Launch, hardware: Hardware, kubelet: Kubelet, regio
         volume_limits=_BLOCK_VOLUMES,
     )
     price = estimate_price(hardware, launch.preemptible)
-    return Machine(hardware.name, shape, price, margin=margin)
+    return Machine(hardware.name, shape, price, margin=margin, gpu_model=hardware.gpu_model)
 
 
 def _default_pods(launch: Launch, hardware: Hardware) -> int:

@@ -123,6 +123,7 @@ def _instance(node: wire.Node, pool: wire.NodePool) -> Instance:
         state="terminating" if state in _LEAVING else "pending" if starting else "running",
         outdated=node.kubernetes_version not in ("", pool.kubernetes_version),
         failure=error if starting and error else None,
+        stopped=state == "INACTIVE",
     )
 
 

@@ -58,6 +58,12 @@ class Pool(Struct, frozen=True, kw_only=True):
         return self.described.freeform_tags
 
     @property
+    def tag_keys(self) -> tuple[str, ...]:
+        """A defined tag's is `namespace.key`, as in a discovery rule."""
+        defined = self.described.defined_tags
+        return tuple(sorted([*self.tags, *(f"{n}.{key}" for n in defined for key in defined[n])]))
+
+    @property
     def delivered(self) -> int:
         return sum(instance.counts for instance in self.instances)
 
