@@ -6,6 +6,7 @@ from random import Random
 import pytest
 
 from nodetide.clouds.aws.events import parse_event
+from nodetide.sandbox.aws.disruptions import REBOOT
 from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.aws.moto_account import AwsError
 from nodetide.sandbox.aws.scaling_group import NO_CAPACITY
@@ -99,13 +100,13 @@ def test_capacity_rebalancing_ends_an_instance_only_once_it_is_replaced(
     assert (causes(group), len(group.launched), group.delivered) == (ended, 2 + len(ended), 2)
 
 
-@pytest.mark.parametrize(("suspended", "launched"), [((), 3), (["ReplaceUnhealthy"], 2)])
-def test_a_stopped_instance_is_replaced_unless_that_is_suspended(world, suspended, launched):
+@pytest.mark.parametrize(("suspended", "ended"), [((), ["stopped"]), (["ReplaceUnhealthy"], [])])
+def test_a_stopped_instance_is_replaced_unless_that_is_suspended(world, suspended, ended):
     group = world.aws.add_group("g", (0, 2, 2), suspended=suspended)
     world.aws.ec2.stop(group.instances[0])
     world.clock.sleep(300)
 
-    assert (causes(group), len(group.launched)) == (["stopped"], launched)
+    assert (causes(group), len(group.launched)) == (ended, 2 + len(ended))
 
 
 def test_maintenance_comes_at_the_time_that_its_event_gives(world):
@@ -169,3 +170,33 @@ def test_events_can_be_duplicated_reordered_dropped_and_batched(world):
     assert first["body"] == second["body"]
     assert first["messageId"] != second["messageId"]
     assert (bad["body"], events.pending) == ("{", [])
+
+
+def test_a_reboot_leaves_the_machine_and_its_pods_and_closes_its_event(world):
+    group = world.aws.add_group("g", (0, 1, 1))
+    world.deploy("app")
+    world.aws.ec2.schedule_maintenance(group.instances[0], after=600, code=REBOOT)
+    ready = []
+    for seconds in (590, 60, 200):
+        world.clock.sleep(seconds)
+        ready += [node.ready for node in world.nodes()]
+
+    assert (ready, causes(group), world.kubelets.lost) == ([True, False, True], [], [])
+    notices = [each for event in world.aws.events.take() for each in parse_event(event)]
+    assert [(each.kind, each.detail) for each in notices] == [
+        ("maintenance", REBOOT),
+        ("maintenance-off", REBOOT),
+    ]
+
+
+def test_an_instance_that_is_started_again_runs_its_pods_again(world):
+    (instance,) = world.aws.add_group("g", (0, 1, 1), suspended=["HealthCheck"]).instances
+    world.deploy("app")
+    world.aws.ec2.stop(instance)
+    world.clock.sleep(120)
+    assert world.running("app") == []
+
+    world.aws.ec2.start(instance)
+    world.clock.sleep(60)
+
+    assert [pod.node_name for pod in world.running("app")] == [instance.node_name]

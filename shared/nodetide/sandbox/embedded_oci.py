@@ -21,7 +21,6 @@ class EmbeddedOciWorld(SimulatedWorld):
     def __init__(self, *flags: str, fresh: bool = False) -> None:
         super().__init__(*flags, fresh=fresh)
         self.account = self.oci = SimulatedOci(self.clock, faults=self.faults)
-        self._events: list[Json] = []
 
     def close(self) -> None:
         """The simulated tenancy holds nothing outside itself."""
@@ -32,7 +31,7 @@ class EmbeddedOciWorld(SimulatedWorld):
         return [name_of(node) for node in nodes]
 
     def preempt(self, instance_id: str) -> None:
-        self._events.append(self.oci.preempt(instance_id))
+        self.oci.events.append(self.oci.preempt(instance_id))
 
     def configure(self, *flags: str) -> None:
         super().configure("--cloud-provider=oci", *flags)
@@ -44,7 +43,7 @@ class EmbeddedOciWorld(SimulatedWorld):
         return Autoscaler(self.cluster, cloud, settings, self.clock)
 
     def take_events(self) -> list[Json]:
-        events, self._events = self._events, []
+        events, self.oci.events = self.oci.events, []
         return events
 
     def notices_in(self, event: Json) -> list[Notice]:

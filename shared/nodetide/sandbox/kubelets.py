@@ -71,6 +71,7 @@ class Kubelets:
         self._stages: dict[str, nodes.Stage] = {}
         self._starting_since: dict[str, float] = {}
         self._lost_uids: set[str] = set()
+        self._switched_off: set[str] = set()
         self._retired: set[str] = set()
 
     def tick(self) -> None:
@@ -131,8 +132,12 @@ class Kubelets:
             self._note_loss(pod, now)
             if is_ready(pod):
                 self._report(pod, ready=False, now=now)
+                self._switched_off.add(pod["metadata"]["uid"])
         elif is_deleting(pod):
             self._stop(pod, now)
+        elif stage is not None and stage.ready and pod["metadata"]["uid"] in self._switched_off:
+            self._report(pod, ready=True, now=now)
+            self._switched_off.remove(pod["metadata"]["uid"])
         elif pod["status"]["phase"] == "Pending":
             uid = pod["metadata"]["uid"]
             if now >= self._starting_since.setdefault(uid, now) + self.pod_start_seconds:

@@ -42,7 +42,7 @@ def stage_of(instance: Instance, now: float) -> Stage | None:
     ready_for = joined_for - profile.not_ready_seconds
     return Stage(
         powered=instance.powered,
-        ready=instance.powered and ready_for >= 0,
+        ready=instance.powered and ready_for >= 0 and now >= instance.restarting_until,
         started=ready_for >= profile.startup_seconds or not profile.startup_taints,
         has_gpus=ready_for >= profile.gpu_seconds,
     )

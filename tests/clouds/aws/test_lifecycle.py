@@ -326,3 +326,66 @@ def test_a_fleet_is_read_whole_when_every_second_call_is_throttled(world, cloud)
 
     read = only(cloud)
     assert (read.problem, read.launch_failure, read.size.target) == (None, None, 2)
+
+
+@pytest.mark.parametrize("process", ["HealthCheck", "ReplaceUnhealthy", "Terminate"])
+def test_a_stopped_instance_shows_until_it_is_started_again(world, cloud, process):
+    first, _ = world.aws.add_group("g", (0, 2, 3), suspended=[process]).instances
+
+    def seen():
+        return [(each.state, each.stopped) for each in only(cloud).size.instances]
+
+    world.aws.ec2.stop(first)
+    stopping = seen()
+    world.clock.sleep(600)
+    assert only(cloud).keeps_stopped
+    assert stopping == seen() == [("running", True), ("running", False)]
+    world.aws.ec2.start(first)
+    assert seen() == [("running", False)] * 2
+
+
+def test_a_group_that_replaces_stopped_instances_is_not_polled_for_them(world, aws_calls):
+    world.aws.add_group("g", (0, 1, 3), suspended=["AZRebalance"])
+
+    assert not only(connect(world)).keeps_stopped
+    assert "ec2:DescribeInstances" not in aws_calls.take()
+
+
+def test_a_group_whose_stopped_instances_are_unknown_grows_and_does_not_shrink(world):
+    world.aws.add_group("g", (0, 1, 3), suspended=["HealthCheck"])
+    world.faults.before("DescribeInstances", DENIED)
+
+    group = only(connect(world))
+
+    assert (group.problem, group.growth_hold) == (None, None)
+    assert "allow ec2:DescribeInstances" in group.shrink_hold
+
+
+def test_an_unreadable_group_still_tells_what_it_keeps_and_protects(world):
+    options = {"suspended": ["HealthCheck"], "protects_new_instances": True}
+    world.aws.add_group("g", (0, 1, 3), tags={"a": "b"}, **options)
+    world.faults.before("DescribeLaunchTemplateVersions", DENIED)
+
+    group = only(connect(world))
+
+    assert group.problem and group.keeps_stopped and group.protects_new_instances
+    assert group.tag_keys[:2] == ("a", "k8s.io/cluster-autoscaler/enabled")
+
+
+def test_a_persons_protection_shows_on_that_instance_alone(world):
+    world.aws.protect(world.aws.add_group("g", (0, 2, 3)).instances[0])
+
+    group = only(connect(world))
+
+    assert [each.protected for each in group.size.instances] == [True, False]
+    assert not group.protects_new_instances
+
+
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [("g5.xlarge", "A10G"), ("g4dn.xlarge", "T4"), ("p4d.24xlarge", "A100"), ("m5.large", "")],
+)
+def test_a_machine_names_its_gpu_model(world, name, model):
+    world.aws.add_group("g", instance_type=name)
+
+    assert [each.gpu_model for each in only(connect(world)).machines] == [model]

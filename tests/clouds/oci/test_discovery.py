@@ -171,3 +171,42 @@ def test_a_pool_that_cannot_be_resized_is_held(tenancy, kind, patch, said):
     assert said in group.growth_hold and said in group.shrink_hold
     with pytest.raises(Refused, match=said):
         tenancy.cloud().grow(pool.id, 2)
+
+
+def test_a_stopped_or_restarting_instance_keeps_its_place_and_is_no_failure(tenancy, kind):
+    (instance,) = tenancy.add_pool("a", (0, 1, 3), kind=kind).instances
+    stopped = []
+
+    for change in (tenancy.stop, tenancy.start):
+        change(instance)
+        for _ in range(2):
+            group = tenancy.group()
+            (seen,) = group.size.instances
+            assert group.keeps_stopped and seen.counts
+            assert (seen.failure, group.launch_failure) == (None, None)
+            stopped.append(seen.stopped)
+            tenancy.clock.sleep(300)
+
+    assert stopped == [True, True, False, False]
+
+
+def test_an_unreadable_pool_still_keeps_stopped_instances(tenancy):
+    (group,) = tenancy.cloud("--nodes=0:1:ocid1.nodepool.oc1.phx.missing").read_fleet().groups
+
+    assert group.problem and group.keeps_stopped
+
+
+def test_a_pool_tells_the_keys_of_its_freeform_and_defined_tags(tenancy, kind):
+    pool = tenancy.add_pool("a", kind=kind, discoverable=False, tags={"team": "web"})
+    pool.defined_tags = {"ops": {"tier": 1}}
+
+    assert tenancy.group().tag_keys == ("ops.tier", "team")
+
+
+@pytest.mark.parametrize(
+    ("shape", "model"), [("VM.GPU.A10.2", "A10"), ("BM.GPU4.8", "A100"), ("VM.Standard2.4", "")]
+)
+def test_a_machine_names_its_gpu_model(tenancy, shape, model):
+    tenancy.add_pool("a", shape=shape)
+
+    assert [each.gpu_model for each in tenancy.group().machines] == [model]

@@ -52,7 +52,6 @@ def test_maintenance_that_begins_is_urgent():
         {},
         sample("tick"),
         {"eventType": "com.oraclecloud.objectstorage.createbucket"},
-        sample("maintenance", eventType=f"{MAINTENANCE}.end"),
     ],
 )
 def test_what_takes_no_node_away_gives_no_notice(event):
@@ -92,4 +91,20 @@ def test_a_simulated_preemption_comes_when_its_event_says(tenancy, kind):
 def test_maintenance_that_no_longer_takes_the_instance_is_called_off(details):
     notices = parse_event(maintenance(**details))
 
-    assert notices == [Notice("maintenance-off", AT, INSTANCE, event=EVENT)]
+    action = details.get("instanceAction", "REBOOT_MIGRATION")
+    assert notices == [Notice("maintenance-off", AT, INSTANCE, detail=action, event=EVENT)]
+
+
+@pytest.mark.parametrize(
+    ("action", "state"),
+    [("REBOOT_MIGRATION", "RUNNING"), ("STOP", "STOPPED"), ("TERMINATE", "TERMINATED")],
+)
+def test_each_notice_of_a_maintenance_carries_its_action(tenancy, kind, action, state):
+    (instance,) = tenancy.add_pool("a", (0, 1, 3), kind=kind).instances
+
+    tenancy.schedule_maintenance(instance, 600, action)
+    tenancy.clock.sleep(900)
+
+    notices = [each for event in tenancy.events for each in parse_event(event)]
+    assert [each.kind for each in notices] == ["maintenance", "stopping", "maintenance-off"]
+    assert ({each.detail for each in notices}, instance.state) == ({action}, state)

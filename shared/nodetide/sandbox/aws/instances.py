@@ -8,7 +8,14 @@ from datetime import UTC, datetime
 from nodetide.model.selectors import Taint
 from nodetide.sandbox.objects import Json
 
-_POWERED = ("Pending:Wait", "InService", "Terminating:Wait", "Detached", "Warmed:Running")
+_POWERED = (
+    "Pending:Wait",
+    "InService",
+    "Terminating:Wait",
+    "Detached",
+    "Warmed:Pending:Wait",
+    "Warmed:Running",
+)
 _EC2_CODES = {
     "pending": 0,
     "running": 16,
@@ -74,6 +81,8 @@ class SimulatedInstance:
     dead: bool = False
     """EC2 has stopped or taken it, which its group may not yet know."""
     was_warm: bool = False
+    restarting_until: float = -math.inf
+    """Until then its Node is NotReady, and keeps its pods."""
 
     @property
     def units(self) -> int:
@@ -135,5 +144,6 @@ class Termination:
     cause: str
     """It was "requested" by its id; or Auto Scaling's choice: "scale-in", "rebalance" (of zones),
     "capacity-rebalance", "refresh", "unhealthy" or "abandoned" (by a launch hook); or EC2's doing:
-    "interruption", "maintenance" or "stopped". Only an instance's first cause is recorded.
+    "interruption", "scheduled-termination", "maintenance" or "stopped". Only an instance's first
+    cause is recorded. A stop that its group leaves alone is none, nor is a return to a warm pool.
     """

@@ -80,6 +80,7 @@ class ScalingGroup:
         self._overshot_to = 0
         """AWS keeps what a heavy launch brings beyond the desired capacity, until that falls."""
         self._outdated: list[SimulatedInstance] = []
+        self._noted: set[str] = set()
         self._stale: Json = {}
         self._stale_until = -math.inf
 
@@ -215,8 +216,9 @@ class ScalingGroup:
 
     def _lose(self, instance: SimulatedInstance, now: float) -> None:
         if not instance.dead and instance.ended_at is None:
-            self._note_termination(instance, instance.dies_of)
             is_gone = instance.dies_of not in STOPS
+            if is_gone or not self.suspended & {"HealthCheck", "ReplaceUnhealthy", "Terminate"}:
+                self._note_termination(instance, instance.dies_of)
             for state in ("shutting-down", "terminated") if is_gone else ("stopped",):
                 self._events.emit_state(instance.id, state)
         instance.dead = True
@@ -387,5 +389,6 @@ class ScalingGroup:
             self._events.emit_state(instance.id, "shutting-down")
 
     def _note_termination(self, instance: SimulatedInstance, cause: str) -> None:
-        if not instance.dead and instance.state != "Terminating:Wait":
+        if instance.id not in self._noted:
+            self._noted.add(instance.id)
             self.terminations.append(Termination(self._clock.now(), self.name, instance.id, cause))

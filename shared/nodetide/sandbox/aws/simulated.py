@@ -91,6 +91,7 @@ class SimulatedAws:
 
     def tick(self) -> None:
         with self.lock:
+            self.ec2.timers.tick()
             for group in self._autoscaling.groups.values():
                 group.tick()
 
@@ -106,6 +107,16 @@ class SimulatedAws:
             throttling(),
             times=times,
             when=lambda call: call.service != "kubernetes" and next(calls) % every == 0,
+        )
+
+    def protect(self, instance: SimulatedInstance, on: bool = True) -> None:
+        """A person's scale-in protection."""
+        self.call(
+            "autoscaling",
+            "SetInstanceProtection",
+            AutoScalingGroupName=instance.group,
+            InstanceIds=[instance.id],
+            ProtectedFromScaleIn=on,
         )
 
     def add_hook(
@@ -145,6 +156,7 @@ class SimulatedAws:
         mixed: Mapping[str, int | None] | None = None,
         spot: bool = False,
         suspended: Sequence[str] = (),
+        protects_new_instances: bool = False,
         node: NodeProfile | None = None,
         first_zones: str = "",
         first_types: Sequence[str] = (),
@@ -170,6 +182,7 @@ class SimulatedAws:
                 MinSize=size[0],
                 DesiredCapacity=size[1],
                 MaxSize=size[2],
+                NewInstancesProtectedFromScaleIn=protects_new_instances,
                 AvailabilityZones=[self.region + letter for letter in zones],
                 Tags=[_OWNER_TAG, *({"Key": k, "Value": v} for k, v in all_tags.items())],
                 **self._launch_source(name, data, instance_type, mixed, spot),

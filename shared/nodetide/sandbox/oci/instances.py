@@ -1,5 +1,6 @@
 """Simulated Compute instances, and the shapes that they come in."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -80,11 +81,13 @@ class OciInstance:
     configuration_id: str
     in_service_at: float
     state: str = "PROVISIONING"
-    """Then RUNNING, STOPPED, TERMINATING or TERMINATED."""
+    """Then RUNNING, STOPPING, STOPPED, STARTING, TERMINATING or TERMINATED."""
     ended_at: float = 0.0
     error: Json | None = None
     hung: bool = False
     """Its kubelet is silent, and OCI sees nothing wrong."""
+    restarting_until: float = -math.inf
+    """Until then its Node is NotReady, and keeps its pods."""
 
     @property
     def node(self) -> NodeProfile:
@@ -96,7 +99,7 @@ class OciInstance:
 
     @property
     def powered(self) -> bool:
-        return self.state == "RUNNING" and not self.hung
+        return self.state in ("RUNNING", "STOPPING", "STARTING") and not self.hung
 
     @property
     def node_name(self) -> str:

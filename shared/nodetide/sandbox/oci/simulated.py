@@ -10,6 +10,7 @@ from typing import Any, Literal
 from nodetide.model.clock import Clock
 from nodetide.model.selectors import Taint
 from nodetide.sandbox.aws.instances import NodeProfile, Termination
+from nodetide.sandbox.aws.timers import Timers
 from nodetide.sandbox.faults import Faults
 from nodetide.sandbox.objects import Json, timestamp
 from nodetide.sandbox.oci.api import Api, Reply
@@ -47,12 +48,14 @@ class SimulatedOci:
         """For pools that are given no profile of their own."""
         self.groups: dict[str, SimulatedPool] = {}
         """By name, which is also the end of the OCID."""
+        self.events: list[Json] = []
+        """Sent, and not yet delivered."""
         self.lock = threading.RLock()
         self._clock = clock
         self._delays = delays or Delays()
         self._serials = itertools.count(1)
         self._configurations: dict[str, Blueprint] = {}
-        self._preempted: dict[str, float] = {}
+        self._timers = Timers(clock)
         self.api = Api(self.groups, self._configurations, clock, self.faults, self.quirks)
 
     def serve(
@@ -63,13 +66,9 @@ class SimulatedOci:
 
     def tick(self) -> None:
         with self.lock:
-            due = [each for each, at in self._preempted.items() if at <= self._clock.now()]
+            self._timers.tick()
             for pool in self.groups.values():
-                for instance in (each for each in pool.instances if each.id in due):
-                    pool.end(instance, "preemption")
                 pool.tick()
-            for instance_id in due:
-                del self._preempted[instance_id]
 
     def instances(self) -> list[OciInstance]:
         """Those that could have a Node."""
@@ -169,17 +168,76 @@ class SimulatedOci:
 
     def preempt(self, instance_id: str) -> Json:
         """Ends that instance in two minutes, and returns the event that says so."""
-        now = self._clock.now()
         with self.lock:
-            self._preempted[instance_id] = now + _PREEMPTION_SECONDS
+            self._timers.after(_PREEMPTION_SECONDS, lambda: self._end(instance_id, "preemption"))
+        return self._event("instancepreemptionaction", instance_id, preemptionAction="TERMINATE")
+
+    def stop(self, instance: OciInstance, after: float = 30) -> None:
+        """As an operator would. Its pool keeps it, and no event that nodetide takes is sent."""
+        self._pass_through(instance, "STOPPING", after, "STOPPED")
+
+    def start(self, instance: OciInstance, ready_after: float = 30) -> None:
+        """Reboots one that is running."""
+        instance.restarting_until = self._clock.now() + ready_after
+        self._pass_through(instance, "STARTING", ready_after, "RUNNING")
+
+    def schedule_maintenance(
+        self,
+        instance: OciInstance,
+        after: float,
+        action: str = "REBOOT_MIGRATION",
+        lasts: float = 180,
+    ) -> None:
+        """Puts an event in `events` now, when it begins and when it ends."""
+        resource = f"ocid1.instancemaintenanceevent.oc1.phx.e{next(self._serials)}"
+        details = {
+            "instanceId": instance.id,
+            "instanceAction": action,
+            "timeWindowStart": timestamp(self._clock.now() + after),
+        }
+
+        def announce(step: str, state: str) -> None:
+            kind = f"instancemaintenance{step}"
+            self.events.append(self._event(kind, resource, lifecycleState=state, **details))
+
+        def begin() -> None:
+            announce(".begin", "STARTED")
+            if action == "TERMINATE":
+                self._end(instance.id, "maintenance")
+            elif action == "STOP":
+                self.stop(instance)
+            elif action != "NONE":
+                self.start(instance, lasts)
+
+        announce("", "SCHEDULED")
+        with self.lock:
+            self._timers.after(after, begin)
+            self._timers.after(after + lasts, lambda: announce(".end", "SUCCEEDED"))
+
+    def _pass_through(self, instance: OciInstance, state: str, seconds: float, then: str) -> None:
+        def arrive() -> None:
+            if instance.state == state:
+                instance.state = then
+
+        with self.lock:
+            if instance.counts:
+                instance.state = state
+                self._timers.after(seconds, arrive)
+
+    def _end(self, instance_id: str, cause: str) -> None:
+        for pool in self.groups.values():
+            for instance in (each for each in pool.instances if each.id == instance_id):
+                pool.end(instance, cause)
+
+    def _event(self, kind: str, resource: str, **details: str) -> Json:
         return {
-            "eventType": "com.oraclecloud.computeapi.instancepreemptionaction",
+            "eventType": f"com.oraclecloud.computeapi.{kind}",
             "cloudEventsVersion": "0.1",
-            "eventTime": timestamp(now),
+            "eventTime": timestamp(self._clock.now()),
             "source": "ComputeApi",
             "data": {
                 "compartmentId": COMPARTMENT,
-                "resourceId": instance_id,
-                "additionalDetails": {"preemptionAction": "TERMINATE"},
+                "resourceId": resource,
+                "additionalDetails": details,
             },
         }
