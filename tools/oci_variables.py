@@ -7,10 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from nodetide.model.errors import BadInput
 from nodetide.settings import Settings, parse_settings, split_arguments
+from nodetide.settings.yaml_files import load_file
 from tools.oci_stack import MODULE
 
 _PROVIDER_FLAG = "--cloud-provider=oci"
@@ -31,10 +30,7 @@ def declared() -> dict[str, bool]:
 
 
 def read(path: Path) -> dict[str, Any]:
-    try:
-        values = yaml.safe_load(path.read_bytes())
-    except (OSError, yaml.YAMLError) as error:
-        raise BadInput(f"cannot read PARAMS={path}: {error}") from error
+    values = load_file(path)
     if not isinstance(values, dict):
         raise BadInput(f"{path} must map the module's variables to their values")
     for name in values.keys() - declared().keys():

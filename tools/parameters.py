@@ -10,6 +10,7 @@ import yaml
 
 from nodetide.model.errors import BadInput
 from nodetide.settings import Settings, parse_settings
+from nodetide.settings.yaml_files import load_file
 from tools.build import ROOT
 
 
@@ -20,10 +21,7 @@ def defaults() -> dict[str, str]:
 
 
 def read(path: Path) -> dict[str, str]:
-    try:
-        values = yaml.load(path.read_bytes(), yaml.BaseLoader)
-    except (OSError, yaml.YAMLError) as error:
-        raise BadInput(f"cannot read PARAMS={path}: {error}") from error
+    values = load_file(path, yaml.BaseLoader)
     if not isinstance(values, dict):
         raise BadInput(f"{path} must map the template's parameters to their values")
     known = defaults()

@@ -173,7 +173,7 @@ def test_the_rbac_can_be_written_out_instead_of_applied(sam, account, plane, tmp
         (["--cluster=prod", "--args=--kubeconfig=/home/config"], "--kubeconfig"),
         (["--cluster=prod", "--args=--cluster-name=staging"], "contradicts CLUSTER=prod"),
         (["--cluster=prod", "--args=--namespace=absent"], "absent"),
-        (["--cluster=prod", "--params=absent.yaml"], "cannot read PARAMS=absent.yaml"),
+        (["--cluster=prod", "--params=absent.yaml"], "cannot read absent.yaml"),
     ],
 )
 def test_bad_input_is_refused_before_anything_is_built(sam, plane, options, cause):
@@ -188,7 +188,7 @@ def test_bad_input_is_refused_before_anything_is_built(sam, plane, options, caus
         ("SubnetId: subnet-1", "the nearest is SubnetIds"),
         ("SubnetIds: {a: b}", "a single value or a list"),
         ("- SubnetIds", "must map"),
-        ("a: [", "cannot read"),
+        ("a: [", "not valid YAML or JSON: see line 1"),
         ("ClusterName: staging", "contradicts CLUSTER=prod"),
     ],
 )
