@@ -20,7 +20,6 @@ from tests.support.scenes import (
     is_untouched,
     occupy,
     resizes,
-    said,
     scale_in,
 )
 
@@ -336,7 +335,7 @@ def test_the_stop_of_an_instance_that_no_node_names_costs_no_cloud_call(world, s
     assert deliver(world).passes == 0
 
 
-def test_a_node_that_returns_to_the_warm_pool_keeps_our_marks_until_it_wakes(world, monkeypatch):
+def test_a_node_that_returns_to_the_warm_pool_keeps_our_marks_until_it_wakes(world):
     world.configure("--nodes=0:2:reused", "--scale-down-unneeded-time=0s")
     group = world.aws.add_group("reused", (0, 2, 2))
     reuse = {"InstanceReusePolicy": {"ReuseOnScaleIn": True}}
@@ -344,18 +343,9 @@ def test_a_node_that_returns_to_the_warm_pool_keeps_our_marks_until_it_wakes(wor
     busy, idle = group.instances
     occupy(world, [busy.node_name])
 
-    def return_to_pool(instance, *, decrement):
-        group.desired -= decrement
-        group.instances.remove(instance)
-        instance.state = "Warmed:Running"
-        group.warm.insert(0, instance)
-        return group._log.record("Moving to warm pool")
-
-    monkeypatch.setattr(group, "terminate", return_to_pool)
     world.run(2, every=30)
     assert group.warm == [idle]
     assert not is_untouched(world, idle.node_name)
-    assert "its warm pool has ReuseOnScaleIn" in said(world)
 
     world.deploy("app", cpu=BIG)
     world.run(3, every=30)

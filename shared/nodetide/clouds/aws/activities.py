@@ -1,4 +1,4 @@
-"""Failed launches, which AWS shows only in a group's scaling activities."""
+"""What AWS shows only in a group's scaling activities, such as failed launches."""
 
 import re
 
@@ -7,18 +7,24 @@ from nodetide.model.groups import LaunchFailure
 
 # Auto Scaling's own calls to EC2 can be throttled too. That says nothing about capacity.
 _THROTTLED = re.compile(r"request ?limit ?exceeded|rate exceeded|throttl", re.IGNORECASE)
+_INSTANCE_ID = re.compile(r"\bi-[0-9a-f]+")
 
 
 def latest_launch_failure(clients: Clients, group: str) -> LaunchFailure | None:
     """The newest page is enough: AWS retries a launch, so a failure that stands comes again."""
-    activities = clients.read_first_page(
-        "autoscaling:DescribeScalingActivities",
-        f"read the scaling activities of group {group}",
-        "Activities",
-        AutoScalingGroupName=group,
-    )
+    activities = _newest(clients, group)
     latest = max(filter(_is_failed_launch, activities), key=_ended_at, default=None)
     return LaunchFailure(_ended_at(latest), failure_cause(latest)) if latest else None
+
+
+def new_to_warm_pool(clients: Clients, group: str) -> set[str]:
+    """The instances whose latest activity is their launch into the warm pool."""
+    latest = {
+        instance: activity
+        for activity in sorted(_newest(clients, group), key=lambda each: each["StartTime"])
+        for instance in _INSTANCE_ID.findall(activity.get("Description", ""))
+    }
+    return {instance for instance, activity in latest.items() if _is_for_warm_pool(activity)}
 
 
 def failure_cause(activity: Json) -> str:
@@ -27,8 +33,22 @@ def failure_cause(activity: Json) -> str:
 
 def tells_of_capacity(activity: Json) -> bool:
     """Whether this failed launch was for the group itself, and was really tried."""
-    for_warm_pool = "into warm pool" in str(activity.get("Description")).lower()
-    return not for_warm_pool and not _THROTTLED.search(failure_cause(activity))
+    return not _is_for_warm_pool(activity) and not _THROTTLED.search(failure_cause(activity))
+
+
+def _newest(clients: Clients, group: str) -> list[Json]:
+    """Those still in progress are listed first."""
+    return clients.read_first_page(
+        "autoscaling:DescribeScalingActivities",
+        f"read the scaling activities of group {group}",
+        "Activities",
+        AutoScalingGroupName=group,
+    )
+
+
+def _is_for_warm_pool(activity: Json) -> bool:
+    description = str(activity.get("Description")).lower()
+    return description.startswith("launching") and "into warm pool" in description
 
 
 def _is_failed_launch(activity: Json) -> bool:

@@ -8,6 +8,7 @@ import msgspec
 from nodetide.clouds.aws import launch
 from nodetide.clouds.aws.clients import Clients, Json, batches
 from nodetide.clouds.aws.failures import Rejected, Unreachable
+from nodetide.clouds.aws.group_tags import reuses_instances
 from nodetide.clouds.aws.hardware import Hardware, parse_hardware
 from nodetide.clouds.aws.launch import Image, Launch
 from nodetide.model import keys
@@ -59,19 +60,23 @@ class Catalog:
         """As last read, however long ago, so that a failed read does not lift a pause."""
         return self._node_group_tags.get((cluster, name), {})
 
-    def warm_pool(self, group: str, size: int, members: frozenset[str]) -> frozenset[str]:
-        """Read afresh whenever its size, or the group's members, have changed."""
+    def warm_pool(self, asg: Json) -> list[Json]:
+        """Read afresh when its size or the group's members change, or if members can return."""
+        group = asg["AutoScalingGroupName"]
 
-        def fetch() -> frozenset[str]:
-            instances = self._clients.read_all(
+        def fetch() -> list[Json]:
+            return self._clients.read_all(
                 "autoscaling:DescribeWarmPool",
                 f"read the warm pool of group {group}",
                 "Instances",
                 AutoScalingGroupName=group,
             )
-            return frozenset(each["InstanceId"] for each in instances)
 
-        return self._cached("autoscaling", ("warm pool", group, size, members), _CHANGEABLE, fetch)
+        if reuses_instances(asg):
+            return self._unless_unreachable("autoscaling", fetch)
+        members = frozenset(each["InstanceId"] for each in asg.get("Instances", []))
+        key = ("warm pool", group, asg["WarmPoolSize"], members)
+        return self._cached("autoscaling", key, _CHANGEABLE, fetch)
 
     def stopped_instances(self, group: str) -> set[str]:
         """Never cached: a stopped instance must not pass for a dead one."""

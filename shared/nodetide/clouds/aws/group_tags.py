@@ -1,4 +1,4 @@
-"""The tags that say whose an Auto Scaling group is."""
+"""The tags that say whose an Auto Scaling group is, and its switches."""
 
 from nodetide.clouds.aws.clients import Json
 
@@ -20,6 +20,12 @@ def tags_its_instances(asg: Json, cluster: str) -> bool:
 
 def suspended(asg: Json) -> set[str]:
     return {process["ProcessName"] for process in asg.get("SuspendedProcesses", [])}
+
+
+def reuses_instances(asg: Json) -> bool:
+    """Whether scaling in returns instances to its warm pool."""
+    policy = asg.get("WarmPoolConfiguration", {}).get("InstanceReusePolicy", {})
+    return bool(policy.get("ReuseOnScaleIn"))
 
 
 def is_managed(asg: Json) -> bool:

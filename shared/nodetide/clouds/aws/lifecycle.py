@@ -1,14 +1,22 @@
 """What a group's description leaves out. Each part is read only when there is cause to."""
 
+from contextlib import suppress
+
 from msgspec.structs import replace
 
-from nodetide.clouds.aws.activities import latest_launch_failure
+from nodetide.clouds.aws.activities import latest_launch_failure, new_to_warm_pool
 from nodetide.clouds.aws.catalog import Catalog
 from nodetide.clouds.aws.clients import Clients, Json
-from nodetide.clouds.aws.group_tags import is_managed, suspended, tags_its_instances, tags_of
+from nodetide.clouds.aws.group_tags import (
+    is_managed,
+    reuses_instances,
+    suspended,
+    tags_its_instances,
+    tags_of,
+)
 from nodetide.clouds.aws.hooks import Hooks
 from nodetide.model.errors import Refused, TryLater
-from nodetide.model.groups import Group
+from nodetide.model.groups import Group, Instance
 
 _FAULTS = (TryLater, Refused, LookupError)
 _NEEDED_TO_REPLACE = {"HealthCheck", "ReplaceUnhealthy", "Terminate"}
@@ -39,16 +47,14 @@ def read_lifecycle(
         hold = f"its stopped instances are not known: {_reason(error)}"
         group = replace(group, shrink_hold=group.shrink_hold or hold)
         warnings.append(f"group {group.id} does not shrink while {hold}")
-    if asg.get("WarmPoolConfiguration", {}).get("InstanceReusePolicy", {}).get("ReuseOnScaleIn"):
-        warnings.append(
-            f"group {group.id}: its warm pool has ReuseOnScaleIn, so a node that Auto Scaling "
-            "returns to it is not drained, even with --terminate-hook; turn that off"
-        )
+    try:
+        if asg.get("WarmPoolSize") or reuses_instances(asg):
+            group = _with_warm_pool(group, asg, catalog, clients)
+    except _FAULTS as error:
+        group = replace(group, problem=group.problem or _reason(error))
     try:
         if not is_managed(asg) and any(each.held_at for each in group.size.instances):
             group = replace(group, hooks=Hooks(clients).read(group.id))
-        if asg.get("WarmPoolSize"):
-            group = replace(group, warm_instances=_warm_instances(group, asg, catalog))
     except _FAULTS as error:
         group = replace(group, problem=group.problem or _reason(error))
     try:
@@ -69,9 +75,29 @@ def _with_stopped(group: Group, stopped: set[str]) -> Group:
     return replace(group, size=replace(group.size, instances=instances))
 
 
-def _warm_instances(group: Group, asg: Json, catalog: Catalog) -> tuple[str, ...]:
-    members = frozenset(each.id for each in group.size.instances)
-    return tuple(sorted(catalog.warm_pool(group.id, asg["WarmPoolSize"], members) - members))
+def _with_warm_pool(group: Group, asg: Json, catalog: Catalog, clients: Clients) -> Group:
+    """An instance on its way back to the pool may still run pods, so it stays a member."""
+    members = {each.id: each for each in group.size.instances}
+    warm = {e["InstanceId"]: e for e in catalog.warm_pool(asg) if e["InstanceId"] not in members}
+    arriving = {key for key in warm if warm[key]["LifecycleState"].startswith("Warmed:Pending")}
+    if arriving and reuses_instances(asg):
+        # A new instance has the same states. If that cannot be told, a needless drain is harmless.
+        with suppress(*_FAULTS):
+            arriving -= new_to_warm_pool(clients, group.id)
+        members |= {key: _returning(warm.pop(key)) for key in arriving}
+    size = replace(group.size, instances=tuple(members[key] for key in sorted(members)))
+    return replace(group, size=size, warm_instances=tuple(sorted(warm)))
+
+
+def _returning(listed: Json) -> Instance:
+    return Instance(
+        listed["InstanceId"],
+        listed["AvailabilityZone"],
+        listed.get("InstanceType", ""),
+        state="terminating",
+        outdated=True,
+        held_at="terminate" if listed["LifecycleState"] == "Warmed:Pending:Wait" else None,
+    )
 
 
 def _reason(error: Exception) -> str:

@@ -79,7 +79,7 @@ class LifecycleHooks:
             raise invalid("LifecycleActionResult must be CONTINUE or ABANDON")
         self._end(self._find(params), params["LifecycleActionResult"], "completed")
 
-    def hold(self, instance_id: str, transition: str, origin: str = "EC2") -> bool:
+    def hold(self, instance_id: str, transition: str, origin: str = "EC2", to: str = "") -> bool:
         """Starts a transition, in place of any that was under way. True if a hook holds it."""
         self._skip(instance_id)
         self._abandoned.discard(instance_id)
@@ -87,7 +87,7 @@ class LifecycleHooks:
         for hook in self.defined.values():
             if hook["LifecycleTransition"] == transition:
                 self.waiting.append(Wait(instance_id, hook, self._events.new_id(), now, now))
-                self._announce(self.waiting[-1], origin)
+                self._announce(self.waiting[-1], origin, to)
         return self.verdict(instance_id) is None
 
     def verdict(self, instance_id: str) -> str | None:
@@ -127,7 +127,7 @@ class LifecycleHooks:
         for wait in [each for each in self.waiting if each.instance_id == instance_id]:
             self._end(wait, "CONTINUE", "skipped")
 
-    def _announce(self, wait: Wait, origin: str) -> None:
+    def _announce(self, wait: Wait, origin: str, to: str) -> None:
         is_launch = wait.hook["LifecycleTransition"] == LAUNCHING
         metadata = wait.hook.get("NotificationMetadata")
         self._events.emit(
@@ -140,7 +140,7 @@ class LifecycleHooks:
                 "EC2InstanceId": wait.instance_id,
                 "LifecycleTransition": wait.hook["LifecycleTransition"],
                 "Origin": origin if is_launch else "AutoScalingGroup",
-                "Destination": "AutoScalingGroup" if is_launch else "EC2",
+                "Destination": to or ("AutoScalingGroup" if is_launch else "EC2"),
                 **({"NotificationMetadata": metadata} if metadata else {}),
             },
         )

@@ -19,6 +19,7 @@ NO_CAPACITY = (
     "Launching EC2 instance failed."
 )
 _RETRY_SECONDS = 60
+_WARM_WAIT = "Warmed:Pending:Wait"
 
 
 @dataclass(frozen=True)
@@ -208,6 +209,9 @@ class ScalingGroup:
         for instance in self.machines:
             if now >= instance.dies_at:
                 self._lose(instance, now)
+        for instance in self.warm:
+            if instance.state == _WARM_WAIT and self.hooks.verdict(instance.id):
+                self._rest(instance)
         if now >= self._acts_at:
             self._converge(now)
         for instance in list(self.instances):
@@ -274,7 +278,7 @@ class ScalingGroup:
         wanted = min(self.desired + sum(each.units for each in leaving), ceiling)
         if self.delivered < wanted and "Launch" not in suspended:
             self._scale_out(wanted, now)
-        if self.warm_pool and "Launch" not in suspended:
+        if self.warm_pool and "Launch" not in suspended and self.delivered <= self.desired:
             self._warm_up(self.warm_pool, now)
         if self.delivered < self.desired or "Terminate" in suspended:
             return
@@ -289,8 +293,8 @@ class ScalingGroup:
 
     def _scale_out(self, wanted: int, now: float) -> None:
         while self.delivered < wanted:
-            if self.warm:
-                self._wake(self.warm.pop(0), now)
+            if rested := [each for each in self.warm if each.state != _WARM_WAIT]:
+                self._wake(rested[0], now)
             elif self.launch_error is None:
                 self._launch(now + self.delays.pending)
             elif self.launches_left:
@@ -307,12 +311,25 @@ class ScalingGroup:
         prepared = pool.get("MaxGroupPreparedCapacity", -1)
         size = max(pool["MinSize"], (self.maximum if prepared < 0 else prepared) - self.desired)
         while len(self.warm) < size and self.launch_error is None:
-            self.warm.append(self._new_instance(now))
-            self.warm[-1].state = f"Warmed:{pool['PoolState']}"
-        del self.warm[size:]
+            instance = self._new_instance(now)
+            self._log.record(f"Launching a new EC2 instance into warm pool: {instance.id}")
+            self.warm.append(instance)
+            self._enter_pool(instance, LAUNCHING)
+        self.warm[size:] = [each for each in self.warm[size:] if each.state == _WARM_WAIT]
+
+    def _enter_pool(self, instance: SimulatedInstance, transition: str) -> None:
+        if self.hooks.hold(instance.id, transition, to="WarmPool"):
+            instance.state = _WARM_WAIT
+        else:
+            self._rest(instance)
+
+    def _rest(self, instance: SimulatedInstance) -> None:
+        assert self.warm_pool
+        instance.state = f"Warmed:{self.warm_pool['PoolState']}"
 
     def _wake(self, instance: SimulatedInstance, now: float) -> None:
         was_running, instance.was_warm = instance.powered, True
+        self.warm.remove(instance)
         self.instances.append(instance)
         self._log.record(f"Launching a new EC2 instance from warm pool: {instance.id}")
         if was_running:
@@ -376,6 +393,12 @@ class ScalingGroup:
         return instance
 
     def _end(self, instance: SimulatedInstance, cause: str) -> Json:
+        reuses = (self.warm_pool or {}).get("InstanceReusePolicy", {}).get("ReuseOnScaleIn")
+        if reuses and cause in ("scale-in", "requested") and self.delivered > self.desired:
+            self.instances.remove(instance)
+            self.warm.insert(0, instance)
+            self._enter_pool(instance, TERMINATING)
+            return self._log.record(f"Moving EC2 instance to warm pool: {instance.id}")
         self._note_termination(instance, cause)
         if self.hooks.hold(instance.id, TERMINATING):
             instance.state = "Terminating:Wait"
