@@ -4,7 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from nodetide.cluster.decode.common import kept_annotations
-from nodetide.cluster.decode.rival import PROGRAM, runs_cluster_autoscaler
+from nodetide.cluster.decode.rival import PROGRAM, group_flags, runs_cluster_autoscaler
 from nodetide.cluster.wire.common import Json, Object
 from nodetide.cluster.wire.nodes import Node
 from nodetide.cluster.wire.pods import Container, Pod, PodSpec
@@ -36,6 +36,8 @@ def _spec(spec: PodSpec) -> PodSpec:
 
 
 def _container(container: Container) -> Container:
-    """What it runs matters only if that is Cluster Autoscaler, and the image is left to say so."""
-    image = PROGRAM if runs_cluster_autoscaler(container) else ""
-    return replace(container, image=image, command=(), args=())
+    """What it runs matters only if that is Cluster Autoscaler, and then only for which groups."""
+    if not runs_cluster_autoscaler(container):
+        return replace(container, image="", command=(), args=())
+    args = tuple(f"--{name}={value}" for name, value in group_flags(container))
+    return replace(container, image=PROGRAM, command=(), args=args)

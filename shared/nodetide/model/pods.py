@@ -105,6 +105,8 @@ class Pod(Struct, frozen=True, gc=False):
     host_paths: tuple[str, ...] = ()
     """Those of `local_volumes` that are hostPath volumes, whose data outlives the pod."""
     is_cluster_autoscaler: bool = False
+    autoscaler_flags: tuple[tuple[str, str], ...] = ()
+    """Those of Cluster Autoscaler's flags that choose its groups, in order. Empty if unknown."""
     has_job_finalizer: bool = False
     """The Job controller removes it once the Job's status accounts for the pod's end."""
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from nodetide.cluster.decode.common import kept_annotations, namespace_of, seconds
 from nodetide.cluster.decode.disks import in_tree_disk
 from nodetide.cluster.decode.requests import is_sidecar, pod_requests, resize_is_infeasible
-from nodetide.cluster.decode.rival import runs_cluster_autoscaler
+from nodetide.cluster.decode.rival import group_flags, runs_cluster_autoscaler
 from nodetide.cluster.decode.shapes import unlabelled_shape, with_labels
 from nodetide.cluster.wire import pods as wire
 from nodetide.cluster.wire.common import NodeSelector, NodeSelectorTerm, Strings
@@ -52,6 +52,7 @@ class PodDecoder:
             spec = _unpinned(spec)
         claims, local_volumes, disks = sort_volumes(metadata.name, spec)
         ready, scheduling = _conditions(status)
+        autoscalers = _cluster_autoscalers(spec)
         return Pod(
             uid=metadata.uid or f"{namespace_of(metadata)}/{metadata.name}",
             name=metadata.name,
@@ -69,7 +70,8 @@ class PodDecoder:
             claims=claims,
             local_volumes=local_volumes,
             host_paths=_host_paths(spec) if local_volumes else (),
-            is_cluster_autoscaler=_is_cluster_autoscaler(spec),
+            is_cluster_autoscaler=bool(autoscalers),
+            autoscaler_flags=group_flags(autoscalers[0]) if len(autoscalers) == 1 else (),
             has_job_finalizer=_JOB_FINALIZER in metadata.finalizers,
         )
 
@@ -174,9 +176,9 @@ def _conditions(status: wire.PodStatus) -> tuple[bool, str]:
     return ready, scheduling
 
 
-def _is_cluster_autoscaler(spec: wire.PodSpec) -> bool:
+def _cluster_autoscalers(spec: wire.PodSpec) -> list[wire.Container]:
     lasting = (*spec.containers, *filter(is_sidecar, spec.init_containers))
-    return any(map(runs_cluster_autoscaler, lasting))
+    return list(filter(runs_cluster_autoscaler, lasting))
 
 
 def _unpinned(spec: wire.PodSpec) -> wire.PodSpec:
