@@ -21,6 +21,7 @@ from nodetide.model.errors import Conflict, Refused, TryLater
 from nodetide.model.nodes import NodeChange
 from nodetide.model.plan import Eviction
 from nodetide.model.selectors import Taint
+from nodetide.sandbox.admin import ApiError
 from nodetide.sandbox.control_plane import ControlPlane
 from tests.cluster.objects import (
     UNSCHEDULABLE,
@@ -43,6 +44,7 @@ CSI_NODES = "/apis/storage.k8s.io/v1/csinodes"
 RUNTIME_CLASSES = "/apis/node.k8s.io/v1/runtimeclasses"
 CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
+WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
 # The server itself forgets no change that is under 75 seconds old.
 EXPIRED = b'{"type":"ERROR","object":{"kind":"Status","reason":"Expired","code":410}}\n'
 RUNNING = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
@@ -348,6 +350,52 @@ def test_a_lease_is_taken_renewed_and_released(cluster):
 def test_what_the_role_lacks_is_named(cluster):
     with pytest.raises(Refused, match=r"get configmaps other in namespace default.*rbac\.yaml"):
         cluster.read_config_map("default", "other")
+
+
+@pytest.mark.parametrize(
+    ("immutable", "text", "cause"),
+    [(True, "new", "immutable"), (False, "x" * 2**21, "Too long")],
+    ids=["immutable", "too large"],
+)
+def test_a_config_map_that_cannot_take_the_data_is_refused(cluster, admin, immutable, text, cause):
+    admin.create(CONFIG_MAPS, {"metadata": {"name": "nodetide-state"}, "immutable": immutable})
+    stored = cluster.read_config_map("kube-system", "nodetide-state")
+    with pytest.raises(Refused, match=cause):
+        cluster.write_config_map(replace(stored, data={"state": text}))
+
+
+def test_a_webhook_that_is_down_makes_writes_and_evictions_try_later(cluster, admin):
+    eviction = running_pod(admin)
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
+    webhook = {
+        "name": "down.example.com",
+        "clientConfig": {"service": {"namespace": "default", "name": "absent"}},
+        "rules": [rule | {"resources": ["configmaps", "pods/eviction"]}],
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    }
+
+    def wait_until_in_force(wanted):
+        for _ in range(500):
+            try:
+                admin.create(CONFIG_MAPS, {"metadata": {"name": "probe"}}, dryRun="All")
+                in_force = False
+            except ApiError:
+                in_force = True
+            if in_force == wanted:
+                return
+            time.sleep(0.02)
+
+    admin.create(WEBHOOKS, {"metadata": {"name": "down"}, "webhooks": [webhook]})
+    try:
+        wait_until_in_force(True)
+        with pytest.raises(TryLater, match="failed calling webhook"):
+            cluster.write_config_map(ConfigMap("kube-system", "nodetide-state"))
+        with pytest.raises(TryLater, match="failed calling webhook"):
+            cluster.evict(eviction)
+    finally:
+        admin.delete(WEBHOOKS)
+        wait_until_in_force(False)
 
 
 def test_a_wrong_token_is_refused(plane):
