@@ -1,20 +1,17 @@
 # All that nodetide may do in a cluster. The function's role joins the group `nodetide` through
 # an EKS access entry or aws-auth. `make deploy` applies this, with the namespace and the names
 # that AutoscalerArgs asks for.
+#
+# Generated from shared/nodetide/cluster/permissions.py by `python -m tools.rbac`.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: nodetide
 rules:
-  - apiGroups: [""]
-    resources:
-      - limitranges
-      - namespaces
-      - nodes
-      - persistentvolumeclaims
-      - persistentvolumes
-      - pods
-      - replicationcontrollers
+  # Reading the cluster.
+  - apiGroups: ['']
+    resources: [limitranges, namespaces, nodes, persistentvolumeclaims, persistentvolumes,
+      pods, replicationcontrollers]
     verbs: [list, watch]
   - apiGroups: [apps]
     resources: [daemonsets, replicasets, statefulsets]
@@ -22,34 +19,35 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, watch]
-  - apiGroups: [node.k8s.io]
-    resources: [runtimeclasses]
-    verbs: [list, watch]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
     verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
   # A drain: taint the node, then evict its pods.
-  - apiGroups: [""]
+  - apiGroups: ['']
     resources: [nodes]
     verbs: [get, patch]
-  - apiGroups: [""]
+  - apiGroups: ['']
     resources: [pods/eviction]
     verbs: [create]
-  - apiGroups: [""]
+  # Events.
+  - apiGroups: ['']
     resources: [events]
     verbs: [create]
-  # Used only with --sleep-after. With that flag, `make deploy` also adds `delete` on pods.
+  # Used only with --sleep-after, for which `make deploy` also adds `delete` on pods.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     verbs: [list, watch]
-  - apiGroups: [""]
+  - apiGroups: ['']
     resources: [services]
     verbs: [list, watch]
   # Used only with --enable-provisioning-requests.
-  - apiGroups: [""]
+  - apiGroups: ['']
     resources: [podtemplates]
     verbs: [list, watch]
   - apiGroups: [autoscaling.x-k8s.io]
@@ -68,9 +66,9 @@ roleRef:
   kind: ClusterRole
   name: nodetide
 subjects:
-  - apiGroup: rbac.authorization.k8s.io
-    kind: Group
-    name: nodetide
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: nodetide
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -78,29 +76,41 @@ metadata:
   name: nodetide
   namespace: kube-system
 rules:
+  # The Lease. RBAC cannot limit `create` to a name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [cluster-autoscaler]
     verbs: [get, update]
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [nodetide-state]
-    verbs: [get, update]
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [cluster-autoscaler-status]
-    verbs: [get, patch]
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [cluster-autoscaler-priority-expander, nodetide-pause, nodetide-prices]
-    verbs: [get]
-  # RBAC cannot limit `create` to a name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
-  - apiGroups: [""]
+  # The state and the status.
+  - apiGroups: ['']
+    resources: [configmaps]
+    resourceNames: [nodetide-state]
+    verbs: [get, update]
+  - apiGroups: ['']
+    resources: [configmaps]
+    resourceNames: [cluster-autoscaler-status]
+    verbs: [get, patch]
+  - apiGroups: ['']
     resources: [configmaps]
     verbs: [create]
+  # Pausing.
+  - apiGroups: ['']
+    resources: [configmaps]
+    resourceNames: [nodetide-pause]
+    verbs: [get]
+  # The priority expander.
+  - apiGroups: ['']
+    resources: [configmaps]
+    resourceNames: [cluster-autoscaler-priority-expander]
+    verbs: [get]
+  # Used only with --prices.
+  - apiGroups: ['']
+    resources: [configmaps]
+    resourceNames: [nodetide-prices]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -112,6 +122,6 @@ roleRef:
   kind: Role
   name: nodetide
 subjects:
-  - apiGroup: rbac.authorization.k8s.io
-    kind: Group
-    name: nodetide
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: nodetide

@@ -5,9 +5,9 @@ from botocore.stub import ANY, Stubber
 
 from nodetide.cli.doctor import aws_permissions
 from nodetide.cli.doctor.aws_account import Account
-from nodetide.cli.doctor.cluster import needed_calls
 from nodetide.cli.doctor.groups import missed_tags
 from nodetide.clouds.aws.clients import new_session
+from nodetide.cluster.permissions import needed_calls
 from nodetide.sandbox.aws.server import AwsServer
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG, DISCOVERY_TAGS, SimulatedAws
 from nodetide.sandbox.clock import SimulatedClock

@@ -1,7 +1,12 @@
 import pytest
 
+from nodetide.sandbox.control_plane import RBAC_MANIFEST
 from nodetide.settings import parse_settings
-from tools.rbac import manifests_for
+from tools.rbac import manifests_for, text_for
+
+
+def test_the_shipped_manifest_is_current():
+    assert RBAC_MANIFEST.read_text() == text_for(parse_settings("")), "run python -m tools.rbac"
 
 
 @pytest.mark.parametrize(("flags", "granted"), [("", False), ("--sleep-after=1h", True)])

@@ -97,7 +97,7 @@ class Administration:
         spec: Json = {
             "resourceAttributes": {
                 "verb": call.verb,
-                "group": call.api.removeprefix("/api/v1").removeprefix("/apis/").partition("/")[0],
+                "group": call.group,
                 "resource": resource,
                 "subresource": subresource,
                 "namespace": call.namespace,

@@ -21,6 +21,10 @@ class Call(NamedTuple):
     namespace: str = ""
     name: str = ""
 
+    @property
+    def group(self) -> str:
+        return self.api.removeprefix("/api/v1").removeprefix("/apis/").partition("/")[0]
+
     def __str__(self) -> str:
         name = f" {self.name}" if self.name else ""
         namespace = f" in namespace {self.namespace}" if self.namespace else ""

@@ -18,11 +18,11 @@ import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from nodetide.cluster.permissions import GROUP
 from nodetide.sandbox.admin import AdminClient, ApiError
 from nodetide.sandbox.binaries import kubernetes_binaries
 from nodetide.sandbox.processes import ProcessDied, ProcessGroup
 
-GROUP = "nodetide"
 RBAC_MANIFEST = Path(__file__).parents[3] / "deploy" / "rbac.yaml"
 
 _CONTROLLERS = (

@@ -6,46 +6,10 @@ from nodetide.cli.doctor.findings import Finding, fault, ok, warning
 from nodetide.cli.wording import grouped
 from nodetide.cluster.administration import Administration, User
 from nodetide.cluster.failures import Call
-from nodetide.cluster.kinds import ADMISSION_KINDS, KINDS, POD_TEMPLATES, REQUESTS
-from nodetide.model import keys
-from nodetide.runtime.observer import IN_CONFIG_MAP
+from nodetide.cluster.permissions import GROUP, needed_calls
 from nodetide.settings import Settings
 
-GROUP = "nodetide"
-_CORE = "/api/v1"
-_LEASES = "/apis/coordination.k8s.io/v1"
 _APPLY = "run make deploy with these flags, or apply deploy/rbac.yaml"
-_SLEEP_CALLS = (
-    *(Call(verb, kind.api, kind.name) for kind in ADMISSION_KINDS for verb in ("list", "watch")),
-    Call("delete", _CORE, "pods"),
-)
-_REQUEST_CALLS = (
-    *(Call(verb, _CORE, POD_TEMPLATES.name) for verb in ("list", "watch")),
-    *(Call(verb, REQUESTS.api, REQUESTS.name) for verb in ("list", "watch", "delete")),
-    Call("patch", REQUESTS.api, f"{REQUESTS.name}/status"),
-)
-
-
-def needed_calls(settings: Settings) -> list[Call]:
-    namespace, lease = settings.namespace, settings.leader_elect_resource_name
-    read = [keys.PRIORITY_CONFIG_MAP, keys.STATE_CONFIG_MAP, keys.PAUSE_CONFIG_MAP]
-    sources = settings.prices, settings.cloud_config
-    read += [each.removeprefix(IN_CONFIG_MAP) for each in sources if each.startswith(IN_CONFIG_MAP)]
-    status = settings.status_config_map_name
-    return [
-        *(Call(verb, kind.api, kind.name) for kind in KINDS.values() for verb in ("list", "watch")),
-        *(Call(verb, _CORE, "nodes") for verb in ("get", "patch")),
-        Call("create", _CORE, "pods/eviction"),
-        Call("create", _CORE, "events"),
-        *(Call(verb, _CORE, "configmaps", namespace, status) for verb in ("get", "patch")),
-        Call("create", _LEASES, "leases", namespace),
-        *(Call(verb, _LEASES, "leases", namespace, lease) for verb in ("get", "update")),
-        Call("create", _CORE, "configmaps", namespace),
-        Call("update", _CORE, "configmaps", namespace, keys.STATE_CONFIG_MAP),
-        *(Call("get", _CORE, "configmaps", namespace, name) for name in read),
-        *(_SLEEP_CALLS if settings.sleep_after else ()),
-        *(_REQUEST_CALLS if settings.enable_provisioning_requests else ()),
-    ]
 
 
 def check_access(cluster: Administration, server: str, settings: Settings) -> Iterator[Finding]:

@@ -1,0 +1,104 @@
+"""Every Kubernetes permission, by feature. deploy/rbac.yaml and `doctor` are made from this."""
+
+from typing import NamedTuple
+
+from nodetide.cluster.failures import Call
+from nodetide.cluster.kinds import ADMISSION_KINDS, KINDS, POD_TEMPLATES, REQUESTS, Kind
+from nodetide.model import keys
+from nodetide.settings import Settings
+
+GROUP = "nodetide"
+"""The Kubernetes group that the roles are bound to."""
+
+_CORE = "/api/v1"
+_COORDINATION = "/apis/coordination.k8s.io/v1"
+_USUAL_PRICES = "nodetide-prices"
+
+
+class Feature(NamedTuple):
+    purpose: str
+    calls: list[Call]
+    is_used: bool = True
+    is_opt_in: bool = False
+    """Granted only while it is used. The others are granted whatever the flags say."""
+
+
+def features(settings: Settings) -> list[Feature]:
+    def config_map(verbs: str, name: str = "") -> list[Call]:
+        return _calls(verbs, _CORE, "configmaps", settings.namespace, name)
+
+    def lease(verbs: str, name: str = "") -> list[Call]:
+        return _calls(verbs, _COORDINATION, "leases", settings.namespace, name)
+
+    prices, cloud_config = map(_config_map_in, (settings.prices, settings.cloud_config))
+    return [
+        Feature("Reading the cluster", _following(*KINDS.values())),
+        Feature(
+            "A drain: taint the node, then evict its pods",
+            _calls("get patch", _CORE, "nodes") + _calls("create", _CORE, "pods/eviction"),
+        ),
+        Feature("Events", _calls("create", _CORE, "events")),
+        Feature(
+            "The Lease. RBAC cannot limit `create` to a name",
+            lease("get update", settings.leader_elect_resource_name) + lease("create"),
+        ),
+        Feature(
+            "The state and the status",
+            config_map("get update", keys.STATE_CONFIG_MAP)
+            + config_map("get patch", settings.status_config_map_name)
+            + config_map("create"),
+        ),
+        Feature("Pausing", config_map("get", keys.PAUSE_CONFIG_MAP)),
+        Feature("The priority expander", config_map("get", keys.PRIORITY_CONFIG_MAP)),
+        Feature(
+            "Used only with --prices",
+            config_map("get", prices or _USUAL_PRICES),
+            is_used=bool(prices),
+        ),
+        Feature(
+            "Used only with --cloud-config",
+            config_map("get", cloud_config),
+            is_used=bool(cloud_config),
+            is_opt_in=True,
+        ),
+        Feature(
+            "Used only with --sleep-after, for which `make deploy` also adds `delete` on pods",
+            _following(*ADMISSION_KINDS),
+            is_used=bool(settings.sleep_after),
+        ),
+        Feature(
+            "The last step of sleep",
+            _calls("delete", _CORE, "pods"),
+            is_used=bool(settings.sleep_after),
+            is_opt_in=True,
+        ),
+        Feature(
+            "Used only with --enable-provisioning-requests",
+            _following(POD_TEMPLATES, REQUESTS)
+            + _calls("delete", REQUESTS.api, REQUESTS.name)
+            + _calls("patch", REQUESTS.api, f"{REQUESTS.name}/status"),
+            is_used=settings.enable_provisioning_requests,
+        ),
+    ]
+
+
+def needed_calls(settings: Settings) -> list[Call]:
+    return [call for feature in features(settings) if feature.is_used for call in feature.calls]
+
+
+def granted_features(settings: Settings) -> list[Feature]:
+    return [each for each in features(settings) if each.is_used or not each.is_opt_in]
+
+
+def _calls(verbs: str, api: str, resource: str, namespace: str = "", name: str = "") -> list[Call]:
+    return [Call(verb, api, resource, namespace, name) for verb in verbs.split()]
+
+
+def _following(*kinds: Kind) -> list[Call]:
+    return [call for kind in kinds for call in _calls("list watch", kind.api, kind.name)]
+
+
+def _config_map_in(source: str) -> str:
+    """Empty where the flag names a file, or nothing."""
+    scheme, _, name = source.partition(":")
+    return name if scheme == "configmap" else ""
