@@ -1,16 +1,10 @@
 import logging
 
-import msgspec
 import pytest
 
-from nodetide.clouds.aws.clients import Clients
-from nodetide.clouds.aws.cloud import AwsCloud
-from nodetide.cluster.kinds import KINDS
-from nodetide.cluster.trimming import trimmed
-from nodetide.runtime import wiring
-from nodetide.sandbox.aws.in_process import InProcessSession
 from nodetide.sandbox.embedded import EmbeddedWorld
 from tests.support.scenes import occupy
+from tests.support.wiring import wire
 
 
 @pytest.fixture
@@ -37,17 +31,5 @@ def spare(world):
 @pytest.fixture
 def wired(world, monkeypatch):
     """The world, as what `wiring` connects to."""
-
-    def dump():
-        return {
-            name: [trimmed(msgspec.convert(each, kind.form)) for each in world.api.list(name)]
-            for name, kind in KINDS.items()
-        }
-
-    def open_edges(settings, clock):
-        return world.cluster, AwsCloud(settings, clock, Clients(clock, InProcessSession(world.aws)))
-
-    monkeypatch.setattr(world.cluster, "dump", dump, raising=False)
-    monkeypatch.setattr(wiring, "open_edges", open_edges)
-    monkeypatch.setattr(wiring, "SystemClock", lambda: world.clock)
+    wire(world, monkeypatch)
     return world

@@ -1,0 +1,29 @@
+"""Makes an embedded world what commands and the Python API connect to."""
+
+import msgspec
+
+from nodetide.clouds.aws.clients import Clients
+from nodetide.clouds.aws.cloud import AwsCloud
+from nodetide.clouds.oci.cloud import OciCloud
+from nodetide.cluster.kinds import KINDS
+from nodetide.cluster.trimming import trimmed
+from nodetide.runtime import wiring
+from nodetide.sandbox.aws.in_process import InProcessSession
+from nodetide.sandbox.oci.in_process import InProcessClients
+
+
+def wire(world, monkeypatch):
+    def dump():
+        return {
+            name: [trimmed(msgspec.convert(each, kind.form)) for each in world.api.list(name)]
+            for name, kind in KINDS.items()
+        }
+
+    def open_edges(settings, clock):
+        if hasattr(world, "oci"):
+            return world.cluster, OciCloud(settings, clock, InProcessClients(world.oci, clock))
+        return world.cluster, AwsCloud(settings, clock, Clients(clock, InProcessSession(world.aws)))
+
+    monkeypatch.setattr(world.cluster, "dump", dump, raising=False)
+    monkeypatch.setattr(wiring, "open_edges", open_edges)
+    monkeypatch.setattr(wiring, "SystemClock", lambda: world.clock)
