@@ -449,6 +449,25 @@ Resources:
       AlarmActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
       OKActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
 
+  DegradedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: !Sub nodetide for ${ClusterName} keeps going on without its state or one of the cluster's lists. See the log group ${Logs}.
+      Namespace: nodetide
+      MetricName: Degraded
+      Dimensions:
+        - {Name: service, Value: nodetide}
+        - {Name: cluster, Value: !Ref ClusterName}
+      Statistic: Maximum
+      Period: 60
+      EvaluationPeriods: 10
+      DatapointsToAlarm: 5
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
   SilenceAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
@@ -559,7 +578,7 @@ Resources:
   PausedAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: !Sub nodetide has been paused for an hour, so it is not scaling ${ClusterName}.
+      AlarmDescription: !Sub nodetide has been paused for an hour, so it makes no change of its own choosing to ${ClusterName}.
       Namespace: nodetide
       MetricName: Paused
       Dimensions:
@@ -630,11 +649,12 @@ Resources:
               ["nodetide", "LongestHook", "service", "nodetide", "cluster", "${ClusterName}"]
             ]}},
           {"type": "metric", "width": 8, "height": 6, "properties": {
-            "title": "Standby and pause",
+            "title": "Standby, paused or degraded",
             "region": "${AWS::Region}", "period": 60, "stat": "Maximum",
             "metrics": [
               ["nodetide", "Standby", "service", "nodetide", "cluster", "${ClusterName}"],
-              ["nodetide", "Paused", "service", "nodetide", "cluster", "${ClusterName}"]
+              ["nodetide", "Paused", "service", "nodetide", "cluster", "${ClusterName}"],
+              ["nodetide", "Degraded", "service", "nodetide", "cluster", "${ClusterName}"]
             ]}},
           {"type": "metric", "width": 8, "height": 6, "properties": {
             "title": "Completed ticks and failed actions",

@@ -17,6 +17,11 @@ locals {
       pending = "PT10M"
       body    = "nodetide keeps failing to resize a pool or drain a node."
     }
+    DegradedAlarm = {
+      query   = "Degraded[2m]${local.ours}.max() > 0"
+      pending = "PT5M"
+      body    = "nodetide keeps going on without its state or one of the cluster's lists."
+    }
     PodWaitAlarm = {
       query = "LongestPodWait[5m]${local.ours}.max() > 900"
       body  = "A pod has waited over 15 minutes for a node."

@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 from nodetide.model.selectors import Taint
-from nodetide.runtime.outcome import Summary
+from nodetide.runtime.reporting.metric_table import METRICS
 from nodetide.sandbox.oci.replies import CLUSTER, COMPARTMENT
 from nodetide.sandbox.oci.server import OciServer
 from nodetide.sandbox.processes import ProcessGroup
@@ -163,7 +163,8 @@ def test_ticks_buy_one_node_for_a_waiting_pod_and_feed_the_alarms(function, modu
     (grown,) = (each for each in function.lines("first") if each.get("action") == "grow")
     assert (grown["status"], grown["version"]) == ("done", __version__)
     names = [each["name"] for each in function.tenancy.metrics]
-    assert {names.count(name) for name in [*Summary().metrics(), "SafeToAutoscale"]} == {2}
+    of_every_tick = list(METRICS)[:11]
+    assert {names.count(name) for name in of_every_tick} == {2}
     assert names.count("ScaledUpNodes") == 1
     for stream in function.tenancy.metrics:
         assert (stream["namespace"], stream["compartmentId"]) == ("nodetide", COMPARTMENT)

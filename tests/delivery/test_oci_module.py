@@ -10,7 +10,7 @@ import pytest
 
 from nodetide.clouds.oci import operations
 from nodetide.clouds.oci.events import is_tick, parse_event
-from nodetide.runtime.outcome import Summary
+from nodetide.runtime.reporting.metric_table import METRICS
 from nodetide.sandbox import binaries
 from tests.delivery.stack import ALARMS, render
 from tests.support.data import ROOT
@@ -184,7 +184,7 @@ def test_the_alarms_are_those_of_aws_with_the_same_limits_bar_the_one_for_hooks(
     for name in (name for name in on_oci if on_aws[name]["Namespace"] == "nodetide"):
         query, metric = on_oci[name]["query"], on_aws[name]["MetricName"]
         assert on_oci[name]["namespace"] == "nodetide"
-        assert metric in Summary().metrics()
+        assert metric in METRICS
         assert re.match(rf'{metric}\[\w+\]\{{cluster = "{CLUSTER}"\}}', query)
         assert name == "SilenceAlarm" or query.endswith(f"> {on_aws[name]['Threshold']}")
 

@@ -4,6 +4,7 @@ import re
 import pytest
 import yaml
 
+from nodetide.runtime.reporting.metric_table import METRICS
 from tests.delivery.stack import ALARMS, TEMPLATE, product_statements, render
 from tests.support.data import ROOT
 from tools.build import PYTHON_VERSION
@@ -169,6 +170,7 @@ def test_the_on_call_page_has_a_section_for_each_alarm_with_its_metric_and_no_ot
     for name, text in sections.items():
         alarm = render()[name]
         window = alarm["Period"] * alarm["EvaluationPeriods"]
-        seconds = alarm["Threshold"] if alarm["MetricName"].startswith("Longest") else window
+        metric = METRICS.get(alarm["MetricName"])
+        seconds = alarm["Threshold"] if metric and metric.unit == "Seconds" else window
         assert f"`{alarm['MetricName']}`" in text
         assert f"{seconds // 60} minute" in text, name

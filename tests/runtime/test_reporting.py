@@ -5,10 +5,12 @@ from math import inf
 
 import pytest
 import yaml
+from msgspec.structs import replace
 
 from nodetide.cluster.protocol import StatusMap
 from nodetide.model.errors import Refused, TryLater
 from nodetide.runtime.reporting import ration
+from nodetide.runtime.reporting.metric_table import METRICS
 from nodetide.runtime.reporting.metrics import Meter
 from nodetide.runtime.reporting.status import LAST_UPDATED, is_ours
 from nodetide.sandbox.aws.instances import NodeProfile
@@ -330,18 +332,40 @@ def test_a_node_that_may_go_and_one_that_may_not_are_counted(world):
     ]
 
 
-def test_every_metric_is_in_the_manual_and_the_clusters_are_on_the_dashboard(world):
-    source = (ROOT / "shared/nodetide/runtime/reporting/metrics.py").read_text()
-    names = {
-        *re.findall(r'(?:"|^ +)([A-Z]\w+)(?:"|=)', source, re.MULTILINE),
-        *metrics(world)[0][1],
-    }
+def test_every_metric_is_in_the_manual_and_the_clusters_are_on_the_dashboard():
     page = (ROOT / "docs" / "monitoring.md").read_text().partition("## Metrics")[2]
     template = (ROOT / "template.yaml").read_text()
 
-    assert set(re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE)) == names
-    for name in (name for name in names if not name.startswith("Group")):
+    assert re.findall(r"^\| `(\w+)` \| (.*?) \|", page, re.MULTILINE) == [
+        (each.name, each.meaning) for each in METRICS.values()
+    ]
+    for name in (name for name in METRICS if not name.startswith("Group")):
         assert f'["nodetide", {json.dumps(name)},' in template
+
+
+def test_what_a_paused_pass_did_is_counted(world):
+    world.deploy("app", cpu=BIG)
+    world.invoke()
+    results = world.outcomes[-1].results
+    set_config_map(world, "nodetide-pause", {})
+    world.invoke()
+    meter = Meter(world.settings)
+
+    meter.add(replace(world.outcomes[-1], results=results))
+
+    assert world.outcomes[-1].standby
+    assert [values for _, values in meter.of_event()] == [{"ScaledUpNodes": 1}]
+
+
+def test_degraded_is_published_only_while_it_holds(world):
+    meter = Meter(world.settings)
+    summary = world.new_autoscaler(world.settings).invoke(on_pass=meter.add)
+    ((_, healthy),) = meter.of_tick(summary)
+
+    summary.degraded = "the state cannot be written"
+
+    assert "Degraded" not in healthy
+    assert meter.of_tick(summary)[0][1] == healthy | {"Degraded": 1}
 
 
 def test_an_events_invocation_publishes_only_what_it_did(world):

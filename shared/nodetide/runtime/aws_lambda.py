@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 from aws_lambda_powertools.logging.formatter import LambdaPowertoolsFormatter
-from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit
+from aws_lambda_powertools.metrics import EphemeralMetrics
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from nodetide.clouds.aws.events import parse_event
@@ -16,6 +16,7 @@ from nodetide.model.notices import Notice
 from nodetide.runtime import hosting, sqs
 from nodetide.runtime.autoscaler import Autoscaler
 from nodetide.runtime.outcome import Summary
+from nodetide.runtime.reporting.metric_table import METRICS
 from nodetide.runtime.reporting.metrics import Meter, Series
 
 _TIME_TO_RETURN = 2.0
@@ -104,6 +105,5 @@ def _publish(series: list[Series]) -> None:
         for key, text in dimensions.items():
             metrics.add_dimension(key, text)
         for name, value in values.items():
-            unit = MetricUnit.Seconds if name.startswith("Longest") else MetricUnit.Count
-            metrics.add_metric(name, unit, value)
+            metrics.add_metric(name, METRICS[name].unit, value)
         metrics.flush_metrics()

@@ -20,6 +20,7 @@ from nodetide.model.errors import BadInput
 from nodetide.runtime import hosting
 from nodetide.runtime.autoscaler import Autoscaler
 from nodetide.runtime.outcome import Summary
+from nodetide.runtime.reporting.metric_table import METRICS
 from nodetide.runtime.reporting.metrics import Meter, Series
 
 _METRICS_TIMEOUTS = (1.0, 2.0)
@@ -93,6 +94,7 @@ def _publish(series: list[Series]) -> None:
             "compartmentId": compartment,
             "name": name,
             "dimensions": {"service": hosting.SERVICE, **dimensions},
+            "metadata": {"unit": METRICS[name].unit.lower()},
             "datapoints": [{"timestamp": now, "value": float(value)}],
         }
         for dimensions, values in series

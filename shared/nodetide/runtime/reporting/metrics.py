@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from nodetide.model.plan import Discard, Grow, Terminate
 from nodetide.model.reasons import ReasonCode
 from nodetide.runtime.outcome import Outcome, Summary
+from nodetide.runtime.standby import is_pause
 from nodetide.settings import Settings
 
 Series = tuple[dict[str, str], dict[str, int]]
-"""Dimensions, and values by name."""
+"""Dimensions, and values by their name in METRICS."""
 
 _NO_CANDIDATE = (
     ReasonCode.IN_USE,
@@ -36,9 +37,8 @@ class Meter:
 
     def add(self, outcome: Outcome) -> None:
         self._last = outcome
-        if outcome.standby:
-            return
-        self._counts["FailedScaleUps"] += sum(bool(g.failure) for g in outcome.survey.groups)
+        if not outcome.standby or is_pause(outcome.standby):
+            self._counts["FailedScaleUps"] += sum(bool(g.failure) for g in outcome.survey.groups)
         for action, status, _ in outcome.results:
             match action, status:
                 case Grow(current=current, target=target), "done":
@@ -59,11 +59,19 @@ class Meter:
             return []
         survey = self._last.survey
         always = {
+            "Invocations": 1,
+            "FailedActions": summary.failed_actions,
+            "WaitingPods": summary.waiting_pods,
+            "Standby": int(summary.standby is not None and not summary.paused),
+            "Paused": int(summary.paused),
+            "LongestPodWait": summary.longest_pod_wait,
+            "LongestDrain": summary.longest_drain,
+            "LongestHook": summary.longest_hook,
             "SafeToAutoscale": int(survey.healthy),
             "ReadyNodes": survey.nodes.ready,
             "NodeGroups": len(survey.groups),
         }
-        values = summary.metrics() | always | dict(_usually_zero(self._last) + self._counts)
+        values = always | dict(_usually_zero(self._last, summary) + self._counts)
         return [(self._cluster, values), *self._of_groups(self._last)]
 
     def _of_groups(self, outcome: Outcome) -> Iterator[Series]:
@@ -78,7 +86,7 @@ class Meter:
             yield self._cluster | {"group": group.id}, values
 
 
-def _usually_zero(outcome: Outcome) -> Counter[str]:
+def _usually_zero(outcome: Outcome, summary: Summary) -> Counter[str]:
     nodes, plan = outcome.survey.nodes, outcome.plan
     codes = {each.node: [reason.code for reason in each.reasons] for each in plan.nodes}
     kept = [each[0] for name, each in codes.items() if name not in plan.state.unneeded_since]
@@ -90,4 +98,5 @@ def _usually_zero(outcome: Outcome) -> Counter[str]:
         UnremovableNodes=sum(code not in _NO_CANDIDATE for code in kept),
         ScaleDownInCooldown=int(any(ReasonCode.COOL_DOWN in each for each in codes.values())),
         BackedOffGroups=sum(group.backoff is not None for group in outcome.survey.groups),
+        Degraded=int(summary.degraded is not None),
     )
