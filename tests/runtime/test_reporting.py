@@ -347,7 +347,7 @@ def test_what_a_paused_pass_did_is_counted(world):
     world.deploy("app", cpu=BIG)
     world.invoke()
     results = world.outcomes[-1].results
-    set_config_map(world, "nodetide-pause", {})
+    set_config_map(world, ("kube-system", "nodetide-pause"), {})
     world.invoke()
     meter = Meter(world.settings)
 
