@@ -210,3 +210,10 @@ def test_a_machine_names_its_gpu_model(tenancy, shape, model):
     tenancy.add_pool("a", shape=shape)
 
     assert [each.gpu_model for each in tenancy.group().machines] == [model]
+
+
+@pytest.mark.parametrize(("value", "pauses"), [("yes", True), ("", True), ("False", False)])
+def test_a_pause_counts_however_it_is_spelt(tenancy, value, pauses):
+    pool = tenancy.add_pool("a", tags={"nodetide/paused": value})
+
+    assert tenancy.cloud().read_fleet().paused == (pool.id if pauses else None)

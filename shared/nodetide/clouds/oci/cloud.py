@@ -50,7 +50,7 @@ class OciCloud:
                 if why := self._why_unmanaged(pool):
                     warnings.append(f"group {pool_id} is left alone: {why}")
                     continue
-                if pool.tags.get(_PAUSED_TAG, "").strip().lower() == "true":
+                if pool.tags.get(_PAUSED_TAG, "false").strip().lower() != "false":
                     paused = paused or pool_id
                 bounds = self._bounds(pool)
                 group, faults = read_group(pool, bounds, self._kind(pool_id), self._shapes)
