@@ -3,6 +3,7 @@
 import pytest
 
 from nodetide.sandbox.embedded import EmbeddedWorld
+from tests.safety.clouds import CLOUDS
 from tests.support.scenes import victims
 
 
@@ -23,3 +24,12 @@ def world(empty_world):
         yield world
         assert world.kubelets.lost == []
         assert victims(world) == []
+
+
+@pytest.fixture(params=CLOUDS)
+def cloud(request):
+    """Either cloud, with a new process for every pass."""
+    cloud = CLOUDS[request.param](fresh=True)
+    with cloud.world:
+        yield cloud
+        assert victims(cloud.world) == []

@@ -68,7 +68,8 @@ def test_a_failed_look_at_the_nodes_is_not_taken_for_having_none(world, group):
     occupy(world, [leaving.node_name])
     scale_in(world, leaving)
     events = world.take_events()
-    world.faults.before("observe", TryLater("the API server is away"), times=100)
+    for read in ("observe", "current_nodes"):
+        world.faults.before(read, TryLater("the API server is away"), times=100)
     with pytest.raises(TryLater):
         world.deliver(events)
     assert endings(group) == []

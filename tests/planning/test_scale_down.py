@@ -124,12 +124,12 @@ def test_some_empty_nodes_stay(group, node, code):
     assert (plan.actions, node_codes(plan, "n")) == ((), [code])
 
 
-def test_malformed_annotations_are_reported_and_skipped():
+def test_protections_that_cannot_be_read_are_reported_and_keep_the_node():
     scene = scene_of()
     scene.edit_node("n", annotations={keys.SCALE_DOWN_DISABLED: "maybe"})
     scene.running("n", **safe("maybe"))
     plan = scene.plan()
-    assert (started(plan), len(plan.warnings)) == (["n"], 2)
+    assert (started(plan), len(plan.warnings)) == ([], 2)
 
 
 def test_a_stale_node_of_a_busy_instance_is_never_removed():

@@ -80,7 +80,7 @@ def test_an_unreadable_fleet_is_an_error_and_never_an_empty_one(world, spare):
 
     with pytest.raises(TryLater):
         world.invoke()
-    assert {call.operation for call in world.faults.writes} == {"write_lease"}
+    assert world.faults.writes == []
 
 
 def test_a_pod_pinned_since_the_decision_stops_the_evictions(world, spare):

@@ -147,7 +147,8 @@ def test_a_malformed_message_fails_alone_and_is_logged(world, notice, capsys):
 
 def test_when_the_cluster_refuses_only_events_of_our_kinds_come_again(world, notice):
     batch = world.aws.events.sqs_batch([SCHEDULE, notice])
-    world.faults.before("observe", Refused("forbidden"))
+    for read in ("observe", "current_nodes"):
+        world.faults.before(read, Refused("forbidden"))
 
     assert failures(batch, call(world, batch, handler=lifecycle)) == [1]
 

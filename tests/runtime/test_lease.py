@@ -4,7 +4,7 @@ from math import inf
 import pytest
 
 from nodetide.clouds.protocol import WRITE_SECONDS
-from nodetide.model.errors import Refused, TryLater
+from nodetide.model.errors import Conflict, TryLater
 from nodetide.sandbox.faults import Crash
 from tests.runtime.records import (
     DESCRIBE,
@@ -65,20 +65,26 @@ def test_the_lease_never_lapses_while_an_invocation_stays(world, monkeypatch, fl
 
 
 def test_the_lease_is_renewed_between_slow_reads(world):
-    for operation in ("observe", DESCRIBE):
-        world.faults.after(operation, lambda _: world.clock.sleep(10))
     left = []
-    world.faults.after(
-        DESCRIBE, lambda _: left.append(lease(world).renewed_at + 15 - world.clock.now())
-    )
+
+    def slow_down():
+        for operation in ("observe", DESCRIBE):
+            world.faults.after(operation, lambda _: world.clock.sleep(10))
+        world.faults.after(
+            DESCRIBE, lambda _: left.append(lease(world).renewed_at + 15 - world.clock.now())
+        )
+
+    world.configure("--watch-seconds=15")
+    world.clock.after(5, slow_down)
+
     world.invoke()
 
     assert left[0] > 0
 
 
-@pytest.mark.parametrize("error", [Refused("no"), KeyboardInterrupt(), SystemExit(), KeyError()])
+@pytest.mark.parametrize("error", [Conflict("no"), KeyboardInterrupt(), SystemExit(), KeyError()])
 def test_the_lease_is_released_however_the_pass_ends(world, error):
-    world.faults.before("read_config_map", error, when=lambda call: "state" in call.params["name"])
+    world.faults.before("write_config_map", error)
 
     with pytest.raises(type(error)):
         world.invoke()
@@ -163,11 +169,17 @@ def test_a_holder_that_was_frozen_while_reading_writes_nothing_more(world):
         world.clock.sleep(30)
         set_lease(world, SIBLING)
 
-    world.deploy("app", cpu=BIG)
-    world.faults.after(DESCRIBE, freeze)
+    def add_work():
+        world.faults.after(DESCRIBE, freeze)
+        world.deploy("app", cpu=BIG)
+        world.faults.writes.clear()
+
+    world.configure("--watch-seconds=15")
+    world.clock.after(1, add_work)
+
     invoke(world)
 
-    assert [call.operation for call in world.faults.writes] == ["write_lease"]
+    assert world.faults.writes == []
     assert lease(world).holder == SIBLING
 
 

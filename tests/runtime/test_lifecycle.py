@@ -3,7 +3,6 @@
 import pytest
 
 from nodetide.clouds.aws.events import parse_event
-from nodetide.cluster.protocol import ConfigMap
 from nodetide.model import keys
 from nodetide.model.errors import Busy, Conflict, TryLater
 from nodetide.model.notices import Notice, date_of
@@ -22,8 +21,6 @@ from tests.support.scenes import (
     resizes,
     scale_in,
 )
-
-PAUSE = ConfigMap("kube-system", "nodetide-pause")
 
 
 def deliver(world):
@@ -183,26 +180,6 @@ def test_an_instance_refresh_is_drained_and_waits_for_ready_nodes(world, spot):
     assert len(world.running()) == 2
 
 
-@pytest.mark.parametrize("way", ["config-map", "tag"])
-def test_a_pause_binds_both_functions_but_for_our_hooks(world, spot, way):
-    world.aws.add_hook(spot, "nodetide-launch", "launch")
-    if way == "tag":
-        tag = {"ResourceId": "spot", "ResourceType": "auto-scaling-group", "Value": "true"}
-        world.aws.call("autoscaling", "CreateOrUpdateTags", Tags=[tag | {"Key": "nodetide/paused"}])
-    else:
-        world.cluster.write_config_map(PAUSE)
-    world.deploy("more", 2, cpu=BIG)
-    world.aws.ec2.interrupt(spot.instances[0], reclaim=False)
-    spot.set_desired(3)
-    assert deliver(world).paused
-    world.run(3)
-    metrics = world.new_autoscaler(world.settings).invoke().metrics()
-
-    assert (doomed(world), resizes(world)) == ([], [])
-    assert [wait.ended_by for wait in spot.hooks.ended] == ["completed"]
-    assert (metrics["Paused"], metrics["Standby"], metrics["LongestPodWait"]) == (1, 0, 180)
-
-
 def test_a_failed_launch_is_cancelled_and_our_protection_lifted(world):
     cheap = world.aws.add_group("cheap", (0, 2, 9), spot=True)
     occupy(world, world.node_names("cheap"))
@@ -239,32 +216,18 @@ def held(world, spot):
     return instance
 
 
-def test_a_dry_run_leaves_hooks_alone_until_no_live_nodetide_is_left(world, spot, held):
+def test_a_dry_run_leaves_hooks_alone(world, spot, held):
     world.configure("--nodes=1:4:spot", "--dry-run")
+    world.faults.writes.clear()
+
     deliver(world)
     world.invoke()
-    assert spot.hooks.ended == []
 
-    world.remove("busy")
-    world.clock.sleep(600)
-    spot.minimum = 0
-    scale_in(world, spot.instances[-1])
-    world.invoke()
-    assert spot.hooks.ended[-1].ended_by == "completed"
+    assert world.faults.writes == []
 
 
-def test_a_pause_warns_that_it_lets_held_instances_go(world, held, caplog):
-    world.remove("busy")
-    world.cluster.write_config_map(PAUSE)
-    world.invoke()
-
-    warnings = [each.message for each in caplog.records if each.levelname == "WARNING"]
-    assert any(f"{held.id} of spot is let go, and ends without a drain" in w for w in warnings)
-    assert any(each.startswith("while paused, any instance") for each in warnings)
-
-
-def test_a_notice_that_a_pause_drops_is_logged_with_its_instance_and_date(world, spot, caplog):
-    world.cluster.write_config_map(PAUSE)
+def test_a_notice_that_a_dry_run_drops_is_logged_with_its_instance_and_date(world, spot, caplog):
+    world.configure("--nodes=1:4:spot", "--dry-run")
     world.aws.ec2.schedule_maintenance(spot.instances[0], after=86_400)
     date = date_of(world.clock.now() + 86_400)
     deliver(world)

@@ -4,6 +4,7 @@ import pytest
 
 from nodetide.model import keys
 from nodetide.model.notices import Notice
+from nodetide.sandbox.aws.disruptions import RETIREMENT
 from tests.support.scenes import doomed, ended, evictions, is_untouched, occupy, resizes
 
 HOUR, DAY = 3600, 86_400
@@ -19,7 +20,9 @@ def busy_group(world, size, **pod):
 
 def scheduled(world, instance, after, event="e"):
     now = world.clock.now()
-    return Notice("maintenance", now, instance.id, deadline=now + after, event=event)
+    return Notice(
+        "maintenance", now, instance.id, deadline=now + after, detail=RETIREMENT, event=event
+    )
 
 
 def called_off(world, instance, event="e"):

@@ -53,15 +53,21 @@ def test_a_bad_config_map_is_reported_and_the_clouds_prices_serve(world, data):
     assert resizes(world) == [("g", 1)]
 
 
-def test_a_passing_fault_in_reading_it_buys_nothing_at_the_wrong_prices(world):
+@pytest.mark.parametrize("was_read", [True, False])
+def test_while_it_cannot_be_read_the_last_prices_serve_and_growth_goes_on(world, was_read):
     set_config_map(world, PLACE, {"prices.csv": CHEAP_LARGE})
-    world.configure(FLAG, "--watch-seconds=10")
+    world.configure(FLAG)
+    if was_read:
+        world.remove("app")
+        world.invoke()
+        world.deploy("app", cpu=BIG)
     world.faults.before(
         "read_config_map", TryLater("timed out"), when=lambda call: call.params["name"] == PLACE[1]
     )
+
     world.invoke()
 
-    assert resizes(world) == [("large", 1)]
+    assert resizes(world) == [("large" if was_read else "g", 1)]
 
 
 def test_the_clouds_prices_are_stored_so_that_a_cold_start_need_not_ask(world):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from nodetide.model.errors import Conflict, Refused, TryLater
+from nodetide.model.errors import Conflict
 from nodetide.model.state import GroupState, Order, State
 from nodetide.runtime.state_store import decode_state, encode_state
 from nodetide.sandbox.faults import Crash
@@ -35,16 +35,6 @@ def test_an_order_is_stored_before_the_cloud_hears_of_it(world):
     world.invoke()
 
     assert stored == [2]
-
-
-@pytest.mark.parametrize("error", [TryLater("down"), Refused("forbidden")])
-def test_nothing_is_bought_that_cannot_be_recorded(world, error):
-    world.deploy("app", cpu=BIG)
-    world.faults.before("write_config_map", error)
-
-    with pytest.raises(type(error)):
-        world.invoke()
-    assert resizes(world) == []
 
 
 def test_a_state_that_changed_since_it_was_read_is_not_overwritten(world):

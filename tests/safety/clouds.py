@@ -7,6 +7,7 @@ from botocore.exceptions import ReadTimeoutError
 
 from nodetide.model import keys
 from nodetide.model.errors import TryLater
+from nodetide.sandbox.aws.disruptions import REBOOT
 from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.aws.moto_account import throttling
 from nodetide.sandbox.aws.scaling_group import NO_CAPACITY
@@ -32,6 +33,10 @@ class Cloud:
         if managed:
             self.managed[name] = group
         return group
+
+    def configure(self, *flags):
+        """Once the groups are there."""
+        self.world.configure(*self.flags, *flags)
 
     def lost_reply(self, call):
         return TryLater("no answer") if call.service == "kubernetes" else self._silence()
@@ -61,6 +66,27 @@ class Aws(Cloud):
         self.world.aws.ec2.interrupt(instance, reclaim=reclaim)
         if reclaim:
             self.taken.add(instance.node_name)
+
+    def schedule_reboot(self, instance, after):
+        self.world.aws.ec2.schedule_maintenance(instance, after, REBOOT)
+
+    def schedule_retirement(self, instance, after):
+        self.world.aws.ec2.schedule_maintenance(instance, after)
+        self.taken.add(instance.node_name)
+
+    def keep_stopped(self, group):
+        self.world.aws.call(
+            "autoscaling",
+            "SuspendProcesses",
+            AutoScalingGroupName=group.name,
+            ScalingProcesses=["HealthCheck", "ReplaceUnhealthy"],
+        )
+
+    def stop(self, instance):
+        self.world.aws.ec2.stop(instance)
+
+    def start(self, instance):
+        self.world.aws.ec2.start(instance)
 
     def delay_reads(self, seconds):
         if self.world.clock.now() >= self._lagging_until:
@@ -122,6 +148,22 @@ class Oci(Cloud):
         if instance.node_name not in self.taken:
             self.world.preempt(instance.id)
         self.taken.add(instance.node_name)
+
+    def schedule_reboot(self, instance, after):
+        self.world.oci.schedule_maintenance(instance, after, "REBOOT_MIGRATION")
+
+    def schedule_retirement(self, instance, after):
+        self.world.oci.schedule_maintenance(instance, after, "TERMINATE")
+        self.taken.add(instance.node_name)
+
+    def keep_stopped(self, group):
+        """Every pool does."""
+
+    def stop(self, instance):
+        self.world.oci.stop(instance)
+
+    def start(self, instance):
+        self.world.oci.start(instance)
 
     def delay_reads(self, seconds):
         """For that long, a read is answered as it was the first time."""

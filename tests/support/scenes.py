@@ -118,3 +118,27 @@ def scale_in(world, instance):
         InstanceId=instance.id,
         ShouldDecrementDesiredCapacity=True,
     )
+
+
+HOST_PATH = {"volumes": [{"name": "data", "hostPath": {"path": "/var/data"}}]}
+EMPTY_DIR = {"volumes": [{"name": "data", "emptyDir": {}}]}
+QUICK = ("--scale-down-unneeded-time=1m", "--scale-down-delay-after-add=0s")
+
+
+def local_volume(claim, node_name, key=keys.HOSTNAME, source=None):
+    """A volume on that node's disk, and the claim that is bound to it."""
+    volume, bound = manifests.bound_volume(claim, "nowhere")
+    term = {"matchExpressions": [{"key": key, "operator": "In", "values": [node_name]}]}
+    del volume["spec"]["csi"]
+    volume["spec"] |= source or {"local": {"path": "/mnt/disk"}}
+    volume["spec"]["nodeAffinity"] = {"required": {"nodeSelectorTerms": [term]}}
+    return [volume, bound]
+
+
+def annotate(world, node_name, annotations):
+    world.api.patch("nodes", node_name, {"metadata": {"annotations": annotations}})
+
+
+def codes(world, node_name):
+    (verdict,) = (each for each in world.plan.nodes if each.node == node_name)
+    return [reason.code for reason in verdict.reasons]

@@ -35,5 +35,22 @@ class Notice(Struct, frozen=True):
         return f"the {self.kind} notice for {self.instance} ({when})"
 
 
+Effect = Literal["terminate", "stop", "reboot"]
+
+_WORDS: dict[Effect, tuple[str, ...]] = {
+    "terminate": ("TERMINAT", "SHUTTING-DOWN", "PREEMPT"),
+    # A retired instance is stopped, unless its root volume is an instance store.
+    "stop": ("STOP", "HIBERNAT", "RETIRE"),
+    "reboot": ("REBOOT",),
+}
+_USUAL_EFFECTS: dict[str, Effect] = {"maintenance": "reboot", "stopping": "stop"}
+
+
+def effect_of(kind: str, detail: str) -> Effect:
+    """What a notice does to the machine, by the cloud's code. Unknown maintenance spares it."""
+    named = (each for each, words in _WORDS.items() if any(w in detail.upper() for w in words))
+    return next(named, _USUAL_EFFECTS.get(kind, "terminate"))
+
+
 def date_of(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"

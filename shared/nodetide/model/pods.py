@@ -104,6 +104,8 @@ class Pod(Struct, frozen=True, gc=False):
     """Names of its hostPath and disk-backed emptyDir volumes."""
     host_paths: tuple[str, ...] = ()
     """Those of `local_volumes` that are hostPath volumes, whose data outlives the pod."""
+    fails_its_job: bool = False
+    """Set by the planner: its Job would not survive the eviction of its node's pods."""
     is_cluster_autoscaler: bool = False
     autoscaler_flags: tuple[tuple[str, str], ...] = ()
     """Those of Cluster Autoscaler's flags that choose its groups, in order. Empty if unknown."""

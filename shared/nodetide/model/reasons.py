@@ -25,6 +25,8 @@ class ReasonCode(StrEnum):
     OTHER_SCHEDULER = "other-scheduler"
     RESOURCE_CLAIMS = "resource-claims"
     CLUSTER_UNHEALTHY = "cluster-unhealthy"
+    PAUSED = "paused"
+    DEGRADED = "degraded"
 
     # Why `explain` finds that a pod does not wait
     FINISHED = "finished"

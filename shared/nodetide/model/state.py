@@ -34,6 +34,8 @@ class Order(Struct, frozen=True, omit_defaults=True):
     trial_for: tuple[str, ...] = ()
     """Those of `bought_for` that were not sure to fit."""
     deferrals: tuple[Deferral, ...] = ()
+    resent_at: float | None = None
+    """When the cloud was last asked again."""
 
 
 class Backoff(Struct, frozen=True):
@@ -141,6 +143,8 @@ class GroupState(Struct, frozen=True, omit_defaults=True):
     held: dict[str, Held] = field(default_factory=dict)
     """By instance id."""
     hooked: Hooked | None = None
+    instances: tuple[str, ...] = ()
+    """The ends of its instances' ids, to know its Nodes by while the cloud cannot be read."""
 
 
 class DaemonSize(Struct, frozen=True):
@@ -190,6 +194,14 @@ class Trading(Struct, frozen=True, omit_defaults=True):
     resting_nodes: dict[str, Backoff] = field(default_factory=dict)
 
 
+class Displaced(Struct, frozen=True):
+    """The pods that were on a node when the cloud began to end it."""
+
+    at: float
+    pods: dict[str, int]
+    """How many, by the uid of their controller."""
+
+
 class State(Struct, frozen=True, omit_defaults=True):
     groups: dict[str, GroupState] = field(default_factory=dict)
     unneeded_since: dict[str, int] = field(default_factory=dict)
@@ -212,3 +224,5 @@ class State(Struct, frozen=True, omit_defaults=True):
     """By the request's uid."""
     trading: Trading = field(default_factory=Trading)
     idle: Idle | None = None
+    displaced: dict[str, Displaced] = field(default_factory=dict)
+    """By instance id. Kept only during a pause, while their replacements wait."""

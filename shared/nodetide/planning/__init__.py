@@ -26,19 +26,15 @@ from nodetide.planning.lifecycle.dooms import doom_of
 from nodetide.planning.lifecycle.evacuation import is_waited_for
 from nodetide.planning.lifecycle.hooks import is_held_by_us
 from nodetide.planning.lifecycle.ownership import recall_ownership
-from nodetide.planning.lifecycle.response import (
-    let_hooks_go,
-    of_concern,
-    respond,
-    warm_pool_answers,
-)
+from nodetide.planning.lifecycle.response import of_concern, respond, with_remembered_instances
 from nodetide.planning.lifecycle.windows import schedule_of
 from nodetide.planning.limits import Limits
 from nodetide.planning.marks import own_drain, recorded_drain, undo_drain
 from nodetide.planning.offers import make_offer
+from nodetide.planning.protections import must_complete, why_it_must_complete
 from nodetide.planning.readiness import lacks_accelerators
 from nodetide.planning.requests.processor import NO_CRD, NO_CRD_FIX
-from nodetide.planning.scale_down.drainability import Drainability, is_work, must_complete
+from nodetide.planning.scale_down.drainability import Drainability, is_work
 from nodetide.planning.scale_down.floors import Floors
 from nodetide.planning.scale_down.moves import Moves
 from nodetide.planning.scale_down.reviews import cancel_own_drains
@@ -52,6 +48,7 @@ from nodetide.planning.scale_up.fits import Fits
 from nodetide.planning.scale_up.priorities import parse_priorities, priority_of
 from nodetide.planning.stage import Stage, set_stage
 from nodetide.planning.trades.trader import SEARCH_EVERY
+from nodetide.planning.unmatched import unmatched_settings
 
 __all__ = [
     "NO_CRD",
@@ -83,7 +80,6 @@ __all__ = [
     "is_waited_for",
     "is_work",
     "lacks_accelerators",
-    "let_hooks_go",
     "lifted_protection",
     "make_offer",
     "must_complete",
@@ -102,9 +98,11 @@ __all__ = [
     "set_stage",
     "take_census",
     "undo_drain",
+    "unmatched_settings",
     "utilization",
-    "warm_pool_answers",
     "why_cluster_halts",
     "why_group_cannot_grow",
     "why_in_use",
+    "why_it_must_complete",
+    "with_remembered_instances",
 ]

@@ -1,6 +1,6 @@
 """What the open windows ask of each group. Only the time decides, so nothing is stored."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
@@ -41,14 +41,6 @@ def next_edges(settings: Settings, now: float) -> Iterator[float]:
     for window in settings.schedule:
         for opens, closes in islice(window.spans(now), 1):
             yield (opens if opens.timestamp() > now else closes).timestamp()
-
-
-def unknown_groups(settings: Settings, managed: Collection[str]) -> Iterator[str]:
-    """Warnings, given while the window is still closed too."""
-    for window in settings.schedule:
-        for name, _ in window.minimums:
-            if name not in managed:
-                yield f"--schedule names {name}, which is not a managed group"
 
 
 def holds_soon(settings: Settings, group: str, size: int, now: float, within: float) -> bool:

@@ -1,6 +1,6 @@
 """Matches nodes to the groups' instances, and says what state each is in."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -8,14 +8,25 @@ from msgspec.structs import asdict, replace
 
 from nodetide.model import keys
 from nodetide.model.groups import Group, Instance
+from nodetide.model.mode import ACTIVE, Mode
 from nodetide.model.nodes import Node, NodeShape
-from nodetide.model.pods import Pod
+from nodetide.model.notices import effect_of
+from nodetide.model.pods import Job, Pod
 from nodetide.model.state import GroupState, State
-from nodetide.model.world import World
+from nodetide.model.world import Picture, World
 from nodetide.planning import readiness
 from nodetide.planning.calendar import Calendar, Scheduled
 from nodetide.planning.lifecycle.dooms import Doom, doom_of
+from nodetide.planning.limits import gpu_models
 from nodetide.planning.marks import Drain, own_drain
+from nodetide.planning.protections import (
+    is_pinned,
+    job_pods,
+    local_claims,
+    node_protection,
+    why_pod_must_stay,
+    with_job_failures,
+)
 from nodetide.settings import Settings
 
 Status = Literal["ready", "starting", "unready", "draining", "doomed", "gone", "apart"]
@@ -50,6 +61,16 @@ class Roster:
 
     doubts: dict[str, str] = field(default_factory=dict)
     """By digest of a pod's needs, why the starting nodes that were bought for it will not do."""
+    hold: str | None = None
+    """Why this pass must not grow it."""
+    resends_order: bool = True
+    """False where the pods of an order that the cloud may not have taken no longer wait."""
+
+    def protection_of(self, instance: Instance) -> str | None:
+        is_ours = instance.id in self.memory.protected
+        if instance.protected and not (is_ours or self.group.protects_new_instances):
+            return f"{instance.id} is protected from scale-in; lift that to let it go"
+        return None
 
     @property
     def staying(self) -> int:
@@ -57,10 +78,7 @@ class Roster:
         return self.group.size.delivered - sum(
             host.instance.weight
             for host in self.members
-            if host.doom
-            and host.doom.is_replaced_by_cloud
-            and host.instance
-            and host.instance.counts
+            if host.is_replaced_by_cloud and host.instance and host.instance.counts
         )
 
 
@@ -79,6 +97,8 @@ class Host:
     doom: Doom | None = None
     expected: list[Pod] = field(default_factory=list)
     """Pods that are not here yet, but that the simulation has put here."""
+    local_data: str | None = None
+    """Says what persistent volume is, or may be, on its own disks."""
 
     @property
     def name(self) -> str:
@@ -99,7 +119,47 @@ class Host:
     @property
     def counts_toward_limits(self) -> bool:
         """A node that the cloud is taking leaves its share to its replacement."""
-        return self.status not in ("gone", "apart") and not (self.doom and self.doom.is_urgent)
+        is_taken = self.doom and self.doom.is_urgent and not self.survives
+        return self.status not in ("gone", "apart") and not is_taken
+
+    @property
+    def protection(self) -> str | None:
+        """Says how a person has protected it."""
+        if protection := node_protection(self.node):
+            return f"it has {protection}"
+        return self.roster.protection_of(self.instance) if self.roster and self.instance else None
+
+    @property
+    def why_it_must_stay(self) -> str | None:
+        """Why only the cloud may end it."""
+        if self.roster is None:
+            return None
+        work = (
+            pod
+            for pod in sorted(self.pods, key=lambda pod: pod.key)
+            if pod.deleted_at is None and (not (pod.is_daemon or pod.is_mirror) or is_pinned(pod))
+        )
+        reasons = (why_pod_must_stay(pod, self.roster.settings) for pod in work)
+        return self.protection or self.local_data or next(filter(None, reasons), None)
+
+    @property
+    def survives(self) -> bool:
+        """Whether it is doomed by a reboot or a stop that it comes back from, and is kept."""
+        doom, roster, instance = self.doom, self.roster, self.instance
+        if not (doom and roster and instance and instance.counts) or doom.terminating_at:
+            return False
+        effect = effect_of(doom.cause, doom.detail)
+        returns = effect == "reboot" or (effect == "stop" and roster.group.keeps_stopped)
+        # Ahead of its maintenance, a node that holds nothing of its own is simply replaced.
+        return instance.stopped or (returns and (doom.is_urgent or bool(self.why_it_must_stay)))
+
+    @property
+    def is_replaced_by_cloud(self) -> bool:
+        return self.doom is not None and self.doom.is_replaced_by_cloud and not self.survives
+
+    def is_forced(self, now: float) -> bool:
+        """Whether the cloud is ending it, or is about to, whatever nodetide does."""
+        return self.doom is not None and self.doom.is_forced(now)
 
 
 @dataclass
@@ -107,9 +167,13 @@ class Census:
     hosts: list[Host]
     rosters: list[Roster]
     unbound: list[Pod]
+    mode: Mode
+    gpu_models: dict[str, str]
 
 
-def take_census(world: World, state: State, settings: Settings, now: float) -> Census:
+def take_census(
+    world: World, state: State, settings: Settings, now: float, mode: Mode = ACTIVE
+) -> Census:
     by_node: defaultdict[str | None, list[Pod]] = defaultdict(list)
     for pod in world.cluster.pods:
         if not pod.finished:
@@ -142,16 +206,42 @@ def take_census(world: World, state: State, settings: Settings, now: float) -> C
     for roster in rosters:
         _note_unstarted(roster)
         roster.echoes = _echoes(roster, now)
-    return Census(hosts, rosters, by_node[None])
+    _note_job_failures(hosts, world.cluster.jobs)
+    if settings.skip_nodes_with_local_storage:
+        _note_local_data(hosts, by_node, world.cluster)
+    return Census(hosts, rosters, by_node[None], mode, gpu_models(world.fleet))
+
+
+def _note_job_failures(hosts: list[Host], jobs: dict[str, Job]) -> None:
+    """Drains under way take a Job's retries first."""
+    spent: Counter[str] = Counter()
+    for host in sorted(hosts, key=lambda host: (not host.doom, not host.drain)) if jobs else ():
+        if evicted := job_pods(host.pods, jobs):
+            host.pods = with_job_failures(host.pods, jobs, spent)
+            if host.status in ("draining", "doomed"):
+                spent += evicted
+
+
+def _note_local_data(
+    hosts: list[Host], pods: dict[str | None, list[Pod]], picture: Picture
+) -> None:
+    claims = local_claims([host.node for host in hosts], pods, picture.storage)
+    unread = picture.unread.get("persistentvolumes")
+    for host in hosts:
+        if host.name in claims:
+            host.local_data = (
+                f"it holds the local volume of PersistentVolumeClaim {min(claims[host.name])}; "
+                "delete the claim and its volume to let it go"
+            )
+        elif unread:
+            host.local_data = f"it may hold a local volume: {unread}"
 
 
 def _echoes(roster: Roster, now: float) -> int:
     ended = [
         host.instance
         for host in roster.members
-        if host.status == "gone"
-        and host.is_ending_by_us
-        and not (host.doom and host.doom.is_replaced_by_cloud)
+        if host.status == "gone" and host.is_ending_by_us and not host.is_replaced_by_cloud
     ]
     asked = roster.memory.discarded_at
     ended += (
@@ -192,11 +282,20 @@ def _roster(group: Group, state: State, settings: Settings, now: float) -> Roste
             shapes={},
             misses={},
         )
+    if group.problem is None:
+        memory = replace(
+            memory, instances=tuple(sorted(id_end(each.id) for each in group.size.instances))
+        )
     overrides = {name: value for name, value in asdict(group.options).items() if value is not None}
     own = replace(settings, **overrides)
     if group.problem is None and (group.warm_instances or memory.woken_at):
         memory = replace(memory, woken_at=_wakings(group, memory, own, now))
     return Roster(group, own, memory, group.size.target)
+
+
+def id_end(instance_id: str) -> str:
+    """Enough to tell instances apart. Whole OCIDs would not fit in the state."""
+    return instance_id[-12:]
 
 
 def _wakings(
@@ -213,7 +312,7 @@ def _wakings(
 
 def _enrol(roster: Roster, instance: Instance, hosts: list[Host]) -> None:
     if not hosts:
-        if instance.counts:
+        if instance.counts and not instance.stopped:
             roster.unregistered.append(instance)
         return
     # An instance that registered again under a new name has left a dead Node behind. Removing

@@ -1,22 +1,26 @@
 """The decision: a pure function of the world, the stored state, the settings and the time."""
 
+from collections import Counter
 from collections.abc import Sequence
 
+from nodetide.model.mode import ACTIVE, Mode
 from nodetide.model.plan import Action, DeleteRequest, Grow, MarkNode, Plan, Release, UpdateRequest
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
-from nodetide.model.state import State
+from nodetide.model.state import Displaced, State
 from nodetide.model.world import World
 from nodetide.planning.awaited import count_awaited, remember_awaited, stage_awaited
-from nodetide.planning.calendar import next_edges, unknown_groups
+from nodetide.planning.calendar import next_edges
 from nodetide.planning.census import Census, Host, take_census
 from nodetide.planning.forgetting import forget_shapes
-from nodetide.planning.health import why_cluster_halts
+from nodetide.planning.future_times import without_future_times
+from nodetide.planning.health import bound_unrecorded_growth, why_cluster_halts
+from nodetide.planning.held_back import only_displaced, without_unknown_volumes
 from nodetide.planning.learning import daemon_pods, learn_daemon_sizes, learn_shapes
 from nodetide.planning.ledger import Ledger
 from nodetide.planning.lifecycle.endings import Endings
 from nodetide.planning.lifecycle.hooks import due_answers, keep_hooks_set
-from nodetide.planning.lifecycle.maintenance import Maintenance
+from nodetide.planning.lifecycle.maintenance import Maintenance, unmark_returned_nodes
 from nodetide.planning.lifecycle.ownership import note_ownership, recall_ownership
 from nodetide.planning.lifecycle.reprieves import unmark_woken_nodes
 from nodetide.planning.lifecycle.sentences import (
@@ -28,7 +32,7 @@ from nodetide.planning.lifecycle.strays import discard_strays, doom_late_joiners
 from nodetide.planning.lifecycle.unmet import cancel_unmet
 from nodetide.planning.limits import Limits
 from nodetide.planning.offers import Offer, make_offer
-from nodetide.planning.orders import review_orders
+from nodetide.planning.orders import is_unconfirmed, judge_unconfirmed_orders, review_orders
 from nodetide.planning.requests.consumers import explain_consumers
 from nodetide.planning.requests.processor import RequestProcessor
 from nodetide.planning.scale_down.drainability import Drainability
@@ -37,7 +41,7 @@ from nodetide.planning.scale_down.floors import Floors
 from nodetide.planning.scale_down.reviews import Review
 from nodetide.planning.scale_down.starts import Starter, update_soft_taints
 from nodetide.planning.scale_down.timers import Timers
-from nodetide.planning.scale_down.unneeded import find_candidates, select_unneeded
+from nodetide.planning.scale_down.unneeded import find_candidates, select_unneeded, set_aside
 from nodetide.planning.scale_up.basket import Basket
 from nodetide.planning.scale_up.demand import demand_of
 from nodetide.planning.scale_up.growth import place_orders, raise_to_minimums
@@ -48,16 +52,20 @@ from nodetide.planning.sleep.last_step import LastStep
 from nodetide.planning.sleep.vigil import Vigil
 from nodetide.planning.stage import Stage, set_stage
 from nodetide.planning.summary import summarise
+from nodetide.planning.trades.settlement import patience_of
 from nodetide.planning.trades.trader import Trader, trader_for, without_trade
+from nodetide.planning.unmatched import unmatched_settings
 from nodetide.planning.waiting import sort_queue
 from nodetide.planning.waits import longest_waits
 from nodetide.settings import Settings
 
 
-def decide(world: World, state: State, settings: Settings, now: float) -> Plan:
+def decide(world: World, state: State, settings: Settings, now: float, mode: Mode = ACTIVE) -> Plan:
     """The same inputs give the same plan, in whatever order their lists come."""
     ledger = Ledger(now, warnings=[*settings.warnings, *world.fleet.warnings])
-    census = take_census(world, state, settings, now)
+    ledger.warnings += unmatched_settings(world, settings)
+    state = without_future_times(state, now)
+    census = take_census(world, state, settings, now, mode)
     _tend_groups(census, settings, ledger)
     sizes = learn_daemon_sizes(world.cluster.daemon_sets, census.hosts, state.daemon_sizes)
     daemons = daemon_pods(world.cluster.daemon_sets, sizes)
@@ -67,6 +75,14 @@ def decide(world: World, state: State, settings: Settings, now: float) -> Plan:
     waiting = _settle_on_real_nodes(census, stage, settings, ledger)
     vigil = Vigil(world.cluster, census, state.idle, settings, ledger)
     waiting = vigil.without_sleepers(waiting)
+    waiting = without_unknown_volumes(waiting, world.cluster, ledger)
+    displaced: dict[str, Displaced] = {}
+    if mode.kind == "paused":
+        waiting, displaced = only_displaced(waiting, census, world.cluster, state.displaced, ledger)
+    if mode.degraded:
+        ledger.warnings.append(f"only growth and forced drains go on: {mode.degraded}")
+        bound_unrecorded_growth(census)
+    _judge_orders(census, waiting, world, state, now)
     # Only now, since a zone that has no Node yet is no part of a spread for the scheduler.
     stage.add_ordered_nodes(offers, now)
     stage_awaited(census.rosters, daemons, stage, now)
@@ -75,7 +91,8 @@ def decide(world: World, state: State, settings: Settings, now: float) -> Plan:
     timers = Timers(state, census.rosters, settings, now)
     last_step = LastStep(vigil.why_awake, census, stage, rules, settings, now)
     review = Review(stage, rules, timers, last_step, settings, ledger)
-    draining = review.run(census, waiting, halt)
+    frozen = mode.kind == "paused" or bool(world.cluster.unread)
+    draining = review.run(census, waiting, halt, frozen=frozen)
     requests = RequestProcessor(census, stage, draining, world, state, settings, ledger)
     if halt:
         requests.halt(halt)
@@ -84,13 +101,17 @@ def decide(world: World, state: State, settings: Settings, now: float) -> Plan:
     else:
         basket = _scale_up(census, stage, offers, waiting, requests, world, settings, ledger)
         draining = review.yield_to_bookings(draining)
-    explain_consumers(census.unbound, ledger)
+    explain_consumers(census.unbound, requests.hold, ledger)
     # The cloud takes its machines whatever the cluster's health.
     Endings(census, settings, ledger).advance()
-    discard_strays(census, ledger)
+    if not mode.forced_only:
+        discard_strays(census, ledger)
     trading = state.trading
-    if not halt:
+    if not (halt or frozen):
         draining = Drains(census, last_step, settings, ledger).advance(draining)
+    if mode.forced_only:
+        _keep_all_nodes(census, timers, settings, ledger)
+    elif not halt:
         bedtime = Bedtime(census, vigil, last_step, timers, settings, ledger)
         bedtime.start(draining, stage)
         trader = trader_for(trading, census, offers, basket, world, rules, timers, settings, ledger)
@@ -111,7 +132,8 @@ def decide(world: World, state: State, settings: Settings, now: float) -> Plan:
         daemon_sizes=sizes,
         requests=requests.orders(),
         trading=trading,
-        idle=vigil.idle,
+        idle=state.idle if mode.forced_only else vigil.idle,
+        displaced=displaced,
         rebalanced_at=start_of_wave(census, state, now),
         prices={key: price for key, price in world.quotes.items() if key in priced},
     )
@@ -125,16 +147,16 @@ def decide(world: World, state: State, settings: Settings, now: float) -> Plan:
         cost=cost,
         warnings=tuple(dict.fromkeys(ledger.warnings)),
         next_pass_at=ledger.next_pass_at,
-        state=timers.stored_in(remembered),
+        state=timers.stored_in(remembered, vouch=not mode.forced_only),
         waits=longest_waits(census, vigil, ledger),
     )
 
 
 def _tend_groups(census: Census, settings: Settings, ledger: Ledger) -> None:
-    ledger.warnings += unknown_groups(settings, {each.group.id for each in census.rosters})
     for edge in next_edges(settings, ledger.now):
         ledger.pass_again_at(edge)
     unmark_woken_nodes(census, ledger)
+    unmark_returned_nodes(census, ledger)
     doom_held_nodes(census, ledger)
     doom_late_joiners(census, ledger)
     recall_ownership(census, ledger.now)
@@ -146,10 +168,12 @@ def _tend_groups(census: Census, settings: Settings, ledger: Ledger) -> None:
         else:
             learn_shapes(roster, ledger.now)
             forget_shapes(roster, ledger.now)
-            cancel_unmet(roster, ledger)
-            keep_hooks_set(roster, settings, ledger)
-    note_ownership(census, ledger)
-    doom_unresponsive_nodes(census, settings, ledger)
+            if not census.mode.forced_only:
+                cancel_unmet(roster, ledger)
+                keep_hooks_set(roster, settings, ledger)
+    if not census.mode.forced_only:
+        note_ownership(census, ledger)
+        doom_unresponsive_nodes(census, settings, ledger)
     Maintenance(census, settings, ledger).advance()
 
 
@@ -170,6 +194,37 @@ def _settle_on_real_nodes(
                 ledger.explain_pods([pod], ReasonCode.FITS, f"it fits on {home.name}")
         waiting.append([pod for pod in batch[len(homes) :] if pod.uid not in bystanders])
     return waiting
+
+
+def _judge_orders(
+    census: Census, waiting: Sequence[list[Pod]], world: World, state: State, now: float
+) -> None:
+    if not any(map(is_unconfirmed, census.rosters)):
+        return
+    wanted: Counter[str] = Counter()
+    for pods in filter(None, waiting):
+        wanted[demand_of(pods, world.cluster.storage).digest] += len(pods)
+    promised: set[str] = set()
+    if census.mode.kind != "paused":
+        for order in filter(None, (state.requests.get(r.uid) for r in world.cluster.requests)):
+            wanted += sum(map(Counter, order.pods.values()), Counter())
+        trade = state.trading.trade
+        promised = {
+            each.group.id
+            for each in census.rosters
+            if each.group.size.target < each.minimum
+            or (trade and each.group.id in trade.bought and now - trade.step_at < patience_of(each))
+        }
+    judge_unconfirmed_orders(census.rosters, wanted, promised, now)
+
+
+def _keep_all_nodes(census: Census, timers: Timers, settings: Settings, ledger: Ledger) -> None:
+    mode = census.mode
+    code = ReasonCode.PAUSED if mode.kind == "paused" else ReasonCode.DEGRADED
+    why = mode.message if mode.kind == "paused" else mode.degraded
+    hold = Reason(code, f"no node is removed by choice ({why})")
+    for host in (each for each in census.hosts if each.name not in ledger.nodes):
+        ledger.explain_node(host, next(set_aside(host, timers, settings), hold))
 
 
 def _halt(census: Census, waiting: Sequence[list[Pod]], why: str, ledger: Ledger) -> None:
@@ -194,7 +249,9 @@ def _scale_up(
     demands = [demand_of(pods, world.cluster.storage) for pods in waiting if pods]
     wanted = [*requests.hold_promised_room(), *demands]
     limits = Limits(
-        settings, (host.node.shape for host in census.hosts if host.counts_toward_limits)
+        settings,
+        census.gpu_models,
+        (host.node.shape for host in census.hosts if host.counts_toward_limits),
     )
     count_awaited(census.rosters, limits, ledger.now)
     for offer in offers:
@@ -207,7 +264,8 @@ def _scale_up(
     if demands:
         Purchase(stage, census.rosters, offers, basket, world, settings, ledger).serve(demands)
     requests.serve(offers, basket, demands)
-    raise_to_minimums(offers, basket, settings, ledger)
+    if census.mode.kind != "paused":
+        raise_to_minimums(offers, basket, settings, ledger)
     place_orders(offers, basket, ledger)
     return basket
 

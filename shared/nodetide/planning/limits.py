@@ -1,9 +1,10 @@
 """The cluster-wide bounds on nodes, cores, memory and GPUs, as a balance to draw on."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from nodetide.model import keys
+from nodetide.model.groups import Fleet, Machine
 from nodetide.model.nodes import NodeShape
 from nodetide.model.resources import CPU, MEMORY, gpu_count, total
 from nodetide.settings import Settings
@@ -11,11 +12,34 @@ from nodetide.settings import Settings
 _UNLIMITED = 2**62
 
 
+def gpu_models(fleet: Fleet) -> dict[str, str]:
+    """By the value of the instance type label."""
+    machines = (machine for group in fleet.groups for machine in group.machines)
+    return {type_label(each): each.gpu_model for each in machines if each.gpu_model}
+
+
+def type_label(machine: Machine) -> str:
+    return machine.estimate.labels.get(keys.INSTANCE_TYPE, machine.instance_type)
+
+
+def gpus_of_type(shape: NodeShape, kind: str, models: Mapping[str, str]) -> int:
+    """`kind` is a resource, an accelerator label's value, a GPU model or an instance type."""
+    # A node that has yet to be launched may be of any of its group's types.
+    types = shape.labels.get(keys.INSTANCE_TYPE, "").split(",")
+    names = [shape.labels.get(keys.GPU_TYPE, ""), *types, *(models.get(t, "") for t in types)]
+    if kind.lower() in map(str.lower, names):
+        return gpu_count(shape.capacity)
+    return shape.capacity.get(kind.lower(), 0)
+
+
 class Limits:
     """Counts the capacity of nodes, managed or not, by the flag that bounds it."""
 
-    def __init__(self, settings: Settings, nodes: Iterable[NodeShape] = ()) -> None:
-        self._settings = settings
+    def __init__(
+        self, settings: Settings, models: Mapping[str, str], nodes: Iterable[NodeShape] = ()
+    ) -> None:
+        """`models` is from `gpu_models`."""
+        self._settings, self._models = settings, models
         self._bounds = {
             "--max-nodes-total": (0, settings.max_nodes_total or _UNLIMITED),
             "--cores-total": (settings.cores_total.minimum, settings.cores_total.maximum),
@@ -27,7 +51,7 @@ class Limits:
         self._used = Counter(total(map(self._amounts, nodes)))
 
     def copy(self) -> "Limits":
-        twin = Limits(self._settings)
+        twin = Limits(self._settings, self._models)
         twin._used = self._used.copy()
         return twin
 
@@ -61,8 +85,5 @@ class Limits:
             "--memory-total": shape.capacity.get(MEMORY, 0),
         }
         for kind in self._settings.gpu_total:
-            # The type is the accelerator label's value, or the name of the resource itself.
-            labelled = shape.labels.get(keys.GPU_TYPE) == kind
-            count = gpu_count(shape.capacity) if labelled else shape.capacity.get(kind, 0)
-            amounts[f"--gpu-total for {kind}"] = count
+            amounts[f"--gpu-total for {kind}"] = gpus_of_type(shape, kind, self._models)
         return {flag: amount for flag, amount in amounts.items() if amount}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from nodetide.model import keys
 from nodetide.model.groups import Group, Machine, Price, Zone
 from nodetide.model.nodes import NodeShape
 from nodetide.model.pods import PodShape
@@ -14,6 +15,7 @@ from nodetide.model.state import LearnedShape
 from nodetide.model.world import World
 from nodetide.planning.census import Roster
 from nodetide.planning.learning import OWN_ZONE, common_labels
+from nodetide.planning.limits import type_label
 from nodetide.planning.readiness import lasting_taints
 from nodetide.scheduling.node_rules import suits
 
@@ -127,7 +129,11 @@ def make_offer(
         machines[0],
         price_of(group, machines[0], world),
         sure=sure,
-        largest=replace(least, capacity=_most(each.shape.capacity for each in known)),
+        largest=replace(
+            least,
+            labels=least.labels | {keys.INSTANCE_TYPE: ",".join(map(type_label, machines))},
+            capacity=_most(each.shape.capacity for each in known),
+        ),
         by_zone={zone.name: template_in(sure, zone, daemons) for zone in group.zones},
         launch_zones=_launch_zones(roster, counts, now),
         possible=possible,

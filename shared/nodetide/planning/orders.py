@@ -1,6 +1,7 @@
 """Follows each group's orders: what is on its way, what is overdue, and when to back off."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
@@ -91,6 +92,34 @@ def _review_order(roster: Roster, now: float) -> None:
         roster.memory = replace(roster.memory, order=None)
     elif not order.accepted or now - order.placed_at < _STALE_READ_SECONDS:
         roster.target = wanted
+
+
+def judge_unconfirmed_orders(
+    rosters: Sequence[Roster], wanted: Counter[str], promised: Collection[str], now: float
+) -> None:
+    """Sends an order that the cloud does not show again only while its pods still wait.
+
+    `wanted` counts the waiting pods by digest. `promised` groups are owed nodes whatever waits.
+    """
+    for roster in sorted(rosters, key=is_unconfirmed):
+        if (order := roster.memory.order) is None:
+            continue
+        bought_for = Counter(order.bought_for)
+        stands = bought_for <= wanted if bought_for else roster.group.id in promised
+        wanted = wanted - bought_for
+        if stands or not is_unconfirmed(roster):
+            continue
+        roster.resends_order = False
+        # Until then the cloud may have taken it, and a smaller order would lower the size.
+        if now - max(order.placed_at, order.resent_at or 0) >= _STALE_READ_SECONDS:
+            roster.target = roster.group.size.target
+            order = replace(order, target=roster.target, accepted=True, deferrals=())
+            roster.memory = replace(roster.memory, order=order)
+
+
+def is_unconfirmed(roster: Roster) -> bool:
+    order = roster.memory.order
+    return bool(order and not order.accepted and roster.target > roster.group.size.target)
 
 
 def is_unsettled(roster: Roster, now: float) -> bool:

@@ -12,6 +12,7 @@ from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.requests import request_consumed_by
 from nodetide.planning.census import Census, Host
 from nodetide.planning.ledger import Ledger
+from nodetide.planning.protections import why_pod_must_stay
 from nodetide.settings import Settings
 
 _STOP_MARGIN = 30
@@ -126,8 +127,10 @@ def _displaced(hosts: Sequence[Host], settings: Settings) -> list[Pod]:
     """Pods on nodes that are ending, whose controllers are about to replace them."""
     twins = []
     for host in (each for each in hosts if each.status in ("doomed", "gone")):
+        survives = host.survives
         for pod in host.pods:
-            if pod.owner and not pod.shape.has_resource_claims:
+            stays = survives and why_pod_must_stay(pod, settings)
+            if pod.owner and not (pod.shape.has_resource_claims or stays):
                 twin = unbound_twin(pod)
                 # A StatefulSet makes its replacement only once the old pod is gone.
                 if needs_a_new_home(twin if pod.owner.kind == "StatefulSet" else pod, settings):

@@ -6,6 +6,7 @@ from nodetide.model.plan import Waits
 from nodetide.model.reasons import ReasonCode
 from nodetide.planning.census import Census
 from nodetide.planning.ledger import Ledger
+from nodetide.planning.lifecycle.evacuation import movable_work
 from nodetide.planning.requests.consumers import overdue_consumers
 from nodetide.planning.sleep.vigil import Vigil
 
@@ -32,14 +33,15 @@ def longest_waits(census: Census, vigil: Vigil, ledger: Ledger) -> Waits:
     pods = map(vigil.waiting_since, [*waiting, *overdue_consumers(census.unbound, ledger)])
     held = (each for roster in census.rosters for each in roster.memory.held.values())
     hooks = (each.since for each in held if not each.completed)
-    return Waits(longest(pods), longest(_drain_starts(census)), longest(hooks))
+    return Waits(longest(pods), longest(_drain_starts(census, ledger.now)), longest(hooks))
 
 
-def _drain_starts(census: Census) -> Iterator[float]:
+def _drain_starts(census: Census, now: float) -> Iterator[float]:
     """A node that waits for room, or for a maintenance that is days away, is not draining yet."""
     for host in census.hosts:
         if host.status == "doomed" and host.doom:
-            if host.doom.evicting_at is not None or host.doom.is_urgent:
+            has_begun = host.doom.evicting_at is not None or host.doom.is_urgent
+            if has_begun and (not host.survives or movable_work(host, now)):
                 yield host.doom.evicting_at or host.doom.at
         elif host.status == "draining" and host.drain:
             yield float(host.drain.taint) if host.drain.taint.isdecimal() else host.drain.step_at

@@ -1,4 +1,4 @@
-"""Carries out a plan under the Lease: records it, then takes each step that still holds."""
+"""Carries out a recorded plan under the Lease: takes each step that still holds."""
 
 from collections.abc import Iterator
 
@@ -42,16 +42,14 @@ class Applier:
         settings: Settings,
         clock: Clock,
     ) -> None:
-        self._lock, self._store = lock, store
+        self._lock = lock
         self._steps = Steps(cluster, cloud, picture, clock, lock.ensure)
         self._groups = GroupChanges(cloud, lock, store, settings, clock)
         self._requests = RequestChanges(cluster, picture)
         self._removals = Removals(cluster, cloud, self._steps, lock, store, clock)
 
     def apply(self, plan: Plan) -> Iterator[Result]:
-        """One action's failure stops no other. Raises if the plan cannot be recorded first."""
-        self._lock.ensure()
-        self._store.save(plan.state)
+        """One action's failure stops no other."""
         busy: dict[str | None, Busy] = {}
         is_unrecorded = False
         for action in plan.actions:

@@ -9,13 +9,11 @@ from nodetide.cluster.protocol import Cluster
 from nodetide.model.clock import Clock
 from nodetide.model.errors import NodetideError
 from nodetide.model.notices import Notice
-from nodetide.runtime import standby
 from nodetide.runtime.invocation import Invocation
 from nodetide.runtime.lifecycle import Responder
-from nodetide.runtime.lock import Lock, transitions_once_taken
+from nodetide.runtime.lock import Lock
 from nodetide.runtime.observer import PRICE_WAIT, Observer
 from nodetide.runtime.outcome import Outcome, Reading, Summary
-from nodetide.runtime.state_store import StateStore, as_inherited
 from nodetide.settings import Settings
 
 _TIME_BEYOND_THE_WATCH = 90.0
@@ -31,7 +29,7 @@ class Autoscaler:
     def __init__(self, cluster: Cluster, cloud: Cloud, settings: Settings, clock: Clock) -> None:
         self.settings, self.clock = settings, clock
         self._cluster, self._cloud = cluster, cloud
-        self._observer = Observer(cluster, cloud, settings)
+        self._observer = Observer(cluster, cloud, settings, clock)
         self._unsaid_notes = list(settings.notes)
 
     def invoke(
@@ -56,7 +54,9 @@ class Autoscaler:
         if not notices:
             return summary
         with self._session(deadline) as deadline:
-            responder = Responder(self._cluster, self._cloud, self.settings, self.clock)
+            responder = Responder(
+                self._cluster, self._cloud, self._observer, self.settings, self.clock
+            )
             if responder.respond(notices, summary):
                 try:
                     self._invocation(deadline, for_event=True).run(summary, on_pass or _ignore)
@@ -69,20 +69,12 @@ class Autoscaler:
         """What a pass would decide on now. Writes nothing."""
         with self._session():
             lock = Lock(self._cluster, self.settings, self.clock)
-            picture = self._cluster.observe()
-            lease = lock.read()
-            store = StateStore(self._cluster, self.settings.namespace)
-            world = self._observer.world(picture, store, PRICE_WAIT)
-            why = standby.why_held_back(world, self._cluster, self.settings, lock, lease) or (
-                standby.DRY_RUN if self.settings.dry_run else None
-            )
-        state = as_inherited(store.state, transitions_once_taken(lease))
-        return Reading(world, state, self.settings, self.clock.now(), why)
+            return self._observer.read(lock, lock.read(), PRICE_WAIT)[0]
 
     def preview(self) -> Outcome:
         """What a pass would do now. Writes nothing."""
         reading = self.read()
-        return Outcome(reading.plan(), reading.standby)
+        return Outcome(reading.plan(), reading.mode)
 
     def _invocation(self, deadline: float, *, for_event: bool = False) -> Invocation:
         edges = self._cluster, self._cloud, self._observer

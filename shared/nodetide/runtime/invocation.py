@@ -1,7 +1,7 @@
-"""One stay: its turn at the Lease, and its passes."""
+"""Runs one invocation: takes the Lease, then reconciles until its time is up."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -9,30 +9,21 @@ from msgspec.structs import replace
 from nodetide.clouds.protocol import WRITE_SECONDS, Cloud
 from nodetide.cluster.protocol import Cluster, Lease
 from nodetide.model.clock import Clock
-from nodetide.model.errors import Conflict, NodetideError, TryLater
-from nodetide.model.plan import Action, Plan
+from nodetide.model.errors import Conflict, NodetideError, Refused, TryLater
+from nodetide.model.plan import MarkNode, Plan
 from nodetide.model.reasons import ReasonCode
 from nodetide.model.text import count_of
 from nodetide.model.world import Picture, World
-from nodetide.planning import cancel_own_drains, decide
+from nodetide.planning import cancel_own_drains, respond
 from nodetide.runtime.applier import Applier
 from nodetide.runtime.journal import Journal
+from nodetide.runtime.lifecycle import Responder
 from nodetide.runtime.lock import LeaseLost, Lock
 from nodetide.runtime.observer import PRICE_WAIT, Observer, unlisted
-from nodetide.runtime.outcome import Outcome, Result, Summary
+from nodetide.runtime.outcome import Outcome, Reading, Result, Summary
 from nodetide.runtime.reporting.reporter import Reporter
 from nodetide.runtime.reporting.survey import take_survey
-from nodetide.runtime.standby import (
-    DRY_RUN,
-    all_that_is_left,
-    hook_warnings,
-    is_pause,
-    why_cloud_pauses,
-    why_cluster_pauses,
-    why_rival_runs,
-)
-from nodetide.runtime.state_store import StateStore, as_inherited, without_timers
-from nodetide.runtime.steps import Steps
+from nodetide.runtime.state_store import StateStore, without_timers
 from nodetide.runtime.watch import Watch
 from nodetide.settings import Settings
 
@@ -49,7 +40,9 @@ class _NotOurTurn(LeaseLost):
 
 
 class Invocation:
-    """One that is `for_event` neither waits for the Lease nor stays once no node is doomed."""
+    """One that is `for_event` does not wait for the Lease. It leaves once no node is doomed, as a
+    paused one does.
+    """
 
     def __init__(
         self,
@@ -66,6 +59,7 @@ class Invocation:
         self._settings, self._clock = settings, clock
         self._lock = Lock(cluster, settings, clock)
         self._journal = Journal()
+        self._responder = Responder(cluster, cloud, observer, settings, clock)
         self._reporter = Reporter(cluster, self._lock, settings, clock)
         now, last_start = clock.now(), deadline - _TIME_FOR_A_PASS
         watch_until = min(now + settings.watch_seconds, last_start)
@@ -83,7 +77,8 @@ class Invocation:
                 on_pass(outcome)
                 if self._for_event and summary.passes == 1 and outcome.had_a_setback:
                     self._stay_for_second_tries()
-                is_over = self._for_event and not self._has_urgent_work(outcome)
+                is_brief = self._for_event or outcome.mode.kind == "paused"
+                is_over = is_brief and not self._has_urgent_work(outcome)
                 if is_over or not self._lock.is_held or not self._watch.wait(outcome):
                     break
             self._keep_prices()
@@ -110,7 +105,12 @@ class Invocation:
                 return self._pass()
             except LeaseLost:
                 raise
+            except Refused:
+                self._responder.carry_on(summary)
+                raise
             except (TryLater, Conflict) as error:
+                if isinstance(error, TryLater):
+                    self._responder.carry_on(summary)
                 pause = min(self._settings.scan_interval, self._lock.renew_every)
                 if self._clock.now() + pause >= self._watch.until:
                     if not summary.passes:
@@ -121,37 +121,41 @@ class Invocation:
                 self._clock.sleep(pause)
 
     def _pass(self) -> Outcome:
-        picture, standby = self._observe_in_charge()
-        if not standby and self._watch.outlast_burst(picture.pods):
-            picture, standby = self._observe_in_charge()
-        results: list[Result] = []
-        if standby and standby != DRY_RUN and not is_pause(standby):
-            results = self._hand_over(picture, standby)
-        store = StateStore(self._cluster, self._settings.namespace)
-        self._renew()
-        world = self._observer.world(picture, store)
-        self._renew()
-        standby = standby or why_cloud_pauses(world.fleet)
-        self._watch.note_dooms(picture.nodes)
-        state = store.state if standby else as_inherited(store.state, self._lock.transitions)
-        plan = decide(world, state, self._settings, self._clock.now())
+        reading, store = self._read_in_charge()
+        if reading.mode.kind == "active" and self._watch.outlast_burst(reading.world.cluster.pods):
+            reading, store = self._read_in_charge()
+        world, reading = reading.world, replace(reading, at=self._clock.now())
+        self._watch.note_dooms(world.cluster.nodes)
+        plan = reading.plan()
         self._allow_for(self._clock.now() - plan.at)
-        self._journal.plan(plan, standby)
-        if standby:
-            self._lock.release()
-            answers = all_that_is_left(world, standby, self._lock)
-            self._journal.warn(hook_warnings(standby, answers, self._settings))
-            results += self._take_without_lease(answers, picture)
-        else:
-            self._last = world, store
-            results = self._apply(plan, picture, store)
-        survey = take_survey(
-            world, state, plan, plan.state if standby else store.state, self._settings
-        )
-        outcome = Outcome(plan, standby, tuple(results), survey)
-        if self._lock.is_held and self._clock.now() <= self._act_until:
+        if reading.mode.takes_lease:
+            reading, plan = self._record(reading, plan, store)
+        mode = reading.mode
+        self._journal.plan(plan, mode)
+        results: list[Result] = []
+        if mode.takes_lease:
+            self._last = (world, store) if store.exists or mode.kind == "active" else None
+            results = self._apply(plan, world.cluster, store)
+        elif mode.kind == "standby":
+            results = self._stand_by(reading, store)
+        after = store.state if mode.takes_lease else plan.state
+        survey = take_survey(world, reading.state, plan, after, self._settings)
+        outcome = Outcome(plan, mode, tuple(results), survey)
+        if self._last and self._lock.is_held and self._clock.now() <= self._act_until:
             self._reporter.report(world, outcome, store)
         return outcome
+
+    def _record(self, reading: Reading, plan: Plan, store: StateStore) -> tuple[Reading, Plan]:
+        """If the plan cannot be recorded, returns one that needs no record."""
+        if reading.mode.kind == "paused" and not (store.exists or plan.actions):
+            return reading, plan  # `nodetide uninstall` works during a pause.
+        self._lock.ensure()
+        store.save(plan.state)
+        if store.outage and not reading.mode.degraded:
+            reading = replace(reading, mode=replace(reading.mode, degraded=store.outage))
+            plan = reading.plan()
+            store.save(plan.state)
+        return reading, plan
 
     def _allow_for(self, deciding: float) -> None:
         """Starts no pass that the platform would cut short."""
@@ -163,16 +167,6 @@ class Invocation:
                 deciding,
                 self._lock.duration,
             )
-
-    def _take_without_lease(self, actions: Sequence[Action], picture: Picture) -> list[Result]:
-        results = list(Steps(self._cluster, self._cloud, picture, self._clock).take_all(actions))
-        for result in results:
-            self._journal.result(result)
-        return results
-
-    def _renew(self) -> None:
-        if self._lock.is_held:
-            self._lock.ensure()
 
     def _apply(self, plan: Plan, picture: Picture, store: StateStore) -> list[Result]:
         """Stops early enough to release the Lease."""
@@ -191,40 +185,38 @@ class Invocation:
             results += [Result(action, "skipped", why) for action in left]
         return results
 
-    def _observe_in_charge(self) -> tuple[Picture, str | None]:
-        """Returns a picture that no other holder has acted on since, or else why we stand by."""
-        if self._settings.dry_run:
-            return self._cluster.observe(), DRY_RUN
-        if self._lock.is_held:
-            self._lock.ensure()
-            picture = self._cluster.observe()
-            return picture, why_rival_runs(picture) or self._why_paused()
-        listed = False
+    def _read_in_charge(self) -> tuple[Reading, StateStore]:
+        """If the mode takes the Lease, it is held, and nobody has acted since the read."""
+        lock, listed = self._lock, False
+        lock.renew_if_held()
         while True:
-            lease = self._lock.read()
-            free, stranger = self._lock.is_free(lease), self._lock.why_not_ours(lease)
+            lease = lock.held or lock.read()
+            free = lock.is_free(lease)
             if self._for_event and not free:
                 raise _NotOurTurn(f"the pass is left to {lease.holder}, which holds the Lease")
-            if free or stranger or not listed:
-                # A cold start lists the cluster while it waits, and not while it holds the Lease.
-                picture, listed = self._cluster.observe(), True
-                if standby := why_rival_runs(picture) or stranger or self._why_paused():
-                    return picture, standby
-                if free and self._lock.take(lease):
-                    return picture, None
+            if free or self._settings.dry_run or lock.why_not_ours(lease):
+                reading, store = self._observer.read(lock, lease)
+                if not reading.mode.takes_lease or lock.is_held or (free and lock.take(lease)):
+                    return reading, store
+            elif not listed:
+                # A cold start lists the cluster while it waits, and not once it is its turn.
+                self._cluster.observe()
+            listed = True
             self._wait_for_turn(lease)
-
-    def _why_paused(self) -> str | None:
-        return why_cluster_pauses(self._cluster, self._settings)
 
     def _wait_for_turn(self, lease: Lease) -> None:
         if self._clock.now() >= self._queue_until:
             raise LeaseLost(f"{lease.holder or 'another invocation'} still holds the Lease")
         self._clock.sleep(min(self._settings.leader_elect_retry_period, _LONGEST_RETRY_PERIOD))
 
-    def _hand_over(self, picture: Picture, why: str) -> list[Result]:
-        results = self._take_without_lease(cancel_own_drains(picture.nodes, why), picture)
-        store = StateStore(self._cluster, self._settings.namespace)
+    def _stand_by(self, reading: Reading, store: StateStore) -> list[Result]:
+        """Cancels our drains, sees to our hooks, and leaves the Lease to the other autoscaler."""
+        world, mode = reading.world, reading.mode
+        forced = respond(world, reading.state, (), self._settings, reading.at, mode).actions
+        taken_over = {each.node for each in forced if isinstance(each, MarkNode)}
+        nodes = [node for node in world.cluster.nodes if node.name not in taken_over]
+        actions = [*cancel_own_drains(nodes, str(mode.message)), *forced]
+        results = self._responder.take(actions, world.cluster)
         if store.state.unneeded_since or store.state.idle:
             lease = self._lock.read()
             if self._lock.is_held or (self._lock.is_free(lease) and self._lock.take(lease)):

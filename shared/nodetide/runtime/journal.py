@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable
 
 import msgspec
 
+from nodetide.model.mode import Mode
 from nodetide.model.plan import (
     Action,
     AnswerHook,
@@ -91,10 +92,14 @@ class Journal:
         for warning in filter(self._is_news, warnings):
             log.warning("%s", warning)
 
-    def plan(self, plan: Plan, standby: str | None) -> None:
+    def mode(self, mode: Mode) -> None:
+        if mode.message:
+            log.info("standby: %s", mode.message, extra={"standby": mode.message})
+
+    def plan(self, plan: Plan, mode: Mode) -> None:
         self.warn(plan.warnings)
-        if standby:
-            log.info("standby: %s", standby, extra={"standby": standby})
+        self.mode(mode)
+        if not mode.takes_lease:
             for action in plan.actions:
                 log.info("would %s", describe(action), extra=_fields(action))
         self._reasons("pod", [(each.pod, each.reason) for each in plan.pods])

@@ -2,34 +2,42 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
 
 from nodetide.clouds.protocol import Cloud
 from nodetide.cluster.protocol import Cluster
 from nodetide.model.clock import Clock
-from nodetide.model.errors import TryLater
-from nodetide.model.groups import Fleet
+from nodetide.model.errors import Refused, TryLater
+from nodetide.model.groups import Fleet, Group, Size
+from nodetide.model.mode import Mode
 from nodetide.model.notices import Notice
 from nodetide.model.plan import Action, MarkNode
+from nodetide.model.state import State
 from nodetide.model.text import count_of
 from nodetide.model.world import Picture, World
-from nodetide.planning import of_concern, respond
-from nodetide.runtime import standby
+from nodetide.planning import doom_of, of_concern, respond, schedule_of, with_remembered_instances
 from nodetide.runtime.journal import Journal, describe
 from nodetide.runtime.lock import Lock
+from nodetide.runtime.observer import Observer
 from nodetide.runtime.outcome import Result, Summary
-from nodetide.runtime.state_store import StateStore
 from nodetide.runtime.steps import Steps
 from nodetide.settings import Settings
 
 _TRIES = 4
 _PAUSE = 1.0
 _ONLY_IN_EVENTS = ("interruption", "stopping", "maintenance", "maintenance-off", "rebalance")
+_HEEDED_ON_STANDBY = ("terminate-hook", "launch-hook", "maintenance", "maintenance-off")
 
 log = logging.getLogger("nodetide")
 
 
 class Responder:
-    def __init__(self, cluster: Cluster, cloud: Cloud, settings: Settings, clock: Clock) -> None:
+    def __init__(
+        self, cluster: Cluster, cloud: Cloud, observer: Observer, settings: Settings, clock: Clock
+    ) -> None:
+        self._observer = observer
         self._cluster, self._cloud, self._settings, self._clock = cluster, cloud, settings, clock
         self._journal = Journal()
         self._left: list[str] = []
@@ -60,43 +68,107 @@ class Responder:
         if self._left:
             raise TryLater("; ".join(self._left))
 
+    def carry_on(self, summary: Summary) -> None:
+        """Advances forced drains and answers our hooks, in place of a pass that has failed."""
+        if self._settings.dry_run:
+            return
+        with suppress(TryLater, Refused):
+            fault = self._observer.cloud_fault
+            if fault and not any(map(doom_of, self._cluster.cordoned_nodes())):
+                return
+            world, state, mode = self._read(Fleet() if fault else self._fleet(), ())
+            mode = replace(mode, degraded=mode.degraded or "the pass has failed")
+            ledger = respond(world, state, (), self._settings, self._clock.now(), mode)
+            summary.count(self.take(ledger.actions, world.cluster))
+
+    def take(self, actions: Sequence[Action], picture: Picture) -> list[Result]:
+        results = []
+        for result in Steps(self._cluster, self._cloud, picture, self._clock).take_all(actions):
+            self._journal.result(result)
+            results.append(result)
+        return results
+
     def _try(self, notices: Sequence[Notice], summary: Summary) -> bool:
         self._left = []
-        heeded, picture = self._sift(notices)
-        fleet = self._cloud.read_fleet() if heeded else Fleet()
-        self._left += _doubts(heeded, fleet)
-        ours = of_concern(heeded, fleet)
+        heeded = self._sift(notices)
+        fleet = self._fleet() if heeded else Fleet()
+        ours: list[Notice] = []
+        fault = self._observer.cloud_fault if heeded else None
+        if fault or of_concern(heeded, fleet) or _doubts(heeded, fleet):
+            world, state, mode = self._read(fleet, heeded)
+            ours = of_concern(heeded, world.fleet)
+            self._left += _doubts(heeded, world.fleet)
+            if fault and not ours:
+                raise TryLater(fault)
         if not ours:
             log.info("no managed group is concerned by %s", count_of(len(notices), "notice"))
             return False
-        world = World(picture or self._cluster.observe(), fleet)
-        lock = Lock(self._cluster, self._settings, self._clock)
-        summary.stand_by(why := self._why_stand_by(world, lock))
-        if why:
-            log.info("standby: %s", why, extra={"standby": why})
-            self._drop(ours, why)
-            answers = standby.all_that_is_left(world, why, lock, ours)
-            self._journal.warn(standby.hook_warnings(why, answers, self._settings))
-            self._take(answers, world, summary)
+        summary.note_mode(mode)
+        self._journal.mode(mode)
+        if not mode.takes_lease:
+            ours = self._without_dropped(ours, mode)
+        if mode.kind == "dry-run":
             return False
-        state = StateStore(self._cluster, self._settings.namespace).state
-        ledger = respond(world, state, ours, self._settings, self._clock.now())
+        ledger = respond(world, state, ours, self._settings, self._clock.now(), mode)
         self._journal.warn(ledger.warnings)
-        for action, status, detail in self._take(ledger.actions, world, summary):
+        summary.count(results := self.take(ledger.actions, world.cluster))
+        for action, status, detail in results:
             if isinstance(action, MarkNode) and status != "done":
                 raise TryLater(f"could not {describe(action)} ({detail})")
         self._await_nodes(ours, world)
-        return bool(ledger.actions) or any(each.kind != "stopping" for each in ours)
+        is_news = bool(ledger.actions) or any(each.kind != "stopping" for each in ours)
+        return is_news and mode.takes_lease and not fault
 
-    def _sift(self, notices: Sequence[Notice]) -> tuple[list[Notice], Picture | None]:
+    def _fleet(self) -> Fleet:
+        """Empty if it cannot be read, and the observer then says why."""
+        try:
+            return self._observer.fleet()
+        except (TryLater, Refused):
+            return Fleet()
+
+    def _read(self, fleet: Fleet, notices: Sequence[Notice]) -> tuple[World, State, Mode]:
+        """Only the Nodes are essential, and the pods of those that are to be drained."""
+        store = self._observer.state_store()
+        if fault := self._observer.cloud_fault:
+            log.warning("%s; going on with the instances that the state names", fault)
+            groups = (Group(name, Size(0, 0, 0), problem=fault) for name in store.state.groups)
+            fleet = Fleet(tuple(groups))
+        try:
+            picture = self._cluster.observe()
+        except (TryLater, Refused) as error:
+            picture = self._ending_nodes(fleet, notices, str(error))
+        fleet = with_remembered_instances(fleet, store.state, picture.nodes, notices)
+        lock, holder = Lock(self._cluster, self._settings, self._clock), None
+        with suppress(TryLater, Refused):
+            holder = lock.why_not_ours(lock.read())
+        picture, fleet, mode = self._observer.judge(picture, fleet, store, holder)
+        return World(picture, fleet), store.state, replace(mode, degraded=fault or mode.degraded)
+
+    def _ending_nodes(self, fleet: Fleet, notices: Sequence[Notice], fault: str) -> Picture:
+        """Each has its pods read, or else it would pass for empty."""
+        named = {each.instance for each in notices}
+        named |= {i.id for group in fleet.groups for i in group.size.instances if i.held_at}
+        nodes = self._cluster.current_nodes()
+        ending = [
+            n for n in nodes if n.instance_id in named or doom_of(n) or schedule_of(n).windows
+        ]
+        pods = [pod for node in ending for pod in self._cluster.pods_on(node.name)]
+        unread = dict.fromkeys(("pods", "jobs", "persistentvolumes"), fault)
+        return Picture(nodes, pods, unread=unread)
+
+    def _sift(self, notices: Sequence[Notice]) -> list[Notice]:
         """Every instance of the account stops some day, and must not cost a call to its APIs."""
         rebalances = self._settings.drain_on_rebalance
         heeded = [each for each in notices if rebalances or each.kind != "rebalance"]
         if not any(each.kind == "stopping" for each in heeded):
-            return heeded, None
-        picture = self._cluster.observe()
-        named = {node.instance_id for node in picture.nodes}
-        return [e for e in heeded if e.kind != "stopping" or e.instance in named], picture
+            return heeded
+        named = {node.instance_id for node in self._cluster.current_nodes()}
+        return [each for each in heeded if each.kind != "stopping" or each.instance in named]
+
+    def _without_dropped(self, notices: Sequence[Notice], mode: Mode) -> list[Notice]:
+        kinds = _HEEDED_ON_STANDBY if mode.kind == "standby" else ()
+        self._drop([each for each in notices if each.kind not in kinds], str(mode.message))
+        return [each for each in notices if each.kind in kinds]
 
     def _await_nodes(self, notices: Sequence[Notice], world: World) -> None:
         """An instance that has yet to register would take pods, and then go without a drain."""
@@ -116,26 +188,11 @@ class Responder:
             if notice.kind in _ONLY_IN_EVENTS
         )
 
-    def _why_stand_by(self, world: World, lock: Lock) -> str | None:
-        if self._settings.dry_run:
-            return standby.DRY_RUN
-        return standby.why_held_back(world, self._cluster, self._settings, lock)
-
-    def _take(self, actions: Sequence[Action], world: World, summary: Summary) -> list[Result]:
-        results = []
-        for result in Steps(self._cluster, self._cloud, world.cluster, self._clock).take_all(
-            actions
-        ):
-            self._journal.result(result)
-            results.append(result)
-        summary.count(results)
-        return results
-
 
 def _doubts(notices: Sequence[Notice], fleet: Fleet) -> list[str]:
     """A group that could not be read at all may hold any instance that was not found."""
     listed = {each.id for group in fleet.groups for each in group.size.instances}
-    unread = [g for g in fleet.groups if g.problem and not g.size.instances and not g.size.maximum]
+    unread = [g for g in fleet.groups if g.problem and not g.size.maximum]
     return [
         f"cannot tell whether {group.id} is concerned by {notice}: {group.problem}"
         for notice in notices

@@ -50,9 +50,8 @@ class Lock:
         return self._held is not None
 
     @property
-    def transitions(self) -> int:
-        assert self._held
-        return self._held.transitions
+    def held(self) -> Lease | None:
+        return self._held
 
     def read(self) -> Lease:
         lease = self._cluster.read_lease(*self._place) or Lease(*self._place)
@@ -111,6 +110,10 @@ class Lock:
         if self._held is None:
             raise LeaseLost(f"the Lease {'/'.join(self._place)} has passed to someone else")
         raise TryLater("the API server is too slow to keep the Lease")
+
+    def renew_if_held(self) -> None:
+        if self.is_held:
+            self.ensure()
 
     def release(self) -> None:
         for _ in range(2):

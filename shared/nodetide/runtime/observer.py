@@ -5,14 +5,20 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from nodetide.clouds.protocol import Cloud
-from nodetide.cluster.protocol import Cluster
+from nodetide.cluster.protocol import Cluster, Lease
 from nodetide.model import keys
-from nodetide.model.errors import BadInput, Refused
+from nodetide.model.clock import Clock
+from nodetide.model.errors import BadInput, Refused, TryLater
 from nodetide.model.groups import Fleet, Group
+from nodetide.model.mode import Mode
 from nodetide.model.world import Picture, World
 from nodetide.runtime import limits
+from nodetide.runtime.cluster_check import ClusterCheck
+from nodetide.runtime.lock import Lock, transitions_once_taken
+from nodetide.runtime.outcome import Reading
 from nodetide.runtime.sources import read_only_key
-from nodetide.runtime.state_store import StateStore
+from nodetide.runtime.standby import mode_of, why_cluster_pauses
+from nodetide.runtime.state_store import StateStore, as_inherited
 from nodetide.settings import Settings
 from nodetide.settings.prices import parse_price_list, read_price_list
 
@@ -37,36 +43,98 @@ def unlisted(fleet: Fleet, price_list: dict[str, float]) -> list[Group]:
 
 
 class Observer:
-    def __init__(self, cluster: Cluster, cloud: Cloud, settings: Settings) -> None:
-        self._cluster, self._cloud, self._settings = cluster, cloud, settings
-        in_file = settings.prices and not settings.prices.startswith(IN_CONFIG_MAP)
-        self._price_file = read_price_file(settings.prices) if in_file else {}
+    """Only the Nodes, the pods and the list of groups are essential to a pass."""
 
-    def world(self, picture: Picture, store: StateStore, price_wait: float = 0.0) -> World:
-        fleet = self._cloud.read_fleet()
+    def __init__(self, cluster: Cluster, cloud: Cloud, settings: Settings, clock: Clock) -> None:
+        self._cluster, self._cloud, self._settings, self._clock = cluster, cloud, settings, clock
+        self._check = ClusterCheck(cluster, cloud, settings, clock)
+        self._store: StateStore | None = None
+        self._pause: str | None = None
+        self._priorities: str | None = None
+        self.cloud_fault: str | None = None
+        """Why the last read of the groups failed."""
+        in_file = settings.prices and not settings.prices.startswith(IN_CONFIG_MAP)
+        self._prices = read_price_file(settings.prices) if in_file else {}
+
+    def read(self, lock: Lock, lease: Lease, price_wait: float = 0.0) -> tuple[Reading, StateStore]:
+        """All that a pass decides from. Raises WrongCluster. Writes only to renew a held Lease."""
+        self.cloud_fault = None
+        picture = self._cluster.observe()
+        store = self.state_store()
+        lock.renew_if_held()
+        fleet = self.fleet()
+        lock.renew_if_held()
+        picture, fleet, mode = self.judge(picture, fleet, store, lock.why_not_ours(lease))
+        world = self.world(picture, fleet, store, price_wait)
+        state = as_inherited(store.state, transitions_once_taken(lease))
+        return Reading(world, state, self._settings, self._clock.now(), mode), store
+
+    def state_store(self) -> StateStore:
+        store = StateStore(self._cluster, self._settings.namespace, required=False)
+        if self._store:
+            store.carry_over(self._store)
+        self._store = store
+        return store
+
+    def fleet(self) -> Fleet:
+        self.cloud_fault = None
+        try:
+            return self._cloud.read_fleet()
+        except (TryLater, Refused) as error:
+            self.cloud_fault = str(error)
+            raise
+
+    def judge(
+        self, picture: Picture, fleet: Fleet, store: StateStore, lease_holder: str | None
+    ) -> tuple[Picture, Fleet, Mode]:
+        """Checks that the cluster and the groups belong together, and works out the mode."""
+        self._check.require(picture, fleet, store.state)
+        try:
+            self._pause = why_cluster_pauses(self._cluster, self._settings)
+        except (TryLater, Refused) as error:
+            picture = replace(picture, unread=picture.unread | {"configmaps": str(error)})
+        mode = mode_of(
+            picture,
+            fleet,
+            self._settings,
+            lease_holder=lease_holder,
+            pause=self._pause,
+            state_fault=store.outage,
+        )
+        return picture, fleet, mode
+
+    def world(
+        self, picture: Picture, fleet: Fleet, store: StateStore, price_wait: float = 0.0
+    ) -> World:
         warnings = [store.fault] if store.fault else []
         warnings += limits.warnings_of(picture)
         try:
-            price_list = self._price_list()
+            self._prices = self._price_list()
+        except TryLater as error:
+            warnings.append(f"--prices is as it was last read, if ever: {error}")
         except (BadInput, Refused) as error:
             # Someone's edit of a ConfigMap must not stop a running autoscaler.
-            price_list = {}
+            self._prices = {}
             warnings.append(f"--prices is skipped: {error}")
+        try:
+            self._priorities = self._read_priorities()
+        except (Refused, TryLater) as error:
+            warnings.append(f"the priorities are as they were last read, if ever: {error}")
         return World(
             picture,
             replace(fleet, warnings=(*fleet.warnings, *warnings)),
-            self._cloud.quote(unlisted(fleet, price_list), store.state.prices, price_wait),
-            price_list,
-            self._priorities(),
+            self._cloud.quote(unlisted(fleet, self._prices), store.state.prices, price_wait),
+            self._prices,
+            self._priorities,
         )
 
     def _price_list(self) -> dict[str, float]:
         if not self._settings.prices.startswith(IN_CONFIG_MAP):
-            return self._price_file
+            return self._prices
         name = self._settings.prices.removeprefix(IN_CONFIG_MAP)
         return parse_price_list(*read_only_key(self._cluster, self._settings.namespace, name))
 
-    def _priorities(self) -> str | None:
+    def _read_priorities(self) -> str | None:
         if "priority" not in self._settings.expander:
             return None
         found = self._cluster.read_config_map(self._settings.namespace, keys.PRIORITY_CONFIG_MAP)

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from nodetide.model.errors import Busy, Conflict, NodetideError
+from nodetide.model.mode import ACTIVE, Mode
 from nodetide.model.plan import Action, Plan
 from nodetide.model.reasons import ReasonCode
 from nodetide.model.state import State
@@ -13,7 +14,6 @@ from nodetide.model.world import World
 from nodetide.planning import decide
 from nodetide.runtime.lock import LeaseLost
 from nodetide.runtime.reporting.survey import Survey
-from nodetide.runtime.standby import is_pause
 from nodetide.settings import Settings
 
 Status = Literal["done", "skipped", "failed"]
@@ -38,18 +38,25 @@ class Reading(Struct, frozen=True):
     state: State
     settings: Settings
     at: float
-    standby: str | None = None
+    mode: Mode = ACTIVE
+
+    @property
+    def standby(self) -> str | None:
+        return self.mode.message
 
     def plan(self) -> Plan:
-        return decide(self.world, self.state, self.settings, self.at)
+        return decide(self.world, self.state, self.settings, self.at, self.mode)
 
 
 class Outcome(Struct, frozen=True):
     plan: Plan
-    standby: str | None = None
-    """Why the plan was not carried out."""
+    mode: Mode = ACTIVE
     results: tuple[Result, ...] = ()
     survey: Survey = Survey()
+
+    @property
+    def standby(self) -> str | None:
+        return self.mode.message
 
     @property
     def had_a_setback(self) -> bool:
@@ -91,13 +98,14 @@ class Summary(Struct):
         self.actions += statuses.count("done")
         self.failed_actions += statuses.count("failed")
 
-    def stand_by(self, why: str | None) -> None:
-        self.standby, self.paused = why, is_pause(why)
+    def note_mode(self, mode: Mode) -> None:
+        self.standby, self.degraded = mode.message, mode.degraded
+        self.paused = mode.kind == "paused"
 
     def add(self, outcome: Outcome) -> None:
         self.passes += 1
         self.count(outcome.results)
-        self.stand_by(outcome.standby)
+        self.note_mode(outcome.mode)
         waits = outcome.plan.waits
         self.longest_pod_wait, self.longest_drain = waits.pod, waits.drain
         self.longest_hook = waits.hook
@@ -106,4 +114,4 @@ class Summary(Struct):
         )
         self.nodes = len(outcome.plan.nodes)
         cost = outcome.plan.cost
-        self.usd_per_hour = cost.before if outcome.standby else cost.after
+        self.usd_per_hour = cost.after if outcome.mode.takes_lease else cost.before

@@ -55,14 +55,14 @@ def take(settings: Settings) -> bytes:
     clock = wiring.SystemClock()
     cluster, cloud = wiring.open_edges(settings, clock)
     # With the priorities in it, the snapshot serves for trying that expander too.
-    observer = Observer(cluster, cloud, replace(settings, expander=("priority",)))
+    observer = Observer(cluster, cloud, replace(settings, expander=("priority",)), clock)
     for edge in (cluster, cloud):
         edge.begin(clock.now() + _LONGEST_READ)
     try:
         objects = cluster.dump()
         lease = Lock(cluster, settings, clock).read()
         store = StateStore(cluster, settings.namespace)
-        world = observer.world(Picture(), store, PRICE_WAIT)
+        world = observer.world(Picture(), observer.fleet(), store, PRICE_WAIT)
     finally:
         cluster.end()
     snapshot = Snapshot(

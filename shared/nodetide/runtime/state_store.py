@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from nodetide.cluster.protocol import Cluster, ConfigMap
 from nodetide.model import keys
+from nodetide.model.errors import Refused, TryLater
 from nodetide.model.state import GroupState, State
 
 KEY = "state.json"
@@ -55,7 +56,7 @@ def _ever_leaner(state: State) -> Iterator[State]:
 
 def _bare(group: GroupState) -> GroupState:
     order = group.order and replace(group.order, bought_for={}, trial_for=())
-    return replace(group, order=order, misses={}, unregistered_since={}, ordered=())
+    return replace(group, order=order, misses={}, unregistered_since={}, ordered=(), instances=())
 
 
 def decode_state(text: str) -> State:
@@ -83,20 +84,41 @@ def as_inherited(state: State, transitions: int) -> State:
 class StateStore:
     """Reads the state, and writes it back only while nobody else has."""
 
-    def __init__(self, cluster: Cluster, namespace: str) -> None:
+    def __init__(self, cluster: Cluster, namespace: str, *, required: bool = True) -> None:
+        """Unless it is `required`, a ConfigMap that cannot be read is only noted in `outage`."""
         self._cluster = cluster
-        self._stored = cluster.read_config_map(namespace, keys.STATE_CONFIG_MAP) or ConfigMap(
-            namespace, keys.STATE_CONFIG_MAP
-        )
+        self._stored = ConfigMap(namespace, keys.STATE_CONFIG_MAP)
         self.state = State()
         self.fault: str | None = None
+        """Why what was stored is of no use."""
+        self.outage: str | None = None
+        """Why it cannot be read or written. `state` is then only in memory."""
+        try:
+            self._stored = cluster.read_config_map(namespace, self._stored.name) or self._stored
+        except (TryLater, Refused) as error:
+            if required:
+                raise
+            self.outage = str(error)
+        self._is_read = self.outage is None
         if KEY in self._stored.data:
             try:
                 self.state = decode_state(self._stored.data[KEY])
             except ValueError as error:
-                self.fault = (
-                    f"the state in {namespace}/{keys.STATE_CONFIG_MAP} is started afresh: {error}"
-                )
+                place = f"{namespace}/{self._stored.name}"
+                self.fault = f"the state in {place} is started afresh: {error}"
+        self._saved = self.state
+
+    @property
+    def exists(self) -> bool:
+        return self._stored.resource_version is not None
+
+    def carry_over(self, earlier: "StateStore") -> None:
+        """Takes what an earlier pass of this process knew, unless something newer is stored."""
+        is_unchanged = self._stored.resource_version == earlier._stored.resource_version
+        if not self._is_read:
+            self._stored, self.state = earlier._stored, earlier.state
+        elif earlier.outage and is_unchanged:
+            self.state = earlier.state
 
     def note(self, key: str) -> str:
         """What is kept beside the state, and plays no part in a decision."""
@@ -104,14 +126,19 @@ class StateStore:
 
     def save_note(self, key: str, text: str) -> None:
         """Raises Conflict."""
-        data = self._stored.data | {key: text}
-        self._stored = self._cluster.write_config_map(replace(self._stored, data=data))
+        if not self.outage:
+            self._write(self._stored.data | {key: text})
 
     def save(self, state: State) -> None:
-        """Raises Conflict."""
-        if state == self.state and not self.fault:
-            return
-        data = self._stored.data | {KEY: encode_state(state)}
+        """Raises Conflict. After any other failure, this and later states stay in memory."""
+        if not self.outage and (state != self._saved or self.fault):
+            try:
+                self._write(self._stored.data | {KEY: encode_state(state)})
+                self._saved, self.fault = state, None
+            except (TryLater, Refused) as error:
+                self.outage = str(error)
+        self.state = state
+
+    def _write(self, data: dict[str, str]) -> None:
         if data != self._stored.data:
             self._stored = self._cluster.write_config_map(replace(self._stored, data=data))
-        self.state, self.fault = state, None

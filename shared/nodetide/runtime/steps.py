@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from nodetide.clouds.protocol import Cloud
 from nodetide.cluster.protocol import Cluster
 from nodetide.model.clock import Clock
-from nodetide.model.errors import NodetideError, Refused
+from nodetide.model.errors import NodetideError, Refused, TryLater
 from nodetide.model.nodes import Node, NodeChange
 from nodetide.model.plan import Action, AnswerHook, Evict, MarkNode
 from nodetide.model.pods import Pod
@@ -62,16 +62,23 @@ class Steps:
         return next((pod for pod in work if pod.uid not in riders), None)
 
     def _evict(self, action: Evict) -> Result:
+        node = self.nodes[action.node]
         # A newcomer is a reason to think again only where there is a choice.
-        if not doom_of(self.nodes[action.node]) and (pod := self._newcomer(action.node)):
+        if not doom_of(node) and (pod := self._newcomer(action.node)):
             return Result(action, "skipped", f"{pod.key} has just arrived or changed")
-        self.change(action.node, action.change)
         blocked, faults = 0, []
+        try:
+            self.change(action.node, action.change)
+        except (TryLater, Refused) as error:
+            # A doomed node has its taint already, and the change only records progress.
+            if not doom_of(node):
+                raise
+            faults.append(str(error))
         for eviction in action.pods:
             self._keep_alive()
             try:
                 blocked += self._cluster.evict(eviction) == "blocked"
-            except Refused as error:
+            except NodetideError as error:
                 faults.append(str(error))
         if faults:
             return Result(action, "failed", faults[0])
@@ -81,7 +88,11 @@ class Steps:
     def _newcomer(self, name: str) -> Pod | None:
         judged = {pod.uid: pod for pod in self._picture.pods if pod.node_name == name}
         for pod in self._cluster.pods_on(name):
-            known = pod.uid in judged and judged[pod.uid].annotations == pod.annotations
+            before = judged.get(pod.uid)
+            known = before and (before.annotations, before.shape.labels) == (
+                pod.annotations,
+                pod.shape.labels,
+            )
             if not known and is_work(pod, self._clock.now()):
                 return pod
         return None

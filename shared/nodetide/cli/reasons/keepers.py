@@ -6,7 +6,7 @@ from typing import NamedTuple
 from nodetide.cli.reasons.inquiry import Inquiry
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
-from nodetide.planning import Floors, Host, Moves, is_work, must_complete
+from nodetide.planning import Floors, Host, Moves, is_work, must_complete, why_it_must_complete
 
 
 class Keeper(NamedTuple):
@@ -26,7 +26,7 @@ def keepers_of(inquiry: Inquiry, host: Host, pod: Pod) -> Iterator[Keeper]:
         yield Keeper(reason, _workload(pod))
     if must_complete(pod):
         yield Keeper(
-            Reason(ReasonCode.WAITS_FOR_COMPLETION, f"{pod.key} is to finish first"), _workload(pod)
+            Reason(ReasonCode.WAITS_FOR_COMPLETION, why_it_must_complete(pod)), _workload(pod)
         )
     elif refusal := rules.budgets.why_refused(pod):
         yield Keeper(refusal, ", ".join(each.key for each in rules.budgets.covering(pod)))

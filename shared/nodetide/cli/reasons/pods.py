@@ -67,7 +67,9 @@ def _fits(inquiry: Inquiry, pod: Pod, ruled_out: dict[str, str]) -> tuple[GroupF
     picture, settings = inquiry.world.cluster, inquiry.settings
     demand, fits = demand_of([pod], picture.storage), Fits(inquiry.offers, picture)
     staying = (host.node.shape for host in inquiry.census.hosts if host.status != "gone")
-    basket = Basket(inquiry.offers, Limits(settings, staying), settings, inquiry.now)
+    basket = Basket(
+        inquiry.offers, Limits(settings, inquiry.census.gpu_models, staying), settings, inquiry.now
+    )
     offers = {offer.id: offer for offer in inquiry.offers}
     found = []
     for group in inquiry.plan.groups:

@@ -3,11 +3,12 @@
 from typing import Literal, get_args
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from nodetide.model import keys
 from nodetide.model.nodes import Node, NodeChange
+from nodetide.model.notices import effect_of
 from nodetide.model.selectors import NO_SCHEDULE, Taint
 
 Cause = Literal[
@@ -16,6 +17,7 @@ Cause = Literal[
 CAUSES: tuple[Cause, ...] = get_args(Cause)
 """The most pressing first."""
 
+LAST_HOUR = 3600
 TAINT = Taint(keys.DOOMED_TAINT, "", NO_SCHEDULE)
 WHY: dict[Cause, str] = {
     "interruption": "the cloud is reclaiming it",
@@ -49,6 +51,8 @@ class Doom(Struct, frozen=True, omit_defaults=True):
     """Its group is full, so it may have to go before its replacement can come."""
     cloud_replaces: bool = False
     """The cloud launches the replacement, though nothing is urgent."""
+    pods: dict[str, int] = field(default_factory=dict)
+    """How many pods it had when it was marked, by the uid of their controller."""
 
     @property
     def is_urgent(self) -> bool:
@@ -57,6 +61,11 @@ class Doom(Struct, frozen=True, omit_defaults=True):
     @property
     def is_replaced_by_cloud(self) -> bool:
         return (self.is_urgent or self.cloud_replaces) and not self.room_ordered
+
+    def is_forced(self, now: float) -> bool:
+        if self.cause == "maintenance":
+            return self.deadline is not None and self.deadline - now <= LAST_HOUR
+        return self.cause not in ("unresponsive", "rebalance")
 
     def change(self) -> NodeChange:
         """Takes over any voluntary drain, whose cancellation would lift the cordon."""
@@ -79,10 +88,13 @@ class Doom(Struct, frozen=True, omit_defaults=True):
 
     def joined_by(self, news: "Doom") -> "Doom":
         """The more pressing cause and the earlier deadline stand, in whatever order they came."""
-        worst = min(self, news, key=lambda doom: CAUSES.index(doom.cause))
+        worst = min(self, news, key=Doom._rank)
         deadlines = [each.deadline for each in (self, news) if each.deadline is not None]
         deadline = min(deadlines, default=None)
         return replace(self, cause=worst.cause, detail=worst.detail, deadline=deadline)
+
+    def _rank(self) -> tuple[int, bool]:
+        return CAUSES.index(self.cause), effect_of(self.cause, self.detail) != "terminate"
 
 
 def doom_of(node: Node) -> Doom | None:

@@ -18,6 +18,7 @@ from nodetide.settings import Settings
 class Endings:
     def __init__(self, census: Census, settings: Settings, ledger: Ledger) -> None:
         self._hosts, self._settings, self._ledger = census.hosts, settings, ledger
+        self._mode = census.mode
         self._ended: Counter[Roster] = Counter()
         self._lowered: Counter[Roster] = Counter()
 
@@ -25,6 +26,9 @@ class Endings:
         for host in self._hosts:
             if host.doom and host.status == "gone":
                 self._ledger.explain_node(host, Reason(ReasonCode.TERMINATING, host.why))
+            elif host.doom and self._mode.forced_only and not host.is_forced(self._ledger.now):
+                why = self._mode.degraded or self._mode.message
+                report(host, f"its replacement waits ({why})", self._ledger)
             elif host.doom:
                 self._step(host)
 
@@ -34,7 +38,10 @@ class Endings:
         if not evacuate(host, self._settings, self._ledger):
             return
         settled_at = host.doom.at + self._settings.node_delete_delay_after_taint
-        if self._ledger.now < settled_at:
+        if host.survives:
+            why = host.why_it_must_stay or "its group keeps it"
+            report(host, f"it is uncordoned once its machine is back, as {why}", self._ledger)
+        elif self._ledger.now < settled_at:
             report(host, "the schedulers get a moment to see its taint", self._ledger)
             self._ledger.pass_again_at(settled_at)
         elif host.roster and host.instance and host.instance.counts and not releasing:
@@ -54,7 +61,7 @@ class Endings:
             and instance
             and instance.state == "running"
             and doom.cause == "interruption"
-            and doom.is_replaced_by_cloud
+            and host.is_replaced_by_cloud
             # Outside its group, a machine that only stops would stay for ever.
             and doom.detail not in ("stop", "hibernate")
             and self._ledger.now < (doom.deadline or 0)
@@ -74,7 +81,7 @@ class Endings:
         has_surplus = size.delivered - self._ended[roster] - instance.weight >= target
         at_minimum = target + size.overage - instance.weight < size.minimum
         in_place = host.doom.in_place and not host.doom.room_ordered
-        renew = host.doom.is_replaced_by_cloud or has_surplus or at_minimum or in_place
+        renew = host.is_replaced_by_cloud or has_surplus or at_minimum or in_place
         hold = group.problem or group.shrink_hold
         if not hold and not renew and is_unsettled(roster, self._ledger.now):
             hold = "the cloud has yet to take up an order"

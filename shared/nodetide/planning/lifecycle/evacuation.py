@@ -12,7 +12,8 @@ from nodetide.planning.census import Host
 from nodetide.planning.evictions import evictions_of, next_in_turn
 from nodetide.planning.ledger import Ledger
 from nodetide.planning.lifecycle.dooms import TAINT, WHY, Doom
-from nodetide.planning.scale_down.drainability import is_pinned, is_work, must_complete
+from nodetide.planning.protections import why_pod_must_stay
+from nodetide.planning.scale_down.drainability import is_work
 from nodetide.planning.waiting import needs_a_new_home
 from nodetide.settings import Settings
 
@@ -41,14 +42,12 @@ def work_on(host: Host, now: float) -> list[Pod]:
     return [pod for pod in host.pods if is_waited_for(pod, host.doom, now)]
 
 
-def keeper_of(host: Host, now: float) -> Pod | None:
-    """A pod that only necessity may move."""
-    keepers = [
-        pod
-        for pod in work_on(host, now)
-        if is_pinned(pod) or must_complete(pod) or not pod.owner or pod.shape.has_resource_claims
-    ]
-    return min(keepers, key=lambda pod: pod.key, default=None)
+def movable_work(host: Host, now: float) -> list[Pod]:
+    """On a machine that comes back, a pod that an eviction would harm is left to restart."""
+    work = work_on(host, now)
+    if host.roster and host.survives:
+        return [pod for pod in work if not why_pod_must_stay(pod, host.roster.settings)]
+    return work
 
 
 def report(host: Host, message: str, ledger: Ledger) -> None:
@@ -60,7 +59,7 @@ def report(host: Host, message: str, ledger: Ledger) -> None:
 def evacuate(host: Host, settings: Settings, ledger: Ledger) -> bool:
     """Returns whether no work is left. An unhurried node needs its pods' verdicts in the ledger."""
     assert host.doom
-    work = work_on(host, ledger.now)
+    work = movable_work(host, ledger.now)
     if not work:
         return True
     if not host.doom.is_urgent and (why := _why_not_yet(host, work, settings, ledger)):
@@ -77,8 +76,8 @@ def _why_not_yet(host: Host, work: list[Pod], settings: Settings, ledger: Ledger
         return None
     if deadline is not None and deadline - ledger.now <= LAST_CALL_SECONDS:
         return None
-    if pod := keeper_of(host, ledger.now):
-        return f"{pod.key} stays for as long as it can"
+    if why := host.why_it_must_stay:
+        return f"it stays for as long as it can, as {why}"
     settled = (ReasonCode.FITS, *_NO_ROOM_COMES) if host.doom.in_place else (ReasonCode.FITS,)
     for pod in sorted(work, key=lambda pod: pod.key):
         if needs_a_new_home(pod, settings) and _verdict(pod, ledger) not in settled:

@@ -13,7 +13,7 @@ from nodetide.planning.ledger import Ledger
 from nodetide.planning.lifecycle.evacuation import work_on
 from nodetide.settings import Settings
 
-_HEARTBEAT_SECONDS = 300
+HEARTBEAT_SECONDS = 300
 """How long an instance is held if nodetide is down. AWS's cap is a hundred times this."""
 
 _ANSWERS_PER_TIMEOUT = 5
@@ -44,7 +44,7 @@ def keep_hooks_set(roster: Roster, settings: Settings, ledger: Ledger) -> None:
     if draining and "terminate" not in wanted:
         return  # Deleting the hook would end the instances that it holds.
     roster.memory = replace(roster.memory, hooked=Hooked(wanted, ledger.now + _LONGEST_PAUSE))
-    hooks = tuple(Hook(transition, _HEARTBEAT_SECONDS) for transition in wanted)
+    hooks = tuple(Hook(transition, HEARTBEAT_SECONDS) for transition in wanted)
     asked = " and ".join(f"--{transition}-hook" for transition in wanted) or "no hook"
     ledger.actions.append(SetHooks(group.id, hooks, f"the flags ask for {asked}"))
 

@@ -11,15 +11,17 @@ from nodetide.model.plan import MarkNode
 from nodetide.planning.census import Census, Host, Roster
 from nodetide.planning.health import why_cluster_halts, why_group_cannot_grow
 from nodetide.planning.ledger import Ledger
-from nodetide.planning.lifecycle.evacuation import LAST_CALL_SECONDS, keeper_of
+from nodetide.planning.lifecycle.dooms import LAST_HOUR, Doom
+from nodetide.planning.lifecycle.evacuation import FALSE_ALARM_SECONDS, LAST_CALL_SECONDS
 from nodetide.planning.lifecycle.reprieves import foresee, withdraw_doom
 from nodetide.planning.lifecycle.sentences import doom_host
 from nodetide.planning.lifecycle.windows import Schedule, Window, schedule_of
 from nodetide.planning.limits import Limits
 from nodetide.settings import Settings
 
-_LAST_HOUR = 3600
 _RETRY_SECONDS = 6 * 3600
+_LONGEST_WINDOW = 4 * 3600
+"""A reboot comes at some time after its date. The cloud's word that it is over may be lost."""
 
 
 def note_maintenance(census: Census, notices: Sequence[Notice], ledger: Ledger) -> None:
@@ -39,6 +41,24 @@ def _note(host: Host, schedule: Schedule, ledger: Ledger) -> None:
         why = "none is due any more"
     ledger.actions.append(MarkNode(host.name, "note-maintenance", schedule.change(), why))
     foresee(host, schedule.change())
+
+
+def unmark_returned_nodes(census: Census, ledger: Ledger) -> None:
+    """Puts a node back in service after the reboot or the stop that it was drained for."""
+    for host in census.hosts:
+        if host.doom and host.survives and _is_back(host, host.doom, ledger.now):
+            _note(host, schedule_of(host.node).without_past(ledger.now), ledger)
+            withdraw_doom(host, "its machine is running again", ledger)
+
+
+def _is_back(host: Host, doom: Doom, now: float) -> bool:
+    """A quick restart may never show on the Node."""
+    began_at = max(doom.at, doom.deadline or 0)
+    if not host.node.ready or (host.instance and host.instance.stopped):
+        return False
+    wait = FALSE_ALARM_SECONDS if doom.is_urgent else _LONGEST_WINDOW
+    is_dated = doom.is_urgent or doom.deadline is not None
+    return (host.node.ready_since or 0) > began_at or (is_dated and now > began_at + wait)
 
 
 def _patience(roster: Roster) -> float:
@@ -73,20 +93,21 @@ class Maintenance:
     def _reconsider(self, host: Host, roster: Roster, window: Window | None) -> None:
         doom, ledger = host.doom, self._ledger
         assert doom
-        start = window.start if window else None
+        start, detail = (window.start, window.detail) if window else (None, doom.detail)
         has_begun = doom.evicting_at is not None or doom.terminating_at is not None
-        may_stay = not has_begun and (not window or window.seconds_left(self._now) > _LAST_HOUR)
+        is_far = not window or window.seconds_left(self._now) > LAST_HOUR
+        may_stay = is_far and (host.survives or not has_begun)
         if may_stay and not window:
-            withdraw_doom(host, "its maintenance is called off", ledger)
+            withdraw_doom(host, "its maintenance is over, or called off", ledger)
         elif may_stay and doom.in_place and start != doom.deadline:
             withdraw_doom(host, "its maintenance has been moved", ledger)
-        elif may_stay and (pod := keeper_of(host, self._now)):
-            withdraw_doom(host, f"{pod.key} stays for as long as it can", ledger)
+        elif may_stay and (why := host.why_it_must_stay):
+            withdraw_doom(host, f"it stays for as long as it can, as {why}", ledger)
         elif may_stay and self._now - doom.at > _patience(roster):
             _note(host, replace(schedule_of(host.node), given_up_at=self._now), ledger)
             withdraw_doom(host, "it cannot be replaced for now", ledger)
-        elif start != doom.deadline:
-            host.doom = replace(doom, deadline=start)
+        elif (start, detail) != (doom.deadline, doom.detail):
+            host.doom = replace(doom, deadline=start, detail=detail)
             moved = "the date of its maintenance has changed"
             ledger.actions.append(MarkNode(host.name, "advance-doom", host.doom.change(), moved))
 
@@ -95,15 +116,19 @@ class Maintenance:
         given_up_at = schedule_of(host.node).given_up_at
         rests = given_up_at is not None and self._now - given_up_at < _RETRY_SECONDS
         if host.doom:
-            is_time = not host.doom.is_urgent and left <= _LAST_HOUR
+            is_time = not host.doom.is_urgent and left <= LAST_HOUR
         elif left <= LAST_CALL_SECONDS:
             is_time = True
-        elif self._is_halted or why_group_cannot_grow(roster, self._now):
-            is_time = left <= _LAST_HOUR
+        elif (
+            self._census.mode.forced_only
+            or self._is_halted
+            or why_group_cannot_grow(roster, self._now)
+        ):
+            is_time = left <= LAST_HOUR
         elif self._has_room(host, roster):
-            is_time = left <= _LAST_HOUR or not (rests or keeper_of(host, self._now))
+            is_time = left <= LAST_HOUR or not (rests or host.why_it_must_stay)
         else:
-            is_near = left <= (_LAST_HOUR if rests else (queue + 1) * _patience(roster))
+            is_near = left <= (LAST_HOUR if rests else (queue + 1) * _patience(roster))
             is_time = in_place = is_near and self._may_take_its_turn(host, roster)
         if is_time:
             self._limits.add(host.node.shape, 1)
@@ -114,7 +139,7 @@ class Maintenance:
     def _may_take_its_turn(self, host: Host, roster: Roster) -> bool:
         """Only once the group is whole again after the last one."""
         return not (
-            keeper_of(host, self._now)
+            host.why_it_must_stay
             or roster.group.shrink_hold
             or roster.unregistered
             or roster.group.size.delivered < roster.target
@@ -140,4 +165,6 @@ class Maintenance:
     def _limits(self) -> Limits:
         hosts = [host for host in self._census.hosts if host.counts_toward_limits]
         counted = [*hosts, *filter(_awaits_a_purchase, hosts)]
-        return Limits(self._settings, (host.node.shape for host in counted))
+        return Limits(
+            self._settings, self._census.gpu_models, (host.node.shape for host in counted)
+        )

@@ -1,18 +1,27 @@
-"""What may be done without the Lease: marking, evicting, and completing our own hooks."""
+"""What may be done without the Lease: marking, evicting, and answering our own hooks."""
 
+import math
 from collections.abc import Sequence
 
-from nodetide.model.groups import Fleet
+from msgspec.structs import replace
+
+from nodetide.model.groups import Fleet, Hook, Instance
+from nodetide.model.mode import Mode
+from nodetide.model.nodes import Node
 from nodetide.model.notices import Notice
 from nodetide.model.plan import AnswerHook
 from nodetide.model.state import State
 from nodetide.model.world import World
-from nodetide.planning.census import take_census
+from nodetide.planning.census import Host, id_end, take_census
+from nodetide.planning.future_times import without_future_times
 from nodetide.planning.ledger import Ledger
-from nodetide.planning.lifecycle.dooms import doom_of
-from nodetide.planning.lifecycle.evacuation import evacuate
-from nodetide.planning.lifecycle.hooks import due_answers
-from nodetide.planning.lifecycle.maintenance import Maintenance, note_maintenance
+from nodetide.planning.lifecycle.evacuation import LAST_CALL_SECONDS, evacuate
+from nodetide.planning.lifecycle.hooks import HEARTBEAT_SECONDS, due_answers, is_held_by_us
+from nodetide.planning.lifecycle.maintenance import (
+    Maintenance,
+    note_maintenance,
+    unmark_returned_nodes,
+)
 from nodetide.planning.lifecycle.reprieves import unmark_woken_nodes
 from nodetide.planning.lifecycle.sentences import doom_held_nodes, doom_noticed_nodes
 from nodetide.settings import Settings
@@ -25,24 +34,63 @@ def of_concern(notices: Sequence[Notice], fleet: Fleet) -> list[Notice]:
     return [notice for notice in notices if notice.group in groups or notice.instance in members]
 
 
+def with_remembered_instances(
+    fleet: Fleet, state: State, nodes: Sequence[Node], notices: Sequence[Notice]
+) -> Fleet:
+    """Gives each group that could not be read at all the Nodes that it last had."""
+    held = {each.instance for each in notices if each.kind == "terminate-hook"}
+    groups = []
+    for group in fleet.groups:
+        is_unread = group.problem and not (group.size.instances or group.size.maximum)
+        if is_unread and group.id in state.groups:
+            ends = set(state.groups[group.id].instances)
+            ids = sorted({node.instance_id for node in nodes if id_end(node.instance_id) in ends})
+            instances = (Instance(n, "", held_at="terminate" if n in held else None) for n in ids)
+            size = replace(group.size, instances=tuple(instances))
+            hooks = (Hook("terminate", HEARTBEAT_SECONDS),) if held.intersection(ids) else ()
+            group = replace(group, size=size, hooks=hooks, keeps_stopped=True)
+        groups.append(group)
+    return replace(fleet, groups=tuple(groups))
+
+
 def respond(
-    world: World, state: State, notices: Sequence[Notice], settings: Settings, now: float
+    world: World,
+    state: State,
+    notices: Sequence[Notice],
+    settings: Settings,
+    now: float,
+    mode: Mode,
 ) -> Ledger:
+    """On standby the machines are another autoscaler's, but the hooks are still ours."""
     ledger = Ledger(now)
-    census = take_census(world, state, settings, now)
+    census = take_census(world, without_future_times(state, now), settings, now, mode)
     unmark_woken_nodes(census, ledger)
-    doom_noticed_nodes(census, notices, state, ledger)
+    unmark_returned_nodes(census, ledger)
+    if mode.takes_lease:
+        doom_noticed_nodes(census, notices, state, ledger)
     doom_held_nodes(census, ledger)
     note_maintenance(census, notices, ledger)
-    Maintenance(census, settings, ledger).advance()
+    if mode.takes_lease:
+        Maintenance(census, settings, ledger).advance()
     for host in census.hosts:
-        if host.doom and host.doom.is_urgent and host.status == "doomed":
+        if host.status == "doomed" and _is_evacuated(host, mode, now):
             evacuate(host, settings, ledger)
+    # Heartbeats are left to a pass, if there is to be one that records them.
+    has_pass = mode.takes_lease and not mode.degraded
     for roster in census.rosters:
         answers = due_answers(roster, settings, ledger)
-        ledger.actions += [each for each in answers if each.answer == "complete"]
+        ledger.actions += [each for each in answers if each.answer == "complete" or not has_pass]
     ledger.actions += warm_pool_answers(world.fleet, notices)
     return ledger
+
+
+def _is_evacuated(host: Host, mode: Mode, now: float) -> bool:
+    assert host.doom
+    if not mode.takes_lease:
+        roster, instance = host.roster, host.instance
+        return bool(roster and instance and is_held_by_us(roster, instance, "terminate"))
+    is_last_call = (host.doom.deadline or math.inf) - now <= LAST_CALL_SECONDS
+    return host.is_forced(now) and (host.doom.is_urgent or is_last_call)
 
 
 def warm_pool_answers(fleet: Fleet, notices: Sequence[Notice]) -> list[AnswerHook]:
@@ -53,17 +101,4 @@ def warm_pool_answers(fleet: Fleet, notices: Sequence[Notice]) -> list[AnswerHoo
         for group in fleet.groups
         for instance in group.warm_instances
         if instance in launched
-    ]
-
-
-def let_hooks_go(world: World, why: str, *, spare_drains: bool) -> list[AnswerHook]:
-    """For when nothing may be drained or waited for: the groups go on as if we had no hooks."""
-    nodes = world.cluster.nodes if spare_drains else ()
-    draining = {doom.instance for node in nodes if (doom := doom_of(node))}
-    return [
-        AnswerHook(group.id, instance.id, None, hook.transition, "complete", why)
-        for group in world.fleet.groups
-        for hook in group.hooks
-        for instance in group.size.instances
-        if instance.held_at == hook.transition and instance.id not in draining
     ]

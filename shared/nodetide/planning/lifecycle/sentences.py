@@ -1,19 +1,20 @@
 """Decides which nodes are doomed: those that a notice names, our hook holds, or a flag forces."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from nodetide.model import keys
 from nodetide.model.nodes import Node
-from nodetide.model.notices import Notice
+from nodetide.model.notices import Notice, effect_of
 from nodetide.model.plan import MarkNode
 from nodetide.model.state import State
 from nodetide.planning.census import Census, Host, Roster
 from nodetide.planning.health import why_cluster_halts, why_group_cannot_grow
 from nodetide.planning.ledger import Ledger
 from nodetide.planning.lifecycle.dooms import CAUSES, WHY, Cause, Doom, doom_of
-from nodetide.planning.lifecycle.evacuation import FALSE_ALARM_SECONDS, keeper_of, work_on
+from nodetide.planning.lifecycle.evacuation import FALSE_ALARM_SECONDS, work_on
 from nodetide.planning.lifecycle.hooks import is_held_by_us
 from nodetide.settings import Settings
 
@@ -64,6 +65,7 @@ def _is_unresponsive(host: Host, roster: Roster) -> bool:
         host.status == "unready"
         and not (host.node.ready or host.node.suspended)
         and host.instance.counts
+        and not host.instance.stopped
         and size.target + size.overage - host.instance.weight < size.minimum
     )
 
@@ -74,7 +76,10 @@ def doom_noticed_nodes(
     members = {host.instance.id: host for host in census.hosts if host.instance}
     for cause, notice in _by_urgency(notices):
         host = members.get(notice.instance)
-        if host and (why := _why_ignored(host, cause, notice, state, ledger.now)):
+        if host and cause == "rebalance" and census.mode.forced_only:
+            why = census.mode.degraded or census.mode.message
+            ledger.warnings.append(f"node {host.name}: {notice} is skipped: {why}")
+        elif host and (why := _why_ignored(host, cause, notice, state, ledger.now)):
             ledger.warnings.append(f"node {host.name}: {notice} is skipped: {why}")
         elif host:
             doom_host(host, cause, ledger, notice.deadline, notice.detail)
@@ -110,7 +115,7 @@ def _why_ignored(host: Host, cause: Cause, notice: Notice, state: State, now: fl
 
 def _has_started_again(node: Node, notice: Notice, now: float) -> bool:
     """A Node keeps its age through a stop and a start, and may not even miss a heartbeat."""
-    if not node.ready or notice.detail in ("shutting-down", "terminated", "termination"):
+    if not node.ready or effect_of(notice.kind, notice.detail) == "terminate":
         return False
     outlived = notice.deadline is not None and now - notice.deadline > _SILENCE_SECONDS
     return outlived or notice.at < (node.ready_since or 0)
@@ -127,10 +132,8 @@ def _why_it_stays(host: Host, now: float) -> str | None:
     """Where the cloud does not force a replacement, whatever makes it doubtful rules it out."""
     assert host.roster
     group = host.roster.group
-    if host.node.annotations.get(keys.SCALE_DOWN_DISABLED) == "true":
-        return f"it has {keys.SCALE_DOWN_DISABLED}=true"
-    if pod := keeper_of(host, now):
-        return f"{pod.key} must not be moved"
+    if why := host.why_it_must_stay:
+        return why
     if hold := group.shrink_hold or why_group_cannot_grow(host.roster, now):
         return f"{group.id}: {hold}"
     return None
@@ -151,7 +154,10 @@ def doom_host(
     ours = host.drain.cordoned if host.drain else not host.node.cordoned
     news = Doom(cause, ledger.now, host.roster.group.id, host.instance.id, deadline, detail, ours)
     cloud_replaces = cause == "rebalance" and host.roster.group.replaces_at_risk
-    news = replace(news, in_place=in_place, cloud_replaces=cloud_replaces)
+    pods = Counter(pod.owner.uid for pod in work_on(host, ledger.now) if pod.owner)
+    news = replace(
+        news, in_place=in_place, cloud_replaces=cloud_replaces, pods=dict(sorted(pods.items()))
+    )
     doom = host.doom.joined_by(news) if host.doom else news
     if doom != host.doom:
         host.doom, host.drain, host.status = doom, None, "doomed"

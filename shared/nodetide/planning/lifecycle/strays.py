@@ -47,7 +47,7 @@ def _review(roster: Roster, census: Census, ledger: Ledger) -> None:
             continue
         renew = spare < instance.weight
         own = _why_not_renewed(roster, instance, now) if renew else _why_foreign(roster, instance)
-        if kept := hold or own:
+        if kept := hold or own or (not instance.failure and roster.protection_of(instance)):
             ledger.warnings.append(f"group {group.id}: {why}, and is kept: {kept}")
         elif renew or not is_unsettled(roster, now):
             ledger.actions.append(Discard(group.id, instance.id, renew, why))

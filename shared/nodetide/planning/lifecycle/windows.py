@@ -48,6 +48,11 @@ class Schedule(Struct, frozen=True, omit_defaults=True):
             windows[event] = max(news, known, key=lambda each: (each.sent_at, each.called_off))
         return replace(self, windows=windows)
 
+    def without_past(self, now: float) -> "Schedule":
+        begun = {name: each for name, each in self.windows.items() if each.seconds_left(now) <= 0}
+        over = {name: replace(each, called_off=True) for name, each in begun.items()}
+        return replace(self, windows=self.windows | over)
+
     def next_window(self, now: float) -> Window | None:
         standing = (
             each

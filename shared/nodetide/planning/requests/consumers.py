@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from nodetide.model.pods import Pod
-from nodetide.model.reasons import ReasonCode
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.requests import request_consumed_by
 from nodetide.planning.ledger import Ledger
 
@@ -29,10 +29,10 @@ def overdue_consumers(unbound: Iterable[Pod], ledger: Ledger) -> Iterator[Pod]:
             yield pod
 
 
-def explain_consumers(unbound: Iterable[Pod], ledger: Ledger) -> None:
+def explain_consumers(unbound: Iterable[Pod], hold: Reason | None, ledger: Ledger) -> None:
     """Once every request has its verdict."""
     for pod, key in waiting_consumers(unbound, ledger):
-        verdict = ledger.requests.get(key)
-        fate = f"{verdict.reason.code}: {verdict.reason.message}" if verdict else "there is none"
+        reason = ledger.requests[key].reason if key in ledger.requests else hold
+        fate = f"{reason.code}: {reason.message}" if reason else "there is none"
         message = f"it consumes ProvisioningRequest {key}, and gets room only through it ({fate})"
         ledger.explain_pods([pod], ReasonCode.CONSUMES_REQUEST, message)

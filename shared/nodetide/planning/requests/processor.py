@@ -10,10 +10,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from nodetide.model.durations import format_duration
+from nodetide.model.mode import Mode
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.state import RequestOrder, State
 from nodetide.model.text import count_of
-from nodetide.model.world import World
+from nodetide.model.world import Picture, World
 from nodetide.planning.bookings import Bookings
 from nodetide.planning.census import Census, Host
 from nodetide.planning.ledger import Ledger
@@ -64,6 +65,12 @@ class RequestProcessor:
         if enabled and not picture.serves_requests:
             ledger.warnings.append(f"{NO_CRD}: {NO_CRD_FIX}")
         requests = picture.requests if enabled else ()
+        self._stored = state.requests
+        self.hold = _why_left_alone(census.mode, picture)
+        if self.hold:
+            for request in requests:
+                self._answer.explain(request, self.hold)
+            requests = ()
         placeholders = Placeholders(picture, census.hosts)
         self._triage = Triage(placeholders, self._answer, settings, ledger.now)
         for request in sorted(requests, key=lambda each: (each.created_at, each.key)):
@@ -74,6 +81,8 @@ class RequestProcessor:
 
     def orders(self) -> dict[str, RequestOrder]:
         """One is kept until its request is seen to be over, as the last write to it may be lost."""
+        if self.hold:
+            return self._stored
         triage = self._triage
         cases = (*triage.booked, *triage.provisioning, *triage.due)
         return {case.request.uid: case.order for case in cases if case.order}
@@ -233,6 +242,13 @@ class RequestProcessor:
                 if host.roster and host.status == "ready" and host.name not in self._ledger.nodes:
                     why = f"it holds room for ProvisioningRequest {holder}"
                     self._ledger.explain_node(host, Reason(ReasonCode.BOOKED, why))
+
+
+def _why_left_alone(mode: Mode, picture: Picture) -> Reason | None:
+    if mode.kind == "paused":
+        return Reason(ReasonCode.PAUSED, str(mode.message))
+    unread = picture.unread.get("provisioningrequests") or picture.unread.get("podtemplates")
+    return Reason(ReasonCode.DEGRADED, unread) if unread else None
 
 
 def _extended(order: RequestOrder, bought: dict[str, dict[str, int]]) -> RequestOrder:

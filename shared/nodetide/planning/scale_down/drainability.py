@@ -10,32 +10,36 @@ from nodetide.model.selectors import Taint
 from nodetide.model.world import Picture
 from nodetide.planning.census import Host
 from nodetide.planning.ledger import Ledger
+from nodetide.planning.protections import (
+    is_deployments,
+    is_pinned,
+    is_safe_on_completion,
+    is_safe_to_evict,
+    must_complete,
+    pod_protection,
+    why_data_is_lost,
+)
 from nodetide.planning.scale_down.budgets import Budgets
 from nodetide.planning.waiting import is_expendable, is_overdue
 from nodetide.settings import Settings
 
 _REPLICATED = ("ReplicaSet", "ReplicationController")
 _BUILT_IN = (*_REPLICATED, "StatefulSet", "Job")
-_SAFE_TO_EVICT_VALUES = (None, "true", "false", "on-completion")
 
 
 def is_work(pod: Pod, now: float) -> bool:
     """Whether the pod must be gone before its machine ends."""
     if pod.finished or is_overdue(pod, now):
         return False
-    return is_pinned(pod) or not (pod.is_daemon or pod.is_mirror)
+    return not (pod.is_daemon or pod.is_mirror) or is_pinned(pod)
 
 
 def work_of(host: Host, now: float) -> list[Pod]:
     return sorted((pod for pod in host.pods if is_work(pod, now)), key=lambda pod: pod.key)
 
 
-def is_pinned(pod: Pod) -> bool:
-    return pod.annotations.get(keys.SAFE_TO_EVICT) == "false"
-
-
-def must_complete(pod: Pod) -> bool:
-    return pod.annotations.get(keys.SAFE_TO_EVICT) == "on-completion"
+def no_controller(pod: Pod) -> Reason:
+    return Reason(ReasonCode.NO_CONTROLLER, f"{pod.key} has no controller to replace it")
 
 
 class Drainability:
@@ -62,8 +66,7 @@ class Drainability:
                 f"{pod.key} tolerates a drain's taints, and would come back",
             )
             for pod in work
-            if self.would_return(pod, host)
-            and pod.annotations.get(keys.SAFE_TO_EVICT) not in ("true", "on-completion")
+            if self.would_return(pod, host) and not (is_safe_to_evict(pod) or must_complete(pod))
         ]
 
     def would_return(self, pod: Pod, host: Host) -> bool:
@@ -75,31 +78,32 @@ class Drainability:
         return all(any(each.tolerates(mark) for each in pod.shape.tolerations) for mark in marks)
 
     def own_blockers(self, pod: Pod) -> Iterator[Reason]:
-        settings, safe = self._settings, pod.annotations.get(keys.SAFE_TO_EVICT)
-        if safe not in _SAFE_TO_EVICT_VALUES:
-            self._ledger.warnings.append(
-                f"pod {pod.key}: {keys.SAFE_TO_EVICT} is skipped: "
-                f"{safe!r} is not true, false or on-completion"
-            )
-        if is_pinned(pod):
-            yield Reason(ReasonCode.NOT_SAFE_TO_EVICT, f"{pod.key} has {keys.SAFE_TO_EVICT}=false")
+        settings = self._settings
+        if protection := pod_protection(pod):
+            yield Reason(ReasonCode.NOT_SAFE_TO_EVICT, f"{pod.key} has {protection}")
         if is_expendable(pod, settings):
+            # Any preemption would take its emptyDir volumes too.
+            yield from self.data_blockers(pod, has_scratch=True)
             return
-        if pod.shape.has_resource_claims and safe != "on-completion":
-            yield Reason(
-                ReasonCode.RESOURCE_CLAIMS, f"{pod.key} has resource claims, which cannot be moved"
-            )
+        if pod.shape.has_resource_claims and not is_safe_on_completion(pod):
+            why = f"{pod.key} has resource claims, which cannot be moved"
+            yield Reason(ReasonCode.RESOURCE_CLAIMS, why)
         if reason := self._controller_blocker(pod):
             yield reason
-        if safe in ("true", "on-completion"):
+        if is_safe_to_evict(pod) or is_safe_on_completion(pod):
             return
         if pod.owner is None:
-            yield Reason(ReasonCode.NO_CONTROLLER, f"{pod.key} has no controller to replace it")
+            yield no_controller(pod)
         elif settings.skip_nodes_with_custom_controller_pods and pod.owner.kind not in _BUILT_IN:
             yield Reason(ReasonCode.CUSTOM_CONTROLLER, f"{pod.key} belongs to a {pod.owner.kind}")
         is_system_pod = self._is_unbudgeted_system_pod(pod)
-        if reason := self._system_pod_blocker(pod) if is_system_pod else self._storage_blocker(pod):
+        if is_system_pod and (reason := self._system_pod_blocker(pod)):
             yield reason
+        yield from self.data_blockers(pod, has_scratch=is_system_pod and is_deployments(pod))
+
+    def data_blockers(self, pod: Pod, *, has_scratch: bool) -> Iterator[Reason]:
+        if why := why_data_is_lost(pod, self._settings, has_scratch=has_scratch):
+            yield Reason(ReasonCode.LOCAL_STORAGE, why)
 
     def _controller_blocker(self, pod: Pod) -> Reason | None:
         owner, settings = pod.owner, self._settings
@@ -134,12 +138,3 @@ class Drainability:
             ReasonCode.SYSTEM_POD,
             f"{pod.key} has no PodDisruptionBudget and is under {format_duration(timeout)} old",
         )
-
-    def _storage_blocker(self, pod: Pod) -> Reason | None:
-        exempt = pod.annotations.get(keys.SAFE_LOCAL_VOLUMES, "").split(",")
-        volumes = [name for name in pod.local_volumes if name not in exempt]
-        if volumes and self._settings.skip_nodes_with_local_storage:
-            return Reason(
-                ReasonCode.LOCAL_STORAGE, f"{pod.key} keeps data in the local volume {volumes[0]}"
-            )
-        return None

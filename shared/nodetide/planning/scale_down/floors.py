@@ -12,14 +12,14 @@ from nodetide.settings import Settings
 
 def _is_ending(host: Host) -> bool:
     """What the cloud replaces leaves its group's size as it is."""
-    return not host.doom.is_replaced_by_cloud if host.doom else host.status == "gone"
+    return not host.is_replaced_by_cloud if host.doom else host.status == "gone"
 
 
 class Floors:
     """Starts from the cluster without its ending nodes and those that are `leaving`."""
 
     def __init__(self, census: Census, settings: Settings, leaving: Iterable[Host] = ()) -> None:
-        self._hosts, self._settings = census.hosts, settings
+        self._hosts, self._settings, self._models = census.hosts, settings, census.gpu_models
         self._sizes = {
             roster: min(roster.target, roster.group.size.target) + roster.group.size.overage
             for roster in census.rosters
@@ -33,7 +33,9 @@ class Floors:
 
     @cached_property
     def _limits(self) -> Limits:
-        return Limits(self._settings, (h.node.shape for h in self._hosts if h.status != "apart"))
+        return Limits(
+            self._settings, self._models, (h.node.shape for h in self._hosts if h.status != "apart")
+        )
 
     def take(self, host: Host) -> None:
         self._limits.add(host.node.shape, -1)

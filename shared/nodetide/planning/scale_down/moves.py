@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from nodetide.model.pods import Pod
 from nodetide.planning.census import Host
 from nodetide.planning.evictions import largest_first, replacement_waves
-from nodetide.planning.scale_down.drainability import must_complete
+from nodetide.planning.protections import must_complete
 from nodetide.planning.stage import Stage
 from nodetide.planning.waiting import needs_a_new_home, unbound_twin
 from nodetide.scheduling.simulation import NOWHERE, Mask

@@ -12,7 +12,8 @@ from nodetide.planning.census import Census, Host
 from nodetide.planning.evictions import is_replaced_once_gone
 from nodetide.planning.ledger import Ledger
 from nodetide.planning.marks import Drain, own_drain, recorded_drain, undo_drain
-from nodetide.planning.scale_down.drainability import Drainability, must_complete, work_of
+from nodetide.planning.protections import must_complete, why_it_must_complete
+from nodetide.planning.scale_down.drainability import Drainability, work_of
 from nodetide.planning.scale_down.floors import Floors
 from nodetide.planning.scale_down.moves import Moves
 from nodetide.planning.scale_down.timers import Timers
@@ -52,15 +53,22 @@ class Review:
         self._stage, self._rules, self._timers = stage, rules, timers
         self._last_step, self._settings, self._ledger = last_step, settings, ledger
 
-    def run(self, census: Census, waiting: list[list[Pod]], halt: str | None) -> list[Host]:
-        """Returns the drains that go on. Pods that get a node back are taken out of `waiting`."""
+    def run(
+        self, census: Census, waiting: list[list[Pod]], halt: str | None, *, frozen: bool
+    ) -> list[Host]:
+        """Returns the drains that go on. Pods that get a node back are taken out of `waiting`.
+
+        Drains that are `frozen` stay as they are, unless a waiting pod needs the node.
+        """
         floors, going_on = Floors(census, self._settings), []
         for host in census.hosts:
             if host.status != "draining":
                 self._clear_leftovers(host)
-            elif why := halt or self._why_cancel(host, floors):
+            elif why := halt or (None if frozen else self._why_cancel(host, floors)):
                 self._cancel(host, why, waiting)
-            elif why := self._why_wanted(host, waiting) or self._reserve_room(host):
+            elif why := self._why_wanted(host, waiting) or (
+                None if frozen else self._reserve_room(host)
+            ):
                 self._note_vain_evictions(host)
                 self._cancel(host, why, waiting)
             else:
@@ -106,7 +114,7 @@ class Review:
             self._timers.note_failure(host)
             return f"{newcomers[0].key} has arrived on it in spite of the taint"
         if unfinished := [pod for pod in staying if must_complete(pod)]:
-            return f"{unfinished[0].key} is to finish first"
+            return why_it_must_complete(unfinished[0])
         if drain.for_sleep:
             blockers = self._last_step.blockers(host)
         else:

@@ -17,8 +17,9 @@ from nodetide.planning.census import Census, Host
 from nodetide.planning.evictions import grace_of
 from nodetide.planning.ledger import Ledger
 from nodetide.planning.marks import start_drain
+from nodetide.planning.protections import must_complete, why_it_must_complete
 from nodetide.planning.scale_down.budgets import Budgets
-from nodetide.planning.scale_down.drainability import is_work, must_complete
+from nodetide.planning.scale_down.drainability import is_work
 from nodetide.planning.scale_down.floors import Floors
 from nodetide.planning.scale_down.moves import Moves
 from nodetide.planning.scale_down.timers import Timers
@@ -66,7 +67,7 @@ class Starter:
             waited = format_duration(int(now) - timers.since[host.name])
             holds = [cooling] if cooling else []
             holds += [
-                Reason(ReasonCode.WAITS_FOR_COMPLETION, f"{pod.key} is to finish first")
+                Reason(ReasonCode.WAITS_FOR_COMPLETION, why_it_must_complete(pod))
                 for pod in each.work
                 if must_complete(pod)
             ]

@@ -65,9 +65,10 @@ class Timers:
         """Until when no removal starts anywhere, and why."""
         return self._cool_down([] if self._settings.scale_down_delay_type_local else self._rosters)
 
-    def stored_in(self, state: State) -> State:
+    def stored_in(self, state: State, *, vouch: bool) -> State:
+        """Timers that no pass has looked at, and so vouches for, lapse."""
         checked_at = self._checked_at
-        if checked_at is None or self._now - checked_at >= VOUCH_EVERY:
+        if vouch and (checked_at is None or self._now - checked_at >= VOUCH_EVERY):
             checked_at = self._now
         return replace(
             state,

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from nodetide.model import keys
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.world import World
 from nodetide.planning.census import Census, Host
 from nodetide.planning.ledger import Ledger
 from nodetide.planning.offers import price_of
-from nodetide.planning.scale_down.drainability import Drainability, is_work, must_complete
+from nodetide.planning.protections import must_complete, unreadable_protections
+from nodetide.planning.scale_down.drainability import Drainability, is_work
 from nodetide.planning.scale_down.floors import Floors
 from nodetide.planning.scale_down.moves import Moves
 from nodetide.planning.scale_down.timers import Timers
@@ -41,14 +41,19 @@ def _off_limits(host: Host, settings: Settings) -> Iterator[Reason]:
         return
     if not settings.scale_down_enabled:
         yield Reason(ReasonCode.SCALE_DOWN_DISABLED, "--scale-down-enabled is off")
-    if host.node.annotations.get(keys.SCALE_DOWN_DISABLED) == "true":
-        yield Reason(ReasonCode.SCALE_DOWN_DISABLED, f"it has {keys.SCALE_DOWN_DISABLED}=true")
+    if protection := host.protection:
+        yield Reason(ReasonCode.SCALE_DOWN_DISABLED, protection)
     if until := roster.scheduled.no_scale_down_until:
         yield Reason(ReasonCode.CALENDAR, f"--schedule forbids scale-down until {until}")
     if hold := roster.group.shrink_hold:
         yield Reason(ReasonCode.GROUP_HELD, f"{roster.group.id}: {hold}")
     if not instance.counts or host.node.suspended:
         yield Reason(ReasonCode.SUSPENDED, "it is suspended, or its instance is on standby")
+    if instance.stopped:
+        why = f"{instance.id} is stopped, and its group keeps it; start or terminate it"
+        yield Reason(ReasonCode.SUSPENDED, why)
+    if host.local_data:
+        yield Reason(ReasonCode.LOCAL_STORAGE, host.local_data)
 
 
 def find_candidates(
@@ -58,7 +63,9 @@ def find_candidates(
     for host in census.hosts:
         if host.name in ledger.nodes:
             continue
-        if reason := _why_not_considered(host, timers, settings, ledger):
+        if host.roster:
+            ledger.warnings += unreadable_protections(host.node, host.pods)
+        if reason := next(set_aside(host, timers, settings), None):
             ledger.explain_node(host, reason)
             continue
         assert host.roster
@@ -72,18 +79,6 @@ def find_candidates(
         else:
             candidates.append(Candidate(host, used.share, work))
     return candidates
-
-
-def _why_not_considered(
-    host: Host, timers: Timers, settings: Settings, ledger: Ledger
-) -> Reason | None:
-    opt_out = host.node.annotations.get(keys.SCALE_DOWN_DISABLED)
-    if opt_out not in (None, "true", "false"):
-        ledger.warnings.append(
-            f"node {host.name}: {keys.SCALE_DOWN_DISABLED} is skipped: "
-            f"{opt_out!r} is neither true nor false"
-        )
-    return next(set_aside(host, timers, settings), None)
 
 
 def set_aside(host: Host, timers: Timers, settings: Settings) -> Iterator[Reason]:

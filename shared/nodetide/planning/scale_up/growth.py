@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from nodetide.model.plan import Grow
 from nodetide.model.text import count_of
 from nodetide.planning.ledger import Ledger
 from nodetide.planning.offers import Offer
-from nodetide.planning.orders import place_order
+from nodetide.planning.orders import is_unconfirmed, place_order
 from nodetide.planning.scale_up.basket import Basket
 from nodetide.settings import Settings
 
@@ -33,7 +35,8 @@ def place_orders(offers: Sequence[Offer], basket: Basket, ledger: Ledger) -> Non
             bought_for, trial_for = basket.bought_for[offer], basket.trial_for[offer]
             place_order(roster, basket.size(offer), bought_for, trial_for, ledger.now)
             reason = _reason(offer, basket)
-        elif (order := roster.memory.order) and not order.accepted and roster.target > size.target:
+        elif (order := roster.memory.order) and is_unconfirmed(roster) and roster.resends_order:
+            roster.memory = replace(roster.memory, order=replace(order, resent_at=ledger.now))
             reason = "the cloud has not taken up an earlier order"
         else:
             continue

@@ -6,7 +6,8 @@ from functools import cached_property
 from nodetide.model.pods import Budget, Pod
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.planning.census import Census, Host
-from nodetide.planning.scale_down.drainability import Drainability, work_of
+from nodetide.planning.protections import is_deployments, is_safe_to_evict
+from nodetide.planning.scale_down.drainability import Drainability, no_controller, work_of
 from nodetide.planning.sleep.passivity import is_passive
 from nodetide.planning.stage import Stage
 from nodetide.planning.waiting import unbound_twin
@@ -37,11 +38,15 @@ class LastStep:
         return [pod for pod in work_of(host, self._now) if pod.uid not in riders]
 
     def blockers(self, host: Host) -> list[Reason]:
-        """From the pods that are not passive, for which every usual rule holds."""
+        """Every usual rule holds for pods that are not passive, and no passive one may be lost."""
         pods = [pod for pod in work_of(host, self._now) if pod.deleted_at is None]
         others = [pod for pod in pods if not is_passive(pod, self._settings)]
         has_begun = host.drain is not None and host.drain.step != "tainted"
         blockers = self._rules.blockers(others, with_budgets=not has_begun)
+        for pod in pods:
+            if is_passive(pod, self._settings) and not is_safe_to_evict(pod):
+                blockers += [] if pod.owner else [no_controller(pod)]
+                blockers += self._rules.data_blockers(pod, has_scratch=is_deployments(pod))
         return blockers or self._rules.returners(host, others)
 
     def binding_budgets(self, host: Host, staying: Sequence[Host]) -> list[Reason]:

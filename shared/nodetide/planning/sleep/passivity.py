@@ -2,7 +2,7 @@
 
 from nodetide.model import keys
 from nodetide.model.pods import Pod
-from nodetide.planning.scale_down.drainability import is_pinned, must_complete
+from nodetide.planning.protections import is_pinned, must_complete
 from nodetide.planning.waiting import is_expendable
 from nodetide.settings import Settings
 

@@ -4,13 +4,13 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
-from nodetide.model import keys
 from nodetide.model.durations import format_duration
 from nodetide.model.pods import Owner, Pod
 from nodetide.model.world import World
 from nodetide.planning.census import Host
 from nodetide.planning.ledger import Ledger
-from nodetide.planning.scale_down.drainability import Drainability, must_complete, work_of
+from nodetide.planning.protections import is_safe_to_evict, must_complete
+from nodetide.planning.scale_down.drainability import Drainability, work_of
 from nodetide.planning.scale_down.timers import Timers
 from nodetide.planning.scale_down.unneeded import set_aside
 from nodetide.planning.trades.pace import Pace
@@ -83,4 +83,4 @@ class Appraiser:
 def _would_start_over(pod: Pod) -> bool:
     """The work that a Job or the like has done may be worth more than the trade saves."""
     may_end = pod.owner is not None and pod.owner.kind not in _LONG_RUNNING
-    return must_complete(pod) or (may_end and pod.annotations.get(keys.SAFE_TO_EVICT) != "true")
+    return must_complete(pod) or (may_end and not is_safe_to_evict(pod))

@@ -1,0 +1,34 @@
+"""How much nodetide may do just now."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Mode(Struct, frozen=True):
+    """Worked out once for each pass or event.
+
+    - active: everything.
+    - paused: it only drains the machines that the cloud is ending, and buys for their pods.
+    - standby: it drains for its own hooks and notes maintenance dates, without the Lease.
+    - dry-run: nothing.
+    """
+
+    kind: Literal["active", "paused", "standby", "dry-run"] = "active"
+    message: str | None = None
+    """Why it is not active."""
+    degraded: str | None = None
+    """What cannot be read or written. Growth and forced drains go on without it."""
+
+    @property
+    def takes_lease(self) -> bool:
+        """Whether the plan is carried out. Otherwise it is only logged."""
+        return self.kind in ("active", "paused")
+
+    @property
+    def forced_only(self) -> bool:
+        """Whether nodes are removed only where the cloud is ending them."""
+        return self.kind == "paused" or self.degraded is not None
+
+
+ACTIVE = Mode()

@@ -1,0 +1,38 @@
+"""Finds the limits, windows and priorities that match no group, and so do nothing."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from nodetide.model import keys
+from nodetide.model.world import World
+from nodetide.planning.limits import gpu_models, gpus_of_type
+from nodetide.planning.scale_up.priorities import parse_priorities
+from nodetide.settings import Settings
+
+
+def unmatched_settings(world: World, settings: Settings) -> Iterator[str]:
+    """Warnings. A window's are given while it is still closed too."""
+    groups = world.fleet.groups
+    names = {group.id for group in groups}
+    for window in settings.schedule:
+        for name, _ in window.minimums:
+            if name not in names:
+                yield f"--schedule names {name}, which is not a managed group"
+    models = gpu_models(world.fleet)
+    shapes = [machine.estimate for group in groups for machine in group.machines]
+    if settings.gpu_total:
+        members = {each.id for group in groups for each in group.size.instances}
+        shapes += [node.shape for node in world.cluster.nodes if node.instance_id in members]
+    for kind in settings.gpu_total:
+        if not any(gpus_of_type(shape, kind, models) for shape in shapes):
+            known = ", ".join(sorted({*models, *models.values()})) or "no GPUs"
+            yield f"--gpu-total for {kind} matches no group, so limits nothing; they have {known}"
+    if "priority" in settings.expander:
+        # A ConfigMap that cannot be used at all has a warning of its own.
+        with suppress(ValueError):
+            for priority, pattern in parse_priorities(world.priorities):
+                if not any(map(pattern.search, names)):
+                    yield (
+                        f"{pattern.pattern!r}, of priority {priority} in the ConfigMap "
+                        f"{keys.PRIORITY_CONFIG_MAP}, matches no group"
+                    )

@@ -1,0 +1,156 @@
+"""A machine that would come back from a reboot or a stop is not terminated for it."""
+
+import pytest
+
+from nodetide.model import keys
+from tests.support.scenes import (
+    BIG,
+    EMPTY_DIR,
+    HOST_PATH,
+    QUICK,
+    annotate,
+    doomed,
+    ended,
+    evictions,
+    is_untouched,
+    local_volume,
+    occupy,
+    why_staying,
+)
+
+HOUR = 3600
+KEEPERS = {
+    "opt-out": lambda world, node: annotate(world, node, {keys.SCALE_DOWN_DISABLED: "true"}),
+    "hostPath": lambda world, node: world.deploy("db", on=[node], kind="StatefulSet", **HOST_PATH),
+    "emptyDir": lambda world, node: world.deploy("db", on=[node], **EMPTY_DIR),
+    "local volume": lambda world, node: world.apply(*local_volume("data-db-0", node)),
+}
+
+
+@pytest.fixture
+def machine(cloud):
+    """The one instance of a group that may grow, with a pod that could run on another."""
+    (instance,) = cloud.add_group("g", (0, 1, 3)).members
+    cloud.configure()
+    occupy(cloud.world, [instance.node_name])
+    cloud.world.hears_events = True
+    return instance
+
+
+@pytest.mark.parametrize("keeper", KEEPERS)
+def test_a_node_that_holds_something_is_drained_just_before_its_reboot_and_kept(
+    cloud, machine, keeper
+):
+    world, node = cloud.world, machine.node_name
+    KEEPERS[keeper](world, node)
+    data = {pod.uid for pod in world.running("db") if pod.node_name == node}
+    cloud.schedule_reboot(machine, 3 * HOUR)
+
+    world.run(115, every=900)
+    assert is_untouched(world, node)
+
+    world.run(55, every=300)
+    assert doomed(world) == [node]
+    assert [pod.node_name == node for pod in world.running("busy")] == [False]
+
+    world.run(20, every=60)
+    assert is_untouched(world, node)
+    assert ended(world) == []
+    assert {pod.uid for pod in world.running("db")} >= data
+
+
+def test_a_rebooted_node_is_uncordoned_even_if_the_clouds_word_is_lost(cloud, machine):
+    world = cloud.world
+    KEEPERS["hostPath"](world, machine.node_name)
+    cloud.schedule_reboot(machine, 600)
+    world.deliver()
+    world.hears_events = False
+
+    world.run(20, every=60)
+
+    assert is_untouched(world, machine.node_name)
+    assert ended(world) == []
+
+
+def test_a_node_that_holds_nothing_is_replaced_ahead_of_its_reboot(cloud, machine):
+    cloud.schedule_reboot(machine, 14 * 24 * HOUR)
+
+    cloud.world.run(10, until=lambda: ended(cloud.world))
+
+    assert cloud.world.kubelets.lost == []
+
+
+@pytest.mark.parametrize("keeper", KEEPERS)
+def test_a_node_that_holds_something_stays_until_the_last_hour_before_its_retirement(
+    cloud, machine, keeper
+):
+    world = cloud.world
+    KEEPERS[keeper](world, machine.node_name)
+    cloud.schedule_retirement(machine, 3 * HOUR)
+
+    world.run(115, every=900)
+    assert is_untouched(world, machine.node_name)
+
+    world.run(55, every=120, until=lambda: ended(world))
+    assert world.kubelets.lost == []
+
+
+@pytest.mark.parametrize("keeper", ["hostPath", "local volume"])
+def test_a_recommendation_takes_no_local_data(world, keeper):
+    (machine,) = world.aws.add_group("g", (0, 1, 3), spot=True).instances
+    KEEPERS[keeper](world, machine.node_name)
+    world.configure("--drain-on-rebalance")
+    world.aws.ec2.recommend_rebalance(machine)
+
+    world.deliver()
+
+    assert is_untouched(world, machine.node_name)
+
+
+def test_a_stopped_instance_that_its_group_keeps_is_drained_and_taken_back(world):
+    suspended = ["HealthCheck", "ReplaceUnhealthy"]
+    (machine,) = world.aws.add_group("g", (0, 1, 3), suspended=suspended).instances
+    occupy(world, [machine.node_name], terminationGracePeriodSeconds=5)
+    world.hears_events = True
+    world.aws.ec2.stop(machine)
+
+    world.run(45, every=60)
+    assert (len(evictions(world)), len(world.running("busy")), ended(world)) == (1, 1, [])
+    assert "its group keeps it" in why_staying(world, machine.node_name)
+    assert world.plan.waits.drain == 0
+
+    world.aws.ec2.start(machine)
+    world.run(3, every=60)
+    assert is_untouched(world, machine.node_name)
+    world.deploy("more", cpu=BIG)
+    assert [pod.node_name for pod in world.running("more")] == [machine.node_name]
+
+
+@pytest.mark.parametrize("has_node", [True, False])
+def test_a_stopped_instance_is_kept_though_its_event_was_missed(cloud, has_node):
+    world, group = cloud.world, cloud.add_group("g", (0, 2, 3))
+    cloud.keep_stopped(group)
+    cloud.configure(*QUICK)
+    stopped, busy = group.members
+    occupy(world, [busy.node_name])
+    world.invoke()
+    cloud.stop(stopped)
+    world.clock.sleep(120)
+    if not has_node:
+        world.api.remove("nodes", world.api.get("nodes", stopped.node_name))
+
+    world.run(45, every=120)
+
+    assert (ended(world), world.sizes()) == ([], {"g": 2})
+
+
+def test_a_stopped_instance_that_its_group_would_replace_is_terminated(world):
+    (machine,) = world.aws.add_group("g", (0, 1, 3)).instances
+    world.aws.ec2.stop(machine, after=60)
+
+    world.deliver()
+    world.run(1)
+
+    assert [(each.instance_id, each.cause) for each in world.aws.terminations] == [
+        (machine.id, "requested")
+    ]

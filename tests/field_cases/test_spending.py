@@ -1,0 +1,134 @@
+"""A guard on spending guards, or says that it matches nothing. No order outlives its pods."""
+
+import pytest
+from msgspec.structs import replace
+
+from nodetide.model.state import Backoff, GroupState, Order, State
+from nodetide.runtime.state_store import encode_state
+from tests.runtime.records import state
+from tests.support.scenes import BIG, launches, put_config_map, said, set_priorities
+
+GPU = {"nvidia.com/gpu": "1"}
+WEEK = 7 * 86_400
+
+
+def add_gpus(cloud):
+    if cloud.name == "aws":
+        group = cloud.world.aws.add_group("gpu", instance_type="g5.xlarge")
+    else:
+        group = cloud.world.oci.add_pool("gpu", shape="VM.GPU.A10.1")
+    cloud.managed["gpu"] = group
+    cloud.world.deploy("train", 6, limits=GPU, tolerations=[{"operator": "Exists"}])
+
+
+def throttle_one_resize(cloud):
+    def refuse(call):
+        raise cloud.throttling(call)
+
+    cloud.world.faults.before("*", refuse, when=lambda c: c.writes and c.service != "kubernetes")
+
+
+@pytest.mark.parametrize(
+    "kinds",
+    [
+        {"aws": "A10G", "oci": "A10"},
+        {"aws": "a10g", "oci": "a10"},
+        {"aws": "G5.xlarge", "oci": "VM.GPU.A10.1"},
+        {"aws": "nvidia.com/gpu", "oci": "nvidia.com/gpu"},
+    ],
+)
+def test_a_gpu_limit_holds_by_model_by_type_or_by_resource(cloud, kinds):
+    add_gpus(cloud)
+    cloud.configure(f"--gpu-total={kinds[cloud.name]}:0:2")
+
+    cloud.world.run(8, every=60)
+
+    assert launches(cloud.world) == {"gpu": 2}
+    assert "matches no group" not in said(cloud.world)
+
+
+def test_a_gpu_limit_holds_for_any_of_a_groups_types(world):
+    world.aws.add_group("gpu", mixed={"g4dn.xlarge": None, "g5.xlarge": None})
+    world.deploy("train", 6, limits=GPU)
+    world.configure("--gpu-total=A10G:0:2")
+
+    world.invoke()
+
+    assert world.sizes() == {"gpu": 2}
+
+
+def test_a_gpu_limit_that_matches_nothing_says_what_would(cloud):
+    add_gpus(cloud)
+    cloud.configure("--gpu-total=H100:0:2")
+
+    cloud.world.invoke()
+
+    assert "--gpu-total for H100 matches no group, so limits nothing; they have A10" in said(
+        cloud.world
+    )
+
+
+def test_a_priority_that_matches_nothing_is_a_warning(world):
+    world.aws.add_group("spot")
+    set_priorities(world, {20: [".*sopt.*"], 10: [".*"]})
+    world.configure("--expander=priority")
+
+    world.invoke()
+
+    (warning,) = world.plan.warnings
+    assert "'.*sopt.*', of priority 20" in warning
+
+
+@pytest.mark.parametrize(("replicas", "every"), [(0, 10), (0, 60), (2, 10), (2, 60), (6, 10)])
+def test_an_order_that_the_cloud_never_took_is_judged_again(cloud, replicas, every):
+    world = cloud.world
+    cloud.add_group("g", (0, 0, 20))
+    cloud.configure()
+    world.deploy("app", 6, cpu=BIG)
+    throttle_one_resize(cloud)
+    world.invoke()
+    assert world.sizes() == {"g": 0}
+
+    world.scale("app", replicas)
+    world.clock.sleep(every)
+    world.run(5, every=every)
+
+    assert (launches(world), len(world.running("app"))) == ({"g": replicas}, replicas)
+
+
+def test_a_smaller_order_never_undoes_one_whose_reply_was_lost(world):
+    group = world.aws.add_group("g", (0, 0, 20))
+    world.deploy("app", 6, cpu=BIG)
+    group.freeze_reads(25)
+    world.invoke()
+
+    world.scale("app", 2)
+    world.run(1, every=5)
+
+    assert world.sizes() == {"g": 6}
+
+
+@pytest.mark.parametrize("age", [WEEK, -WEEK])
+@pytest.mark.parametrize("bought_for", [{}, {"0123456789ab": 20}])
+def test_an_order_in_a_restored_state_buys_nothing(world, age, bought_for):
+    world.aws.add_group("g", (0, 0, 20))
+    at = world.clock.now() - age
+    stored = State(groups={"g": GroupState(order=Order(20, at, at, bought_for=bought_for))})
+    put_config_map(world, "nodetide-state", **{"state.json": encode_state(stored)})
+
+    world.run(2)
+
+    assert launches(world) == {"g": 0}
+
+
+def test_stored_times_in_the_future_hold_nothing_up(world):
+    world.aws.add_group("g", (0, 1, 20))
+    world.invoke()
+    before, later = state(world), world.clock.now() + WEEK
+    memory = replace(before.groups["g"], backoff=Backoff(later, 300, "x"), grew_at=later)
+    stored = replace(before, groups={"g": memory}, drain_failed_at={"node": later})
+    put_config_map(world, "nodetide-state", **{"state.json": encode_state(stored)})
+
+    world.invoke()
+
+    assert state(world) == before
