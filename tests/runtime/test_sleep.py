@@ -24,11 +24,11 @@ def test_nodes_in_three_zones_sleep_without_rebalancing_and_then_raise_no_alarm(
     world.run(10, every=30, until=lambda: not world.nodes())
     world.faults.writes.clear()
     world.clock.sleep(3600)
-    metrics = world.new_autoscaler(world.settings).invoke().metrics()
+    summary = world.new_autoscaler(world.settings).invoke()
 
     assert {each.cause for each in world.aws.terminations} == {"requested"}
     assert (world.kubelets.lost, len(world.waiting())) == ([], 4)
-    assert (metrics["WaitingPods"], metrics["LongestPodWait"]) == (0, 0)
+    assert (summary.waiting_pods, summary.longest_pod_wait) == (0, 0)
     assert {call.service for call in world.faults.writes} == {"kubernetes"}
 
 

@@ -80,19 +80,6 @@ class Summary(Struct):
     degraded: str | None = None
     """What the last pass could not read or write, and went on without."""
 
-    def metrics(self) -> dict[str, int]:
-        """By name. Those that start with Longest are seconds, and the others are counts."""
-        return {
-            "Invocations": 1,
-            "FailedActions": self.failed_actions,
-            "WaitingPods": self.waiting_pods,
-            "Standby": int(self.standby is not None and not self.paused),
-            "Paused": int(self.paused),
-            "LongestPodWait": self.longest_pod_wait,
-            "LongestDrain": self.longest_drain,
-            "LongestHook": self.longest_hook,
-        }
-
     def count(self, results: Sequence[Result]) -> None:
         statuses = [result.status for result in results]
         self.actions += statuses.count("done")

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from nodetide.model import keys
 from nodetide.model.nodes import NodeChange
 from nodetide.model.plan import MarkNode
-from nodetide.planning.census import Census, Host
+from nodetide.planning.census import TERMINATION_ECHO_SECONDS, Census, Host
 from nodetide.planning.ledger import Ledger
 from nodetide.planning.marks import undo_drain
 
@@ -18,10 +18,10 @@ def withdraw_doom(host: Host, why: str, ledger: Ledger) -> None:
 def unmark_woken_nodes(census: Census, ledger: Ledger) -> None:
     """A node that we ended may have gone to the warm pool, and keeps its marks while there."""
     why = "it has come back from the warm pool"
-    for roster in (each for each in census.rosters if each.memory.woken_at):
+    for roster in census.rosters:
         for host in roster.members:
             woken_at = roster.memory.woken_at.get(host.node.instance_id) or 0
-            if host.doom and host.doom.at < woken_at:
+            if host.doom and (host.doom.at < woken_at or _is_back_in_service(host, ledger.now)):
                 withdraw_doom(host, why, ledger)
             elif host.drain and host.drain.step_at < woken_at:
                 change = undo_drain(host.node, host.drain)
@@ -30,6 +30,14 @@ def unmark_woken_nodes(census: Census, ledger: Ledger) -> None:
                 continue
             if not host.node.ready:
                 host.status, host.why = "starting", why
+
+
+def _is_back_in_service(host: Host, now: float) -> bool:
+    """It may have been woken before any pass saw it in the pool."""
+    doom, instance = host.doom, host.instance
+    assert doom and instance and host.roster
+    has_left = doom.cause == "terminate-hook" and now - doom.at > TERMINATION_ECHO_SECONDS
+    return has_left and instance.counts and not host.roster.group.problem
 
 
 def foresee(host: Host, change: NodeChange) -> None:

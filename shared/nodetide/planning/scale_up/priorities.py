@@ -2,12 +2,12 @@
 
 import re
 
-import yaml
-
 from nodetide.model import keys
+from nodetide.model.errors import BadInput
 from nodetide.model.world import World
 from nodetide.planning.ledger import Ledger
 from nodetide.settings import Settings
+from nodetide.settings.yaml_files import load_documents
 
 _LOWEST_THAT_WINS = -1
 
@@ -31,9 +31,9 @@ def parse_priorities(text: str | None) -> Priorities:
     if text is None:
         raise ValueError("it is missing, or has no key named priorities")
     try:
-        table = yaml.safe_load(text)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise ValueError(f"it is not YAML: {' '.join(str(error).split())}") from None
+        table = next(iter(load_documents(text.encode(), "it")), None)
+    except BadInput as error:
+        raise ValueError(str(error)) from None
     if not isinstance(table, dict) or not table:
         raise ValueError("it is not a map from priorities to lists of patterns")
     priorities = []

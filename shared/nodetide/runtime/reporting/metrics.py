@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from nodetide.model.plan import Discard, Grow, Terminate
 from nodetide.model.reasons import ReasonCode
 from nodetide.runtime.outcome import Outcome, Summary
-from nodetide.runtime.standby import is_pause
 from nodetide.settings import Settings
 
 Series = tuple[dict[str, str], dict[str, int]]
@@ -37,7 +36,7 @@ class Meter:
 
     def add(self, outcome: Outcome) -> None:
         self._last = outcome
-        if not outcome.standby or is_pause(outcome.standby):
+        if outcome.mode.takes_lease:
             self._counts["FailedScaleUps"] += sum(bool(g.failure) for g in outcome.survey.groups)
         for action, status, _ in outcome.results:
             match action, status:
