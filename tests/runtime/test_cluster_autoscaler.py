@@ -9,8 +9,10 @@ from nodetide.cluster.trimming import trimmed
 from nodetide.cluster.wire.pods import Pod
 from nodetide.model.groups import Fleet, Group, Size
 from nodetide.runtime.cluster_autoscaler import running_cluster_autoscaler
+from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from nodetide.settings import parse_settings
 from tests.cluster.objects import container, picture, pod
+from tests.support.scenes import BIG, resizes
 
 PROGRAM, AWS, CAPI = "./cluster-autoscaler", "--cloud-provider=aws", "--cloud-provider=clusterapi"
 TAG = "k8s.io/cluster-autoscaler"
@@ -104,3 +106,22 @@ def test_on_oci_the_pool_or_the_cluster_decides():
             assert counts([PROGRAM, provider, named], (), groups, ours) is expected
             assert counts([PROGRAM, provider, found], (), groups, ours) is expected
     assert not counts([PROGRAM, AWS], (), groups, ours)
+
+
+@pytest.mark.parametrize(
+    ("flags", "stands_by"),
+    [
+        ([CAPI], False),
+        ([AWS, tagged("staging")], False),
+        ([AWS, "--nodes=0:5:other"], False),
+        ([AWS, "--nodes=0:5:g"], True),
+        ([AWS, DISCOVERY_FLAG], True),
+    ],
+)
+def test_a_pass_grows_beside_an_autoscaler_of_other_groups_only(world, spare, flags, stands_by):
+    world.deploy("ca", namespace="tenant", containers=[container(command=[PROGRAM, *flags])])
+    world.deploy("app", 2, cpu=BIG)
+    world.invoke()
+
+    assert world.running("ca")
+    assert resizes(world) == ([] if stands_by else [("g", 1)])
