@@ -30,6 +30,15 @@ class Cloud(Protocol):
     def read_size(self, group_id: str) -> Size:
         """One group's size, read just now."""
 
+    def cluster_of(self, group_id: str) -> str:
+        """The cluster that the group named as its own in the last `read_fleet`, if any. No call."""
+
+    def describe_cluster(self, name: str) -> ClusterAccess:
+        """Asks the cloud once. Refused if it has no cluster of that name."""
+
+    def read_launch_times(self, group_id: str, instance_ids: Sequence[str]) -> dict[str, float]:
+        """By instance id, for a group of the last `read_fleet`. It may leave some out."""
+
     def grow(self, group_id: str, target: int) -> None:
         """Sets an absolute size, in one attempt."""
 

@@ -6,14 +6,17 @@ from msgspec.structs import replace
 
 from nodetide.clouds.aws.catalog import Catalog
 from nodetide.clouds.aws.clients import Clients
-from nodetide.clouds.aws.discovery import describe_one, discover
+from nodetide.clouds.aws.discovery import cluster_named_by, describe_one, discover
+from nodetide.clouds.aws.eks_access import cluster_access
 from nodetide.clouds.aws.failures import Rejected, ignoring
 from nodetide.clouds.aws.groups import read_group, read_pause
 from nodetide.clouds.aws.hooks import Hooks
+from nodetide.clouds.aws.launch_times import read_launch_times
 from nodetide.clouds.aws.lifecycle import read_lifecycle
 from nodetide.clouds.aws.protection import set_protection
 from nodetide.clouds.aws.quotes import Quotes
 from nodetide.clouds.aws.sizes import read_unit_weights, size_of
+from nodetide.clouds.protocol import ClusterAccess
 from nodetide.model.clock import Clock
 from nodetide.model.groups import Fleet, Group, Hook, Price, Size, Transition
 from nodetide.settings import Settings
@@ -27,6 +30,8 @@ class AwsCloud:
         self._catalog = Catalog(self._clients)
         self._hooks = Hooks(self._clients)
         self._quotes = Quotes(self._clients)
+        self._cluster_names: dict[str, str] = {}
+        self._clusters: dict[str, ClusterAccess] = {}
 
     def begin(self, deadline: float) -> None:
         self._clients.begin(deadline)
@@ -37,6 +42,7 @@ class AwsCloud:
         groups, paused = [], None
         for asg in described:
             group, faults = read_group(asg, self._catalog, self._clients.region)
+            self._cluster_names[group.id] = cluster_named_by(asg)
             group, gaps = read_lifecycle(
                 group, asg, self._catalog, self._clients, self._settings.cluster_name
             )
@@ -51,6 +57,17 @@ class AwsCloud:
         self._catalog.start_reading()
         asg = describe_one(self._clients, group_id)
         return self._bounded(group_id, size_of(asg, read_unit_weights(asg, self._catalog)))
+
+    def cluster_of(self, group_id: str) -> str:
+        return self._cluster_names.get(group_id, "")
+
+    def describe_cluster(self, name: str) -> ClusterAccess:
+        if name not in self._clusters:
+            self._clusters[name] = cluster_access(name, self._clients)
+        return self._clusters[name]
+
+    def read_launch_times(self, group_id: str, instance_ids: Sequence[str]) -> dict[str, float]:
+        return read_launch_times(self._clients, group_id, instance_ids)
 
     def grow(self, group_id: str, target: int) -> None:
         self._resize("grow", group_id, target)

@@ -9,6 +9,7 @@ from nodetide.model.errors import Refused
 from nodetide.settings import Settings
 
 _PAGE = 100
+_OWNER_TAG = "kubernetes.io/cluster/"
 
 
 def discover(settings: Settings, clients: Clients) -> tuple[list[Json], list[str]]:
@@ -40,6 +41,13 @@ def discover(settings: Settings, clients: Clients) -> tuple[list[Json], list[str
         else:
             ours.append(asg)
     return ours, warnings
+
+
+def cluster_named_by(asg: Json) -> str:
+    """Empty if its tags name no cluster, or several."""
+    tags = tags_of(asg)
+    owners = [key.removeprefix(_OWNER_TAG) for key in tags if key.startswith(_OWNER_TAG)]
+    return tags.get(CLUSTER_TAG) or (owners[0] if len(owners) == 1 else "")
 
 
 def describe_one(clients: Clients, name: str) -> Json:

@@ -9,10 +9,12 @@ from nodetide.clouds.oci.groups import read_group, size_of
 from nodetide.clouds.oci.hardware import Shapes
 from nodetide.clouds.oci.identity import full_region_name
 from nodetide.clouds.oci.instance_pools import InstancePools
+from nodetide.clouds.oci.launch_times import read_launch_times
 from nodetide.clouds.oci.node_pools import NodePools
 from nodetide.clouds.oci.ocids import is_pool, kind_of, not_a_pool, region_of
+from nodetide.clouds.oci.oke_access import cluster_access
 from nodetide.clouds.oci.pools import Kind, Pool
-from nodetide.clouds.protocol import WRITE_SECONDS
+from nodetide.clouds.protocol import WRITE_SECONDS, ClusterAccess
 from nodetide.model.clock import Clock
 from nodetide.model.errors import Busy, Refused, TryLater
 from nodetide.model.groups import Fleet, Group, Hook, Price, Size, Transition
@@ -33,6 +35,8 @@ class OciCloud:
         }
         self._discovery = Discovery(settings, self._kinds, clock, clients.options.refresh_seconds)
         self._shapes = Shapes(clients)
+        self._described: dict[str, wire.PoolSummary] = {}
+        self._clusters: dict[str, ClusterAccess] = {}
 
     def begin(self, deadline: float) -> None:
         self._clients.begin(deadline)
@@ -46,6 +50,7 @@ class OciCloud:
             size = Size(0, 0, 0)
             try:
                 pool = self._kind(pool_id).read(pool_id)
+                self._described[pool_id] = pool.described
                 size = size_of(pool, Bounds(pool.target, pool.target))
                 if why := self._why_unmanaged(pool):
                     warnings.append(f"group {pool_id} is left alone: {why}")
@@ -64,6 +69,20 @@ class OciCloud:
     def read_size(self, group_id: str) -> Size:
         pool = self._read_managed(group_id)
         return size_of(pool, self._bounds(pool))
+
+    def cluster_of(self, group_id: str) -> str:
+        pool = self._described.get(group_id)
+        return pool.cluster_id if isinstance(pool, wire.NodePool) else ""
+
+    def describe_cluster(self, name: str) -> ClusterAccess:
+        if kind_of(name) != "cluster":
+            raise Refused(f"{name} is not the OCID of a cluster")
+        if name not in self._clusters:
+            self._clusters[name] = cluster_access(name, self._clients)
+        return self._clusters[name]
+
+    def read_launch_times(self, group_id: str, instance_ids: Sequence[str]) -> dict[str, float]:
+        return read_launch_times(self._clients, self._described[group_id], instance_ids)
 
     def grow(self, group_id: str, target: int) -> None:
         started, pool = self._clock.now(), self._read_managed(group_id)
