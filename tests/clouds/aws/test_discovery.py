@@ -46,6 +46,25 @@ def test_a_group_needs_every_discovery_tag(account, connect):
     assert ids(connect().read_fleet()) == ["ours"]
 
 
+@pytest.mark.parametrize("value", ["false", "False", " FALSE ", '"false"', "no", "off", "0"])
+def test_default_discovery_leaves_a_group_that_is_not_enabled_alone(account, connect, value):
+    tags = {"k8s.io/cluster-autoscaler/enabled": value}
+    account.add_group("self-managed", tags=tags)
+    account.add_node_group("managed", tags=tags)
+    for name, other in (("bare", ""), ("owned", "owned"), ("true", "true")):
+        account.add_group(name, tags={"k8s.io/cluster-autoscaler/enabled": other})
+
+    assert ids(connect("--cluster-name=sandbox").read_fleet()) == ["bare", "owned", "true"]
+
+
+def test_a_flag_still_finds_a_group_that_default_discovery_leaves_alone(account, connect):
+    account.add_group("off", tags={"k8s.io/cluster-autoscaler/enabled": "false"})
+
+    assert "say false" in connect("--cluster-name=sandbox").read_fleet().warnings[0]
+    for flag in (DISCOVERY_FLAG, "--nodes=0:1:off"):
+        assert ids(connect("--cluster-name=sandbox", flag).read_fleet()) == ["off"]
+
+
 @pytest.mark.parametrize("wanted", ["team:name=web", "team:name", "team:name=web, tier"])
 def test_tags_match_by_key_or_by_key_and_value(account, connect, wanted):
     account.add_group("web", tags={"team:name": "web", "tier": ""})

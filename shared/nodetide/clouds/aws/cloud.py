@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from nodetide.clouds.aws.catalog import Catalog
 from nodetide.clouds.aws.clients import Clients
-from nodetide.clouds.aws.discovery import cluster_named_by, describe_one, discover
+from nodetide.clouds.aws.discovery import cluster_named_by, describe_one, discover, opts_out
 from nodetide.clouds.aws.eks_access import cluster_access
 from nodetide.clouds.aws.failures import Rejected, ignoring
+from nodetide.clouds.aws.group_tags import CLUSTER_TAG, NODE_GROUP_TAG, tags_of
 from nodetide.clouds.aws.groups import read_group, read_pause
 from nodetide.clouds.aws.hooks import Hooks
 from nodetide.clouds.aws.launch_times import read_launch_times
@@ -42,6 +43,8 @@ class AwsCloud:
         groups, paused = [], None
         for asg in described:
             group, faults = read_group(asg, self._catalog, self._clients.region)
+            if self._node_group_opts_out(tags_of(asg)):
+                continue
             self._cluster_names[group.id] = cluster_named_by(asg)
             group, gaps = read_lifecycle(
                 group, asg, self._catalog, self._clients, self._settings.cluster_name
@@ -119,6 +122,11 @@ class AwsCloud:
         self, groups: Sequence[Group], known: Mapping[str, Price], wait: float = 0.0
     ) -> dict[str, Price]:
         return self._quotes.quote(groups, known, wait)
+
+    def _node_group_opts_out(self, asg_tags: Mapping[str, str]) -> bool:
+        """EKS tags the Auto Scaling group as enabled, whatever the node group's own tags say."""
+        key = asg_tags.get(CLUSTER_TAG, ""), asg_tags.get(NODE_GROUP_TAG, "")
+        return opts_out(self._catalog.last_node_group_tags(*key), self._settings)
 
     def _resize(self, verb: str, group_id: str, target: int) -> None:
         self._clients.attempt(

@@ -10,6 +10,7 @@ from nodetide.settings import Settings
 
 _PAGE = 100
 _OWNER_TAG = "kubernetes.io/cluster/"
+_FALSE = ("false", "f", "0", "no", "n", "off", "disabled")
 
 
 def discover(settings: Settings, clients: Clients) -> tuple[list[Json], list[str]]:
@@ -38,9 +39,19 @@ def discover(settings: Settings, clients: Clients) -> tuple[list[Json], list[str
                 f"group {name} is left alone: it belongs to cluster {cluster}, "
                 f"not {settings.cluster_name}"
             )
-        else:
+        elif not opts_out(tags_of(asg), settings):
             ours.append(asg)
+    if found and not (ours or warnings):
+        warnings.append("no groups are managed: the tags of each one say false")
     return ours, warnings
+
+
+def opts_out(tags: Mapping[str, str], settings: Settings) -> bool:
+    """Whether a tag of our default discovery says false. A flag's own tags mean what it says."""
+    if "node-group-auto-discovery" in settings.given:
+        return False
+    values = (tags.get(key, "") for key in settings.auto_discovery.tags)
+    return any(value.strip(" \"'").lower() in _FALSE for value in values)
 
 
 def cluster_named_by(asg: Json) -> str:
