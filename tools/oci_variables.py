@@ -64,8 +64,9 @@ def settings_of(variables: Mapping[str, Any]) -> Settings:
         raise BadInput("the flags name no pool: add --nodes or --node-group-auto-discovery")
     if settings.cluster_name not in ("", cluster):
         raise BadInput(f"--cluster-name={settings.cluster_name} contradicts CLUSTER={cluster}")
-    if settings.kubeconfig:
-        raise BadInput("--kubeconfig: the function has no files, and needs none to reach OKE")
+    if settings.kubeconfig or settings.context:
+        flag = "--kubeconfig" if settings.kubeconfig else "--context"
+        raise BadInput(f"{flag}: the function has no files, and needs none to reach OKE")
     for flag, source in (("--prices", settings.prices), ("--cloud-config", settings.cloud_config)):
         if source and not source.startswith("configmap:"):
             raise BadInput(f"{flag}: the function has no files; use {flag}=configmap:NAME")

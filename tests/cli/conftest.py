@@ -13,9 +13,9 @@ class Result(NamedTuple):
     err: str
 
     def error(self, status=2):
-        """The one line of a command that failed, having printed nothing else."""
+        """The one line of a command that failed, having named at most its cluster."""
         assert (self.status, self.out) == (status, ""), self.err
-        (line,) = self.err.splitlines()
+        (line,) = (each for each in self.err.splitlines() if " INFO    using " not in each)
         assert line.startswith("nodetide: ")
         return line.removeprefix("nodetide: ")
 

@@ -171,6 +171,7 @@ def test_the_rbac_can_be_written_out_instead_of_applied(sam, account, plane, tmp
         (["--cluster=prod", "--args=--expandr=random"], "--expander"),
         (["--cluster=prod", "--args=--prices=prices.csv"], "--prices=configmap:NAME"),
         (["--cluster=prod", "--args=--kubeconfig=/home/config"], "--kubeconfig"),
+        (["--cluster=prod", "--args=--context=prod"], "--context"),
         (["--cluster=prod", "--args=--cluster-name=staging"], "contradicts CLUSTER=prod"),
         (["--cluster=prod", "--args=--namespace=absent"], "absent"),
         (["--cluster=prod", "--params=absent.yaml"], "cannot read absent.yaml"),

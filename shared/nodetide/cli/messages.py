@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from nodetide.model.errors import NodetideError
+from nodetide.runtime.wiring import connection_log
 
 log = logging.getLogger("nodetide")
 
@@ -48,6 +49,7 @@ def logging_to_stderr(verbosity: int, level: int = logging.WARNING) -> Iterator[
     handler.setFormatter(_LineFormatter("%(asctime)s %(levelname)-7s %(message)s", "%H:%M:%S"))
     earlier = log.level
     log.setLevel(logging.DEBUG if verbosity >= _DEBUG_VERBOSITY else level)
+    connection_log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
         yield
@@ -57,6 +59,7 @@ def logging_to_stderr(verbosity: int, level: int = logging.WARNING) -> Iterator[
     finally:
         log.removeHandler(handler)
         log.setLevel(earlier)
+        connection_log.setLevel(logging.NOTSET)
 
 
 class _LineFormatter(logging.Formatter):

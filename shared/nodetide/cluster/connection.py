@@ -47,12 +47,12 @@ def from_token(server: str, ca_pem: str, token: Callable[[], str]) -> Connection
     return Connection(server, tls_context(ca_pem), _BearerToken(token), ca_pem=ca_pem)
 
 
-def from_kubeconfig(path: str | None, server_override: str | None) -> Connection:
+def from_kubeconfig(path: str | None, server_override: str | None, context: str = "") -> Connection:
     """Without a path, looks where kubectl does: KUBECONFIG, then ~/.kube/config."""
     # The kubernetes package takes most of a second to import.
     from nodetide.cluster import kubeconfig
 
-    return Connection(**kubeconfig.load(path, server_override)._asdict())
+    return Connection(**kubeconfig.load(path, server_override, context)._asdict())
 
 
 class _BearerToken(Credentials):

@@ -36,24 +36,31 @@ class Access(NamedTuple):
     context: str = ""
 
 
-def load(path: str | None, server_override: str | None) -> Access:
+def load(path: str | None, server_override: str | None, context: str) -> Access:
     named = path or os.environ.get("KUBECONFIG")
     paths = named or _DEFAULT_PATH
     with _explained(paths):
         merger = _Merger(paths)
         if merger.config is not None:
-            return _access(paths, merger, server_override)
-    if server_override and not named:
+            return _access(paths, merger, server_override, _context_name(merger, context))
+    if server_override and not (named or context):
         return Access(server_override, tls_context(""), Credentials())
     raise BadInput(f"there is no kubeconfig at {paths}; name one with --kubeconfig or KUBECONFIG")
 
 
-def _access(paths: str, merger: Any, server_override: str | None) -> Access:
+def _context_name(merger: Any, chosen: str) -> str:
     # For kubectl the first file to name a context wins; for the package, the last.
     names = (each.get("current-context") for each in merger.config_files.values())
-    name = next(filter(None, names), None)
-    if name is None:
-        raise BadInput("it has no current-context; set one with `kubectl config use-context`")
+    name: str = chosen or next(filter(None, names), "")
+    known = sorted(str(each["name"]) for each in merger.config.safe_get("contexts") or ())
+    if name not in known:
+        lack = f"no context named {name!r}" if name else "no current-context"
+        choice = f"; give --context one of {', '.join(known)}" if known else ""
+        raise BadInput(f"it has {lack}{choice}")
+    return name
+
+
+def _access(paths: str, merger: Any, server_override: str | None, name: str) -> Access:
     context = _entry(merger, "context", name).value
     cluster = _entry(merger, "cluster", context.get("cluster")).value
     cluster["server"] = server_override or cluster.get("server")

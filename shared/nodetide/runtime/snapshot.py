@@ -67,7 +67,9 @@ def take(settings: Settings) -> bytes:
         cluster.end()
     snapshot = Snapshot(
         at=clock.now(),
-        arguments=to_arguments(replace(settings, kubeconfig="", kubernetes="", prices="")),
+        arguments=to_arguments(
+            replace(settings, kubeconfig="", context="", kubernetes="", prices="")
+        ),
         fleet=world.fleet,
         state=as_inherited(store.state, transitions_once_taken(lease)),
         quotes=world.quotes,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -20,8 +21,11 @@ if TYPE_CHECKING:
     from nodetide.model.clock import Clock
     from nodetide.runtime.autoscaler import Autoscaler
 
-    _FindAccess = Callable[[], ClusterAccess | None]
-    """Asks the cloud how to reach the cluster. None if the settings name no cluster."""
+    _FindCluster = Callable[[], tuple[str, ClusterAccess] | None]
+    """Asks the cloud for the cluster's name and how to reach it. None if the settings name none."""
+
+connection_log = logging.getLogger("nodetide.connection")
+"""Says which cluster is used, which a command shows at any verbosity."""
 
 
 class SystemClock:
@@ -53,8 +57,8 @@ def connect(settings: Settings) -> Autoscaler:
 def open_edges(settings: Settings, clock: Clock) -> tuple[LiveCluster, Cloud]:
     from nodetide.cluster.live import LiveCluster
 
-    cloud, find_access = _open(settings, clock)
-    connection, enabled = _connection(settings, find_access), settings.enable_provisioning_requests
+    cloud, find_cluster = _open(settings, clock)
+    connection, enabled = _announced(settings, find_cluster), settings.enable_provisioning_requests
     sleeps = bool(settings.sleep_after)
     return LiveCluster(connection, clock, with_requests=enabled, with_webhooks=sleeps), cloud
 
@@ -64,7 +68,7 @@ def open_cloud(settings: Settings, clock: Clock) -> Cloud:
 
 
 def open_connection(settings: Settings, clock: Clock) -> Connection:
-    return _connection(settings, lambda: _open(settings, clock)[1]())
+    return _announced(settings, lambda: _open(settings, clock)[1]())
 
 
 def load_cloud_config(settings: Settings, clock: Clock) -> CloudConfig:
@@ -76,7 +80,8 @@ def load_cloud_config(settings: Settings, clock: Clock) -> CloudConfig:
     if not settings.cloud_config.startswith(IN_CONFIG_MAP):
         return read_cloud_config(settings.cloud_config) if settings.cloud_config else CloudConfig()
     name = settings.cloud_config.removeprefix(IN_CONFIG_MAP)
-    cluster = LiveCluster(open_connection(replace(settings, cloud_config=""), clock), clock)
+    without = replace(settings, cloud_config="")
+    cluster = LiveCluster(_connection(without, lambda: _open(without, clock)[1]())[1], clock)
     try:
         return CloudConfig(*read_only_key(cluster, settings.namespace, name))
     except BadInput as error:
@@ -85,43 +90,51 @@ def load_cloud_config(settings: Settings, clock: Clock) -> CloudConfig:
         cluster.end()
 
 
-def _connection(settings: Settings, find_access: _FindAccess) -> Connection:
+def _announced(settings: Settings, find_cluster: _FindCluster) -> Connection:
+    name, connection = _connection(settings, find_cluster)
+    connection_log.info("using %s at %s", name, connection.endpoint)
+    return connection
+
+
+def _connection(settings: Settings, find_cluster: _FindCluster) -> tuple[str, Connection]:
     from nodetide.cluster.connection import from_kubeconfig, from_token
 
-    if not (settings.kubeconfig or os.environ.get("KUBECONFIG")) and (access := find_access()):
-        return from_token(settings.kubernetes or access.server, access.ca_pem, access.token)
-    return from_kubeconfig(settings.kubeconfig or None, settings.kubernetes or None)
+    has_kubeconfig = settings.kubeconfig or settings.context or os.environ.get("KUBECONFIG")
+    if not has_kubeconfig and (found := find_cluster()):
+        name, access = found
+        server = settings.kubernetes or access.server
+        return f"cluster {name}", from_token(server, access.ca_pem, access.token)
+    path, override = settings.kubeconfig or None, settings.kubernetes or None
+    return "the cluster", from_kubeconfig(path, override, settings.context)
 
 
-def _open(settings: Settings, clock: Clock) -> tuple[Cloud, _FindAccess]:
+def _open(settings: Settings, clock: Clock) -> tuple[Cloud, _FindCluster]:
     return (_open_aws if settings.cloud_provider == "aws" else _open_oci)(settings, clock)
 
 
-def _open_aws(settings: Settings, clock: Clock) -> tuple[Cloud, _FindAccess]:
+def _open_aws(settings: Settings, clock: Clock) -> tuple[Cloud, _FindCluster]:
     from nodetide.clouds.aws.clients import Clients
     from nodetide.clouds.aws.cloud import AwsCloud
-    from nodetide.clouds.aws.eks_access import cluster_access
     from nodetide.clouds.aws.endpoints import endpoints_in
 
     clients = Clients(clock, endpoints=endpoints_in(load_cloud_config(settings, clock)))
-    name = settings.cluster_name
-    return AwsCloud(
-        settings, clock, clients
-    ), lambda: cluster_access(name, clients) if name else None
+    cloud, name = AwsCloud(settings, clock, clients), settings.cluster_name
+    return cloud, lambda: (name, cloud.describe_cluster(name)) if name else None
 
 
-def _open_oci(settings: Settings, clock: Clock) -> tuple[Cloud, _FindAccess]:
+def _open_oci(settings: Settings, clock: Clock) -> tuple[Cloud, _FindCluster]:
     try:
         from nodetide.clouds.oci.clients import Clients
         from nodetide.clouds.oci.cloud import OciCloud
-        from nodetide.clouds.oci.oke_access import cluster_access, find_cluster
+        from nodetide.clouds.oci.oke_access import find_cluster
     except ModuleNotFoundError as error:
         raise BadInput(f"--cloud-provider=oci needs nodetide's oci extra: {error}") from None
 
     clients = Clients.from_environment(clock, load_cloud_config(settings, clock))
+    cloud = OciCloud(settings, clock, clients)
 
-    def find_access() -> ClusterAccess | None:
-        cluster = find_cluster(settings, clients)
-        return cluster_access(cluster, clients) if cluster else None
+    def find() -> tuple[str, ClusterAccess] | None:
+        name = find_cluster(settings, clients)
+        return (name, cloud.describe_cluster(name)) if name else None
 
-    return OciCloud(settings, clock, clients), find_access
+    return cloud, find

@@ -49,6 +49,14 @@ class Settings(Struct, frozen=True, kw_only=True):
     kubeconfig: Annotated[str, Flag(kinds.TEXT, "A kubeconfig file to reach the cluster with.")] = (
         ""
     )
+    context: Annotated[
+        str,
+        Flag(
+            kinds.TEXT,
+            "The kubeconfig's context, in place of its current one. With it, the kubeconfig is "
+            "used even beside --cluster-name.",
+        ),
+    ] = ""
     kubernetes: Annotated[
         str, Flag(kinds.TEXT, "The API server's URL, in place of the one that would be used.")
     ] = ""

@@ -2,6 +2,7 @@ import json
 from argparse import Namespace
 
 from nodetide.cli import files
+from nodetide.cli.messages import logging_to_stderr
 from nodetide.cli.platforms import Function, Lambda, OciFunctions, Platform
 from nodetide.model.errors import BadInput, NodetideError
 from nodetide.model.notices import Notice
@@ -19,7 +20,8 @@ def execute(options: Namespace) -> None:
     platform: Platform = Lambda() if settings.cloud_provider == "aws" else OciFunctions()
     event, notices = _read_event(options.event, platform, options.function, settings.cloud_provider)
     if not options.demo:
-        autoscaler = wiring.connect(settings)
+        with logging_to_stderr(settings.v):
+            autoscaler = wiring.connect(settings)
     elif options.function == "lifecycle":
         from nodetide.cli.demo_events import stage_event
 
