@@ -15,6 +15,7 @@ from nodetide.model.groups import Fleet, Price
 from nodetide.model.state import State
 from nodetide.model.world import Picture, World
 from nodetide.runtime import wiring
+from nodetide.runtime.cluster_check import ClusterCheck
 from nodetide.runtime.lock import Lock, transitions_once_taken
 from nodetide.runtime.observer import IN_CONFIG_MAP, PRICE_WAIT, Observer, read_price_file
 from nodetide.runtime.outcome import Reading
@@ -62,7 +63,9 @@ def take(settings: Settings) -> bytes:
         objects = cluster.dump()
         lease = Lock(cluster, settings, clock).read()
         store = StateStore(cluster, settings.namespace)
-        world = observer.world(Picture(), observer.fleet(), store, PRICE_WAIT)
+        check = ClusterCheck(cluster, cloud, settings, clock)
+        fleet = check.require(picture_of(objects), observer.fleet(), store.state)
+        world = observer.world(Picture(), fleet, store, PRICE_WAIT)
     finally:
         cluster.end()
     snapshot = Snapshot(

@@ -1,7 +1,7 @@
 """Runs every check that can be run: a cluster out of reach does not hide a fault in the cloud."""
 
 from collections.abc import Generator, Iterator, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from nodetide.cli.doctor.cluster import check_access
 from nodetide.cli.doctor.findings import Finding, fault, ok, warning
@@ -14,9 +14,12 @@ from nodetide.model.clock import Clock
 from nodetide.model.errors import NodetideError
 from nodetide.model.groups import Fleet
 from nodetide.model.nodes import Node
+from nodetide.model.state import State
 from nodetide.model.text import count_of
+from nodetide.model.world import Picture
 from nodetide.planning import NO_CRD, NO_CRD_FIX
 from nodetide.runtime import wiring
+from nodetide.runtime.cluster_check import ClusterCheck, WrongCluster
 from nodetide.runtime.standby import why_cluster_pauses, why_rival_runs
 from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings
@@ -37,17 +40,32 @@ class CloudChecks(Protocol):
     def check(self, fleet: Fleet, nodes: Sequence[Node]) -> Iterator[Finding]: ...
 
 
+class _Reached(NamedTuple):
+    cluster: LiveCluster
+    picture: Picture
+    state: State
+
+
 def examine(settings: Settings, role: str | None) -> Iterator[Finding]:
     clock = wiring.SystemClock()
     for text in settings.warnings:
         yield warning("flags", text, "change or remove the flag")
-    nodes = yield from _examine_cluster(settings, clock)
+    reached = yield from _examine_cluster(settings, clock)
+    nodes = reached.picture.nodes if reached else None
     fix = _SIGN_IN[settings.cloud_provider]
     try:
         checks = _checks_for(settings, clock, role)
         yield checks.identity()
         fix = "allow the call that it names, or try again if the cloud is busy"
-        fleet = wiring.open_cloud(settings, clock).read_fleet()
+        cloud = wiring.open_cloud(settings, clock)
+        fleet = cloud.read_fleet()
+        if reached:
+            check = ClusterCheck(reached.cluster, cloud, settings, clock)
+            try:
+                fleet = check.require(reached.picture, fleet, reached.state)
+            except WrongCluster as error:
+                yield fault("cluster", error.mismatch, error.fix)
+                nodes = None
         yield from check_fleet(fleet)
         yield from _check_membership(fleet, nodes)
         yield from checks.check(fleet, nodes or ())
@@ -55,9 +73,7 @@ def examine(settings: Settings, role: str | None) -> Iterator[Finding]:
         yield fault("cloud", str(error), fix)
 
 
-def _examine_cluster(
-    settings: Settings, clock: Clock
-) -> Generator[Finding, None, Sequence[Node] | None]:
+def _examine_cluster(settings: Settings, clock: Clock) -> Generator[Finding, None, _Reached | None]:
     try:
         connection = wiring.open_connection(settings, clock)
         findings = [*check_access(Administration(connection, clock), connection.server, settings)]
@@ -80,7 +96,7 @@ def _examine_cluster(
         yield warning("cluster", f"nodetide is {pause}", f"to resume: {resume}")
     if store.fault:
         yield warning("cluster", store.fault, "nothing: the next pass replaces it")
-    return picture.nodes
+    return _Reached(cluster, picture, store.state)
 
 
 def _checks_for(settings: Settings, clock: Clock, role: str | None) -> CloudChecks:

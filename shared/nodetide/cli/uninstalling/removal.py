@@ -29,6 +29,7 @@ from nodetide.planning import (
     take_census,
 )
 from nodetide.runtime import state_store
+from nodetide.runtime.cluster_check import ClusterCheck
 from nodetide.runtime.lock import LeaseLost, Lock
 from nodetide.runtime.reporting.status import is_ours
 from nodetide.runtime.standby import why_cloud_pauses, why_cluster_pauses, why_rival_runs
@@ -51,15 +52,16 @@ class Removal:
     ) -> None:
         self._cluster, self._cloud, self._settings, self._clock = cluster, cloud, settings, clock
         self._lock = Lock(cluster, settings, clock)
+        self._check = ClusterCheck(cluster, cloud, settings, clock)
         self._say = say
         self._failures: list[str] = []
 
     def run(self, delete_config_map: Callable[[str, str], None]) -> None:
         """Goes on past a step that fails, and raises at the end."""
         namespace = self._settings.namespace
+        self._read()  # Taking the Lease is a write, so the wrong cluster must show first.
         with self._in_charge():
-            state = state_store.StateStore(self._cluster, namespace).state
-            fleet = self._cloud.read_fleet()
+            fleet, state = self._read()
             for warning in fleet.warnings:
                 self._say(f"warning: {warning}")
             census = self._unmark_nodes(fleet, state)
@@ -76,6 +78,10 @@ class Removal:
             for name in self._own_config_maps():
                 delete = partial(delete_config_map, namespace, name)
                 self._do(f"delete the ConfigMap {namespace}/{name}", delete)
+
+    def _read(self) -> tuple[Fleet, State]:
+        state = state_store.StateStore(self._cluster, self._settings.namespace).state
+        return self._check.require(self._cluster.observe(), self._cloud.read_fleet(), state), state
 
     def _own_config_maps(self) -> Iterator[str]:
         namespace = self._settings.namespace
