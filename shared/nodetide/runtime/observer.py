@@ -88,7 +88,7 @@ class Observer:
         self, picture: Picture, fleet: Fleet, store: StateStore, lease_holder: str | None
     ) -> tuple[Picture, Fleet, Mode]:
         """Checks that the cluster and the groups belong together, and works out the mode."""
-        self._check.require(picture, fleet, store.state)
+        fleet = self._check.require(picture, fleet, store.state)
         try:
             self._pause = why_cluster_pauses(self._cluster, self._settings)
         except (TryLater, Refused) as error:
