@@ -3,9 +3,11 @@ from itertools import pairwise
 import pytest
 from botocore.exceptions import ReadTimeoutError
 
+from nodetide.cluster.protocol import Endpoint
 from nodetide.model import keys
 from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.aws.scaling_group import Delays
+from tests.support.eks import describe_as
 from tests.support.scenes import BIG, ended, launches, occupy, resizes, said
 
 FORCE = "--force-delete-unregistered-nodes"
@@ -57,6 +59,8 @@ def test_replacements_that_never_join_either_are_forced_out_ever_more_slowly(wor
 def test_nothing_is_deleted_when_no_instance_matches_any_node(world):
     """https://github.com/kubernetes/autoscaler/issues/16"""
     world.configure(FORCE, "--force-delete-failed-nodes")
+    world.cluster.endpoint = Endpoint("https://a1b2.gr7.us-east-1.eks.amazonaws.com")
+    describe_as(world.aws, "sandbox", world.cluster.endpoint.server, "no certificate")
     world.aws.add_group("g", (0, 3, 6), node=NEVER_JOINS)
     world.aws.add_group("another-clusters", (1, 1, 1), discoverable=False)
     world.run(40, every=120)

@@ -15,6 +15,7 @@ from nodetide.sandbox.oci.pools import (
     Delays,
     OciError,
 )
+from nodetide.sandbox.oci.replies import CLUSTER
 from tests.support.scenes import BIG, ended, launches, marked, occupy, said, set_priorities
 
 STORAGE_TAG = "cluster-autoscaler/node-ephemeral-storage"
@@ -248,7 +249,9 @@ def test_an_order_is_not_bought_again_elsewhere_while_its_pool_is_throttled(worl
 
 
 def test_another_clusters_pool_that_a_rule_matches_keeps_its_instances(world):
-    world.configure("--max-node-provision-time=2m", "--force-delete-unregistered-nodes")
+    """With the cluster named, a pool that names none is taken for that cluster's."""
+    named = f"--cluster-name={CLUSTER}"
+    world.configure(named, "--max-node-provision-time=2m", "--force-delete-unregistered-nodes")
     world.oci.add_pool("ours", (0, 1, 5))
     occupy(world, world.node_names())
     world.oci.add_pool("theirs", (1, 3, 9), kind="instancepool", node=NodeProfile(joins=False))
