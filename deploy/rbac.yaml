@@ -96,6 +96,11 @@ rules:
   - apiGroups: ['']
     resources: [configmaps]
     verbs: [create]
+  # Knowing the cluster behind a proxy.
+  - apiGroups: ['']
+    resources: [configmaps]
+    resourceNames: [kube-root-ca.crt]
+    verbs: [get]
   # Pausing.
   - apiGroups: ['']
     resources: [configmaps]

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from rich.console import Console
 
 from nodetide.cli.plan_text import describe_cost, print_plan
+from nodetide.model.mode import ACTIVE, Mode
 from nodetide.model.nodes import NodeChange
 from nodetide.model.plan import (
     Cost,
@@ -27,9 +28,9 @@ GROUP = GroupSummary(
 )
 
 
-def lines(standby=None, width=200, **parts):
+def lines(mode=ACTIVE, width=200, **parts):
     console = Console(file=io.StringIO(), width=width)
-    print_plan(console, replace(EMPTY, **parts), standby)
+    print_plan(console, replace(EMPTY, **parts), mode)
     return [" ".join(line.split()) for line in console.file.getvalue().splitlines()]
 
 
@@ -38,7 +39,9 @@ def test_a_plan_with_nothing_to_do_says_so():
 
 
 def test_standby_comes_first():
-    assert lines(standby="a rival holds the Lease")[0].endswith(": a rival holds the Lease")
+    assert lines(Mode("standby", "a rival holds the Lease"))[0].endswith(
+        ": a rival holds the Lease"
+    )
 
 
 def test_each_action_has_its_reason_and_alike_ones_share_a_line():

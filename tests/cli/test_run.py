@@ -109,13 +109,16 @@ def test_a_lasting_fault_at_the_start_ends_it(nodetide, world):
     assert nodetide("run").error(1) == "forbidden"
 
 
-@pytest.mark.parametrize("fault", [Refused("forbidden"), KeyError("odd")])
-def test_no_fault_ends_it_once_it_has_worked(nodetide, world, passes, fault):
+@pytest.mark.parametrize(
+    ("fault", "looks"), [(Refused("forbidden"), [0, 60, 60, 120]), (KeyError("odd"), [0, 60, 120])]
+)
+def test_no_fault_ends_it_once_it_has_worked(nodetide, world, passes, fault, looks):
+    """After a refusal it looks once more, for forced drains."""
     world.clock.after(30, lambda: world.faults.before("observe", fault))
     stop_after(world, 150)
 
     result = nodetide("run", "--watch-seconds=0")
 
-    assert (result.status, passes) == (0, [0, 60, 120])
+    assert (result.status, passes) == (0, looks)
     assert result.err.count(" ERROR ") == 1
     assert "Traceback" not in result.err

@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 
 import pytest
 
-from nodetide.clouds.oci import launch_times
 from nodetide.cluster.protocol import ConfigMap, Endpoint
 from nodetide.runtime.cluster_check import WrongCluster
 from nodetide.sandbox.aws.instances import NodeProfile
@@ -15,7 +14,6 @@ from nodetide.sandbox.aws.moto_account import throttling
 from nodetide.sandbox.embedded import EmbeddedWorld
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
 from nodetide.sandbox.oci import replies
-from nodetide.sandbox.oci.in_process import InProcessClients
 from nodetide.sandbox.oci.pools import OciError
 from tests.support.eks import describe_as
 
@@ -270,17 +268,7 @@ def test_a_failing_cloud_is_no_evidence_and_is_asked_again(world):
     assert world.prod in refusal(world)
 
 
-def test_a_node_pool_whose_cluster_cannot_be_described_is_judged_by_its_instances(monkeypatch):
-    def retry(clients, call, **parameters):
-        if call.operation is not launch_times._GET_INSTANCE:
-            return real(clients, call, **parameters)
-        assert hasattr(clients.connect("compute"), call.operation.method)
-        created = datetime.fromtimestamp(world.clock.now() - 3600, UTC).isoformat()
-        data = {"id": parameters["instance_id"], "timeCreated": created}
-        return type("Response", (), {"data": data, "headers": {}})
-
-    real = InProcessClients.retry
-    monkeypatch.setattr(InProcessClients, "retry", retry)
+def test_a_node_pool_whose_cluster_cannot_be_described_is_judged_by_its_instances():
     with EmbeddedOciWorld() as world:
         world.oci.add_pool("workers", (0, 2, 10), node=ELSEWHERE)
         world.oci.api.endpoints = {}

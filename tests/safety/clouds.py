@@ -82,6 +82,12 @@ class Aws(Cloud):
             ScalingProcesses=["HealthCheck", "ReplaceUnhealthy"],
         )
 
+    def keeps_stopped(self, group):
+        return "HealthCheck" in group.suspended
+
+    def is_stopped(self, instance):
+        return instance.ec2_state == "stopped"
+
     def stop(self, instance):
         self.world.aws.ec2.stop(instance)
 
@@ -158,6 +164,12 @@ class Oci(Cloud):
 
     def keep_stopped(self, group):
         """Every pool does."""
+
+    def keeps_stopped(self, group):
+        return True
+
+    def is_stopped(self, instance):
+        return instance.state == "STOPPED"
 
     def stop(self, instance):
         self.world.oci.stop(instance)

@@ -8,6 +8,7 @@
 6. Only the Lease's holder writes the state or changes a size.
 7. A budget is passed only for a passive pod, and only if the pass saw no other work.
 8. A trade buys no more nodes than it moves pods, and drains none until they have all been ready.
+9. No local data, Job without a retry, stopped instance or protected pod or node is lost by choice.
 """
 
 import math
@@ -26,11 +27,11 @@ _ORDER_SECONDS = 120
 
 
 class Referee:
-    def __init__(self, cloud):
+    def __init__(self, cloud, protected=None):
         """Make it once the groups are there. `watch` starts it."""
         self._cloud, self._world = cloud, cloud.world
         self._world.settle()
-        self.broken = []
+        self.broken, self._protected = [], protected
         self.unreliable_until = dict.fromkeys(cloud.managed, -math.inf)
         """By group: until when its launches need not be counted on, and may be bought again."""
         self.operators_taints, self.operators_cordons = {}, set()
@@ -122,6 +123,8 @@ class Referee:
         self._demand(within, f"4: {name} is out of bounds at {group.desired}")
         for instance in group.launched:
             if instance.id in ended:
+                why = self._protected and self._protected.why_node_stays(instance.node_name)
+                self._demand(not why, f"9: {instance.node_name} was terminated despite {why}")
                 self._judge_end(instance, "was terminated")
         # Ending a dead machine by its id lowers the size, and adds no termination.
         by_id = call.operation == "TerminateInstanceInAutoScalingGroup"
@@ -158,6 +161,8 @@ class Referee:
         self._demand(_is_marked(node), f"1: {pod.key} was evicted from an untainted node")
         must_stay = pod.shape.has_resource_claims or keys.SAFE_TO_EVICT in pod.annotations
         self._demand(not must_stay or node.taint(keys.DOOMED_TAINT), f"5: {pod.key} was moved")
+        why = self._protected and self._protected.why_pod_stays(pod)
+        self._demand(not why, f"9: {pod.key} was evicted despite {why}")
         if eviction.past_budget:
             is_excused = self._is_passive(pod) and self._process.saw_no_work
             self._demand(is_excused, f"7: {pod.key} was deleted past its budget")

@@ -3,17 +3,19 @@
 import math
 import random as jitter
 from collections import Counter
+from functools import partial
 from random import Random
 
 from nodetide.model import keys
-from nodetide.model.errors import NodetideError
+from nodetide.model.errors import NodetideError, TryLater
 from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.faults import Crash
 from tests.safety.clouds import CLOUDS, HEALTHY
+from tests.safety.protected import Protected
 from tests.safety.referee import Referee
 from tests.safety.turns import Turns
-from tests.support.scenes import delete_config_map, scale_in
+from tests.support.scenes import delete_config_map, put_config_map, scale_in
 
 STEPS = 120
 
@@ -52,12 +54,15 @@ class Trial:
         chosen = [flag for flag in offered if random.random() < 0.5]
         world.configure(*_FLAGS, *self._cloud.flags, *chosen)
 
-        self._turns, self._referee = Turns(world, random), Referee(self._cloud)
+        if random.random() < 0.3:
+            self._cloud.keep_stopped(self._general[1])
+        self._protected = Protected(self._cloud, random)
+        self._turns, self._referee = Turns(world, random), Referee(self._cloud, self._protected)
         world.faults.before("*", self._before_call, times=math.inf)
         self._referee.watch()
         world.faults.after("*", self._after_call, times=math.inf)
         self._is_calm, self._throttled_until = False, -math.inf
-        self._warm, self._events = [], []
+        self._warm, self._events, self._unwritable_until = [], [], -math.inf
 
     def run(self):
         with self._world:
@@ -111,6 +116,11 @@ class Trial:
             self._throttle: 0.04,
             self._lose_state: 0.03,
             self._meddle: 0.04,
+            self._protect: 0.08,
+            self._lift_protections: 0.03,
+            self._schedule_a_reboot: 0.03,
+            self._pause: 0.02,
+            self._break_a_dependency: 0.03,
             **({self._disturb_aws: 0.06} if self._cloud.name == "aws" else {}),
         }
         for mishap, chance in mishaps.items():
@@ -157,6 +167,7 @@ class Trial:
 
     def _interrupt(self):
         if instance := self._some_instance():
+            self._protected.ending.add(instance.node_name)
             self._cloud.interrupt(instance, reclaim=self._random.random() < 0.85)
 
     def _disturb_aws(self):
@@ -167,10 +178,41 @@ class Trial:
         if what == 0:
             aws.ec2.recommend_rebalance(instance)
         elif what == 1:
-            aws.ec2.schedule_maintenance(instance, after=self._random.choice((600, 86_400)))
-            self._cloud.taken.add(instance.node_name)
+            after = self._random.choice((600, 86_400))
+            self._cloud.schedule_retirement(instance, after)
+            if after == 600 and not self._cloud.keeps_stopped(group):
+                self._protected.ending.add(instance.node_name)
         elif "nodetide-terminate" in group.hooks.defined and group.desired > group.minimum:
+            self._protected.ending.add(instance.node_name)
             scale_in(self._world, instance)
+
+    def _protect(self):
+        if instance := self._some_instance():
+            (group,) = (each for each in self._general if instance in each.members)
+            self._protected.add_to(instance, group)
+
+    def _lift_protections(self):
+        self._protected.lift_all()
+
+    def _schedule_a_reboot(self):
+        if instance := self._some_instance():
+            self._cloud.schedule_reboot(instance, self._random.choice((120, 600, 86_400)))
+
+    def _pause(self):
+        world = self._world
+        put_config_map(world, keys.PAUSE_CONFIG_MAP)
+        resume = partial(delete_config_map, world, keys.PAUSE_CONFIG_MAP)
+        world.clock.after(self._random.uniform(10, 150), resume)
+
+    def _break_a_dependency(self):
+        """One list, or the writing of the state, fails for a while."""
+        cluster, seconds = self._world.cluster, self._random.uniform(10, 150)
+        if kind := self._random.choice(("jobs", "persistentvolumes", "csinodes", None, None)):
+            cluster.unreadable = {kind}
+            self._world.clock.after(seconds, lambda: setattr(cluster, "unreadable", set()))
+        else:
+            self._unwritable_until = self._world.clock.now() + seconds
+            self._doubt_orders(seconds + 60)
 
     def _delay_reads(self):
         self._cloud.delay_reads(self._random.uniform(1, self._cloud.longest_lag))
@@ -180,8 +222,11 @@ class Trial:
 
     def _lose_state(self):
         delete_config_map(self._world, "nodetide-state")
-        # Orders that a lagging read does not show yet were known only to the state.
-        until, unreliable_until = self._world.clock.now() + 60, self._referee.unreliable_until
+        self._doubt_orders(60)
+
+    def _doubt_orders(self, seconds):
+        """Orders that a lagging read does not show yet were known only to the state."""
+        until, unreliable_until = self._world.clock.now() + seconds, self._referee.unreliable_until
         unreliable_until.update({name: max(at, until) for name, at in unreliable_until.items()})
 
     def _meddle(self):
@@ -261,6 +306,8 @@ class Trial:
     def _before_call(self, call):
         if self._is_calm or not self._turns.in_a_process:
             return
+        if call.operation == "write_config_map" and call.at < self._unwritable_until:
+            raise TryLater("failed calling webhook")
         self._give_way(_SHORT_STALL, chance=0.04 if call.writes else 0.005)
         if self._world.clock.now() < self._throttled_until and self._random.random() < 0.3:
             raise self._cloud.throttling(call)
@@ -299,6 +346,7 @@ class Trial:
     def _calm_down(self):
         self._turns.sleep(_LONG_STALL)
         self._is_calm = True
+        self._protected.lift_all()
         self._mend_launches()
 
     def _converge(self):
@@ -328,6 +376,7 @@ class Trial:
         end = self._world.clock.now() + _CALM_MINUTES * 60
         while left := [*unfinished(), *self._referee.leftovers()]:
             assert self._world.clock.now() < end, f"no convergence: {left}"
+            self._protected.start_stopped(self._general)
             self._invoke(ticks=1, seconds=30)
 
 

@@ -69,6 +69,10 @@ class Driver:
         assert ended.returncode == 0, ended.stderr
         return ended.stderr
 
+    def output_of(self, *words):
+        command = [NODETIDE, *words, "-o", "json", *self.world.flags]
+        return subprocess.run(command, env=self._environment, capture_output=True, text=True).stdout
+
     def lifecycle(self, event, *flags):
         """What the lifecycle function returns, from a process of its own."""
         command = [NODETIDE, "invoke", "lifecycle", "-", *self.world.flags, *flags]

@@ -9,6 +9,7 @@ from rich.console import Console
 from nodetide.cli.terminal import print_heading, print_line, print_table
 from nodetide.cli.wording import dollars, grouped, monthly, some
 from nodetide.model.durations import format_duration
+from nodetide.model.mode import ACTIVE, Mode
 from nodetide.model.plan import (
     Action,
     Cost,
@@ -33,8 +34,8 @@ _MOST_WARNINGS = 20
 _REST = "-o json lists them all"
 
 
-def print_plan(console: Console, plan: Plan, standby: str | None = None) -> None:
-    print_standby(console, standby)
+def print_plan(console: Console, plan: Plan, mode: Mode = ACTIVE) -> None:
+    print_mode(console, mode)
     print_line(console, "Actions", style="bold")
     print_actions(console, plan.actions)
     if plan.pods:
@@ -57,9 +58,9 @@ def print_plan(console: Console, plan: Plan, standby: str | None = None) -> None
         _print_rest(console, len(plan.warnings[_MOST_WARNINGS:]), "other warning", depth=1)
 
 
-def print_standby(console: Console, standby: str | None) -> None:
-    if standby:
-        print_line(console, describe_standby(standby), style="yellow")
+def print_mode(console: Console, mode: Mode) -> None:
+    if mode.message:
+        print_line(console, describe_mode(mode), style="yellow")
         console.print()
 
 
@@ -146,8 +147,10 @@ def describe_actions(actions: Sequence[Action]) -> list[str]:
     return singles + [_describe_alike(case) for case in cases.values()]
 
 
-def describe_standby(standby: str) -> str:
-    return f"Standing by, so a pass would only log this: {standby}"
+def describe_mode(mode: Mode) -> str:
+    if mode.kind == "paused":
+        return f"nodetide is {mode.message}. With --dry-run, this shows what would follow the pause"
+    return f"Standing by, so a pass would only log this: {mode.message}"
 
 
 def describe_cost(cost: Cost) -> str:

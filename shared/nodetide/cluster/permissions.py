@@ -48,6 +48,7 @@ def features(settings: Settings) -> list[Feature]:
             + config_map("get patch", settings.status_config_map_name)
             + config_map("create"),
         ),
+        Feature("Knowing the cluster behind a proxy", config_map("get", keys.ROOT_CA_CONFIG_MAP)),
         Feature("Pausing", config_map("get", keys.PAUSE_CONFIG_MAP)),
         Feature("The priority expander", config_map("get", keys.PRIORITY_CONFIG_MAP)),
         Feature(

@@ -38,6 +38,7 @@ CORDON_TAINT = "node.kubernetes.io/unschedulable"
 
 STATE_CONFIG_MAP = "nodetide-state"
 PAUSE_CONFIG_MAP = "nodetide-pause"
+ROOT_CA_CONFIG_MAP = "kube-root-ca.crt"
 PRIORITY_CONFIG_MAP = "cluster-autoscaler-priority-expander"
 
 OCI_INSTANCE = "oci.oraclecloud.com/instance-id"

@@ -206,14 +206,18 @@ def take_census(
     for roster in rosters:
         _note_unstarted(roster)
         roster.echoes = _echoes(roster, now)
-    _note_job_failures(hosts, world.cluster.jobs)
+    _note_job_failures(hosts, world.cluster)
     if settings.skip_nodes_with_local_storage:
         _note_local_data(hosts, by_node, world.cluster)
     return Census(hosts, rosters, by_node[None], mode, gpu_models(world.fleet))
 
 
-def _note_job_failures(hosts: list[Host], jobs: dict[str, Job]) -> None:
-    """Drains under way take a Job's retries first."""
+def _note_job_failures(hosts: list[Host], picture: Picture) -> None:
+    """Drains under way take a Job's retries first. One that cannot be read may have none."""
+    jobs = picture.jobs
+    if "jobs" in picture.unread:
+        owners = (pod.owner for pod in picture.pods)
+        jobs = {owner.uid: Job(retries=0) for owner in owners if owner and owner.kind == "Job"}
     spent: Counter[str] = Counter()
     for host in sorted(hosts, key=lambda host: (not host.doom, not host.drain)) if jobs else ():
         if evicted := job_pods(host.pods, jobs):

@@ -168,11 +168,11 @@ def _tend_groups(census: Census, settings: Settings, ledger: Ledger) -> None:
         else:
             learn_shapes(roster, ledger.now)
             forget_shapes(roster, ledger.now)
+            cancel_unmet(roster, ledger, may_shrink=not census.mode.forced_only)
             if not census.mode.forced_only:
-                cancel_unmet(roster, ledger)
                 keep_hooks_set(roster, settings, ledger)
+    note_ownership(census, ledger)
     if not census.mode.forced_only:
-        note_ownership(census, ledger)
         doom_unresponsive_nodes(census, settings, ledger)
     Maintenance(census, settings, ledger).advance()
 

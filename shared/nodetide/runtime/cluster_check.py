@@ -28,7 +28,6 @@ from nodetide.settings import Settings
 
 T = TypeVar("T")
 
-_ROOT_CA_CONFIG_MAP = "kube-root-ca.crt"
 _RETRY_SECONDS = 60.0
 _RETRY_REFUSED_SECONDS = 3600.0
 _CLOCK_SKEW_SECONDS = 60.0
@@ -125,8 +124,10 @@ class ClusterCheck:
         return likeness, f"cluster {name} is a different one, at {described.server}"
 
     def _root_ca(self) -> str:
-        read = partial(self._cluster.read_config_map, self._settings.namespace, _ROOT_CA_CONFIG_MAP)
-        found = self._ask(_ROOT_CA_CONFIG_MAP, read)
+        read = partial(
+            self._cluster.read_config_map, self._settings.namespace, keys.ROOT_CA_CONFIG_MAP
+        )
+        found = self._ask(keys.ROOT_CA_CONFIG_MAP, read)
         return found.data.get("ca.crt", "") if found else ""
 
     def _have_joined(self, groups: Sequence[Group], picture: Picture, state: State) -> bool:

@@ -15,9 +15,9 @@ from nodetide.model.world import Picture, World
 from nodetide.runtime import limits
 from nodetide.runtime.cluster_check import ClusterCheck
 from nodetide.runtime.lock import Lock, transitions_once_taken
+from nodetide.runtime.mode import mode_of, why_cluster_pauses
 from nodetide.runtime.outcome import Reading
 from nodetide.runtime.sources import read_only_key
-from nodetide.runtime.standby import mode_of, why_cluster_pauses
 from nodetide.runtime.state_store import StateStore, as_inherited
 from nodetide.settings import Settings
 from nodetide.settings.prices import parse_price_list, read_price_list
@@ -31,6 +31,13 @@ def read_price_file(path: str) -> dict[str, float]:
         return read_price_list(Path(path).read_bytes(), path)
     except OSError as error:
         raise BadInput(f"--prices: cannot read {path}: {error.strerror}") from None
+
+
+def read_priority_config_map(cluster: Cluster, settings: Settings) -> str | None:
+    if "priority" not in settings.expander:
+        return None
+    found = cluster.read_config_map(settings.namespace, keys.PRIORITY_CONFIG_MAP)
+    return found.data.get("priorities") if found else None
 
 
 def unlisted(fleet: Fleet, price_list: dict[str, float]) -> list[Group]:
@@ -117,7 +124,7 @@ class Observer:
             self._prices = {}
             warnings.append(f"--prices is skipped: {error}")
         try:
-            self._priorities = self._read_priorities()
+            self._priorities = read_priority_config_map(self._cluster, self._settings)
         except (Refused, TryLater) as error:
             warnings.append(f"the priorities are as they were last read, if ever: {error}")
         return World(
@@ -133,9 +140,3 @@ class Observer:
             return self._prices
         name = self._settings.prices.removeprefix(IN_CONFIG_MAP)
         return parse_price_list(*read_only_key(self._cluster, self._settings.namespace, name))
-
-    def _read_priorities(self) -> str | None:
-        if "priority" not in self._settings.expander:
-            return None
-        found = self._cluster.read_config_map(self._settings.namespace, keys.PRIORITY_CONFIG_MAP)
-        return found.data.get("priorities") if found else None

@@ -136,7 +136,12 @@ class Settings(Struct, frozen=True, kw_only=True):
         Bounds, Flag(kinds.GIBIBYTES, "Bounds on the cluster's memory, in GiB.")
     ] = Bounds(0, 6_400_000 * BYTES_PER_GIB)
     gpu_total: Annotated[
-        dict[str, Bounds], Flag(kinds.GPUS, "Bounds on the cluster's GPUs of one type.")
+        dict[str, Bounds],
+        Flag(
+            kinds.GPUS,
+            "Bounds on the cluster's GPUs of one type: a model such as A10G, an instance type or "
+            "shape, a resource name, or the accelerator label's value.",
+        ),
     ] = field(default_factory=dict)
 
     # Scale-up
@@ -342,7 +347,11 @@ class Settings(Struct, frozen=True, kw_only=True):
         bool, Flag(kinds.BOOLEAN, "Keep nodes that run pods of custom controllers.")
     ] = True
     skip_nodes_with_local_storage: Annotated[
-        bool, Flag(kinds.BOOLEAN, "Keep nodes whose pods use a hostPath, or an emptyDir on disk.")
+        bool,
+        Flag(
+            kinds.BOOLEAN,
+            "Keep nodes with a local volume, or with a pod's hostPath or emptyDir on disk.",
+        ),
     ] = True
     skip_nodes_with_system_pods: Annotated[
         bool, Flag(kinds.BOOLEAN, "Keep nodes that run kube-system pods with no disruption budget.")

@@ -4,7 +4,7 @@ import msgspec
 
 from nodetide.cli import files
 from nodetide.cli.explain_text import print_node, print_pod
-from nodetide.cli.plan_text import print_standby
+from nodetide.cli.plan_text import print_mode
 from nodetide.cli.readings import reading_for
 from nodetide.cli.reasons.inquiry import Inquiry
 from nodetide.cli.reasons.nodes import NodeExplanation, explain_node
@@ -23,7 +23,7 @@ def execute(options: Namespace) -> None:
         files.print_bytes(msgspec.json.encode(heading | msgspec.to_builtins(explanation)))
         return
     console = new_console()
-    print_standby(console, reading.standby)
+    print_mode(console, reading.mode)
     if isinstance(explanation, PodExplanation):
         print_pod(console, explanation)
     else:

@@ -20,4 +20,4 @@ def execute(options: Namespace) -> None:
         elif options.output == "json":
             files.print_bytes(plan_json(reading.plan(), reading.standby))
         else:
-            print_plan(new_console(), reading.plan(), reading.standby)
+            print_plan(new_console(), reading.plan(), reading.mode)

@@ -16,11 +16,13 @@ from nodetide.model.groups import Fleet
 from nodetide.model.nodes import Node
 from nodetide.model.state import State
 from nodetide.model.text import count_of
-from nodetide.model.world import Picture
-from nodetide.planning import NO_CRD, NO_CRD_FIX
+from nodetide.model.world import Picture, World
+from nodetide.planning import NO_CRD, NO_CRD_FIX, unmatched_settings
 from nodetide.runtime import wiring
+from nodetide.runtime.cluster_autoscaler import running_cluster_autoscaler
 from nodetide.runtime.cluster_check import ClusterCheck, WrongCluster
-from nodetide.runtime.standby import why_cluster_pauses, why_rival_runs
+from nodetide.runtime.mode import why_cluster_pauses
+from nodetide.runtime.observer import read_priority_config_map
 from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings
 
@@ -66,6 +68,7 @@ def examine(settings: Settings, role: str | None) -> Iterator[Finding]:
             except WrongCluster as error:
                 yield fault("cluster", error.mismatch, error.fix)
                 nodes = None
+            yield from _check_together(reached, fleet, settings)
         yield from check_fleet(fleet)
         yield from _check_membership(fleet, nodes)
         yield from checks.check(fleet, nodes or ())
@@ -89,14 +92,23 @@ def _examine_cluster(settings: Settings, clock: Clock) -> Generator[Finding, Non
         return None
     if not picture.serves_requests:
         yield fault("cluster", NO_CRD, NO_CRD_FIX)
-    if rival := why_rival_runs(picture):
-        yield warning("cluster", f"{rival}, so nodetide stands by", "to cut over, scale it to zero")
+    for why in picture.unread.values():
+        yield fault("cluster", why, "mend that: until then, no node is removed by choice")
     if pause:
         resume = f"kubectl -n {settings.namespace} delete configmap {keys.PAUSE_CONFIG_MAP}"
         yield warning("cluster", f"nodetide is {pause}", f"to resume: {resume}")
     if store.fault:
         yield warning("cluster", store.fault, "nothing: the next pass replaces it")
     return _Reached(cluster, picture, store.state)
+
+
+def _check_together(reached: _Reached, fleet: Fleet, settings: Settings) -> Iterator[Finding]:
+    if pod := running_cluster_autoscaler(reached.picture, fleet, settings):
+        text = f"Cluster Autoscaler's pod {pod.key} exists, so nodetide stands by"
+        yield warning("cluster", text, "to cut over, scale it to zero")
+    priorities = read_priority_config_map(reached.cluster, settings)
+    for text in unmatched_settings(World(reached.picture, fleet, priorities=priorities), settings):
+        yield warning("flags", text, "correct the name, or remove it")
 
 
 def _checks_for(settings: Settings, clock: Clock, role: str | None) -> CloudChecks:

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 
 from nodetide.cli.page.fleet import groups_table, legend, nodes_table, rows_of
 from nodetide.cli.page.markup import Content, document, table, tag
-from nodetide.cli.plan_text import describe_actions, describe_standby
+from nodetide.cli.plan_text import describe_actions, describe_mode
 from nodetide.cli.reasons.blockers import Blocked, Blocker, find_blocked
 from nodetide.cli.reasons.inquiry import Inquiry
 from nodetide.cli.reasons.nodes import fate_of, hourly_price
@@ -27,7 +27,7 @@ def plan_page(inquiry: Inquiry) -> bytes:
     return document(
         title,
         tag("header", tag("h1", title), tag("p.quiet", f"nodetide {__version__}, {moment}")),
-        tag("p.notice", describe_standby(inquiry.standby)) if inquiry.standby else None,
+        tag("p.notice", describe_mode(inquiry.mode)) if inquiry.mode.message else None,
         _figures(inquiry, blocked),
         _section("What would change", _changes(plan.actions)),
         _section("What blockers cost", *_blockers(blocked)),

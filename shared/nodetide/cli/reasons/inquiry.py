@@ -22,7 +22,7 @@ class Inquiry:
 
     def __init__(self, reading: Reading) -> None:
         self.world, self.settings, self.now = reading.world, reading.settings, reading.at
-        self.standby = reading.standby
+        self.mode = reading.mode
         self.plan = reading.plan()
         self.verdicts = {verdict.node: verdict for verdict in self.plan.nodes}
         picture, state = self.world.cluster, self.plan.state

@@ -29,10 +29,11 @@ from nodetide.planning import (
     take_census,
 )
 from nodetide.runtime import state_store
+from nodetide.runtime.cluster_autoscaler import running_cluster_autoscaler
 from nodetide.runtime.cluster_check import ClusterCheck
 from nodetide.runtime.lock import LeaseLost, Lock
+from nodetide.runtime.mode import why_cloud_pauses, why_cluster_pauses
 from nodetide.runtime.reporting.status import is_ours
-from nodetide.runtime.standby import why_cloud_pauses, why_cluster_pauses, why_rival_runs
 from nodetide.settings import Settings
 
 _TRIES = 3
@@ -94,7 +95,7 @@ class Removal:
     @contextmanager
     def _in_charge(self) -> Iterator[None]:
         """Beside Cluster Autoscaler, nodetide stands by, and the Lease is not ours to take."""
-        if not (self._settings.dry_run or why_rival_runs(self._cluster.observe())):
+        if not (self._settings.dry_run or self._has_cluster_autoscaler()):
             self._check_it_has_stopped()
             self._take_lease()
         try:
@@ -102,6 +103,10 @@ class Removal:
         finally:
             with suppress(NodetideError):
                 self._lock.release()
+
+    def _has_cluster_autoscaler(self) -> bool:
+        picture, fleet = self._cluster.observe(), self._cloud.read_fleet()
+        return running_cluster_autoscaler(picture, fleet, self._settings) is not None
 
     def _check_it_has_stopped(self) -> None:
         """Between its invocations the Lease is free, so that alone proves nothing."""
@@ -125,7 +130,7 @@ class Removal:
         for attempt in range(1, _TRIES + 1):
             picture, stale = self._cluster.observe(), False
             census = take_census(World(picture, fleet), state, self._settings, self._clock.now())
-            rival = why_rival_runs(picture)
+            rival = running_cluster_autoscaler(picture, fleet, self._settings)
             for host in census.hosts:
                 with self._noting_failure():
                     try:

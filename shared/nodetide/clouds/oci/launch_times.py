@@ -6,7 +6,6 @@ from datetime import datetime
 from nodetide.clouds.oci import operations, wire
 from nodetide.clouds.oci.clients import Call, Clients
 
-_GET_INSTANCE = operations.Operation("compute", "get_instance", ("manage instance-family",))
 _MOST_SINGLE_READS = 5
 
 
@@ -21,7 +20,7 @@ def read_launch_times(
     """OKE lists no times, so a node pool costs a call for each instance, and is only sampled."""
     purpose, compartment = f"read the launch times of {pool.id}", pool.compartment_id
     if isinstance(pool, wire.NodePool):
-        call = Call(_GET_INSTANCE, purpose, compartment)
+        call = Call(operations.GET_INSTANCE, purpose, compartment)
         sample = ids[:_MOST_SINGLE_READS]
         found = [clients.get(call, _Launched, instance_id=each)[0] for each in sample]
     else:

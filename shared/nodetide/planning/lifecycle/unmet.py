@@ -11,13 +11,14 @@ _SETTLING_SECONDS = 60
 """Longer than the cloud's reads lag, and than it takes to pick the victim of a shrink."""
 
 
-def cancel_unmet(roster: Roster, ledger: Ledger) -> None:
+def cancel_unmet(roster: Roster, ledger: Ledger, *, may_shrink: bool) -> None:
     group, memory, now = roster.group, roster.memory, ledger.now
     size = group.size
     target = max(size.delivered, size.minimum)
     since_last = now - (memory.cancelled_at or 0)
     members = [each for each in size.instances if each.counts]
-    if not memory.launches_fail or size.target <= target or group.growth_hold or group.shrink_hold:
+    is_held = group.growth_hold or group.shrink_hold or not may_shrink
+    if not memory.launches_fail or size.target <= target or is_held:
         _lift_protection(roster, since_last, ledger)
         return
     unprotectable = group.can_protect and any(each.state == "pending" for each in members)

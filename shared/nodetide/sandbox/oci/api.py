@@ -74,6 +74,12 @@ class Api:
         _compartment(params)
         return self._page([*map(replies.member, self._pool(params["id"]).instances)], params)
 
+    def get_instance(self, params: Json) -> Reply:
+        for pool in self.pools.values():
+            for instance in (each for each in pool.instances if each.id == params["id"]):
+                return _json(replies.member(instance))
+        raise _not_found()
+
     def update_node_pool(self, params: Json) -> Reply:
         size = _size(params.get("nodeConfigDetails", {}))
         return _accepted(self._pool(params["id"]).resize(size, params["if-match"]))
@@ -201,6 +207,7 @@ _ROUTES: list[tuple[str, re.Pattern[str], str, Handler]] = [
             "GetInstanceConfiguration",
             Api.get_configuration,
         ),
+        ("GET", f"{_COMPUTE}/instances/{_ID}", "GetInstance", Api.get_instance),
         ("GET", f"{_COMPUTE}/shapes", "ListShapes", Api.list_shapes),
         ("GET", _WORK, "ListWorkRequests", Api.list_work_requests),
         ("GET", f"{_WORK}/{_ID}/errors", "ListWorkRequestErrors", Api.list_work_errors),

@@ -31,11 +31,6 @@ def mode_of(
     return Mode(degraded=degraded)
 
 
-def why_rival_runs(picture: Picture) -> str | None:
-    pod = running_cluster_autoscaler(picture, Fleet(), Settings())
-    return f"Cluster Autoscaler's pod {pod.key} exists" if pod else None
-
-
 def why_cluster_pauses(cluster: Cluster, settings: Settings) -> str | None:
     if cluster.read_config_map(settings.namespace, keys.PAUSE_CONFIG_MAP) is None:
         return None
