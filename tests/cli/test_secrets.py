@@ -139,6 +139,7 @@ def test_hostile_text_forges_no_log_line_and_moves_no_cursor(world, nodetide, ca
     prefix = "k8s.io/cluster-autoscaler/node-template/"
     value = HOSTILE.replace("\x1b[", "\x9b")  # AWS's XML can carry only this form.
     add_group(world, {f"{prefix}resources/memory": value, "nodetide/taints": value})
+    world.settle()
     world.faults.before("change_node", Refused(HOSTILE), times=100)
 
     result = nodetide("run", "--once", "--watch-seconds=0", *discovery(world), *FLAGS)

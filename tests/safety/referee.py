@@ -194,7 +194,12 @@ class Referee:
         members = {e.node_name for g in self._world.account.groups.values() for e in g.members}
         staying = {each.name for each in picture.nodes if each.ready and not _is_marked(each)}
         staying = (staying & members) - self._traded_nodes()
-        self._process.saw_no_work = all(map(self._is_passive, self._work()))
+        # A deleted pod on a stopped machine stays listed, and runs no more than a finished one.
+        down = {each.name for each in picture.nodes if not each.ready}
+        live = (
+            p for p in self._work() if not (p.finished or (p.deleted_at and p.node_name in down))
+        )
+        self._process.saw_no_work = all(map(self._is_passive, live))
         pods = () if self._process.saw_no_work else self._work()
         windows = (each for each in self._world.settings.schedule if each.open_until(now))
         scheduled = sum(size for window in windows for _, size in window.minimums)

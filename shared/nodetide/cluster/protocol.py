@@ -50,6 +50,8 @@ class Lease(Struct, frozen=True):
     transitions: int = 0
     resource_version: str | None = None
     """None until it has been created."""
+    owned: str = ""
+    """Its annotation nodetide/owned."""
 
 
 class StatusMap(Struct, frozen=True):
@@ -138,4 +140,4 @@ class Cluster(Protocol):
     def read_lease(self, namespace: str, name: str) -> Lease | None: ...
 
     def write_lease(self, lease: Lease) -> Lease:
-        """Creates it, or replaces its spec and keeps its metadata. Raises Conflict."""
+        """Creates it, or sets its spec and our annotation and keeps the rest. Raises Conflict."""

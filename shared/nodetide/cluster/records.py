@@ -8,7 +8,8 @@ from nodetide.cluster.api import Api
 from nodetide.cluster.decode.common import seconds
 from nodetide.cluster.failures import Call, Rejected
 from nodetide.cluster.protocol import ConfigMap, Lease
-from nodetide.cluster.wire.common import Json, Object, Strings, Time, Wire
+from nodetide.cluster.wire.common import FullMeta, Json, Object, Strings, Time, Wire
+from nodetide.model import keys
 from nodetide.model.errors import Conflict
 
 _CONFIG_MAPS = ("/api/v1", "configmaps")
@@ -28,6 +29,7 @@ class _LeaseSpec(Wire, frozen=True):
 
 
 class _Lease(Object, frozen=True):
+    metadata: FullMeta
     spec: _LeaseSpec = _LeaseSpec()
 
 
@@ -63,6 +65,8 @@ def write_lease(api: Api, lease: Lease) -> Lease:
     }
     call = Call("get", *_LEASES, lease.namespace, lease.name)
     call, body = _prepared(api, call, lease.resource_version)
+    if lease.owned:
+        body["metadata"].setdefault("annotations", {})[keys.OWNED] = lease.owned
     return api.write(call, body | {"spec": spec}, _lease)
 
 
@@ -114,6 +118,7 @@ def _lease(data: bytearray) -> Lease:
         acquired_at=seconds(source.spec.acquire_time),
         renewed_at=seconds(source.spec.renew_time),
         transitions=source.spec.lease_transitions or 0,
+        owned=source.metadata.annotations.get(keys.OWNED, ""),
         resource_version=source.metadata.resource_version,
     )
 

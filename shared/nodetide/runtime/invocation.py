@@ -23,7 +23,7 @@ from nodetide.runtime.observer import PRICE_WAIT, Observer, unlisted
 from nodetide.runtime.outcome import Outcome, Reading, Result, Summary
 from nodetide.runtime.reporting.reporter import Reporter
 from nodetide.runtime.reporting.survey import take_survey
-from nodetide.runtime.state_store import StateStore, without_timers
+from nodetide.runtime.state_store import StateStore, encode_ownership, without_timers
 from nodetide.runtime.watch import Watch
 from nodetide.settings import Settings
 
@@ -150,6 +150,7 @@ class Invocation:
         if reading.mode.kind == "paused" and not (store.exists or plan.actions):
             return reading, plan  # `nodetide uninstall` works during a pause.
         self._lock.ensure()
+        self._lock.annotate(encode_ownership(plan.state))
         store.save(plan.state)
         if store.outage and not reading.mode.degraded:
             reading = replace(reading, mode=replace(reading.mode, degraded=store.outage))

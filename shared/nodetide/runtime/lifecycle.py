@@ -7,7 +7,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from nodetide.clouds.protocol import Cloud
-from nodetide.cluster.protocol import Cluster
+from nodetide.cluster.protocol import Cluster, Lease
 from nodetide.model.clock import Clock
 from nodetide.model.errors import Refused, TryLater
 from nodetide.model.groups import Fleet, Group, Size
@@ -138,10 +138,10 @@ class Responder:
         except (TryLater, Refused) as error:
             picture = self._ending_nodes(fleet, notices, str(error))
         fleet = with_remembered_instances(fleet, store.state, picture.nodes, notices)
-        lock, holder = Lock(self._cluster, self._settings, self._clock), None
+        lock, lease = Lock(self._cluster, self._settings, self._clock), Lease("", "")
         with suppress(TryLater, Refused):
-            holder = lock.why_not_ours(lock.read())
-        picture, fleet, mode = self._observer.judge(picture, fleet, store, holder)
+            lease = lock.read()
+        picture, fleet, mode = self._observer.judge(picture, fleet, store, lock, lease)
         return World(picture, fleet), store.state, replace(mode, degraded=fault or mode.degraded)
 
     def _ending_nodes(self, fleet: Fleet, notices: Sequence[Notice], fault: str) -> Picture:

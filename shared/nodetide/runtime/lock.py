@@ -111,6 +111,11 @@ class Lock:
             raise LeaseLost(f"the Lease {'/'.join(self._place)} has passed to someone else")
         raise TryLater("the API server is too slow to keep the Lease")
 
+    def annotate(self, owned: str) -> None:
+        """It is written with the next renewal, or with the release."""
+        if self._held:
+            self._held = replace(self._held, owned=owned)
+
     def renew_if_held(self) -> None:
         if self.is_held:
             self.ensure()

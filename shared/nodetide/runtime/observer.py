@@ -14,7 +14,7 @@ from nodetide.model.mode import Mode
 from nodetide.model.world import Picture, World
 from nodetide.runtime import limits
 from nodetide.runtime.cluster_check import ClusterCheck
-from nodetide.runtime.lock import Lock, transitions_once_taken
+from nodetide.runtime.lock import Lock
 from nodetide.runtime.mode import mode_of, why_cluster_pauses
 from nodetide.runtime.outcome import Reading
 from nodetide.runtime.sources import read_only_key
@@ -71,9 +71,9 @@ class Observer:
         lock.renew_if_held()
         fleet = self.fleet()
         lock.renew_if_held()
-        picture, fleet, mode = self.judge(picture, fleet, store, lock.why_not_ours(lease))
+        picture, fleet, mode = self.judge(picture, fleet, store, lock, lease)
         world = self.world(picture, fleet, store, price_wait)
-        state = as_inherited(store.state, transitions_once_taken(lease))
+        state = as_inherited(store.state, lease)
         return Reading(world, state, self._settings, self._clock.now(), mode), store
 
     def state_store(self) -> StateStore:
@@ -92,10 +92,10 @@ class Observer:
             raise
 
     def judge(
-        self, picture: Picture, fleet: Fleet, store: StateStore, lease_holder: str | None
+        self, picture: Picture, fleet: Fleet, store: StateStore, lock: Lock, lease: Lease
     ) -> tuple[Picture, Fleet, Mode]:
         """Checks that the cluster and the groups belong together, and works out the mode."""
-        fleet = self._check.require(picture, fleet, store.state)
+        fleet = self._check.require(picture, fleet, as_inherited(store.state, lease))
         try:
             self._pause = why_cluster_pauses(self._cluster, self._settings)
         except (TryLater, Refused) as error:
@@ -104,7 +104,7 @@ class Observer:
             picture,
             fleet,
             self._settings,
-            lease_holder=lease_holder,
+            lease_holder=lock.why_not_ours(lease),
             pause=self._pause,
             state_fault=store.outage,
         )

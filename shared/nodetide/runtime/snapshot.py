@@ -16,7 +16,7 @@ from nodetide.model.state import State
 from nodetide.model.world import Picture, World
 from nodetide.runtime import wiring
 from nodetide.runtime.cluster_check import ClusterCheck
-from nodetide.runtime.lock import Lock, transitions_once_taken
+from nodetide.runtime.lock import Lock
 from nodetide.runtime.observer import IN_CONFIG_MAP, PRICE_WAIT, Observer, read_price_file
 from nodetide.runtime.outcome import Reading
 from nodetide.runtime.state_store import StateStore, as_inherited
@@ -74,7 +74,7 @@ def take(settings: Settings) -> bytes:
             replace(settings, kubeconfig="", context="", kubernetes="", prices="")
         ),
         fleet=world.fleet,
-        state=as_inherited(store.state, transitions_once_taken(lease)),
+        state=as_inherited(store.state, lease),
         quotes=world.quotes,
         price_list=world.price_list,
         priorities=world.priorities,

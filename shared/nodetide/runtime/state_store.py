@@ -2,15 +2,17 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
-from nodetide.cluster.protocol import Cluster, ConfigMap
+from nodetide.cluster.protocol import Cluster, ConfigMap, Lease
 from nodetide.model import keys
 from nodetide.model.errors import Refused, TryLater
 from nodetide.model.state import GroupState, State
+from nodetide.runtime.lock import transitions_once_taken
 
 KEY = "state.json"
 VERSION = 1
@@ -29,6 +31,11 @@ class _Version(Struct):
 class _Stored(Struct):
     version: int
     state: State
+
+
+class _Owned(Struct, omit_defaults=True):
+    groups: tuple[str, ...] = ()
+    ordered: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 def encode_state(state: State) -> str:
@@ -74,11 +81,25 @@ def without_timers(state: State) -> State:
     return replace(state, unneeded_since={}, timers_checked_at=None, idle=None)
 
 
-def as_inherited(state: State, transitions: int) -> State:
-    """Nobody vouches for the timers of a state that was stored before a stranger's turn."""
+def as_inherited(state: State, lease: Lease) -> State:
+    """With what the Lease remembers, and without timers from before a stranger's turn."""
+    groups = dict(state.groups)
+    with suppress(msgspec.DecodeError):
+        owned = msgspec.json.decode(lease.owned, type=_Owned)
+        for name in (*owned.groups, *owned.ordered):
+            recalled = GroupState(joined=name in owned.groups, ordered=owned.ordered.get(name, ()))
+            groups.setdefault(name, recalled)
+    state, transitions = replace(state, groups=groups), transitions_once_taken(lease)
     if state.lease_transitions == transitions:
         return state
     return replace(without_timers(state), lease_transitions=transitions)
+
+
+def encode_ownership(state: State) -> str:
+    """For the Lease: no Node may be left to show which groups and instances are this cluster's."""
+    joined = tuple(name for name, each in state.groups.items() if each.joined)
+    ordered = {name: each.ordered for name, each in state.groups.items() if each.ordered}
+    return msgspec.json.encode(_Owned(joined, ordered), order="deterministic").decode()
 
 
 class StateStore:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from nodetide.model import keys
 from nodetide.model.nodes import Node, NodeChange
 from nodetide.model.plan import MarkNode
-from nodetide.planning.census import Census, Host, Roster
+from nodetide.planning.census import Census, Host
 from nodetide.planning.ledger import Ledger
 
 
@@ -21,7 +21,7 @@ class Owned(Struct, frozen=True, omit_defaults=True):
     protected: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """By group, the instances whose scale-in protection is ours to lift."""
     groups: tuple[str, ...] = ()
-    """Those that are this cluster's, and have no Node left to show it."""
+    """Those that are this cluster's. Only read here: the Lease has that record."""
 
 
 def recall_ownership(census: Census, now: float) -> None:
@@ -39,8 +39,7 @@ def recall_ownership(census: Census, now: float) -> None:
 def note_ownership(census: Census, ledger: Ledger) -> None:
     """An old copy stays until the new one shows."""
     record = Owned(
-        {each.group.id: each.memory.protected for each in census.rosters if each.memory.protected},
-        tuple(each.group.id for each in census.rosters if _is_ours_unseen(each)),
+        {each.group.id: each.memory.protected for each in census.rosters if each.memory.protected}
     )
     is_empty = record == Owned()
     members = [host for host in census.hosts if host.roster and host.status != "gone"]
@@ -54,11 +53,6 @@ def note_ownership(census: Census, ledger: Ledger) -> None:
         if host is not keeper and keys.OWNED in host.node.annotations:
             why = "nothing needs recording" if is_empty else "another node has the record"
             ledger.actions.append(_mark(host, None, why))
-
-
-def _is_ours_unseen(roster: Roster) -> bool:
-    is_leaving = all(host.status in ("doomed", "gone") for host in roster.members)
-    return roster.memory.joined and is_leaving
 
 
 def _unfitness(host: Host) -> tuple[bool, bool]:
