@@ -194,3 +194,21 @@ def test_an_attachment_without_a_pod_counts_only_for_a_csi_volume(in_tree, expec
 def test_every_node_needs_its_list_of_pods():
     with pytest.raises(ValueError, match="3 nodes need as many lists of pods, not 1"):
         simulate(three_zones(), [[]])
+
+
+@pytest.mark.parametrize(
+    ("key", "keeping", "fits"),
+    [
+        (ZONE, "none", True),
+        (ZONE, "wide", False),
+        (HOSTNAME, "wide", True),
+        (HOSTNAME, "all", False),
+    ],
+)
+def test_a_drained_node_can_stay_an_empty_domain(key, keeping, fits):
+    *running, moved = pods("web", 4, spread=(Spread(key, 1, app("web")),))
+    simulation = simulate(three_zones(), [[each] for each in running])
+
+    simulation.remove(0, keeping)
+
+    assert simulation.fork().feasible(moved).any() == fits

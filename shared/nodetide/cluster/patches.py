@@ -14,6 +14,8 @@ def node_patch(node: Json, change: NodeChange) -> Json:
     spec: Json = {}
     if change.annotations:
         metadata["annotations"] = dict(change.annotations)
+    if change.labels:
+        metadata["labels"] = dict(change.labels)
     if touched := {*change.remove_taints, *(taint.key for taint in change.add_taints)}:
         present = node.get("spec", {}).get("taints") or ()
         kept = [taint for taint in present if taint["key"] not in touched]

@@ -8,6 +8,7 @@ LEGACY_REGION = "failure-domain.beta.kubernetes.io/region"
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 ARCH = "kubernetes.io/arch"
 OS = "kubernetes.io/os"
+EXCLUDE_FROM_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 GPU_TYPE = "k8s.amazonaws.com/accelerator"
 
 CA_PREFIX = "cluster-autoscaler.kubernetes.io/"

@@ -63,5 +63,6 @@ class NodeChange(Struct, frozen=True, omit_defaults=True):
     """Each replaces any taint with the same key."""
     remove_taints: tuple[str, ...] = ()
     annotations: dict[str, str | None] = field(default_factory=dict)
-    """None removes the annotation."""
+    """None removes the annotation, or the label."""
     cordoned: bool | None = None
+    labels: dict[str, str | None] = field(default_factory=dict)

@@ -73,6 +73,8 @@ class PodShape(Struct, frozen=True, eq=False, weakref=True):
     has_resource_claims: bool = False
     prefers_apart: bool = False
     """It has preferred anti-affinity, or a ScheduleAnyway spread."""
+    preempts: bool = True
+    """False for preemptionPolicy: Never."""
 
 
 class Owner(Struct, frozen=True):
@@ -94,6 +96,8 @@ class Pod(Struct, frozen=True, gc=False):
     ready: bool = False
     scheduling: str = ""
     """The reason of a false PodScheduled condition, such as Unschedulable or SchedulingGated."""
+    scheduler_message: str = ""
+    """That condition's message."""
     deleted_at: float | None = None
     grace_seconds: int = 30
     owner: Owner | None = None

@@ -1,11 +1,12 @@
 """The rules between a pod and other pods: ports, disks, affinity and topology spread."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Literal, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
+from nodetide.model import keys
 from nodetide.model.pods import HostPort, InlineVolume, PodShape, PodTerm, Spread
 from nodetide.model.selectors import Selector
 from nodetide.scheduling.arrays import IntArray, Mask
@@ -18,6 +19,10 @@ from nodetide.scheduling.roster import Selection, Tally
 _ANY_ADDRESS = "0.0.0.0"
 _NEVER_SHARED = ("awsElasticBlockStore",)
 _SHARED_IF_READ_ONLY = ("gcePersistentDisk", "iscsi", "rbd")
+
+
+Domains = Literal["none", "wide", "all"]
+"""Of a node's topology domains: none, all but its hostname, or all."""
 
 
 class Skew(NamedTuple):
@@ -45,12 +50,20 @@ class Skew(NamedTuple):
 class Neighbours:
     """One pod's view of the others. It holds only until a pod or a node changes."""
 
-    def __init__(self, pod: PodShape, table: NodeTable, census: Census, present: Mask) -> None:
+    def __init__(
+        self,
+        pod: PodShape,
+        table: NodeTable,
+        census: Census,
+        present: Mask,
+        empty_domains: Mapping[int, Domains],
+    ) -> None:
         self._pod = pod
         self._table = table
         self._census = census
         self._roster = census.roster
         self._present = present
+        self._empty_domains = empty_domains
 
     def local_checks(self) -> Iterator[Check]:
         for port in self._pod.host_ports:
@@ -100,7 +113,7 @@ class Neighbours:
     def skews(self) -> list[Skew]:
         if not self._pod.spread:
             return []
-        labelled = self._present
+        labelled = np.ones(len(self._present), np.bool_)
         for constraint in self._pod.spread:
             labelled = labelled & self._table.having(constraint.topology_key)
         return [self._skew(constraint, labelled) for constraint in self._pod.spread]
@@ -126,6 +139,10 @@ class Neighbours:
         domains = table.domains(constraint.topology_key)
         counts = np.zeros(table.domain_count(constraint.topology_key), np.int64)
         eligible = np.zeros(len(counts), np.bool_)
+        is_wide = constraint.topology_key != keys.HOSTNAME
+        drained = [i for i, kept in self._empty_domains.items() if is_wide or kept == "all"]
+        eligible[domains[drained][nodes[drained]]] = True
+        nodes = nodes & self._present
         eligible[domains[nodes]] = True
         # To the scheduler an empty selector matches the new pod, yet counts no running one.
         counts_any = selector is not None and bool(selector.requirements)

@@ -18,13 +18,13 @@ from nodetide.scheduling.arrays import IntArray, Mask, Where
 from nodetide.scheduling.census import Census
 from nodetide.scheduling.checks import Check, Refusal, check, passing
 from nodetide.scheduling.mounts import Mounts, has_volumes
-from nodetide.scheduling.neighbours import Neighbours, Skew
+from nodetide.scheduling.neighbours import Domains, Neighbours, Skew
 from nodetide.scheduling.node_table import NodeTable
 from nodetide.scheduling.placement import Quota, Share, choose, choose_one
 from nodetide.scheduling.roster import Roster, selected_keys
 from nodetide.scheduling.usage import Usage, requested
 
-__all__ = ["NOWHERE", "IntArray", "Mask", "Refusal", "Simulation"]
+__all__ = ["NOWHERE", "Domains", "IntArray", "Mask", "Refusal", "Simulation"]
 
 NOWHERE = -1
 
@@ -53,6 +53,7 @@ class Simulation:
         self._mounts = Mounts(storage, self._table, roster.bound)
         self._present: Mask = np.ones(len(nodes), np.bool_)
         self._open: Mask = np.ones(len(nodes), np.bool_)
+        self._empty_domains: dict[int, Domains] = {}
         self._watched = selected_keys(
             term for shape in roster.shapes for term in shape.anti_affinity
         )
@@ -66,6 +67,7 @@ class Simulation:
     def fork(self) -> Simulation:
         fork = copy(self)
         fork._mounts = self._mounts.fork()
+        fork._empty_domains = dict(self._empty_domains)
         fork._resize(len(self))
         return fork
 
@@ -101,12 +103,19 @@ class Simulation:
     def reopen(self, index: int) -> None:
         self._open[index] = True
 
-    def remove(self, index: int) -> None:
-        """Neither it nor its pods exist, until it is restored."""
+    def remove(self, index: int, keeping: Domains = "none") -> None:
+        """Neither it nor its pods exist, until it is restored.
+
+        A spread still counts the topology domains of a drained node until its Node is deleted.
+        """
         self._present[index] = False
+        self._empty_domains.pop(index, None)
+        if keeping != "none":
+            self._empty_domains[index] = keeping
 
     def restore(self, index: int) -> None:
         self._present[index] = True
+        self._empty_domains.pop(index, None)
 
     def batches(self, pods: Sequence[Pod]) -> list[list[Pod]]:
         """Interchangeable pods together, by priority and then by age.
@@ -176,7 +185,7 @@ class Simulation:
         self._census = self._census.resized(size)
 
     def _neighbours(self, pod: Pod) -> Neighbours:
-        return Neighbours(pod.shape, self._table, self._census, self._present)
+        return Neighbours(pod.shape, self._table, self._census, self._present, self._empty_domains)
 
     def _checks(self, pod: Pod) -> Iterator[Check]:
         shape, table, neighbours = pod.shape, self._table, self._neighbours(pod)
