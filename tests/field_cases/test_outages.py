@@ -8,6 +8,7 @@ import pytest
 from nodetide.model import keys
 from nodetide.model.errors import Refused, TryLater
 from nodetide.sandbox import manifests
+from nodetide.sandbox.aws.moto_account import throttling
 from tests.runtime.records import invoke, state
 from tests.support.scenes import (
     BIG,
@@ -20,6 +21,7 @@ from tests.support.scenes import (
     launches,
     marked,
     occupy,
+    put_config_map,
     why_waiting,
 )
 
@@ -85,23 +87,23 @@ def test_without_a_record_nodes_that_are_of_no_use_are_not_bought_for_ever(world
     world.faults.before("write_config_map", WEBHOOK, times=inf)
     world.deploy("large", cpu="10")
 
-    world.run(30, every=60)
+    for replicas in range(30):
+        world.run(1, every=60)
+        world.deploy(f"small-{replicas}", cpu="10m")
 
     assert launches(world) == {"g": 3}
 
 
-def test_what_a_process_could_not_record_is_stored_once_it_can_be(empty_world):
-    with empty_world as world:
-        world.fresh = False
-        world.aws.add_group("g")
-        world.deploy("app", cpu=BIG)
-        world.faults.before("write_config_map", WEBHOOK)
-        world.invoke()
-        ordered_at = world.plan.at
+def test_what_could_not_be_recorded_is_stored_once_it_can_be(world):
+    world.aws.add_group("g")
+    world.deploy("app", cpu=BIG)
+    world.faults.before("write_config_map", WEBHOOK)
+    world.invoke()
+    ordered_at = world.plan.at
 
-        world.run(0.3)
+    world.run(0.3)
 
-        assert state(world).groups["g"].grew_at == ordered_at
+    assert state(world).groups["g"].grew_at == ordered_at
 
 
 def test_a_drain_under_way_needs_no_record(world):
@@ -209,3 +211,42 @@ def test_a_doomed_node_is_drained_though_its_progress_cannot_be_noted(world):
     world.deliver()
 
     assert len(evictions(world)) == 1
+
+
+def test_without_the_state_a_launch_that_stalls_is_still_given_up(cloud):
+    world, stalling = cloud.world, cloud.add_group("a", (0, 0, 3), cheap=True)
+    cloud.add_group("b", (0, 0, 3))
+    cloud.configure()
+    cloud.fail_launches(stalling, silently=True)
+    fail("write_config_map")(cloud)
+    world.deploy("app", cpu=BIG)
+
+    world.run(25, every=60, until=lambda: world.running("app"))
+
+
+def test_a_pause_holds_while_its_config_map_cannot_be_read(cloud):
+    world = cloud.world
+    cloud.add_group("g", (0, 0, 3))
+    cloud.configure()
+    put_config_map(world, keys.PAUSE_CONFIG_MAP)
+    world.invoke()
+    fail("read_config_map")(cloud)
+    world.deploy("app", cpu=BIG)
+
+    world.run(2, every=60)
+
+    assert launches(world) == {"g": 0}
+
+
+def test_a_throttled_cloud_does_not_make_anothers_autoscaler_count(world):
+    (warned,) = world.aws.add_group("g", (0, 1, 3), spot=True).instances
+    flag = "--node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/other"
+    container = {"name": "ca", "image": "cluster-autoscaler:v1", "args": [flag]}
+    world.deploy("tenant", containers=[container])
+    world.invoke()
+    world.faults.before("DescribeAutoScalingGroups", throttling(), times=inf)
+    world.aws.ec2.interrupt(warned, reclaim=False)
+
+    world.deliver()
+
+    assert doomed(world) == [warned.node_name]

@@ -287,3 +287,19 @@ def test_a_warm_pass_makes_no_call_for_the_check(world, size):
     world.run(3)
 
     assert not CHECKING_CALLS & {operation for _, operation in world.faults.calls - cold}
+
+
+def test_a_group_of_the_same_name_in_another_account_is_not_taken_for_ours():
+    with EmbeddedWorld() as staging:
+        staging.aws.add_group("workers", (0, 3, 10))
+        staging.invoke()
+        state, nodes = dict(staging.cluster.config_maps), staging.api.list("nodes")
+    with EmbeddedWorld() as world:
+        world.aws.add_group("others", (0, 3, 3), discoverable=False, node=ELSEWHERE)
+        world.aws.add_group("workers", (0, 2, 10), node=ELSEWHERE)
+        world.cluster.config_maps.update(state)
+        for node in nodes:
+            world.api.create("nodes", node)
+        world.kubelets.tick = lambda: None
+
+        assert "no instance of group workers" in refusal(world)

@@ -50,8 +50,8 @@ class Lease(Struct, frozen=True):
     transitions: int = 0
     resource_version: str | None = None
     """None until it has been created."""
-    owned: str = ""
-    """Its annotation nodetide/owned."""
+    backup: str = ""
+    """Its annotation nodetide/backup."""
 
 
 class StatusMap(Struct, frozen=True):

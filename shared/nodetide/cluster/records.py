@@ -65,8 +65,8 @@ def write_lease(api: Api, lease: Lease) -> Lease:
     }
     call = Call("get", *_LEASES, lease.namespace, lease.name)
     call, body = _prepared(api, call, lease.resource_version)
-    if lease.owned:
-        body["metadata"].setdefault("annotations", {})[keys.OWNED] = lease.owned
+    if lease.backup:
+        body["metadata"].setdefault("annotations", {})[keys.BACKUP] = lease.backup
     return api.write(call, body | {"spec": spec}, _lease)
 
 
@@ -118,7 +118,7 @@ def _lease(data: bytearray) -> Lease:
         acquired_at=seconds(source.spec.acquire_time),
         renewed_at=seconds(source.spec.renew_time),
         transitions=source.spec.lease_transitions or 0,
-        owned=source.metadata.annotations.get(keys.OWNED, ""),
+        backup=source.metadata.annotations.get(keys.BACKUP, ""),
         resource_version=source.metadata.resource_version,
     )
 

@@ -31,6 +31,7 @@ DRAIN = OWN_PREFIX + "drain"
 DOOMED = OWN_PREFIX + "doomed"
 MAINTENANCE = OWN_PREFIX + "maintenance"
 OWNED = OWN_PREFIX + "owned"
+BACKUP = OWN_PREFIX + "backup"
 
 DELETION_TAINT = "ToBeDeletedByClusterAutoscaler"
 CANDIDATE_TAINT = "DeletionCandidateOfClusterAutoscaler"

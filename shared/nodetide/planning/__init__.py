@@ -16,6 +16,7 @@ from nodetide.planning.census import (
     Host,
     Roster,
     expected_shape,
+    id_end,
     take_census,
 )
 from nodetide.planning.decide import decide
@@ -76,6 +77,7 @@ __all__ = [
     "doom_of",
     "expected_shape",
     "hooks_set",
+    "id_end",
     "is_held_by_us",
     "is_waited_for",
     "is_work",

@@ -61,8 +61,6 @@ class Roster:
 
     doubts: dict[str, str] = field(default_factory=dict)
     """By digest of a pod's needs, why the starting nodes that were bought for it will not do."""
-    hold: str | None = None
-    """Why this pass must not grow it."""
     resends_order: bool = True
     """False where the pods of an order that the cloud may not have taken no longer wait."""
 

@@ -14,7 +14,7 @@ from nodetide.planning.calendar import next_edges
 from nodetide.planning.census import Census, Host, take_census
 from nodetide.planning.forgetting import forget_shapes
 from nodetide.planning.future_times import without_future_times
-from nodetide.planning.health import bound_unrecorded_growth, why_cluster_halts
+from nodetide.planning.health import why_cluster_halts
 from nodetide.planning.held_back import only_displaced, without_unknown_volumes
 from nodetide.planning.learning import daemon_pods, learn_daemon_sizes, learn_shapes
 from nodetide.planning.ledger import Ledger
@@ -81,7 +81,6 @@ def decide(world: World, state: State, settings: Settings, now: float, mode: Mod
         waiting, displaced = only_displaced(waiting, census, world.cluster, state.displaced, ledger)
     if mode.degraded:
         ledger.warnings.append(f"only growth and forced drains go on: {mode.degraded}")
-        bound_unrecorded_growth(census)
     _judge_orders(census, waiting, world, state, now)
     # Only now, since a zone that has no Node yet is no part of a spread for the scheduler.
     stage.add_ordered_nodes(offers, now)

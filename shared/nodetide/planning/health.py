@@ -9,7 +9,6 @@ _NOT_JUDGED = ("doomed", "gone", "apart")
 _BUSY_REST_SECONDS = 90
 """Long enough for the next pass, at one a minute, to buy elsewhere."""
 
-_MOST_IDLE_NODES = 3
 _STRAYS_THAT_CONDEMN = 2
 """One may be bad luck, and the next node to join would have it cleared away."""
 
@@ -35,22 +34,9 @@ def why_cluster_halts(census: Census, settings: Settings) -> str | None:
     return None
 
 
-def bound_unrecorded_growth(census: Census) -> None:
-    """With no record of the launches that were of no use, nodes that stand idle must tell."""
-    for roster in census.rosters:
-        idle = sum(
-            host.status == "ready"
-            and not (host.node.cordoned or host.expected)
-            and all(pod.is_daemon or pod.is_mirror for pod in host.pods)
-            for host in roster.members
-        )
-        if idle >= _MOST_IDLE_NODES:
-            roster.hold = f"{idle} of its nodes are idle, and {census.mode.degraded}"
-
-
 def why_group_cannot_grow(roster: Roster, now: float) -> str | None:
     group, backoff = roster.group, roster.memory.backoff
-    if hold := group.problem or group.growth_hold or roster.hold:
+    if hold := group.problem or group.growth_hold:
         return hold
     if backoff and now < backoff.until:
         return f"backed off for {format_duration(backoff.seconds)}: {backoff.cause}"

@@ -22,7 +22,7 @@ from nodetide.model.errors import BadInput, Refused, TryLater
 from nodetide.model.groups import Fleet, Group
 from nodetide.model.state import GroupState, State
 from nodetide.model.world import Picture, World
-from nodetide.planning import recall_ownership, take_census
+from nodetide.planning import id_end, recall_ownership, take_census
 from nodetide.runtime.cluster_identity import Likeness, compare
 from nodetide.settings import Settings
 
@@ -132,6 +132,10 @@ class ClusterCheck:
 
     def _have_joined(self, groups: Sequence[Group], picture: Picture, state: State) -> bool:
         """By the state, or by its copy on a Node."""
+        here = {id_end(node.instance_id) for node in picture.nodes}
+        remembered = (state.groups.get(group.id, GroupState()).instances for group in groups)
+        if any(map(here.intersection, remembered)):
+            return False  # Those Nodes are in another group of the same name.
         keepers = [node for node in picture.nodes if keys.OWNED in node.annotations]
         world, now = World(Picture(keepers), Fleet(tuple(groups))), self._clock.now()
         census = take_census(world, state, self._settings, now)

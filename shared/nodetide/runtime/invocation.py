@@ -23,7 +23,7 @@ from nodetide.runtime.observer import PRICE_WAIT, Observer, unlisted
 from nodetide.runtime.outcome import Outcome, Reading, Result, Summary
 from nodetide.runtime.reporting.reporter import Reporter
 from nodetide.runtime.reporting.survey import take_survey
-from nodetide.runtime.state_store import StateStore, encode_ownership, without_timers
+from nodetide.runtime.state_store import StateStore, without_timers
 from nodetide.runtime.watch import Watch
 from nodetide.settings import Settings
 
@@ -136,6 +136,7 @@ class Invocation:
         if mode.takes_lease:
             self._last = (world, store) if store.exists or mode.kind == "active" else None
             results = self._apply(plan, world.cluster, store)
+            self._lock.back_up(store.backup(), at_once=False)
         elif mode.kind == "standby":
             results = self._stand_by(reading, store)
         after = store.state if mode.takes_lease else plan.state
@@ -150,12 +151,12 @@ class Invocation:
         if reading.mode.kind == "paused" and not (store.exists or plan.actions):
             return reading, plan  # `nodetide uninstall` works during a pause.
         self._lock.ensure()
-        self._lock.annotate(encode_ownership(plan.state))
         store.save(plan.state)
         if store.outage and not reading.mode.degraded:
             reading = replace(reading, mode=replace(reading.mode, degraded=store.outage))
             plan = reading.plan()
             store.save(plan.state)
+        self._lock.back_up(store.backup(), at_once=store.outage is not None)
         return reading, plan
 
     def _allow_for(self, deciding: float) -> None:

@@ -128,7 +128,10 @@ class Responder:
 
     def _read(self, fleet: Fleet, notices: Sequence[Notice]) -> tuple[World, State, Mode]:
         """Only the Nodes are essential, and the pods of those that are to be drained."""
-        store = self._observer.state_store()
+        lock, lease = Lock(self._cluster, self._settings, self._clock), Lease("", "")
+        with suppress(TryLater, Refused):
+            lease = lock.read()
+        store = self._observer.state_store(lease)
         if fault := self._observer.cloud_fault:
             log.warning("%s; going on with the instances that the state names", fault)
             groups = (Group(name, Size(0, 0, 0), problem=fault) for name in store.state.groups)
@@ -138,9 +141,6 @@ class Responder:
         except (TryLater, Refused) as error:
             picture = self._ending_nodes(fleet, notices, str(error))
         fleet = with_remembered_instances(fleet, store.state, picture.nodes, notices)
-        lock, lease = Lock(self._cluster, self._settings, self._clock), Lease("", "")
-        with suppress(TryLater, Refused):
-            lease = lock.read()
         picture, fleet, mode = self._observer.judge(picture, fleet, store, lock, lease)
         return World(picture, fleet), store.state, replace(mode, degraded=fault or mode.degraded)
 

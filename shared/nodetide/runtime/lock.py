@@ -111,10 +111,12 @@ class Lock:
             raise LeaseLost(f"the Lease {'/'.join(self._place)} has passed to someone else")
         raise TryLater("the API server is too slow to keep the Lease")
 
-    def annotate(self, owned: str) -> None:
-        """It is written with the next renewal, or with the release."""
-        if self._held:
-            self._held = replace(self._held, owned=owned)
+    def back_up(self, text: str, *, at_once: bool) -> None:
+        """Unless `at_once`, it is written with the next renewal, or with the release."""
+        if self._held and self._held.backup != text:
+            self._held = replace(self._held, backup=text)
+            if at_once:
+                self._write(replace(self._held, renewed_at=self._clock.now()))
 
     def renew_if_held(self) -> None:
         if self.is_held:

@@ -18,7 +18,7 @@ from nodetide.runtime.lock import Lock
 from nodetide.runtime.mode import mode_of, why_cluster_pauses
 from nodetide.runtime.outcome import Reading
 from nodetide.runtime.sources import read_only_key
-from nodetide.runtime.state_store import StateStore, as_inherited
+from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings
 from nodetide.settings.prices import parse_price_list, read_price_list
 
@@ -55,8 +55,6 @@ class Observer:
     def __init__(self, cluster: Cluster, cloud: Cloud, settings: Settings, clock: Clock) -> None:
         self._cluster, self._cloud, self._settings, self._clock = cluster, cloud, settings, clock
         self._check = ClusterCheck(cluster, cloud, settings, clock)
-        self._store: StateStore | None = None
-        self._pause: str | None = None
         self._priorities: str | None = None
         self.cloud_fault: str | None = None
         """Why the last read of the groups failed."""
@@ -67,20 +65,17 @@ class Observer:
         """All that a pass decides from. Raises WrongCluster. Writes only to renew a held Lease."""
         self.cloud_fault = None
         picture = self._cluster.observe()
-        store = self.state_store()
+        store = self.state_store(lease)
         lock.renew_if_held()
         fleet = self.fleet()
         lock.renew_if_held()
         picture, fleet, mode = self.judge(picture, fleet, store, lock, lease)
         world = self.world(picture, fleet, store, price_wait)
-        state = as_inherited(store.state, lease)
-        return Reading(world, state, self._settings, self._clock.now(), mode), store
+        return Reading(world, store.state, self._settings, self._clock.now(), mode), store
 
-    def state_store(self) -> StateStore:
+    def state_store(self, lease: Lease) -> StateStore:
         store = StateStore(self._cluster, self._settings.namespace, required=False)
-        if self._store:
-            store.carry_over(self._store)
-        self._store = store
+        store.inherit(lease)
         return store
 
     def fleet(self) -> Fleet:
@@ -95,17 +90,19 @@ class Observer:
         self, picture: Picture, fleet: Fleet, store: StateStore, lock: Lock, lease: Lease
     ) -> tuple[Picture, Fleet, Mode]:
         """Checks that the cluster and the groups belong together, and works out the mode."""
-        fleet = self._check.require(picture, fleet, as_inherited(store.state, lease))
+        fleet = self._check.require(picture, fleet, store.state)
         try:
-            self._pause = why_cluster_pauses(self._cluster, self._settings)
+            store.pause = why_cluster_pauses(self._cluster, self._settings)
         except (TryLater, Refused) as error:
             picture = replace(picture, unread=picture.unread | {"configmaps": str(error)})
+        # Without the groups' tags, any Cluster Autoscaler would count. The Lease tells instead.
+        seen = replace(picture, pods=()) if self.cloud_fault else picture
         mode = mode_of(
-            picture,
+            seen,
             fleet,
             self._settings,
             lease_holder=lock.why_not_ours(lease),
-            pause=self._pause,
+            pause=store.pause,
             state_fault=store.outage,
         )
         return picture, fleet, mode

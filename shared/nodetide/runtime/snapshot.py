@@ -19,7 +19,7 @@ from nodetide.runtime.cluster_check import ClusterCheck
 from nodetide.runtime.lock import Lock
 from nodetide.runtime.observer import IN_CONFIG_MAP, PRICE_WAIT, Observer, read_price_file
 from nodetide.runtime.outcome import Reading
-from nodetide.runtime.state_store import StateStore, as_inherited
+from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings, parse_settings, to_arguments
 from nodetide.version import __version__
 
@@ -63,6 +63,7 @@ def take(settings: Settings) -> bytes:
         objects = cluster.dump()
         lease = Lock(cluster, settings, clock).read()
         store = StateStore(cluster, settings.namespace)
+        store.inherit(lease)
         check = ClusterCheck(cluster, cloud, settings, clock)
         fleet = check.require(picture_of(objects), observer.fleet(), store.state)
         world = observer.world(Picture(), fleet, store, PRICE_WAIT)
@@ -74,7 +75,7 @@ def take(settings: Settings) -> bytes:
             replace(settings, kubeconfig="", context="", kubernetes="", prices="")
         ),
         fleet=world.fleet,
-        state=as_inherited(store.state, lease),
+        state=store.state,
         quotes=world.quotes,
         price_list=world.price_list,
         priorities=world.priorities,

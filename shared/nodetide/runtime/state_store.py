@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import suppress
 
 import msgspec
 from msgspec import Struct, field
@@ -18,7 +17,9 @@ KEY = "state.json"
 VERSION = 1
 """Rises only for a change that older releases cannot read. They skip unknown fields."""
 
-_MOST_BYTES = 1_000_000
+_MOST_BYTES = 999_900
+_MOST_BACKUP_BYTES = 200_000
+"""An object's annotations may hold 256 KiB."""
 _FEWEST_TIMERS = 1000
 
 log = logging.getLogger("nodetide")
@@ -33,20 +34,32 @@ class _Stored(Struct):
     state: State
 
 
-class _Owned(Struct, omit_defaults=True):
-    groups: tuple[str, ...] = ()
-    ordered: dict[str, tuple[str, ...]] = field(default_factory=dict)
+class _Backup(Struct, omit_defaults=True):
+    """Kept on the Lease. It is stored, so only add optional fields."""
+
+    state: State = field(default_factory=State)
+    """Which groups and instances are this cluster's. All of the state, if `supersedes` is set."""
+    supersedes: str | None = None
+    """The resourceVersion of the ConfigMap that could not be written over."""
+    pause: str | None = None
 
 
 def encode_state(state: State) -> str:
-    """What is too much for a ConfigMap loses first the parts that are cheapest to learn again."""
+    return _encoded(_Stored(VERSION, _fitted(state, _MOST_BYTES)))
+
+
+def _encoded(value: object) -> str:
+    return msgspec.json.encode(value, order="deterministic").decode()
+
+
+def _fitted(state: State, most_bytes: int) -> State:
+    """What is too large loses first the parts that are cheapest to learn again."""
     for each in _ever_leaner(state):
-        encoded = msgspec.json.encode(_Stored(VERSION, each), order="deterministic")
-        if len(encoded) <= _MOST_BYTES:
+        if len(msgspec.json.encode(each)) <= most_bytes:
             break
     if each is not state:
         log.warning("the state is too large for a ConfigMap, so a part of it is not kept")
-    return encoded.decode()
+    return each
 
 
 def _ever_leaner(state: State) -> Iterator[State]:
@@ -81,27 +94,6 @@ def without_timers(state: State) -> State:
     return replace(state, unneeded_since={}, timers_checked_at=None, idle=None)
 
 
-def as_inherited(state: State, lease: Lease) -> State:
-    """With what the Lease remembers, and without timers from before a stranger's turn."""
-    groups = dict(state.groups)
-    with suppress(msgspec.DecodeError):
-        owned = msgspec.json.decode(lease.owned, type=_Owned)
-        for name in (*owned.groups, *owned.ordered):
-            recalled = GroupState(joined=name in owned.groups, ordered=owned.ordered.get(name, ()))
-            groups.setdefault(name, recalled)
-    state, transitions = replace(state, groups=groups), transitions_once_taken(lease)
-    if state.lease_transitions == transitions:
-        return state
-    return replace(without_timers(state), lease_transitions=transitions)
-
-
-def encode_ownership(state: State) -> str:
-    """For the Lease: no Node may be left to show which groups and instances are this cluster's."""
-    joined = tuple(name for name, each in state.groups.items() if each.joined)
-    ordered = {name: each.ordered for name, each in state.groups.items() if each.ordered}
-    return msgspec.json.encode(_Owned(joined, ordered), order="deterministic").decode()
-
-
 class StateStore:
     """Reads the state, and writes it back only while nobody else has."""
 
@@ -113,14 +105,16 @@ class StateStore:
         self.fault: str | None = None
         """Why what was stored is of no use."""
         self.outage: str | None = None
-        """Why it cannot be read or written. `state` is then only in memory."""
+        """Why it cannot be read or written. `state` is then only in the backup."""
         try:
             self._stored = cluster.read_config_map(namespace, self._stored.name) or self._stored
         except (TryLater, Refused) as error:
             if required:
                 raise
             self.outage = str(error)
-        self._is_read = self.outage is None
+        self._version = self._stored.resource_version or ""
+        self.pause: str | None = None
+        """Why the ConfigMap of the pause was last seen to pause nodetide."""
         if KEY in self._stored.data:
             try:
                 self.state = decode_state(self._stored.data[KEY])
@@ -133,13 +127,32 @@ class StateStore:
     def exists(self) -> bool:
         return self._stored.resource_version is not None
 
-    def carry_over(self, earlier: "StateStore") -> None:
-        """Takes what an earlier pass of this process knew, unless something newer is stored."""
-        is_unchanged = self._stored.resource_version == earlier._stored.resource_version
-        if not self._is_read:
-            self._stored, self.state = earlier._stored, earlier.state
-        elif earlier.outage and is_unchanged:
-            self.state = earlier.state
+    def inherit(self, lease: Lease) -> None:
+        """Adds what the Lease remembers, and drops timers from before a stranger's turn."""
+        try:
+            backup = msgspec.json.decode(lease.backup, type=_Backup)
+        except msgspec.DecodeError:
+            backup = _Backup()
+        self.pause = backup.pause
+        is_unread = self.outage is not None
+        if backup.supersedes is not None and (is_unread or backup.supersedes == self._version):
+            self.state, self._version = backup.state, backup.supersedes
+        else:
+            self.state = replace(self.state, groups=backup.state.groups | self.state.groups)
+        if self.state.lease_transitions != (transitions := transitions_once_taken(lease)):
+            self.state = replace(without_timers(self.state), lease_transitions=transitions)
+
+    def backup(self) -> str:
+        """For the Lease: what must outlast the ConfigMap, and all while that is out of use."""
+        if self.outage:
+            state = _fitted(self.state, _MOST_BACKUP_BYTES)
+            return _encoded(_Backup(state, self._version, self.pause))
+        owned = {
+            name: GroupState(joined=each.joined, ordered=each.ordered)
+            for name, each in self.state.groups.items()
+            if each.joined or each.ordered
+        }
+        return _encoded(_Backup(State(groups=owned), pause=self.pause))
 
     def note(self, key: str) -> str:
         """What is kept beside the state, and plays no part in a decision."""
@@ -151,7 +164,7 @@ class StateStore:
             self._write(self._stored.data | {key: text})
 
     def save(self, state: State) -> None:
-        """Raises Conflict. After any other failure, this and later states stay in memory."""
+        """Raises Conflict. After any other failure, this and later states are only noted."""
         if not self.outage and (state != self._saved or self.fault):
             try:
                 self._write(self._stored.data | {KEY: encode_state(state)})
@@ -163,3 +176,4 @@ class StateStore:
     def _write(self, data: dict[str, str]) -> None:
         if data != self._stored.data:
             self._stored = self._cluster.write_config_map(replace(self._stored, data=data))
+            self._version = self._stored.resource_version or ""

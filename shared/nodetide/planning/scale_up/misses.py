@@ -45,13 +45,8 @@ def _tries(group: Group) -> int:
 def review_starting_nodes(offer: Offer, demands: Sequence[Demand], picture: Picture) -> None:
     """A node teaches only once it is ready, but may show sooner that its like is no use."""
     order = offer.roster.memory.order
+    served = [demand for demand in demands if order and demand.digest in order.bought_for]
     starting = [host for host in offer.roster.members if host.status == "starting"]
-    if order:
-        served = [demand for demand in demands if demand.digest in order.bought_for]
-    else:
-        # The order may not have been recorded.
-        starting = [host for host in starting if host.instance and not host.instance.outdated]
-        served = list(demands) if tries_allowed(offer) == 1 else []
     if not served or not starting:
         return
     nodes = empty_nodes([empty_once_started(host, offer) for host in starting], picture)
