@@ -1,10 +1,13 @@
 """From Kubernetes JSON to the picture."""
 
+import msgspec
 import pytest
 import yaml
 
 from nodetide.cluster.kinds import KINDS
 from nodetide.cluster.store import ObjectStore, picture_of
+from nodetide.cluster.trimming import trimmed
+from nodetide.cluster.wire import pods as wire
 from nodetide.model.errors import BadInput
 from nodetide.model.pods import HostPort, InlineVolume, Owner
 from nodetide.model.resources import GIB, LARGEST, MIB
@@ -143,6 +146,94 @@ def test_a_running_daemon_is_not_pinned_to_its_node_but_a_waiting_one_is():
     daemon = {"metadata": owned_by("DaemonSet"), "affinity": affinity}
     assert decoded(**daemon, nodeName="node-1").shape.node_terms is None
     assert decoded(**daemon).shape.node_terms[0].fields[0].values == ("node-1",)
+
+
+def pinned_to(*nodes, operator="In"):
+    fields = [{"key": "metadata.name", "operator": operator, "values": [each]} for each in nodes]
+    terms = [{"matchFields": [each]} for each in fields]
+    return {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
+
+
+KRUISE = owned_by("DaemonSet", "apps.kruise.io/v1alpha1")
+AGENT = owned_by("Agent", "example.com/v1")
+DAEMON_TOLERATIONS = [
+    {"key": f"node.kubernetes.io/{key}", "operator": "Exists", "effect": effect}
+    for effect, keys in {
+        "NoExecute": ("not-ready", "unreachable"),
+        "NoSchedule": ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable"),
+    }.items()
+    for key in keys
+]
+
+
+@pytest.mark.parametrize(
+    ("owner", "tolerations"),
+    [
+        (KRUISE, []),
+        (owned_by("ExtendedDaemonSetReplicaSet", "datadoghq.com/v1alpha1"), []),
+        (AGENT, DAEMON_TOLERATIONS),
+    ],
+)
+def test_another_controllers_daemon_is_a_daemon(owner, tolerations):
+    daemon = {"metadata": owner, "tolerations": tolerations, "affinity": pinned_to("node-1")}
+    running, waiting = decoded(**daemon, nodeName="node-1"), decoded(**daemon)
+    assert (running.is_daemon, waiting.is_daemon) == (True, True)
+    assert running.shape.node_terms is None
+    assert waiting.shape.node_terms[0].fields[0].values == ("node-1",)
+
+
+@pytest.mark.parametrize(
+    ("owner", "tolerations", "affinity"),
+    [
+        (owned_by("VirtualMachineInstance", "kubevirt.io/v1"), [], pinned_to("node-1")),
+        (owned_by("BroadcastJob", "apps.kruise.io/v1alpha1"), [], pinned_to("node-1")),
+        (AGENT, [{"operator": "Exists"}], pinned_to("node-1")),
+        (AGENT, DAEMON_TOLERATIONS[:2], pinned_to("node-1")),
+        (AGENT, DAEMON_TOLERATIONS, {}),
+        (owned_by("Job", "batch/v1"), DAEMON_TOLERATIONS, pinned_to("node-1")),
+        ({}, DAEMON_TOLERATIONS, pinned_to("node-1")),
+        (KRUISE, [], pinned_to("node-1", "node-2")),
+        (KRUISE, [], pinned_to("node-2")),
+        (KRUISE, [], pinned_to("node-2", operator="NotIn")),
+    ],
+)
+def test_work_that_only_looks_like_a_daemon_is_not_one(owner, tolerations, affinity):
+    seen = decoded(metadata=owner, tolerations=tolerations, affinity=affinity, nodeName="node-1")
+    assert not seen.is_daemon
+    assert (seen.shape.node_terms is not None) == bool(affinity)
+
+
+def through_a_snapshot(source):
+    return trimmed(msgspec.convert(source, wire.Pod))
+
+
+@pytest.mark.parametrize("stored", [dict, through_a_snapshot])
+def test_a_pod_preempts_unless_its_policy_is_never(stored):
+    policies = ({}, {"preemptionPolicy": "Never"}, {"preemptionPolicy": "PreemptLowerPriority"})
+    pods = [stored(pod(f"web-{number}", **each)) for number, each in enumerate(policies)]
+    assert [each.shape.preempts for each in picture(pods=pods).pods] == [True, False, True]
+
+
+@pytest.mark.parametrize("stored", [dict, through_a_snapshot])
+@pytest.mark.parametrize(
+    ("node_name", "message", "kept"),
+    [
+        ("", "0/3 nodes are available", "0/3 nodes are available"),
+        ("", "x" * 5000, "x" * 1021 + "..."),
+        ("node-1", "0/3 nodes are available", ""),
+    ],
+    ids=["unbound", "long", "bound"],
+)
+def test_the_schedulers_message_is_kept_while_the_pod_is_unbound(stored, node_name, message, kept):
+    status = {"conditions": [UNSCHEDULABLE["conditions"][0] | {"message": message}]}
+    source = stored(pod(status=status, nodeName=node_name))
+    assert picture(pods=[source]).pods[0].scheduler_message == kept
+
+
+def test_a_snapshot_leaves_out_other_conditions_messages():
+    gate = {"type": "example.com/gate", "status": "False"}
+    stored = through_a_snapshot(pod(status={"conditions": [gate | {"message": "token=secret"}]}))
+    assert stored["status"]["conditions"] == [gate]
 
 
 def test_volumes_are_sorted_into_claims_local_storage_and_disks():

@@ -4,10 +4,11 @@ import msgspec
 from msgspec.structs import replace
 
 from nodetide.cluster.decode.common import kept_annotations
+from nodetide.cluster.decode.pods import scheduler_message
 from nodetide.cluster.decode.rival import PROGRAM, group_flags, runs_cluster_autoscaler
 from nodetide.cluster.wire.common import Json, Object
 from nodetide.cluster.wire.nodes import Node
-from nodetide.cluster.wire.pods import Container, Pod, PodSpec
+from nodetide.cluster.wire.pods import Container, Pod, PodSpec, PodStatus
 from nodetide.cluster.wire.provisioning import PodTemplate
 from nodetide.cluster.wire.workloads import DaemonSet
 
@@ -17,7 +18,7 @@ def trimmed(source: Object) -> Json:
         annotations = kept_annotations(source.metadata.annotations)
         source = replace(source, metadata=replace(source.metadata, annotations=annotations))
     if isinstance(source, Pod):
-        source = replace(source, spec=_spec(source.spec))
+        source = replace(source, spec=_spec(source.spec), status=_status(source))
     if isinstance(source, DaemonSet):
         template = replace(source.spec.template, spec=_spec(source.spec.template.spec))
         source = replace(source, spec=replace(source.spec, template=template))
@@ -25,6 +26,14 @@ def trimmed(source: Object) -> Json:
         template = replace(source.template, spec=_spec(source.template.spec))
         source = replace(source, template=template)
     return msgspec.json.decode(msgspec.json.encode(source), type=Json)
+
+
+def _status(pod: Pod) -> PodStatus:
+    """Only the scheduler's message is kept: other conditions' messages can hold anything."""
+    conditions = tuple(
+        replace(each, message=scheduler_message(pod.spec, each)) for each in pod.status.conditions
+    )
+    return replace(pod.status, conditions=conditions)
 
 
 def _spec(spec: PodSpec) -> PodSpec:

@@ -97,7 +97,7 @@ class Pod(Struct, frozen=True, gc=False):
     scheduling: str = ""
     """The reason of a false PodScheduled condition, such as Unschedulable or SchedulingGated."""
     scheduler_message: str = ""
-    """That condition's message."""
+    """That condition's message, cut to 1,024 characters. Empty once the pod is bound."""
     deleted_at: float | None = None
     grace_seconds: int = 30
     owner: Owner | None = None
@@ -115,6 +115,8 @@ class Pod(Struct, frozen=True, gc=False):
     """Those of Cluster Autoscaler's flags that choose its groups, in order. Empty if unknown."""
     has_job_finalizer: bool = False
     """The Job controller removes it once the Job's status accounts for the pod's end."""
+    is_custom_daemon: bool = False
+    """A custom controller runs it on its node as the DaemonSet controller would."""
 
     @property
     def key(self) -> str:
@@ -134,7 +136,7 @@ class Pod(Struct, frozen=True, gc=False):
 
     @property
     def is_daemon(self) -> bool:
-        if self.owner is not None and self.owner.kind == "DaemonSet":
+        if self.is_custom_daemon or (self.owner is not None and self.owner.kind == "DaemonSet"):
             return True
         return self.annotations.get(keys.ACTS_AS_DAEMON) == "true"
 

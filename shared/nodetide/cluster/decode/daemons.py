@@ -9,23 +9,14 @@ from nodetide.cluster.decode.common import exact, namespace_of
 from nodetide.cluster.decode.pods import sort_volumes
 from nodetide.cluster.decode.requests import is_pod_level, pod_requests
 from nodetide.cluster.decode.shapes import narrowed, unlabelled_shape, with_labels
+from nodetide.cluster.decode.tolerations import DAEMON_TOLERATIONS, HOST_NETWORK_TOLERATION
 from nodetide.cluster.wire import pods as wire_pods
 from nodetide.cluster.wire import workloads as wire
 from nodetide.cluster.wire.common import Quantities, Requirements
-from nodetide.cluster.wire.pods import Container, PodSpec, PodStatus, Toleration
+from nodetide.cluster.wire.pods import Container, PodSpec, PodStatus
 from nodetide.model.pods import DaemonSet, PodShape, PodTerm
-from nodetide.model.selectors import NO_EXECUTE, NO_SCHEDULE, Labels, NodeTerm, Requirement
+from nodetide.model.selectors import Labels, NodeTerm, Requirement
 
-
-def _tolerate(condition: str, effect: str = NO_SCHEDULE) -> Toleration:
-    return Toleration(f"node.kubernetes.io/{condition}", "Exists", effect=effect)
-
-
-_CONTROLLER_TOLERATIONS = (
-    _tolerate("not-ready", NO_EXECUTE),
-    _tolerate("unreachable", NO_EXECUTE),
-    *map(_tolerate, ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")),
-)
 _SYSTEM_PRIORITIES = {
     "system-cluster-critical": 2_000_000_000,
     "system-node-critical": 2_000_001_000,
@@ -88,8 +79,8 @@ def admitted_shape(
 
 
 def _as_created(spec: PodSpec) -> PodSpec:
-    network = (_tolerate("network-unavailable"),) if spec.host_network else ()
-    tolerations = (*spec.tolerations, *_CONTROLLER_TOLERATIONS, *network)
+    network = (HOST_NETWORK_TOLERATION,) if spec.host_network else ()
+    tolerations = (*spec.tolerations, *DAEMON_TOLERATIONS, *network)
     return replace(
         spec,
         tolerations=tuple(dict.fromkeys(tolerations)),

@@ -12,8 +12,9 @@ from nodetide.cluster.decode.disks import in_tree_disk
 from nodetide.cluster.decode.requests import is_sidecar, pod_requests, resize_is_infeasible
 from nodetide.cluster.decode.rival import group_flags, runs_cluster_autoscaler
 from nodetide.cluster.decode.shapes import unlabelled_shape, with_labels
+from nodetide.cluster.decode.tolerations import DAEMON_TOLERATIONS
 from nodetide.cluster.wire import pods as wire
-from nodetide.cluster.wire.common import NodeSelector, NodeSelectorTerm, Strings
+from nodetide.cluster.wire.common import Expression, NodeSelector, NodeSelectorTerm, Strings
 from nodetide.model.pods import InlineVolume, Owner, Pod, PodShape
 from nodetide.model.resources import Resources
 
@@ -23,6 +24,7 @@ _Value = TypeVar("_Value")
 _BUILT_IN_GROUPS = ("", "apps", "batch", "extensions")
 _JOB_FINALIZER = "batch.kubernetes.io/job-tracking"
 _TABLE_LIMIT = 10_000
+_MESSAGE_LIMIT = 1024
 
 _content = msgspec.msgpack.Encoder().encode
 
@@ -44,14 +46,16 @@ class PodDecoder:
         self._shapes: WeakValueDictionary[tuple[PodShape, bytes], PodShape] = WeakValueDictionary()
         self._owners: _Table[wire.OwnerReference, Owner] = _Table()
         self._annotations: _Table[bytes, Strings] = _Table()
+        self._messages: _Table[str, str] = _Table()
 
     def __call__(self, pod: wire.Pod) -> Pod:
         metadata, spec, status = pod.metadata, pod.spec, pod.status
         owner = self._owner(metadata.owner_references)
-        if spec.node_name and owner is not None and owner.kind == "DaemonSet":
+        is_custom_daemon = owner is not None and _is_custom_daemon(owner, spec)
+        if spec.node_name and owner is not None and (owner.kind == "DaemonSet" or is_custom_daemon):
             spec = _unpinned(spec)
         claims, local_volumes, disks = sort_volumes(metadata.name, spec)
-        ready, scheduling = _conditions(status)
+        ready, scheduling, message = _conditions(spec, status)
         autoscalers = _cluster_autoscalers(spec)
         return Pod(
             uid=metadata.uid or f"{namespace_of(metadata)}/{metadata.name}",
@@ -63,9 +67,11 @@ class PodDecoder:
             phase=intern(status.phase),
             ready=ready,
             scheduling=scheduling,
+            scheduler_message=message and self._shared(message),
             deleted_at=seconds(metadata.deletion_timestamp),
             grace_seconds=spec.termination_grace_period_seconds,
             owner=owner,
+            is_custom_daemon=is_custom_daemon,
             annotations=self._kept(metadata.annotations),
             claims=claims,
             local_volumes=local_volumes,
@@ -89,6 +95,7 @@ class PodDecoder:
                 requests,
                 disks,
                 spec.priority,
+                spec.preemption_policy,
                 spec.scheduler_name,
                 spec.node_selector,
                 spec.affinity,
@@ -132,6 +139,9 @@ class PodDecoder:
                 return self._owners.get(each) or self._owners.keep(each, _owner(each))
         return None
 
+    def _shared(self, message: str) -> str:
+        return self._messages.get(message) or self._messages.keep(message, message)
+
     def _kept(self, annotations: Strings) -> Strings:
         kept = kept_annotations(annotations)
         key = _content(kept)
@@ -166,14 +176,46 @@ def _owner(reference: wire.OwnerReference) -> Owner:
     return Owner(kind, reference.name, reference.uid)
 
 
-def _conditions(status: wire.PodStatus) -> tuple[bool, str]:
-    ready, scheduling = False, ""
+def _is_custom_daemon(owner: Owner, spec: wire.PodSpec) -> bool:
+    """Whether a custom controller runs this pod as the DaemonSet controller would.
+
+    Virtual machines, databases and workflow steps are pinned to nodes too. So the controller must
+    also call itself a DaemonSet, or add the tolerations that the DaemonSet controller adds.
+    """
+    kind, _, group = owner.kind.partition(".")
+    if not group or not _is_pinned(spec):
+        return False
+    return "DaemonSet" in kind or set(spec.tolerations).issuperset(DAEMON_TOLERATIONS)
+
+
+def _is_pinned(spec: wire.PodSpec) -> bool:
+    """Whether every term of its required node affinity names the same one node."""
+    required = spec.affinity.node_affinity.required
+    if required is None:
+        return False
+    match list({term.match_fields for term in required.node_selector_terms or ()}):
+        case [[Expression("metadata.name", "In", [name])]]:
+            return spec.node_name in ("", name)
+    return False
+
+
+def scheduler_message(spec: wire.PodSpec, condition: wire.PodCondition) -> str:
+    """The start of the message, if the condition says why an unbound pod is not scheduled."""
+    if spec.node_name or condition.type != "PodScheduled" or condition.status != "False":
+        return ""
+    message = condition.message
+    return message if len(message) <= _MESSAGE_LIMIT else message[: _MESSAGE_LIMIT - 3] + "..."
+
+
+def _conditions(spec: wire.PodSpec, status: wire.PodStatus) -> tuple[bool, str, str]:
+    ready, scheduling, message = False, "", ""
     for condition in status.conditions:
         if condition.type == "Ready":
             ready = condition.status == "True"
         elif condition.type == "PodScheduled" and condition.status == "False":
             scheduling = intern(condition.reason)
-    return ready, scheduling
+            message = scheduler_message(spec, condition)
+    return ready, scheduling, message
 
 
 def _cluster_autoscalers(spec: wire.PodSpec) -> list[wire.Container]:

@@ -35,6 +35,7 @@ def unlabelled_shape(
         or any(
             each.when_unsatisfiable == "ScheduleAnyway" for each in spec.topology_spread_constraints
         ),
+        preempts=spec.preemption_policy != "Never",
     )
 
 

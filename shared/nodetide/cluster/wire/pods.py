@@ -109,6 +109,7 @@ class PodSpec(Wire, frozen=True):
     host_network: bool = False
     priority: int = 0
     priority_class_name: str = ""
+    preemption_policy: str = "PreemptLowerPriority"
     runtime_class_name: str = ""
     scheduler_name: str = "default-scheduler"
     termination_grace_period_seconds: int = 30
@@ -120,10 +121,14 @@ class ContainerStatus(Wire, frozen=True):
     allocated_resources: Quantities = field(default_factory=dict)
 
 
+class PodCondition(Condition, frozen=True):
+    message: str = ""
+
+
 class PodStatus(Wire, frozen=True):
     phase: str = "Pending"
     nominated_node_name: str = ""
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
 
