@@ -5,6 +5,12 @@ from tests.support.live import Driver
 
 
 @pytest.fixture
+def control_plane(start_control_plane):
+    with start_control_plane(taints_new_nodes=True) as plane:
+        yield plane
+
+
+@pytest.fixture
 def empty_world(control_plane):
     return LiveWorld(control_plane)
 

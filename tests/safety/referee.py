@@ -193,7 +193,7 @@ class Referee:
         self._ever_ready |= {node.name: node.created_at for node in picture.nodes if node.ready}
         members = {e.node_name for g in self._world.account.groups.values() for e in g.members}
         staying = {each.name for each in picture.nodes if each.ready and not _is_marked(each)}
-        staying = (staying & members) - self._traded_nodes()
+        self._process.staying = staying = (staying & members) - self._traded_nodes()
         # A deleted pod on a stopped machine stays listed, and runs no more than a finished one.
         down = {each.name for each in picture.nodes if not each.ready}
         live = (
@@ -217,6 +217,9 @@ class Referee:
         coming, need = self._process.coming, self._process.need
         if name in coming:
             coming[name] += added
+        # A pass may mark a node for maintenance and buy for its pods in one go.
+        marked = {each.name for each in self._world.api.store.picture().nodes if _is_marked(each)}
+        need += sum(pod.node_name in marked & self._process.staying for pod in self._work())
         need = max(need, sum(pod.node_name in self._traded_nodes() for pod in self._work()))
         is_needed = max(sum(coming.values()), added) <= need
         self._demand(is_needed, f"4: {name} grew by {added}, with {coming} coming for {need} pods")

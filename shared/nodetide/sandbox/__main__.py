@@ -75,7 +75,7 @@ _WORLDS: dict[str, Callable[[ControlPlane], LiveCloud]] = {"aws": _aws_world, "o
 def _serve(new_world: Callable[[ControlPlane], LiveCloud]) -> None:
     with (
         tempfile.TemporaryDirectory(prefix="nodetide-sandbox-") as directory,
-        ControlPlane(Path(directory)) as plane,
+        ControlPlane(Path(directory), taints_new_nodes=True) as plane,
         new_world(plane) as world,
     ):
         plane.apply_rbac()

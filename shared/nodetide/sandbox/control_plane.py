@@ -27,7 +27,7 @@ RBAC_MANIFEST = Path(__file__).parents[3] / "deploy" / "rbac.yaml"
 
 _CONTROLLERS = (
     "deployment,replicaset,replicationcontroller,daemonset,statefulset,job,"
-    "disruption,garbagecollector,namespace"
+    "disruption,garbagecollector,namespace,endpointslice"
 )
 _START_ATTEMPTS = 3
 _PATIENCE_SECONDS = 120
@@ -38,6 +38,9 @@ class ControlPlane:
 
     `admin` and `admin_kubeconfig` may do anything. `kubeconfig` is a member of the group that
     the shipped RBAC binds, and may do nothing before `apply_rbac`. Logs go to `directory`.
+
+    With `taints_new_nodes`, TaintNodesByCondition gives each new Node the not-ready taint, which
+    only the stand-in kubelets lift.
     """
 
     admin: AdminClient
@@ -51,6 +54,7 @@ class ControlPlane:
         *,
         scheduler: bool = True,
         controllers: bool = True,
+        taints_new_nodes: bool = False,
         etcd_flags: Sequence[str] = (),
     ) -> None:
         self.directory = directory.resolve()
@@ -60,6 +64,7 @@ class ControlPlane:
         self.certificate_authority = self.directory / "apiserver.crt"
         self._scheduler = scheduler
         self._controllers = controllers
+        self._taints_new_nodes = taints_new_nodes
         self._etcd_flags = etcd_flags
 
     def __enter__(self) -> Self:
@@ -190,8 +195,8 @@ class ControlPlane:
             f"--service-account-issuer={self.url}",
             "--allow-privileged",
             # Each of these waits for a controller that does not run here.
-            "--disable-admission-plugins="
-            "ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection",
+            "--disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection"
+            + ("" if self._taints_new_nodes else ",TaintNodesByCondition"),
         )
 
     def _start_client(self, program: str, *flags: str) -> None:

@@ -1,9 +1,11 @@
 """Stand-ins for the kubelets, and for the controllers that look after Nodes, in either world."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from ipaddress import IPv4Address
 from typing import Protocol
 
 from nodetide.model import keys
@@ -25,6 +27,12 @@ from nodetide.sandbox.objects import (
 
 NEVER_READY = "sandbox/never-ready"
 """A pod with this annotation runs, and fails its readiness probe."""
+READY_AFTER = "sandbox.nodetide/ready-after"
+"""On a pod: the seconds from Running to Ready, or "never"."""
+STOP_AFTER = "sandbox.nodetide/stop-after"
+"""On a pod: the seconds from its deletion to its end, whatever its grace period, or "never"."""
+
+_POD_NETWORK = IPv4Address("100.64.0.0")
 
 
 class Api(Protocol):
@@ -70,6 +78,8 @@ class Kubelets:
         self._clock = clock
         self._stages: dict[str, nodes.Stage] = {}
         self._starting_since: dict[str, float] = {}
+        self._ready_at: dict[str, float] = {}
+        self._addresses = (str(_POD_NETWORK + number) for number in itertools.count(1))
         self._lost_uids: set[str] = set()
         self._switched_off: set[str] = set()
         self._retired: set[str] = set()
@@ -95,11 +105,13 @@ class Kubelets:
             return
         if name not in self._stages:
             if stage.powered:
-                self._api.create("nodes", nodes.new_node(instance, stage, now))
+                node = self._api.create("nodes", nodes.new_node(instance, stage, now))
                 self._api.create("csinodes", nodes.csi_node(instance))
-                self._stages[name] = stage
+                # TaintNodesByCondition taints even a ready node. The next tick lifts that.
+                tainted = nodes.NOT_READY in (t["key"] for t in node["spec"].get("taints", ()))
+                self._stages[name] = stage._replace(ready=stage.ready and not tainted)
         elif node is not None and stage != self._stages[name]:
-            taints = nodes.taints_at(instance, stage, node["spec"].get("taints", []))
+            taints = nodes.taints_at(instance, stage, node["spec"].get("taints", []), now)
             node = self._api.update("nodes", merged(node, {"spec": {"taints": taints}}))
             status = nodes.status_at(instance, stage, now)
             self._api.update_status("nodes", {**node, "status": status})
@@ -123,7 +135,7 @@ class Kubelets:
         del self._stages[name]
 
     def _tend_pod(self, pod: Json, now: float) -> None:
-        node_name = pod["spec"]["nodeName"]
+        node_name, uid = pod["spec"]["nodeName"], pod["metadata"]["uid"]
         stage = self._stages.get(node_name)
         if node_name in self._retired:
             self._note_loss(pod, now)
@@ -132,25 +144,32 @@ class Kubelets:
             self._note_loss(pod, now)
             if is_ready(pod):
                 self._report(pod, ready=False, now=now)
-                self._switched_off.add(pod["metadata"]["uid"])
+                self._switched_off.add(uid)
         elif is_deleting(pod):
             self._stop(pod, now)
-        elif stage is not None and stage.ready and pod["metadata"]["uid"] in self._switched_off:
-            self._report(pod, ready=True, now=now)
-            self._switched_off.remove(pod["metadata"]["uid"])
+        elif stage is not None and stage.ready and uid in self._switched_off:
+            self._start(pod, now)
+            self._switched_off.remove(uid)
         elif pod["status"]["phase"] == "Pending":
-            uid = pod["metadata"]["uid"]
             if now >= self._starting_since.setdefault(uid, now) + self.pod_start_seconds:
-                ready = NEVER_READY not in pod["metadata"].get("annotations", {})
-                self._report(pod, ready=ready, now=now)
+                self._start(pod, now)
                 del self._starting_since[uid]
+        elif now >= self._ready_at.get(uid, math.inf) and not is_finished(pod):
+            self._report(pod, ready=True, now=now)
+            del self._ready_at[uid]
+
+    def _start(self, pod: Json, now: float) -> None:
+        never = NEVER_READY in pod["metadata"].get("annotations", {})
+        delay = _seconds(pod, READY_AFTER, math.inf if never else 0)
+        self._report(pod, ready=not delay, now=now)
+        if delay:
+            self._ready_at[pod["metadata"]["uid"]] = now + delay
 
     def _stop(self, pod: Json, now: float) -> None:
         grace = pod["metadata"]["deletionGracePeriodSeconds"]
         asked_at = seconds_of(pod["metadata"]["deletionTimestamp"]) - grace
-        if pod["status"]["phase"] != "Running" or now >= asked_at + min(
-            grace, self.pod_stop_seconds
-        ):
+        takes = _seconds(pod, STOP_AFTER, min(grace, self.pod_stop_seconds))
+        if pod["status"]["phase"] != "Running" or now >= asked_at + takes:
             self._api.remove("pods", pod)
 
     def _report(self, pod: Json, *, ready: bool, now: float) -> None:
@@ -158,7 +177,9 @@ class Kubelets:
             {"type": kind, "status": str(holds), "lastTransitionTime": timestamp(now)}
             for kind, holds in (("PodScheduled", True), ("Ready", ready))
         ]
-        status = {"phase": "Running", "conditions": conditions}
+        # The EndpointSlice controller passes over a pod that has no address.
+        address = pod["status"].get("podIP") or next(self._addresses)
+        status = {"phase": "Running", "conditions": conditions, "podIP": address}
         self._api.update_status("pods", merged(pod, {"status": status}))
 
     def _note_loss(self, pod: Json, now: float) -> None:
@@ -173,3 +194,8 @@ class Kubelets:
             self._lost_uids.add(metadata["uid"])
             key = f"{metadata['namespace']}/{metadata['name']}"
             self.lost.append(LostPod(now, key, pod["spec"]["nodeName"]))
+
+
+def _seconds(pod: Json, annotation: str, default: float) -> float:
+    value = pod["metadata"].get("annotations", {}).get(annotation, default)
+    return math.inf if value == "never" else float(value)

@@ -18,8 +18,8 @@ Instance = SimulatedInstance | OciInstance
 EBS_DRIVER = "ebs.csi.aws.com"
 EBS_ZONE = f"topology.{EBS_DRIVER}/zone"
 
-_NOT_READY = "node.kubernetes.io/not-ready"
-_UNREACHABLE = "node.kubernetes.io/unreachable"
+NOT_READY = "node.kubernetes.io/not-ready"
+UNREACHABLE = "node.kubernetes.io/unreachable"
 _CPU_RESERVATIONS = (60, 10, 5, 5)
 _PARTITIONS_KIB = 77_844
 
@@ -62,7 +62,7 @@ def new_node(instance: Instance, stage: Stage, now: float) -> Json:
         },
         "spec": {
             "providerID": registration.provider_id,
-            "taints": taints_at(instance, stage, taints),
+            "taints": taints_at(instance, stage, taints, now),
         },
         "status": status_at(instance, stage, now),
     }
@@ -82,15 +82,16 @@ def taint_json(taint: Taint) -> Json:
     return {"key": taint.key, **value, "effect": taint.effect}
 
 
-def taints_at(instance: Instance, stage: Stage, present: list[Json]) -> list[Json]:
+def taints_at(instance: Instance, stage: Stage, present: list[Json], now: float) -> list[Json]:
     """The taints present, with those that depend on the stage brought up to date."""
     startup = instance.node.startup_taints
-    due = [] if stage.started else list(startup)
+    due = [] if stage.started else [*map(taint_json, startup)]
     if not stage.ready:
-        key = _NOT_READY if stage.powered else _UNREACHABLE
-        due += [Taint(key, effect=NO_SCHEDULE), Taint(key, effect=NO_EXECUTE)]
-    staged = {_NOT_READY, _UNREACHABLE, *(taint.key for taint in startup)}
-    return [each for each in present if each["key"] not in staged] + [*map(taint_json, due)]
+        key = NOT_READY if stage.powered else UNREACHABLE
+        evicting = {"key": key, "effect": NO_EXECUTE, "timeAdded": timestamp(now)}
+        due += [{"key": key, "effect": NO_SCHEDULE}, evicting]
+    staged = {NOT_READY, UNREACHABLE, *(taint.key for taint in startup)}
+    return [each for each in present if each["key"] not in staged] + due
 
 
 def status_at(instance: Instance, stage: Stage, now: float) -> Json:

@@ -17,10 +17,12 @@ from nodetide.sandbox.clock import SimulatedClock
 from nodetide.sandbox.faults import Crash, Faults
 from nodetide.sandbox.kubelets import Kubelets
 from nodetide.sandbox.memory.api import MemoryApi
+from nodetide.sandbox.memory.attachments import Attachments
 from nodetide.sandbox.memory.cluster import MemoryCluster
 from nodetide.sandbox.memory.controllers import OWNER_KINDS, pod_of, run_controllers
 from nodetide.sandbox.memory.disruption import update_budgets
 from nodetide.sandbox.memory.scheduler import schedule
+from nodetide.sandbox.memory.taint_eviction import evict_from_dead_nodes
 from nodetide.sandbox.objects import Json, name_of
 from nodetide.settings import Settings, parse_settings
 
@@ -43,6 +45,7 @@ class SimulatedWorld(ABC):
         self.api = MemoryApi(self.clock)
         self.cluster = MemoryCluster(self.api, self.clock, self.faults)
         self.kubelets = Kubelets(self.api, lambda: self.account.instances(), self.clock)
+        self.attachments = Attachments(self.api, self.clock)
         self.outcomes: list[Outcome] = []
         self._settled_at = -1
         self._warm: dict[str, Autoscaler] = {}
@@ -104,11 +107,14 @@ class SimulatedWorld(ABC):
         """Lets everything happen that takes no time."""
         self.account.tick()
         self.kubelets.tick()
+        evict_from_dead_nodes(self.api, self.clock.now())
+        self.attachments.tick()
         while self._settled_at != self.api.version:
             self._settled_at = self.api.version
             run_controllers(self.api)
-            schedule(self.api)
+            schedule(self.api, self.clock.now())
             self.kubelets.tick()
+            self.attachments.tick()
             update_budgets(self.api)
 
     # Running nodetide

@@ -1,36 +1,105 @@
-"""Binds waiting pods, or marks them Unschedulable. It never preempts or provisions a volume."""
+"""Binds waiting pods, preempts for them, or marks them Unschedulable. It provisions no volume."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from nodetide.model.pods import Pod
+from nodetide.model.world import Picture
 from nodetide.sandbox.memory.api import MemoryApi
-from nodetide.sandbox.objects import Json
+from nodetide.sandbox.objects import Json, timestamp
 from nodetide.scheduling.simulation import NOWHERE, Simulation
 
 _SCHEDULED = {"type": "PodScheduled", "status": "True"}
 _UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
 
 
-def schedule(api: MemoryApi) -> None:
+def schedule(api: MemoryApi, now: float) -> None:
     picture = api.store.picture()
     waiting = [pod for pod in picture.pods if _is_queued(pod)]
     if not waiting:
         return
-    bound: dict[str | None, list[Pod]] = defaultdict(list)
+    simulation, bound = simulate(picture)
+    for batch in simulation.batches(waiting):
+        batch.sort(key=lambda pod: pod.nominated_node is None)
+        refused = []
+        for pod, index in zip(batch, simulation.spread_out(batch), strict=True):
+            if index == NOWHERE:
+                refused.append(pod)
+            else:
+                status = {"conditions": [_SCHEDULED], "nominatedNodeName": None}
+                _patch(api, pod, {"spec": {"nodeName": simulation.name(index)}, "status": status})
+        if new := [pod for pod in refused if not pod.unschedulable]:
+            why = {"message": _message(simulation, new[0]), "lastTransitionTime": timestamp(now)}
+            for pod in new:
+                _patch(api, pod, {"status": {"conditions": [_UNSCHEDULABLE | why]}})
+        priority = batch[0].shape.priority
+        if refused and any(each.shape.priority < priority for pods in bound for each in pods):
+            for pod in refused:
+                if _preempt(api, simulation, bound, pod):
+                    return  # The rest are tried in the next round, which sees the victims go.
+
+
+def simulate(picture: Picture) -> tuple[Simulation, list[list[Pod]]]:
+    """The cluster as the scheduler's filters see it, and the pods on each of its nodes."""
+    by_node: dict[str | None, list[Pod]] = defaultdict(list)
     for pod in picture.pods:
         if not pod.finished:
-            bound[pod.node_name].append(pod)
-    nodes = picture.nodes
-    simulation = Simulation(
-        nodes, [bound[node.name] for node in nodes], picture.storage, picture.namespaces
-    )
-    for batch in simulation.batches(waiting):
-        for pod, index in zip(batch, simulation.spread_out(batch), strict=True):
-            if index != NOWHERE:
-                binding = {"nodeName": nodes[index].name}
-                _patch(api, pod, {"spec": binding, "status": {"conditions": [_SCHEDULED]}})
-            elif not pod.unschedulable:
-                _patch(api, pod, {"status": {"conditions": [_UNSCHEDULABLE]}})
+            by_node[pod.node_name].append(pod)
+    bound = [by_node[node.name] for node in picture.nodes]
+    return Simulation(picture.nodes, bound, picture.storage, picture.namespaces), bound
+
+
+def _preempt(api: MemoryApi, simulation: Simulation, bound: list[list[Pod]], pod: Pod) -> bool:
+    """Returns whether it deleted any pod. Unlike kube-scheduler, it does not weigh budgets."""
+    item = api.get("pods", pod.name, pod.shape.namespace)
+    if item is None or item["spec"].get("preemptionPolicy") == "Never":
+        return False
+    options = {}
+    for index, pods in enumerate(bound):
+        lower = [each for each in pods if each.shape.priority < pod.shape.priority]
+        if victims := lower and _victims(simulation.fork(), pod, index, lower):
+            options[index] = victims
+    if not options:
+        if pod.nominated_node:
+            _patch(api, pod, {"status": {"nominatedNodeName": None}})
+        return False
+
+    def harm(index: int) -> tuple[bool, int, int]:
+        victims = options[index]
+        return simulation.name(index) != pod.nominated_node, victims[0].shape.priority, len(victims)
+
+    chosen = min(options, key=harm)
+    _patch(api, pod, {"status": {"nominatedNodeName": simulation.name(chosen)}})
+    simulation.bind(pod, chosen)  # The room is held against the pods behind it in the queue.
+    running = [each for each in options[chosen] if each.deleted_at is None]
+    for victim in running:
+        if stored := api.get("pods", victim.name, victim.shape.namespace):
+            api.delete_pod(stored)
+    return bool(running)
+
+
+def _victims(simulation: Simulation, pod: Pod, index: int, lower: list[Pod]) -> list[Pod]:
+    """Those that must go for the pod to fit there, highest priority first. Empty if it cannot."""
+    for each in lower:
+        simulation.unbind(each, index)
+    if not simulation.feasible(pod)[index]:
+        return []
+    victims = []
+    for each in sorted(lower, key=lambda each: (each.deleted_at is not None, -each.shape.priority)):
+        simulation.bind(each, index)
+        if not simulation.feasible(pod)[index]:
+            simulation.unbind(each, index)
+            victims.append(each)
+    return sorted(victims, key=lambda each: -each.shape.priority)
+
+
+def _message(simulation: Simulation, pod: Pod) -> str:
+    """In kube-scheduler's form, with the simulation's words for the causes."""
+    if not len(simulation):
+        return "no nodes available to schedule pods"
+    refusals = (simulation.refusals(pod, index) for index in range(len(simulation)))
+    counts = Counter(each[0].message for each in refusals if each)
+    causes = ", ".join(f"{count} {cause}" for cause, count in sorted(counts.items()))
+    return f"0/{len(simulation)} nodes are available: {causes}."
 
 
 def _is_queued(pod: Pod) -> bool:
