@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from nodetide.model.keys import HOSTNAME
 from nodetide.model.nodes import Node
+from nodetide.scheduling import node_counts
 from nodetide.scheduling.node_rules import suits
 from nodetide.scheduling.simulation import NOWHERE
 from tests.scheduling.clusters import Cluster, feasible_names
@@ -148,7 +149,9 @@ class Twin:
             assert self.simulation.room(pod)[kept].tolist() == fresh.room(pod).tolist()
 
 
-def test_changing_and_forking_equals_building_afresh(seed):
+@pytest.mark.parametrize("nodes_per_listed_pod", [0, 2, 32], ids=["lists", "both", "arrays"])
+def test_changing_and_forking_equals_building_afresh(seed, nodes_per_listed_pod, monkeypatch):
+    monkeypatch.setattr(node_counts, "_NODES_PER_LISTED_POD", nodes_per_listed_pod)
     random, cluster = Random(seed), cluster_of(seed)
     # Binding gives a waiting claim a spare volume, which a fresh simulation could not know of.
     claims = cluster.storage.claims

@@ -110,6 +110,22 @@ def test_labels_part_batches_only_when_some_pod_selects_on_them():
     assert len(simulate([node("a")], [wary]).batches(waiting)) == 2
 
 
+def test_pods_that_may_preempt_are_not_batched_with_those_that_may_not():
+    assert len(simulate([]).batches(pods("web", 1) + pods("job", 1, preempts=False))) == 2
+
+
+def test_anti_affinity_follows_a_few_replicas_across_many_nodes():
+    nodes = [node(f"node-{number}") for number in range(200)]
+    first, second, third = pods("web", 3, anti_affinity=near("web", HOSTNAME))
+    simulation = simulate(nodes, [[first], [second], *([] for _ in range(198))])
+    fork = simulation.fork()
+    fork.unbind(first, 0)
+    fork.bind(first, 150)
+    assert np.flatnonzero(~fork.feasible(third)).tolist() == [1, 150]
+    assert np.flatnonzero(~simulation.feasible(third)).tolist() == [0, 1]
+    assert codes(fork, third, 150) == ["existing-anti-affinity", "pod-anti-affinity"]
+
+
 def test_refusals_name_every_cause_with_the_nodes_own_first():
     tainted = node("a", taints=(Taint("gpu", "true"),))
     simulation = simulate([tainted], [pods("db", 1, cpu=3500, host_ports=(HostPort(80),))])

@@ -6,7 +6,8 @@ from copy import copy
 from typing import NamedTuple
 
 from nodetide.model.pods import PodShape
-from nodetide.scheduling.arrays import IntArray, Where, add_at, padded
+from nodetide.scheduling.arrays import IntArray, Mask, Where
+from nodetide.scheduling.node_counts import NodeCounts
 from nodetide.scheduling.roster import Roster, Tally, counts_terminating
 
 
@@ -19,48 +20,55 @@ class _Move(NamedTuple):
     earlier: _Move | None
 
 
+def _oldest_first(move: _Move | None) -> list[_Move]:
+    moves = []
+    while move is not None:
+        moves.append(move)
+        move = move.earlier
+    return moves[::-1]
+
+
 class Census:
     def __init__(self, roster: Roster, size: int) -> None:
         self.roster = roster
         self._size = size
         self._moves: dict[int, _Move] = {}
-        self._counts: dict[Tally, IntArray] = {}
-        self._unshared: set[Tally] = set()
+        self._counts: dict[Tally, NodeCounts] = {}
 
     def resized(self, size: int) -> Census:
-        """An independent copy. Each side copies an array before it next writes to it."""
+        """An independent copy."""
         census = copy(self)
         census._size = size
         census._moves = dict(self._moves)
         census._counts = dict(self._counts)
-        census._unshared, self._unshared = set(), set()
         return census
 
     def add(self, shape: PodShape, where: Where, sign: int, terminating: bool) -> None:
         number = self.roster.number(shape)
         move = self._moves[number] = _Move(where, sign, terminating, self._moves.get(number))
         for tally in self.roster.tallies(number):
-            if tally in self._counts:
-                self._apply(move, tally)
+            if (counts := self._counts.get(tally)) is not None:
+                self._counts[tally] = self._after(move, tally, counts)
 
     def counts(self, tally: Tally) -> IntArray:
         """Pods on removed nodes are included. The array must not be written to, or kept."""
-        if tally not in self._counts:
-            self._counts[tally] = self.roster.first_counts(tally)
+        return self._current(tally).array(self._size)
+
+    def occupied(self, tally: Tally) -> Mask:
+        """A new array of the nodes that have such a pod, removed nodes included."""
+        return self._current(tally).occupied(self._size)
+
+    def _current(self, tally: Tally) -> NodeCounts:
+        counts = self._counts.get(tally)
+        if counts is None:
+            counts = self.roster.first_counts(tally)
             for number in self.roster.members(tally):
-                move = self._moves.get(number)
-                while move is not None:
-                    self._apply(move, tally)
-                    move = move.earlier
-        counts = self._counts[tally]
-        return counts if len(counts) == self._size else self._writable(tally)
+                for move in _oldest_first(self._moves.get(number)):
+                    counts = self._after(move, tally, counts)
+            self._counts[tally] = counts
+        return counts
 
-    def _apply(self, move: _Move, tally: Tally) -> None:
-        if not move.terminating or counts_terminating(tally):
-            add_at(self._writable(tally), move.where, move.sign)
-
-    def _writable(self, tally: Tally) -> IntArray:
-        if tally not in self._unshared:
-            self._counts[tally] = padded(self._counts[tally], self._size)
-            self._unshared.add(tally)
-        return self._counts[tally]
+    def _after(self, move: _Move, tally: Tally, counts: NodeCounts) -> NodeCounts:
+        if move.terminating and not counts_terminating(tally):
+            return counts
+        return counts.plus(move.where, move.sign, self._size)

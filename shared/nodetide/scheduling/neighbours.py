@@ -1,6 +1,8 @@
 """The rules between a pod and other pods: ports, disks, affinity and topology spread."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
+from operator import or_
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -19,6 +21,8 @@ from nodetide.scheduling.roster import Selection, Tally
 _ANY_ADDRESS = "0.0.0.0"
 _NEVER_SHARED = ("awsElasticBlockStore",)
 _SHARED_IF_READ_ONLY = ("gcePersistentDisk", "iscsi", "rbd")
+_OWN_TERM = ("pod-anti-affinity", "already has a pod matching")
+_OTHERS_TERM = ("existing-anti-affinity", "has a pod that repels")
 
 
 Domains = Literal["none", "wide", "all"]
@@ -70,11 +74,11 @@ class Neighbours:
             for other in self._roster.ports.get(port.port, ()):
                 if _ports_clash(port, other):
                     message = f"host port {port.port}/{port.protocol} is in use"
-                    yield check(self._census.counts(other) == 0, Refusal("host-port", message))
+                    yield check(~self._census.occupied(other), Refusal("host-port", message))
         for disk in self._pod.inline_volumes:
             for rival in _rivals(disk):
                 refusal = Refusal("disk-conflict", f"another pod here uses disk {disk.handle}")
-                yield check(self._census.counts(rival) == 0, refusal)
+                yield check(~self._census.occupied(rival), refusal)
         terms: list[PodTerm | Spread] = [*self._pod.affinity, *self._pod.spread]
         for key in {term.topology_key for term in terms}:
             refusal = Refusal("topology-label", f"lacks topology label {key}", key)
@@ -86,13 +90,9 @@ class Neighbours:
             for term in pod.affinity:
                 near = self._near(Selection(pod.affinity), term.topology_key)
                 passes = near | ~self._table.having(term.topology_key)
-                yield self._check(passes, "pod-affinity", "has no pod matching", term)
-        for term in pod.anti_affinity:
-            near = self._near(Selection((term,)), term.topology_key)
-            yield self._check(~near, "pod-anti-affinity", "already has a pod matching", term)
-        for term in self._roster.repelling(pod):
-            near = self._near(term, term.topology_key)
-            yield self._check(~near, "existing-anti-affinity", "has a pod that repels", term)
+                yield self._affinity_check(passes, term)
+        if avoided := self._roster.avoided(pod):
+            yield self._anti_affinity_check(avoided)
 
     def is_first_of_its_kind(self) -> bool:
         """A pod that is drawn to its own kind may go anywhere while there is none."""
@@ -158,7 +158,8 @@ class Neighbours:
 
     def _near(self, tally: Tally, key: str) -> Mask:
         """The nodes that share a topology domain with one of these pods."""
-        hosts: Mask = self._census.counts(tally).astype(np.bool_) & self._present
+        hosts = self._census.occupied(tally)
+        hosts &= self._present
         if self._table.is_per_node(key):
             return hosts
         domains = self._table.domains(key)
@@ -167,12 +168,25 @@ class Neighbours:
         occupied[MISSING] = False
         return occupied[domains]
 
-    def _check(self, passes: Mask, code: str, words: str, term: PodTerm) -> Check:
-        def explain(index: int) -> Iterator[Refusal]:
-            message = f"{self._domain(term.topology_key, index)} {words} {_pods(term.selector)}"
-            yield Refusal(code, message, term.topology_key, local=False)
+    def _affinity_check(self, passes: Mask, term: PodTerm) -> Check:
+        return Check(
+            passes, lambda i: [self._refusal("pod-affinity", "has no pod matching", term, i)]
+        )
 
-        return Check(passes, explain)
+    def _anti_affinity_check(self, avoided: Sequence[tuple[Tally, PodTerm]]) -> Check:
+        near = [self._near(tally, term.topology_key) for tally, term in avoided]
+
+        def explain(index: int) -> Iterator[Refusal]:
+            for (tally, term), nodes in zip(avoided, near, strict=True):
+                if nodes[index]:
+                    code, words = _OWN_TERM if isinstance(tally, Selection) else _OTHERS_TERM
+                    yield self._refusal(code, words, term, index)
+
+        return Check(~reduce(or_, near), explain)
+
+    def _refusal(self, code: str, words: str, term: PodTerm, index: int) -> Refusal:
+        message = f"{self._domain(term.topology_key, index)} {words} {_pods(term.selector)}"
+        return Refusal(code, message, term.topology_key, local=False)
 
     def _domain(self, key: str, index: int) -> str:
         return f"{key}={self._table.labels(index)[key]}"

@@ -33,6 +33,7 @@ def _essence(shape: PodShape, watched: frozenset[str]) -> Hashable:
         frozenset(label for label in shape.labels.items() if label[0] in watched),
         frozenset(shape.requests.items()),
         shape.priority,
+        shape.preempts,
         shape.scheduler_name,
         frozenset(shape.node_selector.items()),
         shape.node_terms,

@@ -4,7 +4,7 @@ One roster serves all forks of a simulation. It only grows, and says nothing of 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from functools import cached_property
 from typing import Generic, TypeVar
 
@@ -14,11 +14,12 @@ from msgspec import Struct
 from nodetide.model.pods import HostPort, InlineVolume, Pod, PodShape, PodTerm, Spread
 from nodetide.model.selectors import Labels, Requirement, Selector
 from nodetide.scheduling.arrays import IntArray
+from nodetide.scheduling.node_counts import NodeCounts, node_counts
 
 T = TypeVar("T")
 
 
-class Selection(Struct, frozen=True, cache_hash=True):
+class Selection(Struct, frozen=True, cache_hash=True, gc=False):
     """The pods that match all of some terms."""
 
     terms: tuple[PodTerm, ...]
@@ -29,10 +30,12 @@ Tally = Selection | PodTerm | HostPort | InlineVolume
 """Pods worth counting: a selection, or those that have an anti-affinity term, a port or a disk."""
 
 
-def _anchor(selector: Selector | None) -> Requirement | None:
-    """The requirement that is likely to narrow the search most: labels that name a part do."""
+def _anchor(selector: Selector | None, listed: Callable[[str, str], Sized]) -> Requirement | None:
+    """The In requirement whose labels have the fewest entries `listed`, to narrow a search most."""
     named = [each for each in selector.requirements if each.operator == "In"] if selector else []
-    return min(named, key=lambda each: len(each.values), default=None)
+    if len(named) <= 1:
+        return named[0] if named else None
+    return min(named, key=lambda each: sum(len(listed(each.key, value)) for value in each.values))
 
 
 class _SelectorIndex(Generic[T]):
@@ -41,7 +44,7 @@ class _SelectorIndex(Generic[T]):
         self._unanchored: list[T] = []
 
     def add(self, selector: Selector | None, item: T) -> None:
-        if anchor := _anchor(selector):
+        if anchor := _anchor(selector, lambda key, value: self._by_label.get((key, value), ())):
             for value in set(anchor.values):
                 self._by_label[anchor.key, value].append(item)
         elif selector is not None:
@@ -60,14 +63,15 @@ class Roster:
         shapes = [pod.shape for pods in bound for pod in pods]
         self.shapes = list(dict.fromkeys(shapes))
         self._numbers = {shape: number for number, shape in enumerate(self.shapes)}
+        self._bound_shapes = len(self.shapes)
         self._members: dict[Tally, list[int]] = {}
         # Sparse, since an empty list for each shape keeps the garbage collector busy.
         self._tallies: dict[int, list[Tally]] = defaultdict(list)
         self._by_label: dict[str, dict[str | None, list[int]]] = {}
         self._selections: _SelectorIndex[Selection] = _SelectorIndex()
         self._anti_terms: _SelectorIndex[PodTerm] = _SelectorIndex()
-        self._repelling: dict[PodShape, list[PodTerm]] = {}
-        self._first_counts: dict[Tally, IntArray] = {}
+        self._avoided: dict[PodShape, tuple[tuple[Tally, PodTerm], ...]] = {}
+        self._first_counts: dict[Tally, NodeCounts] = {}
         self.ports: dict[int, list[HostPort]] = defaultdict(list)
         for number, shape in enumerate(self.shapes):
             if shape.anti_affinity or shape.host_ports or shape.inline_volumes:
@@ -81,6 +85,10 @@ class Roster:
         number = self._numbers.get(shape)
         return self._enrol(shape) if number is None else number
 
+    def was_bound(self, shape: PodShape) -> bool:
+        """Whether a pod of this shape was on a node from the start."""
+        return self.number(shape) < self._bound_shapes
+
     def tallies(self, number: int) -> Sequence[Tally]:
         """Of those that anyone has asked about, the ones that count pods of this shape."""
         return self._tallies.get(number, ())
@@ -90,29 +98,36 @@ class Roster:
             self._select(tally)
         return self._members.get(tally, [])
 
-    def first_counts(self, tally: Tally) -> IntArray:
+    def first_counts(self, tally: Tally) -> NodeCounts:
         """By real node, before any pod was moved."""
         if tally not in self._first_counts:
             by_shape = self._first_nodes if counts_terminating(tally) else self._staying_nodes
             nodes = [node for number in self.members(tally) for node in by_shape.get(number, ())]
-            self._first_counts[tally] = np.bincount(
-                np.array(nodes, np.int64), minlength=len(self.bound)
-            )
+            self._first_counts[tally] = node_counts(nodes, len(self.bound))
         return self._first_counts[tally]
 
-    def repelling(self, shape: PodShape) -> list[PodTerm]:
-        """The anti-affinity terms, of any shape seen so far, that match this one."""
-        if shape not in self._repelling:
+    def avoided(self, shape: PodShape) -> tuple[tuple[Tally, PodTerm], ...]:
+        """The pods that anti-affinity keeps this shape away from, each with the term that does so.
+
+        Its own terms give a Selection. Any term seen so far that matches it gives its holders.
+        """
+        avoided = self._avoided.get(shape)
+        if avoided is None:
             terms = self._anti_terms.candidates(shape.labels)
-            self._repelling[shape] = [term for term in terms if self.matches((term,), shape)]
-        return self._repelling[shape]
+            avoided = self._avoided[shape] = (
+                *((Selection((term,)), term) for term in shape.anti_affinity),
+                *((term, term) for term in terms if self._matches(term, shape)),
+            )
+        return avoided
 
     def matches(self, terms: Iterable[PodTerm], shape: PodShape) -> bool:
-        return all(
+        return all(self._matches(term, shape) for term in terms)
+
+    def _matches(self, term: PodTerm, shape: PodShape) -> bool:
+        return (
             self._reaches(term, shape.namespace)
             and term.selector is not None
             and term.selector.matches(shape.labels)
-            for term in terms
         )
 
     def _reaches(self, term: PodTerm, namespace: str) -> bool:
@@ -155,7 +170,7 @@ class Roster:
                 self._members[held] = []
                 if isinstance(held, PodTerm):
                     self._anti_terms.add(held.selector, held)
-                    self._repelling.clear()
+                    self._avoided.clear()
                 elif isinstance(held, HostPort):
                     self.ports[held.port].append(held)
             self._join(held, number)
@@ -165,7 +180,7 @@ class Roster:
         self._members[selection] = []
         self._selections.add(selector, selection)
         candidates: Iterable[int] = range(len(self.shapes))
-        if anchor := _anchor(selector):
+        if anchor := _anchor(selector, lambda key, value: self._shapes_by_value(key)[value]):
             by_value = self._shapes_by_value(anchor.key)
             candidates = [number for value in set(anchor.values) for number in by_value[value]]
         for number in candidates:

@@ -283,7 +283,7 @@ class Simulation:
 
     def _enter(self, pod: Pod, where: Where) -> None:
         self._census.add(pod.shape, where, 1, pod.deleted_at is not None)
-        if pod.shape.anti_affinity:
+        if pod.shape.anti_affinity and not self._census.roster.was_bound(pod.shape):
             self._watched |= selected_keys(pod.shape.anti_affinity)
 
 
