@@ -10,6 +10,7 @@ from benchmarks import (
     burst,
     cold_start,
     decision,
+    growth,
     idle,
     large,
     reaction,
@@ -28,6 +29,7 @@ from nodetide.sandbox.binaries import BinariesUnavailable
 BENCHMARKS: dict[str, Callable[[Bench], Iterator[Measurement]]] = {
     "decision": lambda bench: decision.run(bench.seed),
     "scale-down": lambda bench: scale_down.run(bench.seed),
+    "growth": growth.run,
     "cold-start": cold_start.run,
     "scale": scale.run,
     "idle": idle.run,

@@ -66,13 +66,13 @@ def running(aws: SimulatedAws, seed: int, replicas: int = 100) -> Iterator[Item]
     random, instances = Random(seed), aws.instances()
     for instance in instances:
         node = ready_node(instance)
-        node["metadata"] |= {"uid": _uid(random), "resourceVersion": "1"}
+        node["metadata"] |= {"uid": new_uid(random), "resourceVersion": "1"}
         yield Item("nodes", instance.node_name, msgspec.json.encode(node))
     places = [instance.node_name for instance in instances] * PODS_PER_NODE
     for number, start in enumerate(range(0, len(places), replicas)):
         sizes = random.randint(522, 529), random.randint(256, 1800)
-        workload = Workload(f"app-{number}", _uid(random), *sizes)
-        yield from _replicas(workload, places[start : start + replicas], random)
+        workload = Workload(f"app-{number}", new_uid(random), *sizes)
+        yield from replica_set(workload, places[start : start + replicas], random)
 
 
 def waiting(count: int, seed: int, *, shapes: int, apart: bool = False) -> Iterator[Item]:
@@ -80,15 +80,16 @@ def waiting(count: int, seed: int, *, shapes: int, apart: bool = False) -> Itera
     random = Random(seed)
     for number in range(shapes):
         sizes = random.randrange(250, 3001, 50), random.randrange(256, 8193, 256)
-        workload = Workload(f"burst-{number}", _uid(random), *sizes, apart)
-        yield from _replicas(workload, [""] * len(range(number, count, shapes)), random)
+        workload = Workload(f"burst-{number}", new_uid(random), *sizes, apart)
+        yield from replica_set(workload, [""] * len(range(number, count, shapes)), random)
 
 
-def _uid(random: Random) -> str:
+def new_uid(random: Random) -> str:
     return str(UUID(int=random.getrandbits(128)))
 
 
-def _replicas(workload: Workload, places: list[str], random: Random) -> Iterator[Item]:
+def replica_set(workload: Workload, places: list[str], random: Random) -> Iterator[Item]:
+    """The ReplicaSet, and a pod on each of these nodes. For an empty name, the pod waits."""
     labels = {"app": workload.name, "pod-template-hash": workload.uid[:8]}
     spec = _pod_spec(workload)
     owner = {
@@ -109,7 +110,7 @@ def _replicas(workload: Workload, places: list[str], random: Random) -> Iterator
         "managedFields": _MANAGED_FIELDS,
     }
     for number, place in enumerate(places):
-        name, uid = f"{workload.name}-{number}", _uid(random)
+        name, uid = f"{workload.name}-{number}", new_uid(random)
         pod = {
             "apiVersion": "v1",
             "kind": "Pod",

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from benchmarks import chart, costs
+from benchmarks import chart, costs, growth
 from benchmarks.results import Figure, Results
 from benchmarks.scale import SHAPES, SIZES
 
@@ -26,6 +26,15 @@ _ALONE = {
     ("burst", "orders"): "A burst of 500 pods: calls that resize its group",
     ("burst", "to the last order"): "A burst of 500 pods: ReplicaSet created → group resized",
     ("cold-start", "to the first call"): "Cold start → first call to the cluster",
+}
+_GROWTH = {
+    f"{nodes} nodes, {rule}: {measure}": f"{nodes:,} nodes with {rule}: {measure}"
+    for rule in ("budgets", "anti-affinity")
+    for nodes in growth.SIZES
+    for measure in ("CPU", "peak memory")
+} | {
+    f"pods that fit nowhere: {measure}": f"{growth.OVERSIZED_PODS:,} pods fit no group: {measure}"
+    for measure in ("CPU", "output a pod")
 }
 _PASSES = ("cold pass", "warm pass", "peak memory")
 _IDLE = ("Kubernetes calls", "Kubernetes traffic", "pages relisted", "AWS calls", "AWS traffic")
@@ -89,6 +98,9 @@ def _alone(results: Results) -> Iterator[Row]:
     for name, title in (("decision", "Deciding"), ("scale-down", "Removing 300 nodes")):
         for case, figure in results.figures[name].items():
             yield f"{title} at 1,000 nodes: {case}", _ours(figure), _target(figure)
+    for case, title in _GROWTH.items():
+        figure = results.figures["growth"][case]
+        yield title, _ours(figure), _target(figure)
 
 
 def _scale(results: Results) -> Iterator[Row]:
