@@ -12,11 +12,11 @@ from nodetide.model import keys
 from nodetide.model.pods import HostPort, InlineVolume, PodShape, PodTerm, Spread
 from nodetide.model.selectors import Selector
 from nodetide.scheduling.arrays import IntArray, Mask
-from nodetide.scheduling.census import Census
 from nodetide.scheduling.checks import Check, Refusal, check
 from nodetide.scheduling.node_rules import describe
 from nodetide.scheduling.node_table import MISSING, NodeTable
-from nodetide.scheduling.roster import Selection, Tally
+from nodetide.scheduling.pod_counts import PodCounts
+from nodetide.scheduling.shape_index import Selection, Tally
 
 _ANY_ADDRESS = "0.0.0.0"
 _NEVER_SHARED = ("awsElasticBlockStore",)
@@ -58,27 +58,27 @@ class Neighbours:
         self,
         pod: PodShape,
         table: NodeTable,
-        census: Census,
+        pod_counts: PodCounts,
         present: Mask,
         empty_domains: Mapping[int, Domains],
     ) -> None:
         self._pod = pod
         self._table = table
-        self._census = census
-        self._roster = census.roster
+        self._pod_counts = pod_counts
+        self._shape_index = pod_counts.shape_index
         self._present = present
         self._empty_domains = empty_domains
 
     def local_checks(self) -> Iterator[Check]:
         for port in self._pod.host_ports:
-            for other in self._roster.ports.get(port.port, ()):
+            for other in self._shape_index.ports.get(port.port, ()):
                 if _ports_clash(port, other):
                     message = f"host port {port.port}/{port.protocol} is in use"
-                    yield check(~self._census.occupied(other), Refusal("host-port", message))
+                    yield check(~self._pod_counts.occupied(other), Refusal("host-port", message))
         for disk in self._pod.inline_volumes:
             for rival in _rivals(disk):
                 refusal = Refusal("disk-conflict", f"another pod here uses disk {disk.handle}")
-                yield check(~self._census.occupied(rival), refusal)
+                yield check(~self._pod_counts.occupied(rival), refusal)
         terms: list[PodTerm | Spread] = [*self._pod.affinity, *self._pod.spread]
         for key in {term.topology_key for term in terms}:
             refusal = Refusal("topology-label", f"lacks topology label {key}", key)
@@ -91,13 +91,13 @@ class Neighbours:
                 near = self._near(Selection(pod.affinity), term.topology_key)
                 passes = near | ~self._table.having(term.topology_key)
                 yield self._affinity_check(passes, term)
-        if avoided := self._roster.avoided(pod):
+        if avoided := self._shape_index.avoided(pod):
             yield self._anti_affinity_check(avoided)
 
     def is_first_of_its_kind(self) -> bool:
         """A pod that is drawn to its own kind may go anywhere while there is none."""
         terms = self._pod.affinity
-        if not terms or not self._roster.matches(terms, self._pod):
+        if not terms or not self._shape_index.matches(terms, self._pod):
             return False
         return not any(self._near(Selection(terms), term.topology_key).any() for term in terms)
 
@@ -108,7 +108,9 @@ class Neighbours:
 
     def self_repelling_keys(self) -> set[str]:
         terms = self._pod.anti_affinity
-        return {term.topology_key for term in terms if self._roster.matches((term,), self._pod)}
+        return {
+            term.topology_key for term in terms if self._shape_index.matches((term,), self._pod)
+        }
 
     def skews(self) -> list[Skew]:
         if not self._pod.spread:
@@ -148,7 +150,7 @@ class Neighbours:
         counts_any = selector is not None and bool(selector.requirements)
         if counts_any:
             selection = Selection((PodTerm("", selector, (pod.namespace,)),), False)
-            np.add.at(counts, domains, self._census.counts(selection) * nodes)
+            np.add.at(counts, domains, self._pod_counts.counts(selection) * nodes)
         enough = int(np.count_nonzero(eligible)) >= max(constraint.min_domains, 1)
         floor = int(counts[eligible].min()) if enough else 0
         itself = selector is not None and selector.matches(pod.labels)
@@ -158,7 +160,7 @@ class Neighbours:
 
     def _near(self, tally: Tally, key: str) -> Mask:
         """The nodes that share a topology domain with one of these pods."""
-        hosts = self._census.occupied(tally)
+        hosts = self._pod_counts.occupied(tally)
         hosts &= self._present
         if self._table.is_per_node(key):
             return hosts

@@ -15,13 +15,13 @@ from nodetide.model.selectors import Labels
 from nodetide.model.storage import Storage
 from nodetide.scheduling import queue
 from nodetide.scheduling.arrays import IntArray, Mask, Where
-from nodetide.scheduling.census import Census
 from nodetide.scheduling.checks import Check, Refusal, check, passing
 from nodetide.scheduling.mounts import Mounts, has_volumes
 from nodetide.scheduling.neighbours import Domains, Neighbours, Skew
 from nodetide.scheduling.node_table import NodeTable
 from nodetide.scheduling.placement import Quota, Share, choose, choose_one
-from nodetide.scheduling.roster import Roster, selected_keys
+from nodetide.scheduling.pod_counts import PodCounts
+from nodetide.scheduling.shape_index import ShapeIndex, selected_keys
 from nodetide.scheduling.usage import Usage, requested
 
 __all__ = ["NOWHERE", "Domains", "IntArray", "Mask", "Refusal", "Simulation"]
@@ -46,16 +46,16 @@ class Simulation:
     ) -> None:
         if len(nodes) != len(bound):
             raise ValueError(f"{len(nodes)} nodes need as many lists of pods, not {len(bound)}")
-        roster = Roster(bound, namespaces)
+        shape_index = ShapeIndex(bound, namespaces)
         self._table = NodeTable(nodes)
-        self._usage = Usage(roster, len(nodes))
-        self._census = Census(roster, len(nodes))
-        self._mounts = Mounts(storage, self._table, roster.bound)
+        self._usage = Usage(shape_index, len(nodes))
+        self._pod_counts = PodCounts(shape_index, len(nodes))
+        self._mounts = Mounts(storage, self._table, shape_index.bound)
         self._present: Mask = np.ones(len(nodes), np.bool_)
         self._open: Mask = np.ones(len(nodes), np.bool_)
         self._empty_domains: dict[int, Domains] = {}
         self._watched = selected_keys(
-            term for shape in roster.shapes for term in shape.anti_affinity
+            term for shape in shape_index.shapes for term in shape.anti_affinity
         )
 
     def __len__(self) -> int:
@@ -92,7 +92,7 @@ class Simulation:
 
     def unbind(self, pod: Pod, index: int) -> None:
         self._usage.add(pod.shape, int(index), -1)
-        self._census.add(pod.shape, int(index), -1, pod.deleted_at is not None)
+        self._pod_counts.add(pod.shape, int(index), -1, pod.deleted_at is not None)
         if has_volumes(pod):
             self._mounts.unbind(pod, int(index), self._table)
 
@@ -182,10 +182,12 @@ class Simulation:
         self._present = np.concatenate([self._present, added])
         self._open = np.concatenate([self._open, added])
         self._usage = self._usage.resized(size)
-        self._census = self._census.resized(size)
+        self._pod_counts = self._pod_counts.resized(size)
 
     def _neighbours(self, pod: Pod) -> Neighbours:
-        return Neighbours(pod.shape, self._table, self._census, self._present, self._empty_domains)
+        return Neighbours(
+            pod.shape, self._table, self._pod_counts, self._present, self._empty_domains
+        )
 
     def _checks(self, pod: Pod) -> Iterator[Check]:
         shape, table, neighbours = pod.shape, self._table, self._neighbours(pod)
@@ -282,8 +284,8 @@ class Simulation:
                 self._mounts.bind(pod, index, self._table, self._present)
 
     def _enter(self, pod: Pod, where: Where) -> None:
-        self._census.add(pod.shape, where, 1, pod.deleted_at is not None)
-        if pod.shape.anti_affinity and not self._census.roster.was_bound(pod.shape):
+        self._pod_counts.add(pod.shape, where, 1, pod.deleted_at is not None)
+        if pod.shape.anti_affinity and not self._pod_counts.shape_index.was_bound(pod.shape):
             self._watched |= selected_keys(pod.shape.anti_affinity)
 
 

@@ -13,7 +13,7 @@ from nodetide.model.resources import PODS, format_amount
 from nodetide.scheduling.arrays import IntArray, Mask, Where, add_at, padded
 from nodetide.scheduling.checks import Refusal
 from nodetide.scheduling.node_table import MOST_ALLOCATABLE, NodeTable
-from nodetide.scheduling.roster import Roster
+from nodetide.scheduling.shape_index import ShapeIndex
 
 
 def requested(pod: PodShape, resource: str) -> int:
@@ -22,15 +22,19 @@ def requested(pod: PodShape, resource: str) -> int:
 
 
 class Usage:
-    def __init__(self, roster: Roster, size: int) -> None:
-        amounts: dict[str, list[int]] = defaultdict(lambda: [0] * len(roster.shapes))
-        for number, shape in enumerate(roster.shapes):
+    def __init__(self, shape_index: ShapeIndex, size: int) -> None:
+        amounts: dict[str, list[int]] = defaultdict(lambda: [0] * len(shape_index.shapes))
+        for number, shape in enumerate(shape_index.shapes):
             for resource in shape.requests:
                 amounts[resource][number] = requested(shape, resource)
         self._size = size
-        self._used: dict[str, IntArray] = {PODS: np.bincount(roster.pod_nodes, minlength=size)}
+        self._used: dict[str, IntArray] = {PODS: np.bincount(shape_index.pod_nodes, minlength=size)}
         for resource, by_shape in amounts.items():
-            np.add.at(self.used(resource), roster.pod_nodes, np.array(by_shape)[roster.pod_shapes])
+            np.add.at(
+                self.used(resource),
+                shape_index.pod_nodes,
+                np.array(by_shape)[shape_index.pod_shapes],
+            )
 
     def resized(self, size: int) -> Usage:
         """An independent copy."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nodetide.model.pods import PodShape
 from nodetide.scheduling.arrays import IntArray, Mask, Where
 from nodetide.scheduling.node_counts import NodeCounts
-from nodetide.scheduling.roster import Roster, Tally, counts_terminating
+from nodetide.scheduling.shape_index import ShapeIndex, Tally, counts_terminating
 
 
 class _Move(NamedTuple):
@@ -28,25 +28,25 @@ def _oldest_first(move: _Move | None) -> list[_Move]:
     return moves[::-1]
 
 
-class Census:
-    def __init__(self, roster: Roster, size: int) -> None:
-        self.roster = roster
+class PodCounts:
+    def __init__(self, shape_index: ShapeIndex, size: int) -> None:
+        self.shape_index = shape_index
         self._size = size
         self._moves: dict[int, _Move] = {}
         self._counts: dict[Tally, NodeCounts] = {}
 
-    def resized(self, size: int) -> Census:
+    def resized(self, size: int) -> PodCounts:
         """An independent copy."""
-        census = copy(self)
-        census._size = size
-        census._moves = dict(self._moves)
-        census._counts = dict(self._counts)
-        return census
+        pod_counts = copy(self)
+        pod_counts._size = size
+        pod_counts._moves = dict(self._moves)
+        pod_counts._counts = dict(self._counts)
+        return pod_counts
 
     def add(self, shape: PodShape, where: Where, sign: int, terminating: bool) -> None:
-        number = self.roster.number(shape)
+        number = self.shape_index.number(shape)
         move = self._moves[number] = _Move(where, sign, terminating, self._moves.get(number))
-        for tally in self.roster.tallies(number):
+        for tally in self.shape_index.tallies(number):
             if (counts := self._counts.get(tally)) is not None:
                 self._counts[tally] = self._after(move, tally, counts)
 
@@ -61,8 +61,8 @@ class Census:
     def _current(self, tally: Tally) -> NodeCounts:
         counts = self._counts.get(tally)
         if counts is None:
-            counts = self.roster.first_counts(tally)
-            for number in self.roster.members(tally):
+            counts = self.shape_index.first_counts(tally)
+            for number in self.shape_index.members(tally):
                 for move in _oldest_first(self._moves.get(number)):
                     counts = self._after(move, tally, counts)
             self._counts[tally] = counts

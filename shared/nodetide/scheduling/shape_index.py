@@ -1,6 +1,6 @@
 """Which pod shapes a selector picks, and which selectors pick a shape, without trying every pair.
 
-One roster serves all forks of a simulation. It only grows, and says nothing of where pods went.
+One index serves all forks of a simulation. It only grows, and says nothing of where pods went.
 """
 
 from collections import defaultdict
@@ -56,7 +56,7 @@ class _SelectorIndex(Generic[T]):
             yield from self._by_label.get(label, ())
 
 
-class Roster:
+class ShapeIndex:
     def __init__(self, bound: Sequence[Sequence[Pod]], namespaces: Mapping[str, Labels]) -> None:
         self.bound = [tuple(pods) for pods in bound]
         self._namespaces = namespaces
@@ -83,7 +83,7 @@ class Roster:
 
     def number(self, shape: PodShape) -> int:
         number = self._numbers.get(shape)
-        return self._enrol(shape) if number is None else number
+        return self._add_shape(shape) if number is None else number
 
     def was_bound(self, shape: PodShape) -> bool:
         """Whether a pod of this shape was on a node from the start."""
@@ -152,7 +152,7 @@ class Roster:
                     nodes[self._numbers[pod.shape]].append(index)
         return nodes
 
-    def _enrol(self, shape: PodShape) -> int:
+    def _add_shape(self, shape: PodShape) -> int:
         number = self._numbers[shape] = len(self.shapes)
         self.shapes.append(shape)
         for key, by_value in self._by_label.items():
