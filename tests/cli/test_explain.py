@@ -8,7 +8,7 @@ from nodetide.cli.reasons.subjects import Subject, find_host
 from nodetide.model import keys
 from nodetide.model.resources import GIB
 from nodetide.model.selectors import Taint
-from nodetide.planning.lifecycle.dooms import Doom
+from nodetide.planning.lifecycle.dooms import ForcedRecord
 from tests.cli.inquiries import PINNED, inquiry_into
 from tests.planning.builders import Scene, budget, daemon_set, machine, node_codes, shape
 
@@ -236,7 +236,7 @@ def test_a_doomed_node_counts_once_against_its_groups_minimum():
     for name in "ab":
         scene.node(name)
         scene.running(name, shape(3))
-    doom = Doom("maintenance", scene.now, "main", "i-doomed", scene.now + 86400)
+    doom = ForcedRecord("maintenance", scene.now, "main", "i-doomed", scene.now + 86400)
     scene.edit_node("doomed", annotations={keys.DOOMED: doom.change().annotations[keys.DOOMED]})
 
     assert "group-minimum" not in codes(about_node(scene, "a").reasons)

@@ -1,6 +1,6 @@
 from nodetide.model.nodes import Node, NodeShape
 from nodetide.model.selectors import Taint
-from nodetide.planning.readiness import why_unfinished
+from nodetide.planning.inventory.readiness import why_unfinished
 from nodetide.settings import Settings
 
 EXPECTED = NodeShape(taints=(Taint("nvidia.com/gpu"),))

@@ -10,7 +10,7 @@ from nodetide.model.pods import Pod
 from nodetide.model.requests import Condition, PodSet, Request
 from nodetide.model.state import State
 from nodetide.planning.decide import decide
-from nodetide.planning.requests import classes
+from nodetide.planning.provisioning.requests import classes
 from nodetide.sandbox import manifests
 from tests.cluster.objects import picture
 from tests.planning.builders import (

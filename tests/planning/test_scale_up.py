@@ -4,7 +4,7 @@ from nodetide.model import keys
 from nodetide.model.pods import Owner
 from nodetide.model.resources import GIB, MEMORY
 from nodetide.model.selectors import Taint, Toleration
-from nodetide.planning.aftermath import refused_growth
+from nodetide.planning.groups.results import refused_growth
 from tests.planning.builders import (
     GPU,
     Scene,

@@ -8,7 +8,7 @@ from nodetide.model.plan import Evict, Terminate
 from nodetide.model.pods import Owner
 from nodetide.model.requests import Condition, Request
 from nodetide.model.selectors import Requirement, Selector, Toleration
-from nodetide.model.state import Backoff, State, Trading
+from nodetide.model.state import Backoff, Replacements, State
 from nodetide.settings import parse_settings
 from tests.planning.builders import (
     DAY,
@@ -314,7 +314,7 @@ def test_a_minimum_on_the_calendar_keeps_every_group_awake_and_buys_for_passive_
 def test_an_idle_pass_keeps_the_rests_and_the_count_of_traded_pods():
     scene = Night("--replace-with-cheaper")
     rests = {"main": Backoff(scene.now, 1800, "no capacity")}
-    trading = Trading(moved=((scene.now, 3),), resting_groups=rests)
+    trading = Replacements(moved=((scene.now, 3),), resting_groups=rests)
     scene.state = State(trading=trading)
 
     assert scene.step().state.trading == trading

@@ -6,7 +6,7 @@ from nodetide.clouds.aws.events import parse_event
 from nodetide.model import keys
 from nodetide.model.errors import Busy, Conflict, TryLater
 from nodetide.model.notices import Notice, date_of
-from nodetide.planning.lifecycle.dooms import doom_of
+from nodetide.planning.lifecycle.dooms import forced_record_on
 from nodetide.runtime.lock import Lock
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
 from nodetide.sandbox.objects import timestamp
@@ -37,7 +37,7 @@ def run(world, minutes):
 
 
 def doomed(world):
-    return [node.instance_id for node in world.nodes() if doom_of(node)]
+    return [node.instance_id for node in world.nodes() if forced_record_on(node)]
 
 
 @pytest.fixture

@@ -171,7 +171,7 @@ class Idle(Struct, frozen=True):
     """The last pass that vouched for it, to the minute."""
 
 
-class Trade(Struct, frozen=True, omit_defaults=True):
+class ReplacementRecord(Struct, frozen=True, omit_defaults=True):
     """Nodes that are to make way for cheaper ones."""
 
     nodes: tuple[str, ...]
@@ -185,8 +185,8 @@ class Trade(Struct, frozen=True, omit_defaults=True):
     ordered_at: float | None = None
 
 
-class Trading(Struct, frozen=True, omit_defaults=True):
-    trade: Trade | None = None
+class Replacements(Struct, frozen=True, omit_defaults=True):
+    trade: ReplacementRecord | None = None
     searched_at: float | None = None
     moved: tuple[tuple[float, int], ...] = ()
     """The start of each of the last hour's drains, and its number of pods."""
@@ -222,7 +222,7 @@ class State(Struct, frozen=True, omit_defaults=True):
     """When the present run of replacements for rebalance recommendations began."""
     requests: dict[str, RequestOrder] = field(default_factory=dict)
     """By the request's uid."""
-    trading: Trading = field(default_factory=Trading)
+    trading: Replacements = field(default_factory=Replacements)
     idle: Idle | None = None
     displaced: dict[str, Displaced] = field(default_factory=dict)
     """By instance id. Kept only during a pause, while their replacements wait."""

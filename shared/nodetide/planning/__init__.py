@@ -3,52 +3,52 @@
 The other layers import only what `__all__` names.
 """
 
-from nodetide.planning.aftermath import (
+from nodetide.planning.builder import PlanBuilder
+from nodetide.planning.capacity.capacity import Capacity, build_capacity
+from nodetide.planning.capacity.limits import Limits
+from nodetide.planning.capacity.minimums import Minimums
+from nodetide.planning.capacity.templates import template_of
+from nodetide.planning.capacity.zones import ZoneBalance
+from nodetide.planning.decide import decide
+from nodetide.planning.disruption.blockers import Blockers, is_work
+from nodetide.planning.disruption.methods.cheaper import SEARCH_EVERY
+from nodetide.planning.disruption.methods.underutilized import price_of_host, set_aside, why_in_use
+from nodetide.planning.disruption.rescheduling import Rescheduling
+from nodetide.planning.disruption.review import cancel_own_drains
+from nodetide.planning.disruption.timers import Timers
+from nodetide.planning.groups.hooks import is_held_by_us
+from nodetide.planning.groups.ownership import recall_ownership
+from nodetide.planning.groups.results import (
     busy_growth,
     hooks_set,
     lifted_protection,
     refused_growth,
     refused_termination,
 )
-from nodetide.planning.census import (
+from nodetide.planning.groups.shapes import daemon_pods
+from nodetide.planning.inventory.annotations import own_drain, recorded_drain, undo_drain
+from nodetide.planning.inventory.build import (
     TERMINATION_ECHO_SECONDS,
-    Census,
-    Host,
-    Roster,
+    Inventory,
+    NodeGroup,
+    NodeInfo,
+    build_inventory,
     expected_shape,
     id_end,
-    take_census,
 )
-from nodetide.planning.decide import decide
-from nodetide.planning.health import why_cluster_halts, why_group_cannot_grow
-from nodetide.planning.learning import daemon_pods
-from nodetide.planning.ledger import Ledger
-from nodetide.planning.lifecycle.dooms import doom_of
+from nodetide.planning.inventory.health import why_cluster_halts, why_group_cannot_grow
+from nodetide.planning.inventory.maintenance import maintenance_on
+from nodetide.planning.inventory.protections import must_complete, why_it_must_complete
+from nodetide.planning.inventory.readiness import lacks_accelerators
+from nodetide.planning.inventory.utilization import utilization
+from nodetide.planning.lifecycle.dooms import forced_record_on
 from nodetide.planning.lifecycle.evacuation import is_waited_for
-from nodetide.planning.lifecycle.hooks import is_held_by_us
-from nodetide.planning.lifecycle.ownership import recall_ownership
-from nodetide.planning.lifecycle.response import of_concern, respond, with_remembered_instances
-from nodetide.planning.lifecycle.windows import schedule_of
-from nodetide.planning.limits import Limits
-from nodetide.planning.marks import own_drain, recorded_drain, undo_drain
-from nodetide.planning.offers import make_offer
-from nodetide.planning.protections import must_complete, why_it_must_complete
-from nodetide.planning.readiness import lacks_accelerators
-from nodetide.planning.requests.processor import NO_CRD, NO_CRD_FIX
-from nodetide.planning.scale_down.drainability import Drainability, is_work
-from nodetide.planning.scale_down.floors import Floors
-from nodetide.planning.scale_down.moves import Moves
-from nodetide.planning.scale_down.reviews import cancel_own_drains
-from nodetide.planning.scale_down.timers import Timers
-from nodetide.planning.scale_down.unneeded import price_of_host, set_aside, why_in_use
-from nodetide.planning.scale_down.utilization import utilization
-from nodetide.planning.scale_down.zones import ZoneBalance
-from nodetide.planning.scale_up.basket import Basket
-from nodetide.planning.scale_up.demand import demand_of
-from nodetide.planning.scale_up.fits import Fits
-from nodetide.planning.scale_up.priorities import parse_priorities, priority_of
-from nodetide.planning.stage import Stage, set_stage
-from nodetide.planning.trades.trader import SEARCH_EVERY
+from nodetide.planning.provisioning.demand import batch_of
+from nodetide.planning.provisioning.fits import Fits
+from nodetide.planning.provisioning.priorities import parse_priorities, priority_of
+from nodetide.planning.provisioning.scale_up import ScaleUp
+from nodetide.planning.provisioning.sources.requests import NO_CRD, NO_CRD_FIX
+from nodetide.planning.respond import of_concern, respond, with_remembered_instances
 from nodetide.planning.unmatched import unmatched_settings
 
 __all__ = [
@@ -56,26 +56,28 @@ __all__ = [
     "NO_CRD_FIX",
     "SEARCH_EVERY",
     "TERMINATION_ECHO_SECONDS",
-    "Basket",
-    "Census",
-    "Drainability",
+    "Blockers",
+    "Capacity",
     "Fits",
-    "Floors",
-    "Host",
-    "Ledger",
+    "Inventory",
     "Limits",
-    "Moves",
-    "Roster",
-    "Stage",
+    "Minimums",
+    "NodeGroup",
+    "NodeInfo",
+    "PlanBuilder",
+    "Rescheduling",
+    "ScaleUp",
     "Timers",
     "ZoneBalance",
+    "batch_of",
+    "build_capacity",
+    "build_inventory",
     "busy_growth",
     "cancel_own_drains",
     "daemon_pods",
     "decide",
-    "demand_of",
-    "doom_of",
     "expected_shape",
+    "forced_record_on",
     "hooks_set",
     "id_end",
     "is_held_by_us",
@@ -83,7 +85,7 @@ __all__ = [
     "is_work",
     "lacks_accelerators",
     "lifted_protection",
-    "make_offer",
+    "maintenance_on",
     "must_complete",
     "of_concern",
     "own_drain",
@@ -95,10 +97,8 @@ __all__ = [
     "refused_growth",
     "refused_termination",
     "respond",
-    "schedule_of",
     "set_aside",
-    "set_stage",
-    "take_census",
+    "template_of",
     "undo_drain",
     "unmatched_settings",
     "utilization",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
-from nodetide.planning.census import Host
+from nodetide.planning.inventory.build import NodeInfo
 from nodetide.scheduling.simulation import Simulation
 
 
@@ -16,7 +16,7 @@ class Bookings:
     holders: Mapping[int, str]
     """By the index of a real node, the key of a request that it holds room for."""
 
-    def intrusion(self, host: Host, movers: Sequence[Pod]) -> Reason | None:
+    def intrusion(self, host: NodeInfo, movers: Sequence[Pod]) -> Reason | None:
         """Why draining the node could cost a request its room."""
         if not (self.holders and movers):
             return None

@@ -9,71 +9,75 @@ from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.state import Displaced, State
 from nodetide.model.world import World
-from nodetide.planning.awaited import count_awaited, remember_awaited, stage_awaited
-from nodetide.planning.calendar import next_edges
-from nodetide.planning.census import Census, Host, take_census
-from nodetide.planning.forgetting import forget_shapes
-from nodetide.planning.future_times import without_future_times
-from nodetide.planning.health import why_cluster_halts
-from nodetide.planning.held_back import only_displaced, without_unknown_volumes
-from nodetide.planning.learning import daemon_pods, learn_daemon_sizes, learn_shapes
-from nodetide.planning.ledger import Ledger
-from nodetide.planning.lifecycle.endings import Endings
-from nodetide.planning.lifecycle.hooks import due_answers, keep_hooks_set
-from nodetide.planning.lifecycle.maintenance import Maintenance, unmark_returned_nodes
-from nodetide.planning.lifecycle.ownership import note_ownership, recall_ownership
-from nodetide.planning.lifecycle.reprieves import unmark_woken_nodes
-from nodetide.planning.lifecycle.sentences import (
+from nodetide.planning.builder import PlanBuilder
+from nodetide.planning.capacity.capacity import Capacity, build_capacity
+from nodetide.planning.capacity.limits import Limits
+from nodetide.planning.capacity.minimums import Minimums
+from nodetide.planning.capacity.templates import GroupTemplate, template_of
+from nodetide.planning.capacity.unreadable import count_awaited, remember_awaited, stage_awaited
+from nodetide.planning.disruption.blockers import Blockers
+from nodetide.planning.disruption.budget import Starter, update_soft_taints
+from nodetide.planning.disruption.drain import Drains
+from nodetide.planning.disruption.methods.cheaper import Trader, trader_for, without_trade
+from nodetide.planning.disruption.methods.interruption import (
     doom_held_nodes,
     doom_unresponsive_nodes,
     start_of_wave,
 )
-from nodetide.planning.lifecycle.strays import discard_strays, doom_late_joiners
-from nodetide.planning.lifecycle.unmet import cancel_unmet
-from nodetide.planning.limits import Limits
-from nodetide.planning.offers import Offer, make_offer
-from nodetide.planning.orders import is_unconfirmed, judge_unconfirmed_orders, review_orders
-from nodetide.planning.requests.consumers import explain_consumers
-from nodetide.planning.requests.processor import RequestProcessor
-from nodetide.planning.scale_down.drainability import Drainability
-from nodetide.planning.scale_down.drains import Drains
-from nodetide.planning.scale_down.floors import Floors
-from nodetide.planning.scale_down.reviews import Review
-from nodetide.planning.scale_down.starts import Starter, update_soft_taints
-from nodetide.planning.scale_down.timers import Timers
-from nodetide.planning.scale_down.unneeded import find_candidates, select_unneeded, set_aside
-from nodetide.planning.scale_up.basket import Basket
-from nodetide.planning.scale_up.demand import demand_of
-from nodetide.planning.scale_up.growth import place_orders, raise_to_minimums
-from nodetide.planning.scale_up.misses import review_misses, review_starting_nodes
-from nodetide.planning.scale_up.purchase import Purchase
-from nodetide.planning.sleep.bedtime import Bedtime
+from nodetide.planning.disruption.methods.maintenance import Maintenance, unmark_returned_nodes
+from nodetide.planning.disruption.methods.sleep import Bedtime
+from nodetide.planning.disruption.methods.underutilized import (
+    find_candidates,
+    select_unneeded,
+    set_aside,
+)
+from nodetide.planning.disruption.replacement import patience_of
+from nodetide.planning.disruption.review import Review
+from nodetide.planning.disruption.termination import Endings
+from nodetide.planning.disruption.timers import Timers
+from nodetide.planning.forgetting import forget_shapes
+from nodetide.planning.groups.failed_launches import cancel_unmet
+from nodetide.planning.groups.hooks import due_answers, keep_hooks_set
+from nodetide.planning.groups.orders import is_unconfirmed, judge_unconfirmed_orders, review_orders
+from nodetide.planning.groups.ownership import note_ownership, recall_ownership
+from nodetide.planning.groups.shapes import daemon_pods, learn_daemon_sizes, learn_shapes
+from nodetide.planning.groups.unregistered import discard_strays, doom_late_joiners
+from nodetide.planning.inventory.build import Inventory, NodeInfo, build_inventory
+from nodetide.planning.inventory.future_times import without_future_times
+from nodetide.planning.inventory.health import why_cluster_halts
+from nodetide.planning.inventory.idle import Idleness
+from nodetide.planning.inventory.schedule import next_edges
+from nodetide.planning.lifecycle.reprieves import unmark_woken_nodes
+from nodetide.planning.provisioning.demand import batch_of
+from nodetide.planning.provisioning.misses import review_misses, review_starting_nodes
+from nodetide.planning.provisioning.provisioner import Provisioner
+from nodetide.planning.provisioning.requests.consumers import explain_consumers
+from nodetide.planning.provisioning.scale_up import ScaleUp
+from nodetide.planning.provisioning.sources.minimums import place_orders, raise_to_minimums
+from nodetide.planning.provisioning.sources.paused import only_displaced, without_unknown_volumes
+from nodetide.planning.provisioning.sources.pods import sort_queue
+from nodetide.planning.provisioning.sources.requests import RequestProcessor
 from nodetide.planning.sleep.last_step import LastStep
-from nodetide.planning.sleep.vigil import Vigil
-from nodetide.planning.stage import Stage, set_stage
 from nodetide.planning.summary import summarise
-from nodetide.planning.trades.settlement import patience_of
-from nodetide.planning.trades.trader import Trader, trader_for, without_trade
 from nodetide.planning.unmatched import unmatched_settings
-from nodetide.planning.waiting import sort_queue
 from nodetide.planning.waits import longest_waits
 from nodetide.settings import Settings
 
 
 def decide(world: World, state: State, settings: Settings, now: float, mode: Mode = ACTIVE) -> Plan:
     """The same inputs give the same plan, in whatever order their lists come."""
-    ledger = Ledger(now, warnings=[*settings.warnings, *world.fleet.warnings])
+    ledger = PlanBuilder(now, warnings=[*settings.warnings, *world.fleet.warnings])
     ledger.warnings += unmatched_settings(world, settings)
     state = without_future_times(state, now)
-    census = take_census(world, state, settings, now, mode)
+    census = build_inventory(world, state, settings, now, mode)
     _tend_groups(census, settings, ledger)
     sizes = learn_daemon_sizes(world.cluster.daemon_sets, census.hosts, state.daemon_sizes)
     daemons = daemon_pods(world.cluster.daemon_sets, sizes)
-    offers = [offer for each in census.rosters if (offer := make_offer(each, daemons, world, now))]
+    offers = [offer for each in census.rosters if (offer := template_of(each, daemons, world, now))]
 
-    stage = set_stage(census, offers, world.cluster, settings)
+    stage = build_capacity(census, offers, world.cluster, settings)
     waiting = _settle_on_real_nodes(census, stage, settings, ledger)
-    vigil = Vigil(world.cluster, census, state.idle, settings, ledger)
+    vigil = Idleness(world.cluster, census, state.idle, settings, ledger)
     waiting = vigil.without_sleepers(waiting)
     waiting = without_unknown_volumes(waiting, world.cluster, ledger)
     displaced: dict[str, Displaced] = {}
@@ -86,7 +90,7 @@ def decide(world: World, state: State, settings: Settings, now: float, mode: Mod
     stage.add_ordered_nodes(offers, now)
     stage_awaited(census.rosters, daemons, stage, now)
     halt = why_cluster_halts(census, settings)
-    rules = Drainability(world.cluster, settings, ledger)
+    rules = Blockers(world.cluster, settings, ledger)
     timers = Timers(state, census.rosters, settings, now)
     last_step = LastStep(vigil.why_awake, census, stage, rules, settings, now)
     review = Review(stage, rules, timers, last_step, settings, ledger)
@@ -151,7 +155,7 @@ def decide(world: World, state: State, settings: Settings, now: float, mode: Mod
     )
 
 
-def _tend_groups(census: Census, settings: Settings, ledger: Ledger) -> None:
+def _tend_groups(census: Inventory, settings: Settings, ledger: PlanBuilder) -> None:
     for edge in next_edges(settings, ledger.now):
         ledger.pass_again_at(edge)
     unmark_woken_nodes(census, ledger)
@@ -177,7 +181,7 @@ def _tend_groups(census: Census, settings: Settings, ledger: Ledger) -> None:
 
 
 def _settle_on_real_nodes(
-    census: Census, stage: Stage, settings: Settings, ledger: Ledger
+    census: Inventory, stage: Capacity, settings: Settings, ledger: PlanBuilder
 ) -> list[list[Pod]]:
     """Returns, in batches, the pods that fit nowhere and may be bought for."""
     queue = sort_queue(census, settings, ledger)
@@ -196,13 +200,13 @@ def _settle_on_real_nodes(
 
 
 def _judge_orders(
-    census: Census, waiting: Sequence[list[Pod]], world: World, state: State, now: float
+    census: Inventory, waiting: Sequence[list[Pod]], world: World, state: State, now: float
 ) -> None:
     if not any(map(is_unconfirmed, census.rosters)):
         return
     wanted: Counter[str] = Counter()
     for pods in filter(None, waiting):
-        wanted[demand_of(pods, world.cluster.storage).digest] += len(pods)
+        wanted[batch_of(pods, world.cluster.storage).digest] += len(pods)
     promised: set[str] = set()
     if census.mode.kind != "paused":
         for order in filter(None, (state.requests.get(r.uid) for r in world.cluster.requests)):
@@ -217,7 +221,9 @@ def _judge_orders(
     judge_unconfirmed_orders(census.rosters, wanted, promised, now)
 
 
-def _keep_all_nodes(census: Census, timers: Timers, settings: Settings, ledger: Ledger) -> None:
+def _keep_all_nodes(
+    census: Inventory, timers: Timers, settings: Settings, ledger: PlanBuilder
+) -> None:
     mode = census.mode
     code = ReasonCode.PAUSED if mode.kind == "paused" else ReasonCode.DEGRADED
     why = mode.message if mode.kind == "paused" else mode.degraded
@@ -226,7 +232,7 @@ def _keep_all_nodes(census: Census, timers: Timers, settings: Settings, ledger: 
         ledger.explain_node(host, next(set_aside(host, timers, settings), hold))
 
 
-def _halt(census: Census, waiting: Sequence[list[Pod]], why: str, ledger: Ledger) -> None:
+def _halt(census: Inventory, waiting: Sequence[list[Pod]], why: str, ledger: PlanBuilder) -> None:
     ledger.warnings.append(why)
     ledger.explain_pods(
         (pod for pods in waiting for pod in pods), ReasonCode.CLUSTER_UNHEALTHY, why
@@ -236,16 +242,16 @@ def _halt(census: Census, waiting: Sequence[list[Pod]], why: str, ledger: Ledger
 
 
 def _scale_up(
-    census: Census,
-    stage: Stage,
-    offers: list[Offer],
+    census: Inventory,
+    stage: Capacity,
+    offers: list[GroupTemplate],
     waiting: Sequence[list[Pod]],
     requests: RequestProcessor,
     world: World,
     settings: Settings,
-    ledger: Ledger,
-) -> Basket:
-    demands = [demand_of(pods, world.cluster.storage) for pods in waiting if pods]
+    ledger: PlanBuilder,
+) -> ScaleUp:
+    demands = [batch_of(pods, world.cluster.storage) for pods in waiting if pods]
     wanted = [*requests.hold_promised_room(), *demands]
     limits = Limits(
         settings,
@@ -259,9 +265,9 @@ def _scale_up(
         expecting = offer.id in stage.upcoming
         review_misses(roster, wanted, world.cluster, ledger.now, expecting=expecting)
         review_starting_nodes(offer, wanted, world.cluster)
-    basket = Basket(offers, limits, settings, ledger.now)
+    basket = ScaleUp(offers, limits, settings, ledger.now)
     if demands:
-        Purchase(stage, census.rosters, offers, basket, world, settings, ledger).serve(demands)
+        Provisioner(stage, census.rosters, offers, basket, world, settings, ledger).serve(demands)
     requests.serve(offers, basket, demands)
     if census.mode.kind != "paused":
         raise_to_minimums(offers, basket, settings, ledger)
@@ -270,19 +276,19 @@ def _scale_up(
 
 
 def _scale_down(
-    census: Census,
-    stage: Stage,
-    draining: list[Host],
-    rules: Drainability,
+    census: Inventory,
+    stage: Capacity,
+    draining: list[NodeInfo],
+    rules: Blockers,
     timers: Timers,
     trader: Trader | None,
     world: World,
     settings: Settings,
-    ledger: Ledger,
+    ledger: PlanBuilder,
 ) -> None:
     spare = trader.review(stage) if trader else stage
     candidates = find_candidates(census, rules, timers, settings, ledger)
-    floors = Floors(census, settings, draining)
+    floors = Minimums(census, settings, draining)
     unneeded = select_unneeded(candidates, spare, floors, timers.since, world, settings, ledger)
     hosts = [each.host for each in unneeded]
     timers.run_for(hosts)

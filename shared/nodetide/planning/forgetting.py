@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from nodetide.planning.census import Roster
+from nodetide.planning.inventory.build import NodeGroup
 
 
-def forget_shapes(roster: Roster, now: float) -> None:
+def forget_shapes(roster: NodeGroup, now: float) -> None:
     seen = {h.instance.instance_type for h in roster.members if h.instance and h.status == "ready"}
     shapes = {}
     for kind, learned in roster.memory.shapes.items():

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 
 from nodetide.model.plan import Action, Cost, Discard, GroupSummary, Terminate
 from nodetide.model.world import World
-from nodetide.planning.census import Roster
-from nodetide.planning.health import why_group_cannot_grow
-from nodetide.planning.offers import Offer, price_of
+from nodetide.planning.capacity.templates import GroupTemplate, price_of
+from nodetide.planning.inventory.build import NodeGroup
+from nodetide.planning.inventory.health import why_group_cannot_grow
 
 
 def summarise(
-    rosters: Sequence[Roster],
-    offers: Sequence[Offer],
+    rosters: Sequence[NodeGroup],
+    offers: Sequence[GroupTemplate],
     upcoming: Mapping[str, Sequence[int]],
     actions: Sequence[Action],
     world: World,
@@ -52,7 +52,7 @@ def summarise(
     return tuple(groups), Cost(round(before, 6), round(after, 6), estimated)
 
 
-def _hourly(offer: Offer, target: int, ending: set[str], world: World) -> float:
+def _hourly(offer: GroupTemplate, target: int, ending: set[str], world: World) -> float:
     group = offer.roster.group
     prices = {each.instance_type: price_of(group, each, world) for each in group.machines}
     staying = [each for each in group.size.instances if each.counts and each.id not in ending]

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from nodetide.model import keys
 from nodetide.model.world import World
-from nodetide.planning.limits import gpu_models, gpus_of_type
-from nodetide.planning.scale_up.priorities import parse_priorities
+from nodetide.planning.capacity.limits import gpu_models, gpus_of_type
+from nodetide.planning.provisioning.priorities import parse_priorities
 from nodetide.settings import Settings
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 
 from nodetide.model.plan import Waits
 from nodetide.model.reasons import ReasonCode
-from nodetide.planning.census import Census
-from nodetide.planning.ledger import Ledger
+from nodetide.planning.builder import PlanBuilder
+from nodetide.planning.inventory.build import Inventory
+from nodetide.planning.inventory.idle import Idleness
 from nodetide.planning.lifecycle.evacuation import movable_work
-from nodetide.planning.requests.consumers import overdue_consumers
-from nodetide.planning.sleep.vigil import Vigil
+from nodetide.planning.provisioning.requests.consumers import overdue_consumers
 
 _NOT_BOUGHT_FOR = (
     ReasonCode.EXPENDABLE,
@@ -21,7 +21,7 @@ _NOT_BOUGHT_FOR = (
 )
 
 
-def longest_waits(census: Census, vigil: Vigil, ledger: Ledger) -> Waits:
+def longest_waits(census: Inventory, vigil: Idleness, ledger: PlanBuilder) -> Waits:
     def longest(starts: Iterable[float]) -> int:
         return max(0, int(ledger.now - min(starts, default=ledger.now)))
 
@@ -36,7 +36,7 @@ def longest_waits(census: Census, vigil: Vigil, ledger: Ledger) -> Waits:
     return Waits(longest(pods), longest(_drain_starts(census, ledger.now)), longest(hooks))
 
 
-def _drain_starts(census: Census, now: float) -> Iterator[float]:
+def _drain_starts(census: Inventory, now: float) -> Iterator[float]:
     """A node that waits for room, or for a maintenance that is days away, is not draining yet."""
     for host in census.hosts:
         if host.status == "doomed" and host.doom:

@@ -22,7 +22,7 @@ from nodetide.model.errors import BadInput, Refused, TryLater
 from nodetide.model.groups import Fleet, Group
 from nodetide.model.state import GroupState, State
 from nodetide.model.world import Picture, World
-from nodetide.planning import id_end, recall_ownership, take_census
+from nodetide.planning import build_inventory, id_end, recall_ownership
 from nodetide.runtime.cluster_identity import Likeness, compare
 from nodetide.settings import Settings
 
@@ -138,7 +138,7 @@ class ClusterCheck:
             return False  # Those Nodes are in another group of the same name.
         keepers = [node for node in picture.nodes if keys.OWNED in node.annotations]
         world, now = World(Picture(keepers), Fleet(tuple(groups))), self._clock.now()
-        census = take_census(world, state, self._settings, now)
+        census = build_inventory(world, state, self._settings, now)
         recall_ownership(census, now)
         return any(roster.memory.joined for roster in census.rosters)
 

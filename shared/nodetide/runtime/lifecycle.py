@@ -17,7 +17,13 @@ from nodetide.model.plan import Action, MarkNode
 from nodetide.model.state import State
 from nodetide.model.text import count_of
 from nodetide.model.world import Picture, World
-from nodetide.planning import doom_of, of_concern, respond, schedule_of, with_remembered_instances
+from nodetide.planning import (
+    forced_record_on,
+    maintenance_on,
+    of_concern,
+    respond,
+    with_remembered_instances,
+)
 from nodetide.runtime.journal import Journal, describe
 from nodetide.runtime.lock import Lock
 from nodetide.runtime.observer import Observer
@@ -74,7 +80,7 @@ class Responder:
             return
         with suppress(TryLater, Refused):
             fault = self._observer.cloud_fault
-            if fault and not any(map(doom_of, self._cluster.cordoned_nodes())):
+            if fault and not any(map(forced_record_on, self._cluster.cordoned_nodes())):
                 return
             world, state, mode = self._read(Fleet() if fault else self._fleet(), ())
             mode = replace(mode, degraded=mode.degraded or "the pass has failed")
@@ -150,7 +156,9 @@ class Responder:
         named |= {i.id for group in fleet.groups for i in group.size.instances if i.held_at}
         nodes = self._cluster.current_nodes()
         ending = [
-            n for n in nodes if n.instance_id in named or doom_of(n) or schedule_of(n).windows
+            n
+            for n in nodes
+            if n.instance_id in named or forced_record_on(n) or maintenance_on(n).windows
         ]
         pods = [pod for node in ending for pod in self._cluster.pods_on(node.name)]
         unread = dict.fromkeys(("pods", "jobs", "persistentvolumes"), fault)

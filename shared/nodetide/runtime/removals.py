@@ -13,7 +13,7 @@ from nodetide.model.plan import Discard, Release, Terminate
 from nodetide.planning import (
     TERMINATION_ECHO_SECONDS,
     ZoneBalance,
-    doom_of,
+    forced_record_on,
     own_drain,
     refused_termination,
     undo_drain,
@@ -125,7 +125,7 @@ class Removals:
         if (drain := own_drain(node)) and drain.step == "terminating":
             asked_at: float | None = drain.step_at
         else:
-            asked_at = doom.terminating_at if (doom := doom_of(node)) else None
+            asked_at = doom.terminating_at if (doom := forced_record_on(node)) else None
         return asked_at is not None and abs(self._clock.now() - asked_at) < TERMINATION_ECHO_SECONDS
 
     def _take_back_the_mark(self, before: Node) -> None:

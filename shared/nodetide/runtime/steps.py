@@ -11,7 +11,7 @@ from nodetide.model.plan import Action, AnswerHook, Evict, MarkNode
 from nodetide.model.pods import Pod
 from nodetide.model.text import count_of
 from nodetide.model.world import Picture
-from nodetide.planning import doom_of, is_waited_for, is_work
+from nodetide.planning import forced_record_on, is_waited_for, is_work
 from nodetide.runtime.outcome import Result, unsuccessful
 
 
@@ -56,7 +56,7 @@ class Steps:
 
     def work_left_on(self, name: str, riders: Sequence[str] = ()) -> Pod | None:
         """Read live."""
-        doom, pods = doom_of(self.nodes[name]), self._cluster.pods_on(name)
+        doom, pods = forced_record_on(self.nodes[name]), self._cluster.pods_on(name)
         now = self._clock.now()
         work = (p for p in pods if (is_waited_for(p, doom, now) if doom else is_work(p, now)))
         return next((pod for pod in work if pod.uid not in riders), None)
@@ -64,14 +64,14 @@ class Steps:
     def _evict(self, action: Evict) -> Result:
         node = self.nodes[action.node]
         # A newcomer is a reason to think again only where there is a choice.
-        if not doom_of(node) and (pod := self._newcomer(action.node)):
+        if not forced_record_on(node) and (pod := self._newcomer(action.node)):
             return Result(action, "skipped", f"{pod.key} has just arrived or changed")
         blocked, faults = 0, []
         try:
             self.change(action.node, action.change)
         except (TryLater, Refused) as error:
             # A doomed node has its taint already, and the change only records progress.
-            if not doom_of(node):
+            if not forced_record_on(node):
                 raise
             faults.append(str(error))
         for eviction in action.pods:

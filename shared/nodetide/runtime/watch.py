@@ -8,7 +8,7 @@ from nodetide.model.clock import Clock
 from nodetide.model.errors import TryLater
 from nodetide.model.nodes import Node
 from nodetide.model.pods import Pod
-from nodetide.planning import doom_of
+from nodetide.planning import forced_record_on
 from nodetide.runtime.lock import LeaseLost, Lock
 from nodetide.runtime.outcome import Outcome
 from nodetide.settings import Settings
@@ -95,4 +95,4 @@ class Watch:
 
 
 def _dooms_on(nodes: Iterable[Node]) -> set[tuple[str, str]]:
-    return {(doom.instance, doom.cause) for node in nodes if (doom := doom_of(node))}
+    return {(doom.instance, doom.cause) for node in nodes if (doom := forced_record_on(node))}

@@ -14,14 +14,14 @@ from nodetide.model.durations import format_duration
 from nodetide.model.plan import GroupSummary
 from nodetide.model.reasons import Reason
 from nodetide.model.resources import CPU, GPUS, MEMORY, format_amount
-from nodetide.planning import Host
+from nodetide.planning import NodeInfo
 
 _KINDS = ("needed", "blocked", "unneeded", "leaving", "unmanaged")
 _MOST_NEW_GAUGES = 300
 
 
 class Row(NamedTuple):
-    host: Host
+    host: NodeInfo
     kind: str
     amounts: dict[str, tuple[int, int]]
     """Requested and allocatable, by resource."""
@@ -42,7 +42,7 @@ def rows_of(inquiry: Inquiry, blocked: Blocked) -> list[Row]:
     return [_row(inquiry, host, blocked.nodes.get(host.name, [])) for host in inquiry.census.hosts]
 
 
-def _row(inquiry: Inquiry, host: Host, blockers: list[Reason]) -> Row:
+def _row(inquiry: Inquiry, host: NodeInfo, blockers: list[Reason]) -> Row:
     verdict, fate = inquiry.verdicts[host.name], fate_of(inquiry, host)
     asked, there = requested(host), host.node.shape.allocatable
     return Row(

@@ -7,7 +7,7 @@ from nodetide.cli.reasons.inquiry import Inquiry
 from nodetide.cli.reasons.keepers import Keeper, Remainder, pods_that_keep
 from nodetide.cli.reasons.nodes import fate_of, hourly_price
 from nodetide.model.reasons import Reason, ReasonCode
-from nodetide.planning import Host, set_aside, utilization, why_in_use
+from nodetide.planning import NodeInfo, set_aside, utilization, why_in_use
 
 _PASSING = {ReasonCode.DRAIN_FAILED, ReasonCode.COOL_DOWN}
 
@@ -52,7 +52,7 @@ def find_blocked(inquiry: Inquiry) -> Blocked:
     return blocked
 
 
-def _underused(inquiry: Inquiry) -> Iterator[tuple[Host, list[Keeper]]]:
+def _underused(inquiry: Inquiry) -> Iterator[tuple[NodeInfo, list[Keeper]]]:
     for host in inquiry.census.hosts:
         is_wanted = host.status == "starting" or inquiry.is_booked(host)
         if host.roster is None or is_wanted or fate_of(inquiry, host) != "stays":
@@ -63,6 +63,6 @@ def _underused(inquiry: Inquiry) -> Iterator[tuple[Host, list[Keeper]]]:
             yield host, lasting + pods_that_keep(inquiry, host)
 
 
-def _of_group(host: Host, reason: Reason) -> Keeper:
+def _of_group(host: NodeInfo, reason: Reason) -> Keeper:
     assert host.roster
     return Keeper(reason, f"group {host.roster.group.id}")

@@ -6,7 +6,14 @@ from typing import NamedTuple
 from nodetide.cli.reasons.inquiry import Inquiry
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
-from nodetide.planning import Floors, Host, Moves, is_work, must_complete, why_it_must_complete
+from nodetide.planning import (
+    Minimums,
+    NodeInfo,
+    Rescheduling,
+    is_work,
+    must_complete,
+    why_it_must_complete,
+)
 
 
 class Keeper(NamedTuple):
@@ -15,12 +22,12 @@ class Keeper(NamedTuple):
     """What to change: a workload, a budget or a group."""
 
 
-def pods_that_keep(inquiry: Inquiry, host: Host) -> list[Keeper]:
+def pods_that_keep(inquiry: Inquiry, host: NodeInfo) -> list[Keeper]:
     work = sorted((pod for pod in host.pods if is_work(pod, inquiry.now)), key=lambda p: p.key)
     return [keeper for pod in work for keeper in keepers_of(inquiry, host, pod)]
 
 
-def keepers_of(inquiry: Inquiry, host: Host, pod: Pod) -> Iterator[Keeper]:
+def keepers_of(inquiry: Inquiry, host: NodeInfo, pod: Pod) -> Iterator[Keeper]:
     rules = inquiry.rules
     for reason in (*rules.own_blockers(pod), *rules.returners(host, [pod])):
         yield Keeper(reason, _workload(pod))
@@ -40,8 +47,8 @@ class Remainder:
     """The cluster without the nodes that are already to go, to try further removals on."""
 
     def __init__(self, inquiry: Inquiry) -> None:
-        self.floors = Floors(inquiry.census, inquiry.settings)
-        self._moves = Moves(inquiry.stage, inquiry.settings)
+        self.floors = Minimums(inquiry.census, inquiry.settings)
+        self._moves = Rescheduling(inquiry.stage, inquiry.settings)
         for host in filter(inquiry.is_booked, inquiry.census.hosts):
             self._moves.simulation.close(host.index)
         # The floors and the stage have already left out the doomed and the gone.
@@ -51,7 +58,7 @@ class Remainder:
             if inquiry.is_unneeded(host) or inquiry.is_leaving(host):
                 self.remove(host)
 
-    def remove(self, host: Host) -> Reason | None:
+    def remove(self, host: NodeInfo) -> Reason | None:
         """Takes the node out, unless one of its pods would have nowhere to go."""
         if pod := self._moves.remove(host):
             return Reason(ReasonCode.NO_PLACE, self._moves.why_homeless(pod, host))

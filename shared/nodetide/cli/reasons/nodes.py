@@ -10,7 +10,7 @@ from nodetide.cli.reasons.keepers import Remainder, pods_that_keep
 from nodetide.model.reasons import Reason
 from nodetide.model.resources import PODS, Resources, total
 from nodetide.model.state import State
-from nodetide.planning import Host, Timers, price_of_host, set_aside, utilization, why_in_use
+from nodetide.planning import NodeInfo, Timers, price_of_host, set_aside, utilization, why_in_use
 
 Fate = Literal["unmanaged", "stays", "unneeded", "leaving"]
 
@@ -31,7 +31,7 @@ class NodeExplanation(Struct, frozen=True):
     """How long it must be unneeded before it goes."""
 
 
-def explain_node(inquiry: Inquiry, host: Host) -> NodeExplanation:
+def explain_node(inquiry: Inquiry, host: NodeInfo) -> NodeExplanation:
     verdict, fate = inquiry.verdicts[host.name], fate_of(inquiry, host)
     reasons = list(verdict.reasons)
     if fate == "stays":
@@ -50,7 +50,7 @@ def explain_node(inquiry: Inquiry, host: Host) -> NodeExplanation:
     )
 
 
-def fate_of(inquiry: Inquiry, host: Host) -> Fate:
+def fate_of(inquiry: Inquiry, host: NodeInfo) -> Fate:
     if inquiry.is_leaving(host):
         return "leaving"
     if host.roster is None:
@@ -58,15 +58,15 @@ def fate_of(inquiry: Inquiry, host: Host) -> Fate:
     return "unneeded" if inquiry.is_unneeded(host) else "stays"
 
 
-def requested(host: Host) -> Resources:
+def requested(host: NodeInfo) -> Resources:
     return total(pod.shape.requests for pod in host.pods) | {PODS: len(host.pods)}
 
 
-def hourly_price(inquiry: Inquiry, host: Host) -> float | None:
+def hourly_price(inquiry: Inquiry, host: NodeInfo) -> float | None:
     return (price_of_host(host, inquiry.world) or None) if host.roster else None
 
 
-def _further_reasons(inquiry: Inquiry, host: Host, said: set[str]) -> Iterator[Reason]:
+def _further_reasons(inquiry: Inquiry, host: NodeInfo, said: set[str]) -> Iterator[Reason]:
     assert host.roster
     yield from set_aside(host, inquiry.timers, inquiry.settings)
     if in_use := why_in_use(utilization(host, host.roster.settings, inquiry.now)):
@@ -78,7 +78,7 @@ def _further_reasons(inquiry: Inquiry, host: Host, said: set[str]) -> Iterator[R
     yield from (reason for reason in shared if reason and reason.code not in said)
 
 
-def _unneeded_seconds(inquiry: Inquiry, host: Host) -> float:
+def _unneeded_seconds(inquiry: Inquiry, host: NodeInfo) -> float:
     timers = Timers(State(), (), inquiry.settings, inquiry.now)
     timers.run_for([host])
     return timers.due_at(host) - timers.since[host.name]

@@ -7,7 +7,7 @@ from nodetide.cli.reasons.keepers import keepers_of
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.resources import Resources
-from nodetide.planning import Basket, Fits, Limits, demand_of, is_work
+from nodetide.planning import Fits, Limits, ScaleUp, batch_of, is_work
 
 
 class GroupFit(Struct, frozen=True):
@@ -65,9 +65,9 @@ def _why_no_verdict(pod: Pod) -> Reason:
 def _fits(inquiry: Inquiry, pod: Pod, ruled_out: dict[str, str]) -> tuple[GroupFit, ...]:
     """`ruled_out` is the plan's word, which knows what the pass's other purchases use up."""
     picture, settings = inquiry.world.cluster, inquiry.settings
-    demand, fits = demand_of([pod], picture.storage), Fits(inquiry.offers, picture)
+    demand, fits = batch_of([pod], picture.storage), Fits(inquiry.offers, picture)
     staying = (host.node.shape for host in inquiry.census.hosts if host.status != "gone")
-    basket = Basket(
+    basket = ScaleUp(
         inquiry.offers, Limits(settings, inquiry.census.gpu_models, staying), settings, inquiry.now
     )
     offers = {offer.id: offer for offer in inquiry.offers}

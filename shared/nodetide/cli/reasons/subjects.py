@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from nodetide.model.errors import BadInput
 from nodetide.model.pods import Pod
 from nodetide.model.world import Picture
-from nodetide.planning import Census, Host
+from nodetide.planning import Inventory, NodeInfo
 
 
 class Subject(NamedTuple):
@@ -45,7 +45,7 @@ def find_pod(picture: Picture, subject: Subject) -> Pod:
     return found[0]
 
 
-def find_host(census: Census, subject: Subject) -> Host:
+def find_host(census: Inventory, subject: Subject) -> NodeInfo:
     for host in census.hosts:
         if subject.name in (host.name, host.node.instance_id):
             return host

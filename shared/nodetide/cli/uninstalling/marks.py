@@ -2,17 +2,17 @@
 
 from nodetide.model import keys
 from nodetide.model.nodes import Node, NodeChange
-from nodetide.planning import Host, doom_of, recorded_drain, undo_drain
+from nodetide.planning import NodeInfo, forced_record_on, recorded_drain, undo_drain
 
 _LATEST_END_SECONDS = 120
 """How long after its deadline a notice is still believed."""
 
 
-def is_ending(host: Host, now: float) -> bool:
+def is_ending(host: NodeInfo, now: float) -> bool:
     """Its marks will go with its Node, and until then keep pods off a dying machine."""
     if host.status == "gone" or (host.instance and host.instance.state == "terminating"):
         return True
-    doom = doom_of(host.node)
+    doom = forced_record_on(host.node)
     return bool(doom and doom.is_urgent and now < (doom.deadline or doom.at) + _LATEST_END_SECONDS)
 
 
@@ -36,6 +36,6 @@ def unmarking(node: Node, *, with_soft_taint: bool) -> NodeChange | None:
 
 
 def _undoing_doom(node: Node) -> NodeChange:
-    if doom := doom_of(node):
+    if doom := forced_record_on(node):
         return doom.withdrawal(node)
     return NodeChange(remove_taints=(keys.DOOMED_TAINT,), annotations={keys.DOOMED: None})

@@ -18,15 +18,15 @@ from nodetide.model.state import State
 from nodetide.model.text import count_of
 from nodetide.model.world import World
 from nodetide.planning import (
-    Census,
-    Host,
-    Roster,
-    doom_of,
+    Inventory,
+    NodeGroup,
+    NodeInfo,
+    build_inventory,
+    forced_record_on,
     is_held_by_us,
     is_work,
+    maintenance_on,
     recall_ownership,
-    schedule_of,
-    take_census,
 )
 from nodetide.runtime import state_store
 from nodetide.runtime.cluster_autoscaler import running_cluster_autoscaler
@@ -126,10 +126,12 @@ class Removal:
                 raise Refused(_RUNNING)
             self._clock.sleep(_POLL_SECONDS)
 
-    def _unmark_nodes(self, fleet: Fleet, state: State) -> Census:
+    def _unmark_nodes(self, fleet: Fleet, state: State) -> Inventory:
         for attempt in range(1, _TRIES + 1):
             picture, stale = self._cluster.observe(), False
-            census = take_census(World(picture, fleet), state, self._settings, self._clock.now())
+            census = build_inventory(
+                World(picture, fleet), state, self._settings, self._clock.now()
+            )
             rival = running_cluster_autoscaler(picture, fleet, self._settings)
             for host in census.hosts:
                 with self._noting_failure():
@@ -143,7 +145,7 @@ class Removal:
                 break
         return census
 
-    def _unmark(self, host: Host, *, with_soft_taint: bool) -> None:
+    def _unmark(self, host: NodeInfo, *, with_soft_taint: bool) -> None:
         node, change = host.node, unmarking(host.node, with_soft_taint=with_soft_taint)
         if change is None:
             return
@@ -151,14 +153,14 @@ class Removal:
             self._say(f"leave {host.name} as it is: its machine is ending")
             return
         self._do(f"take our marks off {host.name}", lambda: self._cluster.change_node(node, change))
-        if (doom := doom_of(node)) and doom.released and not host.roster:
+        if (doom := forced_record_on(node)) and doom.released and not host.roster:
             self._say(f"warning: {doom.instance} is out of {doom.group}: drain and end it yourself")
         elif doom:
             self._say(f"warning: {host.name} was to be replaced, for {doom.cause}")
-        elif schedule_of(node).next_window(self._clock.now()):
+        elif maintenance_on(node).next_window(self._clock.now()):
             self._say(f"warning: {host.name} was to be replaced, for maintenance")
 
-    def _unprotect(self, roster: Roster) -> None:
+    def _unprotect(self, roster: NodeGroup) -> None:
         group, ours = roster.group.id, roster.memory.protected
         if ours:
             text = f"lift our scale-in protection from {count_of(len(ours), 'instance')} of {group}"
@@ -171,7 +173,7 @@ class Removal:
                 erase = partial(self._cluster.change_node, node, change)
                 self._do(f"take {keys.OWNED} off {node.name}", erase)
 
-    def _unhook(self, roster: Roster) -> None:
+    def _unhook(self, roster: NodeGroup) -> None:
         group = roster.group
         if not group.takes_hooks:
             return
@@ -183,7 +185,7 @@ class Removal:
             f"take any hooks of ours off {group.id}", lambda: self._cloud.set_hooks(group.id, ())
         )
 
-    def _drain(self, host: Host) -> None:
+    def _drain(self, host: NodeInfo) -> None:
         assert host.roster and host.instance
         self._cloud.heartbeat(host.roster.group.id, host.instance.id, "terminate")
         until = self._clock.now() + self._settings.max_pod_eviction_time

@@ -29,7 +29,7 @@ WHY: dict[Cause, str] = {
 }
 
 
-class Doom(Struct, frozen=True, omit_defaults=True):
+class ForcedRecord(Struct, frozen=True, omit_defaults=True):
     """The value of the doomed annotation. It is stored, so only add optional fields."""
 
     cause: Cause
@@ -86,9 +86,9 @@ class Doom(Struct, frozen=True, omit_defaults=True):
             cordoned=False if self.cordoned else None,
         )
 
-    def joined_by(self, news: "Doom") -> "Doom":
+    def joined_by(self, news: "ForcedRecord") -> "ForcedRecord":
         """The more pressing cause and the earlier deadline stand, in whatever order they came."""
-        worst = min(self, news, key=Doom._rank)
+        worst = min(self, news, key=ForcedRecord._rank)
         deadlines = [each.deadline for each in (self, news) if each.deadline is not None]
         deadline = min(deadlines, default=None)
         return replace(self, cause=worst.cause, detail=worst.detail, deadline=deadline)
@@ -97,12 +97,12 @@ class Doom(Struct, frozen=True, omit_defaults=True):
         return CAUSES.index(self.cause), effect_of(self.cause, self.detail) != "terminate"
 
 
-def doom_of(node: Node) -> Doom | None:
+def forced_record_on(node: Node) -> ForcedRecord | None:
     """None also for a mark that is malformed, or that names another instance."""
     if keys.DOOMED not in node.annotations:
         return None
     try:
-        doom = msgspec.json.decode(node.annotations[keys.DOOMED], type=Doom)
+        doom = msgspec.json.decode(node.annotations[keys.DOOMED], type=ForcedRecord)
     except msgspec.DecodeError:
         return None
     return doom if doom.instance and doom.instance == node.instance_id else None

@@ -8,13 +8,13 @@ from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.selectors import Taint
 from nodetide.model.text import count_of
-from nodetide.planning.census import Host
-from nodetide.planning.evictions import evictions_of, next_in_turn
-from nodetide.planning.ledger import Ledger
-from nodetide.planning.lifecycle.dooms import TAINT, WHY, Doom
-from nodetide.planning.protections import why_pod_must_stay
-from nodetide.planning.scale_down.drainability import is_work
-from nodetide.planning.waiting import needs_a_new_home
+from nodetide.planning.builder import PlanBuilder
+from nodetide.planning.disruption.blockers import is_work
+from nodetide.planning.disruption.evictions import evictions_of, next_in_turn
+from nodetide.planning.inventory.build import NodeInfo
+from nodetide.planning.inventory.protections import why_pod_must_stay
+from nodetide.planning.lifecycle.dooms import TAINT, WHY, ForcedRecord
+from nodetide.planning.provisioning.sources.pods import needs_a_new_home
 from nodetide.settings import Settings
 
 FALSE_ALARM_SECONDS = 300
@@ -29,7 +29,7 @@ _RETRY_SECONDS = 5
 _MARKS = (TAINT, Taint(keys.CORDON_TAINT))
 
 
-def is_waited_for(pod: Pod, doom: Doom | None, now: float) -> bool:
+def is_waited_for(pod: Pod, doom: ForcedRecord | None, now: float) -> bool:
     """A replacement that tolerates its way back would be followed by the next, for ever."""
     if pod.is_daemon or pod.is_mirror or not is_work(pod, now):
         return False
@@ -38,11 +38,11 @@ def is_waited_for(pod: Pod, doom: Doom | None, now: float) -> bool:
     return not all(any(each.tolerates(mark) for each in pod.shape.tolerations) for mark in _MARKS)
 
 
-def work_on(host: Host, now: float) -> list[Pod]:
+def work_on(host: NodeInfo, now: float) -> list[Pod]:
     return [pod for pod in host.pods if is_waited_for(pod, host.doom, now)]
 
 
-def movable_work(host: Host, now: float) -> list[Pod]:
+def movable_work(host: NodeInfo, now: float) -> list[Pod]:
     """On a machine that comes back, a pod that an eviction would harm is left to restart."""
     work = work_on(host, now)
     if host.roster and host.survives:
@@ -50,13 +50,13 @@ def movable_work(host: Host, now: float) -> list[Pod]:
     return work
 
 
-def report(host: Host, message: str, ledger: Ledger) -> None:
+def report(host: NodeInfo, message: str, ledger: PlanBuilder) -> None:
     assert host.doom
     reason = Reason(ReasonCode.DOOMED, f"{WHY[host.doom.cause]}: {message}")
     ledger.explain_node(host, reason, removal_at=host.doom.deadline)
 
 
-def evacuate(host: Host, settings: Settings, ledger: Ledger) -> bool:
+def evacuate(host: NodeInfo, settings: Settings, ledger: PlanBuilder) -> bool:
     """Returns whether no work is left. An unhurried node needs its pods' verdicts in the ledger."""
     assert host.doom
     work = movable_work(host, ledger.now)
@@ -69,7 +69,9 @@ def evacuate(host: Host, settings: Settings, ledger: Ledger) -> bool:
     return False
 
 
-def _why_not_yet(host: Host, work: list[Pod], settings: Settings, ledger: Ledger) -> str | None:
+def _why_not_yet(
+    host: NodeInfo, work: list[Pod], settings: Settings, ledger: PlanBuilder
+) -> str | None:
     assert host.doom
     deadline = host.doom.deadline
     if host.doom.evicting_at is not None:
@@ -85,12 +87,12 @@ def _why_not_yet(host: Host, work: list[Pod], settings: Settings, ledger: Ledger
     return None
 
 
-def _verdict(pod: Pod, ledger: Ledger) -> str | None:
+def _verdict(pod: Pod, ledger: PlanBuilder) -> str | None:
     return ledger.pods[pod.key].reason.code if pod.key in ledger.pods else None
 
 
 def _wait_for_room(
-    host: Host, work: list[Pod], why: str, settings: Settings, ledger: Ledger
+    host: NodeInfo, work: list[Pod], why: str, settings: Settings, ledger: PlanBuilder
 ) -> None:
     doom = host.doom
     assert doom
@@ -107,7 +109,7 @@ def _wait_for_room(
         ledger.actions.append(MarkNode(host.name, "advance-doom", host.doom.change(), ordered))
 
 
-def _evict(host: Host, work: list[Pod], settings: Settings, ledger: Ledger) -> None:
+def _evict(host: NodeInfo, work: list[Pod], settings: Settings, ledger: PlanBuilder) -> None:
     doom, now = host.doom, ledger.now
     assert doom
     left = doom.deadline - now if doom.deadline is not None and doom.deadline > now else None

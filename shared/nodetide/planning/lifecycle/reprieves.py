@@ -5,17 +5,17 @@ from msgspec.structs import replace
 from nodetide.model import keys
 from nodetide.model.nodes import NodeChange
 from nodetide.model.plan import MarkNode
-from nodetide.planning.census import TERMINATION_ECHO_SECONDS, Census, Host
-from nodetide.planning.ledger import Ledger
-from nodetide.planning.marks import undo_drain
+from nodetide.planning.builder import PlanBuilder
+from nodetide.planning.inventory.annotations import undo_drain
+from nodetide.planning.inventory.build import TERMINATION_ECHO_SECONDS, Inventory, NodeInfo
 
 
-def withdraw_doom(host: Host, why: str, ledger: Ledger) -> None:
+def withdraw_doom(host: NodeInfo, why: str, ledger: PlanBuilder) -> None:
     assert host.doom
     _restore(host, MarkNode(host.name, "undoom", host.doom.withdrawal(host.node), why), ledger)
 
 
-def unmark_woken_nodes(census: Census, ledger: Ledger) -> None:
+def unmark_woken_nodes(census: Inventory, ledger: PlanBuilder) -> None:
     """A node that we ended may have gone to the warm pool, and keeps its marks while there."""
     why = "it has come back from the warm pool"
     for roster in census.rosters:
@@ -32,7 +32,7 @@ def unmark_woken_nodes(census: Census, ledger: Ledger) -> None:
                 host.status, host.why = "starting", why
 
 
-def _is_back_in_service(host: Host, now: float) -> bool:
+def _is_back_in_service(host: NodeInfo, now: float) -> bool:
     """It may have been woken before any pass saw it in the pool."""
     doom, instance = host.doom, host.instance
     assert doom and instance and host.roster
@@ -40,7 +40,7 @@ def _is_back_in_service(host: Host, now: float) -> bool:
     return has_left and instance.counts and not host.roster.group.problem
 
 
-def foresee(host: Host, change: NodeChange) -> None:
+def foresee(host: NodeInfo, change: NodeChange) -> None:
     """The rest of the pass sees the Node as it will be after a change that adds no taint."""
     node, uncordons = host.node, change.cordoned is False
     lifted = {*change.remove_taints, *([keys.CORDON_TAINT] if uncordons else [])}
@@ -54,7 +54,7 @@ def foresee(host: Host, change: NodeChange) -> None:
     )
 
 
-def _restore(host: Host, action: MarkNode, ledger: Ledger) -> None:
+def _restore(host: NodeInfo, action: MarkNode, ledger: PlanBuilder) -> None:
     ledger.actions.append(action)
     foresee(host, action.change)
     host.doom, host.drain = None, None

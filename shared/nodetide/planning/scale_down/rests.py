@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from nodetide.model.state import State
-from nodetide.planning.census import Roster
+from nodetide.planning.inventory.build import NodeGroup
 from nodetide.settings import Settings
 
 _DAY = 86_400
@@ -28,7 +28,7 @@ def rest_of(state: State, node: str, settings: Settings) -> float:
 
 
 def recent_failures(
-    state: State, rosters: Sequence[Roster], settings: Settings, now: float
+    state: State, rosters: Sequence[NodeGroup], settings: Settings, now: float
 ) -> State:
     """A state of only these. One is forgotten with its node, or a day after the rest has ended."""
     born = {host.name: host.node.created_at for roster in rosters for host in roster.members}

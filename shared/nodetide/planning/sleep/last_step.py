@@ -5,12 +5,12 @@ from functools import cached_property
 
 from nodetide.model.pods import Budget, Pod
 from nodetide.model.reasons import Reason, ReasonCode
-from nodetide.planning.census import Census, Host
-from nodetide.planning.protections import is_deployments, is_safe_to_evict
-from nodetide.planning.scale_down.drainability import Drainability, no_controller, work_of
+from nodetide.planning.capacity.capacity import Capacity
+from nodetide.planning.disruption.blockers import Blockers, no_controller, work_of
+from nodetide.planning.inventory.build import Inventory, NodeInfo
+from nodetide.planning.inventory.protections import is_deployments, is_safe_to_evict
+from nodetide.planning.provisioning.sources.pods import unbound_twin
 from nodetide.planning.sleep.passivity import is_passive
-from nodetide.planning.stage import Stage
-from nodetide.planning.waiting import unbound_twin
 from nodetide.settings import Settings
 
 
@@ -18,9 +18,9 @@ class LastStep:
     def __init__(
         self,
         why_awake: str | None,
-        census: Census,
-        stage: Stage,
-        rules: Drainability,
+        census: Inventory,
+        stage: Capacity,
+        rules: Blockers,
         settings: Settings,
         now: float,
     ) -> None:
@@ -28,16 +28,16 @@ class LastStep:
         self._census, self._stage, self._rules = census, stage, rules
         self._settings, self._now = settings, now
 
-    def riders(self, host: Host) -> list[Pod]:
+    def riders(self, host: NodeInfo) -> list[Pod]:
         """Passive pods that tolerate the drain's taints. They end with the node, as daemons do."""
         passive = (pod for pod in work_of(host, self._now) if is_passive(pod, self._settings))
         return [pod for pod in passive if self._rules.would_return(pod, host)]
 
-    def work_on(self, host: Host) -> list[Pod]:
+    def work_on(self, host: NodeInfo) -> list[Pod]:
         riders = {pod.uid for pod in self.riders(host)}
         return [pod for pod in work_of(host, self._now) if pod.uid not in riders]
 
-    def blockers(self, host: Host) -> list[Reason]:
+    def blockers(self, host: NodeInfo) -> list[Reason]:
         """Every usual rule holds for pods that are not passive, and no passive one may be lost."""
         pods = [pod for pod in work_of(host, self._now) if pod.deleted_at is None]
         others = [pod for pod in pods if not is_passive(pod, self._settings)]
@@ -49,7 +49,7 @@ class LastStep:
                 blockers += self._rules.data_blockers(pod, has_scratch=is_deployments(pod))
         return blockers or self._rules.returners(host, others)
 
-    def binding_budgets(self, host: Host, staying: Sequence[Host]) -> list[Reason]:
+    def binding_budgets(self, host: NodeInfo, staying: Sequence[NodeInfo]) -> list[Reason]:
         """Refusals that stand, since the budget can be met on the nodes that stay."""
         refused = [(pod, self._rules.budgets.why_refused(pod)) for pod in self.work_on(host)]
         refused += [(pod, self._why_guarded(pod)) for pod in self.riders(host)]
@@ -73,7 +73,7 @@ class LastStep:
                 )
         return budgets.why_refused(rider)
 
-    def _is_excused(self, pod: Pod, staying: Sequence[Host]) -> bool:
+    def _is_excused(self, pod: Pod, staying: Sequence[NodeInfo]) -> bool:
         if not is_passive(pod, self._settings):
             return False
         if not staying or not self._starved.isdisjoint(self._rules.budgets.covering(pod)):

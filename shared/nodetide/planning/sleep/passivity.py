@@ -2,8 +2,8 @@
 
 from nodetide.model import keys
 from nodetide.model.pods import Pod
-from nodetide.planning.protections import is_pinned, must_complete
-from nodetide.planning.waiting import is_expendable
+from nodetide.planning.inventory.protections import is_pinned, must_complete
+from nodetide.planning.provisioning.sources.pods import is_expendable
 from nodetide.settings import Settings
 
 _LONG_RUNNING = ("ReplicaSet", "ReplicationController", "StatefulSet")

@@ -7,14 +7,14 @@ from functools import cached_property
 from nodetide.model.durations import format_duration
 from nodetide.model.pods import Owner, Pod
 from nodetide.model.world import World
-from nodetide.planning.census import Host
-from nodetide.planning.ledger import Ledger
-from nodetide.planning.protections import is_safe_to_evict, must_complete
-from nodetide.planning.scale_down.drainability import Drainability, work_of
-from nodetide.planning.scale_down.timers import Timers
-from nodetide.planning.scale_down.unneeded import set_aside
-from nodetide.planning.trades.pace import Pace
-from nodetide.planning.trades.prices import least_saved_by
+from nodetide.planning.builder import PlanBuilder
+from nodetide.planning.disruption.blockers import Blockers, work_of
+from nodetide.planning.disruption.cheaper.history import ReplacementHistory
+from nodetide.planning.disruption.cheaper.prices import least_saved_by
+from nodetide.planning.disruption.methods.underutilized import set_aside
+from nodetide.planning.disruption.timers import Timers
+from nodetide.planning.inventory.build import NodeInfo
+from nodetide.planning.inventory.protections import is_safe_to_evict, must_complete
 from nodetide.settings import Settings
 
 _LONG_RUNNING = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet")
@@ -22,7 +22,7 @@ _LONG_RUNNING = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSe
 
 @dataclass(frozen=True, eq=False)
 class Holding:
-    host: Host
+    host: NodeInfo
     work: list[Pod]
     price: float
     kept_by: str | None
@@ -32,18 +32,18 @@ class Holding:
 @dataclass(eq=False)
 class Appraiser:
     world: World
-    rules: Drainability
+    rules: Blockers
     timers: Timers
-    pace: Pace
+    pace: ReplacementHistory
     settings: Settings
-    ledger: Ledger
+    ledger: PlanBuilder
 
-    def appraise(self, host: Host, *, with_budgets: bool = True) -> Holding:
+    def appraise(self, host: NodeInfo, *, with_budgets: bool = True) -> Holding:
         work, price = work_of(host, self.ledger.now), least_saved_by(host, self.world)
         why = self._why_node_stays(host, price) or self._why_pods_stay(host, work, with_budgets)
         return Holding(host, work, price, why)
 
-    def _why_node_stays(self, host: Host, price: float) -> str | None:
+    def _why_node_stays(self, host: NodeInfo, price: float) -> str | None:
         if reason := next(set_aside(host, self.timers, self.settings), None):
             return reason.message
         if host.status != "ready" or host.node.cordoned:
@@ -60,7 +60,7 @@ class Appraiser:
             return f"it is younger than --replace-min-node-age, {format_duration(age)}"
         return None
 
-    def _why_pods_stay(self, host: Host, work: list[Pod], with_budgets: bool) -> str | None:
+    def _why_pods_stay(self, host: NodeInfo, work: list[Pod], with_budgets: bool) -> str | None:
         if pod := next(filter(_would_start_over, work), None):
             return f"{pod.key} is to finish first"
         if pod := next((each for each in work if each.owner in self._spread_out), None):

@@ -4,16 +4,16 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from nodetide.planning.scale_up.priorities import Priorities, priority_of
-from nodetide.planning.stage import Stage
+from nodetide.planning.capacity.capacity import Capacity
+from nodetide.planning.disruption.cheaper.constraints import Deal, Terms
+from nodetide.planning.disruption.cheaper.layout import Layout
+from nodetide.planning.disruption.cheaper.search import Search, Swap
+from nodetide.planning.provisioning.priorities import Priorities, priority_of
 from nodetide.planning.trades.holdings import Holding
-from nodetide.planning.trades.layout import Layout
-from nodetide.planning.trades.search import Search, Swap
-from nodetide.planning.trades.terms import Deal, Terms
 
 
 def propose(
-    holdings: Sequence[Holding], stage: Stage, terms: Terms, priorities: Priorities, now: float
+    holdings: Sequence[Holding], stage: Capacity, terms: Terms, priorities: Priorities, now: float
 ) -> Deal | None:
     def rank_of(group: str) -> float:
         priority = priority_of(group, priorities)

@@ -10,7 +10,7 @@ from nodetide.model.plan import Discard, Evict, Grow, MarkNode, PodVerdict, Shri
 from nodetide.model.reasons import ReasonCode
 from nodetide.model.world import World
 from nodetide.planning import (
-    doom_of,
+    forced_record_on,
     parse_priorities,
     priority_of,
     recorded_drain,
@@ -33,7 +33,7 @@ class News(NamedTuple):
     type: Literal["Normal", "Warning"] = "Normal"
 
 
-class Newsroom:
+class EventRecorder:
     """`status` is the status ConfigMap, on which the news of groups and the cluster go."""
 
     def __init__(self, world: World, outcome: Outcome, settings: Settings, status: Subject) -> None:
@@ -181,5 +181,5 @@ class Newsroom:
                 bool((drain := recorded_drain(node)) and drain.was_empty),
             )
             for node in self._world.cluster.nodes
-            if not doom_of(node)
+            if not forced_record_on(node)
         }

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct, field
 
 from nodetide.cluster.protocol import Event
-from nodetide.runtime.reporting.news import News, Newsroom
+from nodetide.runtime.reporting.news import EventRecorder, News
 
 REPEAT_SECONDS = 300
 # A kind is sent only while the minute's Events are fewer than this, so none starves a higher one.
@@ -42,19 +42,19 @@ class Ration:
     def encode(self) -> str:
         return msgspec.json.encode(self._record).decode()
 
-    def events(self, newsroom: Newsroom) -> Iterator[Event]:
+    def events(self, recorder: EventRecorder) -> Iterator[Event]:
         """The most important first. Each counts as sent once it is taken."""
-        for _, event in self._within(MOST_A_MINUTE, newsroom.of_groups_and_nodes()):
+        for _, event in self._within(MOST_A_MINUTE, recorder.of_groups_and_nodes()):
             yield event
-        for _, event in self._within(MOST_WITH_PODS_ACTED_FOR, newsroom.of_pods_acted_for()):
+        for _, event in self._within(MOST_WITH_PODS_ACTED_FOR, recorder.of_pods_acted_for()):
             yield event
-        for news, event in self._within(MOST_WITH_PODS_LEFT_WAITING, self._in_turn(newsroom)):
+        for news, event in self._within(MOST_WITH_PODS_LEFT_WAITING, self._in_turn(recorder)):
             self._record.last_pod = _place(news)
             yield event
 
-    def _in_turn(self, newsroom: Newsroom) -> Iterator[News]:
+    def _in_turn(self, recorder: EventRecorder) -> Iterator[News]:
         last = self._record.last_pod
-        waiting = newsroom.of_pods_left_waiting()
+        waiting = recorder.of_pods_left_waiting()
         yield from sorted(waiting, key=lambda news: (_place(news) <= last, _place(news)))
 
     def _within(self, most: int, items: Iterator[News]) -> Iterator[tuple[News, Event]]:

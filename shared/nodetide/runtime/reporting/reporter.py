@@ -10,7 +10,7 @@ from nodetide.model.errors import NodetideError, Refused
 from nodetide.model.world import World
 from nodetide.runtime.lock import Lock
 from nodetide.runtime.outcome import Outcome
-from nodetide.runtime.reporting.news import Newsroom
+from nodetide.runtime.reporting.news import EventRecorder
 from nodetide.runtime.reporting.ration import Ration
 from nodetide.runtime.reporting.status import next_status
 from nodetide.runtime.state_store import StateStore
@@ -58,7 +58,7 @@ class Reporter:
         settings, now = self._settings, self._clock.now()
         ration = Ration(store.note(RECORD_KEY), now, repeats=settings.record_duplicated_events)
         sent = False
-        for event in ration.events(Newsroom(world, outcome, settings, self._status)):
+        for event in ration.events(EventRecorder(world, outcome, settings, self._status)):
             self._lock.ensure(REPORT_SECONDS)
             sent = True
             try:

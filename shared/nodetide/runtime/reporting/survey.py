@@ -10,11 +10,11 @@ from nodetide.model.plan import Plan
 from nodetide.model.state import GroupState, State
 from nodetide.model.world import World
 from nodetide.planning import (
-    Host,
-    Roster,
+    NodeGroup,
+    NodeInfo,
+    build_inventory,
     expected_shape,
     lacks_accelerators,
-    take_census,
     why_cluster_halts,
     why_group_cannot_grow,
 )
@@ -71,7 +71,7 @@ def take_survey(
 ) -> Survey:
     """`after` is the state once the plan's actions have been tried."""
     podless = replace(world, cluster=replace(world.cluster, pods=()))
-    census = take_census(podless, after, settings, plan.at)
+    census = build_inventory(podless, after, settings, plan.at)
     upcoming = {each.group for each in plan.groups if each.upcoming_nodes}
     groups = []
     for roster in census.rosters:
@@ -96,7 +96,7 @@ def take_survey(
 
 
 def _count(
-    hosts: Iterable[Host], rosters: Sequence[Roster], state: State, now: float
+    hosts: Iterable[NodeInfo], rosters: Sequence[NodeGroup], state: State, now: float
 ) -> NodeCounts:
     counts: Counter[str] = Counter()
     for host in hosts:
@@ -112,7 +112,7 @@ def _count(
     return NodeCounts(**counts)
 
 
-def _condition(host: Host) -> str | None:
+def _condition(host: NodeInfo) -> str | None:
     if host.status == "apart":
         return None
     if host.status in ("draining", "doomed", "gone"):
@@ -122,21 +122,21 @@ def _condition(host: Host) -> str | None:
     return host.status if host.status in ("ready", "starting") else "unready"
 
 
-def _lacks_accelerators(host: Host) -> bool:
+def _lacks_accelerators(host: NodeInfo) -> bool:
     if not (host.roster and host.instance and host.node.ready):
         return False
     return lacks_accelerators(host.node, expected_shape(host.roster, host.instance.instance_type))
 
 
-def _is_healthy(roster: Roster, now: float) -> bool:
+def _is_healthy(roster: NodeGroup, now: float) -> bool:
     """A back-off or a hold stops a group from growing too, but is no ill health."""
     unhindered = replace(roster.memory, backoff=None, launches_fail=None)
     group = replace(roster.group, growth_hold=None)
-    twin = Roster(group, roster.settings, unhindered, roster.target, roster.members)
+    twin = NodeGroup(group, roster.settings, unhindered, roster.target, roster.members)
     return why_group_cannot_grow(twin, now) is None
 
 
-def _new_failure(roster: Roster, before: State, plan: Plan) -> Failure | None:
+def _new_failure(roster: NodeGroup, before: State, plan: Plan) -> Failure | None:
     group = roster.group
     was, memory = (each.groups.get(group.id, GroupState()) for each in (before, plan.state))
     given_up = (was.order and not memory.order) or (memory.launches_fail and not was.launches_fail)

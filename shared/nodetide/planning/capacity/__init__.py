@@ -1,0 +1,1 @@
+"""The room that the cluster has, may add, and must keep."""

@@ -1,0 +1,217 @@
+"""What a new node of each group would be: its shape, its daemon pods, its zone and its price."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from nodetide.model import keys
+from nodetide.model.groups import Group, Machine, Price, Zone
+from nodetide.model.nodes import NodeShape
+from nodetide.model.pods import PodShape
+from nodetide.model.resources import PODS, Resources, total
+from nodetide.model.state import LearnedShape
+from nodetide.model.world import World
+from nodetide.planning.capacity.limits import type_label
+from nodetide.planning.groups.shapes import OWN_ZONE, common_labels
+from nodetide.planning.inventory.build import NodeGroup
+from nodetide.planning.inventory.readiness import lasting_taints
+from nodetide.scheduling.node_rules import suits
+
+
+@dataclass(frozen=True, eq=False)
+class NodeTemplate:
+    shape: NodeShape
+    residents: tuple[PodShape, ...]
+    """Its DaemonSet and static pods."""
+    free: Resources
+
+
+@dataclass(eq=False)
+class GroupTemplate:
+    """A group as something to buy from.
+
+    The cloud picks the instance type, so plans count only on the least that any of them gives.
+    """
+
+    roster: NodeGroup
+    machine: Machine
+    """The one that prices the group: the first of those with the least weight."""
+    price: Price
+    sure: LearnedShape
+    """The least that a launch gives, in whichever zone."""
+    largest: NodeShape
+    """The most that a launch can add to the cluster's totals."""
+    by_zone: dict[str, NodeTemplate]
+    launch_zones: list[str]
+    """Its zones, but for those that the cloud has lately passed over."""
+    possible: list[tuple[str, NodeTemplate]]
+    """Nodes that a launch might give, by instance type: another type, or a roomier one."""
+    _zone_counts: Counter[str]
+    _next_zones: list[str] = field(default_factory=list)
+
+    @property
+    def id(self) -> str:
+        return self.roster.group.id
+
+    @property
+    def weight(self) -> int:
+        return self.machine.weight
+
+    @property
+    def learned(self) -> bool:
+        return self.machine.instance_type in self.roster.memory.shapes
+
+    @property
+    def template(self) -> NodeTemplate:
+        return next(iter(self.by_zone.values()))
+
+    def zone_of_launch(self, number: int) -> str:
+        """Where the cloud will put the launch of that number: in the zone with the fewest."""
+        while len(self._next_zones) <= number:
+            zone = min(self.launch_zones, key=self._zone_counts.__getitem__)
+            self._zone_counts[zone] += 1
+            self._next_zones.append(zone)
+        return self._next_zones[number]
+
+    @property
+    def launches_owed(self) -> int:
+        roster, size = self.roster, self.roster.group.size
+        target = roster.target
+        if roster.echoes and target == size.target:
+            target = max(target - roster.echoes, size.minimum)
+        return max(0, -((self._staying - target) // self.weight))
+
+    @property
+    def _staying(self) -> int:
+        """If a termination has in fact failed, this buys too little, which a later pass mends."""
+        return self.roster.staying - self.roster.echoes
+
+    def target_after(self, nodes: int) -> int:
+        # Weighted groups overshoot, and launch nothing until the target passes what they hold.
+        return self._staying + (self.launches_owed + nodes) * self.weight
+
+
+def price_of(group: Group, machine: Machine, world: World) -> Price:
+    listed = world.price_list.get(f"{machine.instance_type}/{group.capacity_type}")
+    if listed is not None:
+        return Price(listed, "file")
+    estimate = Price(machine.estimated_usd_per_hour, "estimate")
+    return world.quotes.get(group.price_key(machine), estimate)
+
+
+def template_of(
+    roster: NodeGroup, daemons: Sequence[PodShape], world: World, now: float
+) -> GroupTemplate | None:
+    group = roster.group
+    if group.problem or not group.machines or not group.zones:
+        return None
+    machines = sorted(group.machines, key=lambda machine: machine.weight)
+    known = [_best_knowledge(roster, machine) for machine in machines]
+    least = NodeShape(
+        labels=known[0].shape.labels,
+        taints=tuple(sorted({taint for each in known for taint in each.shape.taints})),
+        capacity=_least(each.shape.capacity for each in known),
+        allocatable=_least(each.shape.allocatable for each in known),
+        volume_limits=_lowest_limits(each.shape.volume_limits for each in known),
+    )
+    sure = LearnedShape(least, max((each.static_pods for each in known), key=len))
+    possible = [
+        (machine.instance_type, template_in(_at_best(roster, machine, each), zone, daemons))
+        for machine, each in zip(machines, known, strict=True)
+        if len(machines) > 1 or each.doubted or machine.instance_type not in roster.memory.shapes
+        for zone in group.zones
+    ]
+    counts = Counter(each.zone for each in group.size.instances if each.counts)
+    return GroupTemplate(
+        roster,
+        machines[0],
+        price_of(group, machines[0], world),
+        sure=sure,
+        largest=replace(
+            least,
+            labels=least.labels | {keys.INSTANCE_TYPE: ",".join(map(type_label, machines))},
+            capacity=_most(each.shape.capacity for each in known),
+        ),
+        by_zone={zone.name: template_in(sure, zone, daemons) for zone in group.zones},
+        launch_zones=_launch_zones(roster, counts, now),
+        possible=possible,
+        _zone_counts=counts,
+    )
+
+
+def _launch_zones(roster: NodeGroup, counts: Counter[str], now: float) -> list[str]:
+    """A launch into a zone that had more than another shows that the other has no capacity."""
+    zones = [zone.name for zone in roster.group.zones]
+    since = now - roster.settings.max_node_provision_time
+    if roster.memory.grew_at is None or roster.memory.grew_at < since:
+        return zones
+    recent = [each.zone for each in roster.unregistered] + [
+        host.instance.zone
+        for host in roster.members
+        if host.instance and host.node.created_at >= max(since, int(roster.memory.grew_at))
+    ]
+    fullest = max((counts[zone] for zone in recent if zone in zones), default=0)
+    return [zone for zone in zones if counts[zone] >= fullest - 1]
+
+
+def _best_knowledge(roster: NodeGroup, machine: Machine) -> LearnedShape:
+    estimate = machine.estimate
+    if learned := roster.memory.shapes.get(machine.instance_type):
+        limits = learned.shape.volume_limits or estimate.volume_limits
+        return replace(learned, shape=replace(learned.shape, volume_limits=limits))
+    taints = lasting_taints(estimate, roster.settings)
+    if roster.memory.shapes:
+        sibling = roster.memory.shapes[min(roster.memory.shapes)]
+        labels = sibling.shape.labels | estimate.labels
+        shape = replace(estimate, labels=labels, taints=(*taints, *sibling.shape.taints))
+        return LearnedShape(shape, sibling.static_pods)
+    # Nodes of an earlier configuration are not remembered, but while they live they are the only
+    # witness of labels that the user's own boot script sets.
+    elders = [host for host in roster.members if host.status == "ready"]
+    lent = common_labels(roster, elders) if elders else {}
+    return LearnedShape(replace(estimate, labels=lent | estimate.labels, taints=taints))
+
+
+def _at_best(roster: NodeGroup, machine: Machine, known: LearnedShape) -> LearnedShape:
+    if machine.instance_type in roster.memory.shapes:
+        taints = tuple(each for each in known.shape.taints if each not in known.doubted)
+        return replace(known, shape=replace(known.shape, taints=taints))
+    allocatable = total([known.shape.allocatable, machine.margin])
+    return replace(known, shape=replace(known.shape, allocatable=allocatable))
+
+
+def _least(amounts: Iterable[Resources]) -> Resources:
+    first, *others = amounts
+    return {name: min([n, *(each.get(name, 0) for each in others)]) for name, n in first.items()}
+
+
+def _most(amounts: Iterable[Resources]) -> Resources:
+    most: Resources = {}
+    for each in amounts:
+        most |= {name: n for name, n in each.items() if n > most.get(name, 0)}
+    return most
+
+
+def _lowest_limits(limits: Iterable[dict[str, int]]) -> dict[str, int]:
+    lowest: dict[str, int] = {}
+    for each in limits:
+        for driver, count in each.items():
+            lowest[driver] = min(count, lowest.get(driver, count))
+    return lowest
+
+
+def template_in(known: LearnedShape, zone: Zone, daemons: Sequence[PodShape]) -> NodeTemplate:
+    labels = {
+        key: zone.name if value == OWN_ZONE else value for key, value in known.shape.labels.items()
+    }
+    shape = replace(known.shape, labels=labels | zone.labels)
+    static = [PodShape("kube-system", requests=requests) for requests in known.static_pods]
+    free, residents = dict(shape.allocatable), []
+    for pod in [*static, *(daemon for daemon in daemons if suits(daemon, shape))]:
+        needs = {**pod.requests, PODS: 1}
+        if all(amount <= free.get(name, 0) for name, amount in needs.items()):
+            residents.append(pod)
+            free.update({name: free.get(name, 0) - amount for name, amount in needs.items()})
+    return NodeTemplate(shape, tuple(residents), free)

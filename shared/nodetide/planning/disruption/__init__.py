@@ -1,0 +1,1 @@
+"""Every removal of a node."""

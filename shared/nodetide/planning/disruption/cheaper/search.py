@@ -1,0 +1,163 @@
+"""Searches a Table for the trade that saves the most for each pod that it moves.
+
+A swap gives up to three nodes for one of the purchases.
+A trade is several swaps that also work together. The work is counted, and the draws come from a
+fixed seed.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from nodetide.planning.disruption.cheaper.table import NONE, Table
+from nodetide.scheduling.arrays import FloatArray, IntArray, Mask
+
+_POOLS = (48, 40, 24)
+"""How many of the most wasteful holdings are tried alone, in pairs and in threes."""
+
+_PURCHASES_TRIED = 4
+_WORK = 3_000_000
+"""Scores of one pod on one node, for each of the two sievings."""
+
+_FINALISTS = 60
+_MOST_NODES = 10
+_MOST_VETTINGS = 40
+_PLAYS = 6
+_LUCK = 0.05
+"""The scheduler has ties and further scores, so a trade must survive this much chance in them."""
+
+
+class Swap(NamedTuple):
+    leaving: tuple[int, ...] = ()
+    """In the order of their drains."""
+    bought: tuple[int, ...] = ()
+
+
+class Search:
+    """`is_allowed` is cheap to ask, and `is_sound` dear. Either has the last word."""
+
+    def __init__(
+        self,
+        table: Table,
+        purchases: Sequence[tuple[int, ...]],
+        least_saving: float,
+        is_allowed: Callable[[Swap], bool],
+        is_sound: Callable[[Swap], bool],
+    ) -> None:
+        self._table, self._least_saving = table, least_saving
+        self._is_allowed, self._is_sound = is_allowed, is_sound
+        self._purchases = _padded(purchases)
+        self._random = np.random.RandomState(0)
+        self._vettings = 0
+        sizes = table.requests[:, :2].sum(axis=1)
+        self._largest_pod = np.where(table.pods_of == NONE, 0, sizes[table.pods_of]).max(axis=1)
+
+    def best_trade(self, most_pods: int, *, any_one_node: bool) -> Swap:
+        swaps, trade = self._swaps(most_pods, any_one_node), Swap()
+        while swaps and (longer := self._extend(trade, swaps)):
+            trade = longer
+            swaps = [
+                each
+                for each in swaps
+                if set(each.leaving).isdisjoint(trade.leaving)
+                and len(each.leaving) + len(trade.leaving) <= _MOST_NODES
+            ]
+        return trade
+
+    def _swaps(self, most_pods: int, any_one_node: bool) -> list[Swap]:
+        """Those that work by themselves, the best first."""
+        table = self._table
+        sets = _padded(
+            [
+                self._in_turn(each)
+                for size, pool in enumerate(_POOLS, start=1)
+                for each in combinations(range(min(pool, len(table.pods_of))), size)
+            ]
+        )
+        alone = (sets != NONE).sum(axis=1) == 1
+        sets = sets[(_sums(table.evictions, sets) <= most_pods) | (alone & any_one_node)]
+        if not len(sets):
+            return []
+        sets = sets[self._affordable(sets)]
+        leaving, bought = self._purchases_for(sets)
+        saved = _sums(table.holding_prices, leaving) - _sums(table.offer_prices, bought)
+        merits = saved / np.maximum(_sums(table.evictions, leaving), 1)
+        # Single nodes are played first: their swaps are the likeliest to work.
+        order = np.lexsort((-merits, (leaving != NONE).sum(axis=1) > 1))
+        if not len(order):
+            return []
+        order = order[self._affordable(leaving[order])]
+        order = order[~table.strand(leaving[order], bought[order]).any(axis=1)]
+        order = order[np.argsort(-merits[order], kind="stable")]
+        return [Swap(_unpadded(leaving[each]), _unpadded(bought[each])) for each in order]
+
+    def _purchases_for(self, sets: IntArray) -> tuple[IntArray, IntArray]:
+        """For each set, the cheapest few with room for the pods that the other nodes leave over."""
+        table, purchases = self._table, self._purchases
+        costs = _sums(table.offer_prices, purchases)
+        order = np.argsort(costs, kind="stable")
+        purchases, costs = purchases[order], costs[order]
+
+        queues, stranded = table.queues(sets), table.strand(sets, np.zeros((len(sets), 0), int))
+        left = np.zeros((len(sets), len(table.requests)), np.float32)
+        row, turn = np.nonzero(stranded)
+        left[row, queues[row, turn]] = 1
+        suited = np.pad(table.suits[:, table.nodes :], ((0, 0), (0, 1)))[:, purchases].any(axis=2)
+        works = left @ (~suited).astype(np.float32) == 0
+        for needs, free in zip((left @ table.requests).T, table.free.T, strict=True):
+            works &= needs[:, None] <= _sums(free[table.nodes :], purchases) + 1e-6
+        prices = _sums(table.holding_prices, sets)[:, None]
+        works &= (costs <= prices * (1 - self._least_saving)) & (costs < prices - 1e-9)
+        row, purchase = np.nonzero(works & (works.cumsum(axis=1) <= _PURCHASES_TRIED))
+        return sets[row], purchases[purchase]
+
+    def _extend(self, trade: Swap, swaps: list[Swap]) -> Swap | None:
+        finalists: list[Swap] = []
+        for swap in swaps[: 10 * _FINALISTS]:
+            joint = Swap(self._in_turn(trade.leaving + swap.leaving), trade.bought + swap.bought)
+            finalists += [joint] if self._is_allowed(joint) else []
+            if len(finalists) == _FINALISTS:
+                break
+        for joint, survives in zip(finalists, self._survive(finalists), strict=True):
+            if survives and self._vettings < _MOST_VETTINGS:
+                self._vettings += 1
+                if self._is_sound(joint):
+                    return joint
+        return None
+
+    def _survive(self, trades: list[Swap]) -> Mask:
+        if not trades:
+            return np.zeros(0, np.bool_)
+        leaving, bought = (
+            np.repeat(_padded(each), _PLAYS, 0) for each in zip(*trades, strict=True)
+        )
+        luck = self._random.uniform(0, _LUCK, (len(bought), self._table.nodes + bought.shape[1]))
+        luck[::_PLAYS] = 0
+        stranded = self._table.strand(leaving, bought, luck)
+        survive: Mask = stranded.reshape(len(trades), -1).sum(axis=1) == 0
+        return survive
+
+    def _in_turn(self, holdings: tuple[int, ...]) -> tuple[int, ...]:
+        """Large pods move first, before small ones have taken their room."""
+        return tuple(sorted(holdings, key=lambda each: (-self._largest_pod[each], each)))
+
+    def _affordable(self, leaving: IntArray) -> Mask:
+        pods = _sums((self._table.pods_of != NONE).sum(axis=1), leaving)
+        affordable: Mask = np.cumsum(pods) * (self._table.nodes + self._purchases.shape[1]) <= _WORK
+        return affordable
+
+
+def _sums(values: FloatArray | IntArray, rows: IntArray) -> FloatArray:
+    sums: FloatArray = np.append(values, 0.0)[rows].sum(axis=1)
+    return sums
+
+
+def _padded(rows: Sequence[tuple[int, ...]]) -> IntArray:
+    width = max(1, *map(len, rows))
+    return np.array([row + (NONE,) * (width - len(row)) for row in rows], np.int64)
+
+
+def _unpadded(row: IntArray) -> tuple[int, ...]:
+    return tuple(row[row != NONE].tolist())

@@ -1,0 +1,1 @@
+"""The reasons to remove a node. Each only proposes candidates."""

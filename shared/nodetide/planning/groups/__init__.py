@@ -1,0 +1,1 @@
+"""What each group needs whatever the pods do: orders, failed launches, shapes and hooks."""

@@ -1,0 +1,59 @@
+"""What the Eviction API will say, going by the PodDisruptionBudgets."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from nodetide.model.pods import Budget, Pod, PodShape
+from nodetide.model.reasons import Reason, ReasonCode
+
+
+class PodDisruptionBudgets:
+    def __init__(self, budgets: Sequence[Budget]) -> None:
+        self._by_namespace = defaultdict(list)
+        for budget in sorted(budgets, key=lambda budget: budget.key):
+            self._by_namespace[budget.namespace].append(budget)
+        self._covering: dict[PodShape, list[Budget]] = {}
+
+    def covering(self, pod: Pod) -> list[Budget]:
+        shape = pod.shape
+        if shape not in self._covering:
+            self._covering[shape] = [
+                budget
+                for budget in self._by_namespace.get(shape.namespace, ())
+                if budget.selector is not None and budget.selector.matches(shape.labels)
+            ]
+        return self._covering[shape]
+
+    def why_refused(self, pod: Pod) -> Reason | None:
+        budgets = self.covering(pod) if _is_guarded(pod) else []
+        if len(budgets) > 1:
+            names = " and ".join(budget.key for budget in budgets)
+            return Reason(ReasonCode.BUDGET, f"{pod.key} cannot be evicted: both {names} cover it")
+        for budget in budgets:
+            if _counts_against(pod, budget) and not (
+                budget.is_current and budget.disruptions_allowed
+            ):
+                cause = "allows no disruption" if budget.is_current else "has no current status"
+                return Reason(
+                    ReasonCode.BUDGET, f"PodDisruptionBudget {budget.key} of {pod.key} {cause}"
+                )
+        return None
+
+    def disruptions(self, pods: Iterable[Pod]) -> Counter[Budget]:
+        """What evicting all of them would take from each budget."""
+        return Counter(
+            budget
+            for pod in pods
+            if _is_guarded(pod)
+            for budget in self.covering(pod)
+            if _counts_against(pod, budget)
+        )
+
+
+def _is_guarded(pod: Pod) -> bool:
+    return pod.phase != "Pending" and pod.deleted_at is None
+
+
+def _counts_against(pod: Pod, budget: Budget) -> bool:
+    healthy_enough = budget.current_healthy >= budget.desired_healthy > 0
+    return pod.ready or not (budget.always_evicts_unhealthy or healthy_enough)

@@ -1,0 +1,74 @@
+"""The note on a Node of the maintenance that the cloud has scheduled. It keeps no pod away."""
+
+import math
+
+import msgspec
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from nodetide.model import keys
+from nodetide.model.nodes import Node, NodeChange
+from nodetide.model.notices import Notice
+
+OVERDUE_SECONDS = 86_400
+"""How long after its start a maintenance may still come."""
+
+
+class Window(Struct, frozen=True, omit_defaults=True):
+    sent_at: float
+    """The time of the latest event. One that is called off is kept, to outrank late ones."""
+    start: float | None = None
+    detail: str = ""
+    called_off: bool = False
+
+    def seconds_left(self, now: float) -> float:
+        return math.inf if self.start is None else self.start - now
+
+
+class MaintenanceRecord(Struct, frozen=True, omit_defaults=True):
+    """The value of the maintenance annotation. It is stored, so only add optional fields."""
+
+    instance: str
+    windows: dict[str, Window] = field(default_factory=dict)
+    """By the cloud's id for the event."""
+    given_up_at: float | None = None
+    """When an early replacement last found no room."""
+
+    def change(self) -> NodeChange:
+        return NodeChange(annotations={keys.MAINTENANCE: msgspec.json.encode(self).decode()})
+
+    def after(self, notice: Notice) -> "MaintenanceRecord":
+        """The latest word on each event stands. A cancellation that names none is for them all."""
+        is_off = notice.kind == "maintenance-off"
+        news = Window(notice.at, notice.deadline, notice.detail, is_off)
+        events = {notice.event, *(self.windows if is_off and not notice.event else ())}
+        windows = dict(self.windows)
+        for event in sorted(events):
+            known = windows.get(event, news)
+            windows[event] = max(news, known, key=lambda each: (each.sent_at, each.called_off))
+        return replace(self, windows=windows)
+
+    def without_past(self, now: float) -> "MaintenanceRecord":
+        begun = {name: each for name, each in self.windows.items() if each.seconds_left(now) <= 0}
+        over = {name: replace(each, called_off=True) for name, each in begun.items()}
+        return replace(self, windows=self.windows | over)
+
+    def next_window(self, now: float) -> Window | None:
+        standing = (
+            each
+            for each in self.windows.values()
+            if not each.called_off and each.seconds_left(now) >= -OVERDUE_SECONDS
+        )
+        return min(standing, key=lambda each: each.seconds_left(now), default=None)
+
+
+def maintenance_on(node: Node) -> MaintenanceRecord:
+    """Empty also for a note that is malformed, or that names another instance."""
+    empty = MaintenanceRecord(node.instance_id)
+    if keys.MAINTENANCE not in node.annotations:
+        return empty
+    try:
+        schedule = msgspec.json.decode(node.annotations[keys.MAINTENANCE], type=MaintenanceRecord)
+    except msgspec.DecodeError:
+        return empty
+    return schedule if schedule.instance == node.instance_id else empty

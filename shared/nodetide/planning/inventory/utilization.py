@@ -1,0 +1,42 @@
+"""How much of a node its pods have asked for."""
+
+from typing import NamedTuple
+
+from nodetide.model.resources import CPU, GPUS, MEMORY
+from nodetide.planning.inventory.build import NodeInfo
+from nodetide.planning.provisioning.sources.pods import is_expendable, is_overdue
+from nodetide.settings import Settings
+
+
+class Utilization(NamedTuple):
+    share: float
+    resource: str
+    threshold: float
+    is_low: bool
+
+
+def utilization(host: NodeInfo, settings: Settings, now: float) -> Utilization:
+    """A GPU node is judged by its GPUs alone, and any other by the fuller of CPU and memory."""
+    allocatable = host.node.shape.allocatable
+    gpus = [name for name in GPUS if allocatable.get(name)]
+    skips_daemons = settings.ignore_daemonsets_utilization
+    skips_mirrors = settings.ignore_mirror_pods_utilization
+    counted, ignored = [], []
+    for pod in host.pods:
+        if (skips_daemons and pod.is_daemon) or (skips_mirrors and pod.is_mirror):
+            ignored.append(pod.shape.requests)
+        elif not is_expendable(pod, settings) and not (pod.deleted_at and is_overdue(pod, now)):
+            counted.append(pod.shape.requests)
+    shares = {}
+    for name in gpus or (CPU, MEMORY):
+        available = allocatable.get(name, 0) - sum(each.get(name, 0) for each in ignored)
+        shares[name] = sum([each.get(name, 0) for each in counted]) / max(available, 1)
+    fullest = max(shares, key=shares.__getitem__)
+    threshold = (
+        settings.scale_down_gpu_utilization_threshold
+        if gpus
+        else settings.scale_down_utilization_threshold
+    )
+    share = shares[fullest]
+    is_low = share <= threshold if settings.scale_down_at_threshold else share < threshold
+    return Utilization(share, fullest, threshold, is_low)

@@ -1,0 +1,82 @@
+"""Finds the webhooks that, with their own pods asleep, would refuse whatever wakes the cluster."""
+
+from collections.abc import Iterator
+
+from nodetide.model.admission import Webhook
+from nodetide.model.selectors import Labels
+from nodetide.model.world import Picture
+from nodetide.planning.inventory.build import Inventory
+from nodetide.settings import Settings
+
+_WORKLOADS = {
+    "": ("replicationcontrollers",),
+    "apps": ("deployments", "replicasets", "statefulsets"),
+    "batch": ("jobs",),
+}
+_TO_RUN_A_POD = (
+    ("CREATE", "", "pods"),
+    ("CREATE", "", "pods/binding"),
+    ("UPDATE", "", "pods/status"),
+    ("CREATE", "", "persistentvolumeclaims"),
+    ("CREATE", "apps", "controllerrevisions"),
+    ("CREATE", "autoscaling.x-k8s.io", "provisioningrequests"),
+    *(
+        (operation, group, name + part)
+        for group, names in _WORKLOADS.items()
+        for name in names
+        for operation, part in (("CREATE", ""), ("UPDATE", ""), ("UPDATE", "/scale"))
+    ),
+)
+_TO_MAKE_A_PASS = tuple(
+    (operation, group, name)
+    for group, name in (("", "configmaps"), ("coordination.k8s.io", "leases"))
+    for operation in ("CREATE", "UPDATE")
+)
+_TO_JOIN = (
+    ("CREATE", "", "nodes"),
+    ("UPDATE", "", "nodes"),
+    ("UPDATE", "", "nodes/status"),
+    ("CREATE", "certificates.k8s.io", "certificatesigningrequests"),
+    ("UPDATE", "certificates.k8s.io", "certificatesigningrequests/approval"),
+    ("UPDATE", "certificates.k8s.io", "certificatesigningrequests/status"),
+)
+
+
+def objections(picture: Picture, census: Inventory, settings: Settings) -> Iterator[str]:
+    for webhook in sorted(picture.webhooks, key=lambda each: (each.name, each.service)):
+        refused = next(_refusals(webhook, picture.namespaces, settings), None)
+        if refused and not _outlasts_sleep(webhook, picture, census):
+            yield (
+                f"the admission webhook {webhook.name} would refuse to {refused} while its Service "
+                f"{webhook.service} sleeps: set its failurePolicy to Ignore, or run it on a node "
+                "that stays"
+            )
+
+
+def _refusals(webhook: Webhook, namespaces: dict[str, Labels], settings: Settings) -> Iterator[str]:
+    """Object selectors and match conditions are taken to match: the next pod is unknown."""
+    covers = webhook.namespace_selector.matches
+    calls = [
+        *(_TO_RUN_A_POD if any(map(covers, namespaces.values())) else ()),
+        *(_TO_MAKE_A_PASS if covers(namespaces.get(settings.namespace, {})) else ()),
+        *_TO_JOIN,
+    ]
+    for operation, group, resource in calls:
+        if any(rule.matches(operation, group, resource) for rule in webhook.rules):
+            yield f"{operation.lower()} {resource}"
+
+
+def _outlasts_sleep(webhook: Webhook, picture: Picture, census: Inventory) -> bool:
+    service = picture.services.get(webhook.service)
+    if service is None or service.is_external or service.selector is None:
+        return service is not None and service.is_external
+    return any(
+        pod.shape.namespace == service.namespace
+        and pod.ready
+        and pod.deleted_at is None
+        and service.selector.matches(pod.shape.labels)
+        for host in census.hosts
+        # The calendar's minimum would not do, as its window closes.
+        if host.status in ("ready", "apart") and (not host.roster or host.roster.group.size.minimum)
+        for pod in host.pods
+    )

@@ -1,0 +1,1 @@
+"""Every purchase of a node."""

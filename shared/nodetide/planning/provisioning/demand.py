@@ -1,0 +1,84 @@
+"""Waiting pods that are alike, and the order in which they are packed."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+
+from nodetide.model import keys
+from nodetide.model.pods import Pod, PodShape
+from nodetide.model.resources import CPU, GIB, MEMORY
+from nodetide.model.storage import Storage
+
+_BYTES_PER_MILLICORE = 4 * GIB / 1000
+"""A general-purpose machine's proportions, by which CPU and memory are added up."""
+
+
+@dataclass(frozen=True, eq=False)
+class PodBatch:
+    pods: Sequence[Pod]
+    digest: str
+    """Names what these pods need of a node. It is stored, and the same for their successors."""
+
+    @property
+    def pod(self) -> Pod:
+        return self.pods[0]
+
+    @property
+    def shape(self) -> PodShape:
+        return self.pods[0].shape
+
+    @cached_property
+    def wide_keys(self) -> tuple[str, ...]:
+        """The topologies above the node, such as zones, that decide where these pods may run."""
+        shape = self.shape
+        terms = [*shape.affinity, *shape.anti_affinity]
+        used = {each.topology_key for each in terms} | {each.topology_key for each in shape.spread}
+        return tuple(sorted(used - {keys.HOSTNAME}))
+
+    @property
+    def minds_neighbours(self) -> bool:
+        return bool(self.shape.affinity or self.shape.spread or self.wide_keys)
+
+
+def batch_of(pods: Sequence[Pod], storage: Storage) -> PodBatch:
+    shape = pods[0].shape
+    needs: list[object] = [
+        shape.namespace,
+        shape.requests,
+        shape.node_selector,
+        shape.node_terms,
+        shape.tolerations,
+        shape.host_ports,
+        [_placement_of_claim(f"{shape.namespace}/{name}", storage) for name in pods[0].claims],
+    ]
+    if shape.affinity or shape.anti_affinity or shape.spread:
+        terms = [*shape.affinity, *shape.anti_affinity]
+        needs.append([each.topology_key for each in terms] + [e.topology_key for e in shape.spread])
+    encoded = msgspec.json.encode(needs, order="deterministic")
+    return PodBatch(pods, hashlib.blake2b(encoded, digest_size=6).hexdigest())
+
+
+def _placement_of_claim(key: str, storage: Storage) -> object:
+    claim = storage.claims.get(key)
+    if claim is None:
+        return None
+    volume = storage.volumes.get(claim.volume_name)
+    return [claim.storage_class, volume and volume.node_terms, volume and volume.labels]
+
+
+def packing_order(demands: Iterable[PodBatch]) -> list[PodBatch]:
+    """The most important first, then the hardest to fit. Followers come after what they follow."""
+
+    def key(demand: PodBatch) -> tuple[int, bool, bool, bool, float]:
+        shape = demand.shape
+        needs_devices = any("/" in name for name in shape.requests)
+        needs_many_nodes = bool(shape.host_ports) or any(
+            each.topology_key == keys.HOSTNAME for each in shape.anti_affinity
+        )
+        size = shape.requests.get(CPU, 0) + shape.requests.get(MEMORY, 0) / _BYTES_PER_MILLICORE
+        return -shape.priority, bool(shape.affinity), not needs_devices, not needs_many_nodes, -size
+
+    return sorted(demands, key=key)

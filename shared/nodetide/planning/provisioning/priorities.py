@@ -1,0 +1,58 @@
+"""The priority expander's ConfigMap: numbers, each with patterns over group ids."""
+
+import re
+
+from nodetide.model import keys
+from nodetide.model.errors import BadInput
+from nodetide.model.world import World
+from nodetide.planning.builder import PlanBuilder
+from nodetide.settings import Settings
+from nodetide.settings.yaml_files import load_documents
+
+_LOWEST_THAT_WINS = -1
+
+Priorities = list[tuple[int, re.Pattern[str]]]
+
+
+def read_priorities(world: World, settings: Settings, ledger: PlanBuilder) -> Priorities:
+    """Warns of a ConfigMap that is needed and cannot be used."""
+    if "priority" not in settings.expander:
+        return []
+    try:
+        return parse_priorities(world.priorities)
+    except ValueError as error:
+        name = f"{settings.namespace}/{keys.PRIORITY_CONFIG_MAP}"
+        ledger.warnings.append(f"the ConfigMap {name} is skipped: {error}")
+        return []
+
+
+def parse_priorities(text: str | None) -> Priorities:
+    """Raises ValueError."""
+    if text is None:
+        raise ValueError("it is missing, or has no key named priorities")
+    try:
+        table = next(iter(load_documents(text.encode(), "it")), None)
+    except BadInput as error:
+        raise ValueError(str(error)) from None
+    if not isinstance(table, dict) or not table:
+        raise ValueError("it is not a map from priorities to lists of patterns")
+    priorities = []
+    for priority, patterns in table.items():
+        if not re.fullmatch(r"-?[0-9]{1,18}", str(priority)):
+            raise ValueError(f"the priority {priority!r} is not a whole number")
+        if not isinstance(patterns or [], list):
+            raise ValueError(f"priority {priority} has no list of patterns")
+        priorities += [(int(priority), _compiled(str(pattern))) for pattern in patterns or []]
+    return priorities
+
+
+def priority_of(group_id: str, priorities: Priorities) -> int | None:
+    matched = [number for number, pattern in priorities if pattern.search(group_id)]
+    return max((number for number in matched if number >= _LOWEST_THAT_WINS), default=None)
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern.replace(r"\z", r"\Z"))
+    except re.error as error:
+        raise ValueError(f"the pattern {pattern!r} is malformed: {error}") from None

@@ -1,0 +1,103 @@
+"""What a request is told, in Cluster Autoscaler's conditions, and what the plan says of it."""
+
+from nodetide.model.plan import DeleteRequest, RequestVerdict, UpdateRequest
+from nodetide.model.reasons import Reason, ReasonCode
+from nodetide.model.requests import Condition, Request
+from nodetide.planning.builder import PlanBuilder
+from nodetide.settings import Settings
+
+ACCEPTED = "Accepted"
+PROVISIONED = "Provisioned"
+FAILED = "Failed"
+BOOKING_EXPIRED = "BookingExpired"
+
+NOT_FOUND = "CapacityIsNotFound"
+NODES_STARTING = "NodesAreStarting"
+"""Cluster Autoscaler has no such reason, as it does not wait for the nodes."""
+
+_Change = tuple[str, str, str]
+"""A condition's type, status and reason."""
+
+
+def awaits_nodes(request: Request) -> bool:
+    told = request.conditions.get(PROVISIONED)
+    return told is not None and told.reason == NODES_STARTING
+
+
+def retry_time(request: Request, settings: Settings) -> float | None:
+    """Each wait is the first plus all so far, so it doubles with nothing to remember."""
+    refusal, accepted = request.conditions.get(PROVISIONED), request.conditions.get(ACCEPTED)
+    if refusal is None:
+        return None
+    so_far = max(0.0, refusal.at - accepted.at) if accepted else 0.0
+    wait = settings.provisioning_request_initial_backoff_time + so_far
+    return refusal.at + min(wait, settings.provisioning_request_max_backoff_time)
+
+
+class Answers:
+    """A pass gives each request one of these, which writes to it at most once."""
+
+    def __init__(self, settings: Settings, ledger: PlanBuilder) -> None:
+        self._settings, self._ledger = settings, ledger
+
+    def explain(self, request: Request, reason: Reason, until: float | None = None) -> None:
+        verdict = RequestVerdict(request.key, request.class_name, reason, until)
+        self._ledger.requests[request.key] = verdict
+        if until is not None:
+            self._ledger.pass_again_at(until)
+
+    def provide(self, request: Request, cause: str, booked_for: float) -> None:
+        message = "there is room for all of its pods"
+        self._write(request, message, *self._accepted(request), (PROVISIONED, "True", cause))
+        self.explain(
+            request, Reason(ReasonCode.PROVISIONED, message), int(self._ledger.now) + booked_for
+        )
+
+    def await_nodes(self, request: Request, until: float) -> None:
+        message = "it waits until all of its nodes are ready"
+        if not awaits_nodes(request):
+            waiting = PROVISIONED, "False", NODES_STARTING
+            self._write(request, message, *self._accepted(request), waiting)
+        self.explain(request, Reason(ReasonCode.PROVISIONING, message), until)
+
+    def put_off(self, request: Request, cause: str, why: str) -> None:
+        told = self._write(request, why, *self._accepted(request), (PROVISIONED, "False", cause))
+        self.explain(request, Reason(ReasonCode.NO_CAPACITY, why), retry_time(told, self._settings))
+
+    def give_up(self, request: Request, cause: str, why: str) -> None:
+        """Fails one that has been tried."""
+        self.fail(request, cause, why, *self._accepted(request))
+
+    def fail(self, request: Request, cause: str, why: str, *changes: _Change) -> None:
+        if awaits_nodes(request):
+            changes += ((PROVISIONED, "False", cause),)
+        self._write(request, why, *changes, (FAILED, "True", cause))
+        self.explain(request, Reason(ReasonCode.FAILED, why))
+
+    def end_booking(self, request: Request, cause: str, why: str) -> None:
+        self._write(request, why, (BOOKING_EXPIRED, "True", cause))
+        self.explain(request, Reason(ReasonCode.BOOKING_ENDED, why))
+
+    def delete(self, request: Request, why: str) -> None:
+        self._ledger.actions.append(DeleteRequest(request.key, why))
+        self.explain(request, Reason(ReasonCode.DELETED, why))
+
+    def _accepted(self, request: Request) -> list[_Change]:
+        """Written once, since the retries are timed from it."""
+        return [] if request.true_condition(ACCEPTED) else [(ACCEPTED, "True", ACCEPTED)]
+
+    def _write(self, request: Request, why: str, *changes: _Change) -> Request:
+        """Returns the request as changed."""
+        conditions = tuple(
+            Condition(
+                kind,
+                status,
+                cause,
+                "nodetide has accepted it" if kind == ACCEPTED else why,
+                int(self._ledger.now),
+                request.generation,
+            )
+            for kind, status, cause in changes
+        )
+        self._ledger.actions.append(UpdateRequest(request.key, conditions, why))
+        return request.with_conditions(conditions)

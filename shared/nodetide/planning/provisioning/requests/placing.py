@@ -1,0 +1,92 @@
+"""Tries a request's pods on the nodes that are there or on their way."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from nodetide.model.pods import Pod
+from nodetide.planning.capacity.capacity import mask_of
+from nodetide.planning.provisioning.demand import PodBatch, packing_order
+from nodetide.scheduling.simulation import NOWHERE, Mask, Simulation
+
+Shares = Sequence[tuple[Sequence[int], Mapping[str, int]]]
+"""For each group that was bought from: its nodes, and by digest the pods meant for them."""
+
+
+@dataclass(frozen=True)
+class RequestPlacement:
+    simulation: Simulation
+    """With the placed pods bound."""
+    nodes: frozenset[int]
+    unplaced: list[PodBatch]
+
+
+def count_pods(demands: Sequence[PodBatch]) -> int:
+    return sum(len(demand.pods) for demand in demands)
+
+
+def place(
+    simulation: Simulation,
+    demands: Sequence[PodBatch],
+    among: Sequence[int] | None = None,
+    shares: Shares = (),
+) -> RequestPlacement:
+    """The first way that holds all of the pods, or else the one that holds the most."""
+    allowed = mask_of(simulation, range(len(simulation)) if among is None else among)
+    tried = []
+    for placement in _ways(simulation, packing_order(demands), allowed, shares):
+        if not placement.unplaced:
+            return placement
+        tried.append(placement)
+    return min(tried, key=lambda each: count_pods(each.unplaced))
+
+
+def take_back(begun: RequestPlacement, leaving: Sequence[int]) -> RequestPlacement:
+    """Goes on with these removed nodes, of which only those that get a pod come back."""
+    if not (begun.unplaced and leaving):
+        return begun
+    simulation = begun.simulation.fork()
+    for index in leaving:
+        simulation.restore(index)
+    rest = place(simulation, begun.unplaced, leaving)
+    for index in set(leaving) - rest.nodes:
+        rest.simulation.remove(index)
+    return replace(rest, nodes=begun.nodes | rest.nodes)
+
+
+def _ways(
+    simulation: Simulation, demands: Sequence[PodBatch], allowed: Mask, shares: Shares
+) -> Iterator[RequestPlacement]:
+    if shares:
+        replay = _Attempt(simulation, demands)
+        for nodes, by_digest in shares:
+            there, owed = allowed & mask_of(simulation, nodes), dict(by_digest)
+            for demand in demands:
+                if most := owed.get(demand.digest):
+                    owed[demand.digest] -= replay.put(demand, Simulation.pack, there, most)
+        yield replay.finish(Simulation.pack, allowed)
+    yield _Attempt(simulation, demands).finish(Simulation.pack, allowed)
+    if len(demands) > 1:
+        yield _Attempt(simulation, demands).finish(Simulation.spread_out, allowed)
+
+
+_Method = Callable[[Simulation, Sequence[Pod], Mask], list[int]]
+
+
+class _Attempt:
+    def __init__(self, simulation: Simulation, demands: Sequence[PodBatch]) -> None:
+        self._simulation = simulation.fork()
+        self._left = {demand: demand.pods for demand in demands}
+        self._nodes: set[int] = set()
+
+    def put(self, demand: PodBatch, method: _Method, among: Mask, most: int | None = None) -> int:
+        homes = method(self._simulation, self._left[demand][:most], among)
+        placed = len(homes) - homes.count(NOWHERE)
+        self._nodes.update(homes[:placed])
+        self._left[demand] = self._left[demand][placed:]
+        return placed
+
+    def finish(self, method: _Method, among: Mask) -> RequestPlacement:
+        for demand in self._left:
+            self.put(demand, method, among)
+        unplaced = [replace(demand, pods=pods) for demand, pods in self._left.items() if pods]
+        return RequestPlacement(self._simulation, frozenset(self._nodes), unplaced)

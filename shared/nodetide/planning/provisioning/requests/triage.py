@@ -1,0 +1,117 @@
+"""Sorts requests by how far they have come, and settles those that need no simulation."""
+
+from dataclasses import dataclass, field
+
+from nodetide.model.durations import format_duration
+from nodetide.model.reasons import Reason, ReasonCode
+from nodetide.model.requests import Condition, Request
+from nodetide.model.state import RequestOrder
+from nodetide.planning.provisioning.demand import PodBatch
+from nodetide.planning.provisioning.requests import answers
+from nodetide.planning.provisioning.requests.answers import Answers
+from nodetide.planning.provisioning.requests.classes import RequestClass, class_of
+from nodetide.planning.provisioning.requests.placeholders import MOST_PODS, Placeholders
+from nodetide.settings import Settings
+
+_TEMPLATE_GRACE = 120
+"""A request and its templates are separate objects, which may be created in either order."""
+
+_MOST_DELETIONS = 100
+
+
+@dataclass(eq=False)
+class OpenRequest:
+    """A request that holds room, or wants some."""
+
+    request: Request
+    kind: RequestClass
+    unplaced: list[PodBatch]
+    order: RequestOrder | None
+
+
+@dataclass(eq=False)
+class Triage:
+    placeholders: Placeholders
+    answer: Answers
+    settings: Settings
+    now: float
+    booked: list[OpenRequest] = field(default_factory=list)
+    provisioning: list[OpenRequest] = field(default_factory=list)
+    due: list[OpenRequest] = field(default_factory=list)
+    _deletions: int = 0
+
+    def take(self, request: Request, order: RequestOrder | None) -> None:
+        kind = class_of(request, self.settings)
+        if kind is None:
+            why = "its class or its processorInstance is another controller's"
+            self.answer.explain(request, Reason(ReasonCode.OTHER_CLASS, why))
+        elif request.deleted_at is not None:
+            self.answer.explain(request, Reason(ReasonCode.DELETED, "it is being deleted"))
+        elif failed := request.true_condition(answers.FAILED):
+            self._retire(request, kind, failed, Reason(ReasonCode.FAILED, failed.message))
+        elif provisioned := request.true_condition(answers.PROVISIONED):
+            self._take_provisioned(request, kind, provisioned, order)
+        else:
+            self._take_open(request, kind, order)
+
+    def _retire(self, request: Request, kind: RequestClass, end: Condition, reason: Reason) -> None:
+        if self.now - end.at > kind.deleted_after and self._deletions < _MOST_DELETIONS:
+            self._deletions += 1
+            age = format_duration(kind.deleted_after)
+            self.answer.delete(request, f"it has been {end.type} for over {age}")
+        else:
+            self.answer.explain(request, reason)
+
+    def _take_provisioned(
+        self, request: Request, kind: RequestClass, since: Condition, order: RequestOrder | None
+    ) -> None:
+        if ended := request.true_condition(answers.BOOKING_EXPIRED):
+            self._retire(request, kind, since, Reason(ReasonCode.BOOKING_ENDED, ended.message))
+        elif self.now >= since.at + kind.booked_for:
+            why = f"its room was held for {format_duration(kind.booked_for)}"
+            self.answer.end_booking(request, "CapacityReservationTimeExpired", why)
+        elif self.placeholders.is_consumed(request):
+            why = "all of its pods are scheduled"
+            self.answer.end_booking(request, "CapacityBookingConsumed", why)
+        elif missing := self.placeholders.missing_template(request):
+            self.answer.fail(request, "FailedToBookCapacity", f"PodTemplate {missing} is gone")
+        else:
+            why = "room is held for those of its pods that have no node yet"
+            self.answer.explain(
+                request, Reason(ReasonCode.PROVISIONED, why), since.at + kind.booked_for
+            )
+            self.booked.append(
+                OpenRequest(request, kind, self.placeholders.demands(request), order)
+            )
+
+    def _take_open(self, request: Request, kind: RequestClass, order: RequestOrder | None) -> None:
+        told = request.conditions.get(answers.PROVISIONED)
+        if order is None and told and answers.awaits_nodes(request):
+            order = RequestOrder(told.at)  # The state was lost.
+        retry_at = None if order else answers.retry_time(request, self.settings)
+        if self.now - request.created_at > kind.expires_after:
+            why = f"it was not provisioned in {format_duration(kind.expires_after)}"
+            self.answer.fail(request, "Expired", why)
+        elif told and retry_at is not None and self.now < retry_at:
+            self.answer.explain(request, Reason(ReasonCode.NO_CAPACITY, told.message), retry_at)
+        elif missing := self.placeholders.missing_template(request):
+            why, until = f"there is no PodTemplate {missing}", request.created_at + _TEMPLATE_GRACE
+            if self.now < until:
+                self.answer.explain(request, Reason(ReasonCode.NO_TEMPLATE, why), until)
+            else:
+                self.answer.fail(request, "FailedToCreatePods", why)
+        else:
+            case = OpenRequest(request, kind, self.placeholders.demands(request), order)
+            if request.pod_count > MOST_PODS:
+                why = f"it asks for {request.pod_count} pods; a cluster holds {MOST_PODS} at most"
+                self.refuse(case, why)
+            elif any(demand.shape.has_resource_claims for demand in case.unplaced):
+                self.refuse(case, "resource claims cannot be simulated", "FailedToCheckCapacity")
+            else:
+                (self.provisioning if order else self.due).append(case)
+
+    def refuse(self, case: OpenRequest, why: str, cause: str = answers.NOT_FOUND) -> None:
+        if case.order or (case.kind.takes_parameters and case.request.no_retry):
+            self.answer.give_up(case.request, cause, why)
+        else:
+            self.answer.put_off(case.request, cause, why)

@@ -1,0 +1,1 @@
+"""The searches for the cheapest nodes to buy. They work on arrays."""

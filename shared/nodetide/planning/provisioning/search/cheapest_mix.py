@@ -1,0 +1,150 @@
+"""Searches for the mix of nodes that costs the least once the scheduler has placed the pods.
+
+Mixes are bred from the best so far, and every generation meets new draws of the scheduler's luck,
+so that none wins by one fortunate run. The draws come from a fixed seed, and the work is counted.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from nodetide.planning.provisioning.search.burst import Burst
+from nodetide.scheduling.arrays import FloatArray, IntArray
+from nodetide.scheduling.rehearsal import rehearse, work_of
+
+_BREEDING_WORK = 14_000_000
+_FINAL_WORK = 10_000_000
+
+_SAMPLE = 250
+"""A larger burst is bred for on a sample of about this many pods, and the mixes are scaled up."""
+
+_MOST_GENERATIONS = 16
+_CHILDREN = 40
+_PARENTS = 8
+_FINALISTS = 4
+_FEWEST_FINAL_PLAYS, _MOST_FINAL_PLAYS = 2, 32
+_STEP = 0.12
+"""The part of the bill that a child typically moves to another kind."""
+
+
+class _Aim(NamedTuple):
+    markup: float
+    """What the nodes for stranded pods count for, as a multiple of their price."""
+    delay: float
+    """What a second round counts for in itself, as a part of the bill."""
+    plays: int
+    staggered: float
+    """The part of the plays in which the nodes join one by one."""
+    founders: tuple[float, ...]
+    """Multiples of the simple mixes that start the search."""
+    blends: tuple[float, ...]
+    """Multiples of the last parents' average that join the finalists."""
+
+
+_LOWEST_BILL = _Aim(1.1, 0.02, 2, 0.0, (0.9, 1.0, 1.1, 1.25), (0.96, 1.0))
+_ONE_ROUND = _Aim(2.2, 2.0, 4, 0.25, (1.0, 1.15, 1.35, 1.7), (1.0, 1.06, 1.15, 1.3))
+
+
+@dataclass(frozen=True)
+class Bounds:
+    least: IntArray
+    """By kind, as is `most`."""
+    most: IntArray
+    most_in_all: int
+
+    def scaled(self, share: float) -> "Bounds":
+        least, most = (np.rint(each * share).astype(np.int64) for each in (self.least, self.most))
+        return Bounds(least, most, max(round(self.most_in_all * share), int(least.sum())))
+
+
+def best_mix(
+    burst: Burst, bounds: Bounds, rivals: Sequence[IntArray], *, one_round: bool
+) -> IntArray:
+    """Nodes by kind. The result fares no worse than any rival, and the first of them wins a tie."""
+    aim = _ONE_ROUND if one_round else _LOWEST_BILL
+    bill, entrants = float(rivals[0] @ burst.prices), np.array(rivals)
+    share = min(1.0, _SAMPLE / len(burst.batches))
+    sampled = _Search(burst.sample(share), bounds.scaled(share), bill * share, aim)
+    parents = sampled.breed(np.asarray(entrants * share, np.float64)) / share
+    search = _Search(burst, bounds, bill, aim)
+    blends = np.outer(aim.blends, parents.mean(axis=0))
+    bred = np.concatenate([parents[:_FINALISTS], blends])
+    bred = search.within_bounds(burst.with_room_for_each(bred))
+    return search.winner(_distinct(np.concatenate([entrants, bred])))
+
+
+class _Search:
+    def __init__(self, burst: Burst, bounds: Bounds, bill: float, aim: _Aim) -> None:
+        self._burst, self._bounds, self._bill = burst, bounds, bill
+        self._aim = aim
+        self._random = np.random.RandomState(0)
+
+    def breed(self, entrants: FloatArray) -> IntArray:
+        """The best mixes of the last generation, in order."""
+        plays = self._aim.plays
+        mixes, work = self._founders(entrants), 0
+        for _ in range(_MOST_GENERATIONS):
+            parents = mixes[np.argsort(self.judge(mixes, plays), kind="stable")[:_PARENTS]]
+            work += work_of(len(self._burst.batches), plays, mixes)
+            if work > _BREEDING_WORK:
+                break
+            mixes = _distinct(np.concatenate([parents, self._children(parents)]))
+        return parents
+
+    def winner(self, mixes: IntArray) -> IntArray:
+        plays, pods = _MOST_FINAL_PLAYS, len(self._burst.batches)
+        while plays > _FEWEST_FINAL_PLAYS and work_of(pods, plays, mixes) > _FINAL_WORK:
+            plays //= 2
+        best: IntArray = mixes[self.judge(mixes, plays).round(6).argmin()]
+        return best
+
+    def judge(self, mixes: IntArray, plays: int) -> FloatArray:
+        """The bill that each mix leads to, with a price on waiting for a second round."""
+        burst = self._burst
+        queues = burst.queues(plays, self._random)
+        staggered = np.arange(plays) < int(plays * self._aim.staggered)
+        left = rehearse(burst.cast, queues, staggered, mixes, self._random)
+        later = burst.cost_of_stranded(left) * self._aim.markup
+        later += left.any(axis=2) * self._bill * self._aim.delay
+        costs: FloatArray = mixes @ burst.prices + later.mean(axis=1)
+        return costs
+
+    def within_bounds(self, mixes: FloatArray | IntArray) -> IntArray:
+        """Rounds by chance, so that a small step still moves some of the mixes."""
+        least, most = self._bounds.least, self._bounds.most
+        rounded = np.floor(mixes + self._random.random_sample(mixes.shape))
+        extra = np.clip(rounded, least, most).astype(np.int64) - least
+        allowed = self._bounds.most_in_all - int(least.sum())
+        totals = np.maximum(extra.sum(axis=1, keepdims=True), 1)
+        bounded: IntArray = least + extra * np.minimum(totals, allowed) // totals
+        return bounded
+
+    def _founders(self, entrants: FloatArray) -> IntArray:
+        mixes = np.concatenate([entrants, self._burst.simple_mixes()])
+        mixes = mixes[np.argsort(mixes @ self._burst.prices, kind="stable")[: _CHILDREN // 3]]
+        scaled = np.concatenate([mixes * each for each in self._aim.founders])
+        return _distinct(self.within_bounds(scaled))
+
+    def _children(self, parents: IntArray) -> IntArray:
+        """Blends two parents, then moves some money from one kind to another, or in, or out."""
+        random, prices = self._random, self._burst.prices
+        rows = np.arange(_CHILDREN)
+        one, other = parents[random.randint(len(parents), size=(2, _CHILDREN))]
+        children = one + (other - one) * random.uniform(-0.3, 0.7, (_CHILDREN, 1))
+        spare = (children - self._bounds.least) * prices
+        giver = (random.random_sample(children.shape) * (spare > 0)).argmax(axis=1)
+        taker = random.randint(len(prices), size=_CHILDREN)
+        money = random.exponential(_STEP * self._bill, _CHILDREN)
+        money = np.minimum(np.maximum(money, prices[giver]), np.maximum(spare[rows, giver], 0))
+        move = random.random_sample(_CHILDREN)
+        trade, add, drop = move < 0.55, (move > 0.7) & (move < 0.85), move > 0.85
+        children[rows, giver] -= trade * money / prices[giver] + drop
+        children[rows, taker] += trade * money / prices[taker] + add
+        return self.within_bounds(children)
+
+
+def _distinct(mixes: IntArray) -> IntArray:
+    first = np.unique(mixes, axis=0, return_index=True)[1]
+    return mixes[np.sort(first)]

@@ -1,1 +1,0 @@
-"""ProvisioningRequests: which are ours, what each is told, and the room that each holds."""

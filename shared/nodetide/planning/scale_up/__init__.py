@@ -1,1 +1,0 @@
-"""Which nodes to buy for the pods that have no room."""
