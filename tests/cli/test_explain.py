@@ -4,18 +4,18 @@ import pytest
 
 from nodetide.cli.reasons.nodes import explain_node
 from nodetide.cli.reasons.pods import explain_pod
-from nodetide.cli.reasons.subjects import Subject, find_host
+from nodetide.cli.reasons.subjects import Subject, find_node
 from nodetide.model import keys
 from nodetide.model.resources import GIB
 from nodetide.model.selectors import Taint
-from nodetide.planning.lifecycle.dooms import ForcedRecord
+from nodetide.planning.inventory.annotations import ForcedRecord
 from tests.cli.inquiries import PINNED, inquiry_into
 from tests.planning.builders import Scene, budget, daemon_set, machine, node_codes, shape
 
 
 def about_node(scene, name):
-    inquiry = inquiry_into(scene)
-    return explain_node(inquiry, find_host(inquiry.census, Subject("node", name)))
+    decision = inquiry_into(scene)
+    return explain_node(decision, find_node(decision.inventory, Subject("node", name)))
 
 
 def about_pod(scene, name):
@@ -236,8 +236,8 @@ def test_a_doomed_node_counts_once_against_its_groups_minimum():
     for name in "ab":
         scene.node(name)
         scene.running(name, shape(3))
-    doom = ForcedRecord("maintenance", scene.now, "main", "i-doomed", scene.now + 86400)
-    scene.edit_node("doomed", annotations={keys.DOOMED: doom.change().annotations[keys.DOOMED]})
+    forced = ForcedRecord("maintenance", scene.now, "main", "i-doomed", scene.now + 86400)
+    scene.edit_node("doomed", annotations={keys.DOOMED: forced.change().annotations[keys.DOOMED]})
 
     assert "group-minimum" not in codes(about_node(scene, "a").reasons)
 

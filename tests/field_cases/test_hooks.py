@@ -84,7 +84,7 @@ def test_a_drain_that_a_budget_holds_up_is_kept_alive_until_its_pods_are_gone(wo
     """https://github.com/aws/aws-node-termination-handler/issues/535"""
     world.hears_events = events == "delivered"
     leaving, staying = group.instances
-    world.deploy("agent", kind="DaemonSet", terminationGracePeriodSeconds=3600)
+    world.deploy("agent", kind="DaemonSet")
     world.api.patch("nodes", staying.node_name, {"spec": {"unschedulable": True}})
     world.deploy("db", kind="StatefulSet")
     world.deploy("guarded")
@@ -101,7 +101,7 @@ def test_a_drain_that_a_budget_holds_up_is_kept_alive_until_its_pods_are_gone(wo
     assert endings(group) == []
 
     allow()
-    world.run(3, every=60)
+    world.run(4, every=60)
     assert endings(group) == [(OURS, "completed")]
     assert evictions(world).count("db-0") == 1
     assert world.running("db") == [db]

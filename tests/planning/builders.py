@@ -91,7 +91,7 @@ class Scene:
         self.now, self.state = START, State()
         self.groups, self.nodes, self.pods = {}, {}, {}
         self.daemon_sets, self.budgets = [], []
-        self.controllers = {OWNER.uid: 3}
+        self.controllers = {OWNER.uid: 1}
         self.world_fields = {}
         self._numbers = count(1)
 
@@ -188,6 +188,8 @@ class Scene:
         node = self.nodes[name]
         gone = {*change.remove_taints, *(taint.key for taint in change.add_taints)}
         annotations = node.annotations | change.annotations
+        labels = {k: v for k, v in (node.shape.labels | change.labels).items() if v is not None}
+        self.nodes[name] = replace(node, shape=replace(node.shape, labels=labels))
         self.edit_node(
             name,
             taints=[*(t for t in node.shape.taints if t.key not in gone), *change.add_taints],

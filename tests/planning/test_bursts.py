@@ -3,10 +3,10 @@
 from random import Random
 
 import pytest
-from nodetide.planning.groups.results import refused_growth
 
 from nodetide.model import keys
 from nodetide.model.resources import CPU, MEMORY, PODS
+from nodetide.planning.groups.results import refused_growth
 from tests.planning.builders import GPU, Scene, grown, machine, pod_codes, shape, spread, term
 from tests.scheduling.scoring import Host
 

@@ -4,7 +4,7 @@ import pytest
 
 from nodetide.model import keys
 from nodetide.model.pods import Owner
-from tests.planning.builders import Scene, budget, evicted, marked, node_codes, shape
+from tests.planning.builders import OWNER, Scene, budget, evicted, marked, node_codes, shape
 from tests.planning.test_drains import idle
 
 HOURS = 3600
@@ -40,10 +40,12 @@ def test_replacements_are_placed_in_the_order_in_which_they_would_come(flags, fi
 
 def held_by_a_budget(replacement):
     scene, (first, second) = idle(pods=2)
+    scene.running("spare", shape(0.1))
     scene.budgets = [budget(1)]
     scene.run(5)
     del scene.pods[first]
-    scene.running("spare", replacement, ready=False, created_at=scene.now)
+    owner = OWNER if replacement.labels["app"] == "web" else Owner("ReplicaSet", "other", "other")
+    scene.running("spare", replacement, ready=False, created_at=scene.now, owner=owner)
     scene.budgets = [budget(0)]
     scene.step(1)
     return scene, second

@@ -49,7 +49,8 @@ def test_a_drain_taints_evicts_waits_and_terminates_with_no_stored_state():
     scene.edit_pod(pod, deleted_at=scene.now + 30)
     assert step(10) == ([], [])
     del scene.pods[pod]
-    assert step(10) == ([daemon], [])
+    assert step(4) == ([], [])
+    assert step(11) == ([daemon], [])
     assert step(5) == ([], ["n"])
 
 
@@ -73,12 +74,13 @@ def test_an_empty_nodes_daemons_are_evicted_only_on_request(flags, annotations, 
     scene, _ = idle(flags, pods=0)
     scene.running("n", owner=AGENT, annotations=annotations)
     scene.step()
-    plan = scene.step(5)
+    plan = scene.step(30)
     assert (bool(evicted(plan)), bool(terminated(plan))) == (is_evicted, not is_evicted)
 
 
 def test_grace_is_the_pods_own_up_to_the_cap():
     scene, (short, long) = idle(pods=2)
+    scene.running("spare", shape(0.1))
     scene.edit_pod(long, grace_seconds=3600)
     scene.step()
     assert evicted(scene.step(5)) == {short: 30, long: 600}
@@ -114,7 +116,7 @@ def test_a_delay_annotation_holds_the_termination_for_a_while():
 def test_a_termination_is_repeated_only_once_the_cloud_has_had_time_to_show_it():
     scene, _ = idle(pods=0)
     scene.step()
-    plans = [scene.step(after, cloud_obeys=False) for after in (5, 29, 1)]
+    plans = [scene.step(after, cloud_obeys=False) for after in (30, 29, 1)]
     assert [terminated(plan) for plan in plans] == [["n"], [], ["n"]]
 
 

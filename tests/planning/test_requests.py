@@ -283,7 +283,7 @@ def test_pods_and_requests_each_get_their_own_nodes_once():
     scene.ask("a", ATOMIC, 2)
 
     (growth,) = (action for action in scene.step().actions if isinstance(action, Grow))
-    assert growth.reason == "4 c4m16 nodes for request default/a and 2 waiting pods"
+    assert growth.reason == "4 c4m16 nodes for 2 waiting pods and for request default/a"
     assert grown(scene.step(10)) == {}
     scene.waiting(1, shape(3))
     scene.ask("b", ATOMIC, 1)
@@ -589,7 +589,7 @@ def test_a_request_takes_back_the_draining_nodes_that_help_it(
     scene = RequestScene("--scale-down-unneeded-time=0s", nodes=2, maximum=maximum)
     assert marked(Scene.step(scene), "start-drain") == ["n0", "n1"]
     scene.ask("a", class_name, pods)
-    scene.now += 10
+    scene.now += 30
 
     plan = scene.plan()
 

@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from nodetide.model import keys
 from nodetide.model.groups import GroupOptions
-from nodetide.model.pods import Owner
+from nodetide.model.pods import Owner, Spread
 from nodetide.model.selectors import Taint, Toleration
 from nodetide.model.state import GroupState, State
 from tests.planning.builders import (
@@ -14,8 +14,8 @@ from tests.planning.builders import (
     machine,
     marked,
     node_codes,
+    selector,
     shape,
-    spread,
     term,
 )
 
@@ -57,7 +57,8 @@ def started(plan):
         ("--ignore-daemonsets-utilization", shape(3), DAEMON, "draining"),
         ("", shape(3), MIRROR, "in-use"),
         ("--ignore-mirror-pods-utilization", shape(3), MIRROR, "draining"),
-        ("", shape(3, priority=-11), {"owner": None}, "draining"),
+        ("", shape(3, priority=-11), {}, "draining"),
+        ("", shape(3, priority=-11), {"owner": None}, "no-controller"),
         ("", shape(3), {"owner": None, "phase": "Succeeded"}, "draining"),
         ("", shape(3), {"owner": None, "deleted_at": START - 61}, "draining"),
         ("", shape(), MIRROR, "draining"),
@@ -66,8 +67,8 @@ def started(plan):
         ("", shape(), {"owner": None}, "no-controller"),
         ("", shape(), {"owner": None} | safe("true"), "draining"),
         ("", shape(), {"owner": Owner("Job", "gone", "gone")}, "no-controller"),
-        ("--min-replica-count=4", shape(), {}, "too-few-replicas"),
-        ("--min-replica-count=3", shape(), {}, "draining"),
+        ("--min-replica-count=2", shape(), {}, "too-few-replicas"),
+        ("--min-replica-count=1", shape(), {}, "draining"),
         ("", shape(), CUSTOM, "custom-controller"),
         ("--skip-nodes-with-custom-controller-pods=false", shape(), CUSTOM, "draining"),
         ("", SYSTEM, YOUNG, "system-pod"),
@@ -276,13 +277,14 @@ def test_empty_nodes_go_first_and_drains_under_way_count(flags, minimum, nodes):
     scene = scene_of(f"{AT_ONCE} {flags}", "abcde", minimum=minimum)
     scene.running("a")
     scene.running("b")
+    scene.running("spare", shape(0.1))
     assert [started(scene.step()), started(scene.step(1))] == [list(nodes), []]
 
 
-@pytest.mark.parametrize(("allowed", "code"), [(1, "budget"), (2, "draining")])
-def test_no_drain_starts_that_a_budget_and_a_spread_would_stall_midway(allowed, code):
+@pytest.mark.parametrize(("honours_taints", "code"), [(False, "no-place"), (True, "draining")])
+def test_no_drain_starts_whose_pods_would_wait_for_its_node_to_be_deleted(honours_taints, code):
     scene = scene_of()
-    scene.budgets = [budget(allowed)]
+    by_node = Spread(keys.HOSTNAME, 1, selector(), honours_taints=honours_taints)
     for name in ("n", "spare"):
-        scene.running(name, shape(spread=spread(key=keys.HOSTNAME)), 2)
+        scene.running(name, shape(spread=(by_node,)), 2)
     assert node_codes(scene.plan(), "n")[-1] == code

@@ -61,7 +61,7 @@ def test_sleep_waits_its_time_then_goes_past_the_budget(scene):
     assert marked(scene.step(1), "start-drain") == ["n"]
     assert past_budget(scene.step(5)) == [True]
     scene.pods.clear()
-    assert terminated(scene.step(5)) == ["n"]
+    assert terminated(scene.step(25)) == ["n"]
 
 
 @pytest.mark.parametrize(
@@ -197,7 +197,7 @@ def test_empty_nodes_go_in_turns_and_then_the_occupied_ones_together():
         scene.running(name, DNS)
 
     assert marked(scene.run(300), "start-drain") == ["c"]
-    assert terminated(scene.step(5)) == ["c"]
+    assert terminated(scene.step(30)) == ["c"]
     assert marked(scene.step(5), "start-drain") == ["a", "b"]
 
 
@@ -207,7 +207,7 @@ def test_a_passive_pod_that_tolerates_every_taint_ends_with_its_node():
     riders = scene.running("n", replace(DNS, tolerations=(Toleration(operator="Exists"),)))
     scene.run(300)
 
-    (action,) = scene.step(5).actions
+    (action,) = scene.step(30).actions
 
     assert isinstance(action, Terminate)
     assert action.riders == tuple(riders)

@@ -127,7 +127,9 @@ def test_a_short_group_is_tried_ever_more_rarely_and_used_once_it_delivers():
     assert any(
         "is given up: the cloud launched too few" in "".join(p.warnings) for p in scene.plans
     )
-    assert any("spot cannot grow: it rests" in said(plan, "steady0") for plan in scene.plans)
+    assert any(
+        "spot cannot grow: it is backed off" in said(plan, "steady0") for plan in scene.plans
+    )
 
     scene.short.clear()
     scene.settle()
@@ -165,7 +167,7 @@ def test_a_drain_that_an_operator_stops_ends_the_trade():
         scene.tick()
 
     assert (scene.sizes(), scene.evictions) == ({"large": 1}, 0)
-    assert "rests for 30m" in said(scene.plans[-1], "large0")
+    assert "backed off for 30m" in said(scene.plans[-1], "large0")
 
 
 @pytest.mark.parametrize(
@@ -336,7 +338,8 @@ def test_a_pod_changes_platform_only_if_it_lists_the_other(key, small, lists_bot
 def test_no_trade_is_made_while_the_scheduler_could_pick_another_architecture():
     scene = cluster(large=(16, 4.0), small=(4, 1.0), arm=(4, 0.5, {"minimum": 1}))
     labelled(scene, keys.ARCH, large="amd64", small="amd64", arm="arm64")
-    fill(fill(scene, "large"), "arm", pods=2)
+    scene.controllers["other"] = 2
+    fill(fill(scene, "large"), "arm", pods=2, owner=Owner("ReplicaSet", "other", "other"))
     scene.settle()
 
     assert (scene.sizes(), scene.evictions) == ({"large": 1, "arm": 1}, 0)

@@ -116,6 +116,7 @@ def test_a_pod_that_lands_since_the_decision_stops_the_termination(world, spare)
 
 
 def test_a_refused_eviction_is_a_failure_and_the_others_go_on(world, spare):
+    world.deploy("other", on=[spare])
     world.faults.before("evict", Refused("denied by a webhook"))
     world.run(3, until=lambda: evictions(world))
 

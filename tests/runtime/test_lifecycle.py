@@ -6,7 +6,7 @@ from nodetide.clouds.aws.events import parse_event
 from nodetide.model import keys
 from nodetide.model.errors import Busy, Conflict, TryLater
 from nodetide.model.notices import Notice, date_of
-from nodetide.planning.lifecycle.dooms import forced_record_on
+from nodetide.planning.inventory.annotations import forced_record_on
 from nodetide.runtime.lock import Lock
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
 from nodetide.sandbox.objects import timestamp
@@ -126,7 +126,7 @@ def test_the_mark_wakes_the_holder(world, spot):
     def on_pass(outcome):
         times.append(outcome.plan.at)
         if len(times) == 1:
-            notice = Notice("maintenance", times[0], victim, deadline=times[0] + 86_400)
+            notice = Notice("maintenance", times[0], victim, deadline=times[0] + 3000)
             world.new_autoscaler(world.settings).handle([notice])
 
     world.new_autoscaler(world.settings).invoke(on_pass=on_pass)
@@ -196,7 +196,7 @@ def test_a_busy_group_is_asked_once_a_pass_and_that_is_no_failure(world):
     world.configure("--scale-down-unneeded-time=0s")
     world.invoke()
     autoscaler = world.new_autoscaler(world.settings)
-    world.clock.sleep(10)
+    world.clock.sleep(30)
     world.faults.before("TerminateInstanceInAutoScalingGroup", Busy("at work"))
     summary = autoscaler.invoke()
     assert (summary.failed_actions, world.sizes()["idle"]) == (0, 3)

@@ -31,13 +31,13 @@ def test_memory_that_runs_short_is_reported_before_it_stops_anything(
 
 
 def test_a_slow_decision_is_reported_and_none_starts_too_late_to_finish(world, monkeypatch, caplog):
-    decide = outcome.decide
+    decide = outcome.evaluate
 
     def slowly(*inputs):
         world.clock.sleep(25)
         return decide(*inputs)
 
-    monkeypatch.setattr(outcome, "decide", slowly)
+    monkeypatch.setattr(outcome, "evaluate", slowly)
     world.configure("--watch-seconds=55")
     world.deploy("app", cpu=BIG)
     deadline = world.clock.now() + 58

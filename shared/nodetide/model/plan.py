@@ -10,6 +10,19 @@ from nodetide.model.reasons import Reason
 from nodetide.model.requests import Condition
 from nodetide.model.state import State
 
+Purpose = Literal[
+    "start-drain",
+    "advance-drain",
+    "cancel-drain",
+    "soft-taint",
+    "soft-untaint",
+    "doom",
+    "advance-doom",
+    "undoom",
+    "note-maintenance",
+    "note-ownership",
+]
+
 
 class Grow(Struct, frozen=True, tag="grow", tag_field="action"):
     group: str
@@ -20,18 +33,7 @@ class Grow(Struct, frozen=True, tag="grow", tag_field="action"):
 
 class MarkNode(Struct, frozen=True, tag="mark-node", tag_field="action"):
     node: str
-    purpose: Literal[
-        "start-drain",
-        "advance-drain",
-        "cancel-drain",
-        "soft-taint",
-        "soft-untaint",
-        "doom",
-        "advance-doom",
-        "undoom",
-        "note-maintenance",
-        "note-ownership",
-    ]
+    purpose: Purpose
     change: NodeChange
     reason: str
 
@@ -155,7 +157,7 @@ class PodVerdict(Struct, frozen=True):
     pod: str
     reason: Reason
     groups: dict[str, str]
-    """For a pod that nothing is bought for, what rules out each group."""
+    """For a pod that nothing is bought for, what rules out each group, or the first few."""
     bought_from: str | None = None
     """The group from which this pass buys its node."""
 
@@ -202,11 +204,12 @@ class Cost(Struct, frozen=True):
 
 
 class Waits(Struct, frozen=True):
-    """The seconds that the slowest of each has taken so far."""
+    """The seconds that the slowest of each has taken so far, and how many pods wait."""
 
     pod: int = 0
     drain: int = 0
     hook: int = 0
+    pods: int = 0
 
 
 class Plan(Struct, frozen=True):

@@ -25,6 +25,7 @@ class ReasonCode(StrEnum):
     OTHER_SCHEDULER = "other-scheduler"
     RESOURCE_CLAIMS = "resource-claims"
     CLUSTER_UNHEALTHY = "cluster-unhealthy"
+    SCHEDULER_REFUSES = "scheduler-refuses"
     PAUSED = "paused"
     DEGRADED = "degraded"
 
@@ -55,6 +56,8 @@ class ReasonCode(StrEnum):
     WOULD_RETURN = "would-return"
     BUDGET = "budget"
     NO_PLACE = "no-place"
+    OTHER_PLATFORM = "other-platform"
+    LAST_READY_REPLICA = "last-ready-replica"
     UNNEEDED = "unneeded"
     IDLE = "idle"
     AWAKE = "awake"

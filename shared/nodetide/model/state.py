@@ -59,6 +59,8 @@ class LearnedShape(Struct, frozen=True, omit_defaults=True):
     """Undeclared taints that only one old node vouches for. Someone may have set them by hand."""
     unseen_since: float | None = None
     """Since when the group has had no ready node of that type."""
+    storage: dict[str, int] = field(default_factory=dict)
+    """By storage class, the largest volume that a CSI driver can make on the node's own disks."""
 
 
 class Awaited(Struct, frozen=True):
@@ -145,6 +147,8 @@ class GroupState(Struct, frozen=True, omit_defaults=True):
     hooked: Hooked | None = None
     instances: tuple[str, ...] = ()
     """The ends of its instances' ids, to know its Nodes by while the cloud cannot be read."""
+    local_claims: dict[str, str] = field(default_factory=dict)
+    """By instance id, a claim whose volume is on its disks. Its Node may get deleted."""
 
 
 class DaemonSize(Struct, frozen=True):
@@ -172,7 +176,7 @@ class Idle(Struct, frozen=True):
 
 
 class ReplacementRecord(Struct, frozen=True, omit_defaults=True):
-    """Nodes that are to make way for cheaper ones."""
+    """Nodes that are to be replaced by cheaper ones."""
 
     nodes: tuple[str, ...]
     """In the order of their drains."""
@@ -202,6 +206,16 @@ class Displaced(Struct, frozen=True):
     """How many, by the uid of their controller."""
 
 
+class Unscheduled(Struct, frozen=True, omit_defaults=True):
+    """A pod that fits a ready node by the simulation, and that the scheduler refuses."""
+
+    pod: str
+    """Its uid."""
+    since: float
+    trial_at: float | None = None
+    """When one node was bought for it all the same."""
+
+
 class State(Struct, frozen=True, omit_defaults=True):
     groups: dict[str, GroupState] = field(default_factory=dict)
     unneeded_since: dict[str, int] = field(default_factory=dict)
@@ -226,3 +240,5 @@ class State(Struct, frozen=True, omit_defaults=True):
     idle: Idle | None = None
     displaced: dict[str, Displaced] = field(default_factory=dict)
     """By instance id. Kept only during a pause, while their replacements wait."""
+    unscheduled: dict[str, Unscheduled] = field(default_factory=dict)
+    """By the digest of the pod's needs."""

@@ -1,23 +1,60 @@
-"""Collects a pass's actions and reasons as the parts of the planner come to them."""
+"""Collects a pass's actions and reasons. Nothing reads them back while the pass is decided."""
 
+from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 
-from nodetide.model.plan import Action, NodeVerdict, PodVerdict, RequestVerdict
+from nodetide.model.nodes import NodeChange
+from nodetide.model.plan import (
+    Action,
+    Cost,
+    DeleteRequest,
+    GroupSummary,
+    Grow,
+    MarkNode,
+    NodeVerdict,
+    Plan,
+    PodVerdict,
+    Purpose,
+    Release,
+    RequestVerdict,
+    UpdateRequest,
+    Waits,
+)
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
-from nodetide.planning.inventory.build import NodeInfo
+from nodetide.model.requests import Request
+from nodetide.planning.inventory.annotations import changed
+from nodetide.planning.inventory.build import Inventory
+from nodetide.planning.inventory.nodes import NodeInfo
 
 
-@dataclass
 class PlanBuilder:
-    now: float
-    actions: list[Action] = field(default_factory=list)
-    pods: dict[str, PodVerdict] = field(default_factory=dict)
-    nodes: dict[str, NodeVerdict] = field(default_factory=dict)
-    requests: dict[str, RequestVerdict] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    next_pass_at: float | None = None
+    def __init__(self, now: float) -> None:
+        self._now = now
+        self._actions: list[Action] = []
+        self._warnings: list[str] = []
+        self._pods: dict[str, PodVerdict] = {}
+        self._requests: dict[str, RequestVerdict] = {}
+        self._reasons: defaultdict[NodeInfo, list[Reason]] = defaultdict(list)
+        self._notes: defaultdict[NodeInfo, list[Reason]] = defaultdict(list)
+        self._removals: defaultdict[NodeInfo, list[float]] = defaultdict(list)
+        self._shares: dict[NodeInfo, float] = {}
+        self._next_pass_at: float | None = None
+
+    def add(self, action: Action) -> None:
+        self._actions.append(action)
+
+    def mark(self, node: NodeInfo, purpose: Purpose, change: NodeChange, why: str) -> None:
+        """The rest of the pass sees the Node as changed."""
+        self.add(MarkNode(node.name, purpose, change, why))
+        node.obj = changed(node.obj, change)
+
+    def warn(self, *warnings: str) -> None:
+        self._warnings += warnings
+
+    def pass_again_at(self, moment: float) -> None:
+        if moment > self._now:
+            self._next_pass_at = min(moment, self._next_pass_at or moment)
 
     def explain_pods(
         self,
@@ -25,30 +62,74 @@ class PlanBuilder:
         code: ReasonCode,
         message: str,
         groups: dict[str, str] | None = None,
-        *,
         bought_from: str | None = None,
     ) -> None:
-        reason, by_group = Reason(code, message), groups or {}
+        reason = Reason(code, message)
         for pod in pods:
-            self.pods[pod.key] = PodVerdict(pod.key, reason, by_group, bought_from)
+            self._pods[pod.key] = PodVerdict(pod.key, reason, groups or {}, bought_from)
+
+    def explain_request(self, request: Request, reason: Reason, until: float | None = None) -> None:
+        self._requests[request.key] = RequestVerdict(request.key, request.class_name, reason, until)
+        self.pass_again_at(until or 0)
 
     def explain_node(
         self,
-        host: NodeInfo,
+        node: NodeInfo,
         *reasons: Reason,
-        utilization: float | None = None,
+        share: float | None = None,
         removal_at: float | None = None,
+        is_note: bool = False,
     ) -> None:
-        name, group = host.node.name, host.roster.group.id if host.roster else None
-        share = None if utilization is None else round(utilization, 4)
-        self.nodes[name] = NodeVerdict(name, group, share, reasons, removal_at)
+        """A note follows the node's other reasons, and is left out if the node is leaving."""
+        (self._notes if is_note else self._reasons)[node] += reasons
+        if share is not None:
+            self._shares[node] = round(share, 4)
+        if removal_at is not None:
+            self._removals[node].append(removal_at)
 
-    def add_reason(self, host: NodeInfo, reason: Reason, removal_at: float | None = None) -> None:
-        """After those that the node has, if any."""
-        before = self.nodes.get(host.name)
-        earlier, share = (before.reasons, before.utilization) if before else ((), None)
-        self.explain_node(host, *earlier, reason, utilization=share, removal_at=removal_at)
+    def actions(self) -> tuple[Action, ...]:
+        """What brings capacity comes first. Each node's actions keep their order."""
+        soonest: dict[str, int] = {}
+        ranks = []
+        for action in reversed(self._actions):
+            rank = _urgency(action)
+            if node := getattr(action, "node", None):
+                rank = soonest[node] = min(rank, soonest.get(node, rank))
+            ranks.append(rank)
+        ranked = sorted(zip(reversed(ranks), self._actions, strict=True), key=lambda each: each[0])
+        return tuple(action for _, action in ranked)
 
-    def pass_again_at(self, moment: float) -> None:
-        if moment > self.now and (self.next_pass_at is None or moment < self.next_pass_at):
-            self.next_pass_at = moment
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self._warnings))
+
+    def build(
+        self, inventory: Inventory, groups: tuple[GroupSummary, ...], cost: Cost, waits: Waits
+    ) -> Plan:
+        return Plan(
+            at=self._now,
+            actions=self.actions(),
+            pods=tuple(self._pods[key] for key in sorted(self._pods)),
+            nodes=tuple(map(self._verdict, inventory.nodes)),
+            requests=tuple(self._requests[key] for key in sorted(self._requests)),
+            groups=groups,
+            cost=cost,
+            warnings=self.warnings(),
+            next_pass_at=self._next_pass_at,
+            state=inventory.next_state(),
+            waits=waits,
+        )
+
+    def _verdict(self, node: NodeInfo) -> NodeVerdict:
+        reasons = (*self._reasons[node], *([] if node.is_leaving else self._notes.get(node, ())))
+        removal_at = min(self._removals.get(node, ()), default=None)
+        group = node.group.id if node.group else None
+        return NodeVerdict(node.name, group, self._shares.get(node), reasons, removal_at)
+
+
+def _urgency(action: Action) -> int:
+    if isinstance(action, UpdateRequest | DeleteRequest):
+        # There may be more of these than an invocation has time for.
+        return 2 if isinstance(action, UpdateRequest) else 3
+    # The record of our scale-in protection must come before the shrink that sets it.
+    is_first = isinstance(action, MarkNode) and action.purpose in ("doom", "note-ownership")
+    return not (is_first or isinstance(action, Grow | Release))

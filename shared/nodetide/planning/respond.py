@@ -1,6 +1,5 @@
 """What may be done without the Lease: marking, evicting, and answering our own hooks."""
 
-import math
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -13,17 +12,12 @@ from nodetide.model.plan import AnswerHook
 from nodetide.model.state import State
 from nodetide.model.world import World
 from nodetide.planning.builder import PlanBuilder
-from nodetide.planning.disruption.methods.interruption import doom_held_nodes, doom_noticed_nodes
-from nodetide.planning.disruption.methods.maintenance import (
-    Maintenance,
-    note_maintenance,
-    unmark_returned_nodes,
-)
-from nodetide.planning.groups.hooks import HEARTBEAT_SECONDS, due_answers, is_held_by_us
-from nodetide.planning.inventory.build import NodeInfo, build_inventory, id_end
-from nodetide.planning.inventory.future_times import without_future_times
-from nodetide.planning.lifecycle.evacuation import LAST_CALL_SECONDS, evacuate
-from nodetide.planning.lifecycle.reprieves import unmark_woken_nodes
+from nodetide.planning.disruption.controller import Controller
+from nodetide.planning.disruption.drain import is_hurried
+from nodetide.planning.disruption.methods.maintenance import note_notices
+from nodetide.planning.groups.hooks import HEARTBEAT_SECONDS, is_held_by_us
+from nodetide.planning.inventory.build import build_inventory
+from nodetide.planning.inventory.node_groups import id_end
 from nodetide.settings import Settings
 
 
@@ -62,35 +56,26 @@ def respond(
     mode: Mode,
 ) -> PlanBuilder:
     """On standby the machines are another autoscaler's, but the hooks are still ours."""
-    ledger = PlanBuilder(now)
-    census = build_inventory(world, without_future_times(state, now), settings, now, mode)
-    unmark_woken_nodes(census, ledger)
-    unmark_returned_nodes(census, ledger)
-    if mode.takes_lease:
-        doom_noticed_nodes(census, notices, state, ledger)
-    doom_held_nodes(census, ledger)
-    note_maintenance(census, notices, ledger)
-    if mode.takes_lease:
-        Maintenance(census, settings, ledger).advance()
-    for host in census.hosts:
-        if host.status == "doomed" and _is_evacuated(host, mode, now):
-            evacuate(host, settings, ledger)
+    plan, inventory = PlanBuilder(now), build_inventory(world, state, settings, now, mode)
+    disruptions = Controller(inventory, plan)
+    note_notices(inventory, notices, plan)
+    disruptions.withdraw_forced()
+    disruptions.start_forced(notices)
+    for node in (each for each in inventory.nodes if each.status == "forced"):
+        assert node.forced
+        is_held = (
+            node.group and node.instance and is_held_by_us(node.group, node.instance, "terminate")
+        )
+        is_unavoidable = node.forced.is_unavoidable(now)
+        if is_held or (mode.takes_lease and is_unavoidable and is_hurried(node.forced, now)):
+            disruptions.drains.advance(node)
+        elif not (mode.takes_lease or is_unavoidable or node.is_terminated_by_us):
+            disruptions.drains.cancel(node, str(mode.message))
     # Heartbeats are left to a pass, if there is to be one that records them.
-    has_pass = mode.takes_lease and not mode.degraded
-    for roster in census.rosters:
-        answers = due_answers(roster, settings, ledger)
-        ledger.actions += [each for each in answers if each.answer == "complete" or not has_pass]
-    ledger.actions += warm_pool_answers(world.fleet, notices)
-    return ledger
-
-
-def _is_evacuated(host: NodeInfo, mode: Mode, now: float) -> bool:
-    assert host.doom
-    if not mode.takes_lease:
-        roster, instance = host.roster, host.instance
-        return bool(roster and instance and is_held_by_us(roster, instance, "terminate"))
-    is_last_call = (host.doom.deadline or math.inf) - now <= LAST_CALL_SECONDS
-    return host.is_forced(now) and (host.doom.is_urgent or is_last_call)
+    disruptions.answer_hooks(with_heartbeats=not mode.takes_lease or bool(mode.degraded))
+    for answer in warm_pool_answers(world.fleet, notices):
+        plan.add(answer)
+    return plan
 
 
 def warm_pool_answers(fleet: Fleet, notices: Sequence[Notice]) -> list[AnswerHook]:

@@ -138,9 +138,9 @@ class ClusterCheck:
             return False  # Those Nodes are in another group of the same name.
         keepers = [node for node in picture.nodes if keys.OWNED in node.annotations]
         world, now = World(Picture(keepers), Fleet(tuple(groups))), self._clock.now()
-        census = build_inventory(world, state, self._settings, now)
-        recall_ownership(census, now)
-        return any(roster.memory.joined for roster in census.rosters)
+        inventory = build_inventory(world, state, self._settings, now)
+        recall_ownership(inventory)
+        return any(group.state.joined for group in inventory.groups)
 
     def _why_at_work_elsewhere(
         self, name: str, group: Group, picture: Picture, state: State

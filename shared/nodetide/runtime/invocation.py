@@ -14,7 +14,7 @@ from nodetide.model.plan import MarkNode, Plan
 from nodetide.model.reasons import ReasonCode
 from nodetide.model.text import count_of
 from nodetide.model.world import Picture, World
-from nodetide.planning import cancel_own_drains, respond
+from nodetide.planning import Decision, cancel_own_drains, respond
 from nodetide.runtime.applier import Applier
 from nodetide.runtime.journal import Journal
 from nodetide.runtime.lifecycle import Responder
@@ -125,12 +125,12 @@ class Invocation:
         if reading.mode.kind == "active" and self._watch.outlast_burst(reading.world.cluster.pods):
             reading, store = self._read_in_charge()
         world, reading = reading.world, replace(reading, at=self._clock.now())
-        self._watch.note_dooms(world.cluster.nodes)
-        plan = reading.plan()
-        self._allow_for(self._clock.now() - plan.at)
+        self._watch.note_forced(world.cluster.nodes)
+        decision = reading.decision()
+        self._allow_for(self._clock.now() - reading.at)
         if reading.mode.takes_lease:
-            reading, plan = self._record(reading, plan, store)
-        mode = reading.mode
+            decision = self._record(reading, decision, store)
+        plan, mode = decision.plan, decision.inventory.mode
         self._journal.plan(plan, mode)
         results: list[Result] = []
         if mode.takes_lease:
@@ -140,24 +140,24 @@ class Invocation:
         elif mode.kind == "standby":
             results = self._stand_by(reading, store)
         after = store.state if mode.takes_lease else plan.state
-        survey = take_survey(world, reading.state, plan, after, self._settings)
+        survey = take_survey(decision, reading.state, after)
         outcome = Outcome(plan, mode, tuple(results), survey)
         if self._last and self._lock.is_held and self._clock.now() <= self._act_until:
             self._reporter.report(world, outcome, store)
         return outcome
 
-    def _record(self, reading: Reading, plan: Plan, store: StateStore) -> tuple[Reading, Plan]:
+    def _record(self, reading: Reading, decision: Decision, store: StateStore) -> Decision:
         """If the plan cannot be recorded, returns one that needs no record."""
-        if reading.mode.kind == "paused" and not (store.exists or plan.actions):
-            return reading, plan  # `nodetide uninstall` works during a pause.
+        if reading.mode.kind == "paused" and not (store.exists or decision.plan.actions):
+            return decision  # `nodetide uninstall` works during a pause.
         self._lock.ensure()
-        store.save(plan.state)
+        store.save(decision.plan.state)
         if store.outage and not reading.mode.degraded:
             reading = replace(reading, mode=replace(reading.mode, degraded=store.outage))
-            plan = reading.plan()
-            store.save(plan.state)
+            decision = reading.decision()
+            store.save(decision.plan.state)
         self._lock.back_up(store.backup(), at_once=store.outage is not None)
-        return reading, plan
+        return decision
 
     def _allow_for(self, deciding: float) -> None:
         """Starts no pass that the platform would cut short."""
@@ -214,7 +214,7 @@ class Invocation:
     def _stand_by(self, reading: Reading, store: StateStore) -> list[Result]:
         """Cancels our drains, sees to our hooks, and leaves the Lease to the other autoscaler."""
         world, mode = reading.world, reading.mode
-        forced = respond(world, reading.state, (), self._settings, reading.at, mode).actions
+        forced = respond(world, reading.state, (), self._settings, reading.at, mode).actions()
         taken_over = {each.node for each in forced if isinstance(each, MarkNode)}
         nodes = [node for node in world.cluster.nodes if node.name not in taken_over]
         actions = [*cancel_own_drains(nodes, str(mode.message)), *forced]

@@ -84,8 +84,8 @@ class Responder:
                 return
             world, state, mode = self._read(Fleet() if fault else self._fleet(), ())
             mode = replace(mode, degraded=mode.degraded or "the pass has failed")
-            ledger = respond(world, state, (), self._settings, self._clock.now(), mode)
-            summary.count(self.take(ledger.actions, world.cluster))
+            plan = respond(world, state, (), self._settings, self._clock.now(), mode)
+            summary.count(self.take(plan.actions(), world.cluster))
 
     def take(self, actions: Sequence[Action], picture: Picture) -> list[Result]:
         results = []
@@ -115,14 +115,14 @@ class Responder:
             ours = self._without_dropped(ours, mode)
         if mode.kind == "dry-run":
             return False
-        ledger = respond(world, state, ours, self._settings, self._clock.now(), mode)
-        self._journal.warn(ledger.warnings)
-        summary.count(results := self.take(ledger.actions, world.cluster))
+        plan = respond(world, state, ours, self._settings, self._clock.now(), mode)
+        self._journal.warn(plan.warnings())
+        summary.count(results := self.take(plan.actions(), world.cluster))
         for action, status, detail in results:
             if isinstance(action, MarkNode) and status != "done":
                 raise TryLater(f"could not {describe(action)} ({detail})")
         self._await_nodes(ours, world)
-        is_news = bool(ledger.actions) or any(each.kind != "stopping" for each in ours)
+        is_news = bool(plan.actions()) or any(each.kind != "stopping" for each in ours)
         return is_news and mode.takes_lease and not fault
 
     def _fleet(self) -> Fleet:

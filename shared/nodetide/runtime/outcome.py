@@ -8,10 +8,9 @@ from msgspec import Struct
 from nodetide.model.errors import Busy, Conflict, NodetideError
 from nodetide.model.mode import ACTIVE, Mode
 from nodetide.model.plan import Action, Plan
-from nodetide.model.reasons import ReasonCode
 from nodetide.model.state import State
 from nodetide.model.world import World
-from nodetide.planning import decide
+from nodetide.planning import Decision, evaluate
 from nodetide.runtime.lock import LeaseLost
 from nodetide.runtime.reporting.survey import Survey
 from nodetide.settings import Settings
@@ -45,7 +44,10 @@ class Reading(Struct, frozen=True):
         return self.mode.message
 
     def plan(self) -> Plan:
-        return decide(self.world, self.state, self.settings, self.at, self.mode)
+        return self.decision().plan
+
+    def decision(self) -> Decision:
+        return evaluate(self.world, self.state, self.settings, self.at, self.mode)
 
 
 class Outcome(Struct, frozen=True):
@@ -96,9 +98,7 @@ class Summary(Struct):
         waits = outcome.plan.waits
         self.longest_pod_wait, self.longest_drain = waits.pod, waits.drain
         self.longest_hook = waits.hook
-        self.waiting_pods = sum(
-            each.reason.code != ReasonCode.PASSIVE for each in outcome.plan.pods
-        )
+        self.waiting_pods = waits.pods
         self.nodes = len(outcome.plan.nodes)
         cost = outcome.plan.cost
         self.usd_per_hour = cost.after if outcome.mode.takes_lease else cost.before

@@ -11,7 +11,7 @@ from nodetide.model.groups import Instance, Size
 from nodetide.model.nodes import Node, NodeChange
 from nodetide.model.plan import Discard, Release, Terminate
 from nodetide.planning import (
-    TERMINATION_ECHO_SECONDS,
+    TERMINATION_LAG_SECONDS,
     ZoneBalance,
     forced_record_on,
     own_drain,
@@ -65,7 +65,7 @@ class Removals:
         return Result(action, "done")
 
     def discard(self, action: Discard) -> Result:
-        if why := self._prepare(action) or self._why_no_stray(action.instance):
+        if why := self._prepare(action) or self._why_registered(action.instance):
             return Result(action, "skipped", why)
         self._lock.ensure(WRITE_SECONDS)
         self._cloud.terminate(action.group, action.instance, replace=action.replace)
@@ -106,7 +106,7 @@ class Removals:
             self._cloud.grow(action.group, size.target + size.overage)
         return None
 
-    def _why_no_stray(self, instance: str) -> str | None:
+    def _why_registered(self, instance: str) -> str | None:
         """A slow instance may have registered since the pass looked, and have pods already."""
         for node in self._cluster.current_nodes():
             if node.instance_id == instance:
@@ -125,8 +125,8 @@ class Removals:
         if (drain := own_drain(node)) and drain.step == "terminating":
             asked_at: float | None = drain.step_at
         else:
-            asked_at = doom.terminating_at if (doom := forced_record_on(node)) else None
-        return asked_at is not None and abs(self._clock.now() - asked_at) < TERMINATION_ECHO_SECONDS
+            asked_at = forced.terminating_at if (forced := forced_record_on(node)) else None
+        return asked_at is not None and abs(self._clock.now() - asked_at) < TERMINATION_LAG_SECONDS
 
     def _take_back_the_mark(self, before: Node) -> None:
         """No call is in doubt, so the next pass need not wait for one to show."""

@@ -56,9 +56,9 @@ class Steps:
 
     def work_left_on(self, name: str, riders: Sequence[str] = ()) -> Pod | None:
         """Read live."""
-        doom, pods = forced_record_on(self.nodes[name]), self._cluster.pods_on(name)
+        forced, pods = forced_record_on(self.nodes[name]), self._cluster.pods_on(name)
         now = self._clock.now()
-        work = (p for p in pods if (is_waited_for(p, doom, now) if doom else is_work(p, now)))
+        work = (p for p in pods if (is_waited_for(p, forced, now) if forced else is_work(p, now)))
         return next((pod for pod in work if pod.uid not in riders), None)
 
     def _evict(self, action: Evict) -> Result:

@@ -34,7 +34,7 @@ class Watch:
         self._has_gathered = False
         self._dooms: set[tuple[str, str]] = set()
 
-    def note_dooms(self, nodes: Iterable[Node]) -> None:
+    def note_forced(self, nodes: Iterable[Node]) -> None:
         """Those that a pass has seen call for no further one."""
         self._dooms = _dooms_on(nodes)
 
@@ -95,4 +95,4 @@ class Watch:
 
 
 def _dooms_on(nodes: Iterable[Node]) -> set[tuple[str, str]]:
-    return {(doom.instance, doom.cause) for node in nodes if (doom := forced_record_on(node))}
+    return {(forced.instance, forced.cause) for node in nodes if (forced := forced_record_on(node))}

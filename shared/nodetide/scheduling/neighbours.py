@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from nodetide.model import keys
 from nodetide.model.pods import HostPort, InlineVolume, PodShape, PodTerm, Spread
-from nodetide.model.selectors import Selector
+from nodetide.model.selectors import Selector, Taint
 from nodetide.scheduling.arrays import IntArray, Mask
 from nodetide.scheduling.checks import Check, Refusal, check
 from nodetide.scheduling.node_rules import describe
@@ -24,6 +24,8 @@ _SHARED_IF_READ_ONLY = ("gcePersistentDisk", "iscsi", "rbd")
 _OWN_TERM = ("pod-anti-affinity", "already has a pod matching")
 _OTHERS_TERM = ("existing-anti-affinity", "has a pod that repels")
 
+
+_CORDON = Taint(keys.CORDON_TAINT)
 
 Domains = Literal["none", "wide", "all"]
 """Of a node's topology domains: none, all but its hostname, or all."""
@@ -143,7 +145,10 @@ class Neighbours:
         eligible = np.zeros(len(counts), np.bool_)
         is_wide = constraint.topology_key != keys.HOSTNAME
         drained = [i for i, kept in self._empty_domains.items() if is_wide or kept == "all"]
-        eligible[domains[drained][nodes[drained]]] = True
+        if not constraint.honours_taints or any(
+            each.tolerates(_CORDON) for each in pod.tolerations
+        ):
+            eligible[domains[drained][nodes[drained]]] = True
         nodes = nodes & self._present
         eligible[domains[nodes]] = True
         # To the scheduler an empty selector matches the new pod, yet counts no running one.

@@ -38,7 +38,7 @@ def _anchor(selector: Selector | None, listed: Callable[[str, str], Sized]) -> R
     return min(named, key=lambda each: sum(len(listed(each.key, value)) for value in each.values))
 
 
-class _SelectorIndex(Generic[T]):
+class SelectorIndex(Generic[T]):
     def __init__(self) -> None:
         self._by_label: dict[tuple[str, str], list[T]] = defaultdict(list)
         self._unanchored: list[T] = []
@@ -68,8 +68,8 @@ class ShapeIndex:
         # Sparse, since an empty list for each shape keeps the garbage collector busy.
         self._tallies: dict[int, list[Tally]] = defaultdict(list)
         self._by_label: dict[str, dict[str | None, list[int]]] = {}
-        self._selections: _SelectorIndex[Selection] = _SelectorIndex()
-        self._anti_terms: _SelectorIndex[PodTerm] = _SelectorIndex()
+        self._selections: SelectorIndex[Selection] = SelectorIndex()
+        self._anti_terms: SelectorIndex[PodTerm] = SelectorIndex()
         self._avoided: dict[PodShape, tuple[tuple[Tally, PodTerm], ...]] = {}
         self._first_counts: dict[Tally, NodeCounts] = {}
         self.ports: dict[int, list[HostPort]] = defaultdict(list)

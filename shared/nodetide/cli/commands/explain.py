@@ -6,18 +6,18 @@ from nodetide.cli import files
 from nodetide.cli.explain_text import print_node, print_pod
 from nodetide.cli.plan_text import print_mode
 from nodetide.cli.readings import reading_for
-from nodetide.cli.reasons.inquiry import Inquiry
 from nodetide.cli.reasons.nodes import NodeExplanation, explain_node
 from nodetide.cli.reasons.pods import PodExplanation, explain_pod
-from nodetide.cli.reasons.subjects import Subject, find_host, find_pod, parse_subject
+from nodetide.cli.reasons.subjects import Subject, find_node, find_pod, parse_subject
 from nodetide.cli.terminal import new_console
+from nodetide.planning import Decision
 from nodetide.runtime.output import VERSION
 
 
 def execute(options: Namespace) -> None:
     subject = parse_subject(options.subject, options.pod_namespace)
     with reading_for(options) as reading:
-        explanation = _explain(Inquiry(reading), subject)
+        explanation = _explain(reading.decision(), subject)
     if options.output == "json":
         heading = {"version": VERSION, "at": reading.at, "standby": reading.standby}
         files.print_bytes(msgspec.json.encode(heading | msgspec.to_builtins(explanation)))
@@ -30,7 +30,7 @@ def execute(options: Namespace) -> None:
         print_node(console, explanation, reading.at)
 
 
-def _explain(inquiry: Inquiry, subject: Subject) -> PodExplanation | NodeExplanation:
+def _explain(decision: Decision, subject: Subject) -> PodExplanation | NodeExplanation:
     if subject.kind == "pod":
-        return explain_pod(inquiry, find_pod(inquiry.world.cluster, subject))
-    return explain_node(inquiry, find_host(inquiry.census, subject))
+        return explain_pod(decision, find_pod(decision.inventory.world.cluster, subject))
+    return explain_node(decision, find_node(decision.inventory, subject))

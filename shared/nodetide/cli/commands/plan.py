@@ -5,7 +5,6 @@ from nodetide.cli import files
 from nodetide.cli.page.plan import plan_page
 from nodetide.cli.plan_text import print_plan
 from nodetide.cli.readings import reading_for
-from nodetide.cli.reasons.inquiry import Inquiry
 from nodetide.cli.terminal import new_console
 from nodetide.model.errors import BadInput
 from nodetide.runtime.output import plan_json
@@ -16,7 +15,7 @@ def execute(options: Namespace) -> None:
         raise BadInput("a page is of no use in a terminal: add > plan.html")
     with reading_for(options) as reading:
         if options.output == "html":
-            sys.stdout.buffer.write(plan_page(Inquiry(reading)))
+            sys.stdout.buffer.write(plan_page(reading.decision()))
         elif options.output == "json":
             files.print_bytes(plan_json(reading.plan(), reading.standby))
         else:

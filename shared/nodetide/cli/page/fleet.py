@@ -7,21 +7,21 @@ from xml.etree.ElementTree import Element
 from nodetide.cli.page.markup import table, tag
 from nodetide.cli.plan_text import describe_zones
 from nodetide.cli.reasons.blockers import Blocked
-from nodetide.cli.reasons.inquiry import Inquiry
-from nodetide.cli.reasons.nodes import fate_of, hourly_price, requested
+from nodetide.cli.reasons.keepers import fate_of
+from nodetide.cli.reasons.nodes import hourly_price, requested
 from nodetide.cli.wording import dollars, grouped, monthly
 from nodetide.model.durations import format_duration
 from nodetide.model.plan import GroupSummary
 from nodetide.model.reasons import Reason
 from nodetide.model.resources import CPU, GPUS, MEMORY, format_amount
-from nodetide.planning import NodeInfo
+from nodetide.planning import Decision, NodeInfo
 
 _KINDS = ("needed", "blocked", "unneeded", "leaving", "unmanaged")
 _MOST_NEW_GAUGES = 300
 
 
 class Row(NamedTuple):
-    host: NodeInfo
+    node: NodeInfo
     kind: str
     amounts: dict[str, tuple[int, int]]
     """Requested and allocatable, by resource."""
@@ -35,27 +35,29 @@ class Row(NamedTuple):
 
     @property
     def group(self) -> str | None:
-        return self.host.roster.group.id if self.host.roster else None
+        return self.node.group.id if self.node.group else None
 
 
-def rows_of(inquiry: Inquiry, blocked: Blocked) -> list[Row]:
-    return [_row(inquiry, host, blocked.nodes.get(host.name, [])) for host in inquiry.census.hosts]
+def rows_of(decision: Decision, blocked: Blocked) -> list[Row]:
+    return [
+        _row(decision, node, blocked.nodes.get(node.name, [])) for node in decision.inventory.nodes
+    ]
 
 
-def _row(inquiry: Inquiry, host: NodeInfo, blockers: list[Reason]) -> Row:
-    verdict, fate = inquiry.verdicts[host.name], fate_of(inquiry, host)
-    asked, there = requested(host), host.node.shape.allocatable
+def _row(decision: Decision, node: NodeInfo, blockers: list[Reason]) -> Row:
+    verdict, fate = decision.verdict(node), fate_of(decision, node)
+    asked, there = requested(node), node.obj.shape.allocatable
     return Row(
-        host,
+        node,
         fate if fate != "stays" else "blocked" if blockers else "needed",
         {
             name: (asked.get(name, 0), there[name])
             for name in (CPU, MEMORY, *GPUS)
             if there.get(name)
         },
-        hourly_price(inquiry, host),
+        hourly_price(decision, node),
         list(dict.fromkeys([*verdict.reasons, *blockers])),
-        verdict.removal_at - inquiry.now if verdict.removal_at else None,
+        verdict.removal_at - decision.inventory.now if verdict.removal_at else None,
     )
 
 
@@ -78,8 +80,8 @@ def _group(group: GroupSummary, members: Sequence[Row]) -> Element:
     about = f"{group.instance_type or ''} {describe_zones(group.zones)}"
     price = "-" if group.usd_per_node_hour is None else dollars(group.usd_per_node_hour)
     planned = tag("b", f"→ {group.planned}") if group.planned != group.current else None
-    weight = min((row.host.instance.weight for row in members if row.host.instance), default=1)
-    delivered = sum(row.host.instance.weight for row in members if row.host.instance)
+    weight = min((row.node.instance.weight for row in members if row.node.instance), default=1)
+    delivered = sum(row.node.instance.weight for row in members if row.node.instance)
     gauges = _gauges(members, max(0, group.planned - delivered) // weight)
     if group.hold:
         gauges.append(tag("p.notice", f"cannot grow: {group.hold}"))
@@ -97,8 +99,8 @@ def _gauges(rows: Sequence[Row], new: int) -> Element:
     real = (
         tag(
             f"a.gauge.{row.kind}",
-            href=f"#node-{row.host.index}",
-            title=f"{row.host.name}: {row.share:.0%} requested, {row.kind}",
+            href=f"#node-{row.node.index}",
+            title=f"{row.node.name}: {row.share:.0%} requested, {row.kind}",
             style=_filled(row.share),
             tabindex="-1",
         )
@@ -119,7 +121,7 @@ def nodes_table(rows: Sequence[Row]) -> list[Element]:
 
 
 def _node(row: Row) -> Element:
-    labels = [tag("li", f"{k}={v}") for k, v in sorted(row.host.node.shape.labels.items())]
+    labels = [tag("li", f"{k}={v}") for k, v in sorted(row.node.obj.shape.labels.items())]
     kind = tag("span.kind", row.kind)
     about = tag("details.quiet", tag("summary", row.group or "no group", kind), tag("ul", *labels))
     bars = (
@@ -136,11 +138,11 @@ def _node(row: Row) -> Element:
         reasons.append(tag("div.quiet", f"goes in {wait} at the earliest"))
     return tag(
         f"tr.{row.kind}",
-        tag("td.name", tag("b", row.host.name), about),
+        tag("td.name", tag("b", row.node.name), about),
         tag("td", *bars),
         tag("td.number", monthly(row.usd_per_hour) if row.usd_per_hour else "-"),
         tag("td.wide", *reasons),
-        id=f"node-{row.host.index}",
+        id=f"node-{row.node.index}",
     )
 
 

@@ -8,27 +8,30 @@ from nodetide.cli.page.fleet import groups_table, legend, nodes_table, rows_of
 from nodetide.cli.page.markup import Content, document, table, tag
 from nodetide.cli.plan_text import describe_actions, describe_mode
 from nodetide.cli.reasons.blockers import Blocked, Blocker, find_blocked
-from nodetide.cli.reasons.inquiry import Inquiry
-from nodetide.cli.reasons.nodes import fate_of, hourly_price
+from nodetide.cli.reasons.keepers import fate_of
+from nodetide.cli.reasons.nodes import hourly_price
 from nodetide.cli.wording import grouped, monthly, some
 from nodetide.model.plan import Action, Plan, PodVerdict
 from nodetide.model.text import count_of
+from nodetide.planning import Decision
 from nodetide.version import __version__
 
 _SHOWN_AT_FIRST = 6
 
 
-def plan_page(inquiry: Inquiry) -> bytes:
-    plan, blocked = inquiry.plan, find_blocked(inquiry)
-    rows = rows_of(inquiry, blocked)
-    cluster = inquiry.settings.cluster_name
+def plan_page(decision: Decision) -> bytes:
+    plan, blocked = decision.plan, find_blocked(decision)
+    rows = rows_of(decision, blocked)
+    cluster = decision.inventory.settings.cluster_name
     title = f"Plan for {cluster}" if cluster else "Plan"
     moment = datetime.fromtimestamp(plan.at, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
     return document(
         title,
         tag("header", tag("h1", title), tag("p.quiet", f"nodetide {__version__}, {moment}")),
-        tag("p.notice", describe_mode(inquiry.mode)) if inquiry.mode.message else None,
-        _figures(inquiry, blocked),
+        tag("p.notice", describe_mode(decision.inventory.mode))
+        if decision.inventory.mode.message
+        else None,
+        _figures(decision, blocked),
         _section("What would change", _changes(plan.actions)),
         _section("What blockers cost", *_blockers(blocked)),
         _section(f"Groups ({len(plan.groups)})", legend(), groups_table(plan.groups, rows)),
@@ -43,12 +46,12 @@ def _section(heading: str, *content: Content) -> Element:
     return tag("section", tag("h2", heading), *content)
 
 
-def _figures(inquiry: Inquiry, blocked: Blocked) -> Element:
-    cost, hosts = inquiry.plan.cost, inquiry.census.hosts
+def _figures(decision: Decision, blocked: Blocked) -> Element:
+    cost, nodes = decision.plan.cost, decision.inventory.nodes
     change = cost.after - cost.before
     difference = f"{monthly(abs(change))} {'less' if change < 0 else 'more'}"
-    idle = [host for host in hosts if fate_of(inquiry, host) == "unneeded"]
-    idle_price = sum(hourly_price(inquiry, host) or 0 for host in idle)
+    idle = [node for node in nodes if fate_of(decision, node) == "unneeded"]
+    idle_price = sum(hourly_price(decision, node) or 0 for node in idle)
     figures = (
         ("Now", cost.before, "some prices are estimates" if cost.estimated else "managed groups"),
         ("After this pass", cost.after, difference if change else "no change"),

@@ -1,1 +1,1 @@
-"""The whole of a plan's reasons. A pass stops at the first; here its rules are all asked."""
+"""The whole of a decision's reasons. A pass stops at the first; here its rules are all asked."""

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from nodetide.cli.reasons.inquiry import Inquiry
-from nodetide.cli.reasons.keepers import Keeper, Remainder, pods_that_keep
-from nodetide.cli.reasons.nodes import fate_of, hourly_price
+from nodetide.cli.reasons.keepers import Keeper, fate_of, node_blockers, pods_that_keep, remainder
+from nodetide.cli.reasons.nodes import hourly_price
 from nodetide.model.reasons import Reason, ReasonCode
-from nodetide.planning import NodeInfo, set_aside, utilization, why_in_use
+from nodetide.planning import Decision, NodeInfo, utilization
 
 _PASSING = {ReasonCode.DRAIN_FAILED, ReasonCode.COOL_DOWN}
 
@@ -30,39 +29,40 @@ class Blocked:
     usd_per_hour: float = 0.0
 
 
-def find_blocked(inquiry: Inquiry) -> Blocked:
+def find_blocked(decision: Decision) -> Blocked:
     """Removals add up, so a node that must take another's pods is not counted as a saving."""
-    underused = dict(_underused(inquiry))
-    prices = {host: hourly_price(inquiry, host) or 0.0 for host in underused}
-    rest, blocked = Remainder(inquiry), Blocked()
+    underused = dict(_underused(decision))
+    prices = {node: hourly_price(decision, node) or 0.0 for node in underused}
+    rest, blocked = remainder(decision), Blocked()
     blockers: dict[tuple[str, str], Blocker] = {}
-    for host in sorted(underused, key=lambda host: (len(underused[host]), -prices[host])):
-        keepers = underused[host] + [_of_group(host, each) for each in rest.floors.needs(host)]
-        if not keepers or rest.remove(host):
+    for node in sorted(underused, key=lambda node: (len(underused[node]), -prices[node])):
+        keepers = underused[node] + [_of_group(node, each) for each in rest.minimums.needs(node)]
+        if not keepers or rest.move_pods(node):
             continue
-        blocked.nodes[host.name] = [keeper.reason for keeper in keepers]
-        blocked.usd_per_hour += prices[host]
+        rest.minimums.take(node)
+        blocked.nodes[node.name] = [keeper.reason for keeper in keepers]
+        blocked.usd_per_hour += prices[node]
         distinct = {(each.reason.code, each.subject): each for each in reversed(keepers)}
         for key, keeper in distinct.items():
             blocker = blockers.setdefault(key, Blocker(*keeper))
-            blocker.nodes.append(host.name)
-            blocker.usd_per_hour += prices[host]
-            blocker.usd_per_hour_alone += prices[host] * (len(distinct) == 1)
+            blocker.nodes.append(node.name)
+            blocker.usd_per_hour += prices[node]
+            blocker.usd_per_hour_alone += prices[node] * (len(distinct) == 1)
     blocked.blockers = sorted(blockers.values(), key=lambda each: -each.usd_per_hour)
     return blocked
 
 
-def _underused(inquiry: Inquiry) -> Iterator[tuple[NodeInfo, list[Keeper]]]:
-    for host in inquiry.census.hosts:
-        is_wanted = host.status == "starting" or inquiry.is_booked(host)
-        if host.roster is None or is_wanted or fate_of(inquiry, host) != "stays":
+def _underused(decision: Decision) -> Iterator[tuple[NodeInfo, list[Keeper]]]:
+    for node in decision.inventory.nodes:
+        is_wanted = node.status == "starting" or node.index in decision.capacity.booked
+        if node.group is None or is_wanted or fate_of(decision, node) != "stays":
             continue
-        if not why_in_use(utilization(host, host.roster.settings, inquiry.now)):
-            reasons = set_aside(host, inquiry.timers, inquiry.settings)
-            lasting = [_of_group(host, each) for each in reasons if each.code not in _PASSING]
-            yield host, lasting + pods_that_keep(inquiry, host)
+        if utilization(node).is_low:
+            reasons = node_blockers(decision, node)
+            lasting = [_of_group(node, each) for each in reasons if each.code not in _PASSING]
+            yield node, lasting + pods_that_keep(decision, node)
 
 
-def _of_group(host: NodeInfo, reason: Reason) -> Keeper:
-    assert host.roster
-    return Keeper(reason, f"group {host.roster.group.id}")
+def _of_group(node: NodeInfo, reason: Reason) -> Keeper:
+    assert node.group
+    return Keeper(reason, f"group {node.group.id}")

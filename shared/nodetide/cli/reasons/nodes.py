@@ -1,18 +1,19 @@
 """Why a node stays, and when it will go."""
 
 from collections.abc import Iterator
-from typing import Literal
 
 from msgspec import Struct
 
-from nodetide.cli.reasons.inquiry import Inquiry
-from nodetide.cli.reasons.keepers import Remainder, pods_that_keep
+from nodetide.cli.reasons.keepers import Fate, fate_of, node_blockers, pods_that_keep, remainder
 from nodetide.model.reasons import Reason
 from nodetide.model.resources import PODS, Resources, total
-from nodetide.model.state import State
-from nodetide.planning import NodeInfo, Timers, price_of_host, set_aside, utilization, why_in_use
-
-Fate = Literal["unmanaged", "stays", "unneeded", "leaving"]
+from nodetide.planning import (
+    Decision,
+    NodeInfo,
+    price_of_node,
+    unneeded_time,
+    utilization,
+)
 
 
 class NodeExplanation(Struct, frozen=True):
@@ -31,54 +32,40 @@ class NodeExplanation(Struct, frozen=True):
     """How long it must be unneeded before it goes."""
 
 
-def explain_node(inquiry: Inquiry, host: NodeInfo) -> NodeExplanation:
-    verdict, fate = inquiry.verdicts[host.name], fate_of(inquiry, host)
+def explain_node(decision: Decision, node: NodeInfo) -> NodeExplanation:
+    verdict, fate = decision.verdict(node), fate_of(decision, node)
     reasons = list(verdict.reasons)
     if fate == "stays":
-        reasons += _further_reasons(inquiry, host, {reason.code for reason in reasons})
+        reasons += _further_reasons(decision, node, {reason.code for reason in reasons})
     return NodeExplanation(
-        node=host.name,
+        node=node.name,
         group=verdict.group,
-        instance_type=host.instance.instance_type if host.instance else None,
-        usd_per_hour=hourly_price(inquiry, host),
-        requested=requested(host),
-        allocatable=host.node.shape.allocatable,
+        instance_type=node.instance.instance_type if node.instance else None,
+        usd_per_hour=hourly_price(decision, node),
+        requested=requested(node),
+        allocatable=node.obj.shape.allocatable,
         fate=fate,
         reasons=tuple(dict.fromkeys(reasons)),
         removal_at=verdict.removal_at,
-        unneeded_seconds=_unneeded_seconds(inquiry, host) if host.roster else None,
+        unneeded_seconds=unneeded_time(node) if node.group else None,
     )
 
 
-def fate_of(inquiry: Inquiry, host: NodeInfo) -> Fate:
-    if inquiry.is_leaving(host):
-        return "leaving"
-    if host.roster is None:
-        return "unmanaged"
-    return "unneeded" if inquiry.is_unneeded(host) else "stays"
+def requested(node: NodeInfo) -> Resources:
+    return total(pod.shape.requests for pod in node.pods) | {PODS: len(node.pods)}
 
 
-def requested(host: NodeInfo) -> Resources:
-    return total(pod.shape.requests for pod in host.pods) | {PODS: len(host.pods)}
+def hourly_price(decision: Decision, node: NodeInfo) -> float | None:
+    price = price_of_node(node, decision.inventory.world)
+    return price.usd_per_hour or None if price else None
 
 
-def hourly_price(inquiry: Inquiry, host: NodeInfo) -> float | None:
-    return (price_of_host(host, inquiry.world) or None) if host.roster else None
-
-
-def _further_reasons(inquiry: Inquiry, host: NodeInfo, said: set[str]) -> Iterator[Reason]:
-    assert host.roster
-    yield from set_aside(host, inquiry.timers, inquiry.settings)
-    if in_use := why_in_use(utilization(host, host.roster.settings, inquiry.now)):
+def _further_reasons(decision: Decision, node: NodeInfo, said: set[str]) -> Iterator[Reason]:
+    yield from node_blockers(decision, node)
+    if in_use := utilization(node).why_in_use():
         yield in_use
-    yield from (keeper.reason for keeper in pods_that_keep(inquiry, host))
+    yield from (keeper.reason for keeper in pods_that_keep(decision, node))
     # These depend on which nodes go first, so the plan's own word on them stands.
-    rest = Remainder(inquiry)
-    shared = [*rest.floors.needs(host), rest.remove(host), inquiry.timers.cool_down()[1]]
+    rest, (_, cooling) = remainder(decision), decision.disruptions.timers.cool_down
+    shared = [*rest.minimums.needs(node), rest.move_pods(node), cooling]
     yield from (reason for reason in shared if reason and reason.code not in said)
-
-
-def _unneeded_seconds(inquiry: Inquiry, host: NodeInfo) -> float:
-    timers = Timers(State(), (), inquiry.settings, inquiry.now)
-    timers.run_for([host])
-    return timers.due_at(host) - timers.since[host.name]

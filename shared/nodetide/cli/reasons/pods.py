@@ -2,12 +2,12 @@
 
 from msgspec import Struct
 
-from nodetide.cli.reasons.inquiry import Inquiry
 from nodetide.cli.reasons.keepers import keepers_of
+from nodetide.model.plan import PodVerdict
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.resources import Resources
-from nodetide.planning import Fits, Limits, ScaleUp, batch_of, is_work
+from nodetide.planning import Decision, batch_of, is_work
 
 
 class GroupFit(Struct, frozen=True):
@@ -31,10 +31,12 @@ class PodExplanation(Struct, frozen=True):
     groups: tuple[GroupFit, ...]
 
 
-def explain_pod(inquiry: Inquiry, pod: Pod) -> PodExplanation:
-    verdict = next((each for each in inquiry.plan.pods if each.pod == pod.key), None)
-    host = next((each for each in inquiry.census.hosts if each.name == pod.node_name), None)
-    keepers = keepers_of(inquiry, host, pod) if host and is_work(pod, inquiry.now) else ()
+def explain_pod(decision: Decision, pod: Pod) -> PodExplanation:
+    verdict = next((each for each in decision.plan.pods if each.pod == pod.key), None)
+    node = decision.inventory.by_name.get(pod.node_name or "")
+    keepers = (
+        keepers_of(decision, node, pod) if node and is_work(pod, decision.inventory.now) else ()
+    )
     waits = verdict or not (pod.node_name or pod.finished or pod.deleted_at)
     return PodExplanation(
         pod=pod.key,
@@ -42,7 +44,7 @@ def explain_pod(inquiry: Inquiry, pod: Pod) -> PodExplanation:
         requests=pod.shape.requests,
         reason=verdict.reason if verdict else _why_no_verdict(pod),
         keeps_node=tuple(keeper.reason for keeper in keepers),
-        groups=_fits(inquiry, pod, verdict.groups if verdict else {}) if waits else (),
+        groups=_fits(decision, pod, verdict) if waits else (),
     )
 
 
@@ -62,28 +64,25 @@ def _why_no_verdict(pod: Pod) -> Reason:
     )
 
 
-def _fits(inquiry: Inquiry, pod: Pod, ruled_out: dict[str, str]) -> tuple[GroupFit, ...]:
-    """`ruled_out` is the plan's word, which knows what the pass's other purchases use up."""
-    picture, settings = inquiry.world.cluster, inquiry.settings
-    demand, fits = batch_of([pod], picture.storage), Fits(inquiry.offers, picture)
-    staying = (host.node.shape for host in inquiry.census.hosts if host.status != "gone")
-    basket = ScaleUp(
-        inquiry.offers, Limits(settings, inquiry.census.gpu_models, staying), settings, inquiry.now
-    )
-    offers = {offer.id: offer for offer in inquiry.offers}
-    found = []
-    for group in inquiry.plan.groups:
-        offer = offers.get(group.group)
-        causes = [fits.why_not(demand, offer), basket.why_no_room(offer)] if offer else [group.hold]
-        causes.insert(0, ruled_out.get(group.group))
+def _fits(decision: Decision, pod: Pod, verdict: PodVerdict | None) -> tuple[GroupFit, ...]:
+    provisioner, inventory, found = decision.provisioner, decision.inventory, []
+    (batch,) = provisioner.on_own_platforms([batch_of([pod], inventory.cluster.storage)])
+    # A pod that got no node met the limits that the pass's other purchases had used up.
+    limits = provisioner.scale_up if pod.uid in provisioner.unplaceable else provisioner.at_first
+    for group, summary in zip(inventory.groups, decision.plan.groups, strict=True):
+        causes = [verdict.groups.get(group.id) if verdict else None]
+        if template := decision.capacity.template_of.get(group):
+            causes += [provisioner.fits.why_not(batch, template), limits.why_no_room(template)]
         found.append(
             GroupFit(
-                group.group,
-                group.instance_type,
-                group.usd_per_node_hour,
-                free=offer.template.free if offer else {},
-                pods_per_node=fits.per_node(demand, offer) if offer else 0,
-                obstacles=tuple(dict.fromkeys(filter(None, causes))),
+                group.id,
+                summary.instance_type,
+                summary.usd_per_node_hour,
+                free=template.node.free if template else {},
+                pods_per_node=provisioner.fits.per_node(batch, template) if template else 0,
+                obstacles=tuple(
+                    dict.fromkeys(filter(None, causes if template else [summary.hold]))
+                ),
             )
         )
     return tuple(found)

@@ -45,11 +45,11 @@ def find_pod(picture: Picture, subject: Subject) -> Pod:
     return found[0]
 
 
-def find_host(census: Inventory, subject: Subject) -> NodeInfo:
-    for host in census.hosts:
-        if subject.name in (host.name, host.node.instance_id):
-            return host
-    nearest = _nearest(subject.name, [host.name for host in census.hosts])
+def find_node(inventory: Inventory, subject: Subject) -> NodeInfo:
+    for node in inventory.nodes:
+        if subject.name in (node.name, node.obj.instance_id):
+            return node
+    nearest = _nearest(subject.name, [node.name for node in inventory.nodes])
     hint = f" (did you mean node/{nearest}?)" if nearest else ""
     raise BadInput(f"there is no node {subject.name}{hint}")
 

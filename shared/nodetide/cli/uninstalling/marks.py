@@ -8,12 +8,14 @@ _LATEST_END_SECONDS = 120
 """How long after its deadline a notice is still believed."""
 
 
-def is_ending(host: NodeInfo, now: float) -> bool:
+def is_ending(node: NodeInfo, now: float) -> bool:
     """Its marks will go with its Node, and until then keep pods off a dying machine."""
-    if host.status == "gone" or (host.instance and host.instance.state == "terminating"):
+    if node.status == "gone" or (node.instance and node.instance.state == "terminating"):
         return True
-    doom = forced_record_on(host.node)
-    return bool(doom and doom.is_urgent and now < (doom.deadline or doom.at) + _LATEST_END_SECONDS)
+    forced = forced_record_on(node.obj)
+    return bool(
+        forced and forced.is_urgent and now < (forced.deadline or forced.at) + _LATEST_END_SECONDS
+    )
 
 
 def unmarking(node: Node, *, with_soft_taint: bool) -> NodeChange | None:
@@ -21,7 +23,7 @@ def unmarking(node: Node, *, with_soft_taint: bool) -> NodeChange | None:
     if keys.DRAIN in node.annotations:
         changes.append(undo_drain(node, recorded_drain(node)))
     if keys.DOOMED in node.annotations or node.taint(keys.DOOMED_TAINT):
-        changes.append(_undoing_doom(node))
+        changes.append(_undoing_forced(node))
     if keys.MAINTENANCE in node.annotations:
         changes.append(NodeChange(annotations={keys.MAINTENANCE: None}))
     if with_soft_taint and node.taint(keys.CANDIDATE_TAINT):
@@ -31,11 +33,12 @@ def unmarking(node: Node, *, with_soft_taint: bool) -> NodeChange | None:
     return NodeChange(
         remove_taints=tuple(key for each in changes for key in each.remove_taints),
         annotations={key: None for each in changes for key in each.annotations},
+        labels={key: None for each in changes for key in each.labels},
         cordoned=False if any(each.cordoned is False for each in changes) else None,
     )
 
 
-def _undoing_doom(node: Node) -> NodeChange:
-    if doom := forced_record_on(node):
-        return doom.withdrawal(node)
+def _undoing_forced(node: Node) -> NodeChange:
+    if forced := forced_record_on(node):
+        return forced.undo(node)
     return NodeChange(remove_taints=(keys.DOOMED_TAINT,), annotations={keys.DOOMED: None})

@@ -65,13 +65,13 @@ class Removal:
             fleet, state = self._read()
             for warning in fleet.warnings:
                 self._say(f"warning: {warning}")
-            census = self._unmark_nodes(fleet, state)
-            recall_ownership(census, self._clock.now())
-            for roster in census.rosters:
+            inventory = self._unmark_nodes(fleet, state)
+            recall_ownership(inventory)
+            for group in inventory.groups:
                 with self._noting_failure():
-                    self._unprotect(roster)
+                    self._unprotect(group)
                 with self._noting_failure():
-                    self._unhook(roster)
+                    self._unhook(group)
             self._check_all_were_seen(fleet, state)
             if self._failures:
                 raise NodetideError(f"not finished, so run it again: {'; '.join(self._failures)}")
@@ -129,42 +129,46 @@ class Removal:
     def _unmark_nodes(self, fleet: Fleet, state: State) -> Inventory:
         for attempt in range(1, _TRIES + 1):
             picture, stale = self._cluster.observe(), False
-            census = build_inventory(
+            inventory = build_inventory(
                 World(picture, fleet), state, self._settings, self._clock.now()
             )
             rival = running_cluster_autoscaler(picture, fleet, self._settings)
-            for host in census.hosts:
+            for node in inventory.nodes:
                 with self._noting_failure():
                     try:
-                        self._unmark(host, with_soft_taint=bool(host.roster and not rival))
+                        self._unmark(node, with_soft_taint=bool(node.group and not rival))
                     except Conflict:
                         stale = True
                         if attempt == _TRIES:
                             raise
             if not stale:
                 break
-        return census
+        return inventory
 
-    def _unmark(self, host: NodeInfo, *, with_soft_taint: bool) -> None:
-        node, change = host.node, unmarking(host.node, with_soft_taint=with_soft_taint)
+    def _unmark(self, node: NodeInfo, *, with_soft_taint: bool) -> None:
+        obj, change = node.obj, unmarking(node.obj, with_soft_taint=with_soft_taint)
         if change is None:
             return
-        if is_ending(host, self._clock.now()):
-            self._say(f"leave {host.name} as it is: its machine is ending")
+        if is_ending(node, self._clock.now()):
+            self._say(f"leave {node.name} as it is: its machine is ending")
             return
-        self._do(f"take our marks off {host.name}", lambda: self._cluster.change_node(node, change))
-        if (doom := forced_record_on(node)) and doom.released and not host.roster:
-            self._say(f"warning: {doom.instance} is out of {doom.group}: drain and end it yourself")
-        elif doom:
-            self._say(f"warning: {host.name} was to be replaced, for {doom.cause}")
-        elif maintenance_on(node).next_window(self._clock.now()):
-            self._say(f"warning: {host.name} was to be replaced, for maintenance")
+        self._do(f"take our marks off {node.name}", lambda: self._cluster.change_node(obj, change))
+        if (forced := forced_record_on(obj)) and forced.released and not node.group:
+            self._say(
+                f"warning: {forced.instance} is out of {forced.group}: drain and end it yourself"
+            )
+        elif forced:
+            self._say(f"warning: {node.name} was to be replaced, for {forced.cause}")
+        elif maintenance_on(obj).next_window(self._clock.now()):
+            self._say(f"warning: {node.name} was to be replaced, for maintenance")
 
-    def _unprotect(self, roster: NodeGroup) -> None:
-        group, ours = roster.group.id, roster.memory.protected
+    def _unprotect(self, group: NodeGroup) -> None:
+        ours = group.state.protected
         if ours:
-            text = f"lift our scale-in protection from {count_of(len(ours), 'instance')} of {group}"
-            self._do(text, lambda: self._cloud.protect(group, ours, on=False))
+            text = (
+                f"lift our scale-in protection from {count_of(len(ours), 'instance')} of {group.id}"
+            )
+            self._do(text, lambda: self._cloud.protect(group.id, ours, on=False))
 
     def _erase_ownership(self) -> None:
         change = NodeChange(annotations={keys.OWNED: None})
@@ -173,27 +177,26 @@ class Removal:
                 erase = partial(self._cluster.change_node, node, change)
                 self._do(f"take {keys.OWNED} off {node.name}", erase)
 
-    def _unhook(self, roster: NodeGroup) -> None:
-        group = roster.group
-        if not group.takes_hooks:
+    def _unhook(self, group: NodeGroup) -> None:
+        if not group.cloud.takes_hooks:
             return
         # Deleting a terminate hook ends the instances that it holds.
-        for host in roster.members:
-            if host.instance and is_held_by_us(roster, host.instance, "terminate"):
-                self._do(f"drain {host.name}, which our hook holds", partial(self._drain, host))
+        for node in group.nodes:
+            if node.instance and is_held_by_us(group, node.instance, "terminate"):
+                self._do(f"drain {node.name}, which our hook holds", partial(self._drain, node))
         self._do(
             f"take any hooks of ours off {group.id}", lambda: self._cloud.set_hooks(group.id, ())
         )
 
-    def _drain(self, host: NodeInfo) -> None:
-        assert host.roster and host.instance
-        self._cloud.heartbeat(host.roster.group.id, host.instance.id, "terminate")
+    def _drain(self, node: NodeInfo) -> None:
+        assert node.group and node.instance
+        self._cloud.heartbeat(node.group.id, node.instance.id, "terminate")
         until = self._clock.now() + self._settings.max_pod_eviction_time
         while work := [
-            p for p in self._cluster.pods_on(host.name) if is_work(p, self._clock.now())
+            p for p in self._cluster.pods_on(node.name) if is_work(p, self._clock.now())
         ]:
             if self._clock.now() > until:
-                raise TryLater(f"{host.name} still runs {some([pod.key for pod in work])}")
+                raise TryLater(f"{node.name} still runs {some([pod.key for pod in work])}")
             for pod in (pod for pod in work if pod.deleted_at is None):
                 eviction = Eviction(pod.shape.namespace, pod.name, pod.uid, pod.grace_seconds)
                 self._cluster.evict(eviction)

@@ -1,8 +1,8 @@
-"""The cluster as it is about to be: starting nodes ready, ordered nodes there, ending ones gone."""
+"""The cluster as it will be: starting nodes ready, ordered nodes there, leaving ones gone."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from copy import copy
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,148 +10,204 @@ from msgspec.structs import replace
 from nodetide.model import keys
 from nodetide.model.nodes import Node
 from nodetide.model.pods import Pod
-from nodetide.model.world import Picture
-from nodetide.planning.bookings import Bookings
-from nodetide.planning.capacity.templates import GroupTemplate, NodeTemplate
-from nodetide.planning.groups.orders import upcoming_zones
-from nodetide.planning.inventory.annotations import without_drain
-from nodetide.planning.inventory.build import Inventory, NodeInfo
-from nodetide.planning.provisioning.sources.pods import is_expendable
+from nodetide.planning.capacity.platforms import Platforms
+from nodetide.planning.capacity.templates import (
+    GroupTemplate,
+    NodeTemplate,
+    template_in,
+    template_of,
+    with_new_node_storage,
+)
+from nodetide.planning.capacity.unreadable import still_awaited
+from nodetide.planning.groups.shapes import daemon_pods
+from nodetide.planning.inventory.annotations import changed
+from nodetide.planning.inventory.build import Inventory
+from nodetide.planning.inventory.nodes import NodeInfo
+from nodetide.planning.inventory.pods import is_on_every_node, is_overdue
+from nodetide.planning.inventory.workloads import workload_of
 from nodetide.scheduling.simulation import NOWHERE, Mask, Simulation
-from nodetide.settings import Settings
 
 
-@dataclass
 class Capacity:
-    simulation: Simulation
-    hosts: Sequence[NodeInfo]
-    ready: Mask
-    """The real nodes that take pods now."""
-    upcoming: dict[str, list[int]]
-    """By group, the nodes that are starting or have yet to appear."""
-    bookings: Bookings | None = None
+    """Holds only the nodes that have a Node, until `add_ordered_nodes`."""
 
-    def settle(self, batch: Sequence[Pod], among: Mask | None = None) -> list[NodeInfo]:
-        """Places as many as fit on real nodes, and returns where the leading pods went."""
+    def __init__(self, inventory: Inventory) -> None:
+        self.inventory, picture = inventory, inventory.cluster
+        self._daemons = daemon_pods(picture.daemon_sets, inventory.state.daemon_sizes)
+        built = (template_of(each, self._daemons, inventory.world) for each in inventory.groups)
+        self.templates = [template for template in built if template]
+        self.template_of = {template.group: template for template in self.templates}
+        self.storage = with_new_node_storage(picture.storage, self.templates)
+        self.platforms = Platforms(inventory, self.templates)
+        self.upcoming: dict[str, list[int]] = {}
+        """By group, the nodes that are starting or have yet to appear."""
+        self.expected: dict[int, list[Pod]] = {}
+        """By node, the pods that are not there yet, and that the simulation has put there."""
+        self.booked: dict[int, str] = {}
+        """By node, the key of a ProvisioningRequest that it holds room for."""
+        self.without_bookings: Simulation | None = None
+        """As the scheduler sees it, which knows nothing of requests."""
+        self._expendable: list[tuple[Pod, int]] = []
+        self.moving_last: set[str] = set()
+        """The uids of pods on forced nodes that need no room until their siblings have moved."""
+        pairs = [self._as_simulated(node) for node in inventory.nodes]
+        nodes, pods = [node for node, _ in pairs], [pods for _, pods in pairs]
+        self.simulation = Simulation(nodes, pods, self.storage, picture.namespaces)
+        coming = {index for indices in self.upcoming.values() for index in indices}
+        for node in inventory.nodes:
+            if node.status == "forced" and (last := self._last_to_move(node)):
+                self.moving_last.update(pod.uid for pod in last)
+                self.simulation.close(node.index)
+                for pod in (each for each in pods[node.index] if each.uid not in self.moving_last):
+                    self.simulation.unbind(pod, node.index)
+            elif node.is_leaving:
+                self.remove(node)
+            elif node.status != "ready" and node.index not in coming:
+                self.simulation.close(node.index)
+        self.ready = mask_of(
+            self.simulation, (n.index for n in inventory.nodes if n.status == "ready")
+        )
+        """The real nodes that take pods now."""
+
+    def fork(self, without: Iterable[NodeInfo] = ()) -> "Capacity":
+        """An independent copy, in which no pod is moved to those nodes."""
+        fork = copy(self)
+        fork.simulation, fork.ready, fork.expected = (
+            self.simulation.fork(),
+            self.ready.copy(),
+            dict(self.expected),
+        )
+        fork.ready[[node.index for node in without]] = False
+        return fork
+
+    def remove(self, node: NodeInfo) -> None:
+        """Until its drain is over, the scheduler sends the pods of a zone spread to its zone.
+
+        Its hostname goes at once, or every pod with such a spread would get a node of its own.
+        """
+        self.simulation.remove(node.index, "none" if node.status == "gone" else "wide")
+
+    def take_back(self, node: NodeInfo) -> None:
+        self.simulation.restore(node.index)
+        self.ready[node.index] = node.obj.ready
+        if not node.obj.ready:
+            self.simulation.close(node.index)
+
+    def place(self, batch: Sequence[Pod], among: Mask | None = None) -> list[NodeInfo]:
+        """Puts as many as fit on ready nodes, and returns where the leading pods went."""
+        in_the_way = [] if batch[0].shape.preempts else self._expendable
+        for pod, index in in_the_way:
+            self.simulation.bind(pod, index)
         placed = self.simulation.spread_out(batch, self.ready if among is None else among)
-        homes = [self.hosts[index] for index in placed if index != NOWHERE]
-        for pod, home in zip(batch, homes, strict=False):
-            home.expected.append(pod)
-        return homes
+        for pod, index in in_the_way:
+            self.simulation.unbind(pod, index)
+        nodes = [self.inventory.nodes[index] for index in placed if index != NOWHERE]
+        for pod, node in zip(batch, nodes, strict=False):
+            self.expect(pod, node.index)
+        return nodes
 
-    def add_ordered_nodes(self, offers: Sequence[GroupTemplate], now: float) -> None:
-        for offer in offers:
-            if added := add_launches(self.simulation, offer, upcoming_zones(offer, now)):
-                self.upcoming.setdefault(offer.id, []).extend(added)
-        self._pad_ready()
+    def expect(self, pod: Pod, index: int) -> None:
+        self.expected[index] = [*self.expected.get(index, ()), pod]
 
-    def add_upcoming(self, group: str, template: NodeTemplate, count: int) -> None:
-        added = _add_nodes(self.simulation, group, template, count)
-        self.upcoming.setdefault(group, []).extend(added)
-        self._pad_ready()
+    def for_buying(self, batches: Sequence[Sequence[Pod]]) -> Simulation:
+        """Room that expendable pods hold is free only to pods that may preempt them."""
+        if all(batch[0].shape.preempts for batch in batches):
+            return self.simulation
+        simulation = self.simulation.fork()
+        for pod, index in self._expendable:
+            simulation.bind(pod, index)
+        return simulation
 
-    def _pad_ready(self) -> None:
+    def add_ordered_nodes(self) -> None:
+        """Only after ready nodes are filled: a zone with no Node yet is no part of a spread."""
+        for template in self.templates:
+            self._add_upcoming(
+                template.id, add_launches(self.simulation, template, template.upcoming_zones())
+            )
+        for group in self.inventory.groups:
+            if awaited := still_awaited(group):
+                for zone, count in awaited.zones:
+                    node = template_in(awaited.node, zone, self._daemons, group.id)
+                    self._add_upcoming(group.id, add_nodes(self.simulation, group.id, node, count))
         self.ready = np.pad(self.ready, (0, len(self.simulation) - len(self.ready)))
 
-    def without(self, hosts: Iterable[NodeInfo]) -> "Capacity":
-        """The same simulation, in which no pod is to be moved to these nodes."""
-        ready = self.ready.copy()
-        ready[[host.index for host in hosts]] = False
-        return Capacity(self.simulation, self.hosts, ready, self.upcoming, self.bookings)
+    def add_ready_nodes(self, template: GroupTemplate, zones: Sequence[str]) -> None:
+        added = add_launches(self.simulation, template, zones)
+        self.ready = np.pad(self.ready, (0, len(self.simulation) - len(self.ready)))
+        self.ready[added] = True
 
-    def take_back(self, host: NodeInfo) -> None:
-        self.simulation.restore(host.index)
-        self.ready[host.index] = host.node.ready
+    def empty_nodes(self, templates: Sequence[NodeTemplate]) -> Simulation:
+        """One node of each template, with no cluster around them."""
+        nodes = [
+            Node(name, replace(each.shape, labels=each.shape.labels | {keys.HOSTNAME: name}))
+            for number, each in enumerate(templates)
+            if (name := f"new node {number}")
+        ]
+        bound = [each.resident_pods() for each in templates]
+        return Simulation(nodes, bound, self.storage, self.inventory.cluster.namespaces)
+
+    def _add_upcoming(self, group: str, indices: Sequence[int]) -> None:
+        if indices:
+            self.upcoming.setdefault(group, []).extend(indices)
+
+    def _last_to_move(self, node: NodeInfo) -> list[Pod]:
+        """One pod of each hostname spread whose budget needs replacements while the Node exists."""
+        inventory, forced = self.inventory, node.forced
+        if forced is None or (forced.is_urgent and forced.deadline):
+            return []
+        spread = [
+            pod
+            for pod in node.work(inventory.now)
+            if any(
+                each.topology_key == keys.HOSTNAME and not each.honours_taints
+                for each in pod.shape.spread
+            )
+            and not pod.deleted_at
+        ]
+        needed = inventory.budgets.disruptions(spread)
+        short = {budget for budget, count in needed.items() if count > budget.disruptions_allowed}
+        held = (pod for pod in spread if not short.isdisjoint(inventory.budgets.covering(pod)))
+        return list({workload_of(pod): pod for pod in held}.values())
+
+    def _as_simulated(self, node: NodeInfo) -> tuple[Node, list[Pod]]:
+        template = self.template_of.get(node.group) if node.group else None
+        obj = changed(node.obj, node.drain.undo(node.obj)) if node.drain else node.obj
+        pods, cutoff = [], self.inventory.settings.expendable_pods_priority_cutoff
+        for pod in node.pods:
+            if pod.shape.priority >= cutoff or is_overdue(pod, self.inventory.now):
+                pods.append(pod)
+                continue
+            self._expendable.append((pod, node.index))
+            if is_on_every_node(pod):
+                # Its room can be taken, but other pods' affinity still finds it.
+                pods.append(replace(pod, shape=replace(pod.shape, requests={})))
+        if node.status != "starting" or template is None:
+            return obj, pods
+        self._add_upcoming(template.id, [node.index])
+        started = template.once_started(node)
+        work = [pod for pod in pods if not is_on_every_node(pod)]
+        return replace(obj, shape=started.shape, cordoned=False), work + started.resident_pods()
 
 
-def build_capacity(
-    census: Inventory, offers: Sequence[GroupTemplate], picture: Picture, settings: Settings
-) -> Capacity:
-    """Holds only the nodes that have a Node, until `add_ordered_nodes`."""
-    by_roster = {offer.roster: offer for offer in offers}
-    upcoming: defaultdict[str, list[int]] = defaultdict(list)
-    nodes, bound = [], []
-    for host in census.hosts:
-        node = without_drain(host.node, host.drain) if host.drain else host.node
-        pods = [pod for pod in host.pods if not is_expendable(pod, settings)]
-        offer = by_roster.get(host.roster) if host.roster else None
-        if host.status == "starting" and offer and host.instance:
-            node, pods = _once_started(node, pods, _template_of(host, offer))
-            upcoming[offer.id].append(host.index)
-        nodes.append(node)
-        bound.append(pods)
-
-    simulation = Simulation(nodes, bound, picture.storage, picture.namespaces)
-    coming = {index for indices in upcoming.values() for index in indices}
-    for host in census.hosts:
-        if host.status in ("draining", "doomed", "gone"):
-            simulation.remove(host.index)
-        elif host.status != "ready" and host.index not in coming:
-            simulation.close(host.index)
-    ready = mask_of(simulation, (host.index for host in census.hosts if host.status == "ready"))
-    return Capacity(simulation, census.hosts, ready, dict(upcoming))
-
-
-def add_launches(simulation: Simulation, offer: GroupTemplate, zones: Sequence[str]) -> list[int]:
+def add_launches(
+    simulation: Simulation, template: GroupTemplate, zones: Sequence[str]
+) -> list[int]:
     """Adds a node of the group in each of these zones, and returns their indices in that order."""
-    added = {}
-    for zone, count in Counter(zones).items():
-        template = offer.by_zone.get(zone, offer.template)
-        added[zone] = iter(_add_nodes(simulation, offer.id, template, count))
+    added = {
+        zone: iter(
+            add_nodes(simulation, template.id, template.by_zone.get(zone, template.node), count)
+        )
+        for zone, count in Counter(zones).items()
+    }
     return [next(added[zone]) for zone in zones]
 
 
-def _add_nodes(
-    simulation: Simulation, group: str, template: NodeTemplate, count: int
-) -> Iterable[int]:
+def add_nodes(simulation: Simulation, group: str, node: NodeTemplate, count: int) -> range:
     names = [f"{group} (new {len(simulation) + each})" for each in range(count)]
-    return simulation.add_nodes(names, template.shape, template.residents)
-
-
-def empty_nodes(templates: Sequence[NodeTemplate], picture: Picture) -> Simulation:
-    """One node of each template, with no cluster around them."""
-    nodes = [
-        Node(f"new node {number}", replace(each.shape, labels=_named(each, f"new node {number}")))
-        for number, each in enumerate(templates)
-    ]
-    bound = [_resident_pods(template) for template in templates]
-    return Simulation(nodes, bound, picture.storage, picture.namespaces)
+    return simulation.add_nodes(names, node.shape, node.residents)
 
 
 def mask_of(simulation: Simulation, indices: Iterable[int]) -> Mask:
     mask = np.zeros(len(simulation), np.bool_)
     mask[list(indices)] = True
     return mask
-
-
-def _named(template: NodeTemplate, name: str) -> dict[str, str]:
-    return template.shape.labels | {keys.HOSTNAME: name}
-
-
-def _resident_pods(template: NodeTemplate) -> list[Pod]:
-    return [Pod("", "", resident) for resident in template.residents]
-
-
-def empty_once_started(host: NodeInfo, offer: GroupTemplate) -> NodeTemplate:
-    template = _template_of(host, offer)
-    node, _ = _once_started(host.node, [], template)
-    return NodeTemplate(node.shape, template.residents, {})
-
-
-def _template_of(host: NodeInfo, offer: GroupTemplate) -> NodeTemplate:
-    assert host.instance
-    return offer.by_zone.get(host.instance.zone, offer.template)
-
-
-def _once_started(node: Node, pods: list[Pod], template: NodeTemplate) -> tuple[Node, list[Pod]]:
-    """What the node already reports is kept, and the template fills in what it does not."""
-    real, due = node.shape, template.shape
-    shape = replace(
-        real,
-        labels=due.labels | real.labels,
-        taints=due.taints,
-        allocatable=due.allocatable | {name: n for name, n in real.allocatable.items() if n},
-        volume_limits=due.volume_limits | real.volume_limits,
-    )
-    workers = [pod for pod in pods if not pod.is_daemon and not pod.is_mirror]
-    return replace(node, shape=shape, cordoned=False), workers + _resident_pods(template)

@@ -7,6 +7,8 @@ from nodetide.model import keys
 from nodetide.model.groups import Fleet, Machine
 from nodetide.model.nodes import NodeShape
 from nodetide.model.resources import CPU, MEMORY, gpu_count, total
+from nodetide.planning.inventory.build import Inventory
+from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.settings import Settings
 
 _UNLIMITED = 2**62
@@ -30,6 +32,12 @@ def gpus_of_type(shape: NodeShape, kind: str, models: Mapping[str, str]) -> int:
     if kind.lower() in map(str.lower, names):
         return gpu_count(shape.capacity)
     return shape.capacity.get(kind.lower(), 0)
+
+
+def limits_of(inventory: Inventory, nodes: Iterable[NodeInfo]) -> "Limits":
+    return Limits(
+        inventory.settings, gpu_models(inventory.world.fleet), (n.obj.shape for n in nodes)
+    )
 
 
 class Limits:

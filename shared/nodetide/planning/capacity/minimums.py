@@ -1,69 +1,67 @@
 """What must be left standing: each group's minimum, the cluster's, and a balance of zones."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterator
 from functools import cached_property
 
 from nodetide.model.reasons import Reason, ReasonCode
-from nodetide.planning.capacity.limits import Limits
+from nodetide.planning.capacity.limits import Limits, limits_of
 from nodetide.planning.capacity.zones import ZoneBalance, zones_kept_even
-from nodetide.planning.inventory.build import Inventory, NodeInfo
-from nodetide.settings import Settings
-
-
-def _is_ending(host: NodeInfo) -> bool:
-    """What the cloud replaces leaves its group's size as it is."""
-    return not host.is_replaced_by_cloud if host.doom else host.status == "gone"
+from nodetide.planning.inventory.build import Inventory
+from nodetide.planning.inventory.node_groups import NodeGroup
+from nodetide.planning.inventory.nodes import NodeInfo
 
 
 class Minimums:
-    """Starts from the cluster without its ending nodes and those that are `leaving`."""
+    """Starts from the cluster without its leaving nodes, but for those that are `staying`."""
 
-    def __init__(
-        self, census: Inventory, settings: Settings, leaving: Iterable[NodeInfo] = ()
-    ) -> None:
-        self._hosts, self._settings, self._models = census.hosts, settings, census.gpu_models
+    def __init__(self, inventory: Inventory, staying: Container[NodeInfo] = ()) -> None:
+        self._inventory = inventory
         self._sizes = {
-            roster: min(roster.target, roster.group.size.target) + roster.group.size.overage
-            for roster in census.rosters
+            group: min(group.target, group.size.target) + max(group.size.overage, surplus(group))
+            for group in inventory.groups
         }
         self._zones = {
-            roster: ZoneBalance(zones_kept_even(roster.group), roster.group.size.instances)
-            for roster in census.rosters
+            group: ZoneBalance(zones_kept_even(group.cloud), group.size.instances)
+            for group in inventory.groups
         }
-        for host in [*filter(_is_ending, census.hosts), *leaving]:
-            self.take(host)
+        for node in inventory.nodes:
+            # What the cloud replaces leaves its group's size as it is.
+            if node.is_leaving and not (node.is_replaced_by_cloud or node in staying):
+                self.take(node)
 
     @cached_property
     def _limits(self) -> Limits:
-        return Limits(
-            self._settings, self._models, (h.node.shape for h in self._hosts if h.status != "apart")
-        )
+        nodes = self._inventory.nodes
+        return limits_of(self._inventory, (node for node in nodes if node.status != "ignored"))
 
-    def take(self, host: NodeInfo) -> None:
-        self._limits.add(host.node.shape, -1)
-        if host.roster and host.instance and host.instance.counts:
-            self._sizes[host.roster] -= host.instance.weight
-            self._zones[host.roster].take(host.instance)
+    def take(self, node: NodeInfo) -> None:
+        self._limits.add(node.obj.shape, -1)
+        if node.group and node.instance and node.instance.counts:
+            self._sizes[node.group] -= node.instance.weight
+            self._zones[node.group].take(node.instance)
 
-    def why_needed(self, host: NodeInfo) -> Reason | None:
-        return next(self.needs(host), None)
+    def why_needed(self, node: NodeInfo) -> Reason | None:
+        return next(self.needs(node), None)
 
-    def needs(self, host: NodeInfo) -> Iterator[Reason]:
-        assert host.roster and host.instance
-        group = host.roster.group
-        left = self._sizes[host.roster] - host.instance.weight
+    def needs(self, node: NodeInfo) -> Iterator[Reason]:
+        assert node.group and node.instance
+        group, left = node.group, self._sizes[node.group] - node.instance.weight
         if left < group.size.minimum:
-            yield Reason(
-                ReasonCode.GROUP_MINIMUM,
-                f"{group.id} must keep its minimum of {group.size.minimum}",
-            )
-        elif host.node.ready and left < host.roster.minimum:
+            why = f"{group.id} must keep its minimum of {group.size.minimum}"
+            yield Reason(ReasonCode.GROUP_MINIMUM, why)
+        elif node.obj.ready and left < group.minimum:
             # A dead node may go, so that a sound one is bought in its place.
-            size, until = host.roster.minimum, host.roster.scheduled.minimum_until
+            size, until = group.minimum, group.scheduled.minimum_until
             yield Reason(
                 ReasonCode.CALENDAR, f"--schedule keeps {group.id} at {size} until {until}"
             )
-        if flag := self._limits.minimum_that_needs(host.node.shape):
+        if flag := self._limits.minimum_that_needs(node.obj.shape):
             yield Reason(ReasonCode.CLUSTER_MINIMUM, f"the cluster must keep the minimum of {flag}")
-        if why := self._zones[host.roster].why_upset(host.instance, group.id):
-            yield Reason(ReasonCode.ZONE_BALANCE, why)
+        if upset := self._zones[group].why_upset(node.instance, group.id):
+            yield Reason(ReasonCode.ZONE_BALANCE, upset)
+
+
+def surplus(group: NodeGroup) -> int:
+    """What a group that protects all its instances holds beyond its size, and cannot shed."""
+    excess = group.size.delivered - group.size.target
+    return max(0, excess) if group.cloud.protects_new_instances else 0

@@ -9,15 +9,21 @@ from msgspec.structs import replace
 from nodetide.model import keys
 from nodetide.model.groups import Group, Machine, Price, Zone
 from nodetide.model.nodes import NodeShape
-from nodetide.model.pods import PodShape
+from nodetide.model.pods import Pod, PodShape
 from nodetide.model.resources import PODS, Resources, total
+from nodetide.model.selectors import Requirement, Selector
 from nodetide.model.state import LearnedShape
+from nodetide.model.storage import Storage, StorageCapacity
 from nodetide.model.world import World
 from nodetide.planning.capacity.limits import type_label
 from nodetide.planning.groups.shapes import OWN_ZONE, common_labels
-from nodetide.planning.inventory.build import NodeGroup
+from nodetide.planning.inventory.node_groups import NodeGroup
+from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.readiness import lasting_taints
 from nodetide.scheduling.node_rules import suits
+
+NEW_NODE_OF = keys.OWN_PREFIX + "new-node-of"
+"""A label of templates alone, by which they get the storage capacity of their group's nodes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +33,9 @@ class NodeTemplate:
     """Its DaemonSet and static pods."""
     free: Resources
 
+    def resident_pods(self) -> list[Pod]:
+        return [Pod("", "", resident) for resident in self.residents]
+
 
 @dataclass(eq=False)
 class GroupTemplate:
@@ -35,11 +44,11 @@ class GroupTemplate:
     The cloud picks the instance type, so plans count only on the least that any of them gives.
     """
 
-    roster: NodeGroup
+    group: NodeGroup
     machine: Machine
     """The one that prices the group: the first of those with the least weight."""
     price: Price
-    sure: LearnedShape
+    least: LearnedShape
     """The least that a launch gives, in whichever zone."""
     largest: NodeShape
     """The most that a launch can add to the cluster's totals."""
@@ -53,7 +62,7 @@ class GroupTemplate:
 
     @property
     def id(self) -> str:
-        return self.roster.group.id
+        return self.group.id
 
     @property
     def weight(self) -> int:
@@ -61,10 +70,10 @@ class GroupTemplate:
 
     @property
     def learned(self) -> bool:
-        return self.machine.instance_type in self.roster.memory.shapes
+        return self.machine.instance_type in self.group.state.shapes
 
     @property
-    def template(self) -> NodeTemplate:
+    def node(self) -> NodeTemplate:
         return next(iter(self.by_zone.values()))
 
     def zone_of_launch(self, number: int) -> str:
@@ -77,16 +86,40 @@ class GroupTemplate:
 
     @property
     def launches_owed(self) -> int:
-        roster, size = self.roster, self.roster.group.size
-        target = roster.target
-        if roster.echoes and target == size.target:
-            target = max(target - roster.echoes, size.minimum)
+        group, size = self.group, self.group.size
+        target = group.target
+        if group.just_terminated and target == size.target:
+            target = max(target - group.just_terminated, size.minimum)
         return max(0, -((self._staying - target) // self.weight))
 
     @property
     def _staying(self) -> int:
         """If a termination has in fact failed, this buys too little, which a later pass mends."""
-        return self.roster.staying - self.roster.echoes
+        return self.group.staying - self.group.just_terminated
+
+    def upcoming_zones(self) -> list[str]:
+        """The zone of each node that is on its way and has no Node yet."""
+        group = self.group
+        zones = [each.zone for each in group.unregistered if not group.why_not_joining(each)]
+        if not (group.cloud.growth_hold or group.state.launches_fail):
+            zones += [self.zone_of_launch(number) for number in range(self.launches_owed)]
+        return zones
+
+    def once_started(self, node: NodeInfo) -> NodeTemplate:
+        """What a starting node already reports is kept, and the template fills in the rest."""
+        due = self.by_zone.get(node.instance.zone if node.instance else "", self.node)
+        real, given = (
+            node.obj.shape,
+            {name: n for name, n in node.obj.shape.allocatable.items() if n},
+        )
+        shape = replace(
+            real,
+            labels=due.shape.labels | real.labels,
+            taints=due.shape.taints,
+            allocatable=due.shape.allocatable | given,
+            volume_limits=due.shape.volume_limits | real.volume_limits,
+        )
+        return NodeTemplate(shape, due.residents, {})
 
     def target_after(self, nodes: int) -> int:
         # Weighted groups overshoot, and launch nothing until the target passes what they hold.
@@ -101,81 +134,98 @@ def price_of(group: Group, machine: Machine, world: World) -> Price:
     return world.quotes.get(group.price_key(machine), estimate)
 
 
-def template_of(
-    roster: NodeGroup, daemons: Sequence[PodShape], world: World, now: float
-) -> GroupTemplate | None:
-    group = roster.group
-    if group.problem or not group.machines or not group.zones:
+def price_of_node(node: NodeInfo, world: World) -> Price | None:
+    """None also for an instance type that its group no longer names."""
+    if not (node.group and node.instance):
         return None
-    machines = sorted(group.machines, key=lambda machine: machine.weight)
-    known = [_best_knowledge(roster, machine) for machine in machines]
-    least = NodeShape(
+    cloud, kind = node.group.cloud, node.instance.instance_type
+    return next(
+        (price_of(cloud, m, world) for m in cloud.machines if m.instance_type == kind), None
+    )
+
+
+def template_of(
+    group: NodeGroup, daemons: Sequence[PodShape], world: World
+) -> GroupTemplate | None:
+    cloud = group.cloud
+    if cloud.problem or not cloud.machines or not cloud.zones:
+        return None
+    machines = sorted(cloud.machines, key=lambda machine: machine.weight)
+    known = [_best_knowledge(group, machine) for machine in machines]
+    smallest = NodeShape(
         labels=known[0].shape.labels,
         taints=tuple(sorted({taint for each in known for taint in each.shape.taints})),
         capacity=_least(each.shape.capacity for each in known),
         allocatable=_least(each.shape.allocatable for each in known),
         volume_limits=_lowest_limits(each.shape.volume_limits for each in known),
     )
-    sure = LearnedShape(least, max((each.static_pods for each in known), key=len))
+    least = LearnedShape(
+        smallest,
+        max((each.static_pods for each in known), key=len),
+        storage=_least(each.storage for each in known),
+    )
     possible = [
-        (machine.instance_type, template_in(_at_best(roster, machine, each), zone, daemons))
+        (
+            machine.instance_type,
+            template_in(_at_best(group, machine, each), zone, daemons, cloud.id),
+        )
         for machine, each in zip(machines, known, strict=True)
-        if len(machines) > 1 or each.doubted or machine.instance_type not in roster.memory.shapes
-        for zone in group.zones
+        if len(machines) > 1 or each.doubted or machine.instance_type not in group.state.shapes
+        for zone in cloud.zones
     ]
     counts = Counter(each.zone for each in group.size.instances if each.counts)
     return GroupTemplate(
-        roster,
+        group,
         machines[0],
-        price_of(group, machines[0], world),
-        sure=sure,
+        price_of(cloud, machines[0], world),
+        least=least,
         largest=replace(
-            least,
-            labels=least.labels | {keys.INSTANCE_TYPE: ",".join(map(type_label, machines))},
+            smallest,
+            labels=smallest.labels | {keys.INSTANCE_TYPE: ",".join(map(type_label, machines))},
             capacity=_most(each.shape.capacity for each in known),
         ),
-        by_zone={zone.name: template_in(sure, zone, daemons) for zone in group.zones},
-        launch_zones=_launch_zones(roster, counts, now),
+        by_zone={zone.name: template_in(least, zone, daemons, cloud.id) for zone in cloud.zones},
+        launch_zones=_launch_zones(group, counts),
         possible=possible,
         _zone_counts=counts,
     )
 
 
-def _launch_zones(roster: NodeGroup, counts: Counter[str], now: float) -> list[str]:
+def _launch_zones(group: NodeGroup, counts: Counter[str]) -> list[str]:
     """A launch into a zone that had more than another shows that the other has no capacity."""
-    zones = [zone.name for zone in roster.group.zones]
-    since = now - roster.settings.max_node_provision_time
-    if roster.memory.grew_at is None or roster.memory.grew_at < since:
+    zones = [zone.name for zone in group.cloud.zones]
+    since = group.now - group.settings.max_node_provision_time
+    if group.state.grew_at is None or group.state.grew_at < since:
         return zones
-    recent = [each.zone for each in roster.unregistered] + [
-        host.instance.zone
-        for host in roster.members
-        if host.instance and host.node.created_at >= max(since, int(roster.memory.grew_at))
+    recent = [each.zone for each in group.unregistered] + [
+        node.instance.zone
+        for node in group.nodes
+        if node.instance and node.obj.created_at >= max(since, int(group.state.grew_at))
     ]
     fullest = max((counts[zone] for zone in recent if zone in zones), default=0)
     return [zone for zone in zones if counts[zone] >= fullest - 1]
 
 
-def _best_knowledge(roster: NodeGroup, machine: Machine) -> LearnedShape:
+def _best_knowledge(group: NodeGroup, machine: Machine) -> LearnedShape:
     estimate = machine.estimate
-    if learned := roster.memory.shapes.get(machine.instance_type):
+    if learned := group.state.shapes.get(machine.instance_type):
         limits = learned.shape.volume_limits or estimate.volume_limits
         return replace(learned, shape=replace(learned.shape, volume_limits=limits))
-    taints = lasting_taints(estimate, roster.settings)
-    if roster.memory.shapes:
-        sibling = roster.memory.shapes[min(roster.memory.shapes)]
+    taints = lasting_taints(estimate, group.settings)
+    if group.state.shapes:
+        sibling = group.state.shapes[min(group.state.shapes)]
         labels = sibling.shape.labels | estimate.labels
         shape = replace(estimate, labels=labels, taints=(*taints, *sibling.shape.taints))
-        return LearnedShape(shape, sibling.static_pods)
+        return LearnedShape(shape, sibling.static_pods, storage=sibling.storage)
     # Nodes of an earlier configuration are not remembered, but while they live they are the only
     # witness of labels that the user's own boot script sets.
-    elders = [host for host in roster.members if host.status == "ready"]
-    lent = common_labels(roster, elders) if elders else {}
-    return LearnedShape(replace(estimate, labels=lent | estimate.labels, taints=taints))
+    older = [node for node in group.nodes if node.status == "ready"]
+    inherited = common_labels(group, older) if older else {}
+    return LearnedShape(replace(estimate, labels=inherited | estimate.labels, taints=taints))
 
 
-def _at_best(roster: NodeGroup, machine: Machine, known: LearnedShape) -> LearnedShape:
-    if machine.instance_type in roster.memory.shapes:
+def _at_best(group: NodeGroup, machine: Machine, known: LearnedShape) -> LearnedShape:
+    if machine.instance_type in group.state.shapes:
         taints = tuple(each for each in known.shape.taints if each not in known.doubted)
         return replace(known, shape=replace(known.shape, taints=taints))
     allocatable = total([known.shape.allocatable, machine.margin])
@@ -202,10 +252,22 @@ def _lowest_limits(limits: Iterable[dict[str, int]]) -> dict[str, int]:
     return lowest
 
 
-def template_in(known: LearnedShape, zone: Zone, daemons: Sequence[PodShape]) -> NodeTemplate:
+def with_new_node_storage(storage: Storage, templates: Sequence[GroupTemplate]) -> Storage:
+    added = tuple(
+        StorageCapacity(name, Selector((Requirement(NEW_NODE_OF, "In", (each.id,)),)), size)
+        for each in templates
+        for name, size in each.least.storage.items()
+    )
+    return replace(storage, capacities=storage.capacities + added) if added else storage
+
+
+def template_in(
+    known: LearnedShape, zone: Zone, daemons: Sequence[PodShape], group: str
+) -> NodeTemplate:
     labels = {
         key: zone.name if value == OWN_ZONE else value for key, value in known.shape.labels.items()
     }
+    labels |= {NEW_NODE_OF: group} if known.storage else {}
     shape = replace(known.shape, labels=labels | zone.labels)
     static = [PodShape("kube-system", requests=requests) for requests in known.static_pods]
     free, residents = dict(shape.allocatable), []

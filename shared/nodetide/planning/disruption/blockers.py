@@ -1,107 +1,152 @@
-"""Which pods keep their node."""
+"""What keeps a node: its own marks, its group, its pods and their budgets."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 
 from nodetide.model import keys
 from nodetide.model.durations import format_duration
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.selectors import Taint
-from nodetide.model.world import Picture
-from nodetide.planning.builder import PlanBuilder
-from nodetide.planning.inventory.budgets import PodDisruptionBudgets
-from nodetide.planning.inventory.build import NodeInfo
+from nodetide.planning.capacity.capacity import Capacity
+from nodetide.planning.disruption.timers import Timers
+from nodetide.planning.inventory.build import Inventory
+from nodetide.planning.inventory.health import why_group_cannot_grow
+from nodetide.planning.inventory.nodes import NodeInfo
+from nodetide.planning.inventory.pods import is_expendable, is_passive, tolerates
 from nodetide.planning.inventory.protections import (
     is_deployments,
-    is_pinned,
     is_safe_on_completion,
     is_safe_to_evict,
     must_complete,
     pod_protection,
     why_data_is_lost,
+    why_it_must_complete,
 )
-from nodetide.planning.provisioning.sources.pods import is_expendable, is_overdue
-from nodetide.settings import Settings
 
 _REPLICATED = ("ReplicaSet", "ReplicationController")
 _BUILT_IN = (*_REPLICATED, "StatefulSet", "Job")
 
 
-def is_work(pod: Pod, now: float) -> bool:
-    """Whether the pod must be gone before its machine ends."""
-    if pod.finished or is_overdue(pod, now):
-        return False
-    return not (pod.is_daemon or pod.is_mirror) or is_pinned(pod)
-
-
-def work_of(host: NodeInfo, now: float) -> list[Pod]:
-    return sorted((pod for pod in host.pods if is_work(pod, now)), key=lambda pod: pod.key)
-
-
-def no_controller(pod: Pod) -> Reason:
-    return Reason(ReasonCode.NO_CONTROLLER, f"{pod.key} has no controller to replace it")
-
-
 class Blockers:
-    def __init__(self, picture: Picture, settings: Settings, ledger: PlanBuilder) -> None:
-        self.budgets = PodDisruptionBudgets(picture.budgets)
-        self._controllers: Mapping[str, int] = picture.controllers
-        self._settings, self._ledger = settings, ledger
+    def __init__(self, inventory: Inventory) -> None:
+        self._inventory, self._settings, self._now = inventory, inventory.settings, inventory.now
 
-    def blockers(self, work: Iterable[Pod], *, with_budgets: bool = True) -> list[Reason]:
-        reasons = []
-        for pod in sorted(work, key=lambda pod: pod.key):
-            reason = next(self.own_blockers(pod), None)
+    def of_any_drain(self, node: NodeInfo) -> Iterator[Reason]:
+        """These also cancel one that is under way."""
+        group, instance = node.group, node.instance
+        if group is None or instance is None:
+            yield Reason(ReasonCode.UNMANAGED, "it is in no managed group")
+            return
+        if not self._settings.scale_down_enabled:
+            yield Reason(ReasonCode.SCALE_DOWN_DISABLED, "--scale-down-enabled is off")
+        if protection := node.protection:
+            yield Reason(ReasonCode.SCALE_DOWN_DISABLED, protection)
+        if until := group.scheduled.no_scale_down_until:
+            yield Reason(ReasonCode.CALENDAR, f"--schedule forbids scale-down until {until}")
+        if hold := group.cloud.shrink_hold:
+            yield Reason(ReasonCode.GROUP_HELD, f"{group.id}: {hold}")
+        if not instance.counts or node.obj.suspended:
+            yield Reason(ReasonCode.SUSPENDED, "it is suspended, or its instance is on standby")
+        if instance.stopped:
+            why = f"{instance.id} is stopped, and its group keeps it; start or terminate it"
+            yield Reason(ReasonCode.SUSPENDED, why)
+        if node.local_data:
+            yield Reason(ReasonCode.LOCAL_STORAGE, node.local_data)
+
+    def of_node(self, node: NodeInfo, capacity: Capacity, timers: Timers) -> Iterator[Reason]:
+        """Every reason to start no drain, whatever runs on it."""
+        if node.group and node.status == "gone":
+            yield Reason(ReasonCode.TERMINATING, node.why)
+        if node.group and node.status == "ready" and (request := capacity.booked.get(node.index)):
+            yield Reason(ReasonCode.BOOKED, f"it holds room for ProvisioningRequest {request}")
+        yield from self.of_any_drain(node)
+        if node.group and (problem := node.group.cloud.problem):
+            yield Reason(ReasonCode.GROUP_HELD, f"{node.group.id}: {problem}")
+        if node.status == "starting":
+            yield Reason(ReasonCode.STARTING, f"it is starting: {node.why}")
+        if node.status == "unready" and not self._settings.scale_down_unready_enabled:
+            why = f"{node.why}, and --scale-down-unready-enabled is off"
+            yield Reason(ReasonCode.SCALE_DOWN_DISABLED, why)
+        if backed_off := timers.why_backed_off(node):
+            yield backed_off
+
+    def of_replacing(self, node: NodeInfo) -> str | None:
+        """For a forced removal that the cloud does not force yet. Any doubt rules it out."""
+        assert node.group
+        inventory, group = self._inventory, node.group
+        if inventory.mode.forced_only:
+            return inventory.mode.degraded or inventory.mode.message
+        hold = group.cloud.shrink_hold or why_group_cannot_grow(group)
+        return node.why_it_must_stay or (hold and f"{group.id}: {hold}") or inventory.why_unhealthy
+
+    def of_pods(
+        self, node: NodeInfo, *, for_sleep: bool = False, with_budgets: bool = True
+    ) -> list[Reason]:
+        """The first reason of each pod. In sleep, a passive pod only must not be lost."""
+        reasons: list[Reason] = []
+        moving = []
+        for pod in node.work(self._now):
+            if pod.deleted_at is not None and (for_sleep or node.drain):
+                continue
+            if for_sleep and is_passive(pod, self._settings):
+                reasons += self._of_passive_pod(pod)
+                continue
+            moving.append(pod)
+            reason = next(self.of_pod(pod), None)
             if not reason and with_budgets and not must_complete(pod):
-                reason = self.budgets.why_refused(pod)
-            if reason:
-                reasons.append(reason)
-        return reasons
+                reason = self._inventory.budgets.why_refused(pod)
+            reasons += [reason] if reason else []
+        if reasons or node.drain:
+            return reasons
+        return list(filter(None, (self.why_it_returns(pod, node) for pod in moving)))
 
-    def returners(self, host: NodeInfo, work: Iterable[Pod]) -> list[Reason]:
-        """Pods whose replacements the scheduler would send back, as the node gets emptiest."""
-        return [
-            Reason(
-                ReasonCode.WOULD_RETURN,
-                f"{pod.key} tolerates a drain's taints, and would come back",
-            )
-            for pod in work
-            if self.would_return(pod, host) and not (is_safe_to_evict(pod) or must_complete(pod))
-        ]
+    def why_it_returns(self, pod: Pod, node: NodeInfo) -> Reason | None:
+        """The scheduler would send its replacement back, as the node gets emptiest."""
+        if would_return(pod, node) and not (is_safe_to_evict(pod) or must_complete(pod)):
+            why = f"{pod.key} tolerates a drain's taints, and would come back"
+            return Reason(ReasonCode.WOULD_RETURN, why)
+        return None
 
-    def would_return(self, pod: Pod, host: NodeInfo) -> bool:
-        if not (host.node.ready and pod.owner and pod.shape.tolerations):
-            return False
-        marks = [Taint(keys.DELETION_TAINT, str(int(self._ledger.now)))]
-        if self._settings.cordon_node_before_terminating or host.node.cordoned:
-            marks.append(Taint(keys.CORDON_TAINT))
-        return all(any(each.tolerates(mark) for each in pod.shape.tolerations) for mark in marks)
-
-    def own_blockers(self, pod: Pod) -> Iterator[Reason]:
+    def of_pod(self, pod: Pod) -> Iterator[Reason]:
         settings = self._settings
+        may_go = is_safe_to_evict(pod) or is_safe_on_completion(pod)
         if protection := pod_protection(pod):
             yield Reason(ReasonCode.NOT_SAFE_TO_EVICT, f"{pod.key} has {protection}")
+        if pod.owner is None and not may_go:
+            yield _no_controller(pod)
         if is_expendable(pod, settings):
             # Any preemption would take its emptyDir volumes too.
-            yield from self.data_blockers(pod, has_scratch=True)
+            yield from self._of_data(pod, has_scratch=True)
             return
         if pod.shape.has_resource_claims and not is_safe_on_completion(pod):
             why = f"{pod.key} has resource claims, which cannot be moved"
             yield Reason(ReasonCode.RESOURCE_CLAIMS, why)
         if reason := self._controller_blocker(pod):
             yield reason
-        if is_safe_to_evict(pod) or is_safe_on_completion(pod):
+        if may_go:
             return
-        if pod.owner is None:
-            yield no_controller(pod)
-        elif settings.skip_nodes_with_custom_controller_pods and pod.owner.kind not in _BUILT_IN:
+        if (
+            pod.owner
+            and settings.skip_nodes_with_custom_controller_pods
+            and pod.owner.kind not in _BUILT_IN
+        ):
             yield Reason(ReasonCode.CUSTOM_CONTROLLER, f"{pod.key} belongs to a {pod.owner.kind}")
-        is_system_pod = self._is_unbudgeted_system_pod(pod)
-        if is_system_pod and (reason := self._system_pod_blocker(pod)):
-            yield reason
-        yield from self.data_blockers(pod, has_scratch=is_system_pod and is_deployments(pod))
+        is_system = settings.skip_nodes_with_system_pods and pod.shape.namespace == "kube-system"
+        is_unbudgeted = is_system and not self._inventory.budgets.covering(pod)
+        timeout = settings.blocking_system_pod_distruption_timeout
+        if is_unbudgeted and self._now - pod.created_at <= timeout:
+            why = (
+                f"{pod.key} has no PodDisruptionBudget and is under {format_duration(timeout)} old"
+            )
+            yield Reason(ReasonCode.SYSTEM_POD, why)
+        yield from self._of_data(pod, has_scratch=is_unbudgeted and is_deployments(pod))
 
-    def data_blockers(self, pod: Pod, *, has_scratch: bool) -> Iterator[Reason]:
+    def _of_passive_pod(self, pod: Pod) -> Iterator[Reason]:
+        if not is_safe_to_evict(pod):
+            yield from [] if pod.owner else [_no_controller(pod)]
+            yield from self._of_data(pod, has_scratch=is_deployments(pod))
+
+    def _of_data(self, pod: Pod, *, has_scratch: bool) -> Iterator[Reason]:
         if why := why_data_is_lost(pod, self._settings, has_scratch=has_scratch):
             yield Reason(ReasonCode.LOCAL_STORAGE, why)
 
@@ -111,7 +156,7 @@ class Blockers:
             owner and owner.kind in _BUILT_IN and settings.skip_nodes_with_custom_controller_pods
         ):
             return None
-        replicas = self._controllers.get(owner.uid)
+        replicas = self._inventory.cluster.controllers.get(owner.uid)
         if replicas is None:
             return Reason(
                 ReasonCode.NO_CONTROLLER, f"{owner.kind} {owner.name} of {pod.key} does not exist"
@@ -123,18 +168,20 @@ class Blockers:
             )
         return None
 
-    def _is_unbudgeted_system_pod(self, pod: Pod) -> bool:
-        return (
-            self._settings.skip_nodes_with_system_pods
-            and pod.shape.namespace == "kube-system"
-            and not self.budgets.covering(pod)
-        )
 
-    def _system_pod_blocker(self, pod: Pod) -> Reason | None:
-        timeout = self._settings.blocking_system_pod_distruption_timeout
-        if self._ledger.now - pod.created_at > timeout:
-            return None
-        return Reason(
-            ReasonCode.SYSTEM_POD,
-            f"{pod.key} has no PodDisruptionBudget and is under {format_duration(timeout)} old",
-        )
+def would_return(pod: Pod, node: NodeInfo) -> bool:
+    if not (node.group and node.obj.ready and pod.owner and pod.shape.tolerations):
+        return False
+    is_cordoned = node.group.settings.cordon_node_before_terminating or node.obj.cordoned
+    taint = Taint(keys.DELETION_TAINT, str(int(node.group.now)))
+    return tolerates(pod, taint, *[Taint(keys.CORDON_TAINT)] * is_cordoned)
+
+
+def unfinished_pods(node: NodeInfo, now: float) -> list[Reason]:
+    """These let a node's timer run, but not its drain start."""
+    pods = filter(must_complete, node.work(now))
+    return [Reason(ReasonCode.WAITS_FOR_COMPLETION, why_it_must_complete(pod)) for pod in pods]
+
+
+def _no_controller(pod: Pod) -> Reason:
+    return Reason(ReasonCode.NO_CONTROLLER, f"{pod.key} has no controller to replace it")

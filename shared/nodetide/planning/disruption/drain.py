@@ -1,152 +1,305 @@
-"""Takes each drain one step further: evict, see the pods gone, stop the daemons, terminate."""
+"""Takes each removal one step further: taint, evict, wait, and stop the DaemonSet pods."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
+from functools import cached_property
 
 from msgspec.structs import replace
 
 from nodetide.model import keys
-from nodetide.model.plan import Evict, MarkNode, Terminate
+from nodetide.model.plan import Evict, Eviction
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.text import count_of
 from nodetide.planning.builder import PlanBuilder
-from nodetide.planning.capacity.minimums import Minimums
-from nodetide.planning.capacity.zones import zones_kept_even
-from nodetide.planning.disruption.blockers import work_of
-from nodetide.planning.disruption.evictions import evictions_of, next_in_turn
-from nodetide.planning.disruption.review import cancellation
-from nodetide.planning.groups.orders import is_unsettled
-from nodetide.planning.inventory.annotations import DrainRecord, own_drain
-from nodetide.planning.inventory.build import Inventory, NodeInfo
-from nodetide.planning.provisioning.sources.pods import is_overdue
-from nodetide.planning.sleep.last_step import LastStep
-from nodetide.settings import Settings
+from nodetide.planning.disruption.budget import has_forced_turn, without_last_replicas
+from nodetide.planning.disruption.evictions import evictions_of, grace_of, next_in_turn
+from nodetide.planning.disruption.passive_pods import (
+    DETACH_SECONDS,
+    PassiveBudgets,
+    has_volumes_to_detach,
+    why_system_pods_stay,
+    work_to_evict,
+)
+from nodetide.planning.disruption.types import Candidate
+from nodetide.planning.inventory.annotations import (
+    LAST_CALL_SECONDS,
+    Disruption,
+    DrainRecord,
+    ForcedRecord,
+    forced_record_on,
+    own_drain,
+    recorded_drain,
+    undo_drain,
+)
+from nodetide.planning.inventory.build import Inventory
+from nodetide.planning.inventory.nodes import NodeInfo
+from nodetide.planning.inventory.pods import is_overdue, is_system_pod
+from nodetide.planning.inventory.protections import is_pinned
 
-_DAEMON_HEAD_START = 5
+_LOAD_BALANCER_SECONDS = 30
+"""For load balancers to stop sending a node connections, and for those it has to finish."""
+_USUAL_TAINT_DELAY = 5
+"""Whoever lowers --node-delete-delay-after-taint below this shortens that wait too."""
+_RETRY_SECONDS = 5
+_LAST_MOMENTS = 5
 
 
 class Drains:
-    def __init__(
-        self, census: Inventory, last_step: LastStep, settings: Settings, ledger: PlanBuilder
-    ) -> None:
-        self._last_step, self._settings, self._ledger = last_step, settings, ledger
-        self._floors = Minimums(census, settings)
+    def __init__(self, inventory: Inventory, plan: PlanBuilder) -> None:
+        self._inventory, self._plan = inventory, plan
+        self._settings, self._now = inventory.settings, inventory.now
+        self.cancelled: set[NodeInfo] = set()
+        self.unfinished: dict[NodeInfo, str] = {}
+        """What each drain that has been advanced still waits for."""
+        self._evicted: set[str] = set()
 
-    def advance(self, hosts: Sequence[NodeInfo]) -> list[NodeInfo]:
-        """Returns those that are still under way afterwards, or end with this pass."""
-        ripe = [host for host in hosts if self._step(host)]
-        while ending := next((h for h in ripe if not self._floors.why_needed(h)), None):
-            self._terminate(ending)
-            ripe.remove(ending)
-        cancelled = []
-        for host in ripe:
-            reason = self._floors.why_needed(host)
-            assert reason
-            others = [each for each in hosts if each.roster is host.roster and each not in ripe]
-            if others:
-                self._report(host, "it waits for a node in a fuller zone to go first")
-            else:
-                self._ledger.actions.append(cancellation(host.node, host.drain, reason.message))
-                self._ledger.explain_node(host, Reason(ReasonCode.DRAIN_CANCELLED, reason.message))
-                cancelled.append(host)
-        return [host for host in hosts if host not in cancelled]
+    def start(self, candidate: Candidate) -> None:
+        node, now, settings = candidate.node, self._now, self._settings
+        assert node.group
+        record = DrainRecord(
+            str(int(now)),
+            "tainted",
+            now,
+            cordoned=settings.cordon_node_before_terminating and not node.obj.cordoned,
+            was_empty=not work_to_evict(node, now, for_sleep=candidate.for_sleep),
+            for_sleep=candidate.for_sleep,
+        )
+        self._plan.mark(node, "start-drain", record.start(), candidate.why)
+        node.set_disruption(record)
+        self.report(node, candidate.why)
+        self._plan.pass_again_at(now + max(settings.node_delete_delay_after_taint, 0.1))
+        node.group.remember(shrank_at=now)
 
-    def _step(self, host: NodeInfo) -> bool:
+    def force(self, node: NodeInfo, news: ForcedRecord) -> None:
+        record = node.forced.joined_by(news) if node.forced else news
+        if record.is_urgent and record.excluded_at is None:
+            record = record.advanced("tainted", node.obj, self._now)
+        held = node.group.state.held.get(record.instance) if node.group else None
+        if (
+            held
+            and record.cause == "terminate-hook"
+            and not node.forced
+            and self._now - held.since > DETACH_SECONDS
+        ):
+            # Its Node takes no writes, so no wait that is timed on it would ever end.
+            record = replace(record, at=held.since, daemons_evicted=True)
+        if record != node.forced:
+            is_moved = node.forced and node.forced.cause == record.cause == "maintenance"
+            why = "the date of its maintenance has changed" if is_moved else record.why
+            self._plan.mark(node, "advance-doom" if is_moved else "doom", record.change(), why)
+            node.set_disruption(record)
+
+    def cancel(self, node: NodeInfo, why: str, *, is_judged_again: bool = False) -> None:
+        """A node whose forced removal is withdrawn is judged like any other in the same pass."""
+        record = node.disruption or recorded_drain(node.obj)
+        change = record.undo(node.obj) if record else undo_drain(node.obj, None)
+        self._plan.mark(node, "undoom" if node.forced else "cancel-drain", change, why)
+        if not (node.forced or is_judged_again):
+            self._plan.explain_node(node, Reason(ReasonCode.DRAIN_CANCELLED, why))
+            self.cancelled.add(node)
+        if node.disruption:
+            node.set_disruption(None)
+
+    def work(self, node: NodeInfo) -> list[Pod]:
+        """The pods that are to be evicted, or to stop, at this step."""
+        for_sleep = bool(node.drain and node.drain.for_sleep)
+        work = work_to_evict(node, self._now, for_sleep=for_sleep)
+        return (
+            [p for p in work if not is_system_pod(p)]
+            if for_sleep and self._system_pods_wait
+            else work
+        )
+
+    def advance(
+        self,
+        node: NodeInfo,
+        passive: PassiveBudgets | None = None,
+        without_room: Container[str] = (),
+    ) -> bool:
         """Returns whether only the termination is left."""
-        assert host.drain and host.roster
-        drain, now = host.drain, self._ledger.now
-        settled_at = drain.step_at + self._settings.node_delete_delay_after_taint
-        if own_drain(host.node) is None:
-            self._record(host, drain, "its deletion taint is taken over")
-            self._ledger.pass_again_at(settled_at)
-        elif problem := host.roster.group.problem:
-            self._report(host, f"it waits for {host.roster.group.id}: {problem}")
-        elif drain.step == "tainted" and now < settled_at:
-            self._report(host, "it is tainted, and the schedulers get a moment to see that")
-            self._ledger.pass_again_at(settled_at)
-        elif work := self._last_step.work_on(host) if drain.for_sleep else work_of(host, now):
-            self._evict(host, drain, work)
+        record, now, work = node.disruption, self._now, self.work(node)
+        assert record
+        if isinstance(record, DrainRecord) and not self._may_go_on(node, record, work):
+            return False
+        if work and node.forced and not is_hurried(node.forced, now):
+            self._evict_with_room(node, work, without_room)
+        elif work:
+            self._evict(node, work, passive)
+        elif node.survives:
+            why = node.why_it_must_stay or "its group keeps it"
+            self.report(node, f"it is uncordoned once its machine is back, as {why}")
         else:
-            return self._wind_up(host, drain)
+            return record.step == "terminating" or self._wind_up(node)
         return False
 
-    def _evict(self, host: NodeInfo, drain: DrainRecord, work: list[Pod]) -> None:
-        stopping = sum(pod.deleted_at is not None for pod in work)
-        progress = replace(drain, step="evicting", pods_left=len(work), pods_stopping=stopping)
-        if progress != drain:
-            progress = replace(progress, step_at=self._ledger.now)
-        if due := next_in_turn(work, self._settings):
-            self._order_evictions(host, progress, due, f"evicting {count_of(len(due), 'pod')}")
-            return
-        message = f"it waits for {count_of(stopping, 'pod')} to stop"
-        if progress == drain:
-            self._report(host, message)
+    def report(self, node: NodeInfo, message: str) -> None:
+        if forced := node.forced:
+            reason = Reason(ReasonCode.DOOMED, f"{forced.why}: {message}")
+            self._plan.explain_node(node, reason, removal_at=forced.deadline)
         else:
-            self._record(host, progress, message)
+            self._plan.explain_node(node, Reason(ReasonCode.DRAINING, message))
 
-    def _wind_up(self, host: NodeInfo, drain: DrainRecord) -> bool:
-        assert host.roster
-        settings, now = self._settings, self._ledger.now
-        first_look = drain.step in ("tainted", "evicting")
-        emptied = drain.at("emptied", now) if first_look else drain
-        if first_look and (daemons := [pod for pod in host.pods if self._is_evicted(pod, drain)]):
-            message = f"evicting {count_of(len(daemons), 'DaemonSet pod')}"
-            self._order_evictions(host, emptied, daemons, message)
-            self._ledger.pass_again_at(now + _DAEMON_HEAD_START)
+    def wait(self, node: NodeInfo, message: str, record: Disruption | None = None) -> None:
+        """Stores the record, if it has changed."""
+        record = record or node.disruption
+        if record and record != (
+            forced_record_on(node.obj) if node.forced else own_drain(node.obj)
+        ):
+            self._plan.mark(
+                node, "advance-doom" if node.forced else "advance-drain", record.change(), message
+            )
+            node.set_disruption(record)
+        self.unfinished[node] = message
+        self.report(node, message)
+
+    @cached_property
+    def _system_pods_wait(self) -> str | None:
+        return why_system_pods_stay(self._inventory)
+
+    def _may_go_on(self, node: NodeInfo, drain: DrainRecord, work: Sequence[Pod]) -> bool:
+        assert node.group
+        settled_at = drain.step_at + self._settings.node_delete_delay_after_taint
+        if own_drain(node.obj) is None:
+            self.wait(node, "its deletion taint is taken over")
+            self._plan.pass_again_at(settled_at)
             return False
-
-        delays = sorted(
-            k for k in host.node.annotations if k.startswith(keys.DELAY_DELETION_PREFIX)
-        )
-        stopping = any(pod.deleted_at is not None and not is_overdue(pod, now) for pod in host.pods)
-        if delays and now < emptied.step_at + settings.node_deletion_delay_timeout:
-            message = f"it is held by {delays[0]}"
-        elif stopping and settings.drain_priority_config:
-            message = "it waits for its DaemonSet pods to stop"
-        elif is_unsettled(host.roster, now):
-            message = f"it waits for the cloud to take up an order for {host.roster.group.id}"
+        if drain.for_sleep and not drain.apps_stopped_at and all(map(is_system_pod, work)):
+            node.drain = drain = replace(drain, apps_stopped_at=self._now)
+        if problem := node.group.cloud.problem:
+            self.wait(node, f"it waits for {node.group.id}: {problem}")
+        elif drain.step == "tainted" and self._now < settled_at:
+            self.wait(node, "it is tainted, and the schedulers get a moment to see that")
+            self._plan.pass_again_at(settled_at)
+        elif (
+            drain.for_sleep
+            and not work
+            and self._system_pods_wait
+            and any(map(is_system_pod, node.work(self._now)))
+        ):
+            self.wait(
+                node,
+                f"its system pods run until {self._system_pods_wait}",
+                replace(drain, pods_left=0),
+            )
         else:
             return True
-        if first_look:
-            self._record(host, emptied, message)
-        else:
-            self._report(host, message)
         return False
 
-    def _terminate(self, host: NodeInfo) -> None:
-        assert host.drain and host.roster and host.instance
-        roster, now, why = host.roster, self._ledger.now, "no work is left on it"
-        change = host.drain.at("terminating", now).change()
-        zones = zones_kept_even(roster.group)
-        ending = Terminate(host.name, roster.group.id, host.instance.id, change, why)
-        riders = tuple(pod.uid for pod in self._last_step.riders(host) if host.drain.for_sleep)
-        self._ledger.actions.append(replace(ending, even_zones=zones, riders=riders))
-        self._ledger.explain_node(host, Reason(ReasonCode.TERMINATING, why), removal_at=now)
-        self._floors.take(host)
-        roster.memory = replace(roster.memory, shrank_at=now)
+    def _evict_with_room(
+        self, node: NodeInfo, work: Sequence[Pod], without_room: Container[str]
+    ) -> None:
+        """For a forced removal that has time. It begins only once all of its pods have room."""
+        assert node.forced
+        has_begun = node.forced.evicting_at is not None
+        waiting = [pod for pod in work if pod.uid in without_room and pod.deleted_at is None]
+        if not has_begun and (why := node.why_it_must_stay):
+            self.wait(node, f"it stays for as long as it can, as {why}")
+        elif waiting and not (has_begun and len(waiting) < len(work)):
+            self.wait(node, f"it waits for room for {waiting[0].key}")
+        elif not (has_begun or has_forced_turn(self._inventory, lambda each: each.evicting_at)):
+            self.wait(node, "--max-drain-parallelism is reached")
+        else:
+            self._evict(node, [pod for pod in work if pod not in waiting])
 
-    def _is_evicted(self, pod: Pod, drain: DrainRecord) -> bool:
-        if not pod.is_daemon or pod.is_mirror or pod.deleted_at is not None:
+    def _evict(
+        self, node: NodeInfo, work: Sequence[Pod], passive: PassiveBudgets | None = None
+    ) -> None:
+        record, now, forced = node.disruption, self._now, node.forced
+        assert record
+        left = record.deadline - now if record.deadline and record.deadline > now else None
+        running = [pod for pod in work if pod.deleted_at is None]
+        due = in_turn = running if left and record.is_urgent else next_in_turn(work, self._settings)
+        is_for_sleep = isinstance(record, DrainRecord) and record.for_sleep
+        if not (is_for_sleep or (forced and is_hurried(forced, now))):
+            due = without_last_replicas(in_turn, self._inventory.workloads, self._evicted)
+        if isinstance(record, DrainRecord):
+            progress = replace(
+                record, step="evicting", pods_left=len(work), pods_stopping=len(work) - len(running)
+            )
+            record = record if progress == record else replace(progress, step_at=now)
+        else:
+            self._plan.pass_again_at(now + _RETRY_SECONDS)
+            record = (
+                record.advanced("evicting" if due else "tainted", node.obj, now)
+                if due or not running
+                else record
+            )
+        if in_turn and not due:
+            self.wait(node, f"{in_turn[0].key} stays until another replica is Ready", record)
+        elif not due:
+            self.wait(
+                node, f"it waits for {count_of(len(work) - len(running), 'pod')} to stop", record
+            )
+        else:
+            # A grace period of zero would delete the pod without waiting for it to stop.
+            longest = max(1, int(left - _LAST_MOMENTS)) if left else None
+            evictions = evictions_of(due, self._settings, longest)
+            message = f"evicting {count_of(len(due), 'pod')}"
+            if is_for_sleep and passive and (excused := passive.excused(due)):
+                evictions = tuple(
+                    replace(each, past_budget=each.uid in excused) for each in evictions
+                )
+                message += f", {len(excused)} of them past a budget that cannot be met asleep"
+            self._order(node, record, evictions, message)
+
+    def _wind_up(self, node: NodeInfo) -> bool:
+        """DaemonSet pods stop last, since they forward connections and unmount volumes."""
+        assert node.disruption
+        now, record = self._now, node.disruption.advanced("emptied", node.obj, self._now)
+        for until, what in self._waits(node, record):
+            if now < until:
+                self.wait(node, f"it waits for {what}", record)
+                self._plan.pass_again_at(until)
+                return False
+        is_first = node.obj.ready and not record.daemons_evicted
+        if is_first and (
+            daemons := [pod for pod in node.pods if self._is_evicted_last(pod, record)]
+        ):
+            message = f"evicting {count_of(len(daemons), 'DaemonSet pod')}"
+            self._order(
+                node,
+                record.with_daemons_evicted(now),
+                evictions_of(daemons, self._settings),
+                message,
+            )
+            self._plan.pass_again_at(now + 1)
+            return False
+        return True
+
+    def _waits(self, node: NodeInfo, record: Disruption) -> Iterator[tuple[float, str]]:
+        """Each with its bound."""
+        settings, delay = self._settings, self._settings.node_delete_delay_after_taint
+        yield record.started_at + delay, "the schedulers to see its taint"
+        if node.obj.ready and not record.daemons_evicted:
+            seconds = max(delay, _LOAD_BALANCER_SECONDS) if delay >= _USUAL_TAINT_DELAY else delay
+            yield (record.excluded_at or 0) + seconds, "load balancers to drop it"
+            if has_volumes_to_detach(node, self._inventory.cluster.storage):
+                yield record.step_at + DETACH_SECONDS, "its volumes to be detached"
+        for pod in node.pods if node.obj.ready else ():
+            if pod.deleted_at is not None and not is_overdue(pod, self._now):
+                yield record.step_at + grace_of(pod, settings) + _LAST_MOMENTS, f"{pod.key} to stop"
+        for key in sorted(node.obj.annotations):
+            if key.startswith(keys.DELAY_DELETION_PREFIX) and not record.is_urgent:
+                yield record.step_at + settings.node_deletion_delay_timeout, f"{key} to be removed"
+
+    def _is_evicted_last(self, pod: Pod, record: Disruption) -> bool:
+        if not pod.is_daemon or pod.is_mirror or pod.deleted_at is not None or is_pinned(pod):
             return False
         if keys.EVICT_DAEMON in pod.annotations:
             return pod.annotations[keys.EVICT_DAEMON] == "true"
-        if drain.was_empty:
+        if record.was_empty if isinstance(record, DrainRecord) else record.evicting_at is None:
             return self._settings.daemonset_eviction_for_empty_nodes
         return self._settings.daemonset_eviction_for_occupied_nodes
 
-    def _order_evictions(
-        self, host: NodeInfo, drain: DrainRecord, pods: list[Pod], message: str
+    def _order(
+        self, node: NodeInfo, record: Disruption, evictions: tuple[Eviction, ...], message: str
     ) -> None:
-        evictions = evictions_of(pods, self._settings)
-        if drain.for_sleep and (excused := self._last_step.past_budgets(pods)):
-            evictions = tuple(replace(each, past_budget=each.uid in excused) for each in evictions)
-            message += f", {len(excused)} of them past a budget that cannot be met asleep"
-        self._ledger.actions.append(Evict(host.name, evictions, drain.change(), message))
-        self._report(host, message)
+        self._plan.add(Evict(node.name, evictions, record.change(), message))
+        node.set_disruption(record)
+        self.unfinished[node] = message
+        self.report(node, message)
 
-    def _record(self, host: NodeInfo, drain: DrainRecord, message: str) -> None:
-        self._ledger.actions.append(MarkNode(host.name, "advance-drain", drain.change(), message))
-        self._report(host, message)
 
-    def _report(self, host: NodeInfo, message: str) -> None:
-        self._ledger.explain_node(host, Reason(ReasonCode.DRAINING, message))
+def is_hurried(forced: ForcedRecord, now: float) -> bool:
+    """Whether its pods go at once, with room or without."""
+    return forced.is_urgent or forced.is_due_within(LAST_CALL_SECONDS, now)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from nodetide.model.plan import Eviction
 from nodetide.model.pods import Pod
 from nodetide.model.resources import CPU, MEMORY
+from nodetide.planning.inventory.pods import is_replaced_once_gone
 from nodetide.settings import Settings
 
 
@@ -13,11 +14,6 @@ def largest_first(pod: Pod) -> tuple[int, int, int, str]:
     """The order of evictions within a turn."""
     requests = pod.shape.requests
     return -pod.shape.priority, -requests.get(CPU, 0), -requests.get(MEMORY, 0), pod.key
-
-
-def is_replaced_once_gone(pod: Pod) -> bool:
-    """Other controllers make the replacement as soon as the pod begins to stop."""
-    return pod.owner is not None and pod.owner.kind == "StatefulSet"
 
 
 def replacement_waves(pods: Iterable[Pod], settings: Settings) -> list[list[Pod]]:
@@ -30,7 +26,8 @@ def replacement_waves(pods: Iterable[Pod], settings: Settings) -> list[list[Pod]
 
 def next_in_turn(work: Sequence[Pod], settings: Settings) -> list[Pod]:
     lowest = min(_tier(pod, settings) for pod in work)
-    return [pod for pod in work if pod.deleted_at is None and _tier(pod, settings) == lowest]
+    due = (pod for pod in work if pod.deleted_at is None and _tier(pod, settings) == lowest)
+    return sorted(due, key=largest_first)
 
 
 def evictions_of(

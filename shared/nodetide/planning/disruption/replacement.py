@@ -1,136 +1,167 @@
-"""Carries out a trade that has been ordered: waits for its nodes, then starts its drains."""
+"""Buys the nodes that replace others, waits for them, and then proposes the old ones."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from nodetide.model.durations import format_duration
 from nodetide.model.reasons import Reason, ReasonCode
-from nodetide.model.state import ReplacementRecord
-from nodetide.planning.capacity.capacity import Capacity
-from nodetide.planning.disruption.budget import Starter
-from nodetide.planning.disruption.cheaper.constraints import Terms
-from nodetide.planning.disruption.methods.underutilized import Candidate
-from nodetide.planning.inventory.build import NodeGroup, NodeInfo
-from nodetide.planning.inventory.utilization import utilization
-from nodetide.planning.trades.holdings import Appraiser, Holding
-from nodetide.planning.trades.wording import describe
+from nodetide.model.state import ReplacementRecord, Replacements
+from nodetide.model.text import count_of
+from nodetide.planning.disruption.cheaper.constraints import Constraints, Proposal
+from nodetide.planning.disruption.cheaper.history import History
+from nodetide.planning.disruption.cheaper.prices import PricedNode, priced
+from nodetide.planning.disruption.types import Candidate, Context
+from nodetide.planning.inventory.idle import CHECK_EVERY
+from nodetide.planning.inventory.node_groups import NodeGroup
+from nodetide.planning.inventory.nodes import NodeInfo
+from nodetide.planning.provisioning.demand import Demand
 
-_VOUCH_EVERY = 60
+
+def order(record: ReplacementRecord, proposal: Proposal, context: Context) -> ReplacementRecord:
+    old = record.nodes[0] if len(record.nodes) == 1 else count_of(len(record.nodes), "node")
+    reason = f"in a trade for {old}, {_saving(record)}"
+    context.provisioner.provision(Demand(nodes=proposal.bought, reason=reason))
+    context.provisioner.order()
+    context.next_to_go += [each.node for each in proposal.leaving]
+    return replace(record, step_at=context.inventory.now, ordered_at=context.inventory.now)
 
 
-class Settlement:
-    """`trade` becomes None once it is done or given up."""
+def propose(context: Context) -> Iterator[Candidate]:
+    inventory, stored = context.inventory, context.inventory.state.trading
+    if not inventory.settings.replace_with_cheaper:
+        inventory.remember(trading=Replacements())
+    elif not context.idleness.why_awake:
+        # The new nodes would serve only passive pods, and put off their sleep.
+        inventory.remember(trading=replace(stored, trade=None, searched_at=None))
+    elif stored.trade and stored.trade.ordered_at is not None:
+        context.is_replacing = True
+        yield from _Replacement(stored.trade, context).candidates()
 
-    def __init__(
-        self, trade: ReplacementRecord, stage: Capacity, terms: Terms, appraiser: Appraiser
-    ) -> None:
-        self.trade: ReplacementRecord | None = trade
-        self.leaving: list[NodeInfo] = []
-        """Its old nodes whose drains have yet to start."""
-        self.arrived: list[NodeInfo] = []
-        self._stage, self._terms, self._appraiser = stage, terms, appraiser
-        self._pace, self._ledger = terms.pace, appraiser.ledger
-        self._due: list[Holding] = []
-        self._review(trade)
 
-    def start_drains(self, starter: Starter) -> None:
+def describe(record: ReplacementRecord) -> str:
+    bought = " and ".join(f"{count_of(n, 'node')} of {group}" for group, n in record.bought.items())
+    old = count_of(len(record.nodes), "node")
+    return f"a trade of {old} for {bought or 'room on the others'}, {_saving(record)}"
+
+
+def _saving(record: ReplacementRecord) -> str:
+    return f"which saves at least ${record.saving:.3f} an hour"
+
+
+class _Replacement:
+    def __init__(self, record: ReplacementRecord, context: Context) -> None:
+        self._record, self._context, self._inventory = record, context, context.inventory
+        self._history, self._now = History(context.inventory, context.plan), context.inventory.now
+        self._history.remember(searched_at=None)
+        named = filter(None, map(context.inventory.by_name.get, record.nodes))
+        self._old = [node for node in named if node.group and node.status not in ("forced", "gone")]
+        self._leaving = [node for node in self._old if node.status != "draining"]
+        self._arrived: list[NodeInfo] = []
+        self._due: list[PricedNode] = []
+
+    def candidates(self) -> Iterator[Candidate]:
+        context, history, what = self._context, self._history, describe(self._record)
+        if not (progress := self._review()):
+            return
+        context.reserved += self._leaving + self._arrived
+        context.next_to_go += self._leaving
+        for node in self._arrived:
+            context.claim(node, Reason(ReasonCode.REPLACEMENT, f"it was bought in {what}"))
+        reason, waiting = (
+            Reason(ReasonCode.TRADED, f"it goes in {what}; {progress}"),
+            list(self._leaving),
+        )
         for each in self._due:
-            assert self.trade and each.host.roster
-            share = utilization(each.host, each.host.roster.settings, self._ledger.now).share
-            candidate, why = Candidate(each.host, share, each.work), describe(self.trade)
-            blockers = self._appraiser.rules.blockers(each.work)
-            hold = blockers[0] if blockers else starter.start_now(candidate, f"it goes in {why}")
-            if hold:
-                # The others were tried after it, and may not fit before it.
-                self._ledger.add_reason(each.host, hold)
-                return
-            self._pace.note_moves(len(each.work))
+            waiting.remove(each.node)
+            yield Candidate(each.node, f"it goes in {what}", reason, is_replaced=True)
+            if each.node in context.held:
+                break  # The others were tried after it, and may not fit before it.
+            history.remember(moved=(*history.stored.moved, (self._now, len(each.work))))
+        for node in waiting:
+            context.claim(node, reason)
 
-    def _review(self, trade: ReplacementRecord) -> None:
-        hosts = {host.name: host for host in self._stage.hosts if host.roster}
-        old = [hosts[name] for name in trade.nodes if name in hosts]
-        old = [host for host in old if host.status not in ("doomed", "gone")]
-        if cancelled := [host for host in old if self._was_cancelled(host)]:
-            return self._give_up(trade, "a drain was cancelled", cancelled, trade.bought)
+    def _review(self) -> str | None:
+        """Says how far it has come. None once it is done or given up."""
+        record, old, history = self._record, self._old, self._history
+        if cancelled := [node for node in old if node in self._context.cancelled]:
+            return self._give_up("a drain was cancelled", cancelled, record.bought)
         if not old:
-            self._pace.forgive(trade.bought)
-            self.trade = None
+            backoffs = history.stored.resting_groups
+            history.remember(
+                trade=None,
+                resting_groups={g: backoffs[g] for g in backoffs if g not in record.bought},
+            )
             return None
-        self.leaving = [host for host in old if host.status != "draining"]
-        rosters = {roster.group.id: roster for roster in self._terms.census.rosters}
-        awaited = [group for group in trade.bought if not self._has_come(trade, rosters.get(group))]
-        for group in awaited:
-            if why := self._why_not_coming(trade, rosters.get(group)):
-                return self._give_up(trade, why, [], [group])
-        if len(self.leaving) < len(old):
-            if self._ledger.now - trade.step_at >= _VOUCH_EVERY:
-                self.trade = replace(trade, step_at=self._ledger.now)
-            return self._explain(trade, "it waits for another node's drain")
-        patience = max(patience_of(host.roster) for host in old if host.roster)
-        if abs(self._ledger.now - trade.step_at) > patience:
+        groups = {group.id: group for group in self._inventory.groups}
+        awaited = [name for name in record.bought if not self._has_come(groups.get(name))]
+        for name in awaited:
+            if why := self._why_not_coming(groups.get(name)):
+                return self._give_up(why, [], [name])
+        if len(self._leaving) < len(old):
+            if self._now - record.step_at >= CHECK_EVERY:
+                history.remember(trade=replace(record, step_at=self._now))
+            return "it waits for another node's drain"
+        patience = max(node.group.longest_start for node in old if node.group)
+        if abs(self._now - record.step_at) > patience:
             why = f"it made no progress for {format_duration(patience)}"
-            return self._give_up(trade, why, [] if awaited else old, awaited or trade.bought)
-        if awaited:
-            return self._explain(trade, "it waits for the new nodes to be ready")
-        return self._prepare_drains(trade)
+            return self._give_up(why, [] if awaited else old, awaited or record.bought)
+        return "it waits for the new nodes to be ready" if awaited else self._choose_drains()
 
-    def _prepare_drains(self, trade: ReplacementRecord) -> None:
-        """The pods may have changed while the nodes were booting, or landed where not foreseen."""
-        holdings = [self._appraiser.appraise(host, with_budgets=False) for host in self.leaving]
-        kept = {each.host: each.kept_by for each in holdings if each.kept_by}
-        for host in self.leaving:
-            if verdict := self._ledger.nodes.get(host.name):
-                kept[host] = verdict.reasons[0].message
-        kept |= self._terms.obstacles([h for h in self.leaving if h not in kept], self._stage)
-        lost = sum(each.price for each in holdings if each.host in kept)
-        has_begun = len(holdings) < len(trade.nodes)
-        if len(kept) == len(holdings) or (lost >= trade.saving and not has_begun):
-            return self._give_up(trade, next(iter(kept.values())), list(kept), trade.bought)
-        self._due = [each for each in holdings if each.host not in kept]
-        return self._explain(trade, "the new nodes are ready")
+    def _choose_drains(self) -> str | None:
+        """The pods may have changed while the nodes were starting, or landed where not foreseen."""
+        context, record, constraints = (
+            self._context,
+            self._record,
+            Constraints(self._context, self._history),
+        )
+        nodes, kept = [priced(node, self._inventory) for node in self._leaving], {}
+        for each in nodes:
+            blocker = next(
+                context.blockers.of_node(each.node, context.capacity, context.timers), None
+            )
+            if (
+                why := blocker.message
+                if blocker
+                else constraints.why_kept(each, with_budgets=False)
+            ):
+                kept[each.node] = why
+        kept |= constraints.obstacles(Proposal([n for n in nodes if n.node not in kept], Counter()))
+        lost = sum(each.price for each in nodes if each.node in kept)
+        if len(kept) == len(nodes) or (lost >= record.saving and len(nodes) == len(record.nodes)):
+            return self._give_up(next(iter(kept.values())), list(kept), record.bought)
+        self._due = [each for each in nodes if each.node not in kept]
+        return "the new nodes are ready"
 
-    def _has_come(self, trade: ReplacementRecord, roster: NodeGroup | None) -> bool:
-        if roster is None or roster.group.problem:
+    def _has_come(self, group: NodeGroup | None) -> bool:
+        if group is None or group.cloud.problem:
             return False
-        since = int(trade.ordered_at or 0)
-        new = [h for h in roster.members if h.born_at >= since and h.name not in trade.nodes]
-        new = [host for host in new if host.status == "ready"]
-        self.arrived += new
-        weight = min((machine.weight for machine in roster.group.machines), default=1)
-        come = sum(host.instance.weight for host in new if host.instance)
-        return come >= trade.bought[roster.group.id] * weight
+        record, since = self._record, int(self._record.ordered_at or 0)
+        new = [
+            n
+            for n in group.nodes
+            if n.status == "ready" and n.born_at >= since and n.name not in record.nodes
+        ]
+        self._arrived += new
+        weight = min((machine.weight for machine in group.cloud.machines), default=1)
+        return (
+            sum(node.instance.weight for node in new if node.instance)
+            >= record.bought[group.id] * weight
+        )
 
-    def _why_not_coming(self, trade: ReplacementRecord, roster: NodeGroup | None) -> str | None:
-        if roster is None:
+    def _why_not_coming(self, group: NodeGroup | None) -> str | None:
+        if group is None:
             return "its group is no longer managed"
-        backoff = roster.memory.backoff
-        if roster.group.problem or roster.memory.order:
+        backoff = group.state.backoff
+        if group.cloud.problem or group.state.order:
             return None
-        if backoff and backoff.failed_at >= (trade.ordered_at or 0):
+        if backoff and backoff.failed_at >= (self._record.ordered_at or 0):
             return backoff.cause
-        return f"the new nodes of {roster.group.id} are not there"
+        return f"the new nodes of {group.id} are not there"
 
-    def _was_cancelled(self, host: NodeInfo) -> bool:
-        verdict = self._ledger.nodes.get(host.name)
-        return bool(verdict and verdict.reasons[0].code == ReasonCode.DRAIN_CANCELLED)
-
-    def _explain(self, trade: ReplacementRecord, progress: str) -> None:
-        what, ledger = describe(trade), self._ledger
-        for host in self.leaving:
-            ledger.add_reason(host, Reason(ReasonCode.TRADED, f"it goes in {what}; {progress}"))
-        for host in self.arrived:
-            ledger.add_reason(host, Reason(ReasonCode.REPLACEMENT, f"it was bought in {what}"))
-
-    def _give_up(
-        self, trade: ReplacementRecord, why: str, nodes: Sequence[NodeInfo], groups: Iterable[str]
-    ) -> None:
+    def _give_up(self, why: str, nodes: Sequence[NodeInfo], groups: Iterable[str]) -> str | None:
         """Drains under way go on. New nodes that nobody needs leave as any others do."""
-        self._ledger.warnings.append(f"{describe(trade)}, is given up: {why}")
-        self._pace.rest_nodes((host.name for host in nodes), why)
-        self._pace.rest_groups(groups, why)
-        self.trade, self.leaving, self.arrived = None, [], []
-
-
-def patience_of(roster: NodeGroup) -> float:
-    return roster.settings.max_node_provision_time + roster.settings.max_node_startup_time
+        self._context.plan.warn(f"{describe(self._record)}, is given up: {why}")
+        self._history.give_up(nodes, groups, why)
+        return None

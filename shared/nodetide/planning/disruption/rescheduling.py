@@ -1,37 +1,78 @@
-"""Tries a node's removal on the simulation: would each of its pods find another node?"""
+"""Tries removals on a copy of the cluster: would each pod find another node, as it is evicted?"""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
 
 from nodetide.model.pods import Pod
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.planning.capacity.capacity import Capacity
+from nodetide.planning.capacity.minimums import Minimums
 from nodetide.planning.disruption.evictions import largest_first, replacement_waves
-from nodetide.planning.inventory.build import NodeInfo
+from nodetide.planning.inventory.nodes import NodeInfo
+from nodetide.planning.inventory.pods import needs_room, replacement_of
 from nodetide.planning.inventory.protections import must_complete
-from nodetide.planning.provisioning.sources.pods import needs_a_new_home, unbound_twin
 from nodetide.scheduling.simulation import NOWHERE, Mask
-from nodetide.settings import Settings
 
 
 class Rescheduling:
-    """Removals add up: a later one moves the pods that an earlier one put on its node."""
+    """Removals add up: a later one moves the pods that an earlier one put on its node.
 
-    def __init__(self, stage: Capacity, settings: Settings) -> None:
-        self.simulation = stage.simulation.fork()
-        self._hosts, self._ready, self._settings = stage.hosts, stage.ready, settings
-        self.guests = {host.index: list(host.expected) for host in stage.hosts if host.expected}
+    Until its Node is deleted, the scheduler counts a drained node as an empty topology domain.
+    """
 
-    def movers(self, host: NodeInfo) -> list[Pod]:
-        own = [
-            pod
-            for pod in host.pods
-            if needs_a_new_home(pod, self._settings) and not must_complete(pod)
-        ]
-        return [unbound_twin(pod) for pod in own] + self.guests.get(host.index, [])
+    def __init__(self, capacity: Capacity, without: Iterable[NodeInfo] = ()) -> None:
+        """No pod is moved to the nodes that it does `without`."""
+        self.capacity, self._inventory = capacity.fork(without), capacity.inventory
+        self.simulation = self.capacity.simulation
+        for node in self._inventory.nodes:
+            if node.is_leaving:
+                self.simulation.remove(node.index, "all")
+
+    @cached_property
+    def minimums(self) -> Minimums:
+        return Minimums(self._inventory)
+
+    def remove(self, node: NodeInfo, preferred: Mask | None = None) -> Reason | None:
+        """Takes the node out, or else says why it must stay."""
+        if reason := self.minimums.why_needed(node) or self.move_pods(node, preferred):
+            return reason
+        self.minimums.take(node)
+        return None
+
+    def move_pods(self, node: NodeInfo, preferred: Mask | None = None) -> Reason | None:
+        """If a pod has nowhere to go, nothing has changed."""
+        simulation, placed, movers = self.simulation, [], self.movers(node)
+        simulation.remove(node.index, "all")
+        reason = self._why_platform_changes(movers)
+        for batch in () if reason else self.arrivals(movers):
+            for among in (preferred, self.capacity.ready):
+                if batch and among is not None:
+                    indices = [i for i in simulation.spread_out(batch, among) if i != NOWHERE]
+                    placed += list(zip(batch, indices, strict=False))
+                    batch = batch[len(indices) :]
+            if batch:
+                reason = self._no_place(batch[0], node)
+                break
+        for pod, index in placed:
+            if reason:
+                simulation.unbind(pod, index)
+            else:
+                self.capacity.expect(pod, index)
+        if reason:
+            simulation.restore(node.index)
+        return reason
+
+    def movers(self, node: NodeInfo) -> list[Pod]:
+        settings = self._inventory.settings
+        own = (pod for pod in node.pods if needs_room(pod, settings) and not must_complete(pod))
+        return [*map(replacement_of, own), *self.capacity.expected.get(node.index, ())]
 
     def arrivals(self, pods: Sequence[Pod]) -> Iterator[list[Pod]]:
         """In batches, in the order in which their replacements reach the scheduler."""
-        for wave in replacement_waves(pods, self._settings):
+        for wave in replacement_waves(pods, self._inventory.settings):
             if any(pod.claims for pod in wave):
                 batches = self.simulation.batches(wave)
                 yield from sorted(batches, key=lambda batch: largest_first(batch[0]))
@@ -42,61 +83,36 @@ class Rescheduling:
                     by_shape[pod.shape].append(pod)
                 yield from by_shape.values()
 
-    def remove(self, host: NodeInfo, preferred: Mask | None = None) -> Pod | None:
-        """Returns a pod that has nowhere to go, in which case nothing has changed."""
-        self.simulation.remove(host.index)
-        placed, homeless = self._place(self.movers(host), preferred)
-        if homeless:
-            self._undo(placed)
-            self.simulation.restore(host.index)
-            return homeless
-        for pod, index in placed:
-            self.guests.setdefault(index, []).append(pod)
+    def why_booking_suffers(self, node: NodeInfo) -> Reason | None:
+        if not (self.capacity.without_bookings and (movers := self.movers(node))):
+            return None
+        simulation = self.capacity.without_bookings.fork()
+        simulation.remove(node.index)
+        for pod, *_ in simulation.batches(movers):
+            feasible = simulation.feasible(pod)
+            if request := next(
+                (key for i, key in self.capacity.booked.items() if feasible[i]), None
+            ):
+                why = f"{pod.key} could move into the room held for ProvisioningRequest {request}"
+                return Reason(ReasonCode.BOOKED, why)
         return None
 
-    def stranded_midway(self, host: NodeInfo) -> Pod | None:
-        """A pod whose replacement cannot start while the emptying node is still a domain."""
-        movers = self.movers(host)
-        for pod in movers:
-            self.simulation.unbind(pod, host.index)
-        self.simulation.close(host.index)
-        placed, homeless = self._place(movers, None)
-        self._undo(placed)
-        self.simulation.reopen(host.index)
-        for pod in movers:
-            self.simulation.bind(pod, host.index)
-        return homeless
+    def _why_platform_changes(self, pods: Sequence[Pod]) -> Reason | None:
+        """Pods that already wait go wherever the scheduler puts them, drain or no drain."""
+        for pod in (each for each in pods if not each.scheduling):
+            if self.capacity.platforms.could_leave(pod, self.simulation):
+                why = f"{pod.key} could land on another architecture or operating system"
+                return Reason(ReasonCode.OTHER_PLATFORM, why)
+        return None
 
-    def why_homeless(self, pod: Pod, host: NodeInfo) -> str:
-        """The commonest refusal on a sample of the other nodes."""
-        others = [
-            each.index for each in self._hosts if self._ready[each.index] and each is not host
-        ]
-        sample = others[:: max(1, len(others) // 3)][:3]
-        self.simulation.remove(host.index)
+    def _no_place(self, pod: Pod, node: NodeInfo) -> Reason:
+        """Gives the commonest refusal on a sample of the other nodes."""
+        others = np.flatnonzero(self.capacity.ready)
+        others = others[others != node.index]
+        sample = others[:: max(1, len(others) // 3)][:3].tolist()
         found = [each for index in sample for each in self.simulation.refusals(pod, index)[:1]]
-        self.simulation.restore(host.index)
-        telling = [each for each in found if each.code != "removed"]
-        if not telling:
-            return f"{pod.key} fits on no node that stays"
-        code = Counter(each.code for each in telling).most_common(1)[0][0]
-        example = next(each for each in telling if each.code == code)
-        return f"{pod.key} fits on no node that stays (for one: {example.message})"
-
-    def _place(
-        self, pods: Sequence[Pod], preferred: Mask | None
-    ) -> tuple[list[tuple[Pod, int]], Pod | None]:
-        placed: list[tuple[Pod, int]] = []
-        for batch in self.arrivals(pods):
-            for among in (preferred, self._ready):
-                if batch and among is not None:
-                    homes = [i for i in self.simulation.spread_out(batch, among) if i != NOWHERE]
-                    placed += zip(batch, homes, strict=False)
-                    batch = batch[len(homes) :]
-            if batch:
-                return placed, batch[0]
-        return placed, None
-
-    def _undo(self, placed: Sequence[tuple[Pod, int]]) -> None:
-        for pod, index in reversed(placed):
-            self.simulation.unbind(pod, index)
+        why = f"{pod.key} fits on no node that stays"
+        if telling := [each for each in found if each.code != "removed"]:
+            code = Counter(each.code for each in telling).most_common(1)[0][0]
+            why += f" (for one: {next(each for each in telling if each.code == code).message})"
+        return Reason(ReasonCode.NO_PLACE, why)

@@ -1,4 +1,4 @@
-"""Looks again at every drain under way, and undoes those that should not go on."""
+"""Looks again at every voluntary drain, and undoes those that should not go on."""
 
 from collections.abc import Sequence
 
@@ -7,201 +7,177 @@ from nodetide.model.durations import format_duration
 from nodetide.model.nodes import Node
 from nodetide.model.plan import MarkNode
 from nodetide.model.pods import Pod
-from nodetide.model.reasons import Reason, ReasonCode
+from nodetide.model.reasons import ReasonCode
 from nodetide.planning.builder import PlanBuilder
-from nodetide.planning.capacity.capacity import Capacity, mask_of
+from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.capacity.minimums import Minimums
-from nodetide.planning.disruption.blockers import Blockers, work_of
-from nodetide.planning.disruption.evictions import is_replaced_once_gone
-from nodetide.planning.disruption.methods.underutilized import why_off_limits
+from nodetide.planning.disruption.blockers import Blockers
+from nodetide.planning.disruption.budget import REPLACEMENT_START_SECONDS
+from nodetide.planning.disruption.drain import Drains
+from nodetide.planning.disruption.passive_pods import work_to_evict
 from nodetide.planning.disruption.rescheduling import Rescheduling
 from nodetide.planning.disruption.timers import Timers
-from nodetide.planning.inventory.annotations import (
-    DrainRecord,
-    own_drain,
-    recorded_drain,
-    undo_drain,
-)
-from nodetide.planning.inventory.build import Inventory, NodeInfo
+from nodetide.planning.inventory.annotations import DrainRecord, own_drain, recorded_drain
+from nodetide.planning.inventory.build import Inventory
+from nodetide.planning.inventory.idle import Idleness
+from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.protections import must_complete, why_it_must_complete
-from nodetide.planning.provisioning.sources.pods import unbound_twin
-from nodetide.planning.sleep.last_step import LastStep
-from nodetide.settings import Settings
-
-_REPLACEMENT_START_SECONDS = 600
-"""As long as a Deployment, by default, gives a rollout to make progress."""
-
-
-def cancellation(node: Node, drain: DrainRecord | None, why: str) -> MarkNode:
-    return MarkNode(node.name, "cancel-drain", undo_drain(node, drain), why)
+from nodetide.planning.inventory.workloads import workload_of
+from nodetide.planning.provisioning.sources.pods import Queue
 
 
 def cancel_own_drains(nodes: Sequence[Node], why: str) -> list[MarkNode]:
     """For handing the cluster over: a drain that has reached its termination is left to end."""
     return [
-        cancellation(node, drain, why)
+        MarkNode(node.name, "cancel-drain", drain.undo(node), why)
         for node in sorted(nodes, key=lambda node: node.name)
         if (drain := recorded_drain(node)) and not (own_drain(node) and drain.step == "terminating")
     ]
 
 
+def are_drains_frozen(inventory: Inventory) -> bool:
+    """They then stay as they are, unless a waiting pod needs the node."""
+    return inventory.mode.kind == "paused" or bool(inventory.cluster.unread)
+
+
 class Review:
     def __init__(
         self,
-        stage: Capacity,
-        rules: Blockers,
+        capacity: Capacity,
+        drains: Drains,
         timers: Timers,
-        last_step: LastStep,
-        settings: Settings,
-        ledger: PlanBuilder,
+        idleness: Idleness,
+        plan: PlanBuilder,
     ) -> None:
-        self._stage, self._rules, self._timers = stage, rules, timers
-        self._last_step, self._settings, self._ledger = last_step, settings, ledger
+        self._capacity, self._inventory, self._plan = capacity, capacity.inventory, plan
+        self._drains, self._timers, self._idleness = drains, timers, idleness
+        self._blockers, self._now = Blockers(capacity.inventory), capacity.inventory.now
 
-    def run(
-        self, census: Inventory, waiting: list[list[Pod]], halt: str | None, *, frozen: bool
-    ) -> list[NodeInfo]:
-        """Returns the drains that go on. Pods that get a node back are taken out of `waiting`.
-
-        Drains that are `frozen` stay as they are, unless a waiting pod needs the node.
-        """
-        floors, going_on = Minimums(census, self._settings), []
-        for host in census.hosts:
-            if host.status != "draining":
-                self._clear_leftovers(host)
-            elif why := halt or (None if frozen else self._why_cancel(host, floors)):
-                self._cancel(host, why, waiting)
-            elif why := self._why_wanted(host, waiting) or (
-                None if frozen else self._reserve_room(host)
+    def run(self, queue: Queue) -> None:
+        """Holds room for the pods of those that go on, and gives waiting pods the others."""
+        inventory, is_frozen = self._inventory, are_drains_frozen(self._inventory)
+        draining = [node for node in inventory.nodes if node.status == "draining"]
+        for node in inventory.nodes:
+            if keys.DRAIN in node.obj.annotations and not (
+                node.is_leaving or node.status == "ignored"
             ):
-                self._note_vain_evictions(host)
-                self._cancel(host, why, waiting)
-            else:
-                floors.take(host)
-                going_on.append(host)
-        return going_on
+                self._clear_leftover(node)
+        minimums = Minimums(inventory, staying=set(draining)) if draining else None
+        for node in draining:
+            assert minimums
+            why = inventory.why_unhealthy or (
+                None if is_frozen else self._why_cancel(node, minimums)
+            )
+            if not why and (
+                why := self._why_wanted(node, queue)
+                or (None if is_frozen else self._reserve_room(node))
+            ):
+                self._note_vain_evictions(node)
+            if not why:
+                minimums.take(node)
+                continue
+            self._cancel(node, why)
+            if node.obj.ready:
+                queue.place_on(node)
 
-    def yield_to_bookings(self, draining: Sequence[NodeInfo]) -> list[NodeInfo]:
-        """Undoes the drains of the nodes that requests have taken back, and returns the others."""
-        holders = self._stage.bookings.holders if self._stage.bookings else {}
-        for host in draining:
-            if holder := holders.get(host.index):
-                self._note_vain_evictions(host)
-                self._cancel(host, f"ProvisioningRequest {holder} needs its room", [])
-        return [host for host in draining if host.index not in holders]
+    def yield_to_bookings(self) -> None:
+        for index, request in self._capacity.booked.items():
+            if (node := self._inventory.nodes[index]).status == "draining":
+                self._note_vain_evictions(node)
+                self._cancel(node, f"ProvisioningRequest {request} needs its room")
 
-    def _clear_leftovers(self, host: NodeInfo) -> None:
-        if host.status in ("doomed", "gone", "apart") or keys.DRAIN not in host.node.annotations:
-            return
-        drain = recorded_drain(host.node)
+    def _cancel(self, node: NodeInfo, why: str) -> None:
+        self._drains.cancel(node, why)
+        self._capacity.take_back(node)
+
+    def _clear_leftover(self, node: NodeInfo) -> None:
+        drain = recorded_drain(node.obj)
         if drain is None:
-            self._ledger.warnings.append(f"node {host.name}: {keys.DRAIN} is malformed")
-        if drain or host.roster:
-            why = "its taint was removed" if host.roster else "its group is no longer managed"
-            self._ledger.actions.append(cancellation(host.node, drain, why))
-            self._ledger.explain_node(host, Reason(ReasonCode.DRAIN_CANCELLED, why))
+            self._plan.warn(f"node {node.name}: {keys.DRAIN} is malformed")
+        if drain or node.group:
+            self._drains.cancel(
+                node, "its taint was removed" if node.group else "its group is no longer managed"
+            )
 
-    def _why_cancel(self, host: NodeInfo, floors: Minimums) -> str | None:
-        assert host.drain and host.roster
-        drain, now = host.drain, self._ledger.now
-        reason = why_off_limits(host, self._settings) or floors.why_needed(host)
+    def _why_cancel(self, node: NodeInfo, minimums: Minimums) -> str | None:
+        assert node.drain
+        drain = node.drain
+        reason = next(self._blockers.of_any_drain(node), None) or minimums.why_needed(node)
         if reason and reason.code != ReasonCode.ZONE_BALANCE:
             return reason.message
-        if drain.for_sleep and drain.step != "terminating" and (why := self._last_step.why_awake):
+        if drain.for_sleep and drain.step != "terminating" and (why := self._idleness.why_awake):
             return f"the cluster stays awake, as {why}"
-        work = self._last_step.work_on(host) if drain.for_sleep else work_of(host, now)
-        staying = sorted((pod for pod in work if pod.deleted_at is None), key=lambda pod: pod.key)
-        if staying and (drain.was_empty or drain.step in ("emptied", "terminating")):
-            self._note_vain_evictions(host)
-            return f"{staying[0].key} has arrived on it"
-        if newcomers := [pod for pod in staying if self._came_after_the_taint(pod, drain)]:
+        work = work_to_evict(node, self._now, for_sleep=drain.for_sleep)
+        running = [pod for pod in work if pod.deleted_at is None]
+        if running and (drain.was_empty or drain.step in ("emptied", "terminating")):
+            self._note_vain_evictions(node)
+            return f"{running[0].key} has arrived on it"
+        seen_at = drain.started_at + max(self._inventory.settings.node_delete_delay_after_taint, 0)
+        if late := next((pod for pod in running if pod.created_at > seen_at), None):
             # Evicting it would bring the next one, for ever.
-            self._timers.note_failure(host)
-            return f"{newcomers[0].key} has arrived on it in spite of the taint"
-        if unfinished := [pod for pod in staying if must_complete(pod)]:
-            return why_it_must_complete(unfinished[0])
-        if drain.for_sleep:
-            blockers = self._last_step.blockers(host)
-        else:
-            blockers = self._rules.blockers(staying, with_budgets=drain.step == "tainted")
-        if blockers:
-            return blockers[0].message
+            self._timers.note_failure(node)
+            return f"{late.key} has arrived on it in spite of the taint"
+        if unfinished := next(filter(must_complete, running), None):
+            return why_it_must_complete(unfinished)
+        blockers = self._blockers.of_pods(
+            node, for_sleep=drain.for_sleep, with_budgets=drain.step == "tainted"
+        )
+        return blockers[0].message if blockers else self._why_stuck(node, drain)
 
-        patience = self._settings.max_pod_eviction_time
-        if now - drain.step_at <= patience:
+    def _why_stuck(self, node: NodeInfo, drain: DrainRecord) -> str | None:
+        assert node.group
+        patience, waited = self._inventory.settings.max_pod_eviction_time, self._now - drain.step_at
+        if waited <= patience:
             return None
-        stuck = drain.step == "evicting" and len(staying) == len(work) == drain.pods_left > 0
-        if stuck:
-            if self._is_being_replaced(staying, drain):
-                patience += _REPLACEMENT_START_SECONDS
-            if now - drain.step_at <= patience:
-                return None
-            self._timers.note_failure(host)
-            refusal = self._rules.blockers(staying)
-            cause = f": {refusal[0].message}" if refusal else ""
-            return f"no pod could be evicted for {format_duration(patience)}{cause}"
-        return host.roster.group.problem
+        work = self._drains.work(node)
+        if (
+            drain.step != "evicting"
+            or any(p.deleted_at for p in work)
+            or not 0 < len(work) == drain.pods_left
+        ):
+            return node.group.cloud.problem
+        patience += REPLACEMENT_START_SECONDS * self._is_being_replaced(work, drain)
+        if waited <= patience:
+            return None
+        self._timers.note_failure(node)
+        refusal = next(filter(None, map(self._inventory.budgets.why_refused, work)), None)
+        cause = f": {refusal.message}" if refusal else ""
+        return f"no pod could be evicted for {format_duration(patience)}{cause}"
 
     def _is_being_replaced(self, staying: Sequence[Pod], drain: DrainRecord) -> bool:
-        """Whether a pod that the drain brought about will free their budget once it is ready."""
-        covering = self._rules.budgets.covering
+        """Whether a pod that the drain brought about will let them go once it is ready."""
+        covering, workloads = self._inventory.budgets.covering, set(map(workload_of, staying))
         budgets = {budget for pod in staying for budget in covering(pod)}
-        began_at = float(drain.taint) if drain.taint.isdecimal() else drain.step_at
+        pods = (pod for node in self._inventory.nodes for pod in node.pods)
+        new = (pod for pod in pods if pod.created_at >= drain.started_at)
         return any(
-            pod.created_at >= began_at and not budgets.isdisjoint(covering(pod))
-            for host in self._stage.hosts
-            for pod in host.pods
+            workload_of(pod) in workloads or not budgets.isdisjoint(covering(pod)) for pod in new
         )
 
-    def _note_vain_evictions(self, host: NodeInfo) -> None:
-        assert host.drain
-        if host.drain.step != "tainted" and not host.drain.was_empty:
-            self._timers.note_failure(host)
+    def _note_vain_evictions(self, node: NodeInfo) -> None:
+        if node.drain and node.drain.step != "tainted" and not node.drain.was_empty:
+            self._timers.note_failure(node)
 
-    def _came_after_the_taint(self, pod: Pod, drain: DrainRecord) -> bool:
-        delay = max(self._settings.node_delete_delay_after_taint, 0)
-        return drain.taint.isdecimal() and pod.created_at > float(drain.taint) + delay
-
-    def _why_wanted(self, host: NodeInfo, waiting: list[list[Pod]]) -> str | None:
-        assert host.drain
-        if host.drain.step == "terminating" or not host.node.ready or not any(waiting):
+    def _why_wanted(self, node: NodeInfo, queue: Queue) -> str | None:
+        if node.is_terminated_by_us or not (node.obj.ready and queue.batches):
             return None
-        simulation = self._stage.simulation
-        simulation.restore(host.index)
-        takers = (pods[0] for pods in waiting if pods and simulation.feasible(pods[0])[host.index])
-        taker = next(takers, None)
-        simulation.remove(host.index)
+        simulation = self._capacity.simulation
+        simulation.restore(node.index)
+        taker = next(
+            (pod for pod, *_ in queue.batches if simulation.feasible(pod)[node.index]), None
+        )
+        self._capacity.remove(node)
         return f"{taker.key} is waiting, and fits on it" if taker else None
 
-    def _reserve_room(self, host: NodeInfo) -> str | None:
-        """Holds room for the pods that have yet to move, or says which has none."""
-        assert host.drain
-        if host.drain.for_sleep or not work_of(host, self._ledger.now):
+    def _reserve_room(self, node: NodeInfo) -> str | None:
+        assert node.drain
+        if node.drain.for_sleep or not node.work(self._now):
             return None
-        moves = Rescheduling(self._stage, self._settings)
-        returning = [
-            unbound_twin(pod)
-            for pod in host.pods
-            if pod.deleted_at is not None and is_replaced_once_gone(pod)
-        ]
-        # Before the trial, whose placements would make these pods' claims look taken.
-        batches = list(moves.arrivals(moves.movers(host) + returning))
-        if homeless := moves.remove(host):
-            return f"{homeless.key} no longer fits on another node"
-        for batch in batches:
-            self._stage.settle(batch)
+        capacity, rescheduling = self._capacity, Rescheduling(self._capacity)
+        if reason := rescheduling.move_pods(node):
+            return reason.message
+        for index, pods in rescheduling.capacity.expected.items():
+            for pod in pods[len(capacity.expected.get(index, ())) :]:
+                capacity.simulation.bind(pod, index)
+        capacity.expected = rescheduling.capacity.expected
         return None
-
-    def _cancel(self, host: NodeInfo, why: str, waiting: list[list[Pod]]) -> None:
-        self._ledger.actions.append(cancellation(host.node, host.drain, why))
-        self._ledger.explain_node(host, Reason(ReasonCode.DRAIN_CANCELLED, why))
-        self._stage.take_back(host)
-        if not host.node.ready:
-            self._stage.simulation.close(host.index)
-            return
-        here = mask_of(self._stage.simulation, [host.index])
-        for pods in waiting:
-            settled = len(self._stage.settle(pods, here)) if pods else 0
-            message = f"it fits on {host.name}, whose drain is cancelled"
-            self._ledger.explain_pods(pods[:settled], ReasonCode.FITS, message)
-            del pods[:settled]

@@ -1,112 +1,128 @@
-"""Sees each doomed node out, and has it replaced exactly once."""
+"""Terminates drained nodes. Lowers the group's size unless the cloud is to replace them."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from nodetide.model.groups import Instance
+from nodetide.model.nodes import NodeChange
 from nodetide.model.plan import Release, Terminate
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.planning.builder import PlanBuilder
-from nodetide.planning.groups.orders import is_unsettled
-from nodetide.planning.inventory.build import Inventory, NodeGroup, NodeInfo
-from nodetide.planning.lifecycle.dooms import WHY
-from nodetide.planning.lifecycle.evacuation import FALSE_ALARM_SECONDS, evacuate, report
-from nodetide.settings import Settings
+from nodetide.planning.capacity.minimums import Minimums, surplus
+from nodetide.planning.capacity.zones import zones_kept_even
+from nodetide.planning.disruption.drain import Drains
+from nodetide.planning.disruption.passive_pods import unevictable
+from nodetide.planning.inventory.annotations import FALSE_ALARM_SECONDS, ForcedRecord, changed
+from nodetide.planning.inventory.build import Inventory
+from nodetide.planning.inventory.node_groups import NodeGroup
+from nodetide.planning.inventory.nodes import NodeInfo
 
 
-class Endings:
-    def __init__(self, census: Inventory, settings: Settings, ledger: PlanBuilder) -> None:
-        self._hosts, self._settings, self._ledger = census.hosts, settings, ledger
-        self._mode = census.mode
+class Terminations:
+    def __init__(self, inventory: Inventory, drains: Drains, plan: PlanBuilder) -> None:
+        self._inventory, self._drains, self._plan, self._now = (
+            inventory,
+            drains,
+            plan,
+            inventory.now,
+        )
         self._ended: Counter[NodeGroup] = Counter()
-        self._lowered: Counter[NodeGroup] = Counter()
 
-    def advance(self) -> None:
-        for host in self._hosts:
-            if host.doom and host.status == "gone":
-                self._ledger.explain_node(host, Reason(ReasonCode.TERMINATING, host.why))
-            elif host.doom and self._mode.forced_only and not host.is_forced(self._ledger.now):
-                why = self._mode.degraded or self._mode.message
-                report(host, f"its replacement waits ({why})", self._ledger)
-            elif host.doom:
-                self._step(host)
-
-    def _step(self, host: NodeInfo) -> None:
-        assert host.doom
-        releasing = self._release(host)
-        if not evacuate(host, self._settings, self._ledger):
-            return
-        settled_at = host.doom.at + self._settings.node_delete_delay_after_taint
-        if host.survives:
-            why = host.why_it_must_stay or "its group keeps it"
-            report(host, f"it is uncordoned once its machine is back, as {why}", self._ledger)
-        elif self._ledger.now < settled_at:
-            report(host, "the schedulers get a moment to see its taint", self._ledger)
-            self._ledger.pass_again_at(settled_at)
-        elif host.roster and host.instance and host.instance.counts and not releasing:
-            self._terminate(host, host.roster, host.instance)
-        elif self._has_outlived_its_notice(host):
-            self._end(host, "it left its group for a reclaim that has not come", released=True)
-        else:
-            report(host, "no work is left on it", self._ledger)
-
-    def _release(self, host: NodeInfo) -> bool:
-        """The group then launches the replacement now, and not once more after the reclaim."""
-        doom, roster, instance = host.doom, host.roster, host.instance
-        assert doom
+    def release(self, node: NodeInfo) -> bool:
+        """Takes a spot instance out of its group, which then replaces it now, and only once."""
+        forced, group, instance = node.forced, node.group, node.instance
         if not (
-            roster
-            and roster.group.can_release
+            forced
+            and forced.cause == "interruption"
+            and node.is_replaced_by_cloud
+            and group
+            and group.cloud.can_release
             and instance
             and instance.state == "running"
-            and doom.cause == "interruption"
-            and host.is_replaced_by_cloud
             # Outside its group, a machine that only stops would stay for ever.
-            and doom.detail not in ("stop", "hibernate")
-            and self._ledger.now < (doom.deadline or 0)
+            and forced.detail not in ("stop", "hibernate")
+            and self._now < (forced.deadline or 0)
         ):
             return False
-        host.doom = replace(doom, released=True)
-        self._ledger.actions.append(
-            Release(host.name, doom.group, doom.instance, host.doom.change(), WHY[doom.cause])
+        node.forced = forced = replace(forced, released=True)
+        self._plan.add(
+            Release(node.name, forced.group, forced.instance, forced.change(), forced.why)
         )
+        node.obj = changed(node.obj, forced.change())
         return True
 
-    def _terminate(self, host: NodeInfo, roster: NodeGroup, instance: Instance) -> None:
-        assert host.doom
-        group, size = roster.group, roster.group.size
-        target = min(roster.target, size.target) - self._lowered[roster]
-        # Where the cloud has launched a replacement itself, a lower size would end another node.
-        has_surplus = size.delivered - self._ended[roster] - instance.weight >= target
-        at_minimum = target + size.overage - instance.weight < size.minimum
-        in_place = host.doom.in_place and not host.doom.room_ordered
-        renew = host.is_replaced_by_cloud or has_surplus or at_minimum or in_place
-        hold = group.problem or group.shrink_hold
-        if not hold and not renew and is_unsettled(roster, self._ledger.now):
+    def end_forced(self, node: NodeInfo) -> None:
+        forced, group, instance = node.forced, node.group, node.instance
+        assert forced
+        if group and instance and instance.counts:
+            size = group.size
+            target = min(group.target, size.target) - sum(each.weight for each in group.removed)
+            # Where the cloud has launched a replacement itself, a lower size would end another.
+            has_surplus = size.delivered - self._ended[group] - instance.weight >= target
+            at_minimum = target + size.overage - instance.weight < size.minimum
+            in_place = forced.in_place and not forced.room_ordered
+            keeps_size = node.is_replaced_by_cloud or has_surplus or at_minimum or in_place
+            self._terminate(node, f"{forced.why}, and no work is left on it", keeps_size=keeps_size)
+        elif self._has_outlived_its_notice(node, forced):
+            why = "it left its group for a reclaim that has not come"
+            self._add(
+                node,
+                Terminate(
+                    node.name, forced.group, forced.instance, self._change(node), why, released=True
+                ),
+            )
+        else:
+            self._drains.report(node, "no work is left on it")
+
+    def end_drained(self, nodes: Sequence[NodeInfo]) -> None:
+        """In an order that keeps zones even. A node that a minimum needs after all is kept."""
+        draining = {node for node in self._inventory.nodes if node.status == "draining"}
+        minimums, left = Minimums(self._inventory, staying=draining), list(nodes)
+        while node := next((each for each in left if not minimums.why_needed(each)), None):
+            assert node.group and node.instance
+            left.remove(node)
+            is_surplus = surplus(node.group) - self._ended[node.group] >= node.instance.weight
+            if self._terminate(node, "no work is left on it", keeps_size=is_surplus):
+                minimums.take(node)
+                node.group.remember(shrank_at=self._now)
+        for node in left:
+            if any(each.group is node.group for each in draining.difference(left)):
+                self._drains.report(node, "it waits for a node in a fuller zone to go first")
+            elif reason := minimums.why_needed(node):
+                self._drains.cancel(node, reason.message)
+
+    def _terminate(self, node: NodeInfo, why: str, *, keeps_size: bool) -> bool:
+        group, instance = node.group, node.instance
+        assert group and instance
+        hold = group.cloud.problem or group.cloud.shrink_hold
+        if not (hold or keeps_size) and group.is_unsettled:
             hold = "the cloud has yet to take up an order"
         if hold:
-            report(host, f"it waits for {group.id}: {hold}", self._ledger)
-            return
-        self._ended[roster] += instance.weight
-        self._lowered[roster] += 0 if renew else instance.weight
-        self._end(host, f"{WHY[host.doom.cause]}, and no work is left on it", renew=renew)
+            self._drains.report(node, f"it waits for {group.id}: {hold}")
+            return False
+        action = Terminate(node.name, group.id, instance.id, self._change(node), why, keeps_size)
+        if node.drain:
+            staying = unevictable(node, self._now) if node.drain.for_sleep else ()
+            uids = tuple(pod.uid for pod in staying)
+            action = replace(action, even_zones=zones_kept_even(group.cloud), riders=uids)
+        self._add(node, action)
+        self._ended[group] += instance.weight
+        group.removed += [] if keeps_size else [instance]
+        return True
 
-    def _has_outlived_its_notice(self, host: NodeInfo) -> bool:
-        doom = host.doom
-        assert doom
-        overdue = self._ledger.now > (doom.deadline or doom.at) + FALSE_ALARM_SECONDS
-        # The Node of a machine that was reclaimed can linger, and is worth one call at most.
-        may_be_alive = host.node.ready or doom.terminating_at is None
-        return doom.released and overdue and host.instance is None and may_be_alive
+    def _change(self, node: NodeInfo) -> NodeChange:
+        assert node.disruption
+        return node.disruption.advanced("terminating", node.obj, self._now).change()
 
-    def _end(
-        self, host: NodeInfo, why: str, *, renew: bool = False, released: bool = False
-    ) -> None:
-        doom, now = host.doom, self._ledger.now
-        assert doom
-        change = replace(doom, terminating_at=now).change()
-        self._ledger.actions.append(
-            Terminate(host.name, doom.group, doom.instance, change, why, renew, released)
+    def _add(self, node: NodeInfo, action: Terminate) -> None:
+        self._plan.add(action)
+        self._plan.explain_node(
+            node, Reason(ReasonCode.TERMINATING, action.reason), removal_at=self._now
         )
-        self._ledger.explain_node(host, Reason(ReasonCode.TERMINATING, why), removal_at=now)
+
+    def _has_outlived_its_notice(self, node: NodeInfo, forced: ForcedRecord) -> bool:
+        is_overdue = self._now > (forced.deadline or forced.at) + FALSE_ALARM_SECONDS
+        # The Node of a machine that was reclaimed can linger, and is worth one call at most.
+        may_be_alive = node.obj.ready or forced.terminating_at is None
+        return forced.released and is_overdue and node.instance is None and may_be_alive

@@ -1,99 +1,99 @@
 """How long each node has been unneeded, and the pauses after growth, removals and failures."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from msgspec.structs import replace
 
 from nodetide.model.durations import format_duration
+from nodetide.model.plan import Terminate
 from nodetide.model.reasons import Reason, ReasonCode
-from nodetide.model.state import State
-from nodetide.planning.inventory.build import NodeGroup, NodeInfo
-from nodetide.planning.scale_down.rests import recent_failures, rest_of, with_failed_drain
-from nodetide.settings import Settings
+from nodetide.model.state import GroupState, State
+from nodetide.planning.inventory.build import Inventory
+from nodetide.planning.inventory.idle import CHECK_EVERY, LONGEST_GAP
+from nodetide.planning.inventory.node_groups import NodeGroup
+from nodetide.planning.inventory.nodes import NodeInfo
 
-LONGEST_GAP = 300
-"""Without a pass for this long, a node may have been busy unseen."""
-
-VOUCH_EVERY = 60
+_DAY = 86_400
+_MOST_DOUBLINGS = 20
 
 
 class Timers:
-    def __init__(
-        self, state: State, rosters: Sequence[NodeGroup], settings: Settings, now: float
-    ) -> None:
-        self._rosters, self._settings, self._now = rosters, settings, now
+    def __init__(self, inventory: Inventory) -> None:
+        self._inventory, self._settings, self._now = inventory, inventory.settings, inventory.now
+        state = inventory.state
         checked_at = state.timers_checked_at
-        unbroken = checked_at is not None and abs(now - checked_at) <= LONGEST_GAP
-        self._checked_at = checked_at if unbroken else None
-        self.since = dict(state.unneeded_since) if unbroken else {}
-        self._failures = recent_failures(state, rosters, settings, now)
+        is_unbroken = checked_at is not None and abs(self._now - checked_at) <= LONGEST_GAP
+        self._checked_at = checked_at if is_unbroken else None
+        self.since = dict(state.unneeded_since) if is_unbroken else {}
+        failed_at = {
+            name: at for name, at in state.drain_failed_at.items() if self._is_recent(name, at)
+        }
+        counts = {name: n for name, n in state.drain_failures.items() if name in failed_at}
+        inventory.remember(drain_failed_at=failed_at, drain_failures=counts)
 
-    def run_for(self, hosts: Iterable[NodeInfo]) -> None:
+    def run_for(self, nodes: Iterable[NodeInfo]) -> None:
         """Starts or continues these nodes' timers, and stops all others."""
         now = int(self._now)
         # A new node can come with the name of an old one.
         self.since = {
-            host.name: min(now, max(self.since.get(host.name, now), int(host.node.created_at)))
-            for host in hosts
+            node.name: min(now, max(self.since.get(node.name, now), int(node.obj.created_at)))
+            for node in nodes
         }
+        if self._checked_at is None or self._now - self._checked_at >= CHECK_EVERY:
+            self._checked_at = self._now
 
-    def due_at(self, host: NodeInfo) -> float:
-        assert host.roster
-        own = host.roster.settings
-        wait = (
-            own.scale_down_unready_time
-            if host.status == "unready"
-            else own.scale_down_unneeded_time
-        )
-        return self.since[host.name] + wait
+    def save(self) -> None:
+        """Timers that no pass has run for a while lapse."""
+        checked_at = self._checked_at if self.since else None
+        self._inventory.remember(unneeded_since=self.since, timers_checked_at=checked_at)
 
-    def note_failure(self, host: NodeInfo) -> None:
+    def note_failure(self, node: NodeInfo) -> None:
         # A cancellation that could not be written is planned again, and is still one failure.
-        if not self._is_resting(host):
-            self._failures = with_failed_drain(self._failures, host.name, self._now)
+        if not self._is_backed_off(node):
+            self._inventory.state = _with_failed_drain(self._inventory.state, node.name, self._now)
 
-    def why_resting(self, host: NodeInfo) -> Reason | None:
+    def why_backed_off(self, node: NodeInfo) -> Reason | None:
         """What keeps the node's timer from running at all."""
-        if self._is_resting(host):
-            pause = format_duration(rest_of(self._failures, host.name, self._settings))
+        if self._is_backed_off(node):
+            pause = format_duration(self._back_off_of(node.name))
             return Reason(ReasonCode.DRAIN_FAILED, f"its last drain failed less than {pause} ago")
-        if self._settings.scale_down_delay_type_local and host.roster:
-            return self._cool_down([host.roster])[1]
+        if self._settings.scale_down_delay_type_local and node.group:
+            return self._cool_down([node.group])[1]
         return None
 
+    @cached_property
     def cool_down(self) -> tuple[float, Reason | None]:
         """Until when no removal starts anywhere, and why."""
-        return self._cool_down([] if self._settings.scale_down_delay_type_local else self._rosters)
-
-    def stored_in(self, state: State, *, vouch: bool) -> State:
-        """Timers that no pass has looked at, and so vouches for, lapse."""
-        checked_at = self._checked_at
-        if vouch and (checked_at is None or self._now - checked_at >= VOUCH_EVERY):
-            checked_at = self._now
-        return replace(
-            state,
-            unneeded_since=self.since,
-            timers_checked_at=checked_at if self.since else None,
-            drain_failed_at=self._failures.drain_failed_at,
-            drain_failures=self._failures.drain_failures,
+        return self._cool_down(
+            [] if self._settings.scale_down_delay_type_local else self._inventory.groups
         )
 
-    def _is_resting(self, host: NodeInfo) -> bool:
-        at = self._failures.drain_failed_at.get(host.name)
-        return at is not None and self._now - at < rest_of(
-            self._failures, host.name, self._settings
-        )
+    def _is_backed_off(self, node: NodeInfo) -> bool:
+        at = self._inventory.state.drain_failed_at.get(node.name)
+        return at is not None and self._now - at < self._back_off_of(node.name)
 
-    def _cool_down(self, rosters: Sequence[NodeGroup]) -> tuple[float, Reason | None]:
+    def _back_off_of(self, name: str) -> float:
+        first = self._settings.unremovable_node_recheck_timeout
+        doublings = min(self._inventory.state.drain_failures.get(name, 1) - 1, _MOST_DOUBLINGS)
+        return max(first, min(first * 2.0**doublings, _DAY))
+
+    def _is_recent(self, name: str, at: float) -> bool:
+        """A failure is forgotten with its node, or a day after its back-off has ended."""
+        node = self._inventory.by_name.get(name)
+        is_same = node is not None and node.obj.created_at <= at
+        return self._now - at < self._back_off_of(name) + _DAY * is_same
+
+    def _cool_down(self, groups: Sequence[NodeGroup]) -> tuple[float, Reason | None]:
         settings = self._settings
         pauses = [
-            (at + delay, f"{roster.group.id} {event} less than {format_duration(delay)} ago")
-            for roster in rosters
+            (at + delay, f"{group.id} {event} less than {format_duration(delay)} ago")
+            for group in groups
             for at, delay, event in (
-                (roster.memory.grew_at, settings.scale_down_delay_after_add, "grew"),
-                (roster.memory.shrank_at, settings.scale_down_delay_after_delete, "shrank"),
+                (group.state.grew_at, settings.scale_down_delay_after_add, "grew"),
+                (group.state.shrank_at, settings.scale_down_delay_after_delete, "shrank"),
                 (
-                    roster.memory.removal_failed_at,
+                    group.state.removal_failed_at,
                     settings.scale_down_delay_after_failure,
                     "failed to shrink",
                 ),
@@ -102,3 +102,25 @@ class Timers:
         ]
         until, cause = max(pauses, default=(0.0, ""))
         return until, Reason(ReasonCode.COOL_DOWN, cause) if cause else None
+
+
+def unneeded_time(node: NodeInfo) -> float:
+    """How long it must be unneeded before it goes."""
+    assert node.group
+    own = node.group.settings
+    return own.scale_down_unready_time if node.status == "unready" else own.scale_down_unneeded_time
+
+
+def refused_termination(state: State, action: Terminate, now: float) -> State:
+    stored = replace(state.groups.get(action.group, GroupState()), removal_failed_at=now)
+    state = replace(state, groups=state.groups | {action.group: stored})
+    return _with_failed_drain(state, action.node, now)
+
+
+def _with_failed_drain(state: State, node: str, now: float) -> State:
+    counts = state.drain_failures
+    if node in state.drain_failed_at:
+        counts = counts | {node: counts.get(node, 1) + 1}
+    return replace(
+        state, drain_failed_at=state.drain_failed_at | {node: now}, drain_failures=counts
+    )

@@ -10,67 +10,79 @@ from nodetide.model.nodes import NodeShape
 from nodetide.model.pods import DaemonSet, Pod, PodShape
 from nodetide.model.selectors import Labels
 from nodetide.model.state import DaemonSize, LearnedShape
+from nodetide.model.storage import Storage
+from nodetide.model.world import Picture
 from nodetide.planning.inventory import readiness
-from nodetide.planning.inventory.build import NodeGroup, NodeInfo
+from nodetide.planning.inventory.node_groups import NodeGroup
+from nodetide.planning.inventory.nodes import NodeInfo
+from nodetide.planning.inventory.pods import is_on_every_node
 
 OWN_ZONE = "{zone}"
 """Stands, in a learned label, for the zone of whichever node carries it."""
 
 
-def learn_shapes(roster: NodeGroup, now: float) -> None:
-    estimates = {machine.instance_type: machine.estimate for machine in roster.group.machines}
-    teachers: defaultdict[str, list[NodeInfo]] = defaultdict(list)
-    for host in roster.members:
-        assert host.instance
-        estimate = estimates.get(host.instance.instance_type)
+def learn_shapes(group: NodeGroup, picture: Picture) -> None:
+    """A shape is dropped once no node has shown it for --node-info-cache-expire-time."""
+    estimates = {machine.instance_type: machine.estimate for machine in group.cloud.machines}
+    samples: defaultdict[str, list[NodeInfo]] = defaultdict(list)
+    for node in group.nodes:
+        assert node.instance
+        estimate = estimates.get(node.instance.instance_type)
         if (
             estimate is not None
-            and host.status == "ready"
-            and host.node.shape.allocatable
-            and not host.instance.outdated
-            and host.node.created_at >= int(roster.memory.configured_at)
-            and not readiness.lacks_accelerators(host.node, estimate)
+            and node.status == "ready"
+            and node.obj.shape.allocatable
+            and not node.instance.outdated
+            and node.obj.created_at >= int(group.state.configured_at)
+            and not readiness.lacks_accelerators(node.obj, estimate)
         ):
-            teachers[host.instance.instance_type].append(host)
-    shapes = {kind: each for kind, each in roster.memory.shapes.items() if kind in estimates}
-    for kind, hosts in teachers.items():
-        shapes[kind] = _common_shape(roster, hosts, estimates[kind], shapes.get(kind), now)
-    roster.memory = replace(roster.memory, shapes=shapes)
+            samples[node.instance.instance_type].append(node)
+    shapes = {}
+    seen = {n.instance.instance_type for n in group.nodes if n.instance and n.status == "ready"}
+    for kind, learned in group.state.shapes.items():
+        since = None if kind in seen else learned.unseen_since or group.now
+        age = group.now - (since or group.now)
+        if kind in estimates and age <= group.settings.node_info_cache_expire_time:
+            shapes[kind] = replace(learned, unseen_since=since)
+    for kind, nodes in samples.items():
+        shapes[kind] = _common_shape(group, nodes, estimates[kind], shapes.get(kind), picture)
+    group.remember(shapes=shapes)
 
 
-def common_labels(roster: NodeGroup, hosts: Sequence[NodeInfo]) -> Labels:
+def common_labels(group: NodeGroup, nodes: Sequence[NodeInfo]) -> Labels:
     """The labels that all these nodes share, but for those of their zone."""
-    zonal = {key for zone in roster.group.zones for key in zone.labels}
+    zonal = {key for zone in group.cloud.zones for key in zone.labels}
     common = {
-        key: _portable(value, hosts[0])
-        for key, value in sorted(hosts[0].node.shape.labels.items())
-        if key not in zonal and not keys.is_per_node_label(key)
+        key: _portable(value, nodes[0])
+        for key, value in sorted(nodes[0].obj.shape.labels.items())
+        if key not in zonal and not keys.is_per_node_label(key) and value != nodes[0].name
     }
-    for host in hosts[1:]:
-        labels = host.node.shape.labels
+    for node in nodes[1:]:
+        labels = node.obj.shape.labels
         for key in [key for key, value in common.items() if labels.get(key) != value]:
-            if key not in labels or _portable(labels[key], host) != common[key]:
+            if key not in labels or _portable(labels[key], node) != common[key]:
                 del common[key]
     return common
 
 
-def _portable(value: str, host: NodeInfo) -> str:
-    return OWN_ZONE if host.instance and value == host.instance.zone else value
+def _portable(value: str, node: NodeInfo) -> str:
+    return OWN_ZONE if node.instance and value == node.instance.zone else value
 
 
 def _common_shape(
-    roster: NodeGroup,
-    hosts: Sequence[NodeInfo],
+    group: NodeGroup,
+    nodes: Sequence[NodeInfo],
     estimate: NodeShape,
     before: LearnedShape | None,
-    now: float,
+    picture: Picture,
 ) -> LearnedShape:
-    newest = max(hosts, key=lambda host: (host.node.created_at, host.node.name))
-    taints = set(readiness.lasting_taints(newest.node.shape, roster.settings))
-    for host in hosts:
-        taints.intersection_update(host.node.shape.taints)
-    born_at = newest.node.created_at
-    is_old = now - born_at > 2 * roster.settings.max_node_startup_time
+    now = group.now
+    newest = max(nodes, key=lambda node: (node.obj.created_at, node.obj.name))
+    taints = set(readiness.lasting_taints(newest.obj.shape, group.settings))
+    for node in nodes:
+        taints.intersection_update(node.obj.shape.taints)
+    born_at = newest.obj.created_at
+    is_old = now - born_at > 2 * group.settings.max_node_startup_time
     is_known = before is not None and born_at <= before.taught_by
     if before and (is_old or (is_known and now - born_at > readiness.SETTLING_SECONDS)):
         # A taint that appears on a settled node is someone's doing, not the group's.
@@ -78,10 +90,10 @@ def _common_shape(
     doubted = set(before.doubted) if before and is_known else set()
     if before is None and is_old:
         doubted = taints - set(estimate.taints)
-    doubted &= taints if len(hosts) == 1 else set()
-    real = newest.node.shape
+    doubted &= taints if len(nodes) == 1 else set()
+    real = newest.obj.shape
     shape = NodeShape(
-        labels=common_labels(roster, hosts),
+        labels=common_labels(group, nodes),
         taints=tuple(sorted(taints)),
         capacity={name: n for name, n in real.capacity.items() if n},
         # A device plugin that is restarting advertises none for a moment.
@@ -92,23 +104,40 @@ def _common_shape(
         },
         volume_limits=real.volume_limits or (before.shape.volume_limits if before else {}),
     )
-    mirrors = sorted((pod for pod in newest.pods if pod.is_mirror), key=lambda pod: pod.key)
+    # The pods of DaemonSets come from their templates. Those of other daemons only show here.
+    others = (pod for pod in newest.pods if not (pod.owner and pod.owner.kind == "DaemonSet"))
+    mirrors = sorted(filter(is_on_every_node, others), key=lambda pod: pod.key)
     return LearnedShape(
         shape,
         tuple(pod.shape.requests for pod in mirrors),
         max(born_at, before.taught_by if before else 0),
         tuple(sorted(doubted)),
+        storage=_own_storage(nodes, picture.storage, before.storage if before else {}),
     )
 
 
+def _own_storage(
+    nodes: Sequence[NodeInfo], storage: Storage, known: dict[str, int]
+) -> dict[str, int]:
+    """The most that a driver has offered on one of these nodes alone. A new one is empty."""
+    names = {n for node in nodes for n in (node.name, node.obj.shape.labels.get(keys.HOSTNAME))}
+    largest = dict(known)
+    for each in storage.capacities:
+        if each.nodes and any(names.intersection(r.values) for r in each.nodes.requirements):
+            largest[each.storage_class] = max(
+                each.largest_volume, largest.get(each.storage_class, 0)
+            )
+    return dict(sorted(largest.items()))
+
+
 def learn_daemon_sizes(
-    daemon_sets: Sequence[DaemonSet], hosts: Sequence[NodeInfo], known: dict[str, DaemonSize]
+    daemon_sets: Sequence[DaemonSet], nodes: Sequence[NodeInfo], known: dict[str, DaemonSize]
 ) -> dict[str, DaemonSize]:
     """Webhooks add sidecars and raise requests, which only a DaemonSet's real pods show."""
     current = {daemon.uid: daemon for daemon in daemon_sets}
     newest: dict[str, Pod] = {}
-    for host in hosts:
-        for pod in host.pods:
+    for node in nodes:
+        for pod in node.pods:
             if pod.owner is None or (daemon := current.get(pod.owner.uid)) is None:
                 continue
             generation = pod.shape.labels.get("pod-template-generation", daemon.generation)

@@ -5,23 +5,22 @@ from collections.abc import Iterable, Sequence
 
 from nodetide.model.pods import Budget, Pod, PodShape
 from nodetide.model.reasons import Reason, ReasonCode
+from nodetide.scheduling.shape_index import SelectorIndex
 
 
 class PodDisruptionBudgets:
     def __init__(self, budgets: Sequence[Budget]) -> None:
-        self._by_namespace = defaultdict(list)
-        for budget in sorted(budgets, key=lambda budget: budget.key):
-            self._by_namespace[budget.namespace].append(budget)
+        self._by_namespace: defaultdict[str, SelectorIndex[Budget]] = defaultdict(SelectorIndex)
+        for budget in budgets:
+            self._by_namespace[budget.namespace].add(budget.selector, budget)
         self._covering: dict[PodShape, list[Budget]] = {}
 
     def covering(self, pod: Pod) -> list[Budget]:
         shape = pod.shape
         if shape not in self._covering:
-            self._covering[shape] = [
-                budget
-                for budget in self._by_namespace.get(shape.namespace, ())
-                if budget.selector is not None and budget.selector.matches(shape.labels)
-            ]
+            near = self._by_namespace[shape.namespace].candidates(shape.labels)
+            found = (each for each in near if each.selector and each.selector.matches(shape.labels))
+            self._covering[shape] = sorted(found, key=lambda budget: budget.name)
         return self._covering[shape]
 
     def why_refused(self, pod: Pod) -> Reason | None:

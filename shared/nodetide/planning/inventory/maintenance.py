@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from nodetide.model import keys
 from nodetide.model.nodes import Node, NodeChange
 from nodetide.model.notices import Notice
+from nodetide.planning.inventory.annotations import record_on
 
 OVERDUE_SECONDS = 86_400
 """How long after its start a maintenance may still come."""
@@ -64,11 +65,6 @@ class MaintenanceRecord(Struct, frozen=True, omit_defaults=True):
 
 def maintenance_on(node: Node) -> MaintenanceRecord:
     """Empty also for a note that is malformed, or that names another instance."""
-    empty = MaintenanceRecord(node.instance_id)
-    if keys.MAINTENANCE not in node.annotations:
-        return empty
-    try:
-        schedule = msgspec.json.decode(node.annotations[keys.MAINTENANCE], type=MaintenanceRecord)
-    except msgspec.DecodeError:
-        return empty
-    return schedule if schedule.instance == node.instance_id else empty
+    record = record_on(node, keys.MAINTENANCE, MaintenanceRecord)
+    is_ours = record and record.instance == node.instance_id
+    return record if record and is_ours else MaintenanceRecord(node.instance_id)

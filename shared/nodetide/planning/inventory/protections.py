@@ -124,6 +124,13 @@ def why_pod_must_stay(pod: Pod, settings: Settings) -> str | None:
     return why_data_is_lost(pod, settings, has_scratch=is_add_on)
 
 
+def why_volume_stays(claim: str) -> str:
+    return (
+        f"it holds the local volume of PersistentVolumeClaim {claim}; "
+        "delete the claim and its volume to let it go"
+    )
+
+
 def local_claims(
     nodes: Sequence[Node], pods: Mapping[str | None, Sequence[Pod]], storage: Storage
 ) -> dict[str, set[str]]:

@@ -86,7 +86,8 @@ def why_unfinished(
     if lacks_accelerators(node, expected):
         return "its accelerators are not advertised yet"
     for name, amount in expected.allocatable.items():
-        from_a_plugin = "/" in name and not name.startswith(_ACCELERATOR_VENDORS)
+        # Slices of a GPU that a tag declares can come well after the whole GPUs.
+        from_a_plugin = "/" in name and not (name in GPUS or name.startswith(NEURON))
         if from_a_plugin and amount and not node.shape.allocatable.get(name):
             return f"{name} is not advertised yet"
     settled = age >= SETTLING_SECONDS

@@ -19,8 +19,7 @@ class Calendar:
     def __init__(self, settings: Settings, now: float) -> None:
         ends = ((window, window.open_until(now)) for window in settings.schedule)
         self._open = sorted(
-            ((window, end) for window, end in ends if end),
-            key=lambda each: -each[1].timestamp(),
+            ((window, end) for window, end in ends if end), key=lambda each: -each[1].timestamp()
         )
 
     def of_group(self, group: str) -> Scheduled:

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.resources import CPU, GPUS, MEMORY
-from nodetide.planning.inventory.build import NodeInfo
-from nodetide.planning.provisioning.sources.pods import is_expendable, is_overdue
-from nodetide.settings import Settings
+from nodetide.planning.inventory.nodes import NodeInfo
+from nodetide.planning.inventory.pods import is_expendable, is_overdue
 
 
 class Utilization(NamedTuple):
@@ -14,15 +14,22 @@ class Utilization(NamedTuple):
     threshold: float
     is_low: bool
 
+    def why_in_use(self) -> Reason | None:
+        side = "over" if self.share > self.threshold else "not under"
+        why = f"{self.share:.0%} of its {self.resource} is requested, {side} {self.threshold:.0%}"
+        return None if self.is_low else Reason(ReasonCode.IN_USE, why)
 
-def utilization(host: NodeInfo, settings: Settings, now: float) -> Utilization:
+
+def utilization(node: NodeInfo) -> Utilization:
     """A GPU node is judged by its GPUs alone, and any other by the fuller of CPU and memory."""
-    allocatable = host.node.shape.allocatable
+    assert node.group
+    settings, now = node.group.settings, node.group.now
+    allocatable = node.obj.shape.allocatable
     gpus = [name for name in GPUS if allocatable.get(name)]
     skips_daemons = settings.ignore_daemonsets_utilization
     skips_mirrors = settings.ignore_mirror_pods_utilization
     counted, ignored = [], []
-    for pod in host.pods:
+    for pod in node.pods:
         if (skips_daemons and pod.is_daemon) or (skips_mirrors and pod.is_mirror):
             ignored.append(pod.shape.requests)
         elif not is_expendable(pod, settings) and not (pod.deleted_at and is_overdue(pod, now)):

@@ -42,10 +42,11 @@ _TO_JOIN = (
 )
 
 
-def objections(picture: Picture, census: Inventory, settings: Settings) -> Iterator[str]:
+def webhooks_against_sleep(inventory: Inventory) -> Iterator[str]:
+    picture, settings = inventory.cluster, inventory.settings
     for webhook in sorted(picture.webhooks, key=lambda each: (each.name, each.service)):
         refused = next(_refusals(webhook, picture.namespaces, settings), None)
-        if refused and not _outlasts_sleep(webhook, picture, census):
+        if refused and not _outlasts_sleep(webhook, picture, inventory):
             yield (
                 f"the admission webhook {webhook.name} would refuse to {refused} while its Service "
                 f"{webhook.service} sleeps: set its failurePolicy to Ignore, or run it on a node "
@@ -66,7 +67,7 @@ def _refusals(webhook: Webhook, namespaces: dict[str, Labels], settings: Setting
             yield f"{operation.lower()} {resource}"
 
 
-def _outlasts_sleep(webhook: Webhook, picture: Picture, census: Inventory) -> bool:
+def _outlasts_sleep(webhook: Webhook, picture: Picture, inventory: Inventory) -> bool:
     service = picture.services.get(webhook.service)
     if service is None or service.is_external or service.selector is None:
         return service is not None and service.is_external
@@ -75,8 +76,8 @@ def _outlasts_sleep(webhook: Webhook, picture: Picture, census: Inventory) -> bo
         and pod.ready
         and pod.deleted_at is None
         and service.selector.matches(pod.shape.labels)
-        for host in census.hosts
+        for node in inventory.nodes
         # The calendar's minimum would not do, as its window closes.
-        if host.status in ("ready", "apart") and (not host.roster or host.roster.group.size.minimum)
-        for pod in host.pods
+        if node.status in ("ready", "ignored") and (not node.group or node.group.size.minimum)
+        for pod in node.pods
     )

@@ -4,7 +4,7 @@ from nodetide.model import keys
 from nodetide.model.nodes import NodeShape
 from nodetide.model.resources import MEMORY, Resources, total
 from nodetide.model.selectors import Labels
-from nodetide.planning.capacity.templates import GroupTemplate
+from nodetide.planning.capacity.templates import NEW_NODE_OF, GroupTemplate
 from nodetide.settings import Settings
 
 _IGNORED_LABELS = {
@@ -21,6 +21,7 @@ _IGNORED_LABELS = {
     "eks.amazonaws.com/sourceLaunchTemplateVersion",
     "k8s.amazonaws.com/eniConfig",
     "lifecycle",
+    NEW_NODE_OF,
     "topology.ebs.csi.aws.com/zone",
     "topology.k8s.aws/zone-id",
     "instancepool-id_prefix",
@@ -32,13 +33,13 @@ _OKE_POOL_NAME = "name"
 
 def are_similar(one: GroupTemplate, other: GroupTemplate, settings: Settings) -> bool:
     if settings.balancing_label:
-        first, second = one.template.shape.labels, other.template.shape.labels
+        first, second = one.node.shape.labels, other.node.shape.labels
         return all(
             key in first and first[key] == second.get(key) for key in settings.balancing_label
         )
     # A real node differs from any estimate, so like is compared with like.
     real = one.learned and other.learned
-    a, b = (each.template.shape if real else each.machine.estimate for each in (one, other))
+    a, b = (each.node.shape if real else each.machine.estimate for each in (one, other))
     return (
         _labels(one, a, settings) == _labels(other, b, settings)
         and _same_capacity(a.capacity, b.capacity, settings.memory_difference_ratio)
@@ -47,20 +48,20 @@ def are_similar(one: GroupTemplate, other: GroupTemplate, settings: Settings) ->
     )
 
 
-def _labels(offer: GroupTemplate, shape: NodeShape, settings: Settings) -> Labels:
-    zonal = {key for zone in offer.roster.group.zones for key in zone.labels}
+def _labels(template: GroupTemplate, shape: NodeShape, settings: Settings) -> Labels:
+    zonal = {key for zone in template.group.cloud.zones for key in zone.labels}
     ignored = _IGNORED_LABELS | zonal | set(settings.balancing_ignore_label)
     if settings.cloud_provider.startswith("oci"):
         ignored.add(_OKE_POOL_NAME)
     return {
         key: value
         for key, value in shape.labels.items()
-        if key not in ignored and not keys.is_per_node_label(key) and value not in offer.by_zone
+        if key not in ignored and not keys.is_per_node_label(key) and value not in template.by_zone
     }
 
 
-def _free(offer: GroupTemplate, shape: NodeShape) -> Resources:
-    taken = total(pod.requests for pod in offer.template.residents)
+def _free(template: GroupTemplate, shape: NodeShape) -> Resources:
+    taken = total(pod.requests for pod in template.node.residents)
     return {name: amount - taken.get(name, 0) for name, amount in shape.allocatable.items()}
 
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from nodetide.model.state import Deferral, Order
 from nodetide.planning.capacity.templates import GroupTemplate
-from nodetide.planning.inventory.build import NodeGroup
+from nodetide.planning.inventory.node_groups import NodeGroup
 from nodetide.planning.provisioning.demand import PodBatch
 from nodetide.planning.provisioning.scale_up import ScaleUp
 
@@ -19,79 +19,79 @@ MOST_AT_ONCE = 3
 
 
 def review_deferrals(
-    offers: Sequence[GroupTemplate],
+    templates: Sequence[GroupTemplate],
     unreadable: Sequence[NodeGroup],
     upcoming: Mapping[str, Sequence[int]],
     now: float,
 ) -> list[Deferral]:
     """Forgets those that are over, and returns one for each purchase whose nodes still boot."""
-    backoffs = [each.roster.memory.backoff for each in offers]
+    backoffs = [each.group.state.backoff for each in templates]
     failed_at = max((each.failed_at for each in backoffs if each), default=0.0)
     booting: dict[float, Deferral] = {}
-    for offer in offers:
-        roster, coming = offer.roster, len(upcoming.get(offer.id, ())) * offer.weight
-        if order := roster.memory.order:
+    for template in templates:
+        group, coming = template.group, len(upcoming.get(template.id, ())) * template.weight
+        if order := group.state.order:
             kept = tuple(
                 each
                 for each in order.deferrals
-                if coming > max(0, roster.target - each.target)
+                if coming > max(0, group.target - each.target)
                 and failed_at < each.at
-                and now - each.at <= roster.settings.max_node_provision_time
+                and now - each.at <= group.settings.max_node_provision_time
             )
-            roster.memory = replace(roster.memory, order=replace(order, deferrals=kept))
+            group.remember(order=replace(order, deferrals=kept))
             booting |= {each.at: each for each in kept}
-    for roster in unreadable:
-        if (order := roster.memory.order) and upcoming.get(roster.group.id):
+    for group in unreadable:
+        if (order := group.state.order) and upcoming.get(group.id):
             booting |= {each.at: each for each in order.deferrals if failed_at < each.at}
     return [booting[at] for at in sorted(booting)]
 
 
 def nodes_ordered_since(
-    at: float, offers: Sequence[GroupTemplate], upcoming: Mapping[str, Sequence[int]]
+    at: float, templates: Sequence[GroupTemplate], upcoming: Mapping[str, Sequence[int]]
 ) -> list[int]:
     """The upcoming nodes that came after the purchase of that time, and so are for other pods."""
     later: list[int] = []
-    for offer in offers:
-        order, coming = offer.roster.memory.order, upcoming.get(offer.id, ())
+    for template in templates:
+        order, coming = template.group.state.order, upcoming.get(template.id, ())
         if order and order.placed_at > at:
             covered = max((each.target for each in order.deferrals), default=0)
-            count = (offer.roster.target - covered) // offer.weight
+            count = (template.group.target - covered) // template.weight
             later += coming[max(0, len(coming) - count) :]
     return later
 
 
 def split_by_cover(
-    demands: Sequence[PodBatch], deferrals: Sequence[Deferral]
+    batches: Sequence[PodBatch], deferrals: Sequence[Deferral]
 ) -> tuple[list[PodBatch], list[PodBatch]]:
     """The pods that those purchases were made for, and the others."""
     covered: set[str] = set()
     for each in deferrals:
         pods = sorted(
             (pod.created_at, pod.key)
-            for demand in demands
-            for pod in demand.pods
+            for batch in batches
+            for pod in batch.pods
             if each.oldest_pod <= pod.created_at <= each.newest_pod and pod.key not in covered
         )
         covered.update(key for _, key in pods[: each.pods])
     if not covered:
-        return [], list(demands)
+        return [], list(batches)
     inside, outside = (
         [
-            with_fields(demand, pods=part)
-            for demand in demands
-            if (part := [pod for pod in demand.pods if (pod.key in covered) == side])
+            with_fields(batch, pods=part)
+            for batch in batches
+            if (part := [pod for pod in batch.pods if (pod.key in covered) == side])
         ]
         for side in (True, False)
     )
     return inside, outside
 
 
-def record_deferral(demands: Sequence[PodBatch], basket: ScaleUp, now: float) -> None:
+def record_deferral(batches: Sequence[PodBatch], scale_up: ScaleUp, now: float) -> None:
     """On the order of every group in the basket, since any of them may be the last to deliver."""
-    created = [pod.created_at for demand in demands for pod in demand.pods]
-    for offer in +basket.nodes:
-        roster, target = offer.roster, basket.size(offer)
+    created = [pod.created_at for batch in batches for pod in batch.pods]
+    for template in +scale_up.nodes:
+        group, target = template.group, scale_up.size(template)
         deferral = Deferral(now, target, min(created), max(created), len(created))
-        order = roster.memory.order or Order(target, now, now)
+        order = group.state.order or Order(target, now, now)
         order = replace(order, deferrals=(*order.deferrals, deferral))
-        roster.memory = replace(roster.memory, order=order)
+        group.remember(order=order)

@@ -1,8 +1,8 @@
-"""Waiting pods that are alike, and the order in which they are packed."""
+"""What nodes are bought for: batches of pods that are alike, or nodes that are already chosen."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import msgspec
@@ -11,6 +11,8 @@ from nodetide.model import keys
 from nodetide.model.pods import Pod, PodShape
 from nodetide.model.resources import CPU, GIB, MEMORY
 from nodetide.model.storage import Storage
+from nodetide.planning.capacity.templates import GroupTemplate
+from nodetide.scheduling.simulation import Simulation
 
 _BYTES_PER_MILLICORE = 4 * GIB / 1000
 """A general-purpose machine's proportions, by which CPU and memory are added up."""
@@ -43,6 +45,21 @@ class PodBatch:
         return bool(self.shape.affinity or self.shape.spread or self.wide_keys)
 
 
+@dataclass(frozen=True)
+class Demand:
+    """Has either pods or nodes."""
+
+    pods: Sequence[PodBatch] = ()
+    """In the scheduler's order."""
+    nodes: Mapping[GroupTemplate, int] = field(default_factory=dict)
+    reason: str = ""
+    """What the nodes are for, as words that follow their number."""
+    request: str | None = None
+    """The key of the ProvisioningRequest that gets nodes for all of these pods, or for none."""
+    simulation: Simulation | None = None
+    """For a request, the cluster with its other pods in place."""
+
+
 def batch_of(pods: Sequence[Pod], storage: Storage) -> PodBatch:
     shape = pods[0].shape
     needs: list[object] = [
@@ -69,11 +86,11 @@ def _placement_of_claim(key: str, storage: Storage) -> object:
     return [claim.storage_class, volume and volume.node_terms, volume and volume.labels]
 
 
-def packing_order(demands: Iterable[PodBatch]) -> list[PodBatch]:
+def packing_order(batches: Iterable[PodBatch]) -> list[PodBatch]:
     """The most important first, then the hardest to fit. Followers come after what they follow."""
 
-    def key(demand: PodBatch) -> tuple[int, bool, bool, bool, float]:
-        shape = demand.shape
+    def key(batch: PodBatch) -> tuple[int, bool, bool, bool, float]:
+        shape = batch.shape
         needs_devices = any("/" in name for name in shape.requests)
         needs_many_nodes = bool(shape.host_ports) or any(
             each.topology_key == keys.HOSTNAME for each in shape.anti_affinity
@@ -81,4 +98,4 @@ def packing_order(demands: Iterable[PodBatch]) -> list[PodBatch]:
         size = shape.requests.get(CPU, 0) + shape.requests.get(MEMORY, 0) / _BYTES_PER_MILLICORE
         return -shape.priority, bool(shape.affinity), not needs_devices, not needs_many_nodes, -size
 
-    return sorted(demands, key=key)
+    return sorted(batches, key=key)

@@ -1,4 +1,4 @@
-"""Fills the basket on paper: by packing the pods, with every rule of the scheduler's filters."""
+"""Estimates the nodes that pods need, by packing them under every filter of the scheduler."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from nodetide.planning.capacity.capacity import add_launches
 from nodetide.planning.capacity.templates import GroupTemplate
-from nodetide.planning.inventory.build import NodeGroup
+from nodetide.planning.inventory.node_groups import NodeGroup
 from nodetide.planning.provisioning.demand import PodBatch, packing_order
 from nodetide.planning.provisioning.expanders import Options, choose
 from nodetide.planning.provisioning.fits import Fits
 from nodetide.planning.provisioning.node_adder import NodeAdder
-from nodetide.planning.provisioning.placement import Placement, seat
+from nodetide.planning.provisioning.placement import Placement, place_on_upcoming
 from nodetide.planning.provisioning.priorities import Priorities
 from nodetide.planning.provisioning.scale_up import ScaleUp
 from nodetide.scheduling.simulation import Simulation
@@ -22,131 +22,133 @@ _MOST_CHECKS = 3
 
 @dataclass(frozen=True)
 class Estimate:
-    """One content of the basket, and where it puts the pods."""
+    """One choice of nodes, and where it puts the pods."""
 
     nodes: Counter[GroupTemplate]
     bought_for: dict[GroupTemplate, Counter[str]]
-    seating: Placement
+    placement: Placement
     bought: dict[int, GroupTemplate]
-    """The group of each of the seating's nodes that is in the basket."""
+    """By index in the placement, the group of each node that is to be bought."""
     finalists: Sequence[GroupTemplate] = ()
     """The groups that the expanders liked best."""
 
     def pods_on_new_nodes(self) -> dict[PodBatch, int]:
-        seats = self.seating.seats
-        counts = {each: sum(index in self.bought for index in seats[each]) for each in seats}
-        return {demand: count for demand, count in counts.items() if count}
+        taken = self.placement.indices
+        counts = {each: sum(index in self.bought for index in taken[each]) for each in taken}
+        return {batch: count for batch, count in counts.items() if count}
 
 
 @dataclass(eq=False)
 class Estimator:
-    """The basket holds the draft that was last made or adopted."""
+    """`scale_up` holds the estimate that was last made or adopted."""
 
     simulation: Simulation
     upcoming: Mapping[str, Sequence[int]]
-    offers: Sequence[GroupTemplate]
-    basket: ScaleUp
+    templates: Sequence[GroupTemplate]
+    scale_up: ScaleUp
     fits: Fits
     settings: Settings
     priorities: Priorities
     now: float
     unreadable: Sequence[NodeGroup] = ()
-    """They have no offer, but may have an order."""
+    """They have no template, but may have an order."""
 
-    def by_expanders(self, demands: Sequence[PodBatch], chain: Sequence[str]) -> Estimate:
-        """`demands` are in the scheduler's order."""
+    def by_expanders(self, batches: Sequence[PodBatch], chain: Sequence[str]) -> Estimate:
+        """`batches` are in the scheduler's order."""
         self._fill(Counter(), {})
         finalists: list[list[GroupTemplate]] = []
-        seating, bought = self._seat(demands)
-        # The next pass will seat the pods this way, and must find that nothing is lacking.
+        placement, bought = self._place(batches)
+        # The next pass will place the pods this way, and must find that nothing is lacking.
         for _ in range(_MOST_CHECKS):
-            if not self._shop(seating, chain, finalists):
+            if not self._add_nodes(placement, chain, finalists):
                 break
-            seating, bought = self._seat(demands)
-        return self._draft(seating, bought, finalists[0] if finalists else ())
+            placement, bought = self._place(batches)
+        return self._estimate(placement, bought, finalists[0] if finalists else ())
 
-    def of_nodes(self, demands: Sequence[PodBatch], nodes: Counter[GroupTemplate]) -> Estimate:
+    def of_nodes(self, batches: Sequence[PodBatch], nodes: Counter[GroupTemplate]) -> Estimate:
         """For nodes that were chosen for the pods as a whole, which the scheduler will spread."""
         self._fill(nodes, {})
-        seating, bought = self._seat(())
-        seating = Placement(seating.simulation, demands)
-        for demand in demands:
-            for index in seating.spread_out(demand):
+        placement, bought = self._place(())
+        placement = Placement(placement.simulation, batches)
+        for batch in batches:
+            for index in placement.spread_out(batch):
                 if index in bought:
-                    self.basket.bought_for[bought[index]][demand.digest] += 1
-        for offer in nodes:
-            if not self.basket.bought_for[offer]:
-                suited = (each for each in demands if self.fits.share_of_zones(each, offer))
-                self.basket.bought_for[offer][next(suited, demands[0]).digest] = 1
-        return self._draft(*self._seat(demands))
+                    self.scale_up.bought_for[bought[index]][batch.digest] += 1
+        for template in nodes:
+            if not self.scale_up.bought_for[template]:
+                suited = (each for each in batches if self.fits.share_of_zones(each, template))
+                self.scale_up.bought_for[template][next(suited, batches[0]).digest] = 1
+        return self._estimate(*self._place(batches))
 
-    def seat_first(self, demands: Sequence[PodBatch], reserved: Sequence[int]) -> Estimate:
-        """Buys nothing, and spares the `reserved` nodes. Later drafts get the room that is left."""
+    def place_first(self, batches: Sequence[PodBatch], reserved: Sequence[int]) -> Estimate:
+        """Buys nothing, and spares the `reserved` nodes. Later estimates get what is left."""
         self.simulation = self.simulation.fork()
         for index in reserved:
             self.simulation.close(index)
-        seating, bought = self._seat(demands)
-        self.simulation = seating.simulation
+        placement, bought = self._place(batches)
+        self.simulation = placement.simulation
         for index in reserved:
             self.simulation.reopen(index)
-        return self._draft(seating, bought)
+        return self._estimate(placement, bought)
 
-    def adopt(self, draft: Estimate) -> None:
-        self._fill(draft.nodes, draft.bought_for)
+    def adopt(self, estimate: Estimate) -> None:
+        self._fill(estimate.nodes, estimate.bought_for)
 
     def _fill(
         self, nodes: Counter[GroupTemplate], bought_for: Mapping[GroupTemplate, Counter[str]]
     ) -> None:
-        for offer in self.offers:
-            self.basket.add(offer, nodes[offer] - self.basket.nodes[offer])
-            self.basket.bought_for[offer] = Counter(bought_for.get(offer, {}))
+        for template in self.templates:
+            self.scale_up.add(template, nodes[template] - self.scale_up.nodes[template])
+            self.scale_up.bought_for[template] = Counter(bought_for.get(template, {}))
 
-    def _draft(
+    def _estimate(
         self,
-        seating: Placement,
+        placement: Placement,
         bought: dict[int, GroupTemplate],
         finalists: Sequence[GroupTemplate] = (),
     ) -> Estimate:
-        basket = self.basket
-        return Estimate(+basket.nodes, dict(basket.bought_for), seating, bought, finalists)
+        scale_up = self.scale_up
+        return Estimate(+scale_up.nodes, dict(scale_up.bought_for), placement, bought, finalists)
 
-    def _seat(self, demands: Sequence[PodBatch]) -> tuple[Placement, dict[int, GroupTemplate]]:
-        simulation, basket = self.simulation.fork(), self.basket
+    def _place(self, batches: Sequence[PodBatch]) -> tuple[Placement, dict[int, GroupTemplate]]:
+        simulation, scale_up = self.simulation.fork(), self.scale_up
         coming = {group: list(indices) for group, indices in self.upcoming.items()}
-        orders = {each.group.id: each.memory.order for each in self.unreadable}
+        orders = {each.id: each.state.order for each in self.unreadable}
         bought_for = {group: Counter(each.bought_for) for group, each in orders.items() if each}
         bought: dict[int, GroupTemplate] = {}
-        for offer in self.offers:
-            order = offer.roster.memory.order
-            bought_for[offer.id] = Counter(order.bought_for if order else {})
-            if basket.nodes[offer]:
-                added = add_launches(simulation, offer, basket.zones(offer))
-                coming.setdefault(offer.id, []).extend(added)
-                bought_for[offer.id] += basket.bought_for[offer]
-                bought.update(dict.fromkeys(added, offer))
-        return seat(simulation, demands, coming, bought_for), bought
+        for template in self.templates:
+            order = template.group.state.order
+            bought_for[template.id] = Counter(order.bought_for if order else {})
+            if scale_up.nodes[template]:
+                added = add_launches(simulation, template, scale_up.zones(template))
+                coming.setdefault(template.id, []).extend(added)
+                bought_for[template.id] += scale_up.bought_for[template]
+                bought.update(dict.fromkeys(added, template))
+        return place_on_upcoming(simulation, batches, coming, bought_for), bought
 
-    def _shop(
-        self, seating: Placement, chain: Sequence[str], finalists: list[list[GroupTemplate]]
+    def _add_nodes(
+        self, placement: Placement, chain: Sequence[str], finalists: list[list[GroupTemplate]]
     ) -> bool:
-        """Buys until no group is of any more use. Returns whether the seating has changed."""
-        basket, fits = self.basket, self.fits
-        builder = NodeAdder(seating, basket, fits, self.settings)
-        fits.forget_strikes()  # They held for another seating.
-        seated_before = seating.count()
+        """Buys until no group is of any more use. Returns whether the placement has changed."""
+        scale_up, fits = self.scale_up, self.fits
+        adder = NodeAdder(placement, scale_up, fits, self.settings)
+        fits.forget_ruled_out()  # They held for another placement.
+        placed_before = placement.count()
         while True:
-            offers = [offer for offer in self.offers if basket.room(offer)]
+            roomy = dict.fromkeys(filter(scale_up.room, self.templates))
             counts = {
-                demand: len(seating.left(demand))
-                for demand in packing_order(seating.unseated())
-                if any(fits.per_node(demand, offer) for offer in offers)
+                batch: len(placement.left(batch))
+                for batch in packing_order(placement.unplaced())
+                if fits.fits_any(batch, roomy)
             }
             if not counts:
-                return seating.count() > seated_before
-            offers = [each for each in offers if any(fits.per_node(d, each) for d in counts)]
-            progress = seating.count(), fits.strikes
-            choice = choose(Options(counts, offers, fits, basket), chain, self.priorities, self.now)
+                return placement.count() > placed_before
+            templates = [each for each in roomy if any(fits.per_node(b, each) for b in counts)]
+            progress = placement.count(), fits.ruled_out
+            choice = choose(
+                Options(counts, templates, fits, scale_up), chain, self.priorities, self.now
+            )
             finalists.append(choice.finalists)
-            builder.build(choice)
-            if (seating.count(), fits.strikes) == progress:
-                return seating.count() > seated_before
+            adder.build(choice)
+            if (placement.count(), fits.ruled_out) == progress:
+                return placement.count() > placed_before

@@ -16,61 +16,68 @@ from nodetide.settings import Settings
 
 
 class NodeAdder:
-    def __init__(self, seating: Placement, basket: ScaleUp, fits: Fits, settings: Settings) -> None:
-        self._seating, self._basket, self._fits, self._settings = seating, basket, fits, settings
+    def __init__(
+        self, placement: Placement, scale_up: ScaleUp, fits: Fits, settings: Settings
+    ) -> None:
+        self._placement, self._scale_up, self._fits, self._settings = (
+            placement,
+            scale_up,
+            fits,
+            settings,
+        )
         self._owners: dict[int, GroupTemplate] = {}
         self._similar: dict[tuple[GroupTemplate, GroupTemplate], bool] = {}
 
-    def reuse(self, demand: PodBatch) -> list[int]:
+    def reuse(self, batch: PodBatch) -> list[int]:
         """Seats what it can of the demand on the nodes so far."""
-        seats = self._seating.pack(demand)
-        for index, count in Counter(seats).items():
-            if offer := self._owners.get(index):
-                self._basket.bought_for[offer][demand.digest] += count
-        return seats
+        taken = self._placement.pack(batch)
+        for index, count in Counter(taken).items():
+            if template := self._owners.get(index):
+                self._scale_up.bought_for[template][batch.digest] += count
+        return taken
 
     def build(self, choice: Choice) -> None:
-        for demand, openings in choice.openings.items():
-            self.reuse(demand)
-            if demand.wide_keys:
+        for batch, openings in choice.openings.items():
+            self.reuse(batch)
+            if batch.wide_keys:
                 openings = openings[:1]
-            for number, (offers, count) in enumerate(openings, start=1):
+            for number, (templates, count) in enumerate(openings, start=1):
                 most = count if number < len(openings) else None
-                self._serve(demand, offers, choice, most)
+                self._serve(batch, templates, choice, most)
 
     def _serve(
-        self, demand: PodBatch, chosen: list[GroupTemplate], choice: Choice, most: int | None
+        self, batch: PodBatch, chosen: list[GroupTemplate], choice: Choice, most: int | None
     ) -> None:
-        useful = [offer for offer in choice.ranked if self._fits.per_node(demand, offer)]
+        useful = [template for template in choice.ranked if self._fits.per_node(batch, template)]
         lead = chosen[0]
         if self._settings.balance_similar_node_groups:
             chosen = [each for each in useful if each is lead or self._are_similar(lead, each)]
-        if not demand.wide_keys:
-            self._extend(demand, [chosen], most)
+        if not batch.wide_keys:
+            self._extend(batch, [chosen], most)
             return
         peers = [
-            offer
-            for offer in choice.finalists
-            if offer in useful and _machine(offer) == _machine(lead)
+            template
+            for template in choice.finalists
+            if template in useful and _machine(template) == _machine(lead)
         ]
-        self._extend(demand, self._lanes(demand, chosen, peers), most, final=False)
-        self._extend(demand, self._lanes(demand, chosen, peers, useful), most)
+        self._extend(batch, self._lanes(batch, chosen, peers), most, final=False)
+        self._extend(batch, self._lanes(batch, chosen, peers, useful), most)
 
-    def _lanes(self, demand: PodBatch, *tiers: list[GroupTemplate]) -> list[list[GroupTemplate]]:
+    def _lanes(self, batch: PodBatch, *tiers: list[GroupTemplate]) -> list[list[GroupTemplate]]:
         """For each topology domain, the groups of the best tier that can grow there."""
         lanes: dict[object, list[GroupTemplate]] = {}
         for tier in tiers:
             found = defaultdict(list)
-            for offer in tier:
-                if self._basket.room(offer):
-                    found[_domains(demand, offer)].append(offer)
-            for domains, offers in found.items():
-                lanes.setdefault(domains, offers if tier is tiers[0] else offers[:1])
+            for template in tier:
+                if self._scale_up.room(template):
+                    found[_domains(batch, template)].append(template)
+            for domains, templates in found.items():
+                lanes.setdefault(domains, templates if tier is tiers[0] else templates[:1])
         return list(lanes.values())
 
     def _extend(
         self,
-        demand: PodBatch,
+        batch: PodBatch,
         lanes: list[list[GroupTemplate]],
         most: int | None,
         *,
@@ -81,25 +88,25 @@ class NodeAdder:
         turns: Counter[int] = Counter()
         stalled: dict[GroupTemplate, str] = {}
         rate, progressed = None, False
-        while (left := len(self._seating.left(demand))) and budget > 0:
-            picks = self._pick(demand, lanes, stalled, turns, left, rate, budget)
+        while (left := len(self._placement.left(batch))) and budget > 0:
+            picks = self._pick(batch, lanes, stalled, turns, left, rate, budget)
             if not picks:
                 if not (progressed and stalled):
                     break
                 # Pods placed since a lane stalled may have lifted the minimum of a spread.
                 stalled, progressed = {}, False
                 continue
-            seated, kept = self._try(demand, picks, stalled)
-            if seated:
+            placed, kept = self._try(batch, picks, stalled)
+            if placed:
                 progressed, budget = True, budget - kept
-                rate = seated / max(kept, 1) if seated < left else None
-        if final and self._seating.left(demand):
-            for offer, cause in stalled.items():
-                self._fits.strike(demand, offer, cause)
+                rate = placed / max(kept, 1) if placed < left else None
+        if final and self._placement.left(batch):
+            for template, cause in stalled.items():
+                self._fits.rule_out(batch, template, cause)
 
     def _pick(
         self,
-        demand: PodBatch,
+        batch: PodBatch,
         lanes: list[list[GroupTemplate]],
         stalled: dict[GroupTemplate, str],
         turns: Counter[int],
@@ -108,59 +115,67 @@ class NodeAdder:
         budget: float,
     ) -> Counter[GroupTemplate]:
         """Puts into the basket enough nodes for the pods, shared among the lanes."""
-        basket, balancing = self._basket, self._settings.balance_similar_node_groups
+        scale_up, balancing = self._scale_up, self._settings.balance_similar_node_groups
         live = {n: [each for each in lane if each not in stalled] for n, lane in enumerate(lanes)}
-        yields = {offer: self._yield(demand, offer) for lane in live.values() for offer in lane}
+        yields = {
+            template: self._yield(batch, template) for lane in live.values() for template in lane
+        }
         picks: Counter[GroupTemplate] = Counter()
         while pods > 1e-9 and budget > 0 and (live := {n: v for n, v in live.items() if v}):
-            heads = {n: min(v, key=basket.size) if balancing else v[0] for n, v in live.items()}
-            lane = min(heads, key=lambda n: (turns[n], basket.size(heads[n])))
-            offer = heads[lane]
-            if not basket.room(offer):
-                live[lane].remove(offer)
+            heads = {n: min(v, key=scale_up.size) if balancing else v[0] for n, v in live.items()}
+            lane = min(heads, key=lambda n: (turns[n], scale_up.size(heads[n])))
+            template = heads[lane]
+            if not scale_up.room(template):
+                live[lane].remove(template)
                 continue
-            basket.add(offer, 1)
-            picks[offer] += 1
+            scale_up.add(template, 1)
+            picks[template] += 1
             turns[lane] += 1
-            pods -= min(yields[offer], rate or math.inf)
+            pods -= min(yields[template], rate or math.inf)
             budget -= 1
         return picks
 
-    def _yield(self, demand: PodBatch, offer: GroupTemplate) -> float:
-        return self._fits.per_node(demand, offer) * self._fits.share_of_zones(demand, offer)
+    def _yield(self, batch: PodBatch, template: GroupTemplate) -> float:
+        return self._fits.per_node(batch, template) * self._fits.share_of_zones(batch, template)
 
     def _try(
-        self, demand: PodBatch, picks: Counter[GroupTemplate], stalled: dict[GroupTemplate, str]
+        self, batch: PodBatch, picks: Counter[GroupTemplate], stalled: dict[GroupTemplate, str]
     ) -> tuple[int, int]:
         """Returns how many pods were seated, and how many of the picked nodes stay."""
-        added = {offer: self._add(offer, count) for offer, count in picks.items()}
-        seats = self.reuse(demand)
-        for offer, indices in added.items():
+        added = {template: self._add(template, count) for template, count in picks.items()}
+        taken = self.reuse(batch)
+        for template, indices in added.items():
             # Where the cloud picks the zone, a useful launch may lie behind useless ones.
-            while not seats and len(indices) < len(offer.launch_zones) and self._basket.room(offer):
-                self._basket.add(offer, 1)
-                indices += self._add(offer, 1)
-                seats = self.reuse(demand)
-        used = set(seats)
-        for offer, indices in added.items():
+            while (
+                not taken
+                and len(indices) < len(template.launch_zones)
+                and self._scale_up.room(template)
+            ):
+                self._scale_up.add(template, 1)
+                indices += self._add(template, 1)
+                taken = self.reuse(batch)
+        used = set(taken)
+        for template, indices in added.items():
             if used.isdisjoint(indices):
-                refusals = self._seating.simulation.refusals(demand.pod, indices[0])
-                stalled[offer] = describe(refusals, offer) or "other groups took its pods"
-        kept = sum(self._drop_unused(offer, indices, used) for offer, indices in added.items())
-        return len(seats), kept
+                refusals = self._placement.simulation.refusals(batch.pod, indices[0])
+                stalled[template] = describe(refusals, template) or "other groups took its pods"
+        kept = sum(
+            self._drop_unused(template, indices, used) for template, indices in added.items()
+        )
+        return len(taken), kept
 
-    def _add(self, offer: GroupTemplate, count: int) -> list[int]:
-        zones = self._basket.zones(offer, self._basket.nodes[offer] - count)
-        indices = add_launches(self._seating.simulation, offer, zones)
-        self._owners.update(dict.fromkeys(indices, offer))
+    def _add(self, template: GroupTemplate, count: int) -> list[int]:
+        zones = self._scale_up.zones(template, self._scale_up.nodes[template] - count)
+        indices = add_launches(self._placement.simulation, template, zones)
+        self._owners.update(dict.fromkeys(indices, template))
         return indices
 
-    def _drop_unused(self, offer: GroupTemplate, indices: Sequence[int], used: set[int]) -> int:
+    def _drop_unused(self, template: GroupTemplate, indices: Sequence[int], used: set[int]) -> int:
         """Only the last launches can be left out, since each one's zone follows from the others."""
         kept = max((n for n, index in enumerate(indices, start=1) if index in used), default=0)
         for index in indices[kept:]:
-            self._seating.simulation.remove(index)
-        self._basket.add(offer, kept - len(indices))
+            self._placement.simulation.remove(index)
+        self._scale_up.add(template, kept - len(indices))
         return kept
 
     def _are_similar(self, one: GroupTemplate, other: GroupTemplate) -> bool:
@@ -169,10 +184,10 @@ class NodeAdder:
         return self._similar[one, other]
 
 
-def _machine(offer: GroupTemplate) -> tuple[str, str]:
-    return offer.machine.instance_type, offer.roster.group.capacity_type
+def _machine(template: GroupTemplate) -> tuple[str, str]:
+    return template.machine.instance_type, template.group.cloud.capacity_type
 
 
-def _domains(demand: PodBatch, offer: GroupTemplate) -> object:
-    shapes = [offer.by_zone[zone].shape for zone in offer.launch_zones]
-    return frozenset(tuple(shape.labels.get(key) for key in demand.wide_keys) for shape in shapes)
+def _domains(batch: PodBatch, template: GroupTemplate) -> object:
+    shapes = [template.by_zone[zone].shape for zone in template.launch_zones]
+    return frozenset(tuple(shape.labels.get(key) for key in batch.wide_keys) for shape in shapes)

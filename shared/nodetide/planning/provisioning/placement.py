@@ -12,37 +12,37 @@ from nodetide.scheduling.simulation import NOWHERE, Mask, Simulation
 class Placement:
     """One way of placing the demands, on a simulation of its own."""
 
-    def __init__(self, simulation: Simulation, demands: Sequence[PodBatch]) -> None:
+    def __init__(self, simulation: Simulation, batches: Sequence[PodBatch]) -> None:
         self.simulation = simulation.fork()
-        self.seats: dict[PodBatch, list[int]] = {demand: [] for demand in demands}
+        self.indices: dict[PodBatch, list[int]] = {batch: [] for batch in batches}
         """The node of each of a demand's leading pods."""
 
-    def left(self, demand: PodBatch) -> Sequence[Pod]:
-        return demand.pods[len(self.seats[demand]) :]
+    def left(self, batch: PodBatch) -> Sequence[Pod]:
+        return batch.pods[len(self.indices[batch]) :]
 
-    def unseated(self) -> list[PodBatch]:
-        return [demand for demand, seats in self.seats.items() if len(seats) < len(demand.pods)]
+    def unplaced(self) -> list[PodBatch]:
+        return [batch for batch, taken in self.indices.items() if len(taken) < len(batch.pods)]
 
     def count(self) -> int:
-        return sum(map(len, self.seats.values()))
+        return sum(map(len, self.indices.values()))
 
     def pack(
-        self, demand: PodBatch, among: Mask | None = None, most: int | None = None
+        self, batch: PodBatch, among: Mask | None = None, most: int | None = None
     ) -> list[int]:
-        return self._record(demand, self.simulation.pack(self.left(demand)[:most], among))
+        return self._record(batch, self.simulation.pack(self.left(batch)[:most], among))
 
-    def spread_out(self, demand: PodBatch) -> list[int]:
-        return self._record(demand, self.simulation.spread_out(self.left(demand)))
+    def spread_out(self, batch: PodBatch) -> list[int]:
+        return self._record(batch, self.simulation.spread_out(self.left(batch)))
 
-    def _record(self, demand: PodBatch, placed: list[int]) -> list[int]:
-        seats = [index for index in placed if index != NOWHERE]
-        self.seats[demand] += seats
-        return seats
+    def _record(self, batch: PodBatch, placed: list[int]) -> list[int]:
+        taken = [index for index in placed if index != NOWHERE]
+        self.indices[batch] += taken
+        return taken
 
 
-def seat(
+def place_on_upcoming(
     simulation: Simulation,
-    demands: Sequence[PodBatch],
+    batches: Sequence[PodBatch],
     coming: Mapping[str, Sequence[int]],
     bought_for: Mapping[str, Counter[str]],
 ) -> Placement:
@@ -50,35 +50,37 @@ def seat(
 
     If either way holds them all, enough is coming. The demands are in the scheduler's order.
     """
-    replayed = Placement(simulation, demands)
+    replayed = Placement(simulation, batches)
     if not coming:
         return replayed
     _replay(replayed, coming, bought_for)
-    if not replayed.unseated():
+    if not replayed.unplaced():
         return replayed
-    imitated = Placement(simulation, demands)
-    for demand in demands:
-        imitated.spread_out(demand)
+    imitated = Placement(simulation, batches)
+    for batch in batches:
+        imitated.spread_out(batch)
     return max(replayed, imitated, key=Placement.count)
 
 
 def _replay(
-    seating: Placement, coming: Mapping[str, Sequence[int]], bought_for: Mapping[str, Counter[str]]
+    placement: Placement,
+    coming: Mapping[str, Sequence[int]],
+    bought_for: Mapping[str, Counter[str]],
 ) -> None:
-    masks = {group: mask_of(seating.simulation, indices) for group, indices in coming.items()}
+    masks = {group: mask_of(placement.simulation, indices) for group, indices in coming.items()}
     owed: defaultdict[str, dict[str, int]] = defaultdict(dict)
     for group in sorted(coming):
         for digest, count in bought_for.get(group, {}).items():
             owed[digest][group] = count
-    order = packing_order(seating.seats)
-    for demand in order:
-        shares = owed[demand.digest]
-        if demand.minds_neighbours and shares:
+    order = packing_order(placement.indices)
+    for batch in order:
+        shares = owed[batch.digest]
+        if batch.minds_neighbours and shares:
             # One group's share may only be placeable in step with the others'.
             others = [index for group in coming if group not in shares for index in coming[group]]
-            seating.pack(demand, ~mask_of(seating.simulation, others))
+            placement.pack(batch, ~mask_of(placement.simulation, others))
             continue
         for group, count in shares.items():
-            shares[group] -= len(seating.pack(demand, masks[group], count))
-    for demand in order:
-        seating.pack(demand)
+            shares[group] -= len(placement.pack(batch, masks[group], count))
+    for batch in order:
+        placement.pack(batch)

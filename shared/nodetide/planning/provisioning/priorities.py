@@ -14,7 +14,7 @@ _LOWEST_THAT_WINS = -1
 Priorities = list[tuple[int, re.Pattern[str]]]
 
 
-def read_priorities(world: World, settings: Settings, ledger: PlanBuilder) -> Priorities:
+def read_priorities(world: World, settings: Settings, plan: PlanBuilder) -> Priorities:
     """Warns of a ConfigMap that is needed and cannot be used."""
     if "priority" not in settings.expander:
         return []
@@ -22,7 +22,7 @@ def read_priorities(world: World, settings: Settings, ledger: PlanBuilder) -> Pr
         return parse_priorities(world.priorities)
     except ValueError as error:
         name = f"{settings.namespace}/{keys.PRIORITY_CONFIG_MAP}"
-        ledger.warnings.append(f"the ConfigMap {name} is skipped: {error}")
+        plan.warn(f"the ConfigMap {name} is skipped: {error}")
         return []
 
 

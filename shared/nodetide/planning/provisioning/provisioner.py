@@ -1,185 +1,196 @@
-"""Decides what to buy for the pods that fit no real node, and says why for each of them."""
+"""Buys nodes, for every kind of demand and within every limit. No other code grows a group."""
 
-from collections import Counter
+import dataclasses
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 
-from nodetide.model.reasons import ReasonCode
-from nodetide.model.world import World
+from msgspec.structs import replace
+
+from nodetide.model.plan import Grow
+from nodetide.model.text import count_of
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.capacity.capacity import Capacity
+from nodetide.planning.capacity.platforms import restricted
 from nodetide.planning.capacity.templates import GroupTemplate
-from nodetide.planning.inventory.build import NodeGroup
-from nodetide.planning.provisioning import deferrals, priorities
-from nodetide.planning.provisioning.demand import PodBatch
+from nodetide.planning.inventory.node_groups import NodeGroup
+from nodetide.planning.provisioning import deferrals
+from nodetide.planning.provisioning.demand import Demand, PodBatch
 from nodetide.planning.provisioning.estimator import Estimate, Estimator
 from nodetide.planning.provisioning.fits import Fits
-from nodetide.planning.provisioning.placement import Placement
+from nodetide.planning.provisioning.priorities import Priorities, read_priorities
+from nodetide.planning.provisioning.reasons import PodReasons
 from nodetide.planning.provisioning.revision import revise
 from nodetide.planning.provisioning.scale_up import ScaleUp
 from nodetide.planning.provisioning.trials import order_trials
-from nodetide.settings import Settings
+from nodetide.scheduling.simulation import Simulation
 
 
 class Provisioner:
-    def __init__(
-        self,
-        stage: Capacity,
-        rosters: Sequence[NodeGroup],
-        offers: Sequence[GroupTemplate],
-        basket: ScaleUp,
-        world: World,
-        settings: Settings,
-        ledger: PlanBuilder,
-    ) -> None:
-        self._stage, self._offers, self._basket = stage, offers, basket
-        self._world, self._settings, self._ledger = world, settings, ledger
-        self._rosters, self._fits = rosters, Fits(offers, world.cluster)
-        self._drafter = Estimator(
-            stage.simulation,
-            stage.upcoming,
-            offers,
-            basket,
-            self._fits,
-            settings,
-            priorities.read_priorities(world, settings, ledger),
-            ledger.now,
-            [roster for roster in rosters if roster.group.problem],
-        )
-        self._upcoming = {i: group for group, indices in stage.upcoming.items() for i in indices}
+    def __init__(self, capacity: Capacity, plan: PlanBuilder) -> None:
+        self._capacity, self._inventory, self._plan = capacity, capacity.inventory, plan
+        self.scale_up = ScaleUp(capacity)
+        """What is to be bought, and has yet to be ordered."""
+        self.at_first = self.scale_up.sequel()
+        """The limits before anything was bought."""
+        self.bought_for: set[str] = set()
+        """The uids of the pods that this pass buys a node for."""
+        self.unplaceable: set[str] = set()
+        """The uids of those that no node can be bought for."""
+        self._reasons: defaultdict[GroupTemplate, list[str]] = defaultdict(list)
+        self._ordered: set[NodeGroup] = set()
 
-    def serve(self, demands: Sequence[PodBatch]) -> None:
-        """Fills the basket, which is empty. `demands` are in the scheduler's order."""
-        booting = deferrals.review_deferrals(
-            self._offers, self._drafter.unreadable, self._stage.upcoming, self._ledger.now
-        )
-        covered, demands = deferrals.split_by_cover(demands, booting)
-        if covered:
-            demands += self._wait_for_nodes(covered, booting[-1].at)
-        roomy = [offer for offer in self._offers if self._basket.room(offer)]
-        draft = self._drafter.by_expanders(demands, self._settings.expander)
-        unseated = draft.seating.unseated()
-        for demand in unseated:
-            self._explain_unseated(demand, draft.seating)
+    @cached_property
+    def fits(self) -> Fits:
+        return Fits(self._capacity)
 
-        # At a limit, the draft stands: it has given what there was to the highest priority.
-        served = [demand for demand in demands if draft.seating.seats[demand]]
-        if set(served).isdisjoint(unseated) and not any(
-            self._fits.per_node(demand, offer) for demand in unseated for offer in roomy
-        ):
-            hurry = len(booting) >= deferrals.MOST_AT_ONCE or self._have_been_passed_over(served)
-            draft, is_short = revise(self._drafter, draft, served, hurry=hurry)
-            self._explain_next_round(served, draft.seating)
-        else:
-            is_short = False
-        self._explain_seated(served, draft)
-        self._order_trials([each for each in unseated if not self._suits_a_group(each)], draft)
-        if is_short:
-            deferrals.record_deferral(demands, self._basket, self._ledger.now)
+    @cached_property
+    def priorities(self) -> Priorities:
+        return read_priorities(self._inventory.world, self._inventory.settings, self._plan)
 
-    def _wait_for_nodes(self, covered: Sequence[PodBatch], bought_at: float) -> list[PodBatch]:
-        """Seats these pods before all others. Returns those that no group's node would help."""
-        hopeless = [demand for demand in covered if not self._suits_a_group(demand)]
-        covered = [demand for demand in covered if demand not in hopeless]
-        later = deferrals.nodes_ordered_since(bought_at, self._offers, self._stage.upcoming)
-        draft = self._drafter.seat_first(covered, later)
-        self._explain_seated(covered, draft)
-        self._explain_next_round(covered, draft.seating)
-        return hopeless
+    def provision(self, demand: Demand) -> Estimate | str | None:
+        """Waiting pods must come first. For a request, returns its nodes or why it gets none."""
+        if demand.request:
+            return self._buy_all_or_none(demand)
+        if demand.pods:
+            self._buy_for(self.on_own_platforms(demand.pods))
+        for template, count in demand.nodes.items():
+            if count := min(count, self.scale_up.room(template)):
+                self.scale_up.add(template, count)
+                self._reasons[template].append(demand.reason)
+        return None
 
-    def _suits_a_group(self, demand: PodBatch) -> bool:
-        return any(self._fits.share_of_zones(demand, offer) for offer in self._offers)
-
-    def _have_been_passed_over(self, demands: Sequence[PodBatch]) -> bool:
-        """Whether a pod has already seen a node join, so that this is its second round."""
-        hosts = (host for host in self._stage.hosts if host.roster and host.status == "ready")
-        joined_at = max((host.node.created_at for host in hosts), default=0.0)
-        return any(demand.pod.created_at < joined_at for demand in demands)
-
-    def _order_trials(self, misfits: Sequence[PodBatch], draft: Estimate) -> None:
-        trials = order_trials(
-            misfits,
-            self._offers,
-            self._stage.upcoming,
-            self._basket,
-            self._world.cluster,
-            draft.seating.simulation,
-        )
-        for demand, offer in trials.items():
-            message = f"it fits no group for sure; a trial node of {offer.id} will show if it does"
-            seated = len(draft.seating.seats.get(demand, ()))
-            self._ledger.explain_pods(
-                demand.pods[seated:], ReasonCode.TRIAL, message, bought_from=offer.id
-            )
-
-    def _explain_seated(self, demands: Sequence[PodBatch], draft: Estimate) -> None:
-        upcoming, bought = self._upcoming, draft.bought
-        for demand in demands:
-            by_reason: dict[tuple[ReasonCode, str], list[int]] = {}
-            for number, index in enumerate(draft.seating.seats[demand]):
-                if index in bought:
-                    reason = ReasonCode.SCALE_UP, f"a node of {bought[index].id} is bought for it"
-                elif index in upcoming:
-                    reason = (
-                        ReasonCode.NODE_ON_ITS_WAY,
-                        f"a node of {upcoming[index]} is on its way",
-                    )
-                else:
-                    name = draft.seating.simulation.name(index)
-                    message = f"it will fit {name} once the new nodes have their pods"
-                    reason = ReasonCode.NODE_ON_ITS_WAY, message
-                by_reason.setdefault(reason, []).append(number)
-            for (code, message), numbers in by_reason.items():
-                offer = bought.get(draft.seating.seats[demand][numbers[0]])
-                pods = (demand.pods[each] for each in numbers)
-                self._ledger.explain_pods(
-                    pods, code, message, bought_from=offer.id if offer else None
+    def order(self) -> None:
+        """Records what is to be bought in each group's state, and asks the cloud for it."""
+        scale_up, self.scale_up = self.scale_up, self.scale_up.sequel()
+        for template in self._capacity.templates:
+            group, order = template.group, template.group.state.order
+            if count := scale_up.nodes[template]:
+                target = scale_up.size(template)
+                group.place_order(
+                    target, scale_up.bought_for[template], scale_up.trial_for[template]
                 )
-            if demand.shape.spread:
-                self._warn_of_thin_spread(demand, draft)
+                nodes = count_of(count, f"{template.machine.instance_type} node")
+                reason = f"{nodes} {_in_short(self._reasons.pop(template))}"
+            elif (
+                order
+                and group.has_unconfirmed_order
+                and group.resends_order
+                and group not in self._ordered
+            ):
+                group.remember(order=replace(order, resent_at=group.now))
+                reason = "the cloud has not taken up an earlier order"
+            else:
+                continue
+            self._ordered.add(group)
+            current = max(group.size.target - group.just_terminated, 0)
+            self._plan.add(Grow(group.id, current, group.target, reason))
 
-    def _explain_next_round(self, demands: Sequence[PodBatch], seating: Placement) -> None:
-        message = "if the new nodes have no room for it once they have joined, more are bought"
-        for demand in demands:
-            self._ledger.explain_pods(seating.left(demand), ReasonCode.NEXT_ROUND, message)
+    def on_own_platforms(self, batches: Sequence[PodBatch]) -> list[PodBatch]:
+        """Keeps pods to the platform that they are known to run on, if a group of it suits them."""
+        parts = []
+        for batch in batches:
+            for labels, pods in self._capacity.platforms.split(batch.pods):
+                part = batch if pods is batch.pods else dataclasses.replace(batch, pods=pods)
+                own = dataclasses.replace(batch, pods=restricted(pods, labels)) if labels else part
+                parts.append(own if own is part or self._could_ever_run(own) else part)
+        return parts
 
-    def _warn_of_thin_spread(self, demand: PodBatch, draft: Estimate) -> None:
-        bought = draft.bought
-        held = Counter(index for index in draft.seating.seats[demand] if index in bought)
-        roomy = [i for i, n in held.items() if 2 * n <= self._fits.per_node(demand, bought[i])]
-        if len(roomy) > 1 and len(roomy) == len(held) and (blockers := self._blockers(demand)):
-            self._ledger.warnings.append(
-                f"pods such as {demand.pod.key} need {len(held)} new nodes, as {blockers}"
+    def _could_ever_run(self, batch: PodBatch) -> bool:
+        """A group that cannot be read just now may be the one."""
+        return bool(self.fits.suited(batch)) or any(g.cloud.problem for g in self._inventory.groups)
+
+    def _estimator(
+        self, simulation: Simulation, scale_up: ScaleUp, *, with_upcoming: bool
+    ) -> Estimator:
+        inventory, capacity = self._inventory, self._capacity
+        return Estimator(
+            simulation,
+            capacity.upcoming if with_upcoming else {},
+            capacity.templates,
+            scale_up,
+            self.fits,
+            inventory.settings,
+            self.priorities,
+            inventory.now,
+            [group for group in inventory.groups if group.cloud.problem],
+        )
+
+    def _buy_for(self, batches: Sequence[PodBatch]) -> None:
+        capacity, scale_up, fits, now = (
+            self._capacity,
+            self.scale_up,
+            self.fits,
+            self._inventory.now,
+        )
+        simulation = capacity.for_buying([batch.pods for batch in batches])
+        estimator = self._estimator(simulation, scale_up, with_upcoming=True)
+        reasons = PodReasons(capacity, fits, scale_up, self._plan)
+        booting = deferrals.review_deferrals(
+            capacity.templates, estimator.unreadable, capacity.upcoming, now
+        )
+        covered, batches = deferrals.split_by_cover(batches, booting)
+        batches += [batch for batch in covered if not fits.suited(batch)]
+        if covered := [batch for batch in covered if fits.suited(batch)]:
+            later = deferrals.nodes_ordered_since(
+                booting[-1].at, capacity.templates, capacity.upcoming
             )
+            reasons.placed(covered, estimator.place_first(covered, later), next_round=True)
 
-    def _blockers(self, demand: PodBatch) -> str:
-        names = self._stage.simulation.blockers_of_spread(demand.pod) if demand.shape.spread else []
-        return f"{', '.join(names)} holds down the minimum of the topology spread" if names else ""
+        roomy = set(filter(scale_up.room, capacity.templates))
+        estimate = estimator.by_expanders(batches, self._inventory.settings.expander)
+        unplaced = estimate.placement.unplaced()
+        reasons.unplaced(unplaced, estimate.placement)
+        self.unplaceable.update(p.uid for each in unplaced for p in estimate.placement.left(each))
+        served = [batch for batch in batches if estimate.placement.indices[batch]]
+        # At a limit the estimate stands: it has given what there was to the highest priority.
+        is_whole = set(served).isdisjoint(unplaced) and not any(
+            fits.fits_any(each, roomy) for each in unplaced
+        )
+        is_short = False
+        if is_whole:
+            hurry = len(booting) >= deferrals.MOST_AT_ONCE or self._have_been_passed_over(served)
+            estimate, is_short = revise(estimator, estimate, served, hurry=hurry)
+        reasons.placed(served, estimate, next_round=is_whole)
+        for batch in served:
+            pairs = zip(batch.pods, estimate.placement.indices[batch], strict=False)
+            self.bought_for.update(pod.uid for pod, index in pairs if index in estimate.bought)
+        for template in estimate.nodes:
+            pods = count_of(estimate.bought_for[template].total(), "waiting pod")
+            self._reasons[template].append(f"for {pods}")
 
-    def _explain_unseated(self, demand: PodBatch, seating: Placement) -> None:
-        groups = {each.group.id: each.group.problem or "it has no zone" for each in self._rosters}
-        held = []
-        for offer in self._offers:
-            misfit, no_room = self._fits.why_not(demand, offer), self._basket.why_no_room(offer)
-            groups[offer.id] = misfit or no_room or "the next pass will consider it"
-            if misfit is None:
-                held.append(f"{offer.id}: {groups[offer.id]}")
-        if held:
-            code, message = (
-                ReasonCode.CANNOT_GROW,
-                f"no group that fits it can grow ({_first_of(held)})",
-            )
-        elif groups:
-            causes = [f"{group}: {cause}" for group, cause in groups.items()]
-            code, message = (
-                ReasonCode.NO_GROUP_FITS,
-                f"no group's new node can run it ({_first_of(causes)})",
-            )
-        else:
-            code, message = ReasonCode.NO_GROUP_FITS, "no node group is managed"
-        if blockers := self._blockers(demand):
-            message += f"; {blockers}"
-        self._ledger.explain_pods(seating.left(demand), code, message, groups)
+        misfits = [batch for batch in unplaced if not fits.suited(batch)]
+        trials = order_trials(misfits, capacity, scale_up, estimate.placement.simulation)
+        for batch, template in trials.items():
+            reasons.trial(batch, template, estimate.placement)
+            self.unplaceable.difference_update(pod.uid for pod in batch.pods)
+            if scale_up.nodes[template] and not self._reasons[template]:
+                self._reasons[template].append("on trial, for pods that are not sure to fit")
+        if is_short:
+            deferrals.record_deferral(batches, scale_up, now)
+
+    def _have_been_passed_over(self, batches: Sequence[PodBatch]) -> bool:
+        """Whether a pod has already seen a node join, so that this is its second round."""
+        nodes = (node for node in self._inventory.nodes if node.group and node.status == "ready")
+        joined_at = max((node.obj.created_at for node in nodes), default=0.0)
+        return any(batch.pod.created_at < joined_at for batch in batches)
+
+    def _buy_all_or_none(self, demand: Demand) -> Estimate | str:
+        assert demand.simulation is not None
+        extra, batches = self.scale_up.sequel(), self.on_own_platforms(demand.pods)
+        estimator = self._estimator(demand.simulation, extra, with_upcoming=False)
+        estimate = estimator.by_expanders(batches, self._inventory.settings.expander)
+        if unplaced := estimate.placement.unplaced():
+            pods = count_of(sum(len(estimate.placement.left(each)) for each in unplaced), "pod")
+            causes = PodReasons(self._capacity, self.fits, extra, self._plan).in_short(unplaced[0])
+            return f"{pods} would still have no node ({causes})"
+        for template, count in estimate.nodes.items():
+            self.scale_up.add(template, count)
+            self.scale_up.bought_for[template] += estimate.bought_for[template]
+            self._reasons[template].append(f"for request {demand.request}")
+        return estimate
 
 
-def _first_of(causes: list[str]) -> str:
-    return causes[0] + (f"; and {len(causes) - 1} more" if len(causes) > 1 else "")
+def _in_short(reasons: Sequence[str]) -> str:
+    more = [f"for {len(reasons) - 2} more"] if len(reasons) > 2 else []
+    return " and ".join([*reasons[:2], *more])

@@ -20,54 +20,56 @@ _MOST_DEMANDS = 1000
 
 
 class Revision(NamedTuple):
-    draft: Estimate
+    estimate: Estimate
     is_short: bool = False
     """Whether a later pass could find nodes lacking, and must wait for these to join."""
 
 
 def revise(
-    drafter: Estimator, paper: Estimate, demands: Sequence[PodBatch], *, hurry: bool
+    estimator: Estimator, packed: Estimate, batches: Sequence[PodBatch], *, hurry: bool
 ) -> Revision:
-    """Leaves the result in the basket. `paper` is there now, and seats all of the `demands`."""
-    counts = paper.pods_on_new_nodes()
-    pods, nodes = sum(counts.values()), paper.nodes.total()
+    """Leaves the result in the basket. `packed` is there now, and seats all of the `batches`."""
+    counts = packed.pods_on_new_nodes()
+    pods, nodes = sum(counts.values()), packed.nodes.total()
     if not 1 < len(counts) <= _MOST_DEMANDS or nodes < 2 or pods > _MOST_PODS:
-        return Revision(paper)
-    settings, chain = drafter.settings, drafter.settings.expander
+        return Revision(packed)
+    settings, chain = estimator.settings, estimator.settings.expander
     small = pods <= _SMALL_BURST_PODS or nodes <= _SMALL_BURST_NODES
     one_round = small or hurry or settings.one_boot_round
-    by_price = "price" in chain and paper.nodes.keys() <= set(paper.finalists)
+    by_price = "price" in chain and packed.nodes.keys() <= set(packed.finalists)
     if not by_price and not (small or settings.one_boot_round):
-        return Revision(paper)
+        return Revision(packed)
 
-    drafter.fits.forget_strikes()
-    offers = [
-        offer
-        for offer in (paper.finalists if by_price else paper.nodes)
-        if any(drafter.fits.per_node(demand, offer) for demand in counts)
+    estimator.fits.forget_ruled_out()
+    templates = [
+        template
+        for template in (packed.finalists if by_price else packed.nodes)
+        if any(estimator.fits.per_node(batch, template) for batch in counts)
     ]
-    kinds = NodeKinds(counts, offers, drafter.fits, drafter.basket, settings)
-    choosy = [demand for demand in demands if kinds.is_choosy(demand)]
-    if counts.keys() <= set(choosy):
-        return Revision(paper)
+    kinds = NodeKinds(counts, templates, estimator.fits, estimator.scale_up, settings)
+    zonal = [batch for batch in batches if kinds.is_zonal(batch)]
+    if counts.keys() <= set(zonal):
+        return Revision(packed)
     burst = kinds.burst(hopeful=not one_round)
     # The rehearsal knows nothing of zones, so the nodes that choosy pods need are kept.
-    rivals, kept = [paper], paper
-    if by_price and not (one_round and choosy):
-        thrifty = ["least-waste" if name == "price" else name for name in chain]
-        rival = drafter.by_expanders(demands, thrifty)
-        if not rival.seating.unseated() and rival.nodes.keys() <= set(offers):
-            rivals.append(rival)
-        kept = drafter.by_expanders(choosy, chain)
-        if not kept.nodes.keys() <= set(offers):
-            kept = paper
-    drafter.adopt(kept)
+    alternatives, kept = [packed], packed
+    if by_price and not (one_round and zonal):
+        by_waste = ["least-waste" if name == "price" else name for name in chain]
+        alternative = estimator.by_expanders(batches, by_waste)
+        if not alternative.placement.unplaced() and alternative.nodes.keys() <= set(templates):
+            alternatives.append(alternative)
+        kept = estimator.by_expanders(zonal, chain)
+        if not kept.nodes.keys() <= set(templates):
+            kept = packed
+    estimator.adopt(kept)
 
-    mixes = [kinds.count(each.nodes) for each in rivals]
+    mixes = [kinds.count(each.nodes) for each in alternatives]
     mix = best_mix(burst, kinds.bounds(), mixes, one_round=one_round)
-    chosen = next((r for r, each in zip(rivals, mixes, strict=True) if (each == mix).all()), None)
+    chosen = next(
+        (r for r, each in zip(alternatives, mixes, strict=True) if (each == mix).all()), None
+    )
     if chosen is None and kinds.fill_up(mix):
-        draft = drafter.of_nodes(demands, +drafter.basket.nodes)
-        return Revision(draft, not one_round or bool(draft.seating.unseated()))
-    drafter.adopt(chosen or paper)
-    return Revision(chosen or paper, not one_round)
+        estimate = estimator.of_nodes(batches, +estimator.scale_up.nodes)
+        return Revision(estimate, not one_round or bool(estimate.placement.unplaced()))
+    estimator.adopt(chosen or packed)
+    return Revision(chosen or packed, not one_round)

@@ -4,21 +4,15 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from nodetide.model.plan import Plan
 from nodetide.model.state import GroupState, State
-from nodetide.model.world import World
 from nodetide.planning import (
+    Decision,
     NodeGroup,
     NodeInfo,
-    build_inventory,
-    expected_shape,
     lacks_accelerators,
-    why_cluster_halts,
-    why_group_cannot_grow,
+    why_group_is_unhealthy,
 )
-from nodetide.settings import Settings
 
 
 class NodeCounts(Struct, frozen=True):
@@ -66,81 +60,57 @@ class Survey(Struct, frozen=True):
     groups: tuple[GroupSurvey, ...] = ()
 
 
-def take_survey(
-    world: World, before: State, plan: Plan, after: State, settings: Settings
-) -> Survey:
+def take_survey(decision: Decision, before: State, after: State) -> Survey:
     """`after` is the state once the plan's actions have been tried."""
-    podless = replace(world, cluster=replace(world.cluster, pods=()))
-    census = build_inventory(podless, after, settings, plan.at)
-    upcoming = {each.group for each in plan.groups if each.upcoming_nodes}
-    groups = []
-    for roster in census.rosters:
-        group, memory = roster.group, roster.memory
-        backoff = memory.backoff if memory.backoff and plan.at < memory.backoff.until else None
-        ordered = memory.order.target if memory.order else 0
+    inventory, plan, groups = decision.inventory, decision.plan, []
+    for group, summary in zip(inventory.groups, plan.groups, strict=True):
+        state = after.groups.get(group.id, group.state)
+        backoff = state.backoff if state.backoff and plan.at < state.backoff.until else None
+        ordered = state.order.target if state.order else 0
         groups.append(
             GroupSurvey(
                 group.id,
                 group.size.minimum,
                 group.size.target,
                 group.size.maximum,
-                _count(roster.members, [roster], after, plan.at),
-                healthy=_is_healthy(roster, plan.at),
-                growing=group.id in upcoming or ordered > group.size.target,
-                backoff=backoff.cause if backoff else memory.launches_fail,
-                failure=_new_failure(roster, before, plan),
+                _count(group.nodes, [group], after),
+                healthy=why_group_is_unhealthy(group) is None,
+                growing=summary.upcoming_nodes > 0 or ordered > group.size.target,
+                backoff=backoff.cause if backoff else state.launches_fail,
+                failure=_new_failure(group, before.groups.get(group.id, GroupState())),
             )
         )
-    nodes = _count(census.hosts, census.rosters, after, plan.at)
-    return Survey(why_cluster_halts(census, settings) is None, nodes, tuple(groups))
+    nodes = _count(inventory.nodes, inventory.groups, after)
+    return Survey(inventory.why_unhealthy is None, nodes, tuple(groups))
 
 
-def _count(
-    hosts: Iterable[NodeInfo], rosters: Sequence[NodeGroup], state: State, now: float
-) -> NodeCounts:
+def _count(nodes: Iterable[NodeInfo], groups: Sequence[NodeGroup], state: State) -> NodeCounts:
     counts: Counter[str] = Counter()
-    for host in hosts:
-        if condition := _condition(host):
-            counts[condition] += 1
-            counts["unneeded"] += host.name in state.unneeded_since
-            counts["lacking_accelerators"] += condition == "unready" and _lacks_accelerators(host)
-    for roster in rosters:
-        for instance in roster.unregistered:
-            waited = now - roster.memory.unregistered_since.get(instance.id, now)
-            is_long = waited > roster.settings.max_node_provision_time
+    for node in (each for each in nodes if each.status != "ignored"):
+        condition = (
+            "leaving" if node.is_leaving else "suspended" if node.obj.suspended else node.status
+        )
+        counts[condition] += 1
+        counts["unneeded"] += node.name in state.unneeded_since
+        counts["lacking_accelerators"] += condition == "unready" and _lacks_accelerators(node)
+    for group in groups:
+        for instance in group.unregistered:
+            waited = group.now - group.state.unregistered_since.get(instance.id, group.now)
+            is_long = waited > group.settings.max_node_provision_time
             counts["long_unregistered" if is_long else "unregistered"] += 1
     return NodeCounts(**counts)
 
 
-def _condition(host: NodeInfo) -> str | None:
-    if host.status == "apart":
-        return None
-    if host.status in ("draining", "doomed", "gone"):
-        return "leaving"
-    if host.node.suspended:
-        return "suspended"
-    return host.status if host.status in ("ready", "starting") else "unready"
-
-
-def _lacks_accelerators(host: NodeInfo) -> bool:
-    if not (host.roster and host.instance and host.node.ready):
+def _lacks_accelerators(node: NodeInfo) -> bool:
+    if not (node.group and node.instance and node.obj.ready):
         return False
-    return lacks_accelerators(host.node, expected_shape(host.roster, host.instance.instance_type))
+    return lacks_accelerators(node.obj, node.group.expected_shape(node.instance.instance_type))
 
 
-def _is_healthy(roster: NodeGroup, now: float) -> bool:
-    """A back-off or a hold stops a group from growing too, but is no ill health."""
-    unhindered = replace(roster.memory, backoff=None, launches_fail=None)
-    group = replace(roster.group, growth_hold=None)
-    twin = NodeGroup(group, roster.settings, unhindered, roster.target, roster.members)
-    return why_group_cannot_grow(twin, now) is None
-
-
-def _new_failure(roster: NodeGroup, before: State, plan: Plan) -> Failure | None:
-    group = roster.group
-    was, memory = (each.groups.get(group.id, GroupState()) for each in (before, plan.state))
-    given_up = (was.order and not memory.order) or (memory.launches_fail and not was.launches_fail)
-    if not (given_up and memory.backoff and memory.backoff.failed_at == plan.at):
+def _new_failure(group: NodeGroup, was: GroupState) -> Failure | None:
+    state = group.state
+    given_up = (was.order and not state.order) or (state.launches_fail and not was.launches_fail)
+    if not (given_up and state.backoff and state.backoff.failed_at == group.now):
         return None
-    reported = group.launch_failure or any(each.failure for each in group.size.instances)
-    return Failure(memory.backoff.cause, timed_out=not reported)
+    reported = group.cloud.launch_failure or any(each.failure for each in group.size.instances)
+    return Failure(state.backoff.cause, timed_out=not reported)

@@ -1,162 +1,160 @@
-"""Whether a trade is allowed, and whether its pods would find room by every rule."""
+"""Whether a replacement is allowed, and whether its pods would find room by every rule."""
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations_with_replacement
 
 import numpy as np
 
-from nodetide.model.pods import Pod
-from nodetide.model.world import World
-from nodetide.planning.capacity.capacity import Capacity, add_launches
-from nodetide.planning.capacity.minimums import Minimums
-from nodetide.planning.capacity.platforms import could_stray, platform_of
+from nodetide.model.durations import format_duration
+from nodetide.model.pods import Owner, Pod
+from nodetide.planning.capacity.platforms import platforms_of
 from nodetide.planning.capacity.templates import GroupTemplate
-from nodetide.planning.disruption.cheaper.history import ReplacementHistory
-from nodetide.planning.disruption.cheaper.prices import most_paid_for
+from nodetide.planning.disruption.cheaper.history import History
+from nodetide.planning.disruption.cheaper.prices import PricedNode, most_paid_for
 from nodetide.planning.disruption.rescheduling import Rescheduling
-from nodetide.planning.inventory.build import Inventory, NodeInfo
+from nodetide.planning.disruption.types import Context
+from nodetide.planning.inventory.nodes import NodeInfo
+from nodetide.planning.inventory.pods import LONG_RUNNING
+from nodetide.planning.inventory.protections import is_safe_to_evict, must_complete
 from nodetide.planning.provisioning.balancing import are_similar
-from nodetide.planning.provisioning.scale_up import ScaleUp
-from nodetide.planning.trades.holdings import Holding
-from nodetide.settings import Settings
 
 _MOST_BOUGHT = 8
 
 
 @dataclass(frozen=True)
-class Deal:
-    leaving: Sequence[Holding]
+class Proposal:
+    leaving: Sequence[PricedNode]
     """In the order of their drains."""
     bought: Counter[GroupTemplate]
 
 
-@dataclass(eq=False)
-class Terms:
-    census: Inventory
-    offers: Sequence[GroupTemplate]
-    basket: ScaleUp
-    """What the pass has bought already."""
-    pace: ReplacementHistory
-    world: World
-    settings: Settings
-    _peers: dict[GroupTemplate, list[GroupTemplate]] = field(default_factory=dict)
+class Constraints:
+    def __init__(self, context: Context, history: History) -> None:
+        self._context, self._history, self._inventory = context, history, context.inventory
+        self.templates, self.settings = context.capacity.templates, context.inventory.settings
+        self._peers: dict[GroupTemplate, list[GroupTemplate]] = {}
 
-    def offers_open(self) -> list[GroupTemplate]:
-        return [each for each in self.offers if not self.why_closed(each)]
+    def why_kept(self, each: PricedNode, *, with_budgets: bool = True) -> str | None:
+        node, age = each.node, self.settings.replace_min_node_age
+        if node.status != "ready" or node.obj.cordoned:
+            return "it is cordoned or not ready"
+        if node.group and node.group.cloud.mixes_markets:
+            return "its group mixes spot and on-demand instances, so its price is unknown"
+        if not each.price:
+            return "its price is zero or unknown"
+        if backoff := self._history.of_node(node.name):
+            return f"it is backed off for {format_duration(backoff.seconds)}: {backoff.cause}"
+        if self._inventory.now < node.born_at + age:
+            self._context.plan.pass_again_at(node.born_at + age)
+            return f"it is younger than --replace-min-node-age, {format_duration(age)}"
+        if pod := next(filter(_would_start_over, each.work), None):
+            return f"{pod.key} is to finish first"
+        if pod := next((pod for pod in each.work if pod.owner in self._prefer_apart), None):
+            return f"{pod.key} prefers to run apart from its replicas, and a trade might join them"
+        blockers = self._context.blockers.of_pods(node, with_budgets=with_budgets)
+        return blockers[0].message if blockers else None
 
-    def purchases(self, offers: Sequence[GroupTemplate]) -> list[tuple[int, ...]]:
-        """As positions in `offers`: none, any one or two, and more of one group or of its peers."""
-        positions = range(len(offers))
-        found = [each for n in range(3) for each in combinations_with_replacement(positions, n)]
-        for first in offers:
-            peers = [offers.index(each) for each in self._peers_of(first) if each in offers]
-            run = [offers.index(first)]
-            while len(run) < _MOST_BOUGHT:
-                run.append(min(peers, key=lambda n: offers[n].target_after(run.count(n))))
-                found.append(tuple(sorted(run)))
-        deals = {each: Deal((), Counter(offers[n] for n in each)) for each in found}
-        return [each for each, deal in deals.items() if self._is_within_limits(deal)]
-
-    def why_closed(self, offer: GroupTemplate) -> str | None:
-        if rest := self.pace.rest_of_group(offer.id):
-            return f"it rests after a failed trade: {rest.cause}"
-        group = offer.roster.group
+    def why_closed(self, template: GroupTemplate) -> str | None:
+        group = template.group.cloud
+        if backoff := self._history.of_group(template.id):
+            return f"it is backed off after a failed trade: {backoff.cause}"
         if group.mixes_markets:
             return "it mixes spot and on-demand instances, so a new one's price is unknown"
-        if len({platform_of(each.estimate.labels) for each in group.machines}) > 1:
+        if len(platforms_of(each.estimate for each in group.machines)) > 1:
             return "its instance types differ in architecture or operating system"
-        return self.basket.why_no_room(offer)
+        return self._context.provisioner.scale_up.why_no_room(template)
 
-    def saving(self, deal: Deal) -> float:
-        paid = sum(most_paid_for(offer, self.world) * n for offer, n in deal.bought.items())
-        return sum(each.price for each in deal.leaving) - paid
+    def purchases(self, templates: Sequence[GroupTemplate]) -> list[tuple[int, ...]]:
+        """As positions in `templates`: none, any one or two, and more of one group or its peers."""
+        positions = range(len(templates))
+        found = [each for n in range(3) for each in combinations_with_replacement(positions, n)]
+        for first in templates:
+            peers = [templates.index(each) for each in self._peers_of(first) if each in templates]
+            run = [templates.index(first)]
+            while len(run) < _MOST_BOUGHT:
+                run.append(min(peers, key=lambda n: templates[n].target_after(run.count(n))))
+                found.append(tuple(sorted(run)))
+        proposals = {each: Proposal((), Counter(templates[n] for n in each)) for each in found}
+        return [each for each, proposal in proposals.items() if self._is_within_limits(proposal)]
 
-    def allows(self, deal: Deal) -> bool:
-        least = sum(each.price for each in deal.leaving) * self.settings.replace_min_saving / 100
+    def saving(self, proposal: Proposal) -> float:
+        paid = sum(
+            most_paid_for(each, self._inventory.world) * n for each, n in proposal.bought.items()
+        )
+        return sum(each.price for each in proposal.leaving) - paid
+
+    def allows(self, proposal: Proposal) -> bool:
+        leaving = proposal.leaving
+        least = sum(each.price for each in leaving) * self.settings.replace_min_saving / 100
         return (
-            self.saving(deal) >= max(least - 1e-9, 1e-9)
-            and self.pace.allows(len(deal.leaving), sum(len(each.work) for each in deal.leaving))
-            and self._is_within_limits(deal)
+            self.saving(proposal) >= max(least - 1e-9, 1e-9)
+            and self._history.allows(len(leaving), sum(len(each.work) for each in leaving))
+            and self._is_within_limits(proposal)
         )
 
-    def is_sound(self, deal: Deal, stage: Capacity) -> bool:
-        simulation = stage.simulation.fork()
-        for offer, count in deal.bought.items():
-            launches = range(offer.launches_owed, offer.launches_owed + count)
-            add_launches(simulation, offer, [offer.zone_of_launch(each) for each in launches])
-        added = np.arange(len(simulation)) >= len(stage.simulation)
-        ready = np.pad(stage.ready, (0, len(simulation) - len(stage.ready))) | added
-        after = replace(stage, simulation=simulation, ready=ready)
-        return not self.obstacles([each.host for each in deal.leaving], after)
-
-    def obstacles(self, leaving: Sequence[NodeInfo], stage: Capacity) -> dict[NodeInfo, str]:
-        """What keeps each of these nodes that cannot go, when they are drained in turn."""
-        moves = Rescheduling(stage.without(leaving), self.settings)
-        draining = (host for host in stage.hosts if host.status == "draining")
-        floors = Minimums(self.census, self.settings, draining)
-        found = {}
-        for host in leaving:
-            if reason := floors.why_needed(host):
-                found[host] = reason.message
-            elif pod := self._stray(moves.movers(host), host, stage):
-                found[host] = f"{pod.key} could land on another architecture or operating system"
-            elif pod := moves.stranded_midway(host) or moves.remove(host):
-                found[host] = f"{pod.key} fits on no node that stays"
-            else:
-                floors.take(host)
-        return found
-
-    def fill_basket(self, deal: Deal) -> ScaleUp | None:
-        """None if a limit is in the way. Old and new nodes count together."""
-        basket = self.basket.sequel()
-        for offer, count in deal.bought.items():
-            if basket.room(offer) < count or self.why_closed(offer):
-                return None
-            basket.add(offer, count)
-        return basket
-
-    def _stray(self, pods: Sequence[Pod], host: NodeInfo, stage: Capacity) -> Pod | None:
-        if not self._has_several_platforms:
-            return None
-        return next((pod for pod in pods if could_stray(pod, host, stage.simulation)), None)
+    def obstacles(self, proposal: Proposal) -> dict[NodeInfo, str]:
+        """What keeps each of its nodes that cannot go, when they are drained in turn."""
+        nodes = [each.node for each in proposal.leaving]
+        rescheduling = Rescheduling(self._context.capacity, [*nodes, *self._context.next_to_go])
+        for template, count in proposal.bought.items():
+            launches = range(template.launches_owed, template.launches_owed + count)
+            rescheduling.capacity.add_ready_nodes(
+                template, list(map(template.zone_of_launch, launches))
+            )
+        return {node: why.message for node in nodes if (why := rescheduling.remove(node))}
 
     @cached_property
-    def _has_several_platforms(self) -> bool:
-        shapes = [host.node.shape for host in self.census.hosts]
-        shapes += [offer.template.shape for offer in self.offers]
-        return len({platform_of(shape.labels) for shape in shapes}) > 1
+    def _prefer_apart(self) -> set[Owner]:
+        """Controllers whose pods prefer to run apart, and are on several nodes."""
+        pods = (
+            pod for node in self._inventory.nodes for pod in node.pods if pod.shape.prefers_apart
+        )
+        nodes = Counter(owner for owner, _ in {(p.owner, p.node_name) for p in pods if p.owner})
+        return {owner for owner, count in nodes.items() if count > 1}
 
-    def _is_within_limits(self, deal: Deal) -> bool:
-        return self.fill_basket(deal) is not None and self._keeps_balance(deal)
+    def _is_within_limits(self, proposal: Proposal) -> bool:
+        """Old and new nodes count together."""
+        scale_up = self._context.provisioner.scale_up.sequel()
+        for template, count in proposal.bought.items():
+            if scale_up.room(template) < count or self.why_closed(template):
+                return False
+            scale_up.add(template, count)
+        return self._keeps_balance(proposal)
 
-    def _keeps_balance(self, deal: Deal) -> bool:
+    def _keeps_balance(self, proposal: Proposal) -> bool:
         """Similar groups may not drift further apart than one node, or than they are."""
-        after = {offer.roster: offer.roster.target for offer in self.offers}
-        for offer, count in deal.bought.items():
-            after[offer.roster] += count * offer.weight
-        for host in (each.host for each in deal.leaving):
-            if host.roster in after and host.instance:
-                after[host.roster] -= host.instance.weight
-        for offer in (each for each in self.offers if after[each.roster] != each.roster.target):
-            peers = [each.roster for each in self._peers_of(offer)]
-            was = np.ptp([roster.target for roster in peers])
-            if np.ptp([after[roster] for roster in peers]) > max(was, offer.weight):
+        after = {template.group: template.group.target for template in self.templates}
+        for template, count in proposal.bought.items():
+            after[template.group] += count * template.weight
+        for node in (each.node for each in proposal.leaving):
+            if node.group in after and node.instance:
+                after[node.group] -= node.instance.weight
+        for template in (each for each in self.templates if after[each.group] != each.group.target):
+            peers = [each.group for each in self._peers_of(template)]
+            was = np.ptp([group.target for group in peers])
+            if np.ptp([after[group] for group in peers]) > max(was, template.weight):
                 return False
         return True
 
-    def _peers_of(self, offer: GroupTemplate) -> list[GroupTemplate]:
+    def _peers_of(self, template: GroupTemplate) -> list[GroupTemplate]:
         """Spot and on-demand groups of one shape count as similar for a scale-up, but not here."""
-        if offer not in self._peers:
-            market = offer.roster.group.capacity_type
-            self._peers[offer] = [offer] + [
+        if template not in self._peers:
+            capacity_type = template.group.cloud.capacity_type
+            self._peers[template] = [template] + [
                 other
-                for other in self.offers
+                for other in self.templates
                 if self.settings.balance_similar_node_groups
-                and other is not offer
-                and other.roster.group.capacity_type == market
-                and are_similar(offer, other, self.settings)
+                and other is not template
+                and other.group.cloud.capacity_type == capacity_type
+                and are_similar(template, other, self.settings)
             ]
-        return self._peers[offer]
+        return self._peers[template]
+
+
+def _would_start_over(pod: Pod) -> bool:
+    """The work that a Job or the like has done may be worth more than the replacement saves."""
+    may_end = pod.owner is not None and pod.owner.kind not in (*LONG_RUNNING, "DaemonSet")
+    return must_complete(pod) or (may_end and not is_safe_to_evict(pod))

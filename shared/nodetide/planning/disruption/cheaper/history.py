@@ -1,78 +1,77 @@
-"""What keeps trading calm: the hourly cap on moved pods, and the rests after a setback."""
+"""What keeps replacements few: the hourly cap on moved pods, and back-offs after a failure."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
+from typing import Any
 
 from msgspec.structs import replace
 
 from nodetide.model.state import Backoff, Replacements
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.inventory.build import Inventory
-from nodetide.settings import Settings
+from nodetide.planning.inventory.nodes import NodeInfo
+from nodetide.planning.inventory.pods import is_on_every_node
 
 _HOUR, _DAY = 3600, 86_400
-_FIRST_REST = 1800
-_LONGEST_GROUP_REST = 4 * _HOUR
-_MOST_RESTS = 200
+_FIRST_BACK_OFF = 1800
+_LONGEST_FOR_GROUPS = 4 * _HOUR
+_MOST_NODES = 200
 
 
-class ReplacementHistory:
-    def __init__(
-        self, memory: Replacements, census: Inventory, settings: Settings, ledger: PlanBuilder
-    ) -> None:
-        self._now = now = ledger.now
-        self._moved = [(at, pods) for at, pods in memory.moved if abs(now - at) < _HOUR]
-        self._groups = self._recent(memory.resting_groups, (r.group.id for r in census.rosters))
-        self._nodes = self._recent(memory.resting_nodes, (host.name for host in census.hosts))
-        pods = sum(not (p.is_daemon or p.is_mirror) for host in census.hosts for p in host.pods)
-        share = settings.replace_max_disruption / 100
-        self.pods_left = int(share * pods) - sum(pods for _, pods in self._moved)
-        self.allows_any_one_node = share > 0 and not self._moved
-        """Or a small cluster, where each node holds more than the cap, could never trade."""
-        for rest in (*self._groups.values(), *self._nodes.values()):
-            ledger.pass_again_at(rest.until)
-        for at, _ in self._moved:
-            ledger.pass_again_at(at + _HOUR)
+class History:
+    """Reads and changes the inventory's state."""
+
+    def __init__(self, inventory: Inventory, plan: PlanBuilder) -> None:
+        self._inventory, self._now, stored = inventory, inventory.now, inventory.state.trading
+        moved = tuple((at, pods) for at, pods in stored.moved if abs(self._now - at) < _HOUR)
+        groups = self._recent(stored.resting_groups, {group.id for group in inventory.groups})
+        nodes = self._recent(stored.resting_nodes, inventory.by_name)
+        self.remember(moved=moved, resting_groups=groups, resting_nodes=nodes)
+        share = inventory.settings.replace_max_disruption / 100
+        pods = sum(not is_on_every_node(pod) for node in inventory.nodes for pod in node.pods)
+        self.pods_left = int(share * pods) - sum(pods for _, pods in moved)
+        self.allows_any_one_node = share > 0 and not moved
+        """Or a small cluster, where each node holds more than the cap, could replace none."""
+        for moment in (
+            *(each.until for each in (groups | nodes).values()),
+            *(at + _HOUR for at, _ in moved),
+        ):
+            plan.pass_again_at(moment)
+
+    @property
+    def stored(self) -> Replacements:
+        return self._inventory.state.trading
+
+    def remember(self, **fields: Any) -> None:
+        self._inventory.remember(trading=replace(self.stored, **fields))
 
     def allows(self, nodes: int, pods: int) -> bool:
         return pods <= self.pods_left or (nodes == 1 and self.allows_any_one_node)
 
-    def note_moves(self, pods: int) -> None:
-        self._moved.append((self._now, pods))
+    def of_group(self, group: str) -> Backoff | None:
+        return self._running(self.stored.resting_groups.get(group))
 
-    def rest_of_group(self, group: str) -> Backoff | None:
-        return self._running(self._groups.get(group))
+    def of_node(self, node: str) -> Backoff | None:
+        return self._running(self.stored.resting_nodes.get(node))
 
-    def rest_of_node(self, node: str) -> Backoff | None:
-        return self._running(self._nodes.get(node))
+    def give_up(self, nodes: Iterable[NodeInfo], groups: Iterable[str], cause: str) -> None:
+        by_node, by_group = dict(self.stored.resting_nodes), dict(self.stored.resting_groups)
+        by_node |= {node.name: self._longer(by_node.get(node.name), _DAY, cause) for node in nodes}
+        by_group |= {
+            each: self._longer(by_group.get(each), _LONGEST_FOR_GROUPS, cause) for each in groups
+        }
+        latest = sorted(by_node.items(), key=lambda each: (-each[1].failed_at, each[0]))
+        self.remember(trade=None, resting_groups=by_group, resting_nodes=dict(latest[:_MOST_NODES]))
 
-    def rest_groups(self, groups: Iterable[str], cause: str) -> None:
-        for each in groups:
-            self._groups[each] = self._longer(self._groups.get(each), _LONGEST_GROUP_REST, cause)
-
-    def rest_nodes(self, nodes: Iterable[str], cause: str) -> None:
-        for each in nodes:
-            self._nodes[each] = self._longer(self._nodes.get(each), _DAY, cause)
-
-    def forgive(self, groups: Iterable[str]) -> None:
-        for each in groups:
-            self._groups.pop(each, None)
-
-    def stored_in(self, memory: Replacements) -> Replacements:
-        latest = sorted(self._nodes.items(), key=lambda each: (-each[1].failed_at, each[0]))
-        return replace(
-            memory,
-            moved=tuple(self._moved),
-            resting_groups=self._groups,
-            resting_nodes=dict(latest[:_MOST_RESTS]),
-        )
-
-    def _recent(self, rests: dict[str, Backoff], names: Iterable[str]) -> dict[str, Backoff]:
+    def _recent(self, backoffs: dict[str, Backoff], names: Container[str]) -> dict[str, Backoff]:
         """One that is over is kept for a day, so that the next is longer."""
-        return {n: rests[n] for n in names if n in rests and self._now < rests[n].until + _DAY}
+        return {
+            n: each for n, each in backoffs.items() if n in names and self._now < each.until + _DAY
+        }
 
-    def _running(self, rest: Backoff | None) -> Backoff | None:
-        return rest if rest and self._now < rest.until else None
+    def _running(self, backoff: Backoff | None) -> Backoff | None:
+        return backoff if backoff and self._now < backoff.until else None
 
     def _longer(self, before: Backoff | None, longest: float, cause: str) -> Backoff:
-        seconds = min(2 * before.seconds, longest) if before else _FIRST_REST
-        return Backoff(self._now, seconds, cause)
+        return Backoff(
+            self._now, min(2 * before.seconds, longest) if before else _FIRST_BACK_OFF, cause
+        )

@@ -1,27 +1,35 @@
-"""Prices as a trade counts them: wherever one is in doubt, against the trade."""
+"""Prices as a replacement counts them: wherever one is in doubt, against the replacement."""
+
+from dataclasses import dataclass
 
 from nodetide.model.groups import Price
+from nodetide.model.pods import Pod
 from nodetide.model.world import World
-from nodetide.planning.capacity.templates import GroupTemplate, price_of
-from nodetide.planning.inventory.build import NodeInfo
+from nodetide.planning.capacity.templates import GroupTemplate, price_of, price_of_node
+from nodetide.planning.inventory.build import Inventory
+from nodetide.planning.inventory.nodes import NodeInfo
 
 _ESTIMATE_ERROR = 1.25
 
 
-def least_saved_by(host: NodeInfo, world: World) -> float:
-    """Zero for an instance type that its group no longer names."""
-    assert host.roster and host.instance
-    group = host.roster.group
-    for machine in group.machines:
-        if machine.instance_type == host.instance.instance_type:
-            price = price_of(group, machine, world)
-            return price.usd_per_hour / _error_of(price)
-    return 0.0
+@dataclass(frozen=True, eq=False)
+class PricedNode:
+    node: NodeInfo
+    work: list[Pod]
+    price: float
+    """The least that its removal saves. Zero if that is unknown."""
 
 
-def most_paid_for(offer: GroupTemplate, world: World) -> float:
+def priced(node: NodeInfo, inventory: Inventory) -> PricedNode:
+    price = price_of_node(node, inventory.world)
+    return PricedNode(
+        node, node.work(inventory.now), price.usd_per_hour / _error_of(price) if price else 0.0
+    )
+
+
+def most_paid_for(template: GroupTemplate, world: World) -> float:
     """The cloud picks the instance type, and may pick the dearest."""
-    group = offer.roster.group
+    group = template.group.cloud
     prices = (price_of(group, machine, world) for machine in group.machines)
     return max(price.usd_per_hour * _error_of(price) for price in prices)
 

@@ -23,7 +23,7 @@ _WORK = 3_000_000
 
 _FINALISTS = 60
 _MOST_NODES = 10
-_MOST_VETTINGS = 40
+_MOST_CHECKS = 40
 _PLAYS = 6
 _LUCK = 0.05
 """The scheduler has ties and further scores, so a trade must survive this much chance in them."""
@@ -36,7 +36,7 @@ class Swap(NamedTuple):
 
 
 class Search:
-    """`is_allowed` is cheap to ask, and `is_sound` dear. Either has the last word."""
+    """`is_allowed` is cheap to ask, and `pods_fit` dear. Either has the last word."""
 
     def __init__(
         self,
@@ -44,27 +44,27 @@ class Search:
         purchases: Sequence[tuple[int, ...]],
         least_saving: float,
         is_allowed: Callable[[Swap], bool],
-        is_sound: Callable[[Swap], bool],
+        pods_fit: Callable[[Swap], bool],
     ) -> None:
         self._table, self._least_saving = table, least_saving
-        self._is_allowed, self._is_sound = is_allowed, is_sound
+        self._is_allowed, self._pods_fit = is_allowed, pods_fit
         self._purchases = _padded(purchases)
         self._random = np.random.RandomState(0)
-        self._vettings = 0
+        self._checks = 0
         sizes = table.requests[:, :2].sum(axis=1)
         self._largest_pod = np.where(table.pods_of == NONE, 0, sizes[table.pods_of]).max(axis=1)
 
-    def best_trade(self, most_pods: int, *, any_one_node: bool) -> Swap:
-        swaps, trade = self._swaps(most_pods, any_one_node), Swap()
-        while swaps and (longer := self._extend(trade, swaps)):
-            trade = longer
+    def best_swap(self, most_pods: int, *, any_one_node: bool) -> Swap:
+        swaps, combined = self._swaps(most_pods, any_one_node), Swap()
+        while swaps and (longer := self._extend(combined, swaps)):
+            combined = longer
             swaps = [
                 each
                 for each in swaps
-                if set(each.leaving).isdisjoint(trade.leaving)
-                and len(each.leaving) + len(trade.leaving) <= _MOST_NODES
+                if set(each.leaving).isdisjoint(combined.leaving)
+                and len(each.leaving) + len(combined.leaving) <= _MOST_NODES
             ]
-        return trade
+        return combined
 
     def _swaps(self, most_pods: int, any_one_node: bool) -> list[Swap]:
         """Those that work by themselves, the best first."""
@@ -82,7 +82,7 @@ class Search:
             return []
         sets = sets[self._affordable(sets)]
         leaving, bought = self._purchases_for(sets)
-        saved = _sums(table.holding_prices, leaving) - _sums(table.offer_prices, bought)
+        saved = _sums(table.node_prices, leaving) - _sums(table.template_prices, bought)
         merits = saved / np.maximum(_sums(table.evictions, leaving), 1)
         # Single nodes are played first: their swaps are the likeliest to work.
         order = np.lexsort((-merits, (leaving != NONE).sum(axis=1) > 1))
@@ -96,7 +96,7 @@ class Search:
     def _purchases_for(self, sets: IntArray) -> tuple[IntArray, IntArray]:
         """For each set, the cheapest few with room for the pods that the other nodes leave over."""
         table, purchases = self._table, self._purchases
-        costs = _sums(table.offer_prices, purchases)
+        costs = _sums(table.template_prices, purchases)
         order = np.argsort(costs, kind="stable")
         purchases, costs = purchases[order], costs[order]
 
@@ -108,40 +108,40 @@ class Search:
         works = left @ (~suited).astype(np.float32) == 0
         for needs, free in zip((left @ table.requests).T, table.free.T, strict=True):
             works &= needs[:, None] <= _sums(free[table.nodes :], purchases) + 1e-6
-        prices = _sums(table.holding_prices, sets)[:, None]
+        prices = _sums(table.node_prices, sets)[:, None]
         works &= (costs <= prices * (1 - self._least_saving)) & (costs < prices - 1e-9)
         row, purchase = np.nonzero(works & (works.cumsum(axis=1) <= _PURCHASES_TRIED))
         return sets[row], purchases[purchase]
 
-    def _extend(self, trade: Swap, swaps: list[Swap]) -> Swap | None:
+    def _extend(self, combined: Swap, swaps: list[Swap]) -> Swap | None:
         finalists: list[Swap] = []
         for swap in swaps[: 10 * _FINALISTS]:
-            joint = Swap(self._in_turn(trade.leaving + swap.leaving), trade.bought + swap.bought)
+            joint = Swap(
+                self._in_turn(combined.leaving + swap.leaving), combined.bought + swap.bought
+            )
             finalists += [joint] if self._is_allowed(joint) else []
             if len(finalists) == _FINALISTS:
                 break
         for joint, survives in zip(finalists, self._survive(finalists), strict=True):
-            if survives and self._vettings < _MOST_VETTINGS:
-                self._vettings += 1
-                if self._is_sound(joint):
+            if survives and self._checks < _MOST_CHECKS:
+                self._checks += 1
+                if self._pods_fit(joint):
                     return joint
         return None
 
-    def _survive(self, trades: list[Swap]) -> Mask:
-        if not trades:
+    def _survive(self, swaps: list[Swap]) -> Mask:
+        if not swaps:
             return np.zeros(0, np.bool_)
-        leaving, bought = (
-            np.repeat(_padded(each), _PLAYS, 0) for each in zip(*trades, strict=True)
-        )
+        leaving, bought = (np.repeat(_padded(each), _PLAYS, 0) for each in zip(*swaps, strict=True))
         luck = self._random.uniform(0, _LUCK, (len(bought), self._table.nodes + bought.shape[1]))
         luck[::_PLAYS] = 0
         stranded = self._table.strand(leaving, bought, luck)
-        survive: Mask = stranded.reshape(len(trades), -1).sum(axis=1) == 0
+        survive: Mask = stranded.reshape(len(swaps), -1).sum(axis=1) == 0
         return survive
 
-    def _in_turn(self, holdings: tuple[int, ...]) -> tuple[int, ...]:
+    def _in_turn(self, priced: tuple[int, ...]) -> tuple[int, ...]:
         """Large pods move first, before small ones have taken their room."""
-        return tuple(sorted(holdings, key=lambda each: (-self._largest_pod[each], each)))
+        return tuple(sorted(priced, key=lambda each: (-self._largest_pod[each], each)))
 
     def _affordable(self, leaving: IntArray) -> Mask:
         pods = _sums((self._table.pods_of != NONE).sum(axis=1), leaving)

@@ -24,9 +24,9 @@ class Table:
     allocatable: FloatArray
     place_ranks: FloatArray
     """By place, its group's priority."""
-    offer_prices: FloatArray
-    holding_prices: FloatArray
-    holding_places: IntArray
+    template_prices: FloatArray
+    node_prices: FloatArray
+    node_places: IntArray
     """NONE for a holding that has no room for others' pods."""
     evictions: IntArray
     """By holding."""
@@ -42,7 +42,7 @@ class Table:
 
     @property
     def nodes(self) -> int:
-        return len(self.free) - len(self.offer_prices)
+        return len(self.free) - len(self.template_prices)
 
     def queues(self, leaving: IntArray) -> IntArray:
         """For each row of holdings, their pods in turn."""
@@ -56,10 +56,10 @@ class Table:
 
         `luck` adds to the score of each node of each trade.
         """
-        trades, queues = np.arange(len(leaving)), self.queues(leaving)
-        staying = np.broadcast_to(np.arange(self.nodes), (len(trades), self.nodes))
+        swaps, queues = np.arange(len(leaving)), self.queues(leaving)
+        staying = np.broadcast_to(np.arange(self.nodes), (len(swaps), self.nodes))
         places = np.concatenate([staying, self.nodes + np.maximum(bought, 0)], axis=1)
-        gone = np.where(leaving == NONE, NONE, self.holding_places[leaving])
+        gone = np.where(leaving == NONE, NONE, self.node_places[leaving])
         is_open = np.concatenate([(staying[..., None] != gone[:, None]).all(2), bought != NONE], 1)
         # Indexing would leave resources as the innermost axis, which is several times slower.
         free = self.free.T.astype(np.float32).take(places, axis=1)
@@ -67,7 +67,7 @@ class Table:
         to_share, requests = to_share.take(places, axis=1), self.requests.T.astype(np.float32)
         homes = np.full(queues.shape, NONE)
         for turn in range(queues.shape[1]):
-            rows = trades[queues[:, turn] != NONE]
+            rows = swaps[queues[:, turn] != NONE]
             pods = queues[rows, turn]
             after = free.take(rows, axis=1)
             after -= requests[:, pods, None]

@@ -1,209 +1,192 @@
-"""Takes the one trade that a cluster may have a step further: propose, confirm, order, settle."""
+"""Nodes that are needed, and that cheaper ones could replace. One set is replaced at a time."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
-from msgspec.structs import replace
-
-from nodetide.model.plan import Grow
 from nodetide.model.reasons import Reason, ReasonCode
-from nodetide.model.state import ReplacementRecord, Replacements
-from nodetide.model.world import World
-from nodetide.planning.builder import PlanBuilder
-from nodetide.planning.capacity.capacity import Capacity
-from nodetide.planning.capacity.templates import GroupTemplate
-from nodetide.planning.disruption.blockers import Blockers
-from nodetide.planning.disruption.budget import Starter
-from nodetide.planning.disruption.cheaper.constraints import Deal, Terms
-from nodetide.planning.disruption.cheaper.history import ReplacementHistory
-from nodetide.planning.disruption.cheaper.prices import most_paid_for
-from nodetide.planning.disruption.replacement import Settlement, patience_of
-from nodetide.planning.disruption.timers import Timers
-from nodetide.planning.groups.orders import place_order
-from nodetide.planning.inventory.build import Inventory, NodeInfo
+from nodetide.model.state import ReplacementRecord
+from nodetide.planning.disruption import replacement
+from nodetide.planning.disruption.budget import DisruptionBudget
+from nodetide.planning.disruption.cheaper.constraints import Constraints, Proposal
+from nodetide.planning.disruption.cheaper.history import History
+from nodetide.planning.disruption.cheaper.layout import Layout
+from nodetide.planning.disruption.cheaper.prices import PricedNode, most_paid_for, priced
+from nodetide.planning.disruption.cheaper.search import Search, Swap
+from nodetide.planning.disruption.timers import unneeded_time
+from nodetide.planning.disruption.types import Candidate, Context
+from nodetide.planning.inventory.node_groups import NodeGroup
+from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.schedule import holds_soon
-from nodetide.planning.provisioning.priorities import read_priorities
-from nodetide.planning.provisioning.scale_up import ScaleUp
-from nodetide.planning.trades.holdings import Appraiser, Holding
-from nodetide.planning.trades.proposals import propose
-from nodetide.planning.trades.wording import describe, describe_order
-from nodetide.settings import Settings
 
 SEARCH_EVERY = 300
 
-_NEEDED = {ReasonCode.IN_USE, ReasonCode.NO_PLACE}
-"""A node with any other reason is going already, or must stay."""
 
-_ABOUT_TO_GO = {ReasonCode.UNNEEDED, ReasonCode.COOL_DOWN, ReasonCode.QUEUED}
-
-
-def trader_for(
-    memory: Replacements,
-    census: Inventory,
-    offers: Sequence[GroupTemplate],
-    basket: ScaleUp,
-    world: World,
-    rules: Blockers,
-    timers: Timers,
-    settings: Settings,
-    ledger: PlanBuilder,
-) -> "Trader | None":
-    if not settings.replace_with_cheaper:
-        return None
-    pace = ReplacementHistory(memory, census, settings, ledger)
-    terms = Terms(census, offers, basket, pace, world, settings)
-    return Trader(memory, terms, Appraiser(world, rules, timers, pace, settings, ledger))
+def propose(context: Context) -> Iterable[Candidate]:
+    """It has the new nodes bought first, and `replacement` proposes the old ones later."""
+    if context.inventory.settings.replace_with_cheaper and context.idleness.why_awake:
+        _Cheaper(context).look_ahead()
+    return ()
 
 
-def without_trade(memory: Replacements, settings: Settings) -> Replacements:
-    """The rests and the hour's count of pods outlast a pass in which nothing may be traded."""
-    if not settings.replace_with_cheaper:
-        return Replacements()
-    return replace(memory, trade=None, searched_at=None)
+class _Cheaper:
+    def __init__(self, context: Context) -> None:
+        self._context, self._inventory, self._now = (
+            context,
+            context.inventory,
+            context.inventory.now,
+        )
+        self._settings, self._history = (
+            context.inventory.settings,
+            History(context.inventory, context.plan),
+        )
+        self._constraints = Constraints(context, self._history)
 
+    def look_ahead(self) -> None:
+        context, history = self._context, self._history
+        nodes = [priced(node, self._inventory) for node in context.free]
+        kept = {
+            each: self._constraints.why_kept(each) or self._why_soon_kept(each.node)
+            for each in nodes
+        }
+        free = {each.node.name: each for each in nodes if not kept[each]}
+        if context.is_replacing:
+            why = (
+                "another trade is under way"
+                if history.stored.trade
+                else "another trade has just ended"
+            )
+        elif not free or (why := self._why_not_now() or ""):
+            history.remember(trade=None)
+        else:
+            why = self._seek(free)
+        for each in (each for each in nodes if each.node in context.free):
+            message = f"it is not traded: {kept[each] or why or self._why_best(each)}"
+            context.claim(each.node, Reason(ReasonCode.NO_TRADE, message))
 
-class Trader:
-    def __init__(self, memory: Replacements, terms: Terms, appraiser: Appraiser) -> None:
-        self._terms, self._appraiser, self._hosts = terms, appraiser, terms.census.hosts
-        self._ledger, self._settings = appraiser.ledger, terms.settings
-        self._trade, self._searched_at = memory.trade, memory.searched_at
-        self._settlement: Settlement | None = None
-        self.leaving: list[NodeInfo] = []
-        """The nodes that new pods should avoid."""
-
-    def review(self, stage: Capacity) -> Capacity:
-        """Before unneeded nodes are sought. Returns the stage without the trade's own nodes."""
-        if not self._trade or self._trade.ordered_at is None:
-            return stage
-        self._settlement = settlement = Settlement(self._trade, stage, self._terms, self._appraiser)
-        self._trade, self._searched_at, self.leaving = settlement.trade, None, settlement.leaving
-        return stage.without([*settlement.leaving, *settlement.arrived])
-
-    def memory(self) -> Replacements:
-        return self._terms.pace.stored_in(Replacements(self._trade, self._searched_at))
-
-    def start_drains(self, starter: Starter) -> None:
-        if self._settlement:
-            self._settlement.start_drains(starter)
-
-    def look_ahead(self, stage: Capacity, unneeded: Sequence[NodeInfo]) -> None:
-        """Once every node has its verdict."""
-        needed = [h for h in self._hosts if h.roster and self._codes(h) <= _NEEDED]
-        holdings = {host.name: self._appraise(host) for host in needed}
-        free = {name: each for name, each in holdings.items() if not each.kept_by}
-        why = "another trade is under way" if self._trade else "another trade has just ended"
-        if not self._settlement and free:
-            why = self._seek(free, stage.without(unneeded), unneeded)
-        elif not self._settlement:
-            self._trade = None
-        traded = self._trade.nodes if self._trade else ()
-        for name, each in holdings.items():
-            if name not in traded:
-                message = f"it is not traded: {each.kept_by or why or self._why_best(each)}"
-                self._ledger.add_reason(each.host, Reason(ReasonCode.NO_TRADE, message))
-
-    def _appraise(self, host: NodeInfo) -> Holding:
+    def _why_soon_kept(self, node: NodeInfo) -> str | None:
         """A window that opened midway would keep both the old nodes and the new."""
-        holding = self._appraiser.appraise(host)
-        if holding.kept_by or not host.roster or host.roster.group.id not in self._soon_held:
-            return holding
-        return Holding(host, holding.work, holding.price, "the calendar is about to keep it")
+        return "the calendar is about to keep it" if node.group in self._soon_kept else None
 
     @cached_property
-    def _soon_held(self) -> set[str]:
+    def _soon_kept(self) -> set[NodeGroup]:
+        groups = self._inventory.groups
         return {
-            each.group.id
-            for each in self._terms.census.rosters
-            if holds_soon(
-                self._settings, each.group.id, each.target, self._ledger.now, patience_of(each)
-            )
+            g
+            for g in groups
+            if holds_soon(self._settings, g.id, g.target, self._now, g.longest_start)
         }
 
-    def _seek(self, free: dict[str, Holding], stage: Capacity, unneeded: Sequence[NodeInfo]) -> str:
-        """Returns what holds for all the nodes that are left out, if anything does."""
-        now, terms = self._ledger.now, self._terms
-        priorities = read_priorities(terms.world, self._settings, self._ledger)
-        why = self._why_not_now(unneeded)
-        if "priority" in self._settings.expander and not priorities:
-            why = "the priority expander's ConfigMap cannot be used"
-        if why:
-            self._trade = None
-            return why
-        deal = self._confirmed(free, stage)
-        if deal is None:
-            self._trade = None
-            if self._searched_at is not None and 0 <= now - self._searched_at < SEARCH_EVERY:
-                return ""
-            self._searched_at = now
-            if not (deal := propose(list(free.values()), stage, terms, priorities, now)):
-                return ""
-        self._trade = ReplacementRecord(
-            tuple(each.host.name for each in deal.leaving),
-            dict(sorted((offer.id, count) for offer, count in deal.bought.items())),
-            round(terms.saving(deal), 6),
-            self._trade.step_at if self._trade else now,
-        )
-        self._order_when_due(self._trade, deal)
-        return "another trade goes first"
-
-    def _why_not_now(self, unneeded: Sequence[NodeInfo]) -> str | None:
-        if any(offer.roster.memory.order for offer in self._terms.offers):
+    def _why_not_now(self) -> str | None:
+        context = self._context
+        if "priority" in self._settings.expander and not context.provisioner.priorities:
+            return "the priority expander's ConfigMap cannot be used"
+        if any(template.group.state.order for template in context.capacity.templates):
             return "nodes are on their way"
-        if any(self._codes(host) <= _ABOUT_TO_GO and _has_work(host) for host in unneeded):
-            return "unneeded nodes go first"
+        for node, holds in context.held.items():
+            if self._has_work(node) and all(
+                h.code in (ReasonCode.COOL_DOWN, ReasonCode.QUEUED) for h in holds
+            ):
+                return "unneeded nodes go first"
         if any(
-            ReasonCode.DRAINING in self._codes(host) and _has_work(host) for host in self._hosts
+            node.status == "draining" and self._has_work(node) for node in self._inventory.nodes
         ):
             return "a drain is under way"
         return None
 
-    def _confirmed(self, free: dict[str, Holding], stage: Capacity) -> Deal | None:
+    def _has_work(self, node: NodeInfo) -> bool:
+        return any(pod.deleted_at is None for pod in node.work(self._now))
+
+    def _seek(self, free: Mapping[str, PricedNode]) -> str:
+        """Returns what holds for all the nodes that are left out, if anything does."""
+        history, now, before = self._history, self._now, self._history.stored
+        since = before.trade.step_at if before.trade else now
+        if not (proposal := before.trade and self._confirmed(before.trade, free)):
+            history.remember(trade=None)
+            if before.searched_at is not None and 0 <= now - before.searched_at < SEARCH_EVERY:
+                return ""
+            history.remember(searched_at=now)
+            if not (proposal := self._search(list(free.values()))):
+                return ""
+            since = now
+        names = tuple(each.node.name for each in proposal.leaving)
+        bought = dict(sorted((template.id, count) for template, count in proposal.bought.items()))
+        record = ReplacementRecord(
+            names, bought, round(self._constraints.saving(proposal), 6), since
+        )
+        history.remember(trade=self._order_when_due(record, proposal))
+        return "another trade goes first"
+
+    def _confirmed(
+        self, record: ReplacementRecord, free: Mapping[str, PricedNode]
+    ) -> Proposal | None:
         """The proposal of an earlier pass, if it still holds."""
-        trade, offers = self._trade, {offer.id: offer for offer in self._terms.offers}
-        if not (trade and trade.nodes and free.keys() >= set(trade.nodes)):
+        templates = {template.id: template for template in self._constraints.templates}
+        if not (
+            record.nodes
+            and free.keys() >= set(record.nodes)
+            and templates.keys() >= record.bought.keys()
+        ):
             return None
-        if not offers.keys() >= trade.bought.keys():
+        bought = Counter({templates[group]: count for group, count in record.bought.items()})
+        proposal = Proposal([free[name] for name in record.nodes], bought)
+        return (
+            proposal
+            if self._constraints.allows(proposal) and not self._constraints.obstacles(proposal)
+            else None
+        )
+
+    def _search(self, nodes: Sequence[PricedNode]) -> Proposal | None:
+        constraints, history = self._constraints, self._history
+        templates = [each for each in constraints.templates if not constraints.why_closed(each)]
+        if not (laid_out := Layout(self._context).lay_out(nodes, templates)):
             return None
-        bought = Counter({offers[group]: count for group, count in trade.bought.items()})
-        deal = Deal([free[name] for name in trade.nodes], bought)
-        return deal if self._terms.allows(deal) and self._terms.is_sound(deal, stage) else None
+        table, nodes, templates = laid_out
 
-    def _order_when_due(self, trade: ReplacementRecord, deal: Deal) -> None:
-        ledger, hosts = self._ledger, [each.host for each in deal.leaving]
-        wait = max(host.roster.settings.scale_down_unneeded_time for host in hosts if host.roster)
-        due_at = max(trade.step_at + wait, self._appraiser.timers.cool_down()[0])
-        what = describe(trade)
-        reason = Reason(ReasonCode.TRADABLE, f"if the load holds steady, it goes in {what}")
-        if ledger.now >= due_at:
-            basket = self._terms.fill_basket(deal)
-            assert basket
-            for offer in deal.bought:
-                current, target = offer.roster.group.size.target, basket.size(offer)
-                place_order(offer.roster, target, {}, set(), ledger.now)
-                ledger.actions.append(Grow(offer.id, current, target, describe_order(trade, offer)))
-            self._trade = replace(trade, step_at=ledger.now, ordered_at=ledger.now)
-            self.leaving, reason = hosts, Reason(ReasonCode.TRADED, f"it goes in {what}")
-        ledger.pass_again_at(max(due_at, ledger.now + (0 if deal.bought else 0.1)))
-        for host in hosts:
-            ledger.add_reason(host, reason, removal_at=due_at if due_at > ledger.now else None)
+        def proposal_of(swap: Swap) -> Proposal:
+            return Proposal(
+                [nodes[n] for n in swap.leaving], Counter(templates[n] for n in sorted(swap.bought))
+            )
 
-    def _why_best(self, holding: Holding) -> str:
-        terms = self._terms
-        if not terms.pace.allows(1, len(holding.work)):
+        search = Search(
+            table,
+            constraints.purchases(templates),
+            self._settings.replace_min_saving / 100,
+            lambda swap: constraints.allows(proposal_of(swap)),
+            lambda swap: not constraints.obstacles(proposal_of(swap)),
+        )
+        best = search.best_swap(history.pods_left, any_one_node=history.allows_any_one_node)
+        return proposal_of(best) if best.leaving else None
+
+    def _order_when_due(self, record: ReplacementRecord, proposal: Proposal) -> ReplacementRecord:
+        context, nodes, now = self._context, [each.node for each in proposal.leaving], self._now
+        due_at = max(record.step_at + max(map(unneeded_time, nodes)), context.timers.cool_down[0])
+        reasons = [
+            Reason(
+                ReasonCode.TRADABLE,
+                f"if the load holds steady, it goes in {replacement.describe(record)}",
+            )
+        ]
+        if now >= due_at:
+            # No replacement is to stand idle while the drains wait for their turn.
+            reasons += filter(None, map(DisruptionBudget(self._inventory).why_replicas_wait, nodes))
+            if len(reasons) == 1:
+                record = replacement.order(record, proposal, context)
+                reasons = [Reason(ReasonCode.TRADED, f"it goes in {replacement.describe(record)}")]
+                context.plan.pass_again_at(now + (0 if proposal.bought else 0.1))
+        context.plan.pass_again_at(due_at)
+        for node in nodes:
+            context.claim(node, *reasons[:2])
+            context.plan.explain_node(node, removal_at=due_at if due_at > now else None)
+        return record
+
+    def _why_best(self, each: PricedNode) -> str:
+        if not self._history.allows(1, len(each.work)):
             return "its pods would exceed this hour's --replace-max-disruption"
         saving = f"{self._settings.replace_min_saving:g}%"
         found = f"the last search found no set of nodes that is surely {saving} cheaper"
-        for offer in terms.offers:
-            if (why := terms.why_closed(offer)) and most_paid_for(
-                offer, terms.world
-            ) < holding.price:
-                return f"{found} ({offer.id} cannot grow: {why})"
+        for template in self._constraints.templates:
+            why = self._constraints.why_closed(template)
+            if why and most_paid_for(template, self._inventory.world) < each.price:
+                return f"{found} ({template.id} cannot grow: {why})"
         return found
-
-    def _codes(self, host: NodeInfo) -> set[str]:
-        return {reason.code for reason in self._ledger.nodes[host.name].reasons}
-
-
-def _has_work(host: NodeInfo) -> bool:
-    return any(not (pod.is_daemon or pod.is_mirror or pod.deleted_at) for pod in host.pods)

@@ -1,118 +1,104 @@
-"""Decides which nodes are doomed: those that a notice names, our hook holds, or a flag forces."""
+"""Machines that the cloud is ending: a spot notice, a stop, or a termination that a hook holds."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
-
-from msgspec.structs import replace
 
 from nodetide.model import keys
 from nodetide.model.nodes import Node
-from nodetide.model.notices import Notice, effect_of
-from nodetide.model.plan import MarkNode
-from nodetide.model.state import State
+from nodetide.model.notices import Notice, date_of, effect_of
 from nodetide.planning.builder import PlanBuilder
+from nodetide.planning.disruption.types import ForcedCandidate
 from nodetide.planning.groups.hooks import is_held_by_us
-from nodetide.planning.inventory.build import Inventory, NodeGroup, NodeInfo
-from nodetide.planning.inventory.health import why_cluster_halts, why_group_cannot_grow
-from nodetide.planning.lifecycle.dooms import CAUSES, WHY, Cause, ForcedRecord, forced_record_on
-from nodetide.planning.lifecycle.evacuation import FALSE_ALARM_SECONDS, work_on
-from nodetide.settings import Settings
-
-_NEWS_FOR: dict[Cause, float] = {
-    "interruption": FALSE_ALARM_SECONDS,
-    "stopping": FALSE_ALARM_SECONDS,
-    "rebalance": 3600,
-}
-"""How long after its deadline, or else its time, a notice still means something."""
+from nodetide.planning.inventory.annotations import FALSE_ALARM_SECONDS, Cause, forced_record_on
+from nodetide.planning.inventory.build import Inventory
+from nodetide.planning.inventory.maintenance import MaintenanceRecord, maintenance_on
+from nodetide.planning.inventory.nodes import TERMINATION_LAG_SECONDS, NodeInfo
 
 _SILENCE_SECONDS = 90
 """A Node is no longer Ready this long after its machine has stopped."""
-
-_WAVE_SECONDS = 3600
-"""Nodes that join this soon after a recommended replacement are not replaced in their turn."""
-
-
-def doom_held_nodes(census: Inventory, ledger: PlanBuilder) -> None:
-    for host in census.hosts:
-        if keys.DOOMED in host.node.annotations and not forced_record_on(host.node):
-            ledger.warnings.append(f"node {host.name}: {keys.DOOMED} is malformed, and is skipped")
-        if host.roster and host.instance and is_held_by_us(host.roster, host.instance, "terminate"):
-            doom_host(host, "terminate-hook", ledger)
+_LONGEST_WINDOW = 4 * 3600
+"""A reboot comes at some time after its date. The cloud's word that it is over may be lost."""
 
 
-def doom_unresponsive_nodes(census: Inventory, settings: Settings, ledger: PlanBuilder) -> None:
-    """Above its group's minimum, such a node is left to scale-down. One is replaced at a time."""
-    is_forced = settings.force_delete_unregistered_nodes or settings.force_delete_failed_nodes
-    may_act = is_forced and not why_cluster_halts(census, settings)
-    for roster in (each for each in census.rosters if not each.group.problem):
-        silent = [each for each in roster.members if may_act and _is_unresponsive(each, roster)]
-        before, now = roster.memory.unresponsive_since, ledger.now
-        since = {host.name: before.get(host.name, int(now)) for host in silent}
-        roster.memory = replace(roster.memory, unresponsive_since=since)
-        if any(host.doom for host in roster.members):
-            continue
-        for host in silent:
-            is_due = now - since[host.name] >= roster.settings.scale_down_unready_time
-            if is_due and not _why_it_stays(host, now):
-                doom_host(host, "unresponsive", ledger)
-                break
+def propose(
+    inventory: Inventory, notices: Sequence[Notice], plan: PlanBuilder
+) -> Iterator[ForcedCandidate]:
+    causes: tuple[Cause, ...] = ("interruption", "stopping")
+    for cause in causes:
+        for node, notice in noticed(inventory, notices, cause):
+            if why := _why_ignored(node, notice, inventory.now):
+                plan.warn(f"node {node.name}: {notice} is skipped: {why}")
+            else:
+                yield ForcedCandidate(node, cause, notice.deadline, notice.detail)
+    for node in inventory.nodes:
+        if keys.DOOMED in node.obj.annotations and not forced_record_on(node.obj):
+            plan.warn(f"node {node.name}: {keys.DOOMED} is malformed, and is skipped")
+        if (group := node.group) and (instance := node.instance):
+            # One that we ended for lack of a Node can still join, while another's hook holds it.
+            is_late = instance.state == "terminating" and instance.id in group.state.discarded_at
+            if is_late or is_held_by_us(group, instance, "terminate"):
+                yield ForcedCandidate(node, "terminate-hook")
 
 
-def _is_unresponsive(host: NodeInfo, roster: NodeGroup) -> bool:
-    assert host.instance
-    size = roster.group.size
-    return (
-        host.status == "unready"
-        and not (host.node.ready or host.node.suspended)
-        and host.instance.counts
-        and not host.instance.stopped
-        and size.target + size.overage - host.instance.weight < size.minimum
-    )
+def noticed(
+    inventory: Inventory, notices: Sequence[Notice], *kinds: str
+) -> list[tuple[NodeInfo, Notice]]:
+    nodes = {node.instance.id: node for node in inventory.nodes if node.instance} if notices else {}
+    return [
+        (nodes[each.instance], each)
+        for each in notices
+        if each.kind in kinds and each.instance in nodes
+    ]
 
 
-def doom_noticed_nodes(
-    census: Inventory, notices: Sequence[Notice], state: State, ledger: PlanBuilder
-) -> None:
-    members = {host.instance.id: host for host in census.hosts if host.instance}
-    for cause, notice in _by_urgency(notices):
-        host = members.get(notice.instance)
-        if host and cause == "rebalance" and census.mode.forced_only:
-            why = census.mode.degraded or census.mode.message
-            ledger.warnings.append(f"node {host.name}: {notice} is skipped: {why}")
-        elif host and (why := _why_ignored(host, cause, notice, state, ledger.now)):
-            ledger.warnings.append(f"node {host.name}: {notice} is skipped: {why}")
-        elif host:
-            doom_host(host, cause, ledger, notice.deadline, notice.detail)
+def why_withdrawn(node: NodeInfo, plan: PlanBuilder) -> str | None:
+    """After the reboot or the stop that it was drained for. A quick one may never show."""
+    assert node.forced and node.group and node.instance
+    forced, now = node.forced, node.group.now
+    if not (node.obj.ready and node.survives) or node.instance.stopped:
+        return None
+    began_at = max(forced.at, forced.deadline or 0)
+    wait = FALSE_ALARM_SECONDS if forced.is_urgent else _LONGEST_WINDOW
+    is_dated = forced.is_urgent or forced.deadline is not None
+    if (node.obj.ready_since or 0) <= began_at and not (is_dated and now > began_at + wait):
+        return None
+    note_maintenance(node, maintenance_on(node.obj).without_past(now), plan)
+    return "its machine is running again"
 
 
-def start_of_wave(census: Inventory, state: State, now: float) -> float | None:
-    """When the present run of recommended replacements began."""
-    if state.rebalanced_at is not None and now - state.rebalanced_at < _WAVE_SECONDS:
-        return state.rebalanced_at
-    times = [host.doom.at for host in census.hosts if host.doom and host.doom.cause == "rebalance"]
-    return min((at for at in times if now - at < _WAVE_SECONDS), default=None)
+def is_back_from_warm_pool(node: NodeInfo) -> bool:
+    """A node that we ended may have gone to the warm pool, and keeps its marks while there."""
+    group, instance, record = node.group, node.instance, node.disruption
+    if not (group and instance and record):
+        return False
+    marked_at = node.forced.at if node.forced else record.step_at
+    # It may have been woken before any pass saw it in the pool.
+    was_held = node.forced and node.forced.cause == "terminate-hook"
+    is_in_service = instance.counts and not group.cloud.problem
+    has_returned = was_held and is_in_service and group.now - marked_at > TERMINATION_LAG_SECONDS
+    return bool(has_returned) or marked_at < (group.state.woken_at.get(instance.id) or 0)
 
 
-def _by_urgency(notices: Sequence[Notice]) -> Iterator[tuple[Cause, Notice]]:
-    for cause in filter(_NEWS_FOR.__contains__, CAUSES):
-        yield from ((cause, notice) for notice in notices if notice.kind == cause)
+def note_maintenance(node: NodeInfo, record: MaintenanceRecord, plan: PlanBuilder) -> None:
+    assert node.group
+    if record == maintenance_on(node.obj):
+        return
+    why = "none is due any more"
+    if window := record.next_window(node.group.now):
+        why = f"it is due {date_of(window.start)}" if window.start else "it has no date yet"
+    plan.mark(node, "note-maintenance", record.change(), why)
 
 
-def _why_ignored(
-    host: NodeInfo, cause: Cause, notice: Notice, state: State, now: float
-) -> str | None:
-    assert host.roster and host.instance
-    if now - (notice.deadline or notice.at) > _NEWS_FOR[cause] and host.node.ready:
+def _why_ignored(node: NodeInfo, notice: Notice, now: float) -> str | None:
+    assert node.instance
+    if now - (notice.deadline or notice.at) > FALSE_ALARM_SECONDS and node.obj.ready:
         return "it is out of date"
-    if cause == "stopping" and notice.at < host.node.created_at:
+    if notice.kind != "stopping":
+        return None
+    if notice.at < node.obj.created_at:
         return "it is older than the node"
-    if cause == "stopping" and _has_started_again(host.node, notice, now):
+    if _has_started_again(node.obj, notice, now):
         return "the node is running again"
-    if cause != "interruption" and host.instance.state == "standby":
-        return "its instance is on standby"
-    if cause == "rebalance" and not host.doom:
-        return _why_not_rebalanced(host, state, now)
-    return None
+    return "its instance is on standby" if node.instance.state == "standby" else None
 
 
 def _has_started_again(node: Node, notice: Notice, now: float) -> bool:
@@ -121,48 +107,3 @@ def _has_started_again(node: Node, notice: Notice, now: float) -> bool:
         return False
     outlived = notice.deadline is not None and now - notice.deadline > _SILENCE_SECONDS
     return outlived or notice.at < (node.ready_since or 0)
-
-
-def _why_not_rebalanced(host: NodeInfo, state: State, now: float) -> str | None:
-    wave = state.rebalanced_at
-    if wave is not None and now - wave < _WAVE_SECONDS and host.node.created_at > wave:
-        return "the node is itself a recent replacement"
-    return _why_it_stays(host, now)
-
-
-def _why_it_stays(host: NodeInfo, now: float) -> str | None:
-    """Where the cloud does not force a replacement, whatever makes it doubtful rules it out."""
-    assert host.roster
-    group = host.roster.group
-    if why := host.why_it_must_stay:
-        return why
-    if hold := group.shrink_hold or why_group_cannot_grow(host.roster, now):
-        return f"{group.id}: {hold}"
-    return None
-
-
-def doom_host(
-    host: NodeInfo,
-    cause: Cause,
-    ledger: PlanBuilder,
-    deadline: float | None = None,
-    detail: str = "",
-    *,
-    in_place: bool = False,
-) -> None:
-    assert host.roster and host.instance
-    if host.is_ending_by_us and not work_on(host, ledger.now):
-        return
-    ours = host.drain.cordoned if host.drain else not host.node.cordoned
-    news = ForcedRecord(
-        cause, ledger.now, host.roster.group.id, host.instance.id, deadline, detail, ours
-    )
-    cloud_replaces = cause == "rebalance" and host.roster.group.replaces_at_risk
-    pods = Counter(pod.owner.uid for pod in work_on(host, ledger.now) if pod.owner)
-    news = replace(
-        news, in_place=in_place, cloud_replaces=cloud_replaces, pods=dict(sorted(pods.items()))
-    )
-    doom = host.doom.joined_by(news) if host.doom else news
-    if doom != host.doom:
-        host.doom, host.drain, host.status = doom, None, "doomed"
-        ledger.actions.append(MarkNode(host.name, "doom", doom.change(), WHY[doom.cause]))

@@ -1,6 +1,6 @@
 """What a request is told, in Cluster Autoscaler's conditions, and what the plan says of it."""
 
-from nodetide.model.plan import DeleteRequest, RequestVerdict, UpdateRequest
+from nodetide.model.plan import DeleteRequest, UpdateRequest
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.requests import Condition, Request
 from nodetide.planning.builder import PlanBuilder
@@ -37,21 +37,19 @@ def retry_time(request: Request, settings: Settings) -> float | None:
 class Answers:
     """A pass gives each request one of these, which writes to it at most once."""
 
-    def __init__(self, settings: Settings, ledger: PlanBuilder) -> None:
-        self._settings, self._ledger = settings, ledger
+    def __init__(self, settings: Settings, now: float, plan: PlanBuilder) -> None:
+        self._settings, self._now, self._plan = settings, int(now), plan
+        self.reasons: dict[str, Reason] = {}
+        """By key, where each request stands."""
 
     def explain(self, request: Request, reason: Reason, until: float | None = None) -> None:
-        verdict = RequestVerdict(request.key, request.class_name, reason, until)
-        self._ledger.requests[request.key] = verdict
-        if until is not None:
-            self._ledger.pass_again_at(until)
+        self.reasons[request.key] = reason
+        self._plan.explain_request(request, reason, until)
 
     def provide(self, request: Request, cause: str, booked_for: float) -> None:
         message = "there is room for all of its pods"
         self._write(request, message, *self._accepted(request), (PROVISIONED, "True", cause))
-        self.explain(
-            request, Reason(ReasonCode.PROVISIONED, message), int(self._ledger.now) + booked_for
-        )
+        self.explain(request, Reason(ReasonCode.PROVISIONED, message), self._now + booked_for)
 
     def await_nodes(self, request: Request, until: float) -> None:
         message = "it waits until all of its nodes are ready"
@@ -79,7 +77,7 @@ class Answers:
         self.explain(request, Reason(ReasonCode.BOOKING_ENDED, why))
 
     def delete(self, request: Request, why: str) -> None:
-        self._ledger.actions.append(DeleteRequest(request.key, why))
+        self._plan.add(DeleteRequest(request.key, why))
         self.explain(request, Reason(ReasonCode.DELETED, why))
 
     def _accepted(self, request: Request) -> list[_Change]:
@@ -94,10 +92,10 @@ class Answers:
                 status,
                 cause,
                 "nodetide has accepted it" if kind == ACCEPTED else why,
-                int(self._ledger.now),
+                self._now,
                 request.generation,
             )
             for kind, status, cause in changes
         )
-        self._ledger.actions.append(UpdateRequest(request.key, conditions, why))
+        self._plan.add(UpdateRequest(request.key, conditions, why))
         return request.with_conditions(conditions)

@@ -1,16 +1,13 @@
 """The pods that a request stands for, less those of its consumers that have their place."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from functools import cached_property
-from itertools import repeat
-from typing import overload
 
 from nodetide.model.pods import Pod, PodShape
 from nodetide.model.requests import Request, request_consumed_by
 from nodetide.model.world import Picture
-from nodetide.planning.inventory.build import NodeInfo
+from nodetide.planning.inventory.pods import Replicas
 from nodetide.planning.provisioning.demand import PodBatch, batch_of
 
 MOST_PODS = 150_000
@@ -25,35 +22,11 @@ _LIKENESSES: tuple[Callable[[PodShape, PodShape], bool], ...] = (
 )
 
 
-@dataclass(frozen=True)
-class Replicas(Sequence[Pod]):
-    """One pod many times over, in constant memory."""
-
-    pod: Pod
-    number: int
-
-    def __len__(self) -> int:
-        return self.number
-
-    def __iter__(self) -> Iterator[Pod]:
-        return repeat(self.pod, self.number)
-
-    @overload
-    def __getitem__(self, where: int) -> Pod: ...
-
-    @overload
-    def __getitem__(self, where: slice) -> "Replicas": ...
-
-    def __getitem__(self, where: int | slice) -> "Pod | Replicas":
-        chosen = range(self.number)[where]
-        return self.pod if isinstance(chosen, int) else Replicas(self.pod, len(chosen))
-
-
 class Placeholders:
-    def __init__(self, picture: Picture, hosts: Sequence[NodeInfo]) -> None:
+    def __init__(self, picture: Picture, expected: Iterable[Pod]) -> None:
         self._picture = picture
         self._expected: defaultdict[str, list[Pod]] = defaultdict(list)
-        for pod in (pod for host in hosts for pod in host.expected):
+        for pod in expected:
             if key := request_consumed_by(pod):
                 self._expected[key].append(pod)
 
@@ -64,7 +37,7 @@ class Placeholders:
     def is_consumed(self, request: Request) -> bool:
         return len(self._scheduled(request)) >= request.pod_count
 
-    def demands(self, request: Request) -> list[PodBatch]:
+    def batches(self, request: Request) -> list[PodBatch]:
         """One for each pod set that still lacks pods."""
         templates = self._picture.pod_templates
         pods = [templates[f"{request.namespace}/{each.template}"] for each in request.pod_sets]

@@ -20,20 +20,20 @@ class RequestPlacement:
     unplaced: list[PodBatch]
 
 
-def count_pods(demands: Sequence[PodBatch]) -> int:
-    return sum(len(demand.pods) for demand in demands)
+def count_pods(batches: Sequence[PodBatch]) -> int:
+    return sum(len(batch.pods) for batch in batches)
 
 
 def place(
     simulation: Simulation,
-    demands: Sequence[PodBatch],
+    batches: Sequence[PodBatch],
     among: Sequence[int] | None = None,
     shares: Shares = (),
 ) -> RequestPlacement:
     """The first way that holds all of the pods, or else the one that holds the most."""
     allowed = mask_of(simulation, range(len(simulation)) if among is None else among)
     tried = []
-    for placement in _ways(simulation, packing_order(demands), allowed, shares):
+    for placement in _ways(simulation, packing_order(batches), allowed, shares):
         if not placement.unplaced:
             return placement
         tried.append(placement)
@@ -49,44 +49,44 @@ def take_back(begun: RequestPlacement, leaving: Sequence[int]) -> RequestPlaceme
         simulation.restore(index)
     rest = place(simulation, begun.unplaced, leaving)
     for index in set(leaving) - rest.nodes:
-        rest.simulation.remove(index)
+        rest.simulation.remove(index, "wide")
     return replace(rest, nodes=begun.nodes | rest.nodes)
 
 
 def _ways(
-    simulation: Simulation, demands: Sequence[PodBatch], allowed: Mask, shares: Shares
+    simulation: Simulation, batches: Sequence[PodBatch], allowed: Mask, shares: Shares
 ) -> Iterator[RequestPlacement]:
     if shares:
-        replay = _Attempt(simulation, demands)
+        replay = _Attempt(simulation, batches)
         for nodes, by_digest in shares:
             there, owed = allowed & mask_of(simulation, nodes), dict(by_digest)
-            for demand in demands:
-                if most := owed.get(demand.digest):
-                    owed[demand.digest] -= replay.put(demand, Simulation.pack, there, most)
+            for batch in batches:
+                if most := owed.get(batch.digest):
+                    owed[batch.digest] -= replay.put(batch, Simulation.pack, there, most)
         yield replay.finish(Simulation.pack, allowed)
-    yield _Attempt(simulation, demands).finish(Simulation.pack, allowed)
-    if len(demands) > 1:
-        yield _Attempt(simulation, demands).finish(Simulation.spread_out, allowed)
+    yield _Attempt(simulation, batches).finish(Simulation.pack, allowed)
+    if len(batches) > 1:
+        yield _Attempt(simulation, batches).finish(Simulation.spread_out, allowed)
 
 
 _Method = Callable[[Simulation, Sequence[Pod], Mask], list[int]]
 
 
 class _Attempt:
-    def __init__(self, simulation: Simulation, demands: Sequence[PodBatch]) -> None:
+    def __init__(self, simulation: Simulation, batches: Sequence[PodBatch]) -> None:
         self._simulation = simulation.fork()
-        self._left = {demand: demand.pods for demand in demands}
+        self._left = {batch: batch.pods for batch in batches}
         self._nodes: set[int] = set()
 
-    def put(self, demand: PodBatch, method: _Method, among: Mask, most: int | None = None) -> int:
-        homes = method(self._simulation, self._left[demand][:most], among)
+    def put(self, batch: PodBatch, method: _Method, among: Mask, most: int | None = None) -> int:
+        homes = method(self._simulation, self._left[batch][:most], among)
         placed = len(homes) - homes.count(NOWHERE)
         self._nodes.update(homes[:placed])
-        self._left[demand] = self._left[demand][placed:]
+        self._left[batch] = self._left[batch][placed:]
         return placed
 
     def finish(self, method: _Method, among: Mask) -> RequestPlacement:
-        for demand in self._left:
-            self.put(demand, method, among)
-        unplaced = [replace(demand, pods=pods) for demand, pods in self._left.items() if pods]
+        for batch in self._left:
+            self.put(batch, method, among)
+        unplaced = [replace(batch, pods=pods) for batch, pods in self._left.items() if pods]
         return RequestPlacement(self._simulation, frozenset(self._nodes), unplaced)

@@ -81,7 +81,7 @@ class Triage:
                 request, Reason(ReasonCode.PROVISIONED, why), since.at + kind.booked_for
             )
             self.booked.append(
-                OpenRequest(request, kind, self.placeholders.demands(request), order)
+                OpenRequest(request, kind, self.placeholders.batches(request), order)
             )
 
     def _take_open(self, request: Request, kind: RequestClass, order: RequestOrder | None) -> None:
@@ -101,17 +101,17 @@ class Triage:
             else:
                 self.answer.fail(request, "FailedToCreatePods", why)
         else:
-            case = OpenRequest(request, kind, self.placeholders.demands(request), order)
+            entry = OpenRequest(request, kind, self.placeholders.batches(request), order)
             if request.pod_count > MOST_PODS:
                 why = f"it asks for {request.pod_count} pods; a cluster holds {MOST_PODS} at most"
-                self.refuse(case, why)
-            elif any(demand.shape.has_resource_claims for demand in case.unplaced):
-                self.refuse(case, "resource claims cannot be simulated", "FailedToCheckCapacity")
+                self.refuse(entry, why)
+            elif any(batch.shape.has_resource_claims for batch in entry.unplaced):
+                self.refuse(entry, "resource claims cannot be simulated", "FailedToCheckCapacity")
             else:
-                (self.provisioning if order else self.due).append(case)
+                (self.provisioning if order else self.due).append(entry)
 
-    def refuse(self, case: OpenRequest, why: str, cause: str = answers.NOT_FOUND) -> None:
-        if case.order or (case.kind.takes_parameters and case.request.no_retry):
-            self.answer.give_up(case.request, cause, why)
+    def refuse(self, entry: OpenRequest, why: str, cause: str = answers.NOT_FOUND) -> None:
+        if entry.order or (entry.kind.takes_parameters and entry.request.no_retry):
+            self.answer.give_up(entry.request, cause, why)
         else:
-            self.answer.put_off(case.request, cause, why)
+            self.answer.put_off(entry.request, cause, why)

@@ -60,11 +60,11 @@ class Bounds:
 
 
 def best_mix(
-    burst: Burst, bounds: Bounds, rivals: Sequence[IntArray], *, one_round: bool
+    burst: Burst, bounds: Bounds, alternatives: Sequence[IntArray], *, one_round: bool
 ) -> IntArray:
     """Nodes by kind. The result fares no worse than any rival, and the first of them wins a tie."""
     aim = _ONE_ROUND if one_round else _LOWEST_BILL
-    bill, entrants = float(rivals[0] @ burst.prices), np.array(rivals)
+    bill, entrants = float(alternatives[0] @ burst.prices), np.array(alternatives)
     share = min(1.0, _SAMPLE / len(burst.batches))
     sampled = _Search(burst.sample(share), bounds.scaled(share), bill * share, aim)
     parents = sampled.breed(np.asarray(entrants * share, np.float64)) / share

@@ -25,8 +25,8 @@ def cheapest_mix(problem: Problem) -> Packing:
     improved = True
     while improved and search.can_go_on():
         improved = False
-        for demand in range(len(problem.counts)):
-            for recipe in search.variations(demand):
+        for batch in range(len(problem.counts)):
+            for recipe in search.variations(batch):
                 improved |= search.consider(recipe)
     return search.packing
 
@@ -39,8 +39,8 @@ class _Search:
             [kind for kind in np.argsort(costs, kind="stable").tolist() if per_node[kind]]
             for costs, per_node in zip(per_pod, problem.per_node, strict=True)
         ]
-        demands = len(self._ranked)
-        self._best = _Recipe(tuple(kinds[0] for kinds in self._ranked), (False,) * demands)
+        batches = len(self._ranked)
+        self._best = _Recipe(tuple(kinds[0] for kinds in self._ranked), (False,) * batches)
         self._tried = {self._best}
         self.packing = self._pack(self._best)
 
@@ -58,13 +58,13 @@ class _Search:
             yield _Recipe(favourites, own.splits)
         yield _Recipe(own.favourites, (True,) * len(own.splits))
 
-    def variations(self, demand: int) -> Iterator[_Recipe]:
-        for kind in self._ranked[demand]:
+    def variations(self, batch: int) -> Iterator[_Recipe]:
+        for kind in self._ranked[batch]:
             for split in (False, True):
                 if not self.can_go_on():
                     return
                 favourites, splits = list(self._best.favourites), list(self._best.splits)
-                favourites[demand], splits[demand] = kind, split
+                favourites[batch], splits[batch] = kind, split
                 yield _Recipe(tuple(favourites), tuple(splits))
 
     def consider(self, recipe: _Recipe) -> bool:

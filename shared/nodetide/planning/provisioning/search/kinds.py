@@ -25,47 +25,51 @@ class NodeKinds:
     def __init__(
         self,
         counts: Mapping[PodBatch, int],
-        offers: Sequence[GroupTemplate],
+        templates: Sequence[GroupTemplate],
         fits: Fits,
-        basket: ScaleUp,
+        scale_up: ScaleUp,
         settings: Settings,
     ) -> None:
         """`counts` are in the scheduler's order, and every offer serves one of them."""
-        self._market = Options(counts, offers, fits, basket)
-        self._fits, self._basket = fits, basket
+        self._options = Options(counts, templates, fits, scale_up)
+        self._fits, self._scale_up = fits, scale_up
         self._balancing = settings.balance_similar_node_groups
         self._columns = (
-            _similar(offers, settings)
+            _similar(templates, settings)
             if self._balancing
-            else equivalents(self._market, range(len(offers)))
+            else equivalents(self._options, range(len(templates)))
         )
-        self._offers = [[offers[column] for column in kind] for kind in self._columns]
+        self._templates = [[templates[column] for column in kind] for kind in self._columns]
 
-    def is_choosy(self, demand: PodBatch) -> bool:
+    def is_zonal(self, batch: PodBatch) -> bool:
         """Whether it matters to these pods which zones or groups of a kind the nodes are in."""
         shares = (
-            {self._fits.share_of_zones(demand, each) for each in kind} for kind in self._offers
+            {self._fits.share_of_zones(batch, each) for each in kind} for kind in self._templates
         )
-        return demand.minds_neighbours or any(each not in ({0}, {1}) for each in shares)
+        return batch.minds_neighbours or any(each not in ({0}, {1}) for each in shares)
 
     def burst(self, *, hopeful: bool) -> Burst:
         """If `hopeful`, a node that has not been seen yet gets half of its estimate's margin."""
-        market = self._market
-        allocatable = market.amounts([each.template.shape.allocatable for each in market.offers])
-        margins = market.amounts([_margin(each) if hopeful else {} for each in market.offers]) // 2
-        rooms = np.minimum(room_by_resources(market.free, market.requests), market.counts[:, None])
-        caps = np.where(market.per_node < np.maximum(rooms, 1), market.per_node, UNLIMITED)
+        options = self._options
+        allocatable = options.amounts([each.node.shape.allocatable for each in options.templates])
+        margins = (
+            options.amounts([_margin(each) if hopeful else {} for each in options.templates]) // 2
+        )
+        rooms = np.minimum(
+            room_by_resources(options.free, options.requests), options.counts[:, None]
+        )
+        caps = np.where(options.per_node < np.maximum(rooms, 1), options.per_node, UNLIMITED)
         cast = Cast(
             np.array([(allocatable + margins)[kind].min(axis=0) for kind in self._columns]),
-            np.array([(market.free + margins)[kind].min(axis=0) for kind in self._columns]),
-            market.requests,
+            np.array([(options.free + margins)[kind].min(axis=0) for kind in self._columns]),
+            options.requests,
             np.array([caps[:, kind].max(axis=1) for kind in self._columns]).T,
         )
-        prices = [np.mean([each.price.usd_per_hour for each in kind]) for kind in self._offers]
+        prices = [np.mean([each.price.usd_per_hour for each in kind]) for kind in self._templates]
         queue = sorted(
-            (-demand.shape.priority, pod.created_at, row)
-            for row, demand in enumerate(market.demands)
-            for pod in demand.pods[-market.counts[row] :]
+            (-batch.shape.priority, pod.created_at, row)
+            for row, batch in enumerate(options.batches)
+            for pod in batch.pods[-options.counts[row] :]
         )
         moments = np.unique(np.array(queue)[:, :2], axis=0, return_inverse=True)[1].ravel()
         return Burst(
@@ -73,35 +77,37 @@ class NodeKinds:
         )
 
     def count(self, nodes: Counter[GroupTemplate]) -> IntArray:
-        return np.array([sum(nodes[each] for each in kind) for kind in self._offers], np.int64)
+        return np.array([sum(nodes[each] for each in kind) for kind in self._templates], np.int64)
 
     def bounds(self) -> Bounds:
         """For mixes that keep the nodes which are in the basket."""
-        basket = self._basket
-        least = self.count(basket.nodes)
-        rooms = [sum(map(basket.room, kind)) for kind in self._offers]
-        return Bounds(least, least + rooms, int(least.sum()) + basket.room_in_all())
+        scale_up = self._scale_up
+        least = self.count(scale_up.nodes)
+        rooms = [sum(map(scale_up.room, kind)) for kind in self._templates]
+        return Bounds(least, least + rooms, int(least.sum()) + scale_up.room_in_all())
 
     def fill_up(self, mix: IntArray) -> bool:
         """Adds to the basket until it holds the mix. False if a limit is in the way."""
-        basket = self._basket
-        for kind, lacking in zip(self._offers, mix - self.count(basket.nodes), strict=True):
+        scale_up = self._scale_up
+        for kind, lacking in zip(self._templates, mix - self.count(scale_up.nodes), strict=True):
             for _ in range(lacking):
-                if not (roomy := [each for each in kind if basket.room(each)]):
+                if not (roomy := [each for each in kind if scale_up.room(each)]):
                     return False
-                basket.add(min(roomy, key=basket.size) if self._balancing else roomy[0], 1)
+                scale_up.add(min(roomy, key=scale_up.size) if self._balancing else roomy[0], 1)
         return True
 
 
-def _similar(offers: Sequence[GroupTemplate], settings: Settings) -> list[list[int]]:
+def _similar(templates: Sequence[GroupTemplate], settings: Settings) -> list[list[int]]:
     kinds: list[list[int]] = []
-    for column, offer in enumerate(offers):
-        if kind := next((k for k in kinds if are_similar(offers[k[0]], offer, settings)), None):
+    for column, template in enumerate(templates):
+        if kind := next(
+            (k for k in kinds if are_similar(templates[k[0]], template, settings)), None
+        ):
             kind.append(column)
         else:
             kinds.append([column])
     return kinds
 
 
-def _margin(offer: GroupTemplate) -> Mapping[str, int]:
-    return {} if offer.learned else offer.machine.margin
+def _margin(template: GroupTemplate) -> Mapping[str, int]:
+    return {} if template.learned else template.machine.margin

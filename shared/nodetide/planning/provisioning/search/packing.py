@@ -44,23 +44,23 @@ def first_fit(
     """
     nodes = _Nodes(problem)
     left = problem.counts.copy()
-    for demand, kinds in enumerate(choices):
+    for batch, kinds in enumerate(choices):
         if not kinds:
             continue
-        waiting = nodes.fill(demand, int(left[demand]), 0)
-        if waiting and splits and splits[demand]:
-            rest = waiting % int(problem.per_node[demand, kinds[0]])
-            waiting = rest + nodes.open(demand, kinds[0], waiting - rest)
-            kinds = sorted(kinds, key=lambda kind: _cost_alone(problem, demand, kind, waiting))
+        waiting = nodes.fill(batch, int(left[batch]), 0)
+        if waiting and splits and splits[batch]:
+            rest = waiting % int(problem.per_node[batch, kinds[0]])
+            waiting = rest + nodes.open(batch, kinds[0], waiting - rest)
+            kinds = sorted(kinds, key=lambda kind: _cost_alone(problem, batch, kind, waiting))
         for kind in kinds:
             if waiting:
-                waiting = nodes.open(demand, kind, waiting)
-        left[demand] = waiting
+                waiting = nodes.open(batch, kind, waiting)
+        left[batch] = waiting
     return nodes.packing(left)
 
 
-def _cost_alone(problem: Problem, demand: int, kind: int, pods: int) -> float:
-    return float(-(-pods // problem.per_node[demand, kind]) * problem.prices[kind])
+def _cost_alone(problem: Problem, batch: int, kind: int, pods: int) -> float:
+    return float(-(-pods // problem.per_node[batch, kind]) * problem.prices[kind])
 
 
 class _Nodes:
@@ -74,21 +74,21 @@ class _Nodes:
         self._free = np.zeros((problem.free.shape[1], most), np.int64)
         self._suitable = np.ones((most, len(problem.free)), np.bool_)
 
-    def open(self, demand: int, kind: int, pods: int) -> int:
+    def open(self, batch: int, kind: int, pods: int) -> int:
         """Adds the nodes that these pods need, as far as allowed. Returns the pods left."""
-        wanted = -(-pods // int(self._problem.per_node[demand, kind]))
+        wanted = -(-pods // int(self._problem.per_node[batch, kind]))
         count = min(wanted, self._headroom[kind], len(self._kinds) - self._count)
         added = slice(self._count, self._count + count)
-        self._kinds[added], self._openers[added] = kind, demand
+        self._kinds[added], self._openers[added] = kind, batch
         self._free[:, added] = self._problem.free[kind][:, None]
         self._headroom[kind] -= count
         self._count += count
-        return self.fill(demand, pods, added.start)
+        return self.fill(batch, pods, added.start)
 
-    def fill(self, demand: int, pods: int, start: int) -> int:
+    def fill(self, batch: int, pods: int, start: int) -> int:
         if start == self._count:
             return pods
-        request, per_node = self._problem.requests[demand], self._problem.per_node[demand]
+        request, per_node = self._problem.requests[batch], self._problem.per_node[batch]
         free = self._free[:, start : self._count]
         room = per_node[self._kinds[start : self._count]]
         for resource, amount in enumerate(request.tolist()):

@@ -1,53 +1,32 @@
-"""The waiting pods that nothing is bought for during a pause, or while a list cannot be read."""
+"""During a pause, nodes are bought only for the pods of the machines that the cloud is ending."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import ReasonCode
 from nodetide.model.state import Displaced
 from nodetide.model.world import Picture
-from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.inventory.build import Inventory
-
-_FOR_VOLUMES = ("persistentvolumeclaims", "persistentvolumes", "storageclasses")
-
-
-def without_unknown_volumes(
-    waiting: Sequence[list[Pod]], picture: Picture, ledger: PlanBuilder
-) -> list[list[Pod]]:
-    kind = next((each for each in _FOR_VOLUMES if each in picture.unread), None)
-    if kind is None:
-        return list(waiting)
-    why = f"its volumes cannot be simulated: {picture.unread[kind]}"
-    pods = (pod for batch in waiting for pod in batch if pod.claims)
-    ledger.explain_pods(pods, ReasonCode.DEGRADED, why)
-    return [[pod for pod in batch if not pod.claims] for batch in waiting]
+from nodetide.planning.provisioning.sources.pods import Queue
 
 
-def only_displaced(
-    waiting: Sequence[list[Pod]],
-    census: Inventory,
-    picture: Picture,
-    earlier: Mapping[str, Displaced],
-    ledger: PlanBuilder,
-) -> tuple[list[list[Pod]], dict[str, Displaced]]:
-    """The pods of ending machines and their replacements, and what the next pass must remember."""
-    forced = [host for host in census.hosts if host.doom and host.is_forced(ledger.now)]
-    present = {h.doom.instance: Displaced(h.doom.at, h.doom.pods) for h in forced if h.doom}
-    records = {**earlier, **present}
-    served = {pod.uid for host in forced for pod in host.pods}
-    replacements = [
-        pod for pod in _replacements(list(records.values()), picture) if not pod.node_name
-    ]
-    served.update(pod.uid for pod in replacements)
-    why = f"{census.mode.message}, so nodes are bought only for the pods of ending machines"
-    others = (pod for batch in waiting for pod in batch if pod.uid not in served)
-    ledger.explain_pods(others, ReasonCode.PAUSED, why)
+def keep_only_displaced(queue: Queue, inventory: Inventory) -> None:
+    if inventory.mode.kind != "paused":
+        inventory.remember(displaced={})
+        return
+    earlier, now = inventory.state.displaced, inventory.now
+    ending = {n: n.forced for n in inventory.nodes if n.forced and n.forced.is_unavoidable(now)}
+    present = {each.instance: Displaced(each.at, each.pods) for each in ending.values()}
+    records = list((earlier | present).values())
+    replacements = [p for p in _replacements(records, inventory.cluster) if not p.node_name]
+    served = {pod.uid for node in ending for pod in node.pods} | {pod.uid for pod in replacements}
+    why = f"{inventory.mode.message}, so nodes are bought only for the pods of ending machines"
+    queue.drop(lambda pod: pod.uid not in served, ReasonCode.PAUSED, why)
     owners = {pod.owner.uid for pod in replacements if pod.owner}
-    kept = {name: each for name, each in earlier.items() if owners & each.pods.keys()} | present
-    return [[pod for pod in batch if pod.uid in served] for batch in waiting], kept
+    kept = {name: each for name, each in earlier.items() if owners & each.pods.keys()}
+    inventory.remember(displaced=kept | present)
 
 
 def _replacements(records: Sequence[Displaced], picture: Picture) -> list[Pod]:

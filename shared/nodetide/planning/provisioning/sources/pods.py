@@ -1,80 +1,194 @@
-"""Sorts the pods that have no node by whether anything may be bought for them."""
+"""Sorts the pods that need a node: those that a ready one takes, and those to buy for."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-
-from msgspec.structs import replace
+from collections.abc import Callable, Container, Iterator, Sequence
 
 from nodetide.model import keys
-from nodetide.model.durations import format_duration, parse_duration
+from nodetide.model.durations import format_duration
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.requests import request_consumed_by
 from nodetide.planning.builder import PlanBuilder
-from nodetide.planning.inventory.build import Inventory, NodeInfo
-from nodetide.planning.inventory.protections import why_pod_must_stay
+from nodetide.planning.capacity.capacity import Capacity, mask_of
+from nodetide.planning.capacity.platforms import restricted
+from nodetide.planning.inventory.idle import Idleness
+from nodetide.planning.inventory.nodes import NodeInfo
+from nodetide.planning.inventory.pods import (
+    is_expendable,
+    is_overdue,
+    is_passive,
+    needs_room,
+    replacement_of,
+    scale_up_delay,
+)
+from nodetide.planning.provisioning.refusals import Refusals
 from nodetide.settings import Settings
 
-_STOP_MARGIN = 30
-_VERDICT_SECONDS = 300
+_UNJUDGED_SECONDS = 300
 """A pod that no scheduler has judged by then may have none, and keeps no room."""
+_FARGATE = "fargate-scheduler"
+_FOR_VOLUMES = ("persistentvolumeclaims", "persistentvolumes", "storageclasses")
 
 
-@dataclass
 class Queue:
-    waiting: list[Pod] = field(default_factory=list)
-    """Pods that may be bought for."""
-    bystanders: list[Pod] = field(default_factory=list)
-    """Pods that keep any room they would get on a real node, but are not bought for yet."""
-    nominated: list[tuple[Pod, NodeInfo]] = field(default_factory=list)
+    """Puts the pods on ready nodes, in the scheduler's order."""
 
+    def __init__(self, capacity: Capacity, idleness: Idleness, plan: PlanBuilder) -> None:
+        self._capacity, self._inventory, self._plan = capacity, capacity.inventory, plan
+        self._settings, self._now = capacity.inventory.settings, capacity.inventory.now
+        self.batches: list[list[Pod]] = []
+        """The pods that fit no ready node, and may be bought for."""
+        self.without_room: set[str] = set()
+        """The uids of all that may need a node, and fit no ready one."""
+        self.waiting: dict[str, Pod] = {}
+        """By uid, the unbound pods that have been refused, and that a node would help."""
+        self.ignored = 0
+        """How many others have been refused."""
+        self.consumers: list[tuple[Pod, str]] = []
+        """Those that get room only through a ProvisioningRequest, each with its key."""
+        self.refusals = Refusals(capacity.inventory)
+        self._bystanders: list[Pod] = []
+        self._nominated: list[tuple[Pod, NodeInfo]] = []
+        for pod in sorted(self._inventory.unbound, key=lambda pod: pod.key):
+            if pod.deleted_at is None and pod.scheduling != "SchedulingGated":
+                self._sort(pod)
+        self._place()
+        if not idleness.buys_for_passive_pods:
+            why = "it is passive, so it waits until something else needs the cluster"
+            for pod in self.drop(
+                lambda pod: is_passive(pod, self._settings), ReasonCode.PASSIVE, why
+            ):
+                self.waiting.pop(pod.uid, None)
+        unread = self._inventory.cluster.unread
+        if fault := next(filter(None, map(unread.get, _FOR_VOLUMES)), None):
+            why = f"its volumes cannot be simulated: {fault}"
+            self.drop(lambda pod: bool(pod.claims), ReasonCode.DEGRADED, why)
 
-def is_expendable(pod: Pod, settings: Settings) -> bool:
-    return pod.shape.priority < settings.expendable_pods_priority_cutoff
+    def drop(self, chosen: Callable[[Pod], bool], code: ReasonCode, why: str) -> list[Pod]:
+        """Nothing is bought for these."""
+        dropped = [pod for pods in self.batches for pod in pods if chosen(pod)]
+        self._plan.explain_pods(dropped, code, why)
+        self.batches = [
+            kept for pods in self.batches if (kept := [p for p in pods if not chosen(p)])
+        ]
+        return dropped
 
+    def place_on(self, node: NodeInfo) -> None:
+        """For a node whose drain has just been cancelled."""
+        here = mask_of(self._capacity.simulation, [node.index])
+        for pods in self.batches:
+            placed = pods[: len(self._capacity.place(pods, here))]
+            why = f"it fits on {node.name}, whose drain is cancelled"
+            self._plan.explain_pods(placed, ReasonCode.FITS, why)
+            self.without_room.difference_update(pod.uid for pod in placed)
+            del pods[: len(placed)]
+        self.batches = list(filter(None, self.batches))
 
-def needs_a_new_home(pod: Pod, settings: Settings) -> bool:
-    """Whether room must be found for the pod, or for its replacement, when its node goes."""
-    return not (
-        pod.is_daemon or pod.is_mirror or pod.deleted_at is not None or is_expendable(pod, settings)
-    )
-
-
-def is_overdue(pod: Pod, now: float) -> bool:
-    """Whether it has been terminating for so long that nothing of it can still be running."""
-    return pod.deleted_at is not None and now > pod.deleted_at + pod.grace_seconds + _STOP_MARGIN
-
-
-def unbound_twin(pod: Pod) -> Pod:
-    return replace(pod, node_name=None, deleted_at=None)
-
-
-def sort_queue(census: Inventory, settings: Settings, ledger: PlanBuilder) -> Queue:
-    queue = Queue()
-    usable = {host.node.name: host for host in census.hosts if host.status == "ready"}
-    for pod in sorted(census.unbound, key=lambda pod: pod.key):
-        if pod.deleted_at is not None or pod.scheduling == "SchedulingGated":
-            continue
-        bypassed = (
-            not pod.scheduling and pod.shape.scheduler_name in settings.bypassed_scheduler_names
-        )
-        refused = pod.unschedulable or bypassed
+    def _sort(self, pod: Pod) -> None:
+        settings, node = self._settings, self._inventory.by_name.get(pod.nominated_node or "")
+        is_bypassed = pod.shape.scheduler_name in settings.bypassed_scheduler_names
+        is_refused = pod.unschedulable or (is_bypassed and not pod.scheduling)
         if reason := _why_never_bought_for(pod, settings):
-            if refused:
-                ledger.explain_pods([pod], reason.code, reason.message)
-        elif pod.nominated_node in usable:
-            queue.nominated.append((pod, usable[pod.nominated_node]))
-            message = f"the scheduler is making room for it on {pod.nominated_node}"
-            ledger.explain_pods([pod], ReasonCode.NOMINATED, message)
-        elif not refused:
-            if ledger.now - pod.created_at <= _VERDICT_SECONDS:
-                queue.bystanders.append(pod)
-        elif _is_consumer(pod, settings, ledger) or _is_too_new(pod, settings, ledger):
-            queue.bystanders.append(pod)
+            self._plan.explain_pods([pod] * is_refused, reason.code, reason.message)
+            self.ignored += is_refused
+        elif node and node.status == "ready":
+            self._nominated.append((pod, node))
+            self.waiting[pod.uid] = pod
+        elif not is_refused:
+            if self._now - pod.created_at <= _UNJUDGED_SECONDS or self._awaits_its_volume(pod):
+                self._bystanders.append(pod)
+        elif self._is_consumer(pod) or self._is_too_new(pod):
+            self._bystanders.append(pod)
+            self.ignored += 1
         else:
-            queue.waiting.append(pod)
-    queue.waiting += _displaced(census.hosts, settings)
-    return queue
+            self.waiting[pod.uid] = pod
+
+    def _place(self) -> None:
+        """Bystanders keep the room that they would get, but nothing is bought for them yet."""
+        capacity, bystanders = self._capacity, {pod.uid for pod in self._bystanders}
+        nominated = sorted(self._nominated, key=lambda each: each[0].shape.priority)
+        pods = self.waiting.keys() - {pod.uid for pod, _ in nominated}
+        wanting = [pod for pod in self.waiting.values() if pod.uid in pods] + list(
+            self._displaced()
+        )
+        for batch in capacity.simulation.batches(wanting + self._bystanders):
+            # A nomination holds room only against pods of the same priority or a lower one.
+            while nominated and nominated[-1][0].shape.priority >= batch[0].shape.priority:
+                self._place_nominated(*nominated.pop())
+            self._place_batch(self.refusals.without_refused(batch, self.waiting), bystanders)
+        for each in reversed(nominated):
+            self._place_nominated(*each)
+
+    def _place_batch(self, batch: Sequence[Pod], bystanders: Container[str] = ()) -> None:
+        nodes = self._capacity.place(batch) if batch else []
+        placed = [(p, n) for p, n in zip(batch, nodes, strict=False) if p.uid not in bystanders]
+        for pod, node in placed:
+            self._plan.explain_pods([pod], ReasonCode.FITS, f"it fits on {node.name}")
+        if first := next((pod for pod, _ in placed if pod.unschedulable), None):
+            self.refusals.note_fit(first)
+        if left := [pod for pod in batch[len(nodes) :] if pod.uid not in bystanders]:
+            self.batches.append(left)
+            self.without_room.update(pod.uid for pod in left)
+
+    def _place_nominated(self, pod: Pod, node: NodeInfo) -> None:
+        capacity, priority = self._capacity, pod.shape.priority
+        lower = [each for each in node.pods if each.shape.priority < priority]
+        is_stuck = any(is_overdue(each, self._now) for each in lower)
+        is_taken = any(
+            each.shape.priority > priority for each in capacity.expected.get(node.index, ())
+        )
+        if (is_stuck or is_taken) and not capacity.simulation.feasible(pod)[node.index]:
+            self._place_batch([pod])
+            return
+        capacity.simulation.bind(pod, node.index)
+        capacity.expect(pod, node.index)
+        why = f"the scheduler is making room for it on {node.name}"
+        self._plan.explain_pods([pod], ReasonCode.NOMINATED, why)
+
+    def _displaced(self) -> Iterator[Pod]:
+        """The replacements that controllers are about to make for the pods of ending machines."""
+        capacity, settings = self._capacity, self._settings
+        for node in (each for each in self._inventory.nodes if each.status in ("forced", "gone")):
+            survives, may_wait = node.survives, node.forced and not node.forced.is_urgent
+            for pod in node.pods:
+                stays = pod.uid in capacity.moving_last or (
+                    survives and node.why_pod_must_stay(pod)
+                )
+                if (
+                    pod.owner
+                    and needs_room(pod, settings)
+                    and not (stays or _why_never_bought_for(pod, settings))
+                ):
+                    labels = capacity.platforms.required(pod) if may_wait else {}
+                    yield (
+                        restricted([replacement_of(pod)], labels)[0]
+                        if labels
+                        else replacement_of(pod)
+                    )
+
+    def _awaits_its_volume(self, pod: Pod) -> bool:
+        """The scheduler has then chosen its node."""
+        claims = self._inventory.cluster.storage.claims
+        own = (claims.get(f"{pod.shape.namespace}/{name}") for name in pod.claims)
+        return any(each and each.selected_node and not each.bound for each in own)
+
+    def _is_consumer(self, pod: Pod) -> bool:
+        if self._settings.enable_provisioning_requests and (key := request_consumed_by(pod)):
+            self.consumers.append((pod, key))
+            return True
+        return False
+
+    def _is_too_new(self, pod: Pod) -> bool:
+        try:
+            delay = scale_up_delay(pod, self._settings)
+        except ValueError as error:
+            self._plan.warn(f"pod {pod.key}: {keys.SCALE_UP_DELAY} is skipped: {error}")
+            delay = self._settings.new_pod_scale_up_delay
+        if delay <= 0 or self._now - pod.created_at > delay:
+            return False
+        why = f"it is younger than its scale-up delay of {format_duration(delay)}"
+        self._plan.explain_pods([pod], ReasonCode.TOO_NEW, why)
+        self._plan.pass_again_at(pod.created_at + delay + 0.1)
+        return True
 
 
 def _why_never_bought_for(pod: Pod, settings: Settings) -> Reason | None:
@@ -83,6 +197,8 @@ def _why_never_bought_for(pod: Pod, settings: Settings) -> Reason | None:
         return Reason(
             ReasonCode.OTHER_SCHEDULER, f"{scheduler} is not in --allowed-scheduler-names"
         )
+    if scheduler == _FARGATE:
+        return Reason(ReasonCode.OTHER_SCHEDULER, f"{scheduler} gives it a machine of its own")
     if pod.is_daemon:
         return Reason(
             ReasonCode.DAEMON_POD, "a DaemonSet's pod belongs to one node; no new node helps it"
@@ -97,42 +213,3 @@ def _why_never_bought_for(pod: Pod, settings: Settings) -> Reason | None:
             ReasonCode.RESOURCE_CLAIMS, "resource claims cannot be simulated, so nothing is bought"
         )
     return None
-
-
-def _is_consumer(pod: Pod, settings: Settings, ledger: PlanBuilder) -> bool:
-    request = request_consumed_by(pod) if settings.enable_provisioning_requests else None
-    if request:
-        ledger.explain_pods(
-            [pod], ReasonCode.CONSUMES_REQUEST, f"it consumes ProvisioningRequest {request}"
-        )
-    return bool(request)
-
-
-def _is_too_new(pod: Pod, settings: Settings, ledger: PlanBuilder) -> bool:
-    delay = settings.new_pod_scale_up_delay
-    if (text := pod.annotations.get(keys.SCALE_UP_DELAY)) is not None:
-        try:
-            delay = max(delay, parse_duration(text))
-        except ValueError as error:
-            ledger.warnings.append(f"pod {pod.key}: {keys.SCALE_UP_DELAY} is skipped: {error}")
-    if delay <= 0 or ledger.now - pod.created_at > delay:
-        return False
-    message = f"it is younger than its scale-up delay of {format_duration(delay)}"
-    ledger.explain_pods([pod], ReasonCode.TOO_NEW, message)
-    ledger.pass_again_at(pod.created_at + delay + 0.1)
-    return True
-
-
-def _displaced(hosts: Sequence[NodeInfo], settings: Settings) -> list[Pod]:
-    """Pods on nodes that are ending, whose controllers are about to replace them."""
-    twins = []
-    for host in (each for each in hosts if each.status in ("doomed", "gone")):
-        survives = host.survives
-        for pod in host.pods:
-            stays = survives and why_pod_must_stay(pod, settings)
-            if pod.owner and not (pod.shape.has_resource_claims or stays):
-                twin = unbound_twin(pod)
-                # A StatefulSet makes its replacement only once the old pod is gone.
-                if needs_a_new_home(twin if pod.owner.kind == "StatefulSet" else pod, settings):
-                    twins.append(twin)
-    return twins

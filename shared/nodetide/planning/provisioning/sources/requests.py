@@ -4,26 +4,32 @@ Ordinary pods come first on the nodes that are ready, as they do with the schedu
 what may still be bought. Only the nodes that were bought for a request are counted as its own.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
-from msgspec.structs import replace
 
 from nodetide.model.durations import format_duration
 from nodetide.model.mode import Mode
+from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
-from nodetide.model.state import RequestOrder, State
+from nodetide.model.requests import Request
+from nodetide.model.state import RequestOrder
 from nodetide.model.text import count_of
-from nodetide.model.world import Picture, World
-from nodetide.planning.bookings import Bookings
+from nodetide.model.world import Picture
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.capacity.capacity import Capacity, add_launches
-from nodetide.planning.capacity.templates import GroupTemplate
-from nodetide.planning.inventory.build import Inventory, NodeInfo
-from nodetide.planning.provisioning.demand import PodBatch
-from nodetide.planning.provisioning.requests.answers import PROVISIONED, Answers
-from nodetide.planning.provisioning.requests.buying import Buyer
-from nodetide.planning.provisioning.requests.consumers import waiting_consumers
+from nodetide.planning.inventory.build import Inventory
+from nodetide.planning.provisioning.demand import Demand, PodBatch
+from nodetide.planning.provisioning.estimator import Estimate
+from nodetide.planning.provisioning.provisioner import Provisioner
+from nodetide.planning.provisioning.requests.answers import (
+    BOOKING_EXPIRED,
+    FAILED,
+    PROVISIONED,
+    Answers,
+)
+from nodetide.planning.provisioning.requests.classes import class_of
 from nodetide.planning.provisioning.requests.placeholders import Placeholders
 from nodetide.planning.provisioning.requests.placing import (
     RequestPlacement,
@@ -32,8 +38,7 @@ from nodetide.planning.provisioning.requests.placing import (
     take_back,
 )
 from nodetide.planning.provisioning.requests.triage import OpenRequest, Triage
-from nodetide.planning.provisioning.scale_up import ScaleUp
-from nodetide.settings import Settings
+from nodetide.planning.provisioning.sources.pods import Queue
 
 _MOST_PURCHASES = 3
 """For one request. Other pods can take its nodes as they join, since nothing reserves them."""
@@ -42,213 +47,234 @@ NO_CRD = "--enable-provisioning-requests is on, but the cluster has no such reso
 NO_CRD_FIX = "install the CRD provisioningrequests.autoscaling.x-k8s.io, or remove the flag"
 
 
-class RequestProcessor:
-    def __init__(
-        self,
-        census: Inventory,
-        stage: Capacity,
-        draining: Sequence[NodeInfo],
-        world: World,
-        state: State,
-        settings: Settings,
-        ledger: PlanBuilder,
-    ) -> None:
-        self._stage, self._world, self._settings, self._ledger = stage, world, settings, ledger
-        self._rosters = {roster.group.id: roster for roster in census.rosters}
-        self._simulation = self._unbooked = stage.simulation
+_ANSWERED = (ReasonCode.PROVISIONED, ReasonCode.BOOKING_ENDED, ReasonCode.FAILED)
+
+
+def open_requests(inventory: Inventory) -> list[Request]:
+    """One that waits between tries counts, or the cluster would wake and sleep for each."""
+    settings = inventory.settings
+    return [
+        each
+        for each in (inventory.cluster.requests if settings.enable_provisioning_requests else ())
+        if class_of(each, settings) and each.deleted_at is None
+        if not (each.true_condition(FAILED) or each.true_condition(BOOKING_EXPIRED))
+    ]
+
+
+class Requests:
+    def __init__(self, capacity: Capacity, queue: Queue, plan: PlanBuilder) -> None:
+        self._capacity, self._inventory, self._plan = capacity, capacity.inventory, plan
+        inventory, settings, picture = (
+            self._inventory,
+            self._inventory.settings,
+            self._inventory.cluster,
+        )
+        self._groups = {group.id: group for group in inventory.groups}
+        self._simulation = self._unbooked = capacity.simulation
         self._leaving = [
-            host.index
-            for host in draining
-            if host.node.ready and host.drain and host.drain.step != "terminating"
+            node.index
+            for node in inventory.nodes
+            if node.status == "draining" and node.obj.ready and not node.is_terminated_by_us
         ]
-        seated = {pod.uid for host in census.hosts for pod in host.expected}
-        consumers = waiting_consumers(census.unbound, ledger)
-        self._stranded = {key for pod, key in consumers if pod.uid not in seated}
+        expected = {pod.uid: pod for pods in capacity.expected.values() for pod in pods}
+        self._consumers = queue.consumers
+        self._stranded = {key for pod, key in queue.consumers if pod.uid not in expected}
         self._holders: dict[int, str] = {}
-        self._answer = Answers(settings, ledger)
-        picture, enabled = world.cluster, settings.enable_provisioning_requests
-        if enabled and not picture.serves_requests:
-            ledger.warnings.append(f"{NO_CRD}: {NO_CRD_FIX}")
-        requests = picture.requests if enabled else ()
-        self._stored = state.requests
-        self.hold = _why_left_alone(census.mode, picture)
-        if self.hold:
-            for request in requests:
-                self._answer.explain(request, self.hold)
-            requests = ()
-        placeholders = Placeholders(picture, census.hosts)
-        self._triage = Triage(placeholders, self._answer, settings, ledger.now)
+        self._answer = Answers(settings, inventory.now, plan)
+        if settings.enable_provisioning_requests and not picture.serves_requests:
+            plan.warn(f"{NO_CRD}: {NO_CRD_FIX}")
+        self._held = _why_left_alone(inventory.mode, picture)
+        self._triage = Triage(
+            Placeholders(picture, expected.values()), self._answer, settings, inventory.now
+        )
+        requests = picture.requests if settings.enable_provisioning_requests else ()
         for request in sorted(requests, key=lambda each: (each.created_at, each.key)):
-            self._triage.take(request, state.requests.get(request.uid))
+            if self._held:
+                self._answer.explain(request, self._held)
+            else:
+                self._triage.take(request, inventory.state.requests.get(request.uid))
         # In the order of the promises, so that each finds the room that it was promised.
-        self._triage.booked.sort(key=lambda case: case.request.conditions[PROVISIONED].at)
+        self._triage.booked.sort(key=lambda entry: entry.request.conditions[PROVISIONED].at)
         self._short: list[OpenRequest] = []
 
-    def orders(self) -> dict[str, RequestOrder]:
-        """One is kept until its request is seen to be over, as the last write to it may be lost."""
-        if self.hold:
-            return self._stored
-        triage = self._triage
-        cases = (*triage.booked, *triage.provisioning, *triage.due)
-        return {case.request.uid: case.order for case in cases if case.order}
+    def finish(self) -> list[Pod]:
+        """Stores the orders, and returns the consumers whose request has had its answer."""
+        triage, reasons = self._triage, self._answer.reasons
+        if not self._held:
+            # An order is kept until its request is seen to be over, as a write to it may be lost.
+            entries = (*triage.booked, *triage.provisioning, *triage.due)
+            self._inventory.remember(requests={e.request.uid: e.order for e in entries if e.order})
+        for pod, key in self._consumers:
+            reason = reasons.get(key, self._held)
+            fate = f"{reason.code}: {reason.message}" if reason else "there is none"
+            why = f"it consumes ProvisioningRequest {key}, and gets room only through it ({fate})"
+            self._plan.explain_pods([pod], ReasonCode.CONSUMES_REQUEST, why)
+        return [
+            p for p, key in self._consumers if key in reasons and reasons[key].code in _ANSWERED
+        ]
 
     def halt(self, why: str) -> None:
-        for case in (*self._triage.provisioning, *self._triage.due):
-            self._answer.explain(case.request, Reason(ReasonCode.CLUSTER_UNHEALTHY, why))
+        for entry in (*self._triage.provisioning, *self._triage.due):
+            self._answer.explain(entry.request, Reason(ReasonCode.CLUSTER_UNHEALTHY, why))
 
     def hold_promised_room(self) -> list[PodBatch]:
         """Before ordinary pods are bought for. Returns the pods for which nodes were bought."""
-        awaited = [demand for case in self._triage.provisioning for demand in case.unplaced]
-        for case in self._triage.booked:
-            self._hold(case, self._place(case, ready_only=True))
-            awaited += case.unplaced if case.order else []
-        for case in self._triage.provisioning:
-            self._follow(case)
-        self._stage.simulation = self._simulation
+        awaited = [batch for entry in self._triage.provisioning for batch in entry.unplaced]
+        for entry in self._triage.booked:
+            self._hold(entry, self._place(entry, ready_only=True))
+            awaited += entry.unplaced if entry.order else []
+        for entry in self._triage.provisioning:
+            self._follow(entry)
+        self._capacity.simulation = self._simulation
         return awaited
 
-    def serve(
-        self, offers: Sequence[GroupTemplate], basket: ScaleUp, waiting: Sequence[PodBatch]
-    ) -> None:
-        """After the basket has been filled for the ordinary pods that are `waiting`."""
-        homeless = [case for case in self._triage.booked if case.unplaced]
-        if homeless or self._short or self._triage.due:
-            self._simulation = self._stage.simulation.fork()
-            for offer in offers:
-                add_launches(self._simulation, offer, basket.zones(offer))
+    def serve(self, provisioner: Provisioner, waiting: Sequence[PodBatch]) -> None:
+        """After the ordinary pods that are `waiting` have been bought for."""
+        unplaced = [entry for entry in self._triage.booked if entry.unplaced]
+        if unplaced or self._short or self._triage.due:
+            self._simulation = self._capacity.simulation.fork()
+            for template in self._capacity.templates:
+                add_launches(self._simulation, template, provisioner.scale_up.zones(template))
             self._simulation = place(self._simulation, waiting).simulation
-            for case in homeless:
-                self._hold(case, self._place(case))
-            buyer = Buyer(offers, basket, self._world, self._settings, self._ledger)
-            for case in homeless:
-                if case.unplaced and case.kind.buys and case.request.key in self._stranded:
-                    self._buy_lost_room(case, buyer)
-            for case in self._short:
-                self._buy(case, self._place(case), buyer)
-            for case in self._triage.due:
-                self._try(case, buyer)
+            for entry in unplaced:
+                self._hold(entry, self._place(entry))
+            for entry in unplaced:
+                if entry.unplaced and entry.kind.buys and entry.request.key in self._stranded:
+                    self._buy_lost_room(entry, provisioner)
+            for entry in self._short:
+                self._buy(entry, self._place(entry), provisioner)
+            for entry in self._triage.due:
+                self._try(entry, provisioner)
         self._keep_from_scale_down()
 
-    def _follow(self, case: OpenRequest) -> None:
+    def _follow(self, entry: OpenRequest) -> None:
         """For a request whose nodes have been ordered."""
-        assert case.order
-        if not (ready := self._place(case, ready_only=True)).unplaced:
-            self._provide(case, ready, "CapacityIsProvisioned")
+        assert entry.order
+        if not (ready := self._place(entry, ready_only=True)).unplaced:
+            self._provide(entry, ready, "CapacityIsProvisioned")
             return
-        placement = self._place(case)
-        if why := self._why_hopeless(case.order, is_short=bool(placement.unplaced)):
-            self._triage.refuse(case, why)
+        placement = self._place(entry)
+        if why := self._why_hopeless(entry.order, is_short=bool(placement.unplaced)):
+            self._triage.refuse(entry, why)
             return
-        self._hold(case, placement)
-        if case.unplaced:
-            self._short.append(case)
+        self._hold(entry, placement)
+        if entry.unplaced:
+            self._short.append(entry)
         else:
-            self._await_nodes(case)
+            self._await_nodes(entry)
 
     def _why_hopeless(self, order: RequestOrder, *, is_short: bool) -> str | None:
         if is_short:
-            for group in sorted(order.pods.keys() & self._rosters.keys()):
-                backoff = self._rosters[group].memory.backoff
+            for group in sorted(order.pods.keys() & self._groups.keys()):
+                backoff = self._groups[group].state.backoff
                 if backoff and backoff.failed_at >= order.at:
                     return f"not all of its nodes arrived ({group}: {backoff.cause})"
             if order.purchases >= _MOST_PURCHASES:
                 return f"its pods still have no room after {order.purchases} purchases"
-        if self._ledger.now >= order.at + (patience := self._patience(order)):
+        if self._inventory.now >= order.at + (patience := self._patience(order)):
             return f"not all of its nodes were ready in {format_duration(patience)}"
         return None
 
     def _patience(self, order: RequestOrder) -> float:
-        own = [self._rosters[group].settings for group in order.pods if group in self._rosters]
-        return max(
-            each.max_node_provision_time + each.max_node_startup_time
-            for each in own or [self._settings]
-        )
+        settings = self._inventory.settings
+        own = (self._groups[each].longest_start for each in order.pods if each in self._groups)
+        return max(own, default=settings.max_node_provision_time + settings.max_node_startup_time)
 
-    def _try(self, case: OpenRequest, buyer: Buyer) -> None:
-        placement = self._place(case, ready_only=True)
+    def _try(self, entry: OpenRequest, provisioner: Provisioner) -> None:
+        placement = self._place(entry, ready_only=True)
         if placement.unplaced:
-            placement = self._place(case)
-            if case.kind.buys:
-                self._buy(case, placement, buyer)
+            placement = self._place(entry)
+            if entry.kind.buys:
+                self._buy(entry, placement, provisioner)
                 return
         if missing := count_pods(placement.unplaced):
-            pods = count_of(case.request.pod_count, "pod")
-            self._triage.refuse(case, f"the cluster has no room for {missing} of its {pods}")
+            pods = count_of(entry.request.pod_count, "pod")
+            self._triage.refuse(entry, f"the cluster has no room for {missing} of its {pods}")
         else:
-            self._provide(case, placement, "CapacityIsFound")
+            self._provide(entry, placement, "CapacityIsFound")
 
-    def _buy(self, case: OpenRequest, placement: RequestPlacement, buyer: Buyer) -> None:
+    def _buy(
+        self, entry: OpenRequest, placement: RequestPlacement, provisioner: Provisioner
+    ) -> None:
         """Nodes that are on their way anyway may be enough."""
-        order = case.order or RequestOrder(int(self._ledger.now))
-        if placement.unplaced:
-            bought = buyer.buy(case.request.key, placement)
-            if isinstance(bought, str):
-                self._triage.refuse(case, f"nothing is bought for it, as {bought}")
-                return
-            placement = bought.placement
-            order = _extended(order, bought.pods)
-        case.order = order
-        self._hold(case, placement)
-        self._await_nodes(case)
-
-    def _buy_lost_room(self, case: OpenRequest, buyer: Buyer) -> None:
-        """For a booking whose consumers wait. It stays provisioned, whatever comes of this."""
-        order = case.order or RequestOrder(int(self._ledger.now))
-        why = f"it has lost the room for {count_of(count_pods(case.unplaced), 'pod')}"
-        placement = self._place(case)
         if not placement.unplaced:
-            self._hold(case, placement)
+            entry.order = entry.order or RequestOrder(int(self._inventory.now))
+            self._hold(entry, placement)
+        elif why := self._purchase(entry, placement, provisioner):
+            self._triage.refuse(entry, f"nothing is bought for it, as {why}")
             return
-        if order.purchases >= _MOST_PURCHASES:
-            why += f", and nothing more is bought after {order.purchases} purchases"
-        elif isinstance(bought := buyer.buy(case.request.key, placement), str):
-            why += f", and nothing is bought, as {bought}"
+        self._await_nodes(entry)
+
+    def _buy_lost_room(self, entry: OpenRequest, provisioner: Provisioner) -> None:
+        """For a booking whose consumers wait. It stays provisioned, whatever comes of this."""
+        why = f"it has lost the room for {count_of(count_pods(entry.unplaced), 'pod')}"
+        placement = self._place(entry)
+        if not placement.unplaced:
+            self._hold(entry, placement)
+            return
+        if entry.order and entry.order.purchases >= _MOST_PURCHASES:
+            why += f", and nothing more is bought after {entry.order.purchases} purchases"
+        elif obstacle := self._purchase(entry, placement, provisioner):
+            why += f", and nothing is bought, as {obstacle}"
         else:
             why += ", which is bought again"
-            case.order = _extended(order, bought.pods)
-            self._hold(case, bought.placement)
-        until = case.request.conditions[PROVISIONED].at + case.kind.booked_for
-        self._answer.explain(case.request, Reason(ReasonCode.PROVISIONED, why), until)
+        until = entry.request.conditions[PROVISIONED].at + entry.kind.booked_for
+        self._answer.explain(entry.request, Reason(ReasonCode.PROVISIONED, why), until)
 
-    def _provide(self, case: OpenRequest, placement: RequestPlacement, cause: str) -> None:
-        self._hold(case, placement)
-        self._answer.provide(case.request, cause, case.kind.booked_for)
+    def _provide(self, entry: OpenRequest, placement: RequestPlacement, cause: str) -> None:
+        self._hold(entry, placement)
+        self._answer.provide(entry.request, cause, entry.kind.booked_for)
 
-    def _await_nodes(self, case: OpenRequest) -> None:
-        assert case.order
-        self._answer.await_nodes(case.request, case.order.at + self._patience(case.order))
+    def _await_nodes(self, entry: OpenRequest) -> None:
+        assert entry.order
+        self._answer.await_nodes(entry.request, entry.order.at + self._patience(entry.order))
 
-    def _place(self, case: OpenRequest, *, ready_only: bool = False) -> RequestPlacement:
-        bought_for = case.order.pods if case.order else {}
+    def _place(self, entry: OpenRequest, *, ready_only: bool = False) -> RequestPlacement:
+        bought_for = entry.order.pods if entry.order else {}
         shares = [(self._nodes_of(group), bought_for[group]) for group in sorted(bought_for)]
-        among = np.flatnonzero(self._stage.ready).tolist() if ready_only else None
-        placement = place(self._simulation, case.unplaced, among, shares)
+        among = np.flatnonzero(self._capacity.ready).tolist() if ready_only else None
+        placement = place(self._simulation, entry.unplaced, among, shares)
         leaving = [] if ready_only else [i for i in self._leaving if i not in self._holders]
         return take_back(placement, leaving)
 
     def _nodes_of(self, group: str) -> list[int]:
-        members = self._rosters[group].members if group in self._rosters else []
-        return [*(host.index for host in members), *self._stage.upcoming.get(group, ())]
+        members = self._groups[group].nodes if group in self._groups else []
+        return [*(node.index for node in members), *self._capacity.upcoming.get(group, ())]
 
-    def _hold(self, case: OpenRequest, placement: RequestPlacement) -> None:
-        self._simulation, case.unplaced = placement.simulation, placement.unplaced
+    def _hold(self, entry: OpenRequest, placement: RequestPlacement) -> None:
+        self._simulation, entry.unplaced = placement.simulation, placement.unplaced
         for index in placement.nodes:
-            self._holders.setdefault(index, case.request.key)
+            self._holders.setdefault(index, entry.request.key)
+
+    def _purchase(
+        self, entry: OpenRequest, begun: RequestPlacement, provisioner: Provisioner
+    ) -> str | None:
+        """Holds the room, new nodes included, or else says why there is none."""
+        demand = Demand(begun.unplaced, request=entry.request.key, simulation=begun.simulation)
+        bought = provisioner.provision(demand)
+        if not isinstance(bought, Estimate):
+            return bought
+        order = entry.order or RequestOrder(int(self._inventory.now))
+        pods = {group: Counter(counts) for group, counts in order.pods.items()}
+        for template in bought.nodes:
+            pods[template.id] = pods.get(template.id, Counter()) + bought.bought_for[template]
+        entry.order = RequestOrder(
+            order.at, {g: dict(n) for g, n in pods.items()}, order.purchases + 1
+        )
+        nodes = begun.nodes.union(*bought.placement.indices.values())
+        self._hold(entry, RequestPlacement(bought.placement.simulation, nodes, []))
+        return None
 
     def _keep_from_scale_down(self) -> None:
         """Such a node neither goes, nor is counted on to take the pods of one that does."""
-        real = {i: key for i, key in sorted(self._holders.items()) if i < len(self._stage.hosts)}
-        if real:
-            unbooked = self._unbooked.fork()
-            for index in real.keys() & self._leaving:
-                unbooked.restore(index)
-            self._stage.bookings = Bookings(unbooked, real)
-        for host in self._stage.hosts:
-            if holder := real.get(host.index):
-                self._stage.simulation.close(host.index)
-                if host.roster and host.status == "ready" and host.name not in self._ledger.nodes:
-                    why = f"it holds room for ProvisioningRequest {holder}"
-                    self._ledger.explain_node(host, Reason(ReasonCode.BOOKED, why))
+        capacity, nodes = self._capacity, len(self._inventory.nodes)
+        capacity.booked = {i: key for i, key in sorted(self._holders.items()) if i < nodes}
+        if capacity.booked:
+            capacity.without_bookings = self._unbooked.fork()
+            for index in capacity.booked.keys() & self._leaving:
+                capacity.without_bookings.restore(index)
+        for index in capacity.booked:
+            capacity.simulation.close(index)
 
 
 def _why_left_alone(mode: Mode, picture: Picture) -> Reason | None:
@@ -256,11 +282,3 @@ def _why_left_alone(mode: Mode, picture: Picture) -> Reason | None:
         return Reason(ReasonCode.PAUSED, str(mode.message))
     unread = picture.unread.get("provisioningrequests") or picture.unread.get("podtemplates")
     return Reason(ReasonCode.DEGRADED, unread) if unread else None
-
-
-def _extended(order: RequestOrder, bought: dict[str, dict[str, int]]) -> RequestOrder:
-    pods = {group: dict(counts) for group, counts in order.pods.items()}
-    for group, counts in bought.items():
-        known = pods.setdefault(group, {})
-        known |= {digest: known.get(digest, 0) + count for digest, count in counts.items()}
-    return replace(order, pods=pods, purchases=order.purchases + 1)

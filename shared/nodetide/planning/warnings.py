@@ -1,4 +1,4 @@
-"""Finds the limits, windows and priorities that match no group, and so do nothing."""
+"""Warnings that do not depend on what a pass decides."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -6,12 +6,20 @@ from contextlib import suppress
 from nodetide.model import keys
 from nodetide.model.world import World
 from nodetide.planning.capacity.limits import gpu_models, gpus_of_type
+from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.provisioning.priorities import parse_priorities
 from nodetide.settings import Settings
 
 
+def standing_warnings(inventory: Inventory) -> Iterator[str]:
+    yield from (*inventory.settings.warnings, *inventory.world.fleet.warnings)
+    yield from unmatched_settings(inventory.world, inventory.settings)
+    if inventory.mode.degraded:
+        yield f"only growth and forced drains go on: {inventory.mode.degraded}"
+
+
 def unmatched_settings(world: World, settings: Settings) -> Iterator[str]:
-    """Warnings. A window's are given while it is still closed too."""
+    """The limits, windows (open or not) and priorities that match no group, and so do nothing."""
     groups = world.fleet.groups
     names = {group.id for group in groups}
     for window in settings.schedule:

@@ -1,0 +1,240 @@
+"""The one pipeline of every removal.
+
+A method proposes a node. Its blockers are asked, then the budget, and its pods are moved in the
+simulation. It is then tainted, drained and terminated, one step in each pass.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cache, partial
+
+from msgspec.structs import replace
+
+from nodetide.model.notices import Notice
+from nodetide.model.reasons import Reason, ReasonCode
+from nodetide.planning.builder import PlanBuilder
+from nodetide.planning.capacity.capacity import Capacity
+from nodetide.planning.disruption import replacement
+from nodetide.planning.disruption.blockers import Blockers, unfinished_pods
+from nodetide.planning.disruption.budget import DisruptionBudget, has_forced_turn
+from nodetide.planning.disruption.drain import Drains
+from nodetide.planning.disruption.methods import (
+    cheaper,
+    interruption,
+    maintenance,
+    rebalance,
+    sleep,
+    underutilized,
+    unready,
+)
+from nodetide.planning.disruption.passive_pods import PassiveBudgets
+from nodetide.planning.disruption.rescheduling import Rescheduling
+from nodetide.planning.disruption.review import are_drains_frozen
+from nodetide.planning.disruption.soft_taints import update_soft_taints
+from nodetide.planning.disruption.termination import Terminations
+from nodetide.planning.disruption.timers import Timers
+from nodetide.planning.disruption.types import Candidate, Context, ForcedCandidate
+from nodetide.planning.groups.hooks import due_answers
+from nodetide.planning.inventory.annotations import ForcedRecord
+from nodetide.planning.inventory.build import Inventory
+from nodetide.planning.inventory.idle import Idleness
+from nodetide.planning.inventory.protections import unreadable_protections
+from nodetide.planning.provisioning.provisioner import Provisioner
+from nodetide.planning.provisioning.sources.pods import Queue
+
+FORCED = (interruption.propose, rebalance.propose, unready.propose, maintenance.propose)
+WITHDRAWALS = (interruption.why_withdrawn, maintenance.why_withdrawn, rebalance.why_withdrawn)
+VOLUNTARY = (sleep.propose, replacement.propose, underutilized.propose, cheaper.propose)
+"""Each sees the nodes that those before it have not claimed."""
+
+
+class Controller:
+    def __init__(self, inventory: Inventory, plan: PlanBuilder) -> None:
+        self._inventory, self._plan, self._now = inventory, plan, inventory.now
+        self.blockers, self.timers, self.drains = (
+            Blockers(inventory),
+            Timers(inventory),
+            Drains(inventory, plan),
+        )
+
+    def withdraw_forced(self) -> None:
+        for node in (each for each in self._inventory.nodes if each.disruption):
+            if interruption.is_back_from_warm_pool(node):
+                why = "it has come back from the warm pool"
+                self.drains.cancel(node, why, is_judged_again=True)
+                if not node.obj.ready:
+                    node.status, node.why = "starting", why
+            elif node.status == "forced" and node.group:
+                causes = (why_withdrawn(node, self._plan) for why_withdrawn in WITHDRAWALS)
+                if cause := next(filter(None, causes), None):
+                    self.drains.cancel(node, cause)
+
+    def start_forced(self, notices: Sequence[Notice] | None = None) -> None:
+        """With `notices` it runs without the Lease, and so leaves alone what needs the budget."""
+        inventory, holds_lease = self._inventory, notices is None
+        for method in FORCED:
+            for candidate in method(inventory, notices or (), self._plan):
+                node, record = candidate.node, self._record_of(candidate)
+                is_ours = (
+                    holds_lease or inventory.mode.takes_lease or record.cause == "terminate-hook"
+                )
+                if not is_ours or (node.is_terminated_by_us and not node.work(self._now)):
+                    continue
+                if node.forced or record.is_unavoidable(self._now):
+                    self.drains.force(node, record)
+                elif why := self.blockers.of_replacing(node):
+                    if candidate.notice:
+                        self._plan.warn(f"node {node.name}: {candidate.notice} is skipped: {why}")
+                # A notice is seen only once, so its node is marked now, and takes its turn later.
+                elif candidate.notice or (holds_lease and self._has_turn(candidate)):
+                    self.drains.force(node, record)
+
+    def advance(self, capacity: Capacity, queue: Queue, provisioner: Provisioner) -> None:
+        """Takes every removal that is under way one step further."""
+        inventory, drains, mode = self._inventory, self.drains, self._inventory.mode
+        terminations, passive, drained = (
+            Terminations(inventory, drains, self._plan),
+            PassiveBudgets(capacity),
+            [],
+        )
+        for node in inventory.nodes:
+            if node.status == "draining" and not are_drains_frozen(inventory):
+                drained += [node] * drains.advance(node, passive)
+            elif node.forced and node.status == "gone":
+                self._plan.explain_node(node, Reason(ReasonCode.TERMINATING, node.why))
+            elif node.forced and mode.forced_only and not node.forced.is_unavoidable(self._now):
+                drains.wait(node, f"its replacement waits ({mode.degraded or mode.message})")
+            elif forced := node.forced:
+                if not forced.is_urgent and any(
+                    pod.uid in provisioner.bought_for for pod in node.pods
+                ):
+                    node.forced = replace(forced, room_ordered=True)
+                # A node that must go before its replacement can come waits for no room.
+                without_room = queue.without_room - (
+                    provisioner.unplaceable if forced.in_place else set()
+                )
+                is_released = terminations.release(node)
+                if drains.advance(node, None, without_room | capacity.moving_last):
+                    drains.report(
+                        node, "no work is left on it"
+                    ) if is_released else terminations.end_forced(node)
+        if drained:
+            terminations.end_drained(drained)
+        self.answer_hooks()
+
+    def answer_hooks(self, *, with_heartbeats: bool = True) -> None:
+        for group in self._inventory.groups:
+            for answer in due_answers(group, self.drains.unfinished):
+                if with_heartbeats or answer.answer == "complete":
+                    self._plan.add(answer)
+
+    def start_voluntary(
+        self, capacity: Capacity, provisioner: Provisioner, idleness: Idleness
+    ) -> None:
+        inventory, plan, is_frozen = self._inventory, self._plan, are_drains_frozen(self._inventory)
+        context = Context(
+            capacity, provisioner, idleness, self.blockers, self.timers, plan, self.drains.cancelled
+        )
+        hold = self._why_none_starts()
+        for node in inventory.nodes:
+            if (
+                node.forced
+                or node in context.cancelled
+                or (node.status == "draining" and not is_frozen)
+            ):
+                continue
+            plan.warn(*unreadable_protections(node.obj, node.pods) if node.group else ())
+            own = (
+                None
+                if inventory.why_unhealthy
+                else next(self.blockers.of_node(node, capacity, self.timers), None)
+            )
+            if reason := own or hold:
+                plan.explain_node(node, reason)
+            else:
+                context.free[node] = None
+        if inventory.why_unhealthy:
+            self.timers.run_for([])
+        if not hold:
+            self._start(
+                context, (candidate for method in VOLUNTARY for candidate in method(context))
+            )
+            update_soft_taints(inventory, context.next_to_go, plan)
+        if not inventory.mode.forced_only:
+            inventory.remember(idle=idleness.timer())
+        self.timers.save()
+
+    def _start(self, context: Context, candidates: Iterable[Candidate]) -> None:
+        budget, (calm_at, cooling) = DisruptionBudget(self._inventory), self.timers.cool_down
+        # Only the nodes that really go are removed here; other unneeded ones still take pods.
+        rescheduling = cache(partial(Rescheduling, context.capacity))
+        for candidate in candidates:
+            node = candidate.node
+            context.claim(node)
+            due_at = candidate.due_at if candidate.is_replaced else max(candidate.due_at, calm_at)
+            holds = [cooling] if cooling and not candidate.is_replaced else []
+            holds += unfinished_pods(node, self._now)
+            if self._now >= due_at and not holds:
+                blockers = self.blockers.of_pods(node, for_sleep=candidate.for_sleep)
+                hold = next(iter(blockers), None) or budget.why_not(candidate)
+                if not (hold := hold or _why_pods_stay(candidate, rescheduling())):
+                    self.drains.start(candidate)
+                    budget.take(node)
+                    continue
+                holds = [hold]
+            context.held[node] = holds
+            self._plan.pass_again_at(due_at)
+            reasons = filter(None, (candidate.until_then, *holds))
+            self._plan.explain_node(
+                node, *reasons, removal_at=due_at if due_at > self._now else None
+            )
+
+    def _why_none_starts(self) -> Reason | None:
+        inventory, mode = self._inventory, self._inventory.mode
+        if inventory.why_unhealthy:
+            return Reason(ReasonCode.CLUSTER_UNHEALTHY, inventory.why_unhealthy)
+        if mode.kind == "paused":
+            return Reason(ReasonCode.PAUSED, f"no node is removed by choice ({mode.message})")
+        if why := mode.degraded or next(iter(inventory.cluster.unread.values()), None):
+            return Reason(ReasonCode.DEGRADED, f"no node is removed by choice ({why})")
+        return None
+
+    def _has_turn(self, candidate: ForcedCandidate) -> bool:
+        return candidate.cause == "unresponsive" or has_forced_turn(
+            self._inventory, lambda each: each.at
+        )
+
+    def _record_of(self, candidate: ForcedCandidate) -> ForcedRecord:
+        node, cause = candidate.node, candidate.cause
+        assert node.group and node.instance
+        pods = Counter(pod.owner.uid for pod in node.work(self._now) if pod.owner)
+        return ForcedRecord(
+            cause,
+            self._now,
+            node.group.id,
+            node.instance.id,
+            candidate.deadline,
+            candidate.detail,
+            cordoned=node.drain.cordoned if node.drain else not node.obj.cordoned,
+            in_place=candidate.in_place,
+            cloud_replaces=cause == "rebalance" and node.group.cloud.replaces_at_risk,
+            pods=dict(sorted(pods.items())),
+            kept=node.why_it_must_stay is not None,
+        )
+
+
+def _why_pods_stay(candidate: Candidate, rescheduling: Rescheduling) -> Reason | None:
+    """If nothing does, the node is now out of the simulation."""
+    node = candidate.node
+    if reason := rescheduling.minimums.why_needed(node):
+        # Another node of its group is to go first.
+        return (
+            replace(reason, code=ReasonCode.QUEUED)
+            if reason.code == ReasonCode.ZONE_BALANCE
+            else reason
+        )
+    if not candidate.for_sleep:
+        return rescheduling.why_booking_suffers(node) or rescheduling.remove(node)
+    rescheduling.minimums.take(node)
+    rescheduling.simulation.close(node.index)
+    return None

@@ -1,0 +1,44 @@
+"""Spot machines that the cloud recommends replacing. They are sound, and better than none."""
+
+from collections.abc import Iterator, Sequence
+
+from nodetide.model.durations import format_duration
+from nodetide.model.notices import Notice
+from nodetide.planning.builder import PlanBuilder
+from nodetide.planning.disruption.methods.interruption import noticed
+from nodetide.planning.disruption.types import ForcedCandidate
+from nodetide.planning.inventory.build import Inventory
+from nodetide.planning.inventory.nodes import NodeInfo
+
+_HOUR = 3600
+
+
+def propose(
+    inventory: Inventory, notices: Sequence[Notice], plan: PlanBuilder
+) -> Iterator[ForcedCandidate]:
+    now, began_at = inventory.now, inventory.state.rebalanced_at
+    if began_at is None or now - began_at >= _HOUR:
+        records = (node.forced for node in inventory.nodes if node.forced)
+        times = (each.at for each in records if each.cause == "rebalance" and now - each.at < _HOUR)
+        began_at = min(times, default=None)
+        inventory.remember(rebalanced_at=began_at)
+    for node, notice in noticed(inventory, notices, "rebalance"):
+        if now - (notice.deadline or notice.at) > _HOUR and node.obj.ready:
+            why = "it is out of date"
+        elif node.instance and node.instance.state == "standby":
+            why = "its instance is on standby"
+        elif not node.forced and began_at is not None and node.obj.created_at > began_at:
+            why = "the node is itself a recent replacement"
+        else:
+            yield ForcedCandidate(node, "rebalance", notice.deadline, notice.detail, notice=notice)
+            continue
+        plan.warn(f"node {node.name}: {notice} is skipped: {why}")
+
+
+def why_withdrawn(node: NodeInfo, plan: PlanBuilder) -> str | None:
+    assert node.forced and node.group
+    now, patience = node.group.now, 2 * node.group.settings.max_node_provision_time
+    is_late = node.forced.cause == "rebalance" and now - node.forced.step_at > patience
+    if is_late and any(pod.deleted_at is None for pod in node.work(now)):
+        return f"its replacement is given up after {format_duration(patience)}"
+    return None

@@ -1,0 +1,32 @@
+"""Steers new pods away from the nodes that are next to go."""
+
+from collections.abc import Iterable
+
+from nodetide.model import keys
+from nodetide.model.nodes import NodeChange
+from nodetide.model.selectors import PREFER_NO_SCHEDULE, Taint
+from nodetide.planning.builder import PlanBuilder
+from nodetide.planning.inventory.build import Inventory
+from nodetide.planning.inventory.nodes import NodeInfo
+
+_UNTAINTS_WHEN_OFF = 10
+
+
+def update_soft_taints(
+    inventory: Inventory, next_to_go: Iterable[NodeInfo], plan: PlanBuilder
+) -> None:
+    most = inventory.settings.max_bulk_soft_taint_count
+    wanted = set(next_to_go) if most else set()
+    taint = Taint(keys.CANDIDATE_TAINT, str(int(inventory.now)), PREFER_NO_SCHEDULE)
+    nodes = (node for node in inventory.nodes if node.group and not node.is_leaving)
+    wrong = [node for node in nodes if (node in wanted) == (node.obj.taint(taint.key) is None)]
+    for node in sorted(wrong, key=wanted.__contains__)[: most or _UNTAINTS_WHEN_OFF]:
+        if node in wanted:
+            plan.mark(node, "soft-taint", NodeChange(add_taints=(taint,)), "it is unneeded")
+        else:
+            plan.mark(
+                node,
+                "soft-untaint",
+                NodeChange(remove_taints=(taint.key,)),
+                "it is no longer to go",
+            )

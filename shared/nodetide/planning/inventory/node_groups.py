@@ -1,0 +1,138 @@
+"""A node group with its nodes, and the changes to its stored state."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from nodetide.model.durations import format_duration
+from nodetide.model.groups import Group, Instance, Size
+from nodetide.model.nodes import NodeShape
+from nodetide.model.state import Backoff, GroupState, Order
+from nodetide.planning.inventory.nodes import NodeInfo
+from nodetide.planning.inventory.schedule import Scheduled
+from nodetide.settings import Settings
+
+STALE_READ_SECONDS = 30
+"""How long a read of the cloud may still show the size from before a resize."""
+_MOST_DIGESTS = 200
+
+
+@dataclass(eq=False)
+class NodeGroup:
+    cloud: Group
+    """As the cloud reports it."""
+    settings: Settings
+    """With the group's own overrides."""
+    state: GroupState
+    """It becomes the next state."""
+    now: float
+    target: int
+    """The size that the group has, or has been ordered to have."""
+    scheduled: Scheduled
+    nodes: list[NodeInfo] = field(default_factory=list)
+    unregistered: list[Instance] = field(default_factory=list)
+    just_terminated: int = 0
+    """Capacity that we have just ended, and that the cloud's size may be too old to leave out."""
+    removed: list[Instance] = field(default_factory=list)
+    """The instances that this pass terminates without a replacement."""
+    resends_order: bool = True
+    """False where the pods of an order that the cloud may not have taken no longer wait."""
+    doubts: dict[str, str] = field(default_factory=dict)
+    """By digest of a pod's needs, why the starting nodes that were bought for it will not do."""
+
+    @property
+    def id(self) -> str:
+        return self.cloud.id
+
+    @property
+    def size(self) -> Size:
+        return self.cloud.size
+
+    @property
+    def minimum(self) -> int:
+        """The cloud's own, or the calendar's while that is higher."""
+        return max(self.size.minimum, min(self.scheduled.minimum, self.size.maximum))
+
+    @property
+    def staying(self) -> int:
+        """What the cloud has delivered, less the instances that it will replace itself."""
+        replaced = (node.instance for node in self.nodes if node.is_replaced_by_cloud)
+        return self.size.delivered - sum(each.weight for each in replaced if each and each.counts)
+
+    @property
+    def has_unconfirmed_order(self) -> bool:
+        order = self.state.order
+        return bool(order and not order.accepted and self.target > self.size.target)
+
+    @property
+    def is_unsettled(self) -> bool:
+        """Whether lowering the size now would leave it to chance, or pass for a stale read."""
+        order = self.state.order
+        return bool(
+            order and (not order.accepted or self.now - order.placed_at < STALE_READ_SECONDS)
+        )
+
+    @property
+    def longest_start(self) -> float:
+        """From an order to a ready node."""
+        return self.settings.max_node_provision_time + self.settings.max_node_startup_time
+
+    def protection_of(self, instance: Instance) -> str | None:
+        is_ours = instance.id in self.state.protected
+        if instance.protected and not (is_ours or self.cloud.protects_new_instances):
+            return f"{instance.id} is protected from scale-in; lift that to let it go"
+        return None
+
+    def expected_shape(self, instance_type: str) -> NodeShape:
+        """What a node of that type should come to look like, as far as the last pass knew."""
+        if learned := self.state.shapes.get(instance_type):
+            return learned.shape
+        estimates = {machine.instance_type: machine.estimate for machine in self.cloud.machines}
+        return estimates.get(instance_type, NodeShape())
+
+    def why_not_joining(self, instance: Instance) -> str | None:
+        """Why an instance without a Node is no longer expected to get one."""
+        if instance.failure:
+            return f"instance {instance.id} failed to start: {instance.failure}"
+        limit = self.settings.max_node_provision_time
+        if self.now - self.state.unregistered_since.get(instance.id, self.now) > limit:
+            return f"instance {instance.id} did not join the cluster in {format_duration(limit)}"
+        return None
+
+    def remember(self, **fields: Any) -> None:
+        self.state = replace(self.state, **fields)
+
+    def back_off(self, cause: str) -> None:
+        self.state = backed_off(self.state, cause, self.settings, self.now)
+
+    def place_order(self, target: int, bought_for: Mapping[str, int], trial_for: set[str]) -> None:
+        now = self.now
+        before = self.state.order or Order(target, now, now)
+        counts = dict(before.bought_for)
+        for digest, count in bought_for.items():
+            counts[digest] = counts.pop(digest, 0) + count
+        trials = tuple(sorted({*before.trial_for, *trial_for})[:_MOST_DIGESTS])
+        kept = dict(list(counts.items())[-_MOST_DIGESTS:]) | {t: counts.get(t, 1) for t in trials}
+        order = replace(
+            before, target=target, placed_at=now, accepted=False, bought_for=kept, trial_for=trials
+        )
+        self.remember(order=order, short_since=self.state.short_since or now, grew_at=now)
+        self.target = target
+
+
+def backed_off(state: GroupState, cause: str, settings: Settings, now: float) -> GroupState:
+    before = state.backoff
+    if before is None:
+        seconds = settings.initial_node_group_backoff_duration
+    elif now < before.until:
+        seconds = before.seconds
+    else:
+        seconds = min(2 * before.seconds, settings.max_node_group_backoff_duration)
+    return replace(state, backoff=Backoff(now, seconds, cause))
+
+
+def id_end(instance_id: str) -> str:
+    """Enough to tell instances apart. Whole OCIDs would not fit in the state."""
+    return instance_id[-12:]

@@ -1,0 +1,131 @@
+"""A Node with its pods, its instance, and the removal that is under way."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from nodetide.model.groups import Instance
+from nodetide.model.nodes import Node
+from nodetide.model.notices import effect_of
+from nodetide.model.pods import Pod
+from nodetide.planning.inventory.annotations import Disruption, DrainRecord, ForcedRecord
+from nodetide.planning.inventory.pods import is_on_every_node, is_waited_for, is_work
+from nodetide.planning.inventory.protections import is_pinned, node_protection, why_pod_must_stay
+
+if TYPE_CHECKING:
+    from nodetide.planning.inventory.node_groups import NodeGroup
+
+Status = Literal["ready", "starting", "unready", "draining", "forced", "gone", "ignored"]
+"""A draining node is removed by choice, and a forced one has a ForcedRecord. One that is gone only
+waits for its Node's deletion. Virtual nodes and those in a warm pool are ignored."""
+
+TERMINATION_LAG_SECONDS = 30
+"""How long after a termination a read of the cloud may still show the instance as running."""
+
+
+@dataclass(eq=False)
+class NodeInfo:
+    index: int
+    """Its place in the inventory and in the simulation."""
+    obj: Node
+    """With the changes that the pass has planned so far."""
+    pods: list[Pod]
+    group: NodeGroup | None = None
+    instance: Instance | None = None
+    status: Status = "ready"
+    why: str = ""
+    """Why it is starting, unready or gone."""
+    drain: DrainRecord | None = None
+    forced: ForcedRecord | None = None
+    local_claims: set[str] = field(default_factory=set)
+    """Those whose volumes are on its own disks."""
+    local_data: str | None = None
+    """Says what data is, or may be, on its disks without a running pod to show for it."""
+
+    @property
+    def name(self) -> str:
+        return self.obj.name
+
+    @property
+    def disruption(self) -> Disruption | None:
+        return self.forced or self.drain
+
+    def set_disruption(self, record: Disruption | None) -> None:
+        self.drain = record if isinstance(record, DrainRecord) else None
+        self.forced = record if isinstance(record, ForcedRecord) else None
+        if record:
+            self.status = "forced" if self.forced else "draining"
+        else:
+            self.status, self.why = (
+                ("ready", "") if self.obj.ready else ("unready", "it is not Ready")
+            )
+
+    @property
+    def is_leaving(self) -> bool:
+        return self.status in ("draining", "forced", "gone")
+
+    @property
+    def is_terminated_by_us(self) -> bool:
+        return self.disruption is not None and self.disruption.step == "terminating"
+
+    @property
+    def born_at(self) -> float:
+        """A Node from a warm pool can be far older than its start in the group."""
+        woken = self.group.state.woken_at if self.group else {}
+        return max(self.obj.created_at, woken.get(self.obj.instance_id) or 0)
+
+    @property
+    def counts_toward_limits(self) -> bool:
+        """A node that the cloud is taking leaves its share to its replacement."""
+        is_taken = self.forced and self.forced.is_urgent and not self.survives
+        return self.status not in ("gone", "ignored") and not is_taken
+
+    @property
+    def protection(self) -> str | None:
+        """Says how a person has protected it."""
+        if protection := node_protection(self.obj):
+            return f"it has {protection}"
+        return self.group.protection_of(self.instance) if self.group and self.instance else None
+
+    @property
+    def why_it_must_stay(self) -> str | None:
+        """Why only the cloud may end it."""
+        pods = sorted((p for p in self.pods if p.deleted_at is None), key=lambda pod: pod.key)
+        work = (pod for pod in pods if not is_on_every_node(pod) or is_pinned(pod))
+        reasons = map(self.why_pod_must_stay, work)
+        return self.protection or self.local_data or next(filter(None, reasons), None)
+
+    def why_pod_must_stay(self, pod: Pod) -> str | None:
+        if any(f"{pod.shape.namespace}/{name}" in self.local_claims for name in pod.claims):
+            return self.local_data
+        return why_pod_must_stay(pod, self.group.settings) if self.group else None
+
+    @property
+    def survives(self) -> bool:
+        """Whether it is drained for a reboot or a stop that it comes back from, and is kept."""
+        forced, group, instance = self.forced, self.group, self.instance
+        if not (forced and group and instance and instance.counts) or forced.terminating_at:
+            return False
+        effect = effect_of(forced.cause, forced.detail)
+        returns = effect == "reboot" or (effect == "stop" and group.cloud.keeps_stopped)
+        # Ahead of its maintenance, a node that holds nothing of its own is simply replaced.
+        holds = returns and (forced.is_urgent or forced.kept or self.why_it_must_stay)
+        return instance.stopped or bool(holds)
+
+    @property
+    def is_replaced_by_cloud(self) -> bool:
+        forced = self.forced
+        if forced is None or forced.room_ordered:
+            return False
+        return (forced.is_urgent or forced.cloud_replaces) and not self.survives
+
+    def work(self, now: float) -> list[Pod]:
+        """The pods that must be gone before its machine ends, by name."""
+        if self.forced:
+            survives = self.survives
+            waited = (pod for pod in self.pods if is_waited_for(pod, self.forced, now))
+            work = [pod for pod in waited if not (survives and self.why_pod_must_stay(pod))]
+        else:
+            work = [pod for pod in self.pods if is_work(pod, now)]
+        return sorted(work, key=lambda pod: pod.key)

@@ -1,0 +1,57 @@
+"""The replicas of each workload. A Deployment's ReplicaSets count as one."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+from nodetide.model.pods import Pod
+from nodetide.planning.inventory.nodes import NodeInfo
+from nodetide.planning.inventory.pods import is_on_every_node
+
+
+class Workloads:
+    def __init__(
+        self, nodes: Mapping[str, NodeInfo], unbound: Sequence[Pod], desired: Mapping[str, int]
+    ) -> None:
+        self._desired, self._nodes = desired, nodes
+        self._serving: dict[tuple[str, ...], list[Pod] | None] = {}
+        by_owner: defaultdict[str, list[Pod]] = defaultdict(list)
+        for pods in (unbound, *(node.pods for node in nodes.values())):
+            for pod in pods:
+                if pod.owner:
+                    by_owner[pod.owner.uid].append(pod)
+        self._pods: defaultdict[tuple[str, ...], list[Pod]] = defaultdict(list)
+        for pods in by_owner.values():
+            self._pods[workload_of(pods[0])] += pods
+
+    def replicas_of(self, pod: Pod) -> Sequence[Pod]:
+        """The pod among them, and those that wait or are terminating too."""
+        return self._pods.get(workload_of(pod), [pod])
+
+    def node_of(self, pod: Pod) -> NodeInfo | None:
+        return self._nodes.get(pod.node_name or "")
+
+    def serving(self, pod: Pod) -> list[Pod] | None:
+        """Its workload's ready replicas. None if that need not keep one, as it has only one."""
+        if not pod.owner or pod.owner.kind == "Job" or is_on_every_node(pod):
+            return None
+        if (workload := workload_of(pod)) not in self._serving:
+            self._serving[workload] = self._ready(self.replicas_of(pod))
+        return self._serving[workload]
+
+    def _ready(self, replicas: Sequence[Pod]) -> list[Pod] | None:
+        live = Counter(each.owner.uid for each in replicas if each.owner and not each.deleted_at)
+        if sum(max(count, self._desired.get(uid, 0)) for uid, count in live.items()) < 2:
+            return None
+        ready = (each for each in replicas if each.ready and each.deleted_at is None)
+        return [each for each in ready if (node := self.node_of(each)) and _stays_up(node)]
+
+
+def workload_of(pod: Pod) -> tuple[str, ...]:
+    if pod.owner is None:
+        return (pod.uid,)
+    name = pod.owner.name.removesuffix(f"-{pod.shape.labels.get('pod-template-hash')}")
+    return pod.shape.namespace, pod.owner.kind, name
+
+
+def _stays_up(node: NodeInfo) -> bool:
+    return node.obj.ready and node.status != "gone" and not (node.forced and node.forced.is_urgent)

@@ -1,1 +1,0 @@
-"""What the cloud does to machines unasked: notices, hooks, failed launches and lost instances."""

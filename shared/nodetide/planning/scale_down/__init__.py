@@ -1,1 +1,0 @@
-"""Which nodes can go, and the steps by which they leave."""

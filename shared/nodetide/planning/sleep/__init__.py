@@ -1,1 +1,0 @@
-"""Takes an idle cluster down to no nodes, and says what wakes it."""

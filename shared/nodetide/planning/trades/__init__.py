@@ -1,1 +1,0 @@
-"""Replacing nodes by a cheaper set."""
