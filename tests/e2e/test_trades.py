@@ -1,6 +1,3 @@
-import json
-import subprocess
-
 from nodetide.sandbox.objects import is_deleting, is_ready, name_of
 from tests.support.live import HASTY, deployment
 
@@ -26,18 +23,10 @@ def test_a_large_node_is_traded_for_a_small_one_with_no_budget_broken(live):
     assert "goes in a trade of 1 node for 1 node of small" in live.log
     # Every change to a pod, as the API server recorded it.
     fewest, refused = REPLICAS, []
-    for pod in changes_since(live, since):
+    for pod in live.changes_since("/api/v1/pods", since):
         (serving.add if is_ready(pod) and not is_deleting(pod) else serving.discard)(name_of(pod))
         fewest = min(fewest, len(serving))
         refused += [
             c for c in pod["status"].get("conditions", ()) if c.get("reason") == "Unschedulable"
         ]
     assert (fewest, len(serving), refused) == (REPLICAS - 1, REPLICAS, [])
-
-
-def changes_since(live, version):
-    plane = live.world.plane
-    path = f"/api/v1/pods?watch=1&resourceVersion={version}&timeoutSeconds=1"
-    command = [plane.kubectl, f"--kubeconfig={plane.admin_kubeconfig}", "get", "--raw", path]
-    lines = subprocess.run(command, capture_output=True, check=True).stdout.splitlines()
-    return [json.loads(line)["object"] for line in lines]

@@ -33,11 +33,9 @@ class NightTrial(Trial):
         world.deploy("agent", kind="DaemonSet", tolerations=[{"operator": "Exists"}])
         world.deploy("dns", 2, namespace="kube-system", cpu="1200m")
         world.deploy("web", 0, cpu="1500m")
-        # Nothing here deletes a dead node's pods, as Kubernetes' taint eviction would.
-        lenient = {"unhealthyPodEvictionPolicy": "AlwaysAllow"}
         world.apply(
-            manifests.budget("dns", "kube-system", minAvailable=1, **lenient),
-            manifests.budget("web", maxUnavailable=1, **lenient),
+            manifests.budget("dns", "kube-system", minAvailable=1),
+            manifests.budget("web", maxUnavailable=1),
         )
 
     def _change_load(self):

@@ -9,6 +9,9 @@
 7. A budget is passed only for a passive pod, and only if the pass saw no other work.
 8. A trade buys no more nodes than it moves pods, and drains none until they have all been ready.
 9. No local data, Job without a retry, stopped instance or protected pod or node is lost by choice.
+10. A voluntary drain evicts no pod into a wait. Expendable pods and sleep's passive ones may wait.
+11. Nor, but for those, does it take the last ready replica of a workload of two or more.
+12. Once all is calm, no pod goes on waiting while a group could serve it, and every drain ends.
 """
 
 import math
@@ -18,10 +21,10 @@ from collections import deque
 from nodetide.model import keys
 from nodetide.runtime import state_store
 from nodetide.sandbox.objects import name_of
+from tests.safety.availability import Evictions, Progress, is_expendable, is_marked
 from tests.support.scenes import starts_a_drain, victims
 
 OWN_HOOKS = ("nodetide-launch", "nodetide-terminate")
-_OWN_TAINTS = (keys.DELETION_TAINT, keys.DOOMED_TAINT)
 _ORDER_SECONDS = 120
 """An order that was recorded may be carried out this much later, when its pods may have gone."""
 
@@ -46,6 +49,8 @@ class Referee:
         self._ended_unjoined = set()
         """With no Node to taint. One may yet join, and die before a pass can drain it."""
         self._process = threading.local()
+        self.evictions = Evictions(self._world, self._demand)
+        self._progress = Progress(cloud, self._demand)
 
     def watch(self):
         """Faults added before this come before a write is judged; those added later, after."""
@@ -54,6 +59,7 @@ class Referee:
 
     def check(self):
         world = self._world
+        self._progress.note_nodes()
         for lost in world.kubelets.lost:
             is_excused = lost.node in self._cloud.taken or lost.node in self._ended_unjoined
             self._demand(is_excused, f"1: {lost.pod} died with {lost.node}")
@@ -67,6 +73,13 @@ class Referee:
             keeps_cordon = node.cordoned or node.name not in self.operators_cordons
             self._demand(keeps_cordon, f"3: {node.name} lost an operator's cordon")
         assert not self.broken, "; ".join(dict.fromkeys(self.broken))
+
+    def check_progress(self):
+        """Call it often, once the faults have stopped."""
+        world = self._world
+        waiting = [pod for pod in world.waiting() if not is_expendable(pod, world.settings)]
+        self._progress.judge([] if all(map(self._allows_sleep, self._work())) else waiting)
+        self.check()
 
     def leftovers(self):
         """What should be gone once all is calm."""
@@ -83,7 +96,7 @@ class Referee:
             is_cordoned = node.cordoned and node.name not in self.operators_cordons
             if (
                 is_cordoned
-                or _is_marked(node)
+                or is_marked(node)
                 or node.annotations.keys() & {keys.DRAIN, keys.DOOMED}
             ):
                 found.append(f"{node.name} is still marked")
@@ -92,6 +105,7 @@ class Referee:
     def _before(self, call):
         if call.operation == "observe":
             self._note_needs()
+            self.evictions.note_observation()
         elif call.operation == "evict":
             self._judge_eviction(call.params["eviction"])
         elif call.operation == "change_node" and starts_a_drain(call):
@@ -105,6 +119,8 @@ class Referee:
     def _after(self, call):
         if call.operation == "write_lease":
             self._process.identity = call.params["lease"].holder
+        elif call.operation == "evict":
+            self._judge_voluntary_eviction(self._process.chosen)
         elif call.operation == "write_config_map":
             self._demand_lease("wrote the state")
         elif call.writes and call.service != "kubernetes":
@@ -142,7 +158,7 @@ class Referee:
         elif node.ready:
             work = [pod.key for pod in self._work() if pod.node_name == node.name]
             self._demand(not work, f"1: {node.name} {how} under {work}")
-            self._demand(_is_marked(node), f"1: {node.name} {how} with no taint")
+            self._demand(is_marked(node), f"1: {node.name} {how} with no taint")
 
     def _judge_completion(self, params):
         group = self._world.account.groups[params["AutoScalingGroupName"]]
@@ -155,10 +171,11 @@ class Referee:
         store = self._world.api.store
         pod = store.get("pods", eviction.namespace, eviction.name)
         node = pod and pod.uid == eviction.uid and store.get("nodes", None, pod.node_name)
+        self._process.chosen = pod if node and not node.taint(keys.DOOMED_TAINT) else None
         if not node:
             return
         self._demand(node.name not in self._others, f"3: {pod.key} was evicted from {node.name}")
-        self._demand(_is_marked(node), f"1: {pod.key} was evicted from an untainted node")
+        self._demand(is_marked(node), f"1: {pod.key} was evicted from an untainted node")
         must_stay = pod.shape.has_resource_claims or keys.SAFE_TO_EVICT in pod.annotations
         self._demand(not must_stay or node.taint(keys.DOOMED_TAINT), f"5: {pod.key} was moved")
         why = self._protected and self._protected.why_pod_stays(pod)
@@ -166,6 +183,15 @@ class Referee:
         if eviction.past_budget:
             is_excused = self._is_passive(pod) and self._process.saw_no_work
             self._demand(is_excused, f"7: {pod.key} was deleted past its budget")
+
+    def _judge_voluntary_eviction(self, pod):
+        if pod is None or pod.finished or pod.deleted_at is not None:
+            return
+        after = self._world.api.store.get("pods", pod.shape.namespace, pod.name)
+        was_refused = after is not None and after.deleted_at is None
+        is_for_sleep = self._is_passive(pod) and self._process.saw_no_work
+        if not (was_refused or is_for_sleep or is_expendable(pod, self._world.settings)):
+            self.evictions.judge(pod)
 
     def _judge_drain(self, name):
         if name in self._traded_nodes():
@@ -192,14 +218,14 @@ class Referee:
         now, picture = self._world.clock.now(), self._world.api.store.picture()
         self._ever_ready |= {node.name: node.created_at for node in picture.nodes if node.ready}
         members = {e.node_name for g in self._world.account.groups.values() for e in g.members}
-        staying = {each.name for each in picture.nodes if each.ready and not _is_marked(each)}
+        staying = {each.name for each in picture.nodes if each.ready and not is_marked(each)}
         self._process.staying = staying = (staying & members) - self._traded_nodes()
         # A deleted pod on a stopped machine stays listed, and runs no more than a finished one.
         down = {each.name for each in picture.nodes if not each.ready}
         live = (
             p for p in self._work() if not (p.finished or (p.deleted_at and p.node_name in down))
         )
-        self._process.saw_no_work = all(map(self._is_passive, live))
+        self._process.saw_no_work = all(map(self._allows_sleep, live))
         pods = () if self._process.saw_no_work else self._work()
         windows = (each for each in self._world.settings.schedule if each.open_until(now))
         scheduled = sum(size for window in windows for _, size in window.minimums)
@@ -218,7 +244,7 @@ class Referee:
         if name in coming:
             coming[name] += added
         # A pass may mark a node for maintenance and buy for its pods in one go.
-        marked = {each.name for each in self._world.api.store.picture().nodes if _is_marked(each)}
+        marked = {each.name for each in self._world.api.store.picture().nodes if is_marked(each)}
         need += sum(pod.node_name in marked & self._process.staying for pod in self._work())
         need = max(need, sum(pod.node_name in self._traded_nodes() for pod in self._work()))
         is_needed = max(sum(coming.values()), added) <= need
@@ -235,13 +261,12 @@ class Referee:
     def _is_passive(self, pod):
         return bool(self._world.settings.sleep_after) and pod.shape.namespace == "kube-system"
 
+    def _allows_sleep(self, pod):
+        return self._is_passive(pod) or is_expendable(pod, self._world.settings)
+
     def _own_nodes(self):
         return {each.node_name for g in self._cloud.managed.values() for each in g.launched}
 
     def _demand(self, holds, otherwise):
         if not holds:
             self.broken.append(f"rule {otherwise}")
-
-
-def _is_marked(node):
-    return any(taint.key in _OWN_TAINTS for taint in node.shape.taints)

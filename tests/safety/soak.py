@@ -1,4 +1,4 @@
-"""`make soak`: trials with one seed after another, on both clouds, until enough passes are made."""
+"""`make soak`: each kind of trial on both clouds, seed after seed, for enough passes."""
 
 import argparse
 import gc
@@ -14,9 +14,12 @@ from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
 
 import tests.conftest  # noqa: F401 (dummy credentials and endpoints)
 from tests.safety.clouds import CLOUDS
+from tests.safety.drains import DrainTrial
 from tests.safety.nights import NightTrial
 from tests.safety.trades import TradeTrial
 from tests.safety.trial import Trial
+
+KINDS = {"plain": Trial, "nights": NightTrial, "trades": TradeTrial, "drains": DrainTrial}
 
 
 def main():
@@ -26,15 +29,13 @@ def main():
     seeds.add_argument("--first-seed", type=int, default=0)
     seeds.add_argument("--seed", type=int, help="run this one alone")
     parser.add_argument("--cloud", choices=list(CLOUDS), help="default: each in turn")
-    kinds = parser.add_mutually_exclusive_group()
-    kinds.add_argument("--nights", action="store_true", help="with sleep and a calendar")
-    kinds.add_argument("--trades", action="store_true", help="with --replace-with-cheaper")
+    parser.add_argument("--kind", choices=list(KINDS), help="default: each in turn")
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     options = parser.parse_args()
     clouds = [options.cloud] if options.cloud else list(CLOUDS)
-    kind = NightTrial if options.nights else TradeTrial if options.trades else Trial
+    kinds = [options.kind] if options.kind else list(KINDS)
     numbers = itertools.count(options.first_seed) if options.seed is None else [options.seed]
-    trials = ((kind, cloud, seed) for seed in numbers for cloud in clouds)
+    trials = ((kind, cloud, seed) for seed in numbers for kind in kinds for cloud in clouds)
 
     started, total = time.monotonic(), Counter()
     with _pool(options.workers) as pool:
@@ -69,15 +70,15 @@ def _settle_in(free_cores):
 
 
 def _run(choice):
-    kind, *cloud_and_seed = choice
+    kind, cloud, seed = choice
     logging.disable()
-    trial = kind(*cloud_and_seed)
+    trial = KINDS[kind](cloud, seed)
     try:
         trial.run()
     except Exception as error:
         trial.tally["failed trials"] += 1
         story = error if isinstance(error, AssertionError) else traceback.format_exc()
-        print("{} with seed {}: {}".format(*cloud_and_seed, story), flush=True)
+        print(f"--kind={kind} --cloud={cloud} --seed={seed}: {story}", flush=True)
     return trial.tally + Counter(trials=1)
 
 

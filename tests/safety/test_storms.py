@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from tests.safety.drains import DrainTrial
 from tests.safety.nights import NightTrial
 from tests.safety.trades import TradeTrial
 from tests.safety.trial import Trial
@@ -45,8 +46,16 @@ def test_they_hold_too_for_a_cluster_that_sleeps_wakes_and_follows_a_calendar(cl
     assert all(seen[each] for each in ("steps asleep", "crashes", "Grow", "Evict", "Terminate"))
 
 
-@pytest.mark.parametrize(("cloud", "seed"), [("aws", 0), ("oci", 0)])
-def test_they_hold_too_for_a_cluster_that_trades_its_nodes(cloud, seed):
-    seen = TradeTrial(cloud, seed).run()
+@pytest.mark.parametrize("cloud", SEEDS)
+def test_they_hold_too_for_a_cluster_that_trades_its_nodes(cloud):
+    """Two seeds, as a storm may take the dear nodes before any trade does."""
+    seen = TradeTrial(cloud, 0).run() + TradeTrial(cloud, 1).run()
 
     assert all(seen[each] for each in ("drains in a trade", "crashes", "Grow", "Terminate"))
+
+
+@pytest.mark.parametrize(("cloud", "seed"), [("aws", 0), ("oci", 0)])
+def test_they_hold_too_for_spread_workloads_under_every_reason_to_remove_a_node(cloud, seed):
+    seen = DrainTrial(cloud, seed).run()
+
+    assert all(seen[each] for each in ("voluntary evictions", "crashes", "Grow", "Terminate"))

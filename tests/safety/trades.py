@@ -22,9 +22,7 @@ class TradeTrial(Trial):
         world.deploy("agent", kind="DaemonSet", tolerations=[{"operator": "Exists"}])
         world.deploy("big", 4, cpu="2500m")
         world.deploy("web", 4, cpu="700m")
-        # Nothing here deletes a dead node's pods, as Kubernetes' taint eviction would.
-        lenient = {"unhealthyPodEvictionPolicy": "AlwaysAllow"}
-        world.apply(manifests.budget("web", maxUnavailable=1, **lenient))
+        world.apply(manifests.budget("web", maxUnavailable=1))
 
     def _change_load(self):
         if self._random.random() < 0.15:

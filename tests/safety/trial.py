@@ -104,9 +104,9 @@ class Trial:
 
     # The storm
 
-    def _step(self):
-        random = self._random
-        mishaps = {
+    def _mishaps(self):
+        """Each with its chance at every step."""
+        return {
             self._change_load: 0.3,
             self._fail_launches: 0.05,
             self._break_nodes: 0.03,
@@ -123,7 +123,10 @@ class Trial:
             self._break_a_dependency: 0.03,
             **({self._disturb_aws: 0.06} if self._cloud.name == "aws" else {}),
         }
-        for mishap, chance in mishaps.items():
+
+    def _step(self):
+        random = self._random
+        for mishap, chance in self._mishaps().items():
             if random.random() < chance:
                 self.tally[mishap.__name__.strip("_").replace("_", " ")] += 1
                 # In the middle of an invocation, as often as not.
@@ -137,6 +140,7 @@ class Trial:
                 self._turns.start(lambda: self._call(lambda each: each.invoke(on_pass=self._count)))
         self._turns.sleep(seconds)
         self._referee.check()
+        self.tally["voluntary evictions"] = self._referee.evictions.judged
         self._check_purchases()
         self._world.faults.writes.clear()
 
@@ -378,6 +382,7 @@ class Trial:
             assert self._world.clock.now() < end, f"no convergence: {left}"
             self._protected.start_stopped(self._general)
             self._invoke(ticks=1, seconds=30)
+            self._referee.check_progress()
 
 
 def _risk(call):

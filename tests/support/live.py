@@ -28,6 +28,10 @@ def deployment(name, replicas, **pod):
     return manifests.workload(name, replicas, kind="Deployment", **pod)
 
 
+def is_unschedulable(pod):
+    return any(c.get("reason") == "Unschedulable" for c in pod["status"].get("conditions", ()))
+
+
 class Driver:
     def __init__(self, world, log):
         self.world = world
@@ -125,11 +129,14 @@ class Driver:
         return [pod for pod in self.pods(app) if is_ready(pod) and not is_deleting(pod)]
 
     def waiting(self, app=None):
-        return [
-            pod
-            for pod in self.pods(app)
-            if any(c.get("reason") == "Unschedulable" for c in pod["status"].get("conditions", ()))
-        ]
+        return list(filter(is_unschedulable, self.pods(app)))
+
+    def changes_since(self, path, version):
+        """Each object of a collection after each change, as the API server recorded it."""
+        query = f"?watch=1&resourceVersion={version}&timeoutSeconds=1"
+        events = list(map(json.loads, self.admin.request("GET", path + query).splitlines()))
+        assert all(event["type"] != "ERROR" for event in events), events[-1]
+        return [event["object"] for event in events]
 
     def set_budget(self, app, unavailable):
         budget = manifests.budget(app, maxUnavailable=unavailable)

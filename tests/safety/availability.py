@@ -1,0 +1,119 @@
+"""The referee's rules on what drains cost a workload, and on progress."""
+
+import threading
+
+from msgspec.structs import replace
+
+from nodetide.model import keys
+from nodetide.sandbox.memory.scheduler import simulate
+from nodetide.scheduling.simulation import NOWHERE
+
+_LONGEST_WAIT_MINUTES = 20
+_LONGEST_DRAIN_MINUTES = 45
+
+
+def is_marked(node):
+    return any(taint.key in (keys.DELETION_TAINT, keys.DOOMED_TAINT) for taint in node.shape.taints)
+
+
+def is_expendable(pod, settings):
+    return pod.shape.priority < settings.expendable_pods_priority_cutoff
+
+
+class Evictions:
+    """Rules 10 and 11. What has changed since a pass looked is not held against it."""
+
+    def __init__(self, world, demand):
+        self._world, self._demand = world, demand
+        self._pass = threading.local()
+        self.judged = 0
+
+    def note_observation(self):
+        self._pass.picture, self._pass.evicted = self._world.api.store.picture(), []
+
+    def judge(self, pod):
+        """Call it just after a voluntary eviction, with the pod as it was before."""
+        if pod.owner and pod.owner.kind in ("ReplicaSet", "StatefulSet"):
+            self.judged += 1
+            self._pass.evicted.append(pod)
+            self._judge_room(pod)
+            self._judge_replicas(pod)
+
+    def _judge_room(self, pod):
+        if self._has_room(self._pass.picture, self._pass.evicted, pod):
+            return
+        world, broken = self._world, f"10: {pod.key} was evicted from {pod.node_name} into a wait"
+        if pod.owner.kind == "StatefulSet":  # Its replacement comes only once it has gone.
+            self._demand(self._has_room(world.api.store.picture(), [pod], pod), broken)
+            return
+        earlier = {each.uid for each in world.pods()}
+
+        def judge_replacement():
+            world.settle()
+            waiting = (each for each in world.waiting() if each.owner == pod.owner)
+            self._demand(all(each.uid in earlier for each in waiting), broken)
+
+        world.clock.after(0, judge_replacement)
+
+    def _has_room(self, picture, evicted, pod):
+        """Whether the scheduler would place this pod's replacement, among those of `evicted`."""
+        gone, closed = {each.uid for each in evicted}, {each.node_name for each in evicted}
+        settings = self._world.settings
+        staying = [p for p in picture.pods if p.uid not in gone and not is_expendable(p, settings)]
+        simulation, _ = simulate(replace(picture, pods=tuple(staying)))
+        for index, node in enumerate(picture.nodes):
+            if node.name in closed:
+                simulation.close(index)
+        return all(
+            index != NOWHERE or each.owner != pod.owner
+            for batch in simulation.batches([replace(each, node_name=None) for each in evicted])
+            for each, index in zip(batch, simulation.spread_out(batch), strict=True)
+        )
+
+    def _judge_replicas(self, pod):
+        gone = {each.uid for each in self._pass.evicted}
+
+        def takes_the_last(picture):
+            others = (p for p in picture.pods if p.owner == pod.owner and p.uid not in gone)
+            is_served = any(each.ready and each.deleted_at is None for each in others)
+            return picture.controllers.get(pod.owner.uid, 0) >= 2 and not is_served
+
+        pictures = self._pass.picture, self._world.api.store.picture()
+        was_last = pod.ready and all(map(takes_the_last, pictures))
+        self._demand(not was_last, f"11: {pod.key} was its workload's last ready replica")
+
+
+class Progress:
+    """Rule 12, for when the faults have stopped."""
+
+    def __init__(self, cloud, demand):
+        self._cloud, self._world, self._demand = cloud, cloud.world, demand
+        self._shapes, self._since = {}, {}
+
+    def note_nodes(self):
+        """A group's next node is taken to be like its last."""
+        for name, group in self._cloud.managed.items():
+            for instance in group.members[-1:]:
+                node = self._world.api.store.get("nodes", None, instance.node_name)
+                if node and node.ready and not (node.shape.taints or node.cordoned):
+                    self._shapes[name] = node.shape
+
+    def judge(self, waiting):
+        """Call it often, with the waiting pods that deserve a node."""
+        now, picture = self._world.clock.now(), self._world.api.store.picture()
+        draining = [node.name for node in picture.nodes if is_marked(node)]
+        watched = [*draining, *(pod.uid for pod in waiting)]
+        self._since = {key: self._since.get(key, now) for key in watched}
+        for name in draining:
+            is_overdue = now - self._since[name] > _LONGEST_DRAIN_MINUTES * 60
+            self._demand(not is_overdue, f"12: the drain of {name} does not end")
+        for pod in waiting:
+            if now - self._since[pod.uid] > _LONGEST_WAIT_MINUTES * 60:
+                able = [name for name in self._shapes if self._could_serve(name, pod, picture)]
+                self._demand(not able, f"12: {pod.key} still waits, though {able} could serve it")
+
+    def _could_serve(self, name, pod, picture):
+        group, (simulation, _) = self._cloud.managed[name], simulate(picture)
+        daemons = [each.shape for each in picture.daemon_sets]
+        (index,) = simulation.add_nodes(["next"], self._shapes[name], daemons)
+        return group.desired < group.maximum and simulation.feasible(pod)[index]
