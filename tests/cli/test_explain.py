@@ -1,5 +1,6 @@
 import json
 
+import msgspec
 import pytest
 
 from nodetide.cli.reasons.nodes import explain_node
@@ -257,3 +258,24 @@ def test_a_node_says_what_it_is_to_be_traded_for_or_why_it_is_not():
 
     scene.run(600)
     assert about_node(scene, "old").fate == "leaving"
+
+
+def test_the_plan_gives_a_few_groups_causes_for_a_pod_and_explain_gives_them_all():
+    scene = Scene()
+    for number in range(200):
+        scene.group(f"group-{number:03}")
+    names = [scene.waiting(1, shape(100 + number))[0] for number in range(5)]
+
+    assert [len(msgspec.json.encode(each)) < 4096 for each in scene.plan().pods] == [True] * 5
+    groups = about_pod(scene, names[0]).groups
+    assert ["cpu" in str(each.obstacles).lower() for each in groups] == [True] * 200
+
+
+def test_a_pod_that_is_bought_for_is_not_also_said_to_exceed_the_limit_on_nodes():
+    scene = Scene("--max-nodes-total=1")
+    scene.group(warm_instances=("i-warm",))
+    scene.node("warm", group=None, ready=False)
+
+    pod = about_pod(scene, *scene.waiting())
+
+    assert (pod.reason.code, [each.obstacles for each in pod.groups]) == ("scale-up", [()])

@@ -1,6 +1,11 @@
 import json
 
+import msgspec
 import pytest
+
+from nodetide.cluster.kinds import KINDS
+from nodetide.runtime.snapshot import Snapshot
+from nodetide.sandbox.kubelets import STOP_AFTER
 
 
 def test_a_plan_tells_what_would_grow_and_why_and_writes_nothing(nodetide, world):
@@ -51,3 +56,21 @@ def test_a_malformed_snapshot_gets_one_line_that_names_it(nodetide, tmp_path, co
 
 def test_a_missing_snapshot_gets_one_line(nodetide, tmp_path):
     assert "No such file" in nodetide("plan", "--snapshot", tmp_path / "none.json").error()
+
+
+def test_a_snapshot_replayed_later_shows_that_a_nomination_lapses(nodetide, world, tmp_path):
+    world.scale("web", 0)
+    world.aws.add_group("full", (1, 1, 1))
+    stuck = {"annotations": {STOP_AFTER: "never"}, "terminationGracePeriodSeconds": 120}
+    world.deploy("victim", cpu="3", priority=-100, **stuck)
+    world.deploy("app", cpu="3", priority=100)
+    objects = {kind: list(world.api.list(kind)) for kind in KINDS}
+    fleet = world.new_autoscaler(world.settings).read().world.fleet
+
+    def code_after(seconds):
+        taken = Snapshot(at=world.clock.now() + seconds, arguments=[], fleet=fleet, cluster=objects)
+        (path := tmp_path / "snapshot.json").write_bytes(msgspec.json.encode(taken))
+        pods = json.loads(nodetide("plan", "-o", "json", "--snapshot", path).out)["pods"]
+        return next(each["reason"]["code"] for each in pods if "/app-" in each["pod"])
+
+    assert (code_after(100), code_after(420)) == ("nominated", "scale-up")

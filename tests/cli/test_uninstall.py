@@ -230,3 +230,20 @@ def test_our_protection_is_lifted_though_the_state_is_lost(world):
 
     assert not group.instances[0].protected
     assert keys.OWNED not in world.nodes()[0].annotations
+
+
+def test_it_lifts_only_our_own_exclusion_from_load_balancers(world):
+    suspended = ["HealthCheck", "ReplaceUnhealthy"]
+    ours, theirs = world.aws.add_group("workers", (0, 2, 2), suspended=suspended).instances
+    change(world, theirs.node_name, labels={keys.EXCLUDE_FROM_LOAD_BALANCERS: "true"})
+    for instance in (ours, theirs):
+        world.aws.ec2.stop(instance)
+    world.deliver()
+
+    def excluded():
+        return {n.name for n in world.nodes() if keys.EXCLUDE_FROM_LOAD_BALANCERS in n.shape.labels}
+
+    assert excluded() == {ours.node_name, theirs.node_name}
+    world.clock.sleep(180)
+    uninstall(world)
+    assert excluded() == {theirs.node_name}

@@ -1,8 +1,9 @@
 from itertools import pairwise
+from math import inf
 
 import pytest
 
-from nodetide.model.errors import TryLater
+from nodetide.model.errors import Refused, TryLater
 from nodetide.sandbox.aws.instances import NodeProfile
 from tests.support.scenes import (
     BIG,
@@ -164,3 +165,15 @@ def test_a_launch_hook_is_kept_alive_for_a_node_that_is_slow_to_start(world):
     assert wait.ended_by == "completed"
     assert wait.ended_at - wait.since >= 490
     assert launches(world) == {"g": 1}
+
+
+@pytest.mark.parametrize("error", [TryLater, Refused])
+def test_a_hook_is_completed_within_minutes_though_no_node_can_be_patched(world, group, error):
+    world.faults.before("change_node", error("denied by a webhook"), times=inf)
+    scale_in(world, group.instances[0])
+    with pytest.raises(TryLater):
+        world.deliver()
+
+    world.run(5, every=60, until=lambda: endings(group))
+
+    assert endings(group) == [(OURS, "completed")]

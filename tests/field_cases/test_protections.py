@@ -231,3 +231,16 @@ def test_a_group_that_protects_all_new_instances_still_shrinks(world):
     world.configure(*QUICK)
 
     world.run(4, until=lambda: world.sizes() == {"g": 0})
+
+
+def test_a_retired_group_that_protects_its_instances_loses_the_idle_ones(world):
+    """https://github.com/kubernetes/autoscaler/issues/5728"""
+    busy, *idle = world.aws.add_group("g", (0, 3, 3), protects_new_instances=True).instances
+    occupy(world, [busy.node_name])
+    sizes = {"MinSize": 0, "DesiredCapacity": 0, "MaxSize": 0}
+    world.aws.call("autoscaling", "UpdateAutoScalingGroup", AutoScalingGroupName="g", **sizes)
+    world.configure(*QUICK)
+
+    world.run(4, every=30)
+
+    assert set(ended(world)) == {each.id for each in idle}

@@ -9,11 +9,13 @@ from tests.support.scenes import (
     HOST_PATH,
     QUICK,
     annotate,
+    codes,
     doomed,
     ended,
     evictions,
     is_untouched,
     local_volume,
+    mounting,
     occupy,
     why_staying,
 )
@@ -154,3 +156,72 @@ def test_a_stopped_instance_that_its_group_would_replace_is_terminated(world):
     assert [(each.instance_id, each.cause) for each in world.aws.terminations] == [
         (machine.id, "requested")
     ]
+
+
+def test_a_node_drained_for_a_reboot_keeps_its_host_path_data_once_the_pod_is_gone(cloud, machine):
+    world = cloud.world
+    KEEPERS["hostPath"](world, machine.node_name)
+    cloud.schedule_reboot(machine, 3000)
+    world.run(3, every=60)
+    assert doomed(world) == [machine.node_name]
+
+    world.remove("db")
+    world.run(10, every=120)
+
+    assert (world.pods("db"), ended(world)) == ([], [])
+
+
+def test_a_pod_on_a_local_volume_stays_on_a_node_that_survives_its_reboot(cloud, machine):
+    world = cloud.world
+    world.apply(*local_volume("data", machine.node_name))
+    world.deploy("db", on=[machine.node_name], **mounting("data"))
+    (before,) = world.running("db")
+    cloud.schedule_reboot(machine, 600)
+
+    world.run(16, every=120)
+
+    assert [pod.uid for pod in world.running("db")] == [before.uid]
+    assert (len(evictions(world)), ended(world)) == (1, [])
+
+
+def test_the_host_path_data_of_deleted_pods_keeps_a_node_that_is_not_ready(cloud, machine):
+    world = cloud.world
+    world.remove("busy")
+    KEEPERS["hostPath"](world, machine.node_name)
+    cloud.configure("--scale-down-unready-time=1m", *QUICK)
+    world.invoke()
+    machine.hung = True
+
+    world.run(14, every=120)
+
+    assert all(pod.deleted_at for pod in world.pods() if pod.node_name == machine.node_name)
+    assert (codes(world, machine.node_name), ended(world)) == (["local-storage"], [])
+
+
+def test_stopped_instances_close_no_health_gate(cloud):
+    world, group = cloud.world, cloud.add_group("g", (0, 6, 20))
+    cloud.keep_stopped(group)
+    cloud.configure()
+    world.invoke()
+    for instance in list(group.members)[:5]:
+        cloud.stop(instance)
+    world.run(4, every=120)
+
+    world.deploy("app", 3, cpu=BIG)
+    world.invoke()
+
+    assert world.sizes() == {"g": 8}
+
+
+def test_an_instance_that_holds_a_local_volume_is_kept_though_its_node_is_deleted(cloud):
+    world = cloud.world
+    holder, busy = cloud.add_group("g", (0, 2, 3)).members
+    cloud.configure()
+    occupy(world, [busy.node_name])
+    world.apply(*local_volume("data", holder.node_name))
+    world.invoke()
+    world.api.remove("nodes", world.api.get("nodes", holder.node_name))
+
+    world.run(25, every=240)
+
+    assert ended(world) == []

@@ -4,6 +4,7 @@ import pytest
 
 from nodetide.model.selectors import NO_SCHEDULE, Taint
 from nodetide.sandbox.aws.instances import NodeProfile
+from nodetide.sandbox.objects import merged
 from tests.support.scenes import BIG, TEMPLATE, ended, launches, occupy, resizes, said, why_waiting
 
 GPU = {"nvidia.com/gpu": "1"}
@@ -131,3 +132,38 @@ def test_a_managed_group_keeps_its_empty_node_until_its_update_is_over(world):
     group.node_group_status = "ACTIVE"
     world.run(5, every=30)
     assert world.sizes() == {"web": 0}
+
+
+def test_a_young_node_that_has_run_work_and_falls_silent_is_not_on_its_way(empty_world):
+    """https://github.com/kubernetes-retired/contrib/issues/2229"""
+    with empty_world as world:
+        group = world.aws.add_group("g")
+        world.deploy("app", cpu=BIG)
+        world.run(3, every=30, until=lambda: world.running("app"))
+        group.instances[0].hung = True
+
+        world.run(8, every=60)
+
+        assert (launches(world), len(world.running("app"))) == ({"g": 2}, 1)
+
+
+def test_gpu_slices_that_come_after_the_whole_gpus_buy_no_second_node(world):
+    """https://github.com/NVIDIA/gpu-operator/issues/2670"""
+    slices = "nvidia.com/mig-1g.5gb"
+    tags = {f"{TEMPLATE}resources/{slices}": "56", f"{TEMPLATE}resources/nvidia.com/gpu": "0"}
+    for name in "ab":
+        world.aws.add_group(name, instance_type="p4d.24xlarge", tags=tags)
+    world.deploy("app", limits={slices: "1"})
+    world.run(3, until=lambda: any(node.ready for node in world.nodes()))
+    world.run(0.5)
+
+    (node,) = world.nodes()
+    assert node.shape.allocatable["nvidia.com/gpu"] == 8
+    sliced = {slices: "56", "nvidia.com/gpu": "0"}
+    stored = world.api.get("nodes", node.name)
+    world.api.update_status(
+        "nodes", merged(stored, {"status": {"capacity": sliced, "allocatable": sliced}})
+    )
+    world.run(0.5)
+
+    assert (sum(launches(world).values()), len(world.running("app"))) == (1, 1)

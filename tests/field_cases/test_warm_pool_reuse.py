@@ -3,10 +3,11 @@
 import pytest
 
 from nodetide.model import keys
+from nodetide.model.plan import MarkNode
 from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.moto_account import AwsError
 from nodetide.sandbox.embedded import EmbeddedWorld
-from tests.support.scenes import BIG
+from tests.support.scenes import BIG, doomed, scale_in
 
 REUSE = {"MinSize": 0, "InstanceReusePolicy": {"ReuseOnScaleIn": True}}
 
@@ -79,3 +80,29 @@ def test_a_new_instance_on_its_way_into_the_pool_is_not_taken_for_one(world):
     assert [(each.name, each.ended_by) for each in group.hooks.ended] == [
         ("nodetide-launch", "completed")
     ]
+
+
+def test_a_node_that_wakes_with_an_old_mark_keeps_the_new_one_of_the_same_pass(world):
+    group = world.aws.add_group("g", (0, 2, 2))
+    group.warm_pool = {**REUSE, "PoolState": "Running"}
+    returning = group.instances[0]
+    world.deploy("app", 2, on=world.node_names(), cpu=BIG)
+    world.aws.ec2.schedule_maintenance(returning, 4200)
+    world.deliver()
+    scale_in(world, returning)
+    world.remove("app")
+    world.run(5, every=30, until=lambda: returning.state == "Warmed:Running")
+    world.invoke()
+    world.clock.sleep(3300)
+    group.set_desired(2)
+    world.clock.sleep(60)
+    earlier = len(world.outcomes)
+
+    world.invoke()
+
+    marks = [each for each in world.outcomes[earlier].plan.actions if isinstance(each, MarkNode)]
+    assert [each.purpose for each in marks if each.node == returning.node_name][:2] == [
+        "undoom",
+        "doom",
+    ]
+    assert doomed(world) == [returning.node_name]

@@ -8,7 +8,7 @@ import yaml
 from msgspec.structs import replace
 
 from nodetide.cluster.protocol import StatusMap
-from nodetide.model.errors import Refused, TryLater
+from nodetide.model.errors import Busy, Refused, TryLater
 from nodetide.runtime.reporting import ration
 from nodetide.runtime.reporting.metric_table import METRICS
 from nodetide.runtime.reporting.metrics import Meter
@@ -16,7 +16,15 @@ from nodetide.runtime.reporting.status import LAST_UPDATED, is_ours
 from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
 from nodetide.sandbox.faults import Crash
-from tests.runtime.records import GROW, STATE, STRANGER, keep_holding, set_config_map, start_rival
+from tests.runtime.records import (
+    GROW,
+    STATE,
+    STRANGER,
+    invoke,
+    keep_holding,
+    set_config_map,
+    start_rival,
+)
 from tests.support.data import ROOT
 from tests.support.scenes import BIG, put_config_map, set_priorities
 
@@ -398,3 +406,44 @@ def test_a_pod_is_told_only_of_the_group_that_grew_for_it(world):
         if each.reason == "TriggeredScaleUp"
     }
     assert told == {world.pods("app")[0].uid: ["g"], world.pods("train")[0].uid: ["gpu"]}
+
+
+def test_a_group_whose_instances_never_join_is_reported_unhealthy(world):
+    world.aws.add_group("working", (1, 1, 1))
+    world.aws.add_group("broken", (2, 2, 5), node=NodeProfile(joins=False))
+
+    world.run(20, every=240)
+
+    assert group_status(world, "broken")["health"]["status"] == "Unhealthy"
+
+
+def test_a_group_whose_cloud_is_merely_busy_is_reported_healthy(world):
+    world.faults.before(GROW, Busy("other work is under way"), times=inf)
+    world.deploy("app", cpu=BIG)
+
+    world.run(10, every=60, until=lambda: "busy" in (world.plan.groups[0].hold or ""))
+
+    assert group_status(world)["health"]["status"] == "Healthy"
+
+
+def test_a_young_node_that_runs_pods_under_an_unexpected_taint_is_ready_in_the_status(world):
+    world.deploy("app", cpu=BIG)
+    world.run(4, every=60)
+    taints = [{"key": "dedicated", "effect": "NoSchedule"}]
+    world.api.patch("nodes", *world.node_names(), {"spec": {"taints": taints}})
+
+    world.invoke()
+
+    registered = group_status(world)["health"]["nodeCounts"]["registered"]
+    assert (registered["ready"], registered["notStarted"]) == (1, 0)
+    assert world.plan.groups[0].ready_nodes == 1
+
+
+def test_pods_that_still_run_on_a_doomed_node_are_not_counted_as_waiting(world):
+    (machine,) = world.aws.add_group("old", (0, 1, 2)).instances
+    world.deploy("app", cpu=BIG)
+    world.aws.ec2.schedule_maintenance(machine, 86_400)
+    world.deliver()
+
+    assert invoke(world).waiting_pods == 0
+    assert [each.reason.code for each in world.plan.pods] == ["node-on-its-way"]

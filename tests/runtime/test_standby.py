@@ -119,3 +119,21 @@ def test_a_dry_run_and_a_preview_write_nothing_even_to_cancel_a_drain(world, spa
     assert any(isinstance(action, Grow) for action in world.plan.actions)
     assert preview.plan.actions == world.plan.actions
     assert world.faults.writes == []
+
+
+@pytest.mark.parametrize("cause", ["maintenance", "rebalance", "imminent maintenance"])
+def test_a_rollback_takes_back_a_doomed_node_unless_the_cloud_is_about_to_end_it(world, cause):
+    (machine,) = world.aws.add_group("old", (0, 1, 3), spot=True).instances
+    world.deploy("app", cpu=BIG)
+    world.configure("--drain-on-rebalance")
+    if cause == "rebalance":
+        world.aws.ec2.recommend_rebalance(machine)
+    else:
+        world.aws.ec2.schedule_maintenance(machine, 86_400 if cause == "maintenance" else 3000)
+    world.deliver()
+    assert not is_untouched(world, machine.node_name)
+
+    keep_holding(world, STRANGER)
+    world.run(2, every=60)
+
+    assert is_untouched(world, machine.node_name) == (cause != "imminent maintenance")

@@ -142,3 +142,7 @@ def annotate(world, node_name, annotations):
 def codes(world, node_name):
     (verdict,) = (each for each in world.plan.nodes if each.node == node_name)
     return [reason.code for reason in verdict.reasons]
+
+
+def mounting(claim):
+    return {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]}

@@ -1,0 +1,274 @@
+"""Whatever the reason for a drain, workloads stay available and shut down in order."""
+
+from collections import Counter
+from math import inf
+
+import pytest
+
+from nodetide.model import keys
+from nodetide.sandbox import manifests
+from nodetide.sandbox.kubelets import READY_AFTER, STOP_AFTER
+from tests.support.scenes import (
+    QUICK,
+    annotate,
+    codes,
+    doomed,
+    ended,
+    evictions,
+    is_untouched,
+    launches,
+    marked,
+    mounting,
+    occupy,
+)
+
+pytestmark = pytest.mark.parametrize("fresh", [True])
+
+WEEK = 7 * 86_400
+AT_ONCE = ("--scale-down-unneeded-time=1s", "--scale-down-delay-after-add=0s")
+
+
+def retire(world, *instances, after=WEEK):
+    for instance in instances:
+        world.aws.ec2.schedule_maintenance(instance, after)
+    world.deliver()
+
+
+def each_second(world, measure):
+    """A list that gains a measurement every second from now on."""
+    seen = []
+
+    def look():
+        seen.append(measure())
+        world.clock.after(1, look)
+
+    look()
+    return seen
+
+
+def evicted_at(world, app):
+    calls = world.faults.written("evict")
+    return [call.at for call in calls if call.params["eviction"].name.startswith(f"{app}-")]
+
+
+def spread_over(world, key, nodes, cpu="500m"):
+    constraints = [manifests.spread("web", key)]
+    occupy(world, nodes, cpu, "web", topologySpreadConstraints=constraints)
+
+
+def spare_node(world):
+    """The name of an empty node, beside a busy one that has room for small pods."""
+    spare, busy = world.aws.add_group("g", (0, 2, 2)).instances
+    occupy(world, [busy.node_name])
+    world.configure(*AT_ONCE)
+    return spare.node_name
+
+
+@pytest.mark.parametrize(("per_zone", "has_budget"), [(2, True), (1, True), (1, False)])
+def test_a_zone_spread_gets_a_node_in_the_retiring_nodes_zone_first(world, per_zone, has_budget):
+    groups = [world.aws.add_group(zone, (0, 1, 3), zones=zone) for zone in "abc"]
+    spread_over(world, keys.ZONE, world.node_names() * per_zone)
+    if has_budget:
+        world.apply(manifests.budget("web", maxUnavailable=1))
+    waiting = each_second(world, lambda: len(world.waiting()))
+
+    retire(world, groups[0].instances[0])
+    world.run(10, every=20, until=lambda: ended(world))
+
+    assert launches(world) == {"a": 2, "b": 1, "c": 1}
+    zones = {node.name: node.shape.labels[keys.ZONE] for node in world.nodes()}
+    replicas = Counter(zones[pod.node_name] for pod in world.running("web"))
+    assert (list(replicas.values()), max(waiting)) == ([per_zone] * 3, 0)
+
+
+def test_a_hostname_spread_without_a_budget_buys_nothing_for_a_retiring_node(world):
+    group = world.aws.add_group("g", (0, 3, 6))
+    spread_over(world, keys.HOSTNAME, world.node_names() * 2)
+
+    retire(world, group.instances[0])
+    world.run(10, every=20, until=lambda: ended(world))
+    world.run(2, every=60)
+
+    assert (len(world.running("web")), launches(world), world.sizes()) == (6, {"g": 3}, {"g": 2})
+
+
+@pytest.mark.parametrize("places", [(0, 1), (0, 0)], ids=["apart", "together"])
+def test_scale_down_leaves_one_of_two_replicas_ready_without_a_budget(world, places):
+    world.aws.add_group("g", (0, 3, 3))
+    *spare, busy = world.node_names()
+    occupy(world, [busy])
+    occupy(world, [spare[each] for each in places], "100m", "web", annotations={READY_AFTER: "20"})
+    world.kubelets.pod_stop_seconds = 1
+    world.clock.sleep(20)
+    world.configure(*AT_ONCE)
+    ready = each_second(world, lambda: len(world.running("web")))
+
+    world.run(5, every=5, until=lambda: world.node_names() == [busy])
+
+    assert min(ready) == 1
+
+
+def test_a_replacement_that_is_never_ready_holds_only_its_own_workloads_nodes(world):
+    world.aws.add_group("g", (0, 4, 4))
+    first, second, unrelated, busy = world.node_names()
+    occupy(world, [busy])
+    occupy(world, [first, second], "100m", "web")
+    occupy(world, [unrelated], "100m", "other")
+    annotate(world, unrelated, {keys.SCALE_DOWN_DISABLED: "true"})
+    broken = {"template": {"metadata": {"annotations": {READY_AFTER: "never"}}}}
+    world.api.patch("replicasets", "web", {"spec": broken})
+    world.configure(*AT_ONCE)
+    world.run(3, every=20, until=lambda: ended(world))
+    (survivor,) = world.running("web")
+
+    annotate(world, unrelated, {keys.SCALE_DOWN_DISABLED: None})
+    world.run(4, every=20, until=lambda: unrelated not in world.node_names())
+    world.run(15, every=120)
+
+    assert [pod.uid for pod in world.running("web")] == [survivor.uid]
+    assert "last-ready-replica" in codes(world, survivor.node_name)
+
+
+@pytest.mark.parametrize(("detach", "latest"), [(10, 40), (inf, 150)])
+def test_a_machine_outlives_the_detach_of_its_volume_within_a_bound(world, detach, latest):
+    """https://github.com/aws/aws-node-termination-handler/issues/651"""
+    spare = spare_node(world)
+    world.apply(*manifests.bound_volume("data", "us-east-1a"))
+    world.deploy("db", on=[spare], **mounting("data"))
+    world.attachments.detach_seconds = detach
+
+    world.run(5, until=lambda: ended(world))
+
+    stopped_at = evicted_at(world, "db")[0] + 30
+    assert min(detach, 120) <= world.aws.terminations[0].at - stopped_at <= latest
+
+
+def test_the_volume_of_a_pod_that_stays_on_the_node_is_not_waited_for(world):
+    spare = spare_node(world)
+    world.apply(*manifests.bound_volume("logs", "us-east-1a"))
+    here = {"nodeSelector": {keys.HOSTNAME: spare}}
+    world.deploy("agent", kind="DaemonSet", **here, **mounting("logs"))
+    assert world.api.list("volumeattachments")
+
+    world.run(1.5, until=lambda: ended(world))
+
+    assert evictions(world) == []
+
+
+@pytest.mark.parametrize(("needs", "gets"), [("15", 15), ("never", 60)])
+def test_a_machine_outlives_an_evicted_daemon_set_pod_up_to_its_grace(world, needs, gets):
+    """https://github.com/kubernetes/autoscaler/issues/6580"""
+    spare_node(world)
+    annotations = {keys.EVICT_DAEMON: "true", STOP_AFTER: needs}
+    world.deploy(
+        "shipper", kind="DaemonSet", annotations=annotations, terminationGracePeriodSeconds=60
+    )
+
+    world.run(5, until=lambda: ended(world))
+
+    assert gets <= world.aws.terminations[0].at - evicted_at(world, "shipper")[0] <= gets + 40
+
+
+@pytest.mark.parametrize(("stop", "detach"), [("90", 20), ("never", inf)])
+def test_sleep_stops_applications_then_detaches_then_stops_system_pods(world, stop, detach):
+    world.aws.add_group("g", (0, 3, 3))
+    first, *others = world.node_names()
+    world.apply(*manifests.bound_volume("data", "us-east-1a"))
+    slow = {"annotations": {keys.PASSIVE: "true", STOP_AFTER: stop}}
+    world.deploy(
+        "db",
+        kind="StatefulSet",
+        terminationGracePeriodSeconds=120,
+        **slow,
+        nodeSelector={keys.HOSTNAME: first},
+        **mounting("data"),
+    )
+    for app in ("dns", "csi"):
+        occupy(
+            world, [first, others[0]] if app == "dns" else others, "1", app, namespace="kube-system"
+        )
+    world.attachments.detach_seconds = detach
+    world.configure("--sleep-after=1m")
+
+    world.run(15, every=20, until=lambda: len(ended(world)) == 3)
+
+    system = min(evicted_at(world, "dns") + evicted_at(world, "csi"))
+    assert system - evicted_at(world, "db")[0] >= (110 if stop == "90" else 120)
+
+
+def test_sleep_and_scale_down_share_one_limit_on_removals(world):
+    world.aws.add_group("sleeps", (0, 2, 2))
+    world.aws.add_group("shrinks", (1, 3, 3))
+    world.configure(*QUICK, "--sleep-after=1m", "--max-scale-down-parallelism=2")
+    world.invoke()
+    world.clock.sleep(150)
+
+    world.invoke()
+
+    assert len(marked(world)) == 2
+
+
+def test_distant_maintenance_takes_no_more_nodes_at_once_than_the_limit(world):
+    group = world.aws.add_group("g", (0, 5, 10))
+    occupy(world, world.node_names(), terminationGracePeriodSeconds=5)
+    world.configure("--max-scale-down-parallelism=2")
+    old = {each.id for each in group.instances}
+    counts = []
+
+    def are_replaced():
+        counts.append(len(doomed(world)))
+        return set(ended(world)) == old
+
+    retire(world, *group.instances, after=2 * WEEK)
+    world.run(20, every=20, until=are_replaced)
+
+    assert (max(counts), len(world.running("busy"))) == (2, 5)
+
+
+def is_excluded(world, instance):
+    labels = world.api.get("nodes", instance.node_name)["metadata"]["labels"]
+    return keys.EXCLUDE_FROM_LOAD_BALANCERS in labels
+
+
+def test_an_urgently_doomed_node_leaves_load_balancers_at_once_and_they_get_time(world):
+    (machine,) = world.aws.add_group("g", (0, 1, 3)).instances
+    world.aws.ec2.stop(machine, after=90)
+    noticed_at = world.clock.now()
+
+    world.deliver()
+    assert is_excluded(world, machine)
+
+    world.run(1, until=lambda: ended(world))
+    assert world.aws.terminations[0].at - noticed_at >= 30
+
+
+def test_a_retiring_node_leaves_load_balancers_only_when_its_evictions_begin(world):
+    (machine,) = world.aws.add_group("g", (0, 1, 3)).instances
+    occupy(world, [machine.node_name], terminationGracePeriodSeconds=1)
+    retire(world, machine)
+    assert (doomed(world), is_excluded(world, machine)) == ([machine.node_name], False)
+
+    world.run(5, until=lambda: is_excluded(world, machine))
+    assert evictions(world)
+
+    world.run(2, until=lambda: ended(world))
+    assert world.aws.terminations[0].at - evicted_at(world, "busy")[0] >= 30
+
+
+@pytest.mark.parametrize("was_excluded", [False, True])
+def test_a_node_that_is_taken_back_loses_the_exclusion_only_if_it_was_ours(world, was_excluded):
+    suspended = ["HealthCheck", "ReplaceUnhealthy"]
+    (machine,) = world.aws.add_group("g", (0, 1, 3), suspended=suspended).instances
+    world.settle()
+    if was_excluded:
+        labels = {keys.EXCLUDE_FROM_LOAD_BALANCERS: ""}
+        world.api.patch("nodes", machine.node_name, {"metadata": {"labels": labels}})
+    world.hears_events = True
+    world.aws.ec2.stop(machine)
+    world.run(2, every=60)
+    assert is_excluded(world, machine)
+
+    world.aws.ec2.start(machine)
+    world.run(10, every=60, until=lambda: is_untouched(world, machine.node_name))
+
+    assert is_excluded(world, machine) == was_excluded
