@@ -8,7 +8,7 @@ import pytest
 
 from nodetide.model.resources import GIB, MIB
 from nodetide.scheduling.arrays import UNLIMITED
-from nodetide.scheduling.rehearsal import Cast, rehearse
+from nodetide.scheduling.bursts import Sizes, simulate_bursts
 from tests.scheduling.scoring import Host
 
 
@@ -20,9 +20,9 @@ def left_over(
     allocatable, requests, queues, purchases, caps=None, random=FirstWinsTies, staggered=()
 ):
     caps = caps or [[UNLIMITED] * len(allocatable)] * len(requests)
-    cast = Cast(*map(np.array, (allocatable, allocatable, requests, caps)))
+    sizes = Sizes(*map(np.array, (allocatable, allocatable, requests, caps)))
     mask = np.isin(range(len(queues)), staggered)
-    return rehearse(cast, np.array(queues), mask, np.array(purchases), random).tolist()
+    return simulate_bursts(sizes, np.array(queues), mask, np.array(purchases), random).tolist()
 
 
 def left_one_by_one(allocatable, requests, queue, purchase, caps):

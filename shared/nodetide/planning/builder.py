@@ -78,9 +78,12 @@ class PlanBuilder:
         *reasons: Reason,
         share: float | None = None,
         removal_at: float | None = None,
+        due_at: float = 0.0,
         is_note: bool = False,
     ) -> None:
-        """A note follows the node's other reasons, and is left out if the node is leaving."""
+        """`due_at` is when its timer runs out. A note comes last, unless the node is leaving."""
+        if due_at > self._now:
+            self.pass_again_at(removal_at := due_at)
         (self._notes if is_note else self._reasons)[node] += reasons
         if share is not None:
             self._shares[node] = round(share, 4)

@@ -63,9 +63,8 @@ def respond(
     disruptions.start_forced(notices)
     for node in (each for each in inventory.nodes if each.status == "forced"):
         assert node.forced
-        is_held = (
-            node.group and node.instance and is_held_by_us(node.group, node.instance, "terminate")
-        )
+        group, instance = node.group, node.instance
+        is_held = group and instance and is_held_by_us(group, instance, "terminate")
         is_unavoidable = node.forced.is_unavoidable(now)
         if is_held or (mode.takes_lease and is_unavoidable and is_hurried(node.forced, now)):
             disruptions.drains.advance(node)

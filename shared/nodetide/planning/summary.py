@@ -56,11 +56,8 @@ def longest_waits(inventory: Inventory, queue: Queue, idleness: Idleness) -> Wai
 
 def _drain_start(node: NodeInfo, now: float) -> float | None:
     """A node that waits for room, or for a maintenance that is days away, is not draining yet."""
-    if (
-        node.status == "forced"
-        and (forced := node.forced)
-        and (not node.survives or node.work(now))
-    ):
+    forced = node.forced if node.status == "forced" else None
+    if forced and (not node.survives or node.work(now)):
         return forced.at if forced.is_urgent else forced.evicting_at
     return node.drain.started_at if node.drain and node.status == "draining" else None
 

@@ -5,7 +5,7 @@ simulation. It is then tainted, drained and terminated, one step in each pass.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 
 from msgspec.structs import replace
@@ -38,6 +38,7 @@ from nodetide.planning.groups.hooks import due_answers
 from nodetide.planning.inventory.annotations import ForcedRecord
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.idle import Idleness
+from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.protections import unreadable_protections
 from nodetide.planning.provisioning.provisioner import Provisioner
 from nodetide.planning.provisioning.sources.pods import Queue
@@ -51,11 +52,8 @@ VOLUNTARY = (sleep.propose, replacement.propose, underutilized.propose, cheaper.
 class Controller:
     def __init__(self, inventory: Inventory, plan: PlanBuilder) -> None:
         self._inventory, self._plan, self._now = inventory, plan, inventory.now
-        self.blockers, self.timers, self.drains = (
-            Blockers(inventory),
-            Timers(inventory),
-            Drains(inventory, plan),
-        )
+        self.blockers, self.timers = Blockers(inventory), Timers(inventory)
+        self.drains = Drains(inventory, plan)
 
     def withdraw_forced(self) -> None:
         for node in (each for each in self._inventory.nodes if each.disruption):
@@ -72,12 +70,11 @@ class Controller:
     def start_forced(self, notices: Sequence[Notice] | None = None) -> None:
         """With `notices` it runs without the Lease, and so leaves alone what needs the budget."""
         inventory, holds_lease = self._inventory, notices is None
+        only_hooks = not (holds_lease or inventory.mode.takes_lease)
         for method in FORCED:
             for candidate in method(inventory, notices or (), self._plan):
                 node, record = candidate.node, self._record_of(candidate)
-                is_ours = (
-                    holds_lease or inventory.mode.takes_lease or record.cause == "terminate-hook"
-                )
+                is_ours = not only_hooks or record.cause == "terminate-hook"
                 if not is_ours or (node.is_terminated_by_us and not node.work(self._now)):
                     continue
                 if node.forced or record.is_unavoidable(self._now):
@@ -92,32 +89,23 @@ class Controller:
     def advance(self, capacity: Capacity, queue: Queue, provisioner: Provisioner) -> None:
         """Takes every removal that is under way one step further."""
         inventory, drains, mode = self._inventory, self.drains, self._inventory.mode
-        terminations, passive, drained = (
+        terminations, passive = (
             Terminations(inventory, drains, self._plan),
             PassiveBudgets(capacity),
-            [],
         )
+        drained = []
         for node in inventory.nodes:
             if node.status == "draining" and not are_drains_frozen(inventory):
-                drained += [node] * drains.advance(node, passive)
+                drained += [node] if drains.advance(node, passive) else []
             elif node.forced and node.status == "gone":
                 self._plan.explain_node(node, Reason(ReasonCode.TERMINATING, node.why))
             elif node.forced and mode.forced_only and not node.forced.is_unavoidable(self._now):
                 drains.wait(node, f"its replacement waits ({mode.degraded or mode.message})")
-            elif forced := node.forced:
-                if not forced.is_urgent and any(
-                    pod.uid in provisioner.bought_for for pod in node.pods
-                ):
-                    node.forced = replace(forced, room_ordered=True)
-                # A node that must go before its replacement can come waits for no room.
-                without_room = queue.without_room - (
-                    provisioner.unplaceable if forced.in_place else set()
-                )
+            elif node.forced:
+                without_room = _without_room(node, queue, provisioner) | capacity.moving_last
                 is_released = terminations.release(node)
-                if drains.advance(node, None, without_room | capacity.moving_last):
-                    drains.report(
-                        node, "no work is left on it"
-                    ) if is_released else terminations.end_forced(node)
+                if drains.advance(node, without_room=without_room):
+                    terminations.end_forced(node, is_released=is_released)
         if drained:
             terminations.end_drained(drained)
         self.answer_hooks()
@@ -137,38 +125,33 @@ class Controller:
         )
         hold = self._why_none_starts()
         for node in inventory.nodes:
-            if (
-                node.forced
-                or node in context.cancelled
-                or (node.status == "draining" and not is_frozen)
-            ):
+            is_advanced = node.forced or (node.status == "draining" and not is_frozen)
+            if is_advanced or node in context.cancelled:
                 continue
             plan.warn(*unreadable_protections(node.obj, node.pods) if node.group else ())
             own = (
-                None
+                ()
                 if inventory.why_unhealthy
-                else next(self.blockers.of_node(node, capacity, self.timers), None)
+                else self.blockers.of_node(node, capacity, self.timers)
             )
-            if reason := own or hold:
+            if reason := next(iter(own), hold):
                 plan.explain_node(node, reason)
             else:
                 context.free[node] = None
         if inventory.why_unhealthy:
             self.timers.run_for([])
         if not hold:
-            self._start(
-                context, (candidate for method in VOLUNTARY for candidate in method(context))
-            )
+            self._start(context)
             update_soft_taints(inventory, context.next_to_go, plan)
         if not inventory.mode.forced_only:
             inventory.remember(idle=idleness.timer())
         self.timers.save()
 
-    def _start(self, context: Context, candidates: Iterable[Candidate]) -> None:
+    def _start(self, context: Context) -> None:
         budget, (calm_at, cooling) = DisruptionBudget(self._inventory), self.timers.cool_down
         # Only the nodes that really go are removed here; other unneeded ones still take pods.
         rescheduling = cache(partial(Rescheduling, context.capacity))
-        for candidate in candidates:
+        for candidate in (each for method in VOLUNTARY for each in method(context)):
             node = candidate.node
             context.claim(node)
             due_at = candidate.due_at if candidate.is_replaced else max(candidate.due_at, calm_at)
@@ -183,11 +166,8 @@ class Controller:
                     continue
                 holds = [hold]
             context.held[node] = holds
-            self._plan.pass_again_at(due_at)
             reasons = filter(None, (candidate.until_then, *holds))
-            self._plan.explain_node(
-                node, *reasons, removal_at=due_at if due_at > self._now else None
-            )
+            self._plan.explain_node(node, *reasons, due_at=due_at)
 
     def _why_none_starts(self) -> Reason | None:
         inventory, mode = self._inventory, self._inventory.mode
@@ -200,9 +180,8 @@ class Controller:
         return None
 
     def _has_turn(self, candidate: ForcedCandidate) -> bool:
-        return candidate.cause == "unresponsive" or has_forced_turn(
-            self._inventory, lambda each: each.at
-        )
+        is_dead = candidate.cause == "unresponsive"
+        return is_dead or has_forced_turn(self._inventory, lambda each: each.at)
 
     def _record_of(self, candidate: ForcedCandidate) -> ForcedRecord:
         node, cause = candidate.node, candidate.cause
@@ -223,16 +202,23 @@ class Controller:
         )
 
 
+def _without_room(node: NodeInfo, queue: Queue, provisioner: Provisioner) -> set[str]:
+    """The uids of its pods that it waits for. Notes on the node that room is being bought."""
+    assert node.forced
+    uids = {pod.uid for pod in node.pods} & queue.without_room
+    if uids & provisioner.bought_for and not node.forced.is_urgent:
+        node.forced = replace(node.forced, room_ordered=True)
+    # A node that must go before its replacement can come waits for no room.
+    return uids - provisioner.unplaceable if node.forced.in_place else uids
+
+
 def _why_pods_stay(candidate: Candidate, rescheduling: Rescheduling) -> Reason | None:
     """If nothing does, the node is now out of the simulation."""
     node = candidate.node
     if reason := rescheduling.minimums.why_needed(node):
         # Another node of its group is to go first.
-        return (
-            replace(reason, code=ReasonCode.QUEUED)
-            if reason.code == ReasonCode.ZONE_BALANCE
-            else reason
-        )
+        is_queued = reason.code == ReasonCode.ZONE_BALANCE
+        return replace(reason, code=ReasonCode.QUEUED) if is_queued else reason
     if not candidate.for_sleep:
         return rescheduling.why_booking_suffers(node) or rescheduling.remove(node)
     rescheduling.minimums.take(node)

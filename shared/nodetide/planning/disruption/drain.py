@@ -1,26 +1,24 @@
 """Takes each removal one step further: taint, evict, wait, and stop the DaemonSet pods."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Sequence
 from functools import cached_property
 
 from msgspec.structs import replace
 
-from nodetide.model import keys
-from nodetide.model.plan import Evict, Eviction
+from nodetide.model.plan import Evict, Eviction, Purpose
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.text import count_of
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.disruption.budget import has_forced_turn, without_last_replicas
-from nodetide.planning.disruption.evictions import evictions_of, grace_of, next_in_turn
+from nodetide.planning.disruption.evictions import evictions_of, next_in_turn
 from nodetide.planning.disruption.passive_pods import (
-    DETACH_SECONDS,
     PassiveBudgets,
-    has_volumes_to_detach,
     why_system_pods_stay,
     work_to_evict,
 )
 from nodetide.planning.disruption.types import Candidate
+from nodetide.planning.disruption.waits import DETACH_SECONDS, daemons_to_evict, waits
 from nodetide.planning.inventory.annotations import (
     LAST_CALL_SECONDS,
     Disruption,
@@ -33,13 +31,8 @@ from nodetide.planning.inventory.annotations import (
 )
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.nodes import NodeInfo
-from nodetide.planning.inventory.pods import is_overdue, is_system_pod
-from nodetide.planning.inventory.protections import is_pinned
+from nodetide.planning.inventory.pods import is_system_pod
 
-_LOAD_BALANCER_SECONDS = 30
-"""For load balancers to stop sending a node connections, and for those it has to finish."""
-_USUAL_TAINT_DELAY = 5
-"""Whoever lowers --node-delete-delay-after-taint below this shortens that wait too."""
 _RETRY_SECONDS = 5
 _LAST_MOMENTS = 5
 
@@ -74,13 +67,9 @@ class Drains:
         record = node.forced.joined_by(news) if node.forced else news
         if record.is_urgent and record.excluded_at is None:
             record = record.advanced("tainted", node.obj, self._now)
-        held = node.group.state.held.get(record.instance) if node.group else None
-        if (
-            held
-            and record.cause == "terminate-hook"
-            and not node.forced
-            and self._now - held.since > DETACH_SECONDS
-        ):
+        is_new_hold = record.cause == "terminate-hook" and not node.forced
+        held = node.group.state.held.get(record.instance) if node.group and is_new_hold else None
+        if held and self._now - held.since > DETACH_SECONDS:
             # Its Node takes no writes, so no wait that is timed on it would ever end.
             record = replace(record, at=held.since, daemons_evicted=True)
         if record != node.forced:
@@ -104,11 +93,9 @@ class Drains:
         """The pods that are to be evicted, or to stop, at this step."""
         for_sleep = bool(node.drain and node.drain.for_sleep)
         work = work_to_evict(node, self._now, for_sleep=for_sleep)
-        return (
-            [p for p in work if not is_system_pod(p)]
-            if for_sleep and self._system_pods_wait
-            else work
-        )
+        if for_sleep and self._system_pods_wait:
+            return [pod for pod in work if not is_system_pod(pod)]
+        return work
 
     def advance(
         self,
@@ -142,12 +129,10 @@ class Drains:
     def wait(self, node: NodeInfo, message: str, record: Disruption | None = None) -> None:
         """Stores the record, if it has changed."""
         record = record or node.disruption
-        if record and record != (
-            forced_record_on(node.obj) if node.forced else own_drain(node.obj)
-        ):
-            self._plan.mark(
-                node, "advance-doom" if node.forced else "advance-drain", record.change(), message
-            )
+        stored = forced_record_on(node.obj) if node.forced else own_drain(node.obj)
+        if record and record != stored:
+            purpose: Purpose = "advance-doom" if node.forced else "advance-drain"
+            self._plan.mark(node, purpose, record.change(), message)
             node.set_disruption(record)
         self.unfinished[node] = message
         self.report(node, message)
@@ -165,22 +150,15 @@ class Drains:
             return False
         if drain.for_sleep and not drain.apps_stopped_at and all(map(is_system_pod, work)):
             node.drain = drain = replace(drain, apps_stopped_at=self._now)
+        has_system_pods = drain.for_sleep and any(map(is_system_pod, node.work(self._now)))
         if problem := node.group.cloud.problem:
             self.wait(node, f"it waits for {node.group.id}: {problem}")
         elif drain.step == "tainted" and self._now < settled_at:
             self.wait(node, "it is tainted, and the schedulers get a moment to see that")
             self._plan.pass_again_at(settled_at)
-        elif (
-            drain.for_sleep
-            and not work
-            and self._system_pods_wait
-            and any(map(is_system_pod, node.work(self._now)))
-        ):
-            self.wait(
-                node,
-                f"its system pods run until {self._system_pods_wait}",
-                replace(drain, pods_left=0),
-            )
+        elif not work and has_system_pods and self._system_pods_wait:
+            why = f"its system pods run until {self._system_pods_wait}"
+            self.wait(node, why, replace(drain, pods_left=0))
         else:
             return True
         return False
@@ -208,88 +186,47 @@ class Drains:
         assert record
         left = record.deadline - now if record.deadline and record.deadline > now else None
         running = [pod for pod in work if pod.deleted_at is None]
+        stopping = len(work) - len(running)
         due = in_turn = running if left and record.is_urgent else next_in_turn(work, self._settings)
         is_for_sleep = isinstance(record, DrainRecord) and record.for_sleep
         if not (is_for_sleep or (forced and is_hurried(forced, now))):
             due = without_last_replicas(in_turn, self._inventory.workloads, self._evicted)
         if isinstance(record, DrainRecord):
-            progress = replace(
-                record, step="evicting", pods_left=len(work), pods_stopping=len(work) - len(running)
-            )
+            progress = replace(record, step="evicting", pods_left=len(work), pods_stopping=stopping)
             record = record if progress == record else replace(progress, step_at=now)
         else:
             self._plan.pass_again_at(now + _RETRY_SECONDS)
-            record = (
-                record.advanced("evicting" if due else "tainted", node.obj, now)
-                if due or not running
-                else record
-            )
+            if due or not running:
+                record = record.advanced("evicting" if due else "tainted", node.obj, now)
         if in_turn and not due:
             self.wait(node, f"{in_turn[0].key} stays until another replica is Ready", record)
         elif not due:
-            self.wait(
-                node, f"it waits for {count_of(len(work) - len(running), 'pod')} to stop", record
-            )
+            self.wait(node, f"it waits for {count_of(stopping, 'pod')} to stop", record)
         else:
             # A grace period of zero would delete the pod without waiting for it to stop.
             longest = max(1, int(left - _LAST_MOMENTS)) if left else None
             evictions = evictions_of(due, self._settings, longest)
             message = f"evicting {count_of(len(due), 'pod')}"
             if is_for_sleep and passive and (excused := passive.excused(due)):
-                evictions = tuple(
-                    replace(each, past_budget=each.uid in excused) for each in evictions
-                )
+                evictions = tuple(replace(e, past_budget=e.uid in excused) for e in evictions)
                 message += f", {len(excused)} of them past a budget that cannot be met asleep"
             self._order(node, record, evictions, message)
 
     def _wind_up(self, node: NodeInfo) -> bool:
-        """DaemonSet pods stop last, since they forward connections and unmount volumes."""
         assert node.disruption
         now, record = self._now, node.disruption.advanced("emptied", node.obj, self._now)
-        for until, what in self._waits(node, record):
+        for until, what in waits(node, record, self._inventory):
             if now < until:
                 self.wait(node, f"it waits for {what}", record)
                 self._plan.pass_again_at(until)
                 return False
-        is_first = node.obj.ready and not record.daemons_evicted
-        if is_first and (
-            daemons := [pod for pod in node.pods if self._is_evicted_last(pod, record)]
-        ):
+        if daemons := daemons_to_evict(node, record, self._settings):
             message = f"evicting {count_of(len(daemons), 'DaemonSet pod')}"
-            self._order(
-                node,
-                record.with_daemons_evicted(now),
-                evictions_of(daemons, self._settings),
-                message,
-            )
+            evictions = evictions_of(daemons, self._settings)
+            self._order(node, record.with_daemons_evicted(now), evictions, message)
             self._plan.pass_again_at(now + 1)
             return False
         return True
-
-    def _waits(self, node: NodeInfo, record: Disruption) -> Iterator[tuple[float, str]]:
-        """Each with its bound."""
-        settings, delay = self._settings, self._settings.node_delete_delay_after_taint
-        yield record.started_at + delay, "the schedulers to see its taint"
-        if node.obj.ready and not record.daemons_evicted:
-            seconds = max(delay, _LOAD_BALANCER_SECONDS) if delay >= _USUAL_TAINT_DELAY else delay
-            yield (record.excluded_at or 0) + seconds, "load balancers to drop it"
-            if has_volumes_to_detach(node, self._inventory.cluster.storage):
-                yield record.step_at + DETACH_SECONDS, "its volumes to be detached"
-        for pod in node.pods if node.obj.ready else ():
-            if pod.deleted_at is not None and not is_overdue(pod, self._now):
-                yield record.step_at + grace_of(pod, settings) + _LAST_MOMENTS, f"{pod.key} to stop"
-        for key in sorted(node.obj.annotations):
-            if key.startswith(keys.DELAY_DELETION_PREFIX) and not record.is_urgent:
-                yield record.step_at + settings.node_deletion_delay_timeout, f"{key} to be removed"
-
-    def _is_evicted_last(self, pod: Pod, record: Disruption) -> bool:
-        if not pod.is_daemon or pod.is_mirror or pod.deleted_at is not None or is_pinned(pod):
-            return False
-        if keys.EVICT_DAEMON in pod.annotations:
-            return pod.annotations[keys.EVICT_DAEMON] == "true"
-        if record.was_empty if isinstance(record, DrainRecord) else record.evicting_at is None:
-            return self._settings.daemonset_eviction_for_empty_nodes
-        return self._settings.daemonset_eviction_for_occupied_nodes
 
     def _order(
         self, node: NodeInfo, record: Disruption, evictions: tuple[Eviction, ...], message: str

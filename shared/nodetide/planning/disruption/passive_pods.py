@@ -5,16 +5,13 @@ from functools import cached_property
 
 from nodetide.model.pods import Budget, Pod
 from nodetide.model.reasons import Reason, ReasonCode
-from nodetide.model.storage import Storage
 from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.disruption.blockers import would_return
+from nodetide.planning.disruption.waits import DETACH_SECONDS, has_volumes_to_detach
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.pods import is_passive, is_system_pod, replacement_of
 from nodetide.scheduling.simulation import Mask
-
-DETACH_SECONDS = 120
-"""The longest wait for volumes to be detached. After six minutes Kubernetes forces them off."""
 
 
 def unevictable(node: NodeInfo, now: float) -> list[Pod]:
@@ -28,27 +25,12 @@ def work_to_evict(node: NodeInfo, now: float, *, for_sleep: bool) -> list[Pod]:
     return [pod for pod in node.work(now) if pod.uid not in staying]
 
 
-def has_volumes_to_detach(node: NodeInfo, storage: Storage) -> bool:
-    """Those of the pods that are still there do not count."""
-    if not (
-        attached := {
-            each.volume_name for each in storage.attachments if each.node_name == node.name
-        }
-    ):
-        return False
-    claims = (
-        storage.claims.get(f"{p.shape.namespace}/{name}") for p in node.pods for name in p.claims
-    )
-    return bool(attached - {claim.volume_name for claim in claims if claim})
-
-
 def why_system_pods_stay(inventory: Inventory) -> str | None:
     """Across the cluster, applications stop first, and then their volumes are detached."""
     now = inventory.now
     for node in inventory.nodes:
-        if not (
-            node.status == "draining" and node.drain and node.drain.for_sleep and node.obj.ready
-        ):
+        is_up = node.status == "draining" and node.obj.ready
+        if not (is_up and node.drain and node.drain.for_sleep):
             continue
         if not all(map(is_system_pod, work_to_evict(node, now, for_sleep=True))):
             return f"the applications on {node.name} have stopped"
@@ -62,11 +44,8 @@ class PassiveBudgets:
     """The PodDisruptionBudgets of passive pods hold only where the staying nodes can meet them."""
 
     def __init__(self, capacity: Capacity) -> None:
-        self._capacity, self._inventory, self._budgets = (
-            capacity,
-            capacity.inventory,
-            capacity.inventory.budgets,
-        )
+        self._capacity, self._inventory = capacity, capacity.inventory
+        self._budgets = capacity.inventory.budgets
 
     def refusals(self, node: NodeInfo, staying: Mask) -> list[Reason]:
         now = self._inventory.now

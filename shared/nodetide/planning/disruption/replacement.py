@@ -69,10 +69,8 @@ class _Replacement:
         context.next_to_go += self._leaving
         for node in self._arrived:
             context.claim(node, Reason(ReasonCode.REPLACEMENT, f"it was bought in {what}"))
-        reason, waiting = (
-            Reason(ReasonCode.TRADED, f"it goes in {what}; {progress}"),
-            list(self._leaving),
-        )
+        reason = Reason(ReasonCode.TRADED, f"it goes in {what}; {progress}")
+        waiting = list(self._leaving)
         for each in self._due:
             waiting.remove(each.node)
             yield Candidate(each.node, f"it goes in {what}", reason, is_replaced=True)
@@ -89,10 +87,8 @@ class _Replacement:
             return self._give_up("a drain was cancelled", cancelled, record.bought)
         if not old:
             backoffs = history.stored.resting_groups
-            history.remember(
-                trade=None,
-                resting_groups={g: backoffs[g] for g in backoffs if g not in record.bought},
-            )
+            others = {name: backoffs[name] for name in backoffs if name not in record.bought}
+            history.remember(trade=None, resting_groups=others)
             return None
         groups = {group.id: group for group in self._inventory.groups}
         awaited = [name for name in record.bought if not self._has_come(groups.get(name))]
@@ -111,21 +107,15 @@ class _Replacement:
 
     def _choose_drains(self) -> str | None:
         """The pods may have changed while the nodes were starting, or landed where not foreseen."""
-        context, record, constraints = (
-            self._context,
-            self._record,
-            Constraints(self._context, self._history),
-        )
+        context, record = self._context, self._record
+        constraints = Constraints(context, self._history)
         nodes, kept = [priced(node, self._inventory) for node in self._leaving], {}
         for each in nodes:
             blocker = next(
                 context.blockers.of_node(each.node, context.capacity, context.timers), None
             )
-            if (
-                why := blocker.message
-                if blocker
-                else constraints.why_kept(each, with_budgets=False)
-            ):
+            why = blocker.message if blocker else constraints.why_kept(each, with_budgets=False)
+            if why:
                 kept[each.node] = why
         kept |= constraints.obstacles(Proposal([n for n in nodes if n.node not in kept], Counter()))
         lost = sum(each.price for each in nodes if each.node in kept)
@@ -145,10 +135,8 @@ class _Replacement:
         ]
         self._arrived += new
         weight = min((machine.weight for machine in group.cloud.machines), default=1)
-        return (
-            sum(node.instance.weight for node in new if node.instance)
-            >= record.bought[group.id] * weight
-        )
+        come = sum(node.instance.weight for node in new if node.instance)
+        return come >= record.bought[group.id] * weight
 
     def _why_not_coming(self, group: NodeGroup | None) -> str | None:
         if group is None:

@@ -90,9 +90,8 @@ class Rescheduling:
         simulation.remove(node.index)
         for pod, *_ in simulation.batches(movers):
             feasible = simulation.feasible(pod)
-            if request := next(
-                (key for i, key in self.capacity.booked.items() if feasible[i]), None
-            ):
+            reached = (key for index, key in self.capacity.booked.items() if feasible[index])
+            if request := next(reached, None):
                 why = f"{pod.key} could move into the room held for ProvisioningRequest {request}"
                 return Reason(ReasonCode.BOOKED, why)
         return None

@@ -58,22 +58,17 @@ class Review:
         inventory, is_frozen = self._inventory, are_drains_frozen(self._inventory)
         draining = [node for node in inventory.nodes if node.status == "draining"]
         for node in inventory.nodes:
-            if keys.DRAIN in node.obj.annotations and not (
-                node.is_leaving or node.status == "ignored"
-            ):
+            is_in_service = not node.is_leaving and node.status != "ignored"
+            if is_in_service and keys.DRAIN in node.obj.annotations:
                 self._clear_leftover(node)
-        minimums = Minimums(inventory, staying=set(draining)) if draining else None
+        if not draining:
+            return
+        minimums = Minimums(inventory, staying=set(draining))
         for node in draining:
-            assert minimums
             why = inventory.why_unhealthy or (
                 None if is_frozen else self._why_cancel(node, minimums)
             )
-            if not why and (
-                why := self._why_wanted(node, queue)
-                or (None if is_frozen else self._reserve_room(node))
-            ):
-                self._note_vain_evictions(node)
-            if not why:
+            if not (why := why or self._why_room_is_short(node, queue, is_frozen=is_frozen)):
                 minimums.take(node)
                 continue
             self._cancel(node, why)
@@ -130,11 +125,8 @@ class Review:
         if waited <= patience:
             return None
         work = self._drains.work(node)
-        if (
-            drain.step != "evicting"
-            or any(p.deleted_at for p in work)
-            or not 0 < len(work) == drain.pods_left
-        ):
+        is_unchanged = drain.step == "evicting" and 0 < len(work) == drain.pods_left
+        if not is_unchanged or any(pod.deleted_at for pod in work):
             return node.group.cloud.problem
         patience += REPLACEMENT_START_SECONDS * self._is_being_replaced(work, drain)
         if waited <= patience:
@@ -157,6 +149,12 @@ class Review:
     def _note_vain_evictions(self, node: NodeInfo) -> None:
         if node.drain and node.drain.step != "tainted" and not node.drain.was_empty:
             self._timers.note_failure(node)
+
+    def _why_room_is_short(self, node: NodeInfo, queue: Queue, *, is_frozen: bool) -> str | None:
+        why = self._why_wanted(node, queue) or (None if is_frozen else self._reserve_room(node))
+        if why:
+            self._note_vain_evictions(node)
+        return why
 
     def _why_wanted(self, node: NodeInfo, queue: Queue) -> str | None:
         if node.is_terminated_by_us or not (node.obj.ready and queue.batches):

@@ -21,29 +21,19 @@ from nodetide.planning.inventory.nodes import NodeInfo
 
 class Terminations:
     def __init__(self, inventory: Inventory, drains: Drains, plan: PlanBuilder) -> None:
-        self._inventory, self._drains, self._plan, self._now = (
-            inventory,
-            drains,
-            plan,
-            inventory.now,
-        )
+        self._inventory, self._now = inventory, inventory.now
+        self._drains, self._plan = drains, plan
         self._ended: Counter[NodeGroup] = Counter()
 
     def release(self, node: NodeInfo) -> bool:
         """Takes a spot instance out of its group, which then replaces it now, and only once."""
         forced, group, instance = node.forced, node.group, node.instance
-        if not (
-            forced
-            and forced.cause == "interruption"
-            and node.is_replaced_by_cloud
-            and group
-            and group.cloud.can_release
-            and instance
-            and instance.state == "running"
-            # Outside its group, a machine that only stops would stay for ever.
-            and forced.detail not in ("stop", "hibernate")
-            and self._now < (forced.deadline or 0)
-        ):
+        if not (forced and group and instance and group.cloud.can_release):
+            return False
+        # Outside its group, a machine that only stops would stay for ever.
+        ends = forced.cause == "interruption" and forced.detail not in ("stop", "hibernate")
+        is_running = instance.state == "running" and self._now < (forced.deadline or 0)
+        if not (ends and is_running and node.is_replaced_by_cloud):
             return False
         node.forced = forced = replace(forced, released=True)
         self._plan.add(
@@ -52,10 +42,10 @@ class Terminations:
         node.obj = changed(node.obj, forced.change())
         return True
 
-    def end_forced(self, node: NodeInfo) -> None:
+    def end_forced(self, node: NodeInfo, *, is_released: bool) -> None:
         forced, group, instance = node.forced, node.group, node.instance
         assert forced
-        if group and instance and instance.counts:
+        if group and instance and instance.counts and not is_released:
             size = group.size
             target = min(group.target, size.target) - sum(each.weight for each in group.removed)
             # Where the cloud has launched a replacement itself, a lower size would end another.
@@ -66,12 +56,8 @@ class Terminations:
             self._terminate(node, f"{forced.why}, and no work is left on it", keeps_size=keeps_size)
         elif self._has_outlived_its_notice(node, forced):
             why = "it left its group for a reclaim that has not come"
-            self._add(
-                node,
-                Terminate(
-                    node.name, forced.group, forced.instance, self._change(node), why, released=True
-                ),
-            )
+            action = Terminate(node.name, forced.group, forced.instance, self._change(node), why)
+            self._add(node, replace(action, released=True))
         else:
             self._drains.report(node, "no work is left on it")
 

@@ -86,17 +86,14 @@ class Timers:
 
     def _cool_down(self, groups: Sequence[NodeGroup]) -> tuple[float, Reason | None]:
         settings = self._settings
+        failure_delay = settings.scale_down_delay_after_failure
         pauses = [
             (at + delay, f"{group.id} {event} less than {format_duration(delay)} ago")
             for group in groups
             for at, delay, event in (
                 (group.state.grew_at, settings.scale_down_delay_after_add, "grew"),
                 (group.state.shrank_at, settings.scale_down_delay_after_delete, "shrank"),
-                (
-                    group.state.removal_failed_at,
-                    settings.scale_down_delay_after_failure,
-                    "failed to shrink",
-                ),
+                (group.state.removal_failed_at, failure_delay, "failed to shrink"),
             )
             if at is not None and self._now < at + delay
         ]

@@ -60,9 +60,8 @@ def _requested_pods(inventory: Inventory) -> Iterator[tuple[str, int]]:
 def _is_owed_nodes(group: NodeGroup, inventory: Inventory) -> bool:
     """For a minimum, or as cheaper replacements."""
     cheaper = inventory.state.trading.trade
-    is_replacing = (
-        cheaper and group.id in cheaper.bought and group.now - cheaper.step_at < group.longest_start
-    )
+    is_recent = cheaper and group.now - cheaper.step_at < group.longest_start
+    is_replacing = cheaper and is_recent and group.id in cheaper.bought
     return inventory.mode.kind != "paused" and bool(
         is_replacing or group.size.target < group.minimum
     )

@@ -216,12 +216,10 @@ Disruption = DrainRecord | ForcedRecord
 
 def record_on(node: Node, key: str, kind: type[T]) -> T | None:
     """None also for an annotation that is malformed."""
+    if key not in node.annotations:
+        return None
     try:
-        return (
-            msgspec.json.decode(node.annotations[key], type=kind)
-            if key in node.annotations
-            else None
-        )
+        return msgspec.json.decode(node.annotations[key], type=kind)
     except msgspec.DecodeError:
         return None
 

@@ -29,9 +29,8 @@ class PodDisruptionBudgets:
             names = " and ".join(budget.key for budget in budgets)
             return Reason(ReasonCode.BUDGET, f"{pod.key} cannot be evicted: both {names} cover it")
         for budget in budgets:
-            if _counts_against(pod, budget) and not (
-                budget.is_current and budget.disruptions_allowed
-            ):
+            has_allowance = budget.is_current and budget.disruptions_allowed
+            if _counts_against(pod, budget) and not has_allowance:
                 cause = "allows no disruption" if budget.is_current else "has no current status"
                 return Reason(
                     ReasonCode.BUDGET, f"PodDisruptionBudget {budget.key} of {pod.key} {cause}"

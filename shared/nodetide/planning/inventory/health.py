@@ -10,7 +10,7 @@ from nodetide.settings import Settings
 _BUSY_SECONDS = 90
 """Long enough for the next pass, at one a minute, to buy elsewhere."""
 _FEWEST_FAILED_JOINS = 2
-"""One may be bad luck, and the next node to join would have it cleared away."""
+"""One may be chance, and the next node to join would have it cleared away."""
 
 
 def why_cluster_is_unhealthy(

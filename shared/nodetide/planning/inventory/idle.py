@@ -60,11 +60,8 @@ class Idleness:
 
     def timer(self) -> Idle | None:
         """It runs only while there are nodes that sleep could take."""
-        inventory, before, now = (
-            self._inventory,
-            self._inventory.state.idle,
-            int(self._inventory.now),
-        )
+        inventory, now = self._inventory, int(self._inventory.now)
+        before = inventory.state.idle
         if self.why_awake or not any(g.nodes and not g.size.minimum for g in inventory.groups):
             return None
         if before is None or abs(now - before.checked_at) > LONGEST_GAP:

@@ -57,9 +57,8 @@ class NodeInfo:
         if record:
             self.status = "forced" if self.forced else "draining"
         else:
-            self.status, self.why = (
-                ("ready", "") if self.obj.ready else ("unready", "it is not Ready")
-            )
+            self.status = "ready" if self.obj.ready else "unready"
+            self.why = "" if self.obj.ready else "it is not Ready"
 
     @property
     def is_leaving(self) -> bool:

@@ -87,7 +87,7 @@ def split_by_cover(
 
 
 def record_deferral(batches: Sequence[PodBatch], scale_up: ScaleUp, now: float) -> None:
-    """On the order of every group in the basket, since any of them may be the last to deliver."""
+    """On the order of every group in the scale-up, since any of them may be the last to deliver."""
     created = [pod.created_at for batch in batches for pod in batch.pods]
     for template in +scale_up.nodes:
         group, target = template.group, scale_up.size(template)

@@ -24,14 +24,14 @@ from nodetide.scheduling.node_table import MOST_ALLOCATABLE
 @dataclass(frozen=True)
 class Choice:
     openings: dict[PodBatch, list[tuple[list[GroupTemplate], int]]]
-    """For each demand that is served, how many nodes to add, from which equivalent groups."""
+    """For each batch that is served, how many nodes to add, from which equivalent groups."""
     finalists: list[GroupTemplate]
     ranked: list[GroupTemplate]
-    """Every group that could serve a demand, the best first."""
+    """Every group that could serve a batch, the best first."""
 
 
 class Options:
-    """The demands' and the groups' figures as arrays."""
+    """The batches' and the groups' figures as arrays."""
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class Options:
         return template.price.usd_per_hour * len(shares) / sum(shares)
 
     def problem(self, kinds: Sequence[Sequence[int]]) -> tuple[Problem, list[int]]:
-        """For these sets of equivalent columns, with the rows of the demands that they serve."""
+        """For these sets of equivalent columns, with the rows of the batches that they serve."""
         firsts = [columns[0] for columns in kinds]
         rows: list[int] = np.flatnonzero(self.per_node[:, firsts].any(axis=1)).tolist()
         headroom = [
@@ -83,7 +83,7 @@ class Options:
 
 
 def choose(options: Options, chain: Sequence[str], priorities: Priorities, now: float) -> Choice:
-    """Every group of the market serves some demand and has room."""
+    """Every group serves some batch and has room."""
     scorer = _Scorer(options, priorities, now)
     deciding = chain[: chain.index("price")] if "price" in chain else chain
     keys = {

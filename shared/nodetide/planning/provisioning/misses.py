@@ -105,11 +105,9 @@ def _why_useless(group: NodeGroup, since: float, batch: PodBatch, capacity: Capa
         return None
     nodes = capacity.empty_nodes([_without_work(group, node) for node in arrived])
     if nodes.room(batch.pod).any():
-        return (
-            _why_left_empty([n for n in arrived if n.index not in capacity.expected], batch)
-            if batch.wide_keys and len(group.cloud.zones) > 1
-            else ""
-        )
+        unused = [node for node in arrived if node.index not in capacity.expected]
+        has_zones = batch.wide_keys and len(group.cloud.zones) > 1
+        return _why_left_empty(unused, batch) if has_zones else ""
     return _own_faults(nodes, arrived[0], batch)
 
 

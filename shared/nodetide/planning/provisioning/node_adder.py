@@ -19,17 +19,13 @@ class NodeAdder:
     def __init__(
         self, placement: Placement, scale_up: ScaleUp, fits: Fits, settings: Settings
     ) -> None:
-        self._placement, self._scale_up, self._fits, self._settings = (
-            placement,
-            scale_up,
-            fits,
-            settings,
-        )
+        self._placement, self._scale_up = placement, scale_up
+        self._fits, self._settings = fits, settings
         self._owners: dict[int, GroupTemplate] = {}
         self._similar: dict[tuple[GroupTemplate, GroupTemplate], bool] = {}
 
     def reuse(self, batch: PodBatch) -> list[int]:
-        """Seats what it can of the demand on the nodes so far."""
+        """Places what it can of the batch on the nodes so far."""
         taken = self._placement.pack(batch)
         for index, count in Counter(taken).items():
             if template := self._owners.get(index):
@@ -60,40 +56,40 @@ class NodeAdder:
             for template in choice.finalists
             if template in useful and _machine(template) == _machine(lead)
         ]
-        self._extend(batch, self._lanes(batch, chosen, peers), most, final=False)
-        self._extend(batch, self._lanes(batch, chosen, peers, useful), most)
+        self._extend(batch, self._by_domain(batch, chosen, peers), most, final=False)
+        self._extend(batch, self._by_domain(batch, chosen, peers, useful), most)
 
-    def _lanes(self, batch: PodBatch, *tiers: list[GroupTemplate]) -> list[list[GroupTemplate]]:
+    def _by_domain(self, batch: PodBatch, *tiers: list[GroupTemplate]) -> list[list[GroupTemplate]]:
         """For each topology domain, the groups of the best tier that can grow there."""
-        lanes: dict[object, list[GroupTemplate]] = {}
+        domains: dict[object, list[GroupTemplate]] = {}
         for tier in tiers:
             found = defaultdict(list)
             for template in tier:
                 if self._scale_up.room(template):
                     found[_domains(batch, template)].append(template)
-            for domains, templates in found.items():
-                lanes.setdefault(domains, templates if tier is tiers[0] else templates[:1])
-        return list(lanes.values())
+            for key, templates in found.items():
+                domains.setdefault(key, templates if tier is tiers[0] else templates[:1])
+        return list(domains.values())
 
     def _extend(
         self,
         batch: PodBatch,
-        lanes: list[list[GroupTemplate]],
+        domains: list[list[GroupTemplate]],
         most: int | None,
         *,
         final: bool = True,
     ) -> None:
-        """Adds nodes in turns until the pods are seated or no lane takes another."""
+        """Adds nodes in turns until the pods are placed or no topology domain takes another."""
         budget = math.inf if most is None else most
         turns: Counter[int] = Counter()
         stalled: dict[GroupTemplate, str] = {}
         rate, progressed = None, False
         while (left := len(self._placement.left(batch))) and budget > 0:
-            picks = self._pick(batch, lanes, stalled, turns, left, rate, budget)
+            picks = self._pick(batch, domains, stalled, turns, left, rate, budget)
             if not picks:
                 if not (progressed and stalled):
                     break
-                # Pods placed since a lane stalled may have lifted the minimum of a spread.
+                # Pods placed since a domain stalled may have lifted the minimum of a spread.
                 stalled, progressed = {}, False
                 continue
             placed, kept = self._try(batch, picks, stalled)
@@ -107,30 +103,34 @@ class NodeAdder:
     def _pick(
         self,
         batch: PodBatch,
-        lanes: list[list[GroupTemplate]],
+        domains: list[list[GroupTemplate]],
         stalled: dict[GroupTemplate, str],
         turns: Counter[int],
         pods: float,
         rate: float | None,
         budget: float,
     ) -> Counter[GroupTemplate]:
-        """Puts into the basket enough nodes for the pods, shared among the lanes."""
+        """Adds enough nodes for the pods to the scale-up, shared among the domains."""
         scale_up, balancing = self._scale_up, self._settings.balance_similar_node_groups
-        live = {n: [each for each in lane if each not in stalled] for n, lane in enumerate(lanes)}
+        live = {
+            n: [each for each in domain if each not in stalled] for n, domain in enumerate(domains)
+        }
         yields = {
-            template: self._yield(batch, template) for lane in live.values() for template in lane
+            template: self._yield(batch, template)
+            for domain in live.values()
+            for template in domain
         }
         picks: Counter[GroupTemplate] = Counter()
         while pods > 1e-9 and budget > 0 and (live := {n: v for n, v in live.items() if v}):
             heads = {n: min(v, key=scale_up.size) if balancing else v[0] for n, v in live.items()}
-            lane = min(heads, key=lambda n: (turns[n], scale_up.size(heads[n])))
-            template = heads[lane]
+            domain = min(heads, key=lambda n: (turns[n], scale_up.size(heads[n])))
+            template = heads[domain]
             if not scale_up.room(template):
-                live[lane].remove(template)
+                live[domain].remove(template)
                 continue
             scale_up.add(template, 1)
             picks[template] += 1
-            turns[lane] += 1
+            turns[domain] += 1
             pods -= min(yields[template], rate or math.inf)
             budget -= 1
         return picks
@@ -141,7 +141,7 @@ class NodeAdder:
     def _try(
         self, batch: PodBatch, picks: Counter[GroupTemplate], stalled: dict[GroupTemplate, str]
     ) -> tuple[int, int]:
-        """Returns how many pods were seated, and how many of the picked nodes stay."""
+        """Returns how many pods were placed, and how many of the picked nodes stay."""
         added = {template: self._add(template, count) for template, count in picks.items()}
         taken = self.reuse(batch)
         for template, indices in added.items():

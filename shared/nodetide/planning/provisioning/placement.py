@@ -10,12 +10,12 @@ from nodetide.scheduling.simulation import NOWHERE, Mask, Simulation
 
 
 class Placement:
-    """One way of placing the demands, on a simulation of its own."""
+    """One way of placing the batches, on a simulation of its own."""
 
     def __init__(self, simulation: Simulation, batches: Sequence[PodBatch]) -> None:
         self.simulation = simulation.fork()
         self.indices: dict[PodBatch, list[int]] = {batch: [] for batch in batches}
-        """The node of each of a demand's leading pods."""
+        """The node of each of a batch's leading pods."""
 
     def left(self, batch: PodBatch) -> Sequence[Pod]:
         return batch.pods[len(self.indices[batch]) :]
@@ -48,7 +48,7 @@ def place_on_upcoming(
 ) -> Placement:
     """Packs the pods as they were packed when the nodes were bought, or as the scheduler would.
 
-    If either way holds them all, enough is coming. The demands are in the scheduler's order.
+    If either way holds them all, enough is coming. The batches are in the scheduler's order.
     """
     replayed = Placement(simulation, batches)
     if not coming:

@@ -31,7 +31,7 @@ class Provisioner:
         self._capacity, self._inventory, self._plan = capacity, capacity.inventory, plan
         self.scale_up = ScaleUp(capacity)
         """What is to be bought, and has yet to be ordered."""
-        self.at_first = self.scale_up.sequel()
+        self.at_first = self.scale_up.on_top()
         """The limits before anything was bought."""
         self.bought_for: set[str] = set()
         """The uids of the pods that this pass buys a node for."""
@@ -62,9 +62,10 @@ class Provisioner:
 
     def order(self) -> None:
         """Records what is to be bought in each group's state, and asks the cloud for it."""
-        scale_up, self.scale_up = self.scale_up, self.scale_up.sequel()
+        scale_up, self.scale_up = self.scale_up, self.scale_up.on_top()
         for template in self._capacity.templates:
             group, order = template.group, template.group.state.order
+            is_resent = group.has_unconfirmed_order and group.resends_order
             if count := scale_up.nodes[template]:
                 target = scale_up.size(template)
                 group.place_order(
@@ -72,12 +73,7 @@ class Provisioner:
                 )
                 nodes = count_of(count, f"{template.machine.instance_type} node")
                 reason = f"{nodes} {_in_short(self._reasons.pop(template))}"
-            elif (
-                order
-                and group.has_unconfirmed_order
-                and group.resends_order
-                and group not in self._ordered
-            ):
+            elif order and is_resent and group not in self._ordered:
                 group.remember(order=replace(order, resent_at=group.now))
                 reason = "the cloud has not taken up an earlier order"
             else:
@@ -117,12 +113,8 @@ class Provisioner:
         )
 
     def _buy_for(self, batches: Sequence[PodBatch]) -> None:
-        capacity, scale_up, fits, now = (
-            self._capacity,
-            self.scale_up,
-            self.fits,
-            self._inventory.now,
-        )
+        capacity, scale_up, fits = self._capacity, self.scale_up, self.fits
+        now = self._inventory.now
         simulation = capacity.for_buying([batch.pods for batch in batches])
         estimator = self._estimator(simulation, scale_up, with_upcoming=True)
         reasons = PodReasons(capacity, fits, scale_up, self._plan)
@@ -177,7 +169,7 @@ class Provisioner:
 
     def _buy_all_or_none(self, demand: Demand) -> Estimate | str:
         assert demand.simulation is not None
-        extra, batches = self.scale_up.sequel(), self.on_own_platforms(demand.pods)
+        extra, batches = self.scale_up.on_top(), self.on_own_platforms(demand.pods)
         estimator = self._estimator(demand.simulation, extra, with_upcoming=False)
         estimate = estimator.by_expanders(batches, self._inventory.settings.expander)
         if unplaced := estimate.placement.unplaced():

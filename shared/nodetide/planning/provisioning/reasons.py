@@ -61,18 +61,12 @@ class PodReasons:
             most = max(_FEWEST_CAUSES, min(_MOST_CAUSES, _CAUSES_IN_ALL // len(batches)))
             causes = dict(islice(self.causes(batch), most))
             first = next((f"{group}: {cause}" for group, cause in causes.items()), None)
+            code, why = ReasonCode.NO_GROUP_FITS, "no node group is managed"
             if held := len(self._useful(batch)):
-                code, why = (
-                    ReasonCode.CANNOT_GROW,
-                    f"no group that fits it can grow ({first}{_more(held - 1)})",
-                )
+                code = ReasonCode.CANNOT_GROW
+                why = f"no group that fits it can grow ({first}{_more(held - 1)})"
             elif first:
-                code, why = (
-                    ReasonCode.NO_GROUP_FITS,
-                    f"no group's new node can run it ({first}{_more(groups - 1)})",
-                )
-            else:
-                code, why = ReasonCode.NO_GROUP_FITS, "no node group is managed"
+                why = f"no group's new node can run it ({first}{_more(groups - 1)})"
             if blockers := self._blockers_of_spread(batch):
                 why += f"; {blockers}"
             self.plan.explain_pods(placement.left(batch), code, why, causes)
@@ -109,9 +103,8 @@ class PodReasons:
 
     def _blockers_of_spread(self, batch: PodBatch) -> str | None:
         names = batch.shape.spread and self.capacity.simulation.blockers_of_spread(batch.pod)
-        return (
-            f"{', '.join(names)} holds down the minimum of the topology spread" if names else None
-        )
+        why = "holds down the minimum of the topology spread"
+        return f"{', '.join(names)} {why}" if names else None
 
 
 def _more(count: int) -> str:

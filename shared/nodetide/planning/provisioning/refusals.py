@@ -51,9 +51,8 @@ class Refusals:
             is_due = record.trial_at is None or now - record.trial_at > _TRIAL_EVERY
             if provisioner and is_due:
                 suited = provisioner.fits.suited(provisioner.on_own_platforms([batch])[0])
-                if chosen := min(
-                    filter(provisioner.scale_up.room, suited), key=by_price, default=None
-                ):
+                roomy = filter(provisioner.scale_up.room, suited)
+                if chosen := min(roomy, key=by_price, default=None):
                     reason = "on trial, for a pod that the scheduler refuses"
                     provisioner.provision(Demand(nodes={chosen: 1}, reason=reason))
                     record = self._timed[batch.digest] = replace(record, trial_at=now)

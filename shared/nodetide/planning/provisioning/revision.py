@@ -1,4 +1,4 @@
-"""Revises a purchase made on paper, for what the scheduler will really do with its nodes.
+"""Revises an estimated purchase, for what the scheduler will really do with its nodes.
 
 The scheduler spreads pods instead of packing them, which strands the large ones. Room for all of
 them costs more than a second round of nodes that are chosen for the stranded pods alone.
@@ -16,7 +16,7 @@ _SMALL_BURST_PODS = 60
 _SMALL_BURST_NODES = 10
 _MOST_PODS = 10_000
 _MOST_DEMANDS = 1000
-"""Beyond these, even one rehearsal takes too long, and the purchase stays as it is on paper."""
+"""Beyond these, even one simulation takes too long, and the purchase stays as it was estimated."""
 
 
 class Revision(NamedTuple):
@@ -28,7 +28,7 @@ class Revision(NamedTuple):
 def revise(
     estimator: Estimator, packed: Estimate, batches: Sequence[PodBatch], *, hurry: bool
 ) -> Revision:
-    """Leaves the result in the basket. `packed` is there now, and seats all of the `batches`."""
+    """Leaves the result in the scale-up. `packed` is there now, and places all of the `batches`."""
     counts = packed.pods_on_new_nodes()
     pods, nodes = sum(counts.values()), packed.nodes.total()
     if not 1 < len(counts) <= _MOST_DEMANDS or nodes < 2 or pods > _MOST_PODS:
@@ -51,7 +51,7 @@ def revise(
     if counts.keys() <= set(zonal):
         return Revision(packed)
     burst = kinds.burst(hopeful=not one_round)
-    # The rehearsal knows nothing of zones, so the nodes that choosy pods need are kept.
+    # The simulation knows nothing of zones, so the nodes that pods with zones need are kept.
     alternatives, kept = [packed], packed
     if by_price and not (one_round and zonal):
         by_waste = ["least-waste" if name == "price" else name for name in chain]

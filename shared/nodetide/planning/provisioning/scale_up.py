@@ -31,17 +31,17 @@ class ScaleUp:
             largest = replace(awaited.node.shape, capacity=awaited.largest)
             self._limits.add(largest, sum(count for _, count in awaited.zones))
 
-    def sequel(self) -> "ScaleUp":
+    def on_top(self) -> "ScaleUp":
         """An empty one, for what may be bought on top of this one."""
-        sequel = copy(self)
-        sequel.nodes, sequel.bought_for = Counter(), defaultdict(Counter)
-        sequel.trial_for = defaultdict(set)
-        sequel._limits = self._limits.copy()
-        sequel._owed = {
+        on_top = copy(self)
+        on_top.nodes, on_top.bought_for = Counter(), defaultdict(Counter)
+        on_top.trial_for = defaultdict(set)
+        on_top._limits = self._limits.copy()
+        on_top._owed = {
             template: owed + self.nodes[template] for template, owed in self._owed.items()
         }
-        sequel._start = {template: self.size(template) for template in self._start}
-        return sequel
+        on_top._start = {template: self.size(template) for template in self._start}
+        return on_top
 
     def add(self, template: GroupTemplate, count: int) -> None:
         self.nodes[template] += count

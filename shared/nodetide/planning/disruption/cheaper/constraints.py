@@ -117,7 +117,7 @@ class Constraints:
 
     def _is_within_limits(self, proposal: Proposal) -> bool:
         """Old and new nodes count together."""
-        scale_up = self._context.provisioner.scale_up.sequel()
+        scale_up = self._context.provisioner.scale_up.on_top()
         for template, count in proposal.bought.items():
             if scale_up.room(template) < count or self.why_closed(template):
                 return False
@@ -140,7 +140,7 @@ class Constraints:
         return True
 
     def _peers_of(self, template: GroupTemplate) -> list[GroupTemplate]:
-        """Spot and on-demand groups of one shape count as similar for a scale-up, but not here."""
+        """Spot and on-batch groups of one shape count as similar for a scale-up, but not here."""
         if template not in self._peers:
             capacity_type = template.group.cloud.capacity_type
             self._peers[template] = [template] + [

@@ -31,10 +31,8 @@ class History:
         self.pods_left = int(share * pods) - sum(pods for _, pods in moved)
         self.allows_any_one_node = share > 0 and not moved
         """Or a small cluster, where each node holds more than the cap, could replace none."""
-        for moment in (
-            *(each.until for each in (groups | nodes).values()),
-            *(at + _HOUR for at, _ in moved),
-        ):
+        ends = [each.until for each in (*groups.values(), *nodes.values())]
+        for moment in ends + [at + _HOUR for at, _ in moved]:
             plan.pass_again_at(moment)
 
     @property

@@ -49,7 +49,7 @@ class Layout:
             return None
         origins = [each.node for each, queue in zip(priced, queues, strict=True) for _ in queue]
         nodes = [node for node in self._inventory.nodes if self.capacity.ready[node.index]]
-        suits, loners = self._suitability(rescheduling, pods, origins, nodes, templates)
+        suits, exclusive = self._suitability(rescheduling, pods, origins, nodes, templates)
         suits &= self._on_own_platform(pods, _shapes(nodes, templates))
         takers = suits[:, : len(nodes)].sum(axis=0)
         kept = np.sort(np.argsort(-takers, kind="stable")[:_MOST_NODES])
@@ -82,7 +82,7 @@ class Layout:
             requests=_amounts([_load([pod]) for pod in pods], names) / units,
             suits=suits,
             ranks=ranks,
-            loners=loners,
+            exclusive=exclusive,
         )
         return table, priced, templates
 
@@ -127,17 +127,17 @@ class Layout:
             zones.append(template.by_zone[zone].shape.labels.get(keys.ZONE, ""))
         in_zone = np.array(zones)
         rows = {pod.uid: row for row, pod in enumerate(pods)}
-        suits, loners = np.zeros((len(pods), len(indices)), np.bool_), np.full(len(pods), NONE)
+        suits, exclusive = np.zeros((len(pods), len(indices)), np.bool_), np.full(len(pods), NONE)
         for number, batch in enumerate(simulation.batches(pods)):
             own, shape = [rows[pod.uid] for pod in batch], batch[0].shape
             suits[own] = simulation.room(batch[0])[indices] > 0
             if shape.anti_affinity or shape.host_ports:
-                loners[own] = number
+                exclusive[own] = number
             if PodBatch(batch, "").wide_keys:
                 # Its own zone is the one place where other pods are sure to allow it.
                 for row in own:
                     suits[row] &= in_zone == _zone_of(origins[row])
-        return suits, loners
+        return suits, exclusive
 
     def _used(self, node: NodeInfo) -> Resources:
         pods = [pod for pod in node.pods if not is_expendable(pod, self._inventory.settings)]

@@ -1,8 +1,8 @@
-"""Searches a Table for the trade that saves the most for each pod that it moves.
+"""Searches a Table for the replacement that saves the most for each pod that it moves.
 
 A swap gives up to three nodes for one of the purchases.
-A trade is several swaps that also work together. The work is counted, and the draws come from a
-fixed seed.
+A replacement is several swaps that also work together. The work is counted, and the draws
+come from a fixed seed.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,18 +15,18 @@ from nodetide.planning.disruption.cheaper.table import NONE, Table
 from nodetide.scheduling.arrays import FloatArray, IntArray, Mask
 
 _POOLS = (48, 40, 24)
-"""How many of the most wasteful holdings are tried alone, in pairs and in threes."""
+"""How many of the most wasteful candidates are tried alone, in pairs and in threes."""
 
 _PURCHASES_TRIED = 4
 _WORK = 3_000_000
-"""Scores of one pod on one node, for each of the two sievings."""
+"""Scores of one pod on one node, for each of the two rounds."""
 
 _FINALISTS = 60
 _MOST_NODES = 10
 _MOST_CHECKS = 40
-_PLAYS = 6
-_LUCK = 0.05
-"""The scheduler has ties and further scores, so a trade must survive this much chance in them."""
+_RUNS = 6
+_NOISE = 0.05
+"""The scheduler has ties and further scores, so a replacement must bear this much chance."""
 
 
 class Swap(NamedTuple):
@@ -84,12 +84,12 @@ class Search:
         leaving, bought = self._purchases_for(sets)
         saved = _sums(table.node_prices, leaving) - _sums(table.template_prices, bought)
         merits = saved / np.maximum(_sums(table.evictions, leaving), 1)
-        # Single nodes are played first: their swaps are the likeliest to work.
+        # Single nodes are tried first: their swaps are the likeliest to work.
         order = np.lexsort((-merits, (leaving != NONE).sum(axis=1) > 1))
         if not len(order):
             return []
         order = order[self._affordable(leaving[order])]
-        order = order[~table.strand(leaving[order], bought[order]).any(axis=1)]
+        order = order[~table.unplaced(leaving[order], bought[order]).any(axis=1)]
         order = order[np.argsort(-merits[order], kind="stable")]
         return [Swap(_unpadded(leaving[each]), _unpadded(bought[each])) for each in order]
 
@@ -100,9 +100,9 @@ class Search:
         order = np.argsort(costs, kind="stable")
         purchases, costs = purchases[order], costs[order]
 
-        queues, stranded = table.queues(sets), table.strand(sets, np.zeros((len(sets), 0), int))
+        queues, unplaced = table.queues(sets), table.unplaced(sets, np.zeros((len(sets), 0), int))
         left = np.zeros((len(sets), len(table.requests)), np.float32)
-        row, turn = np.nonzero(stranded)
+        row, turn = np.nonzero(unplaced)
         left[row, queues[row, turn]] = 1
         suited = np.pad(table.suits[:, table.nodes :], ((0, 0), (0, 1)))[:, purchases].any(axis=2)
         works = left @ (~suited).astype(np.float32) == 0
@@ -132,11 +132,11 @@ class Search:
     def _survive(self, swaps: list[Swap]) -> Mask:
         if not swaps:
             return np.zeros(0, np.bool_)
-        leaving, bought = (np.repeat(_padded(each), _PLAYS, 0) for each in zip(*swaps, strict=True))
-        luck = self._random.uniform(0, _LUCK, (len(bought), self._table.nodes + bought.shape[1]))
-        luck[::_PLAYS] = 0
-        stranded = self._table.strand(leaving, bought, luck)
-        survive: Mask = stranded.reshape(len(swaps), -1).sum(axis=1) == 0
+        leaving, bought = (np.repeat(_padded(each), _RUNS, 0) for each in zip(*swaps, strict=True))
+        noise = self._random.uniform(0, _NOISE, (len(bought), self._table.nodes + bought.shape[1]))
+        noise[::_RUNS] = 0
+        unplaced = self._table.unplaced(leaving, bought, noise)
+        survive: Mask = unplaced.reshape(len(swaps), -1).sum(axis=1) == 0
         return survive
 
     def _in_turn(self, priced: tuple[int, ...]) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""Plays thousands of trades at once, by resources and the scheduler's scores alone."""
+"""Simulates thousands of replacements at once, by resources and the scheduler's scores alone."""
 
 from dataclasses import dataclass
 
@@ -7,16 +7,16 @@ import numpy as np
 from nodetide.scheduling.arrays import FloatArray, IntArray, Mask
 
 NONE = -1
-"""Pads a row of holdings, of offers or of pods."""
+"""Pads a row of candidates, of templates or of pods."""
 
 _ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
 class Table:
-    """A place is a node that stays for now, or else a new node of an offer, in that order.
+    """A place is a node that stays for now, or else a new node of a template, in that order.
 
-    Resources start with CPU and memory. A holding's pods are in the order of their eviction.
+    Resources start with CPU and memory. A candidate's pods are in the order of their eviction.
     """
 
     free: FloatArray
@@ -27,17 +27,17 @@ class Table:
     template_prices: FloatArray
     node_prices: FloatArray
     node_places: IntArray
-    """NONE for a holding that has no room for others' pods."""
+    """NONE for a candidate that has no room for others' pods."""
     evictions: IntArray
-    """By holding."""
+    """By candidate."""
     pods_of: IntArray
-    """By holding, its pods."""
+    """By candidate, its pods."""
     requests: FloatArray
     """By pod, as are the rest."""
     suits: Mask
     """By pod and place."""
     ranks: FloatArray
-    loners: IntArray
+    exclusive: IntArray
     """Pods of one number, other than NONE, share no node."""
 
     @property
@@ -45,16 +45,18 @@ class Table:
         return len(self.free) - len(self.template_prices)
 
     def queues(self, leaving: IntArray) -> IntArray:
-        """For each row of holdings, their pods in turn."""
+        """For each row of candidates, their pods in turn."""
         pods = np.where(leaving[..., None] == NONE, NONE, self.pods_of[leaving])
         pods = pods.reshape(len(leaving), -1)
         packed = np.take_along_axis(pods, np.argsort(pods == NONE, axis=1, kind="stable"), axis=1)
         return packed[:, : max(1, int((pods != NONE).sum(axis=1).max(initial=0)))]
 
-    def strand(self, leaving: IntArray, bought: IntArray, luck: FloatArray | None = None) -> Mask:
-        """By trade and turn in its queue, whether the pod gets no node, or one of lower priority.
+    def unplaced(
+        self, leaving: IntArray, bought: IntArray, noise: FloatArray | None = None
+    ) -> Mask:
+        """By replacement and turn, whether the pod gets no node, or one of lower priority.
 
-        `luck` adds to the score of each node of each trade.
+        `noise` adds to the score of each node of each replacement.
         """
         swaps, queues = np.arange(len(leaving)), self.queues(leaving)
         staying = np.broadcast_to(np.arange(self.nodes), (len(swaps), self.nodes))
@@ -65,7 +67,7 @@ class Table:
         free = self.free.T.astype(np.float32).take(places, axis=1)
         to_share = (1 / np.maximum(self.allocatable[:, :2], _ROUNDING)).T.astype(np.float32)
         to_share, requests = to_share.take(places, axis=1), self.requests.T.astype(np.float32)
-        homes = np.full(queues.shape, NONE)
+        chosen = np.full(queues.shape, NONE)
         for turn in range(queues.shape[1]):
             rows = swaps[queues[:, turn] != NONE]
             pods = queues[rows, turn]
@@ -73,17 +75,17 @@ class Table:
             after -= requests[:, pods, None]
             fits = (after.min(axis=0) >= -_ROUNDING) & is_open[rows]
             fits &= np.take_along_axis(self.suits[pods], places[rows], axis=1)
-            if (loners := self.loners[pods, None]).max(initial=NONE) != NONE:
-                alike = (self.loners[queues[rows, :turn]] == loners) & (loners != NONE)
-                row, earlier = np.nonzero(alike & (homes[rows, :turn] != NONE))
-                fits[row, homes[rows[row], earlier]] = False
+            if (exclusive := self.exclusive[pods, None]).max(initial=NONE) != NONE:
+                alike = (self.exclusive[queues[rows, :turn]] == exclusive) & (exclusive != NONE)
+                row, earlier = np.nonzero(alike & (chosen[rows, :turn] != NONE))
+                fits[row, chosen[rows[row], earlier]] = False
             # Least-allocated plus balanced-allocation comes to the scarcer of the two shares.
             scores = (after[:2] * to_share.take(rows, axis=1)).min(axis=0)
-            scores = np.where(fits, scores if luck is None else scores + luck[rows], -np.inf)
+            scores = np.where(fits, scores if noise is None else scores + noise[rows], -np.inf)
             best = scores.argmax(axis=1)
             placed = fits.any(axis=1) & (self.place_ranks[places[rows, best]] >= self.ranks[pods])
             rows, best = rows[placed], best[placed]
             free[:, rows, best] -= requests[:, pods[placed]]
-            homes[rows, turn] = best
-        stranded: Mask = (homes == NONE) & (queues != NONE)
-        return stranded
+            chosen[rows, turn] = best
+        unplaced: Mask = (chosen == NONE) & (queues != NONE)
+        return unplaced

@@ -31,15 +31,9 @@ def propose(context: Context) -> Iterable[Candidate]:
 
 class _Cheaper:
     def __init__(self, context: Context) -> None:
-        self._context, self._inventory, self._now = (
-            context,
-            context.inventory,
-            context.inventory.now,
-        )
-        self._settings, self._history = (
-            context.inventory.settings,
-            History(context.inventory, context.plan),
-        )
+        self._context, self._inventory = context, context.inventory
+        self._settings, self._now = context.inventory.settings, context.inventory.now
+        self._history = History(context.inventory, context.plan)
         self._constraints = Constraints(context, self._history)
 
     def look_ahead(self) -> None:
@@ -51,11 +45,7 @@ class _Cheaper:
         }
         free = {each.node.name: each for each in nodes if not kept[each]}
         if context.is_replacing:
-            why = (
-                "another trade is under way"
-                if history.stored.trade
-                else "another trade has just ended"
-            )
+            why = f"another trade {'is under way' if history.stored.trade else 'has just ended'}"
         elif not free or (why := self._why_not_now() or ""):
             history.remember(trade=None)
         else:
@@ -84,13 +74,10 @@ class _Cheaper:
         if any(template.group.state.order for template in context.capacity.templates):
             return "nodes are on their way"
         for node, holds in context.held.items():
-            if self._has_work(node) and all(
-                h.code in (ReasonCode.COOL_DOWN, ReasonCode.QUEUED) for h in holds
-            ):
+            passing = (ReasonCode.COOL_DOWN, ReasonCode.QUEUED)
+            if self._has_work(node) and all(each.code in passing for each in holds):
                 return "unneeded nodes go first"
-        if any(
-            node.status == "draining" and self._has_work(node) for node in self._inventory.nodes
-        ):
+        if any(n.status == "draining" and self._has_work(n) for n in self._inventory.nodes):
             return "a drain is under way"
         return None
 
@@ -122,19 +109,13 @@ class _Cheaper:
     ) -> Proposal | None:
         """The proposal of an earlier pass, if it still holds."""
         templates = {template.id: template for template in self._constraints.templates}
-        if not (
-            record.nodes
-            and free.keys() >= set(record.nodes)
-            and templates.keys() >= record.bought.keys()
-        ):
+        is_known = free.keys() >= set(record.nodes) and templates.keys() >= record.bought.keys()
+        if not (record.nodes and is_known):
             return None
         bought = Counter({templates[group]: count for group, count in record.bought.items()})
         proposal = Proposal([free[name] for name in record.nodes], bought)
-        return (
-            proposal
-            if self._constraints.allows(proposal) and not self._constraints.obstacles(proposal)
-            else None
-        )
+        holds = self._constraints.allows(proposal) and not self._constraints.obstacles(proposal)
+        return proposal if holds else None
 
     def _search(self, nodes: Sequence[PricedNode]) -> Proposal | None:
         constraints, history = self._constraints, self._history
@@ -174,10 +155,9 @@ class _Cheaper:
                 record = replacement.order(record, proposal, context)
                 reasons = [Reason(ReasonCode.TRADED, f"it goes in {replacement.describe(record)}")]
                 context.plan.pass_again_at(now + (0 if proposal.bought else 0.1))
-        context.plan.pass_again_at(due_at)
         for node in nodes:
             context.claim(node, *reasons[:2])
-            context.plan.explain_node(node, removal_at=due_at if due_at > now else None)
+            context.plan.explain_node(node, due_at=due_at)
         return record
 
     def _why_best(self, each: PricedNode) -> str:

@@ -32,11 +32,8 @@ def propose(
 ) -> Iterator[ForcedCandidate]:
     now, due = inventory.now, []
     for node in inventory.nodes:
-        if (
-            keys.MAINTENANCE not in node.obj.annotations
-            or not node.instance
-            or node.status == "gone"
-        ):
+        is_noted = keys.MAINTENANCE in node.obj.annotations
+        if not (is_noted and node.instance) or node.status == "gone":
             continue
         window = maintenance_on(node.obj).next_window(now)
         if node.forced and node.forced.cause == "maintenance":
@@ -57,16 +54,12 @@ def propose(
         )
         if (node.forced and node.forced.is_urgent) or not (may_be_early or left <= LAST_HOUR):
             continue
-        cannot_buy = (
-            inventory.mode.forced_only
-            or inventory.why_unhealthy
-            or why_group_cannot_grow(node.group)
-        )
+        is_held = inventory.mode.forced_only or inventory.why_unhealthy
+        cannot_buy = is_held or why_group_cannot_grow(node.group)
+        is_near = left <= (queued[node.group] + 1) * _patience(node.group)
         if node.forced or left <= LAST_CALL_SECONDS or cannot_buy or _has_room(node, inventory):
             yield ForcedCandidate(node, "maintenance", window.start, window.detail)
-        elif left <= (queued[node.group] + 1) * _patience(node.group) and _may_go_first(
-            node, node.group
-        ):
+        elif is_near and _may_go_first(node, node.group):
             yield ForcedCandidate(node, "maintenance", window.start, window.detail, in_place=True)
 
 

@@ -20,12 +20,10 @@ def propose(context: Context) -> Iterator[Candidate]:
             plan.explain_node(node, reason, is_note=True)
         return
     if now < (due_at := max(idle.since + after, context.timers.cool_down[0])):
-        plan.pass_again_at(due_at)
-        why = (
-            f"only passive pods have been left, for {format_duration(int(now) - idle.since)} so far"
-        )
+        spell = format_duration(int(now) - idle.since)
+        why = f"only passive pods have been left, for {spell} so far"
         for node in nodes:
-            plan.explain_node(node, Reason(ReasonCode.IDLE, why), removal_at=due_at, is_note=True)
+            plan.explain_node(node, Reason(ReasonCode.IDLE, why), due_at=due_at, is_note=True)
         return
     spell = format_duration(after)
     why = f"the cluster goes to sleep, as only passive pods have been left for {spell}"
@@ -50,9 +48,8 @@ def _leaving(nodes: Sequence[NodeInfo], context: Context) -> list[NodeInfo]:
             leaving.append(node)
         staying = context.capacity.ready.copy()
         staying[[node.index for node in leaving]] = False
-        if not (
-            bound := {node: why for node in leaving if (why := budgets.refusals(node, staying))}
-        ):
+        bound = {node: why for node in leaving if (why := budgets.refusals(node, staying))}
+        if not bound:
             break
         kept |= bound
     for node in (*kept, *queue):

@@ -52,18 +52,14 @@ def _select(shares: Mapping[NodeInfo, float], context: Context) -> list[NodeInfo
         work, price = node.work(inventory.now), price_of_node(node, inventory.world)
         since = context.timers.since.get(node.name, inventory.now + 1)
         # A node that may wait for days must not take the place of one that can go now.
-        return (
-            any(map(must_complete, work)),
-            bool(work),
-            since,
-            -(price.usd_per_hour if price else 0),
-            shares[node],
-        )
+        saved = price.usd_per_hour if price else 0
+        return any(map(must_complete, work)), bool(work), since, -saved, shares[node]
 
     rescheduling = Rescheduling(context.capacity, without=context.reserved)
     busy = rescheduling.capacity.ready & ~mask_of(
         rescheduling.simulation, (n.index for n in shares)
     )
+    preferred = busy if busy.any() else None
     too_many = Reason(ReasonCode.QUEUED, f"{_MOST_UNNEEDED} other nodes are to go first")
     unneeded: list[NodeInfo] = []
     kept: dict[NodeInfo, Reason] = {}
@@ -73,11 +69,7 @@ def _select(shares: Mapping[NodeInfo, float], context: Context) -> list[NodeInfo
         for node in queue:
             kept.pop(node, None)
             is_full = len(unneeded) >= _MOST_UNNEEDED
-            if (
-                reason := too_many
-                if is_full
-                else rescheduling.remove(node, busy if busy.any() else None)
-            ):
+            if reason := too_many if is_full else rescheduling.remove(node, preferred):
                 kept[node] = reason
             else:
                 unneeded.append(node)

@@ -15,9 +15,9 @@ def propose(
 ) -> Iterator[ForcedCandidate]:
     settings, now = inventory.settings, inventory.now
     is_on = settings.force_delete_unregistered_nodes or settings.force_delete_failed_nodes
-    for group in (
-        each for each in inventory.groups if not (each.cloud.problem or inventory.mode.forced_only)
-    ):
+    for group in inventory.groups:
+        if group.cloud.problem or inventory.mode.forced_only:
+            continue
         silent = [
             n
             for n in group.nodes

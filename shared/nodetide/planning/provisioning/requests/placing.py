@@ -79,9 +79,9 @@ class _Attempt:
         self._nodes: set[int] = set()
 
     def put(self, batch: PodBatch, method: _Method, among: Mask, most: int | None = None) -> int:
-        homes = method(self._simulation, self._left[batch][:most], among)
-        placed = len(homes) - homes.count(NOWHERE)
-        self._nodes.update(homes[:placed])
+        indices = method(self._simulation, self._left[batch][:most], among)
+        placed = len(indices) - indices.count(NOWHERE)
+        self._nodes.update(indices[:placed])
         self._left[batch] = self._left[batch][placed:]
         return placed
 

@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from nodetide.scheduling.arrays import FloatArray, IntArray
-from nodetide.scheduling.rehearsal import Cast, room_by_resources
+from nodetide.scheduling.bursts import Sizes, room_by_resources
 
 
 @dataclass(frozen=True)
 class Burst:
-    cast: Cast
+    sizes: Sizes
     prices: FloatArray
     batches: IntArray
     """By pod, in the queue's order."""
@@ -36,7 +36,7 @@ class Burst:
     def queues(self, count: int, random: np.random.RandomState) -> IntArray:
         """Orders that the queue may have. Replicas keep together in half, and mingle in half."""
         keys = random.random_sample((count, len(self.batches)))
-        together = random.random_sample((count // 2, len(self.cast.requests)))
+        together = random.random_sample((count // 2, len(self.sizes.requests)))
         keys[: count // 2] = together[:, self.batches]
         return self.batches[np.argsort(self.moments + keys, axis=1, kind="stable")]
 
@@ -52,23 +52,23 @@ class Burst:
         """Every batch on its cheapest kind; and for each kind, all that it can take on it."""
         kinds = np.arange(len(self.prices))
         own = self._shares.argmin(axis=1)
-        loads = self.cast.requests[:, None, :] / np.maximum(self.cast.free, 1)
+        loads = self.sizes.requests[:, None, :] / np.maximum(self.sizes.free, 1)
         loads = loads * self._counts[:, None, None]
-        homes = [own, *(np.where(self._per_node[:, kind] > 0, kind, own) for kind in kinds)]
+        targets = [own, *(np.where(self._per_node[:, kind] > 0, kind, own) for kind in kinds)]
         return np.array(
             [
-                (loads * (home[:, None] == kinds)[..., None]).sum(axis=0).max(axis=1)
-                for home in homes
+                (loads * (target[:, None] == kinds)[..., None]).sum(axis=0).max(axis=1)
+                for target in targets
             ]
         )
 
     @cached_property
     def _counts(self) -> IntArray:
-        return np.bincount(self.batches, minlength=len(self.cast.requests))
+        return np.bincount(self.batches, minlength=len(self.sizes.requests))
 
     @cached_property
     def _per_node(self) -> IntArray:
-        return np.minimum(self.cast.caps, room_by_resources(self.cast.free, self.cast.requests))
+        return np.minimum(self.sizes.caps, room_by_resources(self.sizes.free, self.sizes.requests))
 
     @cached_property
     def _node_prices(self) -> FloatArray:

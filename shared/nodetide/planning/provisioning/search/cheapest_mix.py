@@ -1,6 +1,6 @@
 """Searches for the mix of nodes that costs the least once the scheduler has placed the pods.
 
-Mixes are bred from the best so far, and every generation meets new draws of the scheduler's luck,
+Mixes are bred from the best so far, and every generation meets new draws of the scheduler's ties,
 so that none wins by one fortunate run. The draws come from a fixed seed, and the work is counted.
 """
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from nodetide.planning.provisioning.search.burst import Burst
 from nodetide.scheduling.arrays import FloatArray, IntArray
-from nodetide.scheduling.rehearsal import rehearse, work_of
+from nodetide.scheduling.bursts import simulate_bursts, work_of
 
 _BREEDING_WORK = 14_000_000
 _FINAL_WORK = 10_000_000
@@ -24,7 +24,7 @@ _MOST_GENERATIONS = 16
 _CHILDREN = 40
 _PARENTS = 8
 _FINALISTS = 4
-_FEWEST_FINAL_PLAYS, _MOST_FINAL_PLAYS = 2, 32
+_FEWEST_FINAL_RUNS, _MOST_FINAL_RUNS = 2, 32
 _STEP = 0.12
 """The part of the bill that a child typically moves to another kind."""
 
@@ -34,9 +34,9 @@ class _Aim(NamedTuple):
     """What the nodes for stranded pods count for, as a multiple of their price."""
     delay: float
     """What a second round counts for in itself, as a part of the bill."""
-    plays: int
+    runs: int
     staggered: float
-    """The part of the plays in which the nodes join one by one."""
+    """The part of the runs in which the nodes join one by one."""
     founders: tuple[float, ...]
     """Multiples of the simple mixes that start the search."""
     blends: tuple[float, ...]
@@ -83,29 +83,29 @@ class _Search:
 
     def breed(self, entrants: FloatArray) -> IntArray:
         """The best mixes of the last generation, in order."""
-        plays = self._aim.plays
+        runs = self._aim.runs
         mixes, work = self._founders(entrants), 0
         for _ in range(_MOST_GENERATIONS):
-            parents = mixes[np.argsort(self.judge(mixes, plays), kind="stable")[:_PARENTS]]
-            work += work_of(len(self._burst.batches), plays, mixes)
+            parents = mixes[np.argsort(self.judge(mixes, runs), kind="stable")[:_PARENTS]]
+            work += work_of(len(self._burst.batches), runs, mixes)
             if work > _BREEDING_WORK:
                 break
             mixes = _distinct(np.concatenate([parents, self._children(parents)]))
         return parents
 
     def winner(self, mixes: IntArray) -> IntArray:
-        plays, pods = _MOST_FINAL_PLAYS, len(self._burst.batches)
-        while plays > _FEWEST_FINAL_PLAYS and work_of(pods, plays, mixes) > _FINAL_WORK:
-            plays //= 2
-        best: IntArray = mixes[self.judge(mixes, plays).round(6).argmin()]
+        runs, pods = _MOST_FINAL_RUNS, len(self._burst.batches)
+        while runs > _FEWEST_FINAL_RUNS and work_of(pods, runs, mixes) > _FINAL_WORK:
+            runs //= 2
+        best: IntArray = mixes[self.judge(mixes, runs).round(6).argmin()]
         return best
 
-    def judge(self, mixes: IntArray, plays: int) -> FloatArray:
+    def judge(self, mixes: IntArray, runs: int) -> FloatArray:
         """The bill that each mix leads to, with a price on waiting for a second round."""
         burst = self._burst
-        queues = burst.queues(plays, self._random)
-        staggered = np.arange(plays) < int(plays * self._aim.staggered)
-        left = rehearse(burst.cast, queues, staggered, mixes, self._random)
+        queues = burst.queues(runs, self._random)
+        staggered = np.arange(runs) < int(runs * self._aim.staggered)
+        left = simulate_bursts(burst.sizes, queues, staggered, mixes, self._random)
         later = burst.cost_of_stranded(left) * self._aim.markup
         later += left.any(axis=2) * self._bill * self._aim.delay
         costs: FloatArray = mixes @ burst.prices + later.mean(axis=1)
@@ -139,9 +139,9 @@ class _Search:
         money = random.exponential(_STEP * self._bill, _CHILDREN)
         money = np.minimum(np.maximum(money, prices[giver]), np.maximum(spare[rows, giver], 0))
         move = random.random_sample(_CHILDREN)
-        trade, add, drop = move < 0.55, (move > 0.7) & (move < 0.85), move > 0.85
-        children[rows, giver] -= trade * money / prices[giver] + drop
-        children[rows, taker] += trade * money / prices[taker] + add
+        swap, add, drop = move < 0.55, (move > 0.7) & (move < 0.85), move > 0.85
+        children[rows, giver] -= swap * money / prices[giver] + drop
+        children[rows, taker] += swap * money / prices[taker] + add
         return self.within_bounds(children)
 
 

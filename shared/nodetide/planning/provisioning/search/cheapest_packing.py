@@ -9,7 +9,7 @@ import numpy as np
 from nodetide.planning.provisioning.search.packing import Packing, Problem, first_fit
 
 _MOST_STEPS = 600
-"""Demands packed, over all the mixes that are tried."""
+"""Batches packed, over all the mixes that are tried."""
 
 
 class _Recipe(NamedTuple):
@@ -51,8 +51,8 @@ class _Search:
         """As much as possible on one kind, for each kind: the most promising first."""
         problem, own = self._problem, self._best
         totals = problem.counts @ problem.requests.astype(float)
-        floors = (totals / np.maximum(problem.free, 1)).max(axis=1) * problem.prices
-        for kind in np.argsort(floors, kind="stable").tolist():
+        least = (totals / np.maximum(problem.free, 1)).max(axis=1) * problem.prices
+        for kind in np.argsort(least, kind="stable").tolist():
             usable = problem.per_node[:, kind] > 0
             favourites = tuple(np.where(usable, kind, own.favourites).tolist())
             yield _Recipe(favourites, own.splits)

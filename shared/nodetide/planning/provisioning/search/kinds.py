@@ -14,7 +14,7 @@ from nodetide.planning.provisioning.scale_up import ScaleUp
 from nodetide.planning.provisioning.search.burst import Burst
 from nodetide.planning.provisioning.search.cheapest_mix import Bounds
 from nodetide.scheduling.arrays import UNLIMITED, IntArray
-from nodetide.scheduling.rehearsal import Cast, room_by_resources
+from nodetide.scheduling.bursts import Sizes, room_by_resources
 from nodetide.settings import Settings
 
 _LEAST_PRICE = 1e-4
@@ -30,7 +30,7 @@ class NodeKinds:
         scale_up: ScaleUp,
         settings: Settings,
     ) -> None:
-        """`counts` are in the scheduler's order, and every offer serves one of them."""
+        """`counts` are in the scheduler's order, and every template serves one of them."""
         self._options = Options(counts, templates, fits, scale_up)
         self._fits, self._scale_up = fits, scale_up
         self._balancing = settings.balance_similar_node_groups
@@ -59,7 +59,7 @@ class NodeKinds:
             room_by_resources(options.free, options.requests), options.counts[:, None]
         )
         caps = np.where(options.per_node < np.maximum(rooms, 1), options.per_node, UNLIMITED)
-        cast = Cast(
+        sizes = Sizes(
             np.array([(allocatable + margins)[kind].min(axis=0) for kind in self._columns]),
             np.array([(options.free + margins)[kind].min(axis=0) for kind in self._columns]),
             options.requests,
@@ -73,21 +73,21 @@ class NodeKinds:
         )
         moments = np.unique(np.array(queue)[:, :2], axis=0, return_inverse=True)[1].ravel()
         return Burst(
-            cast, np.maximum(prices, _LEAST_PRICE), np.array([row for *_, row in queue]), moments
+            sizes, np.maximum(prices, _LEAST_PRICE), np.array([row for *_, row in queue]), moments
         )
 
     def count(self, nodes: Counter[GroupTemplate]) -> IntArray:
         return np.array([sum(nodes[each] for each in kind) for kind in self._templates], np.int64)
 
     def bounds(self) -> Bounds:
-        """For mixes that keep the nodes which are in the basket."""
+        """For mixes that keep the nodes which are in the scale-up."""
         scale_up = self._scale_up
         least = self.count(scale_up.nodes)
         rooms = [sum(map(scale_up.room, kind)) for kind in self._templates]
         return Bounds(least, least + rooms, int(least.sum()) + scale_up.room_in_all())
 
     def fill_up(self, mix: IntArray) -> bool:
-        """Adds to the basket until it holds the mix. False if a limit is in the way."""
+        """Adds to the scale-up until it holds the mix. False if a limit is in the way."""
         scale_up = self._scale_up
         for kind, lacking in zip(self._templates, mix - self.count(scale_up.nodes), strict=True):
             for _ in range(lacking):

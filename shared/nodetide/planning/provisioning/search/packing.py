@@ -1,6 +1,6 @@
 """A quick first-fit packing by resources alone, for comparing ways to buy.
 
-Arrays are by demand, kind of node and resource. Demands come in their packing order.
+Arrays are by batch, kind of node and resource. Batches come in their packing order.
 """
 
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ class Problem:
     counts: IntArray
     free: IntArray
     per_node: IntArray
-    """By demand and kind. Zero where the kind is of no use."""
+    """By batch and kind. Zero where the kind is of no use."""
     prices: FloatArray
     headroom: IntArray
     most_nodes: int
@@ -28,7 +28,7 @@ class Packing:
     kinds: IntArray
     """By node."""
     openers: IntArray
-    """By node, the demand that it was added for."""
+    """By node, the batch that it was added for."""
     used: IntArray
     suitable: Mask
     """By node and kind: whether its pods could all run there, room aside."""
@@ -38,9 +38,9 @@ class Packing:
 def first_fit(
     problem: Problem, choices: Sequence[Sequence[int]], splits: Sequence[bool] = ()
 ) -> Packing:
-    """Each demand fills the nodes so far, then adds nodes of its kinds of choice, in that order.
+    """Each batch fills the nodes so far, then adds nodes of its kinds of choice, in that order.
 
-    A demand that splits adds only full nodes so, and the rest go on whatever is cheapest for them.
+    A batch that splits adds only full nodes so, and the rest go on whatever is cheapest for them.
     """
     nodes = _Nodes(problem)
     left = problem.counts.copy()

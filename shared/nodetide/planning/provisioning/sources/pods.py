@@ -1,6 +1,7 @@
 """Sorts the pods that need a node: those that a ready one takes, and those to buy for."""
 
 from collections.abc import Callable, Container, Iterator, Sequence
+from functools import partial
 
 from nodetide.model import keys
 from nodetide.model.durations import format_duration
@@ -54,9 +55,8 @@ class Queue:
         self._place()
         if not idleness.buys_for_passive_pods:
             why = "it is passive, so it waits until something else needs the cluster"
-            for pod in self.drop(
-                lambda pod: is_passive(pod, self._settings), ReasonCode.PASSIVE, why
-            ):
+            passive = partial(is_passive, settings=self._settings)
+            for pod in self.drop(passive, ReasonCode.PASSIVE, why):
                 self.waiting.pop(pod.uid, None)
         unread = self._inventory.cluster.unread
         if fault := next(filter(None, map(unread.get, _FOR_VOLUMES)), None):
@@ -153,11 +153,8 @@ class Queue:
                 stays = pod.uid in capacity.moving_last or (
                     survives and node.why_pod_must_stay(pod)
                 )
-                if (
-                    pod.owner
-                    and needs_room(pod, settings)
-                    and not (stays or _why_never_bought_for(pod, settings))
-                ):
+                is_bought_for = pod.owner and not _why_never_bought_for(pod, settings)
+                if is_bought_for and needs_room(pod, settings) and not stays:
                     labels = capacity.platforms.required(pod) if may_wait else {}
                     yield (
                         restricted([replacement_of(pod)], labels)[0]

@@ -64,11 +64,8 @@ def open_requests(inventory: Inventory) -> list[Request]:
 class Requests:
     def __init__(self, capacity: Capacity, queue: Queue, plan: PlanBuilder) -> None:
         self._capacity, self._inventory, self._plan = capacity, capacity.inventory, plan
-        inventory, settings, picture = (
-            self._inventory,
-            self._inventory.settings,
-            self._inventory.cluster,
-        )
+        inventory = self._inventory
+        settings, picture = inventory.settings, inventory.cluster
         self._groups = {group.id: group for group in inventory.groups}
         self._simulation = self._unbooked = capacity.simulation
         self._leaving = [

@@ -31,7 +31,7 @@ _ROUNDING = np.float32(1e-4)
 
 
 @dataclass(frozen=True)
-class Cast:
+class Sizes:
     """Kinds of node and batches of pods. Resources start with CPU and memory, and include slots."""
 
     allocatable: IntArray
@@ -43,8 +43,8 @@ class Cast:
     """By batch and kind: the most pods that one node takes, room aside."""
 
 
-def rehearse(
-    cast: Cast,
+def simulate_bursts(
+    sizes: Sizes,
     queues: IntArray,
     staggered: Mask,
     purchases: IntArray,
@@ -55,9 +55,9 @@ def rehearse(
     A queue holds each pod's batch, in order. A purchase holds the number of nodes of each kind.
     For a `staggered` queue the nodes join one by one, and each is filled before the next is there.
     """
-    left = np.zeros((len(purchases), len(queues), len(cast.requests)), np.int64)
+    left = np.zeros((len(purchases), len(queues), len(sizes.requests)), np.int64)
     for rows, width in _chunks(len(queues), purchases):
-        nodes = _Nodes(cast, _lined_up(purchases[rows], width, len(queues), random), staggered)
+        nodes = _Nodes(sizes, _lined_up(purchases[rows], width, len(queues), random), staggered)
         placed = np.array([nodes.place(batches) for batches in queues.T])
         pod, queue, row = np.nonzero(~placed)
         np.add.at(left, (rows[row], queue, queues[queue, pod]), 1)
@@ -65,7 +65,7 @@ def rehearse(
 
 
 def work_of(pods: int, plays: int, purchases: IntArray) -> int:
-    """What `rehearse` costs, in scores of one pod on one node."""
+    """What `simulate_bursts` costs, in scores of one pod on one node."""
     cells = (plays * len(rows) * width for rows, width in _chunks(plays, purchases))
     return sum(each + _STEP_OVERHEAD for each in cells) * pods
 
@@ -97,14 +97,14 @@ def _lined_up(
 class _Nodes:
     """Arrays are by resource, queue, purchase and place."""
 
-    def __init__(self, cast: Cast, kinds: IntArray, staggered: Mask) -> None:
+    def __init__(self, sizes: Sizes, kinds: IntArray, staggered: Mask) -> None:
         plays, purchases, width = kinds.shape
         self._plays = np.arange(plays)
         self._staggered = np.flatnonzero(staggered)
         self._firsts = np.arange(0, kinds.size, width).reshape(plays, purchases)
-        largest = cast.allocatable.max(axis=0).tolist()
+        largest = sizes.allocatable.max(axis=0).tolist()
         units = np.array([2 ** max(0, each.bit_length() - _EXACT_BITS) for each in largest])
-        scarce = [0, 1, *(each for each in range(2, len(units)) if _can_run_out(cast, each))]
+        scarce = [0, 1, *(each for each in range(2, len(units)) if _can_run_out(sizes, each))]
 
         def by_node(by_kind: IntArray | FloatArray) -> _Floats:
             padded = np.pad(by_kind.T, ((0, 0), (0, 1)), constant_values=-1)
@@ -113,16 +113,16 @@ class _Nodes:
         def by_batch(amounts: IntArray) -> _Floats:
             return amounts.T.astype(np.float32)[:, :, None, None]
 
-        self._free = by_node((cast.free // units)[:, scarce])
-        self._requests = by_batch((cast.requests // units)[:, scarce])
-        self._to_percent = by_node(100 / np.maximum(cast.allocatable // units, 1)[:, :2])
-        unset = (cast.requests[:, :2] == 0) * np.array(_UNSET_REQUESTS)
+        self._free = by_node((sizes.free // units)[:, scarce])
+        self._requests = by_batch((sizes.requests // units)[:, scarce])
+        self._to_percent = by_node(100 / np.maximum(sizes.allocatable // units, 1)[:, :2])
+        unset = (sizes.requests[:, :2] == 0) * np.array(_UNSET_REQUESTS)
         self._unset = by_batch(unset // units[:2]) if unset.any() else None
         self._assumed = np.zeros_like(self._to_percent)
-        self._is_balanced = cast.requests[:, :2].sum(axis=1)[:, None, None] > 0
+        self._is_balanced = sizes.requests[:, :2].sum(axis=1)[:, None, None] > 0
         self._slots = None
-        if (cast.caps < room_by_resources(cast.free, cast.requests)).any():
-            caps = np.minimum(cast.caps, np.iinfo(np.int16).max).astype(np.int16)
+        if (sizes.caps < room_by_resources(sizes.free, sizes.requests)).any():
+            caps = np.minimum(sizes.caps, np.iinfo(np.int16).max).astype(np.int16)
             self._slots = np.pad(caps, ((0, 0), (0, 1))).take(kinds, axis=1)
 
     def place(self, batches: IntArray) -> Mask:
@@ -173,9 +173,9 @@ def room_by_resources(free: IntArray, requests: IntArray) -> IntArray:
     return least
 
 
-def _can_run_out(cast: Cast, resource: int) -> bool:
+def _can_run_out(sizes: Sizes, resource: int) -> bool:
     """Whether it may be used up while a node still has CPU for the pod."""
-    asking = cast.requests[:, resource] > 0
-    per_millicore = cast.requests[asking, resource] / np.maximum(cast.requests[asking, 0], 1e-9)
-    most = per_millicore.max(initial=0) * np.maximum(cast.free[:, 0], 1)
-    return bool((most > cast.free[:, resource]).any())
+    asking = sizes.requests[:, resource] > 0
+    per_millicore = sizes.requests[asking, resource] / np.maximum(sizes.requests[asking, 0], 1e-9)
+    most = per_millicore.max(initial=0) * np.maximum(sizes.free[:, 0], 1)
+    return bool((most > sizes.free[:, resource]).any())
