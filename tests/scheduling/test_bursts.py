@@ -1,4 +1,4 @@
-"""The rehearsal agrees with a plain scorer, and the plain scorer with the real kube-scheduler."""
+"""The fast scores agree with a plain scorer, and the plain scorer with the real kube-scheduler."""
 
 import time
 from random import Random
