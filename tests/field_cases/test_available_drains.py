@@ -272,3 +272,70 @@ def test_a_node_that_is_taken_back_loses_the_exclusion_only_if_it_was_ours(world
     world.run(10, every=60, until=lambda: is_untouched(world, machine.node_name))
 
     assert is_excluded(world, machine) == was_excluded
+
+
+@pytest.mark.parametrize("per_node", [1, 2, 3])
+def test_a_forced_drain_of_a_hostname_spread_with_a_tight_budget_finishes(world, per_node):
+    group = world.aws.add_group("g", (0, 3, 9))
+    spread_over(world, keys.HOSTNAME, world.node_names() * per_node)
+    world.apply(manifests.budget("web", maxUnavailable=1))
+    ready = each_second(world, lambda: len(world.running("web")))
+
+    retire(world, group.instances[0])
+    world.run(10, every=20, until=lambda: ended(world))
+    world.run(2, every=60)
+
+    assert (min(ready) >= ready[0] - 1, ready[-1]) == (True, 3 * per_node)
+    assert launches(world)["g"] <= 2 + per_node
+
+
+def test_the_pods_of_a_hostname_spread_leave_a_retiring_node_last(world):
+    retiring = world.aws.add_group("g", (0, 3, 9)).instances[0]
+    spread_over(world, keys.HOSTNAME, world.node_names())
+    slow = {"annotations": {STOP_AFTER: "200"}, "terminationGracePeriodSeconds": 300}
+    world.deploy("slow", on=[retiring.node_name], **slow)
+
+    retire(world, retiring)
+    world.run(6, every=20, until=lambda: ended(world))
+
+    assert evicted_at(world, "web")[0] >= evicted_at(world, "slow")[0] + 200
+    assert ended(world) == [retiring.id]
+
+
+def test_an_application_that_takes_minutes_to_stop_does_not_cancel_sleep(world):
+    world.aws.add_group("g", (0, 1, 9))
+    world.configure("--sleep-after=1m")
+    annotations = {keys.PASSIVE: "true", STOP_AFTER: "200"}
+    world.deploy(
+        "db", kind="StatefulSet", annotations=annotations, terminationGracePeriodSeconds=300
+    )
+    world.deploy("dns", namespace="kube-system")
+
+    world.run(8, every=20)
+
+    assert (world.sizes(), evictions(world).count("db-0")) == ({"g": 0}, 1)
+
+
+def test_a_pod_that_may_not_preempt_is_not_moved_to_the_room_of_an_expendable_one(world):
+    world.aws.add_group("g", (0, 2, 9))
+    world.configure(*AT_ONCE)
+    full, light = world.node_names()
+    world.deploy("big", on=[full], cpu="2100m")
+    world.deploy("filler", on=[full], cpu="1500m", priority=-100)
+    world.deploy("polite", on=[light], cpu="1", preemptionPolicy="Never")
+
+    world.run(1, every=20)
+
+    assert evictions(world) == []
+
+
+def test_expendable_replicas_need_no_ready_sibling(world):
+    world.aws.add_group("g", (0, 2, 9))
+    world.configure(*AT_ONCE)
+    full, light = world.node_names()
+    world.deploy("big", on=[full], cpu="3500m")
+    world.deploy("filler", 2, on=[light] * 2, cpu="700m", priority=-100)
+
+    world.run(2, every=20)
+
+    assert world.sizes() == {"g": 1}

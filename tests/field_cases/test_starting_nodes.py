@@ -134,13 +134,19 @@ def test_a_managed_group_keeps_its_empty_node_until_its_update_is_over(world):
     assert world.sizes() == {"web": 0}
 
 
-def test_a_young_node_that_has_run_work_and_falls_silent_is_not_on_its_way(empty_world):
+@pytest.mark.parametrize("is_forced_off", [False, True])
+def test_a_young_node_that_has_run_work_and_falls_silent_is_not_on_its_way(
+    empty_world, is_forced_off
+):
     """https://github.com/kubernetes-retired/contrib/issues/2229"""
     with empty_world as world:
         group = world.aws.add_group("g")
         world.deploy("app", cpu=BIG)
         world.run(3, every=30, until=lambda: world.running("app"))
         group.instances[0].hung = True
+        if is_forced_off:
+            world.run(1, every=60)
+            world.api.remove("pods", *world.api.list("pods"))
 
         world.run(8, every=60)
 

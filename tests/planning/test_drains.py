@@ -216,3 +216,22 @@ def test_a_deletion_taint_on_an_unmanaged_node_is_left_alone():
     scene, _ = left_by_cluster_autoscaler()
     scene.groups.clear()
     assert scene.plan().actions == ()
+
+
+def test_a_custom_controllers_second_replica_stays_while_the_first_stops():
+    scene, pods = idle(pods=2)
+    for pod in pods:
+        operator = Owner("Cluster", "db", "db")
+        scene.edit_pod(pod, owner=operator, annotations={keys.SAFE_TO_EVICT: "true"})
+    (first,) = evicted(scene.run(5))
+    scene.edit_pod(first, deleted_at=scene.now + 30, ready=False)
+    assert evicted(scene.step(10)) == {}
+
+
+def test_a_delay_annotation_is_waited_for_once_where_daemons_are_evicted():
+    scene, _ = idle("--daemonset-eviction-for-empty-nodes", pods=0)
+    (daemon,) = scene.running("n", owner=AGENT)
+    scene.edit_node("n", annotations={keys.DELAY_DELETION_PREFIX + "backup": "true"})
+    scene.run(5)
+    assert list(evicted(scene.step(120))) == [daemon]
+    assert terminated(scene.step(1)) == ["n"]

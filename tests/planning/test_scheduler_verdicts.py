@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.planning.builders import Scene, grown, machine, pod_codes, shape
+from nodetide.model import keys
+from nodetide.model.pods import Owner
+from tests.planning.builders import Scene, grown, machine, node_codes, pod_codes, shape, spread
 
 
 def test_a_pod_that_seems_to_fit_but_stays_refused_gets_one_trial_and_the_schedulers_words():
@@ -31,3 +33,53 @@ def test_a_nomination_holds_room_only_against_pods_of_no_higher_priority(priorit
     scene.waiting(1, shape(3, app="other", priority=priority))
 
     assert grown(scene.plan()) == {bought: 1}
+
+
+def refused_on(scene, app):
+    owner = Owner("ReplicaSet", app, app)
+    scene.controllers[app] = 1
+    return scene.waiting(1, shape(1, app=app, spread=spread(app)), owner=owner)[0]
+
+
+def one_node():
+    scene = Scene()
+    scene.group()
+    scene.node("n")
+    return scene
+
+
+def test_each_refused_workload_is_timed_though_their_needs_are_alike():
+    scene = one_node()
+    refused_on(scene, "one")
+    refused_on(scene, "other")
+    assert pod_codes(scene.run(420)) == {"scheduler-refuses"}
+
+
+def test_a_refusal_holds_back_no_purchase_for_the_replicas_that_fit_nowhere():
+    scene, big = one_node(), shape(3)
+    scene.waiting(1, big)
+    scene.run(420)
+    scene.node("trial", age=0)
+    scene.waiting(10, big)
+    assert grown(scene.step(60)) == {"main": 9}
+
+
+def test_a_pod_that_only_its_trial_node_took_is_not_moved_back():
+    scene = one_node()
+    scene.running("n", shape(2.5, app="other"))
+    pod = refused_on(scene, "picky")
+    scene.run(420)
+    scene.node("trial", age=0)
+    scene.edit_pod(pod, node_name="trial", scheduling="", phase="Running", ready=True)
+    assert node_codes(scene.run(1800), "trial") == ["no-place"]
+
+
+def test_a_cluster_with_no_node_wakes_on_the_architecture_that_it_had():
+    scene = Scene()
+    scene.group("arm", machine(labels={keys.ARCH: "arm64"}))
+    scene.group("x86", machine(price=0.5, labels={keys.ARCH: "amd64"}))
+    scene.node("n", "arm")
+    scene.run(900)
+    assert not scene.nodes
+    scene.waiting()
+    assert grown(scene.step(60)) == {"arm": 1}

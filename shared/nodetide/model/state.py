@@ -210,7 +210,7 @@ class Unscheduled(Struct, frozen=True, omit_defaults=True):
     """A pod that fits a ready node by the simulation, and that the scheduler refuses."""
 
     pod: str
-    """Its uid."""
+    """Its uid. Empty once it no longer waits."""
     since: float
     trial_at: float | None = None
     """When one node was bought for it all the same."""
@@ -241,4 +241,4 @@ class State(Struct, frozen=True, omit_defaults=True):
     displaced: dict[str, Displaced] = field(default_factory=dict)
     """By instance id. Kept only during a pause, while their replacements wait."""
     unscheduled: dict[str, Unscheduled] = field(default_factory=dict)
-    """By the digest of the pod's needs."""
+    """By workload."""

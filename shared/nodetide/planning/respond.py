@@ -13,7 +13,6 @@ from nodetide.model.state import State
 from nodetide.model.world import World
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.disruption.controller import Controller
-from nodetide.planning.disruption.drain import is_hurried
 from nodetide.planning.disruption.methods.maintenance import note_notices
 from nodetide.planning.groups.hooks import HEARTBEAT_SECONDS, is_held_by_us
 from nodetide.planning.inventory.build import build_inventory
@@ -66,8 +65,8 @@ def respond(
         group, instance = node.group, node.instance
         is_held = group and instance and is_held_by_us(group, instance, "terminate")
         is_unavoidable = node.forced.is_unavoidable(now)
-        if is_held or (mode.takes_lease and is_unavoidable and is_hurried(node.forced, now)):
-            disruptions.drains.advance(node)
+        if is_held or (mode.takes_lease and is_unavoidable and node.forced.is_hurried(now)):
+            disruptions.drains.advance(node, None)
         elif not (mode.takes_lease or is_unavoidable or node.is_terminated_by_us):
             disruptions.drains.cancel(node, str(mode.message))
     # Heartbeats are left to a pass, if there is to be one that records them.

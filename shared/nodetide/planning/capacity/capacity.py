@@ -23,9 +23,9 @@ from nodetide.planning.groups.shapes import daemon_pods
 from nodetide.planning.inventory.annotations import changed
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.nodes import NodeInfo
-from nodetide.planning.inventory.pods import is_on_every_node, is_overdue
+from nodetide.planning.inventory.pods import is_on_every_node, is_overdue, is_spread_over_nodes
 from nodetide.planning.inventory.workloads import workload_of
-from nodetide.scheduling.simulation import NOWHERE, Mask, Simulation
+from nodetide.scheduling.simulation import NOWHERE, Domains, Mask, Simulation
 
 
 class Capacity:
@@ -55,7 +55,7 @@ class Capacity:
         self.simulation = Simulation(nodes, pods, self.storage, picture.namespaces)
         coming = {index for indices in self.upcoming.values() for index in indices}
         for node in inventory.nodes:
-            if node.status == "forced" and (last := self._last_to_move(node)):
+            if node.status == "forced" and not node.survives and (last := self._last_to_move(node)):
                 self.moving_last.update(pod.uid for pod in last)
                 self.simulation.close(node.index)
                 for pod in (each for each in pods[node.index] if each.uid not in self.moving_last):
@@ -83,9 +83,10 @@ class Capacity:
     def remove(self, node: NodeInfo) -> None:
         """Until its drain is over, the scheduler sends the pods of a zone spread to its zone.
 
-        Its hostname goes at once, or every pod with such a spread would get a node of its own.
+        Unless the Node stays, its hostname goes at once, or each such pod would get a new node.
         """
-        self.simulation.remove(node.index, "none" if node.status == "gone" else "wide")
+        kept: Domains = "all" if node.survives else "none" if node.status == "gone" else "wide"
+        self.simulation.remove(node.index, kept)
 
     def take_back(self, node: NodeInfo) -> None:
         self.simulation.restore(node.index)
@@ -95,16 +96,19 @@ class Capacity:
 
     def place(self, batch: Sequence[Pod], among: Mask | None = None) -> list[NodeInfo]:
         """Puts as many as fit on ready nodes, and returns where the leading pods went."""
+        indices = self.spread_out(batch, self.ready if among is None else among)
+        for pod, index in zip(batch, indices, strict=False):
+            self.expect(pod, index)
+        return [self.inventory.nodes[index] for index in indices]
+
+    def spread_out(self, batch: Sequence[Pod], among: Mask) -> list[int]:
         in_the_way = [] if batch[0].shape.preempts else self._expendable
         for pod, index in in_the_way:
             self.simulation.bind(pod, index)
-        placed = self.simulation.spread_out(batch, self.ready if among is None else among)
+        indices = self.simulation.spread_out(batch, among)
         for pod, index in in_the_way:
             self.simulation.unbind(pod, index)
-        nodes = [self.inventory.nodes[index] for index in placed if index != NOWHERE]
-        for pod, node in zip(batch, nodes, strict=False):
-            self.expect(pod, node.index)
-        return nodes
+        return [index for index in indices if index != NOWHERE]
 
     def expect(self, pod: Pod, index: int) -> None:
         self.expected[index] = [*self.expected.get(index, ()), pod]
@@ -156,13 +160,7 @@ class Capacity:
         if forced is None or (forced.is_urgent and forced.deadline):
             return []
         spread = [
-            pod
-            for pod in node.work(inventory.now)
-            if any(
-                each.topology_key == keys.HOSTNAME and not each.honours_taints
-                for each in pod.shape.spread
-            )
-            and not pod.deleted_at
+            p for p in node.work(inventory.now) if is_spread_over_nodes(p) and not p.deleted_at
         ]
         needed = inventory.budgets.disruptions(spread)
         short = {budget for budget, count in needed.items() if count > budget.disruptions_allowed}

@@ -24,7 +24,8 @@ class Platforms:
         nodes = [node.obj.shape.labels for node in inventory.nodes if node.status != "ignored"]
         offered = [m.estimate.labels for each in templates for m in each.group.cloud.machines]
         self._mixed = [key for key in _USUAL if len(_values(key, nodes + offered)) > 1]
-        self._present = {key: _values(key, nodes) or {_USUAL[key]} for key in self._mixed}
+        learned = [each.shape.labels for g in inventory.groups for each in g.state.shapes.values()]
+        self._present = {key: _values(key, nodes or learned) or {_USUAL[key]} for key in _USUAL}
         self._known: dict[tuple[tuple[str, ...], str], set[str]] = {}
 
     def required(self, pod: Pod) -> Labels:

@@ -22,6 +22,7 @@ from nodetide.planning.inventory.protections import (
     why_data_is_lost,
     why_it_must_complete,
 )
+from nodetide.planning.provisioning.refusals import refusal_key
 
 _REPLICATED = ("ReplicaSet", "ReplicationController")
 _BUILT_IN = (*_REPLICATED, "StatefulSet", "Job")
@@ -121,6 +122,10 @@ class Blockers:
         if pod.shape.has_resource_claims and not is_safe_on_completion(pod):
             why = f"{pod.key} has resource claims, which cannot be moved"
             yield Reason(ReasonCode.RESOURCE_CLAIMS, why)
+        refused = self._inventory.state.unscheduled
+        if refused and (record := refused.get(refusal_key(pod))) and record.trial_at:
+            why = f"the scheduler has lately refused a pod like {pod.key} where it seemed to fit"
+            yield Reason(ReasonCode.NO_PLACE, why)
         if reason := self._controller_blocker(pod):
             yield reason
         if may_go:

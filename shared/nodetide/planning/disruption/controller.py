@@ -27,7 +27,6 @@ from nodetide.planning.disruption.methods import (
     underutilized,
     unready,
 )
-from nodetide.planning.disruption.passive_pods import PassiveBudgets
 from nodetide.planning.disruption.rescheduling import Rescheduling
 from nodetide.planning.disruption.review import are_drains_frozen
 from nodetide.planning.disruption.soft_taints import update_soft_taints
@@ -71,6 +70,7 @@ class Controller:
         """With `notices` it runs without the Lease, and so leaves alone what needs the budget."""
         inventory, holds_lease = self._inventory, notices is None
         only_hooks = not (holds_lease or inventory.mode.takes_lease)
+        has_turn = holds_lease and has_forced_turn(inventory, lambda each: each.at)
         for method in FORCED:
             for candidate in method(inventory, notices or (), self._plan):
                 node, record = candidate.node, self._record_of(candidate)
@@ -79,32 +79,30 @@ class Controller:
                     continue
                 if node.forced or record.is_unavoidable(self._now):
                     self.drains.force(node, record)
-                elif why := self.blockers.of_replacing(node):
-                    if candidate.notice:
-                        self._plan.warn(f"node {node.name}: {candidate.notice} is skipped: {why}")
                 # A notice is seen only once, so its node is marked now, and takes its turn later.
-                elif candidate.notice or (holds_lease and self._has_turn(candidate)):
-                    self.drains.force(node, record)
+                elif candidate.notice or record.cause == "unresponsive" or has_turn:
+                    if not (why := self.blockers.of_replacing(node)):
+                        self.drains.force(node, record)
+                        has_turn = has_turn and has_forced_turn(inventory, lambda each: each.at)
+                    elif candidate.notice:
+                        self._plan.warn(f"node {node.name}: {candidate.notice} is skipped: {why}")
 
     def advance(self, capacity: Capacity, queue: Queue, provisioner: Provisioner) -> None:
         """Takes every removal that is under way one step further."""
         inventory, drains, mode = self._inventory, self.drains, self._inventory.mode
-        terminations, passive = (
-            Terminations(inventory, drains, self._plan),
-            PassiveBudgets(capacity),
-        )
+        terminations = Terminations(inventory, drains, self._plan)
         drained = []
         for node in inventory.nodes:
             if node.status == "draining" and not are_drains_frozen(inventory):
-                drained += [node] if drains.advance(node, passive) else []
+                drained += [node] if drains.advance(node, capacity) else []
             elif node.forced and node.status == "gone":
                 self._plan.explain_node(node, Reason(ReasonCode.TERMINATING, node.why))
             elif node.forced and mode.forced_only and not node.forced.is_unavoidable(self._now):
                 drains.wait(node, f"its replacement waits ({mode.degraded or mode.message})")
             elif node.forced:
-                without_room = _without_room(node, queue, provisioner) | capacity.moving_last
+                without_room = _without_room(node, queue, provisioner)
                 is_released = terminations.release(node)
-                if drains.advance(node, without_room=without_room):
+                if drains.advance(node, capacity, without_room):
                     terminations.end_forced(node, is_released=is_released)
         if drained:
             terminations.end_drained(drained)
@@ -178,10 +176,6 @@ class Controller:
         if why := mode.degraded or next(iter(inventory.cluster.unread.values()), None):
             return Reason(ReasonCode.DEGRADED, f"no node is removed by choice ({why})")
         return None
-
-    def _has_turn(self, candidate: ForcedCandidate) -> bool:
-        is_dead = candidate.cause == "unresponsive"
-        return is_dead or has_forced_turn(self._inventory, lambda each: each.at)
 
     def _record_of(self, candidate: ForcedCandidate) -> ForcedRecord:
         node, cause = candidate.node, candidate.cause

@@ -10,6 +10,7 @@ from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.text import count_of
 from nodetide.planning.builder import PlanBuilder
+from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.disruption.budget import has_forced_turn, without_last_replicas
 from nodetide.planning.disruption.evictions import evictions_of, next_in_turn
 from nodetide.planning.disruption.passive_pods import (
@@ -20,7 +21,6 @@ from nodetide.planning.disruption.passive_pods import (
 from nodetide.planning.disruption.types import Candidate
 from nodetide.planning.disruption.waits import DETACH_SECONDS, daemons_to_evict, waits
 from nodetide.planning.inventory.annotations import (
-    LAST_CALL_SECONDS,
     Disruption,
     DrainRecord,
     ForcedRecord,
@@ -31,7 +31,7 @@ from nodetide.planning.inventory.annotations import (
 )
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.nodes import NodeInfo
-from nodetide.planning.inventory.pods import is_system_pod
+from nodetide.planning.inventory.pods import is_spread_over_nodes, is_system_pod
 
 _RETRY_SECONDS = 5
 _LAST_MOMENTS = 5
@@ -98,20 +98,21 @@ class Drains:
         return work
 
     def advance(
-        self,
-        node: NodeInfo,
-        passive: PassiveBudgets | None = None,
-        without_room: Container[str] = (),
+        self, node: NodeInfo, capacity: Capacity | None, without_room: Container[str] = ()
     ) -> bool:
-        """Returns whether only the termination is left."""
+        """Returns whether only the termination is left. A hurried one needs no `capacity`."""
         record, now, work = node.disruption, self._now, self.work(node)
         assert record
         if isinstance(record, DrainRecord) and not self._may_go_on(node, record, work):
             return False
-        if work and node.forced and not is_hurried(node.forced, now):
-            self._evict_with_room(node, work, without_room)
+        has_time = node.forced is not None and not node.forced.is_hurried(now)
+        may_stay = has_time and record.step == "tainted" and (work or not node.survives)
+        if may_stay and (why := node.why_it_must_stay):
+            self.wait(node, f"it stays for as long as it can, as {why}")
+        elif work and has_time and capacity:
+            self._evict_with_room(node, work, without_room, capacity.moving_last)
         elif work:
-            self._evict(node, work, passive)
+            self._evict(node, work, capacity)
         elif node.survives:
             why = node.why_it_must_stay or "its group keeps it"
             self.report(node, f"it is uncordoned once its machine is back, as {why}")
@@ -164,38 +165,43 @@ class Drains:
         return False
 
     def _evict_with_room(
-        self, node: NodeInfo, work: Sequence[Pod], without_room: Container[str]
+        self,
+        node: NodeInfo,
+        work: Sequence[Pod],
+        without_room: Container[str],
+        last: Container[str],
     ) -> None:
         """For a forced removal that has time. It begins only once all of its pods have room."""
-        assert node.forced
-        has_begun = node.forced.evicting_at is not None
+        has_begun = node.forced is not None and node.forced.evicting_at is not None
         waiting = [pod for pod in work if pod.uid in without_room and pod.deleted_at is None]
-        if not has_begun and (why := node.why_it_must_stay):
-            self.wait(node, f"it stays for as long as it can, as {why}")
-        elif waiting and not (has_begun and len(waiting) < len(work)):
+        # The replacements of a hostname spread may have to wait for this Node's deletion.
+        due = [pod for pod in work if not is_spread_over_nodes(pod)] or work
+        due = [pod for pod in due if pod.uid not in last and pod not in waiting]
+        if waiting and not (has_begun and due):
             self.wait(node, f"it waits for room for {waiting[0].key}")
+        elif not due:
+            self.wait(node, f"it waits for the PodDisruptionBudget of {work[0].key}")
         elif not (has_begun or has_forced_turn(self._inventory, lambda each: each.evicting_at)):
             self.wait(node, "--max-drain-parallelism is reached")
         else:
-            self._evict(node, [pod for pod in work if pod not in waiting])
+            self._evict(node, due, None)
 
-    def _evict(
-        self, node: NodeInfo, work: Sequence[Pod], passive: PassiveBudgets | None = None
-    ) -> None:
-        record, now, forced = node.disruption, self._now, node.forced
+    def _evict(self, node: NodeInfo, work: Sequence[Pod], capacity: Capacity | None) -> None:
+        record, now = node.disruption, self._now
+        is_hurried = node.forced is not None and node.forced.is_hurried(now)
         assert record
         left = record.deadline - now if record.deadline and record.deadline > now else None
         running = [pod for pod in work if pod.deleted_at is None]
         stopping = len(work) - len(running)
         due = in_turn = running if left and record.is_urgent else next_in_turn(work, self._settings)
         is_for_sleep = isinstance(record, DrainRecord) and record.for_sleep
-        if not (is_for_sleep or (forced and is_hurried(forced, now))):
+        if not (is_for_sleep or is_hurried):
             due = without_last_replicas(in_turn, self._inventory.workloads, self._evicted)
         if isinstance(record, DrainRecord):
             progress = replace(record, step="evicting", pods_left=len(work), pods_stopping=stopping)
             record = record if progress == record else replace(progress, step_at=now)
         else:
-            self._plan.pass_again_at(now + _RETRY_SECONDS)
+            self._plan.pass_again_at(now + _RETRY_SECONDS * is_hurried)
             if due or not running:
                 record = record.advanced("evicting" if due else "tainted", node.obj, now)
         if in_turn and not due:
@@ -207,7 +213,7 @@ class Drains:
             longest = max(1, int(left - _LAST_MOMENTS)) if left else None
             evictions = evictions_of(due, self._settings, longest)
             message = f"evicting {count_of(len(due), 'pod')}"
-            if is_for_sleep and passive and (excused := passive.excused(due)):
+            if is_for_sleep and capacity and (excused := PassiveBudgets(capacity).excused(due)):
                 evictions = tuple(replace(e, past_budget=e.uid in excused) for e in evictions)
                 message += f", {len(excused)} of them past a budget that cannot be met asleep"
             self._order(node, record, evictions, message)
@@ -235,8 +241,3 @@ class Drains:
         node.set_disruption(record)
         self.unfinished[node] = message
         self.report(node, message)
-
-
-def is_hurried(forced: ForcedRecord, now: float) -> bool:
-    """Whether its pods go at once, with room or without."""
-    return forced.is_urgent or forced.is_due_within(LAST_CALL_SECONDS, now)

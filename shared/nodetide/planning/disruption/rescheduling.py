@@ -14,7 +14,7 @@ from nodetide.planning.disruption.evictions import largest_first, replacement_wa
 from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.pods import needs_room, replacement_of
 from nodetide.planning.inventory.protections import must_complete
-from nodetide.scheduling.simulation import NOWHERE, Mask
+from nodetide.scheduling.simulation import Mask
 
 
 class Rescheduling:
@@ -50,7 +50,7 @@ class Rescheduling:
         for batch in () if reason else self.arrivals(movers):
             for among in (preferred, self.capacity.ready):
                 if batch and among is not None:
-                    indices = [i for i in simulation.spread_out(batch, among) if i != NOWHERE]
+                    indices = self.capacity.spread_out(batch, among)
                     placed += list(zip(batch, indices, strict=False))
                     batch = batch[len(indices) :]
             if batch:

@@ -126,7 +126,7 @@ class Review:
             return None
         work = self._drains.work(node)
         is_unchanged = drain.step == "evicting" and 0 < len(work) == drain.pods_left
-        if not is_unchanged or any(pod.deleted_at for pod in work):
+        if not is_unchanged or drain.pods_stopping or any(pod.deleted_at for pod in work):
             return node.group.cloud.problem
         patience += REPLACEMENT_START_SECONDS * self._is_being_replaced(work, drain)
         if waited <= patience:

@@ -35,7 +35,9 @@ def waits(node: NodeInfo, record: Disruption, inventory: Inventory) -> Iterator[
         if pod.deleted_at is not None and not is_overdue(pod, inventory.now):
             yield record.step_at + grace_of(pod, settings) + _STOP_MARGIN, f"{pod.key} to stop"
     for key in sorted(node.obj.annotations):
-        if key.startswith(keys.DELAY_DELETION_PREFIX) and not record.is_urgent:
+        if key.startswith(keys.DELAY_DELETION_PREFIX) and not (
+            record.is_urgent or record.daemons_evicted
+        ):
             yield record.step_at + settings.node_deletion_delay_timeout, f"{key} to be removed"
 
 

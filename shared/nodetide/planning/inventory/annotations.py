@@ -156,6 +156,10 @@ class ForcedRecord(Struct, frozen=True, omit_defaults=True):
     def is_due_within(self, seconds: float, now: float) -> bool:
         return self.deadline is not None and self.deadline - now <= seconds
 
+    def is_hurried(self, now: float) -> bool:
+        """Whether its pods go at once, with room or without."""
+        return self.is_urgent or self.is_due_within(LAST_CALL_SECONDS, now)
+
     def is_unavoidable(self, now: float) -> bool:
         """Whether the cloud is ending the machine, or is about to, whatever nodetide does."""
         by_cloud = self.is_urgent and self.cause != "unresponsive"
@@ -183,7 +187,8 @@ class ForcedRecord(Struct, frozen=True, omit_defaults=True):
         worst = min(self, news, key=ForcedRecord._rank)
         deadlines = [each.deadline for each in (self, news) if each.deadline is not None]
         deadline = min(deadlines, default=None)
-        return replace(self, cause=worst.cause, detail=worst.detail, deadline=deadline)
+        kept = self.kept or news.kept
+        return replace(self, cause=worst.cause, detail=worst.detail, deadline=deadline, kept=kept)
 
     def change(self) -> NodeChange:
         """Takes over any voluntary drain, whose cancellation would lift the cordon."""

@@ -18,13 +18,13 @@ from nodetide.planning.inventory.annotations import DrainRecord, forced_record_o
 from nodetide.planning.inventory.budgets import PodDisruptionBudgets
 from nodetide.planning.inventory.future_times import without_future_times
 from nodetide.planning.inventory.health import why_cluster_is_unhealthy
+from nodetide.planning.inventory.maintenance import HELD_EVERY, maintenance_on
 from nodetide.planning.inventory.node_groups import NodeGroup, id_end
 from nodetide.planning.inventory.nodes import TERMINATION_LAG_SECONDS, NodeInfo, Status
 from nodetide.planning.inventory.pods import is_on_every_node
 from nodetide.planning.inventory.protections import (
     job_pods,
     local_claims,
-    why_data_is_lost,
     why_volume_stays,
     with_job_failures,
 )
@@ -62,7 +62,7 @@ class Inventory:
 
     @cached_property
     def workloads(self) -> Workloads:
-        return Workloads(self.by_name, self.unbound, self.cluster.controllers)
+        return Workloads(self.by_name, self.unbound, self.cluster.controllers, self.settings)
 
     @cached_property
     def why_unhealthy(self) -> str | None:
@@ -108,7 +108,7 @@ def build_inventory(
         node.status, node.why = _status(node, settings, now)
     _note_job_failures(nodes, world.cluster)
     if settings.skip_nodes_with_local_storage:
-        _note_local_data(nodes, pods, world.cluster, settings)
+        _note_local_data(nodes, pods, world.cluster, now)
     for group in groups:
         _note_unstarted(group)
         group.just_terminated = _just_terminated(group)
@@ -175,7 +175,8 @@ def _status(node: NodeInfo, settings: Settings, now: float) -> tuple[Status, str
     is_young = age < (node.group.settings if node.group else settings).max_node_startup_time
     work = [pod for pod in node.pods if not is_on_every_node(pod)] if is_young else []
     if why := why_not_ready(obj, settings):
-        has_died = not obj.ready and any(pod.phase == "Running" for pod in work)
+        has_run = any(pod.phase == "Running" for pod in work)
+        has_died = not obj.ready and (has_run or (obj.silent_since or 0) > node.born_at)
         return "starting" if is_young and not has_died else "unready", why
     if is_young and node.group and instance:
         expected = node.group.expected_shape(instance.instance_type)
@@ -198,7 +199,7 @@ def _note_job_failures(nodes: list[NodeInfo], picture: Picture) -> None:
 
 
 def _note_local_data(
-    nodes: list[NodeInfo], pods: dict[str | None, list[Pod]], picture: Picture, settings: Settings
+    nodes: list[NodeInfo], pods: dict[str | None, list[Pod]], picture: Picture, now: float
 ) -> None:
     claims = local_claims([node.obj for node in nodes], pods, picture.storage)
     unread = picture.unread.get("persistentvolumes")
@@ -208,11 +209,18 @@ def _note_local_data(
             node.local_data = why_volume_stays(min(node.local_claims))
         elif unread:
             node.local_data = f"it may hold a local volume: {unread}"
-        elif not node.obj.ready:
-            # Kubernetes deletes the pods of a node that is away, and leaves their hostPath data.
-            gone = (pod for pod in node.pods if pod.deleted_at and not is_on_every_node(pod))
-            losses = (why_data_is_lost(pod, settings, has_scratch=True) for pod in gone)
-            node.local_data = min(filter(None, losses), default=None)
+        elif not node.obj.ready or keys.MAINTENANCE in node.obj.annotations:
+            node.local_data = _why_data_is_left(node, now)
+
+
+def _why_data_is_left(node: NodeInfo, now: float) -> str | None:
+    """A pod leaves its hostPath data when it restarts, or is deleted from a node that is away."""
+    held_at = maintenance_on(node.obj).held_at
+    if why := node.why_host_data_stays(deleted=True):
+        return why
+    if held_at and now - held_at < 2 * HELD_EVERY and not node.why_host_data_stays(deleted=False):
+        return "a pod has kept data on its disks within the last hour"
+    return None
 
 
 def _note_unstarted(group: NodeGroup) -> None:

@@ -11,6 +11,7 @@ from nodetide.model.nodes import Node, NodeChange
 from nodetide.model.notices import Notice
 from nodetide.planning.inventory.annotations import record_on
 
+HELD_EVERY = 1800
 OVERDUE_SECONDS = 86_400
 """How long after its start a maintenance may still come."""
 
@@ -34,6 +35,8 @@ class MaintenanceRecord(Struct, frozen=True, omit_defaults=True):
     """By the cloud's id for the event."""
     given_up_at: float | None = None
     """When an early replacement last found no room."""
+    held_at: float | None = None
+    """When a pod last kept data on its disks, to the half hour. That pod may only be restarting."""
 
     def change(self) -> NodeChange:
         return NodeChange(annotations={keys.MAINTENANCE: msgspec.json.encode(self).decode()})

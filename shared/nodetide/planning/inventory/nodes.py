@@ -11,7 +11,12 @@ from nodetide.model.notices import effect_of
 from nodetide.model.pods import Pod
 from nodetide.planning.inventory.annotations import Disruption, DrainRecord, ForcedRecord
 from nodetide.planning.inventory.pods import is_on_every_node, is_waited_for, is_work
-from nodetide.planning.inventory.protections import is_pinned, node_protection, why_pod_must_stay
+from nodetide.planning.inventory.protections import (
+    is_pinned,
+    node_protection,
+    why_data_is_lost,
+    why_pod_must_stay,
+)
 
 if TYPE_CHECKING:
     from nodetide.planning.inventory.node_groups import NodeGroup
@@ -94,6 +99,14 @@ class NodeInfo:
         work = (pod for pod in pods if not is_on_every_node(pod) or is_pinned(pod))
         reasons = map(self.why_pod_must_stay, work)
         return self.protection or self.local_data or next(filter(None, reasons), None)
+
+    def why_host_data_stays(self, *, deleted: bool) -> str | None:
+        """For its pods that are terminating, or for the others."""
+        if self.group is None:
+            return None
+        pods = (p for p in self.pods if bool(p.deleted_at) == deleted and not is_on_every_node(p))
+        losses = (why_data_is_lost(pod, self.group.settings, has_scratch=True) for pod in pods)
+        return min(filter(None, losses), default=None)
 
     def why_pod_must_stay(self, pod: Pod) -> str | None:
         if any(f"{pod.shape.namespace}/{name}" in self.local_claims for name in pod.claims):

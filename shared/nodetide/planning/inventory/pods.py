@@ -85,6 +85,12 @@ def is_replaced_once_gone(pod: Pod) -> bool:
     return pod.owner is not None and pod.owner.kind == "StatefulSet"
 
 
+def is_spread_over_nodes(pod: Pod) -> bool:
+    """By a constraint that still counts a tainted node."""
+    spread = pod.shape.spread
+    return any(each.topology_key == keys.HOSTNAME and not each.honours_taints for each in spread)
+
+
 def needs_room(pod: Pod, settings: Settings) -> bool:
     """Whether a replacement has yet to be made, and must find a node, when this pod's node goes."""
     is_replaced = pod.deleted_at is not None and not is_replaced_once_gone(pod)

@@ -5,14 +5,19 @@ from collections.abc import Mapping, Sequence
 
 from nodetide.model.pods import Pod
 from nodetide.planning.inventory.nodes import NodeInfo
-from nodetide.planning.inventory.pods import is_on_every_node
+from nodetide.planning.inventory.pods import is_expendable, is_on_every_node
+from nodetide.settings import Settings
 
 
 class Workloads:
     def __init__(
-        self, nodes: Mapping[str, NodeInfo], unbound: Sequence[Pod], desired: Mapping[str, int]
+        self,
+        nodes: Mapping[str, NodeInfo],
+        unbound: Sequence[Pod],
+        desired: Mapping[str, int],
+        settings: Settings,
     ) -> None:
-        self._desired, self._nodes = desired, nodes
+        self._desired, self._nodes, self._settings = desired, nodes, settings
         self._serving: dict[tuple[str, ...], list[Pod] | None] = {}
         by_owner: defaultdict[str, list[Pod]] = defaultdict(list)
         for pods in (unbound, *(node.pods for node in nodes.values())):
@@ -31,15 +36,18 @@ class Workloads:
         return self._nodes.get(pod.node_name or "")
 
     def serving(self, pod: Pod) -> list[Pod] | None:
-        """Its workload's ready replicas. None if that need not keep one, as it has only one."""
-        if not pod.owner or pod.owner.kind == "Job" or is_on_every_node(pod):
+        """Its workload's ready replicas. None if it need not keep one, as when it has only one."""
+        is_service = pod.owner and pod.owner.kind != "Job" and not is_on_every_node(pod)
+        if not is_service or is_expendable(pod, self._settings):
             return None
         if (workload := workload_of(pod)) not in self._serving:
             self._serving[workload] = self._ready(self.replicas_of(pod))
         return self._serving[workload]
 
     def _ready(self, replicas: Sequence[Pod]) -> list[Pod] | None:
-        live = Counter(each.owner.uid for each in replicas if each.owner and not each.deleted_at)
+        # A custom controller's count is unknown, and it may replace a pod only once that is gone.
+        owners = ((each.owner.uid, each.deleted_at) for each in replicas if each.owner)
+        live = Counter(uid for uid, deleted in owners if not (deleted and uid in self._desired))
         if sum(max(count, self._desired.get(uid, 0)) for uid, count in live.items()) < 2:
             return None
         ready = (each for each in replicas if each.ready and each.deleted_at is None)
@@ -54,4 +62,5 @@ def workload_of(pod: Pod) -> tuple[str, ...]:
 
 
 def _stays_up(node: NodeInfo) -> bool:
-    return node.obj.ready and node.status != "gone" and not (node.forced and node.forced.is_urgent)
+    is_ending = node.forced and node.forced.is_hurried(node.group.now if node.group else 0)
+    return node.obj.ready and node.status != "gone" and not is_ending

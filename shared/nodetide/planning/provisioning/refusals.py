@@ -1,6 +1,7 @@
 """Pods that seem to fit a ready node, and that the scheduler keeps refusing all the same."""
 
-from collections.abc import Container
+import math
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -9,56 +10,71 @@ from nodetide.model.reasons import ReasonCode
 from nodetide.model.state import Unscheduled
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.inventory.build import Inventory
-from nodetide.planning.provisioning.demand import Demand, PodBatch, batch_of
+from nodetide.planning.inventory.workloads import workload_of
+from nodetide.planning.provisioning.demand import Demand, batch_of
 from nodetide.planning.provisioning.provisioner import Provisioner
 from nodetide.planning.provisioning.trials import by_price
 
 _PATIENCE = 360
 """The scheduler retries every pod at least each five minutes, so it has a rule that we lack."""
 _TRIAL_EVERY = 3600
+_KEPT_SECONDS = 86_400
+"""For this long after a trial, no drain trusts the simulation with that workload's pods."""
 _MOST_TIMED = 50
 
 
+def refusal_key(pod: Pod) -> str:
+    return "/".join(workload_of(pod))
+
+
 class Refusals:
+    """Such pods keep their room, or their node would be removed and then bought again."""
+
     def __init__(self, inventory: Inventory) -> None:
-        self._inventory = inventory
-        self._before = {each.pod: each for each in inventory.state.unscheduled.values()}
-        self._timed: dict[str, Unscheduled] = {}
-        self._refused: list[PodBatch] = []
+        self._inventory, self._now, self._before = (
+            inventory,
+            inventory.now,
+            inventory.state.unscheduled,
+        )
+        self._timed = {
+            key: replace(each, pod="")
+            for key, each in self._before.items()
+            if each.trial_at and self._now - each.trial_at < _KEPT_SECONDS
+        }
+        self._refused: dict[str, list[Pod]] = {}
 
-    def without_refused(self, batch: list[Pod], waiting: Container[str]) -> list[Pod]:
-        """Pods that are just like one that is refused would be refused too."""
-        timed = (self._before[p.uid] for p in batch if p.uid in self._before and p.uid in waiting)
-        record = next(timed, None)
-        if record is None or self._inventory.now - record.since < _PATIENCE:
-            return batch
-        refused = batch_of([p for p in batch if p.uid in waiting], self._inventory.cluster.storage)
-        self._refused.append(refused)
-        self._timed[refused.digest] = record
-        return [pod for pod in batch if pod.uid not in waiting]
-
-    def note_fit(self, pod: Pod) -> None:
-        if len(self._timed) < _MOST_TIMED:
-            digest = batch_of([pod], self._inventory.cluster.storage).digest
-            record = self._before.get(pod.uid) or Unscheduled(pod.uid, int(self._inventory.now))
-            self._timed.setdefault(digest, record)
+    def note_fit(self, pods: Sequence[Pod]) -> None:
+        """Times the first of these pods, which are alike, and which the simulation has placed."""
+        known = (
+            pod
+            for pod in pods
+            if (each := self._before.get(refusal_key(pod))) and each.pod == pod.uid
+        )
+        timed = next(known, None) if self._before else None
+        key = refusal_key(timed or pods[0])
+        if timed:
+            self._timed[key] = self._before[key]
+            if self._now - self._timed[key].since >= _PATIENCE:
+                self._refused[key] = list(pods)
+        elif len(self._timed) < _MOST_TIMED and not (key in self._timed and self._timed[key].pod):
+            trial_at = self._timed[key].trial_at if key in self._timed else None
+            self._timed[key] = Unscheduled(pods[0].uid, int(self._now), trial_at)
 
     def provision(self, provisioner: Provisioner | None, plan: PlanBuilder) -> None:
-        """Tries one new node for each kind of pod, and only now and then."""
-        now = self._inventory.now
-        for batch in self._refused:
-            record, bought_from = self._timed[batch.digest], None
-            is_due = record.trial_at is None or now - record.trial_at > _TRIAL_EVERY
-            if provisioner and is_due:
+        """Tries one new node for each workload, and only now and then."""
+        for key, pods in self._refused.items():
+            record, bought_from = self._timed[key], None
+            if provisioner and self._now - (record.trial_at or -math.inf) > _TRIAL_EVERY:
+                batch = batch_of(pods[:1], self._inventory.cluster.storage)
                 suited = provisioner.fits.suited(provisioner.on_own_platforms([batch])[0])
                 roomy = filter(provisioner.scale_up.room, suited)
                 if chosen := min(roomy, key=by_price, default=None):
                     reason = "on trial, for a pod that the scheduler refuses"
                     provisioner.provision(Demand(nodes={chosen: 1}, reason=reason))
-                    record = self._timed[batch.digest] = replace(record, trial_at=now)
+                    record = self._timed[key] = replace(record, trial_at=self._now)
                     bought_from = chosen.id
             tried = "one node has been bought on trial" if record.trial_at else "nothing is bought"
-            for pod in batch.pods:
+            for pod in pods:
                 said = f'says "{pod.scheduler_message}"' if pod.scheduler_message else "refuses it"
                 why = f"it seemed to fit, but the scheduler {said}; {tried}"
                 plan.explain_pods([pod], ReasonCode.SCHEDULER_REFUSES, why, bought_from=bought_from)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -14,7 +15,7 @@ from nodetide.planning.disruption.types import ForcedCandidate
 from nodetide.planning.inventory.annotations import LAST_CALL_SECONDS, LAST_HOUR
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.health import why_group_cannot_grow
-from nodetide.planning.inventory.maintenance import maintenance_on
+from nodetide.planning.inventory.maintenance import HELD_EVERY, maintenance_on
 from nodetide.planning.inventory.node_groups import NodeGroup
 from nodetide.planning.inventory.nodes import NodeInfo
 
@@ -35,7 +36,10 @@ def propose(
         is_noted = keys.MAINTENANCE in node.obj.annotations
         if not (is_noted and node.instance) or node.status == "gone":
             continue
-        window = maintenance_on(node.obj).next_window(now)
+        record = maintenance_on(node.obj)
+        window, is_stale = record.next_window(now), now - (record.held_at or 0) >= HELD_EVERY
+        if window and is_stale and node.why_host_data_stays(deleted=False):
+            note_maintenance(node, replace(record, held_at=now), plan)
         if node.forced and node.forced.cause == "maintenance":
             yield ForcedCandidate(
                 node,
@@ -46,6 +50,8 @@ def propose(
         elif window and node.instance.counts:
             due.append((node, window))
     queued = Counter(node.group for node, _ in due)
+    # Asked once for each group, until another node is marked.
+    cannot_grow, has_room = cache(why_group_cannot_grow), dict[object, bool]()
     for node, window in sorted(due, key=lambda each: each[1].seconds_left(now)):
         assert node.group
         left, given_up_at = window.seconds_left(now), maintenance_on(node.obj).given_up_at
@@ -55,12 +61,16 @@ def propose(
         if (node.forced and node.forced.is_urgent) or not (may_be_early or left <= LAST_HOUR):
             continue
         is_held = inventory.mode.forced_only or inventory.why_unhealthy
-        cannot_buy = is_held or why_group_cannot_grow(node.group)
+        if (kind := (node.group, node.instance and node.instance.instance_type)) not in has_room:
+            has_room[kind] = _has_room(node, inventory)
         is_near = left <= (queued[node.group] + 1) * _patience(node.group)
-        if node.forced or left <= LAST_CALL_SECONDS or cannot_buy or _has_room(node, inventory):
+        cannot_buy = is_held or cannot_grow(node.group)
+        if node.forced or left <= LAST_CALL_SECONDS or cannot_buy or has_room[kind]:
             yield ForcedCandidate(node, "maintenance", window.start, window.detail)
         elif is_near and _may_go_first(node, node.group):
             yield ForcedCandidate(node, "maintenance", window.start, window.detail, in_place=True)
+        if node.forced:
+            has_room.clear()
 
 
 def why_withdrawn(node: NodeInfo, plan: PlanBuilder) -> str | None:
@@ -69,8 +79,15 @@ def why_withdrawn(node: NodeInfo, plan: PlanBuilder) -> str | None:
     window = record.next_window(now)
     has_begun = forced.evicting_at is not None or forced.terminating_at is not None
     is_near = window and window.seconds_left(now) <= LAST_HOUR
-    if forced.cause != "maintenance" or is_near or (has_begun and not node.survives):
+    if forced.cause != "maintenance" or is_near:
         return None
+    if has_begun and not node.survives:
+        is_stuck = now - forced.step_at > _patience(node.group) and node.work(now)
+        return (
+            "its maintenance is over, and its pods have not moved"
+            if is_stuck and not window
+            else None
+        )
     if not window:
         return "its maintenance is over, or called off"
     if forced.in_place and window.start != forced.deadline:

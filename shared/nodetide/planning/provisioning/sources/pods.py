@@ -114,17 +114,17 @@ class Queue:
             # A nomination holds room only against pods of the same priority or a lower one.
             while nominated and nominated[-1][0].shape.priority >= batch[0].shape.priority:
                 self._place_nominated(*nominated.pop())
-            self._place_batch(self.refusals.without_refused(batch, self.waiting), bystanders)
+            self._place_batch(batch, bystanders)
         for each in reversed(nominated):
             self._place_nominated(*each)
 
     def _place_batch(self, batch: Sequence[Pod], bystanders: Container[str] = ()) -> None:
-        nodes = self._capacity.place(batch) if batch else []
+        nodes = self._capacity.place(batch)
         placed = [(p, n) for p, n in zip(batch, nodes, strict=False) if p.uid not in bystanders]
         for pod, node in placed:
             self._plan.explain_pods([pod], ReasonCode.FITS, f"it fits on {node.name}")
-        if first := next((pod for pod, _ in placed if pod.unschedulable), None):
-            self.refusals.note_fit(first)
+        if refused := [pod for pod, _ in placed if pod.unschedulable]:
+            self.refusals.note_fit(refused)
         if left := [pod for pod in batch[len(nodes) :] if pod.uid not in bystanders]:
             self.batches.append(left)
             self.without_room.update(pod.uid for pod in left)
