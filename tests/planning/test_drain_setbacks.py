@@ -1,6 +1,7 @@
 """Drains that could not finish, that finish slowly, or that fail again and again."""
 
 import pytest
+from msgspec.structs import replace
 
 from nodetide.model import keys
 from nodetide.model.pods import Owner
@@ -135,3 +136,13 @@ def test_failed_drains_are_forgotten_with_their_node():
     del scene.nodes["n"]
     state = scene.step(1).state
     assert (state.drain_failed_at, state.drain_failures) == ({}, {})
+
+
+def test_drains_that_start_together_are_judged_again_in_the_order_in_which_they_fitted():
+    scene = with_two_gaps("--max-drain-parallelism=2")
+    scene.node("z")
+    scene.running("z", shape(1.1))
+    scene.edit_node("n", cordoned=True)
+    scene.state = replace(scene.state, unneeded_since={"z": 1}, timers_checked_at=scene.now)
+    assert marked(scene.step(), "start-drain") == ["z", "n"]
+    assert marked(scene.step(1), "cancel-drain") == []

@@ -9,7 +9,7 @@ from tests.safety.nights import NightTrial
 from tests.safety.trades import TradeTrial
 from tests.safety.trial import Trial
 
-SEEDS = {"aws": (0, 1, 2, 3, 4, 7), "oci": range(2)}
+SEEDS = {"aws": (0, 1, 2, 3, 4, 7), "oci": (0, 1, 9)}
 FAULTS = {
     "change load",
     "crashes",

@@ -38,7 +38,7 @@ class _Backup(Struct, omit_defaults=True):
     """Kept on the Lease. It is stored, so only add optional fields."""
 
     state: State = field(default_factory=State)
-    """Which groups and instances are this cluster's. All of the state, if `supersedes` is set."""
+    """Which groups and instances are this cluster's, and misses. All of it, with `supersedes`."""
     supersedes: str | None = None
     """The resourceVersion of the ConfigMap that could not be written over."""
     pause: str | None = None
@@ -77,6 +77,10 @@ def _ever_leaner(state: State) -> Iterator[State]:
 def _bare(group: GroupState) -> GroupState:
     order = group.order and replace(group.order, bought_for={}, trial_for=())
     return replace(group, order=order, misses={}, unregistered_since={}, ordered=(), instances=())
+
+
+def _owned(group: GroupState) -> GroupState:
+    return GroupState(joined=group.joined, ordered=group.ordered)
 
 
 def decode_state(text: str) -> State:
@@ -138,7 +142,10 @@ class StateStore:
         if backup.supersedes is not None and (is_unread or backup.supersedes == self._version):
             self.state, self._version = backup.state, backup.supersedes
         else:
-            self.state = replace(self.state, groups=backup.state.groups | self.state.groups)
+            # Someone who deletes the ConfigMap means its misses to be forgotten.
+            known = backup.state.groups
+            known = known if is_unread else {name: _owned(each) for name, each in known.items()}
+            self.state = replace(self.state, groups=known | self.state.groups)
         if self.state.lease_transitions != (transitions := transitions_once_taken(lease)):
             self.state = replace(without_timers(self.state), lease_transitions=transitions)
 
@@ -147,12 +154,16 @@ class StateStore:
         if self.outage:
             state = _fitted(self.state, _MOST_BACKUP_BYTES)
             return _encoded(_Backup(state, self._version, self.pause))
-        owned = {
-            name: GroupState(joined=each.joined, ordered=each.ordered)
+        groups = {
+            name: replace(_owned(each), configuration=each.configuration, misses=each.misses)
+            if each.misses
+            else _owned(each)
             for name, each in self.state.groups.items()
-            if each.joined or each.ordered
+            if each.joined or each.ordered or each.misses
         }
-        return _encoded(_Backup(State(groups=owned), pause=self.pause))
+        return _encoded(
+            _Backup(_fitted(State(groups=groups), _MOST_BACKUP_BYTES), pause=self.pause)
+        )
 
     def note(self, key: str) -> str:
         """What is kept beside the state, and plays no part in a decision."""

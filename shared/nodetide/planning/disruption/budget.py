@@ -32,7 +32,7 @@ class DisruptionBudget:
         self._empty: Counter[NodeGroup | None] = Counter()
         self._promised: Counter[Budget] = Counter()
         self._is_going_to_sleep = False
-        draining = [node for node in inventory.nodes if node.status == "draining"]
+        draining = inventory.draining()
         shrank_at = max((group.state.shrank_at or 0 for group in inventory.groups), default=0)
         self._evicted_until = self._now if draining else shrank_at
         for node in draining:

@@ -91,11 +91,8 @@ class Controller:
         """Takes every removal that is under way one step further."""
         inventory, drains, mode = self._inventory, self.drains, self._inventory.mode
         terminations = Terminations(inventory, drains, self._plan)
-        drained = []
         for node in inventory.nodes:
-            if node.status == "draining" and not are_drains_frozen(inventory):
-                drained += [node] if drains.advance(node, capacity) else []
-            elif node.forced and node.status == "gone":
+            if node.forced and node.status == "gone":
                 self._plan.explain_node(node, Reason(ReasonCode.TERMINATING, node.why))
             elif node.forced and mode.forced_only and not node.forced.is_unavoidable(self._now):
                 drains.wait(node, f"its replacement waits ({mode.degraded or mode.message})")
@@ -104,7 +101,8 @@ class Controller:
                 is_released = terminations.release(node)
                 if drains.advance(node, capacity, without_room):
                     terminations.end_forced(node, is_released=is_released)
-        if drained:
+        draining = [] if are_drains_frozen(inventory) else inventory.draining()
+        if drained := [node for node in draining if drains.advance(node, capacity)]:
             terminations.end_drained(drained)
         self.answer_hooks()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Sequence
 from functools import cached_property
+from itertools import count
 
 from msgspec.structs import replace
 
@@ -45,6 +46,7 @@ class Drains:
         self.unfinished: dict[NodeInfo, str] = {}
         """What each drain that has been advanced still waits for."""
         self._evicted: set[str] = set()
+        self._turns = count()
 
     def start(self, candidate: Candidate) -> None:
         node, now, settings = candidate.node, self._now, self._settings
@@ -54,6 +56,7 @@ class Drains:
             "tainted",
             now,
             cordoned=settings.cordon_node_before_terminating and not node.obj.cordoned,
+            turn=next(self._turns),
             was_empty=not work_to_evict(node, now, for_sleep=candidate.for_sleep),
             for_sleep=candidate.for_sleep,
         )

@@ -56,7 +56,7 @@ class Review:
     def run(self, queue: Queue) -> None:
         """Holds room for the pods of those that go on, and gives waiting pods the others."""
         inventory, is_frozen = self._inventory, are_drains_frozen(self._inventory)
-        draining = [node for node in inventory.nodes if node.status == "draining"]
+        draining = inventory.draining()
         for node in inventory.nodes:
             is_in_service = not node.is_leaving and node.status != "ignored"
             if is_in_service and keys.DRAIN in node.obj.annotations:

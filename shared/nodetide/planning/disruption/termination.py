@@ -63,7 +63,7 @@ class Terminations:
 
     def end_drained(self, nodes: Sequence[NodeInfo]) -> None:
         """In an order that keeps zones even. A node that a minimum needs after all is kept."""
-        draining = {node for node in self._inventory.nodes if node.status == "draining"}
+        draining = set(self._inventory.draining())
         minimums, left = Minimums(self._inventory, staying=draining), list(nodes)
         while node := next((each for each in left if not minimums.why_needed(each)), None):
             assert node.group and node.instance

@@ -49,6 +49,8 @@ class DrainRecord(Struct, frozen=True, omit_defaults=True):
     """When the step began, or last made progress."""
     cordoned: bool = False
     """The cordon is ours to lift."""
+    turn: int = 0
+    """Among the drains that started in the same pass. Their pods were placed in this order."""
     was_empty: bool = False
     pods_left: int = 0
     pods_stopping: int = 0

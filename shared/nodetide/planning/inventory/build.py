@@ -69,6 +69,11 @@ class Inventory:
         """Why nothing is bought, or removed by choice."""
         return why_cluster_is_unhealthy(self.nodes, self.groups, self.settings)
 
+    def draining(self) -> list[NodeInfo]:
+        """In the order in which their drains started."""
+        drains = {n: n.drain for n in self.nodes if n.drain and n.status == "draining"}
+        return sorted(drains, key=lambda node: (drains[node].started_at, drains[node].turn))
+
     def remember(self, **fields: Any) -> None:
         self.state = replace(self.state, **fields)
 

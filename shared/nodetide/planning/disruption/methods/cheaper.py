@@ -77,7 +77,7 @@ class _Cheaper:
             passing = (ReasonCode.COOL_DOWN, ReasonCode.QUEUED)
             if self._has_work(node) and all(each.code in passing for each in holds):
                 return "unneeded nodes go first"
-        if any(n.status == "draining" and self._has_work(n) for n in self._inventory.nodes):
+        if any(map(self._has_work, self._inventory.draining())):
             return "a drain is under way"
         return None
 
