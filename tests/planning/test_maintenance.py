@@ -1,8 +1,11 @@
 """Scheduled maintenance beside restarts, cancellations and other drains."""
 
 from nodetide.model import keys
+from nodetide.model.mode import ACTIVE
+from nodetide.model.notices import Notice
 from nodetide.model.pods import Owner
 from nodetide.planning.inventory.maintenance import MaintenanceRecord, Window
+from nodetide.planning.respond import respond
 from tests.planning.builders import DAY, OWNER, Scene, budget, evicted, marked, shape
 
 OTHER = Owner("ReplicaSet", "other", "other")
@@ -31,7 +34,7 @@ def test_host_data_keeps_its_node_through_a_restart_of_its_pod():
     assert marked(scene.step(10), "doom") == []
     del scene.pods[pod]
     assert marked(scene.step(600), "doom") == []
-    assert marked(scene.step(3000), "doom") == ["n"]
+    assert marked(scene.step(600), "doom") == ["n"]
 
 
 def test_a_protected_node_without_work_stays_until_the_last_call():
@@ -69,3 +72,21 @@ def test_a_voluntary_drain_does_not_count_on_a_replica_whose_maintenance_is_immi
     schedule(scene, "due", 800)
 
     assert [name for name in evicted(scene.step(10)) if scene.pods[name].owner == OWNER] == [ending]
+
+
+def test_a_node_that_stops_and_starts_is_taken_back_though_its_maintenance_is_far_off():
+    scene = pair()
+    scene.edit_group("main", keeps_stopped=True)
+    scene.running("n")
+    scene.budgets = [budget(0)]
+    schedule(scene, "n", 7 * DAY)
+    scene.run(60)
+    stop = Notice("stopping", scene.now, "i-n")
+    for action in respond(
+        scene.world(), scene.state, [stop], scene.settings, scene.now, ACTIVE
+    ).actions():
+        scene._change("n", action.change)
+
+    scene.edit_node("n", ready_since=scene.now + 100)
+
+    assert marked(scene.step(120), "undoom") == ["n"]

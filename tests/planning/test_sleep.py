@@ -318,3 +318,10 @@ def test_an_idle_pass_keeps_the_rests_and_the_count_of_traded_pods():
     scene.state = State(trading=trading)
 
     assert scene.step().state.trading == trading
+
+
+def test_passive_pods_take_the_calendars_nodes_before_any_is_bought_for_them():
+    scene = Night("--schedule='start=0 0 * * *,end=59 23 * * *,zone=UTC,min=main:1'")
+    scene.group("cheap", machine(price=0.5))
+    scene.waiting(1, DNS)
+    assert [grown(scene.step(10)) for _ in range(2)] == [{"main": 1}, {}]

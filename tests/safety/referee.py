@@ -46,6 +46,7 @@ class Referee:
         self._ever_ready = {}
         self.drains_in_trades = 0
         self._needs = deque()
+        self._lost_trade = (-math.inf, set())
         self._ended_unjoined = set()
         """With no Node to taint. One may yet join, and die before a pass can drain it."""
         self._process = threading.local()
@@ -209,6 +210,10 @@ class Referee:
             return state_store.decode_state(stored.data[state_store.KEY]).trading.trade
         return None
 
+    def note_state_loss(self):
+        """A pass may have recorded a trade, and have yet to order its nodes."""
+        self._lost_trade = (self._world.clock.now(), self._traded_nodes())
+
     def _traded_nodes(self):
         trade = self._trade()
         return set(trade.nodes if trade and trade.ordered_at else ())
@@ -246,7 +251,10 @@ class Referee:
         # A pass may mark a node for maintenance and buy for its pods in one go.
         marked = {each.name for each in self._world.api.store.picture().nodes if is_marked(each)}
         need += sum(pod.node_name in marked & self._process.staying for pod in self._work())
-        need = max(need, sum(pod.node_name in self._traded_nodes() for pod in self._work()))
+        lost_at, traded = self._lost_trade
+        is_just_lost = self._world.clock.now() - lost_at < _ORDER_SECONDS
+        traded = self._traded_nodes() | (traded if is_just_lost else set())
+        need = max(need, sum(pod.node_name in traded for pod in self._work()))
         is_needed = max(sum(coming.values()), added) <= need
         self._demand(is_needed, f"4: {name} grew by {added}, with {coming} coming for {need} pods")
 

@@ -225,6 +225,7 @@ class Trial:
         self._throttled_until = self._world.clock.now() + self._random.uniform(5, 60)
 
     def _lose_state(self):
+        self._referee.note_state_loss()
         delete_config_map(self._world, "nodetide-state")
         self._doubt_orders(60)
 

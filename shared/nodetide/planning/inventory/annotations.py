@@ -188,6 +188,8 @@ class ForcedRecord(Struct, frozen=True, omit_defaults=True):
             return replace(self, deadline=news.deadline, detail=news.detail)
         worst = min(self, news, key=ForcedRecord._rank)
         deadlines = [each.deadline for each in (self, news) if each.deadline is not None]
+        if news.cause == "stopping" and not (self.is_urgent or news.deadline):
+            deadlines.append(news.at)  # Or the node would wait for its maintenance to come back.
         deadline = min(deadlines, default=None)
         kept = self.kept or news.kept
         return replace(self, cause=worst.cause, detail=worst.detail, deadline=deadline, kept=kept)

@@ -11,7 +11,7 @@ from nodetide.model.nodes import Node, NodeChange
 from nodetide.model.notices import Notice
 from nodetide.planning.inventory.annotations import record_on
 
-HELD_EVERY = 1800
+HELD_EVERY = 600
 OVERDUE_SECONDS = 86_400
 """How long after its start a maintenance may still come."""
 
@@ -36,7 +36,7 @@ class MaintenanceRecord(Struct, frozen=True, omit_defaults=True):
     given_up_at: float | None = None
     """When an early replacement last found no room."""
     held_at: float | None = None
-    """When a pod last kept data on its disks, to the half hour. That pod may only be restarting."""
+    """When a pod last kept data on its disks, to ten minutes. That pod may only be restarting."""
 
     def change(self) -> NodeChange:
         return NodeChange(annotations={keys.MAINTENANCE: msgspec.json.encode(self).decode()})
