@@ -19,6 +19,7 @@ import threading
 from collections import deque
 
 from nodetide.model import keys
+from nodetide.planning.inventory.maintenance import maintenance_on
 from nodetide.runtime import state_store
 from nodetide.sandbox.objects import name_of
 from tests.safety.availability import Evictions, Progress, is_expendable, is_marked
@@ -248,8 +249,9 @@ class Referee:
         coming, need = self._process.coming, self._process.need
         if name in coming:
             coming[name] += added
-        # A pass may mark a node for maintenance and buy for its pods in one go.
-        marked = {each.name for each in self._world.api.store.picture().nodes if is_marked(each)}
+        # A pass may mark a node for maintenance and buy for its pods in one go. The mark may fail.
+        nodes, now = self._world.api.store.picture().nodes, self._world.clock.now()
+        marked = {n.name for n in nodes if is_marked(n) or maintenance_on(n).next_window(now)}
         need += sum(pod.node_name in marked & self._process.staying for pod in self._work())
         lost_at, traded = self._lost_trade
         is_just_lost = self._world.clock.now() - lost_at < _ORDER_SECONDS

@@ -27,9 +27,9 @@ class Rescheduling:
         """No pod is moved to the nodes that it does `without`."""
         self.capacity, self._inventory = capacity.fork(without), capacity.inventory
         self.simulation = self.capacity.simulation
-        for node in self._inventory.nodes:
-            if node.is_leaving:
-                self.simulation.remove(node.index, "all")
+        self._removed = [node for node in self._inventory.nodes if node.is_leaving]
+        for node in self._removed:
+            self.simulation.remove(node.index, "all")
 
     @cached_property
     def minimums(self) -> Minimums:
@@ -44,25 +44,13 @@ class Rescheduling:
 
     def move_pods(self, node: NodeInfo, preferred: Mask | None = None) -> Reason | None:
         """If a pod has nowhere to go, nothing has changed."""
-        simulation, placed, movers = self.simulation, [], self.movers(node)
-        simulation.remove(node.index, "all")
-        reason = self._why_platform_changes(movers)
-        for batch in () if reason else self.arrivals(movers):
-            for among in (preferred, self.capacity.ready):
-                if batch and among is not None:
-                    indices = self.capacity.spread_out(batch, among)
-                    placed += list(zip(batch, indices, strict=False))
-                    batch = batch[len(indices) :]
-            if batch:
-                reason = self._no_place(batch[0], node)
-                break
-        for pod, index in placed:
-            if reason:
-                simulation.unbind(pod, index)
-            else:
-                self.capacity.expect(pod, index)
-        if reason:
-            simulation.restore(node.index)
+        self.simulation.remove(node.index, "all")
+        movers = self.movers(node)
+        reason = self._why_platform_changes(movers) or self._why_too_early(node, movers)
+        if reason := reason or self._place(movers, node, self.capacity, preferred):
+            self.simulation.restore(node.index)
+        else:
+            self._removed.append(node)
         return reason
 
     def movers(self, node: NodeInfo) -> list[Pod]:
@@ -96,6 +84,38 @@ class Rescheduling:
                 return Reason(ReasonCode.BOOKED, why)
         return None
 
+    def _why_too_early(self, node: NodeInfo, movers: Sequence[Pod]) -> Reason | None:
+        """The pods of other drains still count where they are, until they are evicted."""
+        if not any(pod.shape.spread or pod.shape.anti_affinity for pod in movers):
+            return None
+        if not (others := [each for each in self._removed if each.is_leaving and each is not node]):
+            return None
+        now = self.capacity.fork()
+        for each in others:
+            now.simulation.restore(each.index)
+            now.simulation.close(each.index)
+        return self._place(movers, node, now, None)
+
+    def _place(
+        self, pods: Sequence[Pod], node: NodeInfo, capacity: Capacity, preferred: Mask | None
+    ) -> Reason | None:
+        """All of them, or none."""
+        placed: list[tuple[Pod, int]] = []
+        for batch in self.arrivals(pods):
+            for among in (preferred, capacity.ready):
+                if batch and among is not None:
+                    indices = capacity.spread_out(batch, among)
+                    placed += zip(batch, indices, strict=False)
+                    batch = batch[len(indices) :]
+            if batch:
+                reason = _no_place(batch[0], node, capacity)
+                for pod, index in reversed(placed):
+                    capacity.simulation.unbind(pod, index)
+                return reason
+        for pod, index in placed:
+            capacity.expect(pod, index)
+        return None
+
     def _why_platform_changes(self, pods: Sequence[Pod]) -> Reason | None:
         """Pods that already wait go wherever the scheduler puts them, drain or no drain."""
         for pod in (each for each in pods if not each.scheduling):
@@ -104,14 +124,15 @@ class Rescheduling:
                 return Reason(ReasonCode.OTHER_PLATFORM, why)
         return None
 
-    def _no_place(self, pod: Pod, node: NodeInfo) -> Reason:
-        """Gives the commonest refusal on a sample of the other nodes."""
-        others = np.flatnonzero(self.capacity.ready)
-        others = others[others != node.index]
-        sample = others[:: max(1, len(others) // 3)][:3].tolist()
-        found = [each for index in sample for each in self.simulation.refusals(pod, index)[:1]]
-        why = f"{pod.key} fits on no node that stays"
-        if telling := [each for each in found if each.code != "removed"]:
-            code = Counter(each.code for each in telling).most_common(1)[0][0]
-            why += f" (for one: {next(each for each in telling if each.code == code).message})"
-        return Reason(ReasonCode.NO_PLACE, why)
+
+def _no_place(pod: Pod, node: NodeInfo, capacity: Capacity) -> Reason:
+    """Gives the commonest refusal on a sample of the other nodes."""
+    others = np.flatnonzero(capacity.ready)
+    others = others[others != node.index]
+    sample = others[:: max(1, len(others) // 3)][:3].tolist()
+    found = [each for index in sample for each in capacity.simulation.refusals(pod, index)[:1]]
+    why = f"{pod.key} fits on no node that stays"
+    if telling := [each for each in found if each.code != "removed"]:
+        code = Counter(each.code for each in telling).most_common(1)[0][0]
+        why += f" (for one: {next(each for each in telling if each.code == code).message})"
+    return Reason(ReasonCode.NO_PLACE, why)

@@ -50,7 +50,7 @@ class MaintenanceRecord(Struct, frozen=True, omit_defaults=True):
         for event in sorted(events):
             known = windows.get(event, news)
             windows[event] = max(news, known, key=lambda each: (each.sent_at, each.called_off))
-        return replace(self, windows=windows)
+        return self if windows == self.windows else replace(self, windows=windows, given_up_at=None)
 
     def without_past(self, now: float) -> "MaintenanceRecord":
         begun = {name: each for name, each in self.windows.items() if each.seconds_left(now) <= 0}
