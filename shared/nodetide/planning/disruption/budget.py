@@ -32,6 +32,7 @@ class DisruptionBudget:
         self._empty: Counter[NodeGroup | None] = Counter()
         self._promised: Counter[Budget] = Counter()
         self._is_going_to_sleep = False
+        self._starting: dict[tuple[str, ...], Pod | None] = {}
         draining = inventory.draining()
         shrank_at = max((group.state.shrank_at or 0 for group in inventory.groups), default=0)
         self._evicted_until = self._now if draining else shrank_at
@@ -71,23 +72,28 @@ class DisruptionBudget:
         return self.why_replicas_wait(node)
 
     def why_replicas_wait(self, node: NodeInfo) -> Reason | None:
-        workloads, since = self._inventory.workloads, self._now - REPLACEMENT_START_SECONDS
-        for pod in {
-            workload_of(each): each for each in node.work(self._now) if each.ready
-        }.values():
+        workloads = self._inventory.workloads
+        for workload, pod in {workload_of(p): p for p in node.work(self._now) if p.ready}.items():
             if not (serving := workloads.serving(pod)):
                 continue
-            for each in workloads.replicas_of(pod):
-                if since < each.created_at <= self._evicted_until and not (
-                    each.ready or each.deleted_at
-                ):
-                    why = f"{pod.key} stays until its sibling {each.name} is Ready"
-                    return Reason(ReasonCode.LAST_READY_REPLICA, why)
-            nodes = [workloads.node_of(each) for each in serving]
-            if nodes.count(node) == 1 and all(n is node or (n and n.is_leaving) for n in nodes):
+            if workload not in self._starting:
+                self._starting[workload] = next(
+                    filter(self._is_moved_and_starting, workloads.replicas_of(pod)), None
+                )
+            if sibling := self._starting[workload]:
+                why = f"{pod.key} stays until its sibling {sibling.name} is Ready"
+                return Reason(ReasonCode.LAST_READY_REPLICA, why)
+            is_alone = all(
+                n is node or (n and n.is_leaving) for n in map(workloads.node_of, serving)
+            )
+            if is_alone and sum(each.node_name == node.name for each in serving) == 1:
                 why = f"{pod.key} is the last ready replica of its workload"
                 return Reason(ReasonCode.LAST_READY_REPLICA, why)
         return None
+
+    def _is_moved_and_starting(self, pod: Pod) -> bool:
+        is_recent = self._now - REPLACEMENT_START_SECONDS < pod.created_at <= self._evicted_until
+        return is_recent and not (pod.ready or pod.deleted_at)
 
     def _takes_a_turn(self, pod: Pod, drain: DrainRecord) -> bool:
         """A pod that someone else deleted, or that fails to stop, may take hours."""

@@ -154,8 +154,10 @@ class Controller:
             holds = [cooling] if cooling and not candidate.is_replaced else []
             holds += unfinished_pods(node, self._now)
             if self._now >= due_at and not holds:
-                blockers = self.blockers.of_pods(node, for_sleep=candidate.for_sleep)
-                hold = next(iter(blockers), None) or budget.why_not(candidate)
+                hold = budget.why_not(candidate)
+                if not hold or candidate.is_replaced:
+                    blockers = self.blockers.of_pods(node, for_sleep=candidate.for_sleep)
+                    hold = next(iter(blockers), hold)
                 if not (hold := hold or _why_pods_stay(candidate, rescheduling())):
                     self.drains.start(candidate)
                     budget.take(node)

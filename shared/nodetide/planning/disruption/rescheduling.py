@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from nodetide.model import keys
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.planning.capacity.capacity import Capacity
@@ -86,7 +87,9 @@ class Rescheduling:
 
     def _why_too_early(self, node: NodeInfo, movers: Sequence[Pod]) -> Reason | None:
         """The pods of other drains still count where they are, until they are evicted."""
-        if not any(pod.shape.spread or pod.shape.anti_affinity for pod in movers):
+        terms = (term for pod in movers for term in pod.shape.anti_affinity)
+        is_wide = any(term.topology_key != keys.HOSTNAME for term in terms)
+        if not (is_wide or any(pod.shape.spread for pod in movers)):
             return None
         if not (others := [each for each in self._removed if each.is_leaving and each is not node]):
             return None

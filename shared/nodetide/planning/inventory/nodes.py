@@ -47,6 +47,7 @@ class NodeInfo:
     """Those whose volumes are on its own disks."""
     local_data: str | None = None
     """Says what data is, or may be, on its disks without a running pod to show for it."""
+    _work: list[Pod] | None = None
 
     @property
     def name(self) -> str:
@@ -134,10 +135,10 @@ class NodeInfo:
 
     def work(self, now: float) -> list[Pod]:
         """The pods that must be gone before its machine ends, by name."""
-        if self.forced:
-            survives = self.survives
-            waited = (pod for pod in self.pods if is_waited_for(pod, self.forced, now))
-            work = [pod for pod in waited if not (survives and self.why_pod_must_stay(pod))]
-        else:
-            work = [pod for pod in self.pods if is_work(pod, now)]
-        return sorted(work, key=lambda pod: pod.key)
+        if self._work is None:
+            self._work = sorted((p for p in self.pods if is_work(p, now)), key=lambda pod: pod.key)
+        if not self.forced:
+            return self._work
+        survives = self.survives
+        waited = (pod for pod in self._work if is_waited_for(pod, self.forced, now))
+        return [pod for pod in waited if not (survives and self.why_pod_must_stay(pod))]

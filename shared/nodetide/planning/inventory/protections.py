@@ -56,8 +56,8 @@ def is_safe_to_evict(pod: Pod) -> bool:
 
 
 def is_safe_on_completion(pod: Pod) -> bool:
-    sources = pod.annotations, pod.shape.labels
-    return any(_plain(each.get(keys.SAFE_TO_EVICT, "")) == "on-completion" for each in sources)
+    values = pod.annotations.get(keys.SAFE_TO_EVICT), pod.shape.labels.get(keys.SAFE_TO_EVICT)
+    return values != (None, None) and any(_plain(each or "") == "on-completion" for each in values)
 
 
 def must_complete(pod: Pod) -> bool:
