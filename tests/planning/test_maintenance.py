@@ -90,3 +90,18 @@ def test_a_node_that_stops_and_starts_is_taken_back_though_its_maintenance_is_fa
     scene.edit_node("n", ready_since=scene.now + 100)
 
     assert marked(scene.step(120), "undoom") == ["n"]
+
+
+def test_a_node_that_is_protected_during_its_drain_is_not_terminated_early():
+    scene = pair()
+    (pod,) = scene.running("n")
+    schedule(scene, "n", 7 * DAY)
+    assert evicted(scene.step())
+
+    scene.edit_node(
+        "n", annotations=scene.nodes["n"].annotations | {keys.SCALE_DOWN_DISABLED: "true"}
+    )
+    del scene.pods[pod]
+    scene.run(600)
+
+    assert "n" in scene.nodes

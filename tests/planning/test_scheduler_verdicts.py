@@ -83,3 +83,11 @@ def test_a_cluster_with_no_node_wakes_on_the_architecture_that_it_had():
     assert not scene.nodes
     scene.waiting()
     assert grown(scene.step(60)) == {"arm": 1}
+
+
+def test_many_refused_workloads_share_one_trial_at_a_time():
+    scene = one_node()
+    for app in "abc":
+        refused_on(scene, app)
+    scene.run(600)
+    assert scene.groups["main"].size.target == 2

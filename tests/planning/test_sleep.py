@@ -325,3 +325,12 @@ def test_passive_pods_take_the_calendars_nodes_before_any_is_bought_for_them():
     scene.group("cheap", machine(price=0.5))
     scene.waiting(1, DNS)
     assert [grown(scene.step(10)) for _ in range(2)] == [{"main": 1}, {}]
+
+
+def test_passive_pods_are_bought_for_when_a_limit_rules_out_the_calendars_nodes():
+    scene = Night(
+        "--cores-total=0:3 --schedule='start=0 0 * * *,end=59 23 * * *,zone=UTC,min=main:1'"
+    )
+    scene.group("small", machine(2))
+    scene.waiting(1, replace(DNS, requests={"cpu": 100}))
+    assert grown(scene.step()) == {"small": 1}

@@ -19,7 +19,6 @@ import threading
 from collections import deque
 
 from nodetide.model import keys
-from nodetide.planning.inventory.maintenance import maintenance_on
 from nodetide.runtime import state_store
 from nodetide.sandbox.objects import name_of
 from tests.safety.availability import Evictions, Progress, is_expendable, is_marked
@@ -211,6 +210,14 @@ class Referee:
             return state_store.decode_state(stored.data[state_store.KEY]).trading.trade
         return None
 
+    def note_attempt(self, call):
+        """Before any fault can stop the call."""
+        is_mark = call.operation == "change_node" and call.params["change"].annotations.get(
+            keys.DOOMED
+        )
+        if is_mark and hasattr(self._process, "tried_to_mark"):
+            self._process.tried_to_mark.add(call.params["node"].name)
+
     def note_state_loss(self):
         """A pass may have recorded a trade, and have yet to order its nodes."""
         self._lost_trade = (self._world.clock.now(), self._traded_nodes())
@@ -239,6 +246,7 @@ class Referee:
         while self._needs[0][0] < now - _ORDER_SECONDS:
             self._needs.popleft()
         self._process.need = max(need for _, need in self._needs)
+        self._process.tried_to_mark = set()
         self._process.coming = {
             name: group.desired - sum(each.node_name in self._ever_ready for each in group.members)
             for name, group in self._cloud.managed.items()
@@ -250,8 +258,8 @@ class Referee:
         if name in coming:
             coming[name] += added
         # A pass may mark a node for maintenance and buy for its pods in one go. The mark may fail.
-        nodes, now = self._world.api.store.picture().nodes, self._world.clock.now()
-        marked = {n.name for n in nodes if is_marked(n) or maintenance_on(n).next_window(now)}
+        marked = {each.name for each in self._world.api.store.picture().nodes if is_marked(each)}
+        marked |= self._process.tried_to_mark
         need += sum(pod.node_name in marked & self._process.staying for pod in self._work())
         lost_at, traded = self._lost_trade
         is_just_lost = self._world.clock.now() - lost_at < _ORDER_SECONDS

@@ -309,6 +309,7 @@ class Trial:
         self.tally.update(done)
 
     def _before_call(self, call):
+        self._referee.note_attempt(call)
         if self._is_calm or not self._turns.in_a_process:
             return
         if call.operation == "write_config_map" and call.at < self._unwritable_until:

@@ -161,9 +161,9 @@ class StateStore:
             for name, each in self.state.groups.items()
             if each.joined or each.ordered or each.misses
         }
-        return _encoded(
-            _Backup(_fitted(State(groups=groups), _MOST_BACKUP_BYTES), pause=self.pause)
-        )
+        if len(msgspec.json.encode(groups)) > _MOST_BACKUP_BYTES:
+            groups = {name: _owned(each) for name, each in groups.items()}
+        return _encoded(_Backup(State(groups=groups), pause=self.pause))
 
     def note(self, key: str) -> str:
         """What is kept beside the state, and plays no part in a decision."""

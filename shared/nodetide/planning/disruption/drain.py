@@ -109,8 +109,10 @@ class Drains:
         if isinstance(record, DrainRecord) and not self._may_go_on(node, record, work):
             return False
         has_time = node.forced is not None and not node.forced.is_hurried(now)
-        may_stay = has_time and record.step == "tainted" and (work or not node.survives)
-        if may_stay and (why := node.why_it_must_stay):
+        is_early = (
+            record.step == "tainted" if work else not (node.survives or node.is_terminated_by_us)
+        )
+        if has_time and is_early and (why := node.why_it_must_stay):
             self.wait(node, f"it stays for as long as it can, as {why}")
         elif work and has_time and capacity:
             self._evict_with_room(node, work, without_room, capacity.moving_last)

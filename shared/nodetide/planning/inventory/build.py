@@ -224,7 +224,7 @@ def _why_data_is_left(node: NodeInfo, now: float) -> str | None:
     if why := node.why_host_data_stays(deleted=True):
         return why
     if held_at and now - held_at < 2 * HELD_EVERY and not node.why_host_data_stays(deleted=False):
-        return "a pod that kept data on its disks has just gone, and may be restarting"
+        return "a pod kept data on its disks minutes ago, and may only be restarting"
     return None
 
 

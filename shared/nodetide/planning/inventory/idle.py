@@ -8,7 +8,6 @@ from nodetide.model.pods import Pod
 from nodetide.model.requests import Request
 from nodetide.model.state import Idle
 from nodetide.planning.inventory.build import Inventory
-from nodetide.planning.inventory.health import why_group_cannot_grow
 from nodetide.planning.inventory.pods import is_expendable, is_overdue, is_passive, scale_up_delay
 from nodetide.planning.inventory.webhooks import webhooks_against_sleep
 
@@ -40,16 +39,13 @@ class Idleness:
             if (value := pod.annotations.get(keys.PASSIVE)) not in (None, "true", "false")
         ) + [f"the cluster will not sleep, as {why}" for why in webhooks]
         causes = sorted(f"ProvisioningRequest {each.key} is open" for each in open_requests)
-        causes += webhooks
-        due = [group for group in inventory.groups if group.scheduled.minimum]
-        # Passive pods let the calendar's nodes be ordered first, which may well have room for them.
-        is_ordered = [g.target >= g.minimum or bool(why_group_cannot_grow(g)) for g in due]
-        has_cause = bool(causes) or (bool(due) and all(is_ordered))
-        causes += [
-            f"the calendar gives {g.id} a minimum until {g.scheduled.minimum_until}" for g in due
+        causes += webhooks + [
+            f"the calendar gives {group.id} a minimum until {group.scheduled.minimum_until}"
+            for group in inventory.groups
+            if group.scheduled.minimum
         ]
         # Pods within their scale-up delay do not count yet, so that passive pods share their order.
-        self.buys_for_passive_pods = has_cause or not all(map(self._is_early, active))
+        self.buys_for_passive_pods = bool(causes) or not all(map(self._is_early, active))
         if active:
             others = f" and {len(active) - 1} more" if len(active) > 1 else ""
             causes.insert(0, f"there is work: {min(pod.key for pod in active)}{others}")

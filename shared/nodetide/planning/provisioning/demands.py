@@ -1,9 +1,12 @@
 """Serves the demands in order: waiting pods, ProvisioningRequests, then minimums."""
 
+from itertools import chain
+
 from nodetide.model.reasons import ReasonCode
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.groups.orders import judge_unconfirmed_orders
+from nodetide.planning.inventory.pods import is_passive
 from nodetide.planning.provisioning.demand import Demand, batch_of
 from nodetide.planning.provisioning.misses import review_misses, review_starting_nodes
 from nodetide.planning.provisioning.provisioner import Provisioner
@@ -34,6 +37,8 @@ def provision(capacity: Capacity, queue: Queue, plan: PlanBuilder) -> Provisione
         requests.halt(why)
     else:
         is_paused = inventory.mode.kind == "paused"
+        if not is_paused:
+            _let_minimums_serve_passive_pods(capacity, queue, provisioner, plan)
         batches = [batch_of(pods, inventory.cluster.storage) for pods in queue.batches]
         wanted = [*requests.hold_promised_room(), *batches]
         for template in capacity.templates:
@@ -49,3 +54,15 @@ def provision(capacity: Capacity, queue: Queue, plan: PlanBuilder) -> Provisione
         queue.waiting[pod.uid] = pod
         queue.ignored -= 1
     return provisioner
+
+
+def _let_minimums_serve_passive_pods(
+    capacity: Capacity, queue: Queue, provisioner: Provisioner, plan: PlanBuilder
+) -> None:
+    """When the calendar wakes a cluster, its nodes usually have room for all that waits."""
+    settings, pods = capacity.inventory.settings, chain.from_iterable(queue.batches)
+    if settings.sleep_after and queue.batches and all(is_passive(pod, settings) for pod in pods):
+        provision_minimums(capacity, provisioner, plan)
+        if provisioner.scale_up.nodes.total():
+            why = "nodes are bought for a minimum, and more if those have no room for it"
+            queue.drop(lambda pod: True, ReasonCode.NEXT_ROUND, why)

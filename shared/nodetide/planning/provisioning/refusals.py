@@ -1,6 +1,5 @@
 """Pods that seem to fit a ready node, and that the scheduler keeps refusing all the same."""
 
-import math
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -36,11 +35,11 @@ class Refusals:
             inventory.now,
             inventory.state.unscheduled,
         )
-        self._timed = {
-            key: replace(each, pod="")
-            for key, each in self._before.items()
-            if each.trial_at and self._now - each.trial_at < _KEPT_SECONDS
-        }
+        tried = sorted((each.trial_at or 0, key) for key, each in self._before.items())
+        recent = (key for at, key in tried[-_MOST_TIMED:] if self._now - at < _KEPT_SECONDS)
+        self._timed = {key: replace(self._before[key], pod="") for key in recent}
+        self._last_trial_at = tried[-1][0] if tried else 0
+        self._timers = 0
         self._refused: dict[str, list[Pod]] = {}
 
     def note_fit(self, pods: Sequence[Pod]) -> None:
@@ -54,9 +53,11 @@ class Refusals:
         key = refusal_key(timed or pods[0])
         if timed:
             self._timed[key] = self._before[key]
+            self._timers += 1
             if self._now - self._timed[key].since >= _PATIENCE:
                 self._refused[key] = list(pods)
-        elif len(self._timed) < _MOST_TIMED and not (key in self._timed and self._timed[key].pod):
+        elif self._timers < _MOST_TIMED and not (key in self._timed and self._timed[key].pod):
+            self._timers += 1
             trial_at = self._timed[key].trial_at if key in self._timed else None
             self._timed[key] = Unscheduled(pods[0].uid, int(self._now), trial_at)
 
@@ -64,7 +65,9 @@ class Refusals:
         """Tries one new node for each workload, and only now and then."""
         for key, pods in self._refused.items():
             record, bought_from = self._timed[key], None
-            if provisioner and self._now - (record.trial_at or -math.inf) > _TRIAL_EVERY:
+            is_due = self._now - (record.trial_at or 0) > _TRIAL_EVERY
+            # Other refused pods may well run on the last trial's node.
+            if provisioner and is_due and self._now - self._last_trial_at >= _PATIENCE:
                 batch = batch_of(pods[:1], self._inventory.cluster.storage)
                 suited = provisioner.fits.suited(provisioner.on_own_platforms([batch])[0])
                 roomy = filter(provisioner.scale_up.room, suited)
@@ -72,7 +75,9 @@ class Refusals:
                     reason = "on trial, for a pod that the scheduler refuses"
                     provisioner.provision(Demand(nodes={chosen: 1}, reason=reason))
                     record = self._timed[key] = replace(record, trial_at=self._now)
-                    bought_from = chosen.id
+                    bought_from, self._last_trial_at = chosen.id, self._now
+                    for other in sorted(set(map(refusal_key, pods)) - {key})[:_MOST_TIMED]:
+                        self._timed.setdefault(other, replace(record, pod=""))
             tried = "one node has been bought on trial" if record.trial_at else "nothing is bought"
             for pod in pods:
                 said = f'says "{pod.scheduler_message}"' if pod.scheduler_message else "refuses it"

@@ -82,12 +82,9 @@ def why_withdrawn(node: NodeInfo, plan: PlanBuilder) -> str | None:
     if forced.cause != "maintenance" or is_near:
         return None
     if has_begun and not node.survives:
-        is_stuck = now - forced.step_at > _patience(node.group) and node.work(now)
-        return (
-            "its maintenance is over, and its pods have not moved"
-            if is_stuck and not window
-            else None
-        )
+        is_held = node.why_it_must_stay or any(pod.deleted_at is None for pod in node.work(now))
+        is_late = forced.terminating_at is None and now - forced.step_at > _patience(node.group)
+        return "its maintenance is over" if is_late and is_held and not window else None
     if not window:
         return "its maintenance is over, or called off"
     if forced.in_place and window.start != forced.deadline:
