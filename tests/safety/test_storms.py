@@ -54,7 +54,9 @@ def test_they_hold_too_for_a_cluster_that_trades_its_nodes(cloud):
     assert all(seen[each] for each in ("drains in a trade", "crashes", "Grow", "Terminate"))
 
 
-@pytest.mark.parametrize(("cloud", "seed"), [("aws", 0), ("aws", 1), ("oci", 0), ("oci", 70)])
+@pytest.mark.parametrize(
+    ("cloud", "seed"), [("aws", 0), ("aws", 1), ("oci", 0), ("oci", 59), ("oci", 70)]
+)
 def test_they_hold_too_for_spread_workloads_under_every_reason_to_remove_a_node(cloud, seed):
     seen = DrainTrial(cloud, seed).run()
 

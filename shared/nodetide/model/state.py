@@ -56,7 +56,7 @@ class LearnedShape(Struct, frozen=True, omit_defaults=True):
     taught_by: float = 0.0
     """When the newest node that it was learned from was created."""
     doubted: tuple[Taint, ...] = ()
-    """Undeclared taints that only one old node vouches for. Someone may have set them by hand."""
+    """Undeclared taints that only one node has shown. Someone may have set them by hand."""
     unseen_since: float | None = None
     """Since when the group has had no ready node of that type."""
     storage: dict[str, int] = field(default_factory=dict)

@@ -83,13 +83,14 @@ def _common_shape(
         taints.intersection_update(node.obj.shape.taints)
     born_at = newest.obj.created_at
     is_old = now - born_at > 2 * group.settings.max_node_startup_time
+    is_settled = now - born_at > readiness.SETTLING_SECONDS
     is_known = before is not None and born_at <= before.taught_by
-    if before and (is_old or (is_known and now - born_at > readiness.SETTLING_SECONDS)):
+    if before and (is_old or (is_known and is_settled)):
         # A taint that appears on a settled node is someone's doing, not the group's.
         taints.intersection_update(before.shape.taints)
     doubted = set(before.doubted) if before and is_known else set()
-    if before is None and is_old:
-        doubted = taints - set(estimate.taints)
+    if before or is_settled:
+        doubted |= taints - {*estimate.taints, *(before.shape.taints if before else ())}
     doubted &= taints if len(nodes) == 1 else set()
     real = newest.obj.shape
     shape = NodeShape(

@@ -134,6 +134,7 @@ class Provisioner:
         unplaced = estimate.placement.unplaced()
         reasons.unplaced(unplaced, estimate.placement)
         self.unplaceable.update(p.uid for each in unplaced for p in estimate.placement.left(each))
+        misfits = [batch for batch in unplaced if not fits.fits_any(batch, capacity.templates)]
         served = [batch for batch in batches if estimate.placement.indices[batch]]
         # At a limit the estimate stands: it has given what there was to the highest priority.
         is_whole = set(served).isdisjoint(unplaced) and not any(
@@ -151,7 +152,6 @@ class Provisioner:
             pods = count_of(estimate.bought_for[template].total(), "waiting pod")
             self._reasons[template].append(f"for {pods}")
 
-        misfits = [batch for batch in unplaced if not fits.suited(batch)]
         trials = order_trials(misfits, capacity, scale_up, estimate.placement.simulation)
         for batch, template in trials.items():
             reasons.trial(batch, template, estimate.placement)
