@@ -19,9 +19,8 @@ from tests.support.scenes import (
     evictions,
     is_untouched,
     launches,
-    marked,
-    occupy,
     put_config_map,
+    start_a_drain,
     why_waiting,
 )
 
@@ -107,22 +106,14 @@ def test_what_could_not_be_recorded_is_stored_once_it_can_be(world):
 
 
 def test_a_drain_under_way_needs_no_record(world):
-    spare, busy = world.aws.add_group("g", (0, 2, 9)).instances
-    occupy(world, [busy.node_name])
-    world.deploy("app", on=[spare.node_name])
-    world.configure(*QUICK)
-    world.run(3, until=lambda: marked(world))
+    spare = start_a_drain(world)
     world.faults.before("write_config_map", WEBHOOK, times=inf)
 
     world.run(3, until=lambda: ended(world) == [spare.id])
 
 
 def test_a_drain_waits_while_the_budgets_cannot_be_read(world):
-    spare, busy = world.aws.add_group("g", (0, 2, 9)).instances
-    occupy(world, [busy.node_name])
-    world.deploy("app", on=[spare.node_name])
-    world.configure(*QUICK)
-    world.run(3, until=lambda: marked(world))
+    spare = start_a_drain(world)
     world.cluster.unreadable = {"poddisruptionbudgets"}
 
     world.run(3)

@@ -17,6 +17,7 @@ from tests.support.scenes import (
     occupy,
     put_config_map,
     scale_in,
+    start_a_drain,
 )
 
 HOUR, DAY = 3600, 86_400
@@ -71,11 +72,7 @@ def test_a_pause_buys_and_removes_nothing_by_choice(world, way):
 
 
 def test_a_drain_under_way_stays_as_it_is_during_a_pause(world):
-    spare, busy = world.aws.add_group("g", (0, 2, 9)).instances
-    occupy(world, [busy.node_name])
-    world.deploy("app", on=[spare.node_name])
-    world.configure(*QUICK)
-    world.run(3, until=lambda: marked(world))
+    spare = start_a_drain(world)
 
     set_paused(world, "config map", True)
     world.run(5)

@@ -146,3 +146,13 @@ def codes(world, node_name):
 
 def mounting(claim):
     return {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]}
+
+
+def start_a_drain(world):
+    """Returns the instance, of the two in group g, whose node has just been tainted."""
+    spare, busy = world.aws.add_group("g", (0, 2, 9)).instances
+    occupy(world, [busy.node_name])
+    world.deploy("app", on=[spare.node_name])
+    world.configure(*QUICK)
+    world.run(3, until=lambda: marked(world))
+    return spare

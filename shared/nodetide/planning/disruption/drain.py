@@ -83,8 +83,7 @@ class Drains:
 
     def cancel(self, node: NodeInfo, why: str, *, is_judged_again: bool = False) -> None:
         """A node whose forced removal is withdrawn is judged like any other in the same pass."""
-        record = node.disruption or recorded_drain(node.obj)
-        change = record.undo(node.obj) if record else undo_drain(node.obj, None)
+        change = undo_drain(node.obj, node.disruption or recorded_drain(node.obj))
         self._plan.mark(node, "undoom" if node.forced else "cancel-drain", change, why)
         if not (node.forced or is_judged_again):
             self._plan.explain_node(node, Reason(ReasonCode.DRAIN_CANCELLED, why))

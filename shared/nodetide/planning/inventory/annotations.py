@@ -249,7 +249,7 @@ def own_drain(node: Node) -> DrainRecord | None:
     return drain if drain and taint and taint.value == drain.taint else None
 
 
-def undo_drain(node: Node, drain: DrainRecord | None) -> NodeChange:
+def undo_drain(node: Node, drain: Disruption | None) -> NodeChange:
     return drain.undo(node) if drain else NodeChange(annotations={keys.DRAIN: None})
 
 

@@ -79,6 +79,11 @@ class NodeGroup:
         """From an order to a ready node."""
         return self.settings.max_node_provision_time + self.settings.max_node_startup_time
 
+    @property
+    def longest_replacement(self) -> float:
+        """How long the replacement of one node may take."""
+        return 2 * self.settings.max_node_provision_time
+
     def protection_of(self, instance: Instance) -> str | None:
         is_ours = instance.id in self.state.protected
         if instance.protected and not (is_ours or self.cloud.protects_new_instances):

@@ -133,6 +133,9 @@ class NodeInfo:
             return False
         return (forced.is_urgent or forced.cloud_replaces) and not self.survives
 
+    def has_pods_to_evict(self, now: float) -> bool:
+        return any(pod.deleted_at is None for pod in self.work(now))
+
     def work(self, now: float) -> list[Pod]:
         """The pods that must be gone before its machine ends, by name."""
         if self._work is None:

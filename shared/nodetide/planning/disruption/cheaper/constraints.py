@@ -140,7 +140,7 @@ class Constraints:
         return True
 
     def _peers_of(self, template: GroupTemplate) -> list[GroupTemplate]:
-        """Spot and on-batch groups of one shape count as similar for a scale-up, but not here."""
+        """Spot and on-demand groups of one shape count as similar for a scale-up, but not here."""
         if template not in self._peers:
             capacity_type = template.group.cloud.capacity_type
             self._peers[template] = [template] + [

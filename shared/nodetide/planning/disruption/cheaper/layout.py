@@ -49,7 +49,7 @@ class Layout:
             return None
         origins = [each.node for each, queue in zip(priced, queues, strict=True) for _ in queue]
         nodes = [node for node in self._inventory.nodes if self.capacity.ready[node.index]]
-        suits, exclusive = self._suitability(rescheduling, pods, origins, nodes, templates)
+        suits, exclusive = self._suitability(pods, origins, nodes, templates)
         suits &= self._on_own_platform(pods, _shapes(nodes, templates))
         takers = suits[:, : len(nodes)].sum(axis=0)
         kept = np.sort(np.argsort(-takers, kind="stable")[:_MOST_NODES])
@@ -112,14 +112,13 @@ class Layout:
 
     def _suitability(
         self,
-        rescheduling: Rescheduling,
         pods: Sequence[Pod],
         origins: Sequence[NodeInfo],
         nodes: Sequence[NodeInfo],
         templates: Sequence[GroupTemplate],
     ) -> tuple[Mask, IntArray]:
         """Where each pod could go by itself, and which pods keep apart."""
-        simulation, indices = rescheduling.simulation.fork(), [node.index for node in nodes]
+        simulation, indices = self.capacity.simulation.fork(), [node.index for node in nodes]
         zones = [_zone_of(node) for node in nodes]
         for template in templates:
             zone = template.zone_of_launch(template.launches_owed)

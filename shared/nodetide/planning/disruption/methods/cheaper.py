@@ -44,6 +44,7 @@ class _Cheaper:
             for each in nodes
         }
         free = {each.node.name: each for each in nodes if not kept[each]}
+        why = ""
         if context.is_replacing:
             why = f"another trade {'is under way' if history.stored.trade else 'has just ended'}"
         elif not free or (why := self._why_not_now() or ""):
@@ -75,14 +76,11 @@ class _Cheaper:
             return "nodes are on their way"
         for node, holds in context.held.items():
             passing = (ReasonCode.COOL_DOWN, ReasonCode.QUEUED)
-            if self._has_work(node) and all(each.code in passing for each in holds):
+            if node.has_pods_to_evict(self._now) and all(each.code in passing for each in holds):
                 return "unneeded nodes go first"
-        if any(map(self._has_work, self._inventory.draining())):
+        if any(node.has_pods_to_evict(self._now) for node in self._inventory.draining()):
             return "a drain is under way"
         return None
-
-    def _has_work(self, node: NodeInfo) -> bool:
-        return any(pod.deleted_at is None for pod in node.work(self._now))
 
     def _seek(self, free: Mapping[str, PricedNode]) -> str:
         """Returns what holds for all the nodes that are left out, if anything does."""

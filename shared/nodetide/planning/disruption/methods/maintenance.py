@@ -63,7 +63,7 @@ def propose(
         is_held = inventory.mode.forced_only or inventory.why_unhealthy
         if (kind := (node.group, node.instance and node.instance.instance_type)) not in has_room:
             has_room[kind] = _has_room(node, inventory)
-        is_near = left <= (queued[node.group] + 1) * _patience(node.group)
+        is_near = left <= (queued[node.group] + 1) * node.group.longest_replacement
         cannot_buy = is_held or cannot_grow(node.group)
         if node.forced or left <= LAST_CALL_SECONDS or cannot_buy or has_room[kind]:
             yield ForcedCandidate(node, "maintenance", window.start, window.detail)
@@ -82,8 +82,10 @@ def why_withdrawn(node: NodeInfo, plan: PlanBuilder) -> str | None:
     if forced.cause != "maintenance" or is_near:
         return None
     if has_begun and not node.survives:
-        is_held = node.why_it_must_stay or any(pod.deleted_at is None for pod in node.work(now))
-        is_late = forced.terminating_at is None and now - forced.step_at > _patience(node.group)
+        is_held = node.why_it_must_stay or node.has_pods_to_evict(now)
+        is_late = (
+            forced.terminating_at is None and now - forced.step_at > node.group.longest_replacement
+        )
         return "its maintenance is over" if is_late and is_held and not window else None
     if not window:
         return "its maintenance is over, or called off"
@@ -91,15 +93,10 @@ def why_withdrawn(node: NodeInfo, plan: PlanBuilder) -> str | None:
         return "its maintenance has been moved"
     if why := node.why_it_must_stay:
         return f"it stays for as long as it can, as {why}"
-    if now - forced.at > _patience(node.group):
+    if now - forced.at > node.group.longest_replacement:
         note_maintenance(node, replace(record, given_up_at=now), plan)
         return "it cannot be replaced for now"
     return None
-
-
-def _patience(group: NodeGroup) -> float:
-    """How long the replacement of one node may take."""
-    return 2 * group.settings.max_node_provision_time
 
 
 def _may_go_first(node: NodeInfo, group: NodeGroup) -> bool:

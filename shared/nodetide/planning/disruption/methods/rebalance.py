@@ -37,9 +37,10 @@ def propose(
 
 def why_withdrawn(node: NodeInfo, plan: PlanBuilder) -> str | None:
     assert node.forced and node.group
-    now, patience = node.group.now, 2 * node.group.settings.max_node_provision_time
+    now, patience = node.group.now, node.group.longest_replacement
     is_late = node.forced.cause == "rebalance" and now - node.forced.step_at > patience
-    is_held = node.why_it_must_stay or any(pod.deleted_at is None for pod in node.work(now))
-    if is_late and is_held and not node.is_terminated_by_us:
+    if not is_late or node.is_terminated_by_us:
+        return None
+    if node.why_it_must_stay or node.has_pods_to_evict(now):
         return f"its replacement is given up after {format_duration(patience)}"
     return None
