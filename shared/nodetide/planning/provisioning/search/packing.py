@@ -33,6 +33,15 @@ class Packing:
     suitable: Mask
     """By node and kind: whether its pods could all run there, room aside."""
     left: IntArray
+    placed: Sequence[tuple[int, IntArray, IntArray]]
+    """A batch, some nodes, and how many of its pods each of them has."""
+
+    def pods(self) -> IntArray:
+        """By node and batch."""
+        pods = np.zeros((len(self.kinds), len(self.left)), np.int64)
+        for batch, nodes, counts in self.placed:
+            pods[nodes, batch] += counts
+        return pods
 
 
 def first_fit(
@@ -73,6 +82,7 @@ class _Nodes:
         self._openers = np.zeros(most, np.int64)
         self._free = np.zeros((problem.free.shape[1], most), np.int64)
         self._suitable = np.ones((most, len(problem.free)), np.bool_)
+        self._placed: list[tuple[int, IntArray, IntArray]] = []
 
     def open(self, batch: int, kind: int, pods: int) -> int:
         """Adds the nodes that these pods need, as far as allowed. Returns the pods left."""
@@ -98,11 +108,15 @@ class _Nodes:
         room = room[roomy]
         taken = np.minimum(room, np.maximum(pods - (np.cumsum(room) - room), 0))
         free[:, roomy] -= request[:, None] * taken
-        self._suitable[start + roomy] &= per_node >= taken[:, None]
+        nodes = start + roomy
+        self._suitable[nodes] &= per_node >= taken[:, None]
+        self._placed.append((batch, nodes, taken))
         return pods - int(taken.sum())
 
     def packing(self, left: IntArray) -> Packing:
         count = self._count
         kinds = self._kinds[:count]
         used = self._problem.free[kinds] - self._free[:, :count].T
-        return Packing(kinds, self._openers[:count], used, self._suitable[:count], left)
+        return Packing(
+            kinds, self._openers[:count], used, self._suitable[:count], left, self._placed
+        )
