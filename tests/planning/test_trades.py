@@ -73,6 +73,17 @@ def test_a_large_node_is_traded_for_a_small_one_once_the_load_has_held_steady():
     assert scene.state.trading.trade is None
 
 
+@pytest.mark.parametrize(("timer", "wait"), [("20s", 20), ("10m", 300)])
+def test_the_search_is_repeated_as_soon_as_a_short_timer_asks(timer, wait):
+    scene = oversized(f"{ON} --scale-down-unneeded-time={timer}", pods=16)
+    searched_at = scene.tick().at
+    for name in sorted(scene.pods)[3:]:
+        del scene.pods[name]
+    plans = (scene.tick(10) for _ in range(40))
+
+    assert next(plan.at for plan in plans if plan.state.trading.trade) == searched_at + wait
+
+
 def test_a_dip_in_load_that_passes_buys_nothing():
     scene = oversized()
     for _ in range(9):

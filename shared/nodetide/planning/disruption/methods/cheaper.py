@@ -24,6 +24,7 @@ from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.schedule import holds_soon
 
 SEARCH_EVERY = 300
+"""Or every --scale-down-unneeded-time, if that is shorter."""
 
 
 def advance(context: Context) -> Iterator[Candidate]:
@@ -157,7 +158,8 @@ class _Cheaper:
         since = before.trade.step_at if before.trade else now
         if not (proposal := before.trade and self._confirmed(before.trade, free)):
             history.remember(trade=None)
-            if before.searched_at is not None and 0 <= now - before.searched_at < SEARCH_EVERY:
+            every = min(SEARCH_EVERY, self._settings.scale_down_unneeded_time)
+            if before.searched_at is not None and 0 <= now - before.searched_at < every:
                 return ""
             history.remember(searched_at=now)
             if not (proposal := self._search(list(free.values()))):
