@@ -33,6 +33,10 @@ _COMMANDS = {
     ),
     "sleep": ("[--timeout DURATION] [-o json] [FLAGS]", "end that hold, and the idle timer"),
     "plan": ("[-o json|html] [--snapshot FILE] [FLAGS]", "show what a pass would do and why"),
+    "savings": (
+        "[-o json|html] [--snapshot FILE] [FLAGS]",
+        "show what the nodes cost, what they could, and how; changes nothing",
+    ),
     "explain": (
         "pod/NAME|node/NAME|provreq/NAME [-n NAMESPACE] [-o json] [--snapshot FILE] [FLAGS]",
         "show why a pod or a ProvisioningRequest waits, or a node stays",
@@ -56,10 +60,11 @@ _COMMANDS = {
 _CONTROLS = ("pause", "resume", "wake", "sleep")
 _OPTIONS = {
     "once": ("run",),
-    "snapshot": ("plan", "explain"),
+    "snapshot": ("plan", "savings", "explain"),
     "demo": ("invoke",),
     "output": (
         "plan",
+        "savings",
         "explain",
         "snapshot",
         "doctor",
@@ -84,6 +89,7 @@ _FORMATS = {
     "history": ("json",),
     **dict.fromkeys(_CONTROLS, ("json",)),
     "plan": ("json", "html"),
+    "savings": ("json", "html"),
     "explain": ("json",),
     "doctor": ("json",),
     "config": ("json",),

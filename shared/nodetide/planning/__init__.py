@@ -3,10 +3,10 @@
 The other layers import only what `__all__` names.
 """
 
-from nodetide.planning.capacity.templates import price_of_node
+from nodetide.planning.capacity.templates import GroupTemplate, price_of_node
 from nodetide.planning.capacity.zones import ZoneBalance
 from nodetide.planning.decide import Decision, decide, evaluate
-from nodetide.planning.disruption.evictions import why_grace_is_cut
+from nodetide.planning.disruption.evictions import largest_first, why_grace_is_cut
 from nodetide.planning.disruption.methods.cheaper import SEARCH_EVERY
 from nodetide.planning.disruption.rescheduling import Rescheduling
 from nodetide.planning.disruption.review import cancel_own_drains
@@ -23,6 +23,7 @@ from nodetide.planning.groups.results import (
 )
 from nodetide.planning.inventory.annotations import (
     REMOVAL_REASONS,
+    changed,
     forced_record_on,
     own_drain,
     recorded_drain,
@@ -33,7 +34,13 @@ from nodetide.planning.inventory.health import why_group_is_unhealthy
 from nodetide.planning.inventory.maintenance import maintenance_on
 from nodetide.planning.inventory.node_groups import NodeGroup, id_end
 from nodetide.planning.inventory.nodes import TERMINATION_LAG_SECONDS, NodeInfo
-from nodetide.planning.inventory.pods import is_waited_for, is_work
+from nodetide.planning.inventory.pods import (
+    is_expendable,
+    is_on_every_node,
+    is_passive,
+    is_waited_for,
+    is_work,
+)
 from nodetide.planning.inventory.protections import must_complete, why_it_must_complete
 from nodetide.planning.inventory.readiness import lacks_accelerators, lasting_taints
 from nodetide.planning.inventory.unready import why_unready
@@ -53,6 +60,7 @@ __all__ = [
     "SEARCH_EVERY",
     "TERMINATION_LAG_SECONDS",
     "Decision",
+    "GroupTemplate",
     "Inventory",
     "NodeGroup",
     "NodeInfo",
@@ -64,15 +72,20 @@ __all__ = [
     "build_inventory",
     "busy_growth",
     "cancel_own_drains",
+    "changed",
     "decide",
     "evaluate",
     "forced_record_on",
     "hooks_set",
     "id_end",
+    "is_expendable",
     "is_held_by_us",
+    "is_on_every_node",
+    "is_passive",
     "is_waited_for",
     "is_work",
     "lacks_accelerators",
+    "largest_first",
     "lasting_taints",
     "lifted_protection",
     "maintenance_on",

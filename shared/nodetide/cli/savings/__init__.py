@@ -1,0 +1,1 @@
+"""What `nodetide savings` reports, worked out by running the decision forward."""

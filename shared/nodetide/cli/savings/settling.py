@@ -1,0 +1,136 @@
+"""Runs the decision forward until it has nothing left to do.
+
+The clock all but stands still, so that the calendar stays as it is now. Whatever only delays a
+change, such as a timer or a limit on parallel drains, is lifted. Whatever forbids one is kept.
+"""
+
+import math
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from nodetide.cli.savings.cluster import SimulatedCluster
+from nodetide.model.groups import GroupOptions
+from nodetide.model.pods import Pod
+from nodetide.model.state import State
+from nodetide.model.world import World
+from nodetide.planning import Decision, evaluate
+from nodetide.runtime.outcome import Reading
+from nodetide.settings import Settings
+
+MOST_PASSES = 200
+_ANY_NUMBER = 1_000_000
+_LONGEST_SKIP = 3600
+_STARTING_SECONDS = 600
+_TIMERS = (
+    "blocking_system_pod_distruption_timeout",
+    "new_pod_scale_up_delay",
+    "replace_min_node_age",
+    "scale_down_delay_after_add",
+    "scale_down_delay_after_delete",
+    "scale_down_delay_after_failure",
+    "scale_down_unneeded_time",
+    "scale_down_unready_time",
+)
+_LIMITS = ("max_bulk_soft_taint_count", "max_drain_parallelism", "max_scale_down_parallelism")
+
+
+class Settled(NamedTuple):
+    reading: Reading
+    """With the settings as they were given, to go on from."""
+    decision: Decision
+    """The last one."""
+    waiting: list[Pod]
+    evictions: int
+    passes: int
+    is_finished: bool
+
+    @property
+    def usd_per_hour(self) -> float:
+        return self.decision.plan.cost.before
+
+
+def settle(reading: Reading, most_passes: int = MOST_PASSES) -> Settled:
+    """As an active nodetide would, also where it is paused or on standby."""
+    settings, state, now = _without_waits(reading.settings), reading.state, reading.at
+    cluster = SimulatedCluster(_at_rest(reading.world, now), settings)
+    cluster.schedule()
+    for passes in range(1, most_passes + 1):  # noqa: B007
+        state, evictions = _due(state, cluster.failed_drains, now), cluster.evictions
+        decision, waiting = evaluate(cluster.world(), state, settings, now), cluster.waiting()
+        plan = decision.plan
+        is_busy = cluster.carry_out(decision) or _is_replacing(state) or _is_replacing(plan.state)
+        before, state, now = state, plan.state, now + 1
+        if is_busy:
+            continue
+        if settings.schedule or (plan.next_pass_at or math.inf) > reading.at + _LONGEST_SKIP:
+            break
+        now, is_busy = max(now, plan.next_pass_at or now), True
+    last = Reading(decision.inventory.world, before, reading.settings, plan.at)
+    return Settled(last, decision, waiting, evictions, passes, not is_busy)
+
+
+def _is_replacing(state: State) -> bool:
+    return bool(state.trading.trade or state.trading.others)
+
+
+def _due(state: State, failed_drains: list[str], now: float) -> State:
+    """Each pass may search for cheaper nodes, and move an hour's share of the pods."""
+    return replace(
+        state,
+        trading=replace(state.trading, searched_at=None, moved=()),
+        drain_failed_at=dict.fromkeys(failed_drains, now),
+        drain_failures={},
+        idle=None,
+    )
+
+
+def _without_waits(settings: Settings) -> Settings:
+    """A node that is replaced for drift or age is followed by one like it, so that is left out."""
+    budgets = (
+        replace(each, nodes=each.nodes and _ANY_NUMBER, is_percentage=False)
+        for each in settings.disruption_budget
+    )
+    return replace(
+        settings,
+        **dict.fromkeys(_TIMERS, 0.0),
+        **{name: getattr(settings, name) and _ANY_NUMBER for name in _LIMITS},
+        disruption_budget=tuple(budgets),
+        unremovable_node_recheck_timeout=2 * _LONGEST_SKIP,
+        replace_drifted=False,
+        max_node_age=0.0,
+    )
+
+
+def _at_rest(world: World, now: float) -> World:
+    """Pods have started or stopped, and a budget that allows one disruption allows them all."""
+    picture = world.cluster
+    budgets = [
+        replace(each, disruptions_allowed=each.disruptions_allowed and _ANY_NUMBER)
+        for each in picture.budgets
+    ]
+    pods = [at_rest for pod in picture.pods if (at_rest := _pod_at_rest(pod, now))]
+    groups = tuple(
+        replace(each, options=_without_timers(each.options), ends_one_at_a_time=False)
+        for each in world.fleet.groups
+    )
+    return replace(
+        world,
+        cluster=replace(picture, pods=pods, budgets=budgets),
+        fleet=replace(world.fleet, groups=groups),
+    )
+
+
+def _pod_at_rest(pod: Pod, now: float) -> Pod | None:
+    if pod.deleted_at is not None:
+        comes_back = pod.owner and pod.owner.kind == "StatefulSet"
+        return replace(pod, deleted_at=None) if comes_back else None
+    if pod.node_name and not pod.ready and now - pod.created_at < _STARTING_SECONDS:
+        return pod if pod.finished else replace(pod, phase="Running", ready=True)
+    return pod
+
+
+def _without_timers(options: GroupOptions) -> GroupOptions:
+    return replace(
+        options, scale_down_unneeded_time=None, scale_down_unready_time=None, max_node_age=None
+    )
