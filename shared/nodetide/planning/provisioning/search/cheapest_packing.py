@@ -72,7 +72,7 @@ class _Search:
             return False
         self._tried.add(recipe)
         packing = self._pack(recipe)
-        if self._score(packing) >= self._score(self.packing):
+        if score(self._problem, packing) >= score(self._problem, self.packing):
             return False
         self._best, self.packing = recipe, packing
         return True
@@ -82,14 +82,16 @@ class _Search:
             [favourite, *(kind for kind in kinds if kind != favourite)]
             for favourite, kinds in zip(recipe.favourites, self._ranked, strict=True)
         ]
-        return _right_sized(self._problem, first_fit(self._problem, choices, recipe.splits))
-
-    def _score(self, packing: Packing) -> tuple[int, float, int]:
-        cost = round(float(self._problem.prices[packing.kinds].sum()), 6)
-        return int(packing.left.sum()), cost, len(packing.kinds)
+        return right_sized(self._problem, first_fit(self._problem, choices, recipe.splits))
 
 
-def _right_sized(problem: Problem, packing: Packing) -> Packing:
+def score(problem: Problem, packing: Packing) -> tuple[int, float, int]:
+    """Lower is better."""
+    cost = round(float(problem.prices[packing.kinds].sum()), 6)
+    return int(packing.left.sum()), cost, len(packing.kinds)
+
+
+def right_sized(problem: Problem, packing: Packing) -> Packing:
     """Swaps each node for the cheapest kind that holds the same pods."""
     kinds = packing.kinds.copy()
     for kind in np.argsort(problem.prices, kind="stable").tolist():
