@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from nodetide.model.groups import Fleet, Group, Hook, Price, Size, Transition
+from nodetide.model.groups import Fleet, Group, Hook, Machine, Price, Size, Transition
 
 WRITE_SECONDS = 8.0
 """No write takes longer, so a Lease that outlasts this covers the call."""
@@ -55,6 +55,9 @@ class Cloud(Protocol):
 
     def read_terminated(self, instance_ids: Sequence[str]) -> set[str]:
         """Those that the cloud says have ended for good: not ending, stopped or merely unlisted."""
+
+    def size_type(self, instance_type: str, like: Group) -> Machine:
+        """With the default bootstrap, beside a group of the last `read_fleet`. Or BadInput."""
 
     def grow(self, group_id: str, target: int) -> None:
         """Sets an absolute size, in one attempt."""

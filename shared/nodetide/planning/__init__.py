@@ -3,7 +3,7 @@
 The other layers import only what `__all__` names.
 """
 
-from nodetide.planning.capacity.templates import GroupTemplate, price_of_node
+from nodetide.planning.capacity.templates import GroupTemplate, price_of, price_of_node
 from nodetide.planning.capacity.zones import ZoneBalance
 from nodetide.planning.decide import Decision, decide, evaluate
 from nodetide.planning.disruption.evictions import largest_first, why_grace_is_cut
@@ -21,6 +21,7 @@ from nodetide.planning.groups.results import (
     lifted_protection,
     refused_growth,
 )
+from nodetide.planning.groups.shapes import learn_shapes
 from nodetide.planning.inventory.annotations import (
     REMOVAL_REASONS,
     changed,
@@ -87,12 +88,14 @@ __all__ = [
     "lacks_accelerators",
     "largest_first",
     "lasting_taints",
+    "learn_shapes",
     "lifted_protection",
     "maintenance_on",
     "must_complete",
     "of_concern",
     "own_drain",
     "parse_priorities",
+    "price_of",
     "price_of_node",
     "priority_of",
     "recall_ownership",

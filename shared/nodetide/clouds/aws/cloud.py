@@ -19,11 +19,13 @@ from nodetide.clouds.aws.lifecycle import read_lifecycle
 from nodetide.clouds.aws.protection import set_protection
 from nodetide.clouds.aws.quotes import Quotes
 from nodetide.clouds.aws.sizes import read_unit_weights, size_of
+from nodetide.clouds.aws.sizing import plain_machine
 from nodetide.clouds.aws.zonal_shifts import ZonalShifts
 from nodetide.clouds.drift import READING_SECONDS
 from nodetide.clouds.protocol import ClusterAccess, Location
 from nodetide.model.clock import Clock
-from nodetide.model.groups import Fleet, Group, Hook, Price, Size, Transition
+from nodetide.model.errors import Refused
+from nodetide.model.groups import Fleet, Group, Hook, Machine, Price, Size, Transition
 from nodetide.model.parallel import parallel_map
 from nodetide.settings import Settings
 
@@ -84,6 +86,11 @@ class AwsCloud:
 
     def read_terminated(self, instance_ids: Sequence[str]) -> set[str]:
         return read_terminated(self._clients, instance_ids)
+
+    def size_type(self, instance_type: str, like: Group) -> Machine:
+        for hardware in self._catalog.hardware([instance_type.lower()]).values():
+            return plain_machine(hardware, like)
+        raise Refused(f"{self._clients.region} has no instance type {instance_type}")
 
     def grow(self, group_id: str, target: int) -> None:
         self._resize("grow", group_id, target)

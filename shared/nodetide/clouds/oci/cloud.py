@@ -19,11 +19,12 @@ from nodetide.clouds.oci.node_pools import NodePools
 from nodetide.clouds.oci.ocids import is_pool, kind_of, not_a_pool, region_of
 from nodetide.clouds.oci.oke_access import cluster_access
 from nodetide.clouds.oci.pools import Kind, Pool
+from nodetide.clouds.oci.sizing import plain_machine, split_type
 from nodetide.clouds.oci.work import is_recent
 from nodetide.clouds.protocol import WRITE_SECONDS, ClusterAccess, Location
 from nodetide.model.clock import Clock
 from nodetide.model.errors import Busy, Refused, TryLater
-from nodetide.model.groups import Fleet, Group, Hook, Price, Size, Transition
+from nodetide.model.groups import Fleet, Group, Hook, Machine, Price, Size, Transition
 from nodetide.settings import Bounds, Settings
 
 _PAUSED_TAG = "nodetide/paused"
@@ -99,6 +100,11 @@ class OciCloud:
 
     def read_terminated(self, instance_ids: Sequence[str]) -> set[str]:
         return read_terminated(self._clients, instance_ids)
+
+    def size_type(self, instance_type: str, like: Group) -> Machine:
+        shape, config = split_type(instance_type)
+        hardware = self._shapes.hardware(shape, config, self.compartment_of(like.id))
+        return plain_machine(hardware, like)
 
     def grow(self, group_id: str, target: int) -> None:
         started, pool = self._clock.now(), self._read_managed(group_id)

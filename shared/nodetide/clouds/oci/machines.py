@@ -35,11 +35,17 @@ _OTHER_PARTITIONS_GIB = 18
 _DEFAULT_BOOT_VOLUME_GIB = 50
 
 _MOST_PODS = 110
-_PODS_PER_VNIC = 31
+PODS_PER_VNIC = 31
 
 
 def estimate_machine(launch: Launch, hardware: Hardware, kubelet: Kubelet, pool: Pool) -> Machine:
     marks = _preemptible_marks(launch, pool)
+    return machine_of(launch, hardware, kubelet, region_of(pool.id), marks)
+
+
+def machine_of(
+    launch: Launch, hardware: Hardware, kubelet: Kubelet, region: str, marks: set[bool]
+) -> Machine:
     memory = hardware.memory_gib * GIB
     volume_gib = launch.source.boot_volume or _DEFAULT_BOOT_VOLUME_GIB
     used_gib = volume_gib if kubelet.grows_disk else min(volume_gib, _IMAGE_GIB)
@@ -60,7 +66,7 @@ def estimate_machine(launch: Launch, hardware: Hardware, kubelet: Kubelet, pool:
         capacity[DISK] = allocatable[DISK] = kubelet.disk
         del margin[DISK]
     shape = NodeShape(
-        labels=_labels(hardware, kubelet, region_of(pool.id), preemptible=marks == {True}),
+        labels=_labels(hardware, kubelet, region, preemptible=marks == {True}),
         taints=_taints(hardware, kubelet, preemptible=True in marks),
         capacity=capacity,
         allocatable=allocatable,
@@ -80,8 +86,8 @@ def _preemptible_marks(launch: Launch, pool: Pool) -> set[bool]:
 def _default_pods(launch: Launch, hardware: Hardware) -> int:
     if launch.network.cni_type != "OCI_VCN_IP_NATIVE":
         return _MOST_PODS
-    addressable = max(hardware.vnics - 1, 1) * _PODS_PER_VNIC
-    return min(launch.network.max_pods_per_node or _PODS_PER_VNIC, addressable, _MOST_PODS)
+    addressable = max(hardware.vnics - 1, 1) * PODS_PER_VNIC
+    return min(launch.network.max_pods_per_node or PODS_PER_VNIC, addressable, _MOST_PODS)
 
 
 def _kube_reserved(hardware: Hardware) -> Resources:

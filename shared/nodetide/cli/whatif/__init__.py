@@ -1,0 +1,1 @@
+"""What-if questions: each changes what a pass read, before the real decision."""

@@ -1,0 +1,201 @@
+"""--add-group: a node group that does not exist yet."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
+from typing import Protocol, cast
+
+from msgspec.structs import replace
+
+from nodetide.model import keys
+from nodetide.model.errors import BadInput, Refused
+from nodetide.model.estimates import corrected
+from nodetide.model.groups import Group, Machine, Size, groups_named
+from nodetide.model.nodes import NodeShape
+from nodetide.model.resources import CPU, DISK, gpu_count
+from nodetide.model.selectors import Labels
+from nodetide.model.state import LearnedShape
+from nodetide.planning import build_inventory, learn_shapes, price_of
+from nodetide.runtime.outcome import Reading
+
+Sizer = Callable[[str, Group], Machine]
+"""The node that a type gives with the cloud's default bootstrap, beside that group."""
+
+_TYPE_LABELS = (keys.ARCH, keys.INSTANCE_TYPE, "beta.kubernetes.io/arch")
+_NAME_LABELS = (
+    "eks.amazonaws.com/nodegroup",
+    "alpha.eksctl.io/nodegroup-name",
+    "kops.k8s.io/instancegroup",
+    "oke.oraclecloud.com/pool.name",
+)
+_HARDWARE_PREFIXES = ("feature.node.kubernetes.io/", "karpenter.k8s.aws/instance-")
+_GPU_PREFIXES = (keys.GPU_TYPE, "nvidia.com/", "amd.com/")
+
+
+class _Sizing(Protocol):
+    def size_offline(self, instance_type: str, like: Group) -> Machine: ...
+
+    def alternatives_to(self, machine: Machine) -> list[str]: ...
+
+
+def add_group(
+    reading: Reading,
+    name: str,
+    instance_type: str,
+    like: str | None = None,
+    *,
+    sizer: Sizer | None = None,
+    from_zero: bool = False,
+) -> Reading:
+    """The reading with one more group. Without a `sizer`, the type is sized offline."""
+    fleet = reading.world.fleet
+    if groups_named(name, fleet.display_names):
+        raise BadInput(f"there is a group named {name} already")
+    size = sizer or _offline(reading)
+    model = model_group(reading, instance_type, like, size)
+    weight = model.machines[0].weight
+    minimum = 0 if from_zero or like is None else -(-model.size.minimum // weight)
+    group = Group(
+        id=name,
+        size=Size(minimum, minimum, max(model.size.maximum // weight, minimum)),
+        zones=model.zones,
+        machines=(_machine(reading, name, size(instance_type, model), model, size),),
+        capacity_type=model.capacity_type,
+        options=model.options,
+        rebalances_zones=model.rebalances_zones,
+        ends_one_at_a_time=model.ends_one_at_a_time,
+    )
+    groups = tuple(sorted([*fleet.groups, group], key=lambda each: each.id))
+    return replace(reading, world=replace(reading.world, fleet=replace(fleet, groups=groups)))
+
+
+def sensible_types(reading: Reading, like: Group) -> list[str]:
+    """Types that can be sized offline, that this group's pods can run on, and that it lacks."""
+    own = {machine.instance_type for machine in like.machines}
+    offered = _sizing(reading).alternatives_to(like.machines[0]) if own else []
+    return [name for name in offered if name not in own]
+
+
+def model_group(reading: Reading, instance_type: str, like: str | None, size: Sizer) -> Group:
+    """The one that `like` names, or else the largest of those most like a plain group."""
+    fleet = reading.world.fleet
+    usable = [each for each in fleet.groups if each.machines and each.zones and not each.problem]
+    if like is not None:
+        ids = groups_named(like, fleet.display_names)
+        found = [each for each in usable if each.id in ids]
+        if len(found) != 1:
+            known = ", ".join(each.title for each in usable) or "none"
+            raise BadInput(f"like={like} must name one of the groups that could be read: {known}")
+        return found[0]
+    if not usable:
+        raise BadInput("no group could be read, so there is none to take zones and labels from")
+    has_gpus = bool(size(instance_type, usable[0]).gpu_model)
+
+    def unlikeness(group: Group) -> tuple[bool | int, ...]:
+        machine = group.machines[0]
+        return (
+            machine.estimate.labels.get(keys.OS) == "windows",
+            bool(gpu_count(machine.estimate.capacity)) != has_gpus,
+            bool(_seen_shape(reading, group).taints),
+            group.capacity_type == "spot",
+            -group.size.delivered,
+            -group.size.maximum,
+        )
+
+    return min(usable, key=unlikeness)
+
+
+def _sizing(reading: Reading) -> _Sizing:
+    cloud = "aws" if reading.settings.cloud_provider == "aws" else "oci"
+    try:
+        return cast(_Sizing, import_module(f"nodetide.clouds.{cloud}.sizing"))
+    except ModuleNotFoundError as error:
+        raise BadInput(f"sizing a type needs nodetide's {cloud} extra: {error}") from None
+
+
+def _offline(reading: Reading) -> Sizer:
+    def size(instance_type: str, like: Group) -> Machine:
+        try:
+            return _sizing(reading).size_offline(instance_type, like)
+        except BadInput:
+            groups = sorted(reading.world.fleet.groups, key=lambda each: each.id != like.id)
+            for machine in (each for group in groups for each in group.machines):
+                if machine.instance_type == instance_type.lower():
+                    return _bare(machine)
+            raise
+
+    return size
+
+
+def _bare(machine: Machine) -> Machine:
+    """Without what its group adds to the labels and taints."""
+    labels = {
+        key: value
+        for key, value in machine.estimate.labels.items()
+        if key in _TYPE_LABELS or key == "beta.kubernetes.io/instance-type"
+    }
+    return replace(machine, estimate=replace(machine.estimate, labels=labels, taints=()), weight=1)
+
+
+def _machine(reading: Reading, name: str, plain: Machine, model: Group, size: Sizer) -> Machine:
+    """Where the model's estimate differs from the default bootstrap's, so does the new one."""
+    theirs = min(model.machines, key=lambda each: each.estimate.capacity.get(CPU, 0))
+    their_plain = _bare(theirs)
+    with suppress(BadInput, Refused):
+        their_plain = size(theirs.instance_type, model)
+    configured = {their_plain.instance_type: LearnedShape(theirs.estimate)}
+    shape = corrected(plain, [their_plain], configured).estimate
+    # The volume is the group's, whatever the type.
+    capacity, allocatable = (
+        own | {DISK: other[DISK]} if DISK in other else own
+        for own, other in (
+            (shape.capacity, theirs.estimate.capacity),
+            (shape.allocatable, theirs.estimate.allocatable),
+        )
+    )
+    seen = _seen_shape(reading, model)
+    of_their_type = set(their_plain.estimate.taints) - set(plain.estimate.taints)
+    taints = {(t.key, t.effect): t for t in (*plain.estimate.taints, *seen.taints)}
+    estimate = replace(
+        shape,
+        labels=_labels(seen.labels, name, plain, model),
+        taints=tuple(sorted(set(taints.values()) - of_their_type)),
+        capacity=capacity,
+        allocatable=allocatable,
+    )
+    # The model's real price corrects the estimate for the region, the market and any discount.
+    real = price_of(model, theirs, reading.world).usd_per_hour
+    is_comparable = real and bool(plain.gpu_model) == bool(theirs.gpu_model)
+    ratio = real / (theirs.estimated_usd_per_hour or real) if is_comparable else 1
+    price = round(plain.estimated_usd_per_hour * ratio, 6)
+    return replace(plain, estimate=estimate, estimated_usd_per_hour=price)
+
+
+def _seen_shape(reading: Reading, group: Group) -> NodeShape:
+    """Its real nodes also show the labels and taints that a boot script sets."""
+    members = {instance.id for instance in group.size.instances}
+    picture = reading.world.cluster
+    nodes = [node for node in picture.nodes if node.instance_id in members]
+    world = replace(
+        reading.world,
+        cluster=replace(picture, nodes=nodes, pods=()),
+        fleet=replace(reading.world.fleet, groups=(group,)),
+    )
+    (inventoried,) = build_inventory(world, reading.state, reading.settings, reading.at).groups
+    learn_shapes(inventoried, world.cluster)
+    shapes = inventoried.state.shapes
+    return inventoried.expected_shape(min(shapes, default=group.machines[0].instance_type))
+
+
+def _labels(seen: Labels, name: str, plain: Machine, model: Group) -> Labels:
+    own = plain.estimate.labels
+    their_types = {each.estimate.labels.get(keys.INSTANCE_TYPE) for each in model.machines}
+    same_gpu = all(each.gpu_model == plain.gpu_model for each in model.machines)
+    dropped = _HARDWARE_PREFIXES if same_gpu else (*_HARDWARE_PREFIXES, *_GPU_PREFIXES)
+    labels = {
+        key: own.get(keys.INSTANCE_TYPE, value) if value in their_types else value
+        for key, value in seen.items()
+        if not key.startswith((*dropped, "nvidia.com/gpu.count"))
+    }
+    labels |= {key: name for key in _NAME_LABELS if key in labels}
+    return labels | {key: own[key] for key in _TYPE_LABELS if key in own}
