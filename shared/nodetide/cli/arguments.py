@@ -64,7 +64,6 @@ _OPTIONS = {
     "demo": ("invoke",),
     "output": (
         "plan",
-        "savings",
         "explain",
         "snapshot",
         "doctor",
@@ -72,6 +71,7 @@ _OPTIONS = {
         "config",
         "status",
         "history",
+        "savings",
         *_CONTROLS,
     ),
     "group": ("history", "pause", "resume"),
