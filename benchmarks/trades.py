@@ -92,7 +92,7 @@ def _compare(
 
 def _prices(burst: bursts.Burst, path: Path | None) -> dict[str, float]:
     if path:
-        return prices_for(burst, read_price_list(path.read_bytes(), str(path)))
+        return prices_for(burst, read_price_list(path.read_bytes(), str(path)).usd_per_hour)
     with closing(SimulatedAws(SimulatedClock())) as aws:
         return {name: aws.prices.on_demand(name) for name in burst.instance_types}
 

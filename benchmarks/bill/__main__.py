@@ -29,7 +29,7 @@ def main(words: Sequence[str]) -> int:
     arguments = parser.parse_args(words)
     seeds = range(arguments.seed, arguments.seed + _SEEDS)
     try:
-        prices = read_price_list(arguments.prices.read_bytes(), str(arguments.prices))
+        prices = read_price_list(arguments.prices.read_bytes(), str(arguments.prices)).usd_per_hour
         series = bursts.series(seeds, arguments.trace)
         for first, *_ in series:
             prices_for(first, prices)

@@ -19,7 +19,15 @@ def test_text_ends_with_what_was_set_and_what_is_ignored(nodetide):
 def test_json_has_values_given_flags_ignored_flags_and_warnings(nodetide):
     report = config(nodetide, "--scan-interval=90s", "--feature-gates=A=true")
 
-    assert list(report) == ["settings", "given", "ignored", "prices", "warnings", "windows"]
+    assert list(report) == [
+        "settings",
+        "given",
+        "ignored",
+        "prices",
+        "prepaid",
+        "warnings",
+        "windows",
+    ]
     assert report["settings"]["scan-interval"] == "1m30s"
     assert report["given"] == ["feature-gates", "scan-interval"]
     assert list(report["ignored"]) == ["feature-gates"]

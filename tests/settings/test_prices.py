@@ -1,11 +1,12 @@
 import pytest
 
 from nodetide.model.errors import BadInput
-from nodetide.settings.prices import parse_price_list, read_price_list
+from nodetide.settings.prices import PriceList, parse_price_list, read_price_list
 
 HEADER = "instance_type,usd_per_hour,capacity_type\n"
 ROWS = "m5.large,0.096,\nm5.large,0.035,spot\n"
-PRICES = {"m5.large/on-demand": 0.096, "m5.large/spot": 0.035}
+PRICES = PriceList({"m5.large/on-demand": 0.096, "m5.large/spot": 0.035})
+WITH_PREPAID = "instance_type;usd_per_hour;capacity_type;Pre-paid\n"
 
 SAVED = {
     "plain": HEADER + ROWS,
@@ -62,3 +63,29 @@ def test_a_doubtful_row_is_refused_with_its_line(row, cause):
 def test_a_file_that_is_no_price_list_is_refused(text, cause):
     with pytest.raises(BadInput, match=cause):
         parse_price_list(text, "prices.csv")
+
+
+@pytest.mark.parametrize(
+    ("cell", "count"),
+    [("2", 2), (" 2.0 ", 2), ("2,00", 2), ("2.00E+00", 2), ("", 0), ("0", 0), ("0.0", 0), ("-", 0)],
+)
+def test_prepaid_is_a_count_of_on_demand_instances_unless_the_row_says_spot(cell, count):
+    rows = f"m5.large;0.096\nm5.large;0.096;;{cell}\nm5.large;0.035;spot;1"
+
+    prepaid = parse_price_list(WITH_PREPAID + rows, "p").prepaid
+
+    assert prepaid == {"m5.large/spot": 1} | ({"m5.large/on-demand": count} if count else {})
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause"),
+    [
+        *((each, "not a whole number") for each in ("-1", "2.5", "yes", "nan", "1e99", "#N/A")),
+        ("1,000", "reads two ways"),
+        ("2.000", "reads two ways"),
+        ("2", "give the total in one"),
+    ],
+)
+def test_a_doubtful_prepaid_count_is_refused_with_its_line(cell, cause):
+    with pytest.raises(BadInput, match=f"^p, line 3: .*{cause}"):
+        parse_price_list(f"{WITH_PREPAID}m5.large;0.096;;2\nm5.large;0.096;;{cell}", "p")

@@ -49,7 +49,9 @@ def test_every_upstream_flag_is_known_and_only_two_defaults_differ():
 
 
 def test_a_whole_regions_price_list_is_read():
-    prices = read_price_list((DATA / "ec2-prices-us-east-1.csv").read_bytes(), "prices.csv")
+    prices = read_price_list(
+        (DATA / "ec2-prices-us-east-1.csv").read_bytes(), "prices.csv"
+    ).usd_per_hour
 
     assert len(prices) == 1367
     assert prices["m5.large/on-demand"] == 0.096

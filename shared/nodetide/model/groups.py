@@ -20,6 +20,15 @@ class Price(Struct, frozen=True):
     quoted_at: float = 0.0
 
 
+class Rate(Struct, frozen=True):
+    """What one instance costs, unless it is prepaid."""
+
+    key: str
+    """Its type's in the price list. Empty if it cannot be counted as prepaid."""
+    usd_per_hour: float
+    estimated: bool = False
+
+
 class Machine(Struct, frozen=True):
     """An instance type that a group may launch."""
 
@@ -179,6 +188,10 @@ class Group(Struct, frozen=True):
     @property
     def title(self) -> str:
         return group_title(self.id, self.display_name)
+
+    def list_key(self, instance_type: str) -> str:
+        """In the user's price list."""
+        return f"{instance_type}/{self.capacity_type}"
 
     def price_key(self, machine: Machine) -> str:
         """Spot prices differ by zone; a group over several is quoted their mean."""

@@ -229,6 +229,15 @@ class Cost(Struct, frozen=True):
     before: float
     after: float
     estimated: bool
+    prepaid_used: float = 0.0
+    prepaid_unused: float = 0.0
+    """The parts of `after` for prepaid instances that run, and that do not."""
+    limit: float | None = None
+    """--max-usd-per-hour."""
+
+    @property
+    def excess(self) -> float:
+        return max(0.0, round(self.before - self.limit, 6)) if self.limit else 0.0
 
 
 class Waits(Struct, frozen=True):

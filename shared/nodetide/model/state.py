@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-from nodetide.model.groups import Price, Transition, Zone
+from nodetide.model.groups import Price, Rate, Transition, Zone
 from nodetide.model.nodes import NodeShape
 from nodetide.model.resources import Resources
 from nodetide.model.selectors import Taint
@@ -173,6 +173,8 @@ class GroupState(Struct, frozen=True, omit_defaults=True):
     local_claims: dict[str, str] = field(default_factory=dict)
     """By instance id, a claim whose volume is on its disks. Its Node may get deleted."""
     rollout: RolloutRecord | None = None
+    billed: tuple[tuple[Rate, int], ...] = ()
+    """Its nodes when it was last read. Kept only under a limit on cost, or with prepaid types."""
 
 
 class DaemonSize(Struct, frozen=True):

@@ -53,3 +53,5 @@ class World(Struct, frozen=True):
     """The text of the priority expander's ConfigMap."""
     terminated: tuple[str, ...] = ()
     """Of the instances that `awaiting_confirmation` names, those that the cloud says have ended."""
+    prepaid: dict[str, int] = field(default_factory=dict)
+    """For keys of `price_list`, how many instances are paid for whether they run or not."""

@@ -3,7 +3,8 @@
 The other layers import only what `__all__` names.
 """
 
-from nodetide.planning.capacity.templates import GroupTemplate, price_of, price_of_node
+from nodetide.planning.capacity.bill import Bill, price_of, rate_of_node
+from nodetide.planning.capacity.templates import GroupTemplate, price_of_node
 from nodetide.planning.capacity.zones import ZoneBalance
 from nodetide.planning.decide import Decision, decide, evaluate
 from nodetide.planning.disruption.evictions import largest_first, why_grace_is_cut
@@ -52,6 +53,7 @@ from nodetide.planning.provisioning.priorities import parse_priorities, priority
 from nodetide.planning.provisioning.sources.requests import NO_CRD, NO_CRD_FIX
 from nodetide.planning.provisioning.volume_zones import zonal_volumes
 from nodetide.planning.respond import of_concern, respond, with_remembered_instances
+from nodetide.planning.summary import bill_of
 from nodetide.planning.warnings import unmatched_settings
 
 __all__ = [
@@ -60,6 +62,7 @@ __all__ = [
     "REMOVAL_REASONS",
     "SEARCH_EVERY",
     "TERMINATION_LAG_SECONDS",
+    "Bill",
     "Decision",
     "GroupTemplate",
     "Inventory",
@@ -70,6 +73,7 @@ __all__ = [
     "ZoneBalance",
     "awaiting_confirmation",
     "batch_of",
+    "bill_of",
     "build_inventory",
     "busy_growth",
     "cancel_own_drains",
@@ -98,6 +102,7 @@ __all__ = [
     "price_of",
     "price_of_node",
     "priority_of",
+    "rate_of_node",
     "recall_ownership",
     "recorded_drain",
     "refused_growth",

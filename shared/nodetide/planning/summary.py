@@ -1,11 +1,14 @@
 """The groups, the bill and the longest waits, as a plan reports them."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import islice
+
+from msgspec.structs import replace
 
 from nodetide.model.plan import Cost, GroupSummary, Waits
-from nodetide.model.world import World
+from nodetide.planning.capacity.bill import Bill, rate_of, running
 from nodetide.planning.capacity.capacity import Capacity
-from nodetide.planning.capacity.templates import GroupTemplate, price_of
 from nodetide.planning.disruption.rollouts import Rollout
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.health import why_group_cannot_grow
@@ -18,17 +21,16 @@ from nodetide.planning.provisioning.sources.pods import Queue
 def summarise(
     capacity: Capacity, rollouts: Mapping[NodeGroup, Rollout]
 ) -> tuple[tuple[GroupSummary, ...], Cost]:
-    world, summaries, before, after, estimated = capacity.inventory.world, [], 0.0, 0.0, False
+    summaries = []
     for group in capacity.inventory.groups:
         size, template = group.size, capacity.template_of.get(group)
-        planned = group.target - sum(each.weight for each in group.removed)
         summaries.append(
             GroupSummary(
                 group.id,
                 group.minimum,
                 size.maximum,
                 size.target,
-                planned,
+                _planned(group),
                 ready_nodes=sum(node.status == "ready" for node in group.nodes),
                 upcoming_nodes=len(capacity.upcoming.get(group.id, ())),
                 instance_type=template.machine.instance_type if template else None,
@@ -41,12 +43,42 @@ def summarise(
                 rollout=rollouts[group].summary() if group in rollouts else None,
             )
         )
-        if template:
-            before += _hourly(template, size.target, set(), world)
-            after += _hourly(template, planned, {each.id for each in group.removed}, world)
-        if size.target or planned:
-            estimated |= template is None or template.price.source == "estimate"
-    return tuple(summaries), Cost(round(before, 6), round(after, 6), estimated)
+    return tuple(summaries), _cost(capacity)
+
+
+def bill_of(capacity: Capacity, *, planned: bool = False) -> Bill:
+    """For the managed groups at their targets: as the pass found them, or as it has `planned`."""
+    world = capacity.inventory.world
+    bill = Bill(world)
+    for group in capacity.inventory.groups:
+        ending = {each.id for each in group.removed} if planned else set()
+        rates = running(group, world, ending)
+        if template := capacity.template_of.get(group):
+            staying = (e for e in group.size.instances if e.counts and e.id not in ending)
+            target = _planned(group) if planned else group.size.target
+            to_come = -((sum(each.weight for each in staying) - target) // template.weight)
+            likely = rate_of(group.cloud, template.machine, world)
+            rates[replace(likely, key=template.rate.key)] += max(to_come, 0)
+            rates -= Counter(islice(rates.elements(), max(-to_come, 0)))
+        for rate, count in rates.items():
+            bill.add(rate, count)
+    return bill
+
+
+def _cost(capacity: Capacity) -> Cost:
+    before, after = bill_of(capacity), bill_of(capacity, planned=True)
+    unread = (each for each in capacity.inventory.groups if each not in capacity.template_of)
+    return Cost(
+        round(before.usd_per_hour, 6),
+        round(after.usd_per_hour, 6),
+        before.is_estimated or after.is_estimated or any(each.size.target for each in unread),
+        round(after.prepaid_used, 6),
+        round(after.prepaid_unused, 6),
+    )
+
+
+def _planned(group: NodeGroup) -> int:
+    return group.target - sum(each.weight for each in group.removed)
 
 
 def longest_waits(inventory: Inventory, queue: Queue, idleness: Idleness) -> Waits:
@@ -66,12 +98,3 @@ def _drain_start(node: NodeInfo, now: float) -> float | None:
     if forced and (not node.survives or node.work(now)):
         return forced.at if forced.is_urgent else forced.evicting_at
     return node.drain.started_at if node.drain and node.status == "draining" else None
-
-
-def _hourly(template: GroupTemplate, target: int, ending: set[str], world: World) -> float:
-    group = template.group.cloud
-    prices = {each.instance_type: price_of(group, each, world) for each in group.machines}
-    staying = [each for each in group.size.instances if each.counts and each.id not in ending]
-    running = sum(prices.get(each.instance_type, template.price).usd_per_hour for each in staying)
-    to_come = -((sum(each.weight for each in staying) - target) // template.weight)
-    return max(0.0, running + to_come * template.price.usd_per_hour)

@@ -20,7 +20,7 @@ from nodetide.runtime.outcome import Reading
 from nodetide.runtime.sources import read_only_key
 from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings
-from nodetide.settings.prices import parse_price_list, read_price_file
+from nodetide.settings.prices import PriceList, parse_price_list, read_price_file
 from nodetide.settings.values import IN_CONFIG_MAP
 
 PRICE_WAIT = 2.0
@@ -38,7 +38,7 @@ def unlisted(fleet: Fleet, price_list: dict[str, float]) -> list[Group]:
     return [
         group
         for group in fleet.groups
-        if any(f"{m.instance_type}/{group.capacity_type}" not in price_list for m in group.machines)
+        if any(group.list_key(m.instance_type) not in price_list for m in group.machines)
     ]
 
 
@@ -53,7 +53,7 @@ class Observer:
         self.cloud_fault: str | None = None
         """Why the last read of the groups failed."""
         in_file = settings.prices and not settings.prices.startswith(IN_CONFIG_MAP)
-        self._prices = read_price_file(settings.prices) if in_file else {}
+        self._prices = read_price_file(settings.prices) if in_file else PriceList()
 
     def read(self, lock: Lock, lease: Lease, price_wait: float = 0.0) -> tuple[Reading, StateStore]:
         """All that a pass decides from. Raises WrongCluster. Writes only to renew a held Lease."""
@@ -118,7 +118,7 @@ class Observer:
             warnings.append(f"--prices is as it was last read, if ever: {error}")
         except (BadInput, Refused) as error:
             # Someone's edit of a ConfigMap must not stop a running autoscaler.
-            self._prices = {}
+            self._prices = PriceList()
             warnings.append(f"--prices is skipped: {error}")
         try:
             self._priorities = read_priority_config_map(self._cluster, self._settings)
@@ -130,16 +130,18 @@ class Observer:
                 terminated = self._cloud.read_terminated(ids)
             except (Refused, TryLater) as error:
                 warnings.append(f"the pods of ending machines are not freed yet: {error}")
+        listed = self._prices.usd_per_hour
         return World(
             picture,
             replace(fleet, warnings=(*fleet.warnings, *warnings)),
-            self._cloud.quote(unlisted(fleet, self._prices), store.state.prices, price_wait),
-            self._prices,
+            self._cloud.quote(unlisted(fleet, listed), store.state.prices, price_wait),
+            listed,
             self._priorities,
             tuple(sorted(terminated)),
+            self._prices.prepaid,
         )
 
-    def _price_list(self) -> dict[str, float]:
+    def _price_list(self) -> PriceList:
         if not self._settings.prices.startswith(IN_CONFIG_MAP):
             return self._prices
         name = self._settings.prices.removeprefix(IN_CONFIG_MAP)

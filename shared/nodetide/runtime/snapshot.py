@@ -23,7 +23,7 @@ from nodetide.runtime.outcome import Reading
 from nodetide.runtime.snapshot_flags import split_flags
 from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings, inputs, parse_settings
-from nodetide.settings.prices import read_price_file
+from nodetide.settings.prices import PriceList, read_price_file
 from nodetide.settings.published import accepted, portable_arguments
 from nodetide.settings.values import IN_CONFIG_MAP
 from nodetide.version import __version__
@@ -54,6 +54,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     state: State = field(default_factory=State)
     quotes: dict[str, Price] = field(default_factory=dict)
     price_list: dict[str, float] = field(default_factory=dict)
+    prepaid: dict[str, int] = field(default_factory=dict)
     priorities: str | None = None
     cluster: dict[str, Any]
     """Kubernetes objects, by their kind's plural."""
@@ -90,6 +91,7 @@ def take(settings: Settings) -> bytes:
         state=store.state,
         quotes=world.quotes,
         price_list=world.price_list,
+        prepaid=world.prepaid,
         priorities=world.priorities,
         cluster=objects,
     )
@@ -110,6 +112,9 @@ def reading_from(
         parse_settings(own)
         picture = _picture(snapshot)
         _check_fleet(snapshot.fleet)
+        for key, count in snapshot.prepaid.items():
+            if count < 0 or key not in snapshot.price_list:
+                raise BadInput(f"the prepaid {key} has no price, or a negative count")
     except BadInput as error:
         raise BadInput(f"{source}: {error}") from None
     settings = parse_settings([*own, *arguments])
@@ -117,7 +122,8 @@ def reading_from(
         raise BadInput("with a snapshot, --prices must name a file")
     if settings.args_from:
         raise BadInput("a snapshot holds the flags of --args-from already: give others directly")
-    price_list = read_price_file(settings.prices) if settings.prices else snapshot.price_list
+    stored = PriceList(snapshot.price_list, snapshot.prepaid)
+    prices = read_price_file(settings.prices) if settings.prices else stored
     skipped = (f"{source} was taken with --{name}, which this release skips" for name in unknown)
     fleet = replace(snapshot.fleet, warnings=(*snapshot.fleet.warnings, *skipped))
     if settings.enable_provisioning_requests and REQUESTS.name not in snapshot.cluster:
@@ -132,7 +138,14 @@ def reading_from(
     if settings.patch_pods and DEPLOYMENTS.name not in snapshot.cluster:
         lack = f"{source} was taken without --patch-pods, so it holds no Deployments"
         fleet = replace(fleet, warnings=(*fleet.warnings, lack))
-    world = World(picture, fleet, snapshot.quotes, price_list, snapshot.priorities)
+    world = World(
+        picture,
+        fleet,
+        snapshot.quotes,
+        prices.usd_per_hour,
+        snapshot.priorities,
+        prepaid=prices.prepaid,
+    )
     return Reading(world, snapshot.state, settings, snapshot.at)
 
 

@@ -200,7 +200,9 @@ def test_prices_follow_ocpus_and_memory_and_a_list_can_name_each_size(tenancy, k
     tenancy.add_pool("a", kind=kind, ocpus=4, memory_gb=32)
     tenancy.add_pool("b", kind=kind, ocpus=2, memory_gb=16, preemptible=True)
     listed = "VM.Standard.E4.Flex.4o.32g,1,\nVM.Standard.E4.Flex.2o.16g,2,preemptible"
-    prices = parse_price_list(f"instance_type,usd_per_hour,capacity_type\n{listed}", "list")
+    prices = parse_price_list(
+        f"instance_type,usd_per_hour,capacity_type\n{listed}", "list"
+    ).usd_per_hour
 
     groups = tenancy.cloud().read_fleet().groups
 

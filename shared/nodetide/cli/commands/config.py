@@ -8,13 +8,12 @@ from rich.console import Console
 from nodetide.cli import files
 from nodetide.cli.terminal import new_console, print_heading, print_line, print_table
 from nodetide.clouds.oci.ocids import is_display_name, is_pool, not_a_pool
-from nodetide.model.text import count_of
 from nodetide.model.windows import Span, format_moment
 from nodetide.runtime.wiring import load_settings
 from nodetide.settings import Settings
 from nodetide.settings.budgets import spell_budget
 from nodetide.settings.effective import Value, effective_values, ignored_flags
-from nodetide.settings.prices import read_price_file
+from nodetide.settings.prices import PriceList, read_price_file
 from nodetide.settings.schedules import spell_window
 from nodetide.settings.values import IN_CONFIG_MAP
 
@@ -29,7 +28,8 @@ def execute(options: Namespace) -> None:
             "settings": effective_values(settings),
             "given": sorted(settings.given),
             "ignored": ignored_flags(settings),
-            "prices": prices,
+            "prices": prices and prices.usd_per_hour,
+            "prepaid": prices and prices.prepaid,
             "warnings": _warnings(settings),
             "windows": {
                 window: [span._asdict() for span in spans]
@@ -51,7 +51,7 @@ def _warnings(settings: Settings) -> list[str]:
     return warnings
 
 
-def _prices_in_file(settings: Settings) -> dict[str, float] | None:
+def _prices_in_file(settings: Settings) -> PriceList | None:
     if not settings.prices or settings.prices.startswith(IN_CONFIG_MAP):
         return None
     return read_price_file(settings.prices)
@@ -63,7 +63,7 @@ def _next_windows(settings: Settings, now: float) -> dict[str, list[Span]]:
     return {text: list(islice(w.spans(now), _SPANS_SHOWN)) for text, w in windows.items()}
 
 
-def _print_text(settings: Settings, prices: dict[str, float] | None) -> None:
+def _print_text(settings: Settings, prices: PriceList | None) -> None:
     console = new_console()
     values, defaults = effective_values(settings), effective_values(Settings())
     # Tags that follow from --cluster-name are neither given nor a default.
@@ -80,7 +80,7 @@ def _print_text(settings: Settings, prices: dict[str, float] | None) -> None:
     _print_windows(console, settings, time.time())
     if prices:
         print_heading(console, "Prices")
-        print_line(console, f"{count_of(len(prices), 'price')} in {settings.prices}", depth=1)
+        print_line(console, f"{prices} in {settings.prices}", depth=1)
     if ignored := ignored_flags(settings):
         print_heading(console, "Ignored")
         for name, why in ignored.items():

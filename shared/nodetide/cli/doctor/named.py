@@ -31,7 +31,7 @@ def check_prices(cluster: Cluster | None, settings: Settings) -> Iterator[Findin
     except NodetideError as error:
         yield fault("flags", f"--prices cannot be used: {error}", "mend it, or remove the flag")
     else:
-        yield ok("flags", f"--prices has {count_of(len(prices), 'price')}")
+        yield ok("flags", f"--prices has {prices}")
 
 
 def check_in_cluster(cluster: Cluster, picture: Picture, settings: Settings) -> Iterator[Finding]:

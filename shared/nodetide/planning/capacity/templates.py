@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from nodetide.model import keys
 from nodetide.model.estimates import corrected
-from nodetide.model.groups import Group, Machine, Price, Zone
+from nodetide.model.groups import Machine, Price, Rate, Zone
 from nodetide.model.nodes import NodeShape
 from nodetide.model.pods import Pod, PodShape
 from nodetide.model.resources import PODS, Resources, total
@@ -16,6 +16,7 @@ from nodetide.model.selectors import Requirement, Selector
 from nodetide.model.state import LearnedShape
 from nodetide.model.storage import Storage, StorageCapacity
 from nodetide.model.world import World
+from nodetide.planning.capacity.bill import price_of, rate_of_launch
 from nodetide.planning.capacity.limits import type_label
 from nodetide.planning.groups.shapes import OWN_ZONE, common_labels
 from nodetide.planning.inventory.node_groups import NodeGroup
@@ -49,6 +50,8 @@ class GroupTemplate:
     machine: Machine
     """The one that prices the group: the first of the least weight, with what margin is left."""
     price: Price
+    rate: Rate
+    """The most that a launch can add to the bill."""
     least: LearnedShape
     """The least that a launch gives, in whichever zone."""
     largest: NodeShape
@@ -127,14 +130,6 @@ class GroupTemplate:
         return self._staying + (self.launches_owed + nodes) * self.weight
 
 
-def price_of(group: Group, machine: Machine, world: World) -> Price:
-    listed = world.price_list.get(f"{machine.instance_type}/{group.capacity_type}")
-    if listed is not None:
-        return Price(listed, "file")
-    estimate = Price(machine.estimated_usd_per_hour, "estimate")
-    return world.quotes.get(group.price_key(machine), estimate)
-
-
 def price_of_node(node: NodeInfo, world: World) -> Price | None:
     """None also for an instance type that its group no longer names."""
     if node.group and node.instance:
@@ -181,6 +176,7 @@ def template_of(
         group,
         replace(machines[0], margin=margins[0]),
         price_of(cloud, machines[0], world),
+        rate_of_launch(cloud, world),
         least=least,
         largest=replace(
             smallest,

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from nodetide.model.groups import Price
 from nodetide.model.pods import Pod
 from nodetide.model.world import World
-from nodetide.planning.capacity.templates import GroupTemplate, price_of, price_of_node
+from nodetide.planning.capacity.bill import price_of
+from nodetide.planning.capacity.templates import GroupTemplate, price_of_node
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.nodes import NodeInfo
 
