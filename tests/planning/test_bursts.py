@@ -93,6 +93,14 @@ def test_a_node_is_added_where_small_pods_may_take_the_room_of_a_large_one():
     assert grown(scene.plan()) == {"main": 5}
 
 
+def test_no_node_is_added_where_the_scheduler_packs():
+    scene = Scene("--scheduler-scoring=MostAllocated")
+    scene.group()
+    scene.waiting(4, shape(1), created_at=scene.now - 9)
+    scene.waiting(1, shape(4))
+    assert grown(scene.plan()) == {"main": 2}
+
+
 def test_a_short_purchase_is_not_topped_up_until_its_last_node_has_joined():
     scene = short_purchase()
     ordered = sum(group.size.target for group in scene.groups.values())

@@ -9,7 +9,7 @@ import pytest
 from nodetide.model.resources import GIB, MIB
 from nodetide.scheduling.arrays import UNLIMITED
 from nodetide.scheduling.bursts import Sizes, simulate_bursts
-from tests.scheduling.scoring import Host
+from tests.scheduling.scoring import RESOURCES, SCORINGS, Host
 
 
 class FirstWinsTies:
@@ -17,17 +17,17 @@ class FirstWinsTies:
 
 
 def left_over(
-    allocatable, requests, queues, purchases, caps=None, random=FirstWinsTies, staggered=()
+    allocatable, requests, queues, purchases, caps=None, random=FirstWinsTies, staggered=(), **more
 ):
     caps = caps or [[UNLIMITED] * len(allocatable)] * len(requests)
-    sizes = Sizes(*map(np.array, (allocatable, allocatable, requests, caps)))
+    sizes = Sizes(*map(np.array, (allocatable, allocatable, requests, caps)), **more)
     mask = np.isin(range(len(queues)), staggered)
     return simulate_bursts(sizes, np.array(queues), mask, np.array(purchases), random).tolist()
 
 
-def left_one_by_one(allocatable, requests, queue, purchase, caps):
+def left_one_by_one(allocatable, requests, queue, purchase, caps, scoring):
     kinds = [kind for kind, count in enumerate(purchase) for _ in range(count)]
-    hosts, held = [Host(allocatable[kind]) for kind in kinds], [[] for _ in kinds]
+    hosts, held = [Host(allocatable[kind], scoring) for kind in kinds], [[] for _ in kinds]
     left = [0] * len(requests)
     for batch in queue:
         scores = [
@@ -51,21 +51,24 @@ def random_sizes(pick):
     requests = [
         [pick((0, 100, 250, 700, 1500)), pick((0, 128, 700, 2000, 4096)) * MIB, 1] for _ in range(8)
     ]
-    return allocatable, requests
+    return [[*each, pick((0, 4, 9))] for each in allocatable], [
+        [*each, pick((0, 0, 1))] for each in requests
+    ]
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(32))
 def test_every_play_leaves_the_pods_that_scoring_one_by_one_leaves(seed):
-    random = Random(seed)
+    random, scoring = Random(seed), SCORINGS[seed % len(SCORINGS)]
     allocatable, requests = random_sizes(random.choice)
     caps = [[random.choice((0, 1, 3, 999, 999, 999)) for _ in allocatable] for _ in requests]
     queues = [random.choices(range(len(requests)), k=80) for _ in range(2)]
     purchases = [[random.choice((0, 1, 2, 5)) for _ in allocatable] for _ in range(6)]
     expected = [
-        [left_one_by_one(allocatable, requests, queue, purchase, caps) for queue in queues]
+        [left_one_by_one(allocatable, requests, queue, purchase, caps, scoring) for queue in queues]
         for purchase in purchases
     ]
-    assert left_over(allocatable, requests, queues, purchases, caps) == expected
+    more = {"resources": RESOURCES, "scoring": scoring}
+    assert left_over(allocatable, requests, queues, purchases, caps, **more) == expected
 
 
 def test_small_pods_that_come_first_strand_a_large_one():
@@ -91,32 +94,49 @@ def test_more_purchases_than_are_played_at_once_keep_their_order():
     assert left == [[[max(0, 200 - size)]] for size in sizes]
 
 
-def test_the_real_scheduler_gives_each_pod_a_node_of_the_best_score(start_control_plane):
-    random, path = Random(3), "/api/v1/namespaces/default/pods"
+def profile(name, scoring):
+    weights = [{"name": resource, "weight": weight} for resource, weight in scoring.weights]
+    args = {"scoringStrategy": {"type": scoring.strategy, "resources": weights}}
+    return {"schedulerName": name, "pluginConfig": [{"name": "NodeResourcesFit", "args": args}]}
+
+
+@pytest.fixture(scope="module")
+def plane(start_control_plane):
+    """Its scheduler has a profile for each of SCORINGS. The first is left as it comes."""
+    profiles = [profile(f"profile-{number}", each) for number, each in enumerate(SCORINGS)]
+    del profiles[0]["pluginConfig"]
+    with start_control_plane(controllers=False, scheduler_profiles=profiles) as plane:
+        yield plane
+
+
+@pytest.mark.parametrize("index", range(len(SCORINGS)))
+def test_the_real_scheduler_gives_each_pod_a_node_of_the_best_score(plane, index):
+    random, path, own = Random(3), "/api/v1/namespaces/default/pods", {"profile": str(index)}
     allocatable, requests = random_sizes(random.choice)
-    hosts = {f"node-{number}": Host(allocatable[number % 3]) for number in range(12)}
-    queue = random.choices([*requests, [0, 0, 1], [0, GIB, 1], [300, 0, 1]], k=150)
-    with start_control_plane(controllers=False) as plane:
-        for name, host in hosts.items():
-            cpu, memory, slots = host.allocatable
-            capacity = {"cpu": f"{cpu}m", "memory": str(memory), "pods": str(slots)}
-            node = {"metadata": {"name": name}, "status": {"capacity": capacity}}
-            plane.admin.create("/api/v1/nodes", node)
-        choices = 0
-        for number, request in enumerate(queue):
-            scores = {name: host.score(request) for name, host in hosts.items()}
-            if max(scores.values()) < 0:
-                continue
-            asked = {"cpu": f"{request[0]}m", "memory": str(request[1])}
-            asked = {name: amount for name, amount in asked.items() if amount[0] != "0"}
-            container = {"name": "main", "image": "pause", "resources": {"requests": asked}}
-            pod = {"metadata": {"name": f"pod-{number}"}, "spec": {"containers": [container]}}
-            plane.admin.create(path, pod)
-            deadline = time.monotonic() + 60
-            while not (home := plane.admin.get(f"{path}/pod-{number}")["spec"].get("nodeName")):
-                assert time.monotonic() < deadline
-                time.sleep(0.01)
-            assert scores[home] == max(scores.values()), (number, request)
-            hosts[home] = hosts[home].after(request)
-            choices += len(set(scores.values()) - {-1}) > 1
-    assert choices > 80
+    hosts = {f"node-{index}-{n}": Host(allocatable[n % 3], SCORINGS[index]) for n in range(12)}
+    queue = random.choices([*requests, [0, 0, 1, 0], [0, GIB, 1, 0], [300, 0, 1, 1]], k=70)
+    for name, host in hosts.items():
+        capacity = dict(zip(RESOURCES, map(str, host.allocatable), strict=True))
+        status = {"capacity": capacity | {"cpu": f"{host.allocatable[0]}m"}}
+        plane.admin.create(
+            "/api/v1/nodes", {"metadata": {"name": name, "labels": own}, "status": status}
+        )
+    choices = 0
+    for number, request in enumerate(queue):
+        scores = {name: host.score(request) for name, host in hosts.items()}
+        if max(scores.values()) < 0:
+            continue
+        asked = {"cpu": f"{request[0]}m", "memory": str(request[1]), RESOURCES[3]: str(request[3])}
+        asked = {name: amount for name, amount in asked.items() if amount[0] != "0"}
+        container = {"name": "main", "image": "pause", "resources": {"limits": asked}}
+        spec = {"containers": [container], "nodeSelector": own, "schedulerName": f"profile-{index}"}
+        name = f"pod-{index}-{number}"
+        plane.admin.create(path, {"metadata": {"name": name}, "spec": spec})
+        deadline = time.monotonic() + 60
+        while not (home := plane.admin.get(f"{path}/{name}")["spec"].get("nodeName")):
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+        assert scores[home] == max(scores.values()), (number, request)
+        hosts[home] = hosts[home].after(request)
+        choices += len(set(scores.values()) - {-1}) > 1
+    assert choices > 40

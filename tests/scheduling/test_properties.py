@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from nodetide.model.keys import HOSTNAME
 from nodetide.model.nodes import Node
+from nodetide.model.scoring import Scoring
 from nodetide.scheduling import node_counts
 from nodetide.scheduling.node_rules import suits
 from nodetide.scheduling.simulation import NOWHERE
@@ -73,11 +74,13 @@ def placements(cluster, waiting):
     }
 
 
-@pytest.mark.parametrize("method", ["spread_out", "pack"])
-def test_placing_by_count_equals_placing_one_pod_at_a_time(seed, method):
+@pytest.mark.parametrize(("method", "packs"), [("spread_out", 0), ("spread_out", 1), ("pack", 0)])
+def test_placing_by_count_equals_placing_one_pod_at_a_time(seed, method, packs):
     random, cluster = Random(seed), cluster_of(seed)
     waiting = with_replicas(cluster, random)
     fast, slow = cluster.simulation(), cluster.simulation()
+    if packs:
+        fast.scoring = Scoring("MostAllocated")
     placed = 0
     for batch in fast.batches(waiting):
         among = np.array([random.random() < 0.9 for _ in cluster.nodes])
@@ -85,7 +88,9 @@ def test_placing_by_count_equals_placing_one_pod_at_a_time(seed, method):
         for pod in batch:
             feasible = np.flatnonzero(slow.feasible(pod) & among).tolist()
             if method == "spread_out":
-                feasible.sort(key=lambda index, pod=pod: load_after(cluster, pod, index))
+                feasible.sort(
+                    key=lambda index, pod=pod: load_after(cluster, pod, index), reverse=packs
+                )
             expected.append(feasible[0] if feasible else NOWHERE)
             if feasible:
                 slow.bind(pod, feasible[0])

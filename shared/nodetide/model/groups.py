@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from nodetide.model.errors import BadInput
 from nodetide.model.nodes import NodeShape
+from nodetide.model.scoring import DEFAULT_SCORING, Scoring
 from nodetide.model.selectors import Labels
 
 CapacityType = Literal["on-demand", "spot"]
@@ -205,6 +206,8 @@ class Fleet(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
     paused: str | None = None
     """Which group's nodetide/paused tag stops everything."""
+    scoring: Scoring = DEFAULT_SCORING
+    """That of the cluster's scheduler, where the cloud shows it."""
 
     @property
     def display_names(self) -> dict[str, str]:

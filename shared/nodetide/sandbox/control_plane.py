@@ -8,7 +8,7 @@ import secrets
 import socket
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
@@ -54,6 +54,7 @@ class ControlPlane:
         directory: Path,
         *,
         scheduler: bool = True,
+        scheduler_profiles: Sequence[Mapping[str, object]] = (),
         controllers: bool = True,
         more_controllers: Sequence[str] = (),
         taints_new_nodes: bool = False,
@@ -65,7 +66,7 @@ class ControlPlane:
         self.kubeconfig = self.directory / "nodetide.kubeconfig"
         # The API server signs its own certificate, and appends the signer's to it.
         self.certificate_authority = self.directory / "apiserver.crt"
-        self._scheduler = scheduler
+        self._scheduler, self._profiles = scheduler, scheduler_profiles
         self._controllers = ",".join((_CONTROLLERS, *more_controllers)) if controllers else ""
         self._taints_new_nodes = taints_new_nodes
         self._etcd_flags, self._api_server_flags = etcd_flags, api_server_flags
@@ -133,7 +134,7 @@ class ControlPlane:
             stack.callback(self.admin.close)
             self._wait_for("the API server", self._api_server_ready)
             if self._scheduler:
-                self._start_client("kube-scheduler")
+                self._start_client("kube-scheduler", *self._profile_flags())
             if self._controllers:
                 self._start_client("kube-controller-manager", f"--controllers={self._controllers}")
             self._running = stack.pop_all()
@@ -206,6 +207,19 @@ class ControlPlane:
             + ("" if self._taints_new_nodes else ",TaintNodesByCondition"),
             *self._api_server_flags,
         )
+
+    def _profile_flags(self) -> list[str]:
+        if not self._profiles:
+            return []
+        config = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "clientConnection": {"kubeconfig": str(self.admin_kubeconfig), "qps": -1},
+            "profiles": self._profiles,
+        }
+        path = self.directory / "scheduler.json"
+        path.write_text(json.dumps(config))
+        return [f"--config={path}"]
 
     def _start_client(self, program: str, *flags: str) -> None:
         self._run(

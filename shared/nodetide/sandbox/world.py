@@ -10,6 +10,7 @@ from nodetide.model.nodes import Node
 from nodetide.model.notices import Notice
 from nodetide.model.plan import Plan
 from nodetide.model.pods import Pod
+from nodetide.model.scoring import DEFAULT_SCORING
 from nodetide.runtime.autoscaler import Autoscaler
 from nodetide.runtime.outcome import Outcome
 from nodetide.sandbox import manifests
@@ -41,6 +42,8 @@ class SimulatedWorld(ABC):
         self.fresh = fresh
         self.hears_events = False
         """Whether `run` delivers the cloud's events before each tick."""
+        self.scoring = DEFAULT_SCORING
+        """The scheduler's. nodetide is not told of it."""
         self.clock = SimulatedClock(self.settle)
         self.faults = Faults()
         self.api = MemoryApi(self.clock)
@@ -115,7 +118,7 @@ class SimulatedWorld(ABC):
         while self._settled_at != self.api.version:
             self._settled_at = self.api.version
             run_controllers(self.api)
-            schedule(self.api, self.clock.now())
+            schedule(self.api, self.clock.now(), self.scoring)
             self.kubelets.tick()
             self.attachments.tick()
             update_budgets(self.api)

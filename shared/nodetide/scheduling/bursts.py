@@ -1,22 +1,21 @@
 """Plays a queue of pods onto many candidate sets of new nodes at once, as kube-scheduler would.
 
-Each pod goes to the node with the best sum of the least-allocated and balanced-allocation scores,
-both whole numbers. The scheduler breaks ties by chance, so every candidate is played several times.
+Each pod goes to the node with the best score for resources, which is a whole number. The scheduler
+breaks ties by chance, so every candidate is played several times.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from nodetide.model.resources import MIB
+from nodetide.model.resources import CPU, MEMORY, MIB, PODS
+from nodetide.model.scoring import DEFAULT_SCORING, Scoring
 from nodetide.scheduling.arrays import FloatArray, IntArray, Mask
-
-_Floats = NDArray[np.float32]
+from nodetide.scheduling.scoring import Floats, Scorer
 
 _UNSET_REQUESTS = (100, 200 * MIB)
-"""The CPU and memory that least-allocated counts for a pod that asks for none."""
+"""The CPU and memory that NodeResourcesFit counts for a pod that asks for none."""
 
 _EXACT_BITS = 24
 """Single precision is twice as fast, and exact for whole numbers of this length."""
@@ -26,8 +25,6 @@ _CELLS_AT_ONCE = 2**14
 
 _STEP_OVERHEAD = 6000
 """What numpy's calls cost for each pod, in cells."""
-
-_ROUNDING = np.float32(1e-4)
 
 
 @dataclass(frozen=True)
@@ -41,6 +38,8 @@ class Sizes:
     """By batch and resource."""
     caps: IntArray
     """By batch and kind: the most pods that one node takes, room aside."""
+    resources: Sequence[str] = (CPU, MEMORY, PODS)
+    scoring: Scoring = DEFAULT_SCORING
 
 
 def simulate_bursts(
@@ -104,22 +103,24 @@ class _Nodes:
         self._firsts = np.arange(0, kinds.size, width).reshape(plays, purchases)
         largest = sizes.allocatable.max(axis=0).tolist()
         units = np.array([2 ** max(0, each.bit_length() - _EXACT_BITS) for each in largest])
-        scarce = [0, 1, *(each for each in range(2, len(units)) if _can_run_out(sizes, each))]
+        self._scorer = Scorer(sizes.scoring, sizes.resources, sizes.requests)
+        scored = self._scorer.columns
+        others = (each for each in range(len(units)) if each not in scored)
+        scarce = [*scored, *(each for each in others if _can_run_out(sizes, each))]
 
-        def by_node(by_kind: IntArray | FloatArray) -> _Floats:
+        def by_node(by_kind: IntArray | FloatArray) -> Floats:
             padded = np.pad(by_kind.T, ((0, 0), (0, 1)), constant_values=-1)
             return padded.astype(np.float32).take(kinds, axis=1)
 
-        def by_batch(amounts: IntArray) -> _Floats:
+        def by_batch(amounts: IntArray) -> Floats:
             return amounts.T.astype(np.float32)[:, :, None, None]
 
         self._free = by_node((sizes.free // units)[:, scarce])
         self._requests = by_batch((sizes.requests // units)[:, scarce])
-        self._to_percent = by_node(100 / np.maximum(sizes.allocatable // units, 1)[:, :2])
+        self._to_percent = by_node(100 / np.maximum(sizes.allocatable // units, 1)[:, scored])
         unset = (sizes.requests[:, :2] == 0) * np.array(_UNSET_REQUESTS)
         self._unset = by_batch(unset // units[:2]) if unset.any() else None
-        self._assumed = np.zeros_like(self._to_percent)
-        self._is_balanced = sizes.requests[:, :2].sum(axis=1)[:, None, None] > 0
+        self._assumed = np.zeros_like(self._to_percent[:2])
         self._slots = None
         if (sizes.caps < room_by_resources(sizes.free, sizes.requests)).any():
             caps = np.minimum(sizes.caps, np.iinfo(np.int16).max).astype(np.int16)
@@ -132,7 +133,11 @@ class _Nodes:
         fits = after.min(axis=0) >= 0
         if self._slots is not None:
             fits &= self._slots[batches, self._plays] > 0
-        scores = self._scores(batches, after[:2])
+        left, assumed = after[: len(self._to_percent)], None
+        left *= self._to_percent
+        if self._unset is not None:
+            assumed = (self._assumed + self._unset[:, batches]) * self._to_percent[:2]
+        scores = self._scorer.scores(batches, left, assumed)
         scores[self._staggered] = 1
         scores *= fits
         best = self._firsts + scores.argmax(axis=2)
@@ -143,26 +148,6 @@ class _Nodes:
         if self._slots is not None:
             self._slots.ravel()[best + batches[:, None] * fits.size] -= placed
         return placed
-
-    def _scores(self, batches: IntArray, left: _Floats) -> _Floats:
-        """Positive wherever the pod fits. Overwrites the CPU and memory that it would leave."""
-        left *= self._to_percent
-        balance = np.abs(left[0] - left[1])
-        balance *= -0.5
-        balance += 101 + _ROUNDING
-        np.floor(balance, out=balance)
-        if self._unset is not None:
-            # A pod that asks for neither is not scored for balance.
-            balance = np.where(self._is_balanced[batches], balance, 1)
-            left -= (self._assumed + self._unset[:, batches]) * self._to_percent
-            np.maximum(left, 0, out=left)
-        left += _ROUNDING
-        np.floor(left, out=left)
-        scores: _Floats = left[0] + left[1]
-        scores *= 0.5
-        np.floor(scores, out=scores)
-        scores += balance
-        return scores
 
 
 def room_by_resources(free: IntArray, requests: IntArray) -> IntArray:

@@ -1,7 +1,8 @@
 """Where a run of equal pods goes, worked out without running the filters for each one.
 
-A node's load only rises as it fills. So if every free slot is ranked by the load that its node
-would have once the slot is taken, the scheduler takes the slots in that order.
+The node with the least load wins. Where the scheduler spreads, a load rises as its node fills, so
+free slots are taken in the order of the loads that they lead to. Where it packs, a load falls, so
+the node that wins once is filled.
 """
 
 from collections import Counter, defaultdict
@@ -21,7 +22,7 @@ class Share(NamedTuple):
 
     used: IntArray
     allocatable: FloatArray
-    """Never zero."""
+    """Divided by the resource's factor in the load. Never zero."""
     request: int
 
 
@@ -104,7 +105,8 @@ def _best_slots(wanted: int, nodes: IntArray, room: IntArray, shares: list[Share
     slots = np.minimum(room[nodes], wanted)
     owners = np.repeat(nodes, slots)
     depths = np.arange(1, len(owners) + 1) - np.repeat(np.cumsum(slots) - slots, slots)
-    chosen: list[int] = owners[_lowest(_loads(shares, owners, depths), wanted)].tolist()
+    loads = np.maximum(_loads(shares, owners, depths), _loads(shares, owners, 1))
+    chosen: list[int] = owners[_lowest(loads, wanted)].tolist()
     return chosen
 
 

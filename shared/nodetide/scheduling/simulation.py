@@ -10,7 +10,7 @@ import numpy as np
 
 from nodetide.model.nodes import Node, NodeShape
 from nodetide.model.pods import Pod, PodShape
-from nodetide.model.resources import CPU, MEMORY
+from nodetide.model.scoring import DEFAULT_SCORING, Scoring
 from nodetide.model.selectors import Labels
 from nodetide.model.storage import Storage
 from nodetide.scheduling import queue
@@ -21,6 +21,7 @@ from nodetide.scheduling.neighbours import Domains, Neighbours, Skew
 from nodetide.scheduling.node_table import NodeTable
 from nodetide.scheduling.placement import Quota, Share, choose, choose_one
 from nodetide.scheduling.pod_counts import PodCounts
+from nodetide.scheduling.scoring import load_factors
 from nodetide.scheduling.shape_index import ShapeIndex, selected_keys
 from nodetide.scheduling.usage import Usage, requested
 
@@ -43,10 +44,12 @@ class Simulation:
         bound: Sequence[Sequence[Pod]],
         storage: Storage,
         namespaces: Mapping[str, Labels],
+        scoring: Scoring = DEFAULT_SCORING,
     ) -> None:
         if len(nodes) != len(bound):
             raise ValueError(f"{len(nodes)} nodes need as many lists of pods, not {len(bound)}")
         shape_index = ShapeIndex(bound, namespaces)
+        self.scoring = scoring
         self._table = NodeTable(nodes)
         self._usage = Usage(shape_index, len(nodes))
         self._pod_counts = PodCounts(shape_index, len(nodes))
@@ -161,15 +164,15 @@ class Simulation:
         return room
 
     def spread_out(self, batch: Sequence[Pod], among: Mask | None = None) -> list[int]:
-        """Binds each pod of one batch to the feasible node that is emptiest afterwards.
+        """Binds each pod of one batch to the feasible node that the scoring strategy prefers.
 
         Ties go to the lowest index. Returns an index or NOWHERE for each pod, placed pods first.
         """
-        return self._place(batch, among, (CPU, MEMORY))
+        return self._place(batch, among, scored=True)
 
     def pack(self, batch: Sequence[Pod], among: Mask | None = None) -> list[int]:
         """As `spread_out`, but to the feasible node with the lowest index."""
-        return self._place(batch, among, ())
+        return self._place(batch, among, scored=False)
 
     def blockers_of_spread(self, pod: Pod) -> list[str]:
         """A few domains that hold a spread constraint's minimum down, yet cannot take the pod."""
@@ -233,14 +236,15 @@ class Simulation:
             room *= each.passes
         return room
 
-    def _place(self, batch: Sequence[Pod], among: Mask | None, scored: Sequence[str]) -> list[int]:
+    def _place(self, batch: Sequence[Pod], among: Mask | None, *, scored: bool) -> list[int]:
         placed: list[int] = []
         while len(placed) < len(batch):
             rest = batch[len(placed) :]
             shape, table = rest[0].shape, self._table
             shares = [
-                Share(self._usage.used(each), table.divisor(each), requested(shape, each))
-                for each in scored
+                Share(self._usage.used(each), table.divisor(each) / factor, requested(shape, each))
+                for each, factor in load_factors(self.scoring, shape.requests)
+                if scored
             ]
             if len(rest) > 1 and (limits := self._limits_by_count(rest)):
                 room, quotas = limits

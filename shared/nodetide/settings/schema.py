@@ -6,6 +6,7 @@ from typing import Annotated, get_type_hints
 from msgspec import Struct, field
 
 from nodetide.model.disruptions import NodeBudget
+from nodetide.model.scoring import Scoring
 from nodetide.model.windows import Window
 from nodetide.settings import scopes
 from nodetide.settings import values as kinds
@@ -247,6 +248,15 @@ class Settings(Struct, frozen=True, kw_only=True):
             "Buy for a large burst in one round of nodes, though two cost less.",
         ),
     ] = False
+    scheduler_scoring: Annotated[
+        Scoring | None,
+        Flag(
+            kinds.SCORING,
+            scopes.TUNABLE,
+            "Your scheduler's scoring strategy, such as MostAllocated or "
+            "MostAllocated,cpu=3,memory=1. Without it, EKS's own, or else LeastAllocated.",
+        ),
+    ] = None
     new_pod_scale_up_delay: Annotated[
         float, Flag(kinds.DELAY, scopes.TUNABLE, "Buy nothing for a pod until it is this old.")
     ] = 0.0

@@ -180,7 +180,8 @@ UNUSED: dict[str, Unused] = {
     ),
     **_treated(
         "refuse",
-        "remove it if your scheduler filters nodes as the default profile does",
+        "remove it if your scheduler filters nodes as the default profile does, and give its "
+        "scoring strategy in --scheduler-scoring",
         scheduler_config_file=_EMPTY,
     ),
     **_noted(

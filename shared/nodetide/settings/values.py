@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from nodetide.model.durations import format_duration, parse_duration, parse_non_negative_duration
+from nodetide.model.scoring import DEFAULT_WEIGHTS, MOST_WEIGHT, STRATEGIES, Scoring
 
 MILLICORES_PER_CORE = 1000
 BYTES_PER_GIB = 2**30
@@ -20,6 +21,9 @@ _FALSE = ("0", "f", "F", "false", "False", "FALSE")
 _QUANTITY = re.compile(r"\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][+-]?\d+)?")
 _URL = re.compile(
     r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:(?P<port>\d{1,5}))?(/[\w./%@=:~-]*)?", re.ASCII
+)
+_SCORED_RESOURCE = re.compile(
+    r"cpu|memory|ephemeral-storage|hugepages-\w+|[a-z0-9.-]+/[\w.-]+", re.ASCII
 )
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 
@@ -268,6 +272,25 @@ def _expanders(text: str) -> tuple[str, ...]:
     return names
 
 
+def _scoring(text: str) -> Scoring | None:
+    if not (items := _items(text)):
+        return None
+    strategy = {each.lower(): each for each in STRATEGIES}.get(items[0].lower())
+    if strategy is None:
+        raise ValueError(f"{items[0]!r} is neither {' nor '.join(STRATEGIES)}")
+    weights: dict[str, int] = {}
+    for item in items[1:]:
+        name, _, weight = (part.strip() for part in item.partition("="))
+        if not _SCORED_RESOURCE.fullmatch(name):
+            raise ValueError(f"{name!r} is not a resource such as cpu, memory or nvidia.com/gpu")
+        if name in weights:
+            raise ValueError(f"{name!r} is named twice")
+        if not re.fullmatch("[0-9]{1,3}", weight) or not 1 <= int(weight) <= MOST_WEIGHT:
+            raise ValueError(f"{item!r} needs a weight from 1 to {MOST_WEIGHT}, as in {name}=1")
+        weights[name] = int(weight)
+    return Scoring(strategy, tuple(sorted(weights.items())) or DEFAULT_WEIGHTS)
+
+
 def _drain_tiers(text: str) -> tuple[tuple[int, int], ...]:
     tiers: dict[int, int] = {}
     for item in _items(text):
@@ -360,6 +383,7 @@ DISCOVERY = Kind(
     ),
 )
 EXPANDER_CHAIN = Kind("NAME,...", _expanders, _joined)
+SCORING = Kind("STRATEGY,RESOURCE=WEIGHT,...", _scoring, lambda given: [str(given or "")])
 DRAIN_TIERS = Kind(
     "PRIORITY:SECONDS,...",
     _drain_tiers,

@@ -17,6 +17,7 @@ from nodetide.model.clock import Clock
 from nodetide.model.errors import NodetideError
 from nodetide.model.groups import Fleet
 from nodetide.model.nodes import Node
+from nodetide.model.scoring import DEFAULT_SCORING
 from nodetide.model.state import State
 from nodetide.model.text import count_of
 from nodetide.model.world import Picture, World
@@ -85,6 +86,7 @@ def examine(settings: Settings, role: str | None) -> Iterator[Finding]:
             yield from check_pauses(reached.cluster, settings, clock.now())
             yield from check_webhooks(World(reached.picture, fleet), settings, clock.now())
         yield from check_fleet(fleet)
+        yield _check_scoring(fleet, settings)
         yield from _check_membership(fleet, nodes)
         yield from checks.check(fleet, nodes or ())
     except NodetideError as error:
@@ -134,6 +136,14 @@ def _check_together(reached: _Reached, fleet: Fleet, settings: Settings) -> Iter
     priorities = read_priority_config_map(reached.cluster, settings)
     for text in unmatched_settings(World(reached.picture, fleet, priorities=priorities), settings):
         yield warning("flags", text, "correct the name, or remove it")
+
+
+def _check_scoring(fleet: Fleet, settings: Settings) -> Finding:
+    given, shown = settings.scheduler_scoring, fleet.scoring
+    if given and shown not in (given, DEFAULT_SCORING):
+        text = f"--scheduler-scoring says {given}, but the cluster's scheduler has {shown}"
+        return warning("scheduler", text, "remove the flag, unless pods use a second scheduler")
+    return ok("scheduler", f"nodes are taken to be scored by {given or shown}")
 
 
 def _checks_for(settings: Settings, clock: Clock, role: str | None) -> CloudChecks:

@@ -253,11 +253,16 @@ class Catalog:
             labels[ZONE_ID_LABEL] = zone_id
         return Zone(name, labels)
 
-    def shiftable_cluster(self, name: str) -> str | None:
-        """Its ARN, if it is an EKS cluster with zonal shift enabled."""
-        cluster = self._unless_absent(
+    def cluster(self, name: str) -> Json:
+        """Empty unless it is an EKS cluster."""
+        cluster: Json = self._unless_absent(
             "eks:DescribeCluster", f"find cluster {name}", "cluster", name=name
         ).get("cluster", {})
+        return cluster
+
+    def shiftable_cluster(self, name: str) -> str | None:
+        """Its ARN, if it is an EKS cluster with zonal shift enabled."""
+        cluster = self.cluster(name)
         return cluster["arn"] if cluster.get("zonalShiftConfig", {}).get("enabled") else None
 
     def shifted_zones(self, arn: str) -> set[str]:

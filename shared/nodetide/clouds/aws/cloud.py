@@ -1,6 +1,7 @@
 """The Cloud protocol on AWS. Every group, managed by EKS or not, is resized through its ASG."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
@@ -9,7 +10,7 @@ from nodetide.clouds.aws.catalog import Catalog
 from nodetide.clouds.aws.clients import Clients, Json
 from nodetide.clouds.aws.discovery import cluster_named_by, describe_one, discover, opts_out
 from nodetide.clouds.aws.drift import Drift
-from nodetide.clouds.aws.eks_access import cluster_access
+from nodetide.clouds.aws.eks_access import cluster_access, scoring_of
 from nodetide.clouds.aws.failures import Rejected, ignoring
 from nodetide.clouds.aws.group_tags import CLUSTER_TAG, NODE_GROUP_TAG, tags_of
 from nodetide.clouds.aws.groups import read_ahead, read_group, read_pause
@@ -24,9 +25,10 @@ from nodetide.clouds.aws.zonal_shifts import ZonalShifts
 from nodetide.clouds.drift import READING_SECONDS
 from nodetide.clouds.protocol import ClusterAccess, Location
 from nodetide.model.clock import Clock
-from nodetide.model.errors import Refused
+from nodetide.model.errors import Refused, TryLater
 from nodetide.model.groups import Fleet, Group, Hook, Machine, Price, Size, Transition
 from nodetide.model.parallel import parallel_map
+from nodetide.model.scoring import DEFAULT_SCORING
 from nodetide.settings import Settings
 
 
@@ -42,6 +44,7 @@ class AwsCloud:
         self._hooks = Hooks(self._clients)
         self._quotes = Quotes(self._clients)
         self._shifts = ZonalShifts(self._catalog)
+        self._scoring = DEFAULT_SCORING
         self._cluster_names: dict[str, str] = {}
         self._clusters: dict[str, ClusterAccess] = {}
 
@@ -56,7 +59,7 @@ class AwsCloud:
         described, warnings = discover(self._settings, self._clients)
         self._drift.forget_stale(described)
         read_ahead(described, self._catalog, self._clients.readers)
-        shifted, shifts = self._shifts.of_cluster(self._settings.cluster_name, described)
+        shifted, shifts = self._read_cluster(described)
         parts = parallel_map(partial(self._read_part, shifted), described, self._clients.readers)
         # Last, so that its calls cannot cost a group the ones that scaling needs.
         with self._clients.within(READING_SECONDS):
@@ -66,6 +69,7 @@ class AwsCloud:
             tuple(groups),
             tuple(dict.fromkeys(warnings)),
             next((part.paused for part in parts if part.paused), None),
+            self._scoring,
         )
 
     def read_size(self, group_id: str) -> Size:
@@ -145,6 +149,17 @@ class AwsCloud:
         self, groups: Sequence[Group], known: Mapping[str, Price], wait: float = 0.0
     ) -> dict[str, Price]:
         return self._quotes.quote(groups, known, wait)
+
+    def _read_cluster(self, described: Sequence[Json]) -> tuple[set[str], list[str]]:
+        """Notes its scoring, and returns its shifted zones and warnings."""
+        of_groups = filter(None, (tags_of(asg).get(CLUSTER_TAG) for asg in described))
+        name = self._settings.cluster_name or next(of_groups, "")
+        if not (name and described):
+            return set(), []
+        # The last scoring stays. The zonal shifts warn of the same failed call.
+        with suppress(TryLater, Refused):
+            self._scoring = scoring_of(self._catalog.cluster(name))
+        return self._shifts.of_cluster(name)
 
     def _read_part(self, shifted: set[str], asg: Json) -> Fleet:
         """A fleet of this one group, or of none if it opts out."""

@@ -1,13 +1,13 @@
 """Zonal shifts, of the EKS cluster or of one Auto Scaling group."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 from msgspec.structs import replace
 
 from nodetide.clouds.aws.catalog import Catalog
 from nodetide.clouds.aws.clients import Json
-from nodetide.clouds.aws.group_tags import CLUSTER_TAG, is_managed, tags_of
+from nodetide.clouds.aws.group_tags import is_managed
 from nodetide.model.errors import Refused, TryLater
 from nodetide.model.groups import Group
 
@@ -18,11 +18,8 @@ class ZonalShifts:
         self._last: dict[str, set[str]] = {}
         """Zone names by what was shifted, so that a failed read does not end a shift."""
 
-    def of_cluster(self, name: str, described: Sequence[Json]) -> tuple[set[str], list[str]]:
-        """Zone names and warnings. Without a name, the cluster is its managed node groups'."""
-        name = name or next(filter(None, (tags_of(asg).get(CLUSTER_TAG) for asg in described)), "")
-        if not (name and described):
-            return set(), []
+    def of_cluster(self, name: str) -> tuple[set[str], list[str]]:
+        """Zone names and warnings."""
         return self._read(f"cluster {name}", partial(self._catalog.shiftable_cluster, name))
 
     def apply(self, group: Group, asg: Json, of_cluster: set[str]) -> tuple[Group, list[str]]:

@@ -52,7 +52,9 @@ class Capacity:
         """The uids of pods on forced nodes that need no room until their siblings have moved."""
         pairs = [self._as_simulated(node) for node in inventory.nodes]
         nodes, pods = [node for node, _ in pairs], [pods for _, pods in pairs]
-        self.simulation = Simulation(nodes, pods, self.storage, picture.namespaces)
+        self.simulation = Simulation(
+            nodes, pods, self.storage, picture.namespaces, inventory.scoring
+        )
         coming = {index for indices in self.upcoming.values() for index in indices}
         for node in inventory.nodes:
             if node.status == "forced" and not node.survives and (last := self._last_to_move(node)):

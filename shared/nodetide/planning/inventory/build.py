@@ -13,6 +13,7 @@ from nodetide.model.errors import BadInput
 from nodetide.model.groups import Fleet, Group, groups_named, resolve_group
 from nodetide.model.mode import ACTIVE, Mode
 from nodetide.model.pods import Job, Pod
+from nodetide.model.scoring import Scoring
 from nodetide.model.state import GroupState, State
 from nodetide.model.world import Picture, World
 from nodetide.planning.inventory.annotations import DrainRecord, forced_record_on, own_drain
@@ -52,6 +53,10 @@ class Inventory:
     @property
     def cluster(self) -> Picture:
         return self.world.cluster
+
+    @property
+    def scoring(self) -> Scoring:
+        return self.settings.scheduler_scoring or self.world.fleet.scoring
 
     @cached_property
     def by_name(self) -> dict[str, NodeInfo]:

@@ -50,7 +50,7 @@ def revise(
     zonal = [batch for batch in batches if kinds.is_zonal(batch)]
     if counts.keys() <= set(zonal):
         return Revision(packed)
-    burst = kinds.burst(hopeful=not one_round)
+    burst = kinds.burst(estimator.simulation.scoring, hopeful=not one_round)
     # The simulation knows nothing of zones, so the nodes that pods with zones need are kept.
     alternatives, kept = [packed], packed
     if by_price and not (one_round and zonal):

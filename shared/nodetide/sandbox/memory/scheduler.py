@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from nodetide.model.pods import Pod
+from nodetide.model.scoring import DEFAULT_SCORING, Scoring
 from nodetide.model.selectors import PREFER_NO_SCHEDULE, Taint
 from nodetide.model.world import Picture
 from nodetide.sandbox.memory.api import MemoryApi
@@ -15,12 +16,12 @@ _SCHEDULED = {"type": "PodScheduled", "status": "True"}
 _UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
 
 
-def schedule(api: MemoryApi, now: float) -> None:
+def schedule(api: MemoryApi, now: float, scoring: Scoring) -> None:
     picture = api.store.picture()
     waiting = [pod for pod in picture.pods if _is_queued(pod)]
     if not waiting:
         return
-    simulation, bound = simulate(picture)
+    simulation, bound = simulate(picture, scoring)
     for batch in simulation.batches(waiting):
         batch.sort(key=lambda pod: pod.nominated_node is None)
         refused = []
@@ -59,14 +60,16 @@ def _place(simulation: Simulation, batch: list[Pod], picture: Picture) -> list[i
     return placed
 
 
-def simulate(picture: Picture) -> tuple[Simulation, list[list[Pod]]]:
+def simulate(
+    picture: Picture, scoring: Scoring = DEFAULT_SCORING
+) -> tuple[Simulation, list[list[Pod]]]:
     """The cluster as the scheduler's filters see it, and the pods on each of its nodes."""
     by_node: dict[str | None, list[Pod]] = defaultdict(list)
     for pod in picture.pods:
         if not pod.finished:
             by_node[pod.node_name].append(pod)
     bound = [by_node[node.name] for node in picture.nodes]
-    return Simulation(picture.nodes, bound, picture.storage, picture.namespaces), bound
+    return Simulation(picture.nodes, bound, picture.storage, picture.namespaces, scoring), bound
 
 
 def _preempt(api: MemoryApi, simulation: Simulation, bound: list[list[Pod]], pod: Pod) -> bool:

@@ -20,6 +20,7 @@ from nodetide.planning.inventory.pods import is_expendable
 from nodetide.planning.provisioning.demand import PodBatch
 from nodetide.planning.provisioning.priorities import priority_of
 from nodetide.scheduling.arrays import FloatArray, IntArray, Mask
+from nodetide.scheduling.scoring import Scorer
 
 _MOST_CANDIDATES, _MOST_NODES, _MOST_TEMPLATES = 48, 40, 24
 
@@ -68,6 +69,7 @@ class Layout:
         lengths = np.array([len(queue) for queue in queues])
         pods_of[np.arange(pods_of.shape[1]) < lengths[:, None]] = np.arange(len(pods))
         places = {node: place for place, node in enumerate(nodes)}
+        requests = _amounts([_load([pod]) for pod in pods], names) / units
         table = Table(
             free=np.concatenate([np.maximum(allocatable[: len(nodes)] - used, 0), offered]) / units,
             allocatable=allocatable / units,
@@ -79,10 +81,11 @@ class Layout:
             node_places=np.array([places.get(each.node, NONE) for each in priced]),
             evictions=np.array([len(each.work) for each in priced]),
             pods_of=pods_of,
-            requests=_amounts([_load([pod]) for pod in pods], names) / units,
+            requests=requests,
             suits=suits,
             ranks=ranks,
             exclusive=exclusive,
+            scorer=Scorer(self._inventory.scoring, names, requests),
         )
         return table, priced, templates
 

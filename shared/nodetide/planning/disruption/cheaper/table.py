@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nodetide.scheduling.arrays import FloatArray, IntArray, Mask
+from nodetide.scheduling.scoring import Scorer
 
 NONE = -1
 """Pads a row of candidates, of templates or of pods."""
@@ -39,6 +40,7 @@ class Table:
     ranks: FloatArray
     exclusive: IntArray
     """Pods of one number, other than NONE, share no node."""
+    scorer: Scorer
 
     @property
     def nodes(self) -> int:
@@ -65,8 +67,9 @@ class Table:
         is_open = np.concatenate([(staying[..., None] != gone[:, None]).all(2), bought != NONE], 1)
         # Indexing would leave resources as the innermost axis, which is several times slower.
         free = self.free.T.astype(np.float32).take(places, axis=1)
-        to_share = (1 / np.maximum(self.allocatable[:, :2], _ROUNDING)).T.astype(np.float32)
-        to_share, requests = to_share.take(places, axis=1), self.requests.T.astype(np.float32)
+        scored = self.scorer.columns
+        to_percent = (100 / np.maximum(self.allocatable[:, scored], _ROUNDING)).T.astype(np.float32)
+        to_percent, requests = to_percent.take(places, axis=1), self.requests.T.astype(np.float32)
         chosen = np.full(queues.shape, NONE)
         for turn in range(queues.shape[1]):
             rows = swaps[queues[:, turn] != NONE]
@@ -79,8 +82,8 @@ class Table:
                 alike = (self.exclusive[queues[rows, :turn]] == exclusive) & (exclusive != NONE)
                 row, earlier = np.nonzero(alike & (chosen[rows, :turn] != NONE))
                 fits[row, chosen[rows[row], earlier]] = False
-            # Least-allocated plus balanced-allocation comes to the scarcer of the two shares.
-            scores = (after[:2] * to_share.take(rows, axis=1)).min(axis=0)
+            left = after[scored] * to_percent.take(rows, axis=1)
+            scores = self.scorer.scores(pods, left, whole=False) / 100
             scores = np.where(fits, scores if noise is None else scores + noise[rows], -np.inf)
             best = scores.argmax(axis=1)
             placed = fits.any(axis=1) & (self.place_ranks[places[rows, best]] >= self.ranks[pods])

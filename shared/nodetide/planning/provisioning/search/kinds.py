@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from nodetide.model.scoring import Scoring
 from nodetide.planning.capacity.templates import GroupTemplate
 from nodetide.planning.provisioning.balancing import are_similar
 from nodetide.planning.provisioning.demand import PodBatch
@@ -48,7 +49,7 @@ class NodeKinds:
         )
         return batch.minds_neighbours or any(each not in ({0}, {1}) for each in shares)
 
-    def burst(self, *, hopeful: bool) -> Burst:
+    def burst(self, scoring: Scoring, *, hopeful: bool) -> Burst:
         """If `hopeful`, a node that has not been seen yet gets half of its estimate's margin."""
         options = self._options
         allocatable = options.amounts([each.node.shape.allocatable for each in options.templates])
@@ -64,6 +65,8 @@ class NodeKinds:
             np.array([(options.free + margins)[kind].min(axis=0) for kind in self._columns]),
             options.requests,
             np.array([caps[:, kind].max(axis=1) for kind in self._columns]).T,
+            options.resources,
+            scoring,
         )
         prices = [np.mean([each.price.usd_per_hour for each in kind]) for kind in self._templates]
         queue = sorted(
