@@ -148,7 +148,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: nodetide-patch-pods
-# Takes back what --patch-pods has granted.
+# Takes back the right to patch pods.
 rules: []
 ---
 # Without these, a busy API server queues nodetide in global-default, Lease and all.

@@ -9,6 +9,7 @@ from typing import Any
 
 from nodetide.cluster.permissions import POD_ROLE
 from nodetide.model import keys
+from nodetide.settings import Settings
 
 _API = "admissionregistration.k8s.io/v1"
 _HASH, _KEPT_HASH, _RECORD = map(repr, (keys.TEMPLATE_HASH, keys.RELEASED_HASH, keys.RELEASED))
@@ -16,6 +17,8 @@ _HASH, _KEPT_HASH, _RECORD = map(repr, (keys.TEMPLATE_HASH, keys.RELEASED_HASH, 
 
 def _parts(prefix: str, pod: str) -> dict[str, str]:
     return {
+        f"{prefix}Spec": f"dyn({pod}.spec)",
+        f"{prefix}Tolerations": f"{pod}.spec.?tolerations.orValue([])",
         f"{prefix}Labels": f"{pod}.metadata.?labels.orValue({{}})",
         f"{prefix}Annotations": f"{pod}.metadata.?annotations.orValue({{}})",
         f"{prefix}Owners": f"{pod}.metadata.?ownerReferences.orValue([]).map(o, "
@@ -33,24 +36,40 @@ def _same_but(part: str, *names: str) -> str:
     )
 
 
-_CHANGES = {
+_SAME_TOLERATIONS = "variables.newTolerations == variables.oldTolerations"
+_SURGE_CHANGES = {
     "releases": (
+        _SAME_TOLERATIONS,
         f"variables.oldAnnotations[?{keys.SURGE!r}].orValue('').trim().lowerAscii() == 'true'",
         "variables.oldControllers == ['ReplicaSet'] && size(variables.newControllers) == 0",
         f"{_HASH} in variables.oldLabels && !({_HASH} in variables.newLabels)",
         f"variables.newAnnotations[?{_KEPT_HASH}] == variables.oldLabels[?{_HASH}]",
     ),
     "restores": (
+        _SAME_TOLERATIONS,
         f"{_KEPT_HASH} in variables.oldAnnotations",
         "size(variables.oldControllers) == 0 && variables.newControllers == ['ReplicaSet']",
         f"variables.newLabels[?{_HASH}] == variables.oldAnnotations[?{_KEPT_HASH}]",
         f"!({_KEPT_HASH} in variables.newAnnotations || {_RECORD} in variables.newAnnotations)",
     ),
 }
-"""A patch must meet all the conditions of one of these."""
+_STEERING_CHANGES = {
+    "steers": (
+        "oldObject.spec.?nodeName.orValue('') == ''",
+        "variables.oldTolerations.all(t, t in variables.newTolerations)",
+        "variables.newTolerations.all(t, t in variables.oldTolerations || "
+        f"(t.?key.orValue('') == {keys.HOLD_TAINT!r} && t.?operator.orValue('') == 'Equal' && "
+        "t.?effect.orValue('') == 'NoSchedule'))",
+        *(
+            f"variables.new{part} == variables.old{part}"
+            for part in ("Labels", "Annotations", "Controllers")
+        ),
+    ),
+}
+"""A patch must meet all the conditions of one of the changes that the flags ask for."""
 
 _LIMITS = {
-    "its spec": "object.spec == oldObject.spec",
+    "its spec": _same_but("Spec", "'tolerations'"),
     "its other labels": _same_but("Labels", _HASH),
     "its other annotations": _same_but("Annotations", _KEPT_HASH, _RECORD),
     "its owners": "variables.newOwners == variables.oldOwners",
@@ -60,15 +79,23 @@ _LIMITS = {
 """What no patch may change. A further kind of change makes its exception here."""
 
 
-def manifests(subjects: Mapping[str, str]) -> list[dict[str, Any]]:
+def manifests(subjects: Mapping[str, str], settings: Settings) -> list[dict[str, Any]]:
     """The policy and its binding. `subjects` has the name of a Group, of a User, or of both."""
     who = {"Group": "{} in request.userInfo.groups", "User": "{} == request.userInfo.username"}
     is_us = " || ".join(who[kind].format(json.dumps(name)) for kind, name in subjects.items())
     variables = _parts("old", "oldObject") | _parts("new", "object")
-    variables |= {name: " && ".join(conditions) for name, conditions in _CHANGES.items()}
+    changes: dict[str, tuple[str, ...]] = {}
+    allowed = []
+    if settings.patch_pods:
+        changes |= _SURGE_CHANGES
+        allowed.append(f"release a pod that has {keys.SURGE}=true, or restore it")
+    if settings.steer_placement:
+        changes |= _STEERING_CHANGES
+        allowed.append(f"let an unbound pod tolerate {keys.HOLD_TAINT}")
+    variables |= {name: " && ".join(conditions) for name, conditions in changes.items()}
     validations = {f"nodetide may not change a pod in {what}": e for what, e in _LIMITS.items()}
-    only = f"nodetide may only release a pod that has {keys.SURGE}=true, or restore it"
-    validations[only] = " || ".join(f"variables.{name}" for name in _CHANGES)
+    only = f"nodetide may only {', or '.join(allowed)}"
+    validations[only] = " || ".join(f"variables.{name}" for name in changes)
     pods = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
     policy = {
         "failurePolicy": "Fail",

@@ -13,7 +13,7 @@ import yaml
 from nodetide.clouds.protocol import ClusterAccess
 from nodetide.cluster.connection import from_token
 from nodetide.cluster.failures import Call
-from nodetide.cluster.permissions import GROUP, POD_ROLE, granted_features
+from nodetide.cluster.permissions import GROUP, POD_ROLE, granted_features, patches_pods
 from nodetide.model.errors import Refused
 from nodetide.sandbox.admin import AdminClient, ApiError
 from nodetide.sandbox.control_plane import RBAC_MANIFEST
@@ -41,7 +41,7 @@ def manifests_for(
 
 def text_for(settings: Settings, subjects: Mapping[str, str] = _SUBJECTS) -> str:
     # The policy comes before the right that it confines.
-    policy = pod_policy.manifests(subjects) if settings.patch_pods else []
+    policy = pod_policy.manifests(subjects, settings) if patches_pods(settings) else []
     documents = [yaml.safe_dump(each, sort_keys=False, width=100) for each in policy]
     documents += _roles(settings, subjects) + _flow_schemas(settings, subjects)
     return _HEADING + "---\n".join(documents)
@@ -71,7 +71,7 @@ def _roles(settings: Settings, subjects: Mapping[str, str]) -> list[str]:
         if rules:
             documents += [f"{heading}rules:\n{rules}", yaml.safe_dump(binding, sort_keys=False)]
         else:
-            documents.append(f"{heading}# Takes back what --patch-pods has granted.\nrules: []\n")
+            documents.append(f"{heading}# Takes back the right to patch pods.\nrules: []\n")
     return documents
 
 

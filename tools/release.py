@@ -76,7 +76,8 @@ def package(code: Path, release: Path) -> None:
     zips = {name: _zip(code / name, release).name for name in _CODE}
     (release / "template.yaml").write_text(_packaged_template(zips))
     shutil.copy(ROOT / "deploy" / "rbac.yaml", release)
-    (release / "rbac-patch-pods.yaml").write_text(rbac.text_for(Settings(patch_pods=True)))
+    patching = Settings(patch_pods=True, steer_placement=True)
+    (release / "rbac-patch-pods.yaml").write_text(rbac.text_for(patching))
     shutil.copytree(ROOT / "deploy" / "prometheus", release / "prometheus")
     for source in (ROOT / "deploy" / "aws").glob("*.tf"):
         shutil.copy(source, release / "terraform")

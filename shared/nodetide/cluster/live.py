@@ -5,8 +5,8 @@ the cluster's audit log. All that outlasts it is the picture and each kind's ver
 process loses nothing.
 """
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 from functools import partial
 
 import msgspec
@@ -28,7 +28,7 @@ from nodetide.cluster.kinds import (
 from nodetide.cluster.lists import list_all, list_cached
 from nodetide.cluster.odd import Reader
 from nodetide.cluster.outages import PATIENCE_SECONDS, Outages
-from nodetide.cluster.patches import node_patch, pod_patch
+from nodetide.cluster.patches import node_patch, pod_patch, toleration_patch
 from nodetide.cluster.protocol import (
     ADMISSION_SECONDS,
     REPORT_SECONDS,
@@ -43,15 +43,27 @@ from nodetide.cluster.store import ObjectStore
 from nodetide.cluster.trimming import trimmed
 from nodetide.cluster.wire.common import Json, Object
 from nodetide.model.clock import Clock
-from nodetide.model.errors import TryLater
+from nodetide.model.errors import Conflict, TryLater
 from nodetide.model.nodes import Node, NodeChange
 from nodetide.model.parallel import parallel_map
 from nodetide.model.plan import Eviction
-from nodetide.model.pods import Owner, Pod, PodChange
+from nodetide.model.pods import Owner, Pod, PodChange, PodToleration
 from nodetide.model.requests import Request
 from nodetide.model.world import Picture
 
 _REWATCH_SECONDS = 0.5
+_PATCHING_SECONDS = 1.5
+"""No further pod is patched after this, since a new Node may be waiting for the next pass."""
+_PATCHES_AT_ONCE = 8
+
+
+def _patch_pod(
+    api: Api, of: PodChange | PodToleration, patch: Callable[[Json | None], Json]
+) -> int:
+    """Returns the pod's new version."""
+    get = Call("get", KINDS["pods"].api, "pods", of.namespace, of.name)
+    body, decode = patch(records.read_whole(api, get)), partial(msgspec.json.decode, type=Object)
+    return int(api.write(get._replace(verb="patch"), body, decode).metadata.resource_version)
 
 
 class LiveCluster:
@@ -144,6 +156,11 @@ class LiveCluster:
         return [node for _, node in listing.items]
 
     @translating()
+    def watched_nodes(self) -> Sequence[Node]:
+        self._followers["nodes"].apply_arrived()
+        return self._store.all("nodes")
+
+    @translating()
     def current_nodes(self) -> Sequence[Node]:
         self._followers["nodes"].catch_up()
         return self._store.picture().nodes
@@ -163,12 +180,21 @@ class LiveCluster:
     @translating()
     def change_pod(self, change: PodChange) -> None:
         api = self._api.hurried(ADMISSION_SECONDS)
-        get = Call("get", KINDS["pods"].api, "pods", change.namespace, change.name)
-        patch = pod_patch(records.read_whole(api, get), change)
-        pod = api.write(
-            get._replace(verb="patch"), patch, partial(msgspec.json.decode, type=Object)
-        )
-        self._followers["pods"].expect_version(int(pod.metadata.resource_version))
+        version = _patch_pod(api, change, lambda pod: pod_patch(pod, change))
+        self._followers["pods"].expect_version(version)
+
+    def add_tolerations(self, wanted: Sequence[PodToleration]) -> int:
+        api, until = self._api.hurried(ADMISSION_SECONDS), self._api.within(_PATCHING_SECONDS)
+        versions = []
+
+        def add(each: PodToleration) -> None:
+            with suppress(Conflict), translating():
+                if self._clock.now() < until:
+                    versions.append(_patch_pod(api, each, lambda pod: toleration_patch(pod, each)))
+
+        parallel_map(add, wanted, _PATCHES_AT_ONCE)
+        self._followers["pods"].expect_version(max(versions, default=0))
+        return len(versions)
 
     @translating()
     def evict(self, eviction: Eviction) -> EvictionResult:

@@ -1,9 +1,10 @@
-"""The merge patches that make a NodeChange and a PodChange."""
+"""The merge patches that make a NodeChange, a PodChange and a PodToleration."""
 
 from nodetide.cluster.wire.common import Json
+from nodetide.model import keys
 from nodetide.model.errors import Conflict
 from nodetide.model.nodes import NodeChange
-from nodetide.model.pods import PodChange
+from nodetide.model.pods import PodChange, PodToleration
 from nodetide.model.selectors import Taint
 
 
@@ -44,6 +45,19 @@ def pod_patch(pod: Json | None, change: PodChange) -> Json:
         ],
     }
     return {"metadata": patched}
+
+
+def toleration_patch(pod: Json | None, wanted: PodToleration) -> Json:
+    """Raises Conflict if the pod is gone or bound, or has the toleration already."""
+    added = _as_json(Taint(keys.HOLD_TAINT, wanted.value)) | {"operator": "Equal"}
+    metadata, spec = (pod["metadata"], pod["spec"]) if pod else ({}, {})
+    present = spec.get("tolerations") or []
+    if metadata.get("uid") != wanted.uid or spec.get("nodeName") or added in present:
+        raise Conflict(f"pod {wanted.namespace}/{wanted.name} has changed or is gone")
+    return {
+        "metadata": {"resourceVersion": metadata["resourceVersion"]},
+        "spec": {"tolerations": [*present, added]},
+    }
 
 
 def _as_json(taint: Taint) -> Json:

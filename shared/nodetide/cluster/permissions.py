@@ -104,6 +104,13 @@ def features(settings: Settings) -> list[Feature]:
             role=POD_ROLE,
         ),
         Feature(
+            "Used only with --steer-placement",
+            _calls("get patch", _CORE, "pods"),
+            is_used=settings.steer_placement,
+            is_opt_in=True,
+            role=POD_ROLE,
+        ),
+        Feature(
             "Used only with --enable-provisioning-requests",
             _following(POD_TEMPLATES, REQUESTS)
             + _calls("delete", REQUESTS.api, REQUESTS.name)
@@ -113,8 +120,13 @@ def features(settings: Settings) -> list[Feature]:
     ]
 
 
+def patches_pods(settings: Settings) -> bool:
+    return settings.patch_pods or settings.steer_placement
+
+
 def needed_calls(settings: Settings) -> list[Call]:
-    return [call for feature in features(settings) if feature.is_used for call in feature.calls]
+    used = (feature for feature in features(settings) if feature.is_used)
+    return list(dict.fromkeys(call for feature in used for call in feature.calls))
 
 
 def granted_features(settings: Settings) -> list[Feature]:

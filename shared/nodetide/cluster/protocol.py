@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from nodetide.model.nodes import Node, NodeChange
 from nodetide.model.plan import Eviction
-from nodetide.model.pods import Pod, PodChange
+from nodetide.model.pods import Pod, PodChange, PodToleration
 from nodetide.model.requests import Request
 from nodetide.model.world import Picture
 
@@ -111,6 +111,9 @@ class Cluster(Protocol):
     def cordoned_nodes(self) -> Sequence[Node]:
         """Cheap enough to ask every few seconds, and may lag a little."""
 
+    def watched_nodes(self) -> Sequence[Node]:
+        """As far as the watch of `wait_for_pods` has brought them. It makes no call."""
+
     def current_nodes(self) -> Sequence[Node]:
         """As of this call, like those of `observe`."""
 
@@ -122,6 +125,9 @@ class Cluster(Protocol):
 
     def change_pod(self, change: PodChange) -> None:
         """Raises Conflict if the pod is gone, or its owner is not as the change expects."""
+
+    def add_tolerations(self, wanted: Sequence[PodToleration]) -> int:
+        """Returns how many it added. It skips changed pods, and those it has no time for."""
 
     def evict(self, eviction: Eviction) -> EvictionResult:
         """One eviction, or deletion if `past_budget`, of that uid. "blocked" is a budget's no."""

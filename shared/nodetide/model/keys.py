@@ -36,10 +36,13 @@ DOOMED = OWN_PREFIX + "doomed"
 MAINTENANCE = OWN_PREFIX + "maintenance"
 OWNED = OWN_PREFIX + "owned"
 BACKUP = OWN_PREFIX + "backup"
+HOLD_CORDON = OWN_PREFIX + "hold-cordon"
 
 DELETION_TAINT = "ToBeDeletedByClusterAutoscaler"
 CANDIDATE_TAINT = "DeletionCandidateOfClusterAutoscaler"
 DOOMED_TAINT = DOOMED
+HOLD_TAINT = f"status-taint.{CA_PREFIX}nodetide-hold"
+"""Cluster Autoscaler copies no taint with this prefix into its templates."""
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
 OUT_OF_SERVICE_TAINT = "node.kubernetes.io/out-of-service"
 ZONAL_SHIFT_TAINT = "eks-arc-zonal-shift/impaired-zone"

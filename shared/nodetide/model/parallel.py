@@ -1,4 +1,4 @@
-"""Runs independent reads side by side."""
+"""Runs independent calls side by side."""
 
 from collections.abc import Callable, Iterable
 from threading import Thread

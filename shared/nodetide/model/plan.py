@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from nodetide.model.groups import Hook, PriceSource, Transition
 from nodetide.model.nodes import NodeChange
-from nodetide.model.pods import PodChange
+from nodetide.model.pods import PodChange, PodToleration
 from nodetide.model.reasons import Reason
 from nodetide.model.requests import Condition
 from nodetide.model.state import State
@@ -23,6 +23,8 @@ Purpose = Literal[
     "out-of-service",
     "note-maintenance",
     "note-ownership",
+    "hold",
+    "lift-hold",
 ]
 
 
@@ -64,6 +66,11 @@ class PatchPod(Struct, frozen=True, tag="patch-pod", tag_field="action"):
     reason: str
     otherwise: Eviction | None = None
     """Takes the patch's place if that is refused."""
+
+
+class SteerPods(Struct, frozen=True, tag="steer-pods", tag_field="action"):
+    pods: tuple[PodToleration, ...]
+    reason: str
 
 
 class Terminate(Struct, frozen=True, tag="terminate", tag_field="action"):
@@ -153,6 +160,7 @@ Action = (
     | MarkNode
     | Evict
     | PatchPod
+    | SteerPods
     | Terminate
     | Release
     | Discard

@@ -132,6 +132,8 @@ class Pod(Struct, frozen=True, gc=False):
     """Known only if it `wants_surge`."""
     released: Released | None = None
     """We have taken it out of its ReplicaSet, which `owner` still names."""
+    steered_to: tuple[str, ...] = ()
+    """The values of the tolerations that we have added, which `shape` leaves out."""
 
     @property
     def template_hash(self) -> str:
@@ -174,6 +176,15 @@ class PodChange(Struct, frozen=True):
     """The uid in one of its owner references."""
     is_controlled: bool
     """Whether that owner is to be its controller."""
+
+
+class PodToleration(Struct, frozen=True):
+    """Lets one pod onto the node whose hold has this value."""
+
+    namespace: str
+    name: str
+    uid: str
+    value: str
 
 
 class Deployment(Struct, frozen=True):

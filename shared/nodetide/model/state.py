@@ -20,6 +20,18 @@ class Deferral(Struct, frozen=True):
     pods: int
 
 
+class Reservation(Struct, frozen=True, omit_defaults=True):
+    """An ordered node, and the waiting pods that are steered to it."""
+
+    value: str
+    """Of its taint, and of their tolerations."""
+    zone: str
+    pods: tuple[int, ...]
+    """The CRC-32 of each one's uid."""
+    node: str = ""
+    """Its name, once it has registered."""
+
+
 class Order(Struct, frozen=True, omit_defaults=True):
     """A group's growth, recorded before the cloud is asked and kept until the nodes are ready."""
 
@@ -36,6 +48,7 @@ class Order(Struct, frozen=True, omit_defaults=True):
     deferrals: tuple[Deferral, ...] = ()
     resent_at: float | None = None
     """When the cloud was last asked again."""
+    reservations: tuple[Reservation, ...] = ()
 
 
 class Backoff(Struct, frozen=True):
@@ -287,6 +300,7 @@ class State(Struct, frozen=True, omit_defaults=True):
     """By instance id. Kept only during a pause, while their replacements wait."""
     unscheduled: dict[str, Unscheduled] = field(default_factory=dict)
     """By workload."""
+    steering_refused: Backoff | None = None
 
     def replacements_bought(self) -> set[str]:
         """The names of the nodes whose replacements are bought, whatever the reason."""

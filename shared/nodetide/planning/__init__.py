@@ -33,6 +33,7 @@ from nodetide.planning.inventory.annotations import (
 )
 from nodetide.planning.inventory.build import Inventory, build_inventory
 from nodetide.planning.inventory.health import why_group_is_unhealthy
+from nodetide.planning.inventory.holds import is_held, lift_holds, lifting
 from nodetide.planning.inventory.maintenance import maintenance_on
 from nodetide.planning.inventory.node_groups import NodeGroup, id_end
 from nodetide.planning.inventory.nodes import TERMINATION_LAG_SECONDS, NodeInfo
@@ -51,6 +52,7 @@ from nodetide.planning.inventory.webhooks import sleeping_webhooks
 from nodetide.planning.provisioning.demand import batch_of
 from nodetide.planning.provisioning.priorities import parse_priorities, priority_of
 from nodetide.planning.provisioning.sources.requests import NO_CRD, NO_CRD_FIX
+from nodetide.planning.provisioning.steering.steps import refused_steering
 from nodetide.planning.provisioning.volume_zones import zonal_volumes
 from nodetide.planning.respond import of_concern, respond, with_remembered_instances
 from nodetide.planning.summary import bill_of
@@ -84,6 +86,7 @@ __all__ = [
     "hooks_set",
     "id_end",
     "is_expendable",
+    "is_held",
     "is_held_by_us",
     "is_on_every_node",
     "is_passive",
@@ -93,7 +96,9 @@ __all__ = [
     "largest_first",
     "lasting_taints",
     "learn_shapes",
+    "lift_holds",
     "lifted_protection",
+    "lifting",
     "maintenance_on",
     "must_complete",
     "of_concern",
@@ -106,6 +111,7 @@ __all__ = [
     "recall_ownership",
     "recorded_drain",
     "refused_growth",
+    "refused_steering",
     "refused_termination",
     "respond",
     "sleeping_webhooks",

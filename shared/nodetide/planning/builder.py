@@ -28,6 +28,8 @@ from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.unready import why_unready
 
+_FIRST_MARKS = ("doom", "note-ownership", "hold", "lift-hold")
+
 
 class PlanBuilder:
     def __init__(self, now: float) -> None:
@@ -137,5 +139,5 @@ def _urgency(action: Action) -> int:
         # There may be more of these than an invocation has time for.
         return 2 if isinstance(action, UpdateRequest) else 3
     # The record of our scale-in protection must come before the shrink that sets it.
-    is_first = isinstance(action, MarkNode) and action.purpose in ("doom", "note-ownership")
+    is_first = isinstance(action, MarkNode) and action.purpose in _FIRST_MARKS
     return not (is_first or isinstance(action, Grow | Release))

@@ -1,12 +1,13 @@
 """Carries out a recorded plan under the Lease: takes each step that still holds."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import groupby
 
 from nodetide.clouds.protocol import Cloud
 from nodetide.cluster.protocol import Cluster
 from nodetide.model.clock import Clock
-from nodetide.model.errors import Busy, NodetideError
+from nodetide.model.errors import Busy, NodetideError, Refused
 from nodetide.model.plan import (
     Action,
     DeleteRequest,
@@ -17,11 +18,13 @@ from nodetide.model.plan import (
     Release,
     SetHooks,
     Shrink,
+    SteerPods,
     Terminate,
     Unprotect,
     UpdateRequest,
 )
 from nodetide.model.world import Picture
+from nodetide.planning import refused_steering
 from nodetide.runtime.group_changes import GroupChanges
 from nodetide.runtime.lock import Lock
 from nodetide.runtime.outcome import Result, unsuccessful
@@ -44,6 +47,7 @@ class Applier:
         clock: Clock,
     ) -> None:
         self._lock, self._batch_size = lock, cloud.terminations_per_call
+        self._cluster, self._store, self._clock = cluster, store, clock
         self._steps = Steps(cluster, cloud, picture, clock, lock.ensure)
         self._groups = GroupChanges(cloud, lock, store, settings, clock)
         self._requests = RequestChanges(cluster, picture)
@@ -94,5 +98,17 @@ class Applier:
                 return self._removals.release(action)
             case UpdateRequest() | DeleteRequest():
                 return self._requests.take(action)
+            case SteerPods():
+                return self._steer(action)
             case _:
                 return self._steps.take(action)
+
+    def _steer(self, action: SteerPods) -> Result:
+        try:
+            left = len(action.pods) - self._cluster.add_tolerations(action.pods)
+        except Refused as error:
+            with suppress(NodetideError):
+                self._lock.ensure()
+                self._store.save(refused_steering(self._store.state, str(error), self._clock.now()))
+            raise
+        return Result(action, "done", f"{left} are left to the next pass" if left else "")

@@ -10,11 +10,11 @@ from nodetide.clouds.protocol import WRITE_SECONDS, Cloud
 from nodetide.cluster.protocol import Cluster, Lease
 from nodetide.model.clock import Clock
 from nodetide.model.errors import Conflict, NodetideError, Refused, TryLater
-from nodetide.model.plan import Evict, MarkNode, Plan, Terminate
+from nodetide.model.plan import Evict, Grow, MarkNode, Plan, SteerPods, Terminate
 from nodetide.model.reasons import ReasonCode
 from nodetide.model.text import count_of
 from nodetide.model.world import Picture, World
-from nodetide.planning import Decision, cancel_own_drains, respond
+from nodetide.planning import Decision, cancel_own_drains, lift_holds, refused_steering, respond
 from nodetide.runtime.applier import Applier
 from nodetide.runtime.history import History
 from nodetide.runtime.history_entries import entries_of_pass
@@ -28,13 +28,15 @@ from nodetide.runtime.reporting.prometheus_push import Pusher
 from nodetide.runtime.reporting.reporter import Reporter
 from nodetide.runtime.reporting.survey import take_survey
 from nodetide.runtime.state_store import StateStore, without_timers
-from nodetide.runtime.watch import Watch
+from nodetide.runtime.watch import Watch, is_steering
 from nodetide.settings import Settings
 
 _TIME_FOR_A_PASS = 20.0
 _TIME_FOR_AN_ACTION = WRITE_SECONDS + 2.0
 _LONGEST_RETRY_PERIOD = 1.0
 _TIME_FOR_SECOND_TRIES = 4.0
+_WATCH_WHILE_STEERING = 55.0
+"""Ticks are a minute apart, and a longer gap would let a hold outlast its time."""
 
 log = logging.getLogger("nodetide")
 
@@ -76,7 +78,9 @@ class Invocation:
         now, last_start = clock.now(), deadline - _TIME_FOR_A_PASS
         watch_until = min(now + settings.watch_seconds, last_start)
         self._watch = Watch(cluster, self._lock, settings, clock, watch_until)
-        longest_stay = settings.watch_seconds + self._lock.duration + _TIME_FOR_A_PASS
+        self._steer_until = min(now + _WATCH_WHILE_STEERING, last_start)
+        watching = max(settings.watch_seconds, _WATCH_WHILE_STEERING * settings.steer_placement)
+        longest_stay = watching + self._lock.duration + _TIME_FOR_A_PASS
         self._queue_until = min(now + longest_stay, last_start)
         self._act_until = deadline - _TIME_FOR_AN_ACTION
         self._for_event = for_event
@@ -90,6 +94,8 @@ class Invocation:
                 on_pass(outcome)
                 if self._for_event and summary.passes == 1 and outcome.had_a_setback:
                     self._stay_for_second_tries()
+                if is_steering(outcome.plan):
+                    self._watch.until = max(self._watch.until, self._steer_until)
                 is_brief = self._for_event or outcome.mode.kind == "paused"
                 is_over = is_brief and not self._has_urgent_work(outcome)
                 if is_over or not self._lock.is_held or not self._watch.wait(outcome):
@@ -153,6 +159,7 @@ class Invocation:
             reading, decision = self._decide(reading)
         world = reading.world
         if reading.mode.takes_lease:
+            reading, decision = self._check_steering(reading, decision)
             decision = self._record(reading, decision, store)
         plan, mode = decision.plan, decision.inventory.mode
         self._journal.plan(plan, mode)
@@ -180,9 +187,23 @@ class Invocation:
 
     def _decide(self, reading: Reading) -> tuple[Reading, Decision]:
         reading = replace(reading, at=self._clock.now())
-        self._watch.note_forced(reading.world.cluster.nodes)
+        self._watch.note_nodes(reading.world.cluster.nodes)
         decision = reading.decision()
         self._allow_for(self._clock.now() - reading.at)
+        return reading, decision
+
+    def _check_steering(self, reading: Reading, decision: Decision) -> tuple[Reading, Decision]:
+        """A tight packing is bought only once one of its pods has taken the toleration."""
+        actions = decision.plan.actions
+        steering = next((each for each in actions if isinstance(each, SteerPods)), None)
+        if steering is None or not any(isinstance(each, Grow) for each in actions):
+            return reading, decision
+        self._lock.ensure()
+        try:
+            self._cluster.add_tolerations(steering.pods[-1:])
+        except (Refused, TryLater) as error:
+            state = refused_steering(reading.state, str(error), reading.at)
+            return self._decide(replace(reading, state=state))
         return reading, decision
 
     def _record(self, reading: Reading, decision: Decision, store: StateStore) -> Decision:
@@ -202,6 +223,7 @@ class Invocation:
     def _allow_for(self, deciding: float) -> None:
         """Starts no pass that the platform would cut short."""
         self._watch.until = min(self._watch.until, self._act_until - 2 * deciding)
+        self._steer_until = min(self._steer_until, self._act_until - 2 * deciding)
         if deciding > self._lock.duration - self._lock.renew_every:
             log.warning(
                 "deciding took %.0f s, and the Lease lasts %d s: give the function more memory, "
@@ -253,12 +275,13 @@ class Invocation:
         self._clock.sleep(min(self._settings.leader_elect_retry_period, _LONGEST_RETRY_PERIOD))
 
     def _stand_by(self, reading: Reading, store: StateStore) -> list[Result]:
-        """Cancels our drains, sees to our hooks, and leaves the Lease to the other autoscaler."""
+        """Undoes our holds and drains, sees to our hooks, and leaves the Lease to the other."""
         world, mode = reading.world, reading.mode
         forced = respond(world, reading.state, (), self._settings, reading.at, mode).actions()
         taken_over = {each.node for each in forced if isinstance(each, MarkNode)}
         nodes = [node for node in world.cluster.nodes if node.name not in taken_over]
-        actions = [*cancel_own_drains(nodes, str(mode.message)), *forced]
+        why = str(mode.message)
+        actions = [*lift_holds(nodes, why), *cancel_own_drains(nodes, why), *forced]
         results = self._responder.take(actions, world.cluster)
         if store.state.unneeded_since or store.state.idle:
             lease = self._lock.read()

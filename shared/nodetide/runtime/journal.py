@@ -20,6 +20,7 @@ from nodetide.model.plan import (
     Release,
     SetHooks,
     Shrink,
+    SteerPods,
     Terminate,
     Unprotect,
     UpdateRequest,
@@ -50,6 +51,8 @@ PURPOSES = {
     "out-of-service": "free the pods and volumes of",
     "note-maintenance": "note the maintenance of",
     "note-ownership": "record what is ours on",
+    "hold": "hold",
+    "lift-hold": "lift the hold on",
 }
 
 log = logging.getLogger("nodetide")
@@ -65,6 +68,8 @@ def describe(action: Action) -> str:
             what = f"drain {action.node}"
         case PatchPod(change=change):
             what = f"{action.purpose} pod {change.namespace}/{change.name} on {action.node}"
+        case SteerPods():
+            what = f"steer {count_of(len(action.pods), 'pod')}"
         case Terminate():
             what = f"terminate {action.node} ({action.instance}) of {action.group}"
         case Release():
@@ -146,4 +151,6 @@ class Journal:
 def _fields(action: Action) -> dict[str, object]:
     fields: dict[str, object] = msgspec.to_builtins(action)
     fields.pop("change", None)
+    if isinstance(action, SteerPods):
+        fields["pods"] = len(action.pods)
     return fields

@@ -78,7 +78,7 @@ def _ever_leaner(state: State) -> Iterator[State]:
 
 
 def _bare(group: GroupState) -> GroupState:
-    order = group.order and replace(group.order, bought_for={}, trial_for=())
+    order = group.order and replace(group.order, bought_for={}, trial_for=(), reservations=())
     return replace(group, order=order, misses={}, unregistered_since={}, ordered=(), instances=())
 
 

@@ -1,14 +1,16 @@
 """The time between an invocation's passes, and what cuts it short."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from nodetide.cluster.protocol import Cluster
+from nodetide.model import keys
 from nodetide.model.clock import Clock
 from nodetide.model.errors import TryLater
 from nodetide.model.nodes import Node
+from nodetide.model.plan import Plan
 from nodetide.model.pods import Pod
-from nodetide.planning import forced_record_on
+from nodetide.planning import forced_record_on, is_held
 from nodetide.runtime.lock import LeaseLost, Lock
 from nodetide.runtime.outcome import Outcome
 from nodetide.settings import Settings
@@ -20,8 +22,15 @@ _LONGEST_TRICKLE = 5.0
 _LONGEST_GATHERING = 10.0
 _SECOND_LOOK = 1.0
 _LOOK_FOR_DOOMS_EVERY = 2.0
+_LOOK_AT_NODES_EVERY = 0.25
+_LONGEST_GATHERING_WITH_HOLDS = 1.0
+_OF_A_HOLD = (keys.HOLD_TAINT, keys.CORDON_TAINT)
 
 log = logging.getLogger("nodetide")
+
+
+def is_steering(plan: Plan) -> bool:
+    return any(each.order and each.order.reservations for each in plan.state.groups.values())
 
 
 class Watch:
@@ -33,14 +42,18 @@ class Watch:
         self._retry_after = _SECOND_LOOK
         self._has_gathered = False
         self._dooms: set[tuple[str, str]] = set()
+        self._nodes: Sequence[Node] = ()
+        self._is_steering = False
 
-    def note_forced(self, nodes: Iterable[Node]) -> None:
-        """Those that a pass has seen call for no further one."""
-        self._dooms = _dooms_on(nodes)
+    def note_nodes(self, nodes: Sequence[Node]) -> None:
+        """What a pass has seen calls for no further one."""
+        self._dooms, self._nodes = _dooms_on(nodes), nodes
 
     def outlast_burst(self, pods: Iterable[Pod]) -> bool:
         """A pass that was due anyway may see the head of a burst. Returns whether more came."""
         has_gathered, self._has_gathered, now = self._has_gathered, False, self._clock.now()
+        if self._settings.steer_placement and any(map(is_held, self._cluster.watched_nodes())):
+            return False
         if has_gathered or now + _QUIET_SPELL >= self.until:
             return False
         is_fresh = any(pod.unschedulable and now - pod.created_at < _JUST_CREATED for pod in pods)
@@ -52,9 +65,10 @@ class Watch:
     def wait(self, outcome: Outcome) -> bool:
         """Returns at the time for another pass, or False at the time to leave."""
         due = self._next_pass_due(outcome)
-        watching = True
+        watching, self._is_steering = True, is_steering(outcome.plan)
+        look_every = _LOOK_AT_NODES_EVERY if self._is_steering else _LOOK_FOR_DOOMS_EVERY
         while (left := min(due, self.until) - self._clock.now()) > 0:
-            seconds = min(left, self._lock.renew_every, _LOOK_FOR_DOOMS_EVERY)
+            seconds = min(left, self._lock.renew_every, look_every)
             try:
                 self._lock.ensure()
                 if not watching:
@@ -63,7 +77,7 @@ class Watch:
                     self._gather_burst()
                     self._has_gathered = True
                     return True
-                elif _dooms_on(self._cluster.cordoned_nodes()) - self._dooms:
+                elif self._has_a_node_moved_on() or self._has_a_new_doom():
                     return True
             except LeaseLost:
                 raise
@@ -87,11 +101,29 @@ class Watch:
     def _gather_burst(self) -> None:
         """A flood gets longer than a trickle: controllers and the scheduler are rate-limited."""
         started = self._clock.now()
-        while (spent := self._clock.now() - started) < _LONGEST_GATHERING:
+        has_holds = self._is_steering and any(map(is_held, self._cluster.watched_nodes()))
+        longest = _LONGEST_GATHERING_WITH_HOLDS if has_holds else _LONGEST_GATHERING
+        while (spent := self._clock.now() - started) < longest:
             quiet = _QUIET_SPELL if spent < _LONGEST_TRICKLE else _LULL_IN_A_FLOOD
-            if not self._cluster.wait_for_pods(quiet):
+            if self._has_a_node_moved_on() or not self._cluster.wait_for_pods(quiet):
                 break
             self._lock.ensure()
+
+    def _has_a_new_doom(self) -> bool:
+        return bool(_dooms_on(self._cluster.cordoned_nodes()) - self._dooms)
+
+    def _has_a_node_moved_on(self) -> bool:
+        """A reserved node may turn Ready within seconds of registering."""
+        if not self._is_steering:
+            return False
+        return not _stages(self._cluster.watched_nodes()) <= _stages(self._nodes)
+
+
+def _stages(nodes: Iterable[Node]) -> set[tuple[object, ...]]:
+    return {
+        (n.provider_id, n.ready, *(t.key for t in n.shape.taints if t.key not in _OF_A_HOLD))
+        for n in nodes
+    }
 
 
 def _dooms_on(nodes: Iterable[Node]) -> set[tuple[str, str]]:

@@ -67,6 +67,9 @@ class Simulation:
     def name(self, index: int) -> str:
         return self._table.names[index]
 
+    def labels(self, index: int) -> Labels:
+        return self._table.labels(index)
+
     def fork(self) -> Simulation:
         fork = copy(self)
         fork._mounts = self._mounts.fork()

@@ -257,6 +257,15 @@ class Settings(Struct, frozen=True, kw_only=True):
             "MostAllocated,cpu=3,memory=1. Without it, EKS's own, or else LeastAllocated.",
         ),
     ] = None
+    steer_placement: Annotated[
+        bool,
+        Flag(
+            kinds.BOOLEAN,
+            scopes.TUNABLE_IF_ON,
+            "Buy a tight packing for a burst, and [steer](cheaper.md#steering-a-burst) its pods. "
+            "Experimental.",
+        ),
+    ] = False
     new_pod_scale_up_delay: Annotated[
         float, Flag(kinds.DELAY, scopes.TUNABLE, "Buy nothing for a pod until it is this old.")
     ] = 0.0

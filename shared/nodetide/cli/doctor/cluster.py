@@ -6,7 +6,7 @@ from nodetide.cli.doctor.findings import Finding, fault, ok, warning
 from nodetide.cli.wording import grouped
 from nodetide.cluster.administration import Administration, User
 from nodetide.cluster.failures import Call
-from nodetide.cluster.permissions import GROUP, POD_POLICY, needed_calls
+from nodetide.cluster.permissions import GROUP, POD_POLICY, needed_calls, patches_pods
 from nodetide.settings import Settings
 
 _APPLY = "run make deploy with these flags, or apply deploy/rbac.yaml"
@@ -18,12 +18,12 @@ def check_access(cluster: Administration, server: str, settings: Settings) -> It
     yield ok("cluster", f"{server} answers")
     if user:
         yield ok("cluster", f"we are {user.username}, in the groups {', '.join(user.groups)}")
-    needed, apply = needed_calls(settings), _APPLY_FOR_PODS if settings.patch_pods else _APPLY
+    needed, apply = needed_calls(settings), _APPLY_FOR_PODS if patches_pods(settings) else _APPLY
     if denied := [call for call in needed if not cluster.allows(call)]:
         yield fault("rbac", f"we may not {_listed(denied)}", _how_to_join(user, apply))
     else:
         yield ok("rbac", f"we have all {len(needed)} permissions that a pass needs")
-    if settings.patch_pods and any(map(cluster.lacks, POD_POLICY)):
+    if patches_pods(settings) and any(map(cluster.lacks, POD_POLICY)):
         text = f"the admission policy {POD_POLICY[0].name} or its binding is missing"
         yield fault("rbac", f"{text}, so nothing confines the right to patch pods", _APPLY_FOR_PODS)
     # On OCI, RBAC names the function by an OCID that only the deployment knows.

@@ -2,7 +2,14 @@
 
 from nodetide.model import keys
 from nodetide.model.nodes import Node, NodeChange
-from nodetide.planning import NodeInfo, forced_record_on, recorded_drain, undo_drain
+from nodetide.planning import (
+    NodeInfo,
+    forced_record_on,
+    is_held,
+    lifting,
+    recorded_drain,
+    undo_drain,
+)
 
 _LATEST_END_SECONDS = 120
 """How long after its deadline a notice is still believed."""
@@ -24,6 +31,8 @@ def unmarking(node: Node, *, with_soft_taint: bool) -> NodeChange | None:
         changes.append(undo_drain(node, recorded_drain(node)))
     if keys.DOOMED in node.annotations or node.taint(keys.DOOMED_TAINT):
         changes.append(_undoing_forced(node))
+    if is_held(node):
+        changes.append(lifting(node))
     if keys.MAINTENANCE in node.annotations:
         changes.append(NodeChange(annotations={keys.MAINTENANCE: None}))
     if with_soft_taint and node.taint(keys.CANDIDATE_TAINT):

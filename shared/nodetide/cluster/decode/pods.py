@@ -12,7 +12,7 @@ from nodetide.cluster.decode.requests import is_sidecar, pod_requests, resize_is
 from nodetide.cluster.decode.rival import group_flags, runs_cluster_autoscaler
 from nodetide.cluster.decode.shapes import unlabelled_shape, with_labels
 from nodetide.cluster.decode.surges import with_surge
-from nodetide.cluster.decode.tolerations import DAEMON_TOLERATIONS
+from nodetide.cluster.decode.tolerations import DAEMON_TOLERATIONS, without_steering
 from nodetide.cluster.wire import pods as wire
 from nodetide.cluster.wire.common import Expression, NodeSelector, NodeSelectorTerm, Strings
 from nodetide.model import keys
@@ -50,7 +50,8 @@ class PodDecoder:
         self._messages: _Table[str, str] = _Table()
 
     def __call__(self, pod: wire.Pod) -> Pod:
-        metadata, spec, status = pod.metadata, pod.spec, pod.status
+        metadata, status = pod.metadata, pod.status
+        spec, steered_to = without_steering(pod.spec)
         owner = self._owner(metadata.owner_references)
         is_custom_daemon = owner is not None and _is_custom_daemon(owner, spec)
         if spec.node_name and owner is not None and (owner.kind == "DaemonSet" or is_custom_daemon):
@@ -80,6 +81,7 @@ class PodDecoder:
             is_cluster_autoscaler=bool(autoscalers),
             autoscaler_flags=group_flags(autoscalers[0]) if len(autoscalers) == 1 else (),
             has_job_finalizer=_JOB_FINALIZER in metadata.finalizers,
+            steered_to=steered_to,
         )
         surges = keys.SURGE in metadata.annotations or keys.RELEASED_HASH in metadata.annotations
         return with_surge(decoded, pod) if surges else decoded

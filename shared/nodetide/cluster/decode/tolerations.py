@@ -1,6 +1,9 @@
-"""The tolerations that the DaemonSet controller adds to its pods."""
+"""The tolerations that the DaemonSet controller adds to its pods, and those that we add."""
 
-from nodetide.cluster.wire.pods import Toleration
+from msgspec.structs import replace
+
+from nodetide.cluster.wire.pods import PodSpec, Toleration
+from nodetide.model import keys
 from nodetide.model.selectors import NO_EXECUTE, NO_SCHEDULE
 
 
@@ -14,3 +17,12 @@ DAEMON_TOLERATIONS = (
     *map(_tolerate, ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")),
 )
 HOST_NETWORK_TOLERATION = _tolerate("network-unavailable")
+
+
+def without_steering(spec: PodSpec) -> tuple[PodSpec, tuple[str, ...]]:
+    """The spec as its controller made it, and the values of the tolerations that we added."""
+    ours = [each for each in spec.tolerations if each.key == keys.HOLD_TAINT and each.value]
+    if not ours:
+        return spec, ()
+    others = tuple(each for each in spec.tolerations if each not in ours)
+    return replace(spec, tolerations=others), tuple(each.value for each in ours)

@@ -88,6 +88,10 @@ def _placement_of_claim(key: str, storage: Storage) -> object:
     return [claim.storage_class, volume and volume.node_terms, volume and volume.labels]
 
 
+def size_of(shape: PodShape) -> float:
+    return shape.requests.get(CPU, 0) + shape.requests.get(MEMORY, 0) / _BYTES_PER_MILLICORE
+
+
 def packing_order(batches: Iterable[PodBatch]) -> list[PodBatch]:
     """The most important first, then the hardest to fit. Followers come after what they follow."""
 
@@ -97,7 +101,7 @@ def packing_order(batches: Iterable[PodBatch]) -> list[PodBatch]:
         needs_many_nodes = bool(shape.host_ports) or any(
             each.topology_key == keys.HOSTNAME for each in shape.anti_affinity
         )
-        size = shape.requests.get(CPU, 0) + shape.requests.get(MEMORY, 0) / _BYTES_PER_MILLICORE
+        size = size_of(shape)
         return -shape.priority, bool(shape.affinity), not needs_devices, not needs_many_nodes, -size
 
     return sorted(batches, key=key)

@@ -14,6 +14,7 @@ from nodetide.planning.provisioning.sources.minimums import provision_minimums
 from nodetide.planning.provisioning.sources.paused import batches_of, keep_only_displaced
 from nodetide.planning.provisioning.sources.pods import Queue
 from nodetide.planning.provisioning.sources.requests import Requests
+from nodetide.planning.provisioning.steering.steps import steer
 
 
 def await_orders(capacity: Capacity, queue: Queue) -> None:
@@ -50,6 +51,7 @@ def provision(capacity: Capacity, queue: Queue, plan: PlanBuilder) -> Provisione
         if not is_paused:
             provision_minimums(capacity, provisioner, plan)
         provisioner.order()
+    steer(inventory, provisioner.reservations, plan)
     for pod in requests.finish():
         queue.waiting[pod.uid] = pod
         queue.ignored -= 1

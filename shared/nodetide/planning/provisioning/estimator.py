@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from nodetide.planning.capacity.capacity import add_launches
+from nodetide.planning.capacity.capacity import add_launches, mask_of
 from nodetide.planning.capacity.templates import GroupTemplate
 from nodetide.planning.inventory.node_groups import NodeGroup
 from nodetide.planning.provisioning.demand import PodBatch, packing_order
@@ -14,7 +14,7 @@ from nodetide.planning.provisioning.node_adder import NodeAdder
 from nodetide.planning.provisioning.placement import Placement, place_on_upcoming
 from nodetide.planning.provisioning.priorities import Priorities
 from nodetide.planning.provisioning.scale_up import ScaleUp
-from nodetide.scheduling.simulation import Simulation
+from nodetide.scheduling.simulation import Mask, Simulation
 from nodetide.settings import Settings
 
 _MOST_CHECKS = 3
@@ -63,7 +63,7 @@ class Estimator:
             if not self._add_nodes(placement, chain, finalists):
                 break
             placement, bought = self._place(batches)
-        return self._estimate(placement, bought, finalists[0] if finalists else ())
+        return self.estimate(placement, bought, finalists[0] if finalists else ())
 
     def of_nodes(self, batches: Sequence[PodBatch], nodes: Counter[GroupTemplate]) -> Estimate:
         """For nodes that were chosen for the pods as a whole, which the scheduler will spread."""
@@ -78,7 +78,7 @@ class Estimator:
             if not self.scale_up.bought_for[template]:
                 suited = (each for each in batches if self.fits.share_of_zones(each, template))
                 self.scale_up.bought_for[template][next(suited, batches[0]).digest] = 1
-        return self._estimate(*self._place(batches))
+        return self.estimate(*self._place(batches))
 
     def place_first(self, batches: Sequence[PodBatch], reserved: Sequence[int]) -> Estimate:
         """Buys nothing, and spares the `reserved` nodes. Later estimates get what is left."""
@@ -89,7 +89,34 @@ class Estimator:
         self.simulation = placement.simulation
         for index in reserved:
             self.simulation.reopen(index)
-        return self._estimate(placement, bought)
+        return self.estimate(placement, bought)
+
+    def pack(
+        self,
+        placement: Placement,
+        batch: PodBatch,
+        bought: Mapping[int, GroupTemplate],
+        among: Mask | None = None,
+        most: int | None = None,
+    ) -> None:
+        for index in placement.pack(batch, among, most):
+            if index in bought:
+                self.scale_up.bought_for[bought[index]][batch.digest] += 1
+
+    def add_node(
+        self,
+        placement: Placement,
+        template: GroupTemplate,
+        pods: Mapping[PodBatch, int],
+        bought: dict[int, GroupTemplate],
+    ) -> None:
+        """Buys one, and puts on it those of these pods that the scheduler's rules allow."""
+        self.scale_up.add(template, 1)
+        zones = self.scale_up.zones(template, self.scale_up.nodes[template] - 1)
+        added = add_launches(placement.simulation, template, zones)
+        bought.update(dict.fromkeys(added, template))
+        for batch, count in pods.items():
+            self.pack(placement, batch, bought, mask_of(placement.simulation, added), count)
 
     def adopt(self, estimate: Estimate) -> None:
         self._fill(estimate.nodes, estimate.bought_for)
@@ -101,7 +128,7 @@ class Estimator:
             self.scale_up.add(template, nodes[template] - self.scale_up.nodes[template])
             self.scale_up.bought_for[template] = Counter(bought_for.get(template, {}))
 
-    def _estimate(
+    def estimate(
         self,
         placement: Placement,
         bought: dict[int, GroupTemplate],

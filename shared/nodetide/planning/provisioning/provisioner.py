@@ -23,6 +23,8 @@ from nodetide.planning.provisioning.priorities import Priorities, read_prioritie
 from nodetide.planning.provisioning.reasons import PodReasons
 from nodetide.planning.provisioning.revision import revise
 from nodetide.planning.provisioning.scale_up import ScaleUp
+from nodetide.planning.provisioning.steering.purchase import is_burst, tighten
+from nodetide.planning.provisioning.steering.reservations import Reservations
 from nodetide.planning.provisioning.trials import order_trials
 from nodetide.scheduling.simulation import Simulation
 
@@ -44,6 +46,10 @@ class Provisioner:
     @cached_property
     def fits(self) -> Fits:
         return Fits(self._capacity)
+
+    @cached_property
+    def reservations(self) -> Reservations:
+        return Reservations(self._capacity, self._plan)
 
     @cached_property
     def priorities(self) -> Priorities:
@@ -117,6 +123,7 @@ class Provisioner:
         capacity, scale_up, fits = self._capacity, self.scale_up, self.fits
         now = self._inventory.now
         simulation = capacity.for_buying([batch.pods for batch in batches])
+        simulation, batches = self.reservations.place(simulation, batches)
         estimator = self._estimator(simulation, scale_up, with_upcoming=True)
         reasons = PodReasons(capacity, fits, scale_up, self._plan)
         booting = deferrals.review_deferrals(
@@ -147,17 +154,23 @@ class Provisioner:
         is_whole = set(served).isdisjoint(unplaced) and not any(
             fits.fits_any(each, roomy) for each in unplaced
         )
-        is_short = False
-        if is_whole and not any(each.overrides_pause for each in served):
+        # Steered pods would take any new node that is not held, so all further ones are.
+        is_steered = bool(estimate.nodes and (is_burst(estimate) or self.reservations.by_index))
+        is_steered = is_steered and not booting and self.reservations.can_steer(served)
+        is_short, saving = False, 0.0
+        if is_whole and is_steered:
+            estimate, saving = tighten(estimator, estimate, served)
+        elif is_whole and not any(each.overrides_pause for each in served):
             hurry = len(booting) >= deferrals.MOST_AT_ONCE or self._have_been_passed_over(served)
             estimate, is_short = revise(estimator, estimate, served, hurry=hurry)
+        self.reservations.record(estimate, is_steered=is_steered)
         reasons.placed(served, estimate, next_round=is_whole)
         for batch in served:
             pairs = zip(batch.pods, estimate.placement.indices[batch], strict=False)
             self.bought_for.update(pod.uid for pod, index in pairs if index in estimate.bought)
         for template in estimate.nodes:
             pods = count_of(estimate.bought_for[template].total(), "waiting pod")
-            self._reasons[template].append(f"for {pods}")
+            self._reasons[template].append(f"for {pods}{_of_steering(saving) * is_steered}")
 
         trials = order_trials(misfits, capacity, scale_up, estimate.placement.simulation)
         for batch, template in trials.items():
@@ -188,6 +201,11 @@ class Provisioner:
             self.scale_up.bought_for[template] += estimate.bought_for[template]
             self._reasons[template].append(f"for request {demand.request}")
         return estimate
+
+
+def _of_steering(saving: float) -> str:
+    saved = f" (in all, ${saving:,.2f} an hour below a plain packing)" if saving >= 0.005 else ""
+    return f", steered{saved}"
 
 
 def _in_short(reasons: Sequence[str]) -> str:

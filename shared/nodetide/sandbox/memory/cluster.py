@@ -1,12 +1,14 @@
 """The Cluster protocol over the in-memory API, with every call passing the faults."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from nodetide.cluster.kinds import ESSENTIAL_KINDS, REQUESTS
-from nodetide.cluster.patches import node_patch, pod_patch
+from nodetide.cluster.patches import node_patch, pod_patch, toleration_patch
 from nodetide.cluster.protocol import (
     ANY_VERSION,
     ConfigMap,
@@ -21,7 +23,7 @@ from nodetide.model.clock import Clock
 from nodetide.model.errors import Conflict, TryLater
 from nodetide.model.nodes import Node, NodeChange
 from nodetide.model.plan import Eviction
-from nodetide.model.pods import Pod, PodChange
+from nodetide.model.pods import Pod, PodChange, PodToleration
 from nodetide.model.requests import Request
 from nodetide.model.world import Picture
 from nodetide.sandbox.faults import Call, Faults
@@ -76,6 +78,9 @@ class MemoryCluster:
             lambda: [node for node in self._listed("nodes").nodes if node.cordoned],
         )
 
+    def watched_nodes(self) -> Sequence[Node]:
+        return self._api.store.picture().nodes
+
     def current_nodes(self) -> Sequence[Node]:
         return self._read("current_nodes", lambda: self._listed("nodes").nodes)
 
@@ -103,6 +108,18 @@ class MemoryCluster:
             self._api.patch("pods", change.name, pod_patch(present, change), change.namespace)
 
         self._write("change_pod", patch, change=change)
+
+    def add_tolerations(self, wanted: Sequence[PodToleration]) -> int:
+        def patch(each: PodToleration) -> None:
+            present = self._api.get("pods", each.name, each.namespace)
+            self._api.patch("pods", each.name, toleration_patch(present, each), each.namespace)
+
+        added = 0
+        for each in wanted:
+            with suppress(Conflict):
+                self._write("add_toleration", partial(patch, each), toleration=each)
+                added += 1
+        return added
 
     def evict(self, eviction: Eviction) -> EvictionResult:
         return self._write(

@@ -3,10 +3,12 @@
 from collections import Counter, defaultdict
 
 import numpy as np
+from msgspec.structs import replace
 
+from nodetide.model import keys
 from nodetide.model.pods import Pod
 from nodetide.model.scoring import DEFAULT_SCORING, Scoring
-from nodetide.model.selectors import PREFER_NO_SCHEDULE, Taint
+from nodetide.model.selectors import PREFER_NO_SCHEDULE, Taint, Toleration
 from nodetide.model.world import Picture
 from nodetide.sandbox.memory.api import MemoryApi
 from nodetide.sandbox.objects import Json, timestamp
@@ -18,7 +20,7 @@ _UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedu
 
 def schedule(api: MemoryApi, now: float, scoring: Scoring) -> None:
     picture = api.store.picture()
-    waiting = [pod for pod in picture.pods if _is_queued(pod)]
+    waiting = [_with_all_tolerations(pod) for pod in picture.pods if _is_queued(pod)]
     if not waiting:
         return
     simulation, bound = simulate(picture, scoring)
@@ -124,6 +126,13 @@ def _message(simulation: Simulation, pod: Pod) -> str:
     counts = Counter(each[0].message for each in refusals if each)
     causes = ", ".join(f"{count} {cause}" for cause, count in sorted(counts.items()))
     return f"0/{len(simulation)} nodes are available: {causes}."
+
+
+def _with_all_tolerations(pod: Pod) -> Pod:
+    """Decoding leaves out those that steering has added."""
+    added = tuple(Toleration(keys.HOLD_TAINT, value=value) for value in pod.steered_to)
+    tolerations = pod.shape.tolerations + added
+    return replace(pod, shape=replace(pod.shape, tolerations=tolerations)) if added else pod
 
 
 def _is_queued(pod: Pod) -> bool:

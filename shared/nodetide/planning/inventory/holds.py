@@ -1,0 +1,45 @@
+"""The marks that keep a new node for the pods that are steered to it.
+
+A hold is a taint. While a DaemonSet that does not tolerate it needs a pod on the node, the hold is
+a cordon instead, which every DaemonSet tolerates.
+"""
+
+from collections.abc import Sequence
+
+from nodetide.model import keys
+from nodetide.model.nodes import Node, NodeChange
+from nodetide.model.plan import MarkNode
+from nodetide.model.selectors import Taint
+
+
+def is_held(node: Node) -> bool:
+    return keys.HOLD_CORDON in node.annotations or node.taint(keys.HOLD_TAINT) is not None
+
+
+def has_hold_cordon(node: Node) -> bool:
+    """A forced drain takes the cordon over."""
+    return keys.HOLD_CORDON in node.annotations and keys.DOOMED not in node.annotations
+
+
+def lifting(node: Node) -> NodeChange:
+    return NodeChange(
+        remove_taints=(keys.HOLD_TAINT,),
+        annotations={keys.HOLD_CORDON: None} if keys.HOLD_CORDON in node.annotations else {},
+        cordoned=False if has_hold_cordon(node) else None,
+    )
+
+
+def tainting(node: Node, value: str) -> NodeChange:
+    lift, taint = lifting(node), Taint(keys.HOLD_TAINT, value)
+    return NodeChange(add_taints=(taint,), annotations=lift.annotations, cordoned=lift.cordoned)
+
+
+def cordoning(value: str) -> NodeChange:
+    return NodeChange(
+        remove_taints=(keys.HOLD_TAINT,), annotations={keys.HOLD_CORDON: value}, cordoned=True
+    )
+
+
+def lift_holds(nodes: Sequence[Node], why: str) -> list[MarkNode]:
+    held = sorted(filter(is_held, nodes), key=lambda node: node.name)
+    return [MarkNode(node.name, "lift-hold", lifting(node), why) for node in held]

@@ -1,0 +1,89 @@
+"""Revises an estimated purchase for pods that will land as they are planned."""
+
+from collections.abc import Sequence
+
+from nodetide.planning.capacity.templates import GroupTemplate
+from nodetide.planning.provisioning.balancing import are_similar
+from nodetide.planning.provisioning.demand import PodBatch, packing_order
+from nodetide.planning.provisioning.estimator import Estimate, Estimator
+from nodetide.planning.provisioning.expanders import Options, equivalents
+from nodetide.planning.provisioning.search.tight_packing import tight_packing
+
+
+def is_burst(packed: Estimate) -> bool:
+    """The scheduler strands no pod among pods that are all alike, or on a single node."""
+    return len(packed.pods_on_new_nodes()) > 1 and packed.nodes.total() > 1
+
+
+def tighten(
+    estimator: Estimator, packed: Estimate, batches: Sequence[PodBatch]
+) -> tuple[Estimate, float]:
+    """Leaves the result in the scale-up, and also returns the dollars an hour that it saves.
+
+    `packed` is there now, and places all of the `batches`. It stays unless a cheaper one does too.
+    """
+    tight = _tight_estimate(estimator, packed, batches) if is_burst(packed) else None
+    saving = _price(packed) - _price(tight) if tight else 0.0
+    chosen = tight if tight and saving > 0 else packed
+    estimator.adopt(chosen)
+    return chosen, max(saving, 0.0)
+
+
+def _tight_estimate(
+    estimator: Estimator, packed: Estimate, batches: Sequence[PodBatch]
+) -> Estimate | None:
+    fits, scale_up, chain = estimator.fits, estimator.scale_up, estimator.settings.expander
+    by_price = "price" in chain and packed.nodes.keys() <= set(packed.finalists)
+    templates = list(packed.finalists if by_price else packed.nodes)
+    # The packer knows nothing of zones, volumes or other pods, so such pods get their nodes first.
+    bound = [
+        batch
+        for batch in batches
+        if batch.minds_neighbours
+        or batch.pod.claims
+        or any(0 < fits.share_of_zones(batch, each) < 1 for each in templates)
+    ]
+    start = estimator.by_expanders(bound, chain)
+    placement, bought = start.placement, dict(start.bought)
+    counts = {}
+    for batch in packing_order(each for each in batches if each not in start.placement.indices):
+        placement.indices[batch] = []
+        estimator.pack(placement, batch, bought)
+        if left := len(placement.left(batch)):
+            counts[batch] = left
+    templates = [
+        each
+        for each in templates
+        if scale_up.room(each) and any(fits.per_node(batch, each) for batch in counts)
+    ]
+    if not templates:
+        return None
+    options = Options(counts, templates, fits, scale_up)
+    kinds = equivalents(options, range(len(templates)))
+    problem, rows = options.problem(kinds)
+    packing = tight_packing(problem)
+    for kind, pods, used in zip(packing.kinds, packing.pods(), packing.used, strict=True):
+        roomy = [t for t, free in zip(templates, options.free, strict=True) if (used <= free).all()]
+        template = _next_to_grow([templates[each] for each in kinds[kind]], roomy, estimator)
+        if template is None:
+            return None
+        shares = {options.batches[rows[row]]: int(pods[row]) for row in pods.nonzero()[0]}
+        estimator.add_node(placement, template, shares, bought)
+    # The pods of different batches may refuse each other, which only the simulation shows.
+    for batch in placement.unplaced():
+        estimator.pack(placement, batch, bought)
+    return None if placement.unplaced() else estimator.estimate(placement, bought)
+
+
+def _next_to_grow(
+    equivalent: Sequence[GroupTemplate], roomy: Sequence[GroupTemplate], estimator: Estimator
+) -> GroupTemplate | None:
+    settings, scale_up = estimator.settings, estimator.scale_up
+    if not settings.balance_similar_node_groups:
+        return next(filter(scale_up.room, equivalent), None)
+    similar = (each for each in roomy if are_similar(equivalent[0], each, settings))
+    return min(filter(scale_up.room, [*equivalent, *similar]), key=scale_up.size, default=None)
+
+
+def _price(estimate: Estimate) -> float:
+    return sum(each.price.usd_per_hour * count for each, count in estimate.nodes.items())

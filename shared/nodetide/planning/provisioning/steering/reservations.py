@@ -1,0 +1,197 @@
+"""Which waiting pods are planned for which of the nodes that are coming."""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from dataclasses import replace as with_fields
+from itertools import groupby
+
+from msgspec.structs import replace
+
+from nodetide.model import keys
+from nodetide.model.pods import Pod
+from nodetide.model.reasons import ReasonCode
+from nodetide.model.selectors import Taint
+from nodetide.model.state import Reservation
+from nodetide.planning.builder import PlanBuilder
+from nodetide.planning.capacity.capacity import Capacity, mask_of
+from nodetide.planning.inventory.build import Inventory
+from nodetide.planning.inventory.node_groups import NodeGroup
+from nodetide.planning.inventory.nodes import NodeInfo
+from nodetide.planning.inventory.pods import tolerates
+from nodetide.planning.provisioning.demand import PodBatch
+from nodetide.planning.provisioning.estimator import Estimate
+from nodetide.planning.provisioning.placement import Placement
+from nodetide.scheduling.simulation import Simulation
+
+_MOST_PODS = 3000
+"""Each takes a patch, 11 bytes of the state, and a check in every pass until it is bound."""
+
+
+@dataclass(eq=False)
+class ReservedNode:
+    group: NodeGroup
+    value: str
+    zone: str
+    pods: dict[str, Pod] = field(default_factory=dict)
+    """By uid, those that are not bound yet."""
+    node: NodeInfo | None = None
+    """None until it registers."""
+
+
+def why_not_steering(inventory: Inventory) -> str | None:
+    settings, refusal = inventory.settings, inventory.state.steering_refused
+    if not settings.steer_placement:
+        return "--steer-placement is off"
+    if not settings.watch_seconds:
+        return "with --watch-seconds=0, a new node is not seen before it is Ready"
+    if refusal and inventory.now < refusal.until:
+        return f"a pod could not be patched: {refusal.cause}"
+    return inventory.mode.message if inventory.mode.kind == "paused" else inventory.why_unhealthy
+
+
+class Reservations:
+    """Those that were stored, matched to the nodes that are still coming, and this pass's own."""
+
+    def __init__(self, capacity: Capacity, plan: PlanBuilder) -> None:
+        self._capacity, self._inventory, self._plan = capacity, capacity.inventory, plan
+        self.why_off = why_not_steering(self._inventory)
+        self.by_index: dict[int, ReservedNode] = {}
+        if self.why_off:
+            return
+        waiting = {_hash(p): p for p in self._inventory.unbound if p.deleted_at is None}
+        for group in self._inventory.groups:
+            if group.state.order and group.state.order.reservations and not group.pause:
+                self._match(group, group.state.order.reservations, waiting)
+
+    def can_steer(self, batches: Sequence[PodBatch]) -> bool:
+        """Not for pods that do not exist yet, nor for those that no taint keeps off a node."""
+        if self.why_off or self._inventory.mode.degraded:
+            return False
+        pods = {pod.uid for batch in batches for pod in batch.pods}
+        return (
+            len(pods) + sum(len(each.pods) for each in self.by_index.values()) <= _MOST_PODS
+            and pods <= {pod.uid for pod in self._inventory.unbound}
+            and not any(tolerates(batch.pod, Taint(keys.HOLD_TAINT)) for batch in batches)
+        )
+
+    def place(
+        self, simulation: Simulation, batches: Sequence[PodBatch]
+    ) -> tuple[Simulation, Sequence[PodBatch]]:
+        """The cluster with the planned pods on their nodes, and the pods that have no node yet."""
+        if not self.by_index:
+            return simulation, batches
+        placed, homes = self._replay(simulation, batches)
+        if urgent := self._outranking(placed, batches, homes):
+            first, reserved = Placement(simulation, urgent), mask_of(simulation, self.by_index)
+            for batch in urgent:
+                for pod, index in zip(batch.pods, first.pack(batch, reserved), strict=False):
+                    self._add(pod, index)
+            placed, homes = self._replay(simulation, batches)
+        wanting = {pod.uid for batch in batches for pod in batch.pods}
+        for index, each in self.by_index.items():
+            for uid in [uid for uid in each.pods if uid in wanting and homes.get(uid) != index]:
+                del each.pods[uid]
+            node = each.node.name if each.node else f"a new node of {each.group.cloud.title}"
+            pods = (pod for uid, pod in each.pods.items() if uid in homes)
+            self._plan.explain_pods(pods, ReasonCode.NODE_ON_ITS_WAY, f"it is steered to {node}")
+        return placed, _without(batches, homes)
+
+    def record(self, estimate: Estimate, *, is_steered: bool) -> None:
+        """Pods that it puts on a reserved node join that. A steered purchase reserves the rest."""
+        if not (is_steered or self.by_index):
+            return
+        groups = {index: template.group for index, template in estimate.bought.items()}
+        for group in (each for each in self._inventory.groups if each.state.order):
+            groups |= dict.fromkeys(self._capacity.upcoming.get(group.id, ()), group)
+        placement, nodes = estimate.placement, self._inventory.nodes
+        unbound = {pod.uid for pod in self._inventory.unbound}
+        for batch, indices in placement.indices.items():
+            for pod, index in zip(batch.pods, indices, strict=False):
+                if is_steered and index in groups and index not in self.by_index:
+                    self.by_index[index] = ReservedNode(
+                        groups[index],
+                        f"{int(self._inventory.now * 1000):x}-{len(self.by_index)}",
+                        placement.simulation.labels(index).get(keys.ZONE, ""),
+                        node=nodes[index] if index < len(nodes) else None,
+                    )
+                if index in self.by_index and pod.uid in unbound:
+                    self._add(pod, index)
+
+    def save(self) -> None:
+        """Once the groups have their orders."""
+        stored = defaultdict(list)
+        for each in sorted(self.by_index.values(), key=lambda each: each.value):
+            pods = tuple(sorted(map(_hash, each.pods.values())))
+            node = each.node.name if each.node else ""
+            stored[each.group].append(Reservation(each.value, each.zone, pods, node))
+        for group in self._inventory.groups:
+            if (order := group.state.order) and (order.reservations or group in stored):
+                group.remember(order=replace(order, reservations=tuple(stored[group])))
+
+    def _add(self, pod: Pod, index: int) -> None:
+        self.by_index[index].pods[pod.uid] = pod
+
+    def _match(
+        self, group: NodeGroup, stored: Sequence[Reservation], waiting: dict[int, Pod]
+    ) -> None:
+        """The cloud picks a node's zone. Where nodes are lacking, the fullest reservations stay."""
+        nodes, simulation = self._inventory.nodes, self._capacity.simulation
+        coming = self._capacity.upcoming.get(group.id, ())
+        free = {index: nodes[index] if index < len(nodes) else None for index in coming}
+        named = {node.name: index for index, node in free.items() if node}
+        unmatched = []
+        for each in stored:
+            pods = {waiting[key].uid: waiting[key] for key in each.pods if key in waiting}
+            reserved = ReservedNode(group, each.value, each.zone, pods)
+            if not each.node:
+                unmatched.append(reserved)
+            elif each.node in named:
+                reserved.node = free.pop(named[each.node])
+                self.by_index[named[each.node]] = reserved
+        unmatched.sort(key=lambda each: -len(each.pods))
+        for in_own_zone in (True, False):
+            for index in list(free):
+                zone = simulation.labels(index).get(keys.ZONE, "")
+                if found := next((e for e in unmatched if e.zone == zone or not in_own_zone), None):
+                    unmatched.remove(found)
+                    found.node, self.by_index[index] = free.pop(index), found
+
+    def _replay(
+        self, simulation: Simulation, batches: Sequence[PodBatch]
+    ) -> tuple[Simulation, dict[str, int]]:
+        """Checks only each node's own rules: a spread holds for the whole plan, not for a part."""
+        planned = {uid: index for index, each in self.by_index.items() for uid in each.pods}
+        simulation, homes = simulation.fork(), {}
+        for batch in batches:
+            pods = sorted((p for p in batch.pods if p.uid in planned), key=lambda p: planned[p.uid])
+            room = simulation.room(pods[0]) if pods else ()
+            for index, alike in groupby(pods, lambda pod: planned[pod.uid]):
+                for pod in list(alike)[: max(room[index], 0)]:
+                    simulation.bind(pod, index)
+                    homes[pod.uid] = index
+        return simulation, homes
+
+    def _outranking(
+        self, placed: Simulation, batches: Sequence[PodBatch], homes: Collection[str]
+    ) -> list[PodBatch]:
+        """The unplanned pods that the scheduler would serve first, and that find no room."""
+        lowest = min((b.shape.priority for b in batches if b.pod.uid in homes), default=0)
+        higher = [b for b in _without(batches, homes) if b.shape.priority > lowest]
+        if not higher or not self.can_steer(higher):
+            return []
+        placement = Placement(placed, higher)
+        for batch in higher:
+            placement.pack(batch)
+        return [with_fields(each, pods=placement.left(each)) for each in placement.unplaced()]
+
+
+def _without(batches: Sequence[PodBatch], uids: Collection[str]) -> list[PodBatch]:
+    rests = ((each, [pod for pod in each.pods if pod.uid not in uids]) for each in batches)
+    return [with_fields(batch, pods=rest) for batch, rest in rests if rest]
+
+
+def _hash(pod: Pod) -> int:
+    """A collision steers another pod, which is checked like any."""
+    return zlib.crc32(pod.uid.encode())

@@ -1,0 +1,236 @@
+"""--steer-placement. Nodes register 20 s after their launch, and are NotReady for 10 s."""
+
+import math
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from nodetide.model import keys
+from nodetide.model.errors import Refused
+from nodetide.model.selectors import Taint
+from nodetide.sandbox import manifests
+from nodetide.sandbox.aws.instances import NodeProfile
+from nodetide.sandbox.embedded import EmbeddedWorld
+from tests.support.scenes import evictions, launches, put_config_map, resizes, said, why_waiting
+from tests.support.steering import FLAGS, deploy_burst, held, longest_hold
+
+
+@pytest.fixture
+def empty_world():
+    return EmbeddedWorld(*FLAGS, fresh=True)
+
+
+def order_burst(world, group, ready_after=(10, 12, 14, 16), **profile):
+    """Its four nodes will each be NotReady for so many seconds."""
+    deploy_burst(world)
+    tick(world, 1)
+    for instance, seconds in zip(launched(world, group), ready_after, strict=True):
+        node = NodeProfile(not_ready_seconds=seconds, **profile)
+        if hasattr(instance, "blueprint"):
+            instance.blueprint = replace(instance.blueprint, node=node)
+        else:
+            instance.node = node
+
+
+def launched(world, group):
+    while len(group.launched) < group.desired:
+        world.clock.sleep(1)
+    return group.launched
+
+
+def tick(world, seconds):
+    """An invocation that has only so long for passes."""
+    process = world.new_autoscaler(world.settings)
+    process.invoke(world.clock.now() + 20 + seconds, on_pass=world.outcomes.append)
+
+
+def until_held(world):
+    world.clock.sleep(1)
+    while len(world.nodes()) < 4:
+        world.clock.sleep(1)
+    tick(world, 1)
+    assert len(held(world)) == 4
+
+
+def finish(world, minutes=3):
+    """Returns the longest that a hold was seen to last past Ready."""
+    seen = [0]
+    world.faults.before("change_node", lambda _: seen.append(longest_hold(world)), times=math.inf)
+    world.run(minutes, every=60, until=lambda: not (world.waiting() or held(world)))
+    return max(seen)
+
+
+def was_held(world):
+    results = (each for outcome in world.outcomes for each in outcome.results)
+    return any(getattr(each.action, "purpose", "") == "hold" for each in results)
+
+
+def apps_by_node(world):
+    apps = {node: [] for node in world.node_names("g")}
+    for pod in world.running():
+        apps[pod.node_name].append(pod.shape.labels["app"])
+    return Counter(" ".join(sorted(each)) for each in apps.values())
+
+
+def test_each_pod_lands_as_planned_and_a_daemon_set_keeps_its_room(cloud):
+    world = cloud.world
+    world.configure(*FLAGS, *cloud.flags)
+    group = cloud.add_group("g", (0, 0, 9))
+    world.deploy("logs", kind="DaemonSet", cpu="400m")
+    order_burst(world, group, ready_after=(10, 40, 70, 100))
+
+    assert finish(world, minutes=5) <= 5
+    assert apps_by_node(world) == {"large logs small": 4}
+    assert (launches(world), evictions(world), said(world).strip()) == ({"g": 4}, [], "")
+    assert len(world.faults.written("add_toleration")) == 8
+    assert len({pod.shape for pod in world.pods("small")}) == 1
+    assert not any(node.cordoned or node.shape.taints for node in world.nodes("g"))
+    world.invoke()
+    (state,) = world.plan.state.groups.values()
+    assert (state.order, state.misses, world.plan.state.unscheduled) == (None, {}, {})
+    assert [each.shape.taints for each in state.shapes.values()] == [()]
+
+
+def test_the_plan_says_what_it_saved_and_where_each_pod_goes(world):
+    world.aws.add_group("g", (0, 0, 20))
+    for app, cpu in (("a", "1900m"), ("b", "1200m"), ("c", "800m")):
+        world.deploy(app, 6, cpu=cpu)
+    tick(world, 3)
+
+    grow = world.outcomes[0].plan.actions[0]
+    assert grow.target == 6 and "steered (in all, $0.19 an hour below" in grow.reason
+    assert "it is steered to a new node of g" in why_waiting(world)
+
+
+def test_a_daemon_set_that_the_node_needs_gets_its_pod_before_ready(world):
+    group = world.aws.add_group("g", (0, 0, 9))
+    order_burst(world, group, ready_after=[40] * 4)
+    until_held(world)
+
+    tolerations = [{"key": "node.kubernetes.io/not-ready", "operator": "Exists"}]
+    world.deploy("cni", kind="DaemonSet", tolerations=tolerations)
+    tick(world, 4)
+
+    assert len(world.running("cni")) == 4
+    assert all(n.taint(keys.HOLD_TAINT) and not (n.ready or n.cordoned) for n in world.nodes())
+
+
+def test_pods_with_a_spread_or_a_host_port_are_planned_by_the_scheduler_s_rules(world):
+    for zone in "ab":
+        world.aws.add_group(zone, (0, 0, 9), zones=zone)
+    world.deploy("web", 4, cpu="1", topologySpreadConstraints=[manifests.spread("web", keys.ZONE)])
+    for app in ("one", "other"):
+        proxy = manifests.workload(app, 2, cpu="2500m" if app == "one" else "100m")
+        proxy["spec"]["template"]["spec"]["containers"][0]["ports"] = [{"hostPort": 80}]
+        world.apply(proxy)
+    tick(world, 1)
+    first = world.sizes()
+
+    finish(world)
+    assert launches(world) == first and len(world.faults.written("add_toleration")) == 8
+
+
+@pytest.mark.parametrize("seconds", [7, 55])
+def test_a_hold_ends_in_time_though_its_pods_cannot_come_and_passes_are_rare(world, seconds):
+    world.configure(*FLAGS, "--scan-interval=5m", f"--watch-seconds={seconds}")
+    starting = Taint("node.cilium.io/agent-not-ready")
+    group = world.aws.add_group("g", (0, 0, 9))
+    order_burst(world, group, (10, 25, 37, 50), startup_taints=[starting], startup_seconds=45)
+
+    assert 20 <= finish(world, minutes=9) <= 30
+
+
+def test_nodes_that_were_ready_before_any_pass_saw_them_are_left_to_the_scheduler(world):
+    order_burst(world, world.aws.add_group("g", (0, 0, 9)))
+    world.clock.sleep(90)
+
+    finish(world)
+    assert not was_held(world)
+
+
+def test_a_pod_that_has_gone_keeps_no_hold_and_a_later_one_takes_its_room(world):
+    order_burst(world, world.aws.add_group("g", (0, 0, 9)))
+    until_held(world)
+    world.scale("large", 2)
+    world.deploy("late", 1, cpu="3")
+
+    assert finish(world) <= 2
+    assert launches(world) == {"g": 4} and world.pods("late")[0].steered_to
+
+
+def test_an_urgent_pod_gets_one_of_the_first_nodes(world):
+    order_burst(world, world.aws.add_group("g", (0, 0, 9)))
+    until_held(world)
+    first = world.node_names()
+    world.deploy("urgent", cpu="3", priority=1000, preemptionPolicy="Never")
+
+    finish(world)
+    assert world.running("urgent")[0].node_name in first and launches(world) == {"g": 5}
+
+
+@pytest.mark.parametrize("cause", ["--watch-seconds=0", "not allowed to patch pods"])
+def test_where_steering_cannot_work_the_purchase_is_the_usual_one(world, cause):
+    with EmbeddedWorld() as usual:
+        usual.aws.add_group("g", (0, 0, 9))
+        deploy_burst(usual)
+        usual.invoke()
+    if cause.startswith("--"):
+        world.configure(*FLAGS, cause)
+    world.faults.before("add_toleration", Refused(cause), times=math.inf)
+    world.aws.add_group("g", (0, 0, 9))
+    deploy_burst(world)
+
+    finish(world)
+    assert world.outcomes[0].plan.actions == usual.plan.actions
+    assert cause in said(world) and not was_held(world)
+    assert world.faults.calls["kubernetes", "add_toleration"] <= 1
+
+
+def test_a_patch_that_is_refused_later_ends_the_steering(world):
+    def is_large(call):
+        return call.params["toleration"].name.startswith("large")
+
+    world.faults.before("add_toleration", Refused("denied"), when=is_large, times=math.inf)
+    world.aws.add_group("g", (0, 0, 9))
+    deploy_burst(world)
+
+    finish(world)
+    assert resizes(world)[0] == ("g", 4) and not was_held(world)
+    assert "a pod could not be patched: denied" in said(world)
+
+
+LATER = {
+    "no flag": lambda world: world.configure(),
+    "lost state": lambda world: world.cluster.config_maps.clear(),
+    "paused": lambda world: put_config_map(world, keys.PAUSE_CONFIG_MAP),
+    "standby": lambda world: world.apply(
+        {
+            "kind": "Pod",
+            "metadata": {"name": "ca", "namespace": "kube-system"},
+            "spec": {
+                "nodeName": "elsewhere",
+                "containers": [{"image": "registry.example/cluster-autoscaler:v1.34.0"}],
+            },
+        }
+    ),
+    "dry run": lambda world: world.configure(*FLAGS, "--dry-run", "--watch-seconds=0"),
+}
+
+
+@pytest.mark.parametrize("later", LATER)
+def test_any_later_pass_but_a_dry_run_lifts_a_hold_that_was_left_behind(world, later):
+    order_burst(world, world.aws.add_group("g", (0, 0, 9)))
+    until_held(world)
+    ours, theirs = world.node_names()[:2]
+    cordon = {"spec": {"unschedulable": True}}
+    world.api.patch("nodes", ours, cordon | {"metadata": {"annotations": {keys.HOLD_CORDON: "1"}}})
+    world.api.patch("nodes", theirs, cordon)
+    LATER[later](world)
+    world.clock.sleep(600)
+    tick(world, 0.5)
+
+    cordoned = [node.name for node in world.nodes() if node.cordoned]
+    left = (4, [ours, theirs]) if later == "dry run" else (0, [theirs])
+    assert (len(held(world)), cordoned) == left
+    assert (world.outcomes[-1].mode.kind == "standby") == (later == "standby")
