@@ -32,9 +32,12 @@ _COMMANDS = {
         "wake a sleeping cluster, and hold it awake",
     ),
     "sleep": ("[--timeout DURATION] [-o json] [FLAGS]", "end that hold, and the idle timer"),
-    "plan": ("[-o json|html] [--snapshot FILE] [FLAGS]", "show what a pass would do and why"),
+    "plan": (
+        "[-o json|html] [--snapshot FILE] [WHAT-IF OPTIONS] [FLAGS]",
+        "show what a pass would do and why",
+    ),
     "savings": (
-        "[-o json|html] [--snapshot FILE] [FLAGS]",
+        "[-o json|html] [--snapshot FILE] [WHAT-IF OPTIONS] [FLAGS]",
         "show what the nodes cost, what they could, and how; changes nothing",
     ),
     "explain": (
@@ -58,9 +61,15 @@ _COMMANDS = {
     "config": ("[-o json] [FLAGS]", "show the effective settings; needs no cluster"),
 }
 _CONTROLS = ("pause", "resume", "wake", "sleep")
+_WHAT_IF = {
+    "add-group": ("NAME=TYPE[,like=GROUP]", "what if there were this group too"),
+    "scale": ("deploy/NAME=N", "what if it had N replicas; also sts/NAME, deploy/NAMESPACE/NAME"),
+    "lose-zone": ("ZONE", "what if this zone's nodes were gone, and none could be launched there"),
+}
 _OPTIONS = {
     "once": ("run",),
     "snapshot": ("plan", "savings", "explain"),
+    **dict.fromkeys(_WHAT_IF, ("plan", "savings")),
     "demo": ("invoke",),
     "output": (
         "plan",
@@ -129,7 +138,7 @@ def _parser() -> ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"nodetide {__version__}")
-    parser.set_defaults(demo=False, duration=None)
+    parser.set_defaults(demo=False, duration=None, add_group=(), scale=(), lose_zone=())
     choices = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
     commands = {
         name: choices.add_parser(
@@ -158,6 +167,11 @@ def _parser() -> ArgumentParser:
         commands[name].add_argument(
             "--snapshot", metavar="FILE", help="work offline from this one; - is standard input"
         )
+    for option, (metavar, purpose) in _WHAT_IF.items():
+        for name in _OPTIONS[option]:
+            commands[name].add_argument(
+                f"--{option}", action="append", default=[], metavar=metavar, help=purpose
+            )
     for name in _OPTIONS["group"]:
         commands[name].add_argument("--group", metavar="NAME", help="only this node group")
     for name in _OPTIONS["for"]:

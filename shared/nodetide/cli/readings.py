@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from nodetide.cli import files
 from nodetide.cli.messages import logging_to_stderr
+from nodetide.cli.whatif.questions import Question, read_options, suppose
 from nodetide.runtime import published_flags, snapshot, wiring
 from nodetide.runtime.outcome import Reading
 from nodetide.settings import Settings, inputs, parse_settings
@@ -22,10 +23,20 @@ def as_deployed(options: Namespace, *, despite_outage: bool = False) -> Iterator
 
 @contextmanager
 def reading_for(options: Namespace) -> Iterator[Reading]:
+    with what_if_for(options) as (reading, _):
+        yield reading
+
+
+@contextmanager
+def what_if_for(options: Namespace) -> Iterator[tuple[Reading, list[Question]]]:
+    """The reading as the what-if options change it, and the questions that they ask."""
+    asked = read_options(options)
     if options.snapshot is None:
         with as_deployed(options) as settings:
-            yield wiring.connect(settings).read()
+            autoscaler = wiring.connect(settings)
+            yield suppose(autoscaler.read(), asked, autoscaler)
     else:
         with logging_to_stderr(parse_settings(options.flags).v):
             data = files.read(options.snapshot, inputs.SNAPSHOT)
-            yield snapshot.reading_from(data, options.flags, files.name_of(options.snapshot))
+            name = files.name_of(options.snapshot)
+            yield suppose(snapshot.reading_from(data, options.flags, name), asked)

@@ -8,6 +8,7 @@ from nodetide.clouds.protocol import Cloud
 from nodetide.cluster.protocol import Cluster
 from nodetide.model.clock import Clock
 from nodetide.model.errors import NodetideError
+from nodetide.model.groups import Group, Machine, Price
 from nodetide.model.notices import Notice
 from nodetide.runtime.invocation import Invocation
 from nodetide.runtime.lifecycle import Responder
@@ -75,6 +76,15 @@ class Autoscaler:
         """What a pass would do now. Writes nothing."""
         reading = self.read()
         return Outcome(reading.plan(), reading.mode)
+
+    def size_type(self, instance_type: str, like: Group) -> Machine:
+        """For a group that does not exist, beside one of the last `read`."""
+        with self._session():
+            return self._cloud.size_type(instance_type, like)
+
+    def quote(self, groups: Sequence[Group]) -> dict[str, Price]:
+        with self._session():
+            return self._cloud.quote(groups, {}, PRICE_WAIT)
 
     def _invocation(self, deadline: float, *, for_event: bool = False) -> Invocation:
         edges = self._cluster, self._cloud, self._observer

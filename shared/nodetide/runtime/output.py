@@ -1,5 +1,7 @@
 """A plan as JSON."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from nodetide.model.plan import Plan
@@ -7,7 +9,8 @@ from nodetide.model.plan import Plan
 VERSION = 1
 
 
-def plan_json(plan: Plan, standby: str | None = None) -> bytes:
+def plan_json(plan: Plan, standby: str | None = None, what_if: Sequence[object] = ()) -> bytes:
     fields = msgspec.to_builtins(plan)
     del fields["state"], fields["waits"]
-    return msgspec.json.encode({"version": VERSION, "standby": standby, **fields})
+    asked = {"what_if": what_if} if what_if else {}
+    return msgspec.json.encode({"version": VERSION, "standby": standby, **asked, **fields})

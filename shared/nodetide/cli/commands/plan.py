@@ -4,8 +4,9 @@ from argparse import Namespace
 from nodetide.cli import files
 from nodetide.cli.page.plan import plan_page
 from nodetide.cli.plan_text import print_plan
-from nodetide.cli.readings import reading_for
+from nodetide.cli.readings import what_if_for
 from nodetide.cli.terminal import new_console
+from nodetide.cli.whatif.output import print_questions, questions_section
 from nodetide.model.errors import BadInput
 from nodetide.runtime.output import plan_json
 
@@ -13,10 +14,12 @@ from nodetide.runtime.output import plan_json
 def execute(options: Namespace) -> None:
     if options.output == "html" and sys.stdout.isatty():
         raise BadInput("a page is of no use in a terminal: add > plan.html")
-    with reading_for(options) as reading:
+    with what_if_for(options) as (reading, questions):
         if options.output == "html":
-            sys.stdout.buffer.write(plan_page(reading.decision()))
+            sys.stdout.buffer.write(plan_page(reading.decision(), questions_section(questions)))
         elif options.output == "json":
-            files.print_bytes(plan_json(reading.plan(), reading.standby))
+            files.print_bytes(plan_json(reading.plan(), reading.standby, questions))
         else:
-            print_plan(new_console(), reading.plan(), reading.mode)
+            console = new_console()
+            print_questions(console, questions)
+            print_plan(console, reading.plan(), reading.mode)

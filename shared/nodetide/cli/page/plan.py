@@ -20,7 +20,7 @@ from nodetide.version import __version__
 _SHOWN_AT_FIRST = 6
 
 
-def plan_page(decision: Decision) -> bytes:
+def plan_page(decision: Decision, what_if: Content = None) -> bytes:
     plan, blocked = decision.plan, find_blocked(decision)
     rows = rows_of(decision, blocked)
     cluster = decision.inventory.settings.cluster_name
@@ -32,6 +32,7 @@ def plan_page(decision: Decision) -> bytes:
         tag("p.notice", describe_mode(decision.inventory.mode))
         if decision.inventory.mode.message
         else None,
+        what_if,
         _figures(decision, blocked),
         _section("What would change", _changes(plan.actions)),
         _section("What blockers cost", *_blockers(blocked)),

@@ -48,14 +48,27 @@ def add_group(
     from_zero: bool = False,
 ) -> Reading:
     """The reading with one more group. Without a `sizer`, the type is sized offline."""
-    fleet = reading.world.fleet
-    if groups_named(name, fleet.display_names):
-        raise BadInput(f"there is a group named {name} already")
-    size = sizer or _offline(reading)
+    size = sizer or offline_sizer(reading)
     model = model_group(reading, instance_type, like, size)
+    from_zero = from_zero or like is None
+    group = new_group(reading, name, instance_type, model, size, from_zero=from_zero)
+    return add_group_to(reading, group)
+
+
+def add_group_to(reading: Reading, group: Group) -> Reading:
+    fleet = reading.world.fleet
+    if groups_named(group.id, fleet.display_names):
+        raise BadInput(f"there is a group named {group.id} already")
+    groups = tuple(sorted([*fleet.groups, group], key=lambda each: each.id))
+    return replace(reading, world=replace(reading.world, fleet=replace(fleet, groups=groups)))
+
+
+def new_group(
+    reading: Reading, name: str, instance_type: str, model: Group, size: Sizer, *, from_zero: bool
+) -> Group:
     weight = model.machines[0].weight
-    minimum = 0 if from_zero or like is None else -(-model.size.minimum // weight)
-    group = Group(
+    minimum = 0 if from_zero else -(-model.size.minimum // weight)
+    return Group(
         id=name,
         size=Size(minimum, minimum, max(model.size.maximum // weight, minimum)),
         zones=model.zones,
@@ -65,8 +78,6 @@ def add_group(
         rebalances_zones=model.rebalances_zones,
         ends_one_at_a_time=model.ends_one_at_a_time,
     )
-    groups = tuple(sorted([*fleet.groups, group], key=lambda each: each.id))
-    return replace(reading, world=replace(reading.world, fleet=replace(fleet, groups=groups)))
 
 
 def sensible_types(reading: Reading, like: Group) -> list[str]:
@@ -113,7 +124,7 @@ def _sizing(reading: Reading) -> _Sizing:
         raise BadInput(f"sizing a type needs nodetide's {cloud} extra: {error}") from None
 
 
-def _offline(reading: Reading) -> Sizer:
+def offline_sizer(reading: Reading) -> Sizer:
     def size(instance_type: str, like: Group) -> Machine:
         try:
             return _sizing(reading).size_offline(instance_type, like)

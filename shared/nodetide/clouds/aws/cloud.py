@@ -25,7 +25,7 @@ from nodetide.clouds.aws.zonal_shifts import ZonalShifts
 from nodetide.clouds.drift import READING_SECONDS
 from nodetide.clouds.protocol import ClusterAccess, Location
 from nodetide.model.clock import Clock
-from nodetide.model.errors import Refused, TryLater
+from nodetide.model.errors import BadInput, Refused, TryLater
 from nodetide.model.groups import Fleet, Group, Hook, Machine, Price, Size, Transition
 from nodetide.model.parallel import parallel_map
 from nodetide.model.scoring import DEFAULT_SCORING
@@ -94,7 +94,7 @@ class AwsCloud:
     def size_type(self, instance_type: str, like: Group) -> Machine:
         for hardware in self._catalog.hardware([instance_type.lower()]).values():
             return plain_machine(hardware, like)
-        raise Refused(f"{self._clients.region} has no instance type {instance_type}")
+        raise BadInput(f"{self._clients.region} has no instance type {instance_type}")
 
     def grow(self, group_id: str, target: int) -> None:
         self._resize("grow", group_id, target)

@@ -1,0 +1,88 @@
+"""What controllers and budgets do when pods go and come."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from nodetide.cli.wording import grouped
+from nodetide.model import keys
+from nodetide.model.pods import Budget, Pod
+from nodetide.model.storage import Claim, Storage
+from nodetide.runtime.outcome import Reading
+
+
+def waiting_copies(
+    reading: Reading, originals: Iterable[tuple[Pod, str]]
+) -> tuple[list[Pod], Storage]:
+    """For each pod and name, the pod that its controller would create. And their new claims."""
+    storage = reading.world.cluster.storage
+    claims = dict(storage.claims)
+    created_at = reading.at - reading.settings.new_pod_scale_up_delay - 1
+    copies = [
+        Pod(
+            uid=f"what-if/{pod.shape.namespace}/{name}",
+            name=name,
+            shape=pod.shape,
+            created_at=created_at,
+            scheduling="Unschedulable",
+            grace_seconds=pod.grace_seconds,
+            owner=pod.owner,
+            annotations={k: v for k, v in pod.annotations.items() if k != keys.SCALE_UP_DELAY},
+            claims=_claims_of_copy(pod, name, storage, claims),
+            local_volumes=pod.local_volumes,
+            host_paths=pod.host_paths,
+            wants_surge=pod.wants_surge,
+        )
+        for pod, name in originals
+    ]
+    return copies, replace(storage, claims=claims)
+
+
+def _claims_of_copy(
+    pod: Pod, name: str, storage: Storage, claims: dict[str, Claim]
+) -> tuple[str, ...]:
+    """An ephemeral volume's claim is made anew. A StatefulSet's is, unless it exists."""
+    names, namespace = [], pod.shape.namespace
+    for old in pod.claims:
+        new, is_ephemeral = old, False
+        if is_stateful(pod) and old.endswith(f"-{pod.name}"):
+            new = old.removesuffix(pod.name) + name
+        elif is_ephemeral := old.startswith(f"{pod.name}-"):
+            new = name + old.removeprefix(pod.name)
+        claim = storage.claims.get(f"{namespace}/{old}")
+        if claim and (is_ephemeral or f"{namespace}/{new}" not in storage.claims):
+            storage_class = storage.classes.get(claim.storage_class)
+            if storage_class and not storage_class.waits_for_consumer:
+                continue  # Its driver chooses a zone, and there is no telling which.
+            claims[f"{namespace}/{new}"] = replace(
+                claim, volume_name="", bound=False, lost=False, deleting=False, selected_node=""
+            )
+        names.append(new)
+    return tuple(names)
+
+
+def is_stateful(pod: Pod) -> bool:
+    return pod.owner is not None and pod.owner.kind == "StatefulSet"
+
+
+def budgets_without(
+    budgets: Sequence[Budget], gone: Sequence[Pod], *, scaled: bool
+) -> list[Budget]:
+    """As their controller would count them. `scaled` pods are no longer expected either."""
+    ready = grouped(
+        (pod for pod in gone if pod.ready and pod.deleted_at is None), lambda p: p.shape.namespace
+    )
+    result = []
+    for budget in budgets:
+        selector, near = budget.selector, ready.get(budget.namespace, ())
+        fewer = sum(selector.matches(pod.shape.labels) for pod in near) if selector else 0
+        healthy, desired = max(budget.current_healthy - fewer, 0), budget.desired_healthy
+        if scaled and fewer and desired > healthy:
+            # The status does not tell, but such a budget is likely a share, or a maxUnavailable.
+            desired = max(desired - fewer, 0)
+        allowed = min(budget.disruptions_allowed, max(healthy - desired, 0))
+        after = replace(
+            budget, current_healthy=healthy, desired_healthy=desired, disruptions_allowed=allowed
+        )
+        result.append(after if fewer else budget)
+    return result

@@ -1,0 +1,137 @@
+"""--lose-zone: the cluster without a zone's nodes, and with no way to launch any there."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from nodetide.cli.whatif.pods import budgets_without, is_stateful, waiting_copies
+from nodetide.model import keys
+from nodetide.model.errors import BadInput
+from nodetide.model.groups import Group
+from nodetide.model.nodes import Node
+from nodetide.model.plan import PodVerdict
+from nodetide.model.pods import Pod
+from nodetide.model.reasons import ReasonCode
+from nodetide.model.state import State
+from nodetide.model.world import Picture, World
+from nodetide.planning import build_inventory, learn_shapes, zonal_volumes
+from nodetide.runtime.outcome import Reading
+
+_SERVED = (
+    ReasonCode.FITS,
+    ReasonCode.SCALE_UP,
+    ReasonCode.NODE_ON_ITS_WAY,
+    ReasonCode.NEXT_ROUND,
+    ReasonCode.TRIAL,
+)
+
+
+class LostPod(Struct, frozen=True):
+    pod: str
+    why: str
+
+
+class Loss(Struct, frozen=True):
+    names: Collection[str]
+    """All that the zone goes by."""
+    nodes: int
+    pods: Sequence[Pod]
+    """Those that were at work there."""
+
+
+def names_of_zone(world: World, zone: str) -> set[str]:
+    """Its name, and its labels' values, such as the zone id on AWS."""
+    zones = [each for group in world.fleet.groups for each in group.zones]
+    spellings = [{each.name, *each.labels.values()} for each in zones]
+    of_nodes = {_zone_of(node) for node in world.cluster.nodes} - {""}
+    for names in (*spellings, *({each} for each in sorted(of_nodes))):
+        if zone.lower() in map(str.lower, names):
+            return names
+    known = sorted({each.name for each in zones} | of_nodes.difference(*spellings))
+    raise BadInput(f"no group or node is in {zone}; the zones are {', '.join(known) or 'unknown'}")
+
+
+def lose_zone(reading: Reading, names: Collection[str]) -> tuple[Reading, Loss]:
+    world, picture = reading.world, reading.world.cluster
+    ended = {i.id for g in world.fleet.groups for i in g.size.instances if i.zone in names} - {""}
+    lost = {n.name for n in picture.nodes if _zone_of(n) in names or n.instance_id in ended}
+    gone = [pod for pod in picture.pods if pod.node_name in lost]
+    work = [pod for pod in gone if _is_missed(pod)]
+    recreated, storage = waiting_copies(
+        reading, ((pod, pod.name) for pod in work if not _why_not_recreated(pod, picture))
+    )
+    others = (
+        replace(pod, nominated_node=None) if pod.nominated_node in lost else pod
+        for pod in picture.pods
+        if pod.node_name not in lost
+    )
+    claims = {
+        key: replace(claim, selected_node="") if claim.selected_node in lost else claim
+        for key, claim in storage.claims.items()
+    }
+    attachments = tuple(each for each in storage.attachments if each.node_name not in lost)
+    picture = replace(
+        picture,
+        nodes=[node for node in picture.nodes if node.name not in lost],
+        pods=[*others, *recreated],
+        storage=replace(storage, claims=claims, attachments=attachments),
+        budgets=budgets_without(picture.budgets, gone, scaled=False),
+    )
+    fleet = replace(world.fleet, groups=tuple(_without(each, names) for each in world.fleet.groups))
+    world = replace(world, cluster=picture, fleet=fleet)
+    changed = replace(reading, world=world, state=_state_after(reading, names))
+    return changed, Loss(names, len(lost), work)
+
+
+def lost_pods(loss: Loss, picture: Picture, verdicts: Sequence[PodVerdict]) -> Iterator[LostPod]:
+    """Those that no controller recreates, or that the plan finds no node for."""
+    by_pod = {each.pod: each for each in verdicts}
+    for pod in sorted(loss.pods, key=lambda pod: pod.key):
+        verdict = by_pod.get(pod.key)
+        if why := _why_not_recreated(pod, picture):
+            yield LostPod(pod.key, why)
+        elif verdict and verdict.reason.code not in _SERVED:
+            volumes = zonal_volumes(pod, picture.storage)
+            held = next((str(each) for each in volumes if each.zones <= set(loss.names)), None)
+            causes = "; ".join(f"{group}: {cause}" for group, cause in verdict.groups.items())
+            yield LostPod(pod.key, held or causes or verdict.reason.message)
+
+
+def _zone_of(node: Node) -> str:
+    return node.shape.labels.get(keys.ZONE) or node.shape.labels.get(keys.LEGACY_ZONE, "")
+
+
+def _is_missed(pod: Pod) -> bool:
+    is_replaced = pod.released or (pod.deleted_at is not None and not is_stateful(pod))
+    return not (pod.finished or pod.is_daemon or pod.is_mirror or is_replaced)
+
+
+def _why_not_recreated(pod: Pod, picture: Picture) -> str | None:
+    if pod.owner is None:
+        return "it has no controller"
+    job = picture.jobs.get(pod.owner.uid)
+    return "its Job has no retry left" if job and job.retries_for(pod) == 0 else None
+
+
+def _without(group: Group, names: Collection[str]) -> Group:
+    """Its size falls with its instances, so that the plan shows what must be launched instead."""
+    size = group.size
+    zones = tuple(zone for zone in group.zones if zone.name not in names)
+    left = replace(size, instances=tuple(i for i in size.instances if i.zone not in names))
+    if group.zones and not zones:
+        size = replace(left, minimum=0, target=left.delivered)
+        return replace(group, size=size, growth_hold=f"zone {group.zones[0].name} is lost")
+    target = max(size.target - size.delivered + left.delivered, min(size.minimum, size.target))
+    return replace(group, zones=zones, size=replace(left, target=target))
+
+
+def _state_after(reading: Reading, names: Collection[str]) -> State:
+    """What the lost nodes showed of their groups is kept, and those groups' orders are not."""
+    inventory = build_inventory(reading.world, reading.state, reading.settings, reading.at)
+    states = dict(reading.state.groups)
+    for group in inventory.groups:
+        if any(zone.name in names for zone in group.cloud.zones):
+            learn_shapes(group, reading.world.cluster)
+            states[group.id] = replace(group.state, order=None, awaited=None)
+    return replace(reading.state, groups=states)
