@@ -1,9 +1,5 @@
-import msgspec
 import pytest
 
-from nodetide.cluster.kinds import ADMISSION_KINDS, KINDS
-from nodetide.model.groups import Fleet
-from nodetide.runtime import snapshot
 from nodetide.sandbox import manifests
 from nodetide.sandbox.embedded import EmbeddedWorld
 
@@ -48,13 +44,3 @@ def test_a_rollback_wakes_the_cluster_and_is_then_stood_by_for(world):
     world.run(10, every=30, until=lambda: world.outcomes[-1].standby)
 
     assert (world.sizes(), len(world.running())) == ({"workers": 1}, 1)
-
-
-def test_a_snapshot_taken_without_the_flag_says_that_it_knows_of_no_webhook():
-    def warnings(kinds):
-        objects = {name: [] for name in kinds}
-        taken = snapshot.Snapshot(at=1e9, arguments=[], fleet=Fleet(), cluster=objects)
-        return snapshot.reading_from(msgspec.json.encode(taken), [SLEEPY]).plan().warnings
-
-    assert "was taken without --sleep-after" in warnings(KINDS)[0]
-    assert warnings([*KINDS, *(kind.name for kind in ADMISSION_KINDS)]) == ()

@@ -74,9 +74,3 @@ def test_later_flags_are_stored_apart_and_those_of_a_newer_release_are_skipped()
     assert first == ["--expander=random"]
     assert (reading.settings.replace_drifted, reading.settings.expander) == (True, ("random",))
     assert "--newer, which this release skips" in reading.world.fleet.warnings[-1]
-
-
-def test_a_snapshot_taken_without_the_flag_says_that_it_shows_no_drift():
-    assert "shows no drift" in str(
-        reading_from(SNAPSHOT, ["--replace-drifted"]).world.fleet.warnings
-    )

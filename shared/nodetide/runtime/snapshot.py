@@ -8,7 +8,6 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from nodetide.cluster.kinds import DEPLOYMENTS, REQUESTS, SERVICES
 from nodetide.cluster.store import picture_of
 from nodetide.model.errors import BadInput
 from nodetide.model.groups import Fleet, Price
@@ -20,12 +19,11 @@ from nodetide.runtime.cluster_check import ClusterCheck
 from nodetide.runtime.lock import Lock
 from nodetide.runtime.observer import PRICE_WAIT, Observer
 from nodetide.runtime.outcome import Reading
-from nodetide.runtime.snapshot_flags import split_flags
+from nodetide.runtime.snapshot_flags import settings_for, split_flags
 from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings, inputs, parse_settings
 from nodetide.settings.prices import PriceList, read_price_file
 from nodetide.settings.published import accepted, portable_arguments
-from nodetide.settings.values import IN_CONFIG_MAP
 from nodetide.version import __version__
 
 KIND = "nodetide-snapshot"
@@ -117,27 +115,11 @@ def reading_from(
                 raise BadInput(f"the prepaid {key} has no price, or a negative count")
     except BadInput as error:
         raise BadInput(f"{source}: {error}") from None
-    settings = parse_settings([*own, *arguments])
-    if settings.prices.startswith(IN_CONFIG_MAP):
-        raise BadInput("with a snapshot, --prices must name a file")
-    if settings.args_from:
-        raise BadInput("a snapshot holds the flags of --args-from already: give others directly")
+    settings = settings_for(own, arguments, snapshot.cluster, source)
     stored = PriceList(snapshot.price_list, snapshot.prepaid)
     prices = read_price_file(settings.prices) if settings.prices else stored
     skipped = (f"{source} was taken with --{name}, which this release skips" for name in unknown)
     fleet = replace(snapshot.fleet, warnings=(*snapshot.fleet.warnings, *skipped))
-    if settings.enable_provisioning_requests and REQUESTS.name not in snapshot.cluster:
-        lack = f"{source} was taken without --enable-provisioning-requests, so it holds none"
-        fleet = replace(fleet, warnings=(*fleet.warnings, lack))
-    if settings.sleep_after and SERVICES.name not in snapshot.cluster:
-        lack = f"{source} was taken without --sleep-after, so it lacks any webhook that forbids it"
-        fleet = replace(fleet, warnings=(*fleet.warnings, lack))
-    if settings.replace_drifted and not parse_settings(own).replace_drifted:
-        lack = f"{source} was taken without --replace-drifted, so it shows no drift"
-        fleet = replace(fleet, warnings=(*fleet.warnings, lack))
-    if settings.patch_pods and DEPLOYMENTS.name not in snapshot.cluster:
-        lack = f"{source} was taken without --patch-pods, so it holds no Deployments"
-        fleet = replace(fleet, warnings=(*fleet.warnings, lack))
     world = World(
         picture,
         fleet,

@@ -1,8 +1,48 @@
-"""Keeps a snapshot's flags readable by earlier releases, which refuse any that they lack."""
+"""A snapshot's flags: how they are stored, and which others may be given with it."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
+from nodetide.cluster.kinds import DEPLOYMENTS, REQUESTS, WEBHOOK_KINDS
+from nodetide.model.errors import BadInput
+from nodetide.settings import Settings, parse_settings, scopes
+from nodetide.settings.parsing import read_flags, settings_of
 from nodetide.settings.published import name_in
+from nodetide.settings.schema import HONOURED
+from nodetide.settings.values import IN_CONFIG_MAP
+
+_CHOOSE_WHAT_IS_READ = [
+    "args-from",
+    "cloud-config",
+    "cloud-provider",
+    "cluster-name",
+    "context",
+    "kubeconfig",
+    "kubernetes",
+    "namespace",
+    "node-group-auto-discovery",
+    "nodes",
+    "use-published-flags",
+]
+_CONCERN_A_RUNNING_AUTOSCALER = [
+    "drain-on-rebalance",
+    "emit-per-nodegroup-metrics",
+    "leader-elect-lease-duration",
+    "leader-elect-renew-deadline",
+    "leader-elect-resource-name",
+    "leader-elect-retry-period",
+    "record-duplicated-events",
+    "scan-interval",
+    "status-config-map-name",
+    "watch-seconds",
+    "write-status-configmap",
+]
+_READ_MORE = {
+    "enable-provisioning-requests": (REQUESTS.name, "ProvisioningRequests"),
+    "sleep-after": (WEBHOOK_KINDS[0].name, "webhooks"),
+    "patch-pods": (DEPLOYMENTS.name, "Deployments"),
+    "replace-drifted": ("", "instances' launch settings"),
+}
+"""The kind that shows that a snapshot has what the flag needs, and what that is."""
 
 _FIRST_RELEASE = """
     allowed-scheduler-names balance-similar-node-groups balancing-ignore-label balancing-label
@@ -34,7 +74,7 @@ _FIRST_RELEASE = """
     startup-taint-prefix status-config-map-name status-taint terminate-hook
     unremovable-node-recheck-timeout v watch-seconds write-status-configmap
 """
-"""The flags that it honoured. This list never grows."""
+"""The flags that it honoured. It refuses any other, so this list never grows."""
 
 
 def split_flags(words: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -44,3 +84,42 @@ def split_flags(words: Sequence[str]) -> tuple[list[str], list[str]]:
         [word for word in words if name_in(word) in known],
         [word for word in words if name_in(word) not in known],
     )
+
+
+def settings_for(
+    own: Sequence[str], given: Sequence[str], kinds: Container[str], source: str
+) -> Settings:
+    """The snapshot's own flags and then those given. Refuses any that could have no effect."""
+    taken, values = parse_settings(own), read_flags([*own, *given])
+    wanted = settings_of(values)
+    refusals = [
+        f"--{name} cannot apply to {source}: {why}"
+        for name in read_flags(given)
+        if name in HONOURED and _words(name, wanted) != _words(name, taken)
+        if (why := _why_it_cannot_apply(name, taken, wanted, kinds))
+    ]
+    if refusals:
+        raise BadInput("; ".join(refusals))
+    return parse_settings([*own, *given])
+
+
+def _words(name: str, settings: Settings) -> set[str]:
+    attribute, flag = HONOURED[name]
+    return set(flag.kind.spell(getattr(settings, attribute)))
+
+
+def _why_it_cannot_apply(
+    name: str, taken: Settings, wanted: Settings, kinds: Container[str]
+) -> str | None:
+    attribute, flag = HONOURED[name]
+    if name in _CHOOSE_WHAT_IS_READ:
+        return "it chooses what is read, so give it to `nodetide snapshot`"
+    if name in _CONCERN_A_RUNNING_AUTOSCALER or (flag.scope is scopes.LOCAL and name != "v"):
+        return "only a running autoscaler uses it"
+    if name == "prices" and wanted.prices.startswith(IN_CONFIG_MAP):
+        return "no ConfigMap can be read, so name a file"
+    if name in _READ_MORE and getattr(wanted, attribute) and not getattr(taken, attribute):
+        kind, what = _READ_MORE[name]
+        if kind not in kinds:
+            return f"it needs the {what}, so take a snapshot with this flag"
+    return None
