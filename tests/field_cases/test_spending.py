@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from nodetide.model.state import Backoff, GroupState, Order, State
 from nodetide.runtime.state_store import encode_state
 from tests.runtime.records import state
-from tests.support.scenes import BIG, launches, put_config_map, said, set_priorities
+from tests.support.scenes import BIG, launches, put_config_map, said, set_priorities, why_waiting
 
 GPU = {"nvidia.com/gpu": "1"}
 WEEK = 7 * 86_400
@@ -132,3 +132,23 @@ def test_stored_times_in_the_future_hold_nothing_up(world):
     world.invoke()
 
     assert state(world) == before
+
+
+def test_at_the_limit_on_cost_on_demand_replaces_spot_once_though_other_pods_wait(cloud):
+    world = cloud.world
+    spot = cloud.add_group("spot", (0, 2, 20), cheap=True)
+    cloud.add_group("steady", (0, 0, 20))
+    cloud.configure()
+    world.deploy("app", 2, cpu=BIG)
+    world.run(2)
+    cloud.configure(f"--max-usd-per-hour={world.plan.cost.before}")
+    world.scale("app", 9)
+    world.run(2)
+    assert "--max-usd-per-hour" in why_waiting(world)
+
+    cloud.fail_launches(spot)
+    cloud.interrupt(spot.members[0])
+    world.run(25, every=60)
+
+    assert (launches(world)["steady"], len(world.running("app"))) == (1, 2)
+    assert world.plan.cost.excess > 0

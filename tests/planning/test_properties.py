@@ -1,3 +1,4 @@
+from collections import Counter
 from random import Random
 
 import msgspec
@@ -110,3 +111,27 @@ def test_limits_hold_everything_has_a_reason_and_nothing_is_bought_twice(seed):
     again = scene.step(10)
     assert grown(again) == {}
     assert hosts.isdisjoint(terminated(again))
+
+
+@pytest.mark.parametrize("seed", SEEDS[:30])
+def test_no_purchase_takes_the_bill_above_its_limit(seed):
+    scene, random = random_scene(seed), Random(-seed)
+    kinds = {name: group.machines[0] for name, group in scene.groups.items()}
+    prices = {f"{e.instance_type}/on-demand": e.estimated_usd_per_hour for e in kinds.values()}
+    prepaid = {key: random.choice([0, 0, 1, 4]) for key in prices}
+    scene.world_fields = {"price_list": prices, "prepaid": prepaid}
+
+    def bill():
+        nodes = Counter()
+        for name, kind in kinds.items():
+            nodes[f"{kind.instance_type}/on-demand"] += scene.groups[name].size.target / kind.weight
+        return sum(price * max(nodes[key], prepaid[key]) for key, price in prices.items())
+
+    before = bill()
+    limit = max(0.1, before + random.uniform(-0.5, 4))
+    scene.settings = replace(scene.settings, max_usd_per_hour=limit)
+    plan = scene.step()
+
+    assert (plan.cost.before, plan.cost.after) == pytest.approx((before, bill()))
+    assert bill() <= max(limit, before) + 1e-9
+    assert grown(scene.step(10)) == {}

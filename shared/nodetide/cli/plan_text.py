@@ -160,6 +160,10 @@ def describe_cost(cost: Cost) -> str:
         change = cost.after - cost.before
         difference = f"{'+' if change > 0 else '-'}{monthly(abs(change))} a month"
         text += f" now, {dollars(cost.after)} after this pass ({difference})"
+    if cost.limit:
+        text += f"; --max-usd-per-hour is {dollars(cost.limit)}"
+    if prepaid := cost.prepaid_used + cost.prepaid_unused:
+        text += f"; {dollars(prepaid)} is prepaid, {dollars(cost.prepaid_unused)} of it unused"
     return f"{text}; an estimate, as some prices are unknown" if cost.estimated else text
 
 

@@ -13,6 +13,8 @@ from nodetide.model.selectors import Labels
 CapacityType = Literal["on-demand", "spot"]
 Transition = Literal["launch", "terminate"]
 PriceSource = Literal["file", "list", "spot-history", "estimate"]
+ESTIMATED_SPOT_SHARE = 0.4
+"""Of the on-demand price, on AWS."""
 
 
 class Price(Struct, frozen=True):
@@ -21,7 +23,7 @@ class Price(Struct, frozen=True):
     quoted_at: float = 0.0
 
 
-class Rate(Struct, frozen=True):
+class Rate(Struct, frozen=True, order=True):
     """What one instance costs, unless it is prepaid."""
 
     key: str

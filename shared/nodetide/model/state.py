@@ -263,6 +263,19 @@ class Displaced(Struct, frozen=True):
     """How many, by the uid of their controller."""
 
 
+class LostNode(Struct, frozen=True, omit_defaults=True):
+    """A node that the cloud ends or repair removes, whose pods may pass the limit on cost."""
+
+    at: float
+    pods: dict[str, int]
+    """How many, by the uid of their controller."""
+    served: dict[str, int] = field(default_factory=dict)
+    """Those of them that have been given room on new nodes."""
+    groups: tuple[str, ...] = ()
+    """Of those nodes."""
+    served_at: float = 0.0
+
+
 class Unscheduled(Struct, frozen=True, omit_defaults=True):
     """A pod that fits a ready node by the simulation, and that the scheduler refuses."""
 
@@ -298,6 +311,8 @@ class State(Struct, frozen=True, omit_defaults=True):
     revisions: Revisions | None = None
     displaced: dict[str, Displaced] = field(default_factory=dict)
     """By instance id. Kept only during a pause, while their replacements wait."""
+    lost: dict[str, LostNode] = field(default_factory=dict)
+    """By the end of the instance's id. Kept only under --max-usd-per-hour."""
     unscheduled: dict[str, Unscheduled] = field(default_factory=dict)
     """By workload."""
     steering_refused: Backoff | None = None

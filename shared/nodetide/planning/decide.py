@@ -8,7 +8,7 @@ from nodetide.model.state import State
 from nodetide.model.world import World
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.capacity.capacity import Capacity
-from nodetide.planning.capacity.unreadable import remember_awaited
+from nodetide.planning.capacity.unreadable import remember_awaited, remember_billed
 from nodetide.planning.disruption.controller import Controller
 from nodetide.planning.disruption.review import Review
 from nodetide.planning.groups.reconcile import reconcile_groups
@@ -21,7 +21,7 @@ from nodetide.planning.provisioning.provisioner import Provisioner
 from nodetide.planning.provisioning.sources.pods import Queue
 from nodetide.planning.provisioning.sources.requests import open_requests
 from nodetide.planning.summary import longest_waits, summarise
-from nodetide.planning.warnings import standing_warnings
+from nodetide.planning.warnings import cost_warnings, standing_warnings
 from nodetide.settings import Settings
 
 
@@ -73,6 +73,9 @@ def evaluate(
     disruptions.start_voluntary(capacity, provisioner, idleness)
     for template in capacity.templates:
         remember_awaited(template)
+        remember_billed(template, inventory)
     waits = longest_waits(inventory, queue, idleness)
-    built = plan.build(inventory, *summarise(capacity, disruptions.rollouts), waits)
+    groups, cost = summarise(capacity, disruptions.rollouts)
+    plan.warn(*cost_warnings(capacity, cost))
+    built = plan.build(inventory, groups, cost, waits)
     return Decision(built, capacity, provisioner, disruptions, idleness)

@@ -74,6 +74,7 @@ def _cost(capacity: Capacity) -> Cost:
         before.is_estimated or after.is_estimated or any(each.size.target for each in unread),
         round(after.prepaid_used, 6),
         round(after.prepaid_unused, 6),
+        capacity.inventory.settings.max_usd_per_hour or None,
     )
 
 

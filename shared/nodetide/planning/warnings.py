@@ -1,4 +1,4 @@
-"""Warnings that do not depend on what a pass decides."""
+"""Warnings about the settings and the bill."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -6,7 +6,9 @@ from contextlib import suppress
 from nodetide.model import keys
 from nodetide.model.errors import BadInput
 from nodetide.model.groups import groups_named, resolve_group
+from nodetide.model.plan import Cost
 from nodetide.model.world import World
+from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.capacity.limits import gpu_models, gpus_of_type
 from nodetide.planning.disruption.node_budgets import short_openings
 from nodetide.planning.inventory.build import Inventory
@@ -23,6 +25,16 @@ def standing_warnings(inventory: Inventory) -> Iterator[str]:
             yield f"{keys.PAUSE_CONFIG_MAP} names {pause.group}, which is not a managed group"
     if inventory.mode.degraded:
         yield f"only growth and forced drains go on: {inventory.mode.degraded}"
+
+
+def cost_warnings(capacity: Capacity, cost: Cost) -> Iterator[str]:
+    if not cost.limit:
+        return
+    flag = f"--max-usd-per-hour={cost.limit:g}"
+    if cost.after > cost.limit:
+        yield f"the bill of ${cost.after:,.3f} an hour is above {flag}; no node is removed for that"
+    if cost.estimated or any(each.rate.estimated for each in capacity.templates):
+        yield f"{flag} rests on estimated prices: give your own with --prices"
 
 
 def unmatched_settings(world: World, settings: Settings) -> Iterator[str]:
@@ -42,6 +54,11 @@ def unmatched_settings(world: World, settings: Settings) -> Iterator[str]:
                 if is_shared
                 else f"{flag} names {name}, which is not a managed group"
             )
+    if world.prepaid and not any(group.problem for group in groups):
+        pure = (group for group in groups if not group.mixes_markets)
+        types = {group.list_key(each.instance_type) for group in pure for each in group.machines}
+        for key in sorted(world.prepaid.keys() - types):
+            yield f"--prices has prepaid {key}, which is billed, but no group is sure to use it"
     models = gpu_models(world.fleet)
     shapes = [machine.estimate for group in groups for machine in group.machines]
     if settings.gpu_total:

@@ -203,6 +203,15 @@ class Settings(Struct, frozen=True, kw_only=True):
             "The most nodes in the cluster, managed or not. 0 means no limit.",
         ),
     ] = 0
+    max_usd_per_hour: Annotated[
+        float,
+        Flag(
+            kinds.AMOUNT,
+            scopes.MAXIMUM,
+            "The most that purchases may take the managed groups' "
+            "[bill](cheaper.md#a-limit-on-the-bill) to. 0 means no limit.",
+        ),
+    ] = 0.0
     max_nodes_per_scaleup: Annotated[
         int, Flag(kinds.COUNT, scopes.MAXIMUM, "The most nodes added in one scale-up.")
     ] = 1000

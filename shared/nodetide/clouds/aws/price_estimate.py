@@ -1,7 +1,7 @@
 """A price from an instance's size alone, for ranking groups until a real one is known."""
 
 from nodetide.clouds.aws.hardware import Hardware
-from nodetide.model.groups import CapacityType
+from nodetide.model.groups import ESTIMATED_SPOT_SHARE, CapacityType
 
 # Dollars an hour.
 _PER_VCPU = 0.035
@@ -11,7 +11,6 @@ _PER_GPU_GIB = 0.035
 _PER_NEURON_GIB = 0.015
 
 _ARM_SHARE = 0.8
-_SPOT_SHARE = 0.4
 
 
 def estimate_price(hardware: Hardware, market: CapacityType) -> float:
@@ -24,4 +23,4 @@ def estimate_price(hardware: Hardware, market: CapacityType) -> float:
         price *= _ARM_SHARE
     price += hardware.gpu_memory_mib / 1024 * _PER_GPU_GIB
     price += hardware.neuron_memory_mib / 1024 * _PER_NEURON_GIB
-    return round(price * (_SPOT_SHARE if market == "spot" else 1), 6)
+    return round(price * (ESTIMATED_SPOT_SHARE if market == "spot" else 1), 6)

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping
 from copy import copy
+from itertools import chain
 
 from msgspec.structs import replace
 
-from nodetide.model.groups import Group, Instance, Machine, Price, Rate
+from nodetide.model.groups import ESTIMATED_SPOT_SHARE, Group, Instance, Machine, Price, Rate
 from nodetide.model.resources import CPU
 from nodetide.model.world import World
+from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.node_groups import NodeGroup
 from nodetide.planning.inventory.nodes import NodeInfo
 
@@ -79,6 +81,7 @@ def rate_of(group: Group, machine: Machine, world: World) -> Rate:
 
 def rate_of_launch(group: Group, world: World) -> Rate:
     """The most that its next node may cost. Where the cloud picks the type, none is prepaid."""
+    group = _at_most(group)
     rates = [rate_of(group, machine, world) for machine in group.machines]
     if len({rate.key for rate in rates}) == 1 and not group.mixes_markets:
         return rates[0]
@@ -90,23 +93,62 @@ def rate_of_node(node: NodeInfo, world: World) -> Rate | None:
     """None for a node that is in no group's bill."""
     if not (node.group and node.instance and node.instance.counts):
         return None
-    return _rate_of_instance(node.group, node.instance, world)
+    return _rate_of_instance(node.group.cloud, node.group.nodes, node.instance, world)
 
 
-def running(group: NodeGroup, world: World, without: Container[str] = ()) -> Counter[Rate]:
+def running(
+    group: NodeGroup, world: World, without: Container[str] = (), *, at_most: bool = False
+) -> Counter[Rate]:
     """Its instances, but for those with these ids. An unreadable group's are as last recorded."""
     if group.cloud.problem and group.state.billed:
         return Counter(dict(group.state.billed))
     instances = [each for each in group.size.instances if each.counts and each.id not in without]
     one_of_each = {each.instance_type: each for each in instances}
+    cloud = _at_most(group.cloud) if at_most else group.cloud
     rates: Counter[Rate] = Counter()
     for kind, count in Counter(each.instance_type for each in instances).items():
-        rates[_rate_of_instance(group, one_of_each[kind], world)] += count
+        rates[_rate_of_instance(cloud, group.nodes, one_of_each[kind], world)] += count
     return rates
 
 
-def _rate_of_instance(group: NodeGroup, instance: Instance, world: World) -> Rate:
-    cloud, kind = group.cloud, instance.instance_type
+def bill_without(inventory: Inventory, leaving: Iterable[NodeInfo]) -> Bill:
+    """For the instances that there are, less those that are leaving already, and these."""
+    nodes = chain(leaving, (node for node in inventory.nodes if node.is_leaving))
+    ids, world = {node.instance.id for node in nodes if node.instance}, inventory.world
+    return Bill(world, (running(group, world, ids) for group in inventory.groups))
+
+
+def prepaid_among(
+    nodes: Iterable[NodeInfo], inventory: Inventory, leaving: Iterable[NodeInfo] = ()
+) -> set[NodeInfo]:
+    """Those whose removal would save nothing, if they went in this order after the `leaving`."""
+    world, prepaid = inventory.world, set[NodeInfo]()
+    if not world.prepaid:
+        return prepaid
+    bill = bill_without(inventory, leaving)
+    for node in nodes:
+        if (rate := rate_of_node(node, world)) and rate.key in world.prepaid:
+            if not bill.paid_hourly(rate):
+                prepaid.add(node)
+            bill.add(rate, -1)
+    return prepaid
+
+
+def _at_most(group: Group) -> Group:
+    """Any instance of a group that mixes spot and on-demand ones may be on-demand."""
+    if not (group.mixes_markets and group.capacity_type == "spot"):
+        return group
+    machines = (
+        replace(each, estimated_usd_per_hour=each.estimated_usd_per_hour / ESTIMATED_SPOT_SHARE)
+        for each in group.machines
+    )
+    return replace(group, capacity_type="on-demand", machines=tuple(machines))
+
+
+def _rate_of_instance(
+    cloud: Group, nodes: Iterable[NodeInfo], instance: Instance, world: World
+) -> Rate:
+    kind = instance.instance_type
     if machine := next((each for each in cloud.machines if each.instance_type == kind), None):
         return rate_of(cloud, machine, world)
     if (key := cloud.list_key(kind)) in world.price_list:
@@ -117,7 +159,7 @@ def _rate_of_instance(group: NodeGroup, instance: Instance, world: World) -> Rat
         return rate_of_launch(cloud, world)
     # The group no longer names this type, which is priced by its cores.
     like = cloud.machines[0]
-    alike = (n for n in group.nodes if n.instance and n.instance.instance_type == kind)
+    alike = (n for n in nodes if n.instance and n.instance.instance_type == kind)
     cores = next((node.obj.shape.capacity.get(CPU) for node in alike), None)
     share = cores / like.estimate.capacity.get(CPU, cores) if cores else 1
     rate = rate_of(cloud, like, world)

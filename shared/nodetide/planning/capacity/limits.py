@@ -1,17 +1,20 @@
-"""The cluster-wide bounds on nodes, cores, memory and GPUs, as a balance to draw on."""
+"""The cluster-wide bounds on nodes, cores, memory, GPUs and cost, as a balance to draw on."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from nodetide.model import keys
-from nodetide.model.groups import Fleet, Machine
+from nodetide.model.groups import Fleet, Machine, Rate
 from nodetide.model.nodes import NodeShape
 from nodetide.model.resources import CPU, MEMORY, gpu_count, total
+from nodetide.planning.capacity.bill import Bill
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.settings import Settings
 
 _UNLIMITED = 2**62
+_ROUNDING = 1e-9
 
 
 def gpu_models(fleet: Fleet) -> dict[str, str]:
@@ -95,3 +98,28 @@ class Limits:
         for kind in self._settings.gpu_total:
             amounts[f"--gpu-total for {kind}"] = gpus_of_type(shape, kind, self._models)
         return {flag: amount for flag, amount in amounts.items() if amount}
+
+
+class CostLimit:
+    """--max-usd-per-hour. Unlike the others, it counts only the managed groups."""
+
+    def __init__(self, most: float, bill: Bill) -> None:
+        self.most, self.bill = most or math.inf, bill
+
+    def copy(self) -> "CostLimit":
+        return CostLimit(self.most, self.bill.copy())
+
+    @property
+    def usd_left(self) -> float:
+        return max(0.0, self.most - self.bill.usd_per_hour)
+
+    def room_for(self, rate: Rate) -> int:
+        """A node that adds nothing to the bill is allowed even above the limit."""
+        if not rate.usd_per_hour:
+            return _UNLIMITED
+        affordable = min((self.usd_left + _ROUNDING) / rate.usd_per_hour, _UNLIMITED)
+        return self.bill.unused(rate) + int(affordable)
+
+    def why_no_room(self, rate: Rate) -> str:
+        doubt = ", at estimated prices" if rate.estimated or self.bill.is_estimated else ""
+        return f"another node would exceed --max-usd-per-hour={self.most:g}{doubt}"

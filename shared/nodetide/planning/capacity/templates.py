@@ -16,7 +16,7 @@ from nodetide.model.selectors import Requirement, Selector
 from nodetide.model.state import LearnedShape
 from nodetide.model.storage import Storage, StorageCapacity
 from nodetide.model.world import World
-from nodetide.planning.capacity.bill import price_of, rate_of_launch
+from nodetide.planning.capacity.bill import price_of, rate_of_launch, running
 from nodetide.planning.capacity.limits import type_label
 from nodetide.planning.groups.shapes import OWN_ZONE, common_labels
 from nodetide.planning.inventory.node_groups import NodeGroup
@@ -100,6 +100,16 @@ class GroupTemplate:
     def _staying(self) -> int:
         """If a termination has in fact failed, this buys too little, which a later pass mends."""
         return self.group.staying - self.group.just_terminated
+
+    def billed(self, world: World) -> Counter[Rate]:
+        """At the most, what its group will cost once the nodes on their way have come."""
+        ending = (
+            node.instance
+            for node in self.group.nodes
+            if node.is_replaced_by_cloud or (node.status == "gone" and node.is_terminated_by_us)
+        )
+        rates = running(self.group, world, {each.id for each in ending if each}, at_most=True)
+        return rates + Counter({self.rate: self.launches_owed})
 
     def upcoming_zones(self) -> list[str]:
         """The zone of each node that is on its way and has no Node yet."""

@@ -4,6 +4,7 @@ from collections import Counter
 
 from nodetide.model.state import Awaited
 from nodetide.planning.capacity.templates import GroupTemplate
+from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.node_groups import NodeGroup
 
 
@@ -18,6 +19,11 @@ def remember_awaited(template: GroupTemplate) -> None:
     since = before.since if before and before.zones == zones else group.now
     awaited = Awaited(template.least, template.largest.capacity, zones, since)
     group.remember(awaited=awaited if zones else None)
+
+
+def remember_billed(template: GroupTemplate, inventory: Inventory) -> None:
+    billed = template.billed(inventory.world) if inventory.minds_the_bill else {}
+    template.group.remember(billed=tuple(sorted(billed.items())))
 
 
 def still_awaited(group: NodeGroup) -> Awaited | None:

@@ -30,9 +30,11 @@ def order(
     record: ReplacementRecord, nodes: Mapping[GroupTemplate, int], why: str, context: Context
 ) -> ReplacementRecord:
     now = context.inventory.now
-    context.provisioner.provision(Demand(nodes=nodes, reason=why))
+    old = [context.inventory.by_name[name] for name in record.nodes]
+    saves = record.reason == "cheaper"
+    context.provisioner.provision(Demand(nodes=nodes, reason=why, replaces=old, saves=saves))
     context.provisioner.order()
-    context.next_to_go += map(context.inventory.by_name.__getitem__, record.nodes)
+    context.next_to_go += old
     return replace(record, step_at=now, ordered_at=record.ordered_at or now)
 
 

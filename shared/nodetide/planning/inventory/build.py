@@ -76,6 +76,11 @@ class Inventory:
         """Why nothing is bought, or removed by choice."""
         return why_cluster_is_unhealthy(self.nodes, self.groups, self.settings)
 
+    @property
+    def minds_the_bill(self) -> bool:
+        """Whether what the nodes cost so far bears on what is bought next."""
+        return bool(self.settings.max_usd_per_hour or self.world.prepaid)
+
     def draining(self) -> list[NodeInfo]:
         """In the order in which their drains started."""
         drains = {n: n.drain for n in self.nodes if n.drain and n.status == "draining"}

@@ -12,6 +12,7 @@ from nodetide.model.pods import Pod, PodShape
 from nodetide.model.resources import CPU, GIB, MEMORY
 from nodetide.model.storage import Storage
 from nodetide.planning.capacity.templates import GroupTemplate
+from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.scheduling.simulation import Simulation
 
 _BYTES_PER_MILLICORE = 4 * GIB / 1000
@@ -56,6 +57,10 @@ class Demand:
     nodes: Mapping[GroupTemplate, int] = field(default_factory=dict)
     reason: str = ""
     """What the nodes are for, as words that follow their number."""
+    replaces: Sequence[NodeInfo] = ()
+    """The nodes that go once those have come."""
+    saves: bool = False
+    """Those cost less than what they replace."""
     request: str | None = None
     """The key of the ProvisioningRequest that gets nodes for all of these pods, or for none."""
     simulation: Simulation | None = None

@@ -7,7 +7,7 @@ from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.groups.orders import judge_unconfirmed_orders
 from nodetide.planning.inventory.pods import is_passive
-from nodetide.planning.provisioning.demand import Demand, batch_of
+from nodetide.planning.provisioning.demand import batch_of
 from nodetide.planning.provisioning.misses import review_misses, review_starting_nodes
 from nodetide.planning.provisioning.provisioner import Provisioner
 from nodetide.planning.provisioning.sources.minimums import provision_minimums
@@ -45,7 +45,7 @@ def provision(capacity: Capacity, queue: Queue, plan: PlanBuilder) -> Provisione
         for template in capacity.templates:
             review_misses(template.group, wanted, capacity)
             review_starting_nodes(template, wanted, capacity)
-        provisioner.provision(Demand(batches))
+        provisioner.provision_waiting(batches)
         queue.refusals.provision(None if is_paused else provisioner, plan)
         requests.serve(provisioner, batches)
         if not is_paused:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nodetide.planning.capacity.capacity import add_launches, mask_of
 from nodetide.planning.capacity.templates import GroupTemplate
@@ -14,6 +14,7 @@ from nodetide.planning.provisioning.node_adder import NodeAdder
 from nodetide.planning.provisioning.placement import Placement, place_on_upcoming
 from nodetide.planning.provisioning.priorities import Priorities
 from nodetide.planning.provisioning.scale_up import ScaleUp
+from nodetide.planning.provisioning.stages import served_by_priority, stages
 from nodetide.scheduling.simulation import Mask, Simulation
 from nodetide.settings import Settings
 
@@ -31,6 +32,8 @@ class Estimate:
     """By index in the placement, the group of each node that is to be bought."""
     finalists: Sequence[GroupTemplate] = ()
     """The groups that the expanders liked best."""
+    prepaid: Counter[GroupTemplate] = field(default_factory=Counter)
+    """Those of the nodes that add nothing to the bill. Any revision keeps them."""
 
     def pods_on_new_nodes(self) -> dict[PodBatch, int]:
         taken = self.placement.indices
@@ -55,12 +58,29 @@ class Estimator:
 
     def by_expanders(self, batches: Sequence[PodBatch], chain: Sequence[str]) -> Estimate:
         """`batches` are in the scheduler's order."""
+        estimate = self._in_stages(batches, chain, cheapest_first=False)
+        suited = (t for batch in estimate.placement.unplaced() for t in self.fits.suited(batch))
+        if estimate.nodes and any(map(self.scale_up.is_too_dear, suited)):
+            # The money has run out, and may have gone on a few large pods.
+            other = self._in_stages(batches, chain, cheapest_first=True)
+            estimate = max(estimate, other, key=lambda each: served_by_priority(each.placement))
+            self.adopt(estimate)
+        return estimate
+
+    def _in_stages(
+        self, batches: Sequence[PodBatch], chain: Sequence[str], *, cheapest_first: bool
+    ) -> Estimate:
         self._fill(Counter(), {})
         finalists: list[list[GroupTemplate]] = []
         placement, bought = self._place(batches)
         # The next pass will place the pods this way, and must find that nothing is lacking.
         for _ in range(_MOST_CHECKS):
-            if not self._add_nodes(placement, chain, finalists):
+            adder = NodeAdder(placement, self.scale_up, self.fits, self.settings)
+            placed_before = placement.count()
+            self.fits.forget_ruled_out()  # They held for another placement.
+            for due in stages(placement, self.scale_up, self.fits, cheapest_first=cheapest_first):
+                finalists += self._add_nodes(adder, placement, due, chain)
+            if placement.count() == placed_before:
                 break
             placement, bought = self._place(batches)
         return self.estimate(placement, bought, finalists[0] if finalists else ())
@@ -135,7 +155,9 @@ class Estimator:
         finalists: Sequence[GroupTemplate] = (),
     ) -> Estimate:
         scale_up = self.scale_up
-        return Estimate(+scale_up.nodes, dict(scale_up.bought_for), placement, bought, finalists)
+        nodes, prepaid = +scale_up.nodes, scale_up.prepaid_nodes()
+        best = list(dict.fromkeys([*finalists, *prepaid]))
+        return Estimate(nodes, dict(scale_up.bought_for), placement, bought, best, prepaid)
 
     def _place(self, batches: Sequence[PodBatch]) -> tuple[Placement, dict[int, GroupTemplate]]:
         simulation, scale_up = self.simulation.fork(), self.scale_up
@@ -154,28 +176,26 @@ class Estimator:
         return place_on_upcoming(simulation, batches, coming, bought_for), bought
 
     def _add_nodes(
-        self, placement: Placement, chain: Sequence[str], finalists: list[list[GroupTemplate]]
-    ) -> bool:
-        """Buys until no group is of any more use. Returns whether the placement has changed."""
-        scale_up, fits = self.scale_up, self.fits
-        adder = NodeAdder(placement, scale_up, fits, self.settings)
-        fits.forget_ruled_out()  # They held for another placement.
-        placed_before = placement.count()
+        self, adder: NodeAdder, placement: Placement, due: Sequence[PodBatch], chain: Sequence[str]
+    ) -> list[list[GroupTemplate]]:
+        """Buys until no group is of any more use. Returns the finalists of each paid choice."""
+        scale_up, fits, finalists = self.scale_up, self.fits, list[list[GroupTemplate]]()
         while True:
             roomy = dict.fromkeys(filter(scale_up.room, self.templates))
             counts = {
                 batch: len(placement.left(batch))
-                for batch in packing_order(placement.unplaced())
+                for batch in packing_order(filter(placement.left, due))
                 if fits.fits_any(batch, roomy)
             }
             if not counts:
-                return placement.count() > placed_before
+                return finalists
             templates = [each for each in roomy if any(fits.per_node(b, each) for b in counts)]
             progress = placement.count(), fits.ruled_out
             choice = choose(
                 Options(counts, templates, fits, scale_up), chain, self.priorities, self.now
             )
-            finalists.append(choice.finalists)
+            if not scale_up.is_only_prepaid:
+                finalists.append(choice.finalists)
             adder.build(choice)
             if (placement.count(), fits.ruled_out) == progress:
-                return placement.count() > placed_before
+                return finalists

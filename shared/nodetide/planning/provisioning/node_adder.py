@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from nodetide.planning.capacity.capacity import add_launches
 from nodetide.planning.capacity.templates import GroupTemplate
@@ -128,12 +128,28 @@ class NodeAdder:
             if not scale_up.room(template):
                 live[domain].remove(template)
                 continue
+            if prepaid := self._prepaid_beside(template, batch, stalled):
+                template, yields[prepaid] = prepaid, self._yield(batch, prepaid)
             scale_up.add(template, 1)
             picks[template] += 1
             turns[domain] += 1
             pods -= min(yields[template], rate or math.inf)
             budget -= 1
         return picks
+
+    def _prepaid_beside(
+        self, chosen: GroupTemplate, batch: PodBatch, stalled: Container[GroupTemplate]
+    ) -> GroupTemplate | None:
+        """In the same domains. A spread can use it only in step with other groups' nodes."""
+        scale_up = self._scale_up
+        if not batch.wide_keys or scale_up.is_only_prepaid or not scale_up.has_unused_prepaid:
+            return None
+        for each in filter(scale_up.unused_prepaid, self._fits.suited(batch)):
+            is_usable = each not in stalled and self._fits.per_node(batch, each)
+            is_beside = _domains(batch, each) == _domains(batch, chosen)
+            if is_usable and is_beside and scale_up.room(each):
+                return each
+        return None
 
     def _yield(self, batch: PodBatch, template: GroupTemplate) -> float:
         return self._fits.per_node(batch, template) * self._fits.share_of_zones(batch, template)

@@ -23,6 +23,7 @@ from nodetide.planning.provisioning.priorities import Priorities, read_prioritie
 from nodetide.planning.provisioning.reasons import PodReasons
 from nodetide.planning.provisioning.revision import revise
 from nodetide.planning.provisioning.scale_up import ScaleUp
+from nodetide.planning.provisioning.sources.lost import LostNodes
 from nodetide.planning.provisioning.steering.purchase import is_burst, tighten
 from nodetide.planning.provisioning.steering.reservations import Reservations
 from nodetide.planning.provisioning.trials import order_trials
@@ -60,16 +61,47 @@ class Provisioner:
         if demand.request:
             return self._buy_all_or_none(demand)
         if demand.pods:
-            self._buy_for(self.on_own_platforms(demand.pods))
+            batches = self.on_own_platforms(demand.pods)
+            self._buy_for(batches, self._capacity.for_buying([each.pods for each in batches]))
         for template, count in demand.nodes.items():
-            if count := min(count, self.scale_up.room(template)):
+            scale_up = self.scale_up
+            if demand.saves:
+                scale_up = scale_up.for_saving()
+            elif demand.replaces:
+                scale_up = scale_up.replacing(demand.replaces, template)
+            if count := min(count, scale_up.room(template)):
                 self.scale_up.add(template, count)
                 self._reasons[template].append(demand.reason)
         return None
 
+    def provision_waiting(self, batches: Sequence[PodBatch]) -> None:
+        """Under a limit on cost, the pods of lost nodes come first, and may pass it."""
+        if not self._inventory.settings.max_usd_per_hour:
+            self._inventory.remember(lost={})
+            self.provision(Demand(batches))
+            return
+        batches, first = self.on_own_platforms(batches), self.scale_up
+        lost = LostNodes(self._capacity, self.fits, batches)
+        if not batches:
+            return
+        simulation = self._capacity.for_buying([each.pods for each in batches])
+        if owed := lost.owed():
+            estimator = self._estimator(simulation, first, with_upcoming=True)
+            with first.despite_pauses(), first.despite_cost():
+                estimate = estimator.by_expanders(owed, self._inventory.settings.expander)
+            reasons = PodReasons(self._capacity, self.fits, first, self._plan)
+            reasons.placed(owed, estimate, next_round=False)
+            self._note_purchase(estimate, " of lost nodes, which --max-usd-per-hour lets through")
+            batches, simulation = lost.note_served(estimate), estimate.placement.simulation
+        self.scale_up = first.on_top()
+        self._buy_for(batches, simulation)
+        first.merge(self.scale_up)
+        self.scale_up = first
+
     def order(self) -> None:
         """Records what is to be bought in each group's state, and asks the cloud for it."""
         scale_up, self.scale_up = self.scale_up, self.scale_up.on_top()
+        prepaid = scale_up.prepaid_nodes()
         for template in self._capacity.templates:
             group, order = template.group, template.group.state.order
             is_resent = group.has_unconfirmed_order and group.resends_order
@@ -80,6 +112,9 @@ class Provisioner:
                 )
                 nodes = count_of(count, f"{template.machine.instance_type} node")
                 reason = f"{nodes} {_in_short(self._reasons.pop(template))}"
+                if free := prepaid[template]:
+                    saved = free * template.rate.usd_per_hour
+                    reason += f"; {free} prepaid, which saves ${saved:,.3f} an hour"
             elif order and is_resent and group not in self._ordered:
                 group.remember(order=replace(order, resent_at=group.now))
                 reason = "the cloud has not taken up an earlier order"
@@ -119,10 +154,9 @@ class Provisioner:
             [group for group in inventory.groups if group.cloud.problem],
         )
 
-    def _buy_for(self, batches: Sequence[PodBatch]) -> None:
+    def _buy_for(self, batches: Sequence[PodBatch], simulation: Simulation) -> None:
         capacity, scale_up, fits = self._capacity, self.scale_up, self.fits
         now = self._inventory.now
-        simulation = capacity.for_buying([batch.pods for batch in batches])
         simulation, batches = self.reservations.place(simulation, batches)
         estimator = self._estimator(simulation, scale_up, with_upcoming=True)
         reasons = PodReasons(capacity, fits, scale_up, self._plan)
@@ -148,6 +182,7 @@ class Provisioner:
             causes = {template.id: str(template.group.pause)}
             self._plan.explain_pods(estimate.placement.left(batch), ReasonCode.PAUSED, why, causes)
         self.unplaceable.update(p.uid for each in unplaced for p in estimate.placement.left(each))
+        scale_up.waited_for.update(each for batch in unplaced for each in fits.suited(batch))
         misfits = [b for b in unplaced if not (b in paused or fits.fits_any(b, capacity.templates))]
         served = [batch for batch in batches if estimate.placement.indices[batch]]
         # At a limit the estimate stands: it has given what there was to the highest priority.
@@ -165,12 +200,7 @@ class Provisioner:
             estimate, is_short = revise(estimator, estimate, served, hurry=hurry)
         self.reservations.record(estimate, is_steered=is_steered)
         reasons.placed(served, estimate, next_round=is_whole)
-        for batch in served:
-            pairs = zip(batch.pods, estimate.placement.indices[batch], strict=False)
-            self.bought_for.update(pod.uid for pod, index in pairs if index in estimate.bought)
-        for template in estimate.nodes:
-            pods = count_of(estimate.bought_for[template].total(), "waiting pod")
-            self._reasons[template].append(f"for {pods}{_of_steering(saving) * is_steered}")
+        self._note_purchase(estimate, _of_steering(saving) * is_steered)
 
         trials = order_trials(misfits, capacity, scale_up, estimate.placement.simulation)
         for batch, template in trials.items():
@@ -180,6 +210,14 @@ class Provisioner:
                 self._reasons[template].append("on trial, for pods that are not sure to fit")
         if is_short:
             deferrals.record_deferral(batches, scale_up, now)
+
+    def _note_purchase(self, estimate: Estimate, remark: str = "") -> None:
+        for batch, indices in estimate.placement.indices.items():
+            pairs = zip(batch.pods, indices, strict=False)
+            self.bought_for.update(pod.uid for pod, index in pairs if index in estimate.bought)
+        for template in estimate.nodes:
+            pods = count_of(estimate.bought_for[template].total(), "waiting pod")
+            self._reasons[template].append(f"for {pods}{remark}")
 
     def _have_been_passed_over(self, batches: Sequence[PodBatch]) -> bool:
         """Whether a pod has already seen a node join, so that this is its second round."""

@@ -1,6 +1,7 @@
 """Pods that seem to fit a ready node, and that the scheduler keeps refusing all the same."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -12,7 +13,7 @@ from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.workloads import workload_of
 from nodetide.planning.provisioning.demand import Demand, batch_of
 from nodetide.planning.provisioning.provisioner import Provisioner
-from nodetide.planning.provisioning.trials import by_price
+from nodetide.planning.provisioning.trials import by_cost
 
 _PATIENCE = 360
 """The scheduler retries every pod at least each five minutes, so it has a rule that we lack."""
@@ -71,7 +72,8 @@ class Refusals:
                 batch = batch_of(pods[:1], self._inventory.cluster.storage)
                 suited = provisioner.fits.suited(provisioner.on_own_platforms([batch])[0])
                 roomy = filter(provisioner.scale_up.room, suited)
-                if chosen := min(roomy, key=by_price, default=None):
+                cost = partial(by_cost, provisioner.scale_up)
+                if chosen := min(roomy, key=cost, default=None):
                     reason = "on trial, for a pod that the scheduler refuses"
                     provisioner.provision(Demand(nodes={chosen: 1}, reason=reason))
                     record = self._timed[key] = replace(record, trial_at=self._now)

@@ -31,6 +31,8 @@ def revise(
     """Leaves the result in the scale-up. `packed` is there now, and places all of the `batches`."""
     counts = packed.pods_on_new_nodes()
     pods, nodes = sum(counts.values()), packed.nodes.total()
+    if packed.nodes == packed.prepaid:
+        return Revision(packed)
     if not 1 < len(counts) <= _MOST_DEMANDS or nodes < 2 or pods > _MOST_PODS:
         return Revision(packed)
     settings, chain = estimator.settings, estimator.settings.expander
@@ -62,6 +64,7 @@ def revise(
         if not kept.nodes.keys() <= set(templates):
             kept = packed
     estimator.adopt(kept)
+    estimator.scale_up.add_prepaid(packed.prepaid)
 
     mixes = [kinds.count(each.nodes) for each in alternatives]
     mix = best_mix(burst, kinds.bounds(), mixes, one_round=one_round)

@@ -1,17 +1,20 @@
 """The nodes that this pass means to buy, kept within every limit."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
 
 from msgspec.structs import replace
 
+from nodetide.planning.capacity.bill import Bill, rate_of_node, running
 from nodetide.planning.capacity.capacity import Capacity
-from nodetide.planning.capacity.limits import limits_of
+from nodetide.planning.capacity.limits import CostLimit, limits_of
 from nodetide.planning.capacity.templates import GroupTemplate
 from nodetide.planning.capacity.unreadable import still_awaited
 from nodetide.planning.inventory.health import why_group_is_unable_to_grow
+from nodetide.planning.inventory.nodes import NodeInfo
 
 _UNLIMITED = 2**31
 
@@ -33,6 +36,11 @@ class ScaleUp:
         for awaited in filter(None, map(still_awaited, inventory.groups)):
             largest = replace(awaited.node.shape, capacity=awaited.largest)
             self._limits.add(largest, sum(count for _, count in awaited.zones))
+        self._world, self.is_only_prepaid = inventory.world, False
+        self.cost = CostLimit(inventory.settings.max_usd_per_hour, _bill_so_far(capacity))
+        self.waited_for: set[GroupTemplate] = set()
+        """The groups whose next node would be taken by pods that nothing is bought for."""
+        self._saves = False
 
     def on_top(self) -> "ScaleUp":
         """An empty one, for what may be bought on top of this one."""
@@ -40,11 +48,76 @@ class ScaleUp:
         on_top.nodes, on_top.bought_for = Counter(), defaultdict(Counter)
         on_top.trial_for = defaultdict(set)
         on_top._limits = self._limits.copy()
+        on_top.cost = self.cost.copy()
         on_top._owed = {
             template: owed + self.nodes[template] for template, owed in self._owed.items()
         }
         on_top._start = {template: self.size(template) for template in self._start}
         return on_top
+
+    def merge(self, on_top: "ScaleUp") -> None:
+        for template, count in on_top.nodes.items():
+            self.add(template, count)
+            self.bought_for[template] += on_top.bought_for[template]
+            self.trial_for[template] |= on_top.trial_for[template]
+
+    def replacing(self, old: Iterable[NodeInfo], template: GroupTemplate) -> "ScaleUp":
+        """As `on_top`, for a purchase from that group after which the `old` nodes cost nothing.
+
+        Where waiting pods would take the new node, the old ones would stay, and so they count.
+        """
+        on_top = self.on_top()
+        for node in () if template in self.waited_for else old:
+            if rate := rate_of_node(node, self._world):
+                on_top.cost.bill.add(rate, -1)
+        return on_top
+
+    def for_saving(self) -> "ScaleUp":
+        """As `replacing`, where the new nodes cost less: that takes no bill above the limit."""
+        on_top = self.on_top()
+        on_top._saves = True
+        return on_top
+
+    @contextmanager
+    def despite_cost(self) -> Iterator[None]:
+        most, self.cost.most = self.cost.most, math.inf
+        try:
+            yield
+        finally:
+            self.cost.most = most
+
+    @contextmanager
+    def only_prepaid(self) -> Iterator[None]:
+        self.is_only_prepaid = True
+        try:
+            yield
+        finally:
+            self.is_only_prepaid = False
+
+    @property
+    def has_unused_prepaid(self) -> bool:
+        return bool(self._world.prepaid) and any(map(self.unused_prepaid, self._start))
+
+    def unused_prepaid(self, template: GroupTemplate) -> int:
+        return self.cost.bill.unused(template.rate)
+
+    def prepaid_nodes(self) -> Counter[GroupTemplate]:
+        """Those of its nodes that add nothing to the bill."""
+        bill, prepaid = self.cost.bill.copy(), Counter[GroupTemplate]()
+        for template in self._start if self._world.prepaid else ():
+            before = bill.unused(template.rate)
+            bill.add(template.rate, -self.nodes[template])
+            prepaid[template] = bill.unused(template.rate) - before
+        return +prepaid
+
+    def add_prepaid(self, nodes: Counter[GroupTemplate]) -> None:
+        """Adds until it holds as many, as far as they are prepaid and allowed."""
+        with self.only_prepaid():
+            for template, count in (nodes - self.nodes).items():
+                self.add(template, min(count, self.room(template)))
+
+    def is_too_dear(self, template: GroupTemplate) -> bool:
+        return not self.cost.room_for(template.rate)
 
     @contextmanager
     def despite_pauses(self) -> Iterator[None]:
@@ -58,6 +131,7 @@ class ScaleUp:
     def add(self, template: GroupTemplate, count: int) -> None:
         self.nodes[template] += count
         self._limits.add(template.largest, count)
+        self.cost.bill.add(template.rate, count)
         self._left -= count
 
     def size(self, template: GroupTemplate) -> int:
@@ -76,7 +150,7 @@ class ScaleUp:
 
     def why_no_room(self, template: GroupTemplate) -> str | None:
         room, cause = self._tightest(template)
-        return None if room else cause
+        return None if room else cause or self.cost.why_no_room(template.rate)
 
     def _tightest(self, template: GroupTemplate) -> tuple[int, str]:
         if hold := (self._heeds_pauses and template.group.pause) or self._holds[template]:
@@ -91,4 +165,20 @@ class ScaleUp:
             (in_cluster, f"another node would exceed {flag}"),
             (self._left, "this pass has reached --max-nodes-per-scaleup"),
         ]
+        if not self._saves or template in self.waited_for:
+            bounds.append((self.cost.room_for(template.rate), ""))  # Worded only when asked.
+        if self.is_only_prepaid:
+            bounds.append((self.unused_prepaid(template), "no prepaid instance is unused"))
         return min(bounds, key=lambda bound: bound[0])
+
+
+def _bill_so_far(capacity: Capacity) -> Bill:
+    """With the nodes that are on their way. Empty where nothing depends on it."""
+    inventory, world = capacity.inventory, capacity.inventory.world
+    rates = (
+        template.billed(world)
+        if (template := capacity.template_of.get(group))
+        else running(group, world)
+        for group in inventory.groups
+    )
+    return Bill(world, rates if inventory.minds_the_bill else ())

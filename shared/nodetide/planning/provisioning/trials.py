@@ -1,6 +1,7 @@
 """Buys one node for pods that fit no group for sure, but may fit what a launch really gives."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -24,7 +25,9 @@ def order_trials(
         roomy = (possible[each] for each in np.flatnonzero(nodes.room(batch.pod)))
         hopeful = {template for template, node in roomy if _would_run(batch, node, cluster)}
         tried = sum(_launches_missed(each, batch) for each in capacity.templates) if hopeful else 0
-        candidates = sorted((each for each in hopeful if tried < _tries(each)), key=by_price)
+        candidates = sorted(
+            (each for each in hopeful if tried < _tries(each)), key=partial(by_cost, scale_up)
+        )
         # A node that is coming anyway tells as much as one bought for the purpose.
         coming = (
             each for each in candidates if each.id in capacity.upcoming or scale_up.nodes[each]
@@ -39,8 +42,8 @@ def order_trials(
     return trials
 
 
-def by_price(template: GroupTemplate) -> tuple[float, str]:
-    return template.price.usd_per_hour, template.id
+def by_cost(scale_up: ScaleUp, template: GroupTemplate) -> tuple[bool, float, str]:
+    return not scale_up.unused_prepaid(template), template.price.usd_per_hour, template.id
 
 
 def _would_run(batch: PodBatch, node_template: NodeTemplate, cluster: Simulation) -> bool:

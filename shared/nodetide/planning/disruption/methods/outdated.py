@@ -181,7 +181,7 @@ class _Outdated:
             return f"its group cannot grow: {why or 'what it would launch is unknown'}"
         if why := replacement.why_order_waits(group):
             return why
-        scale_up = context.provisioner.scale_up
+        scale_up = context.provisioner.scale_up.replacing([node], template)
         if limit := scale_up.why_no_room(template):
             return self._without_purchase(node, rollout, limit)
         if not self._is_next_zone(node, template):
@@ -318,7 +318,8 @@ class _Replacement(replacement.Replacement):
         if waits := replacement.why_order_waits(group):
             return waits
         template, bought = context.capacity.template_of.get(group), self.record.bought[group.id]
-        if not (template and context.provisioner.scale_up.room(template)):
+        scale_up = context.provisioner.scale_up
+        if not (template and scale_up.replacing([node], template).room(template)):
             self.history.swap(self.record, None)  # It may yet go first, as in any full group.
             return None
         # The nodes that it has bought so far are its own to count on.

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from nodetide.model.durations import format_duration
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.text import count_of
+from nodetide.planning.capacity.bill import prepaid_among
 from nodetide.planning.capacity.capacity import mask_of
 from nodetide.planning.capacity.templates import price_of_node
 from nodetide.planning.disruption.rescheduling import Rescheduling
@@ -47,7 +48,10 @@ def propose(context: Context) -> Iterator[Candidate]:
 
 
 def _select(shares: Mapping[NodeInfo, float], context: Context) -> list[NodeInfo]:
-    """Empty nodes come first, then those whose timers already run, then the dearest."""
+    """Empty nodes come first, then those whose timers already run, then the dearest.
+
+    Prepaid nodes come after all the others, since their removal saves nothing.
+    """
     inventory = context.inventory
 
     def rank(node: NodeInfo) -> tuple[bool, bool, float, float, float]:
@@ -66,6 +70,7 @@ def _select(shares: Mapping[NodeInfo, float], context: Context) -> list[NodeInfo
     unneeded: list[NodeInfo] = []
     kept: dict[NodeInfo, Reason] = {}
     queue = sorted(shares, key=rank)
+    queue.sort(key=prepaid_among(queue, inventory, context.next_to_go).__contains__)
     while queue:
         found = len(unneeded)
         for node in queue:

@@ -41,7 +41,8 @@ def batches_of(queue: Queue, inventory: Inventory, provisioner: Provisioner) -> 
     for pods in queue.batches:
         if has_pauses and (displaced := [pod for pod in pods if pod.uid in queue.displaced]):
             batch, fits = batch_of(displaced, storage), provisioner.fits
-            roomy = set(filter(provisioner.scale_up.room, fits.suited(batch)))
+            with provisioner.scale_up.despite_cost():
+                roomy = set(filter(provisioner.scale_up.room, fits.suited(batch)))
             if not fits.fits_any(provisioner.on_own_platforms([batch])[0], roomy):
                 yield replace(batch, overrides_pause=True)
                 if others := [pod for pod in pods if pod.uid not in queue.displaced]:

@@ -1,0 +1,174 @@
+"""--max-usd-per-hour."""
+
+import pytest
+from msgspec.structs import replace
+
+from nodetide.model.errors import BadInput
+from nodetide.model.pods import Owner
+from nodetide.settings import parse_settings
+from tests.planning.builders import Scene, grown, machine, shape
+from tests.planning.test_prepaid import priced
+from tests.planning.test_repair import DEADLOCK, give
+from tests.planning.test_rollouts import Fleet
+from tests.planning.test_trades import said
+
+FLAG = "--max-usd-per-hour"
+
+
+def served(plan):
+    return {each.pod.rpartition("/")[2] for each in plan.pods if each.bought_from}
+
+
+@pytest.mark.parametrize("value", ["-1", "nan", "inf", "$5", "1,5", "ten", ""])
+def test_a_bad_value_is_refused_by_name(value):
+    with pytest.raises(BadInput, match=FLAG):
+        parse_settings([f"{FLAG}={value}"])
+
+
+def test_groups_share_it_with_the_nodes_on_their_way_and_the_reason_names_it():
+    scene = priced(f"{FLAG}=0.7", large=(8, 0.2, {"maximum": 2}), small=(2, 0.1))
+    scene.waiting(100)
+
+    plan = scene.step()
+
+    assert (grown(plan), plan.cost.after, plan.warnings) == ({"large": 2, "small": 3}, 0.7, ())
+    assert plan.pods[-1].groups["small"] == f"another node would exceed {FLAG}=0.7"
+    assert grown(scene.step(10)) == {}
+
+
+def test_a_group_of_several_types_counts_at_its_dearest_and_estimates_are_named():
+    scene = Scene(f"{FLAG}=7")
+    scene.group("main", machine(4, 16, 1.0), machine(8, 32, 3.0))
+    scene.waiting(100)
+
+    plan = scene.plan()
+
+    assert grown(plan) == {"main": 2}
+    assert plan.pods[-1].groups["main"].endswith("at estimated prices")
+    assert "rests on estimated prices" in plan.warnings[0]
+
+
+def test_a_group_that_mixes_markets_counts_as_on_demand():
+    mixed = (4, 1.0, {"capacity_type": "spot", "mixes_markets": True})
+    scene = priced(f"{FLAG}=9", main=mixed)
+    scene.world_fields["price_list"]["c4m16/on-demand"] = 3.0
+    scene.node("one", cordoned=True)
+    scene.waiting(100)
+
+    assert grown(scene.plan()) == {"main": 2}
+
+
+def test_a_group_that_cannot_be_read_counts_as_it_last_did():
+    scene = Scene(f"{FLAG}=3")
+    for name in ("main", "other"):
+        scene.group(name)
+    scene.node("one", "other", cordoned=True)
+    scene.resize("other", target=2)
+    scene.step()
+    scene.edit_group("other", problem="throttled", machines=())
+    scene.waiting(100)
+
+    assert grown(scene.step(10)) == {"main": 1}
+
+
+def test_the_calendar_obeys_it_and_says_so():
+    window = "start=0_0_*_*_*,end=59_23_*_*_*,zone=UTC,min=main:5"
+    scene = priced(f"{FLAG}=2 --schedule={window}", main=(4, 1.0))
+
+    plan = scene.plan()
+
+    assert grown(plan) == {"main": 2}
+    assert FLAG in plan.warnings[0]
+
+
+def test_above_it_nothing_is_removed_and_only_prepaid_nodes_are_bought():
+    scene = priced(f"{FLAG}=1", {"paid": 1}, main=(4, 2.0), paid=(2, 1.0))
+    scene.node("one")
+    scene.running("one", number=4)
+    scene.waiting(10)
+
+    plan = scene.plan()
+
+    assert (grown(plan), len(plan.actions), plan.cost.excess) == ({"paid": 1}, 1, 2)
+    assert f"the bill of $3.000 an hour is above {FLAG}=1" in plan.warnings[0]
+
+
+@pytest.mark.parametrize("expander", ["price", "least-nodes"])
+def test_a_tight_limit_serves_the_highest_priority_and_then_the_most_pods(expander):
+    scene = priced(f"{FLAG}=3 --expander={expander}", huge=(64, 9), large=(8, 2), small=(4, 1))
+    urgent = scene.waiting(1, shape(4, app="urgent", priority=9))
+    scene.waiting(5, shape(8, app="big"))
+    small = scene.waiting(8, shape(1, app="small"))
+
+    assert served(scene.plan()) == {*urgent, *small}
+
+
+def test_a_drifted_node_does_not_count_against_its_replacement():
+    scene = Fleet(f"--replace-drifted {FLAG}=3")
+
+    assert scene.roll() == ["old0", "old1", "old2"]
+    assert scene.largest == 4
+
+
+def test_a_drifted_node_waits_where_its_replacement_would_stay_above_it():
+    scene = Fleet(f"--replace-drifted {FLAG}=2.5")
+
+    plan = scene.run(300)
+
+    assert scene.groups["main"].size.target == 3
+    assert FLAG in said(plan, "old0")
+
+
+def test_no_replacement_passes_it_that_waiting_pods_would_take():
+    scene = Fleet(f"--replace-drifted {FLAG}=3")
+    scene.waiting(4, shape(2))
+
+    scene.run(300)
+
+    assert scene.groups["main"].size.target == 3
+
+
+def at_the_limit():
+    """Twenty pods wait for the limit, beside four that run."""
+    scene = priced(f"{FLAG}=1 --repair-nodes", main=(4, 1.0), dear=(5, 5.0))
+    scene.node("n0")
+    scene.running("n0", number=4)
+    other = Owner("ReplicaSet", "other", "other")
+    return scene, scene.waiting(20, shape(app="other"), owner=other, created_at=scene.now - 900)
+
+
+@pytest.mark.parametrize("takers", [0, 1])
+def test_a_repair_passes_it_but_not_again_if_others_take_the_new_node(takers):
+    scene, others = at_the_limit()
+    give(scene, "n0", DEADLOCK)
+
+    plan = scene.step()
+    assert grown(plan) == {"main": 1}
+    assert f"4 waiting pods of lost nodes, which {FLAG} lets through" in str(plan.actions)
+    assert grown(scene.step(10)) == {}
+
+    # It turns out too small for them, or the scheduler gives it to other pods.
+    scene.node("new", age=0, real=None if takers else machine(3, 16))
+    for name in others[: 4 * takers]:
+        scene.edit_pod(name, node_name="new", scheduling="", phase="Running")
+    assert sum(grown(scene.step(60)).values()) == 1 - takers
+
+
+@pytest.mark.parametrize("pods_linger", [True, False])
+def test_a_node_that_vanished_is_replaced_by_a_dearer_one_if_its_own_group_cannot(pods_linger):
+    scene, _ = at_the_limit()
+    scene.step()
+    del scene.nodes["n0"]
+    scene.resize("main", instances=())
+    if pods_linger:
+        assert grown(scene.step(60)) == {}
+    scene.pods = {name: pod for name, pod in scene.pods.items() if not pod.node_name}
+    scene.now += 30
+    replacements = scene.waiting(4)
+    assert grown(scene.step()) == {}
+
+    scene.edit_group("main", size=replace(scene.groups["main"].size, target=0, maximum=0))
+    plan = scene.step(60)
+
+    assert (grown(plan), served(plan)) == ({"dear": 1}, set(replacements))
+    assert grown(scene.step(10)) == {}

@@ -1,0 +1,112 @@
+"""Prepaid instances are in the bill whether they run or not, and so are used first."""
+
+import pytest
+from msgspec.structs import replace
+
+from tests.planning.builders import grown, machine, node_codes, shape, spread
+from tests.planning.imitation import Imitation
+
+
+def priced(flags="", prepaid=None, **groups):
+    """Each group is (CPUs, dollars an hour), with options for Scene.group after them."""
+    scene, prices = Imitation(flags), {}
+    for name, (cpu, price, *options) in groups.items():
+        scene.group(name, kind := machine(cpu, 4 * cpu, 99), **dict(*options))
+        prices[scene.groups[name].list_key(kind.instance_type)] = price
+    keys = {
+        scene.groups[name].list_key(scene.groups[name].machines[0].instance_type): count
+        for name, count in (prepaid or {}).items()
+    }
+    scene.world_fields = {"price_list": prices, "prepaid": keys}
+    return scene
+
+
+def reserved(flags="", count=2, **groups):
+    return priced(flags, {"dear": count}, dear=(4, 3.0), cheap=(8, 1.0), **groups)
+
+
+@pytest.mark.parametrize("expander", ["price", "least-waste", "least-nodes", "priority,price"])
+@pytest.mark.parametrize(("pods", "cheap"), [(8, {}), (24, {"cheap": 2})])
+def test_they_are_bought_first_and_no_further_whatever_the_expander(expander, pods, cheap):
+    scene = reserved(f"--expander={expander},price".replace("price,price", "price"))
+    scene.world_fields["priorities"] = "10: [cheap]"
+    scene.waiting(pods)
+
+    assert grown(scene.step()) == {"dear": 2} | cheap
+    assert grown(scene.step(10)) == {}
+
+
+def test_the_plan_says_what_they_save_and_bills_the_unused_ones_too():
+    scene = reserved(count=3)
+    scene.waiting(8)
+
+    plan = scene.plan()
+
+    assert plan.actions[0].reason.endswith("; 2 prepaid, which saves $6.000 an hour")
+    cost = plan.cost
+    assert (cost.before, cost.after, cost.prepaid_used, cost.prepaid_unused) == (9, 9, 6, 3)
+
+
+def test_they_are_counted_over_all_groups_of_the_type_with_the_nodes_on_their_way():
+    spot = (4, 2.0, {"capacity_type": "spot"})
+    scene = reserved(count=4, twin=(4, 3.0), spot=spot)
+    for name in ("twin", "spot"):
+        scene.node(name, name, cordoned=True)
+    scene.resize("dear", target=1, maximum=2)
+    scene.waiting(4 + 8 + 8)
+
+    bought = grown(scene.plan())
+
+    assert (bought.get("dear", 0) + bought["twin"], bought["cheap"]) == (2, 1)
+
+
+@pytest.mark.parametrize("flags", ["", "--one-boot-round", "--balance-similar-node-groups"])
+@pytest.mark.parametrize("pods", [25])
+def test_the_search_for_a_cheaper_mix_keeps_them(flags, pods):
+    scene = reserved(flags, count=3, large=(16, 1.9))
+    for cpu in (0.5, 1.5, 3):
+        scene.waiting(pods, shape(cpu, app=f"app-{cpu}"))
+
+    assert grown(scene.plan())["dear"] == 3
+
+
+def test_a_spread_gets_them_in_their_zone_and_other_nodes_elsewhere():
+    scene = priced("", {"dear": 3}, dear=(4, 3.0), a=(5, 1.0), b=(5, 1.0, {"zones": "b"}))
+    for name in "ab":
+        scene.node(name, name)
+        scene.running(name, shape(5, app="other"))
+    scene.waiting(8, shape(3, spread=spread()))
+
+    assert grown(scene.plan()) == {"dear": 3, "a": 1, "b": 4}
+
+
+def test_a_group_that_may_launch_another_type_is_not_taken_for_prepaid():
+    scene = reserved()
+    (own,) = scene.groups["dear"].machines
+    scene.edit_group("dear", machines=(own, replace(own, instance_type="other")))
+    scene.waiting(4)
+
+    assert grown(scene.plan()) == {"cheap": 1}
+
+
+def test_a_prepaid_type_that_no_group_launches_is_billed_with_a_warning():
+    scene = reserved()
+    del scene.groups["dear"]
+
+    plan = scene.plan()
+
+    assert plan.cost.before == 6
+    assert "prepaid c4m16/on-demand, which is billed" in plan.warnings[0]
+
+
+@pytest.mark.parametrize(("count", "goes"), [(1, "cheap"), (0, "dear")])
+@pytest.mark.parametrize("on_dear", [0, 1])
+def test_scale_down_takes_a_node_paid_by_the_hour_first(count, goes, on_dear):
+    scene = reserved(count=count)
+    for name, pods in (("dear", on_dear), ("cheap", 1)):
+        scene.node(name, name)
+        scene.running(name, number=pods)
+
+    plan = scene.plan()
+
+    assert [name for name in scene.nodes if node_codes(plan, name) == ["unneeded"]] == [goes]
