@@ -1,7 +1,7 @@
 """A Scene that runs by itself: nodes boot, evicted pods are replaced, and a scheduler binds them.
 
 The scheduler shares no code with the planner. It has kube-scheduler's scores for resources and for
-soft taints, and breaks ties by chance. Of the filters it knows only resources, taints and cordons.
+soft taints, and breaks ties by chance. Its filters are resources, selectors, taints and cordons.
 """
 
 from collections import Counter
@@ -34,7 +34,8 @@ class Imitation(Scene):
         for action in plan.actions:
             for eviction in action.pods if isinstance(action, Evict) else ():
                 self.evictions += 1
-                self.waiting(1, self.pods.pop(eviction.name).shape, created_at=self.now)
+                pod = self.pods.pop(eviction.name)
+                self.waiting(1, pod.shape, created_at=self.now, owner=pod.owner)
         self._schedule()
         self.plans.append(plan)
         return plan
@@ -73,6 +74,8 @@ class Imitation(Scene):
         for pod in queue:
             needs = {**pod.shape.requests, PODS: 1}
             fitting = [n for n in free if all(free[n][key] >= needs[key] for key in needs)]
+            wanted = pod.shape.node_selector.items()
+            fitting = [n for n in fitting if wanted <= self.nodes[n].shape.labels.items()]
             self._random.shuffle(fitting)
             if home := max(fitting, key=lambda n: self._score(n, free[n], needs), default=None):
                 free[home].subtract(needs)

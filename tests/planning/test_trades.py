@@ -101,8 +101,9 @@ def test_several_nodes_are_traded_for_one():
     assert (scene.sizes(), scene.evictions) == ({"large": 1}, 3)
 
 
-def test_a_busy_node_goes_for_no_new_one_if_the_others_have_room():
-    scene = fill(cluster(main=(4, 1.0)), "main", nodes=4)
+@pytest.mark.parametrize("flags", ["", "--max-nodes-total=4"])
+def test_a_busy_node_goes_for_no_new_one_if_the_others_have_room(flags):
+    scene = fill(cluster(f"{ON} {flags}", main=(4, 1.0)), "main", nodes=4)
     scene.settle()
 
     assert scene.sizes() == {"main": 3}
@@ -288,7 +289,7 @@ def test_pods_that_keep_apart_get_a_node_each():
     scene = cluster(f"{ON} --replace-max-disruption=100", old=(8, 2.0), new=(4, 0.5))
     fill(scene, "old", nodes=3, pods=1, pod_shape=shape(anti_affinity=term()))
 
-    assert scene.plan().state.trading.trade.bought == {"new": 3}
+    assert grown(until(scene, grown)) == {"new": 3}
 
 
 def test_a_spread_pod_is_traded_within_its_zone():

@@ -1,6 +1,9 @@
 """What one pass leaves for the next. It is stored, so only add optional fields."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from nodetide.model.groups import Price, Rate, Transition, Zone
 from nodetide.model.nodes import NodeShape
@@ -251,8 +254,17 @@ class Replacements(Struct, frozen=True, omit_defaults=True):
     resting_nodes: dict[str, Backoff] = field(default_factory=dict)
 
     @property
+    def records(self) -> list[ReplacementRecord]:
+        return [each for each in (self.trade, *self.others) if each]
+
+    @property
     def ordered(self) -> list[ReplacementRecord]:
-        return [each for each in (self.trade, *self.others) if each and each.ordered_at is not None]
+        return [each for each in self.records if each.ordered_at is not None]
+
+    def with_records(self, records: Iterable[ReplacementRecord]) -> "Replacements":
+        given = list(records)
+        trade = next((each for each in given if each.reason == "cheaper"), None)
+        return replace(self, trade=trade, others=tuple(each for each in given if each is not trade))
 
 
 class Displaced(Struct, frozen=True):

@@ -51,13 +51,20 @@ class History:
     def of_node(self, node: str) -> Backoff | None:
         return self._running(self.stored.resting_nodes.get(node))
 
-    def swap(self, before: ReplacementRecord | None, after: ReplacementRecord | None) -> None:
-        """Adds, changes or drops one replacement."""
-        stored = [each for each in (self.stored.trade, *self.stored.others) if each]
-        changed = [after if e == before else e for e in stored] if before else [*stored, after]
-        records = [each for each in changed if each]
-        trade = next((each for each in records if each.reason == "cheaper"), None)
-        self.remember(trade=trade, others=tuple(each for each in records if each is not trade))
+    def cheaper(self, *, ordered: bool) -> list[ReplacementRecord]:
+        """The replacements for price that have been ordered, or else those that have not."""
+        records = (each for each in self.stored.records if each.reason == "cheaper")
+        return [each for each in records if (each.ordered_at is not None) == ordered]
+
+    def add(self, records: Iterable[ReplacementRecord]) -> None:
+        self._store([*self.stored.records, *records])
+
+    def forget(self, records: Container[ReplacementRecord]) -> None:
+        self._store(each for each in self.stored.records if each not in records)
+
+    def swap(self, before: ReplacementRecord, after: ReplacementRecord | None) -> None:
+        """Changes or drops one replacement."""
+        self._store(filter(None, (after if e == before else e for e in self.stored.records)))
 
     def end_back_offs(self, groups: Container[str], nodes: Container[str] = ()) -> None:
         self.remember(
@@ -74,6 +81,9 @@ class History:
         latest = sorted(by_node.items(), key=lambda each: (-each[1].failed_at, each[0]))
         self.remember(resting_groups=by_group, resting_nodes=dict(latest[:_MOST_NODES]))
 
+    def _store(self, records: Iterable[ReplacementRecord]) -> None:
+        self._inventory.remember(trading=self.stored.with_records(records))
+
     def _recent(self, backoffs: dict[str, Backoff], names: Container[str]) -> dict[str, Backoff]:
         """One that is over is kept for a day, so that the next is longer."""
         return {
@@ -84,6 +94,8 @@ class History:
         return backoff if backoff and self._now < backoff.until else None
 
     def _longer(self, before: Backoff | None, longest: float, cause: str) -> Backoff:
+        if running := self._running(before):
+            return running  # Replacements that fail side by side are one failure.
         return Backoff(
             self._now, min(2 * before.seconds, longest) if before else _FIRST_BACK_OFF, cause
         )

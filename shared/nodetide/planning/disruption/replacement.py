@@ -5,6 +5,7 @@ Replacements run side by side. A method says which old nodes go once the new one
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -27,15 +28,19 @@ def why_order_waits(group: NodeGroup) -> str | None:
 
 
 def order(
-    record: ReplacementRecord, nodes: Mapping[GroupTemplate, int], why: str, context: Context
-) -> ReplacementRecord:
-    now = context.inventory.now
-    old = [context.inventory.by_name[name] for name in record.nodes]
-    saves = record.reason == "cheaper"
-    context.provisioner.provision(Demand(nodes=nodes, reason=why, replaces=old, saves=saves))
+    purchases: Sequence[tuple[ReplacementRecord, Mapping[GroupTemplate, int], str]],
+    context: Context,
+) -> list[ReplacementRecord]:
+    """Each comes with its new nodes and the reason for them. A group is resized once for all."""
+    now, records = context.inventory.now, []
+    for record, nodes, why in purchases:
+        old = [context.inventory.by_name[name] for name in record.nodes]
+        saves = record.reason == "cheaper"
+        context.provisioner.provision(Demand(nodes=nodes, reason=why, replaces=old, saves=saves))
+        context.next_to_go += old
+        records.append(replace(record, step_at=now, ordered_at=record.ordered_at or now))
     context.provisioner.order()
-    context.next_to_go += old
-    return replace(record, step_at=now, ordered_at=record.ordered_at or now)
+    return records
 
 
 class Replacement(ABC):
@@ -65,19 +70,23 @@ class Replacement(ABC):
         """Its drain has started."""
         self.note_progress()
 
+    def finish(self) -> None:
+        """Its old nodes are gone."""
+        self.history.swap(self.record, None)
+        failing = filter(self.history.of_group, self.record.bought)
+        self.history.end_back_offs(self.record.bought.keys() - failing)
+
     def is_fit(self, node: NodeInfo) -> bool:
         """Whether a new node can take pods."""
         return node.status == "ready"
 
     def candidates(self) -> Iterator[Candidate]:
         context = self.context
-        if not (progress := self._review()):
+        if not (progress := self.progress):
             return
-        context.reserved += self.leaving + self.arrived
+        context.reserved += self.leaving
         context.next_to_go += self.leaving
-        bought = Reason(ReasonCode.REPLACEMENT, f"it was bought in {self.describe()}")
-        for node in self.arrived:
-            context.claim(node, bought)
+        self.keep_arrived()
         waiting = list(self.leaving)
         for node in self.due:
             waiting.remove(node)
@@ -87,6 +96,12 @@ class Replacement(ABC):
             self.note_start(node)
         for node in waiting:
             context.claim(node, *filter(None, [self.candidate(node, progress).until_then]))
+
+    def keep_arrived(self) -> None:
+        self.context.reserved += self.arrived
+        bought = Reason(ReasonCode.REPLACEMENT, f"it was bought in {self.describe()}")
+        for node in self.arrived:
+            self.context.claim(node, bought)
 
     def store(self, record: ReplacementRecord) -> None:
         self.history.swap(self.record, record)
@@ -116,14 +131,14 @@ class Replacement(ABC):
                 lacking -= node.instance.weight
         return lacking <= 0
 
-    def _review(self) -> str | None:
+    @cached_property
+    def progress(self) -> str | None:
         """Says how far it has come. None once it is done or given up."""
         record, old = self.record, self.old
         if cancelled := [node for node in old if node in self.context.cancelled]:
             return self.give_up("a drain was cancelled", cancelled, record.bought)
         if not old:
-            self.history.swap(record, None)
-            self.history.end_back_offs(record.bought)
+            self.finish()
             return None
         groups = {group.id: group for group in self.inventory.groups}
         awaited = [

@@ -80,8 +80,6 @@ class Context:
     """New pods are steered away from these."""
     held: dict[NodeInfo, list[Reason]] = field(default_factory=dict)
     """The candidates so far that have not started, and what holds each back besides its timer."""
-    is_replacing: bool = False
-    """Cheaper nodes had been bought when the pass began."""
 
     @property
     def inventory(self) -> Inventory:

@@ -1,7 +1,7 @@
 """Whether a replacement is allowed, and whether its pods would find room by every rule."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations_with_replacement
@@ -12,7 +12,7 @@ from nodetide.model.durations import format_duration
 from nodetide.model.pods import Owner, Pod
 from nodetide.planning.capacity.platforms import platforms_of
 from nodetide.planning.capacity.templates import GroupTemplate
-from nodetide.planning.disruption.cheaper.prices import PricedNode, most_paid_for
+from nodetide.planning.disruption.cheaper.prices import PricedNode, most_paid_for, priced
 from nodetide.planning.disruption.history import History
 from nodetide.planning.disruption.rescheduling import Rescheduling
 from nodetide.planning.disruption.types import Context
@@ -31,11 +31,24 @@ class Proposal:
     bought: Counter[GroupTemplate]
 
 
+def together(proposals: Sequence[Proposal]) -> Proposal:
+    bought: Counter[GroupTemplate] = Counter()
+    for each in proposals:
+        bought.update(each.bought)
+    return Proposal([node for each in proposals for node in each.leaving], bought)
+
+
 class Constraints:
     def __init__(self, context: Context, history: History) -> None:
         self._context, self._history, self._inventory = context, history, context.inventory
         self.templates, self.settings = context.capacity.templates, context.inventory.settings
         self._peers: dict[GroupTemplate, list[GroupTemplate]] = {}
+        ordered = history.cheaper(ordered=True)
+        old = (self._inventory.by_name.get(name) for each in ordered for name in each.nodes)
+        waiting = (node for node in old if node and node.group and not node.is_leaving)
+        self.under_way = Proposal([priced(node, self._inventory) for node in waiting], Counter())
+        """The old nodes whose replacements are ordered, and whose drains have yet to start."""
+        self._awaited = {group for each in ordered for group in each.bought}
 
     def why_kept(self, each: PricedNode, *, with_budgets: bool = True) -> str | None:
         node, age = each.node, self.settings.replace_min_node_age
@@ -86,26 +99,57 @@ class Constraints:
         )
         return sum(each.price for each in proposal.leaving) - paid
 
-    def allows(self, proposal: Proposal) -> bool:
-        leaving = proposal.leaving
-        least = sum(each.price for each in leaving) * self.settings.replace_min_saving / 100
+    def allows(self, proposal: Proposal, beside: Proposal) -> bool:
+        """`beside` is what else has been proposed and is not yet ordered."""
+        least = sum(each.price for each in proposal.leaving) * self.settings.replace_min_saving
+        both = together([beside, proposal])
+        moving = [*self.under_way.leaving, *both.leaving]
         return (
-            self.saving(proposal) >= max(least - 1e-9, 1e-9)
-            and self._history.allows(len(leaving), sum(len(each.work) for each in leaving))
-            and self._is_within_budgets(proposal)
-            and self._is_within_limits(proposal)
+            self.saving(proposal) >= max(least / 100 - 1e-9, 1e-9)
+            and self._history.allows(len(moving), sum(len(each.work) for each in moving))
+            and self._is_within_budgets(both, buys=bool(proposal.bought))
+            and self._is_within_limits(both)
         )
 
-    def obstacles(self, proposal: Proposal) -> dict[NodeInfo, str]:
-        """What keeps each of its nodes that cannot go, when they are drained in turn."""
-        nodes = [each.node for each in proposal.leaving]
-        rescheduling = Rescheduling(self._context.capacity, [*nodes, *self._context.next_to_go])
-        for template, count in proposal.bought.items():
-            launches = range(template.launches_owed, template.launches_owed + count)
-            rescheduling.capacity.add_ready_nodes(
-                template, list(map(template.zone_of_launch, launches))
-            )
-        return {node: why.message for node in nodes if (why := rescheduling.remove(node))}
+    def fits_alone(self, proposal: Proposal) -> bool:
+        """Without the new nodes of any other replacement, which may never come."""
+        return not self.obstacles([proposal], without=self._context.reserved)
+
+    def obstacles(
+        self,
+        now: Sequence[Proposal],
+        later: Sequence[Proposal] = (),
+        without: Iterable[NodeInfo] = (),
+    ) -> dict[NodeInfo, str]:
+        """What keeps each old node that cannot go, when they are drained in turn.
+
+        The nodes that are on their way count only for those that drain `later`.
+        """
+        leaving = (each.node for each in together([*now, *later]).leaving)
+        closed = [*leaving, *self._context.next_to_go, *without]
+        rescheduling, found = Rescheduling(self._context.capacity, closed), {}
+        capacity = rescheduling.capacity
+        for stage in map(together, (now, later)):
+            for template, count in stage.bought.items():
+                launches = range(template.launches_owed, template.launches_owed + count)
+                capacity.add_ready_nodes(template, list(map(template.zone_of_launch, launches)))
+            for node in (each.node for each in stage.leaving):
+                if why := rescheduling.remove(node):
+                    found[node] = why.message
+            for group in self._awaited:
+                capacity.ready[capacity.upcoming.get(group, [])] = True
+        return found
+
+    def independent(self, proposals: Sequence[Proposal]) -> list[Proposal]:
+        """Those whose pods still find room when all are carried out, after those under way."""
+        proposals = list(proposals)
+        while proposals:
+            obstacles = self.obstacles([], [self.under_way, *proposals])
+            fit = [p for p in proposals if not any(each.node in obstacles for each in p.leaving)]
+            if len(fit) == len(proposals):
+                break
+            proposals = fit or (proposals[:1] if len(proposals) > 1 else [])
+        return proposals
 
     @cached_property
     def _prefer_apart(self) -> set[Owner]:
@@ -116,11 +160,11 @@ class Constraints:
         nodes = Counter(owner for owner, _ in {(p.owner, p.node_name) for p in pods if p.owner})
         return {owner for owner, count in nodes.items() if count > 1}
 
-    def _is_within_budgets(self, proposal: Proposal) -> bool:
+    def _is_within_budgets(self, proposal: Proposal, *, buys: bool) -> bool:
         """A trade that buys nothing is also a scale-down."""
         allow = self._context.budget.nodes.allow_replacing
         nodes = [each.node for each in proposal.leaving]
-        return allow(nodes, "cheaper") and (bool(proposal.bought) or allow(nodes, "unneeded"))
+        return allow(nodes, "cheaper") and (buys or allow(nodes, "unneeded"))
 
     def _is_within_limits(self, proposal: Proposal) -> bool:
         """Old and new nodes count together."""
@@ -133,10 +177,12 @@ class Constraints:
 
     def _keeps_balance(self, proposal: Proposal) -> bool:
         """Similar groups may not drift further apart than one node, or than they are."""
+        if not self.settings.balance_similar_node_groups:
+            return True
         after = {template.group: template.group.target for template in self.templates}
         for template, count in proposal.bought.items():
             after[template.group] += count * template.weight
-        for node in (each.node for each in proposal.leaving):
+        for node in (each.node for each in (*self.under_way.leaving, *proposal.leaving)):
             if node.group in after and node.instance:
                 after[node.group] -= node.instance.weight
         for template in (each for each in self.templates if after[each.group] != each.group.target):

@@ -1,7 +1,9 @@
 """Lays the most promising part of a cluster out as a Table, whose size is bounded."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +13,9 @@ from nodetide.model.pods import Pod
 from nodetide.model.resources import CPU, MEMORY, PODS, Resources, total
 from nodetide.planning.capacity.capacity import add_launches
 from nodetide.planning.capacity.templates import GroupTemplate
+from nodetide.planning.disruption.cheaper.constraints import Proposal
 from nodetide.planning.disruption.cheaper.prices import PricedNode, most_paid_for
+from nodetide.planning.disruption.cheaper.search import Swap
 from nodetide.planning.disruption.cheaper.table import NONE, Table
 from nodetide.planning.disruption.rescheduling import Rescheduling
 from nodetide.planning.disruption.types import Context
@@ -25,16 +29,32 @@ from nodetide.scheduling.scoring import Scorer
 _MOST_CANDIDATES, _MOST_NODES, _MOST_TEMPLATES = 48, 40, 24
 
 
+class LaidOut(NamedTuple):
+    """A Table, and what its numbers stand for."""
+
+    table: Table
+    candidates: list[PricedNode]
+    """The most wasteful first."""
+    places: list[NodeInfo]
+    templates: list[GroupTemplate]
+
+    def proposal(self, swap: Swap) -> Proposal:
+        bought = Counter(self.templates[each] for each in sorted(swap.bought))
+        return Proposal([self.candidates[each] for each in swap.leaving], bought)
+
+
 class Layout:
-    def __init__(self, context: Context) -> None:
-        self._rescheduling = Rescheduling(context.capacity, context.next_to_go)
+    def __init__(self, context: Context, taken: Iterable[NodeInfo]) -> None:
+        """Other replacements count on the free capacity of the nodes that are `taken`."""
+        closed = [*context.next_to_go, *context.reserved, *taken]
+        self._rescheduling = Rescheduling(context.capacity, closed)
         self.capacity, self._inventory = self._rescheduling.capacity, context.inventory
         self.world, self._priorities = context.inventory.world, context.provisioner.priorities
 
     def lay_out(
         self, priced: Sequence[PricedNode], templates: Sequence[GroupTemplate]
-    ) -> tuple[Table, list[PricedNode], list[GroupTemplate]] | None:
-        """With its nodes, the most wasteful first, and its templates. None if no pod moves."""
+    ) -> LaidOut | None:
+        """None if no pod moves."""
         priced, templates = self._shortlist(priced, templates)
         rescheduling = self._rescheduling
         queues = [
@@ -87,7 +107,7 @@ class Layout:
             exclusive=exclusive,
             scorer=Scorer(self._inventory.scoring, names, requests),
         )
-        return table, priced, templates
+        return LaidOut(table, priced, nodes, templates)
 
     def _shortlist(
         self, priced: Sequence[PricedNode], templates: Sequence[GroupTemplate]

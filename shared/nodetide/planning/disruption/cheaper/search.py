@@ -1,12 +1,11 @@
-"""Searches a Table for the replacement that saves the most for each pod that it moves.
+"""Searches a Table for the replacements that save the most for each pod that they move.
 
-A swap gives up to three nodes for one of the purchases.
-A replacement is several swaps that also work together. The work is counted, and the draws
-come from a fixed seed.
+A swap gives up to three nodes for one of the purchases. Those that are chosen work alone and
+together. The work is counted, and the draws come from a fixed seed.
 """
 
 from collections.abc import Callable, Sequence
-from itertools import combinations
+from itertools import combinations, compress, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -22,8 +21,7 @@ _WORK = 3_000_000
 """Scores of one pod on one node, for each of the two rounds."""
 
 _FINALISTS = 60
-_MOST_NODES = 10
-_MOST_CHECKS = 40
+_MOST_REFUSALS = 40
 _RUNS = 6
 _NOISE = 0.05
 """The scheduler has ties and further scores, so a replacement must bear this much chance."""
@@ -36,35 +34,45 @@ class Swap(NamedTuple):
 
 
 class Search:
-    """`is_allowed` is cheap to ask, and `pods_fit` dear. Either has the last word."""
+    """`is_allowed` judges a swap beside others, and is cheap to ask. `pods_fit` is dear."""
 
     def __init__(
         self,
         table: Table,
         purchases: Sequence[tuple[int, ...]],
         least_saving: float,
-        is_allowed: Callable[[Swap], bool],
+        is_allowed: Callable[[Swap, Swap], bool],
         pods_fit: Callable[[Swap], bool],
     ) -> None:
         self._table, self._least_saving = table, least_saving
         self._is_allowed, self._pods_fit = is_allowed, pods_fit
         self._purchases = _padded(purchases)
         self._random = np.random.RandomState(0)
-        self._checks = 0
+        self._refused: set[Swap] = set()
         sizes = table.requests[:, :2].sum(axis=1)
         self._largest_pod = np.where(table.pods_of == NONE, 0, sizes[table.pods_of]).max(axis=1)
 
-    def best_swap(self, most_pods: int, *, any_one_node: bool) -> Swap:
-        swaps, combined = self._swaps(most_pods, any_one_node), Swap()
-        while swaps and (longer := self._extend(combined, swaps)):
-            combined = longer
+    def best_swaps(self, most_nodes: int, most_pods: int, *, any_one_node: bool) -> list[Swap]:
+        """In the order of their drains."""
+        swaps = self._swaps(most_pods, any_one_node)
+        chosen: list[Swap] = []
+        while True:
+            gone = set(self._joint(chosen).leaving)
             swaps = [
                 each
                 for each in swaps
-                if set(each.leaving).isdisjoint(combined.leaving)
-                and len(each.leaving) + len(combined.leaving) <= _MOST_NODES
+                if gone.isdisjoint(each.leaving) and len(gone) + len(each.leaving) <= most_nodes
+                if each not in self._refused
             ]
-        return combined
+            if not (more := self._extension(chosen, swaps)):
+                return sorted(chosen, key=self._turn)
+            chosen += more
+
+    def places_used(self, swaps: Sequence[Swap]) -> list[int]:
+        """The nodes that stay and that their pods go to."""
+        joint = self._joint(swaps)
+        places = np.unique(self._table.place(_padded([joint.leaving]), _padded([joint.bought])))
+        return [each for each in places.tolist() if 0 <= each < self._table.nodes]
 
     def _swaps(self, most_pods: int, any_one_node: bool) -> list[Swap]:
         """Those that work by themselves, the best first."""
@@ -90,7 +98,7 @@ class Search:
             return []
         order = order[self._affordable(leaving[order])]
         order = order[~table.unplaced(leaving[order], bought[order]).any(axis=1)]
-        order = order[np.argsort(-merits[order], kind="stable")]
+        order = order[np.argsort(-merits[order].round(9), kind="stable")]
         return [Swap(_unpadded(leaving[each]), _unpadded(bought[each])) for each in order]
 
     def _purchases_for(self, sets: IntArray) -> tuple[IntArray, IntArray]:
@@ -113,21 +121,28 @@ class Search:
         row, purchase = np.nonzero(works & (works.cumsum(axis=1) <= _PURCHASES_TRIED))
         return sets[row], purchases[purchase]
 
-    def _extend(self, combined: Swap, swaps: list[Swap]) -> Swap | None:
-        finalists: list[Swap] = []
-        for swap in swaps[: 10 * _FINALISTS]:
-            joint = Swap(
-                self._in_turn(combined.leaving + swap.leaving), combined.bought + swap.bought
-            )
-            finalists += [joint] if self._is_allowed(joint) else []
-            if len(finalists) == _FINALISTS:
-                break
-        for joint, survives in zip(finalists, self._survive(finalists), strict=True):
-            if survives and self._checks < _MOST_CHECKS:
-                self._checks += 1
-                if self._pods_fit(joint):
-                    return joint
-        return None
+    def _extension(self, chosen: list[Swap], swaps: list[Swap]) -> list[Swap]:
+        beside = self._joint(chosen)
+        allowed = (each for each in swaps[: 10 * _FINALISTS] if self._is_allowed(each, beside))
+        finalists = list(islice(allowed, _FINALISTS))
+        survive = self._survive([self._joint([*chosen, each]) for each in finalists])
+        return list(islice(filter(self._fits, compress(finalists, survive)), 1))
+
+    def _fits(self, swap: Swap) -> bool:
+        if len(self._refused) < _MOST_REFUSALS and self._pods_fit(swap):
+            return True
+        self._refused.add(swap)
+        return False
+
+    def _joint(self, swaps: Sequence[Swap]) -> Swap:
+        swaps = sorted(swaps, key=self._turn)
+        return Swap(
+            tuple(node for each in swaps for node in each.leaving),
+            tuple(template for each in swaps for template in each.bought),
+        )
+
+    def _turn(self, swap: Swap) -> tuple[float, int]:
+        return -self._largest_pod[swap.leaving[0]], swap.leaving[0]
 
     def _survive(self, swaps: list[Swap]) -> Mask:
         if not swaps:

@@ -56,13 +56,21 @@ class Table:
     def unplaced(
         self, leaving: IntArray, bought: IntArray, noise: FloatArray | None = None
     ) -> Mask:
-        """By replacement and turn, whether the pod gets no node, or one of lower priority.
+        """By replacement and turn, whether the pod gets no node, or one of lower priority."""
+        is_pod = self.queues(leaving) != NONE
+        unplaced: Mask = (self.place(leaving, bought, noise) == NONE) & is_pod
+        return unplaced
+
+    def place(
+        self, leaving: IntArray, bought: IntArray, noise: FloatArray | None = None
+    ) -> IntArray:
+        """By replacement and turn, the pod's node or NONE. Those bought follow those that stay.
 
         `noise` adds to the score of each node of each replacement.
         """
         swaps, queues = np.arange(len(leaving)), self.queues(leaving)
         staying = np.broadcast_to(np.arange(self.nodes), (len(swaps), self.nodes))
-        places = np.concatenate([staying, self.nodes + np.maximum(bought, 0)], axis=1)
+        places = np.concatenate([staying, np.where(bought == NONE, 0, self.nodes + bought)], axis=1)
         gone = np.where(leaving == NONE, NONE, self.node_places[leaving])
         is_open = np.concatenate([(staying[..., None] != gone[:, None]).all(2), bought != NONE], 1)
         # Indexing would leave resources as the innermost axis, which is several times slower.
@@ -90,5 +98,4 @@ class Table:
             rows, best = rows[placed], best[placed]
             free[:, rows, best] -= requests[:, pods[placed]]
             chosen[rows, turn] = best
-        unplaced: Mask = (chosen == NONE) & (queues != NONE)
-        return unplaced
+        return chosen

@@ -1,4 +1,4 @@
-"""Nodes that are needed, and that cheaper ones could replace. One set is replaced at a time."""
+"""Nodes that are needed, and that cheaper ones could replace."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,11 +10,11 @@ from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.state import ReplacementRecord, Replacements
 from nodetide.model.text import count_of
 from nodetide.planning.disruption import replacement
-from nodetide.planning.disruption.budget import DisruptionBudget
-from nodetide.planning.disruption.cheaper.constraints import Constraints, Proposal
-from nodetide.planning.disruption.cheaper.layout import Layout
+from nodetide.planning.disruption.cheaper import under_way
+from nodetide.planning.disruption.cheaper.constraints import Constraints, Proposal, together
+from nodetide.planning.disruption.cheaper.layout import LaidOut, Layout
 from nodetide.planning.disruption.cheaper.prices import PricedNode, most_paid_for, priced
-from nodetide.planning.disruption.cheaper.search import Search, Swap
+from nodetide.planning.disruption.cheaper.search import Search
 from nodetide.planning.disruption.history import History
 from nodetide.planning.disruption.node_budgets import Limit, tightest, why_none_left
 from nodetide.planning.disruption.timers import unneeded_time
@@ -26,22 +26,24 @@ from nodetide.planning.inventory.schedule import holds_soon
 SEARCH_EVERY = 300
 """Or every --scale-down-unneeded-time, if that is shorter."""
 
+_MOST_NODES = 10
+"""That are being replaced at once, unless --max-drain-parallelism is higher."""
+
 
 def advance(context: Context) -> Iterator[Candidate]:
     """Proposes the old nodes of the trades whose new nodes are ready."""
     inventory, stored = context.inventory, context.inventory.state.trading
+    others = (each for each in stored.records if each.reason != "cheaper")
+    without = replace(stored.with_records(others), searched_at=None)
     if not inventory.settings.replace_with_cheaper:
         # The back-offs are those of roll-outs too.
-        off = replace(stored, trade=None, searched_at=None, moved=())
-        inventory.remember(trading=off if context.rollouts or off.others else Replacements())
+        is_used = context.rollouts or without.others
+        inventory.remember(trading=replace(without, moved=()) if is_used else Replacements())
     elif not context.idleness.why_awake:
         # The new nodes would serve only passive pods, and put off their sleep.
-        inventory.remember(trading=replace(stored, trade=None, searched_at=None))
-    else:
-        for record in (each for each in stored.ordered if each.reason == "cheaper"):
-            context.is_replacing, history = True, History(inventory, context.plan)
-            history.remember(searched_at=None)
-            yield from _Trade(record, context, history).candidates()
+        inventory.remember(trading=without)
+    elif records := [each for each in stored.ordered if each.reason == "cheaper"]:
+        yield from under_way.candidates(records, context)
 
 
 def propose(context: Context) -> Iterable[Candidate]:
@@ -51,46 +53,9 @@ def propose(context: Context) -> Iterable[Candidate]:
     return ()
 
 
-def _describe(record: ReplacementRecord) -> str:
-    bought = " and ".join(f"{count_of(n, 'node')} of {group}" for group, n in record.bought.items())
-    old = count_of(len(record.nodes), "node")
-    return f"a trade of {old} for {bought or 'room on the others'}, {_saving(record)}"
-
-
-def _saving(record: ReplacementRecord) -> str:
-    return f"which saves at least ${record.saving:.3f} an hour"
-
-
-class _Trade(replacement.Replacement):
-    def describe(self) -> str:
-        return _describe(self.record)
-
-    def candidate(self, node: NodeInfo, progress: str) -> Candidate:
-        why = f"it goes in {self.describe()}"
-        until_then = Reason(ReasonCode.TRADED, f"{why}; {progress}")
-        return Candidate(node, why, until_then, is_replaced=True, reason="cheaper")
-
-    def note_start(self, node: NodeInfo) -> None:
-        pods = len(priced(node, self.inventory).work)
-        self.history.remember(moved=(*self.history.stored.moved, (self.now, pods)))
-
-    def choose_drains(self) -> str | None:
-        context, record = self.context, self.record
-        constraints = Constraints(context, self.history)
-        nodes, kept = [priced(node, self.inventory) for node in self.leaving], {}
-        for each in nodes:
-            blocker = next(
-                context.blockers.of_node(each.node, context.capacity, context.timers), None
-            )
-            why = blocker.message if blocker else constraints.why_kept(each, with_budgets=False)
-            if why:
-                kept[each.node] = why
-        kept |= constraints.obstacles(Proposal([n for n in nodes if n.node not in kept], Counter()))
-        lost = sum(each.price for each in nodes if each.node in kept)
-        if len(kept) == len(nodes) or (lost >= record.saving and len(nodes) == len(record.nodes)):
-            return self.give_up(next(iter(kept.values())), list(kept), record.bought)
-        self.due = [each.node for each in nodes if each.node not in kept]
-        return "the new nodes are ready"
+def _purpose(record: ReplacementRecord) -> str:
+    old = record.nodes[0] if len(record.nodes) == 1 else count_of(len(record.nodes), "node")
+    return f"in a trade for {old}, {under_way.saving_of(record)}"
 
 
 class _Cheaper:
@@ -99,6 +64,9 @@ class _Cheaper:
         self._settings, self._now = context.inventory.settings, context.inventory.now
         self._history = History(context.inventory, context.plan)
         self._constraints = Constraints(context, self._history)
+        self._ordered = self._history.cheaper(ordered=True)
+        most = max(_MOST_NODES, self._settings.max_drain_parallelism)
+        self._nodes_left = most - len(self._constraints.under_way.leaving)
 
     def look_ahead(self) -> None:
         context, history = self._context, self._history
@@ -108,13 +76,9 @@ class _Cheaper:
             for each in nodes
         }
         free = {each.node.name: each for each in nodes if not kept[each]}
-        why = ""
-        if context.is_replacing:
-            why = f"another trade {'is under way' if history.stored.trade else 'has just ended'}"
-        elif not free or (why := self._why_not_now() or ""):
-            history.remember(trade=None)
-        else:
-            why = self._seek(free)
+        proposed = history.cheaper(ordered=False)
+        history.forget(proposed)
+        why = self._why_not_now() or (self._seek(proposed, free) if free else "")
         for each in (each for each in nodes if each.node in context.free):
             message = f"it is not traded: {kept[each] or why or self._why_best(each)}"
             context.claim(each.node, Reason(ReasonCode.NO_TRADE, message))
@@ -142,96 +106,137 @@ class _Cheaper:
         context = self._context
         if "priority" in self._settings.expander and not context.provisioner.priorities:
             return "the priority expander's ConfigMap cannot be used"
-        if any(template.group.state.order for template in context.capacity.templates):
+        awaited = {group for each in self._ordered for group in each.bought}
+        if any(e.group.state.order for e in context.capacity.templates if e.id not in awaited):
             return "nodes are on their way"
+        traded = {name for each in self._ordered for name in each.nodes}
         for node, holds in context.held.items():
             passing = (ReasonCode.COOL_DOWN, ReasonCode.QUEUED)
-            if node.has_pods_to_evict(self._now) and all(each.code in passing for each in holds):
+            is_next = node.name not in traded and all(each.code in passing for each in holds)
+            if is_next and node.has_pods_to_evict(self._now):
                 return "unneeded nodes go first"
-        if any(node.has_pods_to_evict(self._now) for node in self._inventory.draining()):
+        draining = (node for node in self._inventory.draining() if node.name not in traded)
+        if any(node.has_pods_to_evict(self._now) for node in draining):
             return "a drain is under way"
         return None
 
-    def _seek(self, free: Mapping[str, PricedNode]) -> str:
+    def _seek(self, proposed: Sequence[ReplacementRecord], free: Mapping[str, PricedNode]) -> str:
         """Returns what holds for all the nodes that are left out, if anything does."""
-        history, now, before = self._history, self._now, self._history.stored
-        since = before.trade.step_at if before.trade else now
-        if not (proposal := before.trade and self._confirmed(before.trade, free)):
-            history.remember(trade=None)
-            every = min(SEARCH_EVERY, self._settings.scale_down_unneeded_time)
-            if before.searched_at is not None and 0 <= now - before.searched_at < every:
-                return ""
-            history.remember(searched_at=now)
-            if not (proposal := self._search(list(free.values()))):
-                return ""
-            since = now
-        names = tuple(each.node.name for each in proposal.leaving)
-        bought = dict(sorted((template.id, count) for template, count in proposal.bought.items()))
-        record = ReplacementRecord(
-            names, bought, round(self._constraints.saving(proposal), 6), since
-        )
-        history.remember(trade=self._order_when_due(record, proposal))
-        return "another trade goes first"
+        if proposals := self._confirmed(proposed, free):
+            since = max(each.step_at for each in proposed)
+        elif self._is_time_to_search():
+            self._history.remember(searched_at=self._now)
+            proposals, since = self._search(list(free.values())), self._now
+        if proposals:
+            self._order_when_due(proposals, since)
+        return "other trades go first" if proposals or self._ordered else ""
+
+    def _is_time_to_search(self) -> bool:
+        """The last trade to end is followed by a search at once."""
+        every, last = float(SEARCH_EVERY), self._history.stored.searched_at
+        if not self._ordered:
+            every = min(every, self._settings.scale_down_unneeded_time)
+        return self._nodes_left > 0 and (last is None or not 0 <= self._now - last < every)
 
     def _confirmed(
-        self, record: ReplacementRecord, free: Mapping[str, PricedNode]
-    ) -> Proposal | None:
-        """The proposal of an earlier pass, if it still holds."""
+        self, records: Sequence[ReplacementRecord], free: Mapping[str, PricedNode]
+    ) -> list[Proposal]:
+        """The proposals of an earlier pass that still hold."""
         templates = {template.id: template for template in self._constraints.templates}
-        is_known = free.keys() >= set(record.nodes) and templates.keys() >= record.bought.keys()
-        if not (record.nodes and is_known):
-            return None
-        bought = Counter({templates[group]: count for group, count in record.bought.items()})
-        proposal = Proposal([free[name] for name in record.nodes], bought)
-        holds = self._constraints.allows(proposal) and not self._constraints.obstacles(proposal)
-        return proposal if holds else None
-
-    def _search(self, nodes: Sequence[PricedNode]) -> Proposal | None:
-        constraints, history = self._constraints, self._history
-        templates = [each for each in constraints.templates if not constraints.why_closed(each)]
-        if not (laid_out := Layout(self._context).lay_out(nodes, templates)):
-            return None
-        table, nodes, templates = laid_out
-
-        def proposal_of(swap: Swap) -> Proposal:
-            return Proposal(
-                [nodes[n] for n in swap.leaving], Counter(templates[n] for n in sorted(swap.bought))
+        return self._checked(
+            Proposal(
+                [free[name] for name in each.nodes],
+                Counter({templates[group]: count for group, count in each.bought.items()}),
             )
-
-        search = Search(
-            table,
-            constraints.purchases(templates),
-            self._settings.replace_min_saving / 100,
-            lambda swap: constraints.allows(proposal_of(swap)),
-            lambda swap: not constraints.obstacles(proposal_of(swap)),
+            for each in records
+            if each.nodes and free.keys() >= set(each.nodes)
+            if templates.keys() >= each.bought.keys()
         )
-        best = search.best_swap(history.pods_left, any_one_node=history.allows_any_one_node)
-        return proposal_of(best) if best.leaving else None
 
-    def _order_when_due(self, record: ReplacementRecord, proposal: Proposal) -> ReplacementRecord:
-        context, nodes, now = self._context, [each.node for each in proposal.leaving], self._now
-        due_at = max(record.step_at + max(map(unneeded_time, nodes)), context.timers.cool_down[0])
-        reasons = [
-            Reason(
-                ReasonCode.TRADABLE,
-                f"if the load holds steady, it goes in {_describe(record)}",
-            )
-        ]
+    def _checked(self, proposals: Iterable[Proposal]) -> list[Proposal]:
+        left = list(proposals)
+        while True:
+            allowed, beside = [], together([])
+            for each in left:
+                if self._constraints.allows(each, beside):
+                    allowed.append(each)
+                    beside = together([beside, each])
+            # One that is left out may have kept the groups balanced for another.
+            if (left := self._constraints.independent(allowed)) == allowed:
+                return left
+
+    def _search(self, nodes: Sequence[PricedNode]) -> list[Proposal]:
+        """Takes one part of a large cluster after another, for as long as each has a saving."""
+        constraints = self._constraints
+        templates = [each for each in constraints.templates if not constraints.why_closed(each)]
+        found: list[Proposal] = []
+        taken: set[NodeInfo] = set()
+        while laid_out := Layout(self._context, taken).lay_out(nodes, templates):
+            more, used = self._search_in(laid_out, together(found))
+            found += more
+            taken.update(used, (each.node for each in together(more).leaving))
+            is_last = len(laid_out.candidates) == len(nodes)
+            nodes = [each for each in nodes if each.node not in taken]
+            if is_last or not more or self._nodes_left - len(together(found).leaving) < _MOST_NODES:
+                break
+        return self._checked(found)
+
+    def _search_in(
+        self, laid_out: LaidOut, found: Proposal
+    ) -> tuple[list[Proposal], list[NodeInfo]]:
+        """With the nodes whose free capacity they count on."""
+        constraints, history = self._constraints, self._history
+        moving = [*constraints.under_way.leaving, *found.leaving]
+        search = Search(
+            laid_out.table,
+            constraints.purchases(laid_out.templates),
+            self._settings.replace_min_saving / 100,
+            lambda swap, beside: constraints.allows(
+                laid_out.proposal(swap), together([found, laid_out.proposal(beside)])
+            ),
+            lambda swap: constraints.fits_alone(laid_out.proposal(swap)),
+        )
+        limits = (tightest(self._limits_on(each.node)) for each in laid_out.candidates)
+        allowed = max(limit.left if limit else self._nodes_left for limit in limits)
+        swaps = search.best_swaps(
+            min(allowed, self._nodes_left - len(found.leaving)),
+            history.pods_left - sum(len(each.work) for each in moving),
+            any_one_node=history.allows_any_one_node and not moving,
+        )
+        used = [laid_out.places[each] for each in search.places_used(swaps)]
+        return list(map(laid_out.proposal, swaps)), used
+
+    def _order_when_due(self, proposals: Sequence[Proposal], since: float) -> None:
+        """All at once, as they were tried."""
+        context, now, whole = self._context, self._now, together(proposals)
+        nodes = [each.node for each in whole.leaving]
+        due_at = max(since + max(map(unneeded_time, nodes)), context.timers.cool_down[0])
+        waits = []
         if now >= due_at:
             # No replacement is to stand idle while the drains wait for their turn.
-            reasons += filter(None, map(DisruptionBudget(self._inventory).why_replicas_wait, nodes))
-            waits = (replacement.why_order_waits(each.group) for each in proposal.bought)
-            reasons += (Reason(ReasonCode.QUEUED, why) for why in waits if why)
-            if len(reasons) == 1:
-                old = nodes[0].name if len(nodes) == 1 else count_of(len(nodes), "node")
-                why = f"in a trade for {old}, {_saving(record)}"
-                record = replacement.order(record, proposal.bought, why, context)
-                reasons = [Reason(ReasonCode.TRADED, f"it goes in {_describe(record)}")]
-                context.plan.pass_again_at(now + (0 if proposal.bought else 0.1))
-        for node in nodes:
-            context.claim(node, *reasons[:2])
-            context.plan.explain_node(node, due_at=due_at)
-        return record
+            waits = list(filter(None, map(context.budget.why_replicas_wait, nodes)))
+            shrinking = (replacement.why_order_waits(each.group) for each in whole.bought)
+            waits += (Reason(ReasonCode.QUEUED, why) for why in shrinking if why)
+        records = [self._record_of(each, since) for each in proposals]
+        if is_ordered := now >= due_at and not waits:
+            orders = zip(records, proposals, strict=True)
+            records = replacement.order([(r, p.bought, _purpose(r)) for r, p in orders], context)
+            is_bought = all(each.bought for each in proposals)
+            context.plan.pass_again_at(now + (0 if is_bought else 0.1))
+        self._history.add(records)
+        for record, proposal in zip(records, proposals, strict=True):
+            why = f"it goes in {under_way.describe(record)}"
+            reason = Reason(ReasonCode.TRADED, why)
+            if not is_ordered:
+                reason = Reason(ReasonCode.TRADABLE, f"if the load holds steady, {why}")
+            for each in proposal.leaving:
+                context.claim(each.node, reason, *waits[:1])
+                context.plan.explain_node(each.node, due_at=due_at)
+
+    def _record_of(self, proposal: Proposal, since: float) -> ReplacementRecord:
+        names = tuple(each.node.name for each in proposal.leaving)
+        bought = dict(sorted((template.id, count) for template, count in proposal.bought.items()))
+        return ReplacementRecord(names, bought, round(self._constraints.saving(proposal), 6), since)
 
     def _why_best(self, each: PricedNode) -> str:
         if not self._history.allows(1, len(each.work)):

@@ -201,7 +201,7 @@ class _Outdated:
             (node.name,), {group.id: count}, 0, self._now, reason=outdated.reason
         )
         why = f"to replace {node.name}, as {outdated.why}"
-        self.history.swap(None, replacement.order(record, {template: count}, why, context))
+        self.history.add(replacement.order([(record, {template: count}, why)], context))
         context.budget.reserve(node, outdated.reason)
         context.claim(node, outdated.says("its replacement is ordered"))
         return None
@@ -330,5 +330,5 @@ class _Replacement(replacement.Replacement):
             return self.give_up(why, [node], [group.id])
         record = replace(self.record, bought={group.id: bought + 1})
         purpose = f"to replace {node.name}, as {why}"
-        self.store(replacement.order(record, {template: 1}, purpose, context))
+        self.store(*replacement.order([(record, {template: 1}, purpose)], context))
         return "one more node is ordered"

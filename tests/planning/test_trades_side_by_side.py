@@ -1,0 +1,121 @@
+import pytest
+
+from nodetide.model.pods import Owner
+from tests.planning.builders import budget, grown, marked, shape
+from tests.planning.test_trades import ON, cluster, fill, labelled, said, until
+
+FREELY = f"{ON} --replace-max-disruption=100"
+
+
+def full_nodes(flags="", nodes=4):
+    return fill(cluster(f"{FREELY} {flags}", old=(4, 1.0), new=(4, 0.3)), "old", nodes, pods=4)
+
+
+def two_pools(flags=""):
+    """Each pool's pods can run only on its own dear node, or on its own cheap group."""
+    groups = {"dear_a": (4, 1.0), "a": (4, 0.3), "dear_b": (4, 1.0), "b": (4, 0.4)}
+    scene = labelled(
+        cluster(f"{FREELY} {flags}", **groups), "pool", dear_a="a", a="a", dear_b="b", b="b"
+    )
+    for pool in "ab":
+        scene.controllers[pool] = 4
+        pods = shape(app=pool, node_selector={"pool": pool})
+        fill(scene, f"dear_{pool}", 1, 4, pods, owner=Owner("ReplicaSet", pool, pool))
+    return scene
+
+
+def drains(plan):
+    return marked(plan, "start-drain")
+
+
+def test_each_trade_says_what_it_saves():
+    plan = two_pools().plan()
+
+    assert "1 node of a, which saves at least $0.700 an hour" in said(plan, "dear_a0")
+    assert "1 node of b, which saves at least $0.600 an hour" in said(plan, "dear_b0")
+
+
+@pytest.mark.parametrize(
+    ("flags", "bought", "at_once"),
+    [
+        ("", 10, 1),
+        ("--max-drain-parallelism=3", 10, 3),
+        ("--max-drain-parallelism=12 --max-scale-down-parallelism=12", 12, 12),
+        ("--max-drain-parallelism=12 --disruption-budget=nodes=2", 2, 2),
+        ("--max-drain-parallelism=12 --replace-max-disruption=20", 3, 3),
+    ],
+)
+def test_trades_run_side_by_side_within_every_limit(flags, bought, at_once):
+    scene = full_nodes(f"{flags} --scale-down-unneeded-time=1m", nodes=15)
+
+    assert grown(until(scene, grown)) == {"new": bought}
+    assert len(drains(until(scene, drains))) == at_once
+
+
+def test_trades_share_a_pod_disruption_budget():
+    scene = full_nodes("--max-drain-parallelism=4")
+    scene.budgets = [budget(8)]
+
+    assert len(drains(until(scene, drains))) == 2
+
+
+@pytest.mark.parametrize("late", "ab")
+def test_a_trade_whose_nodes_do_not_come_holds_up_no_other(late):
+    scene, (other,) = two_pools(), set("ab") - {late}
+    scene.short.add(late)
+    ordered_at = until(scene, grown).at
+    plan = until(scene, drains)
+
+    assert (drains(plan), plan.at) == ([f"dear_{other}0"], ordered_at + 60)
+    until(scene, lambda plan: "is given up" in "".join(plan.warnings))
+    assert list(scene.state.trading.resting_groups) == [late]
+
+
+def test_a_closed_budget_holds_up_only_its_own_trade():
+    scene = two_pools()
+    until(scene, grown)
+    scene.budgets = [budget(0, "a")]
+
+    assert drains(scene.tick()) == ["dear_b0"]
+
+
+def test_no_trade_takes_the_new_node_of_one_that_has_ended_for_its_own():
+    scene = full_nodes(nodes=2)
+    until(scene, grown)
+    scene.short.add("new")
+    scene.node("first", "new", age=0)
+    plans = [scene.tick() for _ in range(8)]
+    assert (scene.sizes(), scene.evictions) == ({"old": 1, "new": 2}, 4)
+    assert not any(plan.warnings for plan in plans)
+
+    scene.short.clear()
+    scene.settle()
+    assert (scene.sizes(), scene.evictions) == ({"new": 2}, 8)
+    assert scene.state.trading.records == []
+
+
+def test_two_trades_do_not_count_on_the_same_free_capacity():
+    scene = fill(cluster(f"{FREELY} --max-drain-parallelism=5", main=(4, 1.0)), "main", nodes=5)
+
+    assert [each.bought for each in scene.plan().state.trading.records] == [{}]
+
+
+def test_a_trade_waits_if_its_pods_would_take_the_room_of_an_earlier_one():
+    scene = cluster(FREELY, dear=(8, 4.0), wide=(8, 1.0), dear_b=(4, 2.0), b=(4, 0.3))
+    fill(scene, "dear", pods=1, pod_shape=shape(8, app="large"))
+    fill(scene, "dear_b", pods=4)
+    assert grown(until(scene, grown)) == {"wide": 1, "b": 1}
+    scene.budgets = [budget(0, "large")]
+
+    assert "it waits for an earlier trade" in said(scene.tick(), "dear_b0")
+    scene.budgets = []
+    scene.settle()
+    assert (scene.sizes(), scene.evictions) == ({"wide": 1, "b": 1}, 5)
+
+
+def test_trades_that_fail_together_back_their_group_off_once():
+    scene = full_nodes()
+    scene.short.add("new")
+    until(scene, lambda plan: "is given up" in "".join(plan.warnings))
+
+    assert scene.state.trading.resting_groups["new"].seconds == 1800
