@@ -1,6 +1,7 @@
 """Runs the benchmarks, and fails if one misses its target. It needs Linux."""
 
 import argparse
+import shlex
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -22,7 +23,8 @@ from benchmarks import (
     week,
 )
 from benchmarks.bench import Bench
-from benchmarks.bill import __main__ as bill
+from benchmarks.bill import bursts, rounds
+from benchmarks.bill import report as bill
 from benchmarks.contenders import program
 from benchmarks.measuring import Failed, Measurement
 from benchmarks.results import Figure, Results, line
@@ -39,6 +41,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Measurement]]] = {
     "burst": burst.run,
     "reaction": reaction.run,
     "large": large.run,
+    "bill": bill.run,
     "trades": lambda bench: trades.run(bench.seed, bench.prices, bench.trace),
     "rollout": lambda bench: rollout.run(bench.seed),
     "week": lambda _: week.run(),
@@ -46,18 +49,21 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Measurement]]] = {
 
 
 def main() -> int:
-    if sys.argv[1:2] == ["bill"]:
-        return bill.main(sys.argv[2:])
     options = _parse()
     results, missed = Results.begin(options.seed), False
     with tempfile.TemporaryDirectory(prefix="nodetide-bench-") as folder:
         bench = Bench(
             options.seed,
-            Path(folder),
+            (options.keep or Path(folder)).resolve(),
             options.cluster_autoscaler,
             options.patience,
             options.prices,
             options.trace,
+            options.seeds,
+            options.bursts,
+            options.phases,
+            options.flags,
+            options.checkout.resolve(),
         )
         for name in options.names or BENCHMARKS:
             print(name, flush=True)
@@ -75,11 +81,7 @@ def main() -> int:
 
 
 def _parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks",
-        description=__doc__,
-        epilog='"bill", named first, runs alone and has options of its own.',
-    )
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
     parser.add_argument("--seed", type=int, default=1, help="varies the generated clusters")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the figures here too")
@@ -93,8 +95,18 @@ def _parse() -> argparse.Namespace:
         metavar="SECONDS",
         help="how long an autoscaler may take to its first resize (default: %(default)g)",
     )
-    parser.add_argument("--prices", type=Path, metavar="CSV", help="real prices, for trades")
-    parser.add_argument("--trace", type=Path, metavar="CSV", help="two more bursts, for trades")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="leave the logs here")
+    data = parser.add_argument_group("for bill and trades")
+    data.add_argument("--prices", type=Path, metavar="CSV", help="as for nodetide --prices")
+    data.add_argument("--trace", type=Path, metavar="CSV", help="pods of cluster-trace-gpu-v2023")
+    own = parser.add_argument_group("for bill")
+    own.add_argument("--seeds", type=int, default=Bench.seeds, help="how many, from --seed up")
+    own.add_argument("--bursts", nargs="+", default=(), choices=bursts.SERVICES + bursts.FROM_TRACE)
+    own.add_argument("--phases", nargs="+", default=(), choices=rounds.PHASES)
+    own.add_argument("--flags", type=shlex.split, default=(), help='for nodetide: --flags="..."')
+    own.add_argument(
+        "--checkout", type=Path, default=Bench.checkout, help="run that one's nodetide"
+    )
     options = parser.parse_args()
     if sys.platform != "linux":
         parser.error("CPU time and memory are read from /proc, which only Linux has")
@@ -102,6 +114,12 @@ def _parse() -> argparse.Namespace:
         parser.error(f"there is no benchmark {name!r}; choose from {', '.join(BENCHMARKS)}")
     if options.json and not options.json.parent.is_dir():
         parser.error(f"--json: there is no folder {options.json.parent}")
+    if options.keep and not options.keep.is_dir():
+        parser.error(f"--keep: there is no folder {options.keep}")
+    if options.seeds < 1:
+        parser.error("--seeds must be at least 1")
+    if not (options.checkout / "shared" / "nodetide").is_dir():
+        parser.error(f"--checkout: {options.checkout} has no shared/nodetide")
     return options
 
 

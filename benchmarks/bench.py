@@ -1,7 +1,7 @@
 """What one run of the benchmarks works with."""
 
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks.contenders import Artifact, ClusterAutoscaler, Contender, Function
 from nodetide.sandbox.control_plane import ControlPlane
+from tools.build import ROOT
 
 # As kubeadm sets it. Every kind's version then moves, which makes catching up harder.
 PROGRESS_SECONDS = 5
@@ -24,6 +25,12 @@ class Bench:
     """How long an autoscaler may take to its first resize."""
     prices: Path | None = None
     trace: Path | None = None
+    seeds: int = 5
+    bursts: Sequence[str] = ()
+    phases: Sequence[str] = ()
+    flags: Sequence[str] = ()
+    checkout: Path = ROOT
+    """With the four before it, for the bill alone."""
 
     @cached_property
     def artifact(self) -> Artifact:

@@ -92,7 +92,7 @@ class Contender:
     def wait_for(self, done: Callable[[], object], seconds: float) -> bool:
         until = time.monotonic() + seconds
         while not (finished := done()) and time.monotonic() < until:
-            self._check()
+            self.check()
             time.sleep(0.02)
         return bool(finished)
 
@@ -101,10 +101,10 @@ class Contender:
         return Failed(f"{self._log.stem} {what}. Its log ends:\n{tail}")
 
     def _account(self, name: str) -> str:
-        self._check()
+        self.check()
         return Path(f"/proc/{self._process.pid}/{name}").read_text()
 
-    def _check(self) -> None:
+    def check(self) -> None:
         if self._process.poll() is not None:
             raise self.failure(f"exited with status {self._process.returncode}")
 

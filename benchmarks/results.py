@@ -54,7 +54,7 @@ def line(each: Measurement) -> str:
     remarks += [each.detail] if each.detail else []
     remarks += [_comparison(each.value, each.rival)] if each.rival else []
     mark = " " if each.is_met else "!"
-    return f"{mark} {each.case:<40}{each.value:8.2f} {each.unit:<8}{'; '.join(remarks)}".rstrip()
+    return f"{mark} {each.case:<56}{each.value:8.3f} {each.unit:<8}{'; '.join(remarks)}".rstrip()
 
 
 def _comparison(ours: float, rival: Rival) -> str:

@@ -1,1 +1,1 @@
-"""The hourly bill and the boot rounds that a burst of pods leads to on the real scheduler."""
+"""The bill that a burst of pods leads to on the real scheduler, at first and once settled."""

@@ -2,12 +2,15 @@
 
 import csv
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from nodetide.model.errors import BadInput
+
+SERVICES = ("services", "services-spread", "services-anti-affinity")
+FROM_TRACE = ("cpu", "gpu")
 
 _SERVICE_PODS, _SERVICES = 475, 30
 _MILLICORES = (100, 250, 500, 750, 1000, 1500, 2000, 3000, 3500)
@@ -22,14 +25,38 @@ class Request(NamedTuple):
     gpus: int = 0
 
 
+class Targets(NamedTuple):
+    """The bills are multiples of the floor."""
+
+    burst: float
+    settled: float
+    steered: float
+    evictions: float
+    """Half of what Karpenter 1.12 took to settle, in one run."""
+
+
 @dataclass(frozen=True)
 class Burst:
     name: str
     pods: Sequence[Request]
     """In the order of their creation."""
     instance_types: Sequence[str]
-    target: float
-    """The most that the bill may be, as a multiple of the floor."""
+    targets: Targets
+    preference: Literal["spread", "anti-affinity"] | None = None
+    """How the replicas of each Deployment would rather be kept on different nodes."""
+
+
+def named(name: str, seed: int, trace: Sequence[Request]) -> Burst:
+    match name:
+        case "services-spread":
+            return replace(services(seed), name="services, spread", preference="spread")
+        case "services-anti-affinity":
+            return replace(services(seed), name="services, apart", preference="anti-affinity")
+        case "cpu":
+            return cpu_jobs(seed, trace)
+        case "gpu":
+            return gpu_jobs(seed, trace)
+    return services(seed)
 
 
 def series(seeds: Sequence[int], trace: Path | None) -> list[list[Burst]]:
@@ -48,19 +75,21 @@ def services(seed: int) -> Burst:
     weights = [random.uniform(1, 10) for _ in shapes]
     pods = shapes + random.choices(shapes, weights, k=_SERVICE_PODS - _SERVICES)
     types = _types("c5 m5 r5", "xlarge 2xlarge 4xlarge")
-    return Burst("services", sorted(pods, key=shapes.index), types, 1.2)
+    targets = Targets(1.12, 1.06, 1.04, 435 / 2)
+    return Burst("services", sorted(pods, key=shapes.index), types, targets)
 
 
 def cpu_jobs(seed: int, trace: Sequence[Request]) -> Burst:
     pods = _sample(seed, [each for each in trace if not each.gpus])
-    return Burst("trace, CPU", pods, _types("c6i m6i r6i", "4xlarge 12xlarge 24xlarge"), 1.25)
+    types = _types("c6i m6i r6i", "4xlarge 12xlarge 24xlarge")
+    return Burst("trace, CPU", pods, types, Targets(1.18, 1.12, 1.10, 80 / 2))
 
 
 def gpu_jobs(seed: int, trace: Sequence[Request]) -> Burst:
     pods = _sample(seed, [each for each in trace if each.gpus <= 1])
     types = _types("m6i r6i", "4xlarge 12xlarge")
     types += _types("g5", "2xlarge 4xlarge 8xlarge 12xlarge 24xlarge 48xlarge")
-    return Burst("trace, CPU and GPU", pods, types, 1.2)
+    return Burst("trace, CPU and GPU", pods, types, Targets(1.15, 1.10, 1.06, 90 / 2))
 
 
 def read_trace(path: Path) -> list[Request]:

@@ -1,99 +1,175 @@
-"""Drives any autoscaler through a burst, round by round, until no pod waits."""
+"""Plays one burst through its phases: the boot rounds, settling, and half of the pods leaving."""
 
-import os
-import subprocess
-import sys
-import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from pathlib import Path
-from typing import NamedTuple
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from random import Random
+from typing import NamedTuple, Self
 
+from benchmarks.bench import Bench
 from benchmarks.bill.bursts import Burst
 from benchmarks.bill.floor import floor
+from benchmarks.bill.process import Run, forecast
 from benchmarks.bill.site import Site, node_types, open_site
+from benchmarks.bill.workloads import beside_daemons
+from benchmarks.contenders import ClusterAutoscaler, Contender
+from benchmarks.measuring import Failed
 from nodetide.model.errors import BadInput
+from nodetide.runtime.wiring import load_settings
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
+from tools import rbac
 
-Turn = Callable[[], None]
-"""Returns once the autoscaler has had time to look at the cluster and to act."""
+PHASES = ("burst", "settled", "half", "savings", "steered")
+SETTLING_FLAGS = (
+    "--replace-with-cheaper",
+    "--scan-interval=500ms",
+    "--scale-down-unneeded-time=1s",
+    "--scale-down-delay-after-add=0s",
+    "--scale-down-delay-after-failure=1s",
+    "--unremovable-node-recheck-timeout=1s",
+    "--node-delete-delay-after-taint=0s",
+    "--replace-min-node-age=0s",
+    # This is an allowance for each hour, and no flag shortens the hour.
+    "--replace-max-disruption=100",
+)
+# Scanning more often changes how soon it orders, and not what.
+_RIVAL_FLAGS = ("--expander=least-waste", "--scan-interval=2s")
+_QUIET_PASSES = 10
+_REPLACEMENT_NOT_READY_SECONDS = 1
+_TICK_SECONDS = 0.05
+_PATIENCE_SECONDS = 900
 
-Autoscaler = Callable[[Site], AbstractContextManager[Turn]]
-"""Starts an autoscaler on a site whose pods are waiting, and stops it afterwards."""
 
-_MOST_ROUNDS = 10
-_MOST_TURNS = 50
+class Figures(NamedTuple):
+    """Of one phase."""
 
-
-class Bill(NamedTuple):
     usd_per_hour: float
     floor: float
-    waiting: Sequence[int]
-    """How many pods waited for each round."""
+    rounds: int
+    evictions: int
+    daemons_without_room: int
+    mean_wait: float
+    longest_wait: float
+    longest_hold: float
+    seconds: float
+    forecast: float | None = None
+    """What `nodetide savings` said beforehand that `usd_per_hour` would be."""
 
     @property
-    def ratio(self) -> float:
+    def bill(self) -> float:
         return self.usd_per_hour / self.floor
 
     @property
-    def rounds(self) -> int:
-        return len(self.waiting)
+    def forecast_error(self) -> float:
+        """In percent, either way."""
+        assert self.forecast is not None
+        return 100 * abs(self.forecast / self.usd_per_hour - 1)
 
 
-def play(burst: Burst, price_list: Mapping[str, float], autoscaler: Autoscaler) -> Bill:
-    """A round's nodes join together, once a turn of the autoscaler has ordered nothing more."""
-    prices = prices_for(burst, price_list)
-    least = floor(burst.pods, node_types(prices))
-    with (
-        tempfile.TemporaryDirectory() as directory,
-        open_site(Path(directory), burst.instance_types) as site,
-    ):
-        site.submit(burst.pods)
-        waiting: list[int] = []
-        with autoscaler(site) as turn:
-            while pods := len(site.waiting()):
-                if len(waiting) == _MOST_ROUNDS:
-                    raise RuntimeError(f"{pods} pods still wait after {_MOST_ROUNDS} rounds")
-                waiting.append(pods)
-                _until_ordering_stops(site, turn)
-                site.boot()
-        return Bill(sum(prices[name] * size for name, size in site.sizes().items()), least, waiting)
+class Trial:
+    """One burst on a cluster of its own."""
+
+    def __init__(self, bench: Bench, site: Site, burst: Burst, prices: dict[str, float]) -> None:
+        self._bench, self._site, self._burst, self._prices = bench, site, burst, prices
+        self._types = [*map(beside_daemons, node_types(prices))]
+        listed = site.plane.directory / "prices.csv"
+        rows = (f"{name},{price}\n" for name, price in prices.items())
+        listed.write_text("instance_type,usd_per_hour\n" + "".join(rows))
+        self._flags = [f"--prices={listed}", *bench.flags]
+
+    @classmethod
+    @contextmanager
+    def open(
+        cls, bench: Bench, burst: Burst, prices: dict[str, float], seed: int
+    ) -> Iterator[Self]:
+        with open_site(bench.new_folder(), burst.instance_types, seed) as site:
+            yield cls(bench, site, burst, prices)
+
+    def burst(self, *more_flags: str) -> Figures:
+        flags, plane = [*self._flags, *more_flags], self._site.plane
+        roles = plane.directory / "rbac.yaml"
+        roles.write_text(rbac.text_for(load_settings([DISCOVERY_FLAG, *flags])))
+        plane.apply_rbac(roles)
+        with Run(self._site, self._bench.checkout, flags, "burst") as run:
+            self._until(lambda: run.last_pass() > 0, run)
+            return self._meet_burst(run)
+
+    def burst_for_rival(self) -> Figures:
+        assert self._bench.cluster_autoscaler
+        plane, aws = self._site.plane, self._site.environment
+        binary = self._bench.cluster_autoscaler
+        with ClusterAutoscaler(binary, plane, aws, plane.directory, *_RIVAL_FLAGS) as rival:
+            return self._meet_burst(rival)
+
+    def settle(self, phase: str, *, with_forecast: bool) -> Figures:
+        site, checkout, flags = self._site, self._bench.checkout, [*SETTLING_FLAGS, *self._flags]
+        foreseen = forecast(site, checkout, flags) if with_forecast else None
+        site.not_ready_seconds, started = _REPLACEMENT_NOT_READY_SECONDS, time.monotonic()
+        with Run(site, checkout, flags, phase) as run:
+            before, passes = self._moves(), set[float]()
+
+            def is_settled() -> bool:
+                nonlocal before
+                if (moves := self._moves()) != before or not site.is_at_rest():
+                    before = moves
+                    passes.clear()
+                elif passed_at := run.last_pass():
+                    passes.add(passed_at)
+                # The first of them may have been decided before the cluster came to rest.
+                return len(passes) > _QUIET_PASSES
+
+            self._until(is_settled, run)
+            return self._figures(run, started)._replace(forecast=foreseen)
+
+    def halve(self, seed: int) -> None:
+        """The ReplicaSets choose which of their pods go."""
+        pods = self._burst.pods
+        self._site.deploy(self._burst, Random(seed).sample(pods, len(pods) - len(pods) // 2))
+        self._until(self._site.is_at_rest)
+
+    def _meet_burst(self, autoscaler: Contender) -> Figures:
+        self._until(self._site.is_at_rest, autoscaler)
+        started = time.monotonic()
+        self._site.deploy(self._burst, self._burst.pods)
+        self._until(self._site.is_at_rest, autoscaler)
+        return self._figures(autoscaler, started)
+
+    def _moves(self) -> object:
+        return self._site.sizes(), len(self._site.cluster.evicted)
+
+    def _until(self, done: Callable[[], bool], autoscaler: Contender | None = None) -> None:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not done():
+            if autoscaler:
+                autoscaler.check()
+            if time.monotonic() > deadline:
+                waiting = self._site.waiting(daemons=False)
+                what = f"has not come to rest in {_PATIENCE_SECONDS} s, and {waiting} pods wait"
+                raise autoscaler.failure(what) if autoscaler else Failed(f"the cluster {what}")
+            self._site.tick()
+            time.sleep(_TICK_SECONDS)
+
+    def _figures(self, autoscaler: Contender, started: float) -> Figures:
+        site, cluster = self._site, self._site.cluster
+        if site.kubelets.lost:
+            raise autoscaler.failure(f"ended a machine under {site.kubelets.lost[0].pod}")
+        figures = Figures(
+            sum(self._prices[name] * size for name, size in site.sizes().items()),
+            floor(site.pods, self._types),
+            site.rounds,
+            len(cluster.evicted),
+            site.waiting(daemons=True),
+            statistics.mean(cluster.waits.values()),
+            max(cluster.waits.values()),
+            max(cluster.holds.values()),
+            time.monotonic() - started,
+        )
+        cluster.evicted.clear()
+        return figures
 
 
 def prices_for(burst: Burst, price_list: Mapping[str, float]) -> dict[str, float]:
     if missing := [each for each in burst.instance_types if f"{each}/on-demand" not in price_list]:
         raise BadInput(f"the price list has no on-demand price for {', '.join(missing)}")
     return {each: price_list[f"{each}/on-demand"] for each in burst.instance_types}
-
-
-def nodetide(*flags: str) -> Autoscaler:
-    """Each turn is a cold invocation of the reconcile handler."""
-
-    @contextmanager
-    def start(site: Site) -> Iterator[Turn]:
-        event = site.plane.directory / "tick.json"
-        event.write_text("{}")
-        command = [sys.executable, "-m", "nodetide", "invoke", "reconcile", str(event)]
-        command += [DISCOVERY_FLAG, "--watch-seconds=0", *flags]
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("AWS_", "NODETIDE_"))}
-
-        def turn() -> None:
-            ended = subprocess.run(
-                command, env=inherited | site.environment, capture_output=True, text=True
-            )
-            if ended.returncode:
-                raise RuntimeError(f"nodetide failed:\n{ended.stderr}")
-
-        yield turn
-
-    return start
-
-
-def _until_ordering_stops(site: Site, turn: Turn) -> None:
-    for _ in range(_MOST_TURNS):
-        before = site.sizes()
-        turn()
-        site.aws.tick()
-        if site.sizes() == before:
-            return
-    raise RuntimeError(f"the autoscaler is still ordering after {_MOST_TURNS} turns")

@@ -1,34 +1,34 @@
-"""A real control plane and empty groups, where nodes join only when a round is called."""
+"""A real control plane and empty groups, whose nodes register NotReady and turn Ready in turn."""
 
-import os
-import signal
-import subprocess
+import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 
-from benchmarks.bill.bursts import Request
+from benchmarks.bill.bursts import Burst, Request
 from benchmarks.bill.floor import NodeType
+from benchmarks.bill.watched import Watched, has_condition, is_bound, is_daemon, takes_pods
+from benchmarks.bill.workloads import GPU, daemon_sets, deployments
 from nodetide.model.resources import CPU, MEMORY, MIB, PODS, parse_amount
 from nodetide.runtime.wiring import SystemClock
 from nodetide.sandbox import nodes
-from nodetide.sandbox.aws.instances import SimulatedInstance
+from nodetide.sandbox.aws.instances import NodeProfile, SimulatedInstance
 from nodetide.sandbox.aws.scaling_group import Delays
 from nodetide.sandbox.aws.server import AwsServer
 from nodetide.sandbox.aws.simulated import SimulatedAws
 from nodetide.sandbox.control_plane import ControlPlane
-from nodetide.sandbox.objects import Json
+from nodetide.sandbox.kubelets import Kubelets
+from nodetide.sandbox.objects import is_deleting, is_ready, name_of
 
-_GPU = "nvidia.com/gpu"
-_NODES, _PODS = "/api/v1/nodes", "/api/v1/namespaces/default/pods"
+JOIN_SECONDS, NOT_READY_SECONDS, READY_EVERY = 1, 5, 0.25
+
 _READY = nodes.Stage(powered=True, ready=True, started=True, has_gpus=True)
-_NO_DELAYS = Delays(reaction=0, pending=0)
+_BOOTING = NodeProfile(join_seconds=JOIN_SECONDS, not_ready_seconds=math.inf)
+_NO_DELAYS = Delays(reaction=0, pending=0, terminating=0)
 _LARGEST_GROUP = 500
-_QUIET_SECONDS = 3
-_PATIENCE_SECONDS = 180
 
 # With no node at all, the scheduler retries pods on timers instead of keeping them in order.
 _SYSTEM_NODE = {
@@ -42,97 +42,82 @@ _SYSTEM_NODE = {
 
 
 class Site:
-    """Each instance type has a group of its name, which the sandbox's discovery flag finds."""
+    """Each instance type has a group of its name. Nodes and pods advance only in `tick`."""
 
     def __init__(
-        self, plane: ControlPlane, aws: SimulatedAws, server: AwsServer, scheduler: int
+        self, plane: ControlPlane, aws: SimulatedAws, server: AwsServer, seed: int
     ) -> None:
-        self.plane, self.aws = plane, aws
+        self.plane, self.aws, self.cluster = plane, aws, Watched(plane.admin)
         self.environment = {**server.environment, "KUBECONFIG": str(plane.kubeconfig)}
         """All that a process needs to work here, under the shipped RBAC."""
-        self._scheduler = scheduler
-        self._joined: set[str] = set()
+        self.kubelets = Kubelets(self.cluster, aws.instances, SystemClock(), pod_stop_seconds=0)
+        self.not_ready_seconds: float = NOT_READY_SECONDS
+        self.pods: Sequence[Request] = ()
+        self.rounds = 0
+        """A node's round is one more than the highest that had a Ready node at its launch."""
+        self._round_of: dict[str, int] = {}
+        self._random = Random(seed)
+        self._ready_at = 0.0
+
+    def deploy(self, burst: Burst, pods: Sequence[Request]) -> None:
+        """Creates or scales the burst's Deployments, so that they run these pods."""
+        self.pods = pods
+        self.plane.admin.apply(deployments(burst, pods))
 
     def sizes(self) -> dict[str, int]:
-        return {name: group.desired for name, group in self.aws.groups.items()}
+        with self.aws.lock:
+            return {name: group.desired for name, group in self.aws.groups.items()}
 
-    def submit(self, pods: Sequence[Request]) -> None:
-        """Their names say nothing of their order. Returns once the scheduler has refused all."""
-        numbers = Random(0).sample(range(len(pods)), len(pods))
-        for number, request in zip(numbers, pods, strict=True):
-            self.plane.admin.create(_PODS, _pod(f"pod-{number}", request))
-        self._wait_until(lambda: all(pod["status"].get("conditions") for pod in self.waiting()))
-
-    def waiting(self) -> list[Json]:
-        return self.plane.admin.list(_PODS, fieldSelector="spec.nodeName=")
-
-    def boot(self) -> None:
-        """The ordered nodes join, and the scheduler places what it can."""
+    def tick(self) -> None:
+        self.plane.check()
         self.aws.tick()
-        instances = [each for each in self.aws.instances() if each.id not in self._joined]
-        self._joined.update(each.id for each in instances)
-        # The scheduler is held still, so that it meets the nodes all at once on any machine.
-        os.kill(self._scheduler, signal.SIGSTOP)
-        try:
-            with ThreadPoolExecutor(4) as pool:
-                list(pool.map(self._register, instances))
-        finally:
-            os.kill(self._scheduler, signal.SIGCONT)
-        counts = [-1]
+        booting = [each for each in self.aws.instances() if each.node == _BOOTING]
+        for each in booting:
+            self._round_of.setdefault(each.id, self.rounds + 1)
+        self._make_one_ready(booting)
+        self.kubelets.tick()
 
-        def is_settled() -> bool:
-            time.sleep(_QUIET_SECONDS)
-            counts.append(len(self.waiting()))
-            return counts[-1] in (0, counts[-2])
+    def is_at_rest(self) -> bool:
+        """Every pod runs, no node comes or goes, and the scheduler has judged the daemons."""
+        pods = self.cluster.list("pods")
+        work = [pod for pod in pods if not is_daemon(pod)]
+        machines = [node for node in self.cluster.list("nodes") if name_of(node) != "system"]
+        return (
+            len(work) == len(self.pods)
+            and all(map(is_ready, work))
+            and len(machines) == sum(self.sizes().values())
+            and all(map(takes_pods, machines))
+            and len(pods) - len(work) == len(daemon_sets()) * len(machines) + 1
+            and all(has_condition(pod, "PodScheduled") and not is_deleting(pod) for pod in pods)
+        )
 
-        self._wait_until(is_settled)
+    def waiting(self, *, daemons: bool) -> int:
+        pods = self.cluster.list("pods")
+        return sum(is_daemon(pod) == daemons and not is_bound(pod) for pod in pods)
 
-    def _register(self, instance: SimulatedInstance) -> None:
-        self.plane.admin.create(_NODES, nodes.new_node(instance, _READY, time.time()))
-
-    def _wait_until(self, done: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while not done():
-            self.plane.check()
-            if time.monotonic() > deadline:
-                raise TimeoutError(f"the scheduler has not finished in {_PATIENCE_SECONDS} s")
-            time.sleep(0.5)
+    def _make_one_ready(self, booting: Sequence[SimulatedInstance]) -> None:
+        now = time.time()
+        due = [e for e in booting if now >= e.in_service_at + JOIN_SECONDS + self.not_ready_seconds]
+        if due and now >= self._ready_at + READY_EVERY:
+            chosen = self._random.choice(due)
+            chosen.node = replace(chosen.node, not_ready_seconds=0)
+            self.rounds, self._ready_at = max(self.rounds, self._round_of[chosen.id]), now
 
 
 @contextmanager
-def open_site(directory: Path, instance_types: Sequence[str]) -> Iterator[Site]:
+def open_site(directory: Path, instance_types: Sequence[str], seed: int) -> Iterator[Site]:
     with (
-        ControlPlane(directory, scheduler=False, controllers=False) as plane,
-        _scheduler(plane) as scheduler,
-        closing(SimulatedAws(SystemClock(), delays=_NO_DELAYS)) as aws,
+        ControlPlane(directory, taints_new_nodes=True) as plane,
+        closing(SimulatedAws(SystemClock(), delays=_NO_DELAYS, node=_BOOTING)) as aws,
         AwsServer(aws) as server,
     ):
-        plane.apply_rbac()
-        plane.admin.create(_NODES, _SYSTEM_NODE)
+        plane.admin.create("/api/v1/nodes", _SYSTEM_NODE)
+        # It has been given the not-ready taint, which no kubelet would lift.
+        plane.admin.patch("/api/v1/nodes/system", {"spec": _SYSTEM_NODE["spec"]})
+        plane.admin.apply(daemon_sets())
         for name in instance_types:
             aws.add_group(name, (0, 0, _LARGEST_GROUP), instance_type=name)
-        yield Site(plane, aws, server, scheduler)
-
-
-@contextmanager
-def _scheduler(plane: ControlPlane) -> Iterator[int]:
-    """Runs kube-scheduler, and gives its process id."""
-    command = [
-        str(plane.kubectl.with_name("kube-scheduler")),
-        f"--kubeconfig={plane.admin_kubeconfig}",
-        "--leader-elect=false",
-        "--secure-port=0",
-        "--kube-api-qps=2000",
-        "--kube-api-burst=4000",
-    ]
-    with (
-        (plane.directory / "kube-scheduler.log").open("wb") as log,
-        subprocess.Popen(command, stdout=log, stderr=log, env={}) as process,
-    ):
-        try:
-            yield process.pid
-        finally:
-            process.kill()
+        yield Site(plane, aws, server, seed)
 
 
 def node_types(prices: dict[str, float]) -> list[NodeType]:
@@ -143,16 +128,7 @@ def node_types(prices: dict[str, float]) -> list[NodeType]:
             (instance,) = aws.add_group(name, (1, 1, 1), instance_type=name).instances
             given = nodes.status_at(instance, _READY, 0)["allocatable"]
             cpu, memory, gpus, pods = (
-                parse_amount(each, given.get(each, "0")) for each in (CPU, MEMORY, _GPU, PODS)
+                parse_amount(each, given.get(each, "0")) for each in (CPU, MEMORY, GPU, PODS)
             )
             types.append(NodeType(Request(cpu, memory // MIB, gpus), pods, price))
     return types
-
-
-def _pod(name: str, request: Request) -> Json:
-    resources = {
-        "requests": {CPU: f"{request.millicores}m", MEMORY: f"{request.mib}Mi"},
-        "limits": {_GPU: str(request.gpus)} if request.gpus else {},
-    }
-    container = {"name": "main", "image": "pause", "resources": resources}
-    return {"metadata": {"name": name}, "spec": {"containers": [container]}}

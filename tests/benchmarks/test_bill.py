@@ -1,12 +1,17 @@
 import pytest
 
-from benchmarks.bill.bursts import Burst, Request, read_trace, series
+from benchmarks.bench import Bench
+from benchmarks.bill.bursts import Burst, Request, Targets, read_trace, series
 from benchmarks.bill.floor import NodeType, floor
-from benchmarks.bill.rounds import nodetide, play
+from benchmarks.bill.report import measurements
+from benchmarks.bill.rounds import Figures, Trial
+from benchmarks.bill.site import NOT_READY_SECONDS
+from benchmarks.bill.workloads import beside_daemons
 from nodetide.model.errors import BadInput
 
 SMALL = NodeType(Request(2000, 4096), 110, 1.0)
 LARGE = NodeType(Request(8000, 16384, 1), 110, 6.0)
+TARGETS = Targets(1.2, 1.15, 1.05, 10)
 HEADER = "name,cpu_milli,memory_mib,num_gpu,gpu_milli\n"
 
 
@@ -38,9 +43,31 @@ def test_a_faulty_trace_is_refused(tmp_path, text, message):
         series([1], trace)
 
 
+def test_the_floor_allows_for_the_daemon_sets():
+    assert beside_daemons(SMALL) == NodeType(Request(1800, 3840), 108, 1.0)
+
+
 @pytest.mark.usefixtures("start_control_plane")
-def test_a_burst_is_played_on_the_real_scheduler_through_the_handler():
-    burst = Burst("tiny", [Request(1900, 1024)] * 6, ["m5.xlarge"], 1.2)
-    bill = play(burst, {"m5.xlarge/on-demand": 0.25}, nodetide())
-    assert (bill.usd_per_hour, bill.waiting) == (0.75, [6])
-    assert bill.ratio == pytest.approx(3920 / 3800)
+def test_a_burst_is_played_on_the_real_scheduler_and_settles_once_half_has_left(tmp_path):
+    burst = Burst("tiny", [Request(3000, 1024)] * 2, ["m5.xlarge"], TARGETS)
+    with Trial.open(Bench(1, tmp_path), burst, {"m5.xlarge": 0.25}, 1) as trial:
+        first = trial.burst()
+        trial.halve(1)
+        last = trial.settle("half", with_forecast=False)
+    assert (first.usd_per_hour, first.rounds, first.daemons_without_room) == (0.5, 1, 0)
+    assert first.bill == pytest.approx(3720 / 3000)
+    assert first.mean_wait > NOT_READY_SECONDS
+    assert (last.usd_per_hour, last.evictions) == (0.25, 0)
+
+
+def test_means_meet_or_miss_their_targets_but_steering_is_judged_by_its_worst_seed():
+    one = Figures(10, 10, 1, 0, 0, 5, 9, 0, 20, forecast=9)
+    other = one._replace(usd_per_hour=12, rounds=2, forecast=12.24)
+    played = [{"settled": each, "steered": each} for each in (one, other)]
+    found = {m.case: m for m in measurements(Burst("b", [], [], TARGETS), played)}
+    assert found["b, settled: bill"].detail == "by seed 1, 1.2"
+    assert {case: each.value for case, each in found.items() if not each.is_met} == {
+        "b, settled: error of savings": pytest.approx(6),
+        "b, steered: bill": pytest.approx(1.1),
+        "b, steered: most boot rounds": 2,
+    }

@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import urlencode
 
@@ -42,6 +42,19 @@ class AdminClient:
 
     def list(self, path: str, **query: object) -> list[Json]:
         return list(self.get(path, **query)["items"])
+
+    def watch(self, path: str, version: str) -> Iterator[Json]:
+        """The events after that resourceVersion, until the server ends the watch."""
+        url = f"{self._connection.server}{path}?watch=1&resourceVersion={version}"
+        headers = {"Authorization": self._connection.authorization(_TIMEOUT_SECONDS)}
+        lines = self._connection.pool.request(
+            "GET", url, headers=headers, timeout=None, preload_content=False
+        )
+        for event in map(json.loads, lines):
+            if event.get("type", "ERROR") == "ERROR":
+                status = event.get("object", event)
+                raise ApiError(status["code"], f"watching {path}: {status['message']}")
+            yield event
 
     def create(self, path: str, body: Mapping[str, Any], **query: object) -> Json:
         return self._json("POST", path, query, body)

@@ -38,7 +38,7 @@ class LiveCloud(ABC):
     def __init__(self, plane: ControlPlane, account: SimulatedAws | SimulatedOci) -> None:
         self.plane, self.account = plane, account
         self.kubelets = Kubelets(
-            _RealApi(plane.admin), account.instances, SystemClock(), pod_stop_seconds=0
+            RealApi(plane.admin), account.instances, SystemClock(), pod_stop_seconds=0
         )
         self._stopping = threading.Event()
 
@@ -107,7 +107,9 @@ class LiveOciWorld(LiveCloud):
         return stack.enter_context(OciServer(self.oci))
 
 
-class _RealApi:
+class RealApi:
+    """What the stand-in kubelets need of a real API server."""
+
     def __init__(self, admin: AdminClient) -> None:
         self._admin = admin
         self._lists: dict[str, Json] = {}
