@@ -28,7 +28,7 @@ from nodetide.runtime.reporting.prometheus_push import Pusher
 from nodetide.runtime.reporting.reporter import Reporter
 from nodetide.runtime.reporting.survey import take_survey
 from nodetide.runtime.state_store import StateStore, without_timers
-from nodetide.runtime.watch import Watch, is_steering
+from nodetide.runtime.watch import Watch
 from nodetide.settings import Settings
 
 _TIME_FOR_A_PASS = 20.0
@@ -78,7 +78,7 @@ class Invocation:
         now, last_start = clock.now(), deadline - _TIME_FOR_A_PASS
         watch_until = min(now + settings.watch_seconds, last_start)
         self._watch = Watch(cluster, self._lock, settings, clock, watch_until)
-        self._steer_until = min(now + _WATCH_WHILE_STEERING, last_start)
+        self._watch.until_steering = min(now + _WATCH_WHILE_STEERING, last_start)
         watching = max(settings.watch_seconds, _WATCH_WHILE_STEERING * settings.steer_placement)
         longest_stay = watching + self._lock.duration + _TIME_FOR_A_PASS
         self._queue_until = min(now + longest_stay, last_start)
@@ -94,8 +94,6 @@ class Invocation:
                 on_pass(outcome)
                 if self._for_event and summary.passes == 1 and outcome.had_a_setback:
                     self._stay_for_second_tries()
-                if is_steering(outcome.plan):
-                    self._watch.until = max(self._watch.until, self._steer_until)
                 is_brief = self._for_event or outcome.mode.kind == "paused"
                 is_over = is_brief and not self._has_urgent_work(outcome)
                 if is_over or not self._lock.is_held or not self._watch.wait(outcome):
@@ -140,7 +138,7 @@ class Invocation:
                 if isinstance(error, TryLater):
                     self._responder.carry_on(summary)
                 pause = min(self._settings.scan_interval, self._lock.renew_every)
-                if self._clock.now() + pause >= self._watch.until:
+                if self._clock.now() + pause >= self._watch.end:
                     if not summary.passes:
                         raise
                     log.warning("%s; the next tick will try again", error)
@@ -222,8 +220,7 @@ class Invocation:
 
     def _allow_for(self, deciding: float) -> None:
         """Starts no pass that the platform would cut short."""
-        self._watch.until = min(self._watch.until, self._act_until - 2 * deciding)
-        self._steer_until = min(self._steer_until, self._act_until - 2 * deciding)
+        self._watch.end_by(self._act_until - 2 * deciding)
         if deciding > self._lock.duration - self._lock.renew_every:
             log.warning(
                 "deciding took %.0f s, and the Lease lasts %d s: give the function more memory, "

@@ -8,7 +8,6 @@ from nodetide.model import keys
 from nodetide.model.clock import Clock
 from nodetide.model.errors import TryLater
 from nodetide.model.nodes import Node
-from nodetide.model.plan import Plan
 from nodetide.model.pods import Pod
 from nodetide.planning import forced_record_on, is_held
 from nodetide.runtime.lock import LeaseLost, Lock
@@ -29,21 +28,24 @@ _OF_A_HOLD = (keys.HOLD_TAINT, keys.CORDON_TAINT)
 log = logging.getLogger("nodetide")
 
 
-def is_steering(plan: Plan) -> bool:
-    return any(each.order and each.order.reservations for each in plan.state.groups.values())
-
-
 class Watch:
     def __init__(
         self, cluster: Cluster, lock: Lock, settings: Settings, clock: Clock, until: float
     ) -> None:
         self._cluster, self._lock, self._settings, self._clock = cluster, lock, settings, clock
-        self.until = until
+        self.until = self.until_steering = until
         self._retry_after = _SECOND_LOOK
         self._has_gathered = False
         self._dooms: set[tuple[str, str]] = set()
         self._nodes: Sequence[Node] = ()
         self._is_steering = False
+
+    @property
+    def end(self) -> float:
+        return max(self.until, self.until_steering) if self._is_steering else self.until
+
+    def end_by(self, moment: float) -> None:
+        self.until, self.until_steering = min(self.until, moment), min(self.until_steering, moment)
 
     def note_nodes(self, nodes: Sequence[Node]) -> None:
         """What a pass has seen calls for no further one."""
@@ -65,9 +67,10 @@ class Watch:
     def wait(self, outcome: Outcome) -> bool:
         """Returns at the time for another pass, or False at the time to leave."""
         due = self._next_pass_due(outcome)
-        watching, self._is_steering = True, is_steering(outcome.plan)
+        watching, groups = True, outcome.plan.state.groups.values()
+        self._is_steering = any(each.order and each.order.reservations for each in groups)
         look_every = _LOOK_AT_NODES_EVERY if self._is_steering else _LOOK_FOR_DOOMS_EVERY
-        while (left := min(due, self.until) - self._clock.now()) > 0:
+        while (left := min(due, self.end) - self._clock.now()) > 0:
             seconds = min(left, self._lock.renew_every, look_every)
             try:
                 self._lock.ensure()
@@ -85,7 +88,7 @@ class Watch:
                 log.warning("the watch broke off: %s", error)
                 watching = False
                 self._clock.sleep(min(seconds, _SECOND_LOOK))
-        return due < self.until
+        return due < self.end
 
     def _next_pass_due(self, outcome: Outcome) -> float:
         now, pause = self._clock.now(), self._settings.scan_interval
