@@ -641,6 +641,24 @@ Resources:
       AlarmActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
       OKActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
 
+  StuckHoldAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: !Sub Steering has held a Ready node of ${ClusterName} for over 2 minutes. See the log group ${Logs}.
+      Namespace: nodetide
+      MetricName: LongestHold
+      Dimensions:
+        - {Name: service, Value: nodetide}
+        - {Name: cluster, Value: !Ref ClusterName}
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 120
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
   StandbyAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
@@ -725,11 +743,12 @@ Resources:
               ["nodetide", "WaitingPods", "service", "nodetide", "cluster", "${ClusterName}"]
             ]}},
           {"type": "metric", "width": 8, "height": 6, "properties": {
-            "title": "Longest wait, drain and hook, in seconds",
+            "title": "Longest wait, drain, hook and hold, in seconds",
             "region": "${AWS::Region}", "period": 60, "stat": "Maximum",
             "metrics": [
               ["nodetide", "LongestPodWait", "service", "nodetide", "cluster", "${ClusterName}"],
               ["nodetide", "LongestDrain", "service", "nodetide", "cluster", "${ClusterName}"],
+              ["nodetide", "LongestHold", "service", "nodetide", "cluster", "${ClusterName}"],
               ["nodetide", "LongestHook", "service", "nodetide", "cluster", "${ClusterName}"]
             ]}},
           {"type": "metric", "width": 8, "height": 6, "properties": {

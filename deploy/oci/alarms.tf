@@ -44,6 +44,10 @@ locals {
       query = "LongestDrain[5m]${local.ours}.max() > 1800"
       body  = "A node has been draining for over 30 minutes."
     }
+    StuckHoldAlarm = {
+      query = "LongestHold[5m]${local.ours}.max() > 120"
+      body  = "Steering has held a Ready node for over 2 minutes."
+    }
     DeadLetterAlarm = {
       namespace = "oci_cloudevents"
       query     = "DeliveryFailedEvents[5m]{resourceId = \"${oci_events_rule.lifecycle.id}\"}.grouping().sum() > 0"

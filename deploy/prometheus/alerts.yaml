@@ -96,6 +96,15 @@ groups:
           summary: A lifecycle hook has held an instance for over 30 minutes.
           runbook: docs/on-call.md#stuckhookalarm
 
+      - alert: NodetideStuckHold
+        expr: |
+          max by (cluster, job) (nodetide_longest_hold_seconds) > 120
+          and cluster_job:nodetide_running:bool == 1
+        labels: {severity: warning}
+        annotations:
+          summary: Steering has held a Ready node for over 2 minutes.
+          runbook: docs/on-call.md#stuckholdalarm
+
       - alert: NodetideStandby
         expr: |
           max by (cluster, job) (nodetide_standby) > 0

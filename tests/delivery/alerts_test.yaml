@@ -116,6 +116,17 @@ tests:
       - {<<: *firing, eval_time: 31m, exp_samples: [{labels: '{alertname="NodetideStuckDrain"}', value: 1}]}
       - {<<: *firing, eval_time: 61m, exp_samples: [{labels: '{alertname="NodetideStuckHook"}', value: 1}]}
 
+  - name: a hold is not lifted
+    interval: 1m
+    input_series:
+      - series: nodetide_last_pass_timestamp_seconds{cluster="a", job="nodetide"}
+        values: 0+60x90
+      - series: nodetide_longest_hold_seconds{cluster="a", job="nodetide"}
+        values: 0+60x10
+    promql_expr_test:
+      - {<<: *firing, eval_time: 2m, exp_samples: []}
+      - {<<: *firing, eval_time: 3m, exp_samples: [{labels: '{alertname="NodetideStuckHold"}', value: 1}]}
+
   - name: standby
     interval: 1m
     input_series:

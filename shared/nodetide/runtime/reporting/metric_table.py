@@ -159,6 +159,12 @@ TABLE = (
         always=True,
     ),
     Metric(
+        "LongestHold",
+        "nodetide_longest_hold_seconds",
+        "Seconds that a Ready node has been held for steered pods",
+        lambda o: o.survey.longest_hold,
+    ),
+    Metric(
         "ReadyNodes",
         CA + "nodes_count",
         "Nodes that are `ready`, managed or not",

@@ -11,6 +11,7 @@ from nodetide.planning import (
     Decision,
     NodeGroup,
     NodeInfo,
+    is_held,
     lacks_accelerators,
     why_group_is_unhealthy,
 )
@@ -75,6 +76,8 @@ class Survey(Struct, frozen=True):
     asleep: bool = False
     open_ended_pauses: int = 0
     """Those in force that do not end within a day."""
+    longest_hold: int = 0
+    """In seconds past Ready, of the steering holds that the pass found."""
 
 
 def take_survey(decision: Decision, before: State, after: State) -> Survey:
@@ -99,6 +102,7 @@ def take_survey(decision: Decision, before: State, after: State) -> Survey:
         )
     nodes = _count(inventory.nodes, inventory.groups, after)
     most, mode = sum(group.maximum for group in groups), inventory.mode
+    ready_since = (node.ready_since for node in inventory.cluster.nodes if is_held(node))
     return Survey(
         inventory.why_unhealthy is None,
         nodes,
@@ -107,6 +111,7 @@ def take_survey(decision: Decision, before: State, after: State) -> Survey:
         removal_reasons={n.name: why for n in inventory.nodes if (why := _removal_reason(n))},
         asleep=mode.takes_lease and decision.idleness.is_asleep,
         open_ended_pauses=mode.takes_lease * sum(p.holds_at(plan.at + _DAY) for p in mode.pauses),
+        longest_hold=int(max([0, *(plan.at - at for at in ready_since if at)])),
     )
 
 
