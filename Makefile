@@ -53,8 +53,9 @@ lint: $(INSTALLED) ## check style, types and layers
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-sandbox: $(INSTALLED) ## run a local control plane and a mock cloud until interrupted [CLOUD=oci]
-	@$(BIN)/python -m nodetide.sandbox $(call option,CLOUD,cloud-provider)
+sandbox: $(INSTALLED) ## run a local control plane and a mock cloud until interrupted [CLOUD=oci] [ARGS="flags"]
+	@$(if $(ARGS),$(BIN)/python -m tools.rbac $(ARGS) > $(BIN)/../sandbox-rbac.yaml)
+	@$(BIN)/python -m nodetide.sandbox $(call option,CLOUD,cloud-provider) $(if $(ARGS),--rbac=$(BIN)/../sandbox-rbac.yaml -- $(ARGS))
 
 bench: $(INSTALLED) ## run the benchmarks [ARGS="names and options"]
 	@$(BIN)/python -m benchmarks $(ARGS)

@@ -1,5 +1,9 @@
-"""The RBAC that a set of flags asks for. Run as a module, it writes deploy/rbac.yaml."""
+"""The RBAC that a set of flags asks for.
 
+Run as a module, it prints that of the flags given, or without any writes deploy/rbac.yaml.
+"""
+
+import sys
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,7 +21,7 @@ from nodetide.cluster.permissions import GROUP, POD_ROLE, granted_features, patc
 from nodetide.model.errors import Refused
 from nodetide.sandbox.admin import AdminClient, ApiError
 from nodetide.sandbox.control_plane import RBAC_MANIFEST
-from nodetide.settings import Settings
+from nodetide.settings import Settings, parse_settings
 from tools import pod_policy
 
 _NAME = "nodetide"
@@ -164,4 +168,7 @@ def write(manifests: Sequence[Mapping[str, Any]], folder: Path) -> Path:
 
 
 if __name__ == "__main__":
-    RBAC_MANIFEST.write_text(text_for(Settings()))
+    if sys.argv[1:]:
+        print(text_for(parse_settings(sys.argv[1:])))
+    else:
+        RBAC_MANIFEST.write_text(text_for(Settings()))

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from nodetide.model import keys
 from nodetide.sandbox import manifests
+from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.binaries import BinariesUnavailable
-from nodetide.sandbox.control_plane import ControlPlane
+from nodetide.sandbox.control_plane import RBAC_MANIFEST, ControlPlane
 from nodetide.sandbox.live import LiveCloud, LiveOciWorld, LiveWorld
 from nodetide.sandbox.processes import ProcessDied
 
@@ -21,6 +22,8 @@ _FLAGS = (
     "--scale-down-unneeded-time=20s",
     "--scale-down-delay-after-add=20s",
 )
+_NODE = NodeProfile(join_seconds=0, not_ready_seconds=2)
+"""Long enough for --steer-placement to hold it."""
 _GUIDE = """\
 The sandbox is up, with the empty groups {groups}.
 In another terminal, paste this. You are the administrator; $AS_FUNCTION has the shipped RBAC.
@@ -42,12 +45,14 @@ The control plane's logs are in {directory}. Ctrl-C here stops and deletes every
 def main() -> None:
     parser = argparse.ArgumentParser("python -m nodetide.sandbox", description=__doc__)
     parser.add_argument("--cloud-provider", choices=list(_WORLDS), default="aws")
-    new_world = _WORLDS[parser.parse_args().cloud_provider]
+    parser.add_argument("--rbac", type=Path, default=RBAC_MANIFEST)
+    parser.add_argument("flags", nargs="*", help="further ones for nodetide, after --")
+    options = parser.parse_args()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     print("Starting a control plane. The first start downloads it from conda-forge.", flush=True)
     try:
-        _serve(new_world)
+        _serve(_WORLDS[options.cloud_provider], options.rbac, options.flags)
     except KeyboardInterrupt:
         print("Stopped.")
     except (BinariesUnavailable, ProcessDied, OSError) as error:
@@ -57,14 +62,14 @@ def main() -> None:
 def _aws_world(plane: ControlPlane) -> LiveWorld:
     world = LiveWorld(plane)
     for zone in "abc":
-        world.aws.add_group(f"general-{zone}", zones=zone)
+        world.aws.add_group(f"general-{zone}", zones=zone, node=_NODE)
     return world
 
 
 def _oci_world(plane: ControlPlane) -> LiveOciWorld:
     world = LiveOciWorld(plane)
     for domain in "123":
-        world.oci.add_pool(f"general-{domain}", domains=domain)
+        world.oci.add_pool(f"general-{domain}", domains=domain, node=_NODE)
     world.add_virtual_nodes(2)
     return world
 
@@ -72,13 +77,13 @@ def _oci_world(plane: ControlPlane) -> LiveOciWorld:
 _WORLDS: dict[str, Callable[[ControlPlane], LiveCloud]] = {"aws": _aws_world, "oci": _oci_world}
 
 
-def _serve(new_world: Callable[[ControlPlane], LiveCloud]) -> None:
+def _serve(new_world: Callable[[ControlPlane], LiveCloud], rbac: Path, flags: list[str]) -> None:
     with (
         tempfile.TemporaryDirectory(prefix="nodetide-sandbox-") as directory,
         ControlPlane(Path(directory), taints_new_nodes=True) as plane,
         new_world(plane) as world,
     ):
-        plane.apply_rbac()
+        plane.apply_rbac(rbac)
         spread = [manifests.spread("web", keys.ZONE)]
         web = manifests.workload(
             "web", 0, kind="Deployment", cpu="1", memory="1Gi", topologySpreadConstraints=spread
@@ -86,7 +91,7 @@ def _serve(new_world: Callable[[ControlPlane], LiveCloud]) -> None:
         plane.admin.apply([web])
         guide = _GUIDE.format(
             groups=", ".join(world.account.groups),
-            exports="\n".join(f"  export {each}" for each in _exports(world)),
+            exports="\n".join(f"  export {each}" for each in _exports(world, flags)),
             zone=keys.ZONE,
             directory=directory,
         )
@@ -96,12 +101,12 @@ def _serve(new_world: Callable[[ControlPlane], LiveCloud]) -> None:
             time.sleep(1)
 
 
-def _exports(world: LiveCloud) -> list[str]:
+def _exports(world: LiveCloud, flags: list[str]) -> list[str]:
     plane = world.plane
     variables = {
         **world.environment,
         "KUBECONFIG": str(plane.admin_kubeconfig),
-        "NODETIDE_ARGS": shlex.join([*world.flags, *_FLAGS]),
+        "NODETIDE_ARGS": shlex.join([*world.flags, *_FLAGS, *flags]),
         "AS_FUNCTION": f"--kubeconfig={plane.kubeconfig}",
     }
     programs = f"{Path(sys.executable).parent}:{plane.kubectl.parent}"
