@@ -58,6 +58,19 @@ def change(world, name, **fields):
     world.cluster.change_node(node, NodeChange(**fields))
 
 
+def test_it_lifts_the_holds_of_steering_and_leaves_another_s_cordon(world):
+    world.aws.add_group("g", (0, 3, 9))
+    tainted, cordoned, theirs = world.node_names()
+    hold = (Taint(keys.HOLD_TAINT, "1"),)
+    change(world, tainted, add_taints=hold)
+    change(world, cordoned, annotations={keys.HOLD_CORDON: "2"}, cordoned=True)
+    change(world, theirs, add_taints=hold, cordoned=True)
+
+    uninstall(world)
+
+    assert marks(world) == {theirs: {"cordon"}}
+
+
 def start_a_drain(world):
     group = world.aws.add_group("workers", (0, 3, 3))
     occupy(world, world.node_names(), cpu="1")

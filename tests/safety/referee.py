@@ -102,7 +102,8 @@ class Referee:
             if (
                 is_cordoned
                 or is_marked(node)
-                or node.annotations.keys() & {keys.DRAIN, keys.DOOMED}
+                or node.taint(keys.HOLD_TAINT)
+                or node.annotations.keys() & {keys.DRAIN, keys.DOOMED, keys.HOLD_CORDON}
             ):
                 found.append(f"{node.name} is still marked")
         return found + [f"{pod.key} is still released" for pod in released(self._world)]

@@ -19,6 +19,7 @@ from tests.safety.drains import DrainTrial
 from tests.safety.nights import NightTrial
 from tests.safety.repairs import RepairTrial
 from tests.safety.rollouts import RolloutTrial
+from tests.safety.steering import SteeringTrial
 from tests.safety.surges import SurgeTrial
 from tests.safety.trades import TradeTrial
 from tests.safety.trial import Trial
@@ -31,6 +32,7 @@ KINDS = {
     "drains": DrainTrial,
     "budgets": BudgetTrial,
     "surges": SurgeTrial,
+    "steering": SteeringTrial,
     "repairs": RepairTrial,
 }
 

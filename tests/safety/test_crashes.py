@@ -2,6 +2,7 @@
 
 import itertools
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 
@@ -122,6 +123,22 @@ def surge(cloud):
     return {"g": (1, 2)}
 
 
+def steering(cloud):
+    """Both nodes are held. One is then cordoned for the DaemonSet, as a pod waits for the other."""
+    quick = NodeProfile(join_seconds=0, not_ready_seconds=1)
+    group = cloud.add_group("g", (0, 0, 5), node=quick)
+    group.delays = replace(group.delays, reaction=0, pending=1)
+
+    def slow_down_the_other(_):
+        group.instances[0].node = replace(quick, not_ready_seconds=3)
+
+    cloud.world.faults.before("change_node", slow_down_the_other)
+    cloud.world.deploy("logs", kind="DaemonSet")
+    cloud.world.deploy("large", 2, cpu=BIG)
+    cloud.world.deploy("small")
+    return {"g": (2, 2)}
+
+
 def rollout(cloud):
     """The group is at its minimum."""
     group = cloud.add_group("g", (1, 1, 2))
@@ -160,6 +177,7 @@ JOBS = {
         wake,
         trade,
         surge,
+        steering,
         rollout,
         repair,
     ],
@@ -189,6 +207,7 @@ def carry_out(cloud_name, job, mishap=None, at_write=None):
         trades = ("--replace-with-cheaper", "--disruption-budget=nodes=1") if job is trade else ()
         drift = ("--replace-drifted",) if job is rollout else ()
         patches = ("--patch-pods",) if job is surge else ()
+        patches += ("--steer-placement", "--watch-seconds=1") if job is steering else ()
         repairs = ("--repair-nodes",) if job is repair else ()
         world.configure(
             *FLAGS, *cloud.flags, *drift, *patches, *repairs, *nights, *trades, *own_hooks
@@ -258,6 +277,9 @@ def worth_striking(writes):
 def test_a_job_cut_short_at_any_write_ends_as_a_clean_one_does(cloud, job):
     writes = carry_out(cloud, job)
     assert any(call.service != "kubernetes" for call in writes)
+    assert job is not steering or any(
+        "cordoned=True" in str(c.params.get("change")) for c in writes
+    )
 
     mishaps = ("killed before", "killed after", "reply lost")
     for (number, call), mishap in itertools.product(worth_striking(writes), mishaps):

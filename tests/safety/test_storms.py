@@ -9,6 +9,7 @@ from tests.safety.drains import DrainTrial
 from tests.safety.nights import NightTrial
 from tests.safety.repairs import RepairTrial
 from tests.safety.rollouts import RolloutTrial
+from tests.safety.steering import SteeringTrial
 from tests.safety.surges import SurgeTrial
 from tests.safety.trades import TradeTrial
 from tests.safety.trial import Trial
@@ -84,6 +85,12 @@ def test_they_hold_too_for_services_that_get_a_successor_first(cloud):
     seen = SurgeTrial(cloud, 0).run()
 
     assert all(seen[each] for each in ("PatchPod", "roll out", "crashes", "Terminate"))
+
+
+def test_they_hold_too_for_steered_bursts_whose_holds_end_in_time():
+    seen = SteeringTrial("aws", 0).run()
+
+    assert all(seen[each] for each in ("SteerPods", "lift-hold", "holds on schedule", "crashes"))
 
 
 @pytest.mark.parametrize("cloud", SEEDS)

@@ -1,0 +1,73 @@
+"""A trial of bursts that are steered. Its rule: no hold lasts more than 30 s past Ready.
+
+In the storm, where no pass may run for long, every pass that sees an older one must lift it.
+"""
+
+import threading
+
+from nodetide.settings import to_arguments
+from tests.safety.trial import Trial
+from tests.support.steering import FLAGS, held, longest_hold
+
+_LONGEST_HOLD = 30
+_CPUS = {"large": "2700m", "medium": "1900m", "small": "700m"}
+
+
+class SteeringTrial(Trial):
+    def __init__(self, cloud, seed):
+        super().__init__(cloud, seed)
+        self._world.configure(*to_arguments(self._world.settings), *FLAGS)
+        self._process, self._is_on_schedule = threading.local(), False
+
+    def _set_scene(self):
+        cloud, world = self._cloud, self._world
+        self._general = [
+            cloud.add_group("cheap", (0, 0, 6), cheap=True),
+            cloud.add_group("steady", (1, 1, 40)),
+        ]
+        world.deploy("logs", kind="DaemonSet", cpu="400m")
+        for app, cpu in _CPUS.items():
+            world.deploy(app, 3, cpu=cpu)
+
+    def _change_load(self):
+        if self._random.random() < 0.3:
+            self._scale(self._random.choice((0, 0, 2, 5)))
+
+    def _scale(self, replicas):
+        for app in _CPUS:
+            self._world.scale(app, replicas)
+
+    def _before_call(self, call):
+        super()._before_call(call)
+        if call.operation == "observe":
+            since = self._world.clock.now() - _LONGEST_HOLD
+            ready = (node for node in held(self._world) if node.ready_since)
+            self._process.overdue = {node.name for node in ready if node.ready_since < since}
+        if self._is_on_schedule and longest_hold(self._world) > _LONGEST_HOLD:
+            self._referee.broken.append("a hold lasted too long, though every tick ran")
+
+    def _count(self, outcome):
+        super()._count(outcome)
+        marks = [(getattr(each, "purpose", ""), each) for each in outcome.plan.actions]
+        self.tally.update(purpose for purpose, _ in marks)
+        lifted = {each.node for purpose, each in marks if purpose == "lift-hold"}
+        if left := self._process.overdue - lifted:
+            self._referee.broken.append(f"a pass left the holds on {left}")
+
+    def _check_purchases(self):
+        """The referee's bound is all that there is to check: no group here is a misfit."""
+
+    def _converge(self):
+        """Ends with one more burst, under a tick a minute."""
+        world = self._world
+        self._calm_down()
+        self._scale(0)
+        self._await_calm(lambda: ["nodes are left"] * (sum(world.sizes().values()) > 2))
+        self._is_on_schedule, holds = True, self.tally["hold"]
+        self._scale(sum(world.sizes().values()) + 2)
+        for _ in range(3):
+            self._invoke(ticks=1, seconds=60)
+        self.tally["holds on schedule"] = self.tally["hold"] - holds
+        self._await_calm(
+            lambda: [f"{pod.key} is not running" for pod in world.pods() if not pod.ready]
+        )
