@@ -2,11 +2,15 @@ import json
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from nodetide.cli.whatif.groups import add_group, sensible_types
 from nodetide.cli.whatif.replicas import Workload, find_replicas, scale
+from nodetide.cli.whatif.zones import lose_zone, names_of_zone
 from nodetide.cluster.kinds import KINDS
 from nodetide.model import keys
+from nodetide.model.pods import Budget
+from nodetide.model.selectors import Requirement, Selector
 from nodetide.runtime import wiring
 from nodetide.runtime.snapshot import Snapshot
 from nodetide.sandbox import manifests
@@ -157,6 +161,19 @@ def test_a_lost_zone_shows_what_is_bought_and_what_cannot_come_back(plan):
     assert answer["groups"][-1]["zones"] == ["us-east-1b"]
 
 
+def test_the_pods_of_a_lost_zone_use_up_their_budget(shop):
+    reading = read(shop)
+    budget = Budget("default", "web", Selector((Requirement("app", "In", ("web",)),)), 3, 5, 2)
+    picture = replace(reading.world.cluster, budgets=[budget])
+    reading = replace(reading, world=replace(reading.world, cluster=picture))
+
+    after, _ = lose_zone(reading, names_of_zone(reading.world, "use1-az6"))
+
+    assert after.world.cluster.budgets == [
+        replace(budget, disruptions_allowed=1, current_healthy=3)
+    ]
+
+
 def test_a_group_that_loses_its_only_zone_launches_nothing_even_for_its_minimum(plan):
     answer = plan("--lose-zone=us-east-1c", "--enforce-node-group-min-size")
 
@@ -236,7 +253,7 @@ def test_on_oci_a_flexible_shape_is_sized_alike_live_and_offline(
     nodetide, plan, tmp_path, monkeypatch
 ):
     with EmbeddedOciWorld() as world:
-        world.oci.add_pool("pool", (0, 2, 9), domains="12", native_pods=31)
+        world.oci.add_pool("pool", (0, 2, 9), domains="12", fault_domains="1", native_pods=31)
         world.deploy("big", cpu="12")
         monkeypatch.setattr(wiring, "connect", world.new_autoscaler)
         option = "--add-group=wide=VM.Standard.E4.Flex.8o.32g,like=pool"
@@ -249,8 +266,9 @@ def test_on_oci_a_flexible_shape_is_sized_alike_live_and_offline(
     (pool,) = reading.world.fleet.groups
     for kind in sensible_types(reading, pool):
         assert group_of(add_group(reading, "x", kind), "x").machines[0].instance_type == kind
-    for zone in (pool.zones[0].name, pool.zones[0].labels[keys.ZONE]):
+    for zone in (pool.zones[0].name, f"Uocm:{pool.zones[0].name}"):
         assert len(plan(f"--lose-zone={zone}", path=path)["nodes"]) == 1
+    assert "the zones are" in nodetide("plan", "--snapshot", path, "--lose-zone=FAULT-DOMAIN-1").err
     for kind, cause in {
         "VM.Standard.E4.Flex": "needs its OCPUs and memory",
         "VM.Standard.E4.Flex.1o.128g": "1 to 64 GB for each OCPU",

@@ -31,6 +31,7 @@ from nodetide.planning.inventory.annotations import (
     recorded_drain,
     undo_drain,
 )
+from nodetide.planning.inventory.budgets import PodDisruptionBudgets
 from nodetide.planning.inventory.build import Inventory, build_inventory
 from nodetide.planning.inventory.health import why_group_is_unhealthy
 from nodetide.planning.inventory.holds import is_held, lift_holds, lifting
@@ -70,6 +71,7 @@ __all__ = [
     "Inventory",
     "NodeGroup",
     "NodeInfo",
+    "PodDisruptionBudgets",
     "Rescheduling",
     "Surges",
     "ZoneBalance",

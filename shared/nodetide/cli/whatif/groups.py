@@ -176,7 +176,7 @@ def _machine(reading: Reading, name: str, plain: Machine, model: Group, size: Si
     )
     # The model's real price corrects the estimate for the region, the market and any discount.
     real = price_of(model, theirs, reading.world).usd_per_hour
-    is_comparable = real and bool(plain.gpu_model) == bool(theirs.gpu_model)
+    is_comparable = real and plain.gpu_model == theirs.gpu_model
     ratio = real / (theirs.estimated_usd_per_hour or real) if is_comparable else 1
     price = round(plain.estimated_usd_per_hour * ratio, 6)
     return replace(plain, estimate=estimate, estimated_usd_per_hour=price)

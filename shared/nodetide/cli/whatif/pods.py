@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from nodetide.cli.wording import grouped
 from nodetide.model import keys
 from nodetide.model.pods import Budget, Pod
 from nodetide.model.storage import Claim, Storage
+from nodetide.planning import PodDisruptionBudgets
 from nodetide.runtime.outcome import Reading
 
 
@@ -69,13 +69,10 @@ def budgets_without(
     budgets: Sequence[Budget], gone: Sequence[Pod], *, scaled: bool
 ) -> list[Budget]:
     """As their controller would count them. `scaled` pods are no longer expected either."""
-    ready = grouped(
-        (pod for pod in gone if pod.ready and pod.deleted_at is None), lambda p: p.shape.namespace
-    )
+    lost = PodDisruptionBudgets(budgets).disruptions(pod for pod in gone if pod.ready)
     result = []
     for budget in budgets:
-        selector, near = budget.selector, ready.get(budget.namespace, ())
-        fewer = sum(selector.matches(pod.shape.labels) for pod in near) if selector else 0
+        fewer = lost[budget]
         healthy, desired = max(budget.current_healthy - fewer, 0), budget.desired_healthy
         if scaled and fewer and desired > healthy:
             # The status does not tell, but such a budget is likely a share, or a maxUnavailable.

@@ -41,12 +41,15 @@ class Loss(Struct, frozen=True):
 
 
 def names_of_zone(world: World, zone: str) -> set[str]:
-    """Its name, and its labels' values, such as the zone id on AWS."""
+    """Its name, and its id on AWS. OCI's console puts the tenancy's prefix before the name."""
     zones = [each for group in world.fleet.groups for each in group.zones]
-    spellings = [{each.name, *each.labels.values()} for each in zones]
+    spellings = [
+        {each.name, *(value for key, value in each.labels.items() if key.endswith("/zone-id"))}
+        for each in zones
+    ]
     of_nodes = {_zone_of(node) for node in world.cluster.nodes} - {""}
     for names in (*spellings, *({each} for each in sorted(of_nodes))):
-        if zone.lower() in map(str.lower, names):
+        if zone.rpartition(":")[2].lower() in map(str.lower, names):
             return names
     known = sorted({each.name for each in zones} | of_nodes.difference(*spellings))
     raise BadInput(f"no group or node is in {zone}; the zones are {', '.join(known) or 'unknown'}")
