@@ -32,7 +32,7 @@ def test_groups_share_it_with_the_nodes_on_their_way_and_the_reason_names_it():
     plan = scene.step()
 
     assert (grown(plan), plan.cost.after, plan.warnings) == ({"large": 2, "small": 3}, 0.7, ())
-    assert plan.pods[-1].groups["small"] == f"another node would exceed {FLAG}=0.7"
+    assert f"small: another node would exceed {FLAG}=0.7;" in plan.pods[-1].reason.message
     assert grown(scene.step(10)) == {}
 
 
@@ -90,7 +90,7 @@ def test_above_it_nothing_is_removed_and_only_prepaid_nodes_are_bought():
     plan = scene.plan()
 
     assert (grown(plan), len(plan.actions), plan.cost.excess) == ({"paid": 1}, 1, 2)
-    assert f"the bill of $3.000 an hour is above {FLAG}=1" in plan.warnings[0]
+    assert f"the bill is $2.000 an hour above {FLAG}=1" in plan.warnings[0]
 
 
 @pytest.mark.parametrize("expander", ["price", "least-nodes"])
@@ -107,7 +107,7 @@ def test_a_drifted_node_does_not_count_against_its_replacement():
     scene = Fleet(f"--replace-drifted {FLAG}=3")
 
     assert scene.roll() == ["old0", "old1", "old2"]
-    assert scene.largest == 4
+    assert (scene.largest, {plan.cost.excess for plan in scene.plans}) == (4, {0})
 
 
 def test_a_drifted_node_waits_where_its_replacement_would_stay_above_it():

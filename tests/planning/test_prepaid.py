@@ -60,12 +60,14 @@ def test_they_are_counted_over_all_groups_of_the_type_with_the_nodes_on_their_wa
     assert (bought.get("dear", 0) + bought["twin"], bought["cheap"]) == (2, 1)
 
 
-@pytest.mark.parametrize("flags", ["", "--one-boot-round", "--balance-similar-node-groups"])
-@pytest.mark.parametrize("pods", [25])
-def test_the_search_for_a_cheaper_mix_keeps_them(flags, pods):
+@pytest.mark.parametrize(
+    "flags",
+    ["", "--one-boot-round", "--balance-similar-node-groups", "--steer-placement --patch-pods"],
+)
+def test_the_search_for_a_cheaper_mix_keeps_them(flags):
     scene = reserved(flags, count=3, large=(16, 1.9))
     for cpu in (0.5, 1.5, 3):
-        scene.waiting(pods, shape(cpu, app=f"app-{cpu}"))
+        scene.waiting(25, shape(cpu, app=f"app-{cpu}"))
 
     assert grown(scene.plan())["dear"] == 3
 

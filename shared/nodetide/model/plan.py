@@ -242,10 +242,8 @@ class Cost(Struct, frozen=True):
     """The parts of `after` for prepaid instances that run, and that do not."""
     limit: float | None = None
     """--max-usd-per-hour."""
-
-    @property
-    def excess(self) -> float:
-        return max(0.0, round(self.before - self.limit, 6)) if self.limit else 0.0
+    excess: float = 0.0
+    """How far `after` is above that, without the nodes whose replacements are bought."""
 
 
 class Waits(Struct, frozen=True):

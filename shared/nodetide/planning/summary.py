@@ -7,7 +7,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from nodetide.model.plan import Cost, GroupSummary, Waits
-from nodetide.planning.capacity.bill import Bill, rate_of, running
+from nodetide.planning.capacity.bill import Bill, rate_of, rate_of_node, running
 from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.disruption.rollouts import Rollout
 from nodetide.planning.inventory.build import Inventory
@@ -68,14 +68,26 @@ def bill_of(capacity: Capacity, *, planned: bool = False) -> Bill:
 def _cost(capacity: Capacity) -> Cost:
     before, after = bill_of(capacity), bill_of(capacity, planned=True)
     unread = (each for each in capacity.inventory.groups if each not in capacity.template_of)
+    limit = capacity.inventory.settings.max_usd_per_hour
     return Cost(
         round(before.usd_per_hour, 6),
         round(after.usd_per_hour, 6),
         before.is_estimated or after.is_estimated or any(each.size.target for each in unread),
         round(after.prepaid_used, 6),
         round(after.prepaid_unused, 6),
-        capacity.inventory.settings.max_usd_per_hour or None,
+        limit or None,
+        max(0.0, round(_without_replaced(after, capacity.inventory) - limit, 6)) if limit else 0.0,
     )
+
+
+def _without_replaced(bill: Bill, inventory: Inventory) -> float:
+    bill, replaced = bill.copy(), inventory.state.replacements_bought()
+    for node in inventory.nodes:
+        is_ending = node.name in replaced or (node.drain and node.status == "gone")
+        is_billed = is_ending and node.group and node.instance not in node.group.removed
+        if is_billed and (rate := rate_of_node(node, inventory.world)):
+            bill.add(rate, -1)
+    return bill.usd_per_hour
 
 
 def _planned(group: NodeGroup) -> int:

@@ -31,8 +31,8 @@ def cost_warnings(capacity: Capacity, cost: Cost) -> Iterator[str]:
     if not cost.limit:
         return
     flag = f"--max-usd-per-hour={cost.limit:g}"
-    if cost.after > cost.limit:
-        yield f"the bill of ${cost.after:,.3f} an hour is above {flag}; no node is removed for that"
+    if cost.excess:
+        yield f"the bill is ${cost.excess:,.3f} an hour above {flag}; no node is removed for that"
     if cost.estimated or any(each.rate.estimated for each in capacity.templates):
         yield f"{flag} rests on estimated prices: give your own with --prices"
 

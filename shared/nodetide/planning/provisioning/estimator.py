@@ -60,7 +60,7 @@ class Estimator:
         """`batches` are in the scheduler's order."""
         estimate = self._in_stages(batches, chain, cheapest_first=False)
         suited = (t for batch in estimate.placement.unplaced() for t in self.fits.suited(batch))
-        if estimate.nodes and any(map(self.scale_up.is_too_dear, suited)):
+        if estimate.nodes and any(map(self.scale_up.is_held_by_cost, suited)):
             # The money has run out, and may have gone on a few large pods.
             other = self._in_stages(batches, chain, cheapest_first=True)
             estimate = max(estimate, other, key=lambda each: served_by_priority(each.placement))

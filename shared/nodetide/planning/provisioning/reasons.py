@@ -116,7 +116,8 @@ class PodReasons:
     ) -> Iterator[tuple[NodeGroup, str]]:
         """What rules out each group: those that would suit the pods, then the nearest misses."""
         useful = dict.fromkeys(self._useful(batch))
-        for template in useful:
+        # An Event names only the first, which is to be the limit on cost if that holds any.
+        for template in sorted(useful, key=self.scale_up.is_held_by_cost, reverse=True):
             why = self.scale_up.why_no_room(template) or "the next pass will consider it"
             yield template.group, why
         nearest = (each.group for each in self.fits.nearest_first(batch) if each not in useful)

@@ -116,8 +116,9 @@ class ScaleUp:
             for template, count in (nodes - self.nodes).items():
                 self.add(template, min(count, self.room(template)))
 
-    def is_too_dear(self, template: GroupTemplate) -> bool:
-        return not self.cost.room_for(template.rate)
+    def is_held_by_cost(self, template: GroupTemplate) -> bool:
+        """Whether that limit alone keeps the group from growing."""
+        return not self.cost.room_for(template.rate) and self._tightest(template) == (0, "")
 
     @contextmanager
     def despite_pauses(self) -> Iterator[None]:

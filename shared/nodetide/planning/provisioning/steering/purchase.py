@@ -45,6 +45,9 @@ def _tight_estimate(
     ]
     start = estimator.by_expanders(bound, chain)
     placement, bought = start.placement, dict(start.bought)
+    for prepaid, count in packed.prepaid.items():
+        for _ in range(min(count, scale_up.unused_prepaid(prepaid), scale_up.room(prepaid))):
+            estimator.add_node(placement, prepaid, {}, bought)
     counts = {}
     for batch in packing_order(each for each in batches if each not in start.placement.indices):
         placement.indices[batch] = []
