@@ -605,6 +605,24 @@ Resources:
       AlarmActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
       OKActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
 
+  ExcessCostAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: !Sub The nodes of ${ClusterName} cost more than --max-usd-per-hour. See the log group ${Logs}.
+      Namespace: nodetide
+      MetricName: ExcessCost
+      Dimensions:
+        - {Name: service, Value: nodetide}
+        - {Name: cluster, Value: !Ref ClusterName}
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
   StuckDrainAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
@@ -761,6 +779,7 @@ Resources:
               ["nodetide", "Asleep", "service", "nodetide", "cluster", "${ClusterName}"],
               ["nodetide", "InvalidArgs", "service", "nodetide", "cluster", "${ClusterName}"],
               ["nodetide", "StoppedRollouts", "service", "nodetide", "cluster", "${ClusterName}"],
+              ["nodetide", "ExcessCost", "service", "nodetide", "cluster", "${ClusterName}"],
               ["nodetide", "OutdatedNodes", "service", "nodetide", "cluster", "${ClusterName}"],
               ["nodetide", "RepairsStopped", "service", "nodetide", "cluster", "${ClusterName}"],
               ["nodetide", "Degraded", "service", "nodetide", "cluster", "${ClusterName}"]

@@ -40,6 +40,10 @@ locals {
       query = "StoppedRollouts[5m]${local.ours}.max() > 0"
       body  = "A roll-out has stopped because a new node failed."
     }
+    ExcessCostAlarm = {
+      query = "ExcessCost[5m]${local.ours}.max() > 0"
+      body  = "The nodes cost more than --max-usd-per-hour."
+    }
     StuckDrainAlarm = {
       query = "LongestDrain[5m]${local.ours}.max() > 1800"
       body  = "A node has been draining for over 30 minutes."

@@ -78,6 +78,15 @@ groups:
           summary: A roll-out has stopped because a new node failed.
           runbook: docs/on-call.md#rolloutstoppedalarm
 
+      - alert: NodetideExcessCost
+        expr: |
+          max by (cluster, job) (max_over_time(nodetide_excess_cost_usd_per_hour[5m])) > 0
+          and cluster_job:nodetide_running:bool == 1
+        labels: {severity: warning}
+        annotations:
+          summary: The nodes cost more than --max-usd-per-hour.
+          runbook: docs/on-call.md#excesscostalarm
+
       - alert: NodetideStuckDrain
         expr: |
           max by (cluster, job) (nodetide_longest_drain_seconds) > 1800

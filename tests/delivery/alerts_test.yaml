@@ -91,6 +91,17 @@ tests:
       - {<<: *firing, eval_time: 23m, exp_samples: []}
       - {<<: *firing, eval_time: 25m, exp_samples: [{labels: '{alertname="NodetideRepairsStopped"}', value: 1}]}
 
+  - name: the bill passes its limit
+    interval: 1m
+    input_series:
+      - series: nodetide_last_pass_timestamp_seconds{cluster="a", job="nodetide"}
+        values: 0+60x90
+      - series: nodetide_excess_cost_usd_per_hour{cluster="a", job="nodetide"}
+        values: 0x19 0.05x9
+    promql_expr_test:
+      - {<<: *firing, eval_time: 19m, exp_samples: []}
+      - {<<: *firing, eval_time: 21m, exp_samples: [{labels: '{alertname="NodetideExcessCost"}', value: 1}]}
+
   - name: a pod waits
     interval: 1m
     input_series:

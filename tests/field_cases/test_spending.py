@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from nodetide.model.state import Backoff, GroupState, Order, State
+from nodetide.runtime.reporting.metric_table import METRICS
 from nodetide.runtime.state_store import encode_state
 from tests.runtime.records import state
 from tests.support.scenes import BIG, launches, put_config_map, said, set_priorities, why_waiting
@@ -151,4 +152,4 @@ def test_at_the_limit_on_cost_on_demand_replaces_spot_once_though_other_pods_wai
     world.run(25, every=60)
 
     assert (launches(world)["steady"], len(world.running("app"))) == (1, 2)
-    assert world.plan.cost.excess > 0
+    assert METRICS["ExcessCost"].read(world.outcomes[-1]) > 0

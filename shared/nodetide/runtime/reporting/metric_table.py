@@ -242,6 +242,12 @@ TABLE = (
         lambda o: o.plan.cost.before,
     ),
     Metric(
+        "ExcessCost",
+        "nodetide_excess_cost_usd_per_hour",
+        "Dollars an hour above `--max-usd-per-hour`",
+        lambda o: o.plan.cost.excess,
+    ),
+    Metric(
         "ScaledUpNodes",
         CA + "scaled_up_nodes_total",
         "Growth of the groups' sizes, in their own units",
