@@ -71,6 +71,18 @@ def test_a_group_that_cannot_be_read_counts_as_it_last_did():
     assert grown(scene.step(10)) == {"main": 1}
 
 
+def test_no_purchase_is_judged_by_other_prices_while_the_list_has_yet_to_be_read():
+    scene = Scene(f"{FLAG}=3")
+    scene.group()
+    scene.waiting(1)
+    scene.world_fields["awaits_price_list"] = True
+
+    plan = scene.plan()
+
+    assert grown(plan) == {}
+    assert "until --prices has been read" in plan.pods[0].reason.message
+
+
 def test_the_calendar_obeys_it_and_says_so():
     window = "start=0_0_*_*_*,end=59_23_*_*_*,zone=UTC,min=main:5"
     scene = priced(f"{FLAG}=2 --schedule={window}", main=(4, 1.0))

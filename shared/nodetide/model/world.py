@@ -55,3 +55,5 @@ class World(Struct, frozen=True):
     """Of the instances that `awaiting_confirmation` names, those that the cloud says have ended."""
     prepaid: dict[str, int] = field(default_factory=dict)
     """For keys of `price_list`, how many instances are paid for whether they run or not."""
+    awaits_price_list: bool = False
+    """Its ConfigMap has yet to be read, for a cause that will pass."""

@@ -112,9 +112,11 @@ class Observer:
     ) -> World:
         warnings = [each for each in (store.fault, self.args.in_force.fault) if each]
         warnings += limits.warnings_of(picture)
+        awaits_prices = False
         try:
             self._prices = self._price_list()
         except TryLater as error:
+            awaits_prices = not self._prices.usd_per_hour
             warnings.append(f"--prices is as it was last read, if ever: {error}")
         except (BadInput, Refused) as error:
             # Someone's edit of a ConfigMap must not stop a running autoscaler.
@@ -139,6 +141,7 @@ class Observer:
             self._priorities,
             tuple(sorted(terminated)),
             self._prices.prepaid,
+            awaits_prices,
         )
 
     def _price_list(self) -> PriceList:

@@ -103,11 +103,11 @@ class Limits:
 class CostLimit:
     """--max-usd-per-hour. Unlike the others, it counts only the managed groups."""
 
-    def __init__(self, most: float, bill: Bill) -> None:
-        self.most, self.bill = most or math.inf, bill
+    def __init__(self, most: float, bill: Bill, *, has_prices: bool) -> None:
+        self.most, self.bill, self._has_prices = most or math.inf, bill, has_prices
 
     def copy(self) -> "CostLimit":
-        return CostLimit(self.most, self.bill.copy())
+        return CostLimit(self.most, self.bill.copy(), has_prices=self._has_prices)
 
     @property
     def usd_left(self) -> float:
@@ -115,11 +115,15 @@ class CostLimit:
 
     def room_for(self, rate: Rate) -> int:
         """A node that adds nothing to the bill is allowed even above the limit."""
-        if not rate.usd_per_hour:
+        if self.most == math.inf or not rate.usd_per_hour:
             return _UNLIMITED
+        if not self._has_prices:
+            return 0
         affordable = min((self.usd_left + _ROUNDING) / rate.usd_per_hour, _UNLIMITED)
         return self.bill.unused(rate) + int(affordable)
 
     def why_no_room(self, rate: Rate) -> str:
+        if not self._has_prices:
+            return "--max-usd-per-hour cannot be checked until --prices has been read"
         doubt = ", at estimated prices" if rate.estimated or self.bill.is_estimated else ""
         return f"another node would exceed --max-usd-per-hour={self.most:g}{doubt}"

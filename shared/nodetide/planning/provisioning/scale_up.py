@@ -37,7 +37,8 @@ class ScaleUp:
             largest = replace(awaited.node.shape, capacity=awaited.largest)
             self._limits.add(largest, sum(count for _, count in awaited.zones))
         self._world, self.is_only_prepaid = inventory.world, False
-        self.cost = CostLimit(inventory.settings.max_usd_per_hour, _bill_so_far(capacity))
+        most, has_prices = inventory.settings.max_usd_per_hour, not self._world.awaits_price_list
+        self.cost = CostLimit(most, _bill_so_far(capacity), has_prices=has_prices)
         self.waited_for: set[GroupTemplate] = set()
         """The groups whose next node would be taken by pods that nothing is bought for."""
         self._saves = False
