@@ -19,6 +19,7 @@ from tests.safety.drains import DrainTrial
 from tests.safety.nights import NightTrial
 from tests.safety.repairs import RepairTrial
 from tests.safety.rollouts import RolloutTrial
+from tests.safety.spending import SpendingTrial
 from tests.safety.steering import SteeringTrial
 from tests.safety.surges import SurgeTrial
 from tests.safety.trades import TradeTrial
@@ -34,6 +35,7 @@ KINDS = {
     "surges": SurgeTrial,
     "steering": SteeringTrial,
     "repairs": RepairTrial,
+    "spending": SpendingTrial,
 }
 
 

@@ -9,6 +9,7 @@ from tests.safety.drains import DrainTrial
 from tests.safety.nights import NightTrial
 from tests.safety.repairs import RepairTrial
 from tests.safety.rollouts import RolloutTrial
+from tests.safety.spending import SpendingTrial
 from tests.safety.steering import SteeringTrial
 from tests.safety.surges import SurgeTrial
 from tests.safety.trades import TradeTrial
@@ -98,3 +99,9 @@ def test_they_hold_too_while_new_images_are_rolled_out(cloud):
     seen = RolloutTrial(cloud, 0).run()
 
     assert all(seen[each] for each in ("drains in a trade", "change image", "crashes"))
+
+
+def test_they_hold_too_under_a_limit_on_cost_which_only_lost_nodes_pass():
+    seen = SpendingTrial("aws", 1).run()
+
+    assert all(seen[f"purchases {where} the limit"] for where in ("within", "above"))
