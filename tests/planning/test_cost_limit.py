@@ -5,12 +5,13 @@ from msgspec.structs import replace
 
 from nodetide.model.errors import BadInput
 from nodetide.model.pods import Owner
+from nodetide.model.selectors import Taint
 from nodetide.settings import parse_settings
 from tests.planning.builders import Scene, grown, machine, shape
 from tests.planning.test_prepaid import priced
 from tests.planning.test_repair import DEADLOCK, give
 from tests.planning.test_rollouts import Fleet
-from tests.planning.test_trades import said
+from tests.planning.test_trades import ON, fill, said
 
 FLAG = "--max-usd-per-hour"
 
@@ -138,6 +139,18 @@ def test_no_replacement_passes_it_that_waiting_pods_would_take():
     scene.run(300)
 
     assert scene.groups["main"].size.target == 3
+
+
+@pytest.mark.parametrize(("waiting", "after"), [(0, {"small": 1}), (4, {"large": 1})])
+def test_above_it_nodes_are_replaced_for_price_unless_waiting_pods_would_stay(waiting, after):
+    scene = fill(priced(f"{ON} {FLAG}=0.5", large=(16, 4.0), small=(4, 1.0)), "large")
+    scene.edit_node("large0", taints=[Taint("closed", "", "NoSchedule")])
+    scene.waiting(waiting)
+
+    for _ in range(30):
+        scene.tick()
+
+    assert scene.sizes() == after
 
 
 def at_the_limit():

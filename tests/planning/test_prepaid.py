@@ -3,8 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
+from nodetide.settings import parse_settings
 from tests.planning.builders import grown, machine, node_codes, shape, spread
 from tests.planning.imitation import Imitation
+from tests.planning.test_trades import ON, fill, said
 
 
 def priced(flags="", prepaid=None, **groups):
@@ -112,3 +114,29 @@ def test_scale_down_takes_a_node_paid_by_the_hour_first(count, goes, on_dear):
     plan = scene.plan()
 
     assert [name for name in scene.nodes if node_codes(plan, name) == ["unneeded"]] == [goes]
+
+
+@pytest.mark.parametrize("count", [0, 1, 3, 4])
+def test_only_the_surplus_of_their_type_is_replaced_for_price(count):
+    scene = fill(reserved(f"{ON} --replace-max-disruption=100", count), "dear", nodes=4, pods=4)
+
+    scene.settle()
+
+    assert scene.sizes().get("dear", 0) == count
+    assert all("it is prepaid" in said(scene.plan(), n) for n in scene.nodes if "dear" in n)
+
+
+@pytest.mark.parametrize(("count", "after"), [(1, {"cheap": 2}), (3, {"cheap": 1, "dear": 2})])
+def test_unused_ones_replace_paid_nodes_for_free_and_no_others_do(count, after):
+    scene = fill(reserved(f"{ON} --replace-max-disruption=100", count), "cheap", nodes=2, pods=7)
+
+    scene.settle()
+
+    assert scene.sizes() == after
+
+
+def test_nothing_is_replaced_for_price_while_the_list_cannot_be_used():
+    scene = fill(reserved(), "dear")
+    scene.settings, scene.world_fields = parse_settings(f"{ON} --prices=configmap:prices"), {}
+
+    assert "--prices cannot be used" in said(scene.plan(), "dear0")

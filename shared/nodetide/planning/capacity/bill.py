@@ -118,14 +118,9 @@ def bill_without(inventory: Inventory, leaving: Iterable[NodeInfo]) -> Bill:
     return Bill(world, (running(group, world, ids) for group in inventory.groups))
 
 
-def prepaid_among(
-    nodes: Iterable[NodeInfo], inventory: Inventory, leaving: Iterable[NodeInfo] = ()
-) -> set[NodeInfo]:
-    """Those whose removal would save nothing, if they went in this order after the `leaving`."""
-    world, prepaid = inventory.world, set[NodeInfo]()
-    if not world.prepaid:
-        return prepaid
-    bill = bill_without(inventory, leaving)
+def prepaid_among(nodes: Iterable[NodeInfo], bill: Bill, world: World) -> set[NodeInfo]:
+    """Those whose removal would take nothing off the bill, if they went in this order."""
+    bill, prepaid = bill.copy(), set()
     for node in nodes:
         if (rate := rate_of_node(node, world)) and rate.key in world.prepaid:
             if not bill.paid_hourly(rate):

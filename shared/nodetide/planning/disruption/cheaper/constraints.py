@@ -10,6 +10,7 @@ import numpy as np
 
 from nodetide.model.durations import format_duration
 from nodetide.model.pods import Owner, Pod
+from nodetide.planning.capacity.bill import Bill, bill_without, prepaid_among
 from nodetide.planning.capacity.platforms import platforms_of
 from nodetide.planning.capacity.templates import GroupTemplate
 from nodetide.planning.disruption.cheaper.prices import PricedNode, most_paid_for, priced
@@ -20,6 +21,7 @@ from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.pods import LONG_RUNNING
 from nodetide.planning.inventory.protections import is_safe_to_evict, must_complete
 from nodetide.planning.provisioning.balancing import are_similar
+from nodetide.planning.provisioning.scale_up import ScaleUp
 
 _MOST_BOUGHT = 8
 
@@ -56,6 +58,10 @@ class Constraints:
             return "it is cordoned or not ready"
         if node.group and node.group.cloud.mixes_markets:
             return "its group mixes spot and on-demand instances, so its price is unknown"
+        if self.settings.prices and not self._inventory.world.price_list:
+            return "--prices cannot be used, so it may be prepaid"
+        if self._has_prepaid([each]):
+            return "it is prepaid"
         if not each.price:
             return "its price is zero or unknown"
         if backoff := self._history.of_node(node.name):
@@ -78,7 +84,7 @@ class Constraints:
             return "it mixes spot and on-demand instances, so a new one's price is unknown"
         if len(platforms_of(each.estimate for each in group.machines)) > 1:
             return "its instance types differ in architecture or operating system"
-        return self._context.provisioner.scale_up.why_no_room(template)
+        return self._scale_up.why_no_room(template)
 
     def purchases(self, templates: Sequence[GroupTemplate]) -> list[tuple[int, ...]]:
         """As positions in `templates`: none, any one or two, and more of one group or its peers."""
@@ -94,9 +100,7 @@ class Constraints:
         return [each for each, proposal in proposals.items() if self._is_within_limits(proposal)]
 
     def saving(self, proposal: Proposal) -> float:
-        paid = sum(
-            most_paid_for(each, self._inventory.world) * n for each, n in proposal.bought.items()
-        )
+        paid = sum(most_paid_for(each, self._context) * n for each, n in proposal.bought.items())
         return sum(each.price for each in proposal.leaving) - paid
 
     def allows(self, proposal: Proposal, beside: Proposal) -> bool:
@@ -107,6 +111,7 @@ class Constraints:
         return (
             self.saving(proposal) >= max(least / 100 - 1e-9, 1e-9)
             and self._history.allows(len(moving), sum(len(each.work) for each in moving))
+            and not self._has_prepaid(moving)
             and self._is_within_budgets(both, buys=bool(proposal.bought))
             and self._is_within_limits(both)
         )
@@ -160,6 +165,22 @@ class Constraints:
         nodes = Counter(owner for owner, _ in {(p.owner, p.node_name) for p in pods if p.owner})
         return {owner for owner, count in nodes.items() if count > 1}
 
+    @cached_property
+    def _scale_up(self) -> ScaleUp:
+        return self._context.provisioner.scale_up.for_saving()
+
+    @cached_property
+    def _bill(self) -> Bill:
+        """Without the nodes that are to go for other reasons than price."""
+        own = {each.node for each in self.under_way.leaving}
+        others = (node for node in self._context.next_to_go if node not in own)
+        return bill_without(self._inventory, others)
+
+    def _has_prepaid(self, leaving: Iterable[PricedNode]) -> bool:
+        """Of a prepaid type, any nodes may go as long as the prepaid number stays."""
+        world, nodes = self._inventory.world, (each.node for each in leaving)
+        return bool(world.prepaid and prepaid_among(nodes, self._bill, world))
+
     def _is_within_budgets(self, proposal: Proposal, *, buys: bool) -> bool:
         """A trade that buys nothing is also a scale-down."""
         allow = self._context.budget.nodes.allow_replacing
@@ -168,9 +189,13 @@ class Constraints:
 
     def _is_within_limits(self, proposal: Proposal) -> bool:
         """Old and new nodes count together."""
-        scale_up = self._context.provisioner.scale_up.on_top()
+        scale_up = self._context.provisioner.scale_up.for_saving()
         for template, count in proposal.bought.items():
             if scale_up.room(template) < count or self.why_closed(template):
+                return False
+            # Its nodes are counted as free, so all of them must be.
+            is_free = self._scale_up.unused_prepaid(template)
+            if is_free and scale_up.unused_prepaid(template) < count:
                 return False
             scale_up.add(template, count)
         return self._keeps_balance(proposal)

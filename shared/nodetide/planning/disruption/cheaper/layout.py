@@ -49,7 +49,7 @@ class Layout:
         closed = [*context.next_to_go, *context.reserved, *taken]
         self._rescheduling = Rescheduling(context.capacity, closed)
         self.capacity, self._inventory = self._rescheduling.capacity, context.inventory
-        self.world, self._priorities = context.inventory.world, context.provisioner.priorities
+        self._context, self._priorities = context, context.provisioner.priorities
 
     def lay_out(
         self, priced: Sequence[PricedNode], templates: Sequence[GroupTemplate]
@@ -95,7 +95,7 @@ class Layout:
             allocatable=allocatable / units,
             place_ranks=place_ranks,
             template_prices=np.array(
-                [most_paid_for(template, self.world) for template in templates]
+                [most_paid_for(template, self._context) for template in templates]
             ),
             node_prices=np.array([each.price for each in priced]),
             node_places=np.array([places.get(each.node, NONE) for each in priced]),
@@ -116,7 +116,7 @@ class Layout:
         loads = [_load(each.work) for each in priced]
         names = _resources(loads)
         free = np.maximum(_amounts([template.node.free for template in templates], names), 1e-3)
-        prices = np.array([most_paid_for(template, self.world) for template in templates])
+        prices = np.array([most_paid_for(template, self._context) for template in templates])
         sizes = (_amounts(loads, names)[:, None] / free).max(axis=2, initial=0)
         paid = np.array([each.price for each in priced])
         worth = (sizes * prices).min(axis=1) if templates else np.zeros(len(priced))

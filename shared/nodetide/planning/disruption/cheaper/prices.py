@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from nodetide.model.groups import Price
 from nodetide.model.pods import Pod
-from nodetide.model.world import World
 from nodetide.planning.capacity.bill import price_of
 from nodetide.planning.capacity.templates import GroupTemplate, price_of_node
+from nodetide.planning.disruption.types import Context
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.nodes import NodeInfo
 
@@ -28,9 +28,11 @@ def priced(node: NodeInfo, inventory: Inventory) -> PricedNode:
     )
 
 
-def most_paid_for(template: GroupTemplate, world: World) -> float:
-    """The cloud picks the instance type, and may pick the dearest."""
-    group = template.group.cloud
+def most_paid_for(template: GroupTemplate, context: Context) -> float:
+    """The cloud may pick its dearest instance type. An unused prepaid one is free."""
+    if context.provisioner.scale_up.unused_prepaid(template):
+        return 0.0
+    group, world = template.group.cloud, context.inventory.world
     prices = (price_of(group, machine, world) for machine in group.machines)
     return max(price.usd_per_hour * _error_of(price) for price in prices)
 

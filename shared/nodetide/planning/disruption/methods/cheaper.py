@@ -247,6 +247,6 @@ class _Cheaper:
             found += f", while {limit.why.message}"
         for template in self._constraints.templates:
             why = self._constraints.why_closed(template)
-            if why and most_paid_for(template, self._inventory.world) < each.price:
+            if why and most_paid_for(template, self._context) < each.price:
                 return f"{found} ({template.id} cannot grow: {why})"
         return found

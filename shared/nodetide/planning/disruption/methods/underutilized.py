@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from nodetide.model.durations import format_duration
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.text import count_of
-from nodetide.planning.capacity.bill import prepaid_among
+from nodetide.planning.capacity.bill import bill_without, prepaid_among
 from nodetide.planning.capacity.capacity import mask_of
 from nodetide.planning.capacity.templates import price_of_node
 from nodetide.planning.disruption.rescheduling import Rescheduling
@@ -70,7 +70,9 @@ def _select(shares: Mapping[NodeInfo, float], context: Context) -> list[NodeInfo
     unneeded: list[NodeInfo] = []
     kept: dict[NodeInfo, Reason] = {}
     queue = sorted(shares, key=rank)
-    queue.sort(key=prepaid_among(queue, inventory, context.next_to_go).__contains__)
+    if inventory.world.prepaid:
+        bill = bill_without(inventory, context.next_to_go)
+        queue.sort(key=prepaid_among(queue, bill, inventory.world).__contains__)
     while queue:
         found = len(unneeded)
         for node in queue:
