@@ -60,6 +60,7 @@ def main() -> int:
             options.prices,
             options.trace,
             options.seeds,
+            options.jobs,
             options.bursts,
             options.phases,
             options.flags,
@@ -101,6 +102,7 @@ def _parse() -> argparse.Namespace:
     data.add_argument("--trace", type=Path, metavar="CSV", help="pods of cluster-trace-gpu-v2023")
     own = parser.add_argument_group("for bill")
     own.add_argument("--seeds", type=int, default=Bench.seeds, help="how many, from --seed up")
+    own.add_argument("--jobs", type=int, default=Bench.jobs, help="how many clusters run at once")
     own.add_argument("--bursts", nargs="+", default=(), choices=bursts.SERVICES + bursts.FROM_TRACE)
     own.add_argument("--phases", nargs="+", default=(), choices=rounds.PHASES)
     own.add_argument("--flags", type=shlex.split, default=(), help='for nodetide: --flags="..."')
@@ -116,8 +118,8 @@ def _parse() -> argparse.Namespace:
         parser.error(f"--json: there is no folder {options.json.parent}")
     if options.keep and not options.keep.is_dir():
         parser.error(f"--keep: there is no folder {options.keep}")
-    if options.seeds < 1:
-        parser.error("--seeds must be at least 1")
+    if min(options.seeds, options.jobs) < 1:
+        parser.error("--seeds and --jobs must be at least 1")
     if not (options.checkout / "shared" / "nodetide").is_dir():
         parser.error(f"--checkout: {options.checkout} has no shared/nodetide")
     return options

@@ -26,11 +26,12 @@ class Bench:
     prices: Path | None = None
     trace: Path | None = None
     seeds: int = 5
+    jobs: int = 4
     bursts: Sequence[str] = ()
     phases: Sequence[str] = ()
     flags: Sequence[str] = ()
     checkout: Path = ROOT
-    """With the four before it, for the bill alone."""
+    """With the five before it, for the bill alone."""
 
     @cached_property
     def artifact(self) -> Artifact:

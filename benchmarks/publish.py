@@ -86,6 +86,7 @@ def rewritten(page: str, results: Results) -> str:
         "scale": _table(_scale(results)),
         "idle": _table(_idle(results)),
         "cost": _table(_cost(results)),
+        "bill": _table(_bill(results)),
     }
     return re.sub(
         r"(?s)<!-- ([a-z ]+) -->\n.*?<!-- end -->",
@@ -150,6 +151,20 @@ def _cost(results: Results) -> Iterator[Row]:
         ("GuardDuty EKS Protection, if on", "audit events", costs.guardduty_usd_a_month),
     ):
         yield title, "", "", "", *(_dollars(price(e.value)) for e in _when_idle(results, case))
+
+
+def _bill(results: Results) -> Iterator[Row]:
+    """A column for each burst that was played."""
+    rows: dict[str, dict[str, str]] = {}
+    for case, figure in results.figures["bill"].items():
+        burst, _, measure = case.rpartition(", ")
+        cell = f"{figure.value:.3f} x floor" if figure.unit == "x floor" else _ours(figure)
+        remarks = [_target(figure), figure.rival and f"Cluster Autoscaler {figure.rival:.3g}"]
+        remark = "; ".join(each for each in remarks if each)
+        rows.setdefault(measure, {})[burst] = f"{cell} ({remark})" if remark else cell
+    yield "", *next(iter(rows.values()))
+    for measure, cells in rows.items():
+        yield measure[0].upper() + measure[1:], *cells.values()
 
 
 def _when_idle(results: Results, case: str) -> list[Figure]:

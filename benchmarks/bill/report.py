@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -44,20 +45,27 @@ Played = Mapping[str, Figures]
 
 def run(bench: Bench) -> Iterator[Measurement]:
     seeds = range(bench.seed, bench.seed + bench.seeds)
+    threads = ThreadPoolExecutor(bench.jobs)
     try:
         series = _series(bench, seeds)
         prices = [_prices(each[0], bench.prices) for each in series]
         print(*(f"  {note}" for note in _notes(bench)), sep="\n", flush=True)
-        for runs, by_type in zip(series, prices, strict=True):
-            played = [
-                play(bench, burst, by_type, seed) for burst, seed in zip(runs, seeds, strict=True)
+        playing = [
+            [
+                threads.submit(_play, bench, burst, by_type, seed)
+                for burst, seed in zip(runs, seeds, strict=True)
             ]
-            yield from measurements(runs[0], played)
+            for runs, by_type in zip(series, prices, strict=True)
+        ]
+        for runs, futures in zip(series, playing, strict=True):
+            yield from measurements(runs[0], [each.result() for each in futures])
     except (BadInput, OSError) as error:
         raise Failed(str(error)) from None
+    finally:
+        threads.shutdown(cancel_futures=True)
 
 
-def play(bench: Bench, burst: Burst, prices: dict[str, float], seed: int) -> Played:
+def _play(bench: Bench, burst: Burst, prices: dict[str, float], seed: int) -> Played:
     """A phase is played if it is asked for, or if a later one follows from it."""
     phases, played = set(bench.phases or PHASES), {}
 

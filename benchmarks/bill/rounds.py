@@ -1,9 +1,10 @@
 """Plays one burst through its phases: the boot rounds, settling, and half of the pods leaving."""
 
 import statistics
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from random import Random
 from typing import NamedTuple, Self
 
@@ -40,6 +41,11 @@ _REPLACEMENT_NOT_READY_SECONDS = 1
 _TICK_SECONDS = 0.05
 _PATIENCE_SECONDS = 900
 
+_OPENING = threading.Lock()
+"""The simulated accounts share a botocore session, which is not safe for threads."""
+_BOOTING = threading.Lock()
+"""Trials share the machine while they settle, but a burst keeps the scheduler too busy for that."""
+
 
 class Figures(NamedTuple):
     """Of one phase."""
@@ -51,6 +57,7 @@ class Figures(NamedTuple):
     daemons_without_room: int
     mean_wait: float
     longest_wait: float
+    """Both are from the autoscaler's start until a pod was bound, and only a burst has them."""
     longest_hold: float
     seconds: float
     forecast: float | None = None
@@ -83,24 +90,28 @@ class Trial:
     def open(
         cls, bench: Bench, burst: Burst, prices: dict[str, float], seed: int
     ) -> Iterator[Self]:
-        with open_site(bench.new_folder(), burst.instance_types, seed) as site:
-            yield cls(bench, site, burst, prices)
+        with ExitStack() as stack:
+            with _OPENING:
+                site = stack.enter_context(
+                    open_site(bench.new_folder(), burst.instance_types, seed)
+                )
+                trial = cls(bench, site, burst, prices)
+            yield trial
 
     def burst(self, *more_flags: str) -> Figures:
         flags, plane = [*self._flags, *more_flags], self._site.plane
         roles = plane.directory / "rbac.yaml"
         roles.write_text(rbac.text_for(load_settings([DISCOVERY_FLAG, *flags])))
         plane.apply_rbac(roles)
-        with Run(self._site, self._bench.checkout, flags, "burst") as run:
-            self._until(lambda: run.last_pass() > 0, run)
-            return self._meet_burst(run)
+        return self._meet_burst(lambda: Run(self._site, self._bench.checkout, flags, "burst"))
 
     def burst_for_rival(self) -> Figures:
         assert self._bench.cluster_autoscaler
         plane, aws = self._site.plane, self._site.environment
         binary = self._bench.cluster_autoscaler
-        with ClusterAutoscaler(binary, plane, aws, plane.directory, *_RIVAL_FLAGS) as rival:
-            return self._meet_burst(rival)
+        return self._meet_burst(
+            lambda: ClusterAutoscaler(binary, plane, aws, plane.directory, *_RIVAL_FLAGS)
+        )
 
     def settle(self, phase: str, *, with_forecast: bool) -> Figures:
         site, checkout, flags = self._site, self._bench.checkout, [*SETTLING_FLAGS, *self._flags]
@@ -128,12 +139,15 @@ class Trial:
         self._site.deploy(self._burst, Random(seed).sample(pods, len(pods) - len(pods) // 2))
         self._until(self._site.is_at_rest)
 
-    def _meet_burst(self, autoscaler: Contender) -> Figures:
-        self._until(self._site.is_at_rest, autoscaler)
-        started = time.monotonic()
+    def _meet_burst(self, start: Callable[[], Contender]) -> Figures:
+        """The burst is whole before the autoscaler starts, however slow this machine is."""
         self._site.deploy(self._burst, self._burst.pods)
-        self._until(self._site.is_at_rest, autoscaler)
-        return self._figures(autoscaler, started)
+        self._until(self._site.is_judged)
+        with _BOOTING:
+            started = time.monotonic()
+            with start() as autoscaler:
+                self._until(self._site.is_at_rest, autoscaler)
+                return self._figures(autoscaler, started)
 
     def _moves(self) -> object:
         return self._site.sizes(), len(self._site.cluster.evicted)
@@ -154,14 +168,15 @@ class Trial:
         site, cluster = self._site, self._site.cluster
         if site.kubelets.lost:
             raise autoscaler.failure(f"ended a machine under {site.kubelets.lost[0].pod}")
+        waits = [at - started for at in cluster.bound_at.values()]
         figures = Figures(
             sum(self._prices[name] * size for name, size in site.sizes().items()),
             floor(site.pods, self._types),
             site.rounds,
             len(cluster.evicted),
             site.waiting(daemons=True),
-            statistics.mean(cluster.waits.values()),
-            max(cluster.waits.values()),
+            statistics.mean(waits),
+            max(waits),
             max(cluster.holds.values()),
             time.monotonic() - started,
         )

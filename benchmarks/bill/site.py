@@ -21,7 +21,7 @@ from nodetide.sandbox.aws.server import AwsServer
 from nodetide.sandbox.aws.simulated import SimulatedAws
 from nodetide.sandbox.control_plane import ControlPlane
 from nodetide.sandbox.kubelets import Kubelets
-from nodetide.sandbox.objects import is_deleting, is_ready, name_of
+from nodetide.sandbox.objects import Json, is_deleting, is_ready, name_of
 
 JOIN_SECONDS, NOT_READY_SECONDS, READY_EVERY = 1, 5, 0.25
 
@@ -29,6 +29,7 @@ _READY = nodes.Stage(powered=True, ready=True, started=True, has_gpus=True)
 _BOOTING = NodeProfile(join_seconds=JOIN_SECONDS, not_ready_seconds=math.inf)
 _NO_DELAYS = Delays(reaction=0, pending=0, terminating=0)
 _LARGEST_GROUP = 500
+_DAEMONS_ON_SYSTEM_NODE = 1
 
 # With no node at all, the scheduler retries pods on timers instead of keeping them in order.
 _SYSTEM_NODE = {
@@ -77,23 +78,32 @@ class Site:
         self._make_one_ready(booting)
         self.kubelets.tick()
 
-    def is_at_rest(self) -> bool:
-        """Every pod runs, no node comes or goes, and the scheduler has judged the daemons."""
+    def is_judged(self) -> bool:
+        """Every pod exists, and the scheduler has bound or refused it."""
         pods = self.cluster.list("pods")
-        work = [pod for pod in pods if not is_daemon(pod)]
-        machines = [node for node in self.cluster.list("nodes") if name_of(node) != "system"]
+        daemons = len(daemon_sets()) * len(self._machines()) + _DAEMONS_ON_SYSTEM_NODE
         return (
-            len(work) == len(self.pods)
-            and all(map(is_ready, work))
-            and len(machines) == sum(self.sizes().values())
-            and all(map(takes_pods, machines))
-            and len(pods) - len(work) == len(daemon_sets()) * len(machines) + 1
+            sum(map(is_daemon, pods)) == daemons
+            and len(pods) == len(self.pods) + daemons
             and all(has_condition(pod, "PodScheduled") and not is_deleting(pod) for pod in pods)
+        )
+
+    def is_at_rest(self) -> bool:
+        """Every pod of a Deployment runs, and no node comes or goes."""
+        machines = self._machines()
+        return (
+            len(machines) == sum(self.sizes().values())
+            and all(map(takes_pods, machines))
+            and all(is_daemon(pod) or is_ready(pod) for pod in self.cluster.list("pods"))
+            and self.is_judged()
         )
 
     def waiting(self, *, daemons: bool) -> int:
         pods = self.cluster.list("pods")
         return sum(is_daemon(pod) == daemons and not is_bound(pod) for pod in pods)
+
+    def _machines(self) -> list[Json]:
+        return [node for node in self.cluster.list("nodes") if name_of(node) != "system"]
 
     def _make_one_ready(self, booting: Sequence[SimulatedInstance]) -> None:
         now = time.time()

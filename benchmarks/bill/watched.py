@@ -17,13 +17,13 @@ class Watched(RealApi):
 
     def __init__(self, admin: AdminClient) -> None:
         super().__init__(admin)
-        self.waits: dict[str, float] = {}
-        """By uid, the seconds from a Deployment's pod being created until it was bound."""
+        self.bound_at: dict[str, float] = {}
+        """By the uid of a Deployment's pod, on the monotonic clock."""
         self.evicted: set[str] = set()
         """The uids of Deployments' pods that were evicted or preempted."""
         self.holds: dict[str, float] = {}
         """By node, the seconds from its turning Ready until no taint kept pods off it."""
-        self._since: dict[str, float] = {}
+        self._ready_at: dict[str, float] = {}
         self._items: dict[str, dict[str, Json]] = {"pods": {}, "nodes": {}}
         self._error: Exception | None = None
         for kind in self._items:
@@ -51,15 +51,14 @@ class Watched(RealApi):
 
     def _note_pod(self, uid: str, pod: Json, now: float) -> None:
         if not is_daemon(pod):
-            created_at = self._since.setdefault(uid, now)
             if is_bound(pod):
-                self.waits.setdefault(uid, now - created_at)
+                self.bound_at.setdefault(uid, now)
             if has_condition(pod, "DisruptionTarget"):
                 self.evicted.add(uid)
 
     def _note_node(self, uid: str, node: Json, now: float) -> None:
         if is_ready(node):
-            ready_at = self._since.setdefault(uid, now)
+            ready_at = self._ready_at.setdefault(uid, now)
             if takes_pods(node):
                 self.holds.setdefault(name_of(node), now - ready_at)
 

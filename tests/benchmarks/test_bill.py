@@ -1,11 +1,11 @@
 import pytest
 
 from benchmarks.bench import Bench
+from benchmarks.bill import site
 from benchmarks.bill.bursts import Burst, Request, Targets, read_trace, series
 from benchmarks.bill.floor import NodeType, floor
 from benchmarks.bill.report import measurements
 from benchmarks.bill.rounds import Figures, Trial
-from benchmarks.bill.site import NOT_READY_SECONDS
 from benchmarks.bill.workloads import beside_daemons
 from nodetide.model.errors import BadInput
 
@@ -48,7 +48,10 @@ def test_the_floor_allows_for_the_daemon_sets():
 
 
 @pytest.mark.usefixtures("start_control_plane")
-def test_a_burst_is_played_on_the_real_scheduler_and_settles_once_half_has_left(tmp_path):
+def test_a_burst_is_played_on_the_real_scheduler_and_settles_once_half_has_left(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(site, "NOT_READY_SECONDS", 0.5)
     burst = Burst("tiny", [Request(3000, 1024)] * 2, ["m5.xlarge"], TARGETS)
     with Trial.open(Bench(1, tmp_path), burst, {"m5.xlarge": 0.25}, 1) as trial:
         first = trial.burst()
@@ -56,7 +59,7 @@ def test_a_burst_is_played_on_the_real_scheduler_and_settles_once_half_has_left(
         last = trial.settle("half", with_forecast=False)
     assert (first.usd_per_hour, first.rounds, first.daemons_without_room) == (0.5, 1, 0)
     assert first.bill == pytest.approx(3720 / 3000)
-    assert first.mean_wait > NOT_READY_SECONDS
+    assert first.mean_wait > site.JOIN_SECONDS + site.NOT_READY_SECONDS
     assert (last.usd_per_hour, last.evictions) == (0.25, 0)
 
 
