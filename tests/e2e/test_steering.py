@@ -63,7 +63,7 @@ def test_each_pod_lands_as_planned_and_the_daemon_sets_keep_their_room(live):
     )
     assert Counter(pods).most_common(1)[0][1] == 1 and len(group.launched) == 4
     assert not any(node["spec"].get("unschedulable") for node in live.nodes())
-    assert "ERROR" not in live.log and "within 20 s" not in live.log
+    assert "ERROR" not in live.log and "Ready for 20 s" not in live.log
 
 
 def test_the_policy_allows_only_our_toleration_on_an_unbound_pod(live):

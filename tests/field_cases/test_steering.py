@@ -235,3 +235,34 @@ def test_any_later_pass_but_a_dry_run_lifts_a_hold_that_was_left_behind(world, l
     assert (len(held(world)), cordoned) == left
     assert world.outcomes[-1].survey.longest_hold > 500
     assert (world.outcomes[-1].mode.kind == "standby") == (later == "standby")
+
+
+@pytest.mark.parametrize(
+    ("edit", "holds"),
+    [({"metadata": {"labels": {"new": "1"}}}, 4), ({"spec": {"unschedulable": True}}, 0)],
+)
+def test_a_node_that_is_edited_during_the_pass_is_held_unless_that_is_a_cordon(world, edit, holds):
+    def edit_all(_):
+        for name in world.node_names():
+            world.api.patch("nodes", name, edit)
+
+    order_burst(world, world.aws.add_group("g", (0, 0, 9)))
+    while len(world.nodes()) < 4:
+        world.clock.sleep(1)
+    world.faults.before("change_node", edit_all)
+    tick(world, 0.1)
+
+    assert len(held(world)) == holds
+
+
+def test_prepaid_instances_are_still_bought_first(world):
+    prices = "instance_type,usd_per_hour,prepaid\nm5.xlarge,0.2,0\nm5a.xlarge,0.9,2\n"
+    put_config_map(world, "nodetide-prices", prices=prices)
+    world.configure(*FLAGS, "--prices=configmap:nodetide-prices")
+    world.aws.add_group("cheap", (0, 0, 20))
+    world.aws.add_group("prepaid", (0, 0, 20), instance_type="m5a.xlarge")
+    for app, cpu in (("a", "1900m"), ("b", "1200m"), ("c", "800m")):
+        world.deploy(app, 12, cpu=cpu)
+    tick(world, 0.1)
+
+    assert world.sizes()["prepaid"] == 2 and "below a plain packing" in world.plan.actions[0].reason

@@ -28,8 +28,6 @@ from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.unready import why_unready
 
-_FIRST_MARKS = ("doom", "note-ownership", "hold", "lift-hold")
-
 
 class PlanBuilder:
     def __init__(self, now: float) -> None:
@@ -135,9 +133,11 @@ class PlanBuilder:
 
 
 def _urgency(action: Action) -> int:
+    if isinstance(action, MarkNode) and action.purpose in ("hold", "lift-hold"):
+        return -1  # The node may be Ready within seconds.
     if isinstance(action, UpdateRequest | DeleteRequest):
         # There may be more of these than an invocation has time for.
         return 2 if isinstance(action, UpdateRequest) else 3
     # The record of our scale-in protection must come before the shrink that sets it.
-    is_first = isinstance(action, MarkNode) and action.purpose in _FIRST_MARKS
+    is_first = isinstance(action, MarkNode) and action.purpose in ("doom", "note-ownership")
     return not (is_first or isinstance(action, Grow | Release))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from nodetide.clouds.protocol import Cloud
 from nodetide.cluster.protocol import Cluster
 from nodetide.model.clock import Clock
-from nodetide.model.errors import NodetideError, Refused, TryLater
+from nodetide.model.errors import Conflict, NodetideError, Refused, TryLater
 from nodetide.model.nodes import Node, NodeChange
 from nodetide.model.plan import Action, AnswerHook, Evict, MarkNode, PatchPod
 from nodetide.model.pods import Pod
@@ -41,6 +41,9 @@ class Steps:
 
     def take(self, action: Action) -> Result:
         match action:
+            case MarkNode(purpose="hold" | "lift-hold"):
+                self._change_new_node(action)
+                return Result(action, "done")
             case MarkNode():
                 self.change(action.node, action.change)
                 return Result(action, "done")
@@ -63,6 +66,20 @@ class Steps:
         now = self._clock.now()
         work = (p for p in pods if (is_waited_for(p, forced, now) if forced else is_work(p, now)))
         return next((pod for pod in work if pod.uid not in riders), None)
+
+    def _change_new_node(self, action: MarkNode) -> None:
+        """Many controllers edit a new Node, and it may be Ready before the next pass."""
+        judged = self.nodes[action.node]
+        try:
+            self.change(action.node, action.change)
+        except Conflict:
+            node = next((n for n in self._cluster.watched_nodes() if n.uid == judged.uid), None)
+            if not node or (node.cordoned, node.annotations) != (
+                judged.cordoned,
+                judged.annotations,
+            ):
+                raise
+            self.nodes[action.node] = self._cluster.change_node(node, action.change)
 
     def _evict(self, action: Evict) -> Result:
         node = self.nodes[action.node]

@@ -20,7 +20,7 @@ from nodetide.planning.inventory.annotations import DrainRecord, forced_record_o
 from nodetide.planning.inventory.budgets import PodDisruptionBudgets
 from nodetide.planning.inventory.future_times import without_future_times
 from nodetide.planning.inventory.health import why_cluster_is_unhealthy
-from nodetide.planning.inventory.holds import has_hold_cordon, is_held
+from nodetide.planning.inventory.holds import ONLY_HELD, has_hold_cordon, is_held
 from nodetide.planning.inventory.maintenance import HELD_EVERY, maintenance_on
 from nodetide.planning.inventory.node_groups import NodeGroup, id_end
 from nodetide.planning.inventory.nodes import TERMINATION_LAG_SECONDS, NodeInfo, Status
@@ -222,13 +222,11 @@ def _status(node: NodeInfo, settings: Settings, now: float) -> tuple[Status, str
         has_run = any(pod.phase == "Running" for pod in work)
         has_died = not obj.ready and (has_run or (obj.silent_since or 0) > node.born_at)
         return "starting" if is_young and not has_died else "unready", why
-    if is_held(obj):
-        return "starting", "it is held for the pods that are planned for it"
     if is_young and node.group and instance:
         expected = node.group.expected_shape(instance.instance_type)
         if why := why_unfinished(obj, expected, age, settings, at_work=bool(work)):
             return "starting", why
-    return "ready", ""
+    return ("starting", ONLY_HELD) if is_held(obj) else ("ready", "")
 
 
 def _note_job_failures(nodes: list[NodeInfo], picture: Picture) -> None:

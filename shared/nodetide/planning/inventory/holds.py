@@ -11,6 +11,9 @@ from nodetide.model.nodes import Node, NodeChange
 from nodetide.model.plan import MarkNode
 from nodetide.model.selectors import Taint
 
+ONLY_HELD = "it is held for the pods that are planned for it"
+"""Why a node counts as starting, where nothing else keeps it from work."""
+
 
 def is_held(node: Node) -> bool:
     return keys.HOLD_CORDON in node.annotations or node.taint(keys.HOLD_TAINT) is not None

@@ -7,7 +7,9 @@ from nodetide.planning.provisioning.balancing import are_similar
 from nodetide.planning.provisioning.demand import PodBatch, packing_order
 from nodetide.planning.provisioning.estimator import Estimate, Estimator
 from nodetide.planning.provisioning.expanders import Options, equivalents
+from nodetide.planning.provisioning.placement import Placement
 from nodetide.planning.provisioning.search.tight_packing import tight_packing
+from nodetide.planning.provisioning.stages import stages
 
 
 def is_burst(packed: Estimate) -> bool:
@@ -48,34 +50,45 @@ def _tight_estimate(
     for prepaid, count in packed.prepaid.items():
         for _ in range(min(count, scale_up.unused_prepaid(prepaid), scale_up.room(prepaid))):
             estimator.add_node(placement, prepaid, {}, bought)
-    counts = {}
-    for batch in packing_order(each for each in batches if each not in start.placement.indices):
+    others = packing_order(each for each in batches if each not in placement.indices)
+    for batch in others:
         placement.indices[batch] = []
         estimator.pack(placement, batch, bought)
-        if left := len(placement.left(batch)):
-            counts[batch] = left
+    for _ in stages(placement, scale_up, fits, cheapest_first=False):
+        _add_nodes(estimator, placement, others, templates, bought)
+    # The pods of different batches may refuse each other, which only the simulation shows.
+    for batch in placement.unplaced():
+        estimator.pack(placement, batch, bought)
+    _add_nodes(estimator, placement, others, templates, bought)
+    return None if placement.unplaced() else estimator.estimate(placement, bought)
+
+
+def _add_nodes(
+    estimator: Estimator,
+    placement: Placement,
+    batches: Sequence[PodBatch],
+    templates: Sequence[GroupTemplate],
+    bought: dict[int, GroupTemplate],
+) -> None:
+    """For the pods that have no node yet, as far as the limits allow."""
+    fits, scale_up = estimator.fits, estimator.scale_up
+    counts = {batch: left for batch in batches if (left := len(placement.left(batch)))}
     templates = [
         each
         for each in templates
         if scale_up.room(each) and any(fits.per_node(batch, each) for batch in counts)
     ]
     if not templates:
-        return None
+        return
     options = Options(counts, templates, fits, scale_up)
     kinds = equivalents(options, range(len(templates)))
     problem, rows = options.problem(kinds)
     packing = tight_packing(problem)
     for kind, pods, used in zip(packing.kinds, packing.pods(), packing.used, strict=True):
         roomy = [t for t, free in zip(templates, options.free, strict=True) if (used <= free).all()]
-        template = _next_to_grow([templates[each] for each in kinds[kind]], roomy, estimator)
-        if template is None:
-            return None
-        shares = {options.batches[rows[row]]: int(pods[row]) for row in pods.nonzero()[0]}
-        estimator.add_node(placement, template, shares, bought)
-    # The pods of different batches may refuse each other, which only the simulation shows.
-    for batch in placement.unplaced():
-        estimator.pack(placement, batch, bought)
-    return None if placement.unplaced() else estimator.estimate(placement, bought)
+        if template := _next_to_grow([templates[each] for each in kinds[kind]], roomy, estimator):
+            shares = {options.batches[rows[row]]: int(pods[row]) for row in pods.nonzero()[0]}
+            estimator.add_node(placement, template, shares, bought)
 
 
 def _next_to_grow(
@@ -89,4 +102,5 @@ def _next_to_grow(
 
 
 def _price(estimate: Estimate) -> float:
-    return sum(each.price.usd_per_hour * count for each, count in estimate.nodes.items())
+    paid = estimate.nodes - estimate.prepaid
+    return sum(each.price.usd_per_hour * count for each, count in paid.items())

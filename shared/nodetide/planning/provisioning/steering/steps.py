@@ -12,7 +12,7 @@ from nodetide.model.selectors import Taint
 from nodetide.model.state import Backoff, State
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.inventory.build import Inventory
-from nodetide.planning.inventory.holds import cordoning, is_held, lifting, tainting
+from nodetide.planning.inventory.holds import ONLY_HELD, cordoning, is_held, lifting, tainting
 from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.readiness import why_not_ready
 from nodetide.planning.provisioning.demand import size_of
@@ -54,12 +54,14 @@ def _advance_hold(
     obj, now = node.obj, inventory.now
     if not is_held(obj) and not (reserved.pods and why_not_ready(obj, inventory.settings)):
         return
-    daemon = _daemon_kept_off(node, inventory)
-    if obj.ready_since is not None and not -_CLOCK_SKEW <= now - obj.ready_since < _HOLD_SECONDS:
-        _lift(node, f"its pods have not come within {_HOLD_SECONDS} s", inventory, plan)
+    daemon, ready_for = _daemon_kept_off(node, inventory), now - (obj.ready_since or now)
+    # A DaemonSet that the node may need comes first. Any other has the second half of the hold.
+    are_pods_due = reserved.pods and node.why == ONLY_HELD and ready_for < _HOLD_SECONDS / 2
+    if not -_CLOCK_SKEW <= ready_for < _HOLD_SECONDS:
+        _lift(node, f"it has been Ready for {_HOLD_SECONDS} s", inventory, plan)
     elif obj.cordoned:
         _lift(node, "someone has cordoned it", inventory, plan)
-    elif daemon and any(not pod.is_daemon for pod in inventory.unbound):
+    elif daemon and not are_pods_due and any(not pod.is_daemon for pod in inventory.unbound):
         if keys.HOLD_CORDON not in obj.annotations:
             why = f"DaemonSet {daemon} gets its pod there before any pod can take its room"
             _mark(node, "hold", cordoning(reserved.value), why, now, plan)
