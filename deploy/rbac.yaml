@@ -28,6 +28,10 @@ rules:
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [list, watch]
+  # Resource claims and their devices.
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceclaims, resourceclaimtemplates, resourceslices]
+    verbs: [list, watch]
   # A drain: taint the node, then evict its pods.
   - apiGroups: ['']
     resources: [nodes]

@@ -12,6 +12,7 @@ from pathlib import Path
 
 _NEVER_IMPORTED = (
     ".lock",
+    *(f"cel_expr_python/ext/ext_{name}.*" for name in ("encoders", "lists", "math", "proto")),
     "kubernetes/aio",
     "kubernetes/client/api",
     "kubernetes/client/apis",

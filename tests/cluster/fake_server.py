@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
-from nodetide.cluster.kinds import KINDS
+from nodetide.cluster.kinds import ALL_KINDS
 
 
 class Request(NamedTuple):
@@ -27,7 +27,7 @@ class FakeServer(ThreadingHTTPServer):
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
-        self.objects = {kind: {} for kind in KINDS}
+        self.objects = {kind: {} for kind in ALL_KINDS}
         self.events = []
         self.version = 1
         self.cache_lags_at = None

@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from nodetide.model import keys
+from nodetide.model.devices import PodClaim
 from nodetide.model.groups import LaunchFailure
 from nodetide.model.plan import DeleteRequest, Grow, UpdateRequest
 from nodetide.model.pods import Pod
@@ -481,7 +482,7 @@ def test_pods_that_share_a_claim_get_nodes_where_its_volume_is():
 
 def test_resource_claims_are_not_guessed_at():
     scene = RequestScene(nodes=1)
-    scene.ask("a", ATOMIC, (1, shape(has_resource_claims=True)))
+    scene.ask("a", ATOMIC, (1, shape(resource_claims=(PodClaim("gpu", "gpu"),))))
 
     assert grown(scene.step()) == {}
     assert scene.told("a") == {"Provisioned=False": "FailedToCheckCapacity"}

@@ -2,6 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from nodetide.model import keys
+from nodetide.model.devices import PodClaim
 from nodetide.model.groups import GroupOptions
 from nodetide.model.pods import Owner, Spread
 from nodetide.model.selectors import Taint, Toleration
@@ -83,7 +84,7 @@ def started(plan):
         ("", shape(), DISK | safe("true"), "draining"),
         ("", shape(), DISK | {"annotations": {keys.SAFE_LOCAL_VOLUMES: "a,cache"}}, "draining"),
         ("--skip-nodes-with-local-storage=false", shape(), DISK, "draining"),
-        ("", shape(has_resource_claims=True), {}, "resource-claims"),
+        ("", shape(resource_claims=(PodClaim("gpu", "gpu"),)), {}, "resource-claims"),
         ("", shape(node_selector={keys.HOSTNAME: "n"}), {}, "no-place"),
         ("", shape(tolerations=(Toleration(operator="Exists"),)), {}, "would-return"),
         ("", shape(tolerations=(Toleration(operator="Exists"),)), safe("true"), "draining"),

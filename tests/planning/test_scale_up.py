@@ -1,6 +1,7 @@
 import pytest
 
 from nodetide.model import keys
+from nodetide.model.devices import PodClaim
 from nodetide.model.pods import Owner
 from nodetide.model.resources import GIB, MEMORY
 from nodetide.model.selectors import Taint, Toleration
@@ -58,7 +59,7 @@ def test_room_on_a_real_node_is_used_first():
     [
         ("", shape(5), {}, "no-group-fits"),
         ("", shape(priority=-11), {}, "expendable"),
-        ("", shape(has_resource_claims=True), {}, "resource-claims"),
+        ("", shape(resource_claims=(PodClaim("gpu", "gpu"),)), {}, "resource-claims"),
         ("", shape(), {"owner": AGENT}, "daemon-pod"),
         ("", shape(), {"annotations": {keys.SCALE_UP_DELAY: "1m"}}, "too-new"),
         ("--new-pod-scale-up-delay=10s", shape(), {}, "too-new"),

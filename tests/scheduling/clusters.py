@@ -21,9 +21,12 @@ class Cluster:
         self.waiting = [pod for pod in live if pod.node_name is None]
         self.storage = picture.storage
         self.namespaces = picture.namespaces
+        self.devices = picture.devices
 
     def simulation(self):
-        return Simulation(self.nodes, self.bound, self.storage, self.namespaces)
+        return Simulation(
+            self.nodes, self.bound, self.storage, self.namespaces, devices=self.devices
+        )
 
     def verdicts(self):
         simulation = self.simulation()

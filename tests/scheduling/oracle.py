@@ -13,10 +13,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 from typing import NamedTuple
 
-from nodetide.cluster.kinds import KINDS
+from nodetide.cluster.kinds import ALL_KINDS
 from nodetide.sandbox.binaries import kubernetes_binaries
 from nodetide.sandbox.processes import ProcessGroup
 
+FEATURE_GATES = "--feature-gates=DRAExtendedResource=true"
 _LASTING = ("namespaces", "runtimeclasses")
 _PATIENCE_SECONDS = 120
 
@@ -61,6 +62,7 @@ class Oracle:
     def __init__(self, plane, extender_url, pool):
         self._admin = plane.admin
         self._directory = plane.directory
+        self._kubeconfig = plane.admin_kubeconfig
         self._pool = pool
         self._started = False
         self._configuration = plane.directory / "scheduler.json"
@@ -78,7 +80,9 @@ class Oracle:
     def judge(self, scene):
         """The objects as the API server holds them, and a verdict by name for each waiting pod."""
         self._create(scene)
-        objects = {name: self._admin.list(kind.path) for name, kind in KINDS.items()}
+        if scene.get("resourceclaimtemplates"):
+            self._wait_for_claims()
+        objects = {name: self._admin.list(ALL_KINDS[name].path) for name in scene}
         verdicts = self._verdicts()
         self._clear(objects)
         return objects, verdicts
@@ -94,31 +98,53 @@ class Oracle:
             owners = metadata.get("ownerReferences", ())
             metadata["ownerReferences"] = [each | {"uid": uids[each["name"]]} for each in owners]
             created = self._admin.create(_collection(kind, obj), obj | {"metadata": metadata})
-            uids[metadata["name"]] = created["metadata"]["uid"]
+            if kind == "pods":
+                uids[metadata["name"]] = created["metadata"]["uid"]
+            for consumer in obj.get("status", {}).get("reservedFor", ()):
+                consumer["uid"] = uids[consumer["name"]]
             if "status" in obj and kind != "nodes":
                 self._admin.patch(f"{_path(kind, obj)}/status", {"status": obj["status"]})
             if deleted:
                 self._admin.delete(_path(kind, obj))
 
-        lasting = () if self._started else _LASTING
-        self._started = True
-        for kind in (*lasting, *(kind for kind in KINDS if kind not in _LASTING)):
+        lasting = _LASTING if scene["namespaces"] and not self._started else ()
+        self._started |= bool(lasting)
+        for kind in (*lasting, *(kind for kind in scene if kind not in _LASTING)):
             list(self._pool.map(create, [kind] * len(scene[kind]), scene[kind]))
 
-    def _verdicts(self):
-        """A new scheduler reads everything before it judges, so its view cannot lag."""
-        program = kubernetes_binaries() / "kube-scheduler"
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        with ProcessGroup(self._directory) as processes:
-            command = [program, f"--config={self._configuration}", "--secure-port=0"]
-            processes.start("kube-scheduler", command, env={})
+    def _wait_for_claims(self):
+        """The controller makes a claim from each template that a pod names."""
+        flags = ["--controllers=resourceclaim-controller", f"--kubeconfig={self._kubeconfig}"]
+        flags += ["--leader-elect=false", "--kube-api-qps=2000", "--kube-api-burst=4000"]
+        with self._running("kube-controller-manager", *flags) as polls:
+            for pods in polls:
+                entries = (each for pod in pods for each in pod["spec"].get("resourceClaims", ()))
+                made = sum(len(pod["status"].get("resourceClaimStatuses", ())) for pod in pods)
+                if made == sum("resourceClaimTemplateName" in each for each in entries):
+                    return
+
+    @contextmanager
+    def _running(self, program, *flags):
+        """Gives the waiting pods again and again."""
+
+        def polls():
+            deadline = time.monotonic() + _PATIENCE_SECONDS
             while time.monotonic() < deadline:
                 time.sleep(0.2)
                 processes.check()
-                pods = self._admin.list("/api/v1/pods", fieldSelector="spec.nodeName=")
-                if all(pod["status"].get("conditions") for pod in pods):
-                    return {pod["metadata"]["name"]: _verdict(pod) for pod in pods}
-        raise TimeoutError(f"the scheduler left pods unjudged; its log is in {self._directory}")
+                yield self._admin.list("/api/v1/pods", fieldSelector="spec.nodeName=")
+            raise TimeoutError(f"{program} left pods out; its log is in {self._directory}")
+
+        with ProcessGroup(self._directory) as processes:
+            command = [kubernetes_binaries() / program, *flags, FEATURE_GATES, "--secure-port=0"]
+            processes.start(program, command, env={})
+            yield polls()
+
+    def _verdicts(self):
+        """A new scheduler reads everything before it judges, so its view cannot lag."""
+        with self._running("kube-scheduler", f"--config={self._configuration}") as polls:
+            pods = next(some for some in polls if all(p["status"].get("conditions") for p in some))
+        return {pod["metadata"]["name"]: _verdict(pod) for pod in pods}
 
     def _clear(self, objects):
         collections = set()
@@ -134,13 +160,15 @@ class Oracle:
 
 def _verdict(pod):
     (condition,) = pod["status"]["conditions"]
-    assert condition["reason"] == "Unschedulable", condition
+    is_refused = condition["reason"] == "Unschedulable"
+    assert is_refused or "CEL runtime error" in condition["message"], condition
     return Verdict(set(re.findall(r"passed<(.+?)>", condition["message"])), condition["message"])
 
 
 def _collection(kind, obj):
     namespace = obj["metadata"].get("namespace")
-    return f"{KINDS[kind].api}/namespaces/{namespace}/{kind}" if namespace else KINDS[kind].path
+    api = ALL_KINDS[kind].api
+    return f"{api}/namespaces/{namespace}/{kind}" if namespace else f"{api}/{kind}"
 
 
 def _path(kind, obj):

@@ -8,13 +8,16 @@ import pytest
 
 from nodetide.model.resources import parse_amount
 from tests.scheduling.clusters import Cluster
-from tests.scheduling.oracle import oracle_on
+from tests.scheduling.device_scenes import DEVICE_RULES, device_scene
+from tests.scheduling.oracle import FEATURE_GATES, oracle_on
 from tests.scheduling.rules import RULES
 from tests.scheduling.scenes import scene
 
 FIRST_SEED = int(os.environ.get("DIFFERENTIAL_SEED", "0"))
 CLUSTERS = 36
 PODS_EACH = 60
+DEVICE_CLUSTERS = 4
+DEVICE_PODS_EACH = 140
 CASES_FOR_EACH_RULE = 3
 
 
@@ -28,24 +31,38 @@ class Trial(NamedTuple):
 
 @pytest.fixture(scope="module")
 def plane(start_control_plane):
-    with start_control_plane(scheduler=False, controllers=False) as plane:
+    with start_control_plane(
+        scheduler=False, controllers=False, api_server_flags=[FEATURE_GATES]
+    ) as plane:
+        labels = {"resource.kubernetes.io/admin-access": "true"}
+        plane.admin.patch("/api/v1/namespaces/default", {"metadata": {"labels": labels}})
         yield plane
 
 
-@pytest.fixture(scope="module")
-def trials(plane):
+def _trials(plane, make_scene, clusters, waiting):
     trials = []
     with oracle_on(plane) as oracle:
-        for seed in range(FIRST_SEED, FIRST_SEED + CLUSTERS):
-            objects, real = oracle.judge(scene(seed, waiting=PODS_EACH))
+        for seed in range(FIRST_SEED, FIRST_SEED + clusters):
+            objects, real = oracle.judge(make_scene(seed, waiting=waiting))
             trials.append(Trial(seed, json.dumps(objects), real, Cluster(objects).verdicts()))
     return trials
 
 
-def test_every_pod_fits_exactly_the_nodes_that_the_real_scheduler_finds(trials):
+@pytest.fixture(scope="module")
+def trials(plane):
+    return _trials(plane, scene, CLUSTERS, PODS_EACH)
+
+
+@pytest.fixture(scope="module")
+def device_trials(plane):
+    return _trials(plane, device_scene, DEVICE_CLUSTERS, DEVICE_PODS_EACH)
+
+
+@pytest.mark.parametrize("kind", ["trials", "device_trials"])
+def test_every_pod_fits_exactly_the_nodes_that_the_real_scheduler_finds(kind, request):
     disagreements = [
         f"seed {trial.seed}, {pod}: we found {sorted(trial.ours[pod])}, but {verdict.message}"
-        for trial in trials
+        for trial in request.getfixturevalue(kind)
         for pod, verdict in trial.real.items()
         if trial.ours[pod] != verdict.nodes
     ]
@@ -56,6 +73,12 @@ def test_about_half_of_the_pods_fit_nowhere(trials):
     refused = [not verdict.nodes for trial in trials for verdict in trial.real.values()]
     assert len(refused) == CLUSTERS * PODS_EACH
     assert 0.4 < sum(refused) / len(refused) < 0.6
+
+
+def test_pods_with_claims_are_both_placed_and_refused(device_trials):
+    refused = [not verdict.nodes for trial in device_trials for verdict in trial.real.values()]
+    assert len(refused) == DEVICE_CLUSTERS * DEVICE_PODS_EACH
+    assert 0.25 < sum(refused) / len(refused) < 0.6
 
 
 def _cases_decided(forget, trials):
@@ -72,8 +95,10 @@ def _cases_decided(forget, trials):
     return decided
 
 
-def test_forgetting_any_one_rule_would_be_caught(trials):
-    decided = {rule: _cases_decided(forget, trials) for rule, forget in RULES.items()}
+@pytest.mark.parametrize(("kind", "rules"), [("trials", RULES), ("device_trials", DEVICE_RULES)])
+def test_forgetting_any_one_rule_would_be_caught(kind, rules, request):
+    trials = request.getfixturevalue(kind)
+    decided = {rule: _cases_decided(forget, trials) for rule, forget in rules.items()}
     assert {rule: cases for rule, cases in decided.items() if cases < CASES_FOR_EACH_RULE} == {}
 
 

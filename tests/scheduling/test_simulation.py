@@ -159,12 +159,6 @@ def test_the_largest_requests_overflow_nothing():
     assert simulation.spread_out(pods("web", 2, requests={"memory": 1})) == [1, 1]
 
 
-def test_a_pod_with_resource_claims_is_never_placed():
-    simulation, batch = simulate([node("a")]), pods("dra", 2, has_resource_claims=True)
-    assert simulation.spread_out(batch) == [NOWHERE] * 2
-    assert codes(simulation, batch[0], 0) == ["resource-claims"]
-
-
 def test_replicas_with_a_claim_each_fill_the_attach_limit():
     batch = with_claims(pods("db", 4))
     simulation = simulate([node("a", volume_limits={EBS: 3})], storage=waiting_claims(batch))

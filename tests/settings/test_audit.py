@@ -13,7 +13,7 @@ from tests.support.data import DATA, needs_data
 
 MAY_BE_REFUSED = re.compile(
     "grpc-expander-.*|capacity-buffer-.*|capacity-quotas-enabled|scheduler-config-file"
-    "|enable-proactive-scaleup|pod-injection-limit|enable-dynamic-resource-allocation"
+    "|enable-proactive-scaleup|pod-injection-limit"
 )
 # The flags that steer Cluster Autoscaler's decisions and are not read here, by why that is safe.
 ALWAYS_ON = """
@@ -30,7 +30,7 @@ BUDGETS_AND_SHORTCUTS = """
 FOR_A_PROCESS_WITH_A_CACHE = """
     dynamic-node-delete-delay-after-taint-enabled node-deletion-candidate-ttl
 """
-WARNED_OF = "enable-dynamic-resource-allocation feature-gates"
+WARNED_OF = "feature-gates"
 REFUSED = [name for name, flag in UNUSED.items() if flag.treatment == "refuse"]
 
 

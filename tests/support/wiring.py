@@ -5,7 +5,7 @@ import msgspec
 from nodetide.clouds.aws.clients import Clients
 from nodetide.clouds.aws.cloud import AwsCloud
 from nodetide.clouds.oci.cloud import OciCloud
-from nodetide.cluster.kinds import KINDS
+from nodetide.cluster.kinds import DEVICE_KINDS, KINDS
 from nodetide.cluster.trimming import trimmed
 from nodetide.runtime import wiring
 from nodetide.sandbox.aws.in_process import InProcessSession
@@ -16,7 +16,7 @@ def wire(world, monkeypatch):
     def dump():
         return {
             name: [trimmed(msgspec.convert(each, kind.form)) for each in world.api.list(name)]
-            for name, kind in KINDS.items()
+            for name, kind in (KINDS | {kind.name: kind for kind in DEVICE_KINDS}).items()
         }
 
     def open_edges(settings, clock):

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from nodetide.cluster.wire import admission, nodes, pods, provisioning, storage, workloads
+from nodetide.cluster.wire import admission, devices, nodes, pods, provisioning, storage, workloads
 from nodetide.cluster.wire.common import Object
 
 
@@ -68,6 +68,17 @@ ADMISSION_KINDS = (*WEBHOOK_KINDS, SERVICES)
 DEPLOYMENTS = Kind("deployments", _APPS, workloads.Deployment, namespaced=True)
 SURGE_KINDS = (DEPLOYMENTS, SERVICES)
 
+# Missing from earlier snapshots. The others are read only where there is a DeviceClass.
+_RESOURCE = "/apis/resource.k8s.io/v1"
+DEVICE_CLASSES = Kind("deviceclasses", _RESOURCE, devices.DeviceClass, namespaced=False)
+DEVICE_KINDS = (
+    DEVICE_CLASSES,
+    Kind("resourceslices", _RESOURCE, devices.Slice, namespaced=False),
+    Kind("resourceclaims", _RESOURCE, devices.Claim, namespaced=True),
+    Kind("resourceclaimtemplates", _RESOURCE, devices.ClaimTemplate, namespaced=True),
+)
+
 ALL_KINDS = KINDS | {
-    kind.name: kind for kind in (POD_TEMPLATES, REQUESTS, *ADMISSION_KINDS, *SURGE_KINDS)
+    kind.name: kind
+    for kind in (POD_TEMPLATES, REQUESTS, *ADMISSION_KINDS, *SURGE_KINDS, *DEVICE_KINDS)
 }

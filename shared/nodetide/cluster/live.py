@@ -5,7 +5,7 @@ the cluster's audit log. All that outlasts it is the picture and each kind's ver
 process loses nothing.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 
@@ -14,10 +14,13 @@ import msgspec
 from nodetide.cluster import evictions, records, reports
 from nodetide.cluster.api import Api, translating
 from nodetide.cluster.connection import Connection
-from nodetide.cluster.failures import Call
+from nodetide.cluster.devices import LiveDevices, why_refused
+from nodetide.cluster.failures import Call, Rejected
 from nodetide.cluster.follower import Follower
 from nodetide.cluster.kinds import (
     ADMISSION_KINDS,
+    DEVICE_CLASSES,
+    DEVICE_KINDS,
     ESSENTIAL_KINDS,
     KINDS,
     POD_TEMPLATES,
@@ -43,6 +46,7 @@ from nodetide.cluster.store import ObjectStore
 from nodetide.cluster.trimming import trimmed
 from nodetide.cluster.wire.common import Json, Object
 from nodetide.model.clock import Clock
+from nodetide.model.devices import TURNED_OFF
 from nodetide.model.errors import Conflict, TryLater
 from nodetide.model.nodes import Node, NodeChange
 from nodetide.model.parallel import parallel_map
@@ -77,6 +81,7 @@ class LiveCluster:
         with_requests: bool = False,
         with_webhooks: bool = False,
         with_surges: bool = False,
+        with_devices: bool = False,
     ) -> None:
         self.endpoint = connection.endpoint
         self._clock = clock
@@ -92,6 +97,7 @@ class LiveCluster:
         self._followers["pods"].on_put = self._notice
         self._requests = LiveRequests(self._api, self._store)
         self._with_requests = with_requests
+        self._devices = LiveDevices(self._api, self._store, enabled=with_devices)
         self._reported: set[str] = set()
         self._unreported: set[str] = set()
         self._refused_owners: set[Owner] = set()
@@ -103,6 +109,7 @@ class LiveCluster:
     def begin(self, deadline: float) -> None:
         # The last invocation may not have reached `end`, and its sockets have died unnoticed.
         self.end()
+        self._devices.begin()
         self._api.deadline = deadline
 
     def end(self) -> None:
@@ -122,9 +129,13 @@ class LiveCluster:
         behind = [each for each in followers if not each.has_kept_up()]
         self._relied_on_watches = len(behind) < len(followers)
         parallel_map(self._catch_up, behind, len(behind))
+        if needed := self._devices.newly_needed():
+            parallel_map(self._catch_up, needed, len(needed))
+        unread = dict(sorted(unread.items()))
+        self._devices.settle(unread)
         self._reported, self._unreported = self._unschedulable(), set()
         self._refused_owners, self._unjudged = set(), {}
-        return msgspec.structs.replace(self._store.picture(), unread=dict(sorted(unread.items())))
+        return msgspec.structs.replace(self._store.picture(), unread=unread)
 
     def distrust_watches(self) -> bool:
         for follower in self._all_followers():
@@ -259,21 +270,36 @@ class LiveCluster:
         return self._leases.write(lease)
 
     @translating()
-    def dump(self) -> dict[str, list[Json] | None]:
+    def dump(self) -> dict[str, list[Json] | str | None]:
         """Every object that a pass reads, listed anew, as `store.picture_of` takes them."""
         kinds: dict[str, Kind | None] = {**self._kinds}
         if self._with_requests:
             kinds[REQUESTS.name] = self._requests.served_kind()
             kinds[POD_TEMPLATES.name] = POD_TEMPLATES
-        return {name: self._dumped(kind) if kind else None for name, kind in kinds.items()}
+        dumped = {name: self._dumped(kind) if kind else None for name, kind in kinds.items()}
+        return {**dumped, **self._dumped_devices()}
 
     def _all_followers(self) -> list[Follower]:
-        return [*self._followers.values(), *self._requests.followers()]
+        return [*self._followers.values(), *self._requests.followers(), *self._devices.followers()]
 
     def _catch_up(self, follower: Follower) -> None:
         kind = follower.kind.name
         with nullcontext() if kind in ESSENTIAL_KINDS else self._outages.noting(follower.api, kind):
-            follower.catch_up()
+            if follower.kind in DEVICE_KINDS:
+                self._devices.catch_up(follower)
+            else:
+                follower.catch_up()
+
+    def _dumped_devices(self) -> Mapping[str, list[Json] | str]:
+        """The classes give way to the reason, if they cannot be had."""
+        if not self._devices.enabled:
+            return {DEVICE_CLASSES.name: TURNED_OFF}
+        try:
+            dumped = {DEVICE_CLASSES.name: self._dumped(DEVICE_CLASSES)}
+            others = DEVICE_KINDS[1:] if dumped[DEVICE_CLASSES.name] else ()
+            return dumped | {kind.name: self._dumped(kind) for kind in others}
+        except Rejected as rejected:
+            return {DEVICE_CLASSES.name: why_refused(rejected)}
 
     def _dumped(self, kind: Kind) -> list[Json]:
         return list_all(self._api, kind, partial(self._checked_and_trimmed, kind.name)).items
@@ -315,7 +341,7 @@ class LiveCluster:
         translate = partial(self._store.entry, "nodes")
         source, _ = Reader(KINDS["nodes"])(msgspec.Raw(data), translate)
         self._followers["nodes"].expect_version(int(source.metadata.resource_version))
-        return self._store.with_volume_limits(translate(source)[1])
+        return self._store.completed(translate(source)[1])
 
     def _is_leaving(self, eviction: Eviction) -> bool:
         pod: Pod | None = self._store.get("pods", eviction.namespace, eviction.name)

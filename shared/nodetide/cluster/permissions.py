@@ -5,6 +5,7 @@ from typing import NamedTuple
 from nodetide.cluster.failures import Call
 from nodetide.cluster.kinds import (
     ADMISSION_KINDS,
+    DEVICE_KINDS,
     KINDS,
     POD_TEMPLATES,
     REQUESTS,
@@ -48,6 +49,11 @@ def features(settings: Settings) -> list[Feature]:
     prices, cloud_config = map(_config_map_in, (settings.prices, settings.cloud_config))
     return [
         Feature("Reading the cluster", _following(*KINDS.values())),
+        Feature(
+            "Resource claims and their devices",
+            _following(*DEVICE_KINDS),
+            is_used=settings.enable_dynamic_resource_allocation,
+        ),
         Feature(
             "A drain: taint the node, then evict its pods",
             _calls("get patch", _CORE, "nodes") + _calls("create", _CORE, "pods/eviction"),

@@ -6,11 +6,28 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from nodetide.cluster.decode import admission, daemons, jobs, objects, provisioning, storage, surges
+from nodetide.cluster.decode import (
+    admission,
+    daemons,
+    devices,
+    jobs,
+    objects,
+    provisioning,
+    storage,
+    surges,
+)
 from nodetide.cluster.decode.pods import PodDecoder
-from nodetide.cluster.kinds import ALL_KINDS, KINDS, REQUESTS, WEBHOOK_KINDS
+from nodetide.cluster.kinds import (
+    ALL_KINDS,
+    DEVICE_CLASSES,
+    DEVICE_KINDS,
+    KINDS,
+    REQUESTS,
+    WEBHOOK_KINDS,
+)
 from nodetide.cluster.wire.common import Json, Object
 from nodetide.model.admission import Webhook
+from nodetide.model.devices import Devices
 from nodetide.model.errors import BadInput
 from nodetide.model.nodes import Node
 from nodetide.model.nulls import without_nulls
@@ -24,6 +41,8 @@ Entries = dict[str, Any]
 
 _CONTROLLERS = ("replicasets", "replicationcontrollers", "statefulsets")
 _WEBHOOKS = tuple(kind.name for kind in WEBHOOK_KINDS)
+_DEVICES = tuple(kind.name for kind in DEVICE_KINDS)
+_TOO_OLD = "the snapshot is of a release that did not read them"
 _STORAGE = (
     "persistentvolumeclaims",
     "persistentvolumes",
@@ -61,11 +80,17 @@ class ObjectStore:
             "provisioningrequests": provisioning.request,
             "services": admission.service,
             "deployments": surges.deployment,
+            "deviceclasses": devices.device_class,
+            "resourceslices": devices.resource_slice,
+            "resourceclaims": devices.claim,
+            "resourceclaimtemplates": devices.template,
             **dict.fromkeys(_WEBHOOKS, admission.webhooks),
         }
         self._entries: dict[str, Entries] = {kind: {} for kind in ALL_KINDS}
         self._changed = set(ALL_KINDS)
         self._picture = Picture()
+        self._devices_unread = ""
+        self._pools = devices.pools(())
 
     def put(self, kind: str, obj: Json) -> None:
         """Adds or replaces an object given as Kubernetes JSON. Raises BadInput."""
@@ -85,7 +110,7 @@ class ObjectStore:
         key = _key(kind, source.metadata.namespace, source.metadata.name)
         try:
             return key, self._decoders[kind](source)
-        except ValueError as error:
+        except (ValueError, msgspec.ValidationError) as error:
             raise BadInput(f"{kind} {key!r}: {error}") from None
 
     def replace_all(self, kind: str, entries: Entries) -> None:
@@ -97,6 +122,12 @@ class ObjectStore:
         if not served:
             self.replace_all(REQUESTS.name, {})
 
+    def set_devices_unread(self, why: str) -> None:
+        """While there is a reason, the picture has no part of resource.k8s.io."""
+        if why != self._devices_unread:
+            self._devices_unread = why
+            self._changed.update(_DEVICES)
+
     def forget(self, kind: str) -> None:
         """Frees the memory, which the last picture would otherwise hold on to."""
         self.replace_all(kind, {})
@@ -107,22 +138,33 @@ class ObjectStore:
         """A copy that lacks the objects of these kinds."""
         copy = ObjectStore()
         copy.set_requests_served(self._picture.serves_requests)
+        copy.set_devices_unread(self._devices_unread)
         for kind in self._entries.keys() - kinds:
             copy.replace_all(kind, self._entries[kind].copy())
         return copy
 
     def get(self, kind: str, namespace: str | None, name: str) -> Any:
-        """One object as decoded, or None. A Node comes with its volume limits."""
+        """One object as decoded, or None. A Node comes with its volume limits and devices."""
         entry = self._entries[kind].get(_key(kind, namespace, name))
-        return self.with_volume_limits(entry) if entry and kind == "nodes" else entry
+        return self.completed(entry) if entry and kind == "nodes" else entry
 
-    def with_volume_limits(self, node: Node) -> Node:
-        limits = self._entries["csinodes"].get(node.name)
-        return replace(node, shape=replace(node.shape, volume_limits=limits)) if limits else node
+    def completed(self, node: Node) -> Node:
+        """With what other kinds say of it. Its devices are as of the last picture."""
+        limits, pools = (
+            self._entries["csinodes"].get(node.name),
+            self._pools.by_node.get(node.name, ()),
+        )
+        if not (limits or pools):
+            return node
+        shape = replace(node.shape, volume_limits=limits or {}, device_pools=pools)
+        return replace(node, shape=shape)
 
     def picture(self) -> Picture:
+        if "resourceslices" in self._changed:
+            slices = {} if self._devices_unread else self._entries["resourceslices"]
+            self._pools = devices.pools(slices[name] for name in sorted(slices))
         sections: dict[str, tuple[tuple[str, ...], Callable[[], object]]] = {
-            "nodes": (("nodes", "csinodes"), self._nodes),
+            "nodes": (("nodes", "csinodes", "resourceslices"), self._nodes),
             "pods": (("pods",), lambda: self.all("pods")),
             "daemon_sets": (("daemonsets", "limitranges", "runtimeclasses"), self._daemon_sets),
             "budgets": (("poddisruptionbudgets",), lambda: self.all("poddisruptionbudgets")),
@@ -136,6 +178,7 @@ class ObjectStore:
             "webhooks": (_WEBHOOKS, self._webhooks),
             "services": (("services",), self._entries["services"].copy),
             "deployments": (("deployments",), self._entries["deployments"].copy),
+            "devices": (_DEVICES, self._devices),
         }
         for name, (kinds, build) in sections.items():
             if not self._changed.isdisjoint(kinds):
@@ -147,7 +190,7 @@ class ObjectStore:
         return tuple(self._entries[kind].values())
 
     def _nodes(self) -> tuple[Node, ...]:
-        return tuple(map(self.with_volume_limits, self.all("nodes")))
+        return tuple(map(self.completed, self.all("nodes")))
 
     def _daemon_sets(self) -> tuple[DaemonSet, ...]:
         limit_ranges, runtime_classes = self.all("limitranges"), self._entries["runtimeclasses"]
@@ -176,6 +219,16 @@ class ObjectStore:
     def _jobs(self) -> dict[str, Job]:
         return jobs.jobs(self.all("jobs"), self._entries["pods"].values())
 
+    def _devices(self) -> Devices:
+        if self._devices_unread:
+            return Devices(unread=self._devices_unread)
+        return Devices(
+            classes=self._entries["deviceclasses"].copy(),
+            claims=self._entries["resourceclaims"].copy(),
+            templates=self._entries["resourceclaimtemplates"].copy(),
+            shared_pools=tuple(self._pools.shared),
+        )
+
     def _storage(self) -> Storage:
         drivers = self._entries["csidrivers"]
         return Storage(
@@ -188,7 +241,7 @@ class ObjectStore:
         )
 
 
-def picture_of(objects: Mapping[str, list[Json] | None]) -> Picture:
+def picture_of(objects: Mapping[str, list[Json] | str | None]) -> Picture:
     """The picture in a dump. Kinds that only a later release knows are passed over."""
     store = ObjectStore()
     for kind in ALL_KINDS:
@@ -197,6 +250,9 @@ def picture_of(objects: Mapping[str, list[Json] | None]) -> Picture:
         items = objects.get(kind, [])
         if kind == REQUESTS.name and items is None:
             store.set_requests_served(False)
+            continue
+        if kind == DEVICE_CLASSES.name and isinstance(why := objects.get(kind, _TOO_OLD), str):
+            store.set_devices_unread(why)
             continue
         if not isinstance(items, list):
             raise BadInput(f"the {kind} must be a list of objects")

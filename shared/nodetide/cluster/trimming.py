@@ -4,9 +4,11 @@ import msgspec
 from msgspec.structs import replace
 
 from nodetide.cluster.decode.common import kept_annotations
+from nodetide.cluster.decode.devices import fields_of
 from nodetide.cluster.decode.pods import scheduler_message
 from nodetide.cluster.decode.rival import PROGRAM, group_flags, runs_cluster_autoscaler
-from nodetide.cluster.wire.common import Json, Object
+from nodetide.cluster.wire import devices
+from nodetide.cluster.wire.common import Json, Object, Wire
 from nodetide.cluster.wire.nodes import Node
 from nodetide.cluster.wire.pods import Container, Pod, PodSpec, PodStatus
 from nodetide.cluster.wire.provisioning import PodTemplate
@@ -26,7 +28,29 @@ def trimmed(source: Object) -> Json:
     if isinstance(source, PodTemplate):
         template = replace(source.template, spec=_spec(source.template.spec))
         source = replace(source, template=template)
-    return msgspec.json.decode(msgspec.json.encode(source), type=Json)
+    kept = msgspec.json.decode(msgspec.json.encode(source), type=Json)
+    if isinstance(source, devices.Slice):
+        _blank_unread(kept["spec"].get("devices"), devices.Device)
+    if isinstance(source, devices.Claim):
+        _blank_unread_of_claim(kept)
+    if isinstance(source, devices.ClaimTemplate):
+        _blank_unread_of_claim(kept["spec"])
+    return kept
+
+
+def _blank_unread_of_claim(claim: Json) -> None:
+    asked = claim.get("spec", {}).get("devices", {})
+    _blank_unread(asked.get("constraints"), devices.Constraint)
+    _blank_unread(asked.get("requests"), devices.Request)
+    for request in asked.get("requests") or ():
+        options = [request.get("exactly") or {}, *(request.get("firstAvailable") or ())]
+        _blank_unread(options, devices.ExactRequest)
+
+
+def _blank_unread(objects: list[Json] | None, form: type[Wire]) -> None:
+    """Of a field that is not simulated, it only matters whether it is set."""
+    for each in objects or ():
+        each.update({name: bool(each[name]) for name in each.keys() - fields_of(form)})
 
 
 def _status(pod: Pod) -> PodStatus:

@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 
 from nodetide.model import keys
+from nodetide.model.devices import DevicePool
 from nodetide.model.resources import Resources
 from nodetide.model.selectors import Labels, Taint
 
@@ -16,6 +17,8 @@ class NodeShape(Struct, frozen=True, omit_defaults=True):
     allocatable: Resources = field(default_factory=dict)
     volume_limits: dict[str, int] = field(default_factory=dict)
     """Attachable volumes by CSI driver. A driver that is not named has no limit."""
+    device_pools: tuple[DevicePool, ...] = ()
+    """The devices that only this node reaches, from its ResourceSlices."""
 
 
 class NodeCondition(Struct, frozen=True):

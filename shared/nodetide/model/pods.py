@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 
 from nodetide.model import keys
+from nodetide.model.devices import PodClaim
 from nodetide.model.resources import Resources
 from nodetide.model.selectors import Labels, NodeTerm, Selector, Toleration
 
@@ -50,7 +51,7 @@ class InlineVolume(Struct, frozen=True):
 
 
 class PodShape(Struct, frozen=True, eq=False, gc=False):
-    """What the scheduler sees of a pod, but for its claims.
+    """What the scheduler sees of a pod, but for its volume claims.
 
     Replicas share one object, which is compared and hashed by identity. Sharing only saves work:
     no result may depend on it.
@@ -70,11 +71,15 @@ class PodShape(Struct, frozen=True, eq=False, gc=False):
     anti_affinity: tuple[PodTerm, ...] = ()
     spread: tuple[Spread, ...] = ()
     inline_volumes: tuple[InlineVolume, ...] = ()
-    has_resource_claims: bool = False
+    resource_claims: tuple[PodClaim, ...] = ()
     prefers_apart: bool = False
     """It has preferred anti-affinity, or a ScheduleAnyway spread."""
     preempts: bool = True
     """False for preemptionPolicy: Never."""
+
+    @property
+    def has_resource_claims(self) -> bool:
+        return bool(self.resource_claims)
 
 
 class Owner(Struct, frozen=True, gc=False):
@@ -134,6 +139,8 @@ class Pod(Struct, frozen=True, gc=False):
     """We have taken it out of its ReplicaSet, which `owner` still names."""
     steered_to: tuple[str, ...] = ()
     """The values of the tolerations that we have added, which `shape` leaves out."""
+    generated_claims: tuple[tuple[str, str], ...] = ()
+    """Until it is bound: by entry of `resource_claims`, the claim made from its template."""
 
     @property
     def template_hash(self) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct, field
 
 from nodetide.model.admission import Service, Webhook
+from nodetide.model.devices import Devices
 from nodetide.model.groups import Fleet, Price
 from nodetide.model.nodes import Node
 from nodetide.model.pods import Budget, DaemonSet, Deployment, Job, Pod
@@ -40,6 +41,7 @@ class Picture(Struct, frozen=True):
     """By uid."""
     unread: dict[str, str] = field(default_factory=dict)
     """By plural name, why a kind could not be read. Its objects are then old, or missing."""
+    devices: Devices = field(default_factory=Devices)
 
 
 class World(Struct, frozen=True):

@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from nodetide.cluster.store import picture_of
+from nodetide.model.devices import TURNED_OFF, Devices
 from nodetide.model.errors import BadInput
 from nodetide.model.groups import Fleet, Price
 from nodetide.model.state import State
@@ -120,6 +121,8 @@ def reading_from(
     prices = read_price_file(settings.prices) if settings.prices else stored
     skipped = (f"{source} was taken with --{name}, which this release skips" for name in unknown)
     fleet = replace(snapshot.fleet, warnings=(*snapshot.fleet.warnings, *skipped))
+    if not settings.enable_dynamic_resource_allocation:
+        picture = replace(picture, devices=Devices(unread=TURNED_OFF))
     world = World(
         picture,
         fleet,

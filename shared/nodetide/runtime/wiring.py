@@ -105,6 +105,7 @@ def open_edges(settings: Settings, clock: Clock) -> tuple[LiveCluster, Cloud]:
         with_requests=enabled,
         with_webhooks=sleeps,
         with_surges=settings.patch_pods,
+        with_devices=settings.enable_dynamic_resource_allocation,
     )
     return cluster, cloud
 

@@ -13,8 +13,8 @@ from nodetide.model.pods import Pod
 from nodetide.model.storage import Storage
 from nodetide.scheduling.arrays import UNLIMITED, IntArray, Mask, padded
 from nodetide.scheduling.checks import Check, Refusal, check
-from nodetide.scheduling.claims import Claims, Disk, Need, inline_disks, reach_checks
 from nodetide.scheduling.node_table import NodeTable
+from nodetide.scheduling.volume_claims import Claims, Disk, Need, inline_disks, reach_checks
 
 _NO_VOLUME = -1
 _MANY_NODES = {"ReadWriteMany", "ReadOnlyMany"}

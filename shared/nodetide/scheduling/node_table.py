@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from copy import copy
 from functools import wraps
 from typing import Any, TypeVar
@@ -46,7 +46,9 @@ def _remembered(method: Callable[[NodeTable, Key], T]) -> Callable[[NodeTable, K
 class NodeTable:
     """Never changes. Its arrays are shared, and must not be written to."""
 
-    def __init__(self, nodes: Sequence[Node]) -> None:
+    def __init__(self, nodes: Sequence[Node], from_devices: Container[str] = ()) -> None:
+        """`from_devices` has the extended resources that a DeviceClass serves."""
+        self._from_devices = from_devices
         self.names = tuple(node.name for node in nodes)
         self.shapes = tuple(node.shape for node in nodes)
         self._cordoned = [index for index, node in enumerate(nodes) if node.cordoned]
@@ -114,13 +116,21 @@ class NodeTable:
 
     @_remembered
     def allocatable(self, resource: str) -> IntArray:
-        return self._shape_column(
+        """Without a limit where it is for the device filter to judge."""
+        otherwise = MOST_ALLOCATABLE if resource in self._from_devices else 0
+        return self.shape_column(
             ("allocatable", resource),
-            lambda shape: min(shape.allocatable.get(resource, 0), MOST_ALLOCATABLE),
+            lambda shape: min(shape.allocatable.get(resource) or otherwise, MOST_ALLOCATABLE),
         )
 
+    @_remembered
+    def lacks(self, resource: str) -> Mask:
+        """The nodes that advertise none."""
+        amounts = self.shape_column(("has", resource), lambda s: s.allocatable.get(resource, 0) > 0)
+        return amounts < 1
+
     def volume_limit(self, driver: str) -> IntArray:
-        return self._shape_column(
+        return self.shape_column(
             ("volumes", driver), lambda shape: shape.volume_limits.get(driver, UNLIMITED)
         )
 
@@ -197,12 +207,12 @@ class NodeTable:
 
     def _tolerated_by(self, pod: PodShape) -> Mask:
         sets = self._taint_sets
-        column = self._shape_column("taints", lambda node: sets.setdefault(node.taints, len(sets)))
+        column = self.shape_column("taints", lambda node: sets.setdefault(node.taints, len(sets)))
         verdicts = self._tolerated[pod.tolerations]
         verdicts += [not untolerated(pod.tolerations, each) for each in list(sets)[len(verdicts) :]]
         return np.array(verdicts, np.bool_)[column]
 
-    def _shape_column(self, key: Hashable, value: Callable[[NodeShape], int]) -> IntArray:
+    def shape_column(self, key: Hashable, value: Callable[[NodeShape], int]) -> IntArray:
         def read(start: int, stop: int) -> Iterable[int]:
             values, previous, last = [], None, 0
             for shape in self.shapes[start:stop]:

@@ -8,7 +8,7 @@ from nodetide.scheduling.shape_index import selected_keys
 
 
 def batches(
-    pods: Sequence[Pod], volume_kinds: Iterable[Hashable], watched: frozenset[str]
+    pods: Sequence[Pod], claim_kinds: Iterable[Hashable], watched: frozenset[str]
 ) -> list[list[Pod]]:
     """`watched` holds the label keys that the anti-affinity of running pods selects on."""
     shapes = dict.fromkeys(pod.shape for pod in pods)
@@ -17,8 +17,8 @@ def batches(
     numbers: dict[Hashable, int] = {}
     kinds = {shape: numbers.setdefault(_essence(shape, watched), len(numbers)) for shape in shapes}
     grouped = defaultdict(list)
-    for pod, volume_kind in zip(pods, volume_kinds, strict=True):
-        grouped[kinds[pod.shape], volume_kind, pod.deleted_at is None].append(pod)
+    for pod, claim_kind in zip(pods, claim_kinds, strict=True):
+        grouped[kinds[pod.shape], claim_kind, pod.deleted_at is None].append(pod)
     ordered = [sorted(batch, key=_seniority) for batch in grouped.values()]
     return sorted(ordered, key=lambda batch: (-batch[0].shape.priority, _seniority(batch[0])))
 
@@ -43,5 +43,5 @@ def _essence(shape: PodShape, watched: frozenset[str]) -> Hashable:
         shape.anti_affinity,
         shape.spread,
         shape.inline_volumes,
-        shape.has_resource_claims,
+        shape.resource_claims,
     )

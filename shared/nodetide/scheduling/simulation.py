@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from copy import copy
 from itertools import groupby
 
 import numpy as np
 
+from nodetide.model.devices import Devices
 from nodetide.model.nodes import Node, NodeShape
 from nodetide.model.pods import Pod, PodShape
 from nodetide.model.scoring import DEFAULT_SCORING, Scoring
@@ -16,6 +18,7 @@ from nodetide.model.storage import Storage
 from nodetide.scheduling import queue
 from nodetide.scheduling.arrays import IntArray, Mask, Where
 from nodetide.scheduling.checks import Check, Refusal, check, passing
+from nodetide.scheduling.devices.filter import DeviceFilter
 from nodetide.scheduling.mounts import Mounts, has_volumes
 from nodetide.scheduling.neighbours import Domains, Neighbours, Skew
 from nodetide.scheduling.node_table import NodeTable
@@ -32,7 +35,7 @@ NOWHERE = -1
 _MOST_BLOCKERS = 3
 _CLOSED = Refusal("closed", "takes no new pods")
 _REMOVED = Refusal("removed", "is being removed")
-_RESOURCE_CLAIMS = Refusal("resource-claims", "resource claims cannot be simulated", local=False)
+_NO_DEVICES = Devices()
 
 
 class Simulation:
@@ -45,15 +48,18 @@ class Simulation:
         storage: Storage,
         namespaces: Mapping[str, Labels],
         scoring: Scoring = DEFAULT_SCORING,
+        devices: Devices = _NO_DEVICES,
     ) -> None:
         if len(nodes) != len(bound):
             raise ValueError(f"{len(nodes)} nodes need as many lists of pods, not {len(bound)}")
         shape_index = ShapeIndex(bound, namespaces)
         self.scoring = scoring
-        self._table = NodeTable(nodes)
+        self._table = NodeTable(nodes, devices.extended_resources())
         self._usage = Usage(shape_index, len(nodes))
         self._pod_counts = PodCounts(shape_index, len(nodes))
         self._mounts = Mounts(storage, self._table, shape_index.bound)
+        self._devices = DeviceFilter(devices, nodes, self._table, bound)
+        self._needs_devices = self._devices.needs.has_any
         self._present: Mask = np.ones(len(nodes), np.bool_)
         self._open: Mask = np.ones(len(nodes), np.bool_)
         self._empty_domains: dict[int, Domains] = {}
@@ -95,12 +101,16 @@ class Simulation:
         self._enter(pod, int(index))
         if has_volumes(pod):
             self._mounts.bind(pod, int(index), self._table, self._present)
+        if self._needs_devices(pod):
+            self._devices.bind(pod, int(index), self._table, self._present)
 
     def unbind(self, pod: Pod, index: int) -> None:
         self._usage.add(pod.shape, int(index), -1)
         self._pod_counts.add(pod.shape, int(index), -1, pod.deleted_at is not None)
         if has_volumes(pod):
             self._mounts.unbind(pod, int(index), self._table)
+        if self._needs_devices(pod):
+            self._devices.unbind(pod, int(index))
 
     def close(self, index: int) -> None:
         """It takes no more pods, but is still a topology domain, and its pods still count."""
@@ -131,6 +141,8 @@ class Simulation:
         kinds: Sequence[Hashable] = [()] * len(pods)
         if any(pod.claims for pod in pods):
             kinds = self._mounts.kinds(pods, self._present)
+        if any(pod.shape.resource_claims for pod in pods):
+            kinds = list(zip(kinds, map(self._devices.needs, pods), strict=True))
         return queue.batches(pods, kinds, self._watched)
 
     def feasible(self, pod: Pod) -> Mask:
@@ -166,6 +178,10 @@ class Simulation:
             np.minimum(room, self._mounts.room(pod, own, self._table), out=room)
         return room
 
+    def free_devices(self, index: int) -> Counter[str]:
+        """By driver, how many of the node's own devices no claim has."""
+        return self._devices.free(index, self._table)
+
     def spread_out(self, batch: Sequence[Pod], among: Mask | None = None) -> list[int]:
         """Binds each pod of one batch to the feasible node that the scoring strategy prefers.
 
@@ -198,6 +214,7 @@ class Simulation:
         self._open = np.concatenate([self._open, added])
         self._usage = self._usage.resized(size)
         self._pod_counts = self._pod_counts.resized(size)
+        self._devices = self._devices.resized(size)
 
     def _neighbours(self, pod: Pod) -> Neighbours:
         return Neighbours(
@@ -219,8 +236,8 @@ class Simulation:
         yield from neighbours.local_checks()
         if has_volumes(pod):
             yield from self._mounts.local_checks(pod, self._table, self._present)
-        if pod.shape.has_resource_claims:
-            yield check(np.zeros(len(self), np.bool_), _RESOURCE_CLAIMS)
+        if self._needs_devices(pod):
+            yield from self._devices.checks(pod, self._table, self._present)
 
     def _distant_checks(self, pod: Pod, neighbours: Neighbours) -> Iterator[Check]:
         yield from neighbours.affinity_checks()
@@ -230,6 +247,8 @@ class Simulation:
     def _local_room(self, pod: Pod, neighbours: Neighbours) -> IntArray:
         room = self._usage.room(pod.shape, self._table)
         room *= passing(self._local_checks(pod, neighbours))
+        if self._needs_devices(pod):
+            np.minimum(room, self._devices.room(pod, self._table, self._present), out=room)
         return np.minimum(room, 1) if neighbours.excludes_itself() else room
 
     def _open_room(self, pod: Pod, neighbours: Neighbours) -> IntArray:
@@ -269,6 +288,10 @@ class Simulation:
         own = self._mounts.own_disks(batch, self._present) if pod.claims else set()
         if own is None or neighbours.is_first_of_its_kind():
             return None
+        if self._needs_devices(pod) and not self._devices.are_independent(
+            batch, self._table, self._present
+        ):
+            return None
         room = self._open_room(pod, neighbours)
         if own:
             np.minimum(room, self._mounts.room(pod, own, self._table), out=room)
@@ -298,6 +321,9 @@ class Simulation:
         if has_volumes(pods[0]):
             for pod, index in zip(pods, indices.tolist(), strict=True):
                 self._mounts.bind(pod, index, self._table, self._present)
+        if self._needs_devices(pods[0]):
+            for pod, index in zip(pods, indices.tolist(), strict=True):
+                self._devices.bind(pod, index, self._table, self._present)
 
     def _enter(self, pod: Pod, where: Where) -> None:
         self._pod_counts.add(pod.shape, where, 1, pod.deleted_at is not None)

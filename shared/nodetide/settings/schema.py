@@ -347,6 +347,16 @@ class Settings(Struct, frozen=True, kw_only=True):
         float, Flag(kinds.AMOUNT, scopes.TUNABLE, "How far similar groups' memory may differ.")
     ] = 0.015
 
+    enable_dynamic_resource_allocation: Annotated[
+        bool,
+        Flag(
+            kinds.BOOLEAN,
+            scopes.DEPLOYED,
+            "Read and simulate resource claims. If false, their pods are neither bought for nor "
+            "moved.",
+        ),
+    ] = True
+
     # ProvisioningRequests
     enable_provisioning_requests: Annotated[
         bool,

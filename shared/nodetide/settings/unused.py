@@ -146,11 +146,6 @@ UNUSED: dict[str, Unused] = {
     ),
     **_treated(
         "warn",
-        "pods with resource claims are neither bought for nor moved",
-        enable_dynamic_resource_allocation=_OFF,
-    ),
-    **_treated(
-        "warn",
         "scheduling is simulated the same way whatever the gates",
         feature_gates=(FEATURE_GATES, ""),
     ),

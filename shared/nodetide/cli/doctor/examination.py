@@ -107,6 +107,7 @@ def _examine_cluster(settings: Settings, clock: Clock) -> Generator[Finding, Non
             with_requests=with_requests,
             with_webhooks=sleeps,
             with_surges=settings.patch_pods,
+            with_devices=settings.enable_dynamic_resource_allocation,
         )
         picture, store = cluster.observe(), StateStore(cluster, settings.namespace)
         pause = why_cluster_pauses(cluster, settings, clock.now())

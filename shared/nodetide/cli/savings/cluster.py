@@ -184,7 +184,9 @@ class _Scheduler:
                 gives_way = is_expendable(pod, settings) and not is_on_every_node(pod)
                 (self._expendable if gives_way else self._bound)[index].append(pod)
         bound = [list(pods) for pods in self._bound]
-        self._simulation = Simulation(self._nodes, bound, picture.storage, picture.namespaces)
+        self._simulation = Simulation(
+            self._nodes, bound, picture.storage, picture.namespaces, devices=picture.devices
+        )
         self._open = np.array([node.ready for node in self._nodes], np.bool_)
         self._preferred = self._open & np.array(list(map(_is_untainted, self._nodes)), np.bool_)
         self._preferred[[self._index[node.name] for node in draining]] = False

@@ -82,6 +82,7 @@ class PodDecoder:
             autoscaler_flags=group_flags(autoscalers[0]) if len(autoscalers) == 1 else (),
             has_job_finalizer=_JOB_FINALIZER in metadata.finalizers,
             steered_to=steered_to,
+            generated_claims=() if spec.node_name else _generated_claims(status),
         )
         surges = keys.SURGE in metadata.annotations or keys.RELEASED_HASH in metadata.annotations
         return with_surge(decoded, pod) if surges else decoded
@@ -170,6 +171,10 @@ def sort_volumes(
         elif disk := in_tree_disk(volume):
             disks.append(disk)
     return tuple(claims), tuple(local), tuple(disks)
+
+
+def _generated_claims(status: wire.PodStatus) -> tuple[tuple[str, str], ...]:
+    return tuple((each.name, each.resource_claim_name) for each in status.resource_claim_statuses)
 
 
 def _host_paths(spec: wire.PodSpec) -> tuple[str, ...]:

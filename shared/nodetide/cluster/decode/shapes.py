@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from nodetide.cluster.decode.common import node_terms, selector
 from nodetide.cluster.decode.requests import is_sidecar
 from nodetide.cluster.wire import pods as wire
+from nodetide.model.devices import PodClaim
 from nodetide.model.pods import HostPort, InlineVolume, PodShape, PodTerm, Spread
 from nodetide.model.resources import Resources
 from nodetide.model.selectors import Labels, Requirement, Selector, Toleration
@@ -30,7 +31,10 @@ def unlabelled_shape(
         anti_affinity=tuple(_term(each, namespace) for each in affinity.pod_anti_affinity.required),
         spread=_spread(spec, {}),
         inline_volumes=disks,
-        has_resource_claims=bool(spec.resource_claims),
+        resource_claims=tuple(
+            PodClaim(each.name, each.resource_claim_name, each.resource_claim_template_name)
+            for each in spec.resource_claims
+        ),
         prefers_apart=bool(affinity.pod_anti_affinity.preferred)
         or any(
             each.when_unsatisfiable == "ScheduleAnyway" for each in spec.topology_spread_constraints

@@ -95,6 +95,14 @@ class Volume(DiskSources, frozen=True):
     empty_dir: EmptyDir | None = None
 
 
+class ResourceClaim(Wire, frozen=True):
+    """An entry of the spec or of the status. Earlier snapshots have them empty."""
+
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class PodSpec(Wire, frozen=True):
     containers: tuple[Container, ...]
     init_containers: tuple[Container, ...] = ()
@@ -106,7 +114,7 @@ class PodSpec(Wire, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[Spread, ...] = ()
     volumes: tuple[Volume, ...] = ()
-    resource_claims: tuple[Wire, ...] = ()
+    resource_claims: tuple[ResourceClaim, ...] = ()
     host_network: bool = False
     priority: int = 0
     priority_class_name: str = ""
@@ -135,6 +143,7 @@ class PodStatus(Wire, frozen=True):
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resources: Requirements | None = None
     allocated_resources: Quantities | None = None
+    resource_claim_statuses: tuple[ResourceClaim, ...] = ()
 
 
 class OwnerReference(Wire, frozen=True):

@@ -53,7 +53,7 @@ class Capacity:
         pairs = [self._as_simulated(node) for node in inventory.nodes]
         nodes, pods = [node for node, _ in pairs], [pods for _, pods in pairs]
         self.simulation = Simulation(
-            nodes, pods, self.storage, picture.namespaces, inventory.scoring
+            nodes, pods, self.storage, picture.namespaces, inventory.scoring, picture.devices
         )
         coming = {index for indices in self.upcoming.values() for index in indices}
         for node in inventory.nodes:
@@ -149,7 +149,8 @@ class Capacity:
             if (name := f"new node {number}")
         ]
         bound = [each.resident_pods() for each in templates]
-        return Simulation(nodes, bound, self.storage, self.inventory.cluster.namespaces)
+        picture = self.inventory.cluster
+        return Simulation(nodes, bound, self.storage, picture.namespaces, devices=picture.devices)
 
     def _add_upcoming(self, group: str, indices: Sequence[int]) -> None:
         if indices:

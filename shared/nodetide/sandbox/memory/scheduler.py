@@ -71,7 +71,10 @@ def simulate(
         if not pod.finished:
             by_node[pod.node_name].append(pod)
     bound = [by_node[node.name] for node in picture.nodes]
-    return Simulation(picture.nodes, bound, picture.storage, picture.namespaces, scoring), bound
+    simulation = Simulation(
+        picture.nodes, bound, picture.storage, picture.namespaces, scoring, picture.devices
+    )
+    return simulation, bound
 
 
 def _preempt(api: MemoryApi, simulation: Simulation, bound: list[list[Pod]], pod: Pod) -> bool:

@@ -1,0 +1,120 @@
+"""Dynamic resource allocation: the devices that drivers publish, and the claims on them."""
+
+from msgspec import Struct, field
+
+from nodetide.model.selectors import NodeTerm
+
+TURNED_OFF = "--enable-dynamic-resource-allocation is false"
+
+DeviceId = tuple[str, str, str]
+"""Driver, pool and name."""
+
+
+class Version(Struct, frozen=True, gc=False):
+    """An attribute that is a semantic version, and so never equals a string."""
+
+    version: str
+
+
+class Device(Struct, frozen=True, omit_defaults=True, gc=False):
+    """It is stored, so only add optional fields."""
+
+    name: str
+    attributes: dict[str, bool | int | str | Version] = field(default_factory=dict)
+    """By domain/name."""
+    capacity: dict[str, str] = field(default_factory=dict)
+    """Quantities, by domain/name."""
+    unsimulated: str = ""
+    """What it uses that is not simulated, such as "device taints". It is then never allocated."""
+
+
+class DevicePool(Struct, frozen=True, omit_defaults=True):
+    """The devices of a pool's newest generation that the same nodes reach. It is stored."""
+
+    driver: str
+    name: str = ""
+    devices: tuple[Device, ...] = ()
+    is_complete: bool = True
+    """False while slices are missing, or name a device twice. Nothing is allocated from it."""
+
+
+class SharedPool(DevicePool, frozen=True):
+    """One that several nodes reach."""
+
+    node_terms: tuple[NodeTerm, ...] | None = None
+    """None for all nodes."""
+
+
+class DeviceClass(Struct, frozen=True):
+    selectors: tuple[str, ...] = ()
+    """CEL expressions."""
+    extended_resource: str = ""
+    created_at: float = 0.0
+    unsimulated: str = ""
+
+
+class DeviceRequest(Struct, frozen=True):
+    name: str
+    """`request/alternative` for one of firstAvailable."""
+    device_class: str
+    selectors: tuple[str, ...] = ()
+    count: int | None = 1
+    """None for all that match."""
+    admin_access: bool = False
+
+
+class MatchAttribute(Struct, frozen=True):
+    attribute: str
+    requests: tuple[str, ...] = ()
+    """Empty for all."""
+
+
+class ClaimSpec(Struct, frozen=True, cache_hash=True):
+    requests: tuple[tuple[DeviceRequest, ...], ...] = ()
+    """For each request its alternatives, in order."""
+    constraints: tuple[MatchAttribute, ...] = ()
+    unsimulated: str = ""
+
+
+class Allocation(Struct, frozen=True):
+    devices: tuple[DeviceId, ...] = ()
+    """Without those given for admin access, which stay free."""
+    node_terms: tuple[NodeTerm, ...] | None = None
+
+
+class ResourceClaim(Struct, frozen=True):
+    spec: ClaimSpec
+    allocation: Allocation | None = None
+    reserved_for: tuple[str, ...] = ()
+    """The uids of its consumers."""
+    deleting: bool = False
+
+
+class PodClaim(Struct, frozen=True, gc=False):
+    """An entry of a pod's spec.resourceClaims, which names a claim or a template."""
+
+    name: str
+    claim: str = ""
+    template: str = ""
+
+
+class Devices(Struct, frozen=True):
+    """All but the nodes' own pools, which are in their shapes."""
+
+    classes: dict[str, DeviceClass] = field(default_factory=dict)
+    claims: dict[str, ResourceClaim] = field(default_factory=dict)
+    """By namespace/name."""
+    templates: dict[str, ClaimSpec] = field(default_factory=dict)
+    """By namespace/name."""
+    shared_pools: tuple[SharedPool, ...] = ()
+    unread: str = ""
+    """Why none of this is known. A node that shows no pools may then have some."""
+
+    def extended_resources(self) -> dict[str, str]:
+        """By resource name, the class that serves it where no device plugin does."""
+        served = {f"deviceclass.resource.kubernetes.io/{name}": name for name in self.classes}
+        # Of classes that name one resource the newest wins, and then the first by name.
+        for name in sorted(self.classes, key=lambda name: (-self.classes[name].created_at, name)):
+            if resource := self.classes[name].extended_resource:
+                served.setdefault(resource, name)
+        return served

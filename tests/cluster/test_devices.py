@@ -1,0 +1,109 @@
+"""Reading resource.k8s.io: little where it is unused, and never at the cost of a pass."""
+
+import json
+
+import pytest
+
+from nodetide.cluster.api import READ_ATTEMPTS
+from nodetide.cluster.connection import from_token
+from nodetide.cluster.kinds import DEVICE_KINDS
+from nodetide.cluster.live import LiveCluster
+from nodetide.cluster.store import picture_of
+from tests.cluster import test_faults
+from tests.cluster.test_faults import answer
+from tests.scheduling.device_objects import (
+    api_node,
+    asking,
+    claim,
+    claim_spec,
+    device_class,
+    gpu,
+    resource_slice,
+    template,
+)
+
+server, clock = test_faults.server, test_faults.clock
+OTHERS = [kind.name for kind in DEVICE_KINDS[1:]]
+
+
+@pytest.fixture
+def cluster(server, clock):
+    cluster = LiveCluster(from_token(server.url, "", lambda: "token"), clock, with_devices=True)
+    cluster.begin(clock.now() + 600)
+    yield cluster
+    cluster.end()
+
+
+def install_driver(server):
+    server.put("nodes", api_node("n"))
+    server.put("deviceclasses", device_class("gpu"))
+    server.put("resourceslices", resource_slice("n", [gpu(0)]))
+
+
+def devices_on_node(picture):
+    (node,) = picture.nodes
+    return [device.name for pool in node.shape.device_pools for device in pool.devices]
+
+
+def test_only_classes_are_read_until_there_is_one(cluster, server):
+    cluster.observe()
+    assert not any(each.resource in OTHERS for each in server.requests)
+
+    install_driver(server)
+    assert devices_on_node(cluster.observe()) == ["gpu-0"]
+
+    server.put("resourceslices", resource_slice("n", [gpu(1)], generation=2))
+    assert devices_on_node(cluster.observe()) == ["gpu-1"]
+
+    server.delete("deviceclasses", "gpu")
+    assert devices_on_node(cluster.observe()) == []
+
+
+@pytest.mark.parametrize(("code", "words"), [(403, "RBAC"), (404, "does not serve")])
+def test_a_refusal_fails_no_pass_and_costs_one_call_an_invocation(
+    cluster, server, clock, code, words
+):
+    install_driver(server)
+    server.fail("probe", "deviceclasses", answer(code))
+    server.fail("list", "deviceclasses", answer(code))
+
+    pictures = [cluster.observe() for _ in range(3)]
+
+    assert sum(each.resource == "deviceclasses" for each in server.requests) == 1
+    for picture in (*pictures, picture_of(cluster.dump())):
+        assert words in picture.devices.unread
+        assert (picture.unread, devices_on_node(picture)) == ({}, [])
+    cluster.begin(clock.now() + 60)
+    assert devices_on_node(cluster.observe()) == ["gpu-0"]
+
+
+def test_devices_are_not_shown_while_the_claims_on_them_cannot_be_read(cluster, server):
+    install_driver(server)
+    server.fail("list", "resourceclaims", *[answer(500)] * READ_ATTEMPTS)
+
+    picture = cluster.observe()
+
+    assert "list resourceclaims" in picture.devices.unread
+    assert (picture.unread, devices_on_node(picture)) == ({}, [])
+    assert devices_on_node(cluster.observe()) == ["gpu-0"]
+
+
+def test_a_dump_gives_the_same_devices_without_drivers_parameters(cluster, server):
+    config = [{"opaque": {"driver": "d", "parameters": {"licence": "hunter2"}}}]
+    spec = claim_spec(asking(2, "true", novel={"licence": "hunter2"}))
+    spec["devices"]["config"] = config
+    allocated = claim("held", spec, [("d", "n", "gpu-0")], ["pod"])
+    allocated["status"]["allocation"]["devices"]["config"] = config
+    allocated["status"]["devices"] = [{"data": {"licence": "hunter2"}}]
+    install_driver(server)
+    server.put("deviceclasses", device_class("licensed", config=config))
+    server.put("resourceslices", resource_slice("n", [gpu(0) | {"novel": "hunter2"}]))
+    server.put("resourceclaims", allocated)
+    server.put("resourceclaimtemplates", template("own", spec))
+
+    picture, dump = cluster.observe(), json.dumps(cluster.dump())
+
+    assert "hunter2" not in dump
+    opened = picture_of(json.loads(dump))
+    assert (opened.devices, opened.nodes) == (picture.devices, picture.nodes)
+    assert opened.devices.templates["default/own"].unsimulated == "the field novel"
