@@ -259,10 +259,10 @@ def test_prepaid_instances_are_still_bought_first(world):
     prices = "instance_type,usd_per_hour,prepaid\nm5.xlarge,0.2,0\nm5a.xlarge,0.9,2\n"
     put_config_map(world, "nodetide-prices", prices=prices)
     world.configure(*FLAGS, "--prices=configmap:nodetide-prices")
-    world.aws.add_group("cheap", (0, 0, 20))
+    world.aws.add_group("cheap", (0, 0, 40))
     world.aws.add_group("prepaid", (0, 0, 20), instance_type="m5a.xlarge")
     for app, cpu in (("a", "1900m"), ("b", "1200m"), ("c", "800m")):
-        world.deploy(app, 12, cpu=cpu)
+        world.deploy(app, 30, cpu=cpu)
     tick(world, 0.1)
 
     assert world.sizes()["prepaid"] == 2 and "below a plain packing" in world.plan.actions[0].reason
