@@ -7,6 +7,7 @@ from nodetide.model.state import Backoff, GroupState, Order, State
 from nodetide.runtime.reporting.metric_table import METRICS
 from nodetide.runtime.state_store import encode_state
 from tests.runtime.records import state
+from tests.support.provisioning import ATOMIC, ENABLE, request, template
 from tests.support.scenes import BIG, launches, put_config_map, said, set_priorities, why_waiting
 
 GPU = {"nvidia.com/gpu": "1"}
@@ -146,6 +147,7 @@ def test_at_the_limit_on_cost_on_demand_replaces_spot_once_though_other_pods_wai
     world.scale("app", 9)
     world.run(2)
     assert "--max-usd-per-hour" in why_waiting(world)
+    assert "--max-usd-per-hour" in str(world.cluster.events)
 
     cloud.fail_launches(spot)
     cloud.interrupt(spot.members[0])
@@ -153,3 +155,16 @@ def test_at_the_limit_on_cost_on_demand_replaces_spot_once_though_other_pods_wai
 
     assert (launches(world)["steady"], len(world.running("app"))) == (1, 2)
     assert METRICS["ExcessCost"].read(world.outcomes[-1]) > 0
+
+
+@pytest.mark.parametrize(("limit", "size"), [(2.5, 0), (3, 3)])
+def test_an_atomic_request_gets_all_its_nodes_within_the_limit_on_cost_or_none(world, limit, size):
+    world.aws.add_group("g", (0, 0, 20))
+    put_config_map(world, "prices", csv="instance_type,usd_per_hour,prepaid\nm5.xlarge,1,2.0")
+    world.configure(ENABLE, "--prices=configmap:prices", f"--max-usd-per-hour={limit}")
+    world.apply(template("worker", cpu=BIG), request("a", ATOMIC, worker=3))
+
+    world.invoke()
+
+    assert world.sizes() == {"g": size}
+    assert ("--max-usd-per-hour" in world.plan.requests[0].reason.message) == (not size)

@@ -65,6 +65,13 @@ def test_a_snapshot_with_every_field_opens_whole():
     ]
 
 
+def test_a_snapshot_keeps_its_prepaid_instances_unless_another_list_is_given(tmp_path):
+    (path := tmp_path / "prices.csv").write_text("instance_type,usd_per_hour\nm5.large,1")
+
+    assert reading_from(SNAPSHOT).world.prepaid == {"m5.xlarge/spot": 1}
+    assert reading_from(SNAPSHOT, [f"--prices={path}"]).world.prepaid == {}
+
+
 def test_later_flags_are_stored_apart_and_those_of_a_newer_release_are_skipped():
     first, later = split_flags(["--replace-drifted=true", "--expander=random", "--newer=1"])
     stored = json.loads(SNAPSHOT) | {"arguments": first, "later_arguments": later}

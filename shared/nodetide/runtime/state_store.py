@@ -74,7 +74,7 @@ def _ever_leaner(state: State) -> Iterator[State]:
     unshaped = {name: replace(each, shapes={}, awaited=None) for name, each in state.groups.items()}
     yield (state := replace(state, groups=unshaped, daemon_sizes={}))
     bare = {name: _bare(each) for name, each in unshaped.items()}
-    yield replace(state, groups=bare, requests={}, drain_failed_at={}, drain_failures={})
+    yield replace(state, groups=bare, requests={}, lost={}, drain_failed_at={}, drain_failures={})
 
 
 def _bare(group: GroupState) -> GroupState:
