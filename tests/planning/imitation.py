@@ -1,12 +1,15 @@
 """A Scene that runs by itself: nodes boot, evicted pods are replaced, and a scheduler binds them.
 
-The scheduler shares no code with the planner. It has kube-scheduler's scores for resources and for
-soft taints, and breaks ties by chance. Its filters are resources, selectors, taints and cordons.
+The scheduler shares no code with the planner. It has kube-scheduler's scores for resources, soft
+taints, preferred anti-affinity and spreads, the default ones included, and breaks ties by chance.
+Of the filters it knows only resources, node selectors, taints and cordons.
 """
 
+import math
 from collections import Counter
 from random import Random
 
+from nodetide.model import keys
 from nodetide.model.plan import Evict
 from nodetide.model.resources import CPU, MEMORY, PODS
 from nodetide.model.selectors import NO_SCHEDULE
@@ -14,6 +17,10 @@ from tests.planning.builders import DAY, Scene
 
 _BUSY_SECONDS, _IDLE_SECONDS = 60, 240
 _QUIET_SECONDS = 900
+
+
+def _selected_by(rule):
+    return lambda pod: rule.selector.matches(pod.shape.labels)
 
 
 class Imitation(Scene):
@@ -77,9 +84,45 @@ class Imitation(Scene):
             wanted = pod.shape.node_selector.items()
             fitting = [n for n in fitting if wanted <= self.nodes[n].shape.labels.items()]
             self._random.shuffle(fitting)
-            if home := max(fitting, key=lambda n: self._score(n, free[n], needs), default=None):
+            scores = Counter({n: self._score(n, free[n], needs) for n in fitting})
+            for plugin in (self._anti_affinity, self._spread) if fitting else ():
+                scores.update({n: 2 * points for n, points in plugin(pod, fitting).items()})
+            if home := max(fitting, key=scores.get, default=None):
                 free[home].subtract(needs)
                 self.edit_pod(pod.name, node_name=home, scheduling="", phase="Running", ready=True)
+
+    def crowding(self, key, selects):
+        """By topology domain, how many of the selected pods it has."""
+        pods = (pod for pod in self.pods.values() if pod.node_name in self.nodes and selects(pod))
+        return Counter(self._domain(pod.node_name, key) for pod in pods)
+
+    def _domain(self, name, key):
+        return self.nodes[name].shape.labels.get(key)
+
+    def _anti_affinity(self, pod, names):
+        raw = dict.fromkeys(names, 0)
+        for weight, term in pod.shape.apart.anti_affinity:
+            counts = self.crowding(term.topology_key, _selected_by(term))
+            for name in names:
+                raw[name] -= weight * counts[self._domain(name, term.topology_key)]
+        least, most = min(raw.values()), max(raw.values())
+        return {name: 100 * (raw[name] - least) // max(most - least, 1) for name in names}
+
+    def _spread(self, pod, names):
+        rules = [(e.topology_key, e.max_skew, _selected_by(e)) for e in pod.shape.apart.spread]
+        if not (rules or pod.shape.spread):
+            rules = [
+                (key, skew, lambda other: other.owner == pod.owner)
+                for key, skew in ((keys.HOSTNAME, 3), (keys.ZONE, 5))
+            ]
+        raw = dict.fromkeys(names, 0)
+        for key, skew, selects in rules:
+            counts, domains = self.crowding(key, selects), {n: self._domain(n, key) for n in names}
+            weight = math.log(len(set(domains.values())) + 2)
+            for name in names:
+                raw[name] += counts[domains[name]] * weight + skew - 1
+        least, most = round(min(raw.values())), round(max(raw.values()))
+        return {n: 100 * (most + least - round(raw[n])) // most if most else 100 for n in names}
 
     def _score(self, name, free, needs):
         shape = self.nodes[name].shape

@@ -367,17 +367,6 @@ def test_a_group_of_both_spot_and_on_demand_is_not_traded_with(group):
     assert "mixes spot and on-demand" in said(scene.plan(), "large0")
 
 
-@pytest.mark.parametrize(
-    ("nodes", "prefers", "left"), [(3, True, "large"), (3, False, "small"), (1, True, "small")]
-)
-def test_replicas_that_prefer_to_run_apart_are_not_folded_together(nodes, prefers, left):
-    scene = cluster(f"{ON} --replace-max-disruption=100", large=(4, 4.0), small=(16, 1.0))
-    fill(scene, "large", nodes, 1, shape(3, prefers_apart=prefers))
-    scene.settle()
-
-    assert list(scene.sizes()) == [left]
-
-
 def test_a_custom_controllers_pod_is_left_to_finish():
     flags = f"{ON} --skip-nodes-with-custom-controller-pods=false"
     scene = oversized(flags, owner=Owner("Workflow.argoproj.io", "run", "run"))

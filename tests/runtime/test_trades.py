@@ -1,25 +1,30 @@
 import pytest
 
+from nodetide.model.keys import ZONE
 from nodetide.sandbox import manifests
 from nodetide.sandbox.embedded import EmbeddedWorld
 
-TERM = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "db"}}}
+TERM = {"topologyKey": ZONE, "labelSelector": {"matchLabels": {"app": "db"}}}
 APART = {
     "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "podAffinityTerm": TERM}]
 }
-SPREAD = manifests.spread("db", "topology.kubernetes.io/zone", whenUnsatisfiable="ScheduleAnyway")
+SPREAD = manifests.spread("db", ZONE, whenUnsatisfiable="ScheduleAnyway")
 
 
 @pytest.mark.parametrize(
     "spec", [{"affinity": {"podAntiAffinity": APART}}, {"topologySpreadConstraints": [SPREAD]}]
 )
-def test_a_preference_to_run_apart_keeps_nodes_from_trades(spec):
-    with EmbeddedWorld("--replace-with-cheaper", "--replace-min-node-age=0s") as world:
-        world.aws.add_group("workers", (0, 3, 5))
+def test_replicas_that_prefer_to_run_apart_are_traded_for_a_node_in_each_zone(spec):
+    flags = ("--replace-min-node-age=0s", "--replace-max-disruption=100")
+    with EmbeddedWorld("--replace-with-cheaper", "--scale-down-unneeded-time=0s", *flags) as world:
+        for zone in "ab":
+            world.aws.add_group(f"dear-{zone}", (0, 1, 1), instance_type="m5.4xlarge", zones=zone)
+            world.aws.add_group(f"cheap-{zone}", instance_type="r5.2xlarge", zones=zone)
         world.settle()
-        world.deploy("db", 3, on=world.node_names("workers"), cpu="2200m", **spec)
+        dear = [*world.node_names("dear-a"), *world.node_names("dear-b")]
+        world.deploy("db", 2, on=dear, cpu="1", memory="40Gi", **spec)
 
-        world.run(1, every=30)
+        world.run(14, every=30)
 
-        held = ["prefers to run apart" in each.reasons[-1].message for each in world.plan.nodes]
-        assert held == [True] * 3
+        cheap = [*world.node_names("cheap-a"), *world.node_names("cheap-b")]
+        assert sorted(pod.node_name for pod in world.pods("db")) == sorted(cheap)

@@ -58,6 +58,8 @@ def test_they_hold_too_for_a_cluster_that_trades_its_nodes(cloud):
     seen = TradeTrial(cloud, 0).run() + TradeTrial(cloud, 1).run()
 
     assert all(seen[each] for each in ("drains in a trade", "crashes", "Grow", "Terminate"))
+    assert seen["steps with trades side by side"]
+    assert seen["moves of pods that prefer to run apart"]
 
 
 @pytest.mark.parametrize(

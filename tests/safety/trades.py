@@ -1,17 +1,73 @@
-"""A trial that starts on dear nodes, so that trades are under way in the storm."""
+"""A trial that starts on dear nodes, so that trades are under way in the storm.
 
+It adds a rule: a trade leaves a pod that prefers to run apart with no more replicas than it had.
+"""
+
+from nodetide.model import keys
+from nodetide.planning.inventory.annotations import own_drain
 from nodetide.sandbox import manifests
 from nodetide.settings import to_arguments
+from tests.safety.availability import Evictions, is_marked
 from tests.safety.trial import Trial
 
 FLAGS = ("--replace-with-cheaper", "--replace-min-node-age=1m", "--replace-max-disruption=100")
 _LONGEST_REST = 86_400
+_TERM = {"topologyKey": keys.HOSTNAME, "labelSelector": {"matchLabels": {"app": "chart"}}}
+_PREFERRED = {
+    "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "podAffinityTerm": _TERM}]
+}
+_SPREADS = [
+    manifests.spread("chart", key, whenUnsatisfiable="ScheduleAnyway")
+    for key in (keys.ZONE, keys.HOSTNAME)
+]
+_PREFERENCES = (
+    {"affinity": {"podAntiAffinity": _PREFERRED}},
+    {"topologySpreadConstraints": _SPREADS},
+)
+
+
+class _ApartEvictions(Evictions):
+    """Judges a drain's first evictions, unless the cluster has changed since the pass looked."""
+
+    judged_apart = 0
+
+    def judge(self, pod):
+        super().judge(pod)
+        world, seen = self._world, self._pass.picture
+        drain = next((own_drain(each) for each in seen.nodes if each.name == pod.node_name), None)
+        is_first = drain and (drain.reason, drain.step) == ("cheaper", "tainted")
+        if not (is_first and pod.shape.apart.rules):
+            return
+        most = sum(p.owner == pod.owner and p.node_name == pod.node_name for p in seen.pods)
+        earlier = {each.uid for each in world.pods()}
+
+        def judge_replacement():
+            world.settle()
+            now = world.api.store.picture()
+            if _outline(now) != _outline(seen):
+                return
+            self.judged_apart += 1
+            own = [p for p in now.pods if p.owner == pod.owner and not p.deleted_at]
+            for new in (each for each in own if each.uid not in earlier and each.node_name):
+                together = sum(each.node_name == new.node_name for each in own)
+                why = f"a trade put {together} replicas on {new.node_name}, from a node of {most}"
+                self._demand(together <= most, why)
+
+        world.clock.after(0, judge_replacement)
+
+
+def _outline(picture):
+    """The nodes that take pods, and how many pods each controller has."""
+    open_nodes = (each for each in picture.nodes if each.ready and not is_marked(each))
+    owners = (pod.owner.uid for pod in picture.pods if pod.owner and not pod.deleted_at)
+    return {(node.name, node.cordoned, node.shape.taints) for node in open_nodes}, sorted(owners)
 
 
 class TradeTrial(Trial):
     def __init__(self, cloud, seed):
         super().__init__(cloud, seed)
         self._world.configure(*to_arguments(self._world.settings), *FLAGS)
+        self._referee.evictions = _ApartEvictions(self._world, self._referee._demand)
 
     def _set_scene(self):
         cloud, world = self._cloud, self._world
@@ -22,6 +78,8 @@ class TradeTrial(Trial):
         world.deploy("agent", kind="DaemonSet", tolerations=[{"operator": "Exists"}])
         world.deploy("big", 4, cpu="2500m")
         world.deploy("web", 4, cpu="700m")
+        preference = self._random.choice(_PREFERENCES)
+        world.deploy("chart", self._random.choice((2, 3, 6)), cpu="200m", **preference)
         world.apply(manifests.budget("web", maxUnavailable=1))
 
     def _change_load(self):
@@ -31,6 +89,8 @@ class TradeTrial(Trial):
     def _check_purchases(self):
         """The referee's bound is all that there is to check: no group here is a misfit."""
         self.tally["drains in a trade"] = self._referee.drains_in_trades
+        self.tally["moves of pods that prefer to run apart"] = self._referee.evictions.judged_apart
+        self.tally["steps with trades side by side"] += len(self._referee._replacements()) > 1
 
     def _converge(self):
         world, steady = self._world, self._general[1]

@@ -17,7 +17,7 @@ class HostPort(Struct, frozen=True):
 
 
 class PodTerm(Struct, frozen=True, cache_hash=True, gc=False):
-    """A required affinity or anti-affinity term.
+    """An affinity or anti-affinity term.
 
     `namespaces` already holds the pod's own where the term names none and has no namespace
     selector. The API server has merged matchLabelKeys and mismatchLabelKeys into `selector`.
@@ -30,7 +30,7 @@ class PodTerm(Struct, frozen=True, cache_hash=True, gc=False):
 
 
 class Spread(Struct, frozen=True, cache_hash=True, gc=False):
-    """A DoNotSchedule topology spread constraint, with matchLabelKeys merged into `selector`."""
+    """A topology spread constraint, with matchLabelKeys merged into `selector`."""
 
     topology_key: str
     max_skew: int
@@ -38,6 +38,21 @@ class Spread(Struct, frozen=True, cache_hash=True, gc=False):
     min_domains: int = 1
     honours_affinity: bool = True
     honours_taints: bool = False
+
+
+class Apart(Struct, frozen=True, cache_hash=True, gc=False):
+    """What a pod prefers to keep away from. The scheduler scores these, and refuses no node."""
+
+    anti_affinity: tuple[tuple[int, PodTerm], ...] = ()
+    """Each with its weight."""
+    spread: tuple[Spread, ...] = ()
+    """ScheduleAnyway."""
+    has_other_preferences: bool = False
+    """Preferred node or pod affinity, which may outweigh these."""
+
+    @property
+    def rules(self) -> tuple[PodTerm | Spread, ...]:
+        return (*(term for _, term in self.anti_affinity), *self.spread)
 
 
 class InlineVolume(Struct, frozen=True):
@@ -72,8 +87,7 @@ class PodShape(Struct, frozen=True, eq=False, gc=False):
     spread: tuple[Spread, ...] = ()
     inline_volumes: tuple[InlineVolume, ...] = ()
     resource_claims: tuple[PodClaim, ...] = ()
-    prefers_apart: bool = False
-    """It has preferred anti-affinity, or a ScheduleAnyway spread."""
+    apart: Apart = Apart()
     preempts: bool = True
     """False for preemptionPolicy: Never."""
 

@@ -114,13 +114,14 @@ class Neighbours:
             term.topology_key for term in terms if self._shape_index.matches((term,), self._pod)
         }
 
-    def skews(self) -> list[Skew]:
-        if not self._pod.spread:
+    def skews(self, constraints: Sequence[Spread] | None = None) -> list[Skew]:
+        """Of its DoNotSchedule constraints, unless others are given."""
+        if not (constraints := self._pod.spread if constraints is None else constraints):
             return []
         labelled = np.ones(len(self._present), np.bool_)
-        for constraint in self._pod.spread:
+        for constraint in constraints:
             labelled = labelled & self._table.having(constraint.topology_key)
-        return [self._skew(constraint, labelled) for constraint in self._pod.spread]
+        return [self._skew(constraint, labelled) for constraint in constraints]
 
     def skew_check(self, skew: Skew) -> Check:
         def explain(index: int) -> Iterator[Refusal]:

@@ -24,6 +24,7 @@ from nodetide.scheduling.neighbours import Domains, Neighbours, Skew
 from nodetide.scheduling.node_table import NodeTable
 from nodetide.scheduling.placement import Quota, Share, choose, choose_one
 from nodetide.scheduling.pod_counts import PodCounts
+from nodetide.scheduling.preferences import Preferences
 from nodetide.scheduling.scoring import load_factors
 from nodetide.scheduling.shape_index import ShapeIndex, selected_keys
 from nodetide.scheduling.usage import Usage, requested
@@ -159,6 +160,10 @@ class Simulation:
         """For each node, how many filters refuse the pod."""
         counts: IntArray = np.sum([~each.passes for each in self._checks(pod)], axis=0)
         return counts
+
+    def preferences(self, pod: Pod) -> Preferences:
+        parts = self._table, self._pod_counts, self._usage, self._present, self.scoring
+        return Preferences(pod.shape, self._neighbours(pod), *parts)
 
     def selected_by(self, pod: Pod) -> Mask:
         """The nodes that meet its selector and its required node affinity."""

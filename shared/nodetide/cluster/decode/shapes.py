@@ -6,9 +6,11 @@ from nodetide.cluster.decode.common import node_terms, selector
 from nodetide.cluster.decode.requests import is_sidecar
 from nodetide.cluster.wire import pods as wire
 from nodetide.model.devices import PodClaim
-from nodetide.model.pods import HostPort, InlineVolume, PodShape, PodTerm, Spread
+from nodetide.model.pods import Apart, HostPort, InlineVolume, PodShape, PodTerm, Spread
 from nodetide.model.resources import Resources
 from nodetide.model.selectors import Labels, Requirement, Selector, Toleration
+
+_NO_PREFERENCE = Apart()
 
 
 def unlabelled_shape(
@@ -35,17 +37,16 @@ def unlabelled_shape(
             PodClaim(each.name, each.resource_claim_name, each.resource_claim_template_name)
             for each in spec.resource_claims
         ),
-        prefers_apart=bool(affinity.pod_anti_affinity.preferred)
-        or any(
-            each.when_unsatisfiable == "ScheduleAnyway" for each in spec.topology_spread_constraints
-        ),
+        apart=_apart(namespace, spec, {}),
         preempts=spec.preemption_policy != "Never",
     )
 
 
 def with_labels(shape: PodShape, spec: wire.PodSpec, labels: Labels) -> PodShape:
-    keyed = any(each.match_label_keys for each in spec.topology_spread_constraints)
-    return replace(shape, labels=labels, spread=_spread(spec, labels) if keyed else shape.spread)
+    if not any(each.match_label_keys for each in spec.topology_spread_constraints):
+        return replace(shape, labels=labels)
+    apart = _apart(shape.namespace, spec, labels)
+    return replace(shape, labels=labels, spread=_spread(spec, labels), apart=apart)
 
 
 def narrowed(
@@ -77,7 +78,20 @@ def _term(term: wire.PodTerm, namespace: str) -> PodTerm:
     )
 
 
-def _spread(spec: wire.PodSpec, labels: Labels) -> tuple[Spread, ...]:
+def _apart(namespace: str, spec: wire.PodSpec, labels: Labels) -> Apart:
+    affinity, spread = spec.affinity, _spread(spec, labels, "ScheduleAnyway")
+    if not (spread or affinity.pod_anti_affinity.preferred):
+        return _NO_PREFERENCE
+    terms = tuple(
+        (each.weight, _term(each.pod_affinity_term, namespace))
+        for each in affinity.pod_anti_affinity.preferred
+    )
+    return Apart(
+        terms, spread, bool(affinity.node_affinity.preferred or affinity.pod_affinity.preferred)
+    )
+
+
+def _spread(spec: wire.PodSpec, labels: Labels, when: str = "DoNotSchedule") -> tuple[Spread, ...]:
     return tuple(
         Spread(
             topology_key=each.topology_key,
@@ -88,5 +102,5 @@ def _spread(spec: wire.PodSpec, labels: Labels) -> tuple[Spread, ...]:
             honours_taints=each.node_taints_policy == "Honor",
         )
         for each in spec.topology_spread_constraints
-        if each.when_unsatisfiable == "DoNotSchedule"
+        if each.when_unsatisfiable == when
     )

@@ -46,6 +46,7 @@ class Toleration(Wire, frozen=True):
 
 class NodeAffinity(Wire, frozen=True):
     required: NodeSelector | None = field(default=None, name=_REQUIRED)
+    preferred: tuple[Wire, ...] = field(default=(), name=_PREFERRED)
 
 
 class PodTerm(Wire, frozen=True):
@@ -57,9 +58,14 @@ class PodTerm(Wire, frozen=True):
     mismatch_label_keys: tuple[str, ...] = ()
 
 
+class WeightedTerm(Wire, frozen=True):
+    weight: int
+    pod_affinity_term: PodTerm
+
+
 class PodAffinity(Wire, frozen=True):
     required: tuple[PodTerm, ...] = field(default=(), name=_REQUIRED)
-    preferred: tuple[Wire, ...] = field(default=(), name=_PREFERRED)
+    preferred: tuple[WeightedTerm, ...] = field(default=(), name=_PREFERRED)
 
 
 class Affinity(Wire, frozen=True):

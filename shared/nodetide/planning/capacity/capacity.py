@@ -1,7 +1,8 @@
 """The cluster as it will be: starting nodes ready, ordered nodes there, leaving ones gone."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from copy import copy
 
 import numpy as np
@@ -103,13 +104,16 @@ class Capacity:
         return [self.inventory.nodes[index] for index in indices]
 
     def spread_out(self, batch: Sequence[Pod], among: Mask) -> list[int]:
-        in_the_way = [] if batch[0].shape.preempts else self._expendable
-        for pod, index in in_the_way:
+        with nullcontext() if batch[0].shape.preempts else self.expendable_pods_bound():
+            return [each for each in self.simulation.spread_out(batch, among) if each != NOWHERE]
+
+    @contextmanager
+    def expendable_pods_bound(self) -> Iterator[None]:
+        for pod, index in self._expendable:
             self.simulation.bind(pod, index)
-        indices = self.simulation.spread_out(batch, among)
-        for pod, index in in_the_way:
+        yield
+        for pod, index in self._expendable:
             self.simulation.unbind(pod, index)
-        return [index for index in indices if index != NOWHERE]
 
     def expect(self, pod: Pod, index: int) -> None:
         self.expected[index] = [*self.expected.get(index, ()), pod]

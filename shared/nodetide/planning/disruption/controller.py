@@ -32,7 +32,7 @@ from nodetide.planning.disruption.methods import (
     sleep,
     underutilized,
 )
-from nodetide.planning.disruption.rescheduling import Rescheduling
+from nodetide.planning.disruption.rescheduling import Apartness, Rescheduling
 from nodetide.planning.disruption.review import are_drains_frozen
 from nodetide.planning.disruption.rollouts import REASONS, Rollout, find_rollouts, nodes_that_fail
 from nodetide.planning.disruption.soft_taints import update_soft_taints
@@ -314,7 +314,8 @@ def _why_pods_stay(candidate: Candidate, rescheduling: Rescheduling) -> Reason |
         is_queued = reason.code == ReasonCode.ZONE_BALANCE
         return replace(reason, code=ReasonCode.QUEUED) if is_queued else reason
     if not candidate.for_sleep:
-        return rescheduling.why_booking_suffers(node) or rescheduling.remove(node)
+        apart: Apartness = "scored" if candidate.reason == "cheaper" else "ignored"
+        return rescheduling.why_booking_suffers(node) or rescheduling.remove(node, apart=apart)
     rescheduling.minimums.take(node)
     rescheduling.simulation.close(node.index)
     return None

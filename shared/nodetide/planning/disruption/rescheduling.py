@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -12,10 +13,14 @@ from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.capacity.minimums import Minimums
 from nodetide.planning.disruption.evictions import largest_first, replacement_waves
+from nodetide.planning.disruption.separation import Separation
 from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.pods import as_released, needs_room, replacement_of, surges
 from nodetide.planning.inventory.protections import must_complete
 from nodetide.scheduling.simulation import Mask
+
+Apartness = Literal["ignored", "scored", "kept"]
+"""What becomes of a pod's preference to run apart. One that is kept is met no worse than now."""
 
 
 class Rescheduling:
@@ -36,20 +41,24 @@ class Rescheduling:
     def minimums(self) -> Minimums:
         return Minimums(self._inventory)
 
-    def remove(self, node: NodeInfo, preferred: Mask | None = None) -> Reason | None:
+    def remove(
+        self, node: NodeInfo, preferred: Mask | None = None, *, apart: Apartness = "ignored"
+    ) -> Reason | None:
         """Takes the node out, or else says why it must stay."""
-        if reason := self.minimums.why_needed(node) or self.move_pods(node, preferred):
+        if reason := self.minimums.why_needed(node) or self.move_pods(node, preferred, apart=apart):
             return reason
         self.minimums.take(node)
         return None
 
-    def move_pods(self, node: NodeInfo, preferred: Mask | None = None) -> Reason | None:
+    def move_pods(
+        self, node: NodeInfo, preferred: Mask | None = None, *, apart: Apartness = "ignored"
+    ) -> Reason | None:
         """If a pod has nowhere to go, nothing has changed."""
         self.simulation.remove(node.index, "all")
         movers = self.movers(node)
         reason = self._why_platform_changes(movers) or self._why_too_early(node, movers)
         reason = reason or self._why_no_successor(node)
-        if reason := reason or self._place(movers, node, self.capacity, preferred):
+        if reason := reason or self._place(movers, node, self.capacity, preferred, apart):
             self.simulation.restore(node.index)
         else:
             self._removed.append(node)
@@ -120,18 +129,32 @@ class Rescheduling:
         return None
 
     def _place(
-        self, pods: Sequence[Pod], node: NodeInfo, capacity: Capacity, preferred: Mask | None
+        self,
+        pods: Sequence[Pod],
+        node: NodeInfo,
+        capacity: Capacity,
+        preferred: Mask | None,
+        apart: Apartness = "ignored",
     ) -> Reason | None:
         """All of them, or none."""
         placed: list[tuple[Pod, int]] = []
-        for batch in self.arrivals(pods):
-            for among in (preferred, capacity.ready):
+        batches, separation = self.arrivals(pods), None
+        if apart != "ignored" and any(pod.shape.apart.rules for pod in pods):
+            batches = ([pod] for batch in batches for pod in batch)
+            separation = Separation(pods, node.index, capacity)
+        for batch in batches:
+            pod, first, worse = batch[0], preferred, None
+            if separation and pod.shape.apart.rules:
+                first, worse = separation.likeliest(pod)
+            for among in (first, capacity.ready):
                 if batch and among is not None:
                     indices = capacity.spread_out(batch, among)
                     placed += zip(batch, indices, strict=False)
                     batch = batch[len(indices) :]
-            if batch:
-                reason = _no_place(batch[0], node, capacity)
+            if batch or (worse and apart == "kept"):
+                why = f"{pod.key} prefers to run apart by {worse}, and might end less so"
+                reason = Reason(ReasonCode.NO_PLACE, why)
+                reason = _no_place(batch[0], node, capacity) if batch else reason
                 for pod, index in reversed(placed):
                     capacity.simulation.unbind(pod, index)
                 return reason

@@ -15,7 +15,7 @@ from nodetide.planning.disruption.blockers import Blockers
 from nodetide.planning.disruption.budget import REPLACEMENT_START_SECONDS
 from nodetide.planning.disruption.drain import Drains
 from nodetide.planning.disruption.passive_pods import work_to_evict
-from nodetide.planning.disruption.rescheduling import Rescheduling
+from nodetide.planning.disruption.rescheduling import Apartness, Rescheduling
 from nodetide.planning.disruption.timers import Timers
 from nodetide.planning.inventory.annotations import DrainRecord, own_drain, recorded_drain
 from nodetide.planning.inventory.build import Inventory
@@ -187,7 +187,11 @@ class Review:
         if node.drain.for_sleep or not node.work(self._now):
             return None
         capacity, rescheduling = self._capacity, Rescheduling(self._capacity)
-        if reason := rescheduling.move_pods(node):
+        apart: Apartness = "ignored"
+        if node.drain.reason == "cheaper":
+            # Once some pods have gone, the positions that they left are no longer known.
+            apart = "kept" if node.drain.step == "tainted" else "scored"
+        if reason := rescheduling.move_pods(node, apart=apart):
             return reason.message
         for index, pods in rescheduling.capacity.expected.items():
             for pod in pods[len(capacity.expected.get(index, ())) :]:

@@ -23,9 +23,11 @@ def update_soft_taints(
     taint = Taint(keys.CANDIDATE_TAINT, str(int(inventory.now)), PREFER_NO_SCHEDULE)
     nodes = (node for node in inventory.nodes if node.group and not node.is_leaving)
     wrong = [node for node in nodes if (node in wanted) != node.is_soft_tainted]
+    replaced = inventory.state.replacements_bought()
     for node in sorted(wrong, key=wanted.__contains__)[: most or _UNTAINTS_WHEN_OFF]:
         if node in wanted:
-            why = outdated.get(node, "it is unneeded")
+            is_replaced = node.name in replaced
+            why = outdated.get(node, "it is being replaced" if is_replaced else "it is unneeded")
             plan.mark(node, "soft-taint", NodeChange(add_taints=(taint,)), why)
         else:
             plan.mark(

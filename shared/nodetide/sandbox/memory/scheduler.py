@@ -53,12 +53,16 @@ def _place(simulation: Simulation, batch: list[Pod], picture: Picture) -> list[i
         return is_soft and not any(each.tolerates(taint) for each in tolerations)
 
     preferred = np.array([not any(map(repels, n.shape.taints)) for n in picture.nodes], np.bool_)
-    if preferred.all():
+    if preferred.all() and not any(pod.shape.apart.rules for pod in batch):
         return simulation.spread_out(batch)
     placed = []
     for pod in batch:
-        (index,) = simulation.spread_out([pod], preferred)
-        placed += simulation.spread_out([pod]) if index == NOWHERE else [index]
+        among = simulation.feasible(pod)
+        if (among & preferred).any():
+            among &= preferred
+        if pod.shape.apart.rules:
+            among = simulation.preferences(pod).best_node(among)
+        placed += simulation.spread_out([pod], among)
     return placed
 
 

@@ -9,7 +9,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from nodetide.model.durations import format_duration
-from nodetide.model.pods import Owner, Pod
+from nodetide.model.pods import Pod
 from nodetide.planning.capacity.bill import Bill, bill_without, prepaid_among
 from nodetide.planning.capacity.platforms import platforms_of
 from nodetide.planning.capacity.templates import GroupTemplate
@@ -71,8 +71,6 @@ class Constraints:
             return f"it is younger than --replace-min-node-age, {format_duration(age)}"
         if pod := next(filter(_would_start_over, each.work), None):
             return f"{pod.key} is to finish first"
-        if pod := next((pod for pod in each.work if pod.owner in self._prefer_apart), None):
-            return f"{pod.key} prefers to run apart from its replicas, and a trade might join them"
         blockers = self._context.blockers.of_pods(node, with_budgets=with_budgets)
         return blockers[0].message if blockers else None
 
@@ -139,7 +137,7 @@ class Constraints:
                 launches = range(template.launches_owed, template.launches_owed + count)
                 capacity.add_ready_nodes(template, list(map(template.zone_of_launch, launches)))
             for node in (each.node for each in stage.leaving):
-                if why := rescheduling.remove(node):
+                if why := rescheduling.remove(node, apart="kept"):
                     found[node] = why.message
             for group in self._awaited:
                 capacity.ready[capacity.upcoming.get(group, [])] = True
@@ -155,15 +153,6 @@ class Constraints:
                 break
             proposals = fit or (proposals[:1] if len(proposals) > 1 else [])
         return proposals
-
-    @cached_property
-    def _prefer_apart(self) -> set[Owner]:
-        """Controllers whose pods prefer to run apart, and are on several nodes."""
-        pods = (
-            pod for node in self._inventory.nodes for pod in node.pods if pod.shape.prefers_apart
-        )
-        nodes = Counter(owner for owner, _ in {(p.owner, p.node_name) for p in pods if p.owner})
-        return {owner for owner, count in nodes.items() if count > 1}
 
     @cached_property
     def _scale_up(self) -> ScaleUp:

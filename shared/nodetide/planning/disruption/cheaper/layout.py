@@ -1,15 +1,16 @@
 """Lays the most promising part of a cluster out as a Table, whose size is bounded."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 from nodetide.model import keys
 from nodetide.model.nodes import NodeShape
-from nodetide.model.pods import Pod
+from nodetide.model.pods import Pod, PodShape
 from nodetide.model.resources import CPU, MEMORY, PODS, Resources, total
 from nodetide.planning.capacity.capacity import add_launches
 from nodetide.planning.capacity.templates import GroupTemplate
@@ -70,11 +71,12 @@ class Layout:
             return None
         origins = [each.node for each, queue in zip(priced, queues, strict=True) for _ in queue]
         nodes = [node for node in self._inventory.nodes if self.capacity.ready[node.index]]
-        suits, exclusive = self._suitability(pods, origins, nodes, templates)
+        suits, kinds, most_alike, alike = self._suitability(pods, origins, nodes, templates)
         suits &= self._on_own_platform(pods, _shapes(nodes, templates))
         takers = suits[:, : len(nodes)].sum(axis=0)
         kept = np.sort(np.argsort(-takers, kind="stable")[:_MOST_NODES])
-        suits = np.concatenate([suits[:, kept], suits[:, len(nodes) :]], axis=1)
+        columns = [*kept, *range(len(nodes), len(nodes) + len(templates))]
+        suits, alike = suits[:, columns], alike[:, columns]
         nodes = [nodes[each] for each in kept]
 
         names = _resources(pod.shape.requests for pod in pods)
@@ -104,7 +106,9 @@ class Layout:
             requests=requests,
             suits=suits,
             ranks=ranks,
-            exclusive=exclusive,
+            kinds=kinds,
+            most_alike=most_alike,
+            alike=alike,
             scorer=Scorer(self._inventory.scoring, names, requests),
         )
         return LaidOut(table, priced, nodes, templates)
@@ -139,8 +143,8 @@ class Layout:
         origins: Sequence[NodeInfo],
         nodes: Sequence[NodeInfo],
         templates: Sequence[GroupTemplate],
-    ) -> tuple[Mask, IntArray]:
-        """Where each pod could go by itself, and which pods keep apart."""
+    ) -> tuple[Mask, IntArray, IntArray, IntArray]:
+        """A Table's `suits`, `kinds`, `most_alike` and `alike`."""
         simulation, indices = self.capacity.simulation.fork(), [node.index for node in nodes]
         zones = [_zone_of(node) for node in nodes]
         for template in templates:
@@ -149,17 +153,36 @@ class Layout:
             zones.append(template.by_zone[zone].shape.labels.get(keys.ZONE, ""))
         in_zone = np.array(zones)
         rows = {pod.uid: row for row, pod in enumerate(pods)}
-        suits, exclusive = np.zeros((len(pods), len(indices)), np.bool_), np.full(len(pods), NONE)
+        suits = np.zeros((len(pods), len(indices)), np.bool_)
+        kinds, most_alike = np.full(len(pods), NONE), np.zeros(len(pods), np.int64)
+        alike, numbers = (
+            np.zeros(suits.shape, np.int64),
+            defaultdict[Hashable, int](count().__next__),
+        )
         for number, batch in enumerate(simulation.batches(pods)):
             own, shape = [rows[pod.uid] for pod in batch], batch[0].shape
             suits[own] = simulation.room(batch[0])[indices] > 0
             if shape.anti_affinity or shape.host_ports:
-                exclusive[own] = number
+                kinds[own] = numbers[number]
             if PodBatch(batch, "").wide_keys:
                 # Its own zone is the one place where other pods are sure to allow it.
                 for row in own:
                     suits[row] &= in_zone == _zone_of(origins[row])
-        return suits, exclusive
+        by_shape: dict[PodShape, list[int]] = defaultdict(list)
+        for row, pod in enumerate(pods):
+            by_shape[pod.shape] += [row] if pod.shape.apart.rules else []
+        places = np.array(indices)
+        for own in filter(None, by_shape.values()):
+            homes = np.array([origins[row].index for row in own])
+            for each in simulation.preferences(pods[own[0]]).crowdings:
+                most = np.maximum(each.near(homes) - each.selects_itself, each.tolerated)
+                is_home = each.domains[places] == each.domains[homes, None]
+                suits[own] &= is_home | (each.near(places) <= most[:, None])
+                is_by_node = each.selects_itself and each.rule.topology_key == keys.HOSTNAME
+                if is_by_node and kinds[own[0]] == NONE:
+                    kinds[own], most_alike[own] = numbers[each.rule], most
+                    alike[own] = each.near(places)
+        return suits, kinds, most_alike, alike
 
     def _used(self, node: NodeInfo) -> Resources:
         pods = [pod for pod in node.pods if not is_expendable(pod, self._inventory.settings)]

@@ -11,6 +11,8 @@ NONE = -1
 """Pads a row of candidates, of templates or of pods."""
 
 _ROUNDING = 1e-6
+_REPULSION = 1.0
+"""About what each pod of its kind takes from a node's score, of which resources give 1."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,12 @@ class Table:
     suits: Mask
     """By pod and place."""
     ranks: FloatArray
-    exclusive: IntArray
-    """Pods of one number, other than NONE, share no node."""
+    kinds: IntArray
+    """Pods of one kind, other than NONE, keep or prefer to keep off each other's nodes."""
+    most_alike: IntArray
+    """How many of its kind a node may have, and still take it."""
+    alike: IntArray
+    """By pod and place, how many of its kind are there."""
     scorer: Scorer
 
     @property
@@ -78,7 +84,7 @@ class Table:
         scored = self.scorer.columns
         to_percent = (100 / np.maximum(self.allocatable[:, scored], _ROUNDING)).T.astype(np.float32)
         to_percent, requests = to_percent.take(places, axis=1), self.requests.T.astype(np.float32)
-        chosen = np.full(queues.shape, NONE)
+        chosen, queued_kinds = np.full(queues.shape, NONE), self.kinds[queues]
         for turn in range(queues.shape[1]):
             rows = swaps[queues[:, turn] != NONE]
             pods = queues[rows, turn]
@@ -86,12 +92,15 @@ class Table:
             after -= requests[:, pods, None]
             fits = (after.min(axis=0) >= -_ROUNDING) & is_open[rows]
             fits &= np.take_along_axis(self.suits[pods], places[rows], axis=1)
-            if (exclusive := self.exclusive[pods, None]).max(initial=NONE) != NONE:
-                alike = (self.exclusive[queues[rows, :turn]] == exclusive) & (exclusive != NONE)
-                row, earlier = np.nonzero(alike & (chosen[rows, :turn] != NONE))
-                fits[row, chosen[rows[row], earlier]] = False
             left = after[scored] * to_percent.take(rows, axis=1)
             scores = self.scorer.scores(pods, left, whole=False) / 100
+            if (kinds := self.kinds[pods, None]).max(initial=NONE) != NONE:
+                alike = np.take_along_axis(self.alike[pods], places[rows], axis=1)
+                is_alike = (queued_kinds[rows, :turn] == kinds) & (kinds != NONE)
+                row, earlier = np.nonzero(is_alike & (chosen[rows, :turn] != NONE))
+                np.add.at(alike, (row, chosen[rows[row], earlier]), 1)
+                fits &= alike <= self.most_alike[pods, None]
+                scores -= alike * _REPULSION
             scores = np.where(fits, scores if noise is None else scores + noise[rows], -np.inf)
             best = scores.argmax(axis=1)
             placed = fits.any(axis=1) & (self.place_ranks[places[rows, best]] >= self.ranks[pods])

@@ -105,11 +105,9 @@ class _Trade(replacement.Replacement):
             self.has_come(group)
 
     def end(self, beside: Sequence["_Trade"]) -> None:
-        """Its record stays while another trade would take its new nodes for its own."""
-        born_at = max((node.born_at for node in self.arrived), default=0)
-        records = (each.record for each in beside if each.leaving)
-        in_use = {g for r in records if int(r.ordered_at or 0) <= born_at for g in r.bought}
-        if in_use.isdisjoint(self.record.bought):
+        """Its new nodes stay its own for as long as an earlier trade may count on them."""
+        born_at = max((node.born_at for node in self.arrived), default=-1)
+        if all(int(each.record.ordered_at or 0) > born_at for each in beside):
             super().finish()
         else:
             self.keep_arrived()
