@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from nodetide.model import keys
-from nodetide.model.errors import Refused
+from nodetide.model.errors import Refused, TryLater
 from nodetide.model.selectors import Taint
 from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.instances import NodeProfile
@@ -198,6 +198,17 @@ def test_a_patch_that_is_refused_later_ends_the_steering(world):
     finish(world)
     assert resizes(world)[0] == ("g", 4) and not was_held(world)
     assert "a pod could not be patched: denied" in said(world)
+
+
+def test_a_pass_that_cannot_read_the_cloud_still_lifts_the_holds_of_ready_nodes(world):
+    order_burst(world, world.aws.add_group("g", (0, 0, 9)), ready_after=(5, 5, 5, 600))
+    until_held(world)
+    world.clock.sleep(10)
+    world.faults.before("DescribeAutoScalingGroups", TryLater("throttled"), times=math.inf)
+
+    with pytest.raises(TryLater):
+        tick(world, 1)
+    assert [node.ready for node in held(world)] == [False]
 
 
 LATER = {

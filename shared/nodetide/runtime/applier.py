@@ -23,6 +23,7 @@ from nodetide.model.plan import (
     Unprotect,
     UpdateRequest,
 )
+from nodetide.model.text import count_of
 from nodetide.model.world import Picture
 from nodetide.planning import refused_steering
 from nodetide.runtime.group_changes import GroupChanges
@@ -111,4 +112,4 @@ class Applier:
                 self._lock.ensure()
                 self._store.save(refused_steering(self._store.state, str(error), self._clock.now()))
             raise
-        return Result(action, "done", f"{left} are left to the next pass" if left else "")
+        return Result(action, "done", f"{count_of(left, 'pod')} left for later" if left else "")

@@ -132,11 +132,11 @@ class Invocation:
             except LeaseLost:
                 raise
             except Refused:
-                self._responder.carry_on(summary)
+                self._carry_on(summary)
                 raise
             except (TryLater, Conflict) as error:
                 if isinstance(error, TryLater):
-                    self._responder.carry_on(summary)
+                    self._carry_on(summary)
                 pause = min(self._settings.scan_interval, self._lock.renew_every)
                 if self._clock.now() + pause >= self._watch.end:
                     if not summary.passes:
@@ -145,6 +145,14 @@ class Invocation:
                     return None
                 log.warning("%s; trying again", error)
                 self._clock.sleep(pause)
+
+    def _carry_on(self, summary: Summary) -> None:
+        """No hold on a Ready node can wait for a pass that succeeds."""
+        with suppress(TryLater, Refused):
+            nodes = [each for each in self._cluster.watched_nodes() if each.ready_since]
+            if not self._settings.dry_run and (lifts := lift_holds(nodes, "the pass has failed")):
+                summary.count(self._responder.take(lifts, Picture(nodes)))
+        self._responder.carry_on(summary)
 
     def _pass(self) -> Outcome:
         reading, store = self._read_in_charge()

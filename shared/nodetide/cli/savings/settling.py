@@ -99,6 +99,7 @@ def _without_waits(settings: Settings) -> Settings:
         unremovable_node_recheck_timeout=2 * _LONGEST_SKIP,
         replace_drifted=False,
         max_node_age=0.0,
+        steer_placement=False,  # The simulated scheduler would strand a tight packing.
     )
 
 
