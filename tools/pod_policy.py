@@ -36,17 +36,14 @@ def _same_but(part: str, *names: str) -> str:
     )
 
 
-_SAME_TOLERATIONS = "variables.newTolerations == variables.oldTolerations"
 _SURGE_CHANGES = {
     "releases": (
-        _SAME_TOLERATIONS,
         f"variables.oldAnnotations[?{keys.SURGE!r}].orValue('').trim().lowerAscii() == 'true'",
         "variables.oldControllers == ['ReplicaSet'] && size(variables.newControllers) == 0",
         f"{_HASH} in variables.oldLabels && !({_HASH} in variables.newLabels)",
         f"variables.newAnnotations[?{_KEPT_HASH}] == variables.oldLabels[?{_HASH}]",
     ),
     "restores": (
-        _SAME_TOLERATIONS,
         f"{_KEPT_HASH} in variables.oldAnnotations",
         "size(variables.oldControllers) == 0 && variables.newControllers == ['ReplicaSet']",
         f"variables.newLabels[?{_HASH}] == variables.oldAnnotations[?{_KEPT_HASH}]",
@@ -56,6 +53,7 @@ _SURGE_CHANGES = {
 _STEERING_CHANGES = {
     "steers": (
         "oldObject.spec.?nodeName.orValue('') == ''",
+        _same_but("Spec", "'tolerations'"),
         "variables.oldTolerations.all(t, t in variables.newTolerations)",
         "variables.newTolerations.all(t, t in variables.oldTolerations || "
         f"(t.?key.orValue('') == {keys.HOLD_TAINT!r} && t.?operator.orValue('') == 'Equal' && "
@@ -69,14 +67,14 @@ _STEERING_CHANGES = {
 """A patch must meet all the conditions of one of the changes that the flags ask for."""
 
 _LIMITS = {
-    "its spec": _same_but("Spec", "'tolerations'"),
+    "its spec": "object.spec == oldObject.spec",
     "its other labels": _same_but("Labels", _HASH),
     "its other annotations": _same_but("Annotations", _KEPT_HASH, _RECORD),
     "its owners": "variables.newOwners == variables.oldOwners",
     "its finalizers": "object.metadata.?finalizers == oldObject.metadata.?finalizers",
     "its generateName": "object.metadata.?generateName == oldObject.metadata.?generateName",
 }
-"""What no patch may change. A further kind of change makes its exception here."""
+"""What no patch may change. Steering makes an exception for tolerations."""
 
 
 def manifests(subjects: Mapping[str, str], settings: Settings) -> list[dict[str, Any]]:
@@ -85,15 +83,16 @@ def manifests(subjects: Mapping[str, str], settings: Settings) -> list[dict[str,
     is_us = " || ".join(who[kind].format(json.dumps(name)) for kind, name in subjects.items())
     variables = _parts("old", "oldObject") | _parts("new", "object")
     changes: dict[str, tuple[str, ...]] = {}
-    allowed = []
+    allowed, limits = [], dict(_LIMITS)
     if settings.patch_pods:
         changes |= _SURGE_CHANGES
         allowed.append(f"release a pod that has {keys.SURGE}=true, or restore it")
     if settings.steer_placement:
         changes |= _STEERING_CHANGES
+        limits["its spec"] += " || variables.steers"
         allowed.append(f"let an unbound pod tolerate {keys.HOLD_TAINT}")
     variables |= {name: " && ".join(conditions) for name, conditions in changes.items()}
-    validations = {f"nodetide may not change a pod in {what}": e for what, e in _LIMITS.items()}
+    validations = {f"nodetide may not change a pod in {what}": e for what, e in limits.items()}
     only = f"nodetide may only {', or '.join(allowed)}"
     validations[only] = " || ".join(f"variables.{name}" for name in changes)
     pods = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}

@@ -18,6 +18,8 @@ from tests.support.steering import BURST
 from tools import rbac
 
 PODS = "/api/v1/namespaces/default/pods"
+BOTH = Settings(steer_placement=True, patch_pods=True)
+"""As the release's rbac-patch-pods.yaml has them."""
 OURS = {"key": keys.HOLD_TAINT, "operator": "Equal", "value": "1", "effect": "NoSchedule"}
 
 
@@ -25,7 +27,7 @@ OURS = {"key": keys.HOLD_TAINT, "operator": "Equal", "value": "1", "effect": "No
 def live(start_control_plane, tmp_path_factory):
     folder = tmp_path_factory.mktemp("steering")
     with start_control_plane(taints_new_nodes=True) as plane, LiveWorld(plane) as world:
-        plane.apply_rbac(rbac.write(rbac.manifests_for(Settings(steer_placement=True)), folder))
+        plane.apply_rbac(rbac.write(rbac.manifests_for(BOTH), folder))
         yield Driver(world, folder / "nodetide.log")
 
 
