@@ -11,6 +11,7 @@ from benchmarks import (
     burst,
     cold_start,
     decision,
+    devices,
     growth,
     idle,
     large,
@@ -33,6 +34,7 @@ from nodetide.sandbox.binaries import BinariesUnavailable
 BENCHMARKS: dict[str, Callable[[Bench], Iterator[Measurement]]] = {
     "decision": lambda bench: decision.run(bench.seed),
     "scale-down": lambda bench: scale_down.run(bench.seed),
+    "devices": lambda bench: devices.run(bench.seed),
     "growth": growth.run,
     "cold-start": cold_start.run,
     "scale": scale.run,

@@ -28,6 +28,7 @@ _ALONE = {
     ("burst", "to the last order"): "A burst of 500 pods: ReplicaSet created → group resized",
     ("many-groups", "200 groups: cold pass"): "200 groups, 50 ms on every call: a cold pass",
     ("cold-start", "to the first call"): "Cold start → first call to the cluster",
+    ("devices", "waiting claims"): "Deciding at 1,000 nodes of 8 devices: 1,000 waiting claims",
     ("rollout", "duration"): "A new image on 100 nodes: duration",
     ("rollout", "extra nodes"): "A new image on 100 nodes: most extra nodes at once",
     ("rollout", "evictions"): "A new image on 100 nodes: evictions",
