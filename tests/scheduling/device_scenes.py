@@ -22,7 +22,6 @@ from tests.scheduling.device_objects import (
 )
 
 EXTENDED = "example.com/gpu"
-IMPLICIT = "deviceclass.resource.kubernetes.io/large"
 LINK = "link.example.com"
 
 _MEMORY = f'device.capacity["{GPU}"].memory'
@@ -61,6 +60,7 @@ class _Scene:
         self.pick = self.random.choice
         self.objects = no_objects()
         self.shared_claims = []
+        self.has_device_plugins = seed % 2 == 1
 
     def chance(self, probability):
         return self.random.random() < probability
@@ -87,7 +87,7 @@ class _Scene:
         return self.objects
 
     def add_node(self, name):
-        plugin = {EXTENDED: self.pick("12")} if self.chance(0.2) else {}
+        plugin = {EXTENDED: self.pick("12")} if self.has_device_plugins and self.chance(0.4) else {}
         self.objects["nodes"].append(api_node(name, self.pick("abc"), plugin))
         common = {"version": {"version": self.pick(_VERSIONS)}}
         common |= {"firmware": {"int": self.pick((1, 2))}} if self.chance(0.9) else {}
@@ -157,10 +157,15 @@ class _Scene:
             self.objects["resourceclaimtemplates"].append(template(name, claim_spec(odd)))
             return api_pod(name, [name])
         claims = [self.pick(self.shared_claims)] if self.chance(0.2) else []
-        limits = {self.pick((EXTENDED, EXTENDED, IMPLICIT)): self.pick("123")}
-        limits = limits if self.chance(0.12) else {}
-        count = self.pick((0, 0, 1) if claims or limits else (1, 1, 1, 1, 2))
-        templates = [f"{name}-{number}" for number in range(count)]
+        limits = {EXTENDED: self.pick("123")} if self.chance(0.12) else {}
+        if limits and self.has_device_plugins:
+            # Beside a claim, the scheduler of 1.34 wants devices of the class from a plugin's node.
+            return api_pod(name, limits=limits)
+        # The controller of 1.34 can lose one of two generated claims from a pod's status.
+        if self.chance(0.2):
+            self.objects["resourceclaims"].append(claim(name, self.spec()))
+            claims.append(name)
+        templates = [] if (claims or limits) and self.chance(0.5) else [name]
         self.objects["resourceclaimtemplates"] += [template(n, self.spec()) for n in templates]
         return api_pod(name, templates, claims, limits=limits)
 

@@ -127,6 +127,21 @@ def test_a_moved_pod_frees_its_device_and_is_allocated_anew():
     assert feasible_names(simulation, other) == set()
 
 
+def test_a_bound_pod_holds_a_device_before_its_allocation_is_seen():
+    found = cluster(gpus=(1, 1), pods=[api_pod("running", ["own"], node="n0")])
+
+    assert found.verdicts() == {"waiting-0": {"n1"}}
+
+
+def test_a_class_serves_its_implicit_resource_from_the_devices_that_claims_use():
+    plain = [api_pod(f"p{n}", limits={"deviceclass.resource.kubernetes.io/gpu": 2}) for n in "abc"]
+    found = cluster(gpus=(3, 2), pods=plain)
+    simulation, (claiming, *plain) = found.simulation(), found.waiting
+
+    assert simulation.pack(plain) == [0, 1, NOWHERE]
+    assert simulation.room(claiming).tolist() == [1, 0]
+
+
 def test_a_pod_whose_template_is_gone_has_nowhere_to_go():
     running = api_pod("running", ["deleted"], node="n0")
     found = cluster(pods=[running], resourceclaims=[on_first_gpu("running")])
@@ -209,6 +224,8 @@ def _nested(template, depth, innermost):
                 ),
                 (_nested("cel.bind({new}, [{old},{old},{old}], {rest})", 12, "v12==v12"), "cost"),
                 (_nested("[1,2,3].all({new}, {rest})", 3, "v0.matches('.{500}')"), "cost"),
+                ("[1]" + ".map(x, {x: x})" * 28 + " != []", "cost"),
+                ('"a".matches($7) || "', "cannot be compiled"),
                 ('"ab"' + '.replace("", "abcdefgh")' * 12 + '!= ""', "cost"),
             ]
         ),

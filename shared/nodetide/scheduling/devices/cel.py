@@ -51,20 +51,21 @@ class Selector:
         if len(expression) > LONGEST:
             raise Unsupported(f"a CEL selector of over {LONGEST:,} characters")
         try:
-            ENVIRONMENT.compile(expression)
             outline, literals = _outline(expression)
             self._strings = [_value(each) for each in literals]
+            # Before compiling, since types can grow as values do.
+            self.cost = _cost(outline, self._strings)
+            if self.cost > MOST_COST:
+                raise Unsupported("a CEL selector that may cost too much")
+            ENVIRONMENT.compile(expression)
             # Kubernetes gives an empty map for an unknown domain, though `in` does not find it.
             lenient = re.sub(r"\bdevice\.(attributes|capacity)\[", r"device.\1OrEmpty[", outline)
             text = re.sub(r"\$(\d+)", lambda found: f" {literals[int(found[1])]} ", lenient)
             self._program = ENVIRONMENT.compile(text)
-        except (RuntimeError, ValueError) as error:
+        except (IndexError, RuntimeError, ValueError) as error:
             raise Unsupported(f"CEL that cannot be compiled here ({_brief(error)})") from None
         self.reads = _names_read(outline, self._strings)
         """The attributes and capacities, without domains, whose values matter. None for all."""
-        self.cost = _cost(outline, self._strings)
-        if self.cost > MOST_COST:
-            raise Unsupported("a CEL selector that may cost too much")
 
     def judge(self, driver: str, device: Device) -> bool | str:
         """Whether the device matches, or the error that the expression ends in."""

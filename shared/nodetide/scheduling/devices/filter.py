@@ -67,9 +67,10 @@ class DeviceFilter:
         if devices.classes:
             self._existing = np.flatnonzero([bool(node.uid) for node in nodes])
             present = np.ones(len(table), np.bool_)
+            # The daemons of a new node, and pods whose allocation has yet to be seen.
             for index, pods in enumerate(bound):
                 for pod in pods:
-                    if pod.node_name is None and self.needs.has_any(pod):
+                    if pod.uid not in self._ledger.reserved and self.needs.has_any(pod):
                         self.bind(pod, index, table, present)
 
     def resized(self, size: int) -> DeviceFilter:
