@@ -89,7 +89,7 @@ def _play(bench: Bench, burst: Burst, prices: dict[str, float], seed: int) -> Pl
     if "steered" in phases:
         with Trial.open(bench, burst, prices, seed) as trial:
             note("steered", trial.burst("--steer-placement"))
-    if bench.cluster_autoscaler:
+    if bench.cluster_autoscaler and "burst" in played:
         with Trial.open(bench, burst, prices, seed) as trial:
             note(_RIVAL, trial.burst_for_rival())
     return played
