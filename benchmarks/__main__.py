@@ -63,6 +63,7 @@ def main() -> int:
             options.trace,
             options.seeds,
             options.jobs,
+            options.not_ready,
             options.bursts,
             options.phases,
             options.flags,
@@ -105,6 +106,13 @@ def _parse() -> argparse.Namespace:
     own = parser.add_argument_group("for bill")
     own.add_argument("--seeds", type=int, default=Bench.seeds, help="how many, from --seed up")
     own.add_argument("--jobs", type=int, default=Bench.jobs, help="how many clusters run at once")
+    own.add_argument(
+        "--not-ready",
+        type=float,
+        default=Bench.not_ready_seconds,
+        metavar="SECONDS",
+        help="the least that a burst's node is NotReady; steering needs more on a slow machine",
+    )
     own.add_argument("--bursts", nargs="+", default=(), choices=bursts.SERVICES + bursts.FROM_TRACE)
     own.add_argument("--phases", nargs="+", default=(), choices=rounds.PHASES)
     own.add_argument("--flags", type=shlex.split, default=(), help='for nodetide: --flags="..."')

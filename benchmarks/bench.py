@@ -27,11 +27,12 @@ class Bench:
     trace: Path | None = None
     seeds: int = 5
     jobs: int = 4
+    not_ready_seconds: float = 5
     bursts: Sequence[str] = ()
     phases: Sequence[str] = ()
     flags: Sequence[str] = ()
     checkout: Path = ROOT
-    """With the five before it, for the bill alone."""
+    """The fields from `seeds` on are for the bill alone."""
 
     @cached_property
     def artifact(self) -> Artifact:

@@ -11,7 +11,7 @@ from benchmarks.bench import Bench
 from benchmarks.bill import bursts
 from benchmarks.bill.bursts import Burst, Targets
 from benchmarks.bill.rounds import PHASES, Figures, Trial, prices_for
-from benchmarks.bill.site import JOIN_SECONDS, NOT_READY_SECONDS, READY_EVERY
+from benchmarks.bill.site import JOIN_SECONDS, READY_EVERY
 from benchmarks.measuring import Failed, Measurement, Rival
 from nodetide.model.errors import BadInput
 from nodetide.sandbox.aws.simulated import SimulatedAws
@@ -155,5 +155,5 @@ def _notes(bench: Bench) -> Iterator[str]:
         yield "Without --trace, the CPU and GPU bursts are left out."
     yield (
         f"A node registers {JOIN_SECONDS} s after its order, and is NotReady for at least "
-        f"{NOT_READY_SECONDS} s. One turns Ready every {READY_EVERY} s."
+        f"{bench.not_ready_seconds:g} s. One turns Ready every {READY_EVERY} s."
     )

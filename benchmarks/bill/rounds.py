@@ -141,6 +141,7 @@ class Trial:
 
     def _meet_burst(self, start: Callable[[], Contender]) -> Figures:
         """The burst is whole before the autoscaler starts, however slow this machine is."""
+        self._site.not_ready_seconds = self._bench.not_ready_seconds
         self._site.deploy(self._burst, self._burst.pods)
         self._until(self._site.is_judged)
         with _BOOTING:

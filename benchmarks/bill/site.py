@@ -23,7 +23,7 @@ from nodetide.sandbox.control_plane import ControlPlane
 from nodetide.sandbox.kubelets import Kubelets
 from nodetide.sandbox.objects import Json, is_deleting, is_ready, name_of
 
-JOIN_SECONDS, NOT_READY_SECONDS, READY_EVERY = 1, 5, 0.25
+JOIN_SECONDS, READY_EVERY = 1, 0.25
 
 _READY = nodes.Stage(powered=True, ready=True, started=True, has_gpus=True)
 _BOOTING = NodeProfile(join_seconds=JOIN_SECONDS, not_ready_seconds=math.inf)
@@ -52,7 +52,7 @@ class Site:
         self.environment = {**server.environment, "KUBECONFIG": str(plane.kubeconfig)}
         """All that a process needs to work here, under the shipped RBAC."""
         self.kubelets = Kubelets(self.cluster, aws.instances, SystemClock(), pod_stop_seconds=0)
-        self.not_ready_seconds: float = NOT_READY_SECONDS
+        self.not_ready_seconds = 0.0
         self.pods: Sequence[Request] = ()
         self.rounds = 0
         """A node's round is one more than the highest that had a Ready node at its launch."""

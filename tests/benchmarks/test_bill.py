@@ -48,18 +48,16 @@ def test_the_floor_allows_for_the_daemon_sets():
 
 
 @pytest.mark.usefixtures("start_control_plane")
-def test_a_burst_is_played_on_the_real_scheduler_and_settles_once_half_has_left(
-    tmp_path, monkeypatch
-):
-    monkeypatch.setattr(site, "NOT_READY_SECONDS", 0.5)
+def test_a_burst_is_played_on_the_real_scheduler_and_settles_once_half_has_left(tmp_path):
+    bench = Bench(1, tmp_path, not_ready_seconds=0.5)
     burst = Burst("tiny", [Request(3000, 1024)] * 2, ["m5.xlarge"], TARGETS)
-    with Trial.open(Bench(1, tmp_path), burst, {"m5.xlarge": 0.25}, 1) as trial:
+    with Trial.open(bench, burst, {"m5.xlarge": 0.25}, 1) as trial:
         first = trial.burst()
         trial.halve(1)
         last = trial.settle("half", with_forecast=False)
     assert (first.usd_per_hour, first.rounds, first.daemons_without_room) == (0.5, 1, 0)
     assert first.bill == pytest.approx(3720 / 3000)
-    assert first.mean_wait > site.JOIN_SECONDS + site.NOT_READY_SECONDS
+    assert first.mean_wait > site.JOIN_SECONDS + bench.not_ready_seconds
     assert (last.usd_per_hour, last.evictions) == (0.25, 0)
 
 
