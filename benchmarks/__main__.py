@@ -18,6 +18,7 @@ from benchmarks import (
     many_groups,
     reaction,
     rollout,
+    savings,
     scale,
     scale_down,
     trades,
@@ -46,6 +47,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Measurement]]] = {
     "bill": bill.run,
     "trades": lambda bench: trades.run(bench.seed, bench.prices, bench.trace),
     "rollout": lambda bench: rollout.run(bench.seed),
+    "savings": lambda bench: savings.run(bench.seed),
     "week": lambda _: week.run(),
 }
 

@@ -1,12 +1,339 @@
 import json
 
+import pytest
+from msgspec.structs import replace
+
+from nodetide.cli.page.savings import savings_page
+from nodetide.cli.savings import report as reporting
+from nodetide.cli.savings import settling
+from nodetide.cli.savings.report import report_on
+from nodetide.cli.savings.text import print_report
+from nodetide.cli.terminal import new_console
+from nodetide.model.groups import GroupOptions
+from nodetide.model.mode import Mode
+from nodetide.model.pods import Owner
+from nodetide.runtime import wiring
+from nodetide.runtime.outcome import Reading
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
+from nodetide.sandbox.embedded import EmbeddedWorld
+from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
+from tests.cli.inquiries import PINNED
+from tests.cli.test_page import MARKUP, Page
+from tests.cli.test_what_if import save
+from tests.planning.builders import GPU, Scene, budget, daemon_set, machine, shape, term
+
+CHEAPER = "--replace-with-cheaper"
+THRESHOLD = "--scale-down-utilization-threshold=0.8"
 
 
-def test_waiting_pods_are_in_the_settled_bill_and_nothing_is_written(nodetide, world):
-    report = json.loads(nodetide("savings", "-o", "json", DISCOVERY_FLAG).out)
-    plan = json.loads(nodetide("plan", "-o", "json", DISCOVERY_FLAG).out)
+def reading(scene, **fields):
+    return Reading(scene.world(), scene.state, scene.settings, scene.now, **fields)
 
-    assert report["usd_per_hour_now"] == 0
-    assert report["usd_per_hour_settled"] == plan["cost"]["after"] > 0
-    assert world.aws.faults.writes == []
+
+def report(scene, **fields):
+    return report_on(reading(scene, **fields))
+
+
+def text(found, capsys):
+    print_report(new_console(), found)
+    return capsys.readouterr().out
+
+
+def saved(options):
+    return {" ".join(each.flags): each.usd_per_hour_saved for each in options}
+
+
+def spread_thin(flags="", nodes=4, cpu=1, **group):
+    """One pod on each node of 4 cores, which costs a dollar. A node of 2 costs 40 cents."""
+    scene = Scene(flags)
+    scene.group("main", **group)
+    scene.group("small", machine(2, 8, 0.4))
+    scene.world_fields["price_list"] = {"c4m16/on-demand": 1.0, "c2m8/on-demand": 0.4}
+    for number in range(nodes):
+        scene.node(f"n{number}")
+        scene.running(f"n{number}", shape(cpu))
+    return scene
+
+
+@pytest.fixture(scope="module")
+def shop():
+    """Six nodes that Cluster Autoscaler manages, with work for two."""
+    with EmbeddedWorld() as world:
+        world.aws.add_group("workers", (0, 6, 20), instance_type="m5.2xlarge", zones="ab")
+        world.settle()
+        world.deploy("agent", kind="DaemonSet", cpu="200m")
+        world.deploy("web", 12, kind="Deployment", cpu="1", on=world.node_names())
+        world.deploy("cluster-autoscaler", cpu="100m", image="cluster-autoscaler:v1.34.0")
+        world.settle()
+        yield world
+
+
+@pytest.fixture
+def savings(nodetide, shop, monkeypatch):
+    monkeypatch.setattr(wiring, "connect", shop.new_autoscaler)
+    return lambda *words: json.loads(nodetide("savings", "-o", "json", *words).out)
+
+
+def test_beside_cluster_autoscaler_it_tells_what_would_follow_and_writes_nothing(
+    savings, shop, tmp_path
+):
+    writes = list(shop.aws.faults.writes)
+    found = savings(DISCOVERY_FLAG)
+    offline = savings("--snapshot", save(shop, tmp_path / "snapshot.json"))
+
+    assert (found["nodes_now"], found["nodes_settled"]) == (6, 2)
+    assert found["usd_per_hour_settled"] == pytest.approx(found["usd_per_hour_now"] / 3)
+    assert "Cluster Autoscaler's pod" in found.pop("notes")[0]
+    assert shop.aws.faults.writes == writes
+    assert offline["usd_per_hour_settled"] == found["usd_per_hour_settled"]
+
+
+def test_a_what_if_question_changes_the_settled_bill_and_not_the_present_one(savings):
+    plain = savings(DISCOVERY_FLAG)
+    found = savings(DISCOVERY_FLAG, "--scale=deploy/web=60")
+    lost = savings(DISCOVERY_FLAG, "--lose-zone=us-east-1a")
+
+    assert found["usd_per_hour_now"] == lost["usd_per_hour_now"] == plain["usd_per_hour_now"]
+    assert found["usd_per_hour_settled_without_what_if"] == plain["usd_per_hour_settled"]
+    assert (found["nodes_settled"], found["usd_per_hour_saved"]) == (9, None)
+    assert (lost["nodes_settled"], lost["pods_left_waiting"]) == (3, 0)
+
+
+def test_a_suggested_group_saves_what_its_own_what_if_question_then_shows(savings):
+    found = savings(DISCOVERY_FLAG, CHEAPER)
+    first = found["options"]["groups"][0]
+    flags = found["options"]["flags_together"]["flags"]
+    asked = savings(DISCOVERY_FLAG, CHEAPER, *flags, *first["flags"])
+
+    assert first["usd_per_hour_saved"] > 0
+    assert asked["usd_per_hour_settled"] == pytest.approx(
+        found["usd_per_hour_settled"]
+        - found["options"]["flags_together"]["usd_per_hour_saved"]
+        - first["usd_per_hour_saved"],
+        rel=0.05,
+    )
+
+
+@pytest.mark.parametrize("flags", [(), (CHEAPER,)])
+def test_the_settled_bill_is_what_the_whole_autoscaler_then_comes_to(flags):
+    with EmbeddedWorld(*flags) as world:
+        world.aws.add_group("large", (0, 3, 9), instance_type="m5.4xlarge")
+        world.aws.add_group("small", instance_type="m5.large")
+        world.settle()
+        world.deploy("agent", kind="DaemonSet", cpu="200m")
+        world.deploy("web", 3, kind="Deployment", cpu="500m", on=world.node_names())
+        world.settle()
+        found = report_on(world.new_autoscaler(world.settings).read())
+        world.configure(*flags, "--replace-min-node-age=0s", "--scale-down-unneeded-time=1m")
+        world.run(12, every=30)
+
+        assert world.sizes() == {"large": int(not flags), "small": len(flags)}
+        assert found.usd_per_hour_settled == world.plan.cost.before
+
+
+def test_it_works_on_oci():
+    with EmbeddedOciWorld() as world:
+        world.oci.add_pool("workers", (0, 3, 9))
+        world.settle()
+        world.deploy("web", 3, cpu="100m", on=world.node_names())
+        found = report_on(world.new_autoscaler(world.settings).read())
+
+    assert (found.nodes_now, found.nodes_settled, found.estimated) == (3, 1, True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "group", "settled"),
+    [
+        ("", {}, 1),
+        ("--scale-down-unneeded-time=48h --disruption-budget=nodes=1", {}, 1),
+        ("", {"options": GroupOptions(scale_down_unneeded_time=86_400)}, 1),
+        ("", {"minimum": 3}, 3),
+        ("--disruption-budget=nodes=0", {}, 4),
+        ("--scale-down-enabled=false", {}, 4),
+        ("--scale-down-utilization-threshold=0.2", {}, 4),
+        (CHEAPER, {}, 0.8),
+        (f"{CHEAPER} --replace-max-disruption=0", {}, 1),
+    ],
+)
+def test_what_delays_a_change_is_skipped_and_what_forbids_one_holds(flags, group, settled):
+    found = report(spread_thin(flags, **group))
+    assert (found.usd_per_hour_now, found.usd_per_hour_settled) == (4, settled)
+    assert found.finished
+
+
+def test_a_pause_is_looked_past_and_named():
+    found = report(spread_thin(), mode=Mode("paused", "paused: audit"))
+    assert found.usd_per_hour_settled == 1
+    assert "paused" in found.notes[0]
+
+
+def test_a_drain_and_an_order_that_are_under_way_are_finished():
+    scene = spread_thin("--scale-down-unneeded-time=0s", nodes=2)
+    scene.step()
+    scene.waiting(1, shape(4, app="large"))
+    scene.step(1)
+    found = report(scene)
+
+    assert (found.usd_per_hour_now, found.usd_per_hour_settled) == (3, 2)
+    assert found.pods_waiting_settled == 0
+
+
+def test_new_nodes_keep_room_for_their_daemon_sets():
+    scene = Scene()
+    scene.group()
+    scene.daemon_sets = [daemon_set(shape(1, app="agent"))]
+    scene.waiting(6, shape(1))
+    assert report(scene).nodes_settled == 2
+
+
+def test_each_flag_that_is_not_given_is_tried_alone_and_with_the_others():
+    found = report(spread_thin(nodes=3, cpu=1))
+    assert saved(found.options.flags) == {CHEAPER: 0.2, THRESHOLD: 0}
+
+    scene = spread_thin(nodes=0)
+    for name in "abcd":
+        scene.node(name)
+        scene.running(name, shape(1), 3)
+    options = report(scene).options
+    assert saved(options.flags) == {CHEAPER: 1.6, THRESHOLD: 1}
+    assert options.flags_together.usd_per_hour_saved == 1.6
+
+
+def test_the_cheapest_mix_is_compared_with_an_expander_on_buying_anew():
+    found = report(spread_thin("--expander=least-nodes"))
+    assert saved(found.options.at_times) == {"--expander=price": 0.2}
+    assert found.usd_per_hour_settled == 1
+
+
+def test_sleep_is_offered_only_where_all_work_ends_and_is_never_in_the_settled_bill():
+    scene = spread_thin(nodes=1)
+    assert not report(scene).options.at_times
+
+    (name,) = scene.pods
+    scene.edit_pod(name, owner=Owner("Job", "owner", "owner"))
+    scene.running("n0", shape(0.1, namespace="kube-system"))
+    assert saved(report(scene).options.at_times) == {"--sleep-after=30m": 1}
+
+    del scene.pods[name]
+    scene.settings = replace(scene.settings, sleep_after=60.0)
+    assert report(scene).usd_per_hour_settled == 1
+
+
+def test_pods_left_waiting_never_pass_for_a_saving(capsys):
+    scene = spread_thin(nodes=1, cpu=4)
+    scene.node("spare")
+    scene.running("spare", shape(4, app="batch", priority=-100))
+    scene.waiting(2, shape(64, app="huge"), owner=Owner("ReplicaSet", "huge", "huge"))
+    found = report(scene)
+
+    assert (found.usd_per_hour_settled, found.usd_per_hour_saved) == (1, None)
+    assert (found.pods_left_waiting, found.pods_waiting_settled) == (1, 3)
+    shown = text(found, capsys)
+    assert "1 pod would be left waiting" in shown
+    assert "2 waiting pods" in shown
+    assert "less" not in shown.partition("waiting")[0]
+
+
+def test_a_flag_that_would_leave_pods_waiting_is_given_no_saving():
+    scene = spread_thin("--scale-down-enabled=false", nodes=1, cpu=4)
+    scene.node("spare")
+    scene.running("spare", shape(4, app="batch", priority=-100))
+    options = report(scene).options
+
+    assert saved(options.flags)["--scale-down-enabled"] is None
+    assert "--scale-down-enabled" not in options.flags_together.flags
+
+
+def test_replicas_that_must_run_apart_keep_their_nodes():
+    scene = spread_thin(nodes=0)
+    for name in "abc":
+        scene.node(name)
+        scene.running(name, shape(0.1, anti_affinity=term()))
+    assert report(scene).usd_per_hour_settled == 3
+
+
+def test_blockers_are_those_of_the_settled_cluster_and_a_node_counts_once():
+    scene = spread_thin(nodes=0)
+    for name in ("busy", "empty", "guarded", "both"):
+        scene.node(name)
+    scene.running("busy", shape(2.5, app="busy"))
+    scene.running("guarded", shape(0.2))
+    scene.running("both", shape(0.2))
+    scene.running("both", shape(0.2, app="job"), annotations=PINNED)
+    scene.budgets = [budget(0)]
+    found = report(scene)
+
+    assert (found.usd_per_hour_settled, found.usd_per_hour_blocked) == (3, 2)
+    assert [(e.example.code, e.usd_per_hour, e.usd_per_hour_alone) for e in found.blockers] == [
+        ("budget", 2, 1),
+        ("not-safe-to-evict", 1, 0),
+    ]
+
+
+def test_namespaces_and_idle_capacity_sum_to_the_bill_with_prepaid_instances_too():
+    scene = spread_thin(nodes=0)
+    scene.group("gpu", machine(8, 32, 5.0, extra={GPU: 1}))
+    scene.world_fields["prepaid"] = {"c4m16/on-demand": 3}
+    scene.node("half")
+    scene.node("trainer", "gpu")
+    scene.node("foreign", None)
+    scene.running("half", shape(2, 8, namespace="shop"))
+    scene.running("trainer", shape(0, 0, namespace="ml", extra={GPU: 1}))
+    scene.running("foreign", shape(1, namespace="other"))
+    found = report(scene)
+    costs = {each.namespace: each.usd_per_hour for each in found.namespaces}
+
+    assert costs == {"ml": pytest.approx(5 * 30 / (30 + 8 + 32 * 0.134)), "shop": 0.5}
+    assert sum(costs.values()) + found.usd_per_hour_idle == pytest.approx(8)
+    assert found.usd_per_hour_now == 8
+    assert {each.group: each.source for each in found.prices} == {
+        "gpu": "estimate",
+        "main": "file",
+        "small": "file",
+    }
+    assert found.estimated
+    assert "in no managed group: 1 node" in found.notes[0]
+
+
+def test_a_sample_is_scaled_up_with_its_share_of_the_minimum_and_is_named(monkeypatch):
+    monkeypatch.setattr(reporting, "SAMPLE_NODES", 4)
+    scene = spread_thin(CHEAPER, nodes=12, cpu=3.5, minimum=6)
+    scene.group("small", machine(4, 8, 0.5))
+    scene.world_fields["price_list"]["c4m8/on-demand"] = 0.5
+    found = report(scene)
+
+    assert (found.usd_per_hour_settled, found.nodes_settled, found.sampled_nodes) == (9, 12, 4)
+    assert "sample of 4 nodes" in found.notes[-1]
+
+
+def test_a_run_that_is_stopped_early_says_so(monkeypatch):
+    monkeypatch.setattr(settling, "_MOST_WORK", 0)
+    monkeypatch.setattr(settling, "_FEWEST_PASSES", 2)
+    found = report(spread_thin())
+
+    assert (found.usd_per_hour_settled, found.finished) == (3, False)
+    assert "stopped before it had settled" in found.notes[-1]
+
+
+def test_without_groups_it_says_what_to_do(capsys):
+    scene = Scene()
+    scene.node("foreign", None)
+    assert "No node group was found" in text(report(scene), capsys)
+
+
+def test_hostile_names_stay_text_on_the_page_and_in_the_terminal(capsys):
+    name = f"{MARKUP}\x1b[2J[bold]"
+    scene = Scene()
+    scene.settings = replace(scene.settings, cluster_name=name)
+    scene.group(name)
+    for node in "ab":
+        scene.node(node, name)
+        scene.running(node, shape(namespace=name), annotations=PINNED)
+    found = report(scene)
+    page, shown = Page(savings_page(found).decode()), text(found, capsys)
+
+    assert not {"img", "script"} & {tag for tag, _ in page.elements}
+    for output in (page.text, shown):
+        assert "\x1b" not in output
+        assert output.count(f"{MARKUP}\\x1b[2J[bold]") >= 4
+        assert "$1,460" in output

@@ -23,20 +23,22 @@ def as_deployed(options: Namespace, *, despite_outage: bool = False) -> Iterator
 
 @contextmanager
 def reading_for(options: Namespace) -> Iterator[Reading]:
-    with what_if_for(options) as (reading, _):
+    with what_if_for(options) as (reading, _, _):
         yield reading
 
 
 @contextmanager
-def what_if_for(options: Namespace) -> Iterator[tuple[Reading, list[Question]]]:
-    """The reading as the what-if options change it, and the questions that they ask."""
+def what_if_for(options: Namespace) -> Iterator[tuple[Reading, Reading, list[Question]]]:
+    """The reading as it is and as the what-if options change it, and their questions."""
     asked = read_options(options)
     if options.snapshot is None:
         with as_deployed(options) as settings:
             autoscaler = wiring.connect(settings)
-            yield suppose(autoscaler.read(), asked, autoscaler)
+            reading = autoscaler.read()
+            yield reading, *suppose(reading, asked, autoscaler)
     else:
         with logging_to_stderr(parse_settings(options.flags).v):
             data = files.read(options.snapshot, inputs.SNAPSHOT)
             name = files.name_of(options.snapshot)
-            yield suppose(snapshot.reading_from(data, options.flags, name), asked)
+            reading = snapshot.reading_from(data, options.flags, name)
+            yield reading, *suppose(reading, asked)

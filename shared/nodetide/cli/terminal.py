@@ -52,7 +52,11 @@ def print_line(console: Console, text: str, *, depth: int = 0, style: str = "") 
 
 
 def print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    columns = (Column(header, overflow="fold") for header in headers)
+    """A header that starts with > is over a column of numbers."""
+    columns = (
+        Column(h[1:], justify="right", no_wrap=True) if h[:1] == ">" else Column(h, overflow="fold")
+        for h in headers
+    )
     table = Table(*columns, box=None, pad_edge=False, header_style="dim")
     for row in rows:
         table.add_row(*(Text(one_line(cell)) for cell in row))

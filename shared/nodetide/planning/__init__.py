@@ -4,6 +4,7 @@ The other layers import only what `__all__` names.
 """
 
 from nodetide.planning.capacity.bill import Bill, price_of, rate_of_node
+from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.capacity.templates import GroupTemplate, price_of_node
 from nodetide.planning.capacity.zones import ZoneBalance
 from nodetide.planning.decide import Decision, decide, evaluate
@@ -39,6 +40,7 @@ from nodetide.planning.inventory.maintenance import maintenance_on
 from nodetide.planning.inventory.node_groups import NodeGroup, id_end
 from nodetide.planning.inventory.nodes import TERMINATION_LAG_SECONDS, NodeInfo
 from nodetide.planning.inventory.pods import (
+    LONG_RUNNING,
     is_expendable,
     is_on_every_node,
     is_passive,
@@ -60,12 +62,14 @@ from nodetide.planning.summary import bill_of
 from nodetide.planning.warnings import unmatched_settings
 
 __all__ = [
+    "LONG_RUNNING",
     "NO_CRD",
     "NO_CRD_FIX",
     "REMOVAL_REASONS",
     "SEARCH_EVERY",
     "TERMINATION_LAG_SECONDS",
     "Bill",
+    "Capacity",
     "Decision",
     "GroupTemplate",
     "Inventory",

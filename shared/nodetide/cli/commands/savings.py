@@ -1,22 +1,25 @@
+import sys
 from argparse import Namespace
 
 import msgspec
 
 from nodetide.cli import files
-from nodetide.cli.readings import reading_for
-from nodetide.cli.savings.settling import settle
-from nodetide.cli.wording import monthly
+from nodetide.cli.page.savings import savings_page
+from nodetide.cli.readings import what_if_for
+from nodetide.cli.savings.report import report_on
+from nodetide.cli.savings.text import print_report
+from nodetide.cli.terminal import new_console
+from nodetide.model.errors import BadInput
 
 
 def execute(options: Namespace) -> None:
-    with reading_for(options) as reading:
-        now, settled = reading.plan().cost.before, settle(reading)
-    if options.output == "json":
-        report = {
-            "usd_per_hour_now": now,
-            "usd_per_hour_settled": settled.usd_per_hour,
-            "pods_waiting_settled": len(settled.waiting),
-        }
+    if options.output == "html" and sys.stdout.isatty():
+        raise BadInput("a page is of no use in a terminal: add > savings.html")
+    with what_if_for(options) as (real, supposed, questions):
+        report = report_on(real, supposed, questions)
+    if options.output == "html":
+        sys.stdout.buffer.write(savings_page(report))
+    elif options.output == "json":
         files.print_bytes(msgspec.json.encode(report))
     else:
-        print(f"{monthly(now)} a month now, {monthly(settled.usd_per_hour)} once settled")
+        print_report(new_console(), report)

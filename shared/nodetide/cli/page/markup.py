@@ -2,13 +2,18 @@
 
 import base64
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime
+from functools import partial
 from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring
 
 from nodetide.cli.messages import one_line
+from nodetide.version import __version__
 
 Content = Element | str | None
+
+_SHOWN_AT_FIRST = 6
 
 
 def tag(name: str, *children: Content, **attributes: str) -> Element:
@@ -35,13 +40,44 @@ def table(headers: Sequence[str], rows: Iterable[Element]) -> Element:
     return tag("div.scroll", tag("table", tag("thead", tag("tr", *cells)), tag("tbody", *rows)))
 
 
-def document(title: str, *body: Content) -> bytes:
-    """Its policy lets the browser run our one script, and fetch nothing."""
-    style, script = Element("style"), Element("script")
+def long_table(
+    headers: Sequence[str], rows: Sequence[Element], shown: int = _SHOWN_AT_FIRST
+) -> Element:
+    return tag("div", table(headers, rows[:shown]), _more(rows[shown:], partial(table, headers)))
+
+
+def long_list(items: Sequence[Element]) -> Element:
+    first, rest = items[:_SHOWN_AT_FIRST], items[_SHOWN_AT_FIRST:]
+    return tag("div", tag("ul", *first), _more(rest, lambda each: tag("ul", *each)))
+
+
+def _more(rest: Sequence[Element], wrap: Callable[[Sequence[Element]], Element]) -> Element | None:
+    return tag("details", tag("summary", f"{len(rest):,} more"), wrap(rest)) if rest else None
+
+
+def section(heading: str, *content: Content) -> Element:
+    return tag("section", tag("h2", heading), *content)
+
+
+def page_header(title: str, at: float) -> Element:
+    moment = datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+    return tag("header", tag("h1", title), tag("p.quiet", f"nodetide {__version__}, {moment}"))
+
+
+def figure(name: str, a_month: str, note: str) -> Element:
+    amount = tag("dd.amount", a_month, tag("small", "a month"))
+    return tag("div", tag("dt", name), amount, tag("dd.quiet", note))
+
+
+def document(title: str, *body: Content, script: str | None = None) -> bytes:
+    """Its policy lets the browser run only the script of that name, and fetch nothing."""
+    style, policy = Element("style"), "default-src 'none'; style-src 'unsafe-inline'"
     style.text = files(__package__).joinpath("plan.css").read_text("utf-8")
-    script.text = files(__package__).joinpath("plan.js").read_text("utf-8")
-    digest = base64.b64encode(hashlib.sha256(script.text.encode()).digest()).decode()
-    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+    if script:
+        code = Element("script")
+        code.text = files(__package__).joinpath(script).read_text("utf-8")
+        digest = base64.b64encode(hashlib.sha256(code.text.encode()).digest()).decode()
+        policy, body = f"{policy}; script-src 'sha256-{digest}'", (*body, code)
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -50,5 +86,5 @@ def document(title: str, *body: Content) -> bytes:
         tag("title", title),
         style,
     )
-    page = tag("html", head, tag("body", *body, script), lang="en")
+    page = tag("html", head, tag("body", *body), lang="en")
     return f"<!doctype html>\n{tostring(page, 'unicode', method='html')}\n".encode()

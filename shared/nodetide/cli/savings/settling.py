@@ -5,12 +5,15 @@ change, such as a timer or a limit on parallel drains, is lifted. Whatever forbi
 """
 
 import math
+from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from nodetide.cli.savings.cluster import SimulatedCluster
 from nodetide.model.groups import GroupOptions
+from nodetide.model.mode import ACTIVE, Mode
 from nodetide.model.pods import Pod
 from nodetide.model.state import State
 from nodetide.model.world import World
@@ -18,7 +21,11 @@ from nodetide.planning import Decision, evaluate
 from nodetide.runtime.outcome import Reading
 from nodetide.settings import Settings
 
-MOST_PASSES = 200
+_MOST_PASSES, _FEWEST_PASSES = 400, 15
+_MOST_WORK = 900_000
+"""Passes times pods."""
+_NODES_SQUARED_A_DRAIN = 1500
+"""Where one node matters, they are drained in turn. A large cluster's passes cost too much."""
 _ANY_NUMBER = 1_000_000
 _LONGEST_SKIP = 3600
 _STARTING_SECONDS = 600
@@ -32,7 +39,7 @@ _TIMERS = (
     "scale_down_unneeded_time",
     "scale_down_unready_time",
 )
-_LIMITS = ("max_bulk_soft_taint_count", "max_drain_parallelism", "max_scale_down_parallelism")
+_LIMITS = ("max_bulk_soft_taint_count", "max_scale_down_parallelism")
 
 
 class Settled(NamedTuple):
@@ -41,7 +48,6 @@ class Settled(NamedTuple):
     decision: Decision
     """The last one."""
     waiting: list[Pod]
-    evictions: int
     passes: int
     is_finished: bool
 
@@ -50,14 +56,16 @@ class Settled(NamedTuple):
         return self.decision.plan.cost.before
 
 
-def settle(reading: Reading, most_passes: int = MOST_PASSES) -> Settled:
+def settle(reading: Reading, mode: Mode = ACTIVE) -> Settled:
     """As an active nodetide would, also where it is paused or on standby."""
-    settings, state, now = _without_waits(reading.settings), reading.state, reading.at
+    settings = _without_waits(reading.settings, len(reading.world.cluster.nodes))
+    state, now = reading.state, reading.at
     cluster = SimulatedCluster(_at_rest(reading.world, now), settings)
     cluster.schedule()
+    most_passes = min(_MOST_PASSES, max(_FEWEST_PASSES, _MOST_WORK // max(len(cluster.pods), 1)))
     for passes in range(1, most_passes + 1):  # noqa: B007
-        state, evictions = _due(state, cluster.failed_drains, now), cluster.evictions
-        decision, waiting = evaluate(cluster.world(), state, settings, now), cluster.waiting()
+        state = _due(state, cluster.failed_drains, now)
+        decision, waiting = evaluate(cluster.world(), state, settings, now, mode), cluster.waiting()
         plan = decision.plan
         is_busy = cluster.carry_out(decision) or _is_replacing(state) or _is_replacing(plan.state)
         before, state, now = state, plan.state, now + 1
@@ -67,7 +75,16 @@ def settle(reading: Reading, most_passes: int = MOST_PASSES) -> Settled:
             break
         now, is_busy = max(now, plan.next_pass_at or now), True
     last = Reading(decision.inventory.world, before, reading.settings, plan.at)
-    return Settled(last, decision, waiting, evictions, passes, not is_busy)
+    return Settled(last, decision, waiting, passes, not is_busy)
+
+
+def left_waiting(after: Iterable[Pod], before: Iterable[Pod]) -> int:
+    """How many more pods wait. Those of one controller stand in for each other."""
+
+    def counted(pods: Iterable[Pod]) -> Counter[str]:
+        return Counter(pod.owner.uid if pod.owner else pod.uid for pod in pods)
+
+    return (counted(after) - counted(before)).total()
 
 
 def _is_replacing(state: State) -> bool:
@@ -75,18 +92,19 @@ def _is_replacing(state: State) -> bool:
 
 
 def _due(state: State, failed_drains: list[str], now: float) -> State:
-    """Each pass may search for cheaper nodes, and move an hour's share of the pods."""
+    """Each pass may move an hour's share of the pods, and the cluster stays awake."""
     return replace(
         state,
-        trading=replace(state.trading, searched_at=None, moved=()),
+        trading=replace(state.trading, moved=()),
         drain_failed_at=dict.fromkeys(failed_drains, now),
         drain_failures={},
         idle=None,
     )
 
 
-def _without_waits(settings: Settings) -> Settings:
-    """A node that is replaced for drift or age is followed by one like it, so that is left out."""
+def _without_waits(settings: Settings, nodes: int) -> Settings:
+    """Steering cannot be simulated, and a node that goes for drift or age gets one like it."""
+    drains = settings.max_drain_parallelism
     budgets = (
         replace(each, nodes=each.nodes and _ANY_NUMBER, is_percentage=False)
         for each in settings.disruption_budget
@@ -95,11 +113,13 @@ def _without_waits(settings: Settings) -> Settings:
         settings,
         **dict.fromkeys(_TIMERS, 0.0),
         **{name: getattr(settings, name) and _ANY_NUMBER for name in _LIMITS},
+        max_drain_parallelism=drains and max(drains, nodes**2 // _NODES_SQUARED_A_DRAIN),
         disruption_budget=tuple(budgets),
         unremovable_node_recheck_timeout=2 * _LONGEST_SKIP,
+        sleep_after=settings.sleep_after and 2 * _LONGEST_SKIP,
+        steer_placement=False,
         replace_drifted=False,
         max_node_age=0.0,
-        steer_placement=False,  # The simulated scheduler would strand a tight packing.
     )
 
 

@@ -1,0 +1,171 @@
+"""The report in words and tables, which the terminal and the page both show."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from nodetide.cli.savings.options import Option
+from nodetide.cli.savings.report import Report
+from nodetide.cli.wording import dollars, grouped, monthly, some
+from nodetide.model.text import count_of
+
+_SOURCES = {
+    "file": "--prices",
+    "list": "list price",
+    "spot-history": "spot price",
+    "estimate": "estimate",
+}
+
+
+class Figure(NamedTuple):
+    name: str
+    usd_per_hour: float
+    note: str
+
+
+class Section(NamedTuple):
+    title: str
+    note: str
+    headers: Sequence[str] = ()
+    """One that starts with > is over a column of numbers."""
+    rows: Sequence[Sequence[str]] = ()
+    is_worded: bool = False
+    """Its last column explains the one before it."""
+
+
+def title_of(report: Report) -> str:
+    return f"What the nodes of {report.cluster} cost" if report.cluster else "What the nodes cost"
+
+
+def figures(report: Report) -> Iterator[Figure]:
+    def against_now(cost: float) -> str:
+        if report.usd_per_hour_saved is None or not (now := report.usd_per_hour_now):
+            return ""
+        share = f"{abs(cost - now) / now:.0%} {'less' if cost < now else 'more'}"
+        return share if monthly(cost) != monthly(now) else "no change"
+
+    options, cost = report.options, report.usd_per_hour_settled
+    yield Figure("Now", report.usd_per_hour_now, count_of(report.nodes_now, "node"))
+    if (without := report.usd_per_hour_settled_without_what_if) is not None:
+        yield Figure("Settled, as it is", without, "")
+    notes = (count_of(report.nodes_settled, "node"), against_now(cost))
+    name = "Settled, what if" if report.what_if else "Settled"
+    yield Figure(name, cost, ", ".join(filter(None, notes)))
+    if saved := _saved([options.flags_together]):
+        yield Figure("With the flags below", cost := cost - saved, against_now(cost))
+    if more := _saved(options.groups):
+        name = "And the groups below" if saved else "With the groups below"
+        yield Figure(name, cost - more, against_now(cost - more))
+
+
+def warnings(report: Report) -> Iterator[str]:
+    if report.pods_left_waiting:
+        pods = count_of(report.pods_left_waiting, "pod")
+        yield f"{pods} would be left waiting, so the settled bill is not counted as a saving."
+    if still := report.pods_waiting_settled - report.pods_left_waiting:
+        pods = count_of(still, "waiting pod")
+        yield f"No bill here has nodes for {pods}, which get none: `nodetide plan` says why."
+    if report.estimated:
+        yield "Some prices are estimates: see Prices."
+    yield from report.notes
+
+
+def meaning(report: Report) -> str:
+    flags = " ".join(report.flags_in_force)
+    return (
+        "Settled is where nodetide would come to rest if the pods stayed as they are, with "
+        f"{flags or 'its default flags'}."
+    )
+
+
+def sections(report: Report) -> Iterator[Section]:
+    yield from _options(report)
+    yield _blockers(report)
+    if report.usd_per_hour_now:
+        yield _namespaces(report)
+    if report.prices:
+        yield _prices(report)
+
+
+def _saved(options: Sequence[Option | None]) -> float:
+    return sum(max(each.usd_per_hour_saved or 0, 0) for each in options if each)
+
+
+def _row(option: Option, *, hourly: bool = False) -> tuple[str, ...]:
+    if (saved := option.usd_per_hour_saved) is None:
+        pods = count_of(option.pods_left_waiting, "pod")
+        return "-", " ".join(option.flags), f"no saving: it would leave {pods} waiting"
+    amount = (dollars if hourly else monthly)(saved) if saved > 0 else "nothing"
+    return amount, " ".join(option.flags), option.what
+
+
+def _options(report: Report) -> Iterator[Section]:
+    options = report.options
+    rows = list(map(_row, options.flags))
+    if (together := options.flags_together) and together.flags[1:]:
+        amount, _, what = _row(together)
+        rows.append((amount, "all together", what))
+    if rows:
+        note = "Beyond the settled bill, each by itself. Each moves more pods."
+        yield Section(
+            "What flags would save", note, (">A month", "Flag", "What it does"), rows, True
+        )
+    if options.groups:
+        yield Section(
+            "What new groups would save",
+            "Each on top of those flags and the groups before it, with --replace-with-cheaper. "
+            "Unless --prices or another group has the type, its price is an estimate.",
+            (">A month", "To look closer", "Instance type"),
+            list(map(_row, options.groups)),
+            is_worded=True,
+        )
+    elif report.nodes_settled:
+        yield Section("What new groups would save", "No other type was found to save 1% or more.")
+    if rows := [_row(each, hourly=True) for each in options.at_times]:
+        note = "These are in none of the figures above."
+        yield Section(
+            "What flags would save at times", note, (">An hour", "Flag", "When"), rows, True
+        )
+
+
+def _blockers(report: Report) -> Section:
+    title = "What keeps money locked"
+    if not report.blockers:
+        return Section(title, "Once settled, no pod, budget or minimum keeps an underused node.")
+    note = (
+        f"Once settled, {monthly(report.usd_per_hour_blocked)} a month goes to underused nodes "
+        "whose pods would fit on the rest. Alone is the part that nothing else keeps."
+    )
+    rows = [
+        (
+            monthly(each.usd_per_hour),
+            monthly(each.usd_per_hour_alone),
+            f"{each.nodes:,}",
+            each.subject,
+            each.example.message,
+        )
+        for each in report.blockers
+    ]
+    return Section(
+        title, note, (">A month", ">Alone", ">Nodes", "Kept by", "For example"), rows, True
+    )
+
+
+def _namespaces(report: Report) -> Section:
+    costs = [(report.usd_per_hour_idle, "(idle: requested by no pod)")]
+    costs += ((each.usd_per_hour, each.namespace) for each in report.namespaces)
+    rows = [(monthly(cost), f"{cost / report.usd_per_hour_now:.0%}", name) for cost, name in costs]
+    note = "The bill now, by the CPU, memory and GPUs that pods request."
+    return Section("Cost by namespace", note, (">A month", ">Share", "Namespace"), rows)
+
+
+def _prices(report: Report) -> Section:
+    cases = grouped(
+        report.prices, lambda each: (each.instance_type, each.usd_per_hour, each.source)
+    )
+    rows = [
+        (dollars(price), kind, _SOURCES[source], some([each.group for each in alike]))
+        for (kind, price, source), alike in cases.items()
+    ]
+    rows.sort(key=lambda row: (row[2] != "estimate", row[1]))
+    note = "For one node, without disks or traffic. --prices takes what you really pay."
+    return Section("Prices", note, (">An hour", "Type", "Source", "Groups"), rows)

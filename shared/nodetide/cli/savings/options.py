@@ -1,0 +1,162 @@
+"""What further flags and groups would save, each by running on from the settled cluster."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from nodetide.cli.reasons.keepers import node_blockers, pods_that_keep
+from nodetide.cli.savings.cluster import SimulatedCluster
+from nodetide.cli.savings.groups import Candidates, with_group
+from nodetide.cli.savings.settling import Settled, left_waiting, settle
+from nodetide.model.controls import Wake
+from nodetide.model.mode import Mode
+from nodetide.planning import LONG_RUNNING, is_passive
+from nodetide.runtime.outcome import Reading
+from nodetide.settings import Settings
+
+_THRESHOLD, _MIN_SAVING = 0.8, 5.0
+_MOST_GROUPS = 3
+_LEAST_GAIN = 0.01
+"""The share of the bill that a new group must save to be worth keeping."""
+
+
+class Option(Struct, frozen=True):
+    """Its JSON form is public, so only add fields."""
+
+    flags: tuple[str, ...]
+    what: str
+    usd_per_hour_saved: float | None
+    """None if it would leave pods waiting."""
+    pods_left_waiting: int = 0
+
+
+class Options(Struct, frozen=True):
+    """Its JSON form is public, so only add fields."""
+
+    flags: tuple[Option, ...] = ()
+    """Each by itself."""
+    flags_together: Option | None = None
+    groups: tuple[Option, ...] = ()
+    """Each on top of `flags_together` and the groups before it."""
+    at_times: tuple[Option, ...] = ()
+    """These lower the bill only when `what` says."""
+
+
+class _Flag(NamedTuple):
+    words: tuple[str, ...]
+    what: str
+    changes: dict[str, Any]
+
+
+class Trials:
+    def __init__(self, base: Settled, scale: float) -> None:
+        """`scale` is how many times larger the real bill is, where `base` is a sample."""
+        self._base, self._scale = base, scale
+        self.is_finished = base.is_finished
+
+    def options(self) -> Options:
+        base, flags = self._base, list(_flags(self._base.reading.settings))
+        runs = [self._settle(_with(base.reading, **flag.changes)) for flag in flags]
+        alone = [self._option(f.words, f.what, base, r) for f, r in zip(flags, runs, strict=True)]
+        sound = [(f, r) for f, r in zip(flags, runs, strict=True) if not self._strands(r, base)]
+        best, together = base, None
+        if sound:
+            changes = {name: value for flag, _ in sound for name, value in flag.changes.items()}
+            first = min((run for _, run in sound), key=lambda run: run.usd_per_hour)
+            best = self._settle(_with(first.reading, **changes)) if sound[1:] else first
+            words = tuple(word for flag, _ in sound for word in flag.words)
+            together = self._option(words, "", base, best)
+            best = base if self._strands(best, base) else best
+        at_times = (*self._cheapest_mix(), *self._sleep())
+        return Options(tuple(alone), together, tuple(self._groups(best)), at_times)
+
+    def _settle(self, reading: Reading) -> Settled:
+        settled = settle(reading)
+        self.is_finished &= settled.is_finished
+        return settled
+
+    def _strands(self, after: Settled, before: Settled) -> int:
+        return left_waiting(after.waiting, before.waiting)
+
+    def _option(self, flags: tuple[str, ...], what: str, before: Settled, after: Settled) -> Option:
+        if stranded := self._strands(after, before):
+            return Option(flags, what, None, round(stranded * self._scale))
+        return Option(flags, what, self._saving(before, after))
+
+    def _saving(self, before: Settled, after: Settled) -> float:
+        return round((before.usd_per_hour - after.usd_per_hour) * self._scale, 6)
+
+    def _groups(self, before: Settled) -> Iterator[Option]:
+        """Only a replacement for price moves running pods to a new group."""
+        if not before.reading.settings.replace_with_cheaper:
+            return
+        candidates = Candidates(before)
+        for _ in range(_MOST_GROUPS):
+            if not (candidate := candidates.take_best(before)):
+                return
+            reading, name = with_group(before.reading, candidate)
+            after = self._settle(reading)
+            nodes = next(g.current for g in after.decision.plan.groups if g.group == name)
+            is_worth_it = after.usd_per_hour < before.usd_per_hour * (1 - _LEAST_GAIN)
+            if nodes and is_worth_it and not self._strands(after, before):
+                flag = f"--add-group={name}={candidate.instance_type},like={candidate.like.id}"
+                what = f"{candidate.instance_type}, otherwise like {candidate.like.title}"
+                yield self._option((flag,), what, before, after)
+                before = after
+
+    def _cheapest_mix(self) -> Iterator[Option]:
+        """An expander only chooses what to buy, so both buy for all the pods that can move."""
+        cheapest = Settings().expander
+        if self._base.reading.settings.expander != cheapest:
+            emptied = _with(_emptied(self._base), replace_with_cheaper=False)
+            before, after = self._settle(emptied), self._settle(_with(emptied, expander=cheapest))
+            what = "once all nodes have been bought anew, as the cheapest mix of the groups"
+            yield self._option((f"--expander={','.join(cheapest)}",), what, before, after)
+
+    def _sleep(self) -> Iterator[Option]:
+        """Only where all work comes to an end. How often that is, one reading cannot tell."""
+        reading = self._base.reading
+        picture, settings = reading.world.cluster, reading.settings
+        work = [pod for pod in picture.pods if not is_passive(pod, settings)]
+        if settings.sleep_after or any(p.owner and p.owner.kind in LONG_RUNNING for p in work):
+            return
+        pods = [pod for pod in picture.pods if is_passive(pod, settings)]
+        idle = replace(reading, world=replace(reading.world, cluster=replace(picture, pods=pods)))
+        before = self._settle(idle)
+        at_once = Mode(wake=Wake(sleep_at=before.reading.at))
+        after = settle(_with(before.reading, sleep_after=1800.0), at_once)
+        what = "while only passive pods are left, which then stop, unless a webhook forbids it"
+        yield Option(("--sleep-after=30m",), what, self._saving(before, after))
+
+
+def _flags(settings: Settings) -> Iterator[_Flag]:
+    """None of these overrides a protection or a PodDisruptionBudget."""
+    if not settings.scale_down_enabled:
+        yield _Flag(
+            ("--scale-down-enabled",), "remove unneeded nodes", {"scale_down_enabled": True}
+        )
+    if not settings.replace_with_cheaper:
+        what = "replace nodes by a cheaper set from the same groups"
+        yield _Flag(("--replace-with-cheaper",), what, {"replace_with_cheaper": True})
+    elif settings.replace_min_saving > _MIN_SAVING:
+        word, what = f"--replace-min-saving={_MIN_SAVING:g}", "replace nodes for a smaller gain too"
+        yield _Flag((word,), what, {"replace_min_saving": _MIN_SAVING})
+    if settings.scale_down_utilization_threshold < _THRESHOLD:
+        word = f"--scale-down-utilization-threshold={_THRESHOLD}"
+        what = "also remove fuller nodes whose pods fit on the others"
+        yield _Flag((word,), what, {"scale_down_utilization_threshold": _THRESHOLD})
+
+
+def _with(reading: Reading, **changes: Any) -> Reading:
+    return replace(reading, settings=replace(reading.settings, **changes))
+
+
+def _emptied(settled: Settled) -> Reading:
+    """Without the nodes that nothing keeps. Their pods wait."""
+    decision, reading = settled.decision, settled.reading
+    cluster = SimulatedCluster(reading.world, reading.settings)
+    nodes = (node for node in decision.inventory.nodes if not any(node_blockers(decision, node)))
+    cluster.remove([node for node in nodes if not pods_that_keep(decision, node)])
+    return replace(_with(reading, one_boot_round=True), world=cluster.world())

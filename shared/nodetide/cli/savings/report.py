@@ -1,0 +1,202 @@
+"""The figures of `nodetide savings`."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from nodetide.cli.reasons.blockers import find_blocked
+from nodetide.cli.savings.cluster import waiting_pods
+from nodetide.cli.savings.namespaces import NamespaceCost, cost_by_namespace
+from nodetide.cli.savings.options import Options, Trials
+from nodetide.cli.savings.sampling import sample, sample_size
+from nodetide.cli.savings.settling import Settled, left_waiting, settle
+from nodetide.cli.whatif.questions import Question
+from nodetide.model.groups import PriceSource
+from nodetide.model.reasons import Reason
+from nodetide.model.text import count_of
+from nodetide.planning import Capacity, Inventory, bill_of, build_inventory, price_of
+from nodetide.runtime.outcome import Reading
+from nodetide.settings.published import published_arguments
+
+SAMPLE_NODES, SAMPLE_PODS = 100, 4000
+
+
+class Blocker(Struct, frozen=True):
+    subject: str
+    example: Reason
+    nodes: int
+    usd_per_hour: float
+    usd_per_hour_alone: float
+    """The part for nodes that nothing else keeps."""
+
+
+class NodePrice(Struct, frozen=True):
+    group: str
+    instance_type: str
+    usd_per_hour: float
+    source: PriceSource
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    """Its JSON form is public, so only add fields, here and in its parts."""
+
+    version: int = 1
+    at: float
+    cluster: str
+    flags_in_force: list[str]
+    what_if: Sequence[Question]
+    usd_per_hour_now: float
+    usd_per_hour_settled: float
+    usd_per_hour_settled_without_what_if: float | None
+    usd_per_hour_saved: float | None
+    """None if pods are left waiting, or under a what-if question."""
+    nodes_now: int
+    nodes_settled: int
+    pods_waiting_now: int
+    pods_waiting_settled: int
+    pods_left_waiting: int
+    """Those of `pods_waiting_settled` that do not wait now."""
+    options: Options
+    blockers: list[Blocker]
+    usd_per_hour_blocked: float
+    """Each node counts once."""
+    namespaces: list[NamespaceCost]
+    usd_per_hour_idle: float
+    estimated: bool
+    prices: list[NodePrice]
+    sampled_nodes: int | None
+    finished: bool
+    notes: list[str]
+
+
+def report_on(
+    real: Reading, supposed: Reading | None = None, questions: Sequence[Question] = ()
+) -> Report:
+    """`supposed` is the reading as the what-if questions have changed it."""
+    inventory = build_inventory(real.world, real.state, real.settings, real.at)
+    bill, waiting = bill_of(Capacity(inventory)), waiting_pods(real.world.cluster.pods)
+    now, forecast = round(bill.usd_per_hour, 6), _Forecast(supposed or real)
+    whole, trials = forecast.whole, Trials(forecast.part, forecast.scale)
+    options, blocked = trials.options(), find_blocked(whole.decision)
+    stranded = left_waiting(whole.waiting, waiting) + forecast.stranded
+    namespaces = cost_by_namespace(inventory)
+    is_finished = whole.is_finished and trials.is_finished
+    return Report(
+        at=real.at,
+        cluster=real.settings.cluster_name,
+        flags_in_force=published_arguments(real.settings),
+        what_if=questions,
+        usd_per_hour_now=now,
+        usd_per_hour_settled=forecast.usd_per_hour,
+        usd_per_hour_settled_without_what_if=_Forecast(real).usd_per_hour if questions else None,
+        usd_per_hour_saved=None if stranded or questions else round(now - forecast.usd_per_hour, 6),
+        nodes_now=_instances(inventory),
+        nodes_settled=forecast.nodes,
+        pods_waiting_now=len(waiting),
+        pods_waiting_settled=len(whole.waiting) + forecast.stranded,
+        pods_left_waiting=stranded,
+        options=options,
+        blockers=[
+            Blocker(
+                each.subject,
+                each.example,
+                len(each.nodes),
+                round(each.usd_per_hour, 6),
+                round(each.usd_per_hour_alone, 6),
+            )
+            for each in blocked.blockers
+        ],
+        usd_per_hour_blocked=round(blocked.usd_per_hour, 6),
+        namespaces=namespaces,
+        usd_per_hour_idle=round(now - sum(each.usd_per_hour for each in namespaces), 6),
+        estimated=bill.is_estimated or forecast.is_estimated,
+        prices=list(_prices(whole.decision.inventory)),
+        sampled_nodes=forecast.sampled_nodes,
+        finished=is_finished,
+        notes=[*_about_cluster(real, inventory), *forecast.notes(is_finished=is_finished)],
+    )
+
+
+class _Forecast:
+    """A large cluster is scaled up and down whole. Only a sample of it gets cheaper nodes."""
+
+    def __init__(self, reading: Reading) -> None:
+        world, self._settings = reading.world, reading.settings
+        nodes, pods = len(world.cluster.nodes), len(world.cluster.pods)
+        is_small = nodes <= SAMPLE_NODES and pods <= SAMPLE_PODS
+        cheaper = self._settings.replace_with_cheaper
+        first = replace(self._settings, replace_with_cheaper=cheaper and is_small)
+        self.whole = self.part = settle(replace(reading, settings=first))
+        self.usd_per_hour, self.scale = self.whole.usd_per_hour, 1.0
+        self.stranded, self.sampled_nodes = 0, None
+        inventory = self.whole.decision.inventory
+        rested = replace(self.whole.reading, settings=self._settings)
+        size = sample_size(inventory, SAMPLE_NODES, SAMPLE_PODS)
+        self.nodes = _instances(inventory)
+        if size < len(inventory.nodes):
+            self.sampled_nodes = size
+            self._settle_sample(sample(rested, inventory, size))
+        elif first != self._settings:
+            self.whole = self.part = settle(rested)
+            self.usd_per_hour = self.whole.usd_per_hour
+            self.nodes = _instances(self.whole.decision.inventory)
+
+    @property
+    def is_estimated(self) -> bool:
+        return any(each.decision.plan.cost.estimated for each in (self.whole, self.part))
+
+    def _settle_sample(self, reading: Reading) -> None:
+        # What plain scale-down finds in the sample alone is an effect of sampling, not a saving.
+        plain = replace(reading.settings, replace_with_cheaper=False)
+        before = self.part = settle(replace(reading, settings=plain))
+        self.scale = self.usd_per_hour / before.usd_per_hour if before.usd_per_hour else 1.0
+        if reading.settings.replace_with_cheaper:
+            self.part = settle(replace(before.reading, settings=reading.settings))
+            saved = (before.usd_per_hour - self.part.usd_per_hour) * self.scale
+            self.usd_per_hour = round(self.usd_per_hour - saved, 6)
+            self.stranded = round(left_waiting(self.part.waiting, before.waiting) * self.scale)
+            self.nodes = round(self.nodes * _size(self.part) / max(_size(before), 1))
+
+    def notes(self, *, is_finished: bool) -> Iterator[str]:
+        if self.sampled_nodes:
+            also = "--replace-with-cheaper saves, and what " * self._settings.replace_with_cheaper
+            yield (
+                f"What {also}further flags and groups would save is scaled up from a sample of "
+                f"{self.sampled_nodes} nodes."
+            )
+        if not is_finished:
+            yield "A run was stopped before it had settled, so more may be saved than is shown."
+
+
+def _size(settled: Settled) -> int:
+    return _instances(settled.decision.inventory)
+
+
+def _instances(inventory: Inventory) -> int:
+    return sum(each.counts for group in inventory.groups for each in group.size.instances)
+
+
+def _prices(inventory: Inventory) -> Iterator[NodePrice]:
+    for group in (each.cloud for each in inventory.groups):
+        for machine in group.machines:
+            price = price_of(group, machine, inventory.world)
+            yield NodePrice(group.id, machine.instance_type, price.usd_per_hour, price.source)
+
+
+def _about_cluster(reading: Reading, inventory: Inventory) -> Iterator[str]:
+    mode, world = reading.mode, reading.world
+    if not inventory.groups:
+        yield "No node group was found. `nodetide doctor` says why, and --nodes names one."
+    if mode.kind == "paused" or mode.pauses:
+        yield "nodetide is paused. The figures are for when it has resumed."
+    elif mode.kind == "standby":
+        yield f"The figures are for when nodetide has taken over. Just now {mode.message}."
+    if outside := sum(not n.group and n.status != "ignored" for n in inventory.nodes):
+        yield f"Not counted, being in no managed group: {count_of(outside, 'node')}."
+    if why := inventory.why_unhealthy or next(iter(world.cluster.unread.values()), None):
+        yield f"No node would be removed: {why}."
+    for group in world.fleet.groups:
+        if group.problem:
+            yield f"{group.title} is left as it is: {group.problem}."
+    yield from world.fleet.warnings

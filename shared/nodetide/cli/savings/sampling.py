@@ -1,0 +1,84 @@
+"""A smaller cluster like the real one, for the runs that would take too long on all of it."""
+
+import math
+from collections import Counter
+
+from msgspec.structs import replace
+
+from nodetide.model.groups import Group
+from nodetide.model.state import State
+from nodetide.model.world import Picture
+from nodetide.planning import Inventory, NodeInfo, utilization
+from nodetide.runtime.outcome import Reading
+from nodetide.settings import Bounds, Settings
+
+
+def sample_size(inventory: Inventory, most_nodes: int, most_pods: int) -> int:
+    pods = sum(len(node.pods) for node in inventory.nodes)
+    nodes = len(inventory.nodes)
+    return min(nodes, most_nodes, max(1, nodes * most_pods // max(pods, 1)))
+
+
+def sample(reading: Reading, inventory: Inventory, size: int) -> Reading:
+    """Evenly spaced nodes, in order of group, zone and use, with their pods.
+
+    Limits, minimums and prepaid instances shrink in proportion.
+    """
+    ranked, world = sorted(inventory.nodes, key=_rank), reading.world
+    nodes = [ranked[(2 * number + 1) * len(ranked) // (2 * size)] for number in range(size)]
+    share, instances = size / len(ranked), {node.obj.instance_id for node in nodes}
+    groups = tuple(_group(each, instances, share) for each in world.fleet.groups)
+    world = replace(
+        world,
+        cluster=_picture(world.cluster, nodes, reading.settings.min_replica_count),
+        fleet=replace(world.fleet, groups=groups),
+        prepaid={key: round(count * share) for key, count in world.prepaid.items()},
+    )
+    state = State(reading.state.groups, daemon_sizes=reading.state.daemon_sizes)
+    return Reading(world, state, _settings(reading.settings, share), reading.at)
+
+
+def _rank(node: NodeInfo) -> tuple[str, str, float, str]:
+    if not (node.group and node.instance):
+        return "", "", len(node.pods), node.name
+    return node.group.id, node.instance.zone, utilization(node).share, node.name
+
+
+def _picture(picture: Picture, nodes: list[NodeInfo], fewest_replicas: int) -> Picture:
+    """A controller wants only the replicas that are left, or it would seem to lack the others."""
+    pods = [pod for node in nodes for pod in node.pods]
+    counts = Counter(pod.owner.uid for pod in pods if pod.owner)
+    controllers = {
+        uid: counts[uid] for uid, wanted in picture.controllers.items() if wanted >= fewest_replicas
+    }
+    return replace(picture, nodes=[n.obj for n in nodes], pods=pods, controllers=controllers)
+
+
+def _group(group: Group, instance_ids: set[str], share: float) -> Group:
+    whole = group.size
+    part = replace(whole, instances=tuple(i for i in whole.instances if i.id in instance_ids))
+    size = part.delivered
+    below = round((whole.delivered - whole.minimum) * size / max(whole.delivered, 1))
+    above = math.ceil((whole.maximum - whole.delivered) * share)
+    part = replace(part, minimum=size - max(below, 0), target=size, maximum=size + max(above, 0))
+    return replace(group, size=part)
+
+
+def _settings(settings: Settings, share: float) -> Settings:
+    def scaled(bounds: Bounds) -> Bounds:
+        return Bounds(round(bounds.minimum * share), round(bounds.maximum * share))
+
+    windows = (
+        replace(each, minimums=tuple((name, round(n * share)) for name, n in each.minimums))
+        for each in settings.schedule
+    )
+    return replace(
+        settings,
+        max_nodes_total=math.ceil(settings.max_nodes_total * share),
+        max_usd_per_hour=settings.max_usd_per_hour * share,
+        cores_total=scaled(settings.cores_total),
+        memory_total=scaled(settings.memory_total),
+        gpu_total={name: scaled(bounds) for name, bounds in settings.gpu_total.items()},
+        schedule=tuple(windows),
+        min_replica_count=0,
+    )
