@@ -1,5 +1,6 @@
 """How long `nodetide savings` takes on large clusters, and the error of its sampling."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -29,6 +30,10 @@ def run(seed: int) -> Iterator[Measurement]:
         yield _timed(f"wasteful {flags}".strip(), partial(replace, reading))
     data = snapshots.deployments(seed, 30_000 // snapshots.PODS_PER_NODE, budgets=True)
     yield _timed("every node underused, from a snapshot", partial(reading_from, data))
+    reading = reading_from(data, [_CHEAPER])
+    prices = {"m5.xlarge/on-demand": 0.192}
+    priced = replace(reading, world=replace(reading.world, price_list=prices))
+    yield _timed(f"the same at known prices, {_CHEAPER}", partial(replace, priced))
     for share in (1.0, 0.5):
         yield _sampling_error(wasteful(seed, 1000, share, _CHEAPER), share)
 
@@ -64,7 +69,7 @@ def _sampling_error(reading: Reading, share: float) -> Measurement:
     """Against the whole cluster, run forward for as long as that takes."""
     sampled, whole = report_on(reading).usd_per_hour_settled, settle(reading)
     while not whole.is_finished:
-        whole = settle(whole.reading)
+        whole = settle(whole.reading, most_searched=sys.maxsize)
     if whole.waiting:
         raise Failed("pods were left waiting")
     error = 100 * (sampled / whole.usd_per_hour - 1)

@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from nodetide.cli.page.savings import savings_page
+from nodetide.cli.savings import options, settling
 from nodetide.cli.savings import report as reporting
-from nodetide.cli.savings import settling
 from nodetide.cli.savings.report import report_on
 from nodetide.cli.savings.text import print_report
 from nodetide.cli.terminal import new_console
@@ -39,8 +39,8 @@ def text(found, capsys):
     return capsys.readouterr().out
 
 
-def saved(options):
-    return {" ".join(each.flags): each.usd_per_hour_saved for each in options}
+def saved(tried):
+    return {" ".join(each.flags): each.usd_per_hour_saved for each in tried}
 
 
 def spread_thin(flags="", nodes=4, cpu=1, **group):
@@ -194,9 +194,9 @@ def test_each_flag_that_is_not_given_is_tried_alone_and_with_the_others():
     for name in "abcd":
         scene.node(name)
         scene.running(name, shape(1), 3)
-    options = report(scene).options
-    assert saved(options.flags) == {CHEAPER: 1.6, THRESHOLD: 1}
-    assert options.flags_together.usd_per_hour_saved == 1.6
+    tried = report(scene).options
+    assert saved(tried.flags) == {CHEAPER: 1.6, THRESHOLD: 1}
+    assert tried.flags_together.usd_per_hour_saved == 1.6
 
 
 def test_the_cheapest_mix_is_compared_with_an_expander_on_buying_anew():
@@ -238,10 +238,10 @@ def test_a_flag_that_would_leave_pods_waiting_is_given_no_saving():
     scene = spread_thin("--scale-down-enabled=false", nodes=1, cpu=4)
     scene.node("spare")
     scene.running("spare", shape(4, app="batch", priority=-100))
-    options = report(scene).options
+    tried = report(scene).options
 
-    assert saved(options.flags)["--scale-down-enabled"] is None
-    assert "--scale-down-enabled" not in options.flags_together.flags
+    assert saved(tried.flags)["--scale-down-enabled"] is None
+    assert "--scale-down-enabled" not in tried.flags_together.flags
 
 
 def test_replicas_that_must_run_apart_keep_their_nodes():
@@ -312,7 +312,15 @@ def test_a_run_that_is_stopped_early_says_so(monkeypatch):
     found = report(spread_thin())
 
     assert (found.usd_per_hour_settled, found.finished) == (3, False)
-    assert "stopped before it had settled" in found.notes[-1]
+    assert "limit before it had settled" in found.notes[-1]
+
+
+def test_all_further_flags_and_groups_share_one_limit_on_searches(monkeypatch):
+    monkeypatch.setattr(options, "MOST_SEARCHED", 1)
+    found = report(spread_thin(nodes=3))
+
+    assert (found.usd_per_hour_settled, found.finished) == (1, False)
+    assert (saved(found.options.flags)[CHEAPER], found.options.groups) == (0.2, ())
 
 
 def test_without_groups_it_says_what_to_do(capsys):

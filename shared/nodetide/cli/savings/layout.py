@@ -7,7 +7,9 @@ from nodetide.cli.savings.options import Option
 from nodetide.cli.savings.report import Report
 from nodetide.cli.wording import dollars, grouped, monthly, some
 from nodetide.model.text import count_of
+from nodetide.settings.published import name_in
 
+_WHERE = ("cloud-provider", "cluster-name", "namespace", "node-group-auto-discovery", "nodes")
 _SOURCES = {
     "file": "--prices",
     "list": "list price",
@@ -70,7 +72,7 @@ def warnings(report: Report) -> Iterator[str]:
 
 
 def meaning(report: Report) -> str:
-    flags = " ".join(report.flags_in_force)
+    flags = " ".join(each for each in report.flags_in_force if name_in(each) not in _WHERE)
     return (
         "Settled is where nodetide would come to rest if the pods stayed as they are, with "
         f"{flags or 'its default flags'}."
@@ -101,7 +103,7 @@ def _row(option: Option, *, hourly: bool = False) -> tuple[str, ...]:
 def _options(report: Report) -> Iterator[Section]:
     options = report.options
     rows = list(map(_row, options.flags))
-    if (together := options.flags_together) and together.flags[1:]:
+    if (together := options.flags_together) and together.flags[1:] and _saved([together]):
         amount, _, what = _row(together)
         rows.append((amount, "all together", what))
     if rows:
@@ -133,7 +135,8 @@ def _blockers(report: Report) -> Section:
         return Section(title, "Once settled, no pod, budget or minimum keeps an underused node.")
     note = (
         f"Once settled, {monthly(report.usd_per_hour_blocked)} a month goes to underused nodes "
-        "whose pods would fit on the rest. Alone is the part that nothing else keeps."
+        "whose pods would fit on the rest. A node can be in several rows; alone is the part "
+        "that nothing else keeps."
     )
     rows = [
         (

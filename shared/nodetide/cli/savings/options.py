@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from nodetide.cli.reasons.keepers import node_blockers, pods_that_keep
 from nodetide.cli.savings.cluster import SimulatedCluster
 from nodetide.cli.savings.groups import Candidates, with_group
-from nodetide.cli.savings.settling import Settled, left_waiting, settle
+from nodetide.cli.savings.settling import MOST_SEARCHED, Settled, left_waiting, settle
 from nodetide.model.controls import Wake
 from nodetide.model.mode import Mode
 from nodetide.planning import LONG_RUNNING, is_passive
@@ -54,7 +54,7 @@ class Trials:
     def __init__(self, base: Settled, scale: float) -> None:
         """`scale` is how many times larger the real bill is, where `base` is a sample."""
         self._base, self._scale = base, scale
-        self.is_finished = base.is_finished
+        self.is_finished, self._searches_left = base.is_finished, MOST_SEARCHED
 
     def options(self) -> Options:
         base, flags = self._base, list(_flags(self._base.reading.settings))
@@ -73,7 +73,8 @@ class Trials:
         return Options(tuple(alone), together, tuple(self._groups(best)), at_times)
 
     def _settle(self, reading: Reading) -> Settled:
-        settled = settle(reading)
+        settled = settle(reading, most_searched=self._searches_left)
+        self._searches_left -= settled.searched
         self.is_finished &= settled.is_finished
         return settled
 

@@ -166,7 +166,7 @@ class _Forecast:
                 f"{self.sampled_nodes} nodes."
             )
         if not is_finished:
-            yield "A run was stopped before it had settled, so more may be saved than is shown."
+            yield "A run reached its limit before it had settled, so more may be saved."
 
 
 def _size(settled: Settled) -> int:
@@ -191,7 +191,10 @@ def _about_cluster(reading: Reading, inventory: Inventory) -> Iterator[str]:
     if mode.kind == "paused" or mode.pauses:
         yield "nodetide is paused. The figures are for when it has resumed."
     elif mode.kind == "standby":
-        yield f"The figures are for when nodetide has taken over. Just now {mode.message}."
+        yield (
+            f"Standing by, as {mode.message}. The figures are for when nodetide has taken over, "
+            "and it does not use the other autoscaler's flags unless you give them."
+        )
     if outside := sum(not n.group and n.status != "ignored" for n in inventory.nodes):
         yield f"Not counted, being in no managed group: {count_of(outside, 'node')}."
     if why := inventory.why_unhealthy or next(iter(world.cluster.unread.values()), None):

@@ -35,7 +35,7 @@ def sample(reading: Reading, inventory: Inventory, size: int) -> Reading:
         prepaid={key: round(count * share) for key, count in world.prepaid.items()},
     )
     state = State(reading.state.groups, daemon_sizes=reading.state.daemon_sizes)
-    return Reading(world, state, _settings(reading.settings, share), reading.at)
+    return Reading(world, state, _settings(reading.settings, share, size), reading.at)
 
 
 def _rank(node: NodeInfo) -> tuple[str, str, float, str]:
@@ -64,7 +64,7 @@ def _group(group: Group, instance_ids: set[str], share: float) -> Group:
     return replace(group, size=part)
 
 
-def _settings(settings: Settings, share: float) -> Settings:
+def _settings(settings: Settings, share: float, size: int) -> Settings:
     def scaled(bounds: Bounds) -> Bounds:
         return Bounds(round(bounds.minimum * share), round(bounds.maximum * share))
 
@@ -80,5 +80,6 @@ def _settings(settings: Settings, share: float) -> Settings:
         memory_total=scaled(settings.memory_total),
         gpu_total={name: scaled(bounds) for name, bounds in settings.gpu_total.items()},
         schedule=tuple(windows),
+        max_drain_parallelism=settings.max_drain_parallelism and size,
         min_replica_count=0,
     )

@@ -26,6 +26,7 @@ _MOST_WORK = 900_000
 """Passes times pods."""
 _NODES_SQUARED_A_DRAIN = 1500
 """Where one node matters, they are drained in turn. A large cluster's passes cost too much."""
+MOST_SEARCHED = 2000
 _ANY_NUMBER = 1_000_000
 _LONGEST_SKIP = 3600
 _STARTING_SECONDS = 600
@@ -48,7 +49,8 @@ class Settled(NamedTuple):
     decision: Decision
     """The last one."""
     waiting: list[Pod]
-    passes: int
+    searched: int
+    """Searches for cheaper nodes, times the nodes at each."""
     is_finished: bool
 
     @property
@@ -56,17 +58,21 @@ class Settled(NamedTuple):
         return self.decision.plan.cost.before
 
 
-def settle(reading: Reading, mode: Mode = ACTIVE) -> Settled:
+def settle(reading: Reading, mode: Mode = ACTIVE, most_searched: int = MOST_SEARCHED) -> Settled:
     """As an active nodetide would, also where it is paused or on standby."""
     settings = _without_waits(reading.settings, len(reading.world.cluster.nodes))
-    state, now = reading.state, reading.at
+    state, now, searched, is_cut = reading.state, reading.at, 0, False
     cluster = SimulatedCluster(_at_rest(reading.world, now), settings)
     cluster.schedule()
     most_passes = min(_MOST_PASSES, max(_FEWEST_PASSES, _MOST_WORK // max(len(cluster.pods), 1)))
-    for passes in range(1, most_passes + 1):  # noqa: B007
+    for _ in range(most_passes):
         state = _due(state, cluster.failed_drains, now)
+        if searched >= most_searched and settings.replace_with_cheaper:
+            # The replacements that are under way are finished, and no others are sought.
+            settings, is_cut = replace(settings, replace_max_disruption=0.0), True
         decision, waiting = evaluate(cluster.world(), state, settings, now, mode), cluster.waiting()
         plan = decision.plan
+        searched += len(cluster.nodes) * (plan.state.trading.searched_at == now)
         is_busy = cluster.carry_out(decision) or _is_replacing(state) or _is_replacing(plan.state)
         before, state, now = state, plan.state, now + 1
         if is_busy:
@@ -75,7 +81,7 @@ def settle(reading: Reading, mode: Mode = ACTIVE) -> Settled:
             break
         now, is_busy = max(now, plan.next_pass_at or now), True
     last = Reading(decision.inventory.world, before, reading.settings, plan.at)
-    return Settled(last, decision, waiting, passes, not is_busy)
+    return Settled(last, decision, waiting, searched, not (is_busy or is_cut))
 
 
 def left_waiting(after: Iterable[Pod], before: Iterable[Pod]) -> int:
