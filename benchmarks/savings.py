@@ -35,7 +35,7 @@ def run(seed: int) -> Iterator[Measurement]:
     priced = replace(reading, world=replace(reading.world, price_list=prices))
     yield _timed(f"the same at known prices, {_CHEAPER}", partial(replace, priced))
     for share in (1.0, 0.5):
-        yield _sampling_error(wasteful(seed, 1000, share, _CHEAPER), share)
+        yield _sampling_error(wasteful(seed, 400, share, _CHEAPER), share)
 
 
 def wasteful(seed: int, nodes: int, share: float, flags: str) -> Reading:

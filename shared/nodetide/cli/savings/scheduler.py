@@ -1,4 +1,4 @@
-"""Places pods one by one, by kube-scheduler's filters and its scores for resources and taints."""
+"""Places pods one by one, by kube-scheduler's filters and scores."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -6,18 +6,13 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from nodetide.model.pods import Pod, PodShape
-from nodetide.model.resources import CPU, MEMORY, Resources, total
-from nodetide.model.selectors import PREFER_NO_SCHEDULE
+from nodetide.model import keys
+from nodetide.model.pods import Pod, Spread
+from nodetide.model.selectors import PREFER_NO_SCHEDULE, Requirement, Selector
 from nodetide.model.world import World
-from nodetide.planning import is_expendable, is_on_every_node, largest_first
-from nodetide.scheduling.arrays import FloatArray
-from nodetide.scheduling.scoring import Scorer
+from nodetide.planning import LONG_RUNNING, is_expendable, is_on_every_node, largest_first
 from nodetide.scheduling.simulation import Simulation
 from nodetide.settings import Settings
-
-_UNTAINTED_SCORE = 300
-_ONE_POD = np.zeros(1, np.int64)
 
 
 class Scheduler:
@@ -34,19 +29,15 @@ class Scheduler:
                 gives_way = is_expendable(pod, settings) and not is_on_every_node(pod)
                 (self._expendable if gives_way else self._bound)[index].append(pod)
         bound = [list(pods) for pods in self._bound]
+        scoring = settings.scheduler_scoring or world.fleet.scoring
         self._simulation = Simulation(
-            nodes, bound, picture.storage, picture.namespaces, devices=picture.devices
+            nodes, bound, picture.storage, picture.namespaces, scoring, picture.devices
         )
-        self._scoring = settings.scheduler_scoring or world.fleet.scoring
-        self._resources = list(dict.fromkeys([CPU, MEMORY, *dict(self._scoring.weights)]))
-        self._scorers: dict[PodShape, tuple[Scorer, FloatArray]] = {}
-        offered = self._amounts([node.shape.allocatable for node in nodes])
-        self._free = offered - self._amounts([total(p.shape.requests for p in ps) for ps in bound])
-        self._to_percent = 100 / np.maximum(offered, 1)
         self._ready = np.array([node.ready for node in nodes], np.bool_)
         tainted = [any(t.effect == PREFER_NO_SCHEDULE for t in n.shape.taints) for n in nodes]
-        self._bonus = np.where(tainted, 0, _UNTAINTED_SCORE)
-        self._bonus[[self._index[name] for name in leaving]] = 0
+        self._preferred = ~np.array(tainted, np.bool_)
+        self._preferred[[self._index[name] for name in leaving]] = False
+        self._has_zones = all(keys.ZONE in node.shape.labels for node in nodes)
         self._gone: set[int] = set()
         self._filled: set[int] = set()
 
@@ -70,8 +61,9 @@ class Scheduler:
             if (home := self._bind(pod)) is not None:
                 placed.append((pod, home))
             elif not for_sleep:
-                for each in reversed(placed):
-                    self._unbind_last(*each)
+                for moved, at in reversed(placed):
+                    self._simulation.unbind(moved, at)
+                    self._bound[at].pop()
                 self._simulation.restore(index)
                 return False
         self._simulation.remove(index)
@@ -93,33 +85,25 @@ class Scheduler:
         return {pod.uid: name for name, index in self._index.items() for pod in self._bound[index]}
 
     def _bind(self, pod: Pod) -> int | None:
-        feasible = np.flatnonzero(self._simulation.feasible(pod) & self._ready)
-        if not len(feasible):
+        feasible = self._simulation.feasible(pod) & self._ready
+        if not feasible.any():
             return None
-        scorer, requests = self._scorer(pod.shape)
-        left = ((self._free - requests) * self._to_percent)[scorer.columns][:, None, feasible]
-        scores = scorer.scores(_ONE_POD, left.astype(np.float32), whole=False)[0]
-        index = int(feasible[(scores + self._bonus[feasible]).argmax()])
+        preferred = feasible & self._preferred
+        preferences = self._simulation.preferences(self._as_scored(pod))
+        index = int(preferences.best_node(preferred if preferred.any() else feasible).argmax())
         self._put(pod, index)
         return index
 
     def _put(self, pod: Pod, index: int) -> None:
         self._simulation.bind(pod, index)
         self._bound[index].append(pod)
-        self._free[:, index] -= self._scorer(pod.shape)[1][:, 0]
         self._filled.add(index)
 
-    def _unbind_last(self, pod: Pod, index: int) -> None:
-        self._simulation.unbind(pod, index)
-        self._bound[index].pop()
-        self._free[:, index] += self._scorer(pod.shape)[1][:, 0]
-
-    def _scorer(self, shape: PodShape) -> tuple[Scorer, FloatArray]:
-        if shape not in self._scorers:
-            requests = self._amounts([shape.requests])
-            self._scorers[shape] = Scorer(self._scoring, self._resources, requests.T), requests
-        return self._scorers[shape]
-
-    def _amounts(self, columns: Sequence[Resources]) -> FloatArray:
-        rows = [[each.get(name, 0) for each in columns] for name in self._resources]
-        return np.array(rows, np.float64)
+    def _as_scored(self, pod: Pod) -> Pod:
+        """With the spreads that the scheduler gives to a replica that has none of its own."""
+        shape, is_replica = pod.shape, pod.owner and pod.owner.kind in LONG_RUNNING
+        if not is_replica or shape.spread or shape.apart.spread:
+            return pod
+        own = Selector(tuple(Requirement(k, "In", (v,)) for k, v in shape.labels.items()))
+        spread = (Spread(keys.HOSTNAME, 3, own), *[Spread(keys.ZONE, 5, own)] * self._has_zones)
+        return replace(pod, shape=replace(shape, apart=replace(shape.apart, spread=spread)))
