@@ -178,6 +178,14 @@ def test_a_drain_and_an_order_that_are_under_way_are_finished():
     assert found.pods_waiting_settled == 0
 
 
+@pytest.mark.parametrize(("age", "nodes"), [(1, 1), (3600, 0)])
+def test_a_pod_that_no_scheduler_has_judged_gets_a_node_only_if_it_is_new(age, nodes):
+    scene = Scene()
+    scene.group()
+    scene.waiting(scheduling="", created_at=scene.now - age)
+    assert report(scene).nodes_settled == nodes
+
+
 def test_new_nodes_keep_room_for_their_daemon_sets():
     scene = Scene()
     scene.group()

@@ -62,7 +62,7 @@ def settle(reading: Reading, mode: Mode = ACTIVE, most_searched: int = MOST_SEAR
     """As an active nodetide would, also where it is paused or on standby."""
     settings = _without_waits(reading.settings, len(reading.world.cluster.nodes))
     state, now, searched, is_cut = reading.state, reading.at, 0, False
-    cluster = SimulatedCluster(_at_rest(reading.world, now), settings)
+    cluster = SimulatedCluster(_at_rest(reading.world, settings, now), settings)
     cluster.schedule()
     most_passes = min(_MOST_PASSES, max(_FEWEST_PASSES, _MOST_WORK // max(len(cluster.pods), 1)))
     for _ in range(most_passes):
@@ -129,30 +129,34 @@ def _without_waits(settings: Settings, nodes: int) -> Settings:
     )
 
 
-def _at_rest(world: World, now: float) -> World:
+def _at_rest(world: World, settings: Settings, now: float) -> World:
     """Pods have started or stopped, and a budget that allows one disruption allows them all."""
     picture = world.cluster
     budgets = [
         replace(each, disruptions_allowed=each.disruptions_allowed and _ANY_NUMBER)
         for each in picture.budgets
     ]
-    pods = [at_rest for pod in picture.pods if (at_rest := _pod_at_rest(pod, now))]
+    pods = [at_rest for pod in picture.pods if (at_rest := _pod_at_rest(pod, settings, now))]
     groups = tuple(
         replace(each, options=_without_timers(each.options), ends_one_at_a_time=False)
         for each in world.fleet.groups
     )
     return replace(
         world,
-        cluster=replace(picture, pods=pods, budgets=budgets),
+        cluster=replace(picture, pods=pods, budgets=budgets, requests=()),
         fleet=replace(world.fleet, groups=groups),
     )
 
 
-def _pod_at_rest(pod: Pod, now: float) -> Pod | None:
+def _pod_at_rest(pod: Pod, settings: Settings, now: float) -> Pod | None:
     if pod.deleted_at is not None:
         comes_back = pod.owner and pod.owner.kind == "StatefulSet"
         return replace(pod, deleted_at=None) if comes_back else None
-    if pod.node_name and not pod.ready and now - pod.created_at < _STARTING_SECONDS:
+    is_new = now - pod.created_at < _STARTING_SECONDS
+    if not (pod.node_name or pod.scheduling or is_new):
+        # No scheduler has judged it, so it may have none, and then no node is bought for it.
+        return pod if pod.shape.scheduler_name in settings.bypassed_scheduler_names else None
+    if pod.node_name and not pod.ready and is_new:
         return pod if pod.finished else replace(pod, phase="Running", ready=True)
     return pod
 
