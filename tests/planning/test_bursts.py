@@ -58,6 +58,22 @@ def settle(scene):
     raise AssertionError("pods still wait")
 
 
+def left_by_joining_in_turn(scene, seed):
+    """Each node is filled from some point in the queue, as the real scheduler was seen to do."""
+    random = Random(seed)
+    join(scene)
+    queue = [pod.shape.requests for pod in scene.pods.values()]
+    for node in random.sample(list(scene.nodes.values()), len(scene.nodes)):
+        free, start, passed = dict(node.shape.allocatable), random.randint(0, len(queue)), []
+        for needs in queue[start:] + queue[:start]:
+            if all(free[name] >= needs[name] for name in needs):
+                free |= {name: free[name] - needs[name] for name in needs}
+            else:
+                passed.append(needs)
+        queue = passed
+    return len(queue)
+
+
 def short_purchase(flags=""):
     scene = burst(SEEDS[0], flags)
     assert pod_codes(scene.step()) == {"scale-up", "next-round"}
@@ -69,6 +85,14 @@ def test_a_large_burst_costs_less_than_by_least_waste_and_takes_two_rounds_at_mo
     bill, rounds = settle(burst(seed))
     assert bill < settle(burst(seed, "--expander=least-waste"))[0]
     assert rounds <= 2
+
+
+def test_nodes_that_turn_ready_one_by_one_leave_under_a_tenth_of_the_pods_on_average():
+    shares = []
+    for scene in map(burst, SEEDS):
+        scene.step()
+        shares += [left_by_joining_in_turn(scene, draw) / len(scene.pods) for draw in range(10)]
+    assert sum(shares) / len(shares) < 0.1
 
 
 @pytest.mark.parametrize("expander", ["price", "least-waste"])

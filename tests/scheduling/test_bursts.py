@@ -17,12 +17,12 @@ class FirstWinsTies:
 
 
 def left_over(
-    allocatable, requests, queues, purchases, caps=None, random=FirstWinsTies, staggered=(), **more
+    allocatable, requests, queues, purchases, caps=None, random=FirstWinsTies, staggered=0, **more
 ):
     caps = caps or [[UNLIMITED] * len(allocatable)] * len(requests)
     sizes = Sizes(*map(np.array, (allocatable, allocatable, requests, caps)), **more)
-    mask = np.isin(range(len(queues)), staggered)
-    return simulate_bursts(sizes, np.array(queues), mask, np.array(purchases), random).tolist()
+    together = len(queues) - staggered
+    return simulate_bursts(sizes, np.array(queues), together, np.array(purchases), random).tolist()
 
 
 def left_one_by_one(allocatable, requests, queue, purchase, caps, scoring):
@@ -79,7 +79,7 @@ def test_small_pods_that_come_first_strand_a_large_one():
 
 def test_nodes_that_join_one_by_one_are_each_filled_in_turn():
     node, pods = [[4000, GIB, 110]], [[1000, MIB, 1], [4000, MIB, 1]]
-    assert left_over(node, pods, [[0, 0, 1]] * 2, [[2]], staggered=[1]) == [[[0, 1], [0, 0]]]
+    assert left_over(node, pods, [[0, 0, 1]] * 2, [[2]], staggered=1) == [[[0, 1], [0, 0]]]
 
 
 def test_a_tie_goes_either_way():

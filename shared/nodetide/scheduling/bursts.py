@@ -45,18 +45,19 @@ class Sizes:
 def simulate_bursts(
     sizes: Sizes,
     queues: IntArray,
-    staggered: Mask,
+    together: int,
     purchases: IntArray,
     random: np.random.RandomState,
 ) -> IntArray:
     """The pods left without a node, by purchase, queue and batch.
 
     A queue holds each pod's batch, in order. A purchase holds the number of nodes of each kind.
-    For a `staggered` queue the nodes join one by one, and each is filled before the next is there.
+    The nodes join `together` for so many of the first queues. For the rest they join
+    one by one, and each is filled before the next is there, so that scores play no part.
     """
     left = np.zeros((len(purchases), len(queues), len(sizes.requests)), np.int64)
     for rows, width in _chunks(len(queues), purchases):
-        nodes = _Nodes(sizes, _lined_up(purchases[rows], width, len(queues), random), staggered)
+        nodes = _Nodes(sizes, _lined_up(purchases[rows], width, len(queues), random), together)
         placed = np.array([nodes.place(batches) for batches in queues.T])
         pod, queue, row = np.nonzero(~placed)
         np.add.at(left, (rows[row], queue, queues[queue, pod]), 1)
@@ -96,10 +97,10 @@ def _lined_up(
 class _Nodes:
     """Arrays are by resource, queue, purchase and place."""
 
-    def __init__(self, sizes: Sizes, kinds: IntArray, staggered: Mask) -> None:
+    def __init__(self, sizes: Sizes, kinds: IntArray, together: int) -> None:
         plays, purchases, width = kinds.shape
         self._plays = np.arange(plays)
-        self._staggered = np.flatnonzero(staggered)
+        self._together = together
         self._firsts = np.arange(0, kinds.size, width).reshape(plays, purchases)
         largest = sizes.allocatable.max(axis=0).tolist()
         units = np.array([2 ** max(0, each.bit_length() - _EXACT_BITS) for each in largest])
@@ -133,13 +134,8 @@ class _Nodes:
         fits = after.min(axis=0) >= 0
         if self._slots is not None:
             fits &= self._slots[batches, self._plays] > 0
-        left, assumed = after[: len(self._to_percent)], None
-        left *= self._to_percent
-        if self._unset is not None:
-            assumed = (self._assumed + self._unset[:, batches]) * self._to_percent[:2]
-        scores = self._scorer.scores(batches, left, assumed)
-        scores[self._staggered] = 1
-        scores *= fits
+        scores = fits.astype(np.float32)
+        scores[: self._together] *= self._scores(batches[: self._together], after)
         best = self._firsts + scores.argmax(axis=2)
         placed: Mask = fits.take(best)
         self._free.reshape(len(requests), -1)[:, best] -= placed * requests[..., 0]
@@ -148,6 +144,14 @@ class _Nodes:
         if self._slots is not None:
             self._slots.ravel()[best + batches[:, None] * fits.size] -= placed
         return placed
+
+    def _scores(self, batches: IntArray, after: Floats) -> Floats:
+        """For the first queues, whose next pods these are."""
+        first, assumed = np.s_[:, : len(batches)], None
+        to_percent = self._to_percent[first]
+        if self._unset is not None:
+            assumed = (self._assumed[first] + self._unset[:, batches]) * to_percent[:2]
+        return self._scorer.scores(batches, after[: len(to_percent)][first] * to_percent, assumed)
 
 
 def room_by_resources(free: IntArray, requests: IntArray) -> IntArray:

@@ -1,7 +1,7 @@
 """Revises an estimated purchase, for what the scheduler will really do with its nodes.
 
-The scheduler spreads pods instead of packing them, which strands the large ones. Room for all of
-them costs more than a second round of nodes that are chosen for the stranded pods alone.
+The scheduler follows no packing of ours, which strands the large pods. Room for all of them
+costs more than a second round of nodes that are chosen for the stranded pods alone.
 """
 
 from collections.abc import Sequence

@@ -8,6 +8,11 @@ import numpy as np
 from nodetide.scheduling.arrays import FloatArray, IntArray
 from nodetide.scheduling.bursts import Sizes, room_by_resources
 
+_TRIES_BETWEEN_NODES = 50
+"""The scheduler gets to the end of so short a queue before the next node is Ready."""
+_PODS_IN_A_ROW = 4
+"""About how many neighbours in the queue a node takes as it turns Ready."""
+
 
 @dataclass(frozen=True)
 class Burst:
@@ -33,12 +38,25 @@ class Burst:
             mixes[:, kind] += np.ceil(np.maximum(lacking, 0) / max(per_node[kind], 1))
         return mixes
 
-    def queues(self, count: int, random: np.random.RandomState) -> IntArray:
-        """Orders that the queue may have. Replicas keep together in half, and mingle in half."""
-        keys = random.random_sample((count, len(self.batches)))
-        together = random.random_sample((count // 2, len(self.sizes.requests)))
-        keys[: count // 2] = together[:, self.batches]
-        return self.batches[np.argsort(self.moments + keys, axis=1, kind="stable")]
+    def queues(self, count: int, together: int, random: np.random.RandomState) -> IntArray:
+        """Orders that the queue may have. Replicas keep together in half, and mingle in half.
+
+        All but the first `together` are for nodes that join one by one. The scheduler then goes
+        round and round its queue, since every change of a node makes it try all pods again, and
+        each node is filled from wherever it has got to.
+        """
+        pods = len(self.batches)
+        keys = random.random_sample((count, pods))
+        keys[::2] = random.random_sample((len(keys[::2]), len(self.sizes.requests)))[
+            :, self.batches
+        ]
+        queues = self.batches[np.argsort(self.moments + keys, axis=1, kind="stable")]
+        if pods <= _TRIES_BETWEEN_NODES:
+            return queues
+        turns = random.random_sample((count - together, pods))[:, np.arange(pods) // _PODS_IN_A_ROW]
+        order = np.argsort(turns, axis=1, kind="stable")
+        queues[together:] = np.take_along_axis(queues[together:], order, axis=1)
+        return queues
 
     def cost_of_stranded(self, left: IntArray) -> FloatArray:
         """About what a later round pays for these pods, whose last axis is by batch."""

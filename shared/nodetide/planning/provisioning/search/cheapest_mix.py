@@ -1,7 +1,8 @@
 """Searches for the mix of nodes that costs the least once the scheduler has placed the pods.
 
-Mixes are bred from the best so far, and every generation meets new draws of the scheduler's ties,
-so that none wins by one fortunate run. The draws come from a fixed seed, and the work is counted.
+Mixes are bred from the best so far, and every generation meets new draws of the scheduler's ties
+and of the order in which nodes join, so that none wins by one fortunate run. The draws come from a
+fixed seed, and the work is counted.
 """
 
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ _SAMPLE = 250
 """A larger burst is bred for on a sample of about this many pods, and the mixes are scaled up."""
 
 _MOST_GENERATIONS = 16
+_BREEDING_RUNS = 4
 _CHILDREN = 40
 _PARENTS = 8
 _FINALISTS = 4
@@ -34,17 +36,14 @@ class _Aim(NamedTuple):
     """What the nodes for stranded pods count for, as a multiple of their price."""
     delay: float
     """What a second round counts for in itself, as a part of the bill."""
-    runs: int
-    staggered: float
-    """The part of the runs in which the nodes join one by one."""
     founders: tuple[float, ...]
     """Multiples of the simple mixes that start the search."""
     blends: tuple[float, ...]
     """Multiples of the last parents' average that join the finalists."""
 
 
-_LOWEST_BILL = _Aim(1.1, 0.02, 2, 0.0, (0.9, 1.0, 1.1, 1.25), (0.96, 1.0))
-_ONE_ROUND = _Aim(2.2, 2.0, 4, 0.25, (1.0, 1.15, 1.35, 1.7), (1.0, 1.06, 1.15, 1.3))
+_LOWEST_BILL = _Aim(1.15, 0.02, (0.9, 1.0, 1.1, 1.25), (0.96, 1.0))
+_ONE_ROUND = _Aim(2.2, 2.0, (1.0, 1.15, 1.35, 1.7), (1.0, 1.06, 1.15, 1.3))
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ class _Search:
 
     def breed(self, entrants: FloatArray) -> IntArray:
         """The best mixes of the last generation, in order."""
-        runs = self._aim.runs
+        runs = _BREEDING_RUNS
         mixes, work = self._founders(entrants), 0
         for _ in range(_MOST_GENERATIONS):
             parents = mixes[np.argsort(self.judge(mixes, runs), kind="stable")[:_PARENTS]]
@@ -103,9 +102,9 @@ class _Search:
     def judge(self, mixes: IntArray, runs: int) -> FloatArray:
         """The bill that each mix leads to, with a price on waiting for a second round."""
         burst = self._burst
-        queues = burst.queues(runs, self._random)
-        staggered = np.arange(runs) < int(runs * self._aim.staggered)
-        left = simulate_bursts(burst.sizes, queues, staggered, mixes, self._random)
+        together = runs // 2  # Which way the nodes will join is not known.
+        queues = burst.queues(runs, together, self._random)
+        left = simulate_bursts(burst.sizes, queues, together, mixes, self._random)
         later = burst.cost_of_stranded(left) * self._aim.markup
         later += left.any(axis=2) * self._bill * self._aim.delay
         costs: FloatArray = mixes @ burst.prices + later.mean(axis=1)
