@@ -12,7 +12,7 @@ from nodetide.model import keys
 from nodetide.model.clock import Clock
 from nodetide.model.errors import Conflict
 from nodetide.model.selectors import Taint
-from nodetide.sandbox import nodes
+from nodetide.sandbox import gpu_driver, nodes
 from nodetide.sandbox.objects import (
     Json,
     is_deleting,
@@ -85,6 +85,7 @@ class Kubelets:
         self._lost_uids: set[str] = set()
         self._switched_off: set[str] = set()
         self._retired: set[str] = set()
+        self._with_slices: set[str] = set()
 
     def tick(self) -> None:
         """A write that loses a race is simply made again at the next tick."""
@@ -120,6 +121,9 @@ class Kubelets:
             self._stages[name] = stage
         elif node is not None:
             self._mirror_cordon(node)
+        if stage.has_slices and name in self._stages and name not in self._with_slices:
+            self._api.create("resourceslices", nodes.resource_slice(instance))
+            self._with_slices.add(name)
 
     def _mirror_cordon(self, node: Json) -> None:
         taints = node["spec"].get("taints", [])
@@ -133,6 +137,9 @@ class Kubelets:
         if node is not None:
             self._api.remove("nodes", node)
         self._api.remove("csinodes", {"metadata": {"name": name}})
+        if name in self._with_slices:
+            self._api.remove("resourceslices", {"metadata": {"name": gpu_driver.slice_name(name)}})
+            self._with_slices.remove(name)
         self._retired.add(name)
         del self._stages[name]
 

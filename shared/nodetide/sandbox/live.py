@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import Self
 
-from nodetide.cluster.kinds import KINDS
+from nodetide.cluster.kinds import ALL_KINDS
 from nodetide.model.errors import Conflict
 from nodetide.runtime.wiring import SystemClock
 from nodetide.sandbox.admin import AdminClient, ApiError
@@ -98,7 +98,7 @@ class LiveOciWorld(LiveCloud):
     def add_virtual_nodes(self, count: int) -> list[str]:
         nodes = virtual_nodes(count)
         for node in nodes:
-            self.plane.admin.create(KINDS["nodes"].path, node)
+            self.plane.admin.create(ALL_KINDS["nodes"].path, node)
             # The API server may add a not-ready taint, and no controller here would lift it.
             self.plane.admin.patch(_path("nodes", node), {"spec": node["spec"]})
         return [name_of(node) for node in nodes]
@@ -116,7 +116,7 @@ class RealApi:
 
     def list(self, kind: str) -> Sequence[Json]:
         """Most ticks find the cluster's version unchanged, and need not read everything again."""
-        path, known = KINDS[kind].path, self._lists.get(kind)
+        path, known = ALL_KINDS[kind].path, self._lists.get(kind)
         if known is None or _version(known) != _version(self._admin.get(path, limit=1)):
             known = self._lists[kind] = self._admin.get(path)
         return tuple(known["items"])
@@ -156,7 +156,11 @@ def _write(send: Callable[[str, Json], Json], path: str, body: Json) -> Json:
 
 def _collection(kind: str, item: Json) -> str:
     namespace = item["metadata"].get("namespace")
-    return f"{KINDS[kind].api}/namespaces/{namespace}/{kind}" if namespace else KINDS[kind].path
+    return (
+        f"{ALL_KINDS[kind].api}/namespaces/{namespace}/{kind}"
+        if namespace
+        else ALL_KINDS[kind].path
+    )
 
 
 def _path(kind: str, item: Json) -> str:

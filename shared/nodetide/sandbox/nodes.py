@@ -41,6 +41,7 @@ class Stage(NamedTuple):
     started: bool
     has_gpus: bool
     fault: ImageFault | None = None
+    has_slices: bool = False
 
 
 def stage_of(instance: Instance, now: float) -> Stage | None:
@@ -56,6 +57,7 @@ def stage_of(instance: Instance, now: float) -> Stage | None:
         started=ready_for >= profile.startup_seconds or not profile.startup_taints,
         has_gpus=ready_for >= profile.gpu_seconds,
         fault=profile.fault,
+        has_slices=profile.gpu_driver is not None and ready_for >= profile.gpu_driver.seconds,
     )
 
 
@@ -88,6 +90,12 @@ def csi_node(instance: Instance) -> Json:
     }
 
 
+def resource_slice(instance: Instance) -> Json:
+    assert instance.node.gpu_driver
+    gpus = _registration(instance).nvidia_gpus
+    return instance.node.gpu_driver.resource_slice(instance.node_name, gpus)
+
+
 def taint_json(taint: Taint) -> Json:
     value = {"value": taint.value} if taint.value else {}
     return {"key": taint.key, **value, "effect": taint.effect}
@@ -108,7 +116,7 @@ def taints_at(instance: Instance, stage: Stage, present: list[Json], now: float)
 def status_at(instance: Instance, stage: Stage, now: float) -> Json:
     registration = _registration(instance)
     counts = {
-        "nvidia.com/gpu": registration.nvidia_gpus,
+        "nvidia.com/gpu": 0 if instance.node.gpu_driver else registration.nvidia_gpus,
         "vpc.amazonaws.com/pod-eni": _branch_interfaces(instance),
     }
     devices = {name: str(count) for name, count in counts.items() if count and stage.has_gpus}

@@ -19,6 +19,7 @@ from nodetide.sandbox.faults import Crash, Faults
 from nodetide.sandbox.kubelets import Kubelets
 from nodetide.sandbox.memory.api import MemoryApi
 from nodetide.sandbox.memory.attachments import Attachments
+from nodetide.sandbox.memory.claims import tend_claims
 from nodetide.sandbox.memory.cluster import MemoryCluster
 from nodetide.sandbox.memory.controllers import OWNER_KINDS, pod_of, run_controllers
 from nodetide.sandbox.memory.deployments import current_replica_set
@@ -119,6 +120,7 @@ class SimulatedWorld(ABC):
             self._settled_at = self.api.version
             run_controllers(self.api)
             schedule(self.api, self.clock.now(), self.scoring)
+            tend_claims(self.api)
             self.kubelets.tick()
             self.attachments.tick()
             update_budgets(self.api)

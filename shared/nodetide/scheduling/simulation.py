@@ -9,7 +9,7 @@ from itertools import groupby
 
 import numpy as np
 
-from nodetide.model.devices import Devices
+from nodetide.model.devices import DeviceId, Devices
 from nodetide.model.nodes import Node, NodeShape
 from nodetide.model.pods import Pod, PodShape
 from nodetide.model.scoring import DEFAULT_SCORING, Scoring
@@ -186,6 +186,10 @@ class Simulation:
     def free_devices(self, index: int) -> Counter[str]:
         """By driver, how many of the node's own devices no claim has."""
         return self._devices.free(index, self._table)
+
+    def taken_devices(self, index: int) -> set[DeviceId]:
+        """Those of the node's own devices that claims have."""
+        return self._devices.taken(index, self._table)
 
     def spread_out(self, batch: Sequence[Pod], among: Mask | None = None) -> list[int]:
         """Binds each pod of one batch to the feasible node that the scoring strategy prefers.

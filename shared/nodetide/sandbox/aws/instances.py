@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from nodetide.model.selectors import Taint
+from nodetide.sandbox.gpu_driver import GpuDriver
 from nodetide.sandbox.objects import Json
 
 _POWERED = (
@@ -57,6 +58,7 @@ class NodeProfile:
     """From Ready until the start-up taints go."""
     gpu_seconds: float = 0
     """From Ready until the GPUs are advertised."""
+    gpu_driver: GpuDriver | None = None
     fault: ImageFault | None = None
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nodetide.model.devices import ClaimSpec, Devices
+from nodetide.model.devices import ClaimSpec, DeviceId, Devices
 from nodetide.model.nodes import Node
 from nodetide.model.pods import Pod
 from nodetide.model.selectors import NodeTerm
@@ -137,6 +137,13 @@ class DeviceFilter:
         taken = self._ledger.taken_on(index)
         every = enumerate(devices_of(table.shapes[index].device_pools))
         return Counter(pool.driver for position, (pool, _) in every if not taken >> position & 1)
+
+    def taken(self, index: int, table: NodeTable) -> set[DeviceId]:
+        taken = self._ledger.taken_on(index)
+        every = enumerate(devices_of(table.shapes[index].device_pools))
+        return {
+            (pool.driver, pool.name, each.name) for at, (pool, each) in every if taken >> at & 1
+        }
 
     def _pending(self, pod: Pod, present: Mask) -> list[tuple[str, ClaimSpec]]:
         claims = self.needs(pod).claims
