@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 import msgspec
 
 from benchmarks.objects import Item
-from nodetide.cluster.kinds import KINDS
+from nodetide.cluster.kinds import ALL_KINDS
 from nodetide.cluster.lists import PAGE_SIZE
 
 
@@ -26,7 +26,7 @@ class Replay(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.written: dict[str, bytes] = {}
         self.pages: defaultdict[str, list[bytes]] = defaultdict(list)
-        filling: dict[str, list[bytes]] = {kind: [] for kind in KINDS}
+        filling: dict[str, list[bytes]] = {kind: [] for kind in ALL_KINDS}
         for kind, _, data in items:
             if len(filling[kind]) == PAGE_SIZE:
                 self.pages[kind].append(_page(filling[kind], str(len(self.pages[kind]) + 1)))
