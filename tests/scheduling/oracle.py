@@ -83,7 +83,8 @@ class Oracle:
         if scene.get("resourceclaimtemplates"):
             self._wait_for_claims()
         objects = {name: self._admin.list(ALL_KINDS[name].path) for name in scene}
-        verdicts = self._verdicts()
+        # With that gate, 1.34 lets any extended resource pass on a node that lacks it.
+        verdicts = self._verdicts(*[FEATURE_GATES] if scene.get("deviceclasses") else [])
         self._clear(objects)
         return objects, verdicts
 
@@ -136,13 +137,13 @@ class Oracle:
             raise TimeoutError(f"{program} left pods out; its log is in {self._directory}")
 
         with ProcessGroup(self._directory) as processes:
-            command = [kubernetes_binaries() / program, *flags, FEATURE_GATES, "--secure-port=0"]
+            command = [kubernetes_binaries() / program, *flags, "--secure-port=0"]
             processes.start(program, command, env={})
             yield polls()
 
-    def _verdicts(self):
+    def _verdicts(self, *flags):
         """A new scheduler reads everything before it judges, so its view cannot lag."""
-        with self._running("kube-scheduler", f"--config={self._configuration}") as polls:
+        with self._running("kube-scheduler", f"--config={self._configuration}", *flags) as polls:
             pods = next(some for some in polls if all(p["status"].get("conditions") for p in some))
         return {pod["metadata"]["name"]: _verdict(pod) for pod in pods}
 
