@@ -54,7 +54,7 @@ class Trials:
     def __init__(self, base: Settled, scale: float) -> None:
         """`scale` is how many times larger the real bill is, where `base` is a sample."""
         self._base, self._scale = base, scale
-        self.is_finished, self._searches_left = base.is_finished, MOST_SEARCHED
+        self.is_finished, self._searches_left = base.is_finished, MOST_SEARCHED - base.searched
 
     def options(self) -> Options:
         base, flags = self._base, list(_flags(self._base.reading.settings))
