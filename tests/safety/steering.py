@@ -63,11 +63,15 @@ class SteeringTrial(Trial):
         self._calm_down()
         self._scale(0)
         self._await_calm(lambda: ["nodes are left"] * (sum(world.sizes().values()) > 2))
-        self._is_on_schedule, holds = True, self.tally["hold"]
+        self._is_on_schedule, holds, began_at = True, self.tally["hold"], world.clock.now()
         self._scale(sum(world.sizes().values()) + 2)
         for _ in range(3):
             self._invoke(ticks=1, seconds=60)
         self.tally["holds on schedule"] = self.tally["hold"] - holds
-        self._await_calm(
-            lambda: [f"{pod.key} is not running" for pod in world.pods() if not pod.ready]
-        )
+
+        def not_running():
+            """A DaemonSet may have lost its room on a node that no pass held in the storm."""
+            new = (pod for pod in world.pods() if pod.created_at >= int(began_at))
+            return [f"{pod.key} is not running" for pod in new if not pod.ready]
+
+        self._await_calm(not_running)
