@@ -3,7 +3,7 @@ import json
 import msgspec
 import pytest
 
-from nodetide.cluster.kinds import POD_TEMPLATES
+from nodetide.cluster.kinds import POD_TEMPLATES, REQUESTS
 from nodetide.cluster.provisioning import status_patch
 from nodetide.cluster.trimming import trimmed
 from nodetide.model.errors import BadInput
@@ -57,6 +57,16 @@ def test_a_write_keeps_the_conditions_of_others():
 
     kept, ours = patch["status"]["conditions"]
     assert (kept, ours["lastTransitionTime"]) == (theirs, "1970-01-01T00:00:00Z")
+
+
+def test_only_the_parameters_that_are_read_are_kept():
+    ours = {"nodetide/same-group": "true"}
+    source = request("a", parameters=ours | {"example.com/token": "hunter2"}, pod=1)
+
+    kept = trimmed(msgspec.convert(source, REQUESTS.form))
+
+    assert kept["spec"]["parameters"] == ours
+    assert picture(provisioningrequests=[source]).requests[0].parameters == ours
 
 
 def test_a_snapshot_keeps_no_command_of_a_template():

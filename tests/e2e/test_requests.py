@@ -2,15 +2,15 @@ import time
 
 import nodetide
 from nodetide.cli.main import main
+from nodetide.model import keys
 from nodetide.runtime import wiring
-from nodetide.sandbox import manifests
 from nodetide.sandbox.admin import ApiError
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from nodetide.sandbox.objects import timestamp
+from tests.support import kueue
 from tests.support.live import HASTY
 from tests.support.provisioning import (
     CHECK,
-    CONSUMES,
     ENABLE,
     definition,
     request,
@@ -19,6 +19,7 @@ from tests.support.provisioning import (
 )
 
 FLAGS = (DISCOVERY_FLAG, ENABLE, *HASTY, "--watch-seconds=0")
+BY_ZONE = {"nodetide/topology-key": keys.ZONE, "example.com/other": "ignored"}
 WEEK = 7 * 86_400
 
 
@@ -55,7 +56,8 @@ def test_both_classes_live_their_whole_life_as_the_crd_comes_and_gains_a_version
     for name, value in live.world.environment.items():
         monkeypatch.setenv(name, value)
     for name in "ab":
-        live.world.aws.add_group(name, (0, 0, 1))
+        live.world.aws.add_group(name, (0, 0, 1), zones="b")
+    live.world.aws.add_group("alone", (0, 0, 1), zones="a")
     warm = wiring.connect(wiring.load_settings(FLAGS))
     outcomes = []
 
@@ -80,27 +82,33 @@ def test_both_classes_live_their_whole_life_as_the_crd_comes_and_gains_a_version
     assert missing not in outcomes[-1].plan.warnings
 
     install(live, "v1", "v1beta1")
-    live.admin.create(collection(), request("atomic", pod=2))
+    live.admin.create(collection(), request("atomic", parameters=BY_ZONE, pod=2))
     live.wait_for(lambda: told(live, "atomic"), meanwhile=one_pass)
-    job = manifests.workload("job", 2, cpu="3", annotations={CONSUMES: "atomic"})
+    job = kueue.admitted_job(live.admin.get(f"{collection()}/atomic"), select=[keys.ZONE], cpu="3")
+    assert job["spec"]["template"]["spec"]["nodeSelector"] == {keys.ZONE: "us-east-1b"}
     assert told(live, "atomic") == {"Provisioned": "CapacityIsProvisioned"}
-    assert (live.sizes(), len(live.nodes())) == ({"a": 1, "b": 1}, 2)
+    assert (live.sizes(), len(live.nodes())) == ({"a": 1, "alone": 0, "b": 1}, 2)
 
     (tmp_path / "snapshot").write_bytes(nodetide.take_snapshot(FLAGS))
     assert main(["plan", "--snapshot", str(tmp_path / "snapshot")]) == 0
     text = capsys.readouterr().out
     assert "booked: 2 nodes" in text
     assert "default/atomic: room is held" in text
+    assert f"{keys.ZONE}=us-east-1b" in text
 
     live.admin.apply([job])
+    live.wait_for(lambda: len(live.running("atomic")) == 2)
+    one_pass()
+    assert kueue.check_state(live.admin.get(f"{collection()}/atomic")) == "Ready"
+
+    backdate(live, "atomic", 600)
     live.wait_for(lambda: "BookingExpired" in told(live, "atomic"), meanwhile=one_pass)
-    assert told(live, "atomic")["BookingExpired"] == "CapacityBookingConsumed"
 
     live.admin.create(collection(), request("check", CHECK, pod=1))
     live.wait_for(lambda: "status" in live.admin.get(f"{collection()}/check"), meanwhile=one_pass)
     assert told(live, "check") == {}
-    live.delete([job])
-    live.wait_for(lambda: not live.pods("job"))
+    live.admin.delete(live.admin.path_of(job), propagationPolicy="Background")
+    live.wait_for(lambda: not live.pods("atomic"))
     backdate(live, "check", 60)
     live.wait_for(lambda: len(live.nodes()) == 1, meanwhile=one_pass)
     assert told(live, "check") == {"Provisioned": "CapacityIsFound"}

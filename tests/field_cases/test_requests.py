@@ -14,7 +14,6 @@ GPU = {"nvidia.com/gpu": "1"}
 TOLERANT = {"limits": GPU, "tolerations": [{"operator": "Exists"}]}
 FOUND = {"Provisioned": "CapacityIsFound"}
 BOUGHT = {"Provisioned": "CapacityIsProvisioned"}
-CONSUMED = {"BookingExpired": "CapacityBookingConsumed"}
 
 
 def told(world, name):
@@ -32,7 +31,7 @@ def test_booked_gpus_are_not_counted_again_once_their_pods_run(world):
 
     world.apply(request("b", worker=4))
     world.invoke()
-    assert (told(world, "a"), told(world, "b")) == (FOUND | CONSUMED, FOUND)
+    assert (told(world, "a"), told(world, "b")) == (FOUND, FOUND)
 
     world.apply(request("c", worker=1))
     world.run(5)
@@ -95,7 +94,7 @@ def test_on_oci_a_request_spans_pools_and_is_consumed(fresh):
         world.deploy("worker", 2, annotations={CONSUMES: "a"}, **TOLERANT)
         world.invoke()
 
-        assert (told(world, "a"), told(world, "b")) == (BOUGHT | CONSUMED, {})
+        assert (told(world, "a"), told(world, "b")) == (BOUGHT, {})
         assert (len(world.running()), world.sizes()["gpu"]) == (3, 2)
 
 

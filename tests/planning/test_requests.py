@@ -67,7 +67,7 @@ class RequestScene(Scene):
             if isinstance(action, Grow):
                 self.resize(action.group, target=action.target)
             elif isinstance(action, UpdateRequest) and writes_arrive:
-                before = self.requests[action.request]
+                before = self.requests[action.request].with_details(action.details)
                 self.requests[action.request] = before.with_conditions(action.conditions)
             elif isinstance(action, DeleteRequest):
                 del self.requests[action.request]
@@ -406,18 +406,63 @@ def test_a_booking_covers_only_the_pods_that_have_no_node_yet(sidecar):
     assert [scene.told(name) for name in "abc"] == [FOUND, FOUND, NO_ROOM]
 
 
-def test_a_booking_ends_when_all_its_pods_are_scheduled_even_if_some_have_finished():
+def test_a_booking_lasts_its_time_though_all_its_pods_are_scheduled_or_have_finished():
     scene = RequestScene(nodes=2)
     scene.ask("a", CHECK, 2)
     scene.running("n0", WHOLE, annotations={CONSUMES: "a"}, phase="Succeeded")  # From before it.
     scene.step()
     scene.running("n1", WHOLE, annotations={CONSUMES: "a"})
-    scene.step(10)
-    assert scene.told("a") == FOUND
+    assert node_codes(scene.step(10), "n0") == ["booked"]
 
     scene.running("n0", WHOLE, annotations={CONSUMES: "a"}, phase="Succeeded", created_at=scene.now)
+    assert (node_codes(scene.step(10), "n0"), scene.told("a")) == (["unneeded"], FOUND)
+    scene.step(580)
+    assert scene.told("a") == FOUND | {"BookingExpired=True": "CapacityReservationTimeExpired"}
+
+
+def test_a_preempted_job_yields_its_room_and_is_bought_for_only_when_it_is_back():
+    scene = RequestScene(nodes=1)
+    scene.ask("a", ATOMIC, 1)
+    scene.step()
+    scene.running("n0", WHOLE, annotations={CONSUMES: "a"})
     scene.step(10)
-    assert scene.told("a") == FOUND | {"BookingExpired=True": "CapacityBookingConsumed"}
+
+    scene.pods.clear()
+    scene.ask("urgent", ATOMIC, 1)
+    assert (grown(scene.step(10)), scene.told("urgent")) == ({}, FOUND)
+    scene.running("n0", WHOLE, annotations={CONSUMES: "urgent"})
+    assert grown(scene.step(10)) == {}
+
+    scene.waiting(1, WHOLE, annotations={CONSUMES: "a"})
+    assert (grown(scene.step(10)), grown(scene.step(10))) == ({"main": 1}, {})
+    assert scene.told("a") == FOUND
+
+
+@pytest.mark.parametrize("class_name", [CHECK, ATOMIC])
+def test_a_consumer_is_an_ordinary_pod_after_the_booking_however_long_its_job_runs(class_name):
+    scene = RequestScene(nodes=1)
+    scene.ask("a", class_name, 1)
+    scene.step()
+    scene.running("n0", WHOLE, annotations={CONSUMES: "a"})
+    scene.step(600)
+    scene.step(8 * DAY)
+
+    scene.waiting(1, WHOLE, annotations={CONSUMES: "a"})
+
+    assert grown(scene.step(10)) == {"main": 1}
+
+
+@pytest.mark.parametrize("finished", [0, 3])
+def test_real_consumers_are_bought_for_and_not_their_template(finished):
+    scene = RequestScene(nodes=1)
+    scene.ask("a", ATOMIC, (3, shape(1)))
+    scene.step()
+    real, theirs = shape(1, app="job", anti_affinity=term("job")), {"annotations": {CONSUMES: "a"}}
+    scene.running("n0", real, finished, phase="Succeeded", created_at=scene.now, **theirs)
+    scene.running("n0", real, **theirs)
+    scene.waiting(2, real, **theirs)
+
+    assert (grown(scene.step(10)), grown(scene.step(10))) == ({"main": 2}, {})
 
 
 def test_a_template_that_stays_missing_fails_the_request():
@@ -523,9 +568,32 @@ def booked_scene(class_name, **group):
     return scene
 
 
-def test_lost_room_is_bought_again_once_a_consumer_waits_but_not_for_ever():
+def test_lost_room_shows_and_is_made_up_at_once_without_prolonging_the_booking():
     scene = booked_scene(ATOMIC)
+    promised = scene.requests["default/a"].conditions["Provisioned"]
+
+    assert grown(scene.step(10)) == {"main": 1}
+    told = scene.requests["default/a"].conditions["Provisioned"]
+    assert (told.status, told.at) == ("True", promised.at)
+    assert told.message == "it has lost the room for 1 pod, and nodes are on their way"
+    assert scene.step(10).actions == ()
+
+    scene.node("n1", age=0)
+    scene.step(10)
+    assert scene.requests["default/a"].conditions["Provisioned"] == promised
+
+
+def test_a_check_says_that_it_has_lost_its_room():
+    scene = booked_scene(CHECK)
+
     assert grown(scene.step(10)) == {}
+    assert (
+        "lost the room for 1 pod" in scene.requests["default/a"].conditions["Provisioned"].message
+    )
+
+
+def test_lost_room_is_bought_again_but_not_for_ever():
+    scene = booked_scene(ATOMIC)
     scene.waiting(5, WHOLE, annotations={CONSUMES: "a"})
 
     for number in range(1, 4):
@@ -544,11 +612,9 @@ def test_a_consumer_that_gets_no_room_counts_as_waiting_and_is_told_why(class_na
     scene.waiting(1, WHOLE, annotations={CONSUMES: "a"}, created_at=scene.now)
 
     during = scene.step(60)
-    scene.resize("main", maximum=9)
-    after = scene.step(900)
 
-    assert [(grown(each), each.waits.pod) for each in (during, after)] == [({}, 60), ({}, 960)]
-    assert "(booking-ended: its room was held for 10m" in after.pods[0].reason.message
+    assert (grown(during), during.waits.pod) == ({}, 60)
+    assert "(provisioned: it has lost the room for 1 pod" in during.pods[0].reason.message
 
 
 def test_a_consumer_of_an_open_request_is_not_overdue():

@@ -28,7 +28,8 @@ def status_patch(request: Request) -> Json:
         for each in request.conditions.values()
     ]
     version = {"resourceVersion": request.resource_version}
-    return {"metadata": version, "status": {"conditions": conditions}}
+    details = {"provisioningClassDetails": request.details} if request.details else {}
+    return {"metadata": version, "status": {"conditions": conditions, **details}}
 
 
 class LiveRequests:

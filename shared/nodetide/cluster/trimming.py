@@ -6,12 +6,13 @@ from msgspec.structs import replace
 from nodetide.cluster.decode.common import kept_annotations
 from nodetide.cluster.decode.devices import fields_of
 from nodetide.cluster.decode.pods import scheduler_message
+from nodetide.cluster.decode.provisioning import known_parameters
 from nodetide.cluster.decode.rival import PROGRAM, group_flags, runs_cluster_autoscaler
 from nodetide.cluster.wire import devices
 from nodetide.cluster.wire.common import Json, Object, Wire
 from nodetide.cluster.wire.nodes import Node
 from nodetide.cluster.wire.pods import Container, Pod, PodSpec, PodStatus
-from nodetide.cluster.wire.provisioning import PodTemplate
+from nodetide.cluster.wire.provisioning import PodTemplate, Request
 from nodetide.cluster.wire.workloads import DaemonSet
 from nodetide.model import keys
 
@@ -28,6 +29,9 @@ def trimmed(source: Object) -> Json:
     if isinstance(source, PodTemplate):
         template = replace(source.template, spec=_spec(source.template.spec))
         source = replace(source, template=template)
+    if isinstance(source, Request) and source.spec.parameters:
+        spec = replace(source.spec, parameters=known_parameters(source.spec))
+        source = replace(source, spec=spec)
     kept = msgspec.json.decode(msgspec.json.encode(source), type=Json)
     if isinstance(source, devices.Slice):
         _blank_unread(kept["spec"].get("devices"), devices.Device)

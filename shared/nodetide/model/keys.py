@@ -26,6 +26,11 @@ RELEASED_HASH = OWN_PREFIX + "released-hash"
 TEMPLATE_HASH = "pod-template-hash"
 MIRROR = "kubernetes.io/config.mirror"
 
+SAME_GROUP = OWN_PREFIX + "same-group"
+TOPOLOGY_KEY = OWN_PREFIX + "topology-key"
+NODE_GROUP = OWN_PREFIX + "node-group"
+"""A label of simulated nodes alone, while a ProvisioningRequest asks for one group."""
+
 SCALE_DOWN_DISABLED = CA_PREFIX + "scale-down-disabled"
 DELAY_DELETION_PREFIX = "delay-deletion." + CA_PREFIX
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"

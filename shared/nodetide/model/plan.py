@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from nodetide.model.groups import Hook, PriceSource, Transition
 from nodetide.model.nodes import NodeChange
@@ -148,6 +148,8 @@ class UpdateRequest(Struct, frozen=True, tag="update-request", tag_field="action
     conditions: tuple[Condition, ...]
     """Each replaces any of the same type."""
     reason: str
+    details: dict[str, str] = field(default_factory=dict)
+    """For its status.provisioningClassDetails."""
 
 
 class DeleteRequest(Struct, frozen=True, tag="delete-request", tag_field="action"):

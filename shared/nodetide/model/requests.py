@@ -41,6 +41,10 @@ class Request(Struct, frozen=True):
     processor_instance: str = ""
     conditions: dict[str, Condition] = field(default_factory=dict)
     """By type."""
+    parameters: dict[str, str] = field(default_factory=dict)
+    """Those with nodetide's prefix."""
+    details: dict[str, str] = field(default_factory=dict)
+    """Its status.provisioningClassDetails."""
 
     @property
     def key(self) -> str:
@@ -50,12 +54,19 @@ class Request(Struct, frozen=True):
     def pod_count(self) -> int:
         return sum(each.count for each in self.pod_sets)
 
+    @property
+    def wants_one_group(self) -> bool:
+        return self.parameters.get(keys.SAME_GROUP, "").strip().lower() == "true"
+
     def true_condition(self, kind: str) -> Condition | None:
         found = self.conditions.get(kind)
         return found if found and found.status == "True" else None
 
     def with_conditions(self, changed: tuple[Condition, ...]) -> "Request":
         return replace(self, conditions=self.conditions | {each.type: each for each in changed})
+
+    def with_details(self, changed: dict[str, str]) -> "Request":
+        return replace(self, details=self.details | changed)
 
 
 def request_consumed_by(pod: Pod) -> str | None:

@@ -207,6 +207,8 @@ class RequestOrder(Struct, frozen=True, omit_defaults=True):
     pods: dict[str, dict[str, int]] = field(default_factory=dict)
     """How many pods they were bought for, by group and by the digest of their needs."""
     purchases: int = 0
+    consumed: bool = False
+    """All of its pods have been scheduled, so no more room is held for pods that do not exist."""
 
 
 class Idle(Struct, frozen=True):

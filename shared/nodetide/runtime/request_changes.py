@@ -14,7 +14,8 @@ class RequestChanges:
     def take(self, action: UpdateRequest | DeleteRequest) -> Result:
         request = self._requests[action.request]
         if isinstance(action, UpdateRequest):
-            self._cluster.write_request_conditions(request.with_conditions(action.conditions))
+            changed = request.with_conditions(action.conditions).with_details(action.details)
+            self._cluster.write_request_conditions(changed)
         else:
             self._cluster.delete_request(request)
         return Result(action, "done")

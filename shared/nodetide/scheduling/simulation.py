@@ -11,7 +11,7 @@ import numpy as np
 
 from nodetide.model.devices import DeviceId, Devices
 from nodetide.model.nodes import Node, NodeShape
-from nodetide.model.pods import Pod, PodShape
+from nodetide.model.pods import Pod, PodShape, PodTerm
 from nodetide.model.scoring import DEFAULT_SCORING, Scoring
 from nodetide.model.selectors import Labels
 from nodetide.model.storage import Storage
@@ -26,7 +26,7 @@ from nodetide.scheduling.placement import Quota, Share, choose, choose_one
 from nodetide.scheduling.pod_counts import PodCounts
 from nodetide.scheduling.preferences import Preferences
 from nodetide.scheduling.scoring import load_factors
-from nodetide.scheduling.shape_index import ShapeIndex, selected_keys
+from nodetide.scheduling.shape_index import Selection, ShapeIndex, selected_keys
 from nodetide.scheduling.usage import Usage, requested
 
 __all__ = ["NOWHERE", "Domains", "IntArray", "Mask", "Refusal", "Simulation"]
@@ -168,6 +168,13 @@ class Simulation:
     def selected_by(self, pod: Pod) -> Mask:
         """The nodes that meet its selector and its required node affinity."""
         return self._table.selected_by(pod.shape)
+
+    def selects(self, terms: tuple[PodTerm, ...], pod: Pod) -> bool:
+        return self._pod_counts.shape_index.matches(terms, pod.shape)
+
+    def hosts_of(self, terms: tuple[PodTerm, ...]) -> Mask:
+        """The nodes that have a pod which all of these terms select."""
+        return self._pod_counts.occupied(Selection(terms)) & self._present
 
     def room(self, pod: Pod) -> IntArray:
         """At most how many such pods each node takes, whatever runs on the others.

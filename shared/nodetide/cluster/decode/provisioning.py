@@ -6,13 +6,14 @@ from nodetide.cluster.decode.common import namespace_of, seconds
 from nodetide.cluster.decode.daemons import DefaultRequests, admitted_shape
 from nodetide.cluster.wire import provisioning as wire
 from nodetide.cluster.wire.workloads import RuntimeClass
+from nodetide.model import keys
 from nodetide.model.pods import Pod
 from nodetide.model.requests import Condition, PodSet, Request
 
 
 def request(source: wire.Request) -> Request:
     metadata, spec = source.metadata, source.spec
-    parameters, created_at = spec.parameters or wire.Parameters(), metadata.creation_timestamp
+    parameters, created_at = known_parameters(spec), metadata.creation_timestamp
     return Request(
         namespace=namespace_of(metadata),
         name=metadata.name,
@@ -23,8 +24,10 @@ def request(source: wire.Request) -> Request:
         deleted_at=seconds(metadata.deletion_timestamp),
         resource_version=metadata.resource_version,
         generation=metadata.generation,
-        no_retry=parameters.no_retry == "true",
-        processor_instance=parameters.processor_instance,
+        no_retry=parameters.pop("noRetry", "") == "true",
+        processor_instance=parameters.pop("processorInstance", ""),
+        parameters=parameters,
+        details=source.status.provisioning_class_details or {},
         conditions={
             each.type: Condition(
                 each.type,
@@ -37,6 +40,14 @@ def request(source: wire.Request) -> Request:
             for each in source.status.conditions or ()
         },
     )
+
+
+def known_parameters(spec: wire.RequestSpec) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in (spec.parameters or {}).items()
+        if name in ("noRetry", "processorInstance") or name.startswith(keys.OWN_PREFIX)
+    }
 
 
 def checked_template(source: wire.PodTemplate) -> wire.PodTemplate:

@@ -27,15 +27,10 @@ class PodSet(Wire, frozen=True):
     count: Annotated[int, Meta(ge=1)]
 
 
-class Parameters(Wire, frozen=True):
-    no_retry: str = ""
-    processor_instance: str = ""
-
-
 class RequestSpec(Wire, frozen=True):
     provisioning_class_name: str
     pod_sets: Annotated[tuple[PodSet, ...], Meta(min_length=1)]
-    parameters: Parameters | None = None
+    parameters: dict[str, str] | None = None
 
 
 class RequestCondition(Condition, frozen=True):
@@ -46,6 +41,7 @@ class RequestCondition(Condition, frozen=True):
 
 class RequestStatus(Wire, frozen=True):
     conditions: tuple[RequestCondition, ...] | None = None
+    provisioning_class_details: dict[str, str] | None = None
 
 
 class Request(Object, frozen=True):

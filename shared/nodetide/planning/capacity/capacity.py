@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from nodetide.model import keys
-from nodetide.model.nodes import Node
+from nodetide.model.nodes import Node, NodeShape
 from nodetide.model.pods import Pod
 from nodetide.planning.capacity.platforms import Platforms
 from nodetide.planning.capacity.templates import (
@@ -38,6 +38,12 @@ class Capacity:
         built = (template_of(each, self._daemons, inventory.world) for each in inventory.groups)
         self.templates = [template for template in built if template]
         self.template_of = {template.group: template for template in self.templates}
+        self._labels_groups = any(each.wants_one_group for each in picture.requests)
+        for template in self.templates if self._labels_groups else ():
+            template.by_zone = {
+                zone: NodeTemplate(_in_group(each.shape, template.id), each.residents, each.free)
+                for zone, each in template.by_zone.items()
+            }
         self.storage = with_new_node_storage(picture.storage, self.templates)
         self.platforms = Platforms(inventory, self.templates)
         self.upcoming: dict[str, list[int]] = {}
@@ -176,6 +182,8 @@ class Capacity:
     def _as_simulated(self, node: NodeInfo) -> tuple[Node, list[Pod]]:
         template = self.template_of.get(node.group) if node.group else None
         obj = changed(node.obj, node.drain.undo(node.obj)) if node.drain else node.obj
+        if self._labels_groups and node.group:
+            obj = replace(obj, shape=_in_group(obj.shape, node.group.id))
         pods, cutoff = [], self.inventory.settings.expendable_pods_priority_cutoff
         for pod in node.pods:
             if pod.shape.priority >= cutoff or is_overdue(pod, self.inventory.now):
@@ -191,6 +199,10 @@ class Capacity:
         started = template.once_started(node)
         work = [pod for pod in pods if not is_on_every_node(pod)]
         return replace(obj, shape=started.shape, cordoned=False), work + started.resident_pods()
+
+
+def _in_group(shape: NodeShape, group: str) -> NodeShape:
+    return replace(shape, labels=shape.labels | {keys.NODE_GROUP: group})
 
 
 def add_launches(

@@ -12,7 +12,7 @@ from nodetide.model.groups import Machine, Price, Rate, Zone
 from nodetide.model.nodes import NodeShape
 from nodetide.model.pods import Pod, PodShape
 from nodetide.model.resources import PODS, Resources, total
-from nodetide.model.selectors import Requirement, Selector
+from nodetide.model.selectors import Labels, Requirement, Selector
 from nodetide.model.state import LearnedShape
 from nodetide.model.storage import Storage, StorageCapacity
 from nodetide.model.world import World
@@ -79,6 +79,12 @@ class GroupTemplate:
     @property
     def node(self) -> NodeTemplate:
         return next(iter(self.by_zone.values()))
+
+    def promises(self, domain: Labels) -> bool:
+        """Whether a launch gives a node with these labels, whatever zone and type it gets."""
+        if keys.INSTANCE_TYPE in domain and len(self.group.cloud.machines) > 1:
+            return False
+        return all(domain.items() <= each.shape.labels.items() for each in self.by_zone.values())
 
     def zone_of_launch(self, number: int) -> str:
         """Where the cloud will put the launch of that number: in the zone with the fewest."""

@@ -22,6 +22,7 @@ _IGNORED_LABELS = {
     "k8s.amazonaws.com/eniConfig",
     "lifecycle",
     NEW_NODE_OF,
+    keys.NODE_GROUP,
     "topology.ebs.csi.aws.com/zone",
     "topology.k8s.aws/zone-id",
     "instancepool-id_prefix",

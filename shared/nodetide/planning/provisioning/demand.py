@@ -8,12 +8,12 @@ from functools import cached_property
 import msgspec
 
 from nodetide.model import keys
-from nodetide.model.pods import Pod, PodShape
+from nodetide.model.pods import Pod, PodShape, PodTerm, Spread
 from nodetide.model.resources import CPU, GIB, MEMORY
+from nodetide.model.selectors import Labels
 from nodetide.model.storage import Storage
 from nodetide.planning.capacity.templates import GroupTemplate
 from nodetide.planning.inventory.nodes import NodeInfo
-from nodetide.scheduling.simulation import Simulation
 
 _BYTES_PER_MILLICORE = 4 * GIB / 1000
 """A general-purpose machine's proportions, by which CPU and memory are added up."""
@@ -26,6 +26,8 @@ class PodBatch:
     """Names what these pods need of a node. It is stored, and the same for their successors."""
     overrides_pause: bool = False
     """They come from ending machines, and only a paused group can grow for them."""
+    domain: Labels = field(default_factory=dict)
+    """Its gang's, which its pods' selector holds too. Only groups that promise it are of use."""
 
     @property
     def pod(self) -> Pod:
@@ -40,8 +42,7 @@ class PodBatch:
         """The topologies above the node, such as zones, that decide where these pods may run."""
         shape = self.shape
         terms = [*shape.affinity, *shape.anti_affinity]
-        used = {each.topology_key for each in terms} | {each.topology_key for each in shape.spread}
-        return tuple(sorted(used - {keys.HOSTNAME}))
+        return wide_keys_of([*terms, *shape.spread])
 
     @property
     def minds_neighbours(self) -> bool:
@@ -61,10 +62,10 @@ class Demand:
     """The nodes that go once those have come."""
     saves: bool = False
     """Those cost less than what they replace."""
-    request: str | None = None
-    """The key of the ProvisioningRequest that gets nodes for all of these pods, or for none."""
-    simulation: Simulation | None = None
-    """For a request, the cluster with its other pods in place."""
+
+
+def wide_keys_of(rules: Iterable[PodTerm | Spread]) -> tuple[str, ...]:
+    return tuple(sorted({each.topology_key for each in rules} - {keys.HOSTNAME}))
 
 
 def batch_of(pods: Sequence[Pod], storage: Storage) -> PodBatch:
@@ -81,6 +82,8 @@ def batch_of(pods: Sequence[Pod], storage: Storage) -> PodBatch:
     if shape.affinity or shape.anti_affinity or shape.spread:
         terms = [*shape.affinity, *shape.anti_affinity]
         needs.append([each.topology_key for each in terms] + [e.topology_key for e in shape.spread])
+    if wide_keys_of(shape.affinity):
+        needs.append(shape.affinity)  # So that an order tells which gang it is for.
     encoded = msgspec.json.encode(needs, order="deterministic")
     return PodBatch(pods, hashlib.blake2b(encoded, digest_size=6).hexdigest())
 

@@ -40,7 +40,7 @@ def provision(capacity: Capacity, queue: Queue, plan: PlanBuilder) -> Provisione
         is_paused = inventory.mode.kind == "paused"
         if not is_paused:
             _let_minimums_serve_passive_pods(capacity, queue, provisioner, plan)
-        batches = list(batches_of(queue, inventory, provisioner))
+        batches = requests.confine(batches_of(queue, inventory, provisioner))
         wanted = [*requests.hold_promised_room(), *batches]
         for template in capacity.templates:
             review_misses(template.group, wanted, capacity)

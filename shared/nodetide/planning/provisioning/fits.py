@@ -49,6 +49,8 @@ class Fits:
             return 0
         if template.group.pause and not batch.overrides_pause:
             return 0
+        if batch.domain and not template.promises(batch.domain):
+            return 0
         return max(self._by_launch_zone(batch, template))
 
     def share_of_zones(self, batch: PodBatch, template: GroupTemplate) -> float:
@@ -74,7 +76,12 @@ class Fits:
         if template.group.pause and self.share_of_zones(batch, template):
             return template.group.pause
         places = self._places[template]
+        if batch.domain.get(keys.NODE_GROUP, template.id) != template.id:
+            return "it is another group"
         if zones := [zone for zone, place in places.items() if place in self._room(batch)]:
+            if batch.domain and not template.promises(batch.domain):
+                names = " and ".join(sorted(batch.domain.keys() - {keys.NODE_GROUP}))
+                return f"the cloud chooses where its nodes go, so it cannot promise one {names}"
             return f"its latest launches passed over {', '.join(zones)}, where the pod must run"
         return describe(self._refusals(batch, template), template)
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 from msgspec.structs import replace
 
@@ -17,6 +17,7 @@ from nodetide.planning.capacity.templates import GroupTemplate
 from nodetide.planning.inventory.node_groups import NodeGroup
 from nodetide.planning.provisioning import deferrals
 from nodetide.planning.provisioning.demand import Demand, PodBatch
+from nodetide.planning.provisioning.domain_choice import DomainChoice
 from nodetide.planning.provisioning.estimator import Estimate, Estimator
 from nodetide.planning.provisioning.fits import Fits
 from nodetide.planning.provisioning.priorities import Priorities, read_priorities
@@ -56,10 +57,8 @@ class Provisioner:
     def priorities(self) -> Priorities:
         return read_priorities(self._inventory.world, self._inventory.settings, self._plan)
 
-    def provision(self, demand: Demand) -> Estimate | str | None:
-        """Waiting pods must come first. For a request, returns its nodes or why it gets none."""
-        if demand.request:
-            return self._buy_all_or_none(demand)
+    def provision(self, demand: Demand) -> None:
+        """Waiting pods must come first."""
         if demand.pods:
             batches = self.on_own_platforms(demand.pods)
             self._buy_for(batches, self._capacity.for_buying([each.pods for each in batches]))
@@ -72,7 +71,17 @@ class Provisioner:
             if count := min(count, scale_up.room(template)):
                 self.scale_up.add(template, count)
                 self._reasons[template].append(demand.reason)
-        return None
+
+    def domain_choice(self, *, with_upcoming: bool) -> DomainChoice:
+        estimator = partial(self._estimator, with_upcoming=with_upcoming)
+        return DomainChoice(self._capacity, self.fits, self._plan, estimator)
+
+    def provision_request(self, key: str, estimate: Estimate) -> None:
+        """The estimate was made on top of what is to be bought so far."""
+        for template, count in estimate.nodes.items():
+            self.scale_up.add(template, count)
+            self.scale_up.bought_for[template] += estimate.bought_for[template]
+            self._reasons[template].append(f"for request {key}")
 
     def provision_waiting(self, batches: Sequence[PodBatch]) -> None:
         """Under a limit on cost, the pods of lost nodes come first, and may pass it."""
@@ -158,6 +167,7 @@ class Provisioner:
         capacity, scale_up, fits = self._capacity, self.scale_up, self.fits
         now = self._inventory.now
         simulation, batches = self.reservations.place(simulation, batches)
+        batches = self._confine_gangs(batches, simulation)
         estimator = self._estimator(simulation, scale_up, with_upcoming=True)
         reasons = PodReasons(capacity, fits, scale_up, self._plan)
         booting = deferrals.review_deferrals(
@@ -184,6 +194,7 @@ class Provisioner:
         self.unplaceable.update(p.uid for each in unplaced for p in estimate.placement.left(each))
         scale_up.waited_for.update(each for batch in unplaced for each in fits.suited(batch))
         misfits = [b for b in unplaced if not (b in paused or fits.fits_any(b, capacity.templates))]
+        misfits = [batch for batch in misfits if not batch.domain]
         served = [batch for batch in batches if estimate.placement.indices[batch]]
         # At a limit the estimate stands: it has given what there was to the highest priority.
         is_whole = set(served).isdisjoint(unplaced) and not any(
@@ -211,6 +222,15 @@ class Provisioner:
         if is_short:
             deferrals.record_deferral(batches, scale_up, now)
 
+    def _confine_gangs(self, batches: Sequence[PodBatch], simulation: Simulation) -> list[PodBatch]:
+        choice = self.domain_choice(with_upcoming=True)
+        served, refused = choice.confine_waiting(batches, simulation, self.scale_up)
+        for batch, why in refused.items():
+            self._plan.explain_pods(batch.pods, ReasonCode.CANNOT_GROW, why)
+            self.unplaceable.update(pod.uid for pod in batch.pods)
+            self.scale_up.waited_for.update(self.fits.suited(batch))
+        return served
+
     def _note_purchase(self, estimate: Estimate, remark: str = "") -> None:
         for batch, indices in estimate.placement.indices.items():
             pairs = zip(batch.pods, indices, strict=False)
@@ -224,21 +244,6 @@ class Provisioner:
         nodes = (node for node in self._inventory.nodes if node.group and node.status == "ready")
         joined_at = max((node.obj.created_at for node in nodes), default=0.0)
         return any(batch.pod.created_at < joined_at for batch in batches)
-
-    def _buy_all_or_none(self, demand: Demand) -> Estimate | str:
-        assert demand.simulation is not None
-        extra, batches = self.scale_up.on_top(), self.on_own_platforms(demand.pods)
-        estimator = self._estimator(demand.simulation, extra, with_upcoming=False)
-        estimate = estimator.by_expanders(batches, self._inventory.settings.expander)
-        if unplaced := estimate.placement.unplaced():
-            pods = count_of(sum(len(estimate.placement.left(each)) for each in unplaced), "pod")
-            causes = PodReasons(self._capacity, self.fits, extra, self._plan).in_short(unplaced[0])
-            return f"{pods} would still have no node ({causes})"
-        for template, count in estimate.nodes.items():
-            self.scale_up.add(template, count)
-            self.scale_up.bought_for[template] += estimate.bought_for[template]
-            self._reasons[template].append(f"for request {demand.request}")
-        return estimate
 
 
 def _of_steering(saving: float) -> str:

@@ -56,6 +56,12 @@ class ScaleUp:
         on_top._start = {template: self.size(template) for template in self._start}
         return on_top
 
+    def over_several_passes(self) -> "ScaleUp":
+        """As `on_top`, without --max-nodes-per-scaleup."""
+        on_top = self.on_top()
+        on_top._left = _UNLIMITED
+        return on_top
+
     def merge(self, on_top: "ScaleUp") -> None:
         for template, count in on_top.nodes.items():
             self.add(template, count)

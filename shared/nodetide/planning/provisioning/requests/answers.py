@@ -1,9 +1,13 @@
 """What a request is told, in Cluster Autoscaler's conditions, and what the plan says of it."""
 
+from msgspec.structs import replace
+
 from nodetide.model.plan import DeleteRequest, UpdateRequest
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.requests import Condition, Request
+from nodetide.model.selectors import Labels
 from nodetide.planning.builder import PlanBuilder
+from nodetide.planning.provisioning.gangs import describe
 from nodetide.settings import Settings
 
 ACCEPTED = "Accepted"
@@ -12,6 +16,7 @@ FAILED = "Failed"
 BOOKING_EXPIRED = "BookingExpired"
 
 NOT_FOUND = "CapacityIsNotFound"
+LOST_ROOM = "it has lost the room for"
 NODES_STARTING = "NodesAreStarting"
 """Cluster Autoscaler has no such reason, as it does not wait for the nodes."""
 
@@ -22,6 +27,14 @@ _Change = tuple[str, str, str]
 def awaits_nodes(request: Request) -> bool:
     told = request.conditions.get(PROVISIONED)
     return told is not None and told.reason == NODES_STARTING
+
+
+def within(domain: Labels) -> str:
+    return f" in {describe(domain)}" if domain else ""
+
+
+def all_have_room(domain: Labels) -> str:
+    return f"there is room for all of its pods{within(domain)}"
 
 
 def retry_time(request: Request, settings: Settings) -> float | None:
@@ -46,13 +59,20 @@ class Answers:
         self.reasons[request.key] = reason
         self._plan.explain_request(request, reason, until)
 
-    def provide(self, request: Request, cause: str, booked_for: float) -> None:
-        message = "there is room for all of its pods"
-        self._write(request, message, *self._accepted(request), (PROVISIONED, "True", cause))
+    def provide(
+        self, request: Request, cause: str, booked_for: float, domain: Labels, details: Labels
+    ) -> None:
+        message, provided = all_have_room(domain), (PROVISIONED, "True", cause)
+        self._write(request, message, *self._accepted(request), provided, details=details)
         self.explain(request, Reason(ReasonCode.PROVISIONED, message), self._now + booked_for)
 
-    def await_nodes(self, request: Request, until: float) -> None:
-        message = "it waits until all of its nodes are ready"
+    def restate(self, request: Request, message: str) -> None:
+        """For a booking. Its condition keeps its time, from which the booking is counted."""
+        if (told := request.conditions[PROVISIONED]).message != message:
+            self._plan.add(UpdateRequest(request.key, (replace(told, message=message),), message))
+
+    def await_nodes(self, request: Request, until: float, domain: Labels) -> None:
+        message = f"it waits until all of its nodes are ready{within(domain)}"
         if not awaits_nodes(request):
             waiting = PROVISIONED, "False", NODES_STARTING
             self._write(request, message, *self._accepted(request), waiting)
@@ -84,7 +104,9 @@ class Answers:
         """Written once, since the retries are timed from it."""
         return [] if request.true_condition(ACCEPTED) else [(ACCEPTED, "True", ACCEPTED)]
 
-    def _write(self, request: Request, why: str, *changes: _Change) -> Request:
+    def _write(
+        self, request: Request, why: str, *changes: _Change, details: Labels | None = None
+    ) -> Request:
         """Returns the request as changed."""
         conditions = tuple(
             Condition(
@@ -97,5 +119,5 @@ class Answers:
             )
             for kind, status, cause in changes
         )
-        self._plan.add(UpdateRequest(request.key, conditions, why))
+        self._plan.add(UpdateRequest(request.key, conditions, why, details or {}))
         return request.with_conditions(conditions)

@@ -1,17 +1,21 @@
-"""The pods that a request stands for, less those of its consumers that have their place."""
+"""The pods that a request lacks room for: its waiting consumers, and templates for the rest."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+
+from msgspec.structs import replace
 
 from nodetide.model.pods import Pod, PodShape
 from nodetide.model.requests import Request, request_consumed_by
-from nodetide.model.world import Picture
+from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.inventory.pods import Replicas
 from nodetide.planning.provisioning.demand import PodBatch, batch_of
 
 MOST_PODS = 150_000
 """What Kubernetes supports in one cluster. No more than these are ever simulated for a request."""
+
+_JOB_NAME_LABELS = ("job-name", "batch.kubernetes.io/job-name")
 
 _LIKENESSES: tuple[Callable[[PodShape, PodShape], bool], ...] = (
     lambda real, due: real.requests == due.requests and due.labels.items() <= real.labels.items(),
@@ -23,12 +27,12 @@ _LIKENESSES: tuple[Callable[[PodShape, PodShape], bool], ...] = (
 
 
 class Placeholders:
-    def __init__(self, picture: Picture, expected: Iterable[Pod]) -> None:
-        self._picture = picture
-        self._expected: defaultdict[str, list[Pod]] = defaultdict(list)
-        for pod in expected:
-            if key := request_consumed_by(pod):
-                self._expected[key].append(pod)
+    def __init__(self, capacity: Capacity, consumers: Iterable[Pod]) -> None:
+        """`consumers` are those that the scheduler has refused."""
+        self._picture, self._simulation = capacity.inventory.cluster, capacity.simulation
+        expected = {pod.uid: pod for pods in capacity.expected.values() for pod in pods}
+        self._expected = _by_request(expected.values())
+        self._waiting = _by_request(pod for pod in consumers if pod.uid not in expected)
 
     def missing_template(self, request: Request) -> str | None:
         keys = (f"{request.namespace}/{each.template}" for each in request.pod_sets)
@@ -37,41 +41,76 @@ class Placeholders:
     def is_consumed(self, request: Request) -> bool:
         return len(self._scheduled(request)) >= request.pod_count
 
-    def batches(self, request: Request) -> list[PodBatch]:
-        """One for each pod set that still lacks pods."""
-        templates = self._picture.pod_templates
+    def is_in_use(self, request: Request) -> bool:
+        return any(not pod.finished for pod in self._consumers[request.key])
+
+    def batches(self, request: Request, *, only_real: bool = False) -> list[PodBatch]:
+        """With the consumers that have their place, never more pods than it asked for."""
+        templates, storage = self._picture.pod_templates, self._picture.storage
         pods = [templates[f"{request.namespace}/{each.template}"] for each in request.pod_sets]
         counts = [each.count for each in request.pod_sets]
         placed = [*self._scheduled(request), *self._expected[request.key]]
-        unmatched = sorted(placed, key=lambda pod: pod.key)
-        for are_alike in _LIKENESSES:
-            for number, due in enumerate(pods):
-                others = []
-                for pod in unmatched:
-                    if counts[number] and are_alike(pod.shape, due.shape):
-                        counts[number] -= 1
-                    else:
-                        others.append(pod)
-                unmatched = others
-        return [
-            batch_of(Replicas(pod, min(count, MOST_PODS)), self._picture.storage)
+        _count_off([pod for pod in placed if not pod.finished], pods, counts)
+        waiting = _count_off(self._waiting[request.key], pods, counts)
+        _count_off([pod for pod in placed if pod.finished], pods, counts)
+        return [batch_of(alike, storage) for alike in self._simulation.batches(waiting)] + [
+            batch_of(Replicas(_with_job_name(pod, request), min(count, MOST_PODS)), storage)
             for pod, count in zip(pods, counts, strict=True)
-            if count
+            if count and not only_real
         ]
 
     @cached_property
-    def _bound(self) -> defaultdict[str, list[Pod]]:
-        bound: defaultdict[str, list[Pod]] = defaultdict(list)
-        for pod in self._picture.pods:
-            counts = pod.node_name and pod.deleted_at is None and pod.phase != "Failed"
-            if counts and (key := request_consumed_by(pod)):
-                bound[key].append(pod)
-        return bound
+    def _consumers(self) -> defaultdict[str, list[Pod]]:
+        return _by_request(
+            pod for pod in self._picture.pods if pod.deleted_at is None and pod.phase != "Failed"
+        )
 
     def _scheduled(self, request: Request) -> list[Pod]:
         """A finished pod that is older than the request consumed an earlier one of that name."""
         return [
             pod
-            for pod in self._bound[request.key]
-            if not (pod.finished and pod.created_at < request.created_at)
+            for pod in self._consumers[request.key]
+            if pod.node_name and not (pod.finished and pod.created_at < request.created_at)
         ]
+
+
+def _by_request(pods: Iterable[Pod]) -> defaultdict[str, list[Pod]]:
+    found = defaultdict(list)
+    for pod in pods:
+        if key := request_consumed_by(pod):
+            found[key].append(pod)
+    return found
+
+
+def _count_off(real: Iterable[Pod], templates: Sequence[Pod], counts: list[int]) -> list[Pod]:
+    """Lowers the count of the template that each pod is most like. Returns the pods so counted."""
+    unmatched, matched = sorted(real, key=lambda pod: pod.key), []
+    for are_alike in _LIKENESSES:
+        for number, due in enumerate(templates):
+            others = []
+            for pod in unmatched:
+                if counts[number] and are_alike(pod.shape, due.shape):
+                    counts[number] -= 1
+                    matched.append(pod)
+                else:
+                    others.append(pod)
+            unmatched = others
+    return matched
+
+
+def _with_job_name(template: Pod, request: Request) -> Pod:
+    """Kueue takes this label off a Job's template, and names the request `job-NAME-...`."""
+    shape = template.shape
+    selectors = [each.selector for each in (*shape.affinity, *shape.anti_affinity)]
+    selectors += [each.selector for each in shape.spread]
+    labels = {
+        each.key: value
+        for selector in filter(None, selectors)
+        for each in selector.requirements
+        if each.key in _JOB_NAME_LABELS and each.operator == "In"
+        for value in each.values
+        if request.name.startswith(f"job-{value}-")
+    }
+    if not labels:
+        return template
+    return replace(template, shape=replace(shape, labels=labels | shape.labels))

@@ -1,9 +1,10 @@
 """Tries a request's pods on the nodes that are there or on their way."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from nodetide.model.pods import Pod
+from nodetide.model.selectors import Labels
 from nodetide.planning.capacity.capacity import mask_of
 from nodetide.planning.provisioning.demand import PodBatch, packing_order
 from nodetide.scheduling.simulation import NOWHERE, Mask, Simulation
@@ -18,6 +19,8 @@ class RequestPlacement:
     """With the placed pods bound."""
     nodes: frozenset[int]
     unplaced: list[PodBatch]
+    domain: Labels = field(default_factory=dict)
+    """Of a gang, where its pods are kept."""
 
 
 def count_pods(batches: Sequence[PodBatch]) -> int:

@@ -2,12 +2,17 @@
 
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from nodetide.model.durations import format_duration
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.requests import Condition, Request
+from nodetide.model.selectors import Labels
 from nodetide.model.state import RequestOrder
+from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.provisioning.demand import PodBatch
-from nodetide.planning.provisioning.requests import answers
+from nodetide.planning.provisioning.gangs import Gang
+from nodetide.planning.provisioning.requests import answers, domains
 from nodetide.planning.provisioning.requests.answers import Answers
 from nodetide.planning.provisioning.requests.classes import RequestClass, class_of
 from nodetide.planning.provisioning.requests.placeholders import MOST_PODS, Placeholders
@@ -27,10 +32,23 @@ class OpenRequest:
     kind: RequestClass
     unplaced: list[PodBatch]
     order: RequestOrder | None
+    gang: Gang | None = None
+    """Until it holds room, which settles its domain."""
+    domain: Labels = field(default_factory=dict)
+
+
+def is_booking_over(request: Request, settings: Settings, now: float) -> bool:
+    kind, since = class_of(request, settings), request.true_condition(answers.PROVISIONED)
+    if not (kind and since):
+        return False
+    return now >= since.at + kind.booked_for or bool(
+        request.true_condition(answers.BOOKING_EXPIRED)
+    )
 
 
 @dataclass(eq=False)
 class Triage:
+    capacity: Capacity
     placeholders: Placeholders
     answer: Answers
     settings: Settings
@@ -55,7 +73,9 @@ class Triage:
             self._take_open(request, kind, order)
 
     def _retire(self, request: Request, kind: RequestClass, end: Condition, reason: Reason) -> None:
-        if self.now - end.at > kind.deleted_after and self._deletions < _MOST_DELETIONS:
+        is_due = self.now - end.at > kind.deleted_after and self._deletions < _MOST_DELETIONS
+        # Without its request, a long job's next pod would get no node.
+        if is_due and not (end.type != answers.FAILED and self.placeholders.is_in_use(request)):
             self._deletions += 1
             age = format_duration(kind.deleted_after)
             self.answer.delete(request, f"it has been {end.type} for over {age}")
@@ -70,19 +90,19 @@ class Triage:
         elif self.now >= since.at + kind.booked_for:
             why = f"its room was held for {format_duration(kind.booked_for)}"
             self.answer.end_booking(request, "CapacityReservationTimeExpired", why)
-        elif self.placeholders.is_consumed(request):
-            why = "all of its pods are scheduled"
-            self.answer.end_booking(request, "CapacityBookingConsumed", why)
         elif missing := self.placeholders.missing_template(request):
             self.answer.fail(request, "FailedToBookCapacity", f"PodTemplate {missing} is gone")
         else:
+            # No condition says so: Kueue would count it against a job that it preempts and resumes.
+            if self.placeholders.is_consumed(request):
+                order = replace(order or RequestOrder(since.at), consumed=True)
+            entry = self._open(request, kind, order)
             why = "room is held for those of its pods that have no node yet"
-            self.answer.explain(
-                request, Reason(ReasonCode.PROVISIONED, why), since.at + kind.booked_for
-            )
-            self.booked.append(
-                OpenRequest(request, kind, self.placeholders.batches(request), order)
-            )
+            if order and order.consumed and not entry.unplaced:
+                why = "all of its pods have been scheduled"
+            reason = Reason(ReasonCode.PROVISIONED, why + answers.within(entry.domain))
+            self.answer.explain(request, reason, since.at + kind.booked_for)
+            self.booked.append(entry)
 
     def _take_open(self, request: Request, kind: RequestClass, order: RequestOrder | None) -> None:
         told = request.conditions.get(answers.PROVISIONED)
@@ -92,6 +112,8 @@ class Triage:
         if self.now - request.created_at > kind.expires_after:
             why = f"it was not provisioned in {format_duration(kind.expires_after)}"
             self.answer.fail(request, "Expired", why)
+        elif fault := domains.why_invalid(request, self.capacity):
+            self.answer.fail(request, "InvalidParameter", fault)
         elif told and retry_at is not None and self.now < retry_at:
             self.answer.explain(request, Reason(ReasonCode.NO_CAPACITY, told.message), retry_at)
         elif missing := self.placeholders.missing_template(request):
@@ -101,7 +123,7 @@ class Triage:
             else:
                 self.answer.fail(request, "FailedToCreatePods", why)
         else:
-            entry = OpenRequest(request, kind, self.placeholders.batches(request), order)
+            entry = self._open(request, kind, order)
             if request.pod_count > MOST_PODS:
                 why = f"it asks for {request.pod_count} pods; a cluster holds {MOST_PODS} at most"
                 self.refuse(entry, why)
@@ -109,6 +131,13 @@ class Triage:
                 self.refuse(entry, "resource claims cannot be simulated", "FailedToCheckCapacity")
             else:
                 (self.provisioning if order else self.due).append(entry)
+
+    def _open(
+        self, request: Request, kind: RequestClass, order: RequestOrder | None
+    ) -> OpenRequest:
+        batches = self.placeholders.batches(request, only_real=bool(order and order.consumed))
+        gang = domains.gang_of(request, batches, order, self.capacity)
+        return OpenRequest(request, kind, batches, order, gang, domains.promised(request))
 
     def refuse(self, entry: OpenRequest, why: str, cause: str = answers.NOT_FOUND) -> None:
         if entry.order or (entry.kind.takes_parameters and entry.request.no_retry):

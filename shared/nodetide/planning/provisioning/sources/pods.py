@@ -1,7 +1,7 @@
 """Sorts the pods that need a node: those that a ready one takes, and those to buy for."""
 
 from collections.abc import Callable, Container, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 from nodetide.model import keys
 from nodetide.model.durations import format_duration
@@ -22,6 +22,7 @@ from nodetide.planning.inventory.pods import (
     scale_up_delay,
 )
 from nodetide.planning.provisioning.refusals import Refusals
+from nodetide.planning.provisioning.requests.triage import is_booking_over
 from nodetide.settings import Settings
 
 _UNJUDGED_SECONDS = 300
@@ -171,10 +172,16 @@ class Queue:
         return any(each and each.selected_node and not each.bound for each in own)
 
     def _is_consumer(self, pod: Pod) -> bool:
-        if self._settings.enable_provisioning_requests and (key := request_consumed_by(pod)):
+        key = self._settings.enable_provisioning_requests and request_consumed_by(pod)
+        if key and key not in self._bookings_over:
             self.consumers.append((pod, key))
             return True
         return False
+
+    @cached_property
+    def _bookings_over(self) -> set[str]:
+        requests = self._inventory.cluster.requests
+        return {each.key for each in requests if is_booking_over(each, self._settings, self._now)}
 
     def _is_too_new(self, pod: Pod) -> bool:
         try:

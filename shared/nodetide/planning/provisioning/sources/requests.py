@@ -5,7 +5,8 @@ what may still be bought. Only the nodes that were bought for a request are coun
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,22 +15,28 @@ from nodetide.model.mode import Mode
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.requests import Request
+from nodetide.model.selectors import Labels
 from nodetide.model.state import RequestOrder
 from nodetide.model.text import count_of
 from nodetide.model.world import Picture
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.capacity.capacity import Capacity, add_launches
 from nodetide.planning.inventory.build import Inventory
-from nodetide.planning.provisioning.demand import Demand, PodBatch
-from nodetide.planning.provisioning.estimator import Estimate
+from nodetide.planning.provisioning.demand import PodBatch
+from nodetide.planning.provisioning.domain_choice import why_no_domain
+from nodetide.planning.provisioning.gangs import names_of
 from nodetide.planning.provisioning.provisioner import Provisioner
 from nodetide.planning.provisioning.requests.answers import (
     BOOKING_EXPIRED,
     FAILED,
+    LOST_ROOM,
     PROVISIONED,
     Answers,
+    all_have_room,
+    within,
 )
 from nodetide.planning.provisioning.requests.classes import class_of
+from nodetide.planning.provisioning.requests.domains import confine_consumers, details_of
 from nodetide.planning.provisioning.requests.placeholders import Placeholders
 from nodetide.planning.provisioning.requests.placing import (
     RequestPlacement,
@@ -73,18 +80,16 @@ class Requests:
             for node in inventory.nodes
             if node.status == "draining" and node.obj.ready and not node.is_terminated_by_us
         ]
-        expected = {pod.uid: pod for pods in capacity.expected.values() for pod in pods}
         self._consumers = queue.consumers
-        self._stranded = {key for pod, key in queue.consumers if pod.uid not in expected}
         self._holders: dict[int, str] = {}
         self._answer = Answers(settings, inventory.now, plan)
         if settings.enable_provisioning_requests and not picture.serves_requests:
             plan.warn(f"{NO_CRD}: {NO_CRD_FIX}")
         self._held = _why_left_alone(inventory.mode, picture)
-        self._triage = Triage(
-            Placeholders(picture, expected.values()), self._answer, settings, inventory.now
-        )
+        placeholders = Placeholders(capacity, (pod for pod, _ in queue.consumers))
+        self._triage = Triage(capacity, placeholders, self._answer, settings, inventory.now)
         requests = picture.requests if settings.enable_provisioning_requests else ()
+        self._requests = {each.key: each for each in requests}
         for request in sorted(requests, key=lambda each: (each.created_at, each.key)):
             if self._held:
                 self._answer.explain(request, self._held)
@@ -114,12 +119,17 @@ class Requests:
         for entry in (*self._triage.provisioning, *self._triage.due):
             self._answer.explain(entry.request, Reason(ReasonCode.CLUSTER_UNHEALTHY, why))
 
+    def confine(self, waiting: Iterable[PodBatch]) -> list[PodBatch]:
+        return list(confine_consumers(waiting, self._requests))
+
     def hold_promised_room(self) -> list[PodBatch]:
         """Before ordinary pods are bought for. Returns the pods for which nodes were bought."""
         awaited = [batch for entry in self._triage.provisioning for batch in entry.unplaced]
         for entry in self._triage.booked:
             self._hold(entry, self._place(entry, ready_only=True))
             awaited += entry.unplaced if entry.order else []
+            if not entry.unplaced:
+                self._no_loss(entry)
         for entry in self._triage.provisioning:
             self._follow(entry)
         self._capacity.simulation = self._simulation
@@ -133,11 +143,11 @@ class Requests:
             for template in self._capacity.templates:
                 add_launches(self._simulation, template, provisioner.scale_up.zones(template))
             self._simulation = place(self._simulation, waiting).simulation
+            lost = {entry: count_pods(entry.unplaced) for entry in unplaced}
             for entry in unplaced:
                 self._hold(entry, self._place(entry))
             for entry in unplaced:
-                if entry.unplaced and entry.kind.buys and entry.request.key in self._stranded:
-                    self._buy_lost_room(entry, provisioner)
+                self._make_up(entry, lost[entry], provisioner)
             for entry in self._short:
                 self._buy(entry, self._place(entry), provisioner)
             for entry in self._triage.due:
@@ -186,7 +196,10 @@ class Requests:
                 return
         if missing := count_pods(placement.unplaced):
             pods = count_of(entry.request.pod_count, "pod")
-            self._triage.refuse(entry, f"the cluster has no room for {missing} of its {pods}")
+            why = f"the cluster has no room for {missing} of its {pods}"
+            if entry.gang:
+                why += f" in any one {names_of(entry.gang.keys)}"
+            self._triage.refuse(entry, why)
         else:
             self._provide(entry, placement, "CapacityIsFound")
 
@@ -202,37 +215,69 @@ class Requests:
             return
         self._await_nodes(entry)
 
-    def _buy_lost_room(self, entry: OpenRequest, provisioner: Provisioner) -> None:
-        """For a booking whose consumers wait. It stays provisioned, whatever comes of this."""
-        why = f"it has lost the room for {count_of(count_pods(entry.unplaced), 'pod')}"
+    def _make_up(self, entry: OpenRequest, lost: int, provisioner: Provisioner) -> None:
+        """For a booking that ready nodes cannot hold. It stays provisioned in any case."""
+        if not (entry.kind.buys or entry.unplaced):
+            self._no_loss(entry)
+            return
+        why = f"{LOST_ROOM} {count_of(lost, 'pod')}{within(entry.domain)}"
         placement = self._place(entry)
         if not placement.unplaced:
             self._hold(entry, placement)
-            return
-        if entry.order and entry.order.purchases >= _MOST_PURCHASES:
+            why += ", and nodes are on their way"
+        elif not entry.kind.buys:
+            why += ", and nothing is bought for its class"
+        elif entry.order and entry.order.purchases >= _MOST_PURCHASES:
             why += f", and nothing more is bought after {entry.order.purchases} purchases"
         elif obstacle := self._purchase(entry, placement, provisioner):
             why += f", and nothing is bought, as {obstacle}"
         else:
-            why += ", which is bought again"
+            why += ", and nodes are on their way"
         until = entry.request.conditions[PROVISIONED].at + entry.kind.booked_for
+        self._answer.restate(entry.request, why)
         self._answer.explain(entry.request, Reason(ReasonCode.PROVISIONED, why), until)
 
+    def _no_loss(self, entry: OpenRequest) -> None:
+        if entry.request.conditions[PROVISIONED].message.startswith(LOST_ROOM):
+            self._answer.restate(entry.request, all_have_room(entry.domain))
+
     def _provide(self, entry: OpenRequest, placement: RequestPlacement, cause: str) -> None:
+        # Kueue gives every pod the same selector, so only what holds for all of them is told.
+        own = [entry.gang.members.get(each, ()) for each in entry.unplaced] if entry.gang else []
+        domain = {k: v for k, v in placement.domain.items() if all(k in each for each in own)}
+        details = details_of(domain, placement.nodes, placement.simulation, self._capacity)
         self._hold(entry, placement)
-        self._answer.provide(entry.request, cause, entry.kind.booked_for)
+        self._answer.provide(entry.request, cause, entry.kind.booked_for, domain, details)
 
     def _await_nodes(self, entry: OpenRequest) -> None:
         assert entry.order
-        self._answer.await_nodes(entry.request, entry.order.at + self._patience(entry.order))
+        until = entry.order.at + self._patience(entry.order)
+        self._answer.await_nodes(entry.request, until, entry.domain)
 
     def _place(self, entry: OpenRequest, *, ready_only: bool = False) -> RequestPlacement:
+        """A gang goes to the first domain that holds it, or else to the one that holds the most."""
+        best = RequestPlacement(self._simulation, frozenset(), entry.unplaced)
+        if not entry.gang:
+            return self._place_in(entry, {}, ready_only=ready_only) if entry.unplaced else best
+        with_leaving = self._simulation.fork()
+        for index in self._leaving:
+            with_leaving.restore(index)
+        for domain in entry.gang.domains(with_leaving):
+            if best.unplaced:
+                placement = self._place_in(entry, domain, ready_only=ready_only)
+                best = min(best, placement, key=lambda each: count_pods(each.unplaced))
+        return best
+
+    def _place_in(
+        self, entry: OpenRequest, domain: Labels, *, ready_only: bool = False
+    ) -> RequestPlacement:
+        batches = entry.gang.confine(entry.unplaced, domain) if entry.gang else entry.unplaced
         bought_for = entry.order.pods if entry.order else {}
         shares = [(self._nodes_of(group), bought_for[group]) for group in sorted(bought_for)]
         among = np.flatnonzero(self._capacity.ready).tolist() if ready_only else None
-        placement = place(self._simulation, entry.unplaced, among, shares)
+        placement = place(self._simulation, batches, among, shares)
         leaving = [] if ready_only else [i for i in self._leaving if i not in self._holders]
-        return take_back(placement, leaving)
+        return replace(take_back(placement, leaving), domain=domain)
 
     def _nodes_of(self, group: str) -> list[int]:
         members = self._groups[group].nodes if group in self._groups else []
@@ -240,6 +285,8 @@ class Requests:
 
     def _hold(self, entry: OpenRequest, placement: RequestPlacement) -> None:
         self._simulation, entry.unplaced = placement.simulation, placement.unplaced
+        if placement.domain:
+            entry.gang, entry.domain = None, placement.domain
         for index in placement.nodes:
             self._holders.setdefault(index, entry.request.key)
 
@@ -247,19 +294,32 @@ class Requests:
         self, entry: OpenRequest, begun: RequestPlacement, provisioner: Provisioner
     ) -> str | None:
         """Holds the room, new nodes included, or else says why there is none."""
-        demand = Demand(begun.unplaced, request=entry.request.key, simulation=begun.simulation)
-        bought = provisioner.provision(demand)
-        if not isinstance(bought, Estimate):
-            return bought
+        choice, base = provisioner.domain_choice(with_upcoming=False), provisioner.scale_up
+        gang, starts = entry.gang, [begun]
+        if gang:
+            domains = gang.domains(self._simulation, choice.suited(gang))
+            starts = [self._place_in(entry, domain) for domain in domains]
+        own = provisioner.on_own_platforms
+        tried = {choice.attempt(s.domain, own(s.unplaced), s.simulation, base): s for s in starts}
+        best = next(iter(tried), None)
+        if gang:
+            best = choice.best(gang, list(tried), own(entry.unplaced), self._simulation, base)
+            if not best or best.missing:
+                return why_no_domain(gang, self._simulation, best)
+        assert best
+        if best.missing:
+            return best.shortfall
+        bought, held = best.estimate, tried[best].nodes if best in tried else frozenset()
+        provisioner.provision_request(entry.request.key, bought)
         order = entry.order or RequestOrder(int(self._inventory.now))
         pods = {group: Counter(counts) for group, counts in order.pods.items()}
         for template in bought.nodes:
             pods[template.id] = pods.get(template.id, Counter()) + bought.bought_for[template]
         entry.order = RequestOrder(
-            order.at, {g: dict(n) for g, n in pods.items()}, order.purchases + 1
+            order.at, {g: dict(n) for g, n in pods.items()}, order.purchases + 1, order.consumed
         )
-        nodes = begun.nodes.union(*bought.placement.indices.values())
-        self._hold(entry, RequestPlacement(bought.placement.simulation, nodes, []))
+        nodes = held.union(*bought.placement.indices.values())
+        self._hold(entry, RequestPlacement(bought.placement.simulation, nodes, [], best.domain))
         return None
 
     def _keep_from_scale_down(self) -> None:

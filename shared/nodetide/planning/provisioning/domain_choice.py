@@ -1,0 +1,202 @@
+"""Tries a gang in each topology domain, and chooses among those that can hold all of it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from nodetide.model.selectors import Labels
+from nodetide.model.text import count_of
+from nodetide.planning.builder import PlanBuilder
+from nodetide.planning.capacity.capacity import Capacity
+from nodetide.planning.capacity.templates import GroupTemplate
+from nodetide.planning.inventory.pods import LONG_RUNNING
+from nodetide.planning.provisioning.demand import PodBatch
+from nodetide.planning.provisioning.estimator import Estimate, Estimator
+from nodetide.planning.provisioning.expanders import Options, choose
+from nodetide.planning.provisioning.fits import Fits
+from nodetide.planning.provisioning.gangs import Gang, describe, domains_of, find_gangs, names_of
+from nodetide.planning.provisioning.reasons import PodReasons
+from nodetide.planning.provisioning.scale_up import ScaleUp
+from nodetide.scheduling.simulation import Simulation
+
+_MOST_ROUNDS = 4
+_OUTRANKED = "other waiting pods take the nodes that can be bought there"
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    domain: Labels
+    """Empty if the pods may go anywhere."""
+    estimate: Estimate
+    estimator: Estimator
+    missing: int
+    """How many pods get no node."""
+    causes: str
+
+    @property
+    def shortfall(self) -> str:
+        where = f"in {describe(self.domain)}, " if self.domain else ""
+        return f"{where}{count_of(self.missing, 'pod')} would still have no node ({self.causes})"
+
+
+@dataclass(eq=False)
+class DomainChoice:
+    capacity: Capacity
+    fits: Fits
+    plan: PlanBuilder
+    estimator: Callable[[Simulation, ScaleUp], Estimator]
+
+    def attempt(
+        self, domain: Labels, batches: Sequence[PodBatch], simulation: Simulation, base: ScaleUp
+    ) -> Attempt:
+        """Buys nothing."""
+        estimator = self.estimator(simulation, base.on_top())
+        estimate = estimator.by_expanders(batches, estimator.settings.expander)
+        unplaced = estimate.placement.unplaced()
+        reasons = PodReasons(self.capacity, self.fits, estimator.scale_up, self.plan)
+        missing = sum(len(estimate.placement.left(each)) for each in unplaced)
+        causes = reasons.in_short(unplaced[0]) if unplaced else ""
+        return Attempt(domain, estimate, estimator, missing, causes)
+
+    def suited(self, gang: Gang) -> list[GroupTemplate]:
+        return list(dict.fromkeys(each for b in gang.members for each in self.fits.suited(b)))
+
+    def best(
+        self,
+        gang: Gang,
+        attempts: Sequence[Attempt],
+        batches: Sequence[PodBatch],
+        simulation: Simulation,
+        base: ScaleUp,
+    ) -> Attempt | None:
+        """The one that leaves the fewest pods without a node. `batches` are not yet confined."""
+        none_holds_it = all(each.missing for each in attempts)
+        if none_holds_it and (alone := self._on_one_node(gang, batches, simulation, base)):
+            return alone
+        fewest = min((each.missing for each in attempts), default=0)
+        attempts = [each for each in attempts if each.missing == fewest]
+        if len(attempts) < 2:
+            return next(iter(attempts), None)
+        ranks = self._ranks(attempts, batches, base)
+
+        def key(attempt: Attempt) -> tuple[int, bool, int, float]:
+            estimate, paid = attempt.estimate, attempt.estimate.nodes - attempt.estimate.prepaid
+            return (
+                sum(estimate.pods_on_new_nodes().values()),
+                bool(estimate.nodes) or not self._was_bought_in(attempt.domain, batches),
+                max((ranks[each] for each in paid), default=0),
+                sum(each.price.usd_per_hour * count for each, count in paid.items()),
+            )
+
+        return min(attempts, key=key)
+
+    def confine_waiting(
+        self, batches: Sequence[PodBatch], simulation: Simulation, scale_up: ScaleUp
+    ) -> tuple[list[PodBatch], dict[PodBatch, str]]:
+        """The pods to buy for, each gang kept to its domain, and why any others get nothing."""
+        gangs = [each for each in find_gangs(batches, simulation) if self.suited(each)]
+        if not gangs:
+            return list(batches), {}
+        base = scale_up.over_several_passes()
+        outranked: dict[Gang, list[Labels]] = {gang: [] for gang in gangs}
+        with base.despite_pauses():
+            for _ in range(_MOST_ROUNDS):
+                chosen = dict(self._choose_each(outranked, simulation, base))
+                served, refused = _apply(chosen, batches)
+                whole = {
+                    g: a for g, a in chosen.items() if isinstance(a, Attempt) and not a.missing
+                }
+                if not whole or len(served) == sum(len(gang.members) for gang in whole):
+                    break
+                # The gangs were tried without the other pods, which draw on the same limits.
+                together = self.attempt({}, list(served.values()), simulation, base)
+                left = together.estimate.placement.left
+                short = [gang for gang in whole if any(left(served[b]) for b in gang.members)]
+                if not short:
+                    break
+                for gang in short:
+                    outranked[gang].append(whole[gang].domain)
+            else:
+                dropped = {gang: _OUTRANKED for gang in short if not _is_service(gang)}
+                served, refused = _apply(chosen | dropped, batches)
+        return list(served.values()), refused
+
+    def _choose_each(
+        self, outranked: dict[Gang, list[Labels]], simulation: Simulation, base: ScaleUp
+    ) -> Iterator[tuple[Gang, Attempt | str]]:
+        for gang, lost in outranked.items():
+            members = list(gang.members)
+            attempts = [
+                self.attempt(domain, gang.confine(members, domain), simulation, base)
+                for domain in gang.domains(simulation, self.suited(gang))
+                if domain not in lost
+            ]
+            best = self.best(gang, attempts, members, simulation, base)
+            if best and (
+                not best.missing or (_is_service(gang) and best.estimate.placement.count())
+            ):
+                simulation, base = best.estimate.placement.simulation, best.estimator.scale_up
+                yield gang, best
+            elif not _is_service(gang):
+                cause = _OUTRANKED if lost and not best else None
+                why = why_no_domain(gang, simulation, best, cause)
+                yield gang, f"nothing is bought for it, as {why}"
+
+    def _on_one_node(
+        self, gang: Gang, batches: Sequence[PodBatch], simulation: Simulation, base: ScaleUp
+    ) -> Attempt | None:
+        """That is one domain, wherever the cloud puts it."""
+        if gang.among or gang.occupied(simulation):
+            return None
+        attempt = self.attempt({}, batches, simulation, base)
+        placement = attempt.estimate.placement
+        nodes = {index for indices in placement.indices.values() for index in indices}
+        has_keys = domains_of(map(placement.simulation.labels, nodes), gang.keys)
+        return attempt if not attempt.missing and len(nodes) == 1 and has_keys else None
+
+    def _ranks(
+        self, attempts: Sequence[Attempt], batches: Sequence[PodBatch], base: ScaleUp
+    ) -> dict[GroupTemplate, int]:
+        """By the expanders, of each group that would be bought from. The best share 0."""
+        used = {t for each in attempts for t in each.estimate.nodes}
+        if not (templates := [each for each in self.capacity.templates if each in used]):
+            return {}
+        self.fits.forget_ruled_out()
+        counts, how = {batch: len(batch.pods) for batch in batches}, attempts[0].estimator
+        options = Options(counts, templates, self.fits, base)
+        choice = choose(options, how.settings.expander, how.priorities, how.now)
+        return {each: 0 if each in choice.finalists else n for n, each in enumerate(choice.ranked)}
+
+    def _was_bought_in(self, domain: Labels, batches: Sequence[PodBatch]) -> bool:
+        orders = (t.group.state.order for t in self.capacity.templates if t.promises(domain))
+        return any(batch.digest in each.bought_for for each in orders if each for batch in batches)
+
+
+def why_no_domain(
+    gang: Gang, simulation: Simulation, best: Attempt | None, cause: str | None = None
+) -> str:
+    pods = count_of(sum(len(each.pods) for each in gang.members), "pod")
+    if occupied := gang.occupied(simulation):
+        need = f"join the others in {describe(occupied[0])}"
+    elif len(gang.among) == 1:
+        need = f"be in {describe(gang.among[0])}"
+    else:
+        need = f"share one {names_of(gang.keys)}, and none can hold them all"
+    cause = best.shortfall if best else cause or "no group launches a node there that suits them"
+    return f"{pods} must {need}: {cause}"
+
+
+def _apply(
+    chosen: dict[Gang, Attempt | str], batches: Sequence[PodBatch]
+) -> tuple[dict[PodBatch, PodBatch], dict[PodBatch, str]]:
+    served, refused = {batch: batch for batch in batches}, dict[PodBatch, str]()
+    for gang, outcome in chosen.items():
+        if isinstance(outcome, str):
+            refused |= {served.pop(batch): outcome for batch in gang.members}
+        elif outcome.domain:
+            served |= zip(gang.members, gang.confine(gang.members, outcome.domain), strict=True)
+    return served, refused
+
+
+def _is_service(gang: Gang) -> bool:
+    """Each of its replicas is of use without the others."""
+    return all(each.pod.owner and each.pod.owner.kind in LONG_RUNNING for each in gang.members)

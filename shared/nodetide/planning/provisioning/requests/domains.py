@@ -1,0 +1,101 @@
+"""Keeps a request's nodes in one group or topology domain, and says which."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from nodetide.model import keys
+from nodetide.model.pods import Pod
+from nodetide.model.requests import Request, request_consumed_by
+from nodetide.model.selectors import Labels
+from nodetide.model.state import RequestOrder
+from nodetide.planning.capacity.capacity import Capacity
+from nodetide.planning.provisioning.demand import PodBatch
+from nodetide.planning.provisioning.gangs import Gang, confined, domains_of, find_gangs
+from nodetide.scheduling.simulation import Simulation
+
+_MOST_DETAILS = 60
+"""The CRD allows 64."""
+
+
+def why_invalid(request: Request, capacity: Capacity) -> str | None:
+    for name, value in sorted(request.parameters.items()):
+        if fault := _fault(name, value, capacity):
+            return f"parameter {name}: {json.dumps(value)} {fault}"
+    return None
+
+
+def gang_of(
+    request: Request, batches: Sequence[PodBatch], order: RequestOrder | None, capacity: Capacity
+) -> Gang | None:
+    """By its parameters and its pods' affinity. It stays where it was told or bought."""
+    members = {batch: _asked(request) for batch in batches if _asked(request)}
+    drawn = next(find_gangs(batches, capacity.simulation), Gang({}))
+    members |= {batch: [*own, *_asked(request)] for batch, own in drawn.members.items()}
+    if not members:
+        return None
+    gang = Gang(members, drawn.affinity)
+    if told := {key: request.details[key] for key in gang.keys if key in request.details}:
+        return replace(gang, among=[told])
+    bought = [each for each in capacity.templates if order and each.id in order.pods]
+    domains = domains_of((each.node.shape.labels for each in bought), gang.keys)
+    return replace(gang, among=[d for d in domains if any(each.promises(d) for each in bought)])
+
+
+def promised(request: Request) -> Labels:
+    """Where its parameters keep it, once it is provisioned."""
+    return {key: request.details[key] for key in _asked(request) if key in request.details}
+
+
+def details_of(
+    domain: Labels, nodes: Iterable[int], simulation: Simulation, capacity: Capacity
+) -> Labels:
+    """No Node is labelled with its group's id, so the labels that its nodes share are added."""
+    own = [each for each in capacity.templates if each.id == domain.get(keys.NODE_GROUP)]
+    if not own:
+        return domain
+    labels = [node.shape.labels for node in own[0].by_zone.values()]
+    labels += map(simulation.labels, nodes)
+    shared = set(labels[0].items()).intersection(*(each.items() for each in labels))
+    return dict(sorted(shared)[:_MOST_DETAILS]) | domain
+
+
+def confine_consumers(
+    batches: Iterable[PodBatch], requests: Mapping[str, Request]
+) -> Iterator[PodBatch]:
+    """After the booking they are ordinary pods, but are still bought for in the same place."""
+    places = {key: domain for key, each in requests.items() if (domain := promised(each))}
+    for batch in batches:
+        parts: defaultdict[str, list[Pod]] = defaultdict(list)
+        for pod in batch.pods if places else ():
+            key = request_consumed_by(pod) or ""
+            parts[key if key in places else ""].append(pod)
+        if not any(parts):
+            yield batch
+            continue
+        for key, pods in parts.items():
+            own = batch.shape.node_selector
+            domain = {name: own.get(name, value) for name, value in places.get(key, {}).items()}
+            yield confined(replace(batch, pods=pods), domain)
+
+
+def _asked(request: Request) -> list[str]:
+    key = request.parameters.get(keys.TOPOLOGY_KEY, "").strip()
+    return [key] * bool(key) + [keys.NODE_GROUP] * request.wants_one_group
+
+
+def _fault(name: str, value: str, capacity: Capacity) -> str | None:
+    if name == keys.SAME_GROUP:
+        return None if value.strip().lower() in ("true", "false") else 'is not "true" or "false"'
+    if name != keys.TOPOLOGY_KEY:
+        return f"is unknown; nodetide has {keys.SAME_GROUP} and {keys.TOPOLOGY_KEY}"
+    if (key := value.strip()) == keys.HOSTNAME:
+        return "names single nodes, and not a domain that groups launch in"
+    inventory = capacity.inventory
+    shapes = [node.shape for each in capacity.templates for node in each.by_zone.values()]
+    shapes += [node.obj.shape for node in inventory.nodes]
+    is_unknown = key and any(group.cloud.problem for group in inventory.groups)
+    if is_unknown or any(key in each.labels for each in shapes):
+        return None
+    return "is not a label of any node, nor of any group's new nodes"

@@ -1,0 +1,268 @@
+"""Pods that must share a topology domain, as a Job's and as a request's."""
+
+import pytest
+from msgspec.structs import replace
+
+from nodetide.model import keys
+from nodetide.model.groups import LaunchFailure
+from nodetide.model.pods import Owner, PodTerm
+from nodetide.model.selectors import Requirement, Selector
+from tests.planning.builders import grown, machine, pod_codes, shape, term
+from tests.planning.test_requests import BOUGHT, FOUND, NO_ROOM, WHOLE, RequestScene, why
+from tests.support.provisioning import ATOMIC, CHECK, CONSUMES
+
+BLOCK = "example.com/block"
+BY_ZONE = {"nodetide/topology-key": keys.ZONE}
+ONE_GROUP = {"nodetide/same-group": "true"}
+JOB = Owner("Job", "job", "job")
+
+
+def together(key=keys.ZONE, cpu=3, app="job"):
+    return shape(cpu, app=app, affinity=term(app, key))
+
+
+def zones(flags="", **maximums):
+    """A group in each zone, named after it. Each costs more than the one before."""
+    scene = RequestScene(flags)
+    scene.groups.clear()
+    for price, (zone, maximum) in enumerate(maximums.items(), start=1):
+        kind = machine(price=price, labels={BLOCK: f"block-{zone}"})
+        scene.group(zone, kind, zones=zone, maximum=maximum)
+    return scene
+
+
+@pytest.fixture(params=["job", "request", "parameter"])
+def want(request):
+    def add(scene, count, key=keys.ZONE, cpu=3):
+        if request.param == "job":
+            scene.waiting(count, together(key, cpu), owner=JOB)
+        elif request.param == "request":
+            scene.ask("a", ATOMIC, (count, together(key, cpu)))
+        else:
+            scene.ask("a", ATOMIC, (count, shape(cpu)), parameters={"nodetide/topology-key": key})
+
+    return add
+
+
+def said(plan):
+    return why(plan) or plan.pods[0].reason.message
+
+
+@pytest.mark.parametrize("key", [keys.ZONE, BLOCK])
+def test_the_domain_that_can_hold_them_all_is_bought_in_once(want, key):
+    scene = zones(a=2, b=6, c=6)
+    want(scene, 4, key)
+
+    assert (grown(scene.step()), grown(scene.step(10))) == ({"b": 4}, {})
+
+
+def test_a_domains_groups_add_up(want):
+    scene = zones(a=3, b=2)
+    scene.group("b2", machine(price=5), zones="b", maximum=2)
+    want(scene, 4)
+
+    assert grown(scene.step()) == {"b": 2, "b2": 2}
+
+
+@pytest.mark.parametrize(
+    ("flags", "bought"), [("", {"a": 4}), ("--expander=least-nodes", {"b": 1})]
+)
+def test_the_expander_chooses_among_the_domains(want, flags, bought):
+    scene = zones(flags, a=9)
+    scene.group("b", machine(16, 64, price=9), zones="b")
+    want(scene, 4)
+
+    assert grown(scene.step()) == bought
+
+
+def test_nothing_is_bought_if_no_domain_can_hold_them(want):
+    scene = zones(a=2, b=3)
+    want(scene, 4)
+
+    plan = scene.step()
+
+    assert grown(plan) == {}
+    assert f"in {keys.ZONE}=b, 1 pod would still have no node (b: at its maximum of 3" in said(plan)
+
+
+def test_a_group_that_spans_zones_promises_none(want):
+    scene = RequestScene(zones="ab")
+    want(scene, 4)
+
+    plan = scene.step()
+
+    assert grown(plan) == {}
+    assert "main: the cloud chooses where its nodes go, so it cannot promise" in said(plan)
+    scene.group("one", machine(price=5), zones="b")
+    assert grown(scene.step(61)) == {"one": 4}
+
+
+def test_one_node_is_in_one_zone_whatever_its_group_spans(want):
+    scene = RequestScene(zones="ab")
+    want(scene, 3, cpu=1)
+
+    assert (grown(scene.step()), grown(scene.step(10))) == ({"main": 1}, {})
+
+
+def test_a_group_that_is_backed_off_is_passed_over(want):
+    scene = zones(a=6, b=6)
+    want(scene, 4)
+    assert grown(scene.step()) == {"a": 4}
+
+    scene.edit_group("a", launch_failure=LaunchFailure(at=scene.now + 5, cause="no capacity"))
+    bought = grown(scene.step(10))
+    if scene.requests:
+        assert scene.requests.pop("default/a").true_condition("Failed")
+        scene.resize("a", target=0)
+        scene.step(10)
+        want(scene, 4)
+        bought = grown(scene.step(10))
+
+    assert bought == {"b": 4}
+
+
+@pytest.mark.parametrize(("maximum", "bought"), [(4, {"b": 3}), (3, {})])
+def test_members_that_run_settle_the_domain(maximum, bought):
+    scene = zones(a=9, b=maximum)
+    scene.node("n0", "b")
+    scene.running("n0", together(), owner=JOB)
+    scene.waiting(3, together(), owner=JOB)
+
+    plan = scene.step()
+
+    assert grown(plan) == bought
+    assert bought or f"must join the others in {keys.ZONE}=b" in said(plan)
+
+
+@pytest.mark.parametrize("leader", [together(cpu=2), shape(2, app="job")])
+def test_a_leader_of_another_shape_counts(leader):
+    scene = zones(a=3, b=4)
+    scene.waiting(1, leader, owner=JOB)
+    app = "job" if leader.affinity else "worker"
+    scene.waiting(3, shape(3, app=app, affinity=term("job", keys.ZONE)), owner=JOB)
+
+    assert grown(scene.step()) == {"b": 4}
+
+
+def test_each_of_several_gangs_keeps_the_domain_that_was_bought_for_it():
+    scene = zones(a=4, b=5)
+    for age, (app, count) in enumerate([("z", 3), ("y", 2), ("x", 4)]):
+        scene.waiting(count, together(app=app), owner=JOB, created_at=scene.now - 10 - age)
+
+    assert (grown(scene.step()), grown(scene.step(10))) == ({"a": 4, "b": 5}, {})
+    assert pod_codes(scene.step(10)) == {"node-on-its-way"}
+
+
+def test_a_gang_gets_no_part_of_a_group_that_other_pods_fill_first():
+    scene = zones(a=4, b=4)
+    scene.waiting(2, shape(3, priority=10, node_selector={keys.ZONE: "a"}))
+    scene.waiting(4, together(), owner=JOB)
+
+    assert (grown(scene.step()), grown(scene.step(10))) == ({"a": 2, "b": 4}, {})
+
+
+def test_a_gang_may_take_several_passes_to_buy():
+    scene = zones("--max-nodes-per-scaleup=3", a=3, b=6)
+    scene.waiting(4, together(), owner=JOB)
+
+    assert [grown(scene.step(10)) for _ in range(3)] == [{"b": 3}, {"b": 1}, {}]
+
+
+def test_a_services_replicas_are_of_use_without_the_rest():
+    scene = zones(a=2, b=3)
+    scene.waiting(4, together(), owner=Owner("ReplicaSet", "web", "web"))
+
+    assert (grown(scene.step()), grown(scene.step(10))) == ({"b": 3}, {})
+
+
+def test_a_template_is_given_the_label_that_its_job_will_add():
+    own = Selector((Requirement("job-name", "In", ("train",)),))
+    pods = shape(3, affinity=(PodTerm(keys.ZONE, own, ("default",)),))
+    scene = zones(a=2, b=9)
+    scene.ask("job-train-1a2b3-check-1", ATOMIC, (4, pods))
+    scene.ask("job-other-1a2b3-check-1", ATOMIC, (1, pods), age=1)
+
+    assert grown(scene.step()) == {"b": 4}
+
+
+def details(scene):
+    return scene.requests["default/a"].details
+
+
+@pytest.mark.parametrize("class_name", [CHECK, ATOMIC])
+def test_free_capacity_counts_only_within_one_domain(class_name):
+    scene = zones(a=1, b=2)
+    for name, group in (("n0", "a"), ("n1", "b"), ("n2", "b")):
+        scene.node(name, group)
+    scene.ask("large", class_name, 3, parameters=BY_ZONE, age=1)
+    scene.ask("a", class_name, 2, parameters=BY_ZONE)
+
+    plan = scene.step()
+
+    assert (scene.told("large"), scene.told("a")) == (NO_ROOM, FOUND)
+    assert details(scene) == {keys.ZONE: "b"}
+    assert f"in {keys.ZONE}=b" in why(scene.step(10))
+    assert [each.reasons[0].code for each in plan.nodes[1:]] == ["booked", "booked"]
+
+
+def test_one_group_may_span_zones_and_its_labels_are_told():
+    scene = zones(a=2)
+    scene.group("wide", machine(price=3, labels={"pool": "wide"}), zones="ab")
+    scene.node("n0", "a")
+    scene.node("n1", "wide")
+    scene.ask("a", ATOMIC, 3, parameters=ONE_GROUP)
+
+    assert (grown(scene.step()), grown(scene.step(10))) == ({"wide": 2}, {})
+    scene.node("n2", "wide", age=0, zone="b")
+    scene.node("n3", "wide", age=0)
+    scene.step(10)
+
+    assert scene.told("a") == BOUGHT
+    assert details(scene) == {"nodetide/node-group": "wide", "pool": "wide"}
+
+
+@pytest.mark.parametrize("parameters", [BY_ZONE, ONE_GROUP])
+def test_a_lost_node_and_a_late_consumer_are_bought_for_in_the_same_place(parameters):
+    scene = zones(a=9, b=3)
+    scene.node("n0", "b")
+    scene.ask("a", ATOMIC, 1, parameters=parameters)
+    scene.step()
+
+    scene.running("n0", shape(3))
+    assert grown(scene.step(10)) == {"b": 1}
+
+    scene.node("n1", "b", age=0)
+    scene.running("n1", shape(3))
+    scene.step(600)
+    scene.waiting(1, WHOLE, annotations={CONSUMES: "a"})
+    scene.waiting(1, WHOLE)
+    assert (grown(scene.step(10)).keys(), grown(scene.step(10))) == ({"a", "b"}, {})
+
+
+def test_a_pods_own_selector_is_kept():
+    scene = zones(a=9, b=9)
+    pods = replace(WHOLE, node_selector={keys.ZONE: "b"})
+    scene.ask("a", ATOMIC, (2, pods), 1, parameters=BY_ZONE)
+
+    assert grown(scene.step()) == {"b": 3}
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("nodetide/same-group", "yes"),
+        ("nodetide/topology-key", ""),
+        ("nodetide/topology-key", "topology.kubernetes.io/zon"),
+        ("nodetide/topology-key", keys.HOSTNAME),
+        ("nodetide/topologyKey", keys.ZONE),
+    ],
+)
+def test_a_bad_parameter_fails_the_request_by_name(name, value):
+    scene = zones(a=9)
+    scene.node("n0", "a")
+    scene.ask("a", ATOMIC, 2, parameters={name: value})
+
+    plan = scene.step()
+
+    assert (grown(plan), scene.told("a")) == ({}, {"Failed=True": "InvalidParameter"})
+    assert f'{name}: "{value}"' in why(plan)
