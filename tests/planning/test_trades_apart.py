@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from nodetide.model.keys import HOSTNAME, ZONE
 from nodetide.model.pods import Apart, Owner
 from tests.planning.builders import grown, marked, shape, spread, term
-from tests.planning.test_trades import ON, cluster, fill, until
+from tests.planning.test_trades import ON, cluster, fill, said, until
 
 FREELY = (
     f"{ON} --replace-max-disruption=100 --scale-down-utilization-threshold=0.01 "
@@ -85,6 +85,7 @@ def test_a_pod_is_not_moved_next_to_the_pods_of_another_app_that_it_avoids():
     scene.settle()
 
     assert scene.evictions == 0
+    assert "preference to run apart as well as now" in said(scene.plan(), "main0")
 
 
 def with_room_beside_a_replica(apart):

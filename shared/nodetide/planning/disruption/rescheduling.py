@@ -152,7 +152,7 @@ class Rescheduling:
                     placed += zip(batch, indices, strict=False)
                     batch = batch[len(indices) :]
             if batch or (worse and apart == "kept"):
-                why = f"{pod.key} prefers to run apart by {worse}, and might end less so"
+                why = f"{pod.key} prefers to run apart by {worse}, which might be met less well"
                 reason = Reason(ReasonCode.NO_PLACE, why)
                 reason = _no_place(batch[0], node, capacity) if batch else reason
                 for pod, index in reversed(placed):

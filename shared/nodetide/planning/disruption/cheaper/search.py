@@ -5,7 +5,7 @@ together. The work is counted, and the draws come from a fixed seed.
 """
 
 from collections.abc import Callable, Sequence
-from itertools import combinations, compress, islice
+from itertools import combinations, compress, islice, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,9 @@ _PURCHASES_TRIED = 4
 _WORK = 3_000_000
 """Scores of one pod on one node, for each of the two rounds."""
 
-_FINALISTS = 60
+_FIRST_FINALISTS, _FINALISTS = 6, 60
+_SINGLY = 10
+"""Up to so many nodes, swaps are chosen one by one, at a cost that grows with the square."""
 _MOST_REFUSALS = 40
 _RUNS = 6
 _NOISE = 0.05
@@ -56,17 +58,14 @@ class Search:
         """In the order of their drains."""
         swaps = self._swaps(most_pods, any_one_node)
         chosen: list[Swap] = []
-        while True:
-            gone = set(self._joint(chosen).leaving)
-            swaps = [
-                each
-                for each in swaps
-                if gone.isdisjoint(each.leaving) and len(gone) + len(each.leaving) <= most_nodes
-                if each not in self._refused
-            ]
-            if not (more := self._extension(chosen, swaps)):
-                return sorted(chosen, key=self._turn)
-            chosen += more
+        while swaps := self._open(swaps, chosen, most_nodes):
+            if len(self._joint(chosen).leaving) >= _SINGLY:
+                chosen += self._many(chosen, swaps, most_nodes)
+                break
+            if not (best := self._best(chosen, swaps)):
+                break
+            chosen.append(best)
+        return sorted(chosen, key=self._turn)
 
     def places_used(self, swaps: Sequence[Swap]) -> list[int]:
         """The nodes that stay and that their pods go to."""
@@ -121,12 +120,36 @@ class Search:
         row, purchase = np.nonzero(works & (works.cumsum(axis=1) <= _PURCHASES_TRIED))
         return sets[row], purchases[purchase]
 
-    def _extension(self, chosen: list[Swap], swaps: list[Swap]) -> list[Swap]:
+    def _open(self, swaps: list[Swap], chosen: list[Swap], most_nodes: int) -> list[Swap]:
+        gone = set(self._joint(chosen).leaving)
+        return [
+            each
+            for each in swaps
+            if gone.isdisjoint(each.leaving) and len(gone) + len(each.leaving) <= most_nodes
+            if each not in self._refused
+        ]
+
+    def _best(self, chosen: list[Swap], swaps: list[Swap]) -> Swap | None:
         beside = self._joint(chosen)
         allowed = (each for each in swaps[: 10 * _FINALISTS] if self._is_allowed(each, beside))
-        finalists = list(islice(allowed, _FINALISTS))
-        survive = self._survive([self._joint([*chosen, each]) for each in finalists])
-        return list(islice(filter(self._fits, compress(finalists, survive)), 1))
+        for count in (_FIRST_FINALISTS, _FINALISTS - _FIRST_FINALISTS):
+            finalists = list(islice(allowed, count))
+            stranded = self._stranded([self._joint([*chosen, each]) for each in finalists])
+            if best := next(filter(self._fits, compress(finalists, ~stranded)), None):
+                return best
+        return None
+
+    def _many(self, chosen: list[Swap], swaps: list[Swap], most_nodes: int) -> list[Swap]:
+        """Of the best that share no node, as many as strand no pod."""
+        more: list[Swap] = []
+        for _ in range(_FINALISTS):
+            if not (swaps := self._open(swaps, chosen + more, most_nodes)):
+                break
+            first, *swaps = swaps
+            more += [first] if self._is_allowed(first, self._joint(chosen + more)) else []
+        stranded = self._stranded([self._joint(chosen + more[: n + 1]) for n in range(len(more))])
+        count = max(np.flatnonzero(~stranded).tolist(), default=-1) + 1
+        return list(takewhile(self._fits, more[:count]))
 
     def _fits(self, swap: Swap) -> bool:
         if len(self._refused) < _MOST_REFUSALS and self._pods_fit(swap):
@@ -144,15 +167,16 @@ class Search:
     def _turn(self, swap: Swap) -> tuple[float, int]:
         return -self._largest_pod[swap.leaving[0]], swap.leaving[0]
 
-    def _survive(self, swaps: list[Swap]) -> Mask:
+    def _stranded(self, swaps: list[Swap]) -> Mask:
+        """By swap, whether a pod gets no node in some run."""
         if not swaps:
             return np.zeros(0, np.bool_)
         leaving, bought = (np.repeat(_padded(each), _RUNS, 0) for each in zip(*swaps, strict=True))
         noise = self._random.uniform(0, _NOISE, (len(bought), self._table.nodes + bought.shape[1]))
         noise[::_RUNS] = 0
         unplaced = self._table.unplaced(leaving, bought, noise)
-        survive: Mask = unplaced.reshape(len(swaps), -1).sum(axis=1) == 0
-        return survive
+        stranded: Mask = unplaced.reshape(len(swaps), -1).sum(axis=1) > 0
+        return stranded
 
     def _in_turn(self, priced: tuple[int, ...]) -> tuple[int, ...]:
         """Large pods move first, before small ones have taken their room."""

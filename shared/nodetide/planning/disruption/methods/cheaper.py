@@ -28,6 +28,7 @@ SEARCH_EVERY = 300
 
 _MOST_NODES = 10
 """That are being replaced at once, unless --max-drain-parallelism is higher."""
+_MOST_PARTS = 8
 
 
 def advance(context: Context) -> Iterator[Candidate]:
@@ -171,7 +172,9 @@ class _Cheaper:
         templates = [each for each in constraints.templates if not constraints.why_closed(each)]
         found: list[Proposal] = []
         taken: set[NodeInfo] = set()
-        while laid_out := Layout(self._context, taken).lay_out(nodes, templates):
+        for _ in range(_MOST_PARTS):
+            if not (laid_out := Layout(self._context, taken).lay_out(nodes, templates)):
+                break
             more, used = self._search_in(laid_out, together(found))
             found += more
             taken.update(used, (each.node for each in together(more).leaving))
@@ -243,6 +246,8 @@ class _Cheaper:
             return "its pods would exceed this hour's --replace-max-disruption"
         saving = f"{self._settings.replace_min_saving:g}%"
         found = f"the last search found no set of nodes that is surely {saving} cheaper"
+        if pod := next((pod for pod in each.work if pod.shape.apart.rules), None):
+            found += f" and meets {pod.key}'s preference to run apart as well as now"
         if limit := tightest(self._limits_on(each.node)):
             found += f", while {limit.why.message}"
         for template in self._constraints.templates:
