@@ -110,6 +110,14 @@ def test_a_busy_node_goes_for_no_new_one_if_the_others_have_room(flags):
     assert not any(map(grown, scene.plans))
 
 
+def test_no_trade_counts_on_which_of_two_controllers_replaces_its_pod_first():
+    scene = cluster(dear=(8, 4.0), cheap=(4, 3.0), kept=(8, 1.0, {"minimum": 1, "maximum": 1}))
+    fill(scene, "kept", pods=1, pod_shape=shape(5.5))
+    fill(scene, "dear", pods=1, pod_shape=shape(3.5)).running("dear0", shape(2))
+
+    assert not scene.plan().state.trading.records
+
+
 def test_nothing_is_drained_until_every_new_node_is_ready():
     scene = fill(cluster(dear=(8, 4.0), cheap=(4, 0.5)), "dear", pods=7)
     assert grown(until(scene, grown)) == {"cheap": 2}
