@@ -8,6 +8,7 @@ from nodetide.model.groups import LaunchFailure
 from nodetide.model.pods import Owner, PodTerm
 from nodetide.model.selectors import Requirement, Selector
 from tests.planning.builders import grown, machine, pod_codes, shape, term
+from tests.planning.test_repair import DEADLOCK, give
 from tests.planning.test_requests import BOUGHT, FOUND, NO_ROOM, WHOLE, RequestScene, why
 from tests.support.provisioning import ATOMIC, CHECK, CONSUMES
 
@@ -97,6 +98,17 @@ def test_a_group_that_spans_zones_promises_none(want):
     assert grown(scene.step(61)) == {"one": 4}
 
 
+def test_each_group_is_told_what_rules_it_out():
+    scene = zones(a=2)
+    scene.group("wide", zones="ab")
+    scene.waiting(3, together(), owner=JOB)
+
+    assert scene.step().pods[0].groups == {
+        "a": f"{keys.ZONE}=a would lack room for 1 pod",
+        "wide": f"it cannot promise one {keys.ZONE}",
+    }
+
+
 def test_one_node_is_in_one_zone_whatever_its_group_spans(want):
     scene = RequestScene(zones="ab")
     want(scene, 3, cpu=1)
@@ -159,6 +171,16 @@ def test_a_gang_gets_no_part_of_a_group_that_other_pods_fill_first():
     scene.waiting(4, together(), owner=JOB)
 
     assert (grown(scene.step()), grown(scene.step(10))) == ({"a": 2, "b": 4}, {})
+
+
+def test_a_gang_that_loses_its_nodes_stays_whole_under_a_limit_on_cost():
+    scene = zones("--max-usd-per-hour=1 --repair-nodes", a=1, b=9)
+    scene.group("old", machine(8, price=9), zones="c", maximum=1)
+    scene.node("n0", "old")
+    scene.running("n0", together(), 2)
+    give(scene, "n0", DEADLOCK)
+
+    assert grown(scene.step()) == {"b": 2}
 
 
 def test_a_gang_may_take_several_passes_to_buy():

@@ -19,7 +19,7 @@ from nodetide.planning.provisioning.scale_up import ScaleUp
 from nodetide.scheduling.simulation import Simulation
 
 _MOST_ROUNDS = 4
-_OUTRANKED = "other waiting pods take the nodes that can be bought there"
+_OUTRANKED = "other waiting pods take the nodes that its gang would need"
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,13 @@ class Attempt:
     def shortfall(self) -> str:
         where = f"in {describe(self.domain)}, " if self.domain else ""
         return f"{where}{count_of(self.missing, 'pod')} would still have no node ({self.causes})"
+
+
+@dataclass(frozen=True)
+class Refusal:
+    why: str
+    groups: dict[str, str]
+    """By id, what rules out each group that suits the pods."""
 
 
 @dataclass(eq=False)
@@ -91,7 +98,7 @@ class DomainChoice:
 
     def confine_waiting(
         self, batches: Sequence[PodBatch], simulation: Simulation, scale_up: ScaleUp
-    ) -> tuple[list[PodBatch], dict[PodBatch, str]]:
+    ) -> tuple[list[PodBatch], dict[PodBatch, Refusal]]:
         """The pods to buy for, each gang kept to its domain, and why any others get nothing."""
         gangs = [each for each in find_gangs(batches, simulation) if self.suited(each)]
         if not gangs:
@@ -116,13 +123,13 @@ class DomainChoice:
                 for gang in short:
                     outranked[gang].append(whole[gang].domain)
             else:
-                dropped = {gang: _OUTRANKED for gang in short if not _is_service(gang)}
+                dropped = {g: Refusal(_OUTRANKED, {}) for g in short if not _is_service(g)}
                 served, refused = _apply(chosen | dropped, batches)
         return list(served.values()), refused
 
     def _choose_each(
         self, outranked: dict[Gang, list[Labels]], simulation: Simulation, base: ScaleUp
-    ) -> Iterator[tuple[Gang, Attempt | str]]:
+    ) -> Iterator[tuple[Gang, Attempt | Refusal]]:
         for gang, lost in outranked.items():
             members = list(gang.members)
             attempts = [
@@ -139,7 +146,8 @@ class DomainChoice:
             elif not _is_service(gang):
                 cause = _OUTRANKED if lost and not best else None
                 why = why_no_domain(gang, simulation, best, cause)
-                yield gang, f"nothing is bought for it, as {why}"
+                groups = {each.id: _why_not(each, gang, attempts) for each in self.suited(gang)}
+                yield gang, Refusal(f"nothing is bought for it, as {why}", groups)
 
     def _on_one_node(
         self, gang: Gang, batches: Sequence[PodBatch], simulation: Simulation, base: ScaleUp
@@ -185,12 +193,22 @@ def why_no_domain(
     return f"{pods} must {need}: {cause}"
 
 
+def _why_not(template: GroupTemplate, gang: Gang, attempts: Sequence[Attempt]) -> str:
+    for each in attempts:
+        if template.promises(each.domain):
+            return f"{describe(each.domain)} would lack room for {count_of(each.missing, 'pod')}"
+    own = domains_of([template.node.shape.labels], gang.keys)
+    if own and template.promises(own[0]):
+        return f"the pods cannot use {describe(own[0])}"
+    return f"it cannot promise one {names_of(gang.keys)}"
+
+
 def _apply(
-    chosen: dict[Gang, Attempt | str], batches: Sequence[PodBatch]
-) -> tuple[dict[PodBatch, PodBatch], dict[PodBatch, str]]:
-    served, refused = {batch: batch for batch in batches}, dict[PodBatch, str]()
+    chosen: dict[Gang, Attempt | Refusal], batches: Sequence[PodBatch]
+) -> tuple[dict[PodBatch, PodBatch], dict[PodBatch, Refusal]]:
+    served, refused = {batch: batch for batch in batches}, dict[PodBatch, Refusal]()
     for gang, outcome in chosen.items():
-        if isinstance(outcome, str):
+        if isinstance(outcome, Refusal):
             refused |= {served.pop(batch): outcome for batch in gang.members}
         elif outcome.domain:
             served |= zip(gang.members, gang.confine(gang.members, outcome.domain), strict=True)

@@ -97,6 +97,8 @@ class Provisioner:
         if owed := lost.owed():
             estimator = self._estimator(simulation, first, with_upcoming=True)
             with first.despite_pauses(), first.despite_cost():
+                choice = self.domain_choice(with_upcoming=True)
+                owed, _ = choice.confine_waiting(owed, simulation, first)
                 estimate = estimator.by_expanders(owed, self._inventory.settings.expander)
             reasons = PodReasons(self._capacity, self.fits, first, self._plan)
             reasons.placed(owed, estimate, next_round=False)
@@ -225,8 +227,8 @@ class Provisioner:
     def _confine_gangs(self, batches: Sequence[PodBatch], simulation: Simulation) -> list[PodBatch]:
         choice = self.domain_choice(with_upcoming=True)
         served, refused = choice.confine_waiting(batches, simulation, self.scale_up)
-        for batch, why in refused.items():
-            self._plan.explain_pods(batch.pods, ReasonCode.CANNOT_GROW, why)
+        for batch, each in refused.items():
+            self._plan.explain_pods(batch.pods, ReasonCode.CANNOT_GROW, each.why, each.groups)
             self.unplaceable.update(pod.uid for pod in batch.pods)
             self.scale_up.waited_for.update(self.fits.suited(batch))
         return served
