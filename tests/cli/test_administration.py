@@ -34,21 +34,16 @@ def as_admin(live, monkeypatch, no_real_kubeconfig):
 
 def test_import_reads_the_deployment_and_names_what_would_differ(nodetide, live, as_admin):
     image = "registry.test/aws-ec2/aws-node-termination-handler:v1.25.0"
-    claims = [{"name": "gpu", "resourceClaimName": "gpu"}]
-    spec = manifests.workload("x", resourceClaims=claims)["spec"]["template"]["spec"]
     live.plane.admin.apply(
         [
             autoscaler(*AWS, version="v1.33.0"),
             manifests.workload("handler", kind="DaemonSet", image=image),
-            {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}},
-            {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "trainer"}, "spec": spec},
         ]
     )
 
     result = nodetide("import", as_admin)
 
     assert yaml.safe_load(result.out)["AutoscalerArgs"][-2:] == AWS
-    assert "pods of default/trainer have resource claims" in result.err
     assert "default/handler runs aws-node-termination-handler" in result.err
     assert "an administrator's --kubeconfig" in nodetide("import").error(1)
 

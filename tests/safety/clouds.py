@@ -29,10 +29,14 @@ class Cloud:
         """The nodes whose machines the cloud takes, whatever nodetide does."""
 
     def add_group(self, name, size, *, zone=1, cheap=False, managed=True, node=HEALTHY):
-        group = self._add_group(name, size, zone, cheap, managed, node)
+        group = self._add_group(name, size, zone, cheap, managed, self.with_profile(node))
         if managed:
             self.managed[name] = group
         return group
+
+    def with_profile(self, profile):
+        """What a scene makes of every node."""
+        return profile
 
     def configure(self, *flags):
         """Once the groups are there."""
@@ -60,7 +64,7 @@ class Aws(Cloud):
         group.launch_error = "" if silently else NO_CAPACITY
 
     def set_nodes(self, group, profile):
-        group.node = profile
+        group.node = self.with_profile(profile)
 
     def interrupt(self, instance, *, reclaim=True):
         self.world.aws.ec2.interrupt(instance, reclaim=reclaim)

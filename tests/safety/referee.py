@@ -183,7 +183,8 @@ class Referee:
             return
         self._demand(node.name not in self._others, f"3: {pod.key} was evicted from {node.name}")
         self._demand(is_marked(node), f"1: {pod.key} was evicted from an untainted node")
-        must_stay = pod.shape.has_resource_claims or keys.SAFE_TO_EVICT in pod.annotations
+        has_named_claim = any(each.claim for each in pod.shape.resource_claims)  # None exists.
+        must_stay = has_named_claim or keys.SAFE_TO_EVICT in pod.annotations
         self._demand(not must_stay or node.taint(keys.DOOMED_TAINT), f"5: {pod.key} was moved")
         why = self._protected and self._protected.why_pod_stays(pod)
         self._demand(not why, f"9: {pod.key} was evicted despite {why}")

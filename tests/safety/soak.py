@@ -15,6 +15,7 @@ from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
 import tests.conftest  # noqa: F401 (dummy credentials and endpoints)
 from tests.safety.budgets import BudgetTrial
 from tests.safety.clouds import CLOUDS
+from tests.safety.devices import DeviceTrial
 from tests.safety.drains import DrainTrial
 from tests.safety.nights import NightTrial
 from tests.safety.repairs import RepairTrial
@@ -36,6 +37,7 @@ KINDS = {
     "steering": SteeringTrial,
     "repairs": RepairTrial,
     "spending": SpendingTrial,
+    "devices": DeviceTrial,
 }
 
 

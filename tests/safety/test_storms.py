@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from tests.safety.budgets import BudgetTrial
+from tests.safety.devices import DeviceTrial
 from tests.safety.drains import DrainTrial
 from tests.safety.nights import NightTrial
 from tests.safety.repairs import RepairTrial
@@ -107,3 +108,9 @@ def test_they_hold_too_under_a_limit_on_cost_which_only_lost_nodes_pass():
     seen = SpendingTrial("aws", 1).run()
 
     assert all(seen[f"purchases {where} the limit"] for where in ("within", "above"))
+
+
+def test_they_hold_too_for_pods_that_claim_devices():
+    seen = DeviceTrial("aws", 0).run()
+
+    assert all(seen[each] for each in ("purchases for claims", "crashes", "Evict", "Terminate"))

@@ -84,7 +84,7 @@ class Trial:
             cloud.add_group("steady", (1, 2, 10)),
         ]
         cloud.add_group("foreign", (0, 1, 3), managed=False)
-        # Its nodes turn out smaller than they look, and only a pod with claims could use the next.
+        # Its nodes turn out smaller than they look, and the next suits only a missing claim.
         cloud.add_group("small", (0, 0, 9), zone=2, node=NodeProfile(allocatable={"cpu": "2"}))
         cloud.add_group("devices", (0, 0, 9), zone=3)
         if cloud.name == "aws" and random.random() < 0.5:
@@ -165,7 +165,7 @@ class Trial:
         for group in self._general:
             group.launch_error = None
             self._cloud.set_nodes(group, HEALTHY)
-            if all(each.node == HEALTHY for each in group.members):
+            if all(each.node == self._cloud.with_profile(HEALTHY) for each in group.members):
                 recovered = self._world.clock.now() + 2 * _PROVISION_SECONDS
                 unreliable_until[group.name] = min(unreliable_until[group.name], recovered)
 
@@ -345,7 +345,7 @@ class Trial:
 
     def _check_purchases(self):
         groups = self._cloud.managed
-        assert groups["devices"].launched == [], "rule 5: a node was bought for a pod with claims"
+        assert groups["devices"].launched == [], "rule 5: a node was bought for a missing claim"
         trials = len(groups["small"].launched)
         assert trials <= 1 + self.tally["lose state"], f"rule 4: {trials} nodes for one misfit"
 
@@ -365,8 +365,7 @@ class Trial:
                 f"{pod.key} is not running" for pod in self._pods_that_can_run() if not pod.ready
             ]
         )
-        for app in (*_MOST_REPLICAS, "claimant"):
-            world.scale(app, 0)
+        self._stop_workloads()
         self._await_calm(
             lambda: [
                 f"{name} is still at {group.desired}"
@@ -374,6 +373,10 @@ class Trial:
                 if group.desired > group.minimum
             ]
         )
+
+    def _stop_workloads(self):
+        for app in (*_MOST_REPLICAS, "claimant"):
+            self._world.scale(app, 0)
 
     def _pods_that_can_run(self):
         return [pod for app in _MOST_REPLICAS for pod in self._world.pods(app)]

@@ -1,10 +1,24 @@
 """Dynamic resource allocation: the devices that drivers publish, and the claims on them."""
 
-from msgspec import Struct, field
+from collections import Counter
+from collections.abc import Container, Iterable
 
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from nodetide.model.resources import GPUS, NEURON, Resources
 from nodetide.model.selectors import NodeTerm
 
 TURNED_OFF = "--enable-dynamic-resource-allocation is false"
+TAINTED = "device taints"
+PLUGIN_RESOURCES = {
+    "gpu.nvidia.com": "nvidia.com/gpu",
+    "gpu.amd.com": "amd.com/gpu",
+    "gpu.intel.com": "gpu.intel.com/xe",
+    "gaudi.intel.com": "habana.ai/gaudi",
+    "neuron.aws.com": NEURON,
+}
+"""By driver of accelerators, the resource that a device plugin would advertise for them."""
 
 DeviceId = tuple[str, str, str]
 """Driver, pool and name."""
@@ -16,11 +30,14 @@ class Version(Struct, frozen=True, gc=False):
     version: str
 
 
+Attribute = bool | int | str | Version
+
+
 class Device(Struct, frozen=True, omit_defaults=True, gc=False):
     """It is stored, so only add optional fields."""
 
     name: str
-    attributes: dict[str, bool | int | str | Version] = field(default_factory=dict)
+    attributes: dict[str, Attribute] = field(default_factory=dict)
     """By domain/name."""
     capacity: dict[str, str] = field(default_factory=dict)
     """Quantities, by domain/name."""
@@ -118,3 +135,31 @@ class Devices(Struct, frozen=True):
             if resource := self.classes[name].extended_resource:
                 served.setdefault(resource, name)
         return served
+
+    def without_consumers(self, uids: Container[str]) -> "Devices":
+        """Kubernetes deallocates a claim when the last of its pods has gone."""
+        claims = dict(self.claims)
+        for key, claim in self.claims.items():
+            left = tuple(uid for uid in claim.reserved_for if uid not in uids)
+            if left != claim.reserved_for:
+                allocation = claim.allocation if left else None
+                claims[key] = replace(claim, reserved_for=left, allocation=allocation)
+        return replace(self, claims=claims)
+
+
+def drives_accelerators(driver: str) -> bool:
+    return driver in PLUGIN_RESOURCES or driver.startswith("gpu.")
+
+
+def device_counts(pools: Iterable[DevicePool]) -> Resources:
+    """By driver."""
+    counts: Counter[str] = Counter()
+    for pool in pools:
+        counts[pool.driver] += len(pool.devices)
+    return dict(+counts)
+
+
+def as_gpus(counts: Resources) -> Resources:
+    """Drivers' GPUs under the names that device plugins give them."""
+    named = ((PLUGIN_RESOURCES.get(driver), count) for driver, count in counts.items())
+    return {name: count for name, count in named if name in GPUS}

@@ -4,13 +4,15 @@ They share an image and user data. So where a real node differs from its own est
 another type is taken to differ likewise.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from nodetide.model.device_sets import DeviceSet, pools_of
+from nodetide.model.devices import drives_accelerators
 from nodetide.model.groups import Machine
 from nodetide.model.nodes import NodeShape
-from nodetide.model.resources import CPU, DISK, GPUS, MEMORY, NEURON, PODS, Resources
+from nodetide.model.resources import CPU, DISK, GPUS, MEMORY, NEURON, PODS, Resources, gpu_count
 from nodetide.model.state import LearnedShape
 
 _RESERVABLE = (CPU, MEMORY, DISK)
@@ -37,12 +39,24 @@ def corrected(
         taints=tuple(sorted({*taints, *real.taints})),
         allocatable=_nonzero(own.allocatable | {name: n for name, (n, _) in shown.items()}),
         capacity=_nonzero(own.capacity | {name: n for name, (_, n) in shown.items()}),
+        device_pools=own.device_pools
+        or pools_of(_like(machine, other, learned[other.instance_type].devices)),
     )
     margin = {name: n for name, n in machine.margin.items() if name not in shown}
     if MEMORY in shown and MEMORY in machine.margin:
         # What the hypervisor keeps is the type's own, and still unknown.
         margin[MEMORY] = max(own.capacity[MEMORY] + machine.margin[MEMORY] - shown[MEMORY][1], 0)
     return replace(machine, estimate=shape, margin=margin)
+
+
+def _like(machine: Machine, other: Machine, devices: Sequence[DeviceSet]) -> Iterator[DeviceSet]:
+    """GPUs of the same model are alike, and no more are counted on than have been seen."""
+    own, theirs = (gpu_count(each.estimate.capacity) for each in (machine, other))
+    for each in devices:
+        if not drives_accelerators(each.driver):
+            yield each
+        elif theirs and machine.gpu_model == other.gpu_model:
+            yield each.first(each.count * own // theirs)
 
 
 def _shown(machine: Machine, other: Machine, real: NodeShape) -> dict[str, tuple[int, int]]:

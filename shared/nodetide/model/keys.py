@@ -13,6 +13,7 @@ GPU_TYPE = "k8s.amazonaws.com/accelerator"
 
 CA_PREFIX = "cluster-autoscaler.kubernetes.io/"
 OWN_PREFIX = "nodetide/"
+DEVICES_TAG = OWN_PREFIX + "devices"
 
 SAFE_TO_EVICT = CA_PREFIX + "safe-to-evict"
 SAFE_LOCAL_VOLUMES = CA_PREFIX + "safe-to-evict-local-volumes"

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from nodetide.model.device_sets import DeviceSet
 from nodetide.model.groups import Price, Rate, Transition, Zone
 from nodetide.model.nodes import NodeShape
 from nodetide.model.resources import Resources
@@ -77,6 +78,8 @@ class LearnedShape(Struct, frozen=True, omit_defaults=True):
     """Since when the group has had no ready node of that type."""
     storage: dict[str, int] = field(default_factory=dict)
     """By storage class, the largest volume that a CSI driver can make on the node's own disks."""
+    devices: tuple[DeviceSet, ...] = ()
+    """Those of its ResourceSlices, which `shape` leaves out."""
 
 
 class Awaited(Struct, frozen=True):

@@ -12,6 +12,7 @@ from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.capacity.limits import gpu_models, gpus_of_type
 from nodetide.planning.disruption.node_budgets import short_openings
 from nodetide.planning.inventory.build import Inventory
+from nodetide.planning.inventory.readiness import lacks_accelerators, missing_driver
 from nodetide.planning.provisioning.priorities import parse_priorities
 from nodetide.settings import Settings
 
@@ -20,11 +21,28 @@ def standing_warnings(inventory: Inventory) -> Iterator[str]:
     yield from (*inventory.settings.warnings, *inventory.world.fleet.warnings)
     yield from unmatched_settings(inventory.world, inventory.settings)
     yield from short_openings(inventory)
+    yield from _missing_devices(inventory)
     for pause in inventory.mode.pauses:
         if pause.group and not any(pause.is_for(group.cloud) for group in inventory.groups):
             yield f"{keys.PAUSE_CONFIG_MAP} names {pause.group}, which is not a managed group"
     if inventory.mode.degraded:
         yield f"only growth and forced drains go on: {inventory.mode.degraded}"
+
+
+def _missing_devices(inventory: Inventory) -> Iterator[str]:
+    for group in (each for each in inventory.groups if each.sees_devices):
+        ready = [
+            (n, n.instance.instance_type) for n in group.nodes if n.instance and n.status == "ready"
+        ]
+        expected = {kind: group.expected_shape(kind) for kind in {kind for _, kind in ready}}
+        for node, kind in ready:
+            due = expected[kind]
+            if lacks_accelerators(node.obj, due) and (driver := missing_driver(node.obj, due)):
+                yield (
+                    f"group {group.cloud.title}: {driver} has published no complete pool of "
+                    f"ResourceSlices for node {node.name}; check the driver's pod there"
+                )
+                break
 
 
 def cost_warnings(capacity: Capacity, cost: Cost) -> Iterator[str]:

@@ -12,7 +12,6 @@ from nodetide.cli.importing.switching import switch_for
 from nodetide.cli.messages import logging_to_stderr, tell
 from nodetide.cluster.administration import Administration, Workload
 from nodetide.cluster.decode.rival import runs_cluster_autoscaler
-from nodetide.cluster.live import LiveCluster
 from nodetide.cluster.protocol import Endpoint
 from nodetide.model.errors import BadInput
 from nodetide.runtime import wiring
@@ -20,10 +19,7 @@ from nodetide.settings import Settings
 from nodetide.settings.inputs import MANIFESTS
 
 _PLACEHOLDER = "<CONTEXT>"
-_CLUSTER_UNSEEN = (
-    "the cluster was not read, so workloads with resource claims and "
-    "aws-node-termination-handler were not looked for"
-)
+_CLUSTER_UNSEEN = "the cluster was not read, so aws-node-termination-handler was not looked for"
 _CONTEXT_UNKNOWN = f"replace {_PLACEHOLDER} in any kubectl command with the cluster's context"
 
 
@@ -90,10 +86,7 @@ def _read_cluster(settings: Settings) -> tuple[Sequence[Workload], list[str], En
     clock = wiring.SystemClock()
     connection = wiring.open_connection(settings, clock)
     workloads = Administration(connection, clock).workloads(_matters)
-    notes = [
-        *surroundings.resource_claims(LiveCluster(connection, clock).observe().pods),
-        *surroundings.termination_handlers(workloads),
-    ]
+    notes = [*surroundings.termination_handlers(workloads)]
     return workloads, notes, connection.endpoint
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 from nodetide.cli.doctor.cluster import check_access
 from nodetide.cli.doctor.controls import check_pauses, check_webhooks
+from nodetide.cli.doctor.devices import check_devices
 from nodetide.cli.doctor.findings import Finding, fault, ok, warning
 from nodetide.cli.doctor.groups import check_fleet
 from nodetide.cli.doctor.karpenter import check_karpenter
@@ -84,7 +85,9 @@ def examine(settings: Settings, role: str | None) -> Iterator[Finding]:
                 nodes = None
             yield from _check_together(reached, fleet, settings)
             yield from check_pauses(reached.cluster, settings, clock.now())
-            yield from check_webhooks(World(reached.picture, fleet), settings, clock.now())
+            world = World(reached.picture, fleet)
+            yield from check_webhooks(world, settings, clock.now())
+            yield from check_devices(world, reached.state, settings, clock.now())
         yield from check_fleet(fleet)
         yield _check_scoring(fleet, settings)
         yield from _check_membership(fleet, nodes)

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from nodetide.cli.wording import some
 from nodetide.cluster.administration import WORKLOAD_KINDS, Workload
-from nodetide.model.pods import Pod
 
 _TERMINATION_HANDLER = "aws-node-termination-handler"
 _CHANGES = {"DaemonSet": "add the node selector", "Pod": "remove it"}
@@ -28,19 +26,6 @@ def termination_handlers(workloads: Sequence[Workload]) -> Iterator[str]:
                 f"{workload.key} runs {_TERMINATION_HANDLER}, which drains for the same notices "
                 "as nodetide: remove it, and then its lifecycle hooks, after the cut-over"
             )
-
-
-def resource_claims(pods: Sequence[Pod]) -> Iterator[str]:
-    names = {
-        f"{pod.shape.namespace}/{pod.owner.name}" if pod.owner else pod.key
-        for pod in pods
-        if pod.shape.has_resource_claims
-    }
-    if names:
-        yield (
-            f"pods of {some(sorted(names))} have resource claims: nodetide buys no node for them, "
-            "and keeps the nodes that they run on"
-        )
 
 
 def self_healing(workload: Workload) -> Iterator[str]:

@@ -51,7 +51,7 @@ def explain_node(decision: Decision, node: NodeInfo) -> NodeExplanation:
         instance_type=node.instance.instance_type if node.instance else None,
         usd_per_hour=hourly_price(decision, node),
         requested=requested(node),
-        allocatable=node.obj.shape.allocatable,
+        allocatable=node.offered,
         fate=fate,
         reasons=tuple(dict.fromkeys(reasons)),
         removal_at=verdict.removal_at,
@@ -62,7 +62,7 @@ def explain_node(decision: Decision, node: NodeInfo) -> NodeExplanation:
 
 
 def requested(node: NodeInfo) -> Resources:
-    return total(pod.shape.requests for pod in node.pods) | {PODS: len(node.pods)}
+    return total(map(node.requests_of, node.pods)) | {PODS: len(node.pods)}
 
 
 def hourly_price(decision: Decision, node: NodeInfo) -> float | None:

@@ -23,7 +23,7 @@ FOR_PODS = _ANY | {
     ReasonCode.EXPENDABLE: "Give it a priority of at least --expendable-pods-priority-cutoff.",
     ReasonCode.DAEMON_POD: "Free capacity on its node, or give it a priority that preempts.",
     ReasonCode.OTHER_SCHEDULER: "Add its scheduler to --allowed-scheduler-names.",
-    ReasonCode.RESOURCE_CLAIMS: "Add its node yourself, or request the device as a resource.",
+    ReasonCode.RESOURCE_CLAIMS: "Mend what the reason names, or add its node yourself.",
     ReasonCode.SCHEDULER_REFUSES: "Mend what its FailedScheduling Event names.",
     ReasonCode.GATED: "Remove its scheduling gates.",
     ReasonCode.NOT_REFUSED: "See that its scheduler runs, or add it to --bypassed-scheduler-names.",
@@ -51,6 +51,8 @@ FOR_NODES = _ANY | {
     ReasonCode.WOULD_RETURN: f"Narrow the pod's tolerations, or {_SAFE}.",
     ReasonCode.BUDGET: "Get more of the budget's pods Ready, or relax the budget, or delete the "
     "pod yourself. A pod must have only one budget.",
+    ReasonCode.RESOURCE_CLAIMS: "Mend what the reason names, or give each pod a claim of its own "
+    "from a template.",
     ReasonCode.NO_SURGE: f"Mend that, or remove {keys.SURGE} to have the pod evicted as usual.",
     ReasonCode.NO_PLACE: "Free capacity on another node, or relax what holds the pod to this one.",
     ReasonCode.LAST_READY_REPLICA: "Get another replica Ready.",

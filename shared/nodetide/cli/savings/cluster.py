@@ -34,14 +34,17 @@ class SimulatedCluster:
         self.sizes = {group.id: group.size for group in world.fleet.groups}
         self.failed_drains: list[str] = []
         """The nodes that stayed, since one of their pods had nowhere to go."""
+        self._moved: set[str] = set()
+        """The uids of the pods that have left the devices which they were allocated."""
         self._names = (name for n in count(1) if (name := f"new-node-{n}") not in self.nodes)
 
     def world(self) -> World:
         world, nodes, pods = self._world, list(self.nodes.values()), list(self.pods.values())
         groups = tuple(replace(group, size=self.sizes[group.id]) for group in world.fleet.groups)
+        devices = world.cluster.devices.without_consumers(self._moved)
         return replace(
             world,
-            cluster=replace(world.cluster, nodes=nodes, pods=pods),
+            cluster=replace(world.cluster, nodes=nodes, pods=pods, devices=devices),
             fleet=replace(world.fleet, groups=groups),
         )
 
@@ -93,9 +96,11 @@ class SimulatedCluster:
             if (home := homes.get(pod.uid)) is None:
                 self._unbind(pod)
             elif home != pod.node_name:
+                self._moved.add(pod.uid)
                 self.pods[pod.uid] = _running(pod, home)
 
     def _unbind(self, pod: Pod) -> None:
+        self._moved.add(pod.uid)
         if pod.node_name is None:
             scheduling = pod.scheduling or "Unschedulable"
             self.pods[pod.uid] = replace(pod, scheduling=scheduling, nominated_node=None)

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from msgspec import Struct
 
+from nodetide.model.devices import as_gpus
 from nodetide.model.resources import CPU, GIB, MEMORY, Resources, gpu_count, total
 from nodetide.planning import Inventory, rate_of_node
 
@@ -22,22 +23,23 @@ def cost_by_namespace(inventory: Inventory) -> list[NamespaceCost]:
     """The dearest first. The rest of the bill is capacity that no pod requests."""
     costs: defaultdict[str, float] = defaultdict(float)
     for node in inventory.nodes:
-        offered = _amounts(node.obj.shape.allocatable)
+        offered = _amounts(node.offered)
         worth = [each * amount for each, amount in zip(_WORTH, offered, strict=True)]
         if not ((rate := rate_of_node(node, inventory.world)) and any(worth)):
             continue
-        asked = _amounts(total(pod.shape.requests for pod in node.pods))
+        asked = _amounts(total(map(node.requests_of, node.pods)))
         # A node can hold more than it offers, as when its kubelet has lost a GPU.
         cpu, memory, gpu = (
             rate.usd_per_hour * part / sum(worth) / max(has, wanted, 1)
             for part, has, wanted in zip(worth, offered, asked, strict=True)
         )
         for pod in node.pods:
-            millicores, size, gpus = _amounts(pod.shape.requests)
+            millicores, size, gpus = _amounts(node.requests_of(pod))
             costs[pod.shape.namespace] += millicores * cpu + size * memory + gpus * gpu
     ranked = sorted(costs.items(), key=lambda each: (-each[1], each[0]))
     return [NamespaceCost(name, round(cost, 6)) for name, cost in ranked]
 
 
 def _amounts(resources: Resources) -> tuple[int, int, int]:
-    return resources.get(CPU, 0), resources.get(MEMORY, 0), gpu_count(resources)
+    gpus = gpu_count(resources) or gpu_count(as_gpus(resources))
+    return resources.get(CPU, 0), resources.get(MEMORY, 0), gpus

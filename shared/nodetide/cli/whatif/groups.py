@@ -8,11 +8,12 @@ from typing import Protocol, cast
 from msgspec.structs import replace
 
 from nodetide.model import keys
+from nodetide.model.device_sets import sets_of
 from nodetide.model.errors import BadInput, Refused
 from nodetide.model.estimates import corrected
 from nodetide.model.groups import Group, Machine, Size, groups_named
 from nodetide.model.nodes import NodeShape
-from nodetide.model.resources import CPU, DISK, gpu_count
+from nodetide.model.resources import CPU, DISK, GPUS, gpu_count
 from nodetide.model.selectors import Labels
 from nodetide.model.state import LearnedShape
 from nodetide.planning import build_inventory, learn_shapes, price_of
@@ -165,6 +166,17 @@ def _machine(reading: Reading, name: str, plain: Machine, model: Group, size: Si
         )
     )
     seen = _seen_shape(reading, model)
+    if seen.device_pools:
+        # Its GPUs come from the model's driver too, and not from a device plugin.
+        learned = {
+            their_plain.instance_type: LearnedShape(seen, devices=sets_of(seen.device_pools))
+        }
+        shape = replace(
+            shape, device_pools=corrected(plain, [their_plain], learned).estimate.device_pools
+        )
+        allocatable = {
+            k: n for k, n in allocatable.items() if k in seen.allocatable or k not in GPUS
+        }
     of_their_type = set(their_plain.estimate.taints) - set(plain.estimate.taints)
     taints = {(t.key, t.effect): t for t in (*plain.estimate.taints, *seen.taints)}
     estimate = replace(

@@ -70,6 +70,7 @@ def scale(reading: Reading, pods: list[Pod], replicas: int) -> Reading:
         pods=[*(pod for pod in picture.pods if pod.key not in gone_keys), *added],
         storage=storage,
         controllers=picture.controllers | desired,
+        devices=picture.devices.without_consumers({pod.uid for pod in gone}),
         budgets=budgets_without(picture.budgets, gone, scaled=True),
     )
     return replace(reading, world=replace(reading.world, cluster=picture))

@@ -79,6 +79,7 @@ def lose_zone(reading: Reading, names: Collection[str]) -> tuple[Reading, Loss]:
         nodes=[node for node in picture.nodes if node.name not in lost],
         pods=[*others, *recreated],
         storage=replace(storage, claims=claims, attachments=attachments),
+        devices=picture.devices.without_consumers({pod.uid for pod in gone}),
         budgets=budgets_without(picture.budgets, gone, scaled=False),
     )
     fleet = replace(world.fleet, groups=tuple(_without(each, names) for each in world.fleet.groups))

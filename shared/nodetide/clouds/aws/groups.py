@@ -154,7 +154,7 @@ def _digest(choices: list[Choice], node_group: Json, tags: TemplateTags) -> str:
         [node_group.get(name) or None for name in _SHAPING_FIELDS],
         sorted(map(_canonical, node_group.get("taints", []))),
     ]
-    return _hashed(shaping)
+    return _hashed([*shaping, *tags.devices])
 
 
 def launch_stamp(launches: Iterable[Launch]) -> str:

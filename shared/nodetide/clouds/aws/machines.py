@@ -7,6 +7,7 @@ from nodetide.clouds.aws.clients import Json
 from nodetide.clouds.aws.offers import Offer
 from nodetide.clouds.aws.price_estimate import estimate_price
 from nodetide.clouds.aws.tags import TemplateTags
+from nodetide.clouds.device_tags import with_devices
 from nodetide.model import keys
 from nodetide.model.errors import Refused
 from nodetide.model.groups import CapacityType, Machine
@@ -35,6 +36,7 @@ def estimate_machines(
             allocatable=_without_zeros(_tagged_allocatable(room.allocatable, tags.resources)),
             volume_limits={_EBS_DRIVER: ebs_attach_limit(offer)},
         )
+        shape = with_devices(shape, tags.devices, tags.resources)
         margin = {name: more for name, more in room.margin.items() if name not in tags.resources}
         price = estimate_price(offer.hardware, market)
         name, gpu_model = offer.hardware.name, offer.hardware.gpu_model

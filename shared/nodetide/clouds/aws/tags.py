@@ -7,7 +7,9 @@ from typing import Any
 from msgspec import Struct, field
 
 from nodetide.clouds import syntax
+from nodetide.clouds.device_tags import read_device_tags
 from nodetide.clouds.protocol import MAX_NODE_AGE_TAG
+from nodetide.model.device_sets import DeviceSet
 from nodetide.model.durations import parse_non_negative_duration
 from nodetide.model.resources import Resources
 from nodetide.model.selectors import Labels, Taint
@@ -62,6 +64,7 @@ class TemplateTags(Struct):
     resources: Resources = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
     """By field of GroupOptions."""
+    devices: list[DeviceSet] = field(default_factory=list)
     near_misses: dict[str, str] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
 
@@ -75,6 +78,9 @@ def read_tags(*weakest_first: Mapping[str, str]) -> TemplateTags:
                 _read_tag(found, key, tags[key].strip())
             except ValueError as error:
                 found.faults.append(f"tag {key} is skipped: {error}")
+    merged = {key: value for tags in weakest_first for key, value in tags.items()}
+    found.devices, faults = read_device_tags(merged)
+    found.faults += faults
     return found
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from nodetide.clouds.device_tags import read_device_tags, with_devices
 from nodetide.clouds.oci import wire
 from nodetide.clouds.oci.hardware import Shapes
 from nodetide.clouds.oci.kubelet import DISK_TAG, LABELS_TAG, TAINTS_TAG, read_kubelet
@@ -31,11 +32,12 @@ def read_group(pool: Pool, bounds: Bounds, kind: Kind, shapes: Shapes) -> tuple[
     launches = {digest(launch): launch for launch in kind.launches(pool)}
     machines: dict[str, Machine] = {}
     names: dict[str, set[str]] = {}
-    faults = []
+    devices, faults = read_device_tags(pool.tags)
     for launch in launches.values():
         hardware = shapes.hardware(launch.shape, launch.config, pool.compartment)
         kubelet = read_kubelet(launch.metadata, launch.labels, pool.tags)
         machine = estimate_machine(launch, hardware, kubelet, pool)
+        machine = replace(machine, estimate=with_devices(machine.estimate, devices))
         machines.setdefault(hardware.name, machine)
         names.setdefault(hardware.shape, set()).add(hardware.name)
         faults += kubelet.faults
@@ -75,7 +77,7 @@ def read_group(pool: Pool, bounds: Bounds, kind: Kind, shapes: Shapes) -> tuple[
         capacity_type="spot"
         if all(each.preemptible for each in launches.values())
         else "on-demand",
-        configuration=digest([sorted(launches), tags]),
+        configuration=digest([sorted(launches), tags, *devices]),
         options=options,
         growth_hold=hold,
         shrink_hold=hold,

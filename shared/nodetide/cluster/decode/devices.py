@@ -12,6 +12,7 @@ from nodetide.cluster.decode.common import exact, node_terms, seconds
 from nodetide.cluster.wire import devices as wire
 from nodetide.cluster.wire.common import Json, Wire
 from nodetide.model.devices import (
+    TAINTED,
     Allocation,
     ClaimSpec,
     Device,
@@ -30,7 +31,7 @@ Terms = tuple[NodeTerm, ...] | None
 _Form = TypeVar("_Form", bound=Wire)
 
 _FEATURES = {
-    "taints": "device taints",
+    "taints": TAINTED,
     "consumesCounters": "partitionable devices",
     **dict.fromkeys(("nodeName", "nodeSelector", "allNodes"), "partitionable devices"),
     **dict.fromkeys(("allowMultipleAllocations", "capacity"), "consumable capacity"),

@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import copy
+from functools import cached_property
 
 import numpy as np
 from msgspec.structs import replace
 
 from nodetide.model import keys
+from nodetide.model.devices import Devices
 from nodetide.model.nodes import Node, NodeShape
 from nodetide.model.pods import Pod
 from nodetide.planning.capacity.platforms import Platforms
@@ -159,8 +161,14 @@ class Capacity:
             if (name := f"new node {number}")
         ]
         bound = [each.resident_pods() for each in templates]
-        picture = self.inventory.cluster
-        return Simulation(nodes, bound, self.storage, picture.namespaces, devices=picture.devices)
+        namespaces = self.inventory.cluster.namespaces
+        return Simulation(nodes, bound, self.storage, namespaces, devices=self._unused_devices)
+
+    @cached_property
+    def _unused_devices(self) -> Devices:
+        """As if no pod held a node's own devices. Only the cluster shows whether one still will."""
+        holders = {uid for node in self.inventory.nodes for uid in node.held_devices}
+        return self.inventory.cluster.devices.without_consumers(holders)
 
     def _add_upcoming(self, group: str, indices: Sequence[int]) -> None:
         if indices:

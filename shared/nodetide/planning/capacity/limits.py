@@ -4,10 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from msgspec.structs import replace
+
 from nodetide.model import keys
+from nodetide.model.devices import as_gpus, device_counts
 from nodetide.model.groups import Fleet, Machine, Rate
 from nodetide.model.nodes import NodeShape
-from nodetide.model.resources import CPU, MEMORY, gpu_count, total
+from nodetide.model.resources import CPU, GPUS, MEMORY, Resources, gpu_count, total
 from nodetide.planning.capacity.bill import Bill
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.nodes import NodeInfo
@@ -27,20 +30,36 @@ def type_label(machine: Machine) -> str:
     return machine.estimate.labels.get(keys.INSTANCE_TYPE, machine.instance_type)
 
 
+def capacity_of(shape: NodeShape) -> Resources:
+    """With the GPUs that only a DRA driver publishes."""
+    advertised = {name: amount for name, amount in shape.capacity.items() if amount}
+    return as_gpus(device_counts(shape.device_pools)) | advertised
+
+
 def gpus_of_type(shape: NodeShape, kind: str, models: Mapping[str, str]) -> int:
     """`kind` is a resource, an accelerator label's value, a GPU model or an instance type."""
     # A node that has yet to be launched may be of any of its group's types.
     types = shape.labels.get(keys.INSTANCE_TYPE, "").split(",")
     names = [shape.labels.get(keys.GPU_TYPE, ""), *types, *(models.get(t, "") for t in types)]
     if kind.lower() in map(str.lower, names):
-        return gpu_count(shape.capacity)
-    return shape.capacity.get(kind.lower(), 0)
+        return gpu_count(capacity_of(shape))
+    return capacity_of(shape).get(kind.lower(), 0)
 
 
 def limits_of(inventory: Inventory, nodes: Iterable[NodeInfo]) -> "Limits":
-    return Limits(
-        inventory.settings, gpu_models(inventory.world.fleet), (n.obj.shape for n in nodes)
-    )
+    settings = inventory.settings
+    shapes = (_with_due_gpus(n) if settings.gpu_total else n.obj.shape for n in nodes)
+    return Limits(settings, gpu_models(inventory.world.fleet), shapes)
+
+
+def _with_due_gpus(node: NodeInfo) -> NodeShape:
+    """A node counts with its type's GPUs while it shows none, as before its driver has started."""
+    shape, group = node.obj.shape, node.group
+    if not (group and node.instance) or gpu_count(capacity_of(shape)):
+        return shape
+    kind = node.instance.instance_type
+    due = next((m.estimate.capacity for m in group.cloud.machines if m.instance_type == kind), {})
+    return replace(shape, capacity=shape.capacity | {n: due[n] for n in GPUS if n in due})
 
 
 class Limits:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from nodetide.model import keys
+from nodetide.model.device_sets import least_of, pools_of, sets_of
+from nodetide.model.devices import DevicePool, as_gpus, device_counts
 from nodetide.model.estimates import corrected
 from nodetide.model.groups import Machine, Price, Rate, Zone
 from nodetide.model.nodes import NodeShape
@@ -17,7 +19,7 @@ from nodetide.model.state import LearnedShape
 from nodetide.model.storage import Storage, StorageCapacity
 from nodetide.model.world import World
 from nodetide.planning.capacity.bill import price_of, rate_of_launch, running
-from nodetide.planning.capacity.limits import type_label
+from nodetide.planning.capacity.limits import capacity_of, type_label
 from nodetide.planning.groups.shapes import OWN_ZONE, common_labels
 from nodetide.planning.inventory.node_groups import NodeGroup
 from nodetide.planning.inventory.nodes import NodeInfo
@@ -34,6 +36,7 @@ class NodeTemplate:
     residents: tuple[PodShape, ...]
     """Its DaemonSet and static pods."""
     free: Resources
+    """With its devices, by driver."""
 
     def resident_pods(self) -> list[Pod]:
         return [Pod("", "", resident) for resident in self.residents]
@@ -132,12 +135,15 @@ class GroupTemplate:
             node.obj.shape,
             {name: n for name, n in node.obj.shape.allocatable.items() if n},
         )
+        pools = [pool for pool in real.device_pools if pool.is_complete and pool.devices]
+        drivers = {pool.driver for pool in pools}
         shape = replace(
             real,
             labels=due.shape.labels | real.labels,
             taints=due.shape.taints,
             allocatable=due.shape.allocatable | given,
             volume_limits=due.shape.volume_limits | real.volume_limits,
+            device_pools=(*pools, *(p for p in due.shape.device_pools if p.driver not in drivers)),
         )
         return NodeTemplate(shape, due.residents, {})
 
@@ -180,6 +186,7 @@ def template_of(
         smallest,
         max((each.static_pods for each in known), key=len),
         storage=_least(each.storage for each in known),
+        devices=least_of(*(each.devices for each in known)),
     )
     possible = [
         (machine.instance_type, template_in(_at_best(each, margin), zone, daemons, cloud.id))
@@ -197,7 +204,7 @@ def template_of(
         largest=replace(
             smallest,
             labels=smallest.labels | {keys.INSTANCE_TYPE: ",".join(map(type_label, machines))},
-            capacity=_most(each.shape.capacity for each in known),
+            capacity=_most(capacity_of(_with_pools(each)) for each in known),
         ),
         by_zone={zone.name: template_in(least, zone, daemons, cloud.id) for zone in cloud.zones},
         launch_zones=_launch_zones(group, counts),
@@ -230,19 +237,43 @@ def _best_knowledge(group: NodeGroup, machine: Machine) -> tuple[LearnedShape, R
     if shapes:
         like, sibling = corrected(machine, group.cloud.machines, shapes), shapes[min(shapes)]
         shape = replace(like.estimate, taints=lasting_taints(like.estimate, group.settings))
-        return LearnedShape(shape, sibling.static_pods, storage=sibling.storage), like.margin
+        known = LearnedShape(shape, sibling.static_pods, storage=sibling.storage)
+        return _with_sets(known), like.margin
     # Nodes of an earlier configuration are not remembered, but while they live they are the only
     # witness of the labels and devices that the user's own boot script and plugins add.
     older = [node for node in group.nodes if node.status == "ready"]
     labels = (common_labels(group, older) if older else {}) | estimate.labels
     shape = replace(estimate, labels=labels, taints=lasting_taints(estimate, group.settings))
-    offered = _most(
-        node.obj.shape.allocatable
-        for node in older
-        if node.instance and node.instance.instance_type == machine.instance_type
-    )
+    same_type = [
+        n for n in older if n.instance and n.instance.instance_type == machine.instance_type
+    ]
+    offered = _most(node.obj.shape.allocatable for node in same_type)
     unexplained = {name: n for name, n in offered.items() if name not in estimate.allocatable}
-    return LearnedShape(shape), machine.margin | unexplained
+    if older_pools := next(filter(None, (n.obj.shape.device_pools for n in same_type)), ()):
+        shape = _with_drivers_of(shape, older_pools, offered)
+    return _with_sets(LearnedShape(shape)), machine.margin | unexplained
+
+
+def _with_drivers_of(
+    shape: NodeShape, pools: Sequence[DevicePool], offered: Resources
+) -> NodeShape:
+    """Unless tags declare its devices. It gets no GPUs from a plugin that those nodes lack."""
+    if shape.device_pools:
+        return shape
+    absent = as_gpus(device_counts(pools)).keys() - {name for name, n in offered.items() if n}
+    allocatable = {name: n for name, n in shape.allocatable.items() if name not in absent}
+    return replace(shape, allocatable=allocatable, device_pools=tuple(pools))
+
+
+def _with_sets(known: LearnedShape) -> LearnedShape:
+    shape = known.shape
+    return replace(
+        known, shape=replace(shape, device_pools=()), devices=sets_of(shape.device_pools)
+    )
+
+
+def _with_pools(known: LearnedShape) -> NodeShape:
+    return replace(known.shape, device_pools=pools_of(known.devices))
 
 
 def _at_best(known: LearnedShape, margin: Resources) -> LearnedShape:
@@ -287,7 +318,7 @@ def template_in(
         key: zone.name if value == OWN_ZONE else value for key, value in known.shape.labels.items()
     }
     labels |= {NEW_NODE_OF: group} if known.storage else {}
-    shape = replace(known.shape, labels=labels | zone.labels)
+    shape = replace(_with_pools(known), labels=labels | zone.labels)
     static = [PodShape("kube-system", requests=requests) for requests in known.static_pods]
     free, residents = dict(shape.allocatable), []
     for pod in [*static, *(daemon for daemon in daemons if suits(daemon, shape))]:
@@ -295,4 +326,4 @@ def template_in(
         if all(amount <= free.get(name, 0) for name, amount in needs.items()):
             residents.append(pod)
             free.update({name: free.get(name, 0) - amount for name, amount in needs.items()})
-    return NodeTemplate(shape, tuple(residents), free)
+    return NodeTemplate(shape, tuple(residents), free | device_counts(shape.device_pools))

@@ -134,8 +134,8 @@ class Blockers:
             # Any preemption would take its emptyDir volumes too.
             yield from self._of_data(pod, has_scratch=True)
             return
-        if pod.shape.has_resource_claims and not is_safe_on_completion(pod):
-            why = f"{pod.key} has resource claims, which cannot be moved"
+        node = self._inventory.by_name.get(pod.node_name or "")
+        if node and (why := node.kept_by_claims.get(pod.uid)) and not is_safe_on_completion(pod):
             yield Reason(ReasonCode.RESOURCE_CLAIMS, why)
         refused = self._inventory.state.unscheduled
         if refused and (record := refused.get(refusal_key(pod))) and record.trial_at:

@@ -164,6 +164,8 @@ def _why_nodes_failed(group: NodeGroup, order: Order) -> str | None:
             if node.status == "unready":
                 return f"node {node.name} did not start: {node.why}"
             expected = group.expected_shape(node.instance.instance_type)
-            if node.status == "ready" and lacks_accelerators(node.obj, expected):
+            # Where a driver's devices are missing, the order closes with a miss for its pods.
+            is_lacking = not expected.device_pools and lacks_accelerators(node.obj, expected)
+            if node.status == "ready" and is_lacking:
                 return f"node {node.name} did not start: it never advertised its accelerators"
     return None

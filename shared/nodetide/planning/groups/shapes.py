@@ -1,11 +1,13 @@
 """Remembers what real nodes and DaemonSet pods look like, for when there are none to look at."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from heapq import nlargest
 
 from msgspec.structs import replace
 
 from nodetide.model import keys
+from nodetide.model.device_sets import DeviceSet, sets_of
 from nodetide.model.nodes import NodeShape
 from nodetide.model.pods import DaemonSet, Pod, PodShape
 from nodetide.model.selectors import Labels
@@ -19,6 +21,7 @@ from nodetide.planning.inventory.pods import is_on_every_node
 
 OWN_ZONE = "{zone}"
 """Stands, in a learned label, for the zone of whichever node carries it."""
+_DEVICE_SAMPLES = 3
 
 
 def learn_shapes(group: NodeGroup, picture: Picture) -> None:
@@ -34,7 +37,7 @@ def learn_shapes(group: NodeGroup, picture: Picture) -> None:
             and node.obj.shape.allocatable
             and not node.instance.outdated
             and node.obj.created_at >= int(group.state.configured_at)
-            and not readiness.lacks_accelerators(node.obj, estimate)
+            and not readiness.lacks_accelerators(node.obj, group.as_seen(estimate))
         ):
             samples[node.instance.instance_type].append(node)
     shapes = {}
@@ -114,7 +117,25 @@ def _common_shape(
         max(born_at, before.taught_by if before else 0),
         tuple(sorted(doubted)),
         storage=_own_storage(nodes, picture.storage, before.storage if before else {}),
+        devices=_common_devices(group, nodes, estimate, before),
     )
+
+
+def _common_devices(
+    group: NodeGroup, nodes: Sequence[NodeInfo], estimate: NodeShape, before: LearnedShape | None
+) -> tuple[DeviceSet, ...]:
+    """As most of the newest nodes have them. A device that a known node has lost is faulty."""
+    known = before.devices if before else sets_of(estimate.device_pools)
+    whole = (n.obj for n in nodes if all(pool.is_complete for pool in n.obj.shape.device_pools))
+    newest = nlargest(_DEVICE_SAMPLES, whole, key=lambda node: (node.created_at, node.name))
+    if not (group.sees_devices and newest):
+        return known
+    counts = [sum(len(pool.devices) for pool in node.shape.device_pools) for node in newest]
+    usual = max(Counter(counts).items(), key=lambda each: each[::-1])[0]
+    sample = newest.pop(counts.index(usual))
+    if before and sample.created_at <= before.taught_by and usual < sum(e.count for e in known):
+        return known
+    return sets_of(sample.shape.device_pools, (node.shape.device_pools for node in newest))
 
 
 def _own_storage(

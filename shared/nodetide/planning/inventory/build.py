@@ -18,6 +18,7 @@ from nodetide.model.state import GroupState, State
 from nodetide.model.world import Picture, World
 from nodetide.planning.inventory.annotations import DrainRecord, forced_record_on, own_drain
 from nodetide.planning.inventory.budgets import PodDisruptionBudgets
+from nodetide.planning.inventory.claims import ResourceClaims
 from nodetide.planning.inventory.future_times import without_future_times
 from nodetide.planning.inventory.health import why_cluster_is_unhealthy
 from nodetide.planning.inventory.holds import ONLY_HELD, has_hold_cordon, is_held
@@ -68,6 +69,10 @@ class Inventory:
         return PodDisruptionBudgets(self.cluster.budgets)
 
     @cached_property
+    def resource_claims(self) -> ResourceClaims:
+        return ResourceClaims(self.cluster.devices)
+
+    @cached_property
     def workloads(self) -> Workloads:
         return Workloads(self.by_name, self.unbound, self.cluster.controllers, self.settings)
 
@@ -114,6 +119,7 @@ def build_inventory(
         for each in sorted(world.fleet.groups, key=lambda group: group.id)
     ]
     for group in groups:
+        group.sees_devices = bool(world.cluster.devices.classes)
         group.pause = next((str(p) for p in mode.pauses if p.is_for(group.cloud)), None)
     _match(nodes, groups)
     managed = {group.id for group in groups}
@@ -134,7 +140,9 @@ def build_inventory(
     for group in groups:
         _note_unstarted(group)
         group.just_terminated = _just_terminated(group)
-    return Inventory(world, state, settings, now, mode, nodes, groups, pods[None])
+    inventory = Inventory(world, state, settings, now, mode, nodes, groups, pods[None])
+    inventory.resource_claims.note_on(nodes, world.cluster)
+    return inventory
 
 
 def _with_group_ids(settings: Settings, fleet: Fleet) -> Settings:

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from nodetide.model.device_sets import pools_of
 from nodetide.model.durations import format_duration
 from nodetide.model.estimates import corrected
 from nodetide.model.groups import Group, Instance, Size
@@ -36,6 +37,8 @@ class NodeGroup:
     scheduled: Scheduled
     pause: str | None = None
     """Says that this group alone is paused, and why."""
+    sees_devices: bool = False
+    """Whether ResourceSlices are read. If not, a node that shows no devices may have some."""
     nodes: list[NodeInfo] = field(default_factory=list)
     unregistered: list[Instance] = field(default_factory=list)
     just_terminated: int = 0
@@ -97,12 +100,17 @@ class NodeGroup:
 
     def expected_shape(self, instance_type: str) -> NodeShape:
         """What a node of that type should come to look like, as far as the last pass knew."""
-        if learned := self.state.shapes.get(instance_type):
-            return learned.shape
-        for machine in self.cloud.machines:
+        machines, shapes = self.cloud.machines, self.state.shapes
+        if learned := shapes.get(instance_type):
+            return self.as_seen(replace(learned.shape, device_pools=pools_of(learned.devices)))
+        for machine in machines:
             if machine.instance_type == instance_type:
-                return corrected(machine, self.cloud.machines, self.state.shapes).estimate
+                return self.as_seen(corrected(machine, machines, shapes).estimate)
         return NodeShape()
+
+    def as_seen(self, shape: NodeShape) -> NodeShape:
+        """Without the devices that no node can show just now."""
+        return shape if self.sees_devices else replace(shape, device_pools=())
 
     def why_not_joining(self, instance: Instance) -> str | None:
         """Why an instance without a Node is no longer expected to get one."""

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from nodetide.model import keys
+from nodetide.model.devices import DeviceId, device_counts
 from nodetide.model.groups import Instance
 from nodetide.model.nodes import Node
 from nodetide.model.notices import effect_of
 from nodetide.model.pods import Pod
+from nodetide.model.resources import Resources
 from nodetide.planning.inventory.annotations import Disruption, DrainRecord, ForcedRecord
 from nodetide.planning.inventory.pods import is_on_every_node, is_waited_for, is_work
 from nodetide.planning.inventory.protections import (
@@ -48,11 +51,30 @@ class NodeInfo:
     """Those whose volumes are on its own disks."""
     local_data: str | None = None
     """Says what data is, or may be, on its disks without a running pod to show for it."""
+    held_devices: dict[str, list[DeviceId]] = field(default_factory=dict)
+    """By a pod's uid, those of the node's own devices that its claims have."""
+    kept_by_claims: dict[str, str] = field(default_factory=dict)
+    """By a pod's uid, why its resource claims cannot be served elsewhere."""
     _work: list[Pod] | None = None
 
     @property
     def name(self) -> str:
         return self.obj.name
+
+    @property
+    def offered(self) -> Resources:
+        """What is allocatable, and its devices by driver."""
+        return self.obj.shape.allocatable | device_counts(self.obj.shape.device_pools)
+
+    def requests_of(self, pod: Pod) -> Resources:
+        """In the terms of `offered`. A device that several pods share counts for the first."""
+        if not (held := self.held_devices.get(pod.uid)):
+            return pod.shape.requests
+        others = (each for uid, ids in self.held_devices.items() if uid < pod.uid for each in ids)
+        counts = Counter(driver for driver, _, _ in set(held).difference(others))
+        # An extended resource that the node does not advertise was served by these devices.
+        requests, allocatable = pod.shape.requests, self.obj.shape.allocatable
+        return {name: n for name, n in requests.items() if allocatable.get(name)} | counts
 
     @property
     def disruption(self) -> Disruption | None:
@@ -117,6 +139,8 @@ class NodeInfo:
     def why_pod_must_stay(self, pod: Pod) -> str | None:
         if any(f"{pod.shape.namespace}/{name}" in self.local_claims for name in pod.claims):
             return self.local_data
+        if why := self.kept_by_claims.get(pod.uid):
+            return why
         return why_pod_must_stay(pod, self.group.settings) if self.group else None
 
     @property

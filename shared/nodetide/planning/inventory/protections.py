@@ -121,8 +121,6 @@ def why_pod_must_stay(pod: Pod, settings: Settings) -> str | None:
         return why_it_must_complete(pod)
     if not pod.owner:
         return f"{pod.key} has no controller to replace it"
-    if pod.shape.has_resource_claims:
-        return f"{pod.key} has resource claims"
     is_add_on = pod.shape.namespace == "kube-system" and is_deployments(pod)
     return why_data_is_lost(pod, settings, has_scratch=is_add_on)
 

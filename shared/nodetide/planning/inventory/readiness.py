@@ -1,6 +1,7 @@
 """Whether a node is fit for work yet, and which of its taints will pass."""
 
 from nodetide.model import keys
+from nodetide.model.devices import drives_accelerators
 from nodetide.model.nodes import Node, NodeShape
 from nodetide.model.resources import GPUS, NEURON, Resources
 from nodetide.model.selectors import PREFER_NO_SCHEDULE, Taint
@@ -76,15 +77,35 @@ def _has_accelerators(resources: Resources) -> bool:
     return any(name.startswith(_ACCELERATOR_VENDORS) and n for name, n in resources.items())
 
 
+def _drivers(shape: NodeShape) -> set[str]:
+    return {pool.driver for pool in shape.device_pools if pool.is_complete and pool.devices}
+
+
+def _is_accelerated(shape: NodeShape) -> bool:
+    return _has_accelerators(shape.allocatable) or any(map(drives_accelerators, _drivers(shape)))
+
+
 def lacks_accelerators(node: Node, expected: NodeShape) -> bool:
-    return _has_accelerators(expected.allocatable) and not _has_accelerators(node.shape.allocatable)
+    """They may come from a device plugin or from a DRA driver."""
+    return _is_accelerated(expected) and not _is_accelerated(node.shape)
+
+
+def missing_driver(node: Node, expected: NodeShape) -> str | None:
+    """One whose ResourceSlices for the node have not all come."""
+    partial = {pool.driver for pool in node.shape.device_pools if not pool.is_complete}
+    return min(_drivers(expected) - _drivers(node.shape) | partial, default=None)
 
 
 def why_unfinished(
     node: Node, expected: NodeShape, age: float, settings: Settings, *, at_work: bool
 ) -> str | None:
     """What a young, Ready node still lacks of the node that its group is expected to give."""
-    if lacks_accelerators(node, expected):
+    if driver := missing_driver(node, expected):
+        return f"{driver} has not published its ResourceSlices yet"
+    awaits_plugin = _drivers(expected) and _has_accelerators(expected.allocatable)
+    if lacks_accelerators(node, expected) or (
+        awaits_plugin and not _has_accelerators(node.shape.allocatable)
+    ):
         return "its accelerators are not advertised yet"
     for name, amount in expected.allocatable.items():
         # Slices of a GPU that a tag declares can come well after the whole GPUs.

@@ -1,11 +1,13 @@
 """How much of a node its pods have asked for."""
 
+from collections import Counter
 from typing import NamedTuple
 
+from nodetide.model.devices import drives_accelerators
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.resources import CPU, GPUS, MEMORY
 from nodetide.planning.inventory.nodes import NodeInfo
-from nodetide.planning.inventory.pods import is_overdue
+from nodetide.planning.inventory.pods import is_expendable, is_on_every_node, is_overdue
 
 
 class Utilization(NamedTuple):
@@ -21,7 +23,7 @@ class Utilization(NamedTuple):
 
 
 def utilization(node: NodeInfo) -> Utilization:
-    """A GPU node is judged by its GPUs alone, and any other by the fuller of CPU and memory."""
+    """A GPU node is judged by its GPUs and devices alone, and any other by CPU and memory too."""
     assert node.group
     settings, now = node.group.settings, node.group.now
     allocatable = node.obj.shape.allocatable
@@ -35,16 +37,33 @@ def utilization(node: NodeInfo) -> Utilization:
             ignored.append(pod.shape.requests)
         elif pod.shape.priority >= cutoff and not (pod.deleted_at and is_overdue(pod, now)):
             counted.append(pod.shape.requests)
+    pools = _shares_of_pools(node) if node.obj.shape.device_pools else {}
+    has_gpus = bool(gpus) or any(map(drives_accelerators, pools))
     shares = {}
-    for name in gpus or (CPU, MEMORY):
+    for name in gpus if has_gpus else (CPU, MEMORY):
         available = allocatable.get(name, 0) - sum([each.get(name, 0) for each in ignored])
         shares[name] = sum([each.get(name, 0) for each in counted]) / max(available, 1)
+    shares |= {f"pool of {driver}": share for driver, share in pools.items()}
     fullest = max(shares, key=shares.__getitem__)
     threshold = (
         settings.scale_down_gpu_utilization_threshold
-        if gpus
+        if has_gpus or fullest not in (CPU, MEMORY)
         else settings.scale_down_utilization_threshold
     )
     share = shares[fullest]
     is_low = share <= threshold if settings.scale_down_at_threshold else share < threshold
     return Utilization(share, fullest, threshold, is_low)
+
+
+def _shares_of_pools(node: NodeInfo) -> dict[str, float]:
+    """By driver, that of its fullest pool. A daemon's device would keep every node."""
+    assert node.group
+    settings = node.group.settings
+    work = (pod for pod in node.pods if not (is_on_every_node(pod) or is_expendable(pod, settings)))
+    held = {each for pod in work for each in node.held_devices.get(pod.uid, ())}
+    taken = Counter(each[:2] for each in held)
+    shares: dict[str, float] = {}
+    for pool in (each for each in node.obj.shape.device_pools if each.devices):
+        share = taken[pool.driver, pool.name] / len(pool.devices)
+        shares[pool.driver] = max(share, shares.get(pool.driver, 0))
+    return shares

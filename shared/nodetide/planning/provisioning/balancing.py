@@ -1,6 +1,7 @@
 """Which groups are alike enough to share a scale-up."""
 
 from nodetide.model import keys
+from nodetide.model.devices import device_counts
 from nodetide.model.nodes import NodeShape
 from nodetide.model.resources import MEMORY, Resources, total
 from nodetide.model.selectors import Labels
@@ -43,6 +44,7 @@ def are_similar(one: GroupTemplate, other: GroupTemplate, settings: Settings) ->
     a, b = (each.node.shape if real else each.machine.estimate for each in (one, other))
     return (
         _labels(one, a, settings) == _labels(other, b, settings)
+        and device_counts(a.device_pools) == device_counts(b.device_pools)
         and _same_capacity(a.capacity, b.capacity, settings.memory_difference_ratio)
         and _close(a.allocatable, b.allocatable, settings.max_allocatable_difference_ratio)
         and _close(_free(one, a), _free(other, b), settings.max_free_difference_ratio)

@@ -45,8 +45,14 @@ class PodBatch:
         return wide_keys_of([*terms, *shape.spread])
 
     @property
+    def shares_a_claim(self) -> bool:
+        """The first pod's node then gets the devices, and the others must follow it there."""
+        return len(self.pods) > 1 and any(each.claim for each in self.shape.resource_claims)
+
+    @property
     def minds_neighbours(self) -> bool:
-        return bool(self.shape.affinity or self.shape.spread or self.wide_keys)
+        shape = self.shape
+        return bool(shape.affinity or shape.spread or self.wide_keys or self.shares_a_claim)
 
 
 @dataclass(frozen=True)
@@ -84,6 +90,7 @@ def batch_of(pods: Sequence[Pod], storage: Storage) -> PodBatch:
         needs.append([each.topology_key for each in terms] + [e.topology_key for e in shape.spread])
     if wide_keys_of(shape.affinity):
         needs.append(shape.affinity)  # So that an order tells which gang it is for.
+    needs += shape.resource_claims  # The spec of a claim or a template cannot be edited.
     encoded = msgspec.json.encode(needs, order="deterministic")
     return PodBatch(pods, hashlib.blake2b(encoded, digest_size=6).hexdigest())
 
@@ -105,7 +112,7 @@ def packing_order(batches: Iterable[PodBatch]) -> list[PodBatch]:
 
     def key(batch: PodBatch) -> tuple[int, bool, bool, bool, float]:
         shape = batch.shape
-        needs_devices = any("/" in name for name in shape.requests)
+        needs_devices = shape.has_resource_claims or any("/" in name for name in shape.requests)
         needs_many_nodes = bool(shape.host_ports) or any(
             each.topology_key == keys.HOSTNAME for each in shape.anti_affinity
         )

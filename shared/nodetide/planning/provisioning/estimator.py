@@ -1,7 +1,7 @@
 """Estimates the nodes that pods need, by packing them under every filter of the scheduler."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nodetide.planning.capacity.capacity import add_launches, mask_of
@@ -189,6 +189,8 @@ class Estimator:
             }
             if not counts:
                 return finalists
+            for batch in (each for each in counts if each.shares_a_claim):
+                _keep_together(batch, counts[batch], roomy, fits)
             templates = [each for each in roomy if any(fits.per_node(b, each) for b in counts)]
             progress = placement.count(), fits.ruled_out
             choice = choose(
@@ -199,3 +201,12 @@ class Estimator:
             adder.build(choice)
             if (placement.count(), fits.ruled_out) == progress:
                 return finalists
+
+
+def _keep_together(batch: PodBatch, pods: int, roomy: Iterable[GroupTemplate], fits: Fits) -> None:
+    """Pods that share a claim get one node, so it is to hold as many of them as any does."""
+    rooms = {template: fits.per_node(batch, template) for template in roomy}
+    most = min(pods, max(rooms.values()))
+    for template, room in rooms.items():
+        if 0 < room < most:
+            fits.rule_out(batch, template, f"takes only {room} of the pods that share its claim")

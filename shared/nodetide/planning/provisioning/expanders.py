@@ -41,13 +41,17 @@ class Options:
         scale_up: ScaleUp,
     ) -> None:
         self.batches, self.templates = list(counts), list(templates)
-        named = {name for batch in counts for name in batch.shape.requests}
+        requests = [fits.requests(batch) for batch in counts]
+        named = {name for each in requests for name in each}
         self.resources = [CPU, MEMORY, PODS, *sorted(named - {CPU, MEMORY, PODS})]
-        self.requests = self.amounts([{**each.shape.requests, PODS: 1} for each in counts])
-        self.free = self.amounts([template.node.free for template in templates])
+        self.requests = self.amounts([{**each, PODS: 1} for each in requests])
+        self.free = self.amounts([fits.free(template) for template in templates])
         self.counts = np.array(list(counts.values()), np.int64)
         rooms = [[fits.per_node(batch, template) for template in templates] for batch in counts]
         self.per_node = np.minimum(np.array(rooms, np.int64), self.counts.sum())
+        # A node that runs a pod without a resource serves it another way: by devices, or a plugin.
+        unbounded = (self.per_node.T @ self.requests) * (self.free == 0)
+        self.free += np.minimum(unbounded, MOST_ALLOCATABLE)
         self._fits, self._scale_up = fits, scale_up
 
     def amounts(self, rows: Sequence[Mapping[str, int]]) -> IntArray:

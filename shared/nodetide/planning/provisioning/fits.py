@@ -1,11 +1,15 @@
 """How many of a batch's pods a new node of each group takes, and why it takes none."""
 
+from collections import Counter
 from collections.abc import Container, Iterator, Sequence
+from functools import reduce
 from itertools import count
+from operator import and_
 
 import numpy as np
 
 from nodetide.model import keys
+from nodetide.model.resources import Resources
 from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.capacity.templates import GroupTemplate
 from nodetide.planning.provisioning.demand import PodBatch
@@ -26,6 +30,8 @@ class Fits:
         nodes = [node for each in capacity.templates for node in each.by_zone.values()]
         self._nodes = capacity.empty_nodes(nodes)
         self._free = [node.free for node in nodes]
+        self._with_devices = np.array([bool(n.shape.device_pools) for n in nodes], np.bool_)
+        self._requests: dict[PodBatch, Resources] = {}
         self._free_columns: dict[str, IntArray] = {}
         self._rooms: dict[PodBatch, dict[int, int]] = {}
         self._ruled_out: dict[tuple[PodBatch, GroupTemplate], str] = {}
@@ -52,6 +58,23 @@ class Fits:
         if batch.domain and not template.promises(batch.domain):
             return 0
         return max(self._by_launch_zone(batch, template))
+
+    def free(self, template: GroupTemplate) -> Resources:
+        """On a new node, with the devices that its daemons leave."""
+        free, place = template.node.free, min(self._places[template].values())
+        if not self._with_devices[place]:
+            return free
+        left = self._nodes.free_devices(place)
+        return free | {pool.driver: left[pool.driver] for pool in template.node.shape.device_pools}
+
+    def requests(self, batch: PodBatch) -> Resources:
+        """With the fewest devices, by driver, that one more such pod takes on any new node."""
+        if batch not in self._requests:
+            asks = batch.shape.resource_claims or any("/" in each for each in batch.shape.requests)
+            places = [each for each in self._room(batch) if asks and self._with_devices[each]]
+            taken = self._devices_taken(batch, places) if places else {}
+            self._requests[batch] = batch.shape.requests | taken
+        return self._requests[batch]
 
     def share_of_zones(self, batch: PodBatch, template: GroupTemplate) -> float:
         """The part of the group's launches that land where the pods can run."""
@@ -93,6 +116,7 @@ class Fits:
         if not self._owners:
             return
         unlike = (~self._nodes.selected_by(batch.pod)).astype(np.int64)
+        unlike += ~self._with_devices & batch.shape.has_resource_claims
         least_share = np.ones(len(self._owners))
         for name, amount in batch.shape.requests.items():
             if amount:
@@ -113,6 +137,18 @@ class Fits:
         refusals = self._refusals(batch, template)
         lacked = (each.subject for each in refusals if each.code in _LABEL_REFUSALS)
         return next((key for key in lacked if key not in known), None)
+
+    def _devices_taken(self, batch: PodBatch, places: Sequence[int]) -> Counter[str]:
+        nodes, falls = self._nodes.fork(), []
+        for place in {self._owners[place]: place for place in places}.values():
+            if batch.shares_a_claim:
+                nodes.bind(batch.pod, place)
+            before = nodes.free_devices(place)
+            nodes.bind(batch.pod, place)
+            falls.append(before - nodes.free_devices(place))
+            for _ in range(1 + batch.shares_a_claim):
+                nodes.unbind(batch.pod, place)
+        return reduce(and_, falls)
 
     def _refusals(self, batch: PodBatch, template: GroupTemplate) -> list[Refusal]:
         places = self._places[template].values()

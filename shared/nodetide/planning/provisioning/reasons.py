@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
 
+from nodetide.model.keys import DEVICES_TAG
 from nodetide.model.reasons import ReasonCode
 from nodetide.model.storage import Storage
 from nodetide.planning.builder import PlanBuilder
@@ -109,6 +110,8 @@ class PodReasons:
         if template and (label := self.fits.undeclared_label(batch, template)):
             tag = _LABEL_TAGS[nearest.settings.cloud_provider].format(label)
             why += f"; if its nodes get {label} after they start, declare that with the tag {tag}"
+        elif template and batch.shape.resource_claims and not template.learned:
+            why += f"; until it has had a node, only its tag {DEVICES_TAG} declares its devices"
         return ReasonCode.NO_GROUP_FITS, why
 
     def _causes(

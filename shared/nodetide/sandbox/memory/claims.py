@@ -15,7 +15,7 @@ _CLAIMS = "resourceclaims"
 
 def tend_claims(api: MemoryApi) -> None:
     """Unlike Kubernetes, it makes the claim of a template only once the pod is bound."""
-    if not api.list("deviceclasses"):
+    if not (api.list("deviceclasses") and api.store.picture().devices.classes):
         return
     _release(api)
     picture = api.store.picture()

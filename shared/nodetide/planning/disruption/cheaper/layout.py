@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nodetide.model import keys
+from nodetide.model.devices import device_counts
 from nodetide.model.nodes import NodeShape
 from nodetide.model.pods import Pod, PodShape
 from nodetide.model.resources import CPU, MEMORY, PODS, Resources, total
@@ -79,8 +80,9 @@ class Layout:
         suits, alike = suits[:, columns], alike[:, columns]
         nodes = [nodes[each] for each in kept]
 
-        names = _resources(pod.shape.requests for pod in pods)
-        allocatable = _amounts([shape.allocatable for shape in _shapes(nodes, templates)], names)
+        loads = [_load([pod], node) for pod, node in zip(pods, origins, strict=True)]
+        names = _resources(loads)
+        allocatable = _amounts([_offered(shape) for shape in _shapes(nodes, templates)], names)
         used = _amounts([self._used(node) for node in nodes], names)
         offered = _amounts([template.node.free for template in templates], names)
         units = np.maximum(allocatable.max(axis=0), 1)
@@ -91,7 +93,7 @@ class Layout:
         lengths = np.array([len(queue) for queue in queues])
         pods_of[np.arange(pods_of.shape[1]) < lengths[:, None]] = np.arange(len(pods))
         places = {node: place for place, node in enumerate(nodes)}
-        requests = _amounts([_load([pod]) for pod in pods], names) / units
+        requests = _amounts(loads, names) / units
         table = Table(
             free=np.concatenate([np.maximum(allocatable[: len(nodes)] - used, 0), offered]) / units,
             allocatable=allocatable / units,
@@ -117,7 +119,7 @@ class Layout:
         self, priced: Sequence[PricedNode], templates: Sequence[GroupTemplate]
     ) -> tuple[list[PricedNode], list[GroupTemplate]]:
         """A node's waste is its price, less that of just enough new nodes for its pods."""
-        loads = [_load(each.work) for each in priced]
+        loads = [_load(each.work, each.node) for each in priced]
         names = _resources(loads)
         free = np.maximum(_amounts([template.node.free for template in templates], names), 1e-3)
         prices = np.array([most_paid_for(template, self._context) for template in templates])
@@ -186,7 +188,7 @@ class Layout:
 
     def _used(self, node: NodeInfo) -> Resources:
         pods = [pod for pod in node.pods if not is_expendable(pod, self._inventory.settings)]
-        return _load(pods + self.capacity.expected.get(node.index, []))
+        return _load(pods + self.capacity.expected.get(node.index, []), node)
 
     def _rank(self, node: NodeInfo) -> float:
         return self._rank_of(node.group.id) if node.group else math.inf
@@ -209,8 +211,12 @@ def _zone_of(node: NodeInfo) -> str:
     return node.obj.shape.labels.get(keys.ZONE, "")
 
 
-def _load(pods: Sequence[Pod]) -> Resources:
-    return total(pod.shape.requests for pod in pods) | {PODS: len(pods)}
+def _offered(shape: NodeShape) -> Resources:
+    return shape.allocatable | device_counts(shape.device_pools)
+
+
+def _load(pods: Sequence[Pod], node: NodeInfo) -> Resources:
+    return total(map(node.requests_of, pods)) | {PODS: len(pods)}
 
 
 def _resources(amounts: Iterable[Resources]) -> list[str]:

@@ -30,6 +30,7 @@ class Placeholders:
     def __init__(self, capacity: Capacity, consumers: Iterable[Pod]) -> None:
         """`consumers` are those that the scheduler has refused."""
         self._picture, self._simulation = capacity.inventory.cluster, capacity.simulation
+        self._resource_claims = capacity.inventory.resource_claims
         expected = {pod.uid: pod for pods in capacity.expected.values() for pod in pods}
         self._expected = _by_request(expected.values())
         self._waiting = _by_request(pod for pod in consumers if pod.uid not in expected)
@@ -37,6 +38,10 @@ class Placeholders:
     def missing_template(self, request: Request) -> str | None:
         keys = (f"{request.namespace}/{each.template}" for each in request.pod_sets)
         return next((key for key in keys if key not in self._picture.pod_templates), None)
+
+    def why_unsimulated(self, batches: list[PodBatch]) -> str | None:
+        claims = self._resource_claims
+        return next(filter(None, (claims.why_unsimulated(each.pod) for each in batches)), None)
 
     def is_consumed(self, request: Request) -> bool:
         return len(self._scheduled(request)) >= request.pod_count

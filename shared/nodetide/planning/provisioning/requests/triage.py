@@ -127,8 +127,8 @@ class Triage:
             if request.pod_count > MOST_PODS:
                 why = f"it asks for {request.pod_count} pods; a cluster holds {MOST_PODS} at most"
                 self.refuse(entry, why)
-            elif any(batch.shape.has_resource_claims for batch in entry.unplaced):
-                self.refuse(entry, "resource claims cannot be simulated", "FailedToCheckCapacity")
+            elif fault := self.placeholders.why_unsimulated(entry.unplaced):
+                self.refuse(entry, fault, "FailedToCheckCapacity")
             else:
                 (self.provisioning if order else self.due).append(entry)
 

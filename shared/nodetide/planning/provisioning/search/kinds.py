@@ -53,6 +53,7 @@ class NodeKinds:
         """If `hopeful`, a node that has not been seen yet gets half of its estimate's margin."""
         options = self._options
         allocatable = options.amounts([each.node.shape.allocatable for each in options.templates])
+        allocatable = np.maximum(allocatable, options.free)  # Devices are not in it.
         margins = (
             options.amounts([_margin(each) if hopeful else {} for each in options.templates]) // 2
         )

@@ -11,6 +11,7 @@ from nodetide.model.requests import request_consumed_by
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.capacity.capacity import Capacity, mask_of
 from nodetide.planning.capacity.platforms import restricted
+from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.idle import Idleness
 from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.pods import (
@@ -23,7 +24,6 @@ from nodetide.planning.inventory.pods import (
 )
 from nodetide.planning.provisioning.refusals import Refusals
 from nodetide.planning.provisioning.requests.triage import is_booking_over
-from nodetide.settings import Settings
 
 _UNJUDGED_SECONDS = 300
 """A pod that no scheduler has judged by then may have none, and keeps no room."""
@@ -90,7 +90,7 @@ class Queue:
         settings, node = self._settings, self._inventory.by_name.get(pod.nominated_node or "")
         is_bypassed = pod.shape.scheduler_name in settings.bypassed_scheduler_names
         is_refused = pod.unschedulable or (is_bypassed and not pod.scheduling)
-        if reason := _why_never_bought_for(pod, settings):
+        if reason := _why_never_bought_for(pod, self._inventory):
             self._plan.explain_pods([pod] * is_refused, reason.code, reason.message)
             self.ignored += is_refused
         elif node and node.status == "ready":
@@ -156,7 +156,7 @@ class Queue:
                 stays = pod.uid in capacity.moving_last or (
                     survives and node.why_pod_must_stay(pod)
                 )
-                is_bought_for = pod.owner and not _why_never_bought_for(pod, settings)
+                is_bought_for = pod.owner and not _why_never_bought_for(pod, self._inventory)
                 if is_bought_for and needs_room(pod, settings) and not stays:
                     labels = capacity.platforms.required(pod) if may_wait else {}
                     yield (
@@ -197,7 +197,8 @@ class Queue:
         return True
 
 
-def _why_never_bought_for(pod: Pod, settings: Settings) -> Reason | None:
+def _why_never_bought_for(pod: Pod, inventory: Inventory) -> Reason | None:
+    settings = inventory.settings
     allowed, scheduler = settings.allowed_scheduler_names, pod.shape.scheduler_name
     if allowed and scheduler not in allowed:
         return Reason(
@@ -214,8 +215,6 @@ def _why_never_bought_for(pod: Pod, settings: Settings) -> Reason | None:
         return Reason(
             ReasonCode.EXPENDABLE, f"its priority {pod.shape.priority} is below the cutoff {cutoff}"
         )
-    if pod.shape.has_resource_claims:
-        return Reason(
-            ReasonCode.RESOURCE_CLAIMS, "resource claims cannot be simulated, so nothing is bought"
-        )
+    if why := inventory.resource_claims.why_unsimulated(pod):
+        return Reason(ReasonCode.RESOURCE_CLAIMS, f"nothing is bought for it: {why}")
     return None

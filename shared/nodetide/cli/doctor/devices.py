@@ -1,0 +1,58 @@
+"""Whether resource claims can be simulated, and groups' devices are known."""
+
+from collections.abc import Iterator
+
+from nodetide.cli.doctor.findings import Finding, ok, warning
+from nodetide.cli.wording import some
+from nodetide.model.devices import ClaimSpec, DeviceRequest
+from nodetide.model.keys import DEVICES_TAG
+from nodetide.model.resources import gpu_count
+from nodetide.model.state import State
+from nodetide.model.world import World
+from nodetide.planning import build_inventory, learn_shapes
+from nodetide.scheduling.devices.matching import Matcher
+from nodetide.settings import Settings
+
+_LEFT_ALONE = "its pods are neither bought for nor moved until that is mended"
+
+
+def check_devices(world: World, state: State, settings: Settings, now: float) -> Iterator[Finding]:
+    picture, devices = world.cluster, world.cluster.devices
+    if devices.unread and any(pod.shape.resource_claims for pod in picture.pods):
+        text = f"pods have resource claims, which are not simulated: {devices.unread}"
+        yield warning(
+            "devices", text, "until that is mended, they are neither bought for nor moved"
+        )
+    if not devices.classes:
+        return
+    yield ok("devices", f"the device classes are {some(sorted(devices.classes))}")
+    matcher = Matcher(devices.classes, ())
+    named = {
+        f"{p.shape.namespace}/{e.claim}" for p in picture.pods for e in p.shape.resource_claims
+    }
+    specs = {
+        **{
+            f"DeviceClass {name}": ClaimSpec(((DeviceRequest("", name),),))
+            for name in devices.classes
+        },
+        **{f"ResourceClaimTemplate {key}": spec for key, spec in devices.templates.items()},
+        **{
+            f"ResourceClaim {key}": devices.claims[key].spec
+            for key in named & devices.claims.keys()
+        },
+    }
+    for subject, spec in sorted(specs.items()):
+        if fault := matcher.fault(spec):
+            yield warning("devices", f"{subject}: {fault.message}", _LEFT_ALONE)
+    unknown = []
+    for group in build_inventory(world, state, settings, now).groups:
+        learn_shapes(group, picture)
+        with_gpus = [each for each in group.cloud.machines if gpu_count(each.estimate.capacity)]
+        is_declared = any(each.estimate.device_pools for each in with_gpus)
+        if with_gpus and not (is_declared or group.state.shapes or group.nodes):
+            unknown.append(group.cloud.title)
+    if unknown:
+        text = f"no devices are known of the GPU groups {some(unknown)}, so no claim buys from them"
+        yield warning(
+            "devices", text, f"declare them with the tag {DEVICES_TAG}, or start one node"
+        )

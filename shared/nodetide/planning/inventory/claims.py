@@ -1,0 +1,78 @@
+"""The devices that bound pods hold, and the resource claims that keep a pod where it is."""
+
+from collections import defaultdict
+from collections.abc import Container, Sequence
+
+from nodetide.model.devices import TAINTED, DeviceId, Devices, ResourceClaim
+from nodetide.model.pods import Pod
+from nodetide.model.world import Picture
+from nodetide.planning.inventory.nodes import NodeInfo
+from nodetide.scheduling.devices.matching import Matcher
+from nodetide.scheduling.devices.needs import NeedsReader
+from nodetide.scheduling.simulation import Simulation
+
+
+class ResourceClaims:
+    def __init__(self, devices: Devices) -> None:
+        self._devices, self._needs = devices, NeedsReader(devices)
+        self._matcher = Matcher(devices.classes, ())
+        self._faults: dict[object, str | None] = {}
+
+    def why_unsimulated(self, pod: Pod) -> str | None:
+        """What keeps every node from serving the pod's claims, as far as can be told."""
+        if not pod.shape.resource_claims:
+            return None
+        if (needs := self._needs(pod)) not in self._faults:
+            faults = (needs.fault, *(self._matcher.fault(spec) for _, spec in needs.claims))
+            self._faults[needs] = next((each.message for each in faults if each), None)
+        return self._faults[needs]
+
+    def note_on(self, nodes: Sequence[NodeInfo], picture: Picture) -> None:
+        """Sets each node's `held_devices` and `kept_by_claims`."""
+        reserved = defaultdict(list)
+        for claim in self._devices.claims.values():
+            for uid in claim.reserved_for if claim.allocation else ():
+                reserved[uid].append(claim)
+        unallocated: dict[NodeInfo, list[Pod]] = defaultdict(list)
+        for node in nodes:
+            pools = node.obj.shape.device_pools
+            own = {(p.driver, p.name, d.name): d.unsimulated for p in pools for d in p.devices}
+            with_claims = (pod for pod in node.pods if pod.shape.resource_claims)
+            for pod in filter(self._needs.has_any, node.pods) if own else with_claims:
+                held = [each for each in _allocated(reserved.get(pod.uid, ())) if each in own]
+                if held:
+                    node.held_devices[pod.uid] = held
+                elif own and pod.uid not in reserved:
+                    unallocated[node].append(pod)
+                features = [own[each] for each in held if own[each] not in ("", TAINTED)]
+                if why := self._why_kept(pod, own.keys(), features):
+                    node.kept_by_claims[pod.uid] = f"{pod.key} cannot be moved: {why}"
+        if unallocated:
+            _allocate(unallocated, picture)
+
+    def _why_kept(self, pod: Pod, own: Container[DeviceId], features: Sequence[str]) -> str | None:
+        if features:
+            return f"resource claims are not simulated with {features[0]}"
+        for name in (entry.claim for entry in pod.shape.resource_claims if entry.claim):
+            claim = self._devices.claims.get(f"{pod.shape.namespace}/{name}")
+            is_here = claim and any(each in own for each in _allocated([claim]))
+            if claim and is_here and claim.reserved_for != (pod.uid,):
+                return f"ResourceClaim {name} would stay allocated to this node for its other users"
+        return self.why_unsimulated(pod)
+
+
+def _allocated(claims: Sequence[ResourceClaim]) -> list[DeviceId]:
+    return [each for claim in claims if claim.allocation for each in claim.allocation.devices]
+
+
+def _allocate(unallocated: dict[NodeInfo, list[Pod]], picture: Picture) -> None:
+    """For bound pods whose allocation has yet to be seen."""
+    nodes = [node.obj for node in unallocated]
+    others = [[p for p in node.pods if p.uid in node.held_devices] for node in unallocated]
+    simulation = Simulation(nodes, others, picture.storage, {}, devices=picture.devices)
+    for index, (node, pods) in enumerate(unallocated.items()):
+        for pod in sorted(pods, key=lambda pod: pod.key):
+            before = simulation.taken_devices(index)
+            simulation.bind(pod, index)
+            if held := simulation.taken_devices(index) - before:
+                node.held_devices[pod.uid] = sorted(held)

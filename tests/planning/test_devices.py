@@ -1,0 +1,266 @@
+"""Pods with resource claims, in the embedded world with its stand-in driver."""
+
+import pytest
+
+from nodetide.cli.doctor.devices import check_devices
+from nodetide.cli.reasons.nodes import explain_node
+from nodetide.cli.savings.settling import settle
+from nodetide.runtime.state_store import encode_state
+from nodetide.sandbox.aws.instances import NodeProfile
+from nodetide.sandbox.embedded import EmbeddedWorld
+from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
+from nodetide.sandbox.gpu_driver import (
+    DRIVER,
+    TAGS,
+    GpuDriver,
+    claim,
+    claim_template,
+    device_class,
+    using,
+)
+from tests.planning.builders import node_codes, pod_codes
+
+DRA = NodeProfile(gpu_driver=GpuDriver(seconds=40))
+SOON = ("--scale-down-unneeded-time=20s", "--scale-down-delay-after-add=0s")
+ONE = using(template="one") | {"tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}]}
+GPU = "nvidia.com/gpu"
+
+
+def prepared(world, **class_spec):
+    world.apply(device_class(**class_spec), claim_template("one"))
+    return world
+
+
+@pytest.fixture
+def world():
+    with EmbeddedWorld(*SOON) as world:
+        yield prepared(world, extendedResourceName=GPU)
+
+
+def add_gpus(world, name="gpus", nodes=0, instance_type="g5.12xlarge", **options):
+    """By default, each node has four."""
+    options = {"tags": TAGS, "node": DRA} | options
+    return world.aws.add_group(name, (0, nodes, 10), instance_type=instance_type, **options)
+
+
+def messages(world):
+    reasons = [each.reason for each in world.plan.pods]
+    return " ".join(
+        r.message for r in [*reasons, *(r for n in world.plan.nodes for r in n.reasons)]
+    )
+
+
+@pytest.mark.parametrize("cloud", ["aws", "oci"])
+def test_an_untagged_group_is_learned_from_a_node_and_remembered_at_zero(cloud):
+    with prepared((EmbeddedWorld if cloud == "aws" else EmbeddedOciWorld)(*SOON)) as world:
+        if cloud == "aws":
+            group = add_gpus(world, nodes=1, instance_type="g5.xlarge", tags={})
+        else:
+            group = world.oci.add_pool("gpus", (0, 1, 10), shape="VM.GPU.A10.1", node=DRA)
+        world.run(10, every=30, until=lambda: not world.nodes())
+        before = len(group.launched)
+
+        world.deploy("plain", limits={GPU: "1"}, tolerations=ONE["tolerations"])
+        world.deploy("train", 2, **ONE)
+        world.run(10, every=20, until=lambda: len(world.running("train")) == 2)
+        world.invoke()
+
+        assert len(group.launched) - before == 2
+        assert pod_codes(world.plan) == {"no-group-fits"}  # No nvidia.com/gpu is promised.
+        (state,) = world.plan.state.groups.values()
+        assert state.backoff is None
+        assert "GPU-" not in encode_state(world.plan.state)
+
+
+def test_a_tag_declares_an_oci_pool_s_devices():
+    with prepared(EmbeddedOciWorld()) as world:
+        world.oci.add_pool("gpus", shape="VM.GPU.A10.2", node=DRA, tags=TAGS)
+        world.oci.add_pool("bad", shape="VM.GPU.A10.2", tags={"nodetide/devices": "count=2"})
+        world.deploy("train", 3, **ONE)
+        world.invoke()
+
+        assert world.sizes() == {"gpus": 2, "bad": 0}
+        assert "tag nodetide/devices is skipped" in " ".join(world.plan.warnings)
+
+
+def test_a_node_whose_slices_have_not_come_is_starting(world):
+    group = add_gpus(world, node=NodeProfile(gpu_driver=GpuDriver(seconds=200)))
+    world.deploy("train", 4, **ONE)
+    world.run(3, every=30)
+
+    assert node_codes(world.plan, world.node_names()[0]) == ["starting"]
+    assert f"{DRIVER} has not published its ResourceSlices yet" in messages(world)
+    world.run(5, every=30, until=lambda: len(world.running()) == 4)
+    assert len(group.launched) == 1
+
+
+@pytest.mark.parametrize("driver", [GpuDriver(seconds=1e9), GpuDriver(product="Tesla T4")])
+def test_a_node_without_the_devices_that_it_was_bought_for_is_not_bought_again(world, driver):
+    world.configure(*SOON, "--max-node-startup-time=2m")
+    group = add_gpus(world, node=NodeProfile(gpu_driver=driver))
+    world.apply(
+        claim_template("a10", 1, f"device.attributes['{DRIVER}'].productName.contains('A10')")
+    )
+    world.deploy("train", **using(template="a10"))
+    world.run(20, every=60)
+
+    assert (len(group.launched), world.sizes()) == (1, {"gpus": 0})
+    assert "a node bought for such a pod could not run it" in messages(world)
+    warned = any("no complete pool" in text for o in world.outcomes for text in o.plan.warnings)
+    assert warned == (driver.seconds > 60)
+
+
+def test_the_cheapest_mix_is_bought_for_claims_and_extended_resources(world):
+    add_gpus(world, "four")
+    add_gpus(world, "one", instance_type="g5.xlarge")
+    world.apply(claim_template("three", 3))
+    world.deploy("large", **using(template="three"))
+    world.deploy("small", **ONE)
+    world.deploy("plain", limits={GPU: "1"})
+    world.invoke()
+
+    assert world.sizes() == {"four": 1, "one": 1}
+
+
+def test_pods_that_share_a_claim_get_one_node_that_holds_them_all_and_keep_it(world):
+    add_gpus(world, "large", instance_type="g5.4xlarge")
+    add_gpus(world, "small", instance_type="g5.xlarge")
+    world.apply(claim("shared"))
+    world.deploy("serve", 3, cpu="3", **using(claim="shared"))
+    world.run(5, every=30, until=lambda: len(world.running()) == 3)
+
+    assert world.sizes() == {"large": 1, "small": 0}
+    world.scale("serve", 9)
+    world.invoke()
+    assert world.sizes() == {"large": 1, "small": 0}
+
+
+@pytest.mark.parametrize(
+    ("pods", "uses", "left", "said"),
+    [
+        (1, ONE, 1, "75% of its pool of gpu.nvidia.com"),
+        (1, {"limits": {GPU: "1"}}, 1, "75% of its pool"),
+        (1, using(claim="named"), 1, "75% of its pool"),
+        (2, using(claim="named"), 2, "ResourceClaim named would stay allocated"),
+    ],
+)
+def test_a_pod_moves_unless_its_claim_would_stay(world, pods, uses, left, said):
+    add_gpus(world, nodes=2)
+    world.apply(claim("named"), claim_template("two", 2))
+    first, second = world.node_names()
+    world.deploy(
+        "pinned",
+        on=[first],
+        annotations={"karpenter.sh/do-not-disrupt": "true"},
+        **using(template="two"),
+    )
+    world.deploy("mover", pods, on=[second] * pods, **uses)
+    world.run(4, every=20)
+
+    assert (world.sizes(), len(world.running())) == ({"gpus": left}, pods + 1)
+    assert said in messages(world)
+
+
+def test_a_pod_whose_template_is_gone_is_neither_moved_nor_bought_for(world):
+    add_gpus(world, nodes=2)
+    world.deploy("train", 2, on=world.node_names(), **ONE)
+    world.api.remove("resourceclaimtemplates", world.api.get("resourceclaimtemplates", "one"))
+    world.scale("train", 9)
+    world.run(2, every=30)
+
+    assert world.sizes() == {"gpus": 2}
+    assert pod_codes(world.plan) == {"resource-claims"}
+    assert "cannot be moved: ResourceClaimTemplate one does not exist" in messages(world)
+
+
+def test_unread_devices_stop_moves_and_purchases_and_nothing_is_forgotten(world):
+    add_gpus(world, nodes=2, tags={})
+    world.deploy("train", 2, on=world.node_names(), **ONE)
+    world.invoke()
+    known = world.plan.state.groups["gpus"].shapes
+    world.api.store.set_devices_unread("an outage")
+    world.scale("train", 20)
+    world.run(2, every=30)
+
+    assert world.sizes() == {"gpus": 2}
+    assert "resource claims are not simulated: an outage" in messages(world)
+    assert world.plan.state.groups["gpus"].shapes == known
+
+
+def test_a_faulty_device_is_not_learned_for_the_group(world):
+    add_gpus(world, nodes=1, tags={})
+    world.invoke()
+    (published,) = world.api.list("resourceslices")
+    spec = published["spec"] | {"devices": published["spec"]["devices"][1:]}
+    world.api.update("resourceslices", published | {"spec": spec})
+    world.apply(claim_template("four", 4))
+    world.deploy("train", **using(template="four"))
+    world.invoke()
+
+    assert world.sizes() == {"gpus": 2}
+
+
+def test_gpu_total_counts_devices_before_and_after_they_are_published(world):
+    world.configure(f"--gpu-total={GPU}:0:8")
+    add_gpus(world, nodes=1, tags={})
+    world.deploy("train", 20, **ONE)
+    world.run(3, every=20)
+
+    assert (world.sizes(), len(world.running())) == ({"gpus": 2}, 8)
+    assert "--gpu-total" in messages(world)
+
+
+@pytest.mark.parametrize("uses", [ONE, using(claim="named")])
+def test_an_interrupted_node_is_replaced_for_its_claims(world, uses):
+    group = add_gpus(world, nodes=1, spot=True)
+    world.apply(claim("named"))
+    world.deploy("train", **uses)
+    (old,) = world.node_names()
+    world.aws.ec2.interrupt(group.instances[0])
+    world.deliver()
+    world.run(6, every=20, until=lambda: [p for p in world.running() if p.node_name != old])
+
+    assert world.kubelets.lost == []
+    assert world.sizes() == {"gpus": 1}
+
+
+def test_a_node_is_replaced_by_a_cheaper_one_with_enough_devices(world):
+    world.configure("--replace-with-cheaper", "--replace-min-node-age=0s", *SOON)
+    add_gpus(world, "eight", nodes=1, instance_type="g5.48xlarge")
+    add_gpus(world, "four")
+    add_gpus(world, "one", instance_type="g5.xlarge")
+    world.apply(claim_template("four", 4))
+    world.deploy("train", **using(template="four"))
+    world.run(20, every=30, until=lambda: not world.sizes()["eight"] and world.running())
+
+    assert world.sizes() == {"eight": 0, "four": 1, "one": 0}
+
+
+def test_doctor_names_what_is_not_simulated_and_the_groups_without_known_devices(world):
+    add_gpus(world, "declared")
+    add_gpus(world, "unknown", tags={})
+    world.apply(claim_template("odd", 1, "device.nonsense("))
+    world.deploy("train", **ONE)
+
+    def findings():
+        reading = world.new_autoscaler(world.settings).read()
+        found = check_devices(reading.world, reading.state, reading.settings, reading.at)
+        return [each.message for each in found if each.status == "warning"]
+
+    odd, unknown = findings()
+    assert odd.startswith("ResourceClaimTemplate default/odd: resource claims are not simulated")
+    assert "GPU groups unknown," in unknown
+    world.api.store.set_devices_unread("an outage")
+    assert findings() == ["pods have resource claims, which are not simulated: an outage"]
+
+
+def test_savings_moves_claims_as_passes_would_and_explain_shows_the_devices(world):
+    add_gpus(world, nodes=4)
+    world.deploy("train", 5, on=[*world.node_names(), world.node_names()[0]], **ONE)
+
+    settled = settle(world.new_autoscaler(world.settings).read())
+
+    nodes = [explain_node(settled.decision, node) for node in settled.decision.inventory.nodes]
+    assert [each.allocatable[DRIVER] for each in nodes] == [4, 4]
+    assert sum(each.requested[DRIVER] for each in nodes) == 5
+    assert not settled.waiting
