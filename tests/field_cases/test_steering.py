@@ -8,6 +8,7 @@ import pytest
 
 from nodetide.model import keys
 from nodetide.model.errors import Refused, TryLater
+from nodetide.model.plan import Grow
 from nodetide.model.selectors import Taint
 from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.instances import NodeProfile
@@ -147,6 +148,21 @@ def test_nodes_that_were_ready_before_any_pass_saw_them_are_left_to_the_schedule
 
     finish(world)
     assert not was_held(world)
+
+
+def test_the_pods_that_missed_nodes_strand_get_one_more_purchase_and_it_has_slack(world):
+    group = world.aws.add_group("g", (0, 0, 30))
+    for app, count, cpu in (("a", 8, "700m"), ("b", 3, "1900m"), ("c", 8, "3100m")):
+        world.deploy(app, count, cpu=cpu)
+    world.deploy("d", 3, cpu="2")
+    tick(world, 1)
+    for number, instance in enumerate(launched(world, group)):
+        instance.node = NodeProfile(join_seconds=20 + 3 * number, not_ready_seconds=0)
+
+    finish(world, minutes=5)
+    grows = [a for each in world.outcomes for a in each.plan.actions if isinstance(a, Grow)]
+    assert ["steered" in each.reason for each in grows] == [True, False]
+    assert not world.waiting()
 
 
 def test_a_pod_that_has_gone_keeps_no_hold_and_a_later_one_takes_its_room(world):

@@ -12,7 +12,7 @@ from nodetide.model.resources import Resources
 from nodetide.model.selectors import Taint
 
 
-class Deferral(Struct, frozen=True):
+class Deferral(Struct, frozen=True, omit_defaults=True):
     """A purchase that leaves the pods which the scheduler strands to a second round."""
 
     at: float
@@ -22,6 +22,8 @@ class Deferral(Struct, frozen=True):
     newest_pod: float
     """Its pods were created between these times."""
     pods: int
+    steered: bool = False
+    """It covers only the pods that have our toleration."""
 
 
 class Reservation(Struct, frozen=True, omit_defaults=True):

@@ -4,7 +4,7 @@ Which pods the scheduler strands is known only once all the nodes have joined. T
 when an order fails, and at the latest after --max-node-provision-time.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace as with_fields
 
 from msgspec.structs import replace
@@ -61,9 +61,12 @@ def nodes_ordered_since(
 
 
 def split_by_cover(
-    batches: Sequence[PodBatch], deferrals: Sequence[Deferral]
+    batches: Sequence[PodBatch], deferrals: Sequence[Deferral], outranked: Container[str]
 ) -> tuple[list[PodBatch], list[PodBatch]]:
-    """The pods that those purchases were made for, and the others."""
+    """The pods that those purchases were made for, and the others.
+
+    `outranked` has the uids of those whose planned room has gone to pods of higher priority.
+    """
     covered: set[str] = set()
     for each in deferrals:
         pods = sorted(
@@ -71,6 +74,7 @@ def split_by_cover(
             for batch in batches
             for pod in batch.pods
             if each.oldest_pod <= pod.created_at <= each.newest_pod and pod.key not in covered
+            if not each.steered or (pod.steered_to and pod.uid not in outranked)
         )
         covered.update(key for _, key in pods[: each.pods])
     if not covered:
@@ -86,12 +90,14 @@ def split_by_cover(
     return inside, outside
 
 
-def record_deferral(batches: Sequence[PodBatch], scale_up: ScaleUp, now: float) -> None:
+def record_deferral(
+    batches: Sequence[PodBatch], scale_up: ScaleUp, now: float, *, is_steered: bool
+) -> None:
     """On the order of every group in the scale-up, since any of them may be the last to deliver."""
     created = [pod.created_at for batch in batches for pod in batch.pods]
     for template in +scale_up.nodes:
         group, target = template.group, scale_up.size(template)
-        deferral = Deferral(now, target, min(created), max(created), len(created))
+        deferral = Deferral(now, target, min(created), max(created), len(created), is_steered)
         order = group.state.order or Order(target, now, now)
         order = replace(order, deferrals=(*order.deferrals, deferral))
         group.remember(order=order)

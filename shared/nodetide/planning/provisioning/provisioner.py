@@ -175,13 +175,15 @@ class Provisioner:
         booting = deferrals.review_deferrals(
             capacity.templates, estimator.unreadable, capacity.upcoming, now
         )
-        covered, batches = deferrals.split_by_cover(batches, booting)
+        covered, batches = deferrals.split_by_cover(batches, booting, self.reservations.outranked)
         batches += [batch for batch in covered if not fits.suited(batch)]
         if covered := [batch for batch in covered if fits.suited(batch)]:
             later = deferrals.nodes_ordered_since(
                 booting[-1].at, capacity.templates, capacity.upcoming
             )
-            reasons.placed(covered, estimator.place_first(covered, later), next_round=True)
+            first = estimator.place_first(covered, later)
+            self.reservations.record(first, is_steered=False)
+            reasons.placed(covered, first, next_round=True)
 
         roomy = set(filter(scale_up.room, capacity.templates))
         with scale_up.despite_pauses():
@@ -202,12 +204,11 @@ class Provisioner:
         is_whole = set(served).isdisjoint(unplaced) and not any(
             fits.fits_any(each, roomy) for each in unplaced
         )
-        # Steered pods would take any new node that is not held, so all further ones are.
-        is_steered = bool(estimate.nodes and (is_burst(estimate) or self.reservations.by_index))
-        is_steered = is_steered and not booting and self.reservations.can_steer(served)
+        is_steered = self._steers(estimate, served, has_deferrals=bool(booting))
         is_short, saving = False, 0.0
         if is_whole and is_steered:
             estimate, saving = tighten(estimator, estimate, served)
+            is_short = is_burst(estimate) and len(booting) < deferrals.MOST_AT_ONCE
         elif is_whole and not any(each.overrides_pause for each in served):
             hurry = len(booting) >= deferrals.MOST_AT_ONCE or self._have_been_passed_over(served)
             estimate, is_short = revise(estimator, estimate, served, hurry=hurry)
@@ -222,7 +223,18 @@ class Provisioner:
             if scale_up.nodes[template] and not self._reasons[template]:
                 self._reasons[template].append("on trial, for pods that are not sure to fit")
         if is_short:
-            deferrals.record_deferral(batches, scale_up, now)
+            deferrals.record_deferral(batches, scale_up, now, is_steered=is_steered)
+
+    def _steers(
+        self, estimate: Estimate, served: Sequence[PodBatch], *, has_deferrals: bool
+    ) -> bool:
+        if not (estimate.nodes and self.reservations.can_steer(served)):
+            return False
+        if self.reservations.by_index:
+            return True  # Steered pods would take any new node that is not held.
+        # What stranded these pods may do so again, so their second round has slack.
+        stranded = [each for each in served if each.pod.steered_to]
+        return is_burst(estimate) and not (has_deferrals or self._have_been_passed_over(stranded))
 
     def _confine_gangs(self, batches: Sequence[PodBatch], simulation: Simulation) -> list[PodBatch]:
         choice = self.domain_choice(with_upcoming=True)

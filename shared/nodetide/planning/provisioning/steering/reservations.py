@@ -58,6 +58,8 @@ class Reservations:
         self._capacity, self._inventory, self._plan = capacity, capacity.inventory, plan
         self.why_off = why_not_steering(self._inventory)
         self.by_index: dict[int, ReservedNode] = {}
+        self.outranked: set[str] = set()
+        """The uids of the pods whose room this pass gives to pods of higher priority."""
         if self.why_off:
             return
         waiting = {_hash(p): p for p in self._inventory.unbound if p.deleted_at is None}
@@ -88,7 +90,9 @@ class Reservations:
             for batch in urgent:
                 for pod, index in zip(batch.pods, first.pack(batch, reserved), strict=False):
                     self._add(pod, index)
+            before = set(homes)
             placed, homes = self._replay(simulation, batches)
+            self.outranked = before - homes.keys()
         wanting = {pod.uid for batch in batches for pod in batch.pods}
         for index, each in self.by_index.items():
             for uid in [uid for uid in each.pods if uid in wanting and homes.get(uid) != index]:
