@@ -64,7 +64,7 @@ def finish(world, minutes=3):
 
 def was_held(world):
     results = (each for outcome in world.outcomes for each in outcome.results)
-    return any(getattr(each.action, "purpose", "") == "hold" for each in results)
+    return {each.action.node for each in results if getattr(each.action, "purpose", "") == "hold"}
 
 
 def apps_by_node(world):
@@ -163,6 +163,19 @@ def test_the_pods_that_missed_nodes_strand_get_one_more_purchase_and_it_has_slac
     grows = [a for each in world.outcomes for a in each.plan.actions if isinstance(a, Grow)]
     assert ["steered" in each.reason for each in grows] == [True, False]
     assert not world.waiting()
+
+
+def test_the_nodes_that_a_failed_order_did_deliver_keep_their_pods(world):
+    spot = world.aws.add_group("spot", (0, 0, 9), spot=True)
+    world.aws.add_group("on-demand", (0, 0, 9), node=NodeProfile(not_ready_seconds=30))
+    spot.node = NodeProfile(not_ready_seconds=10)
+    spot.launch_error, spot.launches_left = "InsufficientInstanceCapacity", 2
+    world.deploy("logs", kind="DaemonSet", cpu="400m")
+    deploy_burst(world)
+
+    finish(world, minutes=5)
+    assert launches(world) == {"spot": 2, "on-demand": 2}
+    assert was_held(world) == set(world.node_names())
 
 
 def test_a_pod_that_has_gone_keeps_no_hold_and_a_later_one_takes_its_room(world):

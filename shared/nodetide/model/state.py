@@ -54,7 +54,6 @@ class Order(Struct, frozen=True, omit_defaults=True):
     deferrals: tuple[Deferral, ...] = ()
     resent_at: float | None = None
     """When the cloud was last asked again."""
-    reservations: tuple[Reservation, ...] = ()
 
 
 class Backoff(Struct, frozen=True):
@@ -155,6 +154,8 @@ class GroupState(Struct, frozen=True, omit_defaults=True):
     misses: dict[str, Miss] = field(default_factory=dict)
     """By digest of a pod's needs."""
     order: Order | None = None
+    reservations: tuple[Reservation, ...] = ()
+    """They outlast an order that fails in part."""
     awaited: Awaited | None = None
     backoff: Backoff | None = None
     busy_at: float | None = None

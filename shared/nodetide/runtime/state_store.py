@@ -78,8 +78,9 @@ def _ever_leaner(state: State) -> Iterator[State]:
 
 
 def _bare(group: GroupState) -> GroupState:
-    order = group.order and replace(group.order, bought_for={}, trial_for=(), reservations=())
-    return replace(group, order=order, misses={}, unregistered_since={}, ordered=(), instances=())
+    order = group.order and replace(group.order, bought_for={}, trial_for=())
+    group = replace(group, order=order, reservations=(), misses={})
+    return replace(group, unregistered_since={}, ordered=(), instances=())
 
 
 def _owned(group: GroupState) -> GroupState:

@@ -68,7 +68,7 @@ class Watch:
         """Returns at the time for another pass, or False at the time to leave."""
         due = self._next_pass_due(outcome)
         watching, groups = True, outcome.plan.state.groups.values()
-        self._is_steering = any(each.order and each.order.reservations for each in groups)
+        self._is_steering = any(each.reservations for each in groups)
         look_every = _LOOK_AT_NODES_EVERY if self._is_steering else _LOOK_FOR_DOOMS_EVERY
         while (left := min(due, self.end) - self._clock.now()) > 0:
             seconds = min(left, self._lock.renew_every, look_every)

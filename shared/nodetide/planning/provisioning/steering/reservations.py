@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from dataclasses import replace as with_fields
 from itertools import groupby
 
-from msgspec.structs import replace
-
 from nodetide.model import keys
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import ReasonCode
@@ -64,8 +62,8 @@ class Reservations:
             return
         waiting = {_hash(p): p for p in self._inventory.unbound if p.deleted_at is None}
         for group in self._inventory.groups:
-            if group.state.order and group.state.order.reservations and not group.pause:
-                self._match(group, group.state.order.reservations, waiting)
+            if group.state.reservations and not group.pause:
+                self._match(group, group.state.reservations, waiting)
 
     def can_steer(self, batches: Sequence[PodBatch]) -> bool:
         """Not for pods that do not exist yet, nor for those that no taint keeps off a node."""
@@ -107,7 +105,7 @@ class Reservations:
         if not (is_steered or self.by_index):
             return
         groups = {index: template.group for index, template in estimate.bought.items()}
-        for group in (each for each in self._inventory.groups if each.state.order):
+        for group in (each for each in self._inventory.groups if not each.pause):
             groups |= dict.fromkeys(self._capacity.upcoming.get(group.id, ()), group)
         placement, nodes = estimate.placement, self._inventory.nodes
         unbound = {pod.uid for pod in self._inventory.unbound}
@@ -124,15 +122,14 @@ class Reservations:
                     self._add(pod, index)
 
     def save(self) -> None:
-        """Once the groups have their orders."""
         stored = defaultdict(list)
         for each in sorted(self.by_index.values(), key=lambda each: each.value):
             pods = tuple(sorted(map(_hash, each.pods.values())))
             node = each.node.name if each.node else ""
             stored[each.group].append(Reservation(each.value, each.zone, pods, node))
         for group in self._inventory.groups:
-            if (order := group.state.order) and (order.reservations or group in stored):
-                group.remember(order=replace(order, reservations=tuple(stored[group])))
+            if group.state.reservations or group in stored:
+                group.remember(reservations=tuple(stored[group]))
 
     def _add(self, pod: Pod, index: int) -> None:
         self.by_index[index].pods[pod.uid] = pod
