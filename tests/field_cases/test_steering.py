@@ -178,6 +178,17 @@ def test_the_nodes_that_a_failed_order_did_deliver_keep_their_pods(world):
     assert was_held(world) == set(world.node_names())
 
 
+def test_launches_that_keep_failing_do_not_pile_up_tolerations(world):
+    brief = (f"--{each}-node-group-backoff-duration=30s" for each in ("initial", "max"))
+    world.configure(*FLAGS, *brief)
+    world.aws.add_group("g", (0, 0, 9)).launch_error = "InsufficientInstanceCapacity"
+    deploy_burst(world)
+    world.run(5, every=60)
+
+    assert len([size for _, size in resizes(world) if size]) > 3
+    assert {len(pod.steered_to) for pod in world.pods()} == {3}
+
+
 def test_a_pod_that_has_gone_keeps_no_hold_and_a_later_one_takes_its_room(world):
     order_burst(world, world.aws.add_group("g", (0, 0, 9)))
     until_held(world)

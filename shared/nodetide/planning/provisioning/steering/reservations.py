@@ -25,6 +25,8 @@ from nodetide.scheduling.simulation import Simulation
 
 _MOST_PODS = 3000
 """Each takes a patch, 11 bytes of the state, and a check in every pass until it is bound."""
+_MOST_TOLERATIONS = 3
+"""Each failed launch leaves one on its pods, and none can be removed."""
 
 
 @dataclass(eq=False)
@@ -73,6 +75,7 @@ class Reservations:
         return (
             len(pods) + sum(len(each.pods) for each in self.by_index.values()) <= _MOST_PODS
             and pods <= {pod.uid for pod in self._inventory.unbound}
+            and all(len(p.steered_to) < _MOST_TOLERATIONS for each in batches for p in each.pods)
             and not any(tolerates(batch.pod, Taint(keys.HOLD_TAINT)) for batch in batches)
         )
 
