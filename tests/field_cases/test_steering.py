@@ -240,14 +240,25 @@ def test_a_patch_that_is_refused_later_ends_the_steering(world):
     assert "a pod could not be patched: denied" in said(world)
 
 
-def test_a_pass_that_cannot_read_the_cloud_still_lifts_the_holds_of_ready_nodes(world):
+@pytest.mark.parametrize("fault", [TryLater, Refused, RuntimeError])
+def test_an_invocation_that_fails_leaves_no_hold_for_the_next_tick(world, fault):
     order_burst(world, world.aws.add_group("g", (0, 0, 9)), ready_after=(5, 5, 5, 600))
     until_held(world)
     world.clock.sleep(10)
-    world.faults.before("DescribeAutoScalingGroups", TryLater("throttled"), times=math.inf)
+    world.faults.before("DescribeAutoScalingGroups", fault("no"), times=math.inf)
 
-    with pytest.raises(TryLater):
+    with pytest.raises(fault):
         tick(world, 1)
+    assert not held(world)
+
+
+def test_a_pass_that_is_tried_again_lifts_only_the_holds_of_ready_nodes(world):
+    order_burst(world, world.aws.add_group("g", (0, 0, 9)), ready_after=(5, 5, 5, 600))
+    until_held(world)
+    world.clock.sleep(10)
+    world.faults.before("DescribeAutoScalingGroups", TryLater("throttled"))
+
+    tick(world, 15)
     assert [node.ready for node in held(world)] == [False]
 
 

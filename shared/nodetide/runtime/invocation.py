@@ -105,6 +105,7 @@ class Invocation:
             )
         except Exception as error:
             failed = True
+            self._lift_holds(summary, only_ready=False)
             if not self._for_event:
                 self._publisher.publish_failure(error)
             raise
@@ -142,17 +143,21 @@ class Invocation:
                     if not summary.passes:
                         raise
                     log.warning("%s; the next tick will try again", error)
+                    self._lift_holds(summary, only_ready=False)
                     return None
                 log.warning("%s; trying again", error)
                 self._clock.sleep(pause)
 
     def _carry_on(self, summary: Summary) -> None:
-        """No hold on a Ready node can wait for a pass that succeeds."""
-        with suppress(TryLater, Refused):
-            nodes = [each for each in self._cluster.watched_nodes() if each.ready_since]
+        self._lift_holds(summary, only_ready=True)
+        self._responder.carry_on(summary)
+
+    def _lift_holds(self, summary: Summary, *, only_ready: bool) -> None:
+        """A Ready node cannot wait for a pass that succeeds, nor any node for the next tick."""
+        with suppress(NodetideError):
+            nodes = [n for n in self._cluster.watched_nodes() if n.ready_since or not only_ready]
             if not self._settings.dry_run and (lifts := lift_holds(nodes, "the pass has failed")):
                 summary.count(self._responder.take(lifts, Picture(nodes)))
-        self._responder.carry_on(summary)
 
     def _pass(self) -> Outcome:
         reading, store = self._read_in_charge()
