@@ -262,6 +262,16 @@ def test_a_pass_that_is_tried_again_lifts_only_the_holds_of_ready_nodes(world):
     assert [node.ready for node in held(world)] == [False]
 
 
+def test_the_reason_for_a_lift_names_the_pause_of_a_group(world):
+    order_burst(world, world.aws.add_group("g", (0, 0, 9)))
+    until_held(world)
+    put_config_map(world, keys.PAUSE_CONFIG_MAP, group="g")
+    tick(world, 0.5)
+
+    assert not held(world)
+    assert all(each.reason.startswith("its group is paused") for each in world.plan.actions)
+
+
 LATER = {
     "no flag": lambda world: world.configure(),
     "lost state": lambda world: world.cluster.config_maps.clear(),

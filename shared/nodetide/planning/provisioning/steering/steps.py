@@ -43,7 +43,8 @@ def steer(inventory: Inventory, reservations: Reservations, plan: PlanBuilder) -
         if node in reserved:
             _advance_hold(node, reserved[node], inventory, plan)
         elif is_held(node.obj):
-            _lift(node, why_off or "no waiting pod is planned for it", inventory, plan)
+            paused = node.group and node.group.pause and f"its group is {node.group.pause}"
+            _lift(node, why_off or paused or "no waiting pod is planned for it", inventory, plan)
     _add_tolerations(list(reservations.by_index.values()), inventory.now, plan)
     reservations.save()
 
@@ -57,7 +58,9 @@ def _advance_hold(
     daemon, ready_for = _daemon_kept_off(node, inventory), now - (obj.ready_since or now)
     # A DaemonSet that the node may need comes first. Any other has the second half of the hold.
     are_pods_due = reserved.pods and node.why == ONLY_HELD and ready_for < _HOLD_SECONDS / 2
-    if not -_CLOCK_SKEW <= ready_for < _HOLD_SECONDS:
+    if ready_for < -_CLOCK_SKEW:
+        _lift(node, "its clock is ahead of ours, so a hold cannot be timed", inventory, plan)
+    elif ready_for >= _HOLD_SECONDS:
         _lift(node, f"it has been Ready for {_HOLD_SECONDS} s", inventory, plan)
     elif obj.cordoned:
         _lift(node, "someone has cordoned it", inventory, plan)
