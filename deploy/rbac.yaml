@@ -60,6 +60,19 @@ rules:
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [provisioningrequests/status]
     verbs: [patch]
+  # Used only with a --capacity-buffer flag.
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [capacitybuffers]
+    verbs: [list, watch]
+  - apiGroups: ['']
+    resources: [podtemplates, resourcequotas]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list, watch]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [capacitybuffers/status]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

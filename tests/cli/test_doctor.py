@@ -51,7 +51,8 @@ def test_it_asks_for_exactly_what_the_shipped_rbac_grants():
 
     needed = needed_calls(
         parse_settings(
-            "--prices=configmap:nodetide-prices --sleep-after=1h --enable-provisioning-requests"
+            "--prices=configmap:nodetide-prices --sleep-after=1h --enable-provisioning-requests "
+            "--capacity-buffer-controller-enabled"
         )
     )
 

@@ -59,6 +59,7 @@ def test_a_snapshot_with_every_field_opens_whole():
         ["policy/guard"],
     )
     assert len(picture.webhooks) == 2
+    assert (picture.buffers[0].replicas, picture.quotas[0].left) == (2, {"cpu": 7000})
     assert picture.deployments["policy/guard"].min_ready_seconds == 10
     assert [each["request"] for each in nodetide.plan_snapshot(SNAPSHOT)["requests"]] == [
         "ml/training"

@@ -49,6 +49,8 @@ class Referee:
         }
         self._ever_ready = {}
         self.drains_in_trades = 0
+        self.spare_pods = 0
+        """Those that CapacityBuffers ask for, each of which may need a node."""
         self._needs = deque()
         self._lost_trade = (-math.inf, set())
         self._ended_unjoined = set()
@@ -249,7 +251,8 @@ class Referee:
         pods = () if self._process.saw_no_work else self._work()
         windows = (each for each in self._world.settings.schedule if each.open_until(now))
         scheduled = sum(size for window in windows for _, size in window.minimums)
-        self._needs.append((now, scheduled + sum(pod.node_name not in staying for pod in pods)))
+        homeless = sum(pod.node_name not in staying for pod in pods)
+        self._needs.append((now, scheduled + self.spare_pods + homeless))
         while self._needs[0][0] < now - _ORDER_SECONDS:
             self._needs.popleft()
         self._process.need = max(need for _, need in self._needs)

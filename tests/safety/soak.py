@@ -14,6 +14,7 @@ from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
 
 import tests.conftest  # noqa: F401 (dummy credentials and endpoints)
 from tests.safety.budgets import BudgetTrial
+from tests.safety.buffers import BufferTrial
 from tests.safety.clouds import CLOUDS
 from tests.safety.devices import DeviceTrial
 from tests.safety.drains import DrainTrial
@@ -38,6 +39,7 @@ KINDS = {
     "repairs": RepairTrial,
     "spending": SpendingTrial,
     "devices": DeviceTrial,
+    "buffers": BufferTrial,
 }
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from tests.safety.budgets import BudgetTrial
+from tests.safety.buffers import BufferTrial
 from tests.safety.devices import DeviceTrial
 from tests.safety.drains import DrainTrial
 from tests.safety.nights import NightTrial
@@ -108,6 +109,12 @@ def test_they_hold_too_under_a_limit_on_cost_which_only_lost_nodes_pass():
     seen = SpendingTrial("aws", 1).run()
 
     assert all(seen[f"purchases {where} the limit"] for where in ("within", "above"))
+
+
+def test_they_hold_too_with_a_buffer_whose_room_is_then_left_in_peace():
+    seen = BufferTrial("oci", 0).run()
+
+    assert all(seen[each] for each in ("UpdateBuffer", "crashes", "Grow", "Terminate"))
 
 
 def test_they_hold_too_for_pods_that_claim_devices():

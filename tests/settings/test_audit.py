@@ -12,7 +12,7 @@ from nodetide.settings.unused import UNUSED
 from tests.support.data import DATA, needs_data
 
 MAY_BE_REFUSED = re.compile(
-    "grpc-expander-.*|capacity-buffer-.*|capacity-quotas-enabled|scheduler-config-file"
+    "grpc-expander-.*|capacity-quotas-enabled|scheduler-config-file"
     "|enable-proactive-scaleup|pod-injection-limit"
 )
 # The flags that steer Cluster Autoscaler's decisions and are not read here, by why that is safe.

@@ -162,6 +162,23 @@ def test_an_unsupported_flag_is_refused_with_advice_unless_it_is_at_its_default(
     assert len(parse_settings("--enable-proactive-scaleup=false").notes) == 1
 
 
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--capacity-quotas-enabled",
+        "--enable-proactive-scaleup",
+        "--pod-injection-limit=100",
+        "--grpc-expander-cert=/tls/ca.crt",
+        "--grpc-expander-url=expander:7000",
+        "--expander=priority,grpc",
+    ],
+)
+def test_capacity_quotas_proactive_scale_up_and_the_grpc_expander_are_refused(flag):
+    message = refusal(flag)
+
+    assert flag.partition("=")[0] in message and "is not supported" in message
+
+
 def test_repeated_discovery_needs_all_the_tags_and_says_so():
     settings = parse_settings(f"{DISCOVERY}a {DISCOVERY}b")
 

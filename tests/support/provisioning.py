@@ -42,25 +42,4 @@ def true_conditions(stored):
 
 
 def definition(*versions):
-    """As little of a CRD as serves requests. The first version is the stored one."""
-    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": "provisioningrequests.autoscaling.x-k8s.io"},
-        "spec": {
-            "group": "autoscaling.x-k8s.io",
-            "scope": "Namespaced",
-            "names": {"kind": "ProvisioningRequest", "plural": "provisioningrequests"},
-            "versions": [
-                {
-                    "name": name,
-                    "served": True,
-                    "storage": name == versions[0],
-                    "subresources": {"status": {}},
-                    "schema": {"openAPIV3Schema": schema},
-                }
-                for name in versions
-            ],
-        },
-    }
+    return manifests.definition("ProvisioningRequest", *versions)

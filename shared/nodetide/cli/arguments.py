@@ -41,8 +41,8 @@ _COMMANDS = {
         "show what the nodes cost, what they could, and how; changes nothing",
     ),
     "explain": (
-        "pod/NAME|node/NAME|provreq/NAME [-n NAMESPACE] [-o json] [--snapshot FILE] [FLAGS]",
-        "show why a pod or a ProvisioningRequest waits, or a node stays",
+        "pod|node|provreq|buffer/NAME [-n NAMESPACE] [-o json] [--snapshot FILE] [FLAGS]",
+        "show why a pod, a request or a buffer waits, or a node stays",
     ),
     "snapshot": ("[-o FILE] [FLAGS]", "save what a pass reads, to plan from later"),
     "invoke": (
@@ -195,7 +195,7 @@ def _parser() -> ArgumentParser:
         "-n",
         dest="pod_namespace",
         metavar="NAMESPACE",
-        help="the pod's or request's; any, if not given",
+        help="the pod's, request's or buffer's; any, if not given",
     )
     for name in ("snapshot", "import"):
         commands[name].add_argument(

@@ -1,9 +1,10 @@
-"""The explanation of one pod, node or ProvisioningRequest, for people."""
+"""The explanation of one pod, node, request or buffer, for people."""
 
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console
 
+from nodetide.cli.reasons.buffers import BufferExplanation
 from nodetide.cli.reasons.nodes import NodeExplanation
 from nodetide.cli.reasons.pods import GroupFit, PodExplanation
 from nodetide.cli.reasons.requests import RequestExplanation
@@ -13,6 +14,7 @@ from nodetide.model.durations import format_duration
 from nodetide.model.groups import group_title
 from nodetide.model.notices import date_of
 from nodetide.model.reasons import Reason, ReasonCode
+from nodetide.model.requests import Condition
 from nodetide.model.resources import CPU, MEMORY, Resources, format_amount
 from nodetide.model.text import count_of
 
@@ -38,11 +40,7 @@ def print_request(console: Console, request: RequestExplanation, now: float) -> 
         step = "Its next try is" if request.reason.code == ReasonCode.NO_CAPACITY else "This ends"
         print_line(console, f"{step} in {_time_to(request.until, now)}.", depth=1)
     _print_remedies(console, request.remedies)
-    if request.conditions:
-        print_heading(console, "Conditions")
-    for each in request.conditions:
-        text = f"{each.type}={each.status} since {date_of(each.at)} ({each.reason}): {each.message}"
-        print_line(console, text, depth=1)
+    _print_conditions(console, request.conditions)
     for pods in request.pod_sets:
         print_heading(console, f"{count_of(pods.count, 'pod')} of PodTemplate {pods.template}")
         if pods.requests is None:
@@ -51,6 +49,29 @@ def print_request(console: Console, request: RequestExplanation, now: float) -> 
             asked = _amounts(pods.requests, pods.requests) or "nothing"
             print_line(console, f"each requests {asked}", depth=1)
             _print_groups(console, pods.groups, pods.requests)
+
+
+def print_buffer(console: Console, buffer: BufferExplanation) -> None:
+    print_line(console, f"CapacityBuffer {buffer.buffer}", style="bold")
+    if buffer.requests:
+        print_line(
+            console, f"each pod requests {_amounts(buffer.requests, buffer.requests)}", depth=1
+        )
+    _print_reasons(console, [buffer.reason])
+    _print_remedies(console, buffer.remedies)
+    _print_conditions(console, buffer.conditions)
+    if buffer.nodes:
+        print_heading(console, f"Nodes with its room ({len(buffer.nodes)})")
+    for node, count in buffer.nodes.items():
+        print_line(console, f"{node}: {count_of(count, 'pod')}", depth=1)
+
+
+def _print_conditions(console: Console, conditions: Sequence[Condition]) -> None:
+    if conditions:
+        print_heading(console, "Conditions")
+    for each in conditions:
+        text = f"{each.type}={each.status} since {date_of(each.at)} ({each.reason}): {each.message}"
+        print_line(console, text, depth=1)
 
 
 def print_node(console: Console, node: NodeExplanation, now: float) -> None:

@@ -13,6 +13,7 @@ from nodetide.model.groups import group_title
 from nodetide.model.mode import ACTIVE, Mode
 from nodetide.model.plan import (
     Action,
+    BufferVerdict,
     Cost,
     Evict,
     GroupSummary,
@@ -45,6 +46,9 @@ def print_plan(console: Console, plan: Plan, mode: Mode = ACTIVE) -> None:
     if plan.requests:
         print_heading(console, f"ProvisioningRequests ({len(plan.requests)})")
         print_requests(console, plan.requests, plan.at)
+    if plan.buffers:
+        print_heading(console, f"CapacityBuffers ({len(plan.buffers)})")
+        print_buffers(console, plan.buffers)
     if plan.nodes:
         print_heading(console, f"Nodes ({len(plan.nodes)})")
         print_nodes(console, plan.nodes, plan.at)
@@ -105,6 +109,14 @@ def print_requests(console: Console, requests: Sequence[RequestVerdict], now: fl
                 text += f"; {step} in {format_duration(max(0, round(case[0].until - now)))}"
             print_line(console, text, depth=2)
         _print_rest(console, sum(map(len, cases[_MOST_CASES:])), "other request", depth=2)
+
+
+def print_buffers(console: Console, buffers: Sequence[BufferVerdict]) -> None:
+    for code, alike in grouped(buffers, lambda each: each.reason.code).items():
+        print_line(console, f"{code}: {count_of(len(alike), 'buffer')}", depth=1, style="cyan")
+        for each in alike[:_MOST_CASES]:
+            print_line(console, f"{each.buffer}: {each.reason.message}", depth=2)
+        _print_rest(console, len(alike[_MOST_CASES:]), "other buffer", depth=2)
 
 
 def print_nodes(console: Console, nodes: Sequence[NodeVerdict], now: float) -> None:

@@ -2,7 +2,16 @@
 
 from typing import NamedTuple
 
-from nodetide.cluster.wire import admission, devices, nodes, pods, provisioning, storage, workloads
+from nodetide.cluster.wire import (
+    admission,
+    buffers,
+    devices,
+    nodes,
+    pods,
+    provisioning,
+    storage,
+    workloads,
+)
 from nodetide.cluster.wire.common import Object
 
 
@@ -78,7 +87,25 @@ DEVICE_KINDS = (
     Kind("resourceclaimtemplates", _RESOURCE, devices.ClaimTemplate, namespaced=True),
 )
 
+# Read only with a --capacity-buffer flag, and likewise missing.
+BUFFERS = Kind(
+    "capacitybuffers", "/apis/autoscaling.x-k8s.io/v1beta1", buffers.Buffer, namespaced=True
+)
+BUFFER_VERSIONS = (BUFFERS, BUFFERS._replace(api="/apis/autoscaling.x-k8s.io/v1alpha1"))
+KINDS_FOR_BUFFERS = (
+    POD_TEMPLATES,
+    Kind("resourcequotas", _CORE, buffers.Quota, namespaced=True),
+    DEPLOYMENTS._replace(form=buffers.Deployment),
+    KINDS["jobs"]._replace(form=buffers.Job),
+    *(
+        KINDS[name]._replace(form=buffers.Replicated)
+        for name in ("replicasets", "replicationcontrollers", "statefulsets")
+    ),
+)
+"""The workloads are then read with their templates."""
+
 ALL_KINDS = KINDS | {
     kind.name: kind
     for kind in (POD_TEMPLATES, REQUESTS, *ADMISSION_KINDS, *SURGE_KINDS, *DEVICE_KINDS)
 }
+ALL_KINDS |= {kind.name: kind for kind in (BUFFERS, *KINDS_FOR_BUFFERS)}

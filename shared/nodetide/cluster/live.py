@@ -13,16 +13,21 @@ import msgspec
 
 from nodetide.cluster import evictions, records, reports
 from nodetide.cluster.api import Api, translating
+from nodetide.cluster.buffers import buffer_patch
 from nodetide.cluster.connection import Connection
+from nodetide.cluster.custom import CustomResource
 from nodetide.cluster.devices import LiveDevices, why_refused
 from nodetide.cluster.failures import Call, Rejected
 from nodetide.cluster.follower import Follower
 from nodetide.cluster.kinds import (
     ADMISSION_KINDS,
+    BUFFER_VERSIONS,
+    BUFFERS,
     DEVICE_CLASSES,
     DEVICE_KINDS,
     ESSENTIAL_KINDS,
     KINDS,
+    KINDS_FOR_BUFFERS,
     POD_TEMPLATES,
     REQUESTS,
     SURGE_KINDS,
@@ -45,6 +50,7 @@ from nodetide.cluster.provisioning import LiveRequests
 from nodetide.cluster.store import ObjectStore
 from nodetide.cluster.trimming import trimmed
 from nodetide.cluster.wire.common import Json, Object
+from nodetide.model.buffers import Buffer, BufferStatus
 from nodetide.model.clock import Clock
 from nodetide.model.devices import TURNED_OFF
 from nodetide.model.errors import Conflict, TryLater
@@ -82,6 +88,7 @@ class LiveCluster:
         with_webhooks: bool = False,
         with_surges: bool = False,
         with_devices: bool = False,
+        with_buffers: bool = False,
     ) -> None:
         self.endpoint = connection.endpoint
         self._clock = clock
@@ -91,12 +98,14 @@ class LiveCluster:
         self._leases = records.Leases(self._api)
         self._kinds = KINDS | {kind.name: kind for kind in ADMISSION_KINDS if with_webhooks}
         self._kinds |= {kind.name: kind for kind in SURGE_KINDS if with_surges}
+        self._kinds |= {kind.name: kind for kind in KINDS_FOR_BUFFERS if with_buffers}
         self._followers = {
             name: Follower(self._api, kind, self._store) for name, kind in self._kinds.items()
         }
         self._followers["pods"].on_put = self._notice
-        self._requests = LiveRequests(self._api, self._store)
-        self._with_requests = with_requests
+        self._requests = LiveRequests(self._api, self._store, with_templates=not with_buffers)
+        self._buffers = CustomResource(self._api, self._store, BUFFER_VERSIONS)
+        self._with_requests, self._with_buffers = with_requests, with_buffers
         self._devices = LiveDevices(self._api, self._store, enabled=with_devices)
         self._reported: set[str] = set()
         self._unreported: set[str] = set()
@@ -122,6 +131,9 @@ class LiveCluster:
         if self._with_requests:
             with self._outages.noting(self._requests.api, REQUESTS.name, POD_TEMPLATES.name):
                 self._requests.find_version()
+        if self._with_buffers:
+            with self._outages.noting(self._buffers.api, BUFFERS.name):
+                self._buffers.find_version()
         unread = self._outages.causes
         followers = [each for each in self._all_followers() if each.kind.name not in unread]
         for follower in (each for each in followers if each.is_following):
@@ -226,6 +238,11 @@ class LiveCluster:
         self._requests.delete(request)
 
     @translating()
+    def write_buffer_status(self, buffer: Buffer, status: BufferStatus) -> None:
+        namespace = buffer.namespace if buffer.is_namespaced else ""
+        self._buffers.patch_status(namespace, buffer.name, buffer_patch(buffer, status))
+
+    @translating()
     def read_config_map(self, namespace: str, name: str) -> ConfigMap | None:
         return records.read_config_map(self._api.hurried(PATIENCE_SECONDS), namespace, name)
 
@@ -276,11 +293,14 @@ class LiveCluster:
         if self._with_requests:
             kinds[REQUESTS.name] = self._requests.served_kind()
             kinds[POD_TEMPLATES.name] = POD_TEMPLATES
+        if self._with_buffers:
+            kinds[BUFFERS.name] = self._buffers.served_kind()
         dumped = {name: self._dumped(kind) if kind else None for name, kind in kinds.items()}
         return {**dumped, **self._dumped_devices()}
 
     def _all_followers(self) -> list[Follower]:
-        return [*self._followers.values(), *self._requests.followers(), *self._devices.followers()]
+        custom = (*self._requests.followers(), *self._buffers.followers())
+        return [*self._followers.values(), *custom, *self._devices.followers()]
 
     def _catch_up(self, follower: Follower) -> None:
         kind = follower.kind.name

@@ -5,8 +5,10 @@ from typing import NamedTuple
 from nodetide.cluster.failures import Call
 from nodetide.cluster.kinds import (
     ADMISSION_KINDS,
+    BUFFERS,
     DEVICE_KINDS,
     KINDS,
+    KINDS_FOR_BUFFERS,
     POD_TEMPLATES,
     REQUESTS,
     SURGE_KINDS,
@@ -122,6 +124,12 @@ def features(settings: Settings) -> list[Feature]:
             + _calls("delete", REQUESTS.api, REQUESTS.name)
             + _calls("patch", REQUESTS.api, f"{REQUESTS.name}/status"),
             is_used=settings.enable_provisioning_requests,
+        ),
+        Feature(
+            "Used only with a --capacity-buffer flag",
+            _following(BUFFERS, *(each for each in KINDS_FOR_BUFFERS if each.name not in KINDS))
+            + _calls("patch", BUFFERS.api, f"{BUFFERS.name}/status"),
+            is_used=settings.reads_buffers,
         ),
     ]
 

@@ -5,6 +5,7 @@ from typing import Literal, Protocol
 
 from msgspec import Struct, field
 
+from nodetide.model.buffers import Buffer, BufferStatus
 from nodetide.model.nodes import Node, NodeChange
 from nodetide.model.plan import Eviction
 from nodetide.model.pods import Pod, PodChange, PodToleration
@@ -137,6 +138,9 @@ class Cluster(Protocol):
 
     def delete_request(self, request: Request) -> None:
         """Raises Conflict if it has changed. One that is gone is no error."""
+
+    def write_buffer_status(self, buffer: Buffer, status: BufferStatus) -> None:
+        """Raises Conflict unless the buffer is still at `buffer.resource_version`."""
 
     def read_config_map(self, namespace: str, name: str) -> ConfigMap | None: ...
 

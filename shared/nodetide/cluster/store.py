@@ -1,6 +1,7 @@
 """The picture's cache: objects go in one by one, and only what they touch is put together anew."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 
 from nodetide.cluster.decode import (
     admission,
+    buffers,
     daemons,
     devices,
     jobs,
@@ -19,6 +21,7 @@ from nodetide.cluster.decode import (
 from nodetide.cluster.decode.pods import PodDecoder
 from nodetide.cluster.kinds import (
     ALL_KINDS,
+    BUFFERS,
     DEVICE_CLASSES,
     DEVICE_KINDS,
     KINDS,
@@ -27,11 +30,12 @@ from nodetide.cluster.kinds import (
 )
 from nodetide.cluster.wire.common import Json, Object
 from nodetide.model.admission import Webhook
+from nodetide.model.buffers import POD_TEMPLATE, SCALABLES, Reference, Source
 from nodetide.model.devices import Devices
 from nodetide.model.errors import BadInput
 from nodetide.model.nodes import Node
 from nodetide.model.nulls import without_nulls
-from nodetide.model.pods import DaemonSet, Job, Pod
+from nodetide.model.pods import DaemonSet, Deployment, Job, Pod
 from nodetide.model.storage import Storage
 from nodetide.model.world import Picture
 
@@ -42,6 +46,9 @@ Entries = dict[str, Any]
 _CONTROLLERS = ("replicasets", "replicationcontrollers", "statefulsets")
 _WEBHOOKS = tuple(kind.name for kind in WEBHOOK_KINDS)
 _DEVICES = tuple(kind.name for kind in DEVICE_KINDS)
+_SERVED = {REQUESTS.name: "serves_requests", BUFFERS.name: "serves_buffers"}
+"""Each custom resource's field in the picture."""
+_SOURCES = SCALABLES | {POD_TEMPLATE: "podtemplates"}
 _TOO_OLD = "the snapshot is of a release that did not read them"
 _STORAGE = (
     "persistentvolumeclaims",
@@ -64,11 +71,7 @@ class ObjectStore:
             "persistentvolumes": storage.volume,
             "persistentvolumeclaims": storage.claim,
             "limitranges": daemons.default_requests,
-            "replicationcontrollers": objects.replicas,
             "daemonsets": daemons.checked_daemon_set,
-            "replicasets": objects.replicas,
-            "statefulsets": objects.replicas,
-            "jobs": lambda job: job,
             "poddisruptionbudgets": objects.budget,
             "storageclasses": storage.storage_class,
             "csinodes": storage.volume_limits,
@@ -79,11 +82,13 @@ class ObjectStore:
             "podtemplates": provisioning.checked_template,
             "provisioningrequests": provisioning.request,
             "services": admission.service,
-            "deployments": surges.deployment,
+            "capacitybuffers": buffers.buffer,
+            "resourcequotas": buffers.quota,
             "deviceclasses": devices.device_class,
             "resourceslices": devices.resource_slice,
             "resourceclaims": devices.claim,
             "resourceclaimtemplates": devices.template,
+            **dict.fromkeys(SCALABLES.values(), lambda workload: workload),
             **dict.fromkeys(_WEBHOOKS, admission.webhooks),
         }
         self._entries: dict[str, Entries] = {kind: {} for kind in ALL_KINDS}
@@ -117,10 +122,13 @@ class ObjectStore:
         self._entries[kind] = entries
         self._changed.add(kind)
 
-    def set_requests_served(self, served: bool) -> None:
-        self._picture = replace(self._picture, serves_requests=served)
+    def set_served(self, kind: str, served: bool) -> None:
+        self._picture = replace(self._picture, **{_SERVED[kind]: served})
         if not served:
-            self.replace_all(REQUESTS.name, {})
+            self.replace_all(kind, {})
+
+    def _empty_picture(self) -> Picture:
+        return Picture(**{name: getattr(self._picture, name) for name in _SERVED.values()})
 
     def set_devices_unread(self, why: str) -> None:
         """While there is a reason, the picture has no part of resource.k8s.io."""
@@ -131,13 +139,13 @@ class ObjectStore:
     def forget(self, kind: str) -> None:
         """Frees the memory, which the last picture would otherwise hold on to."""
         self.replace_all(kind, {})
-        self._picture = Picture(serves_requests=self._picture.serves_requests)
+        self._picture = self._empty_picture()
         self._changed.update(ALL_KINDS)
 
     def without(self, kinds: Collection[str]) -> "ObjectStore":
         """A copy that lacks the objects of these kinds."""
         copy = ObjectStore()
-        copy.set_requests_served(self._picture.serves_requests)
+        copy._picture = self._empty_picture()
         copy.set_devices_unread(self._devices_unread)
         for kind in self._entries.keys() - kinds:
             copy.replace_all(kind, self._entries[kind].copy())
@@ -177,8 +185,14 @@ class ObjectStore:
             "pod_templates": (("podtemplates", "limitranges", "runtimeclasses"), self._templates),
             "webhooks": (_WEBHOOKS, self._webhooks),
             "services": (("services",), self._entries["services"].copy),
-            "deployments": (("deployments",), self._entries["deployments"].copy),
+            "deployments": (("deployments",), self._deployments),
             "devices": (_DEVICES, self._devices),
+            "buffers": ((BUFFERS.name,), lambda: self.all(BUFFERS.name)),
+            "buffer_sources": (
+                (BUFFERS.name, *_SOURCES.values(), "limitranges", "runtimeclasses"),
+                self._buffer_sources,
+            ),
+            "quotas": (("resourcequotas",), lambda: self.all("resourcequotas")),
         }
         for name, (kinds, build) in sections.items():
             if not self._changed.isdisjoint(kinds):
@@ -206,15 +220,33 @@ class ObjectStore:
             for key, each in self._entries["podtemplates"].items()
         }
 
+    def _deployments(self) -> dict[str, Deployment]:
+        return {key: surges.deployment(each) for key, each in self._entries["deployments"].items()}
+
+    def _buffer_sources(self) -> dict[Reference, Source]:
+        limit_ranges, runtime_classes = self.all("limitranges"), self._entries["runtimeclasses"]
+        sources = {}
+        for buffer in self.all(BUFFERS.name):
+            for named in (buffer.template, buffer.scalable, buffer.template_in_status):
+                if named and named.kind in _SOURCES:
+                    found = self.get(_SOURCES[named.kind], named.namespace, named.name)
+                    with suppress(ValueError):  # The buffer's status then says so.
+                        if source := buffers.buffer_source(found, limit_ranges, runtime_classes):
+                            sources[named] = source
+        return sources
+
+    def _replicated(self) -> Iterator[tuple[str, int, str]]:
+        return (objects.replicas(each) for kind in _CONTROLLERS for each in self.all(kind))
+
     def _webhooks(self) -> tuple[Webhook, ...]:
         return tuple(each for kind in _WEBHOOKS for some in self.all(kind) for each in some)
 
     def _controllers(self) -> dict[str, int]:
         parallelism = {job.metadata.uid: job.spec.parallelism for job in self.all("jobs")}
-        return {uid: n for kind in _CONTROLLERS for uid, n, _ in self.all(kind)} | parallelism
+        return {uid: n for uid, n, _ in self._replicated()} | parallelism
 
     def _revisions(self) -> dict[str, str]:
-        return {uid: revision for kind in _CONTROLLERS for uid, _, revision in self.all(kind)}
+        return {uid: revision for uid, _, revision in self._replicated()}
 
     def _jobs(self) -> dict[str, Job]:
         return jobs.jobs(self.all("jobs"), self._entries["pods"].values())
@@ -248,8 +280,8 @@ def picture_of(objects: Mapping[str, list[Json] | str | None]) -> Picture:
         if kind in KINDS and kind not in objects:
             raise BadInput(f"the {kind} are missing; a cluster without any has an empty list")
         items = objects.get(kind, [])
-        if kind == REQUESTS.name and items is None:
-            store.set_requests_served(False)
+        if kind in _SERVED and items is None:
+            store.set_served(kind, False)
             continue
         if kind == DEVICE_CLASSES.name and isinstance(why := objects.get(kind, _TOO_OLD), str):
             store.set_devices_unread(why)

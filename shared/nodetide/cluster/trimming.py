@@ -1,5 +1,7 @@
 """Objects as a snapshot keeps them: the wire forms, less whatever may hold a secret."""
 
+from typing import Any
+
 import msgspec
 from msgspec.structs import replace
 
@@ -8,7 +10,7 @@ from nodetide.cluster.decode.devices import fields_of
 from nodetide.cluster.decode.pods import scheduler_message
 from nodetide.cluster.decode.provisioning import known_parameters
 from nodetide.cluster.decode.rival import PROGRAM, group_flags, runs_cluster_autoscaler
-from nodetide.cluster.wire import devices
+from nodetide.cluster.wire import buffers, devices
 from nodetide.cluster.wire.common import Json, Object, Wire
 from nodetide.cluster.wire.nodes import Node
 from nodetide.cluster.wire.pods import Container, Pod, PodSpec, PodStatus
@@ -26,6 +28,10 @@ def trimmed(source: Object) -> Json:
     if isinstance(source, DaemonSet):
         template = replace(source.spec.template, spec=_spec(source.spec.template.spec))
         source = replace(source, spec=replace(source.spec, template=template))
+    if isinstance(source, buffers.Scalable) and (own := source.spec.template):
+        workload: Any = source
+        template = replace(own, spec=_spec(own.spec))
+        source = replace(workload, spec=replace(workload.spec, template=template))
     if isinstance(source, PodTemplate):
         template = replace(source.template, spec=_spec(source.template.spec))
         source = replace(source, template=template)

@@ -4,11 +4,13 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from nodetide.model.buffers import BufferStatus
 from nodetide.model.groups import Hook, PriceSource, Transition
 from nodetide.model.nodes import NodeChange
 from nodetide.model.pods import PodChange, PodToleration
 from nodetide.model.reasons import Reason
 from nodetide.model.requests import Condition
+from nodetide.model.resources import Resources
 from nodetide.model.state import State
 
 Purpose = Literal[
@@ -157,6 +159,12 @@ class DeleteRequest(Struct, frozen=True, tag="delete-request", tag_field="action
     reason: str
 
 
+class UpdateBuffer(Struct, frozen=True, tag="update-buffer", tag_field="action"):
+    buffer: str
+    status: BufferStatus
+    reason: str
+
+
 Action = (
     Grow
     | MarkNode
@@ -172,6 +180,7 @@ Action = (
     | AnswerHook
     | UpdateRequest
     | DeleteRequest
+    | UpdateBuffer
 )
 
 
@@ -198,6 +207,16 @@ class RequestVerdict(Struct, frozen=True):
     reason: Reason
     until: float | None = None
     """When it is tried again, given up, or loses its booking."""
+
+
+class BufferVerdict(Struct, frozen=True):
+    buffer: str
+    reason: Reason
+    replicas: int
+    ready: int
+    """How many of those have room on ready nodes."""
+    requests: Resources
+    """Each one's. Empty if no room is kept."""
 
 
 class RolloutSummary(Struct, frozen=True):
@@ -270,3 +289,4 @@ class Plan(Struct, frozen=True):
     state: State
     waits: Waits = Waits()
     requests: tuple[RequestVerdict, ...] = ()
+    buffers: tuple[BufferVerdict, ...] = ()

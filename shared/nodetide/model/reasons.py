@@ -40,6 +40,7 @@ class ReasonCode(StrEnum):
     STARTING = "starting"
     NOT_READY = "not-ready"
     BOOKED = "booked"
+    BUFFER = "buffer"
     IN_USE = "in-use"
     SCALE_DOWN_DISABLED = "scale-down-disabled"
     SUSPENDED = "suspended"
@@ -91,6 +92,9 @@ class ReasonCode(StrEnum):
     FAILED = "failed"
     DELETED = "deleted"
     OTHER_CLASS = "other-class"
+
+    # A CapacityBuffer has some of those, or this
+    INACTIVE = "inactive"
 
 
 class Reason(Struct, frozen=True):

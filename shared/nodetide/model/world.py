@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct, field
 
 from nodetide.model.admission import Service, Webhook
+from nodetide.model.buffers import Buffer, Quota, Reference, Source
 from nodetide.model.devices import Devices
 from nodetide.model.groups import Fleet, Price
 from nodetide.model.nodes import Node
@@ -42,6 +43,11 @@ class Picture(Struct, frozen=True):
     unread: dict[str, str] = field(default_factory=dict)
     """By plural name, why a kind could not be read. Its objects are then old, or missing."""
     devices: Devices = field(default_factory=Devices)
+    buffers: Sequence[Buffer] = ()
+    buffer_sources: dict[Reference, Source] = field(default_factory=dict)
+    """Of the objects that buffers name, those that exist."""
+    quotas: Sequence[Quota] = ()
+    serves_buffers: bool = True
 
 
 class World(Struct, frozen=True):

@@ -54,6 +54,7 @@ from nodetide.planning.inventory.utilization import utilization
 from nodetide.planning.inventory.webhooks import sleeping_webhooks
 from nodetide.planning.provisioning.demand import batch_of
 from nodetide.planning.provisioning.priorities import parse_priorities, priority_of
+from nodetide.planning.provisioning.sources.buffers import NO_BUFFER_CRD, NO_BUFFER_CRD_FIX
 from nodetide.planning.provisioning.sources.requests import NO_CRD, NO_CRD_FIX
 from nodetide.planning.provisioning.steering.steps import refused_steering
 from nodetide.planning.provisioning.volume_zones import zonal_volumes
@@ -63,6 +64,8 @@ from nodetide.planning.warnings import unmatched_settings
 
 __all__ = [
     "LONG_RUNNING",
+    "NO_BUFFER_CRD",
+    "NO_BUFFER_CRD_FIX",
     "NO_CRD",
     "NO_CRD_FIX",
     "REMOVAL_REASONS",

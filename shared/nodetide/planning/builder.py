@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from nodetide.model.nodes import NodeChange
 from nodetide.model.plan import (
     Action,
+    BufferVerdict,
     Cost,
     DeleteRequest,
     GroupSummary,
@@ -17,6 +18,7 @@ from nodetide.model.plan import (
     Purpose,
     Release,
     RequestVerdict,
+    UpdateBuffer,
     UpdateRequest,
     Waits,
 )
@@ -36,6 +38,7 @@ class PlanBuilder:
         self._warnings: list[str] = []
         self._pods: dict[str, PodVerdict] = {}
         self._requests: dict[str, RequestVerdict] = {}
+        self._buffers: dict[str, BufferVerdict] = {}
         self._reasons: defaultdict[NodeInfo, list[Reason]] = defaultdict(list)
         self._notes: defaultdict[NodeInfo, list[Reason]] = defaultdict(list)
         self._removals: defaultdict[NodeInfo, list[float]] = defaultdict(list)
@@ -72,6 +75,9 @@ class PlanBuilder:
     def explain_request(self, request: Request, reason: Reason, until: float | None = None) -> None:
         self._requests[request.key] = RequestVerdict(request.key, request.class_name, reason, until)
         self.pass_again_at(until or 0)
+
+    def explain_buffer(self, verdict: BufferVerdict) -> None:
+        self._buffers[verdict.buffer] = verdict
 
     def explain_node(
         self,
@@ -115,6 +121,7 @@ class PlanBuilder:
             pods=tuple(self._pods[key] for key in sorted(self._pods)),
             nodes=tuple(map(self._verdict, inventory.nodes)),
             requests=tuple(self._requests[key] for key in sorted(self._requests)),
+            buffers=tuple(self._buffers[key] for key in sorted(self._buffers)),
             groups=groups,
             cost=cost,
             warnings=self.warnings(),
@@ -135,7 +142,7 @@ class PlanBuilder:
 def _urgency(action: Action) -> int:
     if isinstance(action, MarkNode) and action.purpose in ("hold", "lift-hold"):
         return -1  # The node may be Ready within seconds.
-    if isinstance(action, UpdateRequest | DeleteRequest):
+    if isinstance(action, UpdateRequest | DeleteRequest | UpdateBuffer):
         # There may be more of these than an invocation has time for.
         return 2 if isinstance(action, UpdateRequest) else 3
     # The record of our scale-in protection must come before the shrink that sets it.

@@ -18,6 +18,7 @@ from nodetide.planning.inventory.idle import Idleness
 from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.provisioning.demands import await_orders, provision
 from nodetide.planning.provisioning.provisioner import Provisioner
+from nodetide.planning.provisioning.sources.buffers import Buffers
 from nodetide.planning.provisioning.sources.pods import Queue
 from nodetide.planning.provisioning.sources.requests import open_requests
 from nodetide.planning.summary import longest_waits, summarise
@@ -61,10 +62,11 @@ def evaluate(
 
     capacity = Capacity(inventory)
     queue = Queue(capacity, idleness, plan)
-    await_orders(capacity, queue)
+    buffers = Buffers(capacity, idleness, plan)
+    await_orders(capacity, queue, buffers)
     review = Review(capacity, disruptions.drains, disruptions.timers, idleness, plan)
     review.run(queue)  # A drain is cancelled before a node is bought.
-    provisioner = provision(capacity, queue, plan)
+    provisioner = provision(capacity, queue, buffers, plan)
     review.yield_to_bookings()
     review.restore_released_pods()
 

@@ -21,6 +21,7 @@ from nodetide.model.plan import (
     SteerPods,
     Terminate,
     Unprotect,
+    UpdateBuffer,
     UpdateRequest,
 )
 from nodetide.model.text import count_of
@@ -52,6 +53,7 @@ class Applier:
         self._steps = Steps(cluster, cloud, picture, clock, lock.ensure)
         self._groups = GroupChanges(cloud, lock, store, settings, clock)
         self._requests = RequestChanges(cluster, picture)
+        self._buffers = {buffer.key: buffer for buffer in picture.buffers}
         self._removals = Removals(cluster, cloud, self._steps, lock, store, clock)
         self._busy: dict[str | None, Busy] = {}
         self._is_unrecorded = False
@@ -99,6 +101,9 @@ class Applier:
                 return self._removals.release(action)
             case UpdateRequest() | DeleteRequest():
                 return self._requests.take(action)
+            case UpdateBuffer():
+                self._cluster.write_buffer_status(self._buffers[action.buffer], action.status)
+                return Result(action, "done")
             case SteerPods():
                 return self._steer(action)
             case _:

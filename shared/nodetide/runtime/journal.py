@@ -23,6 +23,7 @@ from nodetide.model.plan import (
     SteerPods,
     Terminate,
     Unprotect,
+    UpdateBuffer,
     UpdateRequest,
 )
 from nodetide.model.reasons import Reason, ReasonCode
@@ -88,6 +89,8 @@ def describe(action: Action) -> str:
         case UpdateRequest():
             changes = ", ".join(f"{each.type}={each.status}" for each in action.conditions)
             what = f"set {changes} on request {action.request}"
+        case UpdateBuffer():
+            what = f"write the status of CapacityBuffer {action.buffer}"
         case DeleteRequest():
             what = f"delete request {action.request}"
     return f"{what}: {action.reason}"

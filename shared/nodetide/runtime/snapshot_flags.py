@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Sequence
 
-from nodetide.cluster.kinds import DEPLOYMENTS, REQUESTS, WEBHOOK_KINDS
+from nodetide.cluster.kinds import BUFFERS, DEPLOYMENTS, REQUESTS, WEBHOOK_KINDS
 from nodetide.model.errors import BadInput
 from nodetide.settings import Settings, parse_settings, scopes
 from nodetide.settings.parsing import read_flags, settings_of
@@ -38,6 +38,8 @@ _CONCERN_A_RUNNING_AUTOSCALER = [
 ]
 _READ_MORE = {
     "enable-provisioning-requests": (REQUESTS.name, "ProvisioningRequests"),
+    "capacity-buffer-controller-enabled": (BUFFERS.name, "CapacityBuffers"),
+    "capacity-buffer-pod-injection-enabled": (BUFFERS.name, "CapacityBuffers"),
     "sleep-after": (WEBHOOK_KINDS[0].name, "webhooks"),
     "patch-pods": (DEPLOYMENTS.name, "Deployments"),
     "replace-drifted": ("", "instances' launch settings"),

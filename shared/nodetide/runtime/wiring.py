@@ -106,6 +106,7 @@ def open_edges(settings: Settings, clock: Clock) -> tuple[LiveCluster, Cloud]:
         with_webhooks=sleeps,
         with_surges=settings.patch_pods,
         with_devices=settings.enable_dynamic_resource_allocation,
+        with_buffers=settings.reads_buffers,
     )
     return cluster, cloud
 

@@ -109,3 +109,38 @@ def bound_volume(claim: str, zone: str, *, in_tree: bool = False) -> list[Json]:
             "status": {"phase": "Bound"},
         },
     ]
+
+
+def capacity_buffer(name: str, version: str = "v1beta1", **spec: Any) -> Json:
+    return {
+        "apiVersion": f"autoscaling.x-k8s.io/{version}",
+        "kind": "CapacityBuffer",
+        "metadata": {"name": name, "namespace": "default"},
+        "spec": spec,
+    }
+
+
+def definition(kind: str, *versions: str, scope: str = "Namespaced") -> Json:
+    """As little of a CRD as serves that kind. The first version is the stored one."""
+    plural = f"{kind.lower()}s"
+    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.autoscaling.x-k8s.io"},
+        "spec": {
+            "group": "autoscaling.x-k8s.io",
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural},
+            "versions": [
+                {
+                    "name": name,
+                    "served": True,
+                    "storage": name == versions[0],
+                    "subresources": {"status": {}},
+                    "schema": {"openAPIV3Schema": schema},
+                }
+                for name in versions
+            ],
+        },
+    }

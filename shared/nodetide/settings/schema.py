@@ -357,6 +357,28 @@ class Settings(Struct, frozen=True, kw_only=True):
         ),
     ] = True
 
+    # CapacityBuffers
+    capacity_buffer_controller_enabled: Annotated[
+        bool,
+        Flag(
+            kinds.BOOLEAN,
+            scopes.DEPLOYED,
+            "Size [CapacityBuffers](buffers.md), and write their status.",
+        ),
+    ] = False
+    capacity_buffer_pod_injection_enabled: Annotated[
+        bool,
+        Flag(kinds.BOOLEAN, scopes.DEPLOYED, "Buy and keep the room that they ask for."),
+    ] = False
+    capacity_buffer_pod_dry_run_enabled: Annotated[
+        bool,
+        Flag(
+            kinds.BOOLEAN,
+            scopes.DEPLOYED,
+            "Apply LimitRanges and RuntimeClasses to their templates. No pod is created.",
+        ),
+    ] = True
+
     # ProvisioningRequests
     enable_provisioning_requests: Annotated[
         bool,
@@ -786,6 +808,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     """Both are as the function publishes them: what is wrong with --args-from, and how badly."""
     reached_by: "Settings | None" = None
     """Beside published flags, the user's own, which alone choose the way to the cluster."""
+
+    @property
+    def reads_buffers(self) -> bool:
+        return self.capacity_buffer_controller_enabled or self.capacity_buffer_pod_injection_enabled
 
 
 def _honoured() -> dict[str, tuple[str, Flag]]:

@@ -157,13 +157,6 @@ UNUSED: dict[str, Unused] = {
     ),
     **_treated(
         "refuse",
-        "keep spare room with a Deployment of low-priority placeholder pods",
-        capacity_buffer_controller_enabled=_OFF,
-        capacity_buffer_pod_dry_run_enabled=(BOOLEAN, "true"),
-        capacity_buffer_pod_injection_enabled=_OFF,
-    ),
-    **_treated(
-        "refuse",
         "set limits with group maximums, --max-nodes-total, --cores-total and --memory-total",
         capacity_quotas_enabled=_OFF,
     ),

@@ -3,13 +3,21 @@ from argparse import Namespace
 import msgspec
 
 from nodetide.cli import files
-from nodetide.cli.explain_text import print_node, print_pod, print_request
+from nodetide.cli.explain_text import print_buffer, print_node, print_pod, print_request
 from nodetide.cli.plan_text import print_mode
 from nodetide.cli.readings import reading_for
+from nodetide.cli.reasons.buffers import BufferExplanation, explain_buffer
 from nodetide.cli.reasons.nodes import NodeExplanation, explain_node
 from nodetide.cli.reasons.pods import PodExplanation, explain_pod
 from nodetide.cli.reasons.requests import RequestExplanation, explain_request
-from nodetide.cli.reasons.subjects import Subject, find_node, find_pod, find_request, parse_subject
+from nodetide.cli.reasons.subjects import (
+    Subject,
+    find_buffer,
+    find_node,
+    find_pod,
+    find_request,
+    parse_subject,
+)
 from nodetide.cli.terminal import new_console
 from nodetide.planning import Decision
 from nodetide.runtime.output import VERSION
@@ -27,6 +35,8 @@ def execute(options: Namespace) -> None:
     print_mode(console, reading.mode)
     if isinstance(explanation, PodExplanation):
         print_pod(console, explanation)
+    elif isinstance(explanation, BufferExplanation):
+        print_buffer(console, explanation)
     elif isinstance(explanation, RequestExplanation):
         print_request(console, explanation, reading.at)
     else:
@@ -35,7 +45,9 @@ def execute(options: Namespace) -> None:
 
 def _explain(
     decision: Decision, subject: Subject
-) -> PodExplanation | NodeExplanation | RequestExplanation:
+) -> PodExplanation | NodeExplanation | RequestExplanation | BufferExplanation:
+    if subject.kind == "buffer":
+        return explain_buffer(decision, find_buffer(decision.inventory, subject))
     if subject.kind == "provreq":
         return explain_request(decision, find_request(decision.inventory, subject))
     if subject.kind == "pod":

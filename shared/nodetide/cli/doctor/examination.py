@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
-from nodetide.cli.doctor.cluster import check_access
+from nodetide.cli.doctor.cluster import check_access, check_buffer_flags
 from nodetide.cli.doctor.controls import check_pauses, check_webhooks
 from nodetide.cli.doctor.devices import check_devices
 from nodetide.cli.doctor.findings import Finding, fault, ok, warning
@@ -22,7 +22,13 @@ from nodetide.model.scoring import DEFAULT_SCORING
 from nodetide.model.state import State
 from nodetide.model.text import count_of
 from nodetide.model.world import Picture, World
-from nodetide.planning import NO_CRD, NO_CRD_FIX, unmatched_settings
+from nodetide.planning import (
+    NO_BUFFER_CRD,
+    NO_BUFFER_CRD_FIX,
+    NO_CRD,
+    NO_CRD_FIX,
+    unmatched_settings,
+)
 from nodetide.runtime import wiring
 from nodetide.runtime.args_from import read_args
 from nodetide.runtime.cluster_autoscaler import running_cluster_autoscaler
@@ -111,6 +117,7 @@ def _examine_cluster(settings: Settings, clock: Clock) -> Generator[Finding, Non
             with_webhooks=sleeps,
             with_surges=settings.patch_pods,
             with_devices=settings.enable_dynamic_resource_allocation,
+            with_buffers=settings.reads_buffers,
         )
         picture, store = cluster.observe(), StateStore(cluster, settings.namespace)
         pause = why_cluster_pauses(cluster, settings, clock.now())
@@ -119,6 +126,9 @@ def _examine_cluster(settings: Settings, clock: Clock) -> Generator[Finding, Non
         return None
     if not picture.serves_requests:
         yield fault("cluster", NO_CRD, NO_CRD_FIX)
+    if not picture.serves_buffers:
+        yield fault("cluster", NO_BUFFER_CRD, NO_BUFFER_CRD_FIX)
+    yield from check_buffer_flags(settings)
     for why in picture.unread.values():
         yield fault("cluster", why, "mend that: until then, no node is removed by choice")
     if not settings.patch_pods and (asking := [p.key for p in picture.pods if p.wants_surge]):

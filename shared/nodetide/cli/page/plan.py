@@ -21,6 +21,7 @@ from nodetide.cli.reasons.keepers import Fate, fate_of
 from nodetide.cli.reasons.nodes import hourly_price
 from nodetide.cli.wording import grouped, monthly, some
 from nodetide.model.plan import Action, Plan, PodVerdict
+from nodetide.model.reasons import Reason
 from nodetide.model.text import count_of
 from nodetide.planning import Decision
 
@@ -42,7 +43,10 @@ def plan_page(decision: Decision, what_if: Content = None) -> bytes:
         section("What blockers cost", *_blockers(blocked)),
         section(f"Groups ({len(plan.groups)})", legend(), groups_table(plan.groups, rows)),
         section(f"Waiting pods ({len(plan.pods):,})", _pods(plan.pods)) if plan.pods else None,
-        _requests(plan),
+        _standings(
+            "ProvisioningRequests", "Requests", {e.request: e.reason for e in plan.requests}
+        ),
+        _standings("CapacityBuffers", "Buffers", {e.buffer: e.reason for e in plan.buffers}),
         _warnings(plan),
         section(f"Nodes ({len(rows):,})", *nodes_table(rows)),
         script="plan.js",
@@ -78,18 +82,18 @@ def _changes(actions: Sequence[Action]) -> Element:
     return long_list([tag("li", line) for line in describe_actions(actions)])
 
 
-def _requests(plan: Plan) -> Element | None:
+def _standings(kind: str, noun: str, reasons: dict[str, Reason]) -> Element | None:
     rows = [
         tag(
             "tr",
-            tag("td", some([each.request for each in alike])),
+            tag("td", some(alike)),
             tag("td", tag("code", reason.code), reason.message),
             tag("td.number", f"{len(alike):,}"),
         )
-        for reason, alike in grouped(plan.requests, lambda each: each.reason).items()
+        for reason, alike in grouped(reasons, reasons.__getitem__).items()
     ]
-    content = long_table(("Requests", "Why", ">Count"), rows)
-    return section(f"ProvisioningRequests ({len(plan.requests):,})", content) if rows else None
+    content = long_table((noun, "Why", ">Count"), rows)
+    return section(f"{kind} ({len(reasons):,})", content) if rows else None
 
 
 def _warnings(plan: Plan) -> Element | None:

@@ -1,4 +1,4 @@
-"""What it costs to keep the nodes that could go but for a pod, a budget, a mark or a minimum."""
+"""What it costs to keep nodes that could go but for a pod, budget, mark, minimum or buffer."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -37,7 +37,13 @@ def find_blocked(decision: Decision) -> Blocked:
     blockers: dict[tuple[str, str], Blocker] = {}
     for node in sorted(underused, key=lambda node: (len(underused[node]), -prices[node])):
         keepers = underused[node] + [_of_group(node, each) for each in rest.minimums.needs(node)]
-        if not keepers or rest.move_pods(node):
+        if not (keepers or decision.capacity.buffers):
+            continue
+        reason = rest.move_pods(node, keeps_buffers=True)
+        if reason and reason.code == ReasonCode.BUFFER:
+            keepers.append(Keeper(reason, f"CapacityBuffer {rest.buffer_of[node]}"))
+            reason = rest.move_pods(node)
+        if reason or not keepers:
             continue
         rest.minimums.take(node)
         blocked.nodes[node.name] = [keeper.reason for keeper in keepers]

@@ -91,5 +91,5 @@ def _further_reasons(decision: Decision, node: NodeInfo, said: set[str]) -> Iter
     yield from (keeper.reason for keeper in pods_that_keep(decision, node))
     # These depend on which nodes go first, so the plan's own word on them stands.
     rest, (_, cooling) = remainder(decision), decision.disruptions.timers.cool_down
-    shared = [*rest.minimums.needs(node), rest.move_pods(node), cooling]
+    shared = [*rest.minimums.needs(node), rest.move_pods(node, keeps_buffers=True), cooling]
     yield from (reason for reason in shared if reason and reason.code not in said)

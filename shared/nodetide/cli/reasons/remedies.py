@@ -32,6 +32,7 @@ FOR_NODES = _ANY | {
     ReasonCode.UNMANAGED: "Name its group with --node-group-auto-discovery or --nodes.",
     ReasonCode.NOT_READY: "Mend its kubelet or its machine (`kubectl describe node` has the "
     "details), or terminate its instance.",
+    ReasonCode.BUFFER: "Make the CapacityBuffer smaller, or delete it.",
     ReasonCode.IN_USE: "Lower its pods' requests, or raise the utilization threshold.",
     ReasonCode.SCALE_DOWN_DISABLED: "Remove the protection, or turn on the flag.",
     ReasonCode.GROUP_HELD: "Lift the hold on its group in the cloud.",
@@ -66,6 +67,10 @@ FOR_REQUESTS = _ANY | {
     ReasonCode.BOOKING_ENDED: "Create a new request for any pods that still need capacity.",
     ReasonCode.OTHER_CLASS: "Use a class that nodetide answers, or match its processorInstance "
     "with --check-capacity-processor-instance.",
+}
+FOR_BUFFERS = _ANY | {
+    ReasonCode.NO_CAPACITY: "Ask for less, raise a maximum or a limit, or add a group that fits.",
+    ReasonCode.FAILED: "Mend its spec, or create what it names.",
 }
 
 

@@ -1,23 +1,25 @@
-"""Finds the pod, node or ProvisioningRequest that a user names, as kubectl spells it."""
+"""Finds the pod, node, request or buffer that a user names, as kubectl spells it."""
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from typing import Literal, NamedTuple, TypeVar
 
+from nodetide.model.buffers import Buffer
 from nodetide.model.errors import BadInput, Refused
 from nodetide.model.pods import Pod
 from nodetide.model.requests import Request
 from nodetide.model.world import Picture
 from nodetide.planning import Inventory, NodeInfo
 
-Kind = Literal["pod", "node", "provreq"]
-_Named = TypeVar("_Named", Pod, Request)
+Kind = Literal["pod", "node", "provreq", "buffer"]
+_Named = TypeVar("_Named", Pod, Request, Buffer)
 
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("pod", "pods", "po"), "pod"),
     **dict.fromkeys(("node", "nodes", "no"), "node"),
     **dict.fromkeys(("provisioningrequest", "provisioningrequests"), "provreq"),
     **dict.fromkeys(("provreq", "provreqs"), "provreq"),
+    **dict.fromkeys(("buffer", "buffers", "capacitybuffer", "capacitybuffers", "cb"), "buffer"),
 }
 
 
@@ -32,13 +34,14 @@ def parse_subject(text: str, namespace: str | None) -> Subject:
     match kind := _KINDS.get(word.lower().removesuffix(".autoscaling.x-k8s.io")), names:
         case "node", [name] if name:
             return Subject("node", name)
-        case "pod" | "provreq", [name] if kind and name:
+        case "pod" | "provreq" | "buffer", [name] if kind and name:
             return Subject(kind, name, namespace)
-        case "pod" | "provreq", [own, name] if kind and own and name:
+        case "pod" | "provreq" | "buffer", [own, name] if kind and own and name:
             if namespace not in (None, own):
                 raise BadInput(f"-n {namespace} contradicts {text}")
             return Subject(kind, name, own)
-    raise BadInput(f"{text!r} is none of pod/NAME, pod/NAMESPACE/NAME, node/NAME and provreq/NAME")
+    forms = "pod/NAME, pod/NAMESPACE/NAME, node/NAME, provreq/NAME and buffer/NAME"
+    raise BadInput(f"{text!r} is none of {forms}")
 
 
 def find_pod(picture: Picture, subject: Subject) -> Pod:
@@ -52,6 +55,14 @@ def find_request(inventory: Inventory, subject: Subject) -> Request:
     if why := picture.unread.get("provisioningrequests"):
         raise Refused(why)
     return _find(picture.requests, subject, "ProvisioningRequest")
+
+
+def find_buffer(inventory: Inventory, subject: Subject) -> Buffer:
+    if not inventory.settings.reads_buffers:
+        raise BadInput("no CapacityBuffer is read without --capacity-buffer-controller-enabled")
+    if why := inventory.cluster.unread.get("capacitybuffers"):
+        raise Refused(why)
+    return _find(inventory.cluster.buffers, subject, "CapacityBuffer")
 
 
 def _find(items: Sequence[_Named], subject: Subject, noun: str) -> _Named:

@@ -6,6 +6,7 @@ from collections import Counter
 from msgspec.structs import replace
 
 from nodetide.model.groups import Group
+from nodetide.model.resources import Resources
 from nodetide.model.state import State
 from nodetide.model.world import Picture
 from nodetide.planning import Inventory, NodeInfo, utilization
@@ -22,7 +23,7 @@ def sample_size(inventory: Inventory, most_nodes: int, most_pods: int) -> int:
 def sample(reading: Reading, inventory: Inventory, size: int) -> Reading:
     """Evenly spaced nodes, in order of group, zone and use, with their pods.
 
-    Limits, minimums and prepaid instances shrink in proportion.
+    Limits, minimums, buffers and prepaid instances shrink in proportion.
     """
     ranked, world = sorted(inventory.nodes, key=_rank), reading.world
     nodes = [ranked[(2 * number + 1) * len(ranked) // (2 * size)] for number in range(size)]
@@ -30,7 +31,9 @@ def sample(reading: Reading, inventory: Inventory, size: int) -> Reading:
     groups = tuple(_group(each, instances, share) for each in world.fleet.groups)
     world = replace(
         world,
-        cluster=_picture(world.cluster, nodes, reading.settings.min_replica_count),
+        cluster=_with_smaller_buffers(
+            _picture(world.cluster, nodes, reading.settings.min_replica_count), share
+        ),
         fleet=replace(world.fleet, groups=groups),
         prepaid={key: round(count * share) for key, count in world.prepaid.items()},
     )
@@ -52,6 +55,27 @@ def _picture(picture: Picture, nodes: list[NodeInfo], fewest_replicas: int) -> P
         uid: counts[uid] for uid, wanted in picture.controllers.items() if wanted >= fewest_replicas
     }
     return replace(picture, nodes=[n.obj for n in nodes], pods=pods, controllers=controllers)
+
+
+def _with_smaller_buffers(picture: Picture, share: float) -> Picture:
+    def part(amount: int | None) -> int | None:
+        return amount and round(amount * share)
+
+    def parts(amounts: Resources) -> Resources:
+        return {name: round(amount * share) for name, amount in amounts.items()}
+
+    buffers = [
+        replace(
+            each,
+            replicas=part(each.replicas),
+            limits=each.limits and parts(each.limits),
+            status=replace(each.status, replicas=part(each.status.replicas)),
+        )
+        for each in picture.buffers
+    ]
+    sources = {k: replace(e, replicas=part(e.replicas)) for k, e in picture.buffer_sources.items()}
+    quotas = [replace(each, left=parts(each.left)) for each in picture.quotas]
+    return replace(picture, buffers=buffers, buffer_sources=sources, quotas=quotas)
 
 
 def _group(group: Group, instance_ids: set[str], share: float) -> Group:

@@ -1,6 +1,7 @@
 """ProvisioningRequests, and the pod that a PodTemplate stands for."""
 
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 
 from nodetide.cluster.decode.common import namespace_of, seconds
 from nodetide.cluster.decode.daemons import DefaultRequests, admitted_shape
@@ -29,16 +30,24 @@ def request(source: wire.Request) -> Request:
         parameters=parameters,
         details=source.status.provisioning_class_details or {},
         conditions={
-            each.type: Condition(
-                each.type,
-                each.status,
-                each.reason,
-                each.message,
-                seconds(each.last_transition_time or created_at) or 0.0,
-                each.observed_generation,
-            )
-            for each in source.status.conditions or ()
+            each.type: each for each in conditions(source.status.conditions or (), created_at)
         },
+    )
+
+
+def conditions(
+    sources: Iterable[wire.RequestCondition], created_at: datetime | None
+) -> tuple[Condition, ...]:
+    return tuple(
+        Condition(
+            each.type,
+            each.status,
+            each.reason,
+            each.message,
+            seconds(each.last_transition_time or created_at) or 0.0,
+            each.observed_generation,
+        )
+        for each in sources
     )
 
 

@@ -8,7 +8,12 @@ from nodetide.cluster.wire.common import Condition, Identity, Object, Time, Wire
 from nodetide.cluster.wire.workloads import Template
 
 
+class TemplateMeta(Identity, frozen=True):
+    generation: int = 0
+
+
 class PodTemplate(Object, frozen=True):
+    metadata: TemplateMeta
     template: Template
 
 

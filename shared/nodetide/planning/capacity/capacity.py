@@ -26,7 +26,12 @@ from nodetide.planning.groups.shapes import daemon_pods
 from nodetide.planning.inventory.annotations import changed
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.nodes import NodeInfo
-from nodetide.planning.inventory.pods import is_on_every_node, is_overdue, is_spread_over_nodes
+from nodetide.planning.inventory.pods import (
+    Replicas,
+    is_on_every_node,
+    is_overdue,
+    is_spread_over_nodes,
+)
 from nodetide.planning.inventory.workloads import workload_of
 from nodetide.scheduling.simulation import NOWHERE, Domains, Mask, Simulation
 
@@ -56,6 +61,12 @@ class Capacity:
         """By node, the key of a ProvisioningRequest that it holds room for."""
         self.without_bookings: Simulation | None = None
         """As the scheduler sees it, which knows nothing of requests."""
+        self.buffers: list[Replicas] = []
+        """The placeholders of each CapacityBuffer. `simulation` has none of them."""
+        self.buffered: dict[int, list[Pod]] = {}
+        """By ready node, those that it has room for."""
+        self.kept_for_buffers: list[int] = []
+        """The draining nodes that they need."""
         self._expendable: list[tuple[Pod, int]] = []
         self.moving_last: set[str] = set()
         """The uids of pods on forced nodes that need no room until their siblings have moved."""
@@ -125,6 +136,11 @@ class Capacity:
 
     def expect(self, pod: Pod, index: int) -> None:
         self.expected[index] = [*self.expected.get(index, ()), pod]
+
+    def placeholders_on(self, index: int) -> list[Pod]:
+        """Each with a uid of its own."""
+        pods = enumerate(self.buffered.get(index, ()))
+        return [replace(pod, uid=f"{pod.uid} {index} {number}") for number, pod in pods]
 
     def for_buying(self, batches: Sequence[Sequence[Pod]]) -> Simulation:
         """Room that expendable pods hold is free only to pods that may preempt them."""

@@ -315,7 +315,11 @@ def _why_pods_stay(candidate: Candidate, rescheduling: Rescheduling) -> Reason |
         return replace(reason, code=ReasonCode.QUEUED) if is_queued else reason
     if not candidate.for_sleep:
         apart: Apartness = "scored" if candidate.reason == "cheaper" else "ignored"
-        return rescheduling.why_booking_suffers(node) or rescheduling.remove(node, apart=apart)
+        # An outdated node goes even so, and its buffers' room is bought again.
+        keeps = candidate.reason not in REASONS
+        return rescheduling.why_booking_suffers(node) or rescheduling.remove(
+            node, apart=apart, keeps_buffers=keeps
+        )
     rescheduling.minimums.take(node)
     rescheduling.simulation.close(node.index)
     return None

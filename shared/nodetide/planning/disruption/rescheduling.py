@@ -10,8 +10,10 @@ import numpy as np
 from nodetide.model import keys
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
+from nodetide.model.text import count_of
 from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.capacity.minimums import Minimums
+from nodetide.planning.capacity.spare import SpareRoom
 from nodetide.planning.disruption.evictions import largest_first, replacement_waves
 from nodetide.planning.disruption.separation import Separation
 from nodetide.planning.inventory.nodes import NodeInfo
@@ -36,24 +38,43 @@ class Rescheduling:
         self._removed = [node for node in self._inventory.nodes if node.is_leaving]
         for node in self._removed:
             self.simulation.remove(node.index, "all")
+        self._spare: SpareRoom | None = None
+        """On the nodes that take pods, if it is known."""
+        self.buffer_of: dict[NodeInfo, str] = {}
+        """For each node that a CapacityBuffer has kept, its key."""
 
     @cached_property
     def minimums(self) -> Minimums:
         return Minimums(self._inventory)
 
     def remove(
-        self, node: NodeInfo, preferred: Mask | None = None, *, apart: Apartness = "ignored"
+        self,
+        node: NodeInfo,
+        preferred: Mask | None = None,
+        *,
+        apart: Apartness = "ignored",
+        keeps_buffers: bool = False,
     ) -> Reason | None:
         """Takes the node out, or else says why it must stay."""
-        if reason := self.minimums.why_needed(node) or self.move_pods(node, preferred, apart=apart):
+        if reason := self.minimums.why_needed(node) or self.move_pods(
+            node, preferred, apart=apart, keeps_buffers=keeps_buffers
+        ):
             return reason
         self.minimums.take(node)
         return None
 
     def move_pods(
-        self, node: NodeInfo, preferred: Mask | None = None, *, apart: Apartness = "ignored"
+        self,
+        node: NodeInfo,
+        preferred: Mask | None = None,
+        *,
+        apart: Apartness = "ignored",
+        keeps_buffers: bool = False,
     ) -> Reason | None:
         """If a pod has nowhere to go, nothing has changed."""
+        if keeps_buffers and self.capacity.buffers:
+            return self._move_beside_buffers(node, apart)
+        self._spare = None
         self.simulation.remove(node.index, "all")
         movers = self.movers(node)
         reason = self._why_platform_changes(movers) or self._why_too_early(node, movers)
@@ -63,6 +84,49 @@ class Rescheduling:
         else:
             self._removed.append(node)
         return reason
+
+    def _move_beside_buffers(self, node: NodeInfo, apart: Apartness) -> Reason | None:
+        """Its pods go where the scheduler would send them, which may be into a buffer's room."""
+        capacity, is_open = self.capacity, self.capacity.ready[node.index]
+        spare, expected = self._spare, dict(capacity.expected)
+        before = spare if spare and is_open else self._spare_room(node)
+        spare = before if is_open else spare
+        if reason := self.move_pods(node, apart=apart):
+            self._spare = spare
+            return reason
+        moved = [
+            (pod, index)
+            for index, pods in capacity.expected.items()
+            for pod in pods[len(expected.get(index, ())) :]
+        ]
+        is_local = not any(
+            shape.affinity or shape.anti_affinity or shape.spread
+            for shape in (each.pod.shape for each in capacity.buffers)
+        )
+        is_untouched = is_local and before.pods.keys().isdisjoint(
+            [node.index, *(i for _, i in moved)]
+        )
+        after = before if is_untouched else self._spare_room()
+        if not (lost := before.counts - after.counts):
+            self._spare = after
+            return None
+        for pod, index in reversed(moved):
+            self.simulation.unbind(pod, index)
+        self.simulation.restore(self._removed.pop().index)
+        capacity.expected, self._spare = expected, spare
+        self.buffer_of[node] = key = min(lost)
+        why = (
+            f"without it, CapacityBuffer {key} would lose the room for {count_of(lost[key], 'pod')}"
+        )
+        return Reason(ReasonCode.BUFFER, why)
+
+    def _spare_room(self, also_on: NodeInfo | None = None) -> SpareRoom:
+        simulation, among = self.simulation.fork(), self.capacity.ready.copy()
+        for node in self._removed:
+            simulation.remove(node.index, "wide")
+        if also_on and also_on.status == "ready":
+            among[also_on.index] = True
+        return SpareRoom(simulation, self.capacity.buffers, among)
 
     def movers(self, node: NodeInfo) -> list[Pod]:
         settings = self._inventory.settings

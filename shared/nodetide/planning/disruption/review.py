@@ -81,6 +81,9 @@ class Review:
             if (node := self._inventory.nodes[index]).status == "draining":
                 self._note_vain_evictions(node)
                 self._cancel(node, f"ProvisioningRequest {request} needs its room")
+        for index in self._capacity.kept_for_buffers:
+            self._note_vain_evictions(node := self._inventory.nodes[index])
+            self._cancel(node, "a CapacityBuffer needs its room")
 
     def restore_released_pods(self) -> None:
         """Once every drain that ends in this pass has been cancelled."""

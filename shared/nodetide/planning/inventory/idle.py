@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 
 from nodetide.model import keys
 from nodetide.model.controls import format_time
@@ -61,8 +62,25 @@ class Idleness:
     @property
     def is_asleep(self) -> bool:
         """Nothing keeps it awake, and only the nodes of groups with a minimum are left."""
-        can_sleep = any(not group.size.minimum for group in self._inventory.groups)
-        return can_sleep and not (self.why_awake or self._has_nodes_to_lose())
+        return self._can_sleep and not (self.why_awake or self._has_nodes_to_lose())
+
+    @property
+    def buys_for_buffers(self) -> bool:
+        """A CapacityBuffer neither wakes a cluster nor keeps it awake."""
+        return self.buys_for_passive_pods or not self._can_sleep
+
+    @cached_property
+    def keeps_buffers(self) -> bool:
+        """Until sleep is due, as the next work may come before that."""
+        if self.why_awake or not self._can_sleep:
+            return True
+        if (idle := self.timer()) is None or self.is_cut_short(idle):
+            return False
+        return self._inventory.now < idle.since + self._inventory.settings.sleep_after
+
+    @property
+    def _can_sleep(self) -> bool:
+        return any(not group.size.minimum for group in self._inventory.groups)
 
     def is_cut_short(self, idle: Idle) -> bool:
         """By `nodetide sleep`. Pods that were stopping then get a few minutes to end."""

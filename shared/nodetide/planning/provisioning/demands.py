@@ -1,8 +1,8 @@
-"""Serves the demands in order: waiting pods, ProvisioningRequests, then minimums."""
+"""Serves the demands in order: waiting pods, ProvisioningRequests, minimums, then buffers."""
 
 from itertools import chain
 
-from nodetide.model.reasons import ReasonCode
+from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.groups.orders import judge_unconfirmed_orders
@@ -10,6 +10,7 @@ from nodetide.planning.inventory.pods import is_passive
 from nodetide.planning.provisioning.demand import batch_of
 from nodetide.planning.provisioning.misses import review_misses, review_starting_nodes
 from nodetide.planning.provisioning.provisioner import Provisioner
+from nodetide.planning.provisioning.sources.buffers import Buffers
 from nodetide.planning.provisioning.sources.minimums import provision_minimums
 from nodetide.planning.provisioning.sources.paused import batches_of, keep_only_displaced
 from nodetide.planning.provisioning.sources.pods import Queue
@@ -17,18 +18,17 @@ from nodetide.planning.provisioning.sources.requests import Requests
 from nodetide.planning.provisioning.steering.steps import steer
 
 
-def await_orders(capacity: Capacity, queue: Queue) -> None:
+def await_orders(capacity: Capacity, queue: Queue, buffers: Buffers) -> None:
     """Counts on the nodes that are ordered, as far as their purpose still stands."""
     inventory = capacity.inventory
     keep_only_displaced(queue, inventory)
     storage = inventory.cluster.storage
-    judge_unconfirmed_orders(
-        inventory, ((batch_of(p, storage).digest, len(p)) for p in queue.batches)
-    )
+    wanted = chain((batch_of(pods, storage) for pods in queue.batches), buffers.batches)
+    judge_unconfirmed_orders(inventory, ((each.digest, len(each.pods)) for each in wanted))
     capacity.add_ordered_nodes()
 
 
-def provision(capacity: Capacity, queue: Queue, plan: PlanBuilder) -> Provisioner:
+def provision(capacity: Capacity, queue: Queue, buffers: Buffers, plan: PlanBuilder) -> Provisioner:
     inventory, requests = capacity.inventory, Requests(capacity, queue, plan)
     provisioner = Provisioner(capacity, plan)
     if why := inventory.why_unhealthy:
@@ -36,20 +36,24 @@ def provision(capacity: Capacity, queue: Queue, plan: PlanBuilder) -> Provisione
         queue.drop(lambda pod: True, ReasonCode.CLUSTER_UNHEALTHY, why)
         queue.refusals.provision(None, plan)
         requests.halt(why)
+        buffers.halt(Reason(ReasonCode.CLUSTER_UNHEALTHY, why))
     else:
         is_paused = inventory.mode.kind == "paused"
         if not is_paused:
             _let_minimums_serve_passive_pods(capacity, queue, provisioner, plan)
         batches = requests.confine(batches_of(queue, inventory, provisioner))
-        wanted = [*requests.hold_promised_room(), *batches]
+        wanted = [*requests.hold_promised_room(), *batches, *buffers.lacking()]
         for template in capacity.templates:
             review_misses(template.group, wanted, capacity)
             review_starting_nodes(template, wanted, capacity)
         provisioner.provision_waiting(batches)
         queue.refusals.provision(None if is_paused else provisioner, plan)
+        bought = provisioner.scale_up.nodes.total()
         requests.serve(provisioner, batches)
+        has_served_request = provisioner.scale_up.nodes.total() > bought
         if not is_paused:
             provision_minimums(capacity, provisioner, plan)
+        buffers.serve(provisioner, batches, after_request=has_served_request)
         provisioner.order()
     steer(inventory, provisioner.reservations, plan)
     for pod in requests.finish():

@@ -109,6 +109,7 @@ def _why_useless(group: NodeGroup, since: float, batch: PodBatch, capacity: Capa
     nodes = capacity.empty_nodes([_without_work(group, node) for node in arrived])
     if nodes.room(batch.pod).any():
         unused = [node for node in arrived if node.index not in capacity.expected]
+        unused = [n for n in unused if batch.pod not in capacity.buffered.get(n.index, ())]
         has_zones = batch.wide_keys and len(group.cloud.zones) > 1
         return _why_left_empty(unused, batch) if has_zones else ""
     return _own_faults(nodes, arrived[0], batch)

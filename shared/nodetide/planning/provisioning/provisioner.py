@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 
 from msgspec.structs import replace
@@ -82,6 +82,21 @@ class Provisioner:
             self.scale_up.add(template, count)
             self.scale_up.bought_for[template] += estimate.bought_for[template]
             self._reasons[template].append(f"for request {key}")
+
+    def provision_spare(
+        self, batches: Sequence[PodBatch], simulation: Simulation, coming: Mapping[str, list[int]]
+    ) -> Estimate:
+        """For CapacityBuffers. `simulation` and `coming` have what is to be bought so far."""
+        estimator = self._estimator(simulation, self.scale_up.on_top(), with_upcoming=False)
+        estimator.upcoming = coming
+        estimate = estimator.by_expanders(batches, self._inventory.settings.expander)
+        self.scale_up.merge(estimator.scale_up)
+        for batch, indices in estimate.placement.indices.items():
+            for template in dict.fromkeys(filter(None, map(estimate.bought.get, indices))):
+                self._reasons[template].append(f"for CapacityBuffer {batch.pod.key}")
+        for template in estimate.nodes:
+            self._reasons[template] = self._reasons[template] or ["for CapacityBuffers"]
+        return estimate
 
     def provision_waiting(self, batches: Sequence[PodBatch]) -> None:
         """Under a limit on cost, the pods of lost nodes come first, and may pass it."""

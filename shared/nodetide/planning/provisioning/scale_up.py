@@ -160,6 +160,18 @@ class ScaleUp:
         room, cause = self._tightest(template)
         return None if room else cause or self.cost.why_no_room(template.rate)
 
+    def shared_limit_on_waiting(self) -> str | None:
+        """A limit on the whole cluster that is all that keeps a node from waiting pods."""
+        for template in sorted(self.waited_for, key=lambda each: each.id):
+            group = template.group
+            is_full = self.size(template) + template.weight > group.size.maximum
+            has_room = self._limits.room_for(template.largest)[0] and self.cost.room_for(
+                template.rate
+            )
+            if not (has_room or is_full or group.pause or self._holds[template]):
+                return self.why_no_room(template)
+        return None
+
     def _tightest(self, template: GroupTemplate) -> tuple[int, str]:
         if hold := (self._heeds_pauses and template.group.pause) or self._holds[template]:
             return 0, hold

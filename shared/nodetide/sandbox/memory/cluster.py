@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from nodetide.cluster.kinds import ESSENTIAL_KINDS, REQUESTS
+from nodetide.cluster.buffers import buffer_patch
+from nodetide.cluster.kinds import BUFFERS, ESSENTIAL_KINDS, REQUESTS
 from nodetide.cluster.patches import node_patch, pod_patch, toleration_patch
 from nodetide.cluster.protocol import (
     ANY_VERSION,
@@ -19,6 +20,7 @@ from nodetide.cluster.protocol import (
     StatusMap,
 )
 from nodetide.cluster.provisioning import status_patch
+from nodetide.model.buffers import Buffer, BufferStatus
 from nodetide.model.clock import Clock
 from nodetide.model.errors import Conflict, TryLater
 from nodetide.model.nodes import Node, NodeChange
@@ -140,6 +142,13 @@ class MemoryCluster:
                 self._api.remove(REQUESTS.name, present)
 
         self._write("delete_request", delete, request=request)
+
+    def write_buffer_status(self, buffer: Buffer, status: BufferStatus) -> None:
+        def patch() -> None:
+            change = buffer_patch(buffer, status)
+            self._api.patch(BUFFERS.name, buffer.name, change, buffer.namespace)
+
+        self._write("write_buffer_status", patch, buffer=buffer, status=status)
 
     def read_config_map(self, namespace: str, name: str) -> ConfigMap | None:
         return self._read(

@@ -137,7 +137,7 @@ class Constraints:
                 launches = range(template.launches_owed, template.launches_owed + count)
                 capacity.add_ready_nodes(template, list(map(template.zone_of_launch, launches)))
             for node in (each.node for each in stage.leaving):
-                if why := rescheduling.remove(node, apart="kept"):
+                if why := rescheduling.remove(node, apart="kept", keeps_buffers=True):
                     found[node] = why.message
             for group in self._awaited:
                 capacity.ready[capacity.upcoming.get(group, [])] = True

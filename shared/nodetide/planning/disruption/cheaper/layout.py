@@ -65,6 +65,7 @@ class Layout:
                 for batch in rescheduling.arrivals(rescheduling.movers(each.node))
                 for pod in batch
             ]
+            + self.capacity.placeholders_on(each.node.index)
             for each in priced
         ]
         pods = [pod for queue in queues for pod in queue]
@@ -188,6 +189,7 @@ class Layout:
 
     def _used(self, node: NodeInfo) -> Resources:
         pods = [pod for pod in node.pods if not is_expendable(pod, self._inventory.settings)]
+        pods += self.capacity.buffered.get(node.index, [])
         return _load(pods + self.capacity.expected.get(node.index, []), node)
 
     def _rank(self, node: NodeInfo) -> float:

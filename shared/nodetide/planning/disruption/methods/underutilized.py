@@ -78,7 +78,11 @@ def _select(shares: Mapping[NodeInfo, float], context: Context) -> list[NodeInfo
         for node in queue:
             kept.pop(node, None)
             is_full = len(unneeded) >= _MOST_UNNEEDED
-            if reason := too_many if is_full else rescheduling.remove(node, preferred):
+            if (
+                reason := too_many
+                if is_full
+                else rescheduling.remove(node, preferred, keeps_buffers=True)
+            ):
                 kept[node] = reason
             else:
                 unneeded.append(node)
@@ -87,9 +91,8 @@ def _select(shares: Mapping[NodeInfo, float], context: Context) -> list[NodeInfo
             n for n in kept if kept[n].code == ReasonCode.ZONE_BALANCE and len(unneeded) > found
         ]
     for node, reason in kept.items():
-        (context.plan.explain_node if reason.code == ReasonCode.NO_PLACE else context.claim)(
-            node, reason
-        )
+        is_needed = reason.code in (ReasonCode.NO_PLACE, ReasonCode.BUFFER)
+        (context.plan.explain_node if is_needed else context.claim)(node, reason)
         if reason.code == ReasonCode.ZONE_BALANCE and node.group:
             context.plan.warn(
                 f"group {node.group.id} keeps underused nodes so that its zones stay balanced: "

@@ -1,0 +1,1 @@
+"""CapacityBuffers: how many pods each stands for, and its status."""

@@ -1,0 +1,274 @@
+import pytest
+
+from nodetide.model import keys
+from nodetide.model.plan import UpdateBuffer
+from nodetide.sandbox import manifests
+from nodetide.sandbox.aws.instances import NodeProfile
+from tests.support.buffers import (
+    BUFFERS,
+    CONTROLLER,
+    INJECTION,
+    conditions,
+    of_template,
+    of_workload,
+)
+from tests.support.provisioning import ENABLE, request, template
+from tests.support.scenes import (
+    BIG,
+    QUICK,
+    evictions,
+    launches,
+    marked,
+    put_config_map,
+    why_staying,
+)
+
+READY = {"ReadyForProvisioning": "True AttributesSetSuccessfully"}
+INJECTED = {"Provisioning": "True FakePodsInjected"}
+
+
+@pytest.fixture
+def fresh():
+    return True
+
+
+def told(world, name="spare"):
+    return conditions(world.api.get("capacitybuffers", name))
+
+
+def verdict(world, name="spare"):
+    return next(each for each in world.plan.buffers if each.buffer == f"default/{name}")
+
+
+def keep(world, replicas, cpu=BIG, **pod):
+    world.apply(template("pod", cpu=cpu, **pod), of_template("spare", replicas=replicas))
+
+
+def resize(world, replicas):
+    world.api.patch("capacitybuffers", "spare", {"spec": {"replicas": replicas}})
+
+
+def run(world, minutes):
+    world.run(minutes, every=60)
+
+
+def test_room_is_bought_kept_used_at_once_refilled_and_given_up(cloud):
+    world = cloud.world
+    cloud.configure(*BUFFERS, *QUICK)
+    group = cloud.add_group("main", (0, 0, 9))
+    keep(world, 2)
+
+    run(world, 9)
+    assert (len(group.launched), verdict(world).ready, told(world)) == (2, 2, READY | INJECTED)
+    assert "CapacityBuffer default/spare" in why_staying(world, world.node_names("main")[0])
+    actions = [each for outcome in world.outcomes for each in outcome.plan.actions]
+    assert sum(isinstance(each, UpdateBuffer) for each in actions) == 1
+    assert not any(each.plan.pods or each.plan.waits.pods for each in world.outcomes)
+    assert not any(each.subject.kind == "Pod" for each in world.cluster.events.values())
+
+    world.deploy("web", cpu=BIG)
+    assert not world.waiting()
+    run(world, 6)
+    assert (len(group.launched), verdict(world).ready) == (3, 2)
+
+    resize(world, 0)
+    world.run(15, every=60, until=lambda: group.desired == 1)
+    assert told(world)["Provisioning"] == "False BufferIsEmpty"
+
+
+def test_a_share_follows_its_deployment_and_is_bought_beside_its_pods(world):
+    world.configure(*BUFFERS)
+    world.aws.add_group("main", (0, 0, 9))
+    world.deploy("web", 2, kind="Deployment", cpu=BIG)
+    world.apply(of_workload("spare", "web", percentage=50))
+
+    world.invoke()
+    assert world.sizes() == {"main": 3}
+    world.scale("web", 5)
+    run(world, 4)
+    assert (launches(world), verdict(world).ready) == ({"main": 8}, 3)
+
+
+def test_no_node_is_drained_whose_pod_the_scheduler_would_send_into_the_room(world):
+    world.configure(*BUFFERS, *QUICK)
+    world.aws.add_group("main", (0, 3, 9))
+    world.deploy("web", 2, cpu="1500m", on=world.node_names()[:2])
+    keep(world, 1)
+
+    run(world, 10)
+
+    assert (launches(world), evictions(world), marked(world)) == ({"main": 3}, [], [])
+
+
+def test_room_moves_to_other_nodes_so_that_one_can_go(world):
+    world.configure(*BUFFERS, *QUICK)
+    world.aws.add_group("main", (0, 3, 9))
+    world.deploy("web", cpu="2200m", on=world.node_names()[2:])
+    keep(world, 2, cpu="500m")
+
+    run(world, 10)
+
+    assert (launches(world), world.sizes(), verdict(world).ready) == ({"main": 3}, {"main": 1}, 2)
+
+
+def test_room_spread_over_nodes_and_zones_is_bought_once(world):
+    world.configure(*BUFFERS, *QUICK)
+    for zone in "ab":
+        world.aws.add_group(zone, (0, 0, 9), zones=zone)
+    apart = {"topologyKey": keys.HOSTNAME, "labelSelector": {"matchLabels": {"app": "web"}}}
+    world.deploy(
+        "web",
+        2,
+        affinity={"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}},
+        topologySpreadConstraints=[manifests.spread("web", keys.ZONE)],
+    )
+    world.apply(of_workload("spare", "web", "ReplicaSet", replicas=2))
+
+    run(world, 12)
+
+    assert (launches(world), world.sizes()) == ({"a": 2, "b": 2},) * 2
+    world.scale("web", 4)
+    assert not world.waiting()
+
+
+def test_a_drain_is_cancelled_before_room_is_bought(world):
+    world.configure(*BUFFERS, *QUICK)
+    world.aws.add_group("main", (0, 1, 9))
+    world.run(5, until=lambda: marked(world))
+    keep(world, 1)
+
+    run(world, 3)
+
+    assert (launches(world), marked(world), verdict(world).ready) == ({"main": 1}, [], 1)
+
+
+@pytest.mark.parametrize(("replicas", "after"), [(1, {"dear": 0, "cheap": 1}), (5, None)])
+def test_a_replacement_for_price_moves_the_room_and_never_loses_it(world, replicas, after):
+    world.configure(*BUFFERS, *QUICK, "--replace-with-cheaper", "--replace-min-node-age=0s")
+    world.aws.add_group("dear", (0, 1, 1), instance_type="m5.4xlarge")
+    world.aws.add_group("cheap", (0, 0, 1), instance_type="m5.xlarge")
+    keep(world, replicas)
+
+    run(world, 14)
+
+    assert world.sizes() == (after or {"dear": 1, "cheap": 0})
+    assert {each.plan.buffers[0].ready for each in world.outcomes} == {replicas}
+    assert launches(world).get("cheap", 0) == bool(after)
+
+
+def test_old_nodes_are_replaced_though_they_have_the_room(world):
+    world.configure(*BUFFERS, "--max-node-age=2h")
+    world.aws.add_group("main", (0, 2, 9))
+    keep(world, 2)
+    old = set(world.node_names())
+    world.clock.sleep(3 * 3600)
+
+    run(world, 25)
+
+    assert old.isdisjoint(world.node_names())
+    assert (launches(world), verdict(world).ready) == ({"main": 4}, 2)
+
+
+def test_under_a_limit_the_room_gives_way_to_a_pod_that_cannot_use_it(world):
+    world.configure(*BUFFERS, *QUICK, "--max-nodes-total=2")
+    world.aws.add_group("small", (0, 0, 9))
+    world.aws.add_group("large", (0, 0, 9), instance_type="m5.4xlarge")
+    keep(world, 50, nodeSelector={keys.INSTANCE_TYPE: "m5.xlarge"})
+    run(world, 4)
+    assert world.sizes() == {"small": 2, "large": 0}
+    assert "--max-nodes-total" in verdict(world).reason.message
+
+    world.deploy("big", cpu="10")
+    run(world, 12)
+
+    assert (world.sizes(), len(world.running("big"))) == ({"small": 1, "large": 1}, 1)
+
+
+def test_room_is_not_shared_with_a_provisioning_request(world):
+    world.configure(*BUFFERS, ENABLE)
+    world.aws.add_group("main", (0, 0, 9))
+    keep(world, 1)
+    world.apply(request("job", pod=2))
+
+    run(world, 5)
+
+    assert (launches(world), verdict(world).ready) == ({"main": 3}, 1)
+
+
+def test_a_node_that_cannot_hold_the_room_is_not_bought_again(world):
+    world.configure(*BUFFERS, *QUICK)
+    world.aws.add_group("main", (0, 0, 9), node=NodeProfile(allocatable={"cpu": "2"}))
+    keep(world, 1)
+
+    run(world, 12)
+
+    assert (launches(world), verdict(world).reason.code) == ({"main": 1}, "no-capacity")
+
+
+def test_a_cluster_sleeps_in_spite_of_a_buffer_which_is_refilled_on_waking(world):
+    world.configure(*BUFFERS, *QUICK, "--sleep-after=5m")
+    world.aws.add_group("main", (0, 0, 9))
+    world.deploy("web", 0, cpu=BIG)
+    keep(world, 1)
+    world.invoke()
+    assert (world.sizes(), told(world)["Provisioning"]) == ({"main": 0}, "False ClusterAsleep")
+
+    world.scale("web", 1)
+    world.invoke()
+    assert (world.sizes(), told(world)) == ({"main": 2}, READY | INJECTED)
+    run(world, 3)
+    world.scale("web", 0)
+    run(world, 4)
+    assert verdict(world).ready == 1
+
+    run(world, 10)
+    assert (world.sizes(), launches(world)) == ({"main": 0}, {"main": 2})
+
+
+def test_a_bad_buffer_gets_its_error_and_harms_no_other(world):
+    world.configure(*BUFFERS)
+    world.aws.add_group("main", (0, 0, 9))
+    foreign = of_template("foreign", replicas=3, provisioningStrategy="example.com/standby")
+    world.apply(of_template("bad", "gone", replicas=3), foreign)
+    keep(world, 1)
+
+    world.invoke()
+
+    assert (world.sizes(), told(world, "foreign")) == ({"main": 1}, {})
+    assert told(world, "bad") == {
+        "ReadyForProvisioning": "False error",
+        "Provisioning": "False NotReadyForProvisioning",
+    }
+
+
+def test_each_flag_does_its_own_part(world):
+    world.aws.add_group("main", (0, 0, 9))
+    keep(world, 2)
+
+    for flags, size, status in (
+        ((), 0, {}),
+        ((INJECTION,), 0, {"Provisioning": "False NotReadyForProvisioning"}),
+        ((CONTROLLER,), 0, READY | {"Provisioning": "False NotReadyForProvisioning"}),
+        ((INJECTION,), 2, READY | INJECTED),
+    ):
+        world.configure(*flags)
+        world.invoke()
+        assert (world.sizes(), told(world)) == ({"main": size}, status)
+
+
+@pytest.mark.parametrize("cause", ["dry run", "standby", "pause", "unreadable"])
+def test_nothing_is_written_bought_or_removed(world, cause):
+    world.configure(*BUFFERS, *QUICK, *["--dry-run"] * (cause == "dry run"))
+    world.aws.add_group("main", (0, 1, 9))
+    keep(world, 2)
+    if cause == "standby":
+        image = "registry.k8s.io/autoscaling/cluster-autoscaler:v1.34.0"
+        world.deploy("cluster-autoscaler", namespace="kube-system", image=image)
+    elif cause == "pause":
+        put_config_map(world, keys.PAUSE_CONFIG_MAP)
+    elif cause == "unreadable":
+        world.cluster.unreadable.add("podtemplates")
+
+    run(world, 4)
+
+    assert (world.sizes(), told(world), marked(world)) == ({"main": 1}, {}, [])
