@@ -168,3 +168,18 @@ def test_an_atomic_request_gets_all_its_nodes_within_the_limit_on_cost_or_none(w
 
     assert world.sizes() == {"g": size}
     assert ("--max-usd-per-hour" in world.plan.requests[0].reason.message) == (not size)
+
+
+def test_a_faulty_price_list_does_not_loosen_the_limit_on_cost(world):
+    world.aws.add_group("g", (0, 0, 20))
+    world.configure("--prices=configmap:prices", "--max-usd-per-hour=2")
+    world.deploy("app", 6, cpu=BIG)
+    put_config_map(world, "prices", csv="instance_type,usd_per_hour\nm5.xlarge,one")
+
+    world.invoke()
+    assert world.sizes() == {"g": 0}
+    assert "line 2" in said(world)
+
+    put_config_map(world, "prices", csv="instance_type,usd_per_hour\nm5.xlarge,1")
+    world.run(1)
+    assert world.sizes() == {"g": 2}

@@ -71,6 +71,8 @@ def test_a_snapshot_keeps_its_prepaid_instances_unless_another_list_is_given(tmp
 
     assert reading_from(SNAPSHOT).world.prepaid == {"m5.xlarge/spot": 1}
     assert reading_from(SNAPSHOT, [f"--prices={path}"]).world.prepaid == {}
+    assert reading_from(SNAPSHOT).world.awaits_price_list
+    assert not reading_from(SNAPSHOT, [f"--prices={path}"]).world.awaits_price_list
 
 
 def test_later_flags_are_stored_apart_and_those_of_a_newer_release_are_skipped():

@@ -119,8 +119,9 @@ class Observer:
             awaits_prices = not self._prices.usd_per_hour
             warnings.append(f"--prices is as it was last read, if ever: {error}")
         except (BadInput, Refused) as error:
-            # Someone's edit of a ConfigMap must not stop a running autoscaler.
-            self._prices = PriceList()
+            # Someone's edit of a ConfigMap must not stop a running autoscaler. Only a limit on
+            # cost waits for it, as other prices would make that another limit.
+            self._prices, awaits_prices = PriceList(), True
             warnings.append(f"--prices is skipped: {error}")
         try:
             self._priorities = read_priority_config_map(self._cluster, self._settings)

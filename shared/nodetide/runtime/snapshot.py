@@ -54,6 +54,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     quotes: dict[str, Price] = field(default_factory=dict)
     price_list: dict[str, float] = field(default_factory=dict)
     prepaid: dict[str, int] = field(default_factory=dict)
+    awaits_price_list: bool = False
     priorities: str | None = None
     cluster: dict[str, Any]
     """Kubernetes objects, by their kind's plural."""
@@ -91,6 +92,7 @@ def take(settings: Settings) -> bytes:
         quotes=world.quotes,
         price_list=world.price_list,
         prepaid=world.prepaid,
+        awaits_price_list=world.awaits_price_list,
         priorities=world.priorities,
         cluster=objects,
     )
@@ -130,6 +132,7 @@ def reading_from(
         prices.usd_per_hour,
         snapshot.priorities,
         prepaid=prices.prepaid,
+        awaits_price_list=snapshot.awaits_price_list and not settings.prices,
     )
     return Reading(world, snapshot.state, settings, snapshot.at)
 
