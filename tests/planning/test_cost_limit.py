@@ -197,3 +197,10 @@ def test_a_node_that_vanished_is_replaced_by_a_dearer_one_if_its_own_group_canno
 
     assert (grown(plan), served(plan)) == ({"dear": 1}, set(replacements))
     assert grown(scene.step(10)) == {}
+
+
+def test_at_the_limit_a_drifted_node_of_mixed_markets_is_replaced():
+    scene = Fleet(f"--replace-drifted {FLAG}=7.5")
+    scene.edit_group("main", capacity_type="spot", mixes_markets=True)
+
+    assert scene.roll() == ["old0", "old1", "old2"]

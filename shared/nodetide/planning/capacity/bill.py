@@ -89,11 +89,12 @@ def rate_of_launch(group: Group, world: World) -> Rate:
     return Rate("", dearest, any(rate.estimated for rate in rates))
 
 
-def rate_of_node(node: NodeInfo, world: World) -> Rate | None:
+def rate_of_node(node: NodeInfo, world: World, *, at_most: bool = False) -> Rate | None:
     """None for a node that is in no group's bill."""
     if not (node.group and node.instance and node.instance.counts):
         return None
-    return _rate_of_instance(node.group.cloud, node.group.nodes, node.instance, world)
+    cloud = _at_most(node.group.cloud) if at_most else node.group.cloud
+    return _rate_of_instance(cloud, node.group.nodes, node.instance, world)
 
 
 def running(

@@ -75,7 +75,7 @@ class ScaleUp:
         """
         on_top = self.on_top()
         for node in () if template in self.waited_for else old:
-            if rate := rate_of_node(node, self._world):
+            if rate := rate_of_node(node, self._world, at_most=True):
                 on_top.cost.bill.add(rate, -1)
         return on_top
 
