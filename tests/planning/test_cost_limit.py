@@ -3,10 +3,13 @@
 import pytest
 from msgspec.structs import replace
 
+from nodetide.cli.reasons.pods import explain_pod
 from nodetide.model.errors import BadInput
 from nodetide.model.pods import Owner
+from nodetide.model.resources import GIB, MEMORY
 from nodetide.model.selectors import Taint
 from nodetide.settings import parse_settings
+from tests.cli.inquiries import inquiry_into
 from tests.planning.builders import Scene, grown, machine, shape
 from tests.planning.test_prepaid import priced
 from tests.planning.test_repair import DEADLOCK, give
@@ -204,3 +207,16 @@ def test_at_the_limit_a_drifted_node_of_mixed_markets_is_replaced():
     scene.edit_group("main", capacity_type="spot", mixes_markets=True)
 
     assert scene.roll() == ["old0", "old1", "old2"]
+
+
+@pytest.mark.parametrize("gib", [1, 16.5])
+def test_explain_names_it_also_where_it_holds_back_a_trial(gib):
+    scene = Scene(f"{FLAG}=0.5")
+    scene.group("main", machine(margin={MEMORY: GIB}))
+    (name,) = scene.waiting(1, shape(1, gib))
+
+    answer = explain_pod(inquiry_into(scene), scene.pods[name])
+
+    assert answer.reason.code == "cannot-grow"
+    assert FLAG in answer.reason.message
+    assert FLAG in answer.groups[0].obstacles[0]

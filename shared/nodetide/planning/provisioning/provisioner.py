@@ -27,7 +27,7 @@ from nodetide.planning.provisioning.scale_up import ScaleUp
 from nodetide.planning.provisioning.sources.lost import LostNodes
 from nodetide.planning.provisioning.steering.purchase import is_burst, tighten
 from nodetide.planning.provisioning.steering.reservations import Reservations
-from nodetide.planning.provisioning.trials import order_trials
+from nodetide.planning.provisioning.trials import is_coming, order_trials
 from nodetide.scheduling.simulation import Simulation
 
 
@@ -233,6 +233,9 @@ class Provisioner:
 
         trials = order_trials(misfits, capacity, scale_up, estimate.placement.simulation)
         for batch, template in trials.items():
+            if not is_coming(template, capacity, scale_up):
+                reasons.held_trial(batch, template, estimate.placement)
+                continue
             reasons.trial(batch, template, estimate.placement)
             self.unplaceable.difference_update(pod.uid for pod in batch.pods)
             if scale_up.nodes[template] and not self._reasons[template]:

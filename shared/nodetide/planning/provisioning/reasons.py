@@ -69,6 +69,12 @@ class PodReasons:
         pods = batch.pods[len(placement.indices.get(batch, ())) :]
         self.plan.explain_pods(pods, ReasonCode.TRIAL, why, bought_from=template.id)
 
+    def held_trial(self, batch: PodBatch, template: GroupTemplate, placement: Placement) -> None:
+        group, cause = template.group.cloud.title, str(self.scale_up.why_no_room(template))
+        why = f"it fits no group for sure, and no trial node can be bought ({group}: {cause})"
+        code = ReasonCode.PAUSED if template.group.pause else ReasonCode.CANNOT_GROW
+        self.plan.explain_pods(placement.left(batch), code, why, {template.id: cause})
+
     def unplaced(self, batches: Sequence[PodBatch], placement: Placement) -> None:
         for batch in batches:
             most = max(_FEWEST_CAUSES, min(_MOST_CAUSES, _CAUSES_IN_ALL // len(batches)))

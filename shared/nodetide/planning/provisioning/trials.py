@@ -16,7 +16,10 @@ from nodetide.scheduling.simulation import Simulation
 def order_trials(
     batches: Sequence[PodBatch], capacity: Capacity, scale_up: ScaleUp, cluster: Simulation
 ) -> dict[PodBatch, GroupTemplate]:
-    """The group whose next node will settle the matter, for each batch that has one."""
+    """The group whose next node would settle the matter, for each batch that has one.
+
+    That node is bought, unless one is coming or the group has no room.
+    """
     possible = [(each, node) for each in capacity.templates for _, node in each.possible]
     if not (batches and possible):
         return {}
@@ -29,17 +32,21 @@ def order_trials(
             (each for each in hopeful if tried < _tries(each)), key=partial(by_cost, scale_up)
         )
         # A node that is coming anyway tells as much as one bought for the purpose.
-        coming = (
-            each for each in candidates if each.id in capacity.upcoming or scale_up.nodes[each]
-        )
+        coming = (each for each in candidates if is_coming(each, capacity, scale_up))
         if not (chosen := next(coming, None)):
             if not (chosen := next(filter(scale_up.room, candidates), None)):
+                if candidates:
+                    trials[batch] = candidates[0]
                 continue
             scale_up.add(chosen, 1)
         trials[batch] = chosen
         if scale_up.nodes[chosen]:
             scale_up.trial_for[chosen].add(batch.digest)
     return trials
+
+
+def is_coming(template: GroupTemplate, capacity: Capacity, scale_up: ScaleUp) -> bool:
+    return template.id in capacity.upcoming or scale_up.nodes[template] > 0
 
 
 def by_cost(scale_up: ScaleUp, template: GroupTemplate) -> tuple[bool, float, str]:
