@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from nodetide.cli.reasons.pods import explain_pod
 from nodetide.model.errors import BadInput
+from nodetide.model.plan import Evict
 from nodetide.model.pods import Owner
 from nodetide.model.resources import GIB, MEMORY
 from nodetide.model.selectors import Taint
@@ -220,3 +221,20 @@ def test_explain_names_it_also_where_it_holds_back_a_trial(gib):
     assert answer.reason.code == "cannot-grow"
     assert FLAG in answer.reason.message
     assert FLAG in answer.groups[0].obstacles[0]
+
+
+@pytest.mark.parametrize(("siblings", "left"), [(1, ["new"]), (0, ["n0", "new"])])
+def test_a_repair_ends_though_others_took_its_new_node_unless_no_replica_would_run(siblings, left):
+    scene, others = at_the_limit()
+    give(scene, "n0", DEADLOCK)
+    plans = [scene.step(10) for _ in range(3)]
+    assert not any(isinstance(each, Evict) for plan in plans for each in plan.actions)
+    scene.node("new", age=0)
+    for name in others[:4]:
+        scene.edit_pod(name, node_name="new", scheduling="", phase="Running", ready=True)
+    scene.running("new", shape(0, 0), number=siblings)
+
+    for _ in range(15):
+        scene.tick()
+
+    assert (list(scene.nodes), scene.sizes()) == (left, {"main": len(left)})

@@ -288,10 +288,14 @@ def _without_room(
     uids = {pod.uid for pod in node.pods} & queue.without_room
     if uids & provisioner.bought_for and not node.forced.is_urgent:
         node.forced = replace(node.forced, room_ordered=True)
-    # A node that must go before its replacement can come waits for no room.
+    # A node that must go before its replacement can come waits for no room. Nor does a repair
+    # whose replacement other pods have taken, where the limit on cost allows no second one.
     unplaceable = uids & provisioner.unplaceable
     stuck = [pod for pod in node.pods if pod.uid in unplaceable]
-    if not node.forced.in_place or (node.forced.is_repair and _would_stall(stuck, inventory)):
+    goes_first = node.forced.in_place or (
+        node.forced.is_repair and unplaceable <= provisioner.passed_over
+    )
+    if not goes_first or (node.forced.is_repair and _would_stall(stuck, inventory)):
         return uids
     return uids - unplaceable
 

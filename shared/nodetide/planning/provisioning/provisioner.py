@@ -42,6 +42,8 @@ class Provisioner:
         """The uids of the pods that this pass buys a node for."""
         self.unplaceable: set[str] = set()
         """The uids of those that no node can be bought for."""
+        self.passed_over: set[str] = set()
+        """The uids of those that have had their one purchase beyond the limit on cost."""
         self._reasons: defaultdict[GroupTemplate, list[str]] = defaultdict(list)
         self._ordered: set[NodeGroup] = set()
 
@@ -106,6 +108,7 @@ class Provisioner:
             return
         batches, first = self.on_own_platforms(batches), self.scale_up
         lost = LostNodes(self._capacity, self.fits, batches)
+        self.passed_over = lost.passed_over()
         if not batches:
             return
         simulation = self._capacity.for_buying([each.pods for each in batches])

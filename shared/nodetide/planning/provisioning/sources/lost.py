@@ -63,6 +63,18 @@ class LostNodes:
     def owed(self) -> list[PodBatch]:
         return list(_parts(self._batches, self._owed, inside=True))
 
+    def passed_over(self) -> set[str]:
+        """The uids of the pods still on such nodes, whose new nodes have joined."""
+        upcoming = self._capacity.upcoming
+        return {
+            pod.uid
+            for name, node in self._present.items()
+            if (record := self._records.get(name)) and record.served
+            if not any(map(upcoming.get, record.groups))
+            for pod in node.pods
+            if pod.uid not in self._owed
+        }
+
     def note_served(self, estimate: Estimate) -> list[PodBatch]:
         """Returns all the waiting pods that this estimate for the `owed` ones leaves."""
         groups = {i: group for group, each in self._capacity.upcoming.items() for i in each}
