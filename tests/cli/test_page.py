@@ -61,6 +61,16 @@ def test_a_blocker_costs_the_underused_nodes_that_it_keeps_and_a_shared_node_cou
     assert blocked.usd_per_hour == 1.5
 
 
+def test_a_blocker_costs_only_the_nodes_beyond_the_prepaid_ones():
+    scene = blocked_scene()
+    key = scene.groups["main"].list_key(scene.groups["main"].machines[0].instance_type)
+    scene.world_fields |= {"price_list": {key: 2.0}, "prepaid": {key: len(scene.nodes)}}
+
+    blocked = find_blocked(inquiry_into(scene))
+
+    assert (len(blocked.nodes), blocked.usd_per_hour) == (3, 0)
+
+
 def test_a_node_that_would_have_to_take_the_others_pods_is_no_saving():
     scene = Scene()
     scene.group()

@@ -3,7 +3,7 @@
 The other layers import only what `__all__` names.
 """
 
-from nodetide.planning.capacity.bill import Bill, price_of, rate_of_node
+from nodetide.planning.capacity.bill import Bill, bill_without, price_of, rate_of_node
 from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.capacity.templates import GroupTemplate, price_of_node
 from nodetide.planning.capacity.zones import ZoneBalance
@@ -85,6 +85,7 @@ __all__ = [
     "awaiting_confirmation",
     "batch_of",
     "bill_of",
+    "bill_without",
     "build_inventory",
     "busy_growth",
     "cancel_own_drains",

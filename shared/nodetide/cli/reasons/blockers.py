@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from nodetide.cli.reasons.keepers import Keeper, fate_of, node_blockers, pods_that_keep, remainder
-from nodetide.cli.reasons.nodes import hourly_price
 from nodetide.model.reasons import Reason, ReasonCode
-from nodetide.planning import Decision, NodeInfo, utilization
+from nodetide.planning import Bill, Decision, NodeInfo, bill_without, rate_of_node, utilization
 
 _PASSING = {ReasonCode.DRAIN_FAILED, ReasonCode.COOL_DOWN}
 
@@ -32,7 +31,9 @@ class Blocked:
 def find_blocked(decision: Decision) -> Blocked:
     """Removals add up, so a node that must take another's pods is not counted as a saving."""
     underused = dict(_underused(decision))
-    prices = {node: hourly_price(decision, node) or 0.0 for node in underused}
+    going = (n for n in decision.inventory.nodes if fate_of(decision, n) in ("leaving", "unneeded"))
+    bill = bill_without(decision.inventory, going)
+    prices = {node: _take_off(bill.copy(), node, decision) for node in underused}
     rest, blocked = remainder(decision), Blocked()
     blockers: dict[tuple[str, str], Blocker] = {}
     for node in sorted(underused, key=lambda node: (len(underused[node]), -prices[node])):
@@ -47,15 +48,25 @@ def find_blocked(decision: Decision) -> Blocked:
             continue
         rest.minimums.take(node)
         blocked.nodes[node.name] = [keeper.reason for keeper in keepers]
-        blocked.usd_per_hour += prices[node]
+        price = _take_off(bill, node, decision)
+        blocked.usd_per_hour += price
         distinct = {(each.reason.code, each.subject): each for each in reversed(keepers)}
         for key, keeper in distinct.items():
             blocker = blockers.setdefault(key, Blocker(*keeper))
             blocker.nodes.append(node.name)
-            blocker.usd_per_hour += prices[node]
-            blocker.usd_per_hour_alone += prices[node] * (len(distinct) == 1)
+            blocker.usd_per_hour += price
+            blocker.usd_per_hour_alone += price * (len(distinct) == 1)
     blocked.blockers = sorted(blockers.values(), key=lambda each: -each.usd_per_hour)
     return blocked
+
+
+def _take_off(bill: Bill, node: NodeInfo, decision: Decision) -> float:
+    """Returns what that saves an hour, which is nothing for a prepaid node."""
+    if not (rate := rate_of_node(node, decision.inventory.world)):
+        return 0.0
+    is_prepaid = bill.is_prepaid(rate)
+    bill.add(rate, -1)
+    return 0.0 if is_prepaid else rate.usd_per_hour
 
 
 def _underused(decision: Decision) -> Iterator[tuple[NodeInfo, list[Keeper]]]:

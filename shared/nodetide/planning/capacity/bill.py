@@ -47,6 +47,10 @@ class Bill:
         """How many nodes of its type there are beyond the prepaid ones."""
         return max(0, self._by_key[rate.key] - self._prepaid.get(rate.key, 0))
 
+    def is_prepaid(self, rate: Rate) -> bool:
+        """Whether one such node fewer would save nothing."""
+        return rate.key in self._prepaid and not self.paid_hourly(rate)
+
     @property
     def prepaid_used(self) -> float:
         """Dollars an hour, as is `prepaid_unused`."""
@@ -124,7 +128,7 @@ def prepaid_among(nodes: Iterable[NodeInfo], bill: Bill, world: World) -> set[No
     bill, prepaid = bill.copy(), set()
     for node in nodes:
         if (rate := rate_of_node(node, world)) and rate.key in world.prepaid:
-            if not bill.paid_hourly(rate):
+            if bill.is_prepaid(rate):
                 prepaid.add(node)
             bill.add(rate, -1)
     return prepaid
