@@ -273,6 +273,7 @@ def test_on_oci_a_flexible_shape_is_sized_alike_live_and_offline(
         "VM.Standard.E4.Flex": "needs its OCPUs and memory",
         "VM.Standard.E4.Flex.1o.128g": "1 to 64 GB for each OCPU",
         "VM.Standard3.Flex.64o.128g": "at most 32 OCPUs",
+        "VM.Standard.E5.Flex.127o.256g": "at most 126 OCPUs",
         "m5.large": "m5.large is not a shape that can be sized offline",
     }.items():
         assert cause in nodetide("plan", "--snapshot", path, f"--add-group=x={kind}").error()

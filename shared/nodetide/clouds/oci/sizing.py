@@ -19,7 +19,7 @@ _FLEXIBLE_SHAPES = {
     "VM.Optimized3.Flex": (18, 256),
     "VM.Standard.E3.Flex": (64, 1024),
     "VM.Standard.E4.Flex": (64, 1024),
-    "VM.Standard.E5.Flex": (94, 1049),
+    "VM.Standard.E5.Flex": (126, 1049),
     "VM.Standard.E6.Flex": (126, 1454),
     "VM.Standard.A1.Flex": (76, 472),
     "VM.Standard.A2.Flex": (78, 946),
