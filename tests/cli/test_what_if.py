@@ -161,6 +161,21 @@ def test_a_lost_zone_shows_what_is_bought_and_what_cannot_come_back(plan):
     assert answer["groups"][-1]["zones"] == ["us-east-1b"]
 
 
+@pytest.mark.parametrize(("policy", "waiting"), [("Ignore", 2), ("Honor", 0)])
+def test_a_zone_spread_waits_for_the_lost_nodes_to_be_deleted(plan, tmp_path, policy, waiting):
+    with EmbeddedWorld() as world:
+        world.aws.add_group("workers", (0, 3, 9), zones="abc")
+        world.settle()
+        spread = manifests.spread("app", keys.ZONE, nodeTaintsPolicy=policy)
+        world.deploy("app", 6, kind="Deployment", cpu="100m", topologySpreadConstraints=[spread])
+        path = save(world, tmp_path / "spread.json")
+
+    (question,) = plan("--lose-zone=us-east-1a", path=path)["what_if"]
+
+    assert [each["until_nodes_are_deleted"] for each in question["lost_pods"]] == [True] * waiting
+    assert all("maxSkew is 1" in each["why"] for each in question["lost_pods"])
+
+
 def test_the_pods_of_a_lost_zone_use_up_their_budget(shop):
     reading = read(shop)
     budget = Budget("default", "web", Selector((Requirement("app", "In", ("web",)),)), 3, 5, 2)

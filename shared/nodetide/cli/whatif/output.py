@@ -33,8 +33,13 @@ def questions_section(questions: Sequence[Question]) -> Element | None:
 
 
 def _summary(question: Question) -> str:
-    lost = len(question.lost_pods)
-    return f"{question.text}: {count_of(lost, 'pod')} cannot come back" if lost else question.text
+    later = sum(each.until_nodes_are_deleted for each in question.lost_pods)
+    fates = {
+        "cannot come back": len(question.lost_pods) - later,
+        "must wait until its Nodes are deleted": later,
+    }
+    said = ", and ".join(f"{count_of(n, 'pod')} {fate}" for fate, n in fates.items() if n)
+    return f"{question.text}: {said}" if said else question.text
 
 
 def _cases(question: Question) -> Iterator[str]:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from nodetide.cli.whatif.groups import add_group_to, model_group, new_group, offline_sizer
 from nodetide.cli.whatif.replicas import Workload, find_replicas, scale
-from nodetide.cli.whatif.zones import LostPod, lose_zone, lost_pods, names_of_zone
+from nodetide.cli.whatif.zones import LostPod, before_deletion, lose_zone, lost_pods, names_of_zone
 from nodetide.cli.wording import dollars
 from nodetide.model.errors import BadInput
 from nodetide.model.groups import Group
@@ -131,12 +131,13 @@ def _without_zones(reading: Reading, asked: Asked) -> tuple[Reading, Sequence[Qu
         with _naming(option):
             reading, losses[option] = lose_zone(reading, names_of_zone(before, zone))
     verdicts = reading.plan().pods if losses else ()
+    earlier = before_deletion(reading, losses.values()).plan().pods if losses else ()
     return reading, [
         Question(
             option,
-            f"zone {asked.zones[option]} were lost, with {count_of(loss.nodes, 'node')} "
+            f"zone {asked.zones[option]} were lost, with {count_of(len(loss.nodes), 'node')} "
             f"and {count_of(len(loss.pods), 'pod')}, not counting DaemonSets",
-            tuple(lost_pods(loss, before.cluster, verdicts)),
+            tuple(lost_pods(loss, before.cluster, verdicts, earlier)),
         )
         for option, loss in losses.items()
     ]

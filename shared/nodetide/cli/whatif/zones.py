@@ -1,6 +1,6 @@
 """--lose-zone: the cluster without a zone's nodes, and with no way to launch any there."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from nodetide.model.nodes import Node
 from nodetide.model.plan import PodVerdict
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import ReasonCode
+from nodetide.model.selectors import NO_SCHEDULE, Taint
 from nodetide.model.state import State
 from nodetide.model.world import Picture, World
 from nodetide.planning import build_inventory, learn_shapes, zonal_volumes
@@ -25,17 +26,22 @@ _SERVED = (
     ReasonCode.NEXT_ROUND,
     ReasonCode.TRIAL,
 )
+_UNREACHABLE = (
+    Taint("node.kubernetes.io/unreachable", "", NO_SCHEDULE),
+    Taint("node.kubernetes.io/unreachable", "", "NoExecute"),
+)
 
 
 class LostPod(Struct, frozen=True):
     pod: str
     why: str
+    until_nodes_are_deleted: bool = False
 
 
 class Loss(Struct, frozen=True):
     names: Collection[str]
     """All that the zone goes by."""
-    nodes: int
+    nodes: Sequence[Node]
     pods: Sequence[Pod]
     """Those that were at work there."""
 
@@ -59,6 +65,7 @@ def lose_zone(reading: Reading, names: Collection[str]) -> tuple[Reading, Loss]:
     world, picture = reading.world, reading.world.cluster
     ended = {i.id for g in world.fleet.groups for i in g.size.instances if i.zone in names} - {""}
     lost = {n.name for n in picture.nodes if _zone_of(n) in names or n.instance_id in ended}
+    nodes = [node for node in picture.nodes if node.name in lost]
     gone = [pod for pod in picture.pods if pod.node_name in lost]
     work = [pod for pod in gone if _is_missed(pod)]
     recreated, storage = waiting_copies(
@@ -85,21 +92,54 @@ def lose_zone(reading: Reading, names: Collection[str]) -> tuple[Reading, Loss]:
     fleet = replace(world.fleet, groups=tuple(_without(each, names) for each in world.fleet.groups))
     world = replace(world, cluster=picture, fleet=fleet)
     changed = replace(reading, world=world, state=_state_after(reading, names))
-    return changed, Loss(names, len(lost), work)
+    return changed, Loss(names, nodes, work)
 
 
-def lost_pods(loss: Loss, picture: Picture, verdicts: Sequence[PodVerdict]) -> Iterator[LostPod]:
-    """Those that no controller recreates, or that the plan finds no node for."""
-    by_pod = {each.pod: each for each in verdicts}
+def before_deletion(reading: Reading, losses: Iterable[Loss]) -> Reading:
+    """With the lost Nodes still there. They count in topology spreads, and as unready."""
+    picture = reading.world.cluster
+    silent = [
+        Node(
+            node.name,
+            replace(node.shape, taints=(*node.shape.taints, *_UNREACHABLE)),
+            provider_id=f"what-if/{node.name}",
+            ready=False,
+            created_at=node.created_at,
+            silent_since=reading.at,
+        )
+        for loss in losses
+        for node in loss.nodes
+    ]
+    picture = replace(picture, nodes=[*picture.nodes, *silent])
+    return replace(reading, world=replace(reading.world, cluster=picture))
+
+
+def lost_pods(
+    loss: Loss, picture: Picture, verdicts: Sequence[PodVerdict], earlier: Sequence[PodVerdict]
+) -> Iterator[LostPod]:
+    """Those that no controller recreates, or that a plan finds no node for.
+
+    The `earlier` verdicts are from before the Nodes are deleted.
+    """
+    unserved, at_first = (
+        {each.pod: each for each in plan if each.reason.code not in _SERVED}
+        for plan in (verdicts, earlier)
+    )
     for pod in sorted(loss.pods, key=lambda pod: pod.key):
-        verdict = by_pod.get(pod.key)
         if why := _why_not_recreated(pod, picture):
             yield LostPod(pod.key, why)
-        elif verdict and verdict.reason.code not in _SERVED:
+        elif verdict := unserved.get(pod.key):
             volumes = zonal_volumes(pod, picture.storage)
             held = next((str(each) for each in volumes if each.zones <= set(loss.names)), None)
-            causes = "; ".join(f"{group}: {cause}" for group, cause in verdict.groups.items())
-            yield LostPod(pod.key, held or causes or verdict.reason.message)
+            yield LostPod(pod.key, held or _causes(verdict))
+        elif verdict := at_first.get(pod.key):
+            why = f"until the zone's Nodes are deleted, {_causes(verdict)}"
+            yield LostPod(pod.key, why, until_nodes_are_deleted=True)
+
+
+def _causes(verdict: PodVerdict) -> str:
+    causes = "; ".join(f"{group}: {cause}" for group, cause in verdict.groups.items())
+    return causes or verdict.reason.message
 
 
 def _zone_of(node: Node) -> str:
