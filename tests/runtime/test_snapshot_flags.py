@@ -5,13 +5,15 @@ from nodetide.cluster.kinds import ADMISSION_KINDS, KINDS, SURGE_KINDS
 from nodetide.model.errors import BadInput
 from nodetide.model.groups import Fleet
 from nodetide.runtime.snapshot import Snapshot, reading_from
+from nodetide.runtime.snapshot_flags import omitted_flags
+from nodetide.settings import parse_settings
 
 TAKEN_WITH = ["--cluster-name=prod", "--nodes=0:5:a", "--nodes=1:2:b", "--scan-interval=10s"]
 
 
-def settings(*given, own=TAKEN_WITH, more=()):
+def settings(*given, own=TAKEN_WITH, more=(), **fields):
     objects = {name: [] for name in (*KINDS, *(kind.name for kind in more))}
-    taken = Snapshot(at=1e9, arguments=own, fleet=Fleet(), cluster=objects)
+    taken = Snapshot(at=1e9, arguments=own, fleet=Fleet(), cluster=objects, **fields)
     return reading_from(msgspec.json.encode(taken), given).settings
 
 
@@ -60,3 +62,25 @@ def test_a_feature_can_be_tuned_or_turned_off_where_its_objects_were_read():
     assert not settings("--replace-drifted=false", own=["--replace-drifted"]).replace_drifted
     with pytest.raises(BadInput, match="it needs the webhooks"):
         settings("--sleep-after=1m", own=["--patch-pods"], more=SURGE_KINDS)
+
+
+@pytest.mark.parametrize(
+    "flag", ["--kubeconfig=/config", "--context=prod", "--prices=configmap:prices"]
+)
+def test_it_may_repeat_a_value_that_the_snapshot_leaves_out_but_not_change_it(flag):
+    omitted = omitted_flags(parse_settings([flag]))
+
+    assert settings(flag, omitted_arguments=omitted).prices == ""
+    assert flag.partition("=")[2] not in str(omitted)
+    with pytest.raises(BadInput, match="cannot apply"):
+        settings(f"{flag}-2", omitted_arguments=omitted)
+
+
+def test_flags_that_add_up_may_be_repeated_too():
+    window = "start=0_8_*_*_*,end=0_18_*_*_*,zone=UTC,min=a:2"
+    own = ["--gpu-total=T4:0:2", f"--schedule={window}", "--expander=price", "--startup-taint=x"]
+
+    again, once = settings(*own, own=own), settings(own=own)
+
+    assert (again.gpu_total, again.expander) == (once.gpu_total, once.expander)
+    assert set(again.schedule) == set(once.schedule)

@@ -20,7 +20,7 @@ from nodetide.runtime.cluster_check import ClusterCheck
 from nodetide.runtime.lock import Lock
 from nodetide.runtime.observer import PRICE_WAIT, Observer
 from nodetide.runtime.outcome import Reading
-from nodetide.runtime.snapshot_flags import settings_for, split_flags
+from nodetide.runtime.snapshot_flags import omitted_flags, settings_for, split_flags
 from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings, inputs, parse_settings
 from nodetide.settings.prices import PriceList, read_price_file
@@ -49,6 +49,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     arguments: list[str]
     later_arguments: list[str] = field(default_factory=list)
     """Flags that an earlier release may not know. It passes over those."""
+    omitted_arguments: dict[str, str] = field(default_factory=dict)
+    """By flag, a checksum of the path or address that it was taken with."""
     fleet: Fleet
     state: State = field(default_factory=State)
     quotes: dict[str, Price] = field(default_factory=dict)
@@ -87,6 +89,7 @@ def take(settings: Settings) -> bytes:
         at=clock.now(),
         arguments=first,
         later_arguments=later,
+        omitted_arguments=omitted_flags(settings),
         fleet=world.fleet,
         state=store.state,
         quotes=world.quotes,
@@ -118,7 +121,7 @@ def reading_from(
                 raise BadInput(f"the prepaid {key} has no price, or a negative count")
     except BadInput as error:
         raise BadInput(f"{source}: {error}") from None
-    settings = settings_for(own, arguments, snapshot.cluster, source)
+    settings = settings_for(own, snapshot.omitted_arguments, arguments, snapshot.cluster, source)
     stored = PriceList(snapshot.price_list, snapshot.prepaid)
     prices = read_price_file(settings.prices) if settings.prices else stored
     skipped = (f"{source} was taken with --{name}, which this release skips" for name in unknown)

@@ -1,12 +1,15 @@
 """A snapshot's flags: how they are stored, and which others may be given with it."""
 
-from collections.abc import Container, Sequence
+import hashlib
+from collections.abc import Container, Mapping, Sequence
+
+from msgspec.structs import replace
 
 from nodetide.cluster.kinds import BUFFERS, DEPLOYMENTS, REQUESTS, WEBHOOK_KINDS
 from nodetide.model.errors import BadInput
 from nodetide.settings import Settings, parse_settings, scopes
-from nodetide.settings.parsing import read_flags, settings_of
-from nodetide.settings.published import name_in
+from nodetide.settings.parsing import read_flags, settings_of, to_arguments
+from nodetide.settings.published import accepted, name_in
 from nodetide.settings.schema import HONOURED
 from nodetide.settings.values import IN_CONFIG_MAP
 
@@ -88,8 +91,20 @@ def split_flags(words: Sequence[str]) -> tuple[list[str], list[str]]:
     )
 
 
+def omitted_flags(settings: Settings) -> dict[str, str]:
+    """A checksum of each value that a snapshot leaves out, too short to give a secret away."""
+    _, names = accepted(to_arguments(settings))
+    return {
+        name: _checksum(name, settings) for name in [*names, *["prices"] * bool(settings.prices)]
+    }
+
+
 def settings_for(
-    own: Sequence[str], given: Sequence[str], kinds: Container[str], source: str
+    own: Sequence[str],
+    omitted: Mapping[str, str],
+    given: Sequence[str],
+    kinds: Container[str],
+    source: str,
 ) -> Settings:
     """The snapshot's own flags and then those given. Refuses any that could have no effect."""
     taken, values = parse_settings(own), read_flags([*own, *given])
@@ -98,11 +113,18 @@ def settings_for(
         f"--{name} cannot apply to {source}: {why}"
         for name in read_flags(given)
         if name in HONOURED and _words(name, wanted) != _words(name, taken)
+        if omitted.get(name) != _checksum(name, wanted)
         if (why := _why_it_cannot_apply(name, taken, wanted, kinds))
     ]
     if refusals:
         raise BadInput("; ".join(refusals))
-    return parse_settings([*own, *given])
+    settings = parse_settings([*own, *given])
+    # The snapshot holds what that ConfigMap said.
+    return replace(settings, prices="") if settings.prices.startswith(IN_CONFIG_MAP) else settings
+
+
+def _checksum(name: str, settings: Settings) -> str:
+    return hashlib.sha256(repr(sorted(_words(name, settings))).encode()).hexdigest()[:4]
 
 
 def _words(name: str, settings: Settings) -> set[str]:
