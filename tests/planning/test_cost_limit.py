@@ -238,3 +238,17 @@ def test_a_repair_ends_though_others_took_its_new_node_unless_no_replica_would_r
         scene.tick()
 
     assert (list(scene.nodes), scene.sizes()) == (left, {"main": len(left)})
+
+
+@pytest.mark.parametrize("maximum", [3, 9])
+@pytest.mark.parametrize(("limit", "price", "stay"), [(3, 2.0, 3), (5, 2.0, 1), (2, 1.0, 0)])
+def test_no_node_goes_first_that_the_cloud_would_relaunch_above_it(maximum, limit, price, stay):
+    scene = Fleet(f"--replace-drifted {FLAG}={limit}", pods=1, minimum=3, maximum=maximum)
+    scene.edit_instances(instance_type="earlier")
+    scene.world_fields["price_list"] = {"earlier/on-demand": 1.0, "c4m16/on-demand": price}
+
+    for _ in range(40):
+        plan = scene.tick()
+
+    assert len(scene.old()) == stay
+    assert all(FLAG in said(plan, name) for name in scene.old())

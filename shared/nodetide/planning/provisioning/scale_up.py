@@ -79,6 +79,17 @@ class ScaleUp:
                 on_top.cost.bill.add(rate, -1)
         return on_top
 
+    def why_no_relaunch(self, old: NodeInfo, template: GroupTemplate) -> str | None:
+        """For a node that goes first, and that the cloud replaces by itself."""
+        cost = self.cost.copy()
+        if rate := rate_of_node(old, self._world, at_most=True):
+            cost.bill.add(rate, -1)
+        if cost.room_for(template.rate):
+            return None
+        cost.bill.add(template.rate)
+        is_dearer = round(cost.bill.usd_per_hour - self.cost.bill.usd_per_hour, 6) > 0
+        return cost.why_no_room(template.rate) if is_dearer else None
+
     def for_saving(self) -> "ScaleUp":
         """As `replacing`, where the new nodes cost less: that takes no bill above the limit."""
         on_top = self.on_top()

@@ -183,7 +183,7 @@ class _Outdated:
             return why
         scale_up = context.provisioner.scale_up.replacing([node], template)
         if limit := scale_up.why_no_room(template):
-            return self._without_purchase(node, rollout, limit)
+            return self._without_purchase(node, rollout, template, limit)
         if not self._is_next_zone(node, template):
             return "it waits until its group's next launch is in its zone"
         self._trials += 1
@@ -212,13 +212,18 @@ class _Outdated:
         is_alone = not self.context.rollouts[template.group].replacing()
         return is_alone or node.instance.zone == template.zone_of_launch(template.launches_owed)
 
-    def _without_purchase(self, node: NodeInfo, rollout: Rollout, limit: str) -> Candidate | str:
+    def _without_purchase(
+        self, node: NodeInfo, rollout: Rollout, template: GroupTemplate, limit: str
+    ) -> Candidate | str:
         """It goes first, if its pods fit on any ready nodes."""
         group, outdated = rollout.group, rollout.old[node]
         is_busy = any(node.is_leaving for node in group.nodes) or rollout.starting
         if is_busy or any(group.id in each.bought for each in self.history.stored.ordered):
             return f"its group cannot grow ({limit}), so one node goes at a time"
-        anywhere = self._anywhere
+        anywhere, scale_up = self._anywhere, self.context.provisioner.scale_up
+        in_place = anywhere.minimums.why_needed(node) is not None
+        if in_place and (why := scale_up.why_no_relaunch(node, template)):
+            return f"a minimum needs its replacement, but {why}"
         current = mask_of(anywhere.simulation, (node.index for node in self.unwanted))
         if reason := anywhere.move_pods(node, anywhere.capacity.ready & ~current):
             what = "the group's maximum" if "maximum" in limit else "that limit"
@@ -229,7 +234,7 @@ class _Outdated:
             outdated.says(f"its group cannot grow ({limit}), so it goes first"),
             is_replaced=True,
             reason=outdated.reason,
-            in_place=anywhere.minimums.why_needed(node) is not None,
+            in_place=in_place,
         )
 
     @cached_property
