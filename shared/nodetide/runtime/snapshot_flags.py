@@ -14,7 +14,6 @@ from nodetide.settings.schema import HONOURED
 from nodetide.settings.values import IN_CONFIG_MAP
 
 _CHOOSE_WHAT_IS_READ = [
-    "args-from",
     "cloud-config",
     "cloud-provider",
     "cluster-name",
@@ -136,6 +135,8 @@ def _why_it_cannot_apply(
     name: str, taken: Settings, wanted: Settings, kinds: Container[str]
 ) -> str | None:
     attribute, flag = HONOURED[name]
+    if name == "args-from":
+        return "it holds the flags that it was taken with already, so give any others directly"
     if name in _CHOOSE_WHAT_IS_READ:
         return "it chooses what is read, so give it to `nodetide snapshot`"
     if name in _CONCERN_A_RUNNING_AUTOSCALER or (flag.scope is scopes.LOCAL and name != "v"):
