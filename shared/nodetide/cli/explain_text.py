@@ -78,6 +78,7 @@ def print_node(console: Console, node: NodeExplanation, now: float) -> None:
     print_line(console, f"Node {node.node}", style="bold")
     if node.group:
         price = f", {monthly(node.usd_per_hour)} a month" if node.usd_per_hour else ""
+        price += ", prepaid" * node.prepaid
         group = group_title(node.group, node.display_name)
         print_line(console, f"{node.instance_type} in {group}{price}", depth=1)
     unready = [each for each in node.reasons if each.code == ReasonCode.NOT_READY]

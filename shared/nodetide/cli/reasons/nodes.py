@@ -11,7 +11,9 @@ from nodetide.model.resources import PODS, Resources, total
 from nodetide.planning import (
     Decision,
     NodeInfo,
+    bill_without,
     price_of_node,
+    rate_of_node,
     unneeded_time,
     utilization,
     why_grace_is_cut,
@@ -36,6 +38,8 @@ class NodeExplanation(Struct, frozen=True):
     display_name: str
     """Its group's."""
     remedies: tuple[str, ...]
+    prepaid: bool
+    """Its removal would save nothing."""
 
 
 def explain_node(decision: Decision, node: NodeInfo) -> NodeExplanation:
@@ -45,6 +49,7 @@ def explain_node(decision: Decision, node: NodeInfo) -> NodeExplanation:
         reasons += _further_reasons(decision, node, {reason.code for reason in reasons})
     elif node.status in ("draining", "forced"):
         reasons = _with_drain_reasons(decision, node, reasons)
+    rate = rate_of_node(node, decision.inventory.world)
     return NodeExplanation(
         node=node.name,
         group=verdict.group,
@@ -58,6 +63,7 @@ def explain_node(decision: Decision, node: NodeInfo) -> NodeExplanation:
         unneeded_seconds=unneeded_time(node) if node.group else None,
         display_name=node.group.cloud.display_name if node.group else "",
         remedies=(*remedies(reasons, FOR_NODES), *_about_grace(decision, node)),
+        prepaid=bool(rate and bill_without(decision.inventory, ()).is_prepaid(rate)),
     )
 
 
