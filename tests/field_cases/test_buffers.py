@@ -4,6 +4,7 @@ from nodetide.model import keys
 from nodetide.model.plan import UpdateBuffer
 from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.instances import NodeProfile
+from nodetide.sandbox.gpu_driver import GpuDriver, claim_template, device_class, using
 from tests.support.buffers import (
     BUFFERS,
     CONTROLLER,
@@ -166,7 +167,27 @@ def test_old_nodes_are_replaced_though_they_have_the_room(world):
     run(world, 25)
 
     assert old.isdisjoint(world.node_names())
-    assert (launches(world), verdict(world).ready) == ({"main": 4}, 2)
+    assert launches(world) == {"main": 4}
+    assert {each.plan.buffers[0].ready for each in world.outcomes} == {2}
+
+
+def test_devices_are_kept_for_claims_and_a_missing_template_is_named(world):
+    world.configure(*BUFFERS, *QUICK)
+    node = NodeProfile(gpu_driver=GpuDriver(seconds=25, count=2))
+    world.aws.add_group("gpu", (0, 1, 9), node=node)
+    world.apply(device_class())
+    world.deploy("train", 0, **using(template="one"))
+    world.apply(of_workload("spare", "train", "ReplicaSet", replicas=3))
+    world.invoke()
+    assert verdict(world).reason.code == "failed" and "one" in verdict(world).reason.message
+
+    world.apply(claim_template("one"))
+    run(world, 8)
+    assert (launches(world), world.sizes()) == ({"gpu": 2}, {"gpu": 2})
+    world.scale("train", 3)
+    assert not world.waiting()
+    run(world, 5)
+    assert (launches(world), verdict(world).ready) == ({"gpu": 3}, 3)
 
 
 def test_under_a_limit_the_room_gives_way_to_a_pod_that_cannot_use_it(world):

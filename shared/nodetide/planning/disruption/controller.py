@@ -319,7 +319,7 @@ def _why_pods_stay(candidate: Candidate, rescheduling: Rescheduling) -> Reason |
         return replace(reason, code=ReasonCode.QUEUED) if is_queued else reason
     if not candidate.for_sleep:
         apart: Apartness = "scored" if candidate.reason == "cheaper" else "ignored"
-        # An outdated node goes even so, and its buffers' room is bought again.
+        # An outdated node goes even where no replacement could take over a buffer's room.
         keeps = candidate.reason not in REASONS
         return rescheduling.why_booking_suffers(node) or rescheduling.remove(
             node, apart=apart, keeps_buffers=keeps

@@ -173,7 +173,7 @@ class _Outdated:
     def _start(self, node: NodeInfo, rollout: Rollout) -> Candidate | str | None:
         """Returns the node if it can go now, and None if its replacement has been bought."""
         context, group, outdated = self.context, rollout.group, rollout.old[node]
-        if not self._unclaimed.remove(node):
+        if not self._unclaimed.remove(node, keeps_buffers=True):
             waits = outdated.says("it needs no new node")
             return Candidate(node, outdated.why, waits, is_replaced=True, reason=outdated.reason)
         template, rest = context.capacity.template_of.get(group), self.history.of_group(group.id)

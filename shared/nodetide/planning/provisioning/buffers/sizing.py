@@ -79,8 +79,6 @@ class Sizing:
         template = source.pod if self._admits else source.unadmitted
         newest = self._newest_pods.get(named) if named.kind in SCALABLES else None
         shape = replace((newest or template).shape, apart=Apart())
-        if shape.has_resource_claims:
-            raise BadBuffer(f"{named} has resource claims, for which no room can be kept")
         return source, Pod(f"buffer {buffer.key}", buffer.name, shape, claims=template.claims)
 
     @cached_property

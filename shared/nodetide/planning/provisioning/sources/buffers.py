@@ -103,6 +103,8 @@ class Buffers:
         try:
             is_ours = settings.capacity_buffer_controller_enabled
             size = sizing.from_spec(buffer) if is_ours else sizing.from_status(buffer)
+            if unknown := self._inventory.resource_claims.why_unsimulated(size.pod):
+                raise BadBuffer(unknown)
         except BadBuffer as fault:
             size = str(fault)
             self._leave(buffer, ReasonCode.FAILED, size)
