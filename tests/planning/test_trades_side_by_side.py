@@ -119,3 +119,15 @@ def test_trades_that_fail_together_back_their_group_off_once():
     until(scene, lambda plan: "is given up" in "".join(plan.warnings))
 
     assert scene.state.trading.resting_groups["new"].seconds == 1800
+
+
+def test_a_last_ready_replica_keeps_only_its_own_node():
+    scene = two_pools()
+    scene.controllers["failing"], owner = 2, Owner("ReplicaSet", "failing", "failing")
+    scene.edit_pod(min(scene.pods), owner=owner)
+    scene.node("foreign", None)
+    scene.running("foreign", shape(4), owner=owner, ready=False)
+    scene.settle()
+
+    assert scene.sizes() == {"dear_a": 1, "b": 1}
+    assert "is the last ready replica" in said(scene.plan(), "dear_a0")

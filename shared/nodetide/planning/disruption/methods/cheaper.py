@@ -85,8 +85,9 @@ class _Cheaper:
             context.claim(each.node, Reason(ReasonCode.NO_TRADE, message))
 
     def _why_soon_kept(self, node: NodeInfo) -> str | None:
-        """A window that opened midway would keep both the old nodes and the new."""
-        if why := why_none_left(self._limits_on(node)):
+        """Its drain would wait, while both it and the new nodes were paid for."""
+        why = why_none_left(self._limits_on(node)) or self._context.budget.why_replicas_wait(node)
+        if why:
             return why.message
         return "the calendar is about to keep it" if node.group in self._soon_kept else None
 
@@ -216,10 +217,8 @@ class _Cheaper:
         due_at = max(since + max(map(unneeded_time, nodes)), context.timers.cool_down[0])
         waits = []
         if now >= due_at:
-            # No replacement is to stand idle while the drains wait for their turn.
-            waits = list(filter(None, map(context.budget.why_replicas_wait, nodes)))
             shrinking = (replacement.why_order_waits(each.group) for each in whole.bought)
-            waits += (Reason(ReasonCode.QUEUED, why) for why in shrinking if why)
+            waits = [Reason(ReasonCode.QUEUED, why) for why in shrinking if why]
         records = [self._record_of(each, since) for each in proposals]
         if is_ordered := now >= due_at and not waits:
             orders = zip(records, proposals, strict=True)
