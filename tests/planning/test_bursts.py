@@ -209,3 +209,14 @@ def test_similar_groups_share_the_mix_and_zonal_pods_keep_their_nodes():
     assert bought["far"] >= 2
     assert all(abs(bought.get(each, 0) - bought.get(f"{each}-b", 0)) <= 1 for each in MACHINES)
     assert grown(scene.step(10)) == {}
+
+
+@pytest.mark.parametrize("others", [1, 3])
+def test_no_empty_node_is_bought_to_draw_pods_away_from_a_full_group(others):
+    scene = Scene()
+    scene.group("a", maximum=1)
+    scene.group("b", machine(price=0.9), zones="b")
+    scene.waiting(others, shape(3), created_at=scene.now - 6)
+    scene.waiting(1, shape(3, app="zonal", node_selector={keys.ZONE: "a"}))
+
+    assert grown(scene.plan()) == {"a": 1, "b": others}

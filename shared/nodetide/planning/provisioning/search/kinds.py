@@ -84,11 +84,17 @@ class NodeKinds:
         return np.array([sum(nodes[each] for each in kind) for kind in self._templates], np.int64)
 
     def bounds(self) -> Bounds:
-        """For mixes that keep the nodes which are in the scale-up."""
-        scale_up = self._scale_up
+        """For mixes that keep the nodes which are in the scale-up, and have a pod for each node.
+
+        Empty nodes would only lower the odds that one pod takes the node which another needs.
+        """
+        scale_up, options = self._scale_up, self._options
         least = self.count(scale_up.nodes)
         rooms = [sum(map(scale_up.room, kind)) for kind in self._templates]
-        return Bounds(least, least + rooms, int(least.sum()) + scale_up.room_in_all())
+        pods = [options.counts @ options.per_node[:, kind].any(axis=1) for kind in self._columns]
+        kept = int(least.sum())
+        in_all = min(kept + scale_up.room_in_all(), max(kept, int(options.counts.sum())))
+        return Bounds(least, np.clip(pods, least, least + rooms), in_all)
 
     def fill_up(self, mix: IntArray) -> bool:
         """Adds to the scale-up until it holds the mix. False if a limit is in the way."""
