@@ -61,18 +61,26 @@ _SELECTORS = (
 
 def run(seed: int, nodes: int = 1000, waiting: int = 1000) -> Iterator[Measurement]:
     world = generate(seed, nodes, waiting)
-    seconds, plan = cpu_seconds(partial(decide, world, State(), Settings(), NOW), _REPEATS)
+    yield _measure("waiting claims", world, waiting, Settings())
+    yield _measure("waiting claims, one round", world, waiting, Settings(one_boot_round=True))
+
+
+def _measure(name: str, world: World, waiting: int, settings: Settings) -> Measurement:
+    seconds, plan = cpu_seconds(partial(decide, world, State(), settings, NOW), _REPEATS)
     pods = Counter(verdict.reason.code for verdict in plan.pods)
-    served = pods[ReasonCode.SCALE_UP] + pods[ReasonCode.FITS]
+    later = 0 if settings.one_boot_round else pods[ReasonCode.NEXT_ROUND]
+    served = pods[ReasonCode.SCALE_UP] + pods[ReasonCode.FITS] + later
     if served != waiting:
         found = ", ".join(f"{count} {code}" for code, count in pods.most_common())
         raise Failed(f"of {waiting} pods with claims, {served} were placed or bought for: {found}")
     bought = sum(group.planned - group.current for group in plan.groups)
     detail = (
-        f"{nodes} nodes of 8 devices, {len(world.cluster.pods) - waiting} running pods, "
-        f"{waiting} waiting; {bought} nodes bought for {pods[ReasonCode.SCALE_UP]} pods"
+        f"{len(world.cluster.nodes)} nodes of 8 devices, "
+        f"{len(world.cluster.pods) - waiting} running pods, "
+        f"{waiting} waiting; {bought} nodes bought for {pods[ReasonCode.SCALE_UP]} pods, "
+        f"and {later} left to a second round"
     )
-    yield Measurement("waiting claims", seconds, "CPU s", 2.0, detail)
+    return Measurement(name, seconds, "CPU s", 2.0, detail)
 
 
 def generate(seed: int, count: int, waiting: int) -> World:

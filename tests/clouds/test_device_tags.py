@@ -18,7 +18,7 @@ KEY, DRIVER = "nodetide/devices", "gpu.nvidia.com"
         "gpu.nvidia.com count=8 productName=NVIDIA H100 80GB capacity:memory=80Gi cuda=9.0.0",
         ' gpu.nvidia.com, count = 8, productName="NVIDIA H100 80GB";'
         "capacity:memory=80Gi\tcuda=9.0.0,\r\n",
-        "gpu.nvidia.com\u00a0cuda=9.0.0  capacity:memory=80Gi productName=NVIDIA H100 80GB count=8",
+        "gpu.nvidia.com\u00a0cuda=9.0.0  capacity:memory=80Gi productName=NVIDIA H100 80GB Count=8",
     ],
 )
 def test_a_tag_is_read_as_people_type_it(text):

@@ -5,6 +5,8 @@ import pytest
 from nodetide.cli.doctor.devices import check_devices
 from nodetide.cli.reasons.nodes import explain_node
 from nodetide.cli.savings.settling import settle
+from nodetide.cli.whatif.groups import add_group
+from nodetide.planning import decide
 from nodetide.runtime.state_store import encode_state
 from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.embedded import EmbeddedWorld
@@ -18,7 +20,7 @@ from nodetide.sandbox.gpu_driver import (
     device_class,
     using,
 )
-from tests.planning.builders import node_codes, pod_codes
+from tests.planning.builders import grown, node_codes, pod_codes
 
 DRA = NodeProfile(gpu_driver=GpuDriver(seconds=40))
 SOON = ("--scale-down-unneeded-time=20s", "--scale-down-delay-after-add=0s")
@@ -212,12 +214,15 @@ def test_gpu_total_counts_devices_before_and_after_they_are_published(world):
 
 @pytest.mark.parametrize("uses", [ONE, using(claim="named")])
 def test_an_interrupted_node_is_replaced_for_its_claims(world, uses):
-    group = add_gpus(world, nodes=1, spot=True)
+    group = add_gpus(world, nodes=1, spot=True, tags={})
     world.apply(claim("named"))
     world.deploy("train", **uses)
     (old,) = world.node_names()
+    world.invoke()
     world.aws.ec2.interrupt(group.instances[0])
     world.deliver()
+    world.invoke()
+    assert pod_codes(world.plan) == {"node-on-its-way"}
     world.run(6, every=20, until=lambda: [p for p in world.running() if p.node_name != old])
 
     assert world.kubelets.lost == []
@@ -264,3 +269,48 @@ def test_savings_moves_claims_as_passes_would_and_explain_shows_the_devices(worl
     assert [each.allocatable[DRIVER] for each in nodes] == [4, 4]
     assert sum(each.requested[DRIVER] for each in nodes) == 5
     assert not settled.waiting
+
+
+def test_a_group_that_is_only_imagined_has_the_driver_of_its_model(world):
+    add_gpus(world, nodes=1, tags={})
+    world.deploy("train", 5, **ONE)
+
+    reading = world.new_autoscaler(world.settings).read()
+    reading = add_group(reading, "small", "g5.xlarge", "gpus", from_zero=True)
+
+    assert grown(decide(reading.world, reading.state, reading.settings, reading.at)) == {"small": 1}
+
+
+def test_an_old_node_is_replaced_before_its_claims_are_moved(world):
+    world.configure("--max-node-age=1h", *SOON)
+    add_gpus(world, nodes=1, tags={})
+    world.deploy("train", 3, **ONE)
+    (old,) = world.node_names()
+
+    def is_replaced():
+        assert not world.waiting()
+        return old not in world.node_names()
+
+    world.run(30, every=30, until=is_replaced)
+    assert (world.sizes(), len(world.running())) == ({"gpus": 1}, 3)
+
+
+def test_a_steered_burst_of_claims_fills_its_nodes(world):
+    world.configure("--steer-placement", "--patch-pods", "--watch-seconds=55")
+    group = add_gpus(world, node=NodeProfile(gpu_driver=GpuDriver()))
+    world.apply(claim_template("three", 3))
+    world.deploy("small", 3, **ONE)
+    world.deploy("large", 3, **using(template="three"))
+    world.run(5, every=60, until=lambda: len(world.running()) == 6)
+
+    assert len(group.launched) == 3
+    assert all(pod.steered_to for pod in world.running())
+
+
+def test_a_group_of_several_types_is_bought_from_once_one_has_shown_its_devices(world):
+    types = {"g5.xlarge": None, "g5.2xlarge": None}
+    add_gpus(world, nodes=1, instance_type="g5.xlarge", mixed=types, tags={})
+    world.deploy("train", 3, **ONE)
+    world.invoke()
+
+    assert world.sizes() == {"gpus": 3}

@@ -151,7 +151,7 @@ class Oci(Cloud):
         group.launch_error = {} if silently else OUT_OF_CAPACITY
 
     def set_nodes(self, group, profile):
-        group.blueprint = replace(group.blueprint, node=profile)
+        group.blueprint = replace(group.blueprint, node=self.with_profile(profile))
 
     def interrupt(self, instance, *, reclaim=True):
         """OCI gives no false notice."""

@@ -67,7 +67,7 @@ def _device_set(text: str) -> DeviceSet:
             raise ValueError(f"{given} is given twice")
         seen.add(given)
         kind, name = match[1], match[2] if "/" in match[2] else f"{driver}/{match[2]}"
-        if given == "count":
+        if given.lower() == "count":
             count = int(value) if _INTEGER.fullmatch(value) else 0
             if not 0 < count <= _MOST_DEVICES:
                 raise ValueError(f"the count {value!r} is not a number from 1 to {_MOST_DEVICES}")

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from nodetide.model import keys
 from nodetide.model.device_sets import least_of, pools_of, sets_of
-from nodetide.model.devices import DevicePool, as_gpus, device_counts
+from nodetide.model.devices import as_gpus, device_counts
 from nodetide.model.estimates import corrected
 from nodetide.model.groups import Machine, Price, Rate, Zone
 from nodetide.model.nodes import NodeShape
@@ -244,25 +244,22 @@ def _best_knowledge(group: NodeGroup, machine: Machine) -> tuple[LearnedShape, R
     older = [node for node in group.nodes if node.status == "ready"]
     labels = (common_labels(group, older) if older else {}) | estimate.labels
     shape = replace(estimate, labels=labels, taints=lasting_taints(estimate, group.settings))
-    same_type = [
-        n for n in older if n.instance and n.instance.instance_type == machine.instance_type
-    ]
-    offered = _most(node.obj.shape.allocatable for node in same_type)
+    kind = machine.instance_type
+    same_type = [n for n in group.nodes if n.instance and n.instance.instance_type == kind]
+    offered = _most(node.obj.shape.allocatable for node in same_type if node.status == "ready")
     unexplained = {name: n for name, n in offered.items() if name not in estimate.allocatable}
-    if older_pools := next(filter(None, (n.obj.shape.device_pools for n in same_type)), ()):
-        shape = _with_drivers_of(shape, older_pools, offered)
+    # Even a node that is being drained shows the devices that its replacement will have.
+    witness = next((n.obj.shape for n in same_type if n.obj.shape.device_pools), None)
+    if witness and not shape.device_pools:
+        shape = _with_drivers_of(shape, witness)
     return _with_sets(LearnedShape(shape)), machine.margin | unexplained
 
 
-def _with_drivers_of(
-    shape: NodeShape, pools: Sequence[DevicePool], offered: Resources
-) -> NodeShape:
-    """Unless tags declare its devices. It gets no GPUs from a plugin that those nodes lack."""
-    if shape.device_pools:
-        return shape
-    absent = as_gpus(device_counts(pools)).keys() - {name for name, n in offered.items() if n}
+def _with_drivers_of(shape: NodeShape, real: NodeShape) -> NodeShape:
+    """It gets no GPUs from a device plugin that the real node lacks."""
+    absent = as_gpus(device_counts(real.device_pools)).keys() - real.allocatable.keys()
     allocatable = {name: n for name, n in shape.allocatable.items() if name not in absent}
-    return replace(shape, allocatable=allocatable, device_pools=tuple(pools))
+    return replace(shape, allocatable=allocatable, device_pools=real.device_pools)
 
 
 def _with_sets(known: LearnedShape) -> LearnedShape:
