@@ -73,6 +73,13 @@ def test_a_large_node_is_traded_for_a_small_one_once_the_load_has_held_steady():
     assert scene.state.trading.trade is None
 
 
+def test_cheaper_sets_with_room_only_in_sum_do_not_hide_the_one_that_holds_the_pods():
+    odd = {f"odd{n}": (5, 1 + n / 100) for n in range(3)}
+    scene = fill(cluster(large=(16, 4.0), right=(9, 2.5), **odd), "large", pod_shape=shape(3))
+
+    assert "for 1 node of right" in said(scene.tick(), "large0")
+
+
 @pytest.mark.parametrize(("timer", "wait"), [("20s", 20), ("10m", 300)])
 def test_the_search_is_repeated_as_soon_as_a_short_timer_asks(timer, wait):
     scene = oversized(f"{ON} --scale-down-unneeded-time={timer}", pods=16)

@@ -16,7 +16,8 @@ from nodetide.scheduling.arrays import FloatArray, IntArray, Mask
 _POOLS = (48, 40, 24)
 """How many of the most wasteful candidates are tried alone, in pairs and in threes."""
 
-_PURCHASES_TRIED = 4
+_PURCHASES_FIRST, _PURCHASES_TRIED = 4, 32
+"""For each set. Room that suffices in sum may not hold the pods, so spare work goes to more."""
 _WORK = 3_000_000
 """Scores of one pod on one node, for each of the two rounds."""
 
@@ -89,11 +90,11 @@ class Search:
         if not len(sets):
             return []
         sets = sets[self._affordable(sets)]
-        leaving, bought = self._purchases_for(sets)
+        leaving, bought, ranks = self._purchases_for(sets)
         saved = _sums(table.node_prices, leaving) - _sums(table.template_prices, bought)
         merits = saved / np.maximum(_sums(table.evictions, leaving), 1)
         # Single nodes are tried first: their swaps are the likeliest to work.
-        order = np.lexsort((-merits, (leaving != NONE).sum(axis=1) > 1))
+        order = np.lexsort((-merits, (leaving != NONE).sum(axis=1) > 1, ranks // _PURCHASES_FIRST))
         if not len(order):
             return []
         order = order[self._affordable(leaving[order])]
@@ -101,8 +102,8 @@ class Search:
         order = order[np.argsort(-merits[order].round(9), kind="stable")]
         return [Swap(_unpadded(leaving[each]), _unpadded(bought[each])) for each in order]
 
-    def _purchases_for(self, sets: IntArray) -> tuple[IntArray, IntArray]:
-        """For each set, the cheapest few with room for the pods that the other nodes leave over."""
+    def _purchases_for(self, sets: IntArray) -> tuple[IntArray, IntArray, IntArray]:
+        """For each set, the cheapest with room for what the other nodes leave over, and ranks."""
         table, purchases = self._table, self._purchases
         costs = _sums(table.template_prices, purchases)
         order = np.argsort(costs, kind="stable")
@@ -118,8 +119,9 @@ class Search:
             works &= needs[:, None] <= _sums(free[table.nodes :], purchases) + 1e-6
         prices = _sums(table.node_prices, sets)[:, None]
         works &= (costs <= prices * (1 - self._least_saving)) & (costs < prices - 1e-9)
-        row, purchase = np.nonzero(works & (works.cumsum(axis=1) <= _PURCHASES_TRIED))
-        return sets[row], purchases[purchase]
+        ranks = works.cumsum(axis=1) - 1
+        row, purchase = np.nonzero(works & (ranks < _PURCHASES_TRIED))
+        return sets[row], purchases[purchase], ranks[row, purchase]
 
     def _open(self, swaps: list[Swap], chosen: list[Swap], most_nodes: int) -> list[Swap]:
         gone = set(self._joint(chosen).leaving)
