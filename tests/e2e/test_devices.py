@@ -46,8 +46,7 @@ def test_claims_go_from_zero_by_tag_are_moved_and_come_back_from_what_was_learne
         live.delete([small])
         live.wait_for(lambda: not live.nodes())
 
-    live.admin.apply([deployment("choosy", 1, **using(template="new"))])
-    with live.nodetide("--watch-seconds=600", "--scan-interval=1s"):
+        live.admin.apply([deployment("choosy", 1, **using(template="new"))])
         live.wait_for(lambda: live.running("choosy"))
 
     assert len(group.launched) == 3

@@ -54,7 +54,9 @@ def messages(world):
 
 @pytest.mark.parametrize("cloud", ["aws", "oci"])
 def test_an_untagged_group_is_learned_from_a_node_and_remembered_at_zero(cloud):
-    with prepared((EmbeddedWorld if cloud == "aws" else EmbeddedOciWorld)(*SOON)) as world:
+    with prepared(
+        (EmbeddedWorld if cloud == "aws" else EmbeddedOciWorld)(*SOON, fresh=True)
+    ) as world:
         if cloud == "aws":
             group = add_gpus(world, nodes=1, instance_type="g5.xlarge", tags={})
         else:
