@@ -74,3 +74,16 @@ def test_a_snapshot_keeps_no_command_of_a_template():
     source["template"]["spec"]["containers"][0] |= {"args": ["--token=hunter2"]}
 
     assert "hunter2" not in json.dumps(trimmed(msgspec.convert(source, POD_TEMPLATES.form)))
+
+
+def test_a_jobs_template_gets_back_the_label_that_kueue_takes_off():
+    own = {"topologyKey": "zone", "labelSelector": {}, "matchLabelKeys": ["job-name"]}
+    rule = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [own]}}
+    source = template("pod", affinity=rule)
+    source["template"]["metadata"]["labels"] = {"batch.kubernetes.io/job-name": "train"}
+
+    shape = picture(podtemplates=[source]).pod_templates["default/pod"].shape
+
+    assert shape.labels["job-name"] == "train"
+    assert shape.affinity[0].selector.matches(shape.labels)
+    assert not shape.affinity[0].selector.matches({"job-name": "other"})

@@ -5,8 +5,7 @@ from msgspec.structs import replace
 
 from nodetide.model import keys
 from nodetide.model.groups import LaunchFailure
-from nodetide.model.pods import Owner, PodTerm
-from nodetide.model.selectors import Requirement, Selector
+from nodetide.model.pods import Owner
 from tests.planning.builders import grown, machine, pod_codes, shape, term
 from tests.planning.test_repair import DEADLOCK, give
 from tests.planning.test_requests import BOUGHT, FOUND, NO_ROOM, WHOLE, RequestScene, why
@@ -195,16 +194,6 @@ def test_a_services_replicas_are_of_use_without_the_rest():
     scene.waiting(4, together(), owner=Owner("ReplicaSet", "web", "web"))
 
     assert (grown(scene.step()), grown(scene.step(10))) == ({"b": 3}, {})
-
-
-def test_a_template_is_given_the_label_that_its_job_will_add():
-    own = Selector((Requirement("job-name", "In", ("train",)),))
-    pods = shape(3, affinity=(PodTerm(keys.ZONE, own, ("default",)),))
-    scene = zones(a=2, b=9)
-    scene.ask("job-train-1a2b3-check-1", ATOMIC, (4, pods))
-    scene.ask("job-other-1a2b3-check-1", ATOMIC, (1, pods), age=1)
-
-    assert grown(scene.step()) == {"b": 4}
 
 
 def details(scene):

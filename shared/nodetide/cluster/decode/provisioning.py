@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from nodetide.cluster.decode.common import namespace_of, seconds
 from nodetide.cluster.decode.daemons import DefaultRequests, admitted_shape
 from nodetide.cluster.wire import provisioning as wire
@@ -72,6 +74,10 @@ def template_pod(
 ) -> Pod:
     """Without its ephemeral volumes, whose claims are made only for a real pod."""
     metadata, template = source.metadata, source.template
+    # A Job's pods have both labels, but Kueue takes the older one off their template.
+    if job := template.metadata.labels.get("batch.kubernetes.io/job-name"):
+        labels = {"job-name": job} | template.metadata.labels
+        template = replace(template, metadata=replace(template.metadata, labels=labels))
     shape = admitted_shape(namespace_of(metadata), template, limit_ranges, runtime_classes)
     sources = (volume.persistent_volume_claim for volume in template.spec.volumes)
     claims = tuple(each.claim_name for each in sources if each)

@@ -4,8 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
-from msgspec.structs import replace
-
 from nodetide.model.pods import Pod, PodShape
 from nodetide.model.requests import Request, request_consumed_by
 from nodetide.planning.capacity.capacity import Capacity
@@ -14,8 +12,6 @@ from nodetide.planning.provisioning.demand import PodBatch, batch_of
 
 MOST_PODS = 150_000
 """What Kubernetes supports in one cluster. No more than these are ever simulated for a request."""
-
-_JOB_NAME_LABELS = ("job-name", "batch.kubernetes.io/job-name")
 
 _LIKENESSES: tuple[Callable[[PodShape, PodShape], bool], ...] = (
     lambda real, due: real.requests == due.requests and due.labels.items() <= real.labels.items(),
@@ -59,7 +55,7 @@ class Placeholders:
         waiting = _count_off(self._waiting[request.key], pods, counts)
         _count_off([pod for pod in placed if pod.finished], pods, counts)
         return [batch_of(alike, storage) for alike in self._simulation.batches(waiting)] + [
-            batch_of(Replicas(_with_job_name(pod, request), min(count, MOST_PODS)), storage)
+            batch_of(Replicas(pod, min(count, MOST_PODS)), storage)
             for pod, count in zip(pods, counts, strict=True)
             if count and not only_real
         ]
@@ -101,21 +97,3 @@ def _count_off(real: Iterable[Pod], templates: Sequence[Pod], counts: list[int])
                     others.append(pod)
             unmatched = others
     return matched
-
-
-def _with_job_name(template: Pod, request: Request) -> Pod:
-    """Kueue takes this label off a Job's template, and names the request `job-NAME-...`."""
-    shape = template.shape
-    selectors = [each.selector for each in (*shape.affinity, *shape.anti_affinity)]
-    selectors += [each.selector for each in shape.spread]
-    labels = {
-        each.key: value
-        for selector in filter(None, selectors)
-        for each in selector.requirements
-        if each.key in _JOB_NAME_LABELS and each.operator == "In"
-        for value in each.values
-        if request.name.startswith(f"job-{value}-")
-    }
-    if not labels:
-        return template
-    return replace(template, shape=replace(shape, labels=labels | shape.labels))
