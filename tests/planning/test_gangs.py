@@ -277,3 +277,16 @@ def test_a_bad_parameter_fails_the_request_by_name(name, value):
 
     assert (grown(plan), scene.told("a")) == ({}, {"Failed=True": "InvalidParameter"})
     assert f'{name}: "{value}"' in why(plan)
+
+
+def test_a_late_consumer_is_bought_for_in_a_group_that_spans_zones():
+    scene = RequestScene(zones="ab")
+    scene.node("n0")
+    scene.ask("a", ATOMIC, 1, parameters=BY_ZONE)
+    scene.step()
+    scene.running("n0", shape(3))
+    scene.now += 700
+    scene.waiting(1, WHOLE, annotations={CONSUMES: "a"})
+
+    # The cloud's next launch goes to the other zone.
+    assert (grown(scene.step()), grown(scene.step(10))) == ({"main": 2}, {})

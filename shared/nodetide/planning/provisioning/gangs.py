@@ -49,7 +49,7 @@ class Gang:
 
     def confine(self, batches: Iterable[PodBatch], domain: Labels) -> list[PodBatch]:
         return [
-            confined(batch, {key: domain[key] for key in self.members.get(batch, ())})
+            _confined(batch, {key: domain[key] for key in self.members.get(batch, ())})
             for batch in batches
         ]
 
@@ -71,12 +71,10 @@ def find_gangs(batches: Sequence[PodBatch], simulation: Simulation) -> Iterator[
                 members = leaders + members
                 led.update(leaders)
         if len(occupied) <= 1:
-            among = [each.domain for each in members if each.domain][:1]
-            own = [*wide_keys_of(terms), *(key for each in among for key in each)]
-            yield Gang(dict.fromkeys(members, own), terms, among)
+            yield Gang(dict.fromkeys(members, wide_keys_of(terms)), terms)
 
 
-def confined(batch: PodBatch, domain: Labels) -> PodBatch:
+def _confined(batch: PodBatch, domain: Labels) -> PodBatch:
     if not domain:
         return batch
     return replace(batch, pods=restricted(batch.pods, domain), domain={**batch.domain, **domain})

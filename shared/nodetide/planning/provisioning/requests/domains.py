@@ -11,8 +11,9 @@ from nodetide.model.requests import Request, request_consumed_by
 from nodetide.model.selectors import Labels
 from nodetide.model.state import RequestOrder
 from nodetide.planning.capacity.capacity import Capacity
+from nodetide.planning.capacity.platforms import restricted
 from nodetide.planning.provisioning.demand import PodBatch
-from nodetide.planning.provisioning.gangs import Gang, confined, domains_of, find_gangs
+from nodetide.planning.provisioning.gangs import Gang, domains_of, find_gangs
 from nodetide.scheduling.simulation import Simulation
 
 _MOST_DETAILS = 60
@@ -77,7 +78,7 @@ def confine_consumers(
         for key, pods in parts.items():
             own = batch.shape.node_selector
             domain = {name: own.get(name, value) for name, value in places.get(key, {}).items()}
-            yield confined(replace(batch, pods=pods), domain)
+            yield replace(batch, pods=restricted(pods, domain))
 
 
 def _asked(request: Request) -> list[str]:
