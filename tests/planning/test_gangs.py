@@ -290,3 +290,20 @@ def test_a_late_consumer_is_bought_for_in_a_group_that_spans_zones():
 
     # The cloud's next launch goes to the other zone.
     assert (grown(scene.step()), grown(scene.step(10))) == ({"main": 2}, {})
+
+
+@pytest.mark.parametrize("after", [10, 700])
+@pytest.mark.parametrize("parameters", [{}, BY_ZONE, ONE_GROUP])
+def test_consumers_follow_a_first_member_that_was_scheduled_elsewhere(parameters, after):
+    scene = zones(a=9, b=9)
+    for name, group in (("n0", "a"), ("n1", "b"), ("n2", "b")):
+        scene.node(name, group)
+    scene.ask("a", ATOMIC, (2, together()), parameters=parameters)
+    scene.step()
+    scene.running("n0", together(), owner=JOB, annotations={CONSUMES: "a"})
+    scene.waiting(1, together(), owner=JOB, annotations={CONSUMES: "a"})
+
+    plan = scene.step(after)
+
+    assert (grown(plan), grown(scene.step(10))) == ({"a": 1}, {})
+    assert f"{keys.ZONE}=b" not in why(plan)

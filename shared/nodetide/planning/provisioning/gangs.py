@@ -27,10 +27,13 @@ class Gang:
     def keys(self) -> list[str]:
         return sorted({key for own in self.members.values() for key in own})
 
-    def occupied(self, simulation: Simulation) -> list[Labels]:
-        """The domains of the pods that its affinity selects, if any have a node."""
+    def hosts(self, simulation: Simulation) -> list[Labels]:
+        """The labels of each node that has a pod which its affinity selects."""
         hosts = _indices(simulation.hosts_of(self.affinity)) if self.affinity else []
-        return domains_of(map(simulation.labels, hosts), wide_keys_of(self.affinity))
+        return [simulation.labels(each) for each in hosts]
+
+    def occupied(self, simulation: Simulation) -> list[Labels]:
+        return domains_of(self.hosts(simulation), wide_keys_of(self.affinity))
 
     def domains(
         self, simulation: Simulation, templates: Iterable[GroupTemplate] = ()

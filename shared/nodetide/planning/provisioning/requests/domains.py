@@ -12,7 +12,7 @@ from nodetide.model.selectors import Labels
 from nodetide.model.state import RequestOrder
 from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.capacity.platforms import restricted
-from nodetide.planning.provisioning.demand import PodBatch
+from nodetide.planning.provisioning.demand import PodBatch, wide_keys_of
 from nodetide.planning.provisioning.gangs import Gang, domains_of, find_gangs
 from nodetide.scheduling.simulation import Simulation
 
@@ -36,6 +36,8 @@ def gang_of(
     members |= {batch: [*own, *_asked(request)] for batch, own in drawn.members.items()}
     if not members:
         return None
+    if _have_strayed(batches, _told(request), capacity.simulation):
+        return drawn if drawn.members else None
     gang = Gang(members, drawn.affinity)
     if told := {key: request.details[key] for key in gang.keys if key in request.details}:
         return replace(gang, among=[told])
@@ -44,9 +46,10 @@ def gang_of(
     return replace(gang, among=[d for d in domains if any(each.promises(d) for each in bought)])
 
 
-def promised(request: Request) -> Labels:
-    """Where its parameters keep it, once it is provisioned."""
-    return {key: request.details[key] for key in _asked(request) if key in request.details}
+def promised(request: Request, batches: Sequence[PodBatch], simulation: Simulation) -> Labels:
+    """Where its parameters keep these of its pods, once it is provisioned."""
+    told = _told(request)
+    return {} if _have_strayed(batches, told, simulation) else told
 
 
 def details_of(
@@ -63,10 +66,10 @@ def details_of(
 
 
 def confine_consumers(
-    batches: Iterable[PodBatch], requests: Mapping[str, Request]
+    batches: Iterable[PodBatch], requests: Mapping[str, Request], simulation: Simulation
 ) -> Iterator[PodBatch]:
     """After the booking they are ordinary pods, but are still bought for in the same place."""
-    places = {key: domain for key, each in requests.items() if (domain := promised(each))}
+    places = {key for key, each in requests.items() if _told(each)}
     for batch in batches:
         parts: defaultdict[str, list[Pod]] = defaultdict(list)
         for pod in batch.pods if places else ():
@@ -77,8 +80,20 @@ def confine_consumers(
             continue
         for key, pods in parts.items():
             own = batch.shape.node_selector
-            domain = {name: own.get(name, value) for name, value in places.get(key, {}).items()}
+            place = promised(requests[key], [batch], simulation) if key else {}
+            domain = {name: own.get(name, value) for name, value in place.items()}
             yield replace(batch, pods=restricted(pods, domain))
+
+
+def _told(request: Request) -> Labels:
+    return {key: request.details[key] for key in _asked(request) if key in request.details}
+
+
+def _have_strayed(batches: Sequence[PodBatch], domain: Labels, simulation: Simulation) -> bool:
+    """Without a selector the scheduler may put the first elsewhere, and affinity takes the rest."""
+    rules = (b.shape.affinity for b in batches if domain and wide_keys_of(b.shape.affinity))
+    hosts = [labels for each in rules for labels in Gang({}, each).hosts(simulation)]
+    return bool(hosts) and not any(domain.items() <= each.items() for each in hosts)
 
 
 def _asked(request: Request) -> list[str]:

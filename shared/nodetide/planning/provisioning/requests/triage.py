@@ -137,7 +137,8 @@ class Triage:
     ) -> OpenRequest:
         batches = self.placeholders.batches(request, only_real=bool(order and order.consumed))
         gang = domains.gang_of(request, batches, order, self.capacity)
-        return OpenRequest(request, kind, batches, order, gang, domains.promised(request))
+        domain = domains.promised(request, batches, self.capacity.simulation)
+        return OpenRequest(request, kind, batches, order, gang, domain)
 
     def refuse(self, entry: OpenRequest, why: str, cause: str = answers.NOT_FOUND) -> None:
         if entry.order or (entry.kind.takes_parameters and entry.request.no_retry):

@@ -120,7 +120,7 @@ class Requests:
             self._answer.explain(entry.request, Reason(ReasonCode.CLUSTER_UNHEALTHY, why))
 
     def confine(self, waiting: Iterable[PodBatch]) -> list[PodBatch]:
-        return list(confine_consumers(waiting, self._requests))
+        return list(confine_consumers(waiting, self._requests, self._unbooked))
 
     def hold_promised_room(self) -> list[PodBatch]:
         """Before ordinary pods are bought for. Returns the pods for which nodes were bought."""
