@@ -307,3 +307,13 @@ def test_consumers_follow_a_first_member_that_was_scheduled_elsewhere(parameters
 
     assert (grown(plan), grown(scene.step(10))) == ({"a": 1}, {})
     assert f"{keys.ZONE}=b" not in why(plan)
+
+
+@pytest.mark.parametrize(("waiting", "bought"), [(1, {"main": 2}), (4, {})])
+def test_a_few_members_join_the_others_through_a_group_that_spans_zones(waiting, bought):
+    scene = RequestScene(zones="ab")
+    scene.node("n0")
+    scene.running("n0", together(), owner=JOB)
+    scene.waiting(waiting, together(), owner=JOB)
+
+    assert (grown(scene.step()), grown(scene.step(10))) == (bought, {})

@@ -77,8 +77,8 @@ class DomainChoice:
     ) -> Attempt | None:
         """The one that leaves the fewest pods without a node. `batches` are not yet confined."""
         none_holds_it = all(each.missing for each in attempts)
-        if none_holds_it and (alone := self._on_one_node(gang, batches, simulation, base)):
-            return alone
+        if none_holds_it and (anywhere := self._unconfined(gang, batches, simulation, base)):
+            return anywhere
         fewest = min((each.missing for each in attempts), default=0)
         attempts = [each for each in attempts if each.missing == fewest]
         if len(attempts) < 2:
@@ -149,17 +149,24 @@ class DomainChoice:
                 groups = {each.id: _why_not(each, gang, attempts) for each in self.suited(gang)}
                 yield gang, Refusal(f"nothing is bought for it, as {why}", groups)
 
-    def _on_one_node(
+    def _unconfined(
         self, gang: Gang, batches: Sequence[PodBatch], simulation: Simulation, base: ScaleUp
     ) -> Attempt | None:
-        """That is one domain, wherever the cloud puts it."""
-        if gang.among or gang.occupied(simulation):
+        """For groups that span domains. One node is in one domain, wherever the cloud puts it.
+
+        Members that run are idle without the rest, which is worth some launches that miss their
+        domain: as long as the rest need no more nodes than those members hold.
+        """
+        hosts = gang.hosts(simulation)
+        is_confined = not gang.is_only_by_affinity if hosts else gang.among
+        if is_confined:
             return None
         attempt = self.attempt({}, batches, simulation, base)
         placement = attempt.estimate.placement
         nodes = {index for indices in placement.indices.values() for index in indices}
         has_keys = domains_of(map(placement.simulation.labels, nodes), gang.keys)
-        return attempt if not attempt.missing and len(nodes) == 1 and has_keys else None
+        is_small = len(nodes) <= max(1, len(hosts))
+        return attempt if not attempt.missing and is_small and has_keys else None
 
     def _ranks(
         self, attempts: Sequence[Attempt], batches: Sequence[PodBatch], base: ScaleUp

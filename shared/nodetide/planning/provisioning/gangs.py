@@ -27,6 +27,10 @@ class Gang:
     def keys(self) -> list[str]:
         return sorted({key for own in self.members.values() for key in own})
 
+    @property
+    def is_only_by_affinity(self) -> bool:
+        return all({*own} <= {*wide_keys_of(b.shape.affinity)} for b, own in self.members.items())
+
     def hosts(self, simulation: Simulation) -> list[Labels]:
         """The labels of each node that has a pod which its affinity selects."""
         hosts = _indices(simulation.hosts_of(self.affinity)) if self.affinity else []
