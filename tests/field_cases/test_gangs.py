@@ -43,6 +43,17 @@ def test_a_job_that_must_share_a_zone_gets_one_with_room_and_capacity(world):
     assert launches(world) == {"small": 0, "out": 0, "sound": 4}
 
 
+def test_a_job_whose_pods_take_turns_gets_the_nodes_that_there_are(world):
+    world.aws.add_group("small", (0, 0, 2), zones="a")
+    job = gang(4)
+    job["spec"]["completions"] = 100
+    world.apply(job)
+
+    world.run(1, every=30)
+
+    assert world.sizes() == {"small": 2}
+
+
 def test_on_oci_a_job_shares_an_availability_domain():
     with EmbeddedOciWorld() as world:
         world.oci.add_pool("all", domains="123")

@@ -317,3 +317,25 @@ def test_a_few_members_join_the_others_through_a_group_that_spans_zones(waiting,
     scene.waiting(waiting, together(), owner=JOB)
 
     assert (grown(scene.step()), grown(scene.step(10))) == (bought, {})
+
+
+def jobs(scene, *sizes, pods=None):
+    """The oldest first."""
+    for size in sizes:
+        name = f"job-{len(scene.controllers)}"
+        scene.controllers[name] = size
+        created_at = scene.now - 100 + len(scene.controllers)
+        scene.waiting(
+            size, pods or together(), owner=Owner("Job", name, name), created_at=created_at
+        )
+
+
+IN_A_JOB_SET = replace(together(), labels={"app": "job", "jobset.sigs.k8s.io/jobset-name": "set"})
+
+
+@pytest.mark.parametrize(("pods", "bought"), [(together(), {"b": 3}), (IN_A_JOB_SET, {})])
+def test_jobs_of_one_pod_do_not_wait_for_each_other_outside_a_job_set(pods, bought):
+    scene = zones(a=2, b=3)
+    jobs(scene, 1, 1, 1, 1, pods=pods)
+
+    assert (grown(scene.step()), grown(scene.step(10))) == (bought, {})

@@ -234,6 +234,8 @@ class Job(Struct, frozen=True):
     retries: int | None = None
     """None if evictions do not count, or only toward `retries_per_index`."""
     retries_per_index: int | None = None
+    runs_in_turns: bool = False
+    """It has more completions than parallelism, so its pods cannot depend on running together."""
 
     def retries_for(self, pod: Pod) -> int | None:
         """How many of its pods the Job can lose to eviction, this one among them. None for any.

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from nodetide.cluster.wire import workloads as wire
 from nodetide.model.pods import Job, Pod
 
@@ -27,7 +29,13 @@ def jobs(sources: Iterable[wire.Job], pods: Iterable[Pod]) -> dict[str, Job]:
             succeeded.add(pod.owner.uid)
         elif pod.finished or pod.deleted_at is not None:
             failed[pod.owner.uid] += pod.uid not in job.status.uncounted_terminated_pods.failed
-    return {uid: _job(each, failed[uid], uid in succeeded) for uid, each in by_uid.items()}
+    return {
+        uid: replace(
+            _job(each, failed[uid], uid in succeeded),
+            runs_in_turns=(each.spec.completions or 0) > each.spec.parallelism,
+        )
+        for uid, each in by_uid.items()
+    }
 
 
 def _job(source: wire.Job, newly_failed: int, newly_succeeded: bool) -> Job:

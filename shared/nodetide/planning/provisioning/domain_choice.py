@@ -8,11 +8,11 @@ from nodetide.model.text import count_of
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.capacity.templates import GroupTemplate
-from nodetide.planning.inventory.pods import LONG_RUNNING
 from nodetide.planning.provisioning.demand import PodBatch
 from nodetide.planning.provisioning.estimator import Estimate, Estimator
 from nodetide.planning.provisioning.expanders import Options, choose
 from nodetide.planning.provisioning.fits import Fits
+from nodetide.planning.provisioning.gang_owners import is_divisible
 from nodetide.planning.provisioning.gangs import Gang, describe, domains_of, find_gangs, names_of
 from nodetide.planning.provisioning.reasons import PodReasons
 from nodetide.planning.provisioning.scale_up import ScaleUp
@@ -123,9 +123,12 @@ class DomainChoice:
                 for gang in short:
                     outranked[gang].append(whole[gang].domain)
             else:
-                dropped = {g: Refusal(_OUTRANKED, {}) for g in short if not _is_service(g)}
+                dropped = {g: Refusal(_OUTRANKED, {}) for g in short if not self._is_divisible(g)}
                 served, refused = _apply(chosen | dropped, batches)
         return list(served.values()), refused
+
+    def _is_divisible(self, gang: Gang) -> bool:
+        return is_divisible(gang, self.capacity.inventory.cluster)
 
     def _choose_each(
         self, outranked: dict[Gang, list[Labels]], simulation: Simulation, base: ScaleUp
@@ -139,11 +142,11 @@ class DomainChoice:
             ]
             best = self.best(gang, attempts, members, simulation, base)
             if best and (
-                not best.missing or (_is_service(gang) and best.estimate.placement.count())
+                not best.missing or (self._is_divisible(gang) and best.estimate.placement.count())
             ):
                 simulation, base = best.estimate.placement.simulation, best.estimator.scale_up
                 yield gang, best
-            elif not _is_service(gang):
+            elif not self._is_divisible(gang):
                 cause = _OUTRANKED if lost and not best else None
                 why = why_no_domain(gang, simulation, best, cause)
                 groups = {each.id: _why_not(each, gang, attempts) for each in self.suited(gang)}
@@ -220,8 +223,3 @@ def _apply(
         elif outcome.domain:
             served |= zip(gang.members, gang.confine(gang.members, outcome.domain), strict=True)
     return served, refused
-
-
-def _is_service(gang: Gang) -> bool:
-    """Each of its replicas is of use without the others."""
-    return all(each.pod.owner and each.pod.owner.kind in LONG_RUNNING for each in gang.members)
