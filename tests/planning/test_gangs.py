@@ -339,3 +339,22 @@ def test_jobs_of_one_pod_do_not_wait_for_each_other_outside_a_job_set(pods, boug
     jobs(scene, 1, 1, 1, 1, pods=pods)
 
     assert (grown(scene.step()), grown(scene.step(10))) == (bought, {})
+
+
+@pytest.mark.parametrize(
+    ("pods", "maximum", "bought"),
+    [(together(), 9, {"b": 9}), (together(), 7, {"b": 6}), (IN_A_JOB_SET, 7, {})],
+)
+def test_jobs_with_one_selector_are_served_whole_as_far_as_they_fit(pods, maximum, bought):
+    scene = zones(a=3, b=maximum)
+    jobs(scene, 3, 3, 3, pods=pods)
+
+    assert (grown(scene.step()), grown(scene.step(10))) == (bought, {})
+
+
+def test_a_job_that_no_node_can_hold_keeps_no_other_waiting():
+    scene = zones(a=9)
+    jobs(scene, 2, pods=together(cpu=99))
+    jobs(scene, 3)
+
+    assert (grown(scene.step()), grown(scene.step(10))) == ({"a": 3}, {})

@@ -1,7 +1,7 @@
 """Tries a gang in each topology domain, and chooses among those that can hold all of it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nodetide.model.selectors import Labels
 from nodetide.model.text import count_of
@@ -12,7 +12,7 @@ from nodetide.planning.provisioning.demand import PodBatch
 from nodetide.planning.provisioning.estimator import Estimate, Estimator
 from nodetide.planning.provisioning.expanders import Options, choose
 from nodetide.planning.provisioning.fits import Fits
-from nodetide.planning.provisioning.gang_owners import is_divisible
+from nodetide.planning.provisioning.gang_owners import gangs_by_job, is_divisible, split_by_job
 from nodetide.planning.provisioning.gangs import Gang, describe, domains_of, find_gangs, names_of
 from nodetide.planning.provisioning.reasons import PodReasons
 from nodetide.planning.provisioning.scale_up import ScaleUp
@@ -100,12 +100,15 @@ class DomainChoice:
         self, batches: Sequence[PodBatch], simulation: Simulation, scale_up: ScaleUp
     ) -> tuple[list[PodBatch], dict[PodBatch, Refusal]]:
         """The pods to buy for, each gang kept to its domain, and why any others get nothing."""
+        batches = list(split_by_job(batches, self.capacity.inventory.cluster))
         gangs = [each for each in find_gangs(batches, simulation) if self.suited(each)]
         if not gangs:
             return list(batches), {}
         base = scale_up.over_several_passes()
-        outranked: dict[Gang, list[Labels]] = {gang: [] for gang in gangs}
         with base.despite_pauses():
+            outranked: dict[Gang, list[Labels]] = {
+                part: [] for gang in gangs for part in self._parts(gang, simulation, base)
+            }
             for _ in range(_MOST_ROUNDS):
                 chosen = dict(self._choose_each(outranked, simulation, base))
                 served, refused = _apply(chosen, batches)
@@ -130,17 +133,32 @@ class DomainChoice:
     def _is_divisible(self, gang: Gang) -> bool:
         return is_divisible(gang, self.capacity.inventory.cluster)
 
+    def _attempts(
+        self, gang: Gang, simulation: Simulation, base: ScaleUp, but: Sequence[Labels] = ()
+    ) -> list[Attempt]:
+        return [
+            self.attempt(domain, gang.confine(gang.members, domain), simulation, base)
+            for domain in gang.domains(simulation, self.suited(gang))
+            if domain not in but
+        ]
+
+    def _parts(self, gang: Gang, simulation: Simulation, base: ScaleUp) -> list[Gang]:
+        """Jobs that no domain holds together are served one by one, where the most pods fit."""
+        if self._is_divisible(gang) or len(parts := gangs_by_job(gang)) == 1:
+            return [gang]
+        attempts = self._attempts(gang, simulation, base)
+        best = self.best(gang, attempts, list(gang.members), simulation, base)
+        if best and not best.missing:
+            return [gang]
+        among = [best.domain] if best and best.estimate.placement.count() else []
+        return [replace(each, among=among) for each in parts]
+
     def _choose_each(
         self, outranked: dict[Gang, list[Labels]], simulation: Simulation, base: ScaleUp
     ) -> Iterator[tuple[Gang, Attempt | Refusal]]:
         for gang, lost in outranked.items():
-            members = list(gang.members)
-            attempts = [
-                self.attempt(domain, gang.confine(members, domain), simulation, base)
-                for domain in gang.domains(simulation, self.suited(gang))
-                if domain not in lost
-            ]
-            best = self.best(gang, attempts, members, simulation, base)
+            attempts = self._attempts(gang, simulation, base, but=lost)
+            best = self.best(gang, attempts, list(gang.members), simulation, base)
             if best and (
                 not best.missing or (self._is_divisible(gang) and best.estimate.placement.count())
             ):

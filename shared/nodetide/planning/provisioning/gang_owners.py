@@ -1,8 +1,13 @@
 """What its pods' controllers tell of a gang: which of them are of use without the others."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
 from nodetide.model.pods import Pod
 from nodetide.model.world import Picture
 from nodetide.planning.inventory.pods import LONG_RUNNING
+from nodetide.planning.provisioning.demand import PodBatch, wide_keys_of
 from nodetide.planning.provisioning.gangs import Gang
 
 _JOB_SET = "jobset.sigs.k8s.io/jobset-name"
@@ -11,6 +16,23 @@ _JOB_SET = "jobset.sigs.k8s.io/jobset-name"
 def is_divisible(gang: Gang, picture: Picture) -> bool:
     """Each of its pods is of use without the others."""
     return all(_works_alone(pod, picture) for batch in gang.members for pod in batch.pods)
+
+
+def split_by_job(batches: Iterable[PodBatch], picture: Picture) -> Iterator[PodBatch]:
+    """Two runs of one manifest make pods that are alike, but do not need each other."""
+    for batch in batches:
+        parts: defaultdict[str, list[Pod]] = defaultdict(list)
+        for pod in batch.pods if wide_keys_of(batch.shape.affinity) else ():
+            parts["" if _works_alone(pod, picture) else _own_job(pod)].append(pod)
+        yield from (replace(batch, pods=p) for p in parts.values()) if len(parts) > 1 else [batch]
+
+
+def gangs_by_job(gang: Gang) -> list[Gang]:
+    """Itself, unless each member has the affinity and a Job."""
+    parts: defaultdict[str, dict[PodBatch, Sequence[str]]] = defaultdict(dict)
+    for batch, own in gang.members.items():
+        parts[_own_job(batch.pod) if batch.shape.affinity == gang.affinity else ""][batch] = own
+    return [gang] if "" in parts else [replace(gang, members=each) for each in parts.values()]
 
 
 def _works_alone(pod: Pod, picture: Picture) -> bool:
