@@ -358,3 +358,15 @@ def test_a_job_that_no_node_can_hold_keeps_no_other_waiting():
     jobs(scene, 3)
 
     assert (grown(scene.step()), grown(scene.step(10))) == ({"a": 3}, {})
+
+
+@pytest.mark.parametrize(("more", "after", "bought"), [(2, 1, {"b": 4}), (0, 10, {"a": 2})])
+def test_a_job_that_is_still_creating_its_pods_is_bought_for_once(more, after, bought):
+    scene = zones(a=2, b=9)
+    scene.controllers[JOB.uid] = 4
+    scene.waiting(2, together(), owner=JOB)
+    assert grown(scene.step()) == {}
+
+    scene.waiting(more, together(), owner=JOB)
+
+    assert grown(scene.step(after)) == bought

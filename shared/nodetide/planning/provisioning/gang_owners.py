@@ -11,6 +11,8 @@ from nodetide.planning.provisioning.demand import PodBatch, wide_keys_of
 from nodetide.planning.provisioning.gangs import Gang
 
 _JOB_SET = "jobset.sigs.k8s.io/jobset-name"
+_CREATION_PAUSE = 10
+"""A Job that has created no pod for this long has all that it needs, or that its quota allows."""
 
 
 def is_divisible(gang: Gang, picture: Picture) -> bool:
@@ -33,6 +35,29 @@ def gangs_by_job(gang: Gang) -> list[Gang]:
     for batch, own in gang.members.items():
         parts[_own_job(batch.pod) if batch.shape.affinity == gang.affinity else ""][batch] = own
     return [gang] if "" in parts else [replace(gang, members=each) for each in parts.values()]
+
+
+def incomplete_jobs(
+    batches: Iterable[Sequence[Pod]], picture: Picture, now: float
+) -> dict[str, float]:
+    """By uid, until when each gang's Job is expected to create more pods."""
+    pods = (pod for each in batches if wide_keys_of(each[0].shape.affinity) for pod in each)
+    uids = {
+        p.owner.uid
+        for p in pods
+        if p.owner and p.owner.kind == "Job"
+        if not _works_alone(p, picture)
+    }
+    own = defaultdict(list)
+    for pod in picture.pods if uids else ():
+        if pod.owner and pod.owner.uid in uids:
+            own[pod.owner.uid].append(pod)
+    return {
+        uid: until
+        for uid, each in own.items()
+        if sum(bool(p.node_name or p.unschedulable) for p in each) < picture.controllers.get(uid, 0)
+        if now < (until := max(pod.created_at for pod in each) + _CREATION_PAUSE)
+    }
 
 
 def _works_alone(pod: Pod, picture: Picture) -> bool:

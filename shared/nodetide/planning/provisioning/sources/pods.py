@@ -22,6 +22,7 @@ from nodetide.planning.inventory.pods import (
     replacement_of,
     scale_up_delay,
 )
+from nodetide.planning.provisioning.gang_owners import incomplete_jobs
 from nodetide.planning.provisioning.refusals import Refusals
 from nodetide.planning.provisioning.requests.triage import is_booking_over
 
@@ -65,6 +66,10 @@ class Queue:
         if fault := next(filter(None, map(unread.get, _FOR_VOLUMES)), None):
             why = f"its volumes cannot be simulated: {fault}"
             self.drop(lambda pod: bool(pod.claims), ReasonCode.DEGRADED, why)
+        if jobs := incomplete_jobs(self.batches, self._inventory.cluster, self._now):
+            why = "its Job is still creating the pods with which it must share a topology domain"
+            self.drop(lambda p: bool(p.owner and p.owner.uid in jobs), ReasonCode.TOO_NEW, why)
+            plan.pass_again_at(min(jobs.values()))
 
     def drop(self, chosen: Callable[[Pod], bool], code: ReasonCode, why: str) -> list[Pod]:
         """Nothing is bought for these."""
