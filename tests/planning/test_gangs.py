@@ -370,3 +370,20 @@ def test_a_job_that_is_still_creating_its_pods_is_bought_for_once(more, after, b
     scene.waiting(more, together(), owner=JOB)
 
     assert grown(scene.step(after)) == bought
+
+
+@pytest.mark.parametrize(("maximum", "bought"), [(4, {"a": 1, "b": 4}), (3, {})])
+def test_each_of_a_requests_gangs_gets_a_domain_that_holds_it(maximum, bought):
+    scene = zones(a=2, b=maximum)
+    scene.group("wide", machine(price=0.5), zones="cd")
+    scene.ask(
+        "a",
+        ATOMIC,
+        (1, replace(together(app="x"), node_selector={keys.ZONE: "a"})),
+        (4, together(app="y")),
+    )
+
+    plan = scene.step()
+
+    assert (grown(plan), grown(scene.step(10))) == (bought, {})
+    assert bought or f"4 pods must share one {keys.ZONE}" in why(plan)

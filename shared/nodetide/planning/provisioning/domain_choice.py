@@ -168,7 +168,7 @@ class DomainChoice:
                 cause = _OUTRANKED if lost and not best else None
                 why = why_no_domain(gang, simulation, best, cause)
                 groups = {each.id: _why_not(each, gang, attempts) for each in self.suited(gang)}
-                yield gang, Refusal(f"nothing is bought for it, as {why}", groups)
+                yield gang, Refusal(why, groups)
 
     def _unconfined(
         self, gang: Gang, batches: Sequence[PodBatch], simulation: Simulation, base: ScaleUp

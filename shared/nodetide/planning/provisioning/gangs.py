@@ -62,10 +62,10 @@ class Gang:
 
 
 def find_gangs(batches: Sequence[PodBatch], simulation: Simulation) -> Iterator[Gang]:
-    """Pods with required affinity to each other, or to one pod that waits with them."""
+    """Pods with required affinity to each other, or to one that waits with them, and no domain."""
     by_affinity = defaultdict(list)
     for batch in batches:
-        if wide_keys_of(batch.shape.affinity):
+        if wide_keys_of(batch.shape.affinity) and not batch.domain:
             by_affinity[batch.shape.affinity].append(batch)
     led: set[PodBatch] = set()
     for terms, members in by_affinity.items():

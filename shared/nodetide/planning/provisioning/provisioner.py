@@ -261,7 +261,8 @@ class Provisioner:
         choice = self.domain_choice(with_upcoming=True)
         served, refused = choice.confine_waiting(batches, simulation, self.scale_up)
         for batch, each in refused.items():
-            self._plan.explain_pods(batch.pods, ReasonCode.CANNOT_GROW, each.why, each.groups)
+            why = f"nothing is bought for it, as {each.why}"
+            self._plan.explain_pods(batch.pods, ReasonCode.CANNOT_GROW, why, each.groups)
             self.unplaceable.update(pod.uid for pod in batch.pods)
             self.scale_up.waited_for.update(self.fits.suited(batch))
         return served

@@ -23,7 +23,7 @@ from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.capacity.capacity import Capacity, add_launches
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.provisioning.demand import PodBatch
-from nodetide.planning.provisioning.domain_choice import why_no_domain
+from nodetide.planning.provisioning.domain_choice import Refusal, why_no_domain
 from nodetide.planning.provisioning.gangs import names_of
 from nodetide.planning.provisioning.provisioner import Provisioner
 from nodetide.planning.provisioning.requests.answers import (
@@ -300,7 +300,15 @@ class Requests:
             domains = gang.domains(self._simulation, choice.suited(gang))
             starts = [self._place_in(entry, domain) for domain in domains]
         own = provisioner.on_own_platforms
-        tried = {choice.attempt(s.domain, own(s.unplaced), s.simulation, base): s for s in starts}
+        tried, refusals = {}, list[Refusal]()
+        for start in starts:
+            # Its other pod sets may be gangs of their own.
+            served, refused = choice.confine_waiting(own(start.unplaced), start.simulation, base)
+            refusals += refused.values()
+            if not refused:
+                tried[choice.attempt(start.domain, served, start.simulation, base)] = start
+        if refusals and not tried:
+            return refusals[0].why
         best = next(iter(tried), None)
         if gang:
             best = choice.best(gang, list(tried), own(entry.unplaced), self._simulation, base)
