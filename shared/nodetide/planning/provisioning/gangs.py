@@ -1,7 +1,7 @@
 """Gangs: pods that must share a topology domain, such as a zone, and the domains open to them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +12,10 @@ from nodetide.model.selectors import Labels
 from nodetide.planning.capacity.platforms import restricted
 from nodetide.planning.capacity.templates import GroupTemplate
 from nodetide.planning.provisioning.demand import PodBatch, wide_keys_of
+from nodetide.scheduling.shape_index import SelectorIndex
 from nodetide.scheduling.simulation import Mask, Simulation
+
+_Terms = tuple[PodTerm, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +71,11 @@ def find_gangs(batches: Sequence[PodBatch], simulation: Simulation) -> Iterator[
         if wide_keys_of(batch.shape.affinity) and not batch.domain:
             by_affinity[batch.shape.affinity].append(batch)
     led: set[PodBatch] = set()
+    selected = _selected(by_affinity, batches, simulation)
     for terms, members in by_affinity.items():
         occupied = Gang({}, terms).occupied(simulation)
         if not any(simulation.selects(terms, each.pod) for each in members):
-            leaders = [] if occupied else [b for b in batches if simulation.selects(terms, b.pod)]
+            leaders = [] if occupied else selected[terms]
             if sum(len(each.pods) for each in leaders) != 1:
                 continue
             if not (wide_keys_of(leaders[0].shape.affinity) or leaders[0] in led):
@@ -79,6 +83,19 @@ def find_gangs(batches: Sequence[PodBatch], simulation: Simulation) -> Iterator[
                 led.update(leaders)
         if len(occupied) <= 1:
             yield Gang(dict.fromkeys(members, wide_keys_of(terms)), terms)
+
+
+def _selected(
+    rules: Collection[_Terms], batches: Sequence[PodBatch], simulation: Simulation
+) -> defaultdict[_Terms, list[PodBatch]]:
+    index, found = SelectorIndex[_Terms](), defaultdict(list)
+    for terms in rules:
+        index.add(terms[0].selector, terms)
+    for batch in batches if rules else ():
+        for terms in index.candidates(batch.shape.labels):
+            if simulation.selects(terms, batch.pod):
+                found[terms].append(batch)
+    return found
 
 
 def _confined(batch: PodBatch, domain: Labels) -> PodBatch:
