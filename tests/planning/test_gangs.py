@@ -357,7 +357,8 @@ def test_a_job_that_no_node_can_hold_keeps_no_other_waiting():
     jobs(scene, 2, pods=together(cpu=99))
     jobs(scene, 3)
 
-    assert (grown(scene.step()), grown(scene.step(10))) == ({"a": 3}, {})
+    assert (grown(scene.step()), grown(plan := scene.step(10))) == ({"a": 3}, {})
+    assert any("needs 99 cpu" in each.reason.message for each in plan.pods)
 
 
 @pytest.mark.parametrize(("more", "after", "bought"), [(2, 1, {"b": 4}), (0, 10, {"a": 2})])

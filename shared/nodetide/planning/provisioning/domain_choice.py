@@ -151,7 +151,7 @@ class DomainChoice:
         if best and not best.missing:
             return [gang]
         among = [best.domain] if best and best.estimate.placement.count() else []
-        return [replace(each, among=among) for each in parts]
+        return [replace(each, among=among) for each in parts if self.suited(each)]
 
     def _choose_each(
         self, outranked: dict[Gang, list[Labels]], simulation: Simulation, base: ScaleUp
