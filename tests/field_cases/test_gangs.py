@@ -54,6 +54,17 @@ def test_a_job_whose_pods_take_turns_gets_the_nodes_that_there_are(world):
     assert world.sizes() == {"small": 2}
 
 
+def test_a_job_whose_launch_fails_half_way_is_not_bought_for_in_another_zone(world):
+    short = world.aws.add_group("b", (0, 0, 6), zones="b")
+    short.launch_error, short.launches_left = NO_CAPACITY, 2
+    world.aws.add_group("c", (0, 0, 6), zones="c")
+    world.apply(gang(4))
+
+    world.run(2, every=10)
+
+    assert (len(world.running("job")), launches(world)) == (2, {"b": 2, "c": 0})
+
+
 def test_on_oci_a_job_shares_an_availability_domain():
     with EmbeddedOciWorld() as world:
         world.oci.add_pool("all", domains="123")

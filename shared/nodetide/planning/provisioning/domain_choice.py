@@ -8,6 +8,7 @@ from nodetide.model.text import count_of
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.capacity.templates import GroupTemplate
+from nodetide.planning.inventory.health import why_group_is_unable_to_grow
 from nodetide.planning.provisioning.demand import PodBatch
 from nodetide.planning.provisioning.estimator import Estimate, Estimator
 from nodetide.planning.provisioning.expanders import Options, choose
@@ -144,14 +145,23 @@ class DomainChoice:
 
     def _parts(self, gang: Gang, simulation: Simulation, base: ScaleUp) -> list[Gang]:
         """Jobs that no domain holds together are served one by one, where the most pods fit."""
-        if self._is_divisible(gang) or len(parts := gangs_by_job(gang)) == 1:
+        if self._is_divisible(gang):
+            return [gang]
+        gang = replace(gang, among=self._half_launched(gang, simulation))
+        if len(parts := gangs_by_job(gang)) == 1:
             return [gang]
         attempts = self._attempts(gang, simulation, base)
         best = self.best(gang, attempts, list(gang.members), simulation, base)
         if best and not best.missing:
             return [gang]
-        among = [best.domain] if best and best.estimate.placement.count() else []
+        among = [best.domain] if best and best.estimate.placement.count() else gang.among
         return [replace(each, among=among) for each in parts if self.suited(each)]
+
+    def _half_launched(self, gang: Gang, simulation: Simulation) -> list[Labels]:
+        """Nodes that did launch come before any bought now, so the scheduler starts it there."""
+        failed = (each for each in self.suited(gang) if why_group_is_unable_to_grow(each.group))
+        coming = (index for each in failed for index in self.capacity.upcoming.get(each.id, ()))
+        return domains_of(map(simulation.labels, coming), gang.keys)
 
     def _choose_each(
         self, outranked: dict[Gang, list[Labels]], simulation: Simulation, base: ScaleUp
