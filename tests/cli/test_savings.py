@@ -99,18 +99,28 @@ def test_a_what_if_question_changes_the_settled_bill_and_not_the_present_one(sav
     assert (lost["nodes_settled"], lost["pods_left_waiting"]) == (3, 0)
 
 
-def test_a_suggested_group_saves_what_its_own_what_if_question_then_shows(savings):
-    found = savings(DISCOVERY_FLAG, CHEAPER)
-    first = found["options"]["groups"][0]
-    flags = found["options"]["flags_together"]["flags"]
-    asked = savings(DISCOVERY_FLAG, CHEAPER, *flags, *first["flags"])
+@pytest.mark.parametrize("offline", [False, True])
+def test_a_suggested_group_saves_what_its_own_what_if_question_then_shows(
+    nodetide, monkeypatch, tmp_path, offline
+):
+    def savings(*words):
+        return json.loads(nodetide("savings", "-o", "json", *source, CHEAPER, *words).out)
 
-    assert first["usd_per_hour_saved"] > 0
+    with EmbeddedWorld() as world:
+        world.aws.add_group("workers", (0, 2, 9), instance_type="m5.2xlarge")
+        world.settle()
+        world.deploy("web", 2, kind="Deployment", cpu="3", on=world.node_names())
+        world.deploy("batch", 1, kind="Deployment", cpu="3", on=world.node_names())
+        world.settle()
+        monkeypatch.setattr(wiring, "connect", world.new_autoscaler)
+        source = ("--snapshot", save(world, tmp_path / "s.json")) if offline else (DISCOVERY_FLAG,)
+        found = savings()
+        tried = [found["options"]["flags_together"], *found["options"]["groups"]]
+        asked = savings(*(flag for each in tried for flag in each["flags"]))
+
+    assert tried[1]["usd_per_hour_saved"] > 0
     assert asked["usd_per_hour_settled"] == pytest.approx(
-        found["usd_per_hour_settled"]
-        - found["options"]["flags_together"]["usd_per_hour_saved"]
-        - first["usd_per_hour_saved"],
-        rel=0.05,
+        found["usd_per_hour_settled"] - sum(each["usd_per_hour_saved"] for each in tried), abs=1e-5
     )
 
 

@@ -3,14 +3,24 @@
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from nodetide.cli import files
 from nodetide.cli.messages import logging_to_stderr
 from nodetide.cli.whatif.questions import Question, read_options, suppose
 from nodetide.runtime import published_flags, snapshot, wiring
+from nodetide.runtime.autoscaler import Autoscaler
 from nodetide.runtime.outcome import Reading
 from nodetide.settings import Settings, inputs, parse_settings
 from nodetide.settings.parsing import read_flags
+
+
+class WhatIf(NamedTuple):
+    real: Reading
+    supposed: Reading
+    """As the what-if options change it."""
+    questions: list[Question]
+    live: Autoscaler | None
 
 
 @contextmanager
@@ -23,22 +33,21 @@ def as_deployed(options: Namespace, *, despite_outage: bool = False) -> Iterator
 
 @contextmanager
 def reading_for(options: Namespace) -> Iterator[Reading]:
-    with what_if_for(options) as (reading, _, _):
-        yield reading
+    with what_if_for(options) as found:
+        yield found.real
 
 
 @contextmanager
-def what_if_for(options: Namespace) -> Iterator[tuple[Reading, Reading, list[Question]]]:
-    """The reading as it is and as the what-if options change it, and their questions."""
+def what_if_for(options: Namespace) -> Iterator[WhatIf]:
     asked = read_options(options)
     if options.snapshot is None:
         with as_deployed(options) as settings:
             autoscaler = wiring.connect(settings)
             reading = autoscaler.read()
-            yield reading, *suppose(reading, asked, autoscaler)
+            yield WhatIf(reading, *suppose(reading, asked, autoscaler), autoscaler)
     else:
         with logging_to_stderr(parse_settings(options.flags).v):
             data = files.read(options.snapshot, inputs.SNAPSHOT)
             name = files.name_of(options.snapshot)
             reading = snapshot.reading_from(data, options.flags, name)
-            yield reading, *suppose(reading, asked)
+            yield WhatIf(reading, *suppose(reading, asked), None)

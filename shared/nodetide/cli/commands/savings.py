@@ -15,8 +15,8 @@ from nodetide.model.errors import BadInput
 def execute(options: Namespace) -> None:
     if options.output == "html" and sys.stdout.isatty():
         raise BadInput("a page is of no use in a terminal: add > savings.html")
-    with what_if_for(options) as (real, supposed, questions):
-        report = report_on(real, supposed, questions)
+    with what_if_for(options) as asked:
+        report = report_on(*asked)
     if options.output == "html":
         sys.stdout.buffer.write(savings_page(report))
     elif options.output == "json":

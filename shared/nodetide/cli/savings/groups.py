@@ -1,19 +1,18 @@
 """Which new groups are worth a run."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from nodetide.cli.savings.settling import Settled
 from nodetide.cli.whatif.groups import add_group, sensible_types
 from nodetide.model.errors import BadInput
-from nodetide.model.groups import Group, Price
+from nodetide.model.groups import Group
 from nodetide.model.pods import Pod
 from nodetide.model.resources import PODS, Resources, total
-from nodetide.planning import Capacity, GroupTemplate, build_inventory, price_of, rate_of_node
+from nodetide.planning import Capacity, GroupTemplate, build_inventory, rate_of_node
+from nodetide.runtime.autoscaler import Autoscaler
 from nodetide.runtime.outcome import Reading
 
 _MOST_MODELS = 3
@@ -25,9 +24,10 @@ class Candidate(NamedTuple):
 
 
 class Candidates:
-    def __init__(self, settled: Settled) -> None:
+    def __init__(self, settled: Settled, models: Container[str]) -> None:
+        """`models` are the ids of the groups that a new one may be like."""
         offered, by_name = settled.reading, {}
-        for each in _other_types(settled):
+        for each in _other_types(settled, models):
             with suppress(BadInput):
                 offered, name = with_group(offered, each)
                 by_name[name] = each
@@ -66,12 +66,13 @@ def _nodes_for(pods: Sequence[Pod], template: GroupTemplate, movable: float) -> 
     return 1 / max(1, min(per_node, movable) // len(pods))
 
 
-def _other_types(settled: Settled) -> Iterator[Candidate]:
+def _other_types(settled: Settled, models: Container[str]) -> Iterator[Candidate]:
     """For the groups that cost the most, unless a group like them has that type."""
     groups = {group.id: group for group in settled.reading.world.fleet.groups}
     spent = {g.group: g.current * (g.usd_per_node_hour or 0) for g in settled.decision.plan.groups}
     seen = {(each.instance_type, _pool(g)) for g in groups.values() for each in g.machines}
-    for name in sorted(filter(spent.get, spent), key=lambda name: -spent[name])[:_MOST_MODELS]:
+    used = (name for name in spent if spent[name] and name in models)
+    for name in sorted(used, key=lambda name: -spent[name])[:_MOST_MODELS]:
         with suppress(BadInput):
             for instance_type in sensible_types(settled.reading, groups[name]):
                 if (kind := (instance_type, _pool(groups[name]))) not in seen:
@@ -83,17 +84,13 @@ def _pool(group: Group) -> tuple[object, ...]:
     return group.capacity_type, *(each.estimate.taints for each in group.machines[:1])
 
 
-def with_group(reading: Reading, candidate: Candidate) -> tuple[Reading, str]:
-    """A replacement doubts an estimate, but once the group exists its price will be known."""
+def with_group(
+    reading: Reading, candidate: Candidate, live: Autoscaler | None = None
+) -> tuple[Reading, str]:
+    """As --add-group adds it, with its name."""
     instance_type, like = candidate
     names = {name for each in reading.world.fleet.display_names.items() for name in each}
     name = instance_type.replace(".", "-")
     while name in names:
         name += "-new"
-    reading = add_group(reading, name, instance_type, like.id, from_zero=True)
-    world = reading.world
-    if price_of(like, like.machines[0], world).source != "estimate":
-        group = next(each for each in world.fleet.groups if each.id == name)
-        price = Price(group.machines[0].estimated_usd_per_hour, "list", reading.at)
-        world = replace(world, quotes={group.price_key(group.machines[0]): price} | world.quotes)
-    return replace(reading, world=world), name
+    return add_group(reading, name, instance_type, like.id, live=live, from_zero=True), name

@@ -11,8 +11,11 @@ from nodetide.cli.savings.cluster import SimulatedCluster
 from nodetide.cli.savings.groups import Candidates, with_group
 from nodetide.cli.savings.settling import MOST_SEARCHED, Settled, left_waiting, settle
 from nodetide.model.controls import Wake
+from nodetide.model.errors import BadInput
+from nodetide.model.groups import Fleet
 from nodetide.model.mode import Mode
 from nodetide.planning import LONG_RUNNING, is_passive
+from nodetide.runtime.autoscaler import Autoscaler
 from nodetide.runtime.outcome import Reading
 from nodetide.settings import Settings
 
@@ -51,9 +54,9 @@ class _Flag(NamedTuple):
 
 
 class Trials:
-    def __init__(self, base: Settled, scale: float) -> None:
+    def __init__(self, base: Settled, scale: float, real: Fleet, live: Autoscaler | None) -> None:
         """`scale` is how many times larger the real bill is, where `base` is a sample."""
-        self._base, self._scale = base, scale
+        self._base, self._scale, self._real, self._live = base, scale, real, live
         self.is_finished, self._searches_left = base.is_finished, MOST_SEARCHED - base.searched
 
     def options(self) -> Options:
@@ -93,11 +96,14 @@ class Trials:
         """Only a replacement for price moves running pods to a new group."""
         if not before.reading.settings.replace_with_cheaper:
             return
-        candidates = Candidates(before)
+        candidates = Candidates(before, self._real.display_names)
         for _ in range(_MOST_GROUPS):
             if not (candidate := candidates.take_best(before)):
                 return
-            reading, name = with_group(before.reading, candidate)
+            try:
+                reading, name = with_group(before.reading, candidate, self._live)
+            except BadInput:
+                continue  # The region does not have that type.
             after = self._settle(reading)
             nodes = next(g.current for g in after.decision.plan.groups if g.group == name)
             is_worth_it = after.usd_per_hour < before.usd_per_hour * (1 - _LEAST_GAIN)

@@ -16,6 +16,7 @@ from nodetide.model.groups import PriceSource
 from nodetide.model.reasons import Reason
 from nodetide.model.text import count_of
 from nodetide.planning import Capacity, Inventory, bill_of, build_inventory, price_of
+from nodetide.runtime.autoscaler import Autoscaler
 from nodetide.runtime.outcome import Reading
 from nodetide.settings.published import published_arguments
 
@@ -71,13 +72,16 @@ class Report(Struct, frozen=True, kw_only=True):
 
 
 def report_on(
-    real: Reading, supposed: Reading | None = None, questions: Sequence[Question] = ()
+    real: Reading,
+    supposed: Reading | None = None,
+    questions: Sequence[Question] = (),
+    live: Autoscaler | None = None,
 ) -> Report:
     """`supposed` is the reading as the what-if questions have changed it."""
     inventory = build_inventory(real.world, real.state, real.settings, real.at)
     bill, waiting = bill_of(Capacity(inventory)), waiting_pods(real.world.cluster.pods)
     now, forecast = round(bill.usd_per_hour, 6), _Forecast(supposed or real)
-    whole, trials = forecast.whole, Trials(forecast.part, forecast.scale)
+    whole, trials = forecast.whole, Trials(forecast.part, forecast.scale, real.world.fleet, live)
     options, blocked = trials.options(), find_blocked(whole.decision)
     stranded = left_waiting(whole.waiting, waiting) + forecast.stranded
     namespaces = cost_by_namespace(inventory)

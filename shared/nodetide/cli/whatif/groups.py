@@ -17,6 +17,7 @@ from nodetide.model.resources import CPU, DISK, GPUS, gpu_count
 from nodetide.model.selectors import Labels
 from nodetide.model.state import LearnedShape
 from nodetide.planning import build_inventory, learn_shapes, price_of
+from nodetide.runtime.autoscaler import Autoscaler
 from nodetide.runtime.outcome import Reading
 
 Sizer = Callable[[str, Group], Machine]
@@ -45,23 +46,25 @@ def add_group(
     instance_type: str,
     like: str | None = None,
     *,
-    sizer: Sizer | None = None,
+    live: Autoscaler | None = None,
     from_zero: bool = False,
 ) -> Reading:
-    """The reading with one more group. Without a `sizer`, the type is sized offline."""
-    size = sizer or offline_sizer(reading)
+    """The reading with one more group. With `live`, the cloud sizes and prices it."""
+    size = live.size_type if live else offline_sizer(reading)
     model = model_group(reading, instance_type, like, size)
     from_zero = from_zero or like is None
     group = new_group(reading, name, instance_type, model, size, from_zero=from_zero)
-    return add_group_to(reading, group)
+    return add_group_to(reading, group, live)
 
 
-def add_group_to(reading: Reading, group: Group) -> Reading:
+def add_group_to(reading: Reading, group: Group, live: Autoscaler | None) -> Reading:
     fleet = reading.world.fleet
     if groups_named(group.id, fleet.display_names):
         raise BadInput(f"there is a group named {group.id} already")
     groups = tuple(sorted([*fleet.groups, group], key=lambda each: each.id))
-    return replace(reading, world=replace(reading.world, fleet=replace(fleet, groups=groups)))
+    quotes = (live.quote([group]) if live else {}) | reading.world.quotes
+    world = replace(reading.world, fleet=replace(fleet, groups=groups), quotes=quotes)
+    return replace(reading, world=world)
 
 
 def new_group(

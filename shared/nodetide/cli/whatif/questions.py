@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from nodetide.cli.whatif.groups import add_group_to, model_group, new_group, offline_sizer
 from nodetide.cli.whatif.replicas import Workload, find_replicas, scale
@@ -93,10 +92,7 @@ def _with_groups(
         with _naming(option):
             model = model_group(before, instance_type, like, size)
             group = new_group(before, name, instance_type, model, size, from_zero=like is None)
-            reading = add_group_to(reading, group)
-        if live:
-            quotes = live.quote([group]) | reading.world.quotes
-            reading = replace(reading, world=replace(reading.world, quotes=quotes))
+            reading = add_group_to(reading, group, live)
         questions.append(Question(option, _about_group(group, model, reading)))
     return reading, questions
 
