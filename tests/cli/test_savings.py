@@ -107,7 +107,7 @@ def test_a_suggested_group_saves_what_its_own_what_if_question_then_shows(
         return json.loads(nodetide("savings", "-o", "json", *source, CHEAPER, *words).out)
 
     with EmbeddedWorld() as world:
-        world.aws.add_group("workers", (0, 2, 9), instance_type="m5.2xlarge")
+        world.aws.add_group("workers", (1, 2, 9), instance_type="m5.2xlarge")
         world.settle()
         world.deploy("web", 2, kind="Deployment", cpu="3", on=world.node_names())
         world.deploy("batch", 1, kind="Deployment", cpu="3", on=world.node_names())
@@ -119,6 +119,7 @@ def test_a_suggested_group_saves_what_its_own_what_if_question_then_shows(
         asked = savings(*(flag for each in tried for flag in each["flags"]))
 
     assert tried[1]["usd_per_hour_saved"] > 0
+    assert "of 0 to 9 on-demand" in asked["what_if"][0]["text"]
     assert asked["usd_per_hour_settled"] == pytest.approx(
         found["usd_per_hour_settled"] - sum(each["usd_per_hour_saved"] for each in tried), abs=1e-5
     )

@@ -62,7 +62,7 @@ _COMMANDS = {
 }
 _CONTROLS = ("pause", "resume", "wake", "sleep")
 _WHAT_IF = {
-    "add-group": ("NAME=TYPE[,like=GROUP]", "what if there were this group too"),
+    "add-group": ("NAME=TYPE[,like=GROUP[,min=0]]", "what if there were this group too"),
     "scale": ("deploy/NAME=N", "what if it had N replicas; also sts/NAME, deploy/NAMESPACE/NAME"),
     "lose-zone": ("ZONE", "what if this zone's nodes were gone, and none could be launched there"),
 }

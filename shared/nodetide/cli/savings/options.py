@@ -56,7 +56,8 @@ class _Flag(NamedTuple):
 class Trials:
     def __init__(self, base: Settled, scale: float, real: Fleet, live: Autoscaler | None) -> None:
         """`scale` is how many times larger the real bill is, where `base` is a sample."""
-        self._base, self._scale, self._real, self._live = base, scale, real, live
+        self._base, self._scale, self._live = base, scale, live
+        self._minimums = {group.id: group.size.minimum for group in real.groups}
         self.is_finished, self._searches_left = base.is_finished, MOST_SEARCHED - base.searched
 
     def options(self) -> Options:
@@ -96,7 +97,7 @@ class Trials:
         """Only a replacement for price moves running pods to a new group."""
         if not before.reading.settings.replace_with_cheaper:
             return
-        candidates = Candidates(before, self._real.display_names)
+        candidates = Candidates(before, self._minimums)
         for _ in range(_MOST_GROUPS):
             if not (candidate := candidates.take_best(before)):
                 return
@@ -109,6 +110,7 @@ class Trials:
             is_worth_it = after.usd_per_hour < before.usd_per_hour * (1 - _LEAST_GAIN)
             if nodes and is_worth_it and not self._strands(after, before):
                 flag = f"--add-group={name}={candidate.instance_type},like={candidate.like.id}"
+                flag += ",min=0" if self._minimums[candidate.like.id] else ""
                 what = f"{candidate.instance_type}, otherwise like {candidate.like.title}"
                 yield self._option((flag,), what, before, after)
                 before = after

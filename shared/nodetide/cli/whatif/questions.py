@@ -19,7 +19,7 @@ from nodetide.planning import price_of
 from nodetide.runtime.autoscaler import Autoscaler
 from nodetide.runtime.outcome import Reading
 
-_GROUP = re.compile(r"([^=,]+?)\s*=\s*([\w.-]+)(?:\s*,\s*like\s*=\s*(.+))?")
+_GROUP = re.compile(r"([^=,]+?)\s*=\s*([\w.-]+)(?:\s*,\s*like\s*=\s*(.+?))?(\s*,\s*min\s*=\s*0)?")
 _SCALE = re.compile(r"([\w.]+)/(?:([\w.-]+)/)?([\w.-]+)\s*=\s*([0-9]{1,20})")
 _KINDS = {
     **dict.fromkeys(("deploy", "deployment", "deployments"), "deploy"),
@@ -41,7 +41,7 @@ class Question(Struct, frozen=True):
 class Asked(NamedTuple):
     """Each by its option, as it was written."""
 
-    groups: dict[str, tuple[str, str, str | None]]
+    groups: dict[str, tuple[str, str, str | None, bool]]
     replicas: dict[str, tuple[Workload, int]]
     zones: dict[str, str]
 
@@ -53,7 +53,7 @@ def read_options(options: Namespace) -> Asked:
         with _naming(option := f"--add-group={text}"):
             if not (match := _GROUP.fullmatch(text.strip())):
                 raise BadInput("write NAME=TYPE or NAME=TYPE,like=GROUP, as in big=m6i.4xlarge")
-            asked.groups[option] = match[1], match[2], match[3]
+            asked.groups[option] = match[1], match[2], match[3], bool(match[4] or not match[3])
     for text in options.scale:
         with _naming(option := f"--scale={text}"):
             match = _SCALE.fullmatch(text.strip())
@@ -88,10 +88,10 @@ def _with_groups(
 ) -> tuple[Reading, list[Question]]:
     reading, questions = before, []
     size = live.size_type if live else offline_sizer(before)
-    for option, (name, instance_type, like) in asked.groups.items():
+    for option, (name, instance_type, like, from_zero) in asked.groups.items():
         with _naming(option):
             model = model_group(before, instance_type, like, size)
-            group = new_group(before, name, instance_type, model, size, from_zero=like is None)
+            group = new_group(before, name, instance_type, model, size, from_zero=from_zero)
             reading = add_group_to(reading, group, live)
         questions.append(Question(option, _about_group(group, model, reading)))
     return reading, questions
