@@ -12,6 +12,7 @@ from nodetide.cli.terminal import new_console
 from nodetide.model.groups import GroupOptions
 from nodetide.model.mode import Mode
 from nodetide.model.pods import Owner
+from nodetide.model.selectors import Taint
 from nodetide.runtime import wiring
 from nodetide.runtime.outcome import Reading
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
@@ -364,3 +365,17 @@ def test_hostile_names_stay_text_on_the_page_and_in_the_terminal(capsys):
         assert "\x1b" not in output
         assert output.count(f"{MARKUP}\\x1b[2J[bold]") >= 4
         assert "$1,460" in output
+
+
+def test_fargate_nodes_are_not_counted_and_take_no_place_in_a_sample(monkeypatch):
+    monkeypatch.setattr(reporting, "SAMPLE_NODES", 4)
+    scene = spread_thin(CHEAPER)
+    for number in range(40):
+        scene.node(name := f"fargate-{number}", None)
+        scene.edit_node(
+            name, taints=[Taint("eks.amazonaws.com/compute-type", "fargate", "NoSchedule")]
+        )
+    found = report(scene)
+
+    assert (found.usd_per_hour_settled, found.sampled_nodes) == (0.8, None)
+    assert "in no managed group: 40 nodes" in found.notes[0]

@@ -9,7 +9,7 @@ from nodetide.cli.reasons.blockers import find_blocked
 from nodetide.cli.savings.cluster import waiting_pods
 from nodetide.cli.savings.namespaces import NamespaceCost, cost_by_namespace
 from nodetide.cli.savings.options import Options, Trials
-from nodetide.cli.savings.sampling import sample, sample_size
+from nodetide.cli.savings.sampling import is_worth_sampling, sample, sample_size
 from nodetide.cli.savings.settling import Settled, left_waiting, settle
 from nodetide.cli.whatif.questions import Question
 from nodetide.model.groups import PriceSource
@@ -136,11 +136,12 @@ class _Forecast:
         self.stranded, self.sampled_nodes = 0, None
         inventory = self.whole.decision.inventory
         rested = replace(self.whole.reading, settings=self._settings)
-        size = sample_size(inventory, SAMPLE_NODES, SAMPLE_PODS)
+        machines = list(filter(is_worth_sampling, inventory.nodes))
+        size = sample_size(machines, SAMPLE_NODES, SAMPLE_PODS)
         self.nodes = _instances(inventory)
-        if size < len(inventory.nodes):
+        if size < len(machines):
             self.sampled_nodes = size
-            self._settle_sample(sample(rested, inventory, size))
+            self._settle_sample(sample(rested, machines, size))
         elif first != self._settings:
             self.whole = self.part = settle(rested)
             self.usd_per_hour = self.whole.usd_per_hour
@@ -199,7 +200,9 @@ def _about_cluster(reading: Reading, inventory: Inventory) -> Iterator[str]:
             f"Standing by, as {mode.message}. The figures are for when nodetide has taken over, "
             "and it does not use the other autoscaler's flags unless you give them."
         )
-    if outside := sum(not n.group and n.status != "ignored" for n in inventory.nodes):
+    if outside := sum(
+        n.obj.is_virtual or not (n.group or n.status == "ignored") for n in inventory.nodes
+    ):
         yield f"Not counted, being in no managed group: {count_of(outside, 'node')}."
     if why := inventory.why_unhealthy or next(iter(world.cluster.unread.values()), None):
         yield f"No node would be removed: {why}."

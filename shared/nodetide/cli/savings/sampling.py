@@ -7,25 +7,31 @@ from msgspec.structs import replace
 
 from nodetide.model.groups import Group
 from nodetide.model.resources import Resources
+from nodetide.model.selectors import NO_SCHEDULE
 from nodetide.model.state import State
 from nodetide.model.world import Picture
-from nodetide.planning import Inventory, NodeInfo, utilization
+from nodetide.planning import NodeInfo, utilization
 from nodetide.runtime.outcome import Reading
 from nodetide.settings import Bounds, Settings
 
 
-def sample_size(inventory: Inventory, most_nodes: int, most_pods: int) -> int:
-    pods = sum(len(node.pods) for node in inventory.nodes)
-    nodes = len(inventory.nodes)
+def is_worth_sampling(node: NodeInfo) -> bool:
+    """Fargate has a tainted Node for each pod, which would crowd out the managed ones."""
+    is_tainted = any(taint.effect == NO_SCHEDULE for taint in node.obj.shape.taints)
+    return bool(node.group) or not (is_tainted or node.status == "ignored")
+
+
+def sample_size(whole: list[NodeInfo], most_nodes: int, most_pods: int) -> int:
+    nodes, pods = len(whole), sum(len(node.pods) for node in whole)
     return min(nodes, most_nodes, max(1, nodes * most_pods // max(pods, 1)))
 
 
-def sample(reading: Reading, inventory: Inventory, size: int) -> Reading:
+def sample(reading: Reading, whole: list[NodeInfo], size: int) -> Reading:
     """Evenly spaced nodes, in order of group, zone and use, with their pods.
 
     Limits, minimums, buffers and prepaid instances shrink in proportion.
     """
-    ranked, world = sorted(inventory.nodes, key=_rank), reading.world
+    ranked, world = sorted(whole, key=_rank), reading.world
     nodes = [ranked[(2 * number + 1) * len(ranked) // (2 * size)] for number in range(size)]
     share, instances = size / len(ranked), {node.obj.instance_id for node in nodes}
     groups = tuple(_group(each, instances, share) for each in world.fleet.groups)
