@@ -335,12 +335,14 @@ def test_a_run_that_is_stopped_early_says_so(monkeypatch):
     assert "limit before it had settled" in found.notes[-1]
 
 
-def test_all_further_flags_and_groups_share_one_limit_on_searches(monkeypatch):
+def test_all_further_flags_and_groups_share_one_limit_on_searches(monkeypatch, capsys):
     monkeypatch.setattr(options, "MOST_SEARCHED", 1)
     found = report(spread_thin(nodes=3))
 
     assert (found.usd_per_hour_settled, found.finished) == (1, False)
     assert (saved(found.options.flags)[CHEAPER], found.options.groups) == (0.2, ())
+    assert "$146 or more" in (shown := text(found, capsys))
+    assert "No other type" not in shown
 
 
 def test_without_groups_it_says_what_to_do(capsys):

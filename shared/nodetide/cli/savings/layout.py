@@ -97,6 +97,8 @@ def _row(option: Option, *, hourly: bool = False) -> tuple[str, ...]:
         pods = count_of(option.pods_left_waiting, "pod")
         return "-", " ".join(option.flags), f"no saving: it would leave {pods} waiting"
     amount = (dollars if hourly else monthly)(saved) if saved > 0 else "nothing"
+    if not option.finished:
+        amount = f"{amount} or more" if saved > 0 else "unknown"
     return amount, " ".join(option.flags), option.what
 
 
@@ -120,7 +122,7 @@ def _options(report: Report) -> Iterator[Section]:
             list(map(_row, options.groups)),
             is_worded=True,
         )
-    elif report.nodes_settled:
+    elif report.nodes_settled and report.finished:
         yield Section("What new groups would save", "No other type was found to save 1% or more.")
     if rows := [_row(each, hourly=True) for each in options.at_times]:
         note = "These are in none of the figures above."

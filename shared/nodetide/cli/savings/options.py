@@ -33,6 +33,8 @@ class Option(Struct, frozen=True):
     usd_per_hour_saved: float | None
     """None if it would leave pods waiting."""
     pods_left_waiting: int = 0
+    finished: bool = True
+    """False if its run reached a limit, so that it may save more."""
 
 
 class Options(Struct, frozen=True):
@@ -88,7 +90,7 @@ class Trials:
     def _option(self, flags: tuple[str, ...], what: str, before: Settled, after: Settled) -> Option:
         if stranded := self._strands(after, before):
             return Option(flags, what, None, round(stranded * self._scale))
-        return Option(flags, what, self._saving(before, after))
+        return Option(flags, what, self._saving(before, after), finished=after.is_finished)
 
     def _saving(self, before: Settled, after: Settled) -> float:
         return round((before.usd_per_hour - after.usd_per_hour) * self._scale, 6)
