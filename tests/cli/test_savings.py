@@ -348,7 +348,7 @@ def test_all_further_flags_and_groups_share_one_limit_on_searches(monkeypatch, c
 def test_without_groups_it_says_what_to_do(capsys):
     scene = Scene()
     scene.node("foreign", None)
-    assert "No node group was found" in text(report(scene), capsys)
+    assert "no node group was found" in text(report(scene), capsys)
 
 
 def test_hostile_names_stay_text_on_the_page_and_in_the_terminal(capsys):
@@ -381,3 +381,15 @@ def test_fargate_nodes_are_not_counted_and_take_no_place_in_a_sample(monkeypatch
 
     assert (found.usd_per_hour_settled, found.sampled_nodes) == (0.8, None)
     assert "in no managed group: 40 nodes" in found.notes[0]
+
+
+def test_with_kinds_that_a_role_cannot_read_it_names_them_all_and_claims_nothing(
+    nodetide, shop, monkeypatch
+):
+    monkeypatch.setattr(wiring, "connect", shop.new_autoscaler)
+    monkeypatch.setattr(shop.cluster, "unreadable", {"persistentvolumes", "csinodes"})
+    shown = nodetide("savings", DISCOVERY_FLAG).out
+
+    assert "No saving can be worked out: csinodes, persistentvolumes could not be read" in shown
+    assert "Cost by namespace" in shown
+    assert not any(claim in shown for claim in ("Settled", "nothing", "No other type", "locked"))

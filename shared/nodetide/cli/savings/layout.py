@@ -47,6 +47,8 @@ def figures(report: Report) -> Iterator[Figure]:
 
     options, cost = report.options, report.usd_per_hour_settled
     yield Figure("Now", report.usd_per_hour_now, count_of(report.nodes_now, "node"))
+    if report.unknown_because:
+        return
     if (without := report.usd_per_hour_settled_without_what_if) is not None:
         yield Figure("Settled, as it is", without, "")
     notes = (count_of(report.nodes_settled, "node"), against_now(cost))
@@ -60,6 +62,8 @@ def figures(report: Report) -> Iterator[Figure]:
 
 
 def warnings(report: Report) -> Iterator[str]:
+    if report.unknown_because:
+        yield f"No saving can be worked out: {report.unknown_because}."
     if report.pods_left_waiting:
         pods = count_of(report.pods_left_waiting, "pod")
         yield f"{pods} would be left waiting, so the settled bill is not counted as a saving."
@@ -72,6 +76,8 @@ def warnings(report: Report) -> Iterator[str]:
 
 
 def meaning(report: Report) -> str:
+    if report.unknown_because:
+        return ""
     flags = " ".join(each for each in report.flags_in_force if name_in(each) not in _WHERE)
     return (
         "Settled is where nodetide would come to rest if the pods stayed as they are, with "
@@ -80,8 +86,9 @@ def meaning(report: Report) -> str:
 
 
 def sections(report: Report) -> Iterator[Section]:
-    yield from _options(report)
-    yield _blockers(report)
+    if report.nodes_settled and not report.unknown_because:
+        yield from _options(report)
+        yield _blockers(report)
     if report.usd_per_hour_now:
         yield _namespaces(report)
     if report.prices:
@@ -122,7 +129,7 @@ def _options(report: Report) -> Iterator[Section]:
             list(map(_row, options.groups)),
             is_worded=True,
         )
-    elif report.nodes_settled and report.finished:
+    elif report.finished:
         yield Section("What new groups would save", "No other type was found to save 1% or more.")
     if rows := [_row(each, hourly=True) for each in options.at_times]:
         note = "These are in none of the figures above."

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nodetide.cli.reasons.blockers import find_blocked
+from nodetide.cli.reasons.blockers import Blocked, find_blocked
 from nodetide.cli.savings.cluster import waiting_pods
 from nodetide.cli.savings.namespaces import NamespaceCost, cost_by_namespace
 from nodetide.cli.savings.options import Options, Trials
@@ -51,7 +51,7 @@ class Report(Struct, frozen=True, kw_only=True):
     usd_per_hour_settled: float
     usd_per_hour_settled_without_what_if: float | None
     usd_per_hour_saved: float | None
-    """None if pods are left waiting, or under a what-if question."""
+    """None if pods are left waiting, under a what-if question, or with `unknown_because`."""
     nodes_now: int
     nodes_settled: int
     pods_waiting_now: int
@@ -68,6 +68,8 @@ class Report(Struct, frozen=True, kw_only=True):
     prices: list[NodePrice]
     sampled_nodes: int | None
     finished: bool
+    unknown_because: str | None
+    """Why no saving can be worked out. The settled figures then count no removal."""
     notes: list[str]
 
 
@@ -82,9 +84,12 @@ def report_on(
     bill, waiting = bill_of(Capacity(inventory)), waiting_pods(real.world.cluster.pods)
     now, forecast = round(bill.usd_per_hour, 6), _Forecast(supposed or real)
     whole, trials = forecast.whole, Trials(forecast.part, forecast.scale, real.world.fleet, live)
-    options, blocked = trials.options(), find_blocked(whole.decision)
+    why_unknown = _why_unknown(inventory)
+    options = Options() if why_unknown or not whole.usd_per_hour else trials.options()
+    blocked = Blocked() if why_unknown else find_blocked(whole.decision)
     stranded = left_waiting(whole.waiting, waiting) + forecast.stranded
     namespaces = cost_by_namespace(inventory)
+    saved = round(now - forecast.usd_per_hour, 6)
     is_finished = whole.is_finished and trials.is_finished
     return Report(
         at=real.at,
@@ -94,7 +99,7 @@ def report_on(
         usd_per_hour_now=now,
         usd_per_hour_settled=forecast.usd_per_hour,
         usd_per_hour_settled_without_what_if=_Forecast(real).usd_per_hour if questions else None,
-        usd_per_hour_saved=None if stranded or questions else round(now - forecast.usd_per_hour, 6),
+        usd_per_hour_saved=None if stranded or questions or why_unknown else saved,
         nodes_now=_instances(inventory),
         nodes_settled=forecast.nodes,
         pods_waiting_now=len(waiting),
@@ -118,6 +123,7 @@ def report_on(
         prices=list(_prices(whole.decision.inventory)),
         sampled_nodes=forecast.sampled_nodes,
         finished=is_finished,
+        unknown_because=why_unknown,
         notes=[*_about_cluster(real, inventory), *forecast.notes(is_finished=is_finished)],
     )
 
@@ -189,10 +195,16 @@ def _prices(inventory: Inventory) -> Iterator[NodePrice]:
             yield NodePrice(group.id, machine.instance_type, price.usd_per_hour, price.source)
 
 
+def _why_unknown(inventory: Inventory) -> str | None:
+    if not inventory.groups:
+        return "no node group was found. `nodetide doctor` says why, and --nodes names one"
+    if unread := inventory.cluster.unread:
+        return f"{', '.join(unread)} could not be read ({next(iter(unread.values()))})"
+    return inventory.why_unhealthy
+
+
 def _about_cluster(reading: Reading, inventory: Inventory) -> Iterator[str]:
     mode, world = reading.mode, reading.world
-    if not inventory.groups:
-        yield "No node group was found. `nodetide doctor` says why, and --nodes names one."
     if mode.kind == "paused" or mode.pauses:
         yield "nodetide is paused. The figures are for when it has resumed."
     elif mode.kind == "standby":
@@ -204,8 +216,6 @@ def _about_cluster(reading: Reading, inventory: Inventory) -> Iterator[str]:
         n.obj.is_virtual or not (n.group or n.status == "ignored") for n in inventory.nodes
     ):
         yield f"Not counted, being in no managed group: {count_of(outside, 'node')}."
-    if why := inventory.why_unhealthy or next(iter(world.cluster.unread.values()), None):
-        yield f"No node would be removed: {why}."
     for group in world.fleet.groups:
         if group.problem:
             yield f"{group.title} is left as it is: {group.problem}."
