@@ -315,7 +315,7 @@ def test_namespaces_and_idle_capacity_sum_to_the_bill_with_prepaid_instances_too
     assert "in no managed group: 1 node" in found.notes[0]
 
 
-def test_a_sample_is_scaled_up_with_its_share_of_the_minimum_and_is_named(monkeypatch):
+def test_a_sample_is_scaled_up_with_its_share_of_the_minimum_and_is_named(monkeypatch, capsys):
     monkeypatch.setattr(reporting, "SAMPLE_NODES", 4)
     scene = spread_thin(CHEAPER, nodes=12, cpu=3.5, minimum=6)
     scene.group("small", machine(4, 8, 0.5))
@@ -324,6 +324,7 @@ def test_a_sample_is_scaled_up_with_its_share_of_the_minimum_and_is_named(monkey
 
     assert (found.usd_per_hour_settled, found.nodes_settled, found.sampled_nodes) == (9, 12, 4)
     assert "sample of 4 nodes" in found.notes[-1]
+    assert "12 nodes, 25% less, from a sample" in text(found, capsys)
 
 
 def test_a_run_that_is_stopped_early_says_so(monkeypatch):
@@ -393,3 +394,13 @@ def test_with_kinds_that_a_role_cannot_read_it_names_them_all_and_claims_nothing
     assert "No saving can be worked out: csinodes, persistentvolumes could not be read" in shown
     assert "Cost by namespace" in shown
     assert not any(claim in shown for claim in ("Settled", "nothing", "No other type", "locked"))
+
+
+def test_a_figure_that_counts_on_an_estimate_says_so_though_the_present_bill_has_none(capsys):
+    scene = spread_thin(nodes=1)
+    del scene.world_fields["price_list"]["c2m8/on-demand"]
+    _, _, now, _, with_flags, *rest = text(report(scene), capsys).splitlines()
+
+    assert "estimated" not in now
+    assert with_flags.endswith("60% less, estimated prices")
+    assert any(line.strip().startswith(f"about $438  {CHEAPER}") for line in rest)

@@ -45,20 +45,31 @@ def figures(report: Report) -> Iterator[Figure]:
         share = f"{abs(cost - now) / now:.0%} {'less' if cost < now else 'more'}"
         return share if monthly(cost) != monthly(now) else "no change"
 
+    def figure(
+        name: str, cost: float, *notes: str, tried: Sequence[Option] | None = None
+    ) -> Figure:
+        """`tried` has the options that it counts on. None is for a figure that is never sampled."""
+        is_estimated = report.estimated or any(each.estimated for each in tried or ())
+        is_sampled = report.sampled_nodes and tried is not None
+        marks = ("estimated prices" * is_estimated, "from a sample" if is_sampled else "")
+        return Figure(name, cost, ", ".join(filter(None, (*notes, *marks))))
+
     options, cost = report.options, report.usd_per_hour_settled
-    yield Figure("Now", report.usd_per_hour_now, count_of(report.nodes_now, "node"))
+    yield figure("Now", report.usd_per_hour_now, count_of(report.nodes_now, "node"))
     if report.unknown_because:
         return
+    tried: list[Option] | None = [] if report.settled_from_sample else None
     if (without := report.usd_per_hour_settled_without_what_if) is not None:
-        yield Figure("Settled, as it is", without, "")
+        yield figure("Settled, as it is", without, tried=tried)
     notes = (count_of(report.nodes_settled, "node"), against_now(cost))
     name = "Settled, what if" if report.what_if else "Settled"
-    yield Figure(name, cost, ", ".join(filter(None, notes)))
-    if saved := _saved([options.flags_together]):
-        yield Figure("With the flags below", cost := cost - saved, against_now(cost))
+    yield figure(name, cost, *notes, tried=tried)
+    tried = [options.flags_together] if options.flags_together else []
+    if saved := _saved(tried):
+        yield figure("With the flags below", cost := cost - saved, against_now(cost), tried=tried)
     if more := _saved(options.groups):
         name = "And the groups below" if saved else "With the groups below"
-        yield Figure(name, cost - more, against_now(cost - more))
+        yield figure(name, cost - more, against_now(cost - more), tried=options.groups)
 
 
 def warnings(report: Report) -> Iterator[str]:
@@ -95,8 +106,8 @@ def sections(report: Report) -> Iterator[Section]:
         yield _prices(report)
 
 
-def _saved(options: Sequence[Option | None]) -> float:
-    return sum(max(each.usd_per_hour_saved or 0, 0) for each in options if each)
+def _saved(options: Sequence[Option]) -> float:
+    return sum(max(each.usd_per_hour_saved or 0, 0) for each in options)
 
 
 def _row(option: Option, *, hourly: bool = False) -> tuple[str, ...]:
@@ -104,6 +115,8 @@ def _row(option: Option, *, hourly: bool = False) -> tuple[str, ...]:
         pods = count_of(option.pods_left_waiting, "pod")
         return "-", " ".join(option.flags), f"no saving: it would leave {pods} waiting"
     amount = (dollars if hourly else monthly)(saved) if saved > 0 else "nothing"
+    if option.estimated and saved > 0:
+        amount = f"about {amount}"
     if not option.finished:
         amount = f"{amount} or more" if saved > 0 else "unknown"
     return amount, " ".join(option.flags), option.what
@@ -123,14 +136,15 @@ def _options(report: Report) -> Iterator[Section]:
     if options.groups:
         yield Section(
             "What new groups would save",
-            "Each on top of those flags and the groups before it, with --replace-with-cheaper. "
-            "Unless --prices or another group has the type, its price is an estimate.",
+            "Each on top of those flags and the groups before it, with --replace-with-cheaper.",
             (">A month", "To look closer", "Instance type"),
             list(map(_row, options.groups)),
             is_worded=True,
         )
     elif report.finished:
-        yield Section("What new groups would save", "No other type was found to save 1% or more.")
+        yield Section(
+            "What new groups would save", "No other type was found that surely saves 1% or more."
+        )
     if rows := [_row(each, hourly=True) for each in options.at_times]:
         note = "These are in none of the figures above."
         yield Section(

@@ -35,6 +35,7 @@ class Option(Struct, frozen=True):
     pods_left_waiting: int = 0
     finished: bool = True
     """False if its run reached a limit, so that it may save more."""
+    estimated: bool = False
 
 
 class Options(Struct, frozen=True):
@@ -90,7 +91,8 @@ class Trials:
     def _option(self, flags: tuple[str, ...], what: str, before: Settled, after: Settled) -> Option:
         if stranded := self._strands(after, before):
             return Option(flags, what, None, round(stranded * self._scale))
-        return Option(flags, what, self._saving(before, after), finished=after.is_finished)
+        is_estimated = before.is_estimated or after.is_estimated
+        return Option(flags, what, self._saving(before, after), 0, after.is_finished, is_estimated)
 
     def _saving(self, before: Settled, after: Settled) -> float:
         return round((before.usd_per_hour - after.usd_per_hour) * self._scale, 6)

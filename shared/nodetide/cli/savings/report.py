@@ -67,6 +67,7 @@ class Report(Struct, frozen=True, kw_only=True):
     estimated: bool
     prices: list[NodePrice]
     sampled_nodes: int | None
+    settled_from_sample: bool
     finished: bool
     unknown_because: str | None
     """Why no saving can be worked out. The settled figures then count no removal."""
@@ -122,6 +123,7 @@ def report_on(
         estimated=bill.is_estimated or forecast.is_estimated,
         prices=list(_prices(whole.decision.inventory)),
         sampled_nodes=forecast.sampled_nodes,
+        settled_from_sample=bool(forecast.sampled_nodes and real.settings.replace_with_cheaper),
         finished=is_finished,
         unknown_because=why_unknown,
         notes=[*_about_cluster(real, inventory), *forecast.notes(is_finished=is_finished)],
@@ -155,7 +157,7 @@ class _Forecast:
 
     @property
     def is_estimated(self) -> bool:
-        return any(each.decision.plan.cost.estimated for each in (self.whole, self.part))
+        return any(each.is_estimated for each in (self.whole, self.part))
 
     def _settle_sample(self, reading: Reading) -> None:
         # What plain scale-down finds in the sample alone is an effect of sampling, not a saving.

@@ -57,6 +57,10 @@ class Settled(NamedTuple):
     def usd_per_hour(self) -> float:
         return self.decision.plan.cost.before
 
+    @property
+    def is_estimated(self) -> bool:
+        return self.decision.plan.cost.estimated
+
 
 def settle(reading: Reading, mode: Mode = ACTIVE, most_searched: int = MOST_SEARCHED) -> Settled:
     """As an active nodetide would, also where it is paused or on standby."""
