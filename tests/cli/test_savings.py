@@ -404,3 +404,13 @@ def test_a_figure_that_counts_on_an_estimate_says_so_though_the_present_bill_has
     assert "estimated" not in now
     assert with_flags.endswith("60% less, estimated prices")
     assert any(line.strip().startswith(f"about $438  {CHEAPER}") for line in rest)
+
+
+def test_a_saving_that_comes_from_spot_says_so():
+    def on_spot(flags):
+        scene = spread_thin(flags, nodes=1)
+        scene.edit_group("small", capacity_type="spot")
+        return report(scene)
+
+    assert on_spot("").options.flags[0].what.endswith("it uses more spot nodes")
+    assert "counts on more spot nodes" in on_spot(CHEAPER).notes[0]

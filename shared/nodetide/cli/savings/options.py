@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from nodetide.cli.reasons.keepers import node_blockers, pods_that_keep
 from nodetide.cli.savings.cluster import SimulatedCluster
 from nodetide.cli.savings.groups import Candidates, with_group
-from nodetide.cli.savings.settling import MOST_SEARCHED, Settled, left_waiting, settle
+from nodetide.cli.savings.settling import MOST_SEARCHED, Settled, left_waiting, settle, spot_nodes
 from nodetide.model.controls import Wake
 from nodetide.model.errors import BadInput
 from nodetide.model.groups import Fleet
@@ -91,6 +91,8 @@ class Trials:
     def _option(self, flags: tuple[str, ...], what: str, before: Settled, after: Settled) -> Option:
         if stranded := self._strands(after, before):
             return Option(flags, what, None, round(stranded * self._scale))
+        if spot_nodes(after.reading.world) > spot_nodes(before.reading.world):
+            what = "; ".join(filter(None, (what, "it uses more spot nodes")))
         is_estimated = before.is_estimated or after.is_estimated
         return Option(flags, what, self._saving(before, after), 0, after.is_finished, is_estimated)
 

@@ -10,7 +10,7 @@ from nodetide.cli.savings.cluster import waiting_pods
 from nodetide.cli.savings.namespaces import NamespaceCost, cost_by_namespace
 from nodetide.cli.savings.options import Options, Trials
 from nodetide.cli.savings.sampling import is_worth_sampling, sample, sample_size
-from nodetide.cli.savings.settling import Settled, left_waiting, settle
+from nodetide.cli.savings.settling import Settled, left_waiting, settle, spot_nodes
 from nodetide.cli.whatif.questions import Question
 from nodetide.model.groups import PriceSource
 from nodetide.model.reasons import Reason
@@ -141,12 +141,12 @@ class _Forecast:
         first = replace(self._settings, replace_with_cheaper=cheaper and is_small)
         self.whole = self.part = settle(replace(reading, settings=first))
         self.usd_per_hour, self.scale = self.whole.usd_per_hour, 1.0
-        self.stranded, self.sampled_nodes = 0, None
+        self.stranded, self.sampled_nodes, self._sample_gains_spot = 0, None, False
         inventory = self.whole.decision.inventory
         rested = replace(self.whole.reading, settings=self._settings)
         machines = list(filter(is_worth_sampling, inventory.nodes))
         size = sample_size(machines, SAMPLE_NODES, SAMPLE_PODS)
-        self.nodes = _instances(inventory)
+        self.nodes, self._spot_nodes = _instances(inventory), spot_nodes(world)
         if size < len(machines):
             self.sampled_nodes = size
             self._settle_sample(sample(rested, machines, size))
@@ -166,6 +166,9 @@ class _Forecast:
         self.scale = self.usd_per_hour / before.usd_per_hour if before.usd_per_hour else 1.0
         if reading.settings.replace_with_cheaper:
             self.part = settle(replace(before.reading, settings=reading.settings))
+            self._sample_gains_spot = spot_nodes(self.part.reading.world) > spot_nodes(
+                reading.world
+            )
             saved = (before.usd_per_hour - self.part.usd_per_hour) * self.scale
             self.usd_per_hour = round(self.usd_per_hour - saved, 6)
             self.stranded = round(left_waiting(self.part.waiting, before.waiting) * self.scale)
@@ -178,6 +181,8 @@ class _Forecast:
                 f"What {also}further flags and groups would save is scaled up from a sample of "
                 f"{self.sampled_nodes} nodes."
             )
+        if self._sample_gains_spot or spot_nodes(self.whole.reading.world) > self._spot_nodes:
+            yield "The settled bill counts on more spot nodes, which the cloud can take back."
         if not is_finished:
             yield "A run reached its limit before it had settled, so more may be saved."
 

@@ -97,6 +97,10 @@ def left_waiting(after: Iterable[Pod], before: Iterable[Pod]) -> int:
     return (counted(after) - counted(before)).total()
 
 
+def spot_nodes(world: World) -> int:
+    return sum(g.size.target for g in world.fleet.groups if g.capacity_type == "spot")
+
+
 def _is_replacing(state: State) -> bool:
     return bool(state.trading.trade or state.trading.others)
 
