@@ -414,3 +414,9 @@ def test_a_saving_that_comes_from_spot_says_so():
 
     assert on_spot("").options.flags[0].what.endswith("it uses more spot nodes")
     assert "counts on more spot nodes" in on_spot(CHEAPER).notes[0]
+
+
+def test_a_bill_that_rises_for_waiting_pods_says_why(capsys):
+    scene = spread_thin(nodes=1, cpu=4)
+    scene.waiting(2, shape(4))
+    assert "also has room for 2 pods waiting now" in text(report(scene), capsys)

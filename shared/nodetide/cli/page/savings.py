@@ -41,6 +41,6 @@ def _row(headers: Sequence[str], cells: Sequence[str]) -> Element:
     def cell(header: str, text: str) -> Element:
         if header.startswith(">"):
             return tag("td.number", text, data_label=header[1:].lower())
-        return tag("td", tag("code", text) if text.startswith("--") else text)
+        return tag("td", tag("code", text) if text.startswith(("--", "'--")) else text)
 
     return tag("tr", *map(cell, headers, cells))

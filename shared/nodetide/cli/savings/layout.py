@@ -1,5 +1,6 @@
 """The report in words and tables, which the terminal and the page both show."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -60,15 +61,15 @@ def figures(report: Report) -> Iterator[Figure]:
         return
     tried: list[Option] | None = [] if report.settled_from_sample else None
     if (without := report.usd_per_hour_settled_without_what_if) is not None:
-        yield figure("Settled, as it is", without, tried=tried)
+        yield figure("Settled, without the what-if", without, tried=tried)
     notes = (count_of(report.nodes_settled, "node"), against_now(cost))
-    name = "Settled, what if" if report.what_if else "Settled"
+    name = "Settled, with the what-if" if report.what_if else "Settled"
     yield figure(name, cost, *notes, tried=tried)
     tried = [options.flags_together] if options.flags_together else []
     if saved := _saved(tried):
         yield figure("With the flags below", cost := cost - saved, against_now(cost), tried=tried)
     if more := _saved(options.groups):
-        name = "And the groups below" if saved else "With the groups below"
+        name = "With the flags and groups below"
         yield figure(name, cost - more, against_now(cost - more), tried=options.groups)
 
 
@@ -81,6 +82,8 @@ def warnings(report: Report) -> Iterator[str]:
     if still := report.pods_waiting_settled - report.pods_left_waiting:
         pods = count_of(still, "waiting pod")
         yield f"No bill here has nodes for {pods}, which get none: `nodetide plan` says why."
+    if (served := report.pods_waiting_now - still) > 0 and not report.unknown_because:
+        yield f"The settled bill also has room for {count_of(served, 'pod')} waiting now."
     if report.estimated:
         yield "Some prices are estimates: see Prices."
     yield from report.notes
@@ -91,8 +94,8 @@ def meaning(report: Report) -> str:
         return ""
     flags = " ".join(each for each in report.flags_in_force if name_in(each) not in _WHERE)
     return (
-        "Settled is where nodetide would come to rest if the pods stayed as they are, with "
-        f"{flags or 'its default flags'}."
+        "Settled is the bill once nodetide has made all its changes, which can take days, if the "
+        f"pods stay as they are and it runs with {flags or 'its default flags'}."
     )
 
 
@@ -113,13 +116,13 @@ def _saved(options: Sequence[Option]) -> float:
 def _row(option: Option, *, hourly: bool = False) -> tuple[str, ...]:
     if (saved := option.usd_per_hour_saved) is None:
         pods = count_of(option.pods_left_waiting, "pod")
-        return "-", " ".join(option.flags), f"no saving: it would leave {pods} waiting"
+        return "-", shlex.join(option.flags), f"no saving: it would leave {pods} waiting"
     amount = (dollars if hourly else monthly)(saved) if saved > 0 else "nothing"
     if option.estimated and saved > 0:
         amount = f"about {amount}"
     if not option.finished:
         amount = f"{amount} or more" if saved > 0 else "unknown"
-    return amount, " ".join(option.flags), option.what
+    return amount, shlex.join(option.flags), option.what
 
 
 def _options(report: Report) -> Iterator[Section]:
@@ -137,7 +140,7 @@ def _options(report: Report) -> Iterator[Section]:
         yield Section(
             "What new groups would save",
             "Each on top of those flags and the groups before it, with --replace-with-cheaper.",
-            (">A month", "To look closer", "Instance type"),
+            (">A month", "To try it", "Instance type"),
             list(map(_row, options.groups)),
             is_worded=True,
         )

@@ -142,7 +142,7 @@ class Trials:
         before = self._settle(idle)
         at_once = Mode(wake=Wake(sleep_at=before.reading.at))
         after = settle(_with(before.reading, sleep_after=1800.0), at_once)
-        what = "while only passive pods are left, which then stop, unless a webhook forbids it"
+        what = "while no work runs and all nodes stop, unless a webhook forbids it"
         yield Option(("--sleep-after=30m",), what, self._saving(before, after))
 
 
