@@ -420,3 +420,15 @@ def test_a_bill_that_rises_for_waiting_pods_says_why(capsys):
     scene = spread_thin(nodes=1, cpu=4)
     scene.waiting(2, shape(4))
     assert "also has room for 2 pods waiting now" in text(report(scene), capsys)
+
+
+def test_a_few_dear_nodes_do_not_multiply_what_the_others_save(monkeypatch):
+    monkeypatch.setattr(reporting, "SAMPLE_NODES", 4)
+    scene = spread_thin(CHEAPER, nodes=12, cpu=3.5)
+    scene.group("small", machine(4, 8, 0.5))
+    scene.world_fields["price_list"]["c4m8/on-demand"] = 0.5
+    scene.group("gpu", machine(8, 32, 100.0, extra={GPU: 1}))
+    scene.node("trainer", "gpu")
+    scene.running("trainer", shape(8, extra={GPU: 1}))
+
+    assert report(scene).usd_per_hour_saved == 6

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from nodetide.cli.reasons.keepers import node_blockers, pods_that_keep
 from nodetide.cli.savings.cluster import SimulatedCluster
 from nodetide.cli.savings.groups import Candidates, with_group
+from nodetide.cli.savings.sampling import Scale
 from nodetide.cli.savings.settling import MOST_SEARCHED, Settled, left_waiting, settle, spot_nodes
 from nodetide.model.controls import Wake
 from nodetide.model.errors import BadInput
@@ -57,8 +58,7 @@ class _Flag(NamedTuple):
 
 
 class Trials:
-    def __init__(self, base: Settled, scale: float, real: Fleet, live: Autoscaler | None) -> None:
-        """`scale` is how many times larger the real bill is, where `base` is a sample."""
+    def __init__(self, base: Settled, scale: Scale, real: Fleet, live: Autoscaler | None) -> None:
         self._base, self._scale, self._live = base, scale, live
         self._minimums = {group.id: group.size.minimum for group in real.groups}
         self.is_finished, self._searches_left = base.is_finished, MOST_SEARCHED - base.searched
@@ -90,14 +90,13 @@ class Trials:
 
     def _option(self, flags: tuple[str, ...], what: str, before: Settled, after: Settled) -> Option:
         if stranded := self._strands(after, before):
-            return Option(flags, what, None, round(stranded * self._scale))
+            return Option(flags, what, None, round(stranded * self._scale.times))
         if spot_nodes(after.reading.world) > spot_nodes(before.reading.world):
             what = "; ".join(filter(None, (what, "it uses more spot nodes")))
         is_estimated = before.is_estimated or after.is_estimated
-        return Option(flags, what, self._saving(before, after), 0, after.is_finished, is_estimated)
-
-    def _saving(self, before: Settled, after: Settled) -> float:
-        return round((before.usd_per_hour - after.usd_per_hour) * self._scale, 6)
+        return Option(
+            flags, what, self._scale.saving(before, after), 0, after.is_finished, is_estimated
+        )
 
     def _groups(self, before: Settled) -> Iterator[Option]:
         """Only a replacement for price moves running pods to a new group."""
@@ -143,7 +142,7 @@ class Trials:
         at_once = Mode(wake=Wake(sleep_at=before.reading.at))
         after = settle(_with(before.reading, sleep_after=1800.0), at_once)
         what = "while no work runs and all nodes stop, unless a webhook forbids it"
-        yield Option(("--sleep-after=30m",), what, self._saving(before, after))
+        yield Option(("--sleep-after=30m",), what, self._scale.saving(before, after))
 
 
 def _flags(settings: Settings) -> Iterator[_Flag]:

@@ -9,7 +9,7 @@ from nodetide.cli.reasons.blockers import Blocked, find_blocked
 from nodetide.cli.savings.cluster import waiting_pods
 from nodetide.cli.savings.namespaces import NamespaceCost, cost_by_namespace
 from nodetide.cli.savings.options import Options, Trials
-from nodetide.cli.savings.sampling import is_worth_sampling, sample, sample_size
+from nodetide.cli.savings.sampling import Scale, is_worth_sampling, sample, sample_size
 from nodetide.cli.savings.settling import Settled, left_waiting, settle, spot_nodes
 from nodetide.cli.whatif.questions import Question
 from nodetide.model.groups import PriceSource
@@ -140,7 +140,7 @@ class _Forecast:
         cheaper = self._settings.replace_with_cheaper
         first = replace(self._settings, replace_with_cheaper=cheaper and is_small)
         self.whole = self.part = settle(replace(reading, settings=first))
-        self.usd_per_hour, self.scale = self.whole.usd_per_hour, 1.0
+        self.usd_per_hour, self.scale = self.whole.usd_per_hour, Scale(self.whole, self.whole)
         self.stranded, self.sampled_nodes, self._sample_gains_spot = 0, None, False
         inventory = self.whole.decision.inventory
         rested = replace(self.whole.reading, settings=self._settings)
@@ -163,15 +163,17 @@ class _Forecast:
         # What plain scale-down finds in the sample alone is an effect of sampling, not a saving.
         plain = replace(reading.settings, replace_with_cheaper=False)
         before = self.part = settle(replace(reading, settings=plain))
-        self.scale = self.usd_per_hour / before.usd_per_hour if before.usd_per_hour else 1.0
+        self.scale = Scale(self.whole, before)
         if reading.settings.replace_with_cheaper:
             self.part = settle(replace(before.reading, settings=reading.settings))
             self._sample_gains_spot = spot_nodes(self.part.reading.world) > spot_nodes(
                 reading.world
             )
-            saved = (before.usd_per_hour - self.part.usd_per_hour) * self.scale
+            saved = self.scale.saving(before, self.part)
             self.usd_per_hour = round(self.usd_per_hour - saved, 6)
-            self.stranded = round(left_waiting(self.part.waiting, before.waiting) * self.scale)
+            self.stranded = round(
+                left_waiting(self.part.waiting, before.waiting) * self.scale.times
+            )
             self.nodes = round(self.nodes * _size(self.part) / max(_size(before), 1))
 
     def notes(self, *, is_finished: bool) -> Iterator[str]:

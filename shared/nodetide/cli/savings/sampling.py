@@ -5,6 +5,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
+from nodetide.cli.savings.settling import Settled
 from nodetide.model.groups import Group
 from nodetide.model.resources import Resources
 from nodetide.model.selectors import NO_SCHEDULE
@@ -13,6 +14,28 @@ from nodetide.model.world import Picture
 from nodetide.planning import NodeInfo, utilization
 from nodetide.runtime.outcome import Reading
 from nodetide.settings import Bounds, Settings
+
+
+class Scale:
+    """From a sample to the whole. A saving is scaled by the groups that give up nodes for it."""
+
+    def __init__(self, whole: Settled, part: Settled) -> None:
+        real, sampled = (
+            {g.group: g.current for g in e.decision.plan.groups} for e in (whole, part)
+        )
+        self.times = sum(real.values()) / max(sum(sampled.values()), 1)
+        # A few dear nodes are either missing from the sample, or have more than their share of it.
+        self._of_group = {g: min(real[g] / n, self.times) for g, n in sampled.items() if n}
+
+    def saving(self, before: Settled, after: Settled) -> float:
+        left = {each.group: each.current for each in after.decision.plan.groups}
+        given_up = {
+            each.group: max(each.current - left[each.group], 0) * (each.usd_per_node_hour or 0)
+            for each in before.decision.plan.groups
+        }
+        scaled = sum(cost * self._of_group.get(g, self.times) for g, cost in given_up.items())
+        times = scaled / sum(given_up.values()) if scaled else self.times
+        return round((before.usd_per_hour - after.usd_per_hour) * times, 6)
 
 
 def is_worth_sampling(node: NodeInfo) -> bool:
