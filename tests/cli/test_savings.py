@@ -9,6 +9,7 @@ from nodetide.cli.savings import report as reporting
 from nodetide.cli.savings.report import report_on
 from nodetide.cli.savings.text import print_report
 from nodetide.cli.terminal import new_console
+from nodetide.model.errors import Refused
 from nodetide.model.groups import GroupOptions
 from nodetide.model.mode import Mode
 from nodetide.model.pods import Owner
@@ -432,3 +433,11 @@ def test_a_few_dear_nodes_do_not_multiply_what_the_others_save(monkeypatch):
     scene.running("trainer", shape(8, extra={GPU: 1}))
 
     assert report(scene).usd_per_hour_saved == 6
+
+
+def test_a_role_without_leases_gets_its_report(savings, shop):
+    shop.faults.before("read_lease", Refused("not allowed to get leases"))
+    found = savings(DISCOVERY_FLAG)
+
+    assert found["nodes_settled"] == 2
+    assert "may hold the Lease: not allowed" in found["notes"][-1]

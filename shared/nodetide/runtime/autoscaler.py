@@ -4,10 +4,12 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from msgspec.structs import replace
+
 from nodetide.clouds.protocol import Cloud
-from nodetide.cluster.protocol import Cluster
+from nodetide.cluster.protocol import Cluster, Lease
 from nodetide.model.clock import Clock
-from nodetide.model.errors import NodetideError
+from nodetide.model.errors import NodetideError, Refused
 from nodetide.model.groups import Group, Machine, Price
 from nodetide.model.notices import Notice
 from nodetide.runtime.invocation import Invocation
@@ -70,7 +72,16 @@ class Autoscaler:
         """What a pass would decide on now. Writes nothing."""
         with self._session():
             lock = Lock(self._cluster, self.settings, self.clock)
-            return self._observer.read(lock, lock.read(), PRICE_WAIT)[0]
+            try:
+                lease, unknown = lock.read(), ""
+            except Refused as error:
+                # The `view` ClusterRole has no Leases.
+                lease = Lease(self.settings.namespace, self.settings.leader_elect_resource_name)
+                unknown = f"another autoscaler may hold the Lease: {error}"
+            reading = self._observer.read(lock, lease, PRICE_WAIT)[0]
+        fleet = reading.world.fleet
+        fleet = replace(fleet, warnings=(*fleet.warnings, unknown)) if unknown else fleet
+        return replace(reading, world=replace(reading.world, fleet=fleet))
 
     def preview(self) -> Outcome:
         """What a pass would do now. Writes nothing."""
