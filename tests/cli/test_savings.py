@@ -152,6 +152,7 @@ def test_it_works_on_oci():
         found = report_on(world.new_autoscaler(world.settings).read())
 
     assert (found.nodes_now, found.nodes_settled, found.estimated) == (3, 1, True)
+    assert b"<td>workers" in savings_page(found)
 
 
 @pytest.mark.parametrize(

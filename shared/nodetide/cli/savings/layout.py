@@ -192,7 +192,7 @@ def _prices(report: Report) -> Section:
         report.prices, lambda each: (each.instance_type, each.usd_per_hour, each.source)
     )
     rows = [
-        (dollars(price), kind, _SOURCES[source], some([each.group for each in alike]))
+        (dollars(price), kind, _SOURCES[source], some([e.display_name or e.group for e in alike]))
         for (kind, price, source), alike in cases.items()
     ]
     rows.sort(key=lambda row: (row[2] != "estimate", row[1]))

@@ -37,6 +37,7 @@ class NodePrice(Struct, frozen=True):
     instance_type: str
     usd_per_hour: float
     source: PriceSource
+    display_name: str = ""
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -201,7 +202,8 @@ def _prices(inventory: Inventory) -> Iterator[NodePrice]:
     for group in (each.cloud for each in inventory.groups):
         for machine in group.machines:
             price = price_of(group, machine, inventory.world)
-            yield NodePrice(group.id, machine.instance_type, price.usd_per_hour, price.source)
+            usd, name = price.usd_per_hour, group.display_name
+            yield NodePrice(group.id, machine.instance_type, usd, price.source, name)
 
 
 def _why_unknown(inventory: Inventory) -> str | None:
