@@ -442,3 +442,7 @@ def test_a_role_without_leases_gets_its_report(savings, shop):
 
     assert found["nodes_settled"] == 2
     assert "may hold the Lease: not allowed" in found["notes"][-1]
+
+
+def test_a_group_that_mixes_markets_says_how_it_is_priced():
+    assert "is priced as on-demand" in report(spread_thin(mixes_markets=True)).notes[0]

@@ -230,4 +230,6 @@ def _about_cluster(reading: Reading, inventory: Inventory) -> Iterator[str]:
     for group in world.fleet.groups:
         if group.problem:
             yield f"{group.title} is left as it is: {group.problem}."
+        elif group.mixes_markets and group.size.instances:
+            yield f"{group.title} mixes spot and on-demand, and is priced as {group.capacity_type}."
     yield from world.fleet.warnings
