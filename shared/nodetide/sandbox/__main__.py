@@ -5,41 +5,51 @@ import shlex
 import signal
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
+from xmlrpc.client import Fault
+from xmlrpc.server import SimpleXMLRPCServer
 
-from nodetide.model import keys
-from nodetide.sandbox import manifests
-from nodetide.sandbox.aws.instances import NodeProfile
+from nodetide.model.errors import BadInput
 from nodetide.sandbox.binaries import BinariesUnavailable
 from nodetide.sandbox.control_plane import RBAC_MANIFEST, ControlPlane
-from nodetide.sandbox.live import LiveCloud, LiveOciWorld, LiveWorld
+from nodetide.sandbox.playground import EXAMPLES, AwsPlayground, OciPlayground, Playground
 from nodetide.sandbox.processes import ProcessDied
 
+_WORLDS: dict[str, Callable[[ControlPlane], Playground]] = {
+    "aws": AwsPlayground,
+    "oci": OciPlayground,
+}
 _FLAGS = (
     "--balance-similar-node-groups",
     "--scale-down-unneeded-time=20s",
     "--scale-down-delay-after-add=20s",
+    "--enable-provisioning-requests",
+    "--capacity-buffer-controller-enabled",
+    "--capacity-buffer-pod-injection-enabled",
 )
-_NODE = NodeProfile(join_seconds=0, not_ready_seconds=2)
-"""Long enough for --steer-placement to hold it."""
 _GUIDE = """\
-The sandbox is up, with the empty groups {groups}.
-In another terminal, paste this. You are the administrator; $AS_FUNCTION has the shipped RBAC.
+Up, with the empty groups {groups}.
+Paste this into two other terminals. It makes you the administrator:
+  . {env}
 
-{exports}
+In one, run nodetide with the function's RBAC. Idle nodes go within a minute:
+  nodetide run "$AS_FUNCTION"
 
-Then try:
+In the other, try:
+  kubectl scale deployment web --replicas=12  # web.yaml, spread over zones
+  kubectl apply -f "$EXAMPLES/buffer.yaml"    # spare room for web
+  kubectl apply -f "$EXAMPLES/gpus.yaml"      # pods that claim GPUs
+  kubectl apply -f "$EXAMPLES/gang.yaml"      # a Job and its nodes, in one zone
+  kubectl apply -f "$EXAMPLES/spot.yaml"      # pods on a {spot} node
+  kubectl rollout status deployment worker    # wait for that node
+  interrupt "$(kubectl get nodes -l pool=spot -o name | head -1)"
+  kubectl get nodes -L pool,topology.kubernetes.io/zone
+  nodetide plan                               # what a pass would do, and why
+  nodetide explain buffer/web                 # or pod/NAME, or node/NAME
+  nodetide doctor "$AS_FUNCTION"
 
-  kubectl scale deployment web --replicas=12
-  nodetide plan                                  # what a pass would do, and why
-  nodetide run "$AS_FUNCTION" --once --watch-seconds=0
-  kubectl get nodes -L {zone}
-  kubectl scale deployment web --replicas=2
-  nodetide run "$AS_FUNCTION"                    # until Ctrl-C; idle nodes go within a minute
-
-The control plane's logs are in {directory}. Ctrl-C here stops and deletes everything."""
+Logs are in {directory}. Ctrl-C here deletes everything."""
 
 
 def main() -> None:
@@ -59,61 +69,67 @@ def main() -> None:
         sys.exit(f"sandbox: {error}")
 
 
-def _aws_world(plane: ControlPlane) -> LiveWorld:
-    world = LiveWorld(plane)
-    for zone in "abc":
-        world.aws.add_group(f"general-{zone}", zones=zone, node=_NODE)
-    return world
-
-
-def _oci_world(plane: ControlPlane) -> LiveOciWorld:
-    world = LiveOciWorld(plane)
-    for domain in "123":
-        world.oci.add_pool(f"general-{domain}", domains=domain, node=_NODE)
-    world.add_virtual_nodes(2)
-    return world
-
-
-_WORLDS: dict[str, Callable[[ControlPlane], LiveCloud]] = {"aws": _aws_world, "oci": _oci_world}
-
-
-def _serve(new_world: Callable[[ControlPlane], LiveCloud], rbac: Path, flags: list[str]) -> None:
+def _serve(new_world: Callable[[ControlPlane], Playground], rbac: Path, flags: list[str]) -> None:
     with (
         tempfile.TemporaryDirectory(prefix="nodetide-sandbox-") as directory,
-        ControlPlane(Path(directory), taints_new_nodes=True) as plane,
+        ControlPlane(
+            Path(directory), taints_new_nodes=True, more_controllers=["resourceclaim-controller"]
+        ) as plane,
         new_world(plane) as world,
+        _interruption_server(world) as server,
     ):
         plane.apply_rbac(rbac)
-        spread = [manifests.spread("web", keys.ZONE)]
-        web = manifests.workload(
-            "web", 0, kind="Deployment", cpu="1", memory="1Gi", topologySpreadConstraints=spread
-        )
-        plane.admin.apply([web])
+        world.install()
+        env = _write_env(world, flags, f"http://127.0.0.1:{server.server_address[1]}")
         guide = _GUIDE.format(
             groups=", ".join(world.account.groups),
-            exports="\n".join(f"  export {each}" for each in _exports(world, flags)),
-            zone=keys.ZONE,
+            env=shlex.quote(str(env)),
+            spot=world.spot_word,
             directory=directory,
         )
         print(guide, flush=True)
         while True:
             world.check()
-            time.sleep(1)
+            server.handle_request()
 
 
-def _exports(world: LiveCloud, flags: list[str]) -> list[str]:
+def _interruption_server(world: Playground) -> SimpleXMLRPCServer:
+    """What the `interrupt` command calls."""
+
+    def interrupt(node: str) -> str:
+        try:
+            return world.interrupt(node)
+        except BadInput as error:
+            raise Fault(1, str(error)) from None
+
+    server = SimpleXMLRPCServer(("127.0.0.1", 0), logRequests=False)
+    server.register_function(interrupt, "interrupt")
+    server.timeout = 1
+    return server
+
+
+def _write_env(world: Playground, flags: list[str], url: str) -> Path:
+    """A file for the user's shell to source, and the command that it puts on the PATH."""
     plane = world.plane
+    command = plane.directory / "interrupt"
+    module = shlex.join([sys.executable, "-m", "nodetide.sandbox.interrupt"])
+    command.write_text(f'#!/bin/sh\nSANDBOX_URL={url} exec {module} "$@"\n')
+    command.chmod(0o700)
     variables = {
         **world.environment,
         "KUBECONFIG": str(plane.admin_kubeconfig),
         "NODETIDE_ARGS": shlex.join([*world.flags, *_FLAGS, *flags]),
         "AS_FUNCTION": f"--kubeconfig={plane.kubeconfig}",
+        "EXAMPLES": str(EXAMPLES),
     }
-    programs = f"{Path(sys.executable).parent}:{plane.kubectl.parent}"
-    return [
+    programs = f"{Path(sys.executable).parent}:{plane.kubectl.parent}:{plane.directory}"
+    exports = [
         *(f"{name}={shlex.quote(value)}" for name, value in variables.items()),
         f'PATH={shlex.quote(programs)}:"$PATH"',
     ]
+    env = plane.directory / "env"
+    env.write_text("".join(f"export {each}\n" for each in exports))
+    return env
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from nodetide.cluster.connection import from_token
 from nodetide.cluster.permissions import GROUP
-from nodetide.sandbox.admin import AdminClient, ApiError
+from nodetide.sandbox.admin import AdminClient, ApiError, Json
 from nodetide.sandbox.binaries import kubernetes_binaries
 from nodetide.sandbox.processes import ProcessDied, ProcessGroup
 
@@ -96,6 +96,11 @@ class ControlPlane:
         self.admin.apply(yaml.safe_load_all(manifest.read_text()))
         self._wait_for("the RBAC rules to take effect", lambda: self._granted(manifest))
 
+    def apply_definitions(self, *definitions: Json) -> None:
+        """Apply CRDs, and return once their objects can be listed."""
+        self.admin.apply(definitions)
+        self._wait_for("the CRDs to be served", lambda: all(map(self._serves, definitions)))
+
     def allows(self, **resource_attributes: str) -> bool:
         """Whether `kubeconfig` may do this: verb, group, resource, namespace, name and so on."""
         review = self.admin.create(
@@ -103,6 +108,17 @@ class ControlPlane:
             {"spec": {"groups": [GROUP], "resourceAttributes": resource_attributes}},
         )
         return bool(review["status"]["allowed"])
+
+    def _serves(self, definition: Json) -> bool:
+        spec = definition["spec"]
+        version, plural = spec["versions"][0]["name"], spec["names"]["plural"]
+        try:
+            self.admin.get(f"/apis/{spec['group']}/{version}/{plural}")
+        except ApiError as error:
+            if error.status not in (404, 429):
+                raise
+            return False
+        return True
 
     def _granted(self, manifest: Path) -> bool:
         roles = [each for each in yaml.safe_load_all(manifest.read_text()) if "rules" in each]

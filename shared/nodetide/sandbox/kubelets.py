@@ -193,7 +193,17 @@ class Kubelets:
         ]
         # The EndpointSlice controller passes over a pod that has no address.
         address = pod["status"].get("podIP") or next(self._addresses)
-        status = {"phase": "Running", "conditions": conditions, "podIP": address}
+        # kubectl's READY column counts these.
+        containers = [
+            {"name": each["name"], "ready": ready, "state": {"running": {}}}
+            for each in pod["spec"]["containers"]
+        ]
+        status = {
+            "phase": "Running",
+            "conditions": conditions,
+            "podIP": address,
+            "containerStatuses": containers,
+        }
         self._api.update_status("pods", merged(pod, {"status": status}))
 
     def _note_loss(self, pod: Json, now: float) -> None:

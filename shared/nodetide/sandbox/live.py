@@ -89,7 +89,7 @@ class LiveWorld(LiveCloud):
 
 
 class LiveOciWorld(LiveCloud):
-    flags = DISCOVERY_FLAGS
+    flags: tuple[str, ...] = DISCOVERY_FLAGS
 
     def __init__(self, plane: ControlPlane) -> None:
         self.oci = SimulatedOci(SystemClock(), delays=_OCI_DELAYS, node=_NODE)

@@ -19,10 +19,13 @@ from nodetide.sandbox.oci.pools import Delays, Quirks, SimulatedPool
 from nodetide.sandbox.oci.replies import CLUSTER, COMPARTMENT
 
 REGION = "us-phoenix-1"
-DISCOVERY_FLAGS = (
+NODE_POOL_FLAGS = (
     "--cloud-provider=oci",
     f"--node-group-auto-discovery=clusterId:{CLUSTER},compartmentId:{COMPARTMENT},"
     "nodepoolTags:autoscaled=true,min:0,max:10",
+)
+DISCOVERY_FLAGS = (
+    *NODE_POOL_FLAGS,
     f"--node-group-auto-discovery=compartmentId:{COMPARTMENT},"
     "instancepoolTags:autoscaled=true,min:0,max:10",
 )
