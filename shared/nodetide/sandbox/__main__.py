@@ -96,9 +96,9 @@ def _serve(new_world: Callable[[ControlPlane], Playground], rbac: Path, flags: l
 def _interruption_server(world: Playground) -> SimpleXMLRPCServer:
     """What the `interrupt` command calls."""
 
-    def interrupt(node: str) -> str:
+    def interrupt(node: object, /) -> str:
         try:
-            return world.interrupt(node)
+            return world.interrupt(str(node))
         except BadInput as error:
             raise Fault(1, str(error)) from None
 

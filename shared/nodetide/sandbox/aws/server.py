@@ -17,6 +17,11 @@ from nodetide.sandbox.aws.moto_account import AwsError
 from nodetide.sandbox.aws.simulated import SimulatedAws
 
 _SIGNED_FOR = re.compile(r"/([a-z0-9-]+)/aws4_request")
+# moto raises at SimulatePrincipalPolicy, which is all that nodetide asks of IAM.
+_NO_IAM = (
+    "<ErrorResponse><Error><Code>InvalidAction</Code>"
+    "<Message>the sandbox has no IAM</Message></Error></ErrorResponse>"
+)
 
 
 class AwsServer:
@@ -57,6 +62,8 @@ class AwsServer:
         application: Any = self._moto
         if service == "pricing":
             application = self._answer_pricing(Request(environ))
+        elif service == "iam":
+            application = Response(_NO_IAM, 400, content_type="text/xml")
         elif service in ("autoscaling", "ec2", "eks"):
             application = self._answer(service, Request(environ))
         body: Iterable[bytes] = application(environ, start_response)
