@@ -11,7 +11,17 @@ from nodetide.model.pods import Owner
 from nodetide.model.selectors import NodeTerm, Requirement
 from nodetide.model.state import State
 from nodetide.planning.decide import decide
-from tests.planning.builders import budget, grown, machine, marked, node_codes, shape, spread, term
+from tests.planning.builders import (
+    budget,
+    evicted,
+    grown,
+    machine,
+    marked,
+    node_codes,
+    shape,
+    spread,
+    term,
+)
 from tests.planning.imitation import Imitation
 
 ON = "--replace-with-cheaper"
@@ -117,12 +127,54 @@ def test_a_busy_node_goes_for_no_new_one_if_the_others_have_room(flags):
     assert not any(map(grown, scene.plans))
 
 
-def test_no_trade_counts_on_which_of_two_controllers_replaces_its_pod_first():
+def only_replica(scene, node, cpu, kind="ReplicaSet"):
+    name = f"app-{cpu}"
+    scene.controllers[name] = 1
+    return scene.running(node, shape(cpu), owner=Owner(kind, name, name))[0]
+
+
+def with_competing_pods(kind="ReplicaSet"):
+    """The small pod fits where the large one must go, and would score higher there."""
     scene = cluster(dear=(8, 4.0), cheap=(4, 3.0), kept=(8, 1.0, {"minimum": 1, "maximum": 1}))
     fill(scene, "kept", pods=1, pod_shape=shape(5.5))
-    fill(scene, "dear", pods=1, pod_shape=shape(3.5)).running("dear0", shape(2))
+    scene.node("dear0", "dear")
+    large, small = (only_replica(scene, "dear0", cpu, kind) for cpu in (3.5, 2))
+    until(scene, lambda plan: marked(plan, "start-drain"))
+    return scene, large, small
 
-    assert not scene.plan().state.trading.records
+
+def test_a_pod_that_could_take_the_only_room_of_another_is_evicted_after_it():
+    scene, large, small = with_competing_pods()
+
+    assert [list(evicted(scene.tick())) for _ in range(2)] == [[large], [small]]
+    scene.settle()
+    assert (scene.sizes(), scene.evictions) == ({"kept": 1, "cheap": 1}, 2)
+
+
+def test_a_pod_is_not_evicted_once_an_earlier_one_has_taken_its_room():
+    scene, _, _ = with_competing_pods()
+    scene.tick()
+    scene.running("kept0", shape(2))
+
+    assert marked(scene.tick(), "cancel-drain") == ["dear0"]
+    assert scene.evictions == 1
+
+
+def test_a_pod_waits_for_a_stopping_one_whose_replacement_needs_the_same_room():
+    scene, large, _ = with_competing_pods("StatefulSet")
+    assert list(evicted(scene.step(10))) == [large]
+    scene.edit_pod(large, deleted_at=scene.now + 30)
+    plan = scene.step(10)
+
+    assert not evicted(plan)
+    assert f"it waits for default/{large} to stop" in said(plan, "dear0")
+
+
+def test_pods_with_room_to_spare_are_evicted_together():
+    scene = oversized(pods=1)
+    only_replica(scene, "large0", 0.5)
+
+    assert len(evicted(until(scene, evicted))) == 2
 
 
 def test_nothing_is_drained_until_every_new_node_is_ready():

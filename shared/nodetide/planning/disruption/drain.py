@@ -13,6 +13,7 @@ from nodetide.model.text import count_of
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.disruption.budget import has_forced_turn, without_last_replicas
+from nodetide.planning.disruption.competition import without_competitors
 from nodetide.planning.disruption.evictions import evictions_of, next_in_turn, why_grace_is_cut
 from nodetide.planning.disruption.passive_pods import (
     PassiveBudgets,
@@ -254,6 +255,8 @@ class Drains:
         is_for_sleep = isinstance(record, DrainRecord) and record.for_sleep
         if not (is_for_sleep or is_hurried):
             due = without_last_replicas(due, self._inventory.workloads, self._evicted)
+        if due and capacity and node.drain and node.drain.reason == "cheaper":
+            due = in_turn = without_competitors(due, work, capacity)
         if node in self.on_trial:
             due = sorted(due, key=self._how_missed)[:1]
         if isinstance(record, DrainRecord):

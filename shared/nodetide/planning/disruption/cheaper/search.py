@@ -52,7 +52,6 @@ class Search:
         self._purchases = _padded(purchases)
         self._random = np.random.RandomState(0)
         self._refused: set[Swap] = set()
-        self._orders = _orders(table.pods_of.shape[1])
         sizes = table.requests[:, :2].sum(axis=1)
         self._largest_pod = np.where(table.pods_of == NONE, 0, sizes[table.pods_of]).max(axis=1)
 
@@ -177,9 +176,7 @@ class Search:
         leaving, bought = (np.repeat(_padded(each), _RUNS, 0) for each in zip(*swaps, strict=True))
         noise = self._random.uniform(0, _NOISE, (len(bought), self._table.nodes + bought.shape[1]))
         noise[::_RUNS] = 0
-        unplaced = self._table.unplaced(
-            leaving, bought, noise, np.tile(self._orders, (len(swaps), 1))
-        )
+        unplaced = self._table.unplaced(leaving, bought, noise)
         stranded: Mask = unplaced.reshape(len(swaps), -1).sum(axis=1) > 0
         return stranded
 
@@ -191,14 +188,6 @@ class Search:
         pods = _sums((self._table.pods_of != NONE).sum(axis=1), leaving)
         affordable: Mask = np.cumsum(pods) * (self._table.nodes + self._purchases.shape[1]) <= _WORK
         return affordable
-
-
-def _orders(pods: int) -> IntArray:
-    """By run. Controllers race to replace their pods, so in two runs neighbours change places."""
-    turns = np.tile(np.arange(pods), (_RUNS, 1))
-    turns[1] ^= 1
-    turns[2] = ((turns[2] - 1) ^ 1) + 1
-    return np.argsort(turns, axis=1)
 
 
 def _sums(values: FloatArray | IntArray, rows: IntArray) -> FloatArray:

@@ -52,39 +52,29 @@ class Table:
     def nodes(self) -> int:
         return len(self.free) - len(self.template_prices)
 
-    def queues(self, leaving: IntArray, order: IntArray | None = None) -> IntArray:
-        """For each row of candidates, their pods in turn, or each one's in that row's `order`."""
+    def queues(self, leaving: IntArray) -> IntArray:
+        """For each row of candidates, their pods in turn."""
         pods = np.where(leaving[..., None] == NONE, NONE, self.pods_of[leaving])
-        if order is not None:
-            pods = np.take_along_axis(pods, order[:, None], axis=2)
         pods = pods.reshape(len(leaving), -1)
         packed = np.take_along_axis(pods, np.argsort(pods == NONE, axis=1, kind="stable"), axis=1)
         return packed[:, : max(1, int((pods != NONE).sum(axis=1).max(initial=0)))]
 
     def unplaced(
-        self,
-        leaving: IntArray,
-        bought: IntArray,
-        noise: FloatArray | None = None,
-        order: IntArray | None = None,
+        self, leaving: IntArray, bought: IntArray, noise: FloatArray | None = None
     ) -> Mask:
         """By replacement and turn, whether the pod gets no node, or one of lower priority."""
         is_pod = self.queues(leaving) != NONE
-        unplaced: Mask = (self.place(leaving, bought, noise, order) == NONE) & is_pod
+        unplaced: Mask = (self.place(leaving, bought, noise) == NONE) & is_pod
         return unplaced
 
     def place(
-        self,
-        leaving: IntArray,
-        bought: IntArray,
-        noise: FloatArray | None = None,
-        order: IntArray | None = None,
+        self, leaving: IntArray, bought: IntArray, noise: FloatArray | None = None
     ) -> IntArray:
         """By replacement and turn, the pod's node or NONE. Those bought follow those that stay.
 
         `noise` adds to the score of each node of each replacement.
         """
-        swaps, queues = np.arange(len(leaving)), self.queues(leaving, order)
+        swaps, queues = np.arange(len(leaving)), self.queues(leaving)
         staying = np.broadcast_to(np.arange(self.nodes), (len(swaps), self.nodes))
         places = np.concatenate([staying, np.where(bought == NONE, 0, self.nodes + bought)], axis=1)
         gone = np.where(leaving == NONE, NONE, self.node_places[leaving])
