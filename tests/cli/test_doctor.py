@@ -7,11 +7,14 @@ from botocore.stub import ANY, Stubber
 from nodetide.cli.doctor import aws_permissions
 from nodetide.cli.doctor.aws import check_auto_mode
 from nodetide.cli.doctor.aws_account import Account
+from nodetide.cli.doctor.examination import _check_scoring
 from nodetide.cli.doctor.groups import missed_tags
 from nodetide.cli.doctor.karpenter import check_karpenter
 from nodetide.clouds.aws.clients import new_session
 from nodetide.cluster.permissions import needed_calls
+from nodetide.model.groups import Fleet
 from nodetide.model.pods import PodShape
+from nodetide.model.scoring import Scoring
 from nodetide.model.selectors import Taint
 from nodetide.sandbox.aws.server import AwsServer
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG, DISCOVERY_TAGS, SimulatedAws
@@ -294,3 +297,18 @@ def test_auto_mode_is_found_before_it_has_a_node(monkeypatch, is_on):
         stub.add_response("describe_cluster", described, {"name": "prod"})
 
         assert len([*check_auto_mode(Account(session, "us-east-1"), "prod")]) == is_on
+
+
+@pytest.mark.parametrize(
+    ("flag", "eks", "status", "said"),
+    [
+        ("", "MostAllocated", "ok", "scored by MostAllocated"),
+        ("MostAllocated", "LeastAllocated", "ok", "scored by MostAllocated"),
+        ("LeastAllocated", "MostAllocated", "warning", "scheduler has MostAllocated"),
+    ],
+)
+def test_it_names_the_scoring_strategy_and_a_flag_that_contradicts_eks(flag, eks, status, said):
+    settings = parse_settings(f"--scheduler-scoring={flag}")
+    found = _check_scoring(Fleet((), scoring=Scoring(eks)), settings)
+
+    assert (found.status, said in found.message) == (status, True)

@@ -127,6 +127,7 @@ class Imitation(Scene):
     def _score(self, name, free, needs):
         shape = self.nodes[name].shape
         cpu, memory = ((free[r] - needs.get(r, 0)) / shape.allocatable[r] for r in (CPU, MEMORY))
-        least_allocated = (int(cpu * 100) + int(memory * 100)) // 2
+        packs = self.settings.scheduler_scoring and self.settings.scheduler_scoring.packs
+        fit = sum(int(100 * (1 - each if packs else each)) for each in (cpu, memory)) // 2
         balanced = int((1 - abs(cpu - memory) / 2) * 100)
-        return least_allocated + balanced + (0 if shape.taints else 300)
+        return fit + balanced + (0 if shape.taints else 300)

@@ -130,13 +130,13 @@ def test_a_busy_node_goes_for_no_new_one_if_the_others_have_room(flags):
 def only_replica(scene, node, cpu, kind="ReplicaSet"):
     name = f"app-{cpu}"
     scene.controllers[name] = 1
-    return scene.running(node, shape(cpu), owner=Owner(kind, name, name))[0]
+    return scene.running(node, shape(cpu, 4 * cpu), owner=Owner(kind, name, name))[0]
 
 
 def with_competing_pods(kind="ReplicaSet"):
     """The small pod fits where the large one must go, and would score higher there."""
     scene = cluster(dear=(8, 4.0), cheap=(4, 3.0), kept=(8, 1.0, {"minimum": 1, "maximum": 1}))
-    fill(scene, "kept", pods=1, pod_shape=shape(5.5))
+    fill(scene, "kept", pods=1, pod_shape=shape(5.5, 22))
     scene.node("dear0", "dear")
     large, small = (only_replica(scene, "dear0", cpu, kind) for cpu in (3.5, 2))
     until(scene, lambda plan: marked(plan, "start-drain"))
@@ -457,3 +457,17 @@ def test_no_trade_starts_just_before_a_window_that_would_keep_its_node(start, ef
 
     assert (plan.state.trading.trade is None) is held
     assert ("the calendar is about to keep it" in said(plan, "large0")) is held
+
+
+@pytest.mark.parametrize(("strategy", "nodes"), [("LeastAllocated", 3), ("MostAllocated", 2)])
+def test_a_trade_counts_on_a_tight_fit_only_where_the_scheduler_packs(strategy, nodes):
+    flags = f"{ON} --scheduler-scoring={strategy} --scale-down-utilization-threshold=0.01"
+    scene = cluster(flags, dear=(8, 4.0), kept=(8, 9.0, {"minimum": 2, "maximum": 2}))
+    for name, cpus in (("kept0", [5]), ("kept1", [4]), ("dear0", [2.9, 2.1, 1.8])):
+        scene.node(name, name[:-1])
+        for cpu in cpus:
+            only_replica(scene, name, cpu)
+    scene.settle()
+
+    assert len(scene.nodes) == nodes
+    assert scene.evictions == 3 * (3 - nodes)
