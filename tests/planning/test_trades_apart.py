@@ -127,3 +127,16 @@ def test_nothing_is_evicted_once_the_new_node_has_filled_with_other_pods(priorit
     assert marked(plan, "cancel-drain") == [drained]
     assert "prefers to run apart by kubernetes.io/hostname" in plan.actions[0].reason
     assert not grown(plan)
+
+
+def test_the_preference_is_still_kept_once_other_pods_have_been_evicted():
+    scene = cluster(FREELY, old=(8, 4.0), new=(8, 1.0), kept=(4, 1.0, {"minimum": 1, "maximum": 1}))
+    for group in ("old", "kept"):
+        fill(scene, group, 1, 1, shape(1, apart=BITNAMI))
+    other_pods(scene, "old0", shape(6.5, app="other"))
+    until(scene, lambda plan: scene.evictions)
+    (new,) = scene.nodes.keys() - {"old0", "kept0"}
+    other_pods(scene, new, shape(1, app="other"))
+
+    assert marked(scene.tick(), "cancel-drain") == ["old0"]
+    assert (scene.evictions, crowding(scene)) == (1, [1, 1])

@@ -27,7 +27,7 @@ _PREFERENCES = (
 
 
 class _ApartEvictions(Evictions):
-    """Judges a drain's first evictions, unless the cluster has changed since the pass looked."""
+    """Judges a workload's first evictions in a drain, unless the cluster has changed meanwhile."""
 
     judged_apart = 0
 
@@ -35,8 +35,11 @@ class _ApartEvictions(Evictions):
         super().judge(pod)
         world, seen = self._world, self._pass.picture
         drain = next((own_drain(each) for each in seen.nodes if each.name == pod.node_name), None)
-        is_first = drain and (drain.reason, drain.step) == ("cheaper", "tainted")
-        if not (is_first and pod.shape.apart.rules):
+        if not (drain and drain.reason == "cheaper" and pod.shape.apart.rules):
+            return
+        replicas = (each for each in seen.pods if each.owner == pod.owner)
+        has_moved = any(each.deleted_at or each.created_at >= drain.started_at for each in replicas)
+        if has_moved and drain.step != "tainted":
             return
         most = sum(p.owner == pod.owner and p.node_name == pod.node_name for p in seen.pods)
         earlier = {each.uid for each in world.pods()}

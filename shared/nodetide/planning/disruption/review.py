@@ -21,7 +21,7 @@ from nodetide.planning.inventory.annotations import DrainRecord, own_drain, reco
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.idle import Idleness
 from nodetide.planning.inventory.nodes import NodeInfo
-from nodetide.planning.inventory.pods import surges
+from nodetide.planning.inventory.pods import needs_room, surges
 from nodetide.planning.inventory.protections import must_complete, why_it_must_complete
 from nodetide.planning.inventory.workloads import workload_of
 from nodetide.planning.provisioning.sources.pods import Queue
@@ -185,6 +185,17 @@ class Review:
         self._capacity.remove(node)
         return f"{taker.key} is waiting, and fits on it" if taker else None
 
+    def _has_moved_replicas(self, node: NodeInfo, drain: DrainRecord) -> bool:
+        """Of a pod still there that prefers to run apart. How crowded it was is then unknown."""
+        inventory = self._inventory
+        staying = (pod for pod in node.pods if needs_room(pod, inventory.settings))
+        return drain.step != "tainted" and any(
+            each.created_at >= drain.started_at or (each.deleted_at and each.node_name == node.name)
+            for pod in staying
+            if pod.shape.apart.rules
+            for each in inventory.workloads.replicas_of(pod)
+        )
+
     def _reserve_room(self, node: NodeInfo) -> str | None:
         assert node.drain
         if node.drain.for_sleep or not node.work(self._now):
@@ -192,8 +203,7 @@ class Review:
         capacity, rescheduling = self._capacity, Rescheduling(self._capacity)
         apart: Apartness = "ignored"
         if node.drain.reason == "cheaper":
-            # Once some pods have gone, the positions that they left are no longer known.
-            apart = "kept" if node.drain.step == "tainted" else "scored"
+            apart = "scored" if self._has_moved_replicas(node, node.drain) else "kept"
         if reason := rescheduling.move_pods(node, apart=apart):
             return reason.message
         for index, pods in rescheduling.capacity.expected.items():
