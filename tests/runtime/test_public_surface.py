@@ -79,7 +79,9 @@ def test_no_field_of_the_plan_is_renamed_or_removed(kind):
 
 
 def test_the_plan_has_these_keys_and_actions():
-    keys = "version standby at actions pods requests nodes groups cost warnings next_pass_at"
+    keys = (
+        "version standby at actions pods requests buffers nodes groups cost warnings next_pass_at"
+    )
     plan = nodetide.plan_snapshot(SAMPLE)
 
     assert (set(plan), plan["version"]) == (set(keys.split()), 1)
