@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from nodetide.model.devices import as_gpus, device_counts
+from nodetide.model.resources import gpu_count
 from nodetide.model.scoring import Scoring
 from nodetide.planning.capacity.templates import GroupTemplate
 from nodetide.planning.provisioning.balancing import are_similar
@@ -87,11 +89,15 @@ class NodeKinds:
         """For mixes that keep the nodes which are in the scale-up, and have a pod for each node.
 
         Empty nodes would only lower the odds that one pod takes the node which another needs.
+        Nor is that worth a GPU node for a pod that can run without.
         """
         scale_up, options = self._scale_up, self._options
         least = self.count(scale_up.nodes)
         rooms = [sum(map(scale_up.room, kind)) for kind in self._templates]
-        pods = [options.counts @ options.per_node[:, kind].any(axis=1) for kind in self._columns]
+        fits = np.array([options.per_node[:, kind].any(axis=1) for kind in self._columns])
+        has_gpus = np.array([_has_gpus(kind[0]) for kind in self._templates])
+        fits[has_gpus] &= ~fits[~has_gpus].any(axis=0)
+        pods = fits @ options.counts
         kept = int(least.sum())
         in_all = min(kept + scale_up.room_in_all(), max(kept, int(options.counts.sum())))
         return Bounds(least, np.clip(pods, least, least + rooms), in_all)
@@ -117,6 +123,11 @@ def _similar(templates: Sequence[GroupTemplate], settings: Settings) -> list[lis
         else:
             kinds.append([column])
     return kinds
+
+
+def _has_gpus(template: GroupTemplate) -> bool:
+    shape = template.node.shape
+    return bool(gpu_count(shape.allocatable) or as_gpus(device_counts(shape.device_pools)))
 
 
 def _margin(template: GroupTemplate) -> Mapping[str, int]:
