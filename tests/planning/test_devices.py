@@ -18,6 +18,7 @@ from nodetide.sandbox.gpu_driver import (
     claim,
     claim_template,
     device_class,
+    slice_name,
     using,
 )
 from tests.planning.builders import grown, node_codes, pod_codes
@@ -316,3 +317,24 @@ def test_a_group_of_several_types_is_bought_from_once_one_has_shown_its_devices(
     world.invoke()
 
     assert world.sizes() == {"gpus": 3}
+
+
+@pytest.mark.parametrize("uses", [ONE, {"limits": {GPU: "1"}}])
+@pytest.mark.parametrize("slices", ["gone", "incomplete"])
+def test_pods_stay_on_their_devices_while_the_driver_restarts(world, uses, slices):
+    add_gpus(world, nodes=2)
+    first, second = world.node_names()
+    world.clock.sleep(1000)
+    world.deploy("train", 4, on=[first] * 4, **uses)
+    world.invoke()
+    published = world.api.get("resourceslices", slice_name(first))
+    if slices == "gone":
+        world.api.remove("resourceslices", published)
+    else:
+        spec = published["spec"] | {"pool": {"name": first, "resourceSliceCount": 2}, "devices": []}
+        world.api.update("resourceslices", published | {"spec": spec})
+    world.deploy("pinned", on=[second], annotations={"karpenter.sh/do-not-disrupt": "true"})
+    world.run(2, every=20)
+
+    assert {pod.node_name for pod in world.running("train")} == {first}
+    assert f"100% of its pool of {DRIVER}" in messages(world)

@@ -28,24 +28,28 @@ class ResourceClaims:
         return self._faults[needs]
 
     def note_on(self, nodes: Sequence[NodeInfo], picture: Picture) -> None:
-        """Sets each node's `held_devices` and `kept_by_claims`."""
+        """Sets each node's fields for devices and claims."""
         reserved = defaultdict(list)
         for claim in self._devices.claims.values():
             for uid in claim.reserved_for if claim.allocation else ():
                 reserved[uid].append(claim)
         unallocated: dict[NodeInfo, list[Pod]] = defaultdict(list)
+        shared = {(pool.driver, pool.name) for pool in self._devices.shared_pools}
         for node in nodes:
             pools = node.obj.shape.device_pools
             own = {(p.driver, p.name, d.name): d.unsimulated for p in pools for d in p.devices}
-            with_claims = (pod for pod in node.pods if pod.shape.resource_claims)
+            complete = {(pool.driver, pool.name) for pool in pools if pool.is_complete}
+            with_claims = (p for p in node.pods if p.shape.resource_claims or p.uid in reserved)
             for pod in filter(self._needs.has_any, node.pods) if own else with_claims:
-                held = [each for each in _allocated(reserved.get(pod.uid, ())) if each in own]
-                if held:
+                local = [e for e in _allocated(reserved.get(pod.uid, ())) if e[:2] not in shared]
+                if missing := [each for each in local if each[:2] not in complete]:
+                    node.unpublished[pod.uid] = missing[0][0]
+                if held := [each for each in local if each in own]:
                     node.held_devices[pod.uid] = held
                 elif own and pod.uid not in reserved:
                     unallocated[node].append(pod)
                 features = [own[each] for each in held if own[each] not in ("", TAINTED)]
-                if why := self._why_kept(pod, own.keys(), features):
+                if why := self._why_kept(pod, {*own, *local}, features):
                     node.kept_by_claims[pod.uid] = f"{pod.key} cannot be moved: {why}"
         if unallocated:
             _allocate(unallocated, picture)

@@ -37,7 +37,7 @@ def utilization(node: NodeInfo) -> Utilization:
             ignored.append(pod.shape.requests)
         elif pod.shape.priority >= cutoff and not (pod.deleted_at and is_overdue(pod, now)):
             counted.append(pod.shape.requests)
-    pools = _shares_of_pools(node) if node.obj.shape.device_pools else {}
+    pools = _shares_of_pools(node) if node.obj.shape.device_pools or node.unpublished else {}
     has_gpus = bool(gpus) or any(map(drives_accelerators, pools))
     shares = {}
     for name in gpus if has_gpus else (CPU, MEMORY):
@@ -59,11 +59,12 @@ def _shares_of_pools(node: NodeInfo) -> dict[str, float]:
     """By driver, that of its fullest pool. A daemon's device would keep every node."""
     assert node.group
     settings = node.group.settings
-    work = (pod for pod in node.pods if not (is_on_every_node(pod) or is_expendable(pod, settings)))
+    work = [pod for pod in node.pods if not (is_on_every_node(pod) or is_expendable(pod, settings))]
     held = {each for pod in work for each in node.held_devices.get(pod.uid, ())}
     taken = Counter(each[:2] for each in held)
     shares: dict[str, float] = {}
     for pool in (each for each in node.obj.shape.device_pools if each.devices):
         share = taken[pool.driver, pool.name] / len(pool.devices)
         shares[pool.driver] = max(share, shares.get(pool.driver, 0))
-    return shares
+    # While a driver restarts, the devices in use are all that is known of its pool.
+    return shares | {node.unpublished[p.uid]: 1.0 for p in work if p.uid in node.unpublished}
