@@ -338,3 +338,21 @@ def test_pods_stay_on_their_devices_while_the_driver_restarts(world, uses, slice
 
     assert {pod.node_name for pod in world.running("train")} == {first}
     assert f"100% of its pool of {DRIVER}" in messages(world)
+
+
+def test_a_node_stays_while_its_device_is_reserved_for_something_that_is_not_its_pod(world):
+    add_gpus(world, nodes=1)
+    (name,) = world.node_names()
+    status = {
+        "allocation": {
+            "devices": {"results": [{"driver": DRIVER, "pool": name, "device": "gpu-0"}]}
+        },
+        "reservedFor": [{"resource": "podgroups", "name": "job", "uid": "job"}],
+    }
+    world.apply(claim("held") | {"status": status})
+    world.run(2, every=20)
+
+    assert world.node_names() == [name]
+    assert "ResourceClaim default/held has its devices" in messages(world)
+    world.api.remove("resourceclaims", world.api.get("resourceclaims", "held"))
+    world.run(4, every=20, until=lambda: not world.nodes())

@@ -105,6 +105,8 @@ class ResourceClaim(Struct, frozen=True):
     reserved_for: tuple[str, ...] = ()
     """The uids of its consumers."""
     deleting: bool = False
+    outlives_pods: bool = False
+    """One of its consumers is not a pod."""
 
 
 class PodClaim(Struct, frozen=True, gc=False):

@@ -124,6 +124,7 @@ def claim(source: wire.Claim) -> ResourceClaim:
         allocation=_allocation(allocation) if allocation else None,
         reserved_for=tuple(each.uid for each in source.status.reserved_for),
         deleting=source.metadata.deletion_timestamp is not None,
+        outlives_pods=any(each.resource != "pods" for each in source.status.reserved_for),
     )
 
 

@@ -115,6 +115,7 @@ class Allocation(Wire, frozen=True):
 
 class Consumer(Wire, frozen=True):
     uid: str
+    resource: str = "pods"
 
 
 class ClaimStatus(Wire, frozen=True):

@@ -33,11 +33,18 @@ class ResourceClaims:
         for claim in self._devices.claims.values():
             for uid in claim.reserved_for if claim.allocation else ():
                 reserved[uid].append(claim)
+        lasting = {
+            device: key
+            for key, claim in self._devices.claims.items()
+            if claim.outlives_pods
+            for device in _allocated([claim])
+        }
         unallocated: dict[NodeInfo, list[Pod]] = defaultdict(list)
         shared = {(pool.driver, pool.name) for pool in self._devices.shared_pools}
         for node in nodes:
             pools = node.obj.shape.device_pools
             own = {(p.driver, p.name, d.name): d.unsimulated for p in pools for d in p.devices}
+            node.lasting_claim = min(map(lasting.__getitem__, lasting.keys() & own), default=None)
             complete = {(pool.driver, pool.name) for pool in pools if pool.is_complete}
             with_claims = (p for p in node.pods if p.shape.resource_claims or p.uid in reserved)
             for pod in filter(self._needs.has_any, node.pods) if own else with_claims:

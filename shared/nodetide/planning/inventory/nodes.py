@@ -53,6 +53,8 @@ class NodeInfo:
     """Says what data is, or may be, on its disks without a running pod to show for it."""
     held_devices: dict[str, list[DeviceId]] = field(default_factory=dict)
     """By a pod's uid, those of the node's own devices that its claims have."""
+    lasting_claim: str | None = None
+    """The key of a claim that has some of its devices for a consumer that is not a pod."""
     unpublished: dict[str, str] = field(default_factory=dict)
     """By a pod's uid, a driver that gave it devices from a pool that is missing or incomplete."""
     kept_by_claims: dict[str, str] = field(default_factory=dict)
