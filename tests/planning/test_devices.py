@@ -356,3 +356,25 @@ def test_a_node_stays_while_its_device_is_reserved_for_something_that_is_not_its
     assert "ResourceClaim default/held has its devices" in messages(world)
     world.api.remove("resourceclaims", world.api.get("resourceclaims", "held"))
     world.run(4, every=20, until=lambda: not world.nodes())
+
+
+def test_a_template_that_is_made_anew_is_not_held_to_the_old_one_s_miss(world):
+    group = add_gpus(world, node=NodeProfile(gpu_driver=GpuDriver(product="Tesla T4")))
+    world.apply(claim_template("mine", 1, f"device.attributes['{DRIVER}'].productName < 'T'"))
+    world.deploy("train", **using(template="mine"))
+    world.run(10, every=30, until=lambda: group.launched and not world.nodes())
+
+    world.api.remove("resourceclaimtemplates", world.api.get("resourceclaimtemplates", "mine"))
+    world.apply(claim_template("mine"))
+    world.run(3, every=30, until=world.running)
+
+
+def test_jobs_with_claims_of_their_own_buy_no_more_nodes_without_a_driver(world):
+    world.configure(*SOON, "--max-node-startup-time=1m")
+    group = add_gpus(world, node=NodeProfile(gpu_driver=GpuDriver(seconds=1e9)))
+    for name in ("first", "second"):
+        world.apply(claim(name))
+        world.deploy(name, **using(claim=name))
+        world.run(6, every=60)
+
+    assert len(group.launched) == 1

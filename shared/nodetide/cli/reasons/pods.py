@@ -71,7 +71,7 @@ def _remedies(decision: Decision, pod: Pod, reason: Reason) -> tuple[str, ...]:
 
 def _obstacle_after_pause(decision: Decision, pod: Pod) -> ReasonCode | None:
     provisioner = decision.provisioner
-    (batch,) = provisioner.on_own_platforms([batch_of([pod], decision.inventory.cluster.storage)])
+    (batch,) = provisioner.on_own_platforms([batch_of([pod], decision.inventory)])
     if not (suited := provisioner.fits.suited(batch)):
         return ReasonCode.NO_GROUP_FITS
     may_grow = any(each.group.pause or provisioner.at_first.room(each) for each in suited)
@@ -100,7 +100,7 @@ def group_fits(
     """`said` has the plan's causes by group, whose order is kept."""
     said = said or {}
     provisioner, inventory, found = decision.provisioner, decision.inventory, []
-    (batch,) = provisioner.on_own_platforms([batch_of([pod], inventory.cluster.storage)])
+    (batch,) = provisioner.on_own_platforms([batch_of([pod], inventory)])
     # A pod that got no node met the limits that the pass's other purchases had used up.
     limits = provisioner.scale_up if pod.uid in provisioner.unplaceable else provisioner.at_first
     for group, summary in zip(inventory.groups, decision.plan.groups, strict=True):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Container, Sequence
 
-from nodetide.model.devices import TAINTED, DeviceId, Devices, ResourceClaim
+from nodetide.model.devices import TAINTED, ClaimSpec, DeviceId, Devices, ResourceClaim
 from nodetide.model.pods import Pod
 from nodetide.model.world import Picture
 from nodetide.planning.inventory.nodes import NodeInfo
@@ -26,6 +26,9 @@ class ResourceClaims:
             faults = (needs.fault, *(self._matcher.fault(spec) for _, spec in needs.claims))
             self._faults[needs] = next((each.message for each in faults if each), None)
         return self._faults[needs]
+
+    def specs(self, pod: Pod) -> list[ClaimSpec]:
+        return [spec for _, spec in self._needs(pod).claims] if pod.shape.resource_claims else []
 
     def note_on(self, nodes: Sequence[NodeInfo], picture: Picture) -> None:
         """Sets each node's fields for devices and claims."""

@@ -13,6 +13,7 @@ from nodetide.model.resources import CPU, GIB, MEMORY
 from nodetide.model.selectors import Labels
 from nodetide.model.storage import Storage
 from nodetide.planning.capacity.templates import GroupTemplate
+from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.nodes import NodeInfo
 
 _BYTES_PER_MILLICORE = 4 * GIB / 1000
@@ -74,8 +75,8 @@ def wide_keys_of(rules: Iterable[PodTerm | Spread]) -> tuple[str, ...]:
     return tuple(sorted({each.topology_key for each in rules} - {keys.HOSTNAME}))
 
 
-def batch_of(pods: Sequence[Pod], storage: Storage) -> PodBatch:
-    shape = pods[0].shape
+def batch_of(pods: Sequence[Pod], inventory: Inventory) -> PodBatch:
+    shape, storage = pods[0].shape, inventory.cluster.storage
     needs: list[object] = [
         shape.namespace,
         shape.requests,
@@ -90,7 +91,8 @@ def batch_of(pods: Sequence[Pod], storage: Storage) -> PodBatch:
         needs.append([each.topology_key for each in terms] + [e.topology_key for e in shape.spread])
     if wide_keys_of(shape.affinity):
         needs.append(shape.affinity)  # So that an order tells which gang it is for.
-    needs += shape.resource_claims  # The spec of a claim or a template cannot be edited.
+    # Not by name: a template can be made anew, and each job may have one of its own.
+    needs += inventory.resource_claims.specs(pods[0])
     encoded = msgspec.json.encode(needs, order="deterministic")
     return PodBatch(pods, hashlib.blake2b(encoded, digest_size=6).hexdigest())
 

@@ -22,8 +22,7 @@ def await_orders(capacity: Capacity, queue: Queue, buffers: Buffers) -> None:
     """Counts on the nodes that are ordered, as far as their purpose still stands."""
     inventory = capacity.inventory
     keep_only_displaced(queue, inventory)
-    storage = inventory.cluster.storage
-    wanted = chain((batch_of(pods, storage) for pods in queue.batches), buffers.batches)
+    wanted = chain((batch_of(pods, inventory) for pods in queue.batches), buffers.batches)
     judge_unconfirmed_orders(inventory, ((each.digest, len(each.pods)) for each in wanted))
     capacity.add_ordered_nodes()
 

@@ -69,7 +69,7 @@ class Refusals:
             is_due = self._now - (record.trial_at or 0) > _TRIAL_EVERY
             # Other refused pods may well run on the last trial's node.
             if provisioner and is_due and self._now - self._last_trial_at >= _PATIENCE:
-                batch = batch_of(pods[:1], self._inventory.cluster.storage)
+                batch = batch_of(pods[:1], self._inventory)
                 suited = provisioner.fits.suited(provisioner.on_own_platforms([batch])[0])
                 roomy = filter(provisioner.scale_up.room, suited)
                 cost = partial(by_cost, provisioner.scale_up)

@@ -26,7 +26,7 @@ class Placeholders:
     def __init__(self, capacity: Capacity, consumers: Iterable[Pod]) -> None:
         """`consumers` are those that the scheduler has refused."""
         self._picture, self._simulation = capacity.inventory.cluster, capacity.simulation
-        self._resource_claims = capacity.inventory.resource_claims
+        self._inventory = capacity.inventory
         expected = {pod.uid: pod for pods in capacity.expected.values() for pod in pods}
         self._expected = _by_request(expected.values())
         self._waiting = _by_request(pod for pod in consumers if pod.uid not in expected)
@@ -36,7 +36,7 @@ class Placeholders:
         return next((key for key in keys if key not in self._picture.pod_templates), None)
 
     def why_unsimulated(self, batches: list[PodBatch]) -> str | None:
-        claims = self._resource_claims
+        claims = self._inventory.resource_claims
         return next(filter(None, (claims.why_unsimulated(each.pod) for each in batches)), None)
 
     def is_consumed(self, request: Request) -> bool:
@@ -47,15 +47,15 @@ class Placeholders:
 
     def batches(self, request: Request, *, only_real: bool = False) -> list[PodBatch]:
         """With the consumers that have their place, never more pods than it asked for."""
-        templates, storage = self._picture.pod_templates, self._picture.storage
+        templates, inventory = self._picture.pod_templates, self._inventory
         pods = [templates[f"{request.namespace}/{each.template}"] for each in request.pod_sets]
         counts = [each.count for each in request.pod_sets]
         placed = [*self._scheduled(request), *self._expected[request.key]]
         _count_off([pod for pod in placed if not pod.finished], pods, counts)
         waiting = _count_off(self._waiting[request.key], pods, counts)
         _count_off([pod for pod in placed if pod.finished], pods, counts)
-        return [batch_of(alike, storage) for alike in self._simulation.batches(waiting)] + [
-            batch_of(Replicas(pod, min(count, MOST_PODS)), storage)
+        return [batch_of(alike, inventory) for alike in self._simulation.batches(waiting)] + [
+            batch_of(Replicas(pod, min(count, MOST_PODS)), inventory)
             for pod, count in zip(pods, counts, strict=True)
             if count and not only_real
         ]

@@ -129,7 +129,7 @@ class Buffers:
 
     def _batch(self, size: Size) -> PodBatch:
         """With a digest of its own, so that its orders and misses are never a real pod's."""
-        batch = batch_of(Replicas(size.pod, size.count), self._inventory.cluster.storage)
+        batch = batch_of(Replicas(size.pod, size.count), self._inventory)
         return replace(batch, digest=f"buffer-{batch.digest}")
 
     def _hold(self, simulation: Simulation) -> list[PodBatch]:

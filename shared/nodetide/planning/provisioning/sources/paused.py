@@ -37,18 +37,18 @@ def keep_only_displaced(queue: Queue, inventory: Inventory) -> None:
 
 def batches_of(queue: Queue, inventory: Inventory, provisioner: Provisioner) -> Iterator[PodBatch]:
     """A paused group grows only for displaced pods, and only if no other group can."""
-    storage, has_pauses = inventory.cluster.storage, any(each.pause for each in inventory.groups)
+    has_pauses = any(each.pause for each in inventory.groups)
     for pods in queue.batches:
         if has_pauses and (displaced := [pod for pod in pods if pod.uid in queue.displaced]):
-            batch, fits = batch_of(displaced, storage), provisioner.fits
+            batch, fits = batch_of(displaced, inventory), provisioner.fits
             with provisioner.scale_up.despite_cost():
                 roomy = set(filter(provisioner.scale_up.room, fits.suited(batch)))
             if not fits.fits_any(provisioner.on_own_platforms([batch])[0], roomy):
                 yield replace(batch, overrides_pause=True)
                 if others := [pod for pod in pods if pod.uid not in queue.displaced]:
-                    yield batch_of(others, storage)
+                    yield batch_of(others, inventory)
                 continue
-        yield batch_of(pods, storage)
+        yield batch_of(pods, inventory)
 
 
 def _replacements(records: Sequence[Displaced], picture: Picture) -> list[Pod]:
