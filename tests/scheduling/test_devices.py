@@ -310,3 +310,21 @@ def test_placing_by_count_equals_placing_one_pod_at_a_time_and_leaves_no_trace(s
                 slow.unbind(each, index)
     assert placed
     assert {pod.name: feasible_names(fast, pod) for pod in found.waiting} == found.verdicts()
+
+
+def test_costly_selectors_share_one_bound_and_leave_ordinary_ones_alone(monkeypatch):
+    judged = []
+    monkeypatch.setattr(cel.Selector, "judge", lambda *_: judged.append(1) or True)
+    slow = f"device.attributes['{GPU}'].uuid != ''" + " && quantity('1').sign() > 0" * 200
+    spec = claim_spec(asking(1, *(f"{slow} && {n} >= 0" for n in range(32))))
+    others = {
+        "resourceclaimtemplates": [template("plain", claim_spec(asking(1, "1 < 2")))],
+        "pods": [api_pod("within-reason", ["plain"])],
+    }
+    found = cluster(spec, gpus=[8] * 10, **others)
+    simulation = found.simulation()
+
+    costly, plain = (simulation.feasible(pod) for pod in found.waiting)
+
+    assert len(judged) < 700
+    assert costly.any() and not costly.all() and plain.all()

@@ -11,13 +11,15 @@ from functools import lru_cache
 import re2
 
 from nodetide.model.devices import Device, Version
-from nodetide.scheduling.devices.cel_functions import ENVIRONMENT, quantity, semver
+from nodetide.scheduling.devices.cel_functions import ENVIRONMENT, FUNCTIONS, quantity, semver
 
 LONGEST = 10 * 1024
 """The API server's own limit."""
 MOST_COST = 50_000_000
 """For one device, in operations on one character."""
 
+_TO_START, _TO_CALL_PYTHON = 100_000, 8_000
+"""What an evaluation, and each call of one of our functions, cost in the same terms."""
 _MOST_ITERATIONS = 10_000
 """Of all comprehensions together. The library stops there."""
 _LONGEST_ATTRIBUTE = 64
@@ -154,7 +156,8 @@ def _cost(outline: str, strings: list[str]) -> float:
     for number in patterns:
         if each * operations <= MOST_COST:
             operations += _instructions(strings[int(number)])
-    return float(min(each * operations, MOST_COST + 1))
+    calls = iterations * sum(word in FUNCTIONS for word in words)
+    return float(min(_TO_START + each * operations + calls * _TO_CALL_PYTHON, MOST_COST + 1))
 
 
 def _instructions(pattern: str) -> int:

@@ -21,6 +21,9 @@ _SEMVER = re.compile(
     r"(?:\+[0-9A-Za-z-]+(?:\.[0-9A-Za-z-]+)*)?"
 )
 
+FUNCTIONS: set[str] = set()
+"""The names of those that are declared here."""
+
 
 def quantity(text: str) -> bytes:
     if text != text.strip():
@@ -81,6 +84,7 @@ def _declared(
     name: str, result: cel.Type, run: Callable[..., object], *signatures: list[cel.Type]
 ) -> cel.FunctionDecl:
     """It is a method if it starts with a quantity or a version."""
+    FUNCTIONS.add(name)
     overloads = [
         cel.Overload(f"{name}_{number}", result, each, is_member=each[0] == _OURS, impl=run)
         for number, each in enumerate(signatures)

@@ -22,6 +22,9 @@ UNSIMULATED = "resource-claims"
 SELECTOR_FAILS = "device-selector"
 
 _MOST_COST_FOR_A_SELECTOR = 1_000_000_000
+_MOST_COST_FOR_ALL = 2_000_000_000
+_COST_ALWAYS_ALLOWED = 2_000_000
+"""For each selector, so that someone else's costly ones never stop an ordinary one."""
 _TOO_COSTLY = "a CEL selector that costs too much on this many distinct devices"
 
 Names = frozenset[str] | None
@@ -54,6 +57,7 @@ class Matcher:
         self._numbers: dict[Hashable, int] = {}
         self._examples: list[tuple[DevicePool, ...]] = []
         self._verdicts: dict[str, dict[Hashable, bool | str]] = defaultdict(dict)
+        self._spent = 0.0
         self._names: dict[tuple[ClaimSpec, ...], Names] = {}
         self._reaching: dict[tuple[ClaimSpec, ...], tuple[int, ...]] = {}
         self._fits: dict[Hashable, Fit] = {}
@@ -107,8 +111,10 @@ class Matcher:
             assert not isinstance(selector, str)
             key = _essence(driver, device, selector.reads)
             if key not in verdicts:
-                if len(verdicts) * selector.cost > _MOST_COST_FOR_A_SELECTOR:
-                    return _TOO_COSTLY
+                if (cost := (len(verdicts) + 1) * selector.cost) > _COST_ALWAYS_ALLOWED:
+                    if cost > _MOST_COST_FOR_A_SELECTOR or self._spent > _MOST_COST_FOR_ALL:
+                        return _TOO_COSTLY
+                    self._spent += selector.cost
                 verdicts[key] = selector.judge(driver, device)
             if verdicts[key] is not True:
                 return verdicts[key]
