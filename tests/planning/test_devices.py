@@ -1,6 +1,7 @@
 """Pods with resource claims, in the embedded world with its stand-in driver."""
 
 import pytest
+from msgspec.structs import replace
 
 from nodetide.cli.doctor.devices import check_devices
 from nodetide.cli.reasons.nodes import explain_node
@@ -378,3 +379,17 @@ def test_jobs_with_claims_of_their_own_buy_no_more_nodes_without_a_driver(world)
         world.run(6, every=60)
 
     assert len(group.launched) == 1
+
+
+def test_a_few_pods_that_take_many_gpu_nodes_get_the_lowest_bill(world):
+    world.aws.add_group("gpus", (0, 0, 99), instance_type="g5.12xlarge", tags=TAGS)
+    for count in (1, 2, 3, 4):
+        world.apply(claim_template(f"of-{count}", count))
+        world.deploy(f"train-{count}", 10, **using(template=f"of-{count}"))
+    reading = world.new_autoscaler(world.settings).read()
+
+    def bought(**changes):
+        settings = replace(reading.settings, **changes)
+        return grown(decide(reading.world, reading.state, settings, reading.at))["gpus"]
+
+    assert bought() < bought(one_boot_round=True)

@@ -7,6 +7,7 @@ costs more than a second round of nodes that are chosen for the stranded pods al
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from nodetide.model.resources import gpu_count
 from nodetide.planning.provisioning.demand import PodBatch
 from nodetide.planning.provisioning.estimator import Estimate, Estimator
 from nodetide.planning.provisioning.search.cheapest_mix import best_mix
@@ -36,7 +37,9 @@ def revise(
     if not 1 < len(counts) <= _MOST_DEMANDS or nodes < 2 or pods > _MOST_PODS:
         return Revision(packed)
     settings, chain = estimator.settings, estimator.settings.expander
-    small = pods <= _SMALL_BURST_PODS or nodes <= _SMALL_BURST_NODES
+    # Few pods can take many GPU nodes, where room to spare costs too much.
+    has_gpus = any(gpu_count(each.largest.capacity) for each in packed.nodes)
+    small = nodes <= _SMALL_BURST_NODES or (pods <= _SMALL_BURST_PODS and not has_gpus)
     one_round = small or hurry or settings.one_boot_round
     by_price = "price" in chain and packed.nodes.keys() <= set(packed.finalists)
     if not by_price and not (small or settings.one_boot_round):
