@@ -18,6 +18,8 @@ KEY, DRIVER = "nodetide/devices", "gpu.nvidia.com"
         "gpu.nvidia.com count=8 productName=NVIDIA H100 80GB capacity:memory=80Gi cuda=9.0.0",
         ' gpu.nvidia.com, count = 8, productName="NVIDIA H100 80GB";'
         "capacity:memory=80Gi\tcuda=9.0.0,\r\n",
+        "gpu.nvidia.com count=8 productName=\u201cNVIDIA H100 80GB\u201d cuda=9.0.0 "
+        "capacity: memory=80Gi",
         "gpu.nvidia.com\u00a0cuda=9.0.0  capacity:memory=80Gi productName=NVIDIA H100 80GB Count=8",
     ],
 )
@@ -49,6 +51,11 @@ def test_a_node_group_s_tag_wins_and_other_tags_add_drivers():
         (KEY, f"{DRIVER} count=0", "from 1 to 256"),
         (KEY, f"{DRIVER} count=99999999999", "from 1 to 256"),
         (KEY, f"{DRIVER} type=", "type needs one value"),
+        (KEY, f"{DRIVER} type=gpu count 8", "type needs one value"),
+        (KEY, f"{DRIVER} type=gpu memory: 80Gi", "type needs one value"),
+        (KEY, f"{DRIVER} type=gpu capacity:memory:80Gi", "type needs one value"),
+        (KEY, f"{DRIVER} type=gpu; dra.net rdma=true", "type needs one value"),
+        (KEY, f"{DRIVER} type=gpu compute-domain.nvidia.com id=0", "type needs one value"),
         (KEY, f"{DRIVER} type=gpu type=mig", "given twice"),
         (KEY, f"{DRIVER} memory=80Gi", "needs capacity: before it"),
         (KEY, f"{DRIVER} capacity:memory=80GB", "is not a quantity"),

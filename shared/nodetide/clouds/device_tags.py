@@ -21,6 +21,8 @@ _NEAR_KEY = re.compile(r"\s*nodetide[-/_.:]device", re.IGNORECASE)
 _DOMAIN = r"[a-z0-9](?:[-a-z0-9.]{0,61}[a-z0-9])?"
 _NAME = re.compile(rf"(?:(capacity|string|int):)?((?:{_DOMAIN}/)?[A-Za-z_][A-Za-z0-9_]{{0,31}})")
 _BEFORE_AN_ITEM = re.compile(r"[\s,;]+(?=[^\s,;=]+=)")
+_RUN_ON = re.compile(r"=|[,;]|\s(count\b|(capacity|string|int):|\S+:\s|[a-z]\S*\.[a-z]+\b)")
+"""In a value, the sign of a further item without its "=", or of a second driver."""
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,17})")
 _VERSION = re.compile(r"(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}([-+][-+.0-9A-Za-z]+)?")
 _FORM = "write the driver and then NAME=VALUE items, as in gpu.nvidia.com count=8 type=gpu"
@@ -53,6 +55,8 @@ def with_devices(
 
 
 def _device_set(text: str) -> DeviceSet:
+    text = re.sub("[\u2018\u2019\u201c\u201d]", '"', text)
+    text = re.sub(r"\b(capacity|string|int):\s+", r"\1:", text)
     text = re.sub(r"\s*=\s*", "=", _unquoted(text.strip()).strip(" ,;"))
     driver, *items = _BEFORE_AN_ITEM.split(text)
     if not re.fullmatch(_DOMAIN, driver) or "." not in driver:
@@ -61,7 +65,7 @@ def _device_set(text: str) -> DeviceSet:
     for given, _, value in (item.partition("=") for item in items):
         if not (match := _NAME.fullmatch(given)):
             raise ValueError(f"{given!r} is not NAME, capacity:NAME, string:NAME or int:NAME")
-        if not (value := _unquoted(value)) or "=" in value:
+        if not (value := _unquoted(value)) or _RUN_ON.search(value):
             raise ValueError(f"{given} needs one value: {_FORM}")
         if given in seen:
             raise ValueError(f"{given} is given twice")
