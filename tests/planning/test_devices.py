@@ -7,6 +7,9 @@ from nodetide.cli.doctor.devices import check_devices
 from nodetide.cli.reasons.nodes import explain_node
 from nodetide.cli.savings.settling import settle
 from nodetide.cli.whatif.groups import add_group
+from nodetide.model.devices import PodClaim
+from nodetide.model.pods import Pod, PodShape
+from nodetide.model.requests import PodSet, Request
 from nodetide.planning import decide
 from nodetide.runtime.state_store import encode_state
 from nodetide.sandbox.aws.instances import NodeProfile
@@ -23,6 +26,7 @@ from nodetide.sandbox.gpu_driver import (
     using,
 )
 from tests.planning.builders import grown, node_codes, pod_codes
+from tests.support.provisioning import ATOMIC
 
 DRA = NodeProfile(gpu_driver=GpuDriver(seconds=40))
 SOON = ("--scale-down-unneeded-time=20s", "--scale-down-delay-after-add=0s")
@@ -285,11 +289,15 @@ def test_a_group_that_is_only_imagined_has_the_driver_of_its_model(world):
     assert grown(decide(reading.world, reading.state, reading.settings, reading.at)) == {"small": 1}
 
 
-def test_an_old_node_is_replaced_before_its_claims_are_moved(world):
-    world.configure("--max-node-age=1h", *SOON)
-    add_gpus(world, nodes=1, tags={})
+@pytest.mark.parametrize("flag", ["--max-node-age=1h", "--replace-drifted"])
+def test_an_outdated_node_is_replaced_before_its_claims_are_moved(world, flag):
+    world.configure(flag, *SOON)
+    group = add_gpus(world, nodes=1, tags={})
     world.deploy("train", 3, **ONE)
     (old,) = world.node_names()
+    if flag == "--replace-drifted":
+        world.invoke()
+        world.account.new_image(group)
 
     def is_replaced():
         assert not world.waiting()
@@ -393,3 +401,42 @@ def test_a_few_pods_that_take_many_gpu_nodes_get_the_lowest_bill(world):
         return grown(decide(reading.world, reading.state, settings, reading.at))["gpus"]
 
     assert bought() < bought(one_boot_round=True)
+
+
+def test_a_managed_node_group_s_own_tag_declares_its_devices(world):
+    world.aws.add_node_group("gpus", instance_type="g5.12xlarge", tags=TAGS, node=DRA)
+    world.deploy("train", 5, **ONE)
+    world.invoke()
+
+    assert list(world.sizes().values()) == [2]
+
+
+@pytest.mark.parametrize(("template", "nodes"), [("one", 3), ("missing", 0)])
+def test_a_provisioning_request_is_bought_for_by_its_claims(world, template, nodes):
+    add_gpus(world)
+    reading = world.new_autoscaler(world.settings).read()
+    pod = Pod("", "worker", PodShape("default", resource_claims=(PodClaim("gpu", "", template),)))
+    request = Request("default", "job", "job", ATOMIC, (PodSet("worker", 9),), reading.at)
+    cluster = replace(reading.world.cluster, requests=[request], pod_templates={pod.key: pod})
+    settings = replace(reading.settings, enable_provisioning_requests=True)
+
+    plan = decide(replace(reading.world, cluster=cluster), reading.state, settings, reading.at)
+
+    assert grown(plan).get("gpus", 0) == nodes
+    assert nodes or "ResourceClaimTemplate missing does not exist" in str(plan.actions)
+
+
+def test_nvidia_s_compute_domain_channel_is_declared_and_gives_each_pod_a_node(world):
+    domains = "compute-domain.nvidia.com"
+    add_gpus(world, tags=TAGS | {"nodetide/devices-imex": f"{domains} type=channel id=0"})
+    own = f"device.attributes['{domains}']"
+    selector = f"device.driver == '{domains}' && {own}.type == 'channel' && {own}.id == 0"
+    channels = device_class(selectors=[{"cel": {"expression": selector}}])
+    template = claim_template("imex")
+    template["spec"]["spec"]["devices"]["requests"][0]["exactly"]["deviceClassName"] = "channel"
+    world.apply(channels | {"metadata": {"name": "channel"}}, template)
+    both = [*ONE["resourceClaims"], {"name": "imex", "resourceClaimTemplateName": "imex"}]
+    world.deploy("train", 3, resourceClaims=both)
+    world.invoke()
+
+    assert world.sizes() == {"gpus": 3}
