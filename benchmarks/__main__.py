@@ -21,7 +21,6 @@ from benchmarks import (
     savings,
     scale,
     scale_down,
-    trades,
     week,
 )
 from benchmarks.bench import Bench
@@ -45,7 +44,6 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Measurement]]] = {
     "reaction": reaction.run,
     "large": large.run,
     "bill": bill.run,
-    "trades": lambda bench: trades.run(bench.seed, bench.prices, bench.trace),
     "rollout": lambda bench: rollout.run(bench.seed),
     "savings": lambda bench: savings.run(bench.seed),
     "week": lambda _: week.run(),
@@ -102,10 +100,9 @@ def _parse() -> argparse.Namespace:
         help="how long an autoscaler may take to its first resize (default: %(default)g)",
     )
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="leave the logs here")
-    data = parser.add_argument_group("for bill and trades")
-    data.add_argument("--prices", type=Path, metavar="CSV", help="as for nodetide --prices")
-    data.add_argument("--trace", type=Path, metavar="CSV", help="pods of cluster-trace-gpu-v2023")
     own = parser.add_argument_group("for bill")
+    own.add_argument("--prices", type=Path, metavar="CSV", help="as for nodetide --prices")
+    own.add_argument("--trace", type=Path, metavar="CSV", help="pods of cluster-trace-gpu-v2023")
     own.add_argument("--seeds", type=int, default=Bench.seeds, help="how many, from --seed up")
     own.add_argument("--jobs", type=int, default=Bench.jobs, help="how many clusters run at once")
     own.add_argument(
