@@ -293,3 +293,41 @@ def test_nothing_is_written_bought_or_removed(world, cause):
     run(world, 4)
 
     assert (world.sizes(), told(world), marked(world)) == ({"main": 1}, {}, [])
+
+
+@pytest.mark.parametrize("limit", ["--gpu-total=nvidia.com/gpu:0:0", "--max-usd-per-hour=0.9"])
+def test_room_is_not_given_up_where_that_would_get_no_pod_a_node(world, limit):
+    world.configure(*BUFFERS, *QUICK, limit)
+    world.aws.add_group("main", (0, 1, 9))
+    world.aws.add_group("large", (0, 0, 9), instance_type="g5.4xlarge")
+    world.deploy("big", cpu="10")
+    keep(world, 2)
+
+    run(world, 6)
+
+    assert (launches(world).get("main"), verdict(world).ready, marked(world)) == (2, 2, [])
+
+
+def test_at_a_groups_maximum_the_room_gives_way_to_a_pod_that_needs_a_whole_node(world):
+    world.configure(*BUFFERS, *QUICK)
+    world.aws.add_group("main", (0, 2, 2))
+    world.deploy("web", 2, cpu="1500m", on=world.node_names())
+    keep(world, 2, cpu="1500m")
+    world.deploy("big", cpu=BIG)
+
+    run(world, 10)
+
+    assert (launches(world), len(world.running("big"))) == ({"main": 2}, 1)
+
+
+@pytest.mark.parametrize("limit", ["--cores-total=0:16", "--max-usd-per-hour=0.8"])
+def test_room_that_gives_way_node_by_node_is_not_bought_again_meanwhile(world, limit):
+    world.configure(*BUFFERS, *QUICK, limit, "--max-scale-down-parallelism=1")
+    world.aws.add_group("small", (0, 4, 9))
+    world.aws.add_group("large", (0, 0, 9), instance_type="m5.4xlarge")
+    keep(world, 4, nodeSelector={keys.INSTANCE_TYPE: "m5.xlarge"})
+    world.deploy("big", cpu="10")
+
+    run(world, 12)
+
+    assert (launches(world), len(world.running("big"))) == ({"small": 4, "large": 1}, 1)

@@ -67,6 +67,8 @@ class Capacity:
         """By ready node, those that it has room for."""
         self.kept_for_buffers: list[int] = []
         """The draining nodes that they need."""
+        self.in_way_of_waiting: set[int] = set()
+        """The nodes that no buffer keeps, as their removal lets waiting pods get one."""
         self._expendable: list[tuple[Pod, int]] = []
         self.moving_last: set[str] = set()
         """The uids of pods on forced nodes that need no room until their siblings have moved."""

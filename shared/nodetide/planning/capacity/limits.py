@@ -99,6 +99,13 @@ class Limits:
             default=(_UNLIMITED, ""),
         )
 
+    def is_short_of(self, shape: NodeShape, other: NodeShape) -> bool:
+        """Whether a bound that allows no further node of that shape also counts the other."""
+        return any(
+            self._used[flag] + amount > self._bounds[flag][1] and flag in self._amounts(other)
+            for flag, amount in self._amounts(shape).items()
+        )
+
     def nodes_left(self) -> int:
         return max(0, self._bounds["--max-nodes-total"][1] - self._used["--max-nodes-total"])
 

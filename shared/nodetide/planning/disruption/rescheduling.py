@@ -72,7 +72,8 @@ class Rescheduling:
         keeps_buffers: bool = False,
     ) -> Reason | None:
         """If a pod has nowhere to go, nothing has changed."""
-        if keeps_buffers and self.capacity.buffers:
+        capacity = self.capacity
+        if keeps_buffers and capacity.buffers and node.index not in capacity.in_way_of_waiting:
             return self._move_beside_buffers(node, apart)
         self._spare = None
         self.simulation.remove(node.index, "all")

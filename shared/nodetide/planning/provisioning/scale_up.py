@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 
@@ -171,17 +171,38 @@ class ScaleUp:
         room, cause = self._tightest(template)
         return None if room else cause or self.cost.why_no_room(template.rate)
 
-    def shared_limit_on_waiting(self) -> str | None:
-        """A limit on the whole cluster that is all that keeps a node from waiting pods."""
+    def in_way_of_waiting(self, removable: Sequence[NodeInfo]) -> dict[GroupTemplate, str]:
+        """The groups that use up a limit which keeps a node from waiting pods, with that limit.
+
+        Only where the node could be bought once the `removable` ones are gone.
+        """
+        without, found = self._without(removable), {}
         for template in sorted(self.waited_for, key=lambda each: each.id):
-            group = template.group
-            is_full = self.size(template) + template.weight > group.size.maximum
-            has_room = self._limits.room_for(template.largest)[0] and self.cost.room_for(
-                template.rate
-            )
-            if not (has_room or is_full or group.pause or self._holds[template]):
-                return self.why_no_room(template)
-        return None
+            if without.room(template) and (why := self.why_no_room(template)):
+                is_too_dear = not self.cost.room_for(template.rate)
+                for other in self._start:
+                    is_shared = self._limits.is_short_of(template.largest, other.largest)
+                    if other is template or is_too_dear or is_shared:
+                        found[other] = f"{template.group.cloud.title}: {why}"
+        return found
+
+    @contextmanager
+    def holding(self, why_not: Mapping[GroupTemplate, str]) -> Iterator[None]:
+        before, self._holds = self._holds, {**self._holds, **why_not}
+        try:
+            yield
+        finally:
+            self._holds = before
+
+    def _without(self, nodes: Iterable[NodeInfo]) -> "ScaleUp":
+        without, templates = self.on_top(), {each.group: each for each in self._start}
+        for node in nodes:
+            without._limits.add(node.obj.shape, -1)
+            if rate := rate_of_node(node, self._world, at_most=True):
+                without.cost.bill.add(rate, -1)
+            if node.group and (template := templates.get(node.group)):
+                without._start[template] -= template.weight
+        return without
 
     def _tightest(self, template: GroupTemplate) -> tuple[int, str]:
         if hold := (self._heeds_pauses and template.group.pause) or self._holds[template]:

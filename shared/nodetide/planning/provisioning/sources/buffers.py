@@ -10,14 +10,18 @@ from nodetide.model.text import count_of
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.capacity.capacity import Capacity, add_launches
 from nodetide.planning.capacity.spare import SpareRoom
+from nodetide.planning.capacity.templates import GroupTemplate
 from nodetide.planning.inventory.idle import Idleness
+from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.pods import Replicas
+from nodetide.planning.inventory.utilization import utilization
 from nodetide.planning.provisioning.buffers.sizing import BadBuffer, Size, Sizing
 from nodetide.planning.provisioning.buffers.status import ASLEEP, describe_size, status_of
 from nodetide.planning.provisioning.demand import PodBatch, batch_of, packing_order
 from nodetide.planning.provisioning.provisioner import Provisioner
 from nodetide.planning.provisioning.reasons import PodReasons
 from nodetide.planning.provisioning.requests.placing import RequestPlacement, place, take_back
+from nodetide.planning.provisioning.scale_up import ScaleUp
 from nodetide.scheduling.simulation import Simulation
 
 NO_BUFFER_CRD = "a --capacity-buffer flag is on, but the cluster has no such resource"
@@ -61,12 +65,7 @@ class Buffers:
         if not self.batches:
             return
         capacity, scale_up = self._capacity, provisioner.scale_up
-        if limit := scale_up.shared_limit_on_waiting():
-            why = f"its room is given up, so that waiting pods can get a node ({limit})"
-            capacity.buffers, capacity.buffered = [], {}
-            for batch in self.batches:
-                self._explain(batch.pod.key, Reason(ReasonCode.NO_CAPACITY, why), 0)
-            return
+        in_the_way = self._yield_to_waiting(scale_up)
         if reason := self._why_none_is_bought(after_request=after_request):
             self.halt(reason)
             return
@@ -81,12 +80,25 @@ class Buffers:
         for batch in lacking:
             self._explain_short(batch, ReasonCode.PROVISIONING, "nodes are on their way")
         simulation, lacking = self._cancel_scale_downs(simulation, lacking)
-        placement = provisioner.provision_spare(lacking, simulation, coming).placement
-        reasons = PodReasons(capacity, provisioner.fits, scale_up, self._plan)
-        for batch in placement.unplaced():
-            pods = count_of(len(placement.left(batch)), "pod")
-            why = f"no node can be bought for {pods} ({reasons.in_short(batch)})"
-            self._explain_short(batch, ReasonCode.NO_CAPACITY, why)
+        with scale_up.holding(in_the_way):
+            placement = provisioner.provision_spare(lacking, simulation, coming).placement
+            reasons = PodReasons(capacity, provisioner.fits, scale_up, self._plan)
+            for batch in placement.unplaced():
+                pods = count_of(len(placement.left(batch)), "pod")
+                why = f"no node can be bought for {pods} ({reasons.in_short(batch)})"
+                self._explain_short(batch, ReasonCode.NO_CAPACITY, why)
+
+    def _yield_to_waiting(self, scale_up: ScaleUp) -> dict[GroupTemplate, str]:
+        """Lets underused nodes go for waiting pods. Returns the groups to buy nothing from."""
+        if not scale_up.waited_for:
+            return {}
+        capacity = self._capacity
+        managed = (node for node in self._inventory.nodes if node.group)
+        nodes = [n for n in managed if n.counts_toward_limits and _may_go(n)]
+        limits = scale_up.in_way_of_waiting(nodes)
+        groups = {template.group for template in limits}
+        capacity.in_way_of_waiting = {node.index for node in nodes if node.group in groups}
+        return {each: f"waiting pods come first ({limit})" for each, limit in limits.items()}
 
     def _take(self, buffer: Buffer, sizing: Sizing) -> None:
         settings, mode = self._inventory.settings, self._inventory.mode
@@ -168,9 +180,10 @@ class Buffers:
         return kept.simulation, [replace(batch, pods=pods) for batch, pods in rests if pods]
 
     def _unneeded_nodes(self) -> Iterator[int]:
+        taken = self._capacity.booked.keys() | self._capacity.in_way_of_waiting
         for node in self._inventory.draining():
             is_whole = node.obj.ready and not node.is_terminated_by_us
-            is_free = node.index not in self._capacity.booked
+            is_free = node.index not in taken
             if is_whole and is_free and node.drain and node.drain.reason == "unneeded":
                 yield node.index
 
@@ -187,3 +200,7 @@ class Buffers:
 
     def _leave(self, buffer: Buffer, code: ReasonCode, why: str, count: int = 0) -> None:
         self._plan.explain_buffer(BufferVerdict(buffer.key, Reason(code, why), count, 0, {}))
+
+
+def _may_go(node: NodeInfo) -> bool:
+    return node.is_leaving or (node.status == "ready" and utilization(node).is_low)
