@@ -112,8 +112,8 @@ def test_a_template_is_defaulted_and_admitted(admits, memory):
     assert size.pod.shape.requests == {"cpu": 2000, **memory}
 
 
-def test_a_workloads_newest_pod_shows_what_webhooks_add():
-    def pod(name, cpu, year, owner="web-abc"):
+def test_a_workloads_newest_scheduled_pod_shows_what_webhooks_add():
+    def pod(name, cpu, year, owner="web-abc", node="n"):
         reference = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "controller": True}
         metadata = {
             "name": name,
@@ -121,9 +121,11 @@ def test_a_workloads_newest_pod_shows_what_webhooks_add():
             "labels": {"pod-template-hash": "abc"},
             "ownerReferences": [reference | {"name": owner, "uid": owner}],
         }
-        return {"metadata": metadata, "spec": template(name, cpu=cpu)["template"]["spec"]}
+        spec = template(name, cpu=cpu, nodeName=node)["template"]["spec"]
+        return {"metadata": metadata, "spec": spec}
 
     pods = [pod("a", "600m", 2021), pod("b", "550m", 2020), pod("c", "2", 2022, "web-api-abc")]
+    pods.append(pod("stuck", "600", 2023, node=""))
 
     (size,) = sizes(of_workload("b", "web", replicas=1), pods=pods)
 

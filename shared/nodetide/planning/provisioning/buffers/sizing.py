@@ -83,11 +83,12 @@ class Sizing:
 
     @cached_property
     def _newest_pods(self) -> dict[Reference, Pod]:
+        """Scheduled ones come first, as the pods of a stuck roll-out may fit no node."""
         kinds = {each.partition(".")[0]: each for each in SCALABLES}
         namespaces = {each.namespace for each in self._picture.buffers}
         pods = (pod for pod in self._picture.pods if pod.shape.namespace in namespaces)
         newest = {}
-        for pod in sorted(pods, key=lambda pod: (pod.created_at, pod.name)):
+        for pod in sorted(pods, key=lambda pod: (bool(pod.node_name), pod.created_at, pod.name)):
             owner, namespace = pod.owner, pod.shape.namespace
             if owner and owner.kind in kinds and not (pod.finished or pod.deleted_at):
                 newest[Reference(kinds[owner.kind], namespace, owner.name)] = pod
