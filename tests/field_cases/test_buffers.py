@@ -331,3 +331,17 @@ def test_room_that_gives_way_node_by_node_is_not_bought_again_meanwhile(world, l
     run(world, 12)
 
     assert (launches(world), len(world.running("big"))) == ({"small": 4, "large": 1}, 1)
+
+
+def test_room_is_bought_where_the_volume_that_a_workload_shares_is(world):
+    world.configure(*BUFFERS)
+    for zone, kind in (("a", "m5.xlarge"), ("b", "m5.2xlarge")):
+        world.aws.add_group(zone, (0, 0, 9), zones=zone, instance_type=kind)
+    world.apply(*manifests.bound_volume("data", "us-east-1b"))
+    data = {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}
+    world.deploy("web", 0, cpu=BIG, volumes=[data])
+    world.apply(of_workload("spare", "web", "ReplicaSet", replicas=1))
+
+    run(world, 4)
+
+    assert (launches(world), verdict(world).ready) == ({"a": 0, "b": 1}, 1)

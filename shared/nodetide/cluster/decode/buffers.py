@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from nodetide.cluster.decode.common import amounts, namespace_of, seconds
 from nodetide.cluster.decode.daemons import DefaultRequests, admitted_shape
-from nodetide.cluster.decode.provisioning import conditions, template_pod
+from nodetide.cluster.decode.provisioning import conditions, shared_claims, template_pod
 from nodetide.cluster.wire import buffers as wire
 from nodetide.cluster.wire.common import Object
 from nodetide.cluster.wire.provisioning import PodTemplate
@@ -65,7 +65,7 @@ def buffer_source(
     limit_ranges: Sequence[DefaultRequests],
     runtime_classes: Mapping[str, RuntimeClass],
 ) -> Source | None:
-    """A workload's volumes are left out, as each replica may have its own. Raises ValueError."""
+    """Without the volumes that each replica has for itself. Raises ValueError."""
     if isinstance(named, PodTemplate):
         return Source(
             template_pod(named, limit_ranges, runtime_classes),
@@ -76,9 +76,11 @@ def buffer_source(
     if not isinstance(named, wire.Scalable) or (template := named.spec.template) is None:
         return None
     namespace, name = namespace_of(named.metadata), named.metadata.name
+    shape = admitted_shape(namespace, template, limit_ranges, runtime_classes)
+    claims = shared_claims(template)
     return Source(
-        Pod("", name, admitted_shape(namespace, template, limit_ranges, runtime_classes)),
-        Pod("", name, admitted_shape(namespace, template, (), {})),
+        Pod("", name, shape, claims=claims),
+        Pod("", name, admitted_shape(namespace, template, (), {}), claims=claims),
         template.spec.priority_class_name,
         replicas=named.spec.parallelism if isinstance(named, wire.Job) else named.spec.replicas,
     )

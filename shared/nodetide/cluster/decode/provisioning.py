@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from nodetide.cluster.decode.common import namespace_of, seconds
 from nodetide.cluster.decode.daemons import DefaultRequests, admitted_shape
 from nodetide.cluster.wire import provisioning as wire
-from nodetide.cluster.wire.workloads import RuntimeClass
+from nodetide.cluster.wire.workloads import RuntimeClass, Template
 from nodetide.model import keys
 from nodetide.model.pods import Pod
 from nodetide.model.requests import Condition, PodSet, Request
@@ -79,6 +79,9 @@ def template_pod(
         labels = {"job-name": job} | template.metadata.labels
         template = replace(template, metadata=replace(template.metadata, labels=labels))
     shape = admitted_shape(namespace_of(metadata), template, limit_ranges, runtime_classes)
+    return Pod(metadata.uid, metadata.name, shape, claims=shared_claims(template))
+
+
+def shared_claims(template: Template) -> tuple[str, ...]:
     sources = (volume.persistent_volume_claim for volume in template.spec.volumes)
-    claims = tuple(each.claim_name for each in sources if each)
-    return Pod(metadata.uid, metadata.name, shape, claims=claims)
+    return tuple(each.claim_name for each in sources if each)

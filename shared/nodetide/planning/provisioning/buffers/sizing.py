@@ -79,7 +79,10 @@ class Sizing:
         template = source.pod if self._admits else source.unadmitted
         newest = self._newest_pods.get(named) if named.kind in SCALABLES else None
         shape = replace((newest or template).shape, apart=Apart())
-        return source, Pod(f"buffer {buffer.key}", buffer.name, shape, claims=template.claims)
+        claims, existing = template.claims, self._picture.storage.claims
+        if named.kind == "StatefulSet.apps":  # Its volumeClaimTemplates may override the others.
+            claims = tuple(each for each in claims if f"{named.namespace}/{each}" in existing)
+        return source, Pod(f"buffer {buffer.key}", buffer.name, shape, claims=claims)
 
     @cached_property
     def _newest_pods(self) -> dict[Reference, Pod]:

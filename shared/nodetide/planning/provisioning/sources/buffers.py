@@ -22,11 +22,16 @@ from nodetide.planning.provisioning.provisioner import Provisioner
 from nodetide.planning.provisioning.reasons import PodReasons
 from nodetide.planning.provisioning.requests.placing import RequestPlacement, place, take_back
 from nodetide.planning.provisioning.scale_up import ScaleUp
+from nodetide.planning.provisioning.sources.pods import FOR_VOLUMES
 from nodetide.scheduling.simulation import Simulation
 
 NO_BUFFER_CRD = "a --capacity-buffer flag is on, but the cluster has no such resource"
 NO_BUFFER_CRD_FIX = "install the CRD capacitybuffers.autoscaling.x-k8s.io, or remove the flags"
-_READ = ("capacitybuffers", "podtemplates", "resourcequotas", "limitranges", *SCALABLES.values())
+_READ = (
+    *("capacitybuffers", "podtemplates", "resourcequotas", "limitranges"),
+    *SCALABLES.values(),
+    *FOR_VOLUMES,
+)
 
 
 class Buffers:

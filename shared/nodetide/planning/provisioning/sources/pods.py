@@ -29,7 +29,7 @@ from nodetide.planning.provisioning.requests.triage import is_booking_over
 _UNJUDGED_SECONDS = 300
 """A pod that no scheduler has judged by then may have none, and keeps no room."""
 _FARGATE = "fargate-scheduler"
-_FOR_VOLUMES = ("persistentvolumeclaims", "persistentvolumes", "storageclasses")
+FOR_VOLUMES = ("persistentvolumeclaims", "persistentvolumes", "storageclasses")
 
 
 class Queue:
@@ -63,7 +63,7 @@ class Queue:
             for pod in self.drop(passive, ReasonCode.PASSIVE, why):
                 self.waiting.pop(pod.uid, None)
         unread = self._inventory.cluster.unread
-        if fault := next(filter(None, map(unread.get, _FOR_VOLUMES)), None):
+        if fault := next(filter(None, map(unread.get, FOR_VOLUMES)), None):
             why = f"its volumes cannot be simulated: {fault}"
             self.drop(lambda pod: bool(pod.claims), ReasonCode.DEGRADED, why)
         if jobs := incomplete_jobs(self.batches, self._inventory.cluster, self._now):
