@@ -345,3 +345,18 @@ def test_room_is_bought_where_the_volume_that_a_workload_shares_is(world):
     run(world, 4)
 
     assert (launches(world), verdict(world).ready) == ({"a": 0, "b": 1}, 1)
+
+
+def test_nodes_with_devices_stay_while_the_claims_of_a_buffer_cannot_be_read(world):
+    world.configure(*BUFFERS, *QUICK)
+    world.aws.add_group("gpu", (0, 1, 9), node=NodeProfile(gpu_driver=GpuDriver(count=1)))
+    world.aws.add_group("main", (0, 0, 9))
+    world.apply(device_class(), claim_template("one"))
+    keep(world, 1, cpu="1", **using(template="one"))
+    run(world, 2)
+    world.api.store.set_devices_unread("cannot list resourceslices")
+
+    run(world, 6)
+
+    assert (world.sizes()["gpu"], verdict(world).reason.code) == (1, "degraded")
+    assert told(world) == READY | INJECTED

@@ -67,6 +67,8 @@ class Capacity:
         """By ready node, those that it has room for."""
         self.kept_for_buffers: list[int] = []
         """The draining nodes that they need."""
+        self.buffer_with_unread_claims: str | None = None
+        """The key of one whose room may be on any node with devices."""
         self.in_way_of_waiting: set[int] = set()
         """The nodes that no buffer keeps, as their removal lets waiting pods get one."""
         self._expendable: list[tuple[Pod, int]] = []

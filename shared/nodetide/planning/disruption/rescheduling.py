@@ -73,8 +73,13 @@ class Rescheduling:
     ) -> Reason | None:
         """If a pod has nowhere to go, nothing has changed."""
         capacity = self.capacity
-        if keeps_buffers and capacity.buffers and node.index not in capacity.in_way_of_waiting:
-            return self._move_beside_buffers(node, apart)
+        if keeps_buffers and node.index not in capacity.in_way_of_waiting:
+            if (key := capacity.buffer_with_unread_claims) and _had_devices(node):
+                self.buffer_of[node] = key
+                why = f"CapacityBuffer {key} may need its devices, which cannot be read"
+                return Reason(ReasonCode.BUFFER, why)
+            if capacity.buffers:
+                return self._move_beside_buffers(node, apart)
         self._spare = None
         self.simulation.remove(node.index, "all")
         movers = self.movers(node)
@@ -234,6 +239,10 @@ class Rescheduling:
                 why = f"{pod.key} could land on another architecture or operating system"
                 return Reason(ReasonCode.OTHER_PLATFORM, why)
         return None
+
+
+def _had_devices(node: NodeInfo) -> bool:
+    return bool(node.group and any(each.devices for each in node.group.state.shapes.values()))
 
 
 def _no_place(pod: Pod, node: NodeInfo, capacity: Capacity) -> Reason:

@@ -120,6 +120,14 @@ class Buffers:
         try:
             is_ours = settings.capacity_buffer_controller_enabled
             size = sizing.from_spec(buffer) if is_ours else sizing.from_status(buffer)
+            if size.pod.shape.resource_claims and (
+                unread := self._inventory.cluster.devices.unread
+            ):
+                self._leave(buffer, ReasonCode.DEGRADED, unread)
+                self._plan.warn(f"nothing is bought for CapacityBuffer {buffer.key}: {unread}")
+                if not self._why_inactive(size):
+                    self._capacity.buffer_with_unread_claims = buffer.key
+                return
             if unknown := self._inventory.resource_claims.why_unsimulated(size.pod):
                 raise BadBuffer(unknown)
         except BadBuffer as fault:
