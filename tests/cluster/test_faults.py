@@ -211,6 +211,13 @@ def test_a_watch_that_stays_silent_gives_way_to_a_list_at_once(warm, server, mon
     assert server.count("watch", "daemonsets") == 1
 
 
+def test_nothing_is_read_for_buffers_without_their_flags(cluster, server):
+    cluster.observe()
+    asked = {each.resource for each in server.requests}
+    assert "pods" in asked
+    assert asked.isdisjoint({"capacitybuffers", "podtemplates", "resourcequotas"})
+
+
 def test_provisioning_requests_that_cannot_be_read_stop_nothing_else(server, clock):
     cluster = LiveCluster(from_token(server.url, "", lambda: "token"), clock, with_requests=True)
     server.fail("probe", "provisioningrequests", answer(403))
