@@ -360,3 +360,16 @@ def test_nodes_with_devices_stay_while_the_claims_of_a_buffer_cannot_be_read(wor
 
     assert (world.sizes()["gpu"], verdict(world).reason.code) == (1, "degraded")
     assert told(world) == READY | INJECTED
+
+
+def test_a_buffer_that_fits_anywhere_leaves_its_nodes_to_one_that_does_not(world):
+    world.configure(*BUFFERS)
+    world.aws.add_group("special", (0, 1, 1))
+    world.aws.add_group("main", (0, 0, 9), instance_type="r5.xlarge")
+    keep(world, 1)
+    pinned = template("pinned", cpu="2", nodeSelector={keys.INSTANCE_TYPE: "m5.xlarge"})
+    world.apply(pinned, of_template("pinned", "pinned", replicas=1))
+
+    run(world, 3)
+
+    assert [each.ready for each in world.plan.buffers] == [1, 1]

@@ -52,7 +52,7 @@ class Buffers:
         sizing = Sizing(picture, settings)
         for buffer in sorted(picture.buffers, key=lambda each: (each.created_at, each.key)):
             self._take(buffer, sizing)
-        self.batches = packing_order(map(self._batch, self._sizes.values()))
+        self.batches = sorted(packing_order(map(self._batch, self._sizes.values())), key=_turn)
 
     def lacking(self) -> list[PodBatch]:
         """The placeholders that fit no ready node."""
@@ -213,6 +213,14 @@ class Buffers:
 
     def _leave(self, buffer: Buffer, code: ReasonCode, why: str, count: int = 0) -> None:
         self._plan.explain_buffer(BufferVerdict(buffer.key, Reason(code, why), count, 0, {}))
+
+
+def _turn(batch: PodBatch) -> tuple[int, bool, bool]:
+    """A buffer that only some nodes suit comes before those that could have its room elsewhere."""
+    shape = batch.shape
+    needs_devices = shape.resource_claims or any("/" in name for name in shape.requests)
+    is_confined = needs_devices or shape.node_selector or shape.node_terms or batch.pod.claims
+    return -shape.priority, bool(shape.affinity), not is_confined
 
 
 def _may_go(node: NodeInfo) -> bool:
