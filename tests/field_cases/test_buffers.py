@@ -373,3 +373,15 @@ def test_a_buffer_that_fits_anywhere_leaves_its_nodes_to_one_that_does_not(world
     run(world, 3)
 
     assert [each.ready for each in world.plan.buffers] == [1, 1]
+
+
+def test_expendable_pods_leave_no_room_to_a_buffer_that_never_preempts(world):
+    world.configure(*BUFFERS, *QUICK)
+    world.aws.add_group("main", (0, 1, 9))
+    world.deploy("filler", cpu=BIG, priority=-50)
+    keep(world, 1, preemptionPolicy="Never")
+
+    run(world, 2)
+    assert (launches(world), verdict(world).ready) == ({"main": 2}, 1)
+    run(world, 6)
+    assert (launches(world), world.sizes()) == ({"main": 2},) * 2

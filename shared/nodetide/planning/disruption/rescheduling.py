@@ -127,7 +127,8 @@ class Rescheduling:
         return Reason(ReasonCode.BUFFER, why)
 
     def _spare_room(self, also_on: NodeInfo | None = None) -> SpareRoom:
-        simulation, among = self.simulation.fork(), self.capacity.ready.copy()
+        simulation = self.capacity.for_buying(self.capacity.buffers).fork()
+        among = self.capacity.ready.copy()
         for node in self._removed:
             simulation.remove(node.index, "wide")
         if also_on and also_on.status == "ready":

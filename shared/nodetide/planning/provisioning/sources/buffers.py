@@ -56,7 +56,7 @@ class Buffers:
 
     def lacking(self) -> list[PodBatch]:
         """The placeholders that fit no ready node."""
-        return self._hold(self._capacity.simulation.fork()) if self.batches else []
+        return self._hold(self._simulation()) if self.batches else []
 
     def halt(self, reason: Reason) -> None:
         """Keeps the room that there is, and buys none."""
@@ -74,7 +74,7 @@ class Buffers:
         if reason := self._why_none_is_bought(after_request=after_request):
             self.halt(reason)
             return
-        simulation = capacity.simulation.fork()
+        simulation = self._simulation()
         if not (lacking := self._hold(simulation)):
             return
         coming = {group: list(indices) for group, indices in capacity.upcoming.items()}
@@ -156,6 +156,9 @@ class Buffers:
         """With a digest of its own, so that its orders and misses are never a real pod's."""
         batch = batch_of(Replicas(size.pod, size.count), self._inventory)
         return replace(batch, digest=f"buffer-{batch.digest}")
+
+    def _simulation(self) -> Simulation:
+        return self._capacity.for_buying([each.pods for each in self.batches]).fork()
 
     def _hold(self, simulation: Simulation) -> list[PodBatch]:
         """Binds the placeholders on ready nodes, and returns the others."""
