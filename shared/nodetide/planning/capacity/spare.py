@@ -18,10 +18,19 @@ class SpareRoom:
         """Binds the placeholders in `simulation`."""
         self.counts = Counter[str]()
         """By buffer, how many of its pods have room."""
-        self.pods: defaultdict[int, list[Pod]] = defaultdict(list)
-        """By node, its placeholders."""
+        self.nodes: set[int] = set()
+        """Those that have any placeholder."""
+        self._placed: list[tuple[Pod, list[int]]] = []
         for pods in buffers:
-            for index, count in Counter(simulation.pack(pods, among)).items():
-                if index != NOWHERE:
-                    self.counts[pods.pod.key] += count
-                    self.pods[index] += pods[:count]
+            indices = simulation.pack(pods, among)
+            del indices[len(indices) - indices.count(NOWHERE) :]
+            self.counts[pods.pod.key] = len(indices)
+            self.nodes.update(indices)
+            self._placed.append((pods.pod, indices))
+
+    def by_node(self) -> dict[int, list[Pod]]:
+        found = defaultdict(list)
+        for pod, indices in self._placed:
+            for index in indices:
+                found[index].append(pod)
+        return dict(found)

@@ -109,9 +109,7 @@ class Rescheduling:
             shape.affinity or shape.anti_affinity or shape.spread
             for shape in (each.pod.shape for each in capacity.buffers)
         )
-        is_untouched = is_local and before.pods.keys().isdisjoint(
-            [node.index, *(i for _, i in moved)]
-        )
+        is_untouched = is_local and before.nodes.isdisjoint([node.index, *(i for _, i in moved)])
         after = before if is_untouched else self._spare_room()
         if not (lost := before.counts - after.counts):
             self._spare = after

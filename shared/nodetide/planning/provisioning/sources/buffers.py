@@ -165,7 +165,7 @@ class Buffers:
         capacity = self._capacity
         capacity.buffers = [Replicas(each.pod, len(each.pods)) for each in self.batches]
         room = SpareRoom(simulation, capacity.buffers, capacity.ready)
-        capacity.buffered, self._ready = dict(room.pods), room.counts
+        capacity.buffered, self._ready = room.by_node(), room.counts
         for key, size in self._sizes.items():
             reason = Reason(ReasonCode.PROVISIONED, f"there is room for {describe_size(size)}")
             self._explain(key, reason, size.count)
