@@ -48,7 +48,8 @@ class Sizing:
             raise BadBuffer("it must have either a podTemplateRef or a scalableRef")
         if buffer.scalable and named.kind not in SCALABLES:
             known = ", ".join(SCALABLES)
-            raise BadBuffer(f"its scalableRef is of the kind {named.kind}, and none of {known}")
+            why = f"its scalableRef is of the kind {named.kind}, and none of {known}"
+            raise BadBuffer(f"{why}: use a podTemplateRef")
         source, pod = self._resolve(named, buffer)
         asked, requests = _count(buffer, source, pod.shape.requests), pod.shape.requests
         allowed = min(asked, MOST_PODS)
