@@ -49,3 +49,18 @@ def test_a_full_node_that_holds_the_spread_minimum_at_zero_is_obeyed_and_named(
 
     world.run(4)
     assert launches(world)["g"] == len(world.running("app")) == min(replicas, maximum)
+
+
+def test_a_zone_spread_beside_other_pods_gets_one_order_that_counts_each_pod_once(world):
+    world.configure("--watch-seconds=0")
+    world.aws.add_group("g", (0, 0, 60), zones="abc")
+    world.deploy("batch", 18, cpu="2500m")
+    spread = [manifests.spread("web", keys.ZONE)]
+    world.deploy("web", 18, cpu="1500m", topologySpreadConstraints=spread)
+    world.invoke()
+    (grow,) = world.plan.actions
+    world.run(2, every=10, until=lambda: not world.waiting())
+
+    # The scheduler may give each pod its own node, as it takes the emptiest.
+    assert grow.reason == "36 m5.xlarge nodes for 36 waiting pods"
+    assert (resizes(world), world.waiting()) == ([("g", 36)], [])

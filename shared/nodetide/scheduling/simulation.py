@@ -205,9 +205,11 @@ class Simulation:
         """
         return self._place(batch, among, scored=True)
 
-    def pack(self, batch: Sequence[Pod], among: Mask | None = None) -> list[int]:
-        """As `spread_out`, but to the feasible node with the lowest index."""
-        return self._place(batch, among, scored=False)
+    def pack(
+        self, batch: Sequence[Pod], among: Mask | None = None, ranks: IntArray | None = None
+    ) -> list[int]:
+        """As `spread_out`, but to the feasible node with the lowest rank, and then index."""
+        return self._place(batch, among, scored=False, ranks=ranks)
 
     def blockers_of_spread(self, pod: Pod) -> list[str]:
         """A few domains that hold a spread constraint's minimum down, yet cannot take the pod."""
@@ -274,7 +276,14 @@ class Simulation:
             room *= each.passes
         return room
 
-    def _place(self, batch: Sequence[Pod], among: Mask | None, *, scored: bool) -> list[int]:
+    def _place(
+        self,
+        batch: Sequence[Pod],
+        among: Mask | None,
+        *,
+        scored: bool,
+        ranks: IntArray | None = None,
+    ) -> list[int]:
         placed: list[int] = []
         while len(placed) < len(batch):
             rest = batch[len(placed) :]
@@ -284,6 +293,8 @@ class Simulation:
                 for each, factor in load_factors(self.scoring, shape.requests)
                 if scored
             ]
+            if ranks is not None:
+                shares.append(Share(ranks, np.ones(len(ranks)), 0))
             if len(rest) > 1 and (limits := self._limits_by_count(rest)):
                 room, quotas = limits
                 chosen = choose(len(rest), room if among is None else room * among, shares, quotas)

@@ -3,9 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
+from nodetide.model import keys
 from nodetide.model.pods import Pod
 from nodetide.planning.capacity.capacity import mask_of
 from nodetide.planning.provisioning.demand import PodBatch, packing_order
+from nodetide.scheduling.arrays import IntArray
 from nodetide.scheduling.simulation import NOWHERE, Mask, Simulation
 
 
@@ -27,9 +31,13 @@ class Placement:
         return sum(map(len, self.indices.values()))
 
     def pack(
-        self, batch: PodBatch, among: Mask | None = None, most: int | None = None
+        self,
+        batch: PodBatch,
+        among: Mask | None = None,
+        most: int | None = None,
+        ranks: IntArray | None = None,
     ) -> list[int]:
-        return self._record(batch, self.simulation.pack(self.left(batch)[:most], among))
+        return self._record(batch, self.simulation.pack(self.left(batch)[:most], among, ranks))
 
     def spread_out(self, batch: PodBatch) -> list[int]:
         return self._record(batch, self.simulation.spread_out(self.left(batch)))
@@ -59,13 +67,29 @@ def place_on_upcoming(
     imitated = Placement(simulation, batches)
     for batch in batches:
         imitated.spread_out(batch)
-    return max(replayed, imitated, key=Placement.count)
+    best = max(replayed, imitated, key=Placement.count)
+    if not any(batch.wide_keys for batch in batches) or not best.unplaced():
+        return best
+    # Filled by index, one zone's nodes all go to other pods, and a spread finds no room there.
+    by_turns = Placement(simulation, batches)
+    _replay(by_turns, coming, bought_for, _turns_of_zones(simulation, coming))
+    return max(best, by_turns, key=Placement.count)
+
+
+def _turns_of_zones(simulation: Simulation, coming: Mapping[str, Sequence[int]]) -> IntArray:
+    """Numbers each zone's coming nodes from 1, which is about the order of their launches."""
+    turns, seen = np.zeros(len(simulation), np.int64), Counter[str | None]()
+    for index in sorted(index for indices in coming.values() for index in indices):
+        zone = simulation.labels(index).get(keys.ZONE)
+        turns[index] = seen[zone] = seen[zone] + 1
+    return turns
 
 
 def _replay(
     placement: Placement,
     coming: Mapping[str, Sequence[int]],
     bought_for: Mapping[str, Counter[str]],
+    ranks: IntArray | None = None,
 ) -> None:
     masks = {group: mask_of(placement.simulation, indices) for group, indices in coming.items()}
     owed: defaultdict[str, dict[str, int]] = defaultdict(dict)
@@ -78,9 +102,9 @@ def _replay(
         if batch.minds_neighbours and shares:
             # One group's share may only be placeable in step with the others'.
             others = [index for group in coming if group not in shares for index in coming[group]]
-            placement.pack(batch, ~mask_of(placement.simulation, others))
+            placement.pack(batch, ~mask_of(placement.simulation, others), ranks=ranks)
             continue
         for group, count in shares.items():
-            shares[group] -= len(placement.pack(batch, masks[group], count))
+            shares[group] -= len(placement.pack(batch, masks[group], count, ranks))
     for batch in order:
-        placement.pack(batch)
+        placement.pack(batch, ranks=ranks)

@@ -1,7 +1,7 @@
 """Buys nodes, for every kind of demand and within every limit. No other code grows a group."""
 
 import dataclasses
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 
@@ -268,11 +268,16 @@ class Provisioner:
         return served
 
     def _note_purchase(self, estimate: Estimate, remark: str = "") -> None:
+        # Not by `estimate.bought_for`, where a pod counts once for each time that it was placed.
+        counts: Counter[GroupTemplate] = Counter()
         for batch, indices in estimate.placement.indices.items():
-            pairs = zip(batch.pods, indices, strict=False)
-            self.bought_for.update(pod.uid for pod, index in pairs if index in estimate.bought)
+            for pod, index in zip(batch.pods, indices, strict=False):
+                if template := estimate.bought.get(index):
+                    self.bought_for.add(pod.uid)
+                    counts[template] += 1
         for template in estimate.nodes:
-            pods = count_of(estimate.bought_for[template].total(), "waiting pod")
+            count = counts[template]
+            pods = count_of(count, "waiting pod") if count else "waiting pods"
             self._reasons[template].append(f"for {pods}{remark}")
 
     def _have_been_passed_over(self, batches: Sequence[PodBatch]) -> bool:
