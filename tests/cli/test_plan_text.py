@@ -50,14 +50,14 @@ def test_each_action_has_its_reason_and_alike_ones_share_a_line():
         Terminate("a", "web", "i-1", NodeChange(), "it is empty"),
         Grow("web", 1, 3, "5 pods wait"),
         Terminate("b", "web", "i-2", NodeChange(), "it is empty"),
-        Evict("c", (pod, pod), NodeChange(), "it is draining"),
+        Evict("c", (pod, pod), NodeChange(), "evicting 2 pods"),
         MarkNode("d", "start-drain", NodeChange(), "it is unneeded"),
     )
 
     assert lines(actions=actions)[1:5] == [
         "grow web from 1 to 3: 5 pods wait",
         "terminate a, b: it is empty",
-        "evict 2 pods from c: it is draining",
+        "drain c: evicting 2 pods",
         "start draining d: it is unneeded",
     ]
 

@@ -100,7 +100,7 @@ def test_the_plan_says_what_it_saved_and_where_each_pod_goes(world):
     tick(world, 3)
 
     grow = world.outcomes[0].plan.actions[0]
-    assert grow.target == 6 and "steered (in all, $0.19 an hour below" in grow.reason
+    assert grow.target == 6 and "pods (steered: in all, $0.19 an hour below" in grow.reason
     assert "it is steered to a new node of g" in why_waiting(world)
 
 

@@ -77,6 +77,14 @@ def test_replicas_with_their_generated_claims_are_one_shape_and_one_batch():
     assert refusal.message == "needs 1 device of class gpu, has 0 free of 2 that match"
 
 
+def test_a_node_without_the_device_says_that_it_has_none():
+    found = cluster(gpus=(2, 0))
+
+    (refusal,) = found.simulation().refusals(found.waiting[0], 1)
+
+    assert refusal.message == "needs 1 device of class gpu, has none that match"
+
+
 @pytest.mark.parametrize(
     ("expression", "distinct"),
     [

@@ -188,8 +188,7 @@ def _verb(alike: Sequence[_OnNode]) -> str:
         case MarkNode():
             return PURPOSES[first.purpose]
         case Evict():
-            pods = sum(len(action.pods) for action in alike if isinstance(action, Evict))
-            return f"evict {count_of(pods, 'pod')} from"
+            return "drain"
         case Terminate():
             return "terminate"
         case _:

@@ -288,8 +288,8 @@ class Provisioner:
 
 
 def _of_steering(saving: float) -> str:
-    saved = f" (in all, ${saving:,.2f} an hour below a plain packing)" if saving >= 0.005 else ""
-    return f", steered{saved}"
+    saved = f": in all, ${saving:,.2f} an hour below a plain packing" if saving >= 0.005 else ""
+    return f" (steered{saved})"
 
 
 def _in_short(reasons: Sequence[str]) -> str:

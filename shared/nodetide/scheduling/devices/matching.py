@@ -244,6 +244,7 @@ class Fit:
                 continue
             name, matching = request.device_class, options[0].matching.bit_count()
             has = f"has {free[0].bit_count()} free of {matching} that match"
+            has = has if matching else "has none that match"
             if self._is_incomplete:
                 has += ", and a pool whose ResourceSlices are incomplete"
             devices = "device" if request.count == 1 else "devices"
