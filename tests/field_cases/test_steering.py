@@ -10,6 +10,7 @@ from nodetide.model import keys
 from nodetide.model.errors import Refused, TryLater
 from nodetide.model.plan import Grow
 from nodetide.model.selectors import Taint
+from nodetide.planning.provisioning.steering import reservations
 from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.embedded import EmbeddedWorld
@@ -65,6 +66,10 @@ def finish(world, minutes=3):
 def was_held(world):
     results = (each for outcome in world.outcomes for each in outcome.results)
     return {each.action.node for each in results if getattr(each.action, "purpose", "") == "hold"}
+
+
+def orders(world):
+    return [a for each in world.outcomes for a in each.plan.actions if isinstance(a, Grow)]
 
 
 def apps_by_node(world):
@@ -160,8 +165,7 @@ def test_the_pods_that_missed_nodes_strand_get_one_more_purchase_and_it_has_slac
         instance.node = NodeProfile(join_seconds=20 + 3 * number, not_ready_seconds=0)
 
     finish(world, minutes=5)
-    grows = [a for each in world.outcomes for a in each.plan.actions if isinstance(a, Grow)]
-    assert ["steered" in each.reason for each in grows] == [True, False]
+    assert ["(steered" in each.reason for each in orders(world)] == [True, False]
     assert not world.waiting()
 
 
@@ -187,6 +191,7 @@ def test_launches_that_keep_failing_do_not_pile_up_tolerations(world):
 
     assert len([size for _, size in resizes(world) if size]) > 3
     assert {len(pod.steered_to) for pod in world.pods()} == {3}
+    assert orders(world)[-1].reason.endswith("has been steered 3 times)")
 
 
 def test_a_pod_that_has_gone_keeps_no_hold_and_a_later_one_takes_its_room(world):
@@ -225,6 +230,33 @@ def test_where_steering_cannot_work_the_purchase_is_the_usual_one(world, cause):
     assert world.outcomes[0].plan.actions == usual.plan.actions
     assert cause in said(world) and not was_held(world)
     assert world.faults.calls["kubernetes", "add_toleration"] <= 1
+
+
+def test_a_passing_error_on_the_first_patch_costs_only_that_purchase_its_steering(world):
+    order_burst(world, world.aws.add_group("g", (0, 0, 20)), ready_after=[90] * 4)
+    until_held(world)
+    world.faults.before("add_toleration", TryLater("throttled"))
+    world.deploy("late", 2, cpu="3")
+    tick(world, 0.1)
+
+    assert "(not steered: a pod could not be patched just now: thr" in orders(world)[-1].reason
+    assert len(held(world)) == 4 and world.plan.state.steering_refused is None
+    world.deploy("later", 2, cpu="3")
+    tick(world, 0.1)
+    assert orders(world)[-1].reason.endswith("(steered)")
+
+
+@pytest.mark.parametrize("cause", ["over 8 pods wait", "tolerates every taint"])
+def test_the_order_says_why_a_burst_is_not_steered(world, monkeypatch, cause):
+    if cause.startswith("over"):
+        monkeypatch.setattr(reservations, "_MOST_PODS", 8)
+    world.aws.add_group("g", (0, 0, 9))
+    deploy_burst(world)
+    world.deploy("agent", cpu="100m", tolerations=[{"operator": "Exists"}])
+    tick(world, 0.1)
+
+    (grow,) = world.plan.actions
+    assert "(not steered: " in grow.reason and grow.reason.endswith(f"{cause})")
 
 
 def test_a_patch_that_is_refused_later_ends_the_steering(world):

@@ -56,7 +56,7 @@ from nodetide.planning.provisioning.demand import batch_of
 from nodetide.planning.provisioning.priorities import parse_priorities, priority_of
 from nodetide.planning.provisioning.sources.buffers import NO_BUFFER_CRD, NO_BUFFER_CRD_FIX
 from nodetide.planning.provisioning.sources.requests import NO_CRD, NO_CRD_FIX
-from nodetide.planning.provisioning.steering.steps import refused_steering
+from nodetide.planning.provisioning.steering.steps import refused_steering, steering_put_off
 from nodetide.planning.provisioning.volume_zones import zonal_volumes
 from nodetide.planning.respond import of_concern, respond, with_remembered_instances
 from nodetide.planning.summary import bill_of
@@ -125,6 +125,7 @@ __all__ = [
     "refused_termination",
     "respond",
     "sleeping_webhooks",
+    "steering_put_off",
     "undo_drain",
     "unmatched_settings",
     "unneeded_time",

@@ -14,7 +14,14 @@ from nodetide.model.plan import Evict, Grow, MarkNode, Plan, SteerPods, Terminat
 from nodetide.model.reasons import ReasonCode
 from nodetide.model.text import count_of
 from nodetide.model.world import Picture, World
-from nodetide.planning import Decision, cancel_own_drains, lift_holds, refused_steering, respond
+from nodetide.planning import (
+    Decision,
+    cancel_own_drains,
+    lift_holds,
+    refused_steering,
+    respond,
+    steering_put_off,
+)
 from nodetide.runtime.applier import Applier
 from nodetide.runtime.history import History
 from nodetide.runtime.history_entries import entries_of_pass
@@ -213,7 +220,8 @@ class Invocation:
         try:
             self._cluster.add_tolerations(steering.pods[-1:])
         except (Refused, TryLater) as error:
-            state = refused_steering(reading.state, str(error), reading.at)
+            note = refused_steering if isinstance(error, Refused) else steering_put_off
+            state = note(reading.state, str(error), reading.at)
             return self._decide(replace(reading, state=state))
         return reading, decision
 

@@ -222,7 +222,7 @@ class Provisioner:
         is_whole = set(served).isdisjoint(unplaced) and not any(
             fits.fits_any(each, roomy) for each in unplaced
         )
-        is_steered = self._steers(estimate, served, has_deferrals=bool(booting))
+        is_steered, remark = self._steers(estimate, served, has_deferrals=bool(booting))
         is_short, saving = False, 0.0
         if is_whole and is_steered:
             estimate, saving = tighten(estimator, estimate, served)
@@ -232,7 +232,7 @@ class Provisioner:
             estimate, is_short = revise(estimator, estimate, served, hurry=hurry)
         self.reservations.record(estimate, is_steered=is_steered)
         reasons.placed(served, estimate, next_round=is_whole)
-        self._note_purchase(estimate, _of_steering(saving) * is_steered)
+        self._note_purchase(estimate, _of_steering(saving) if is_steered else remark)
 
         trials = order_trials(misfits, capacity, scale_up, estimate.placement.simulation)
         for batch, template in trials.items():
@@ -248,14 +248,22 @@ class Provisioner:
 
     def _steers(
         self, estimate: Estimate, served: Sequence[PodBatch], *, has_deferrals: bool
-    ) -> bool:
-        if not (estimate.nodes and self.reservations.can_steer(served)):
-            return False
-        if self.reservations.by_index:
-            return True  # Steered pods would take any new node that is not held.
-        # What stranded these pods may do so again, so their second round has slack.
-        stranded = [each for each in served if each.pod.steered_to]
-        return is_burst(estimate) and not (has_deferrals or self._have_been_passed_over(stranded))
+    ) -> tuple[bool, str]:
+        """Also returns a remark for the order, if a burst is not steered though steering is on."""
+        reservations = self.reservations
+        if reservations.why_off or not estimate.nodes:
+            return False, ""
+        # Steered pods would take any new node that is not held, so any purchase beside them is.
+        if not (reservations.by_index or is_burst(estimate)):
+            return False, ""
+        why = reservations.why_not_steered(served)
+        if not (why or reservations.by_index):
+            if has_deferrals:
+                why = "the nodes of an earlier burst are still starting"
+            # What stranded these pods may do so again, so their second round has slack.
+            elif self._have_been_passed_over([each for each in served if each.pod.steered_to]):
+                why = "steering has already left some of them waiting"
+        return not why, f" (not steered: {why})" if why else ""
 
     def _confine_gangs(self, batches: Sequence[PodBatch], simulation: Simulation) -> list[PodBatch]:
         choice = self.domain_choice(with_upcoming=True)

@@ -67,17 +67,24 @@ class Reservations:
             if group.state.reservations and not group.pause:
                 self._match(group, group.state.reservations, waiting)
 
-    def can_steer(self, batches: Sequence[PodBatch]) -> bool:
-        """Not for pods that do not exist yet, nor for those that no taint keeps off a node."""
-        if self.why_off or self._inventory.mode.degraded:
-            return False
-        pods = {pod.uid for batch in batches for pod in batch.pods}
-        return (
-            len(pods) + sum(len(each.pods) for each in self.by_index.values()) <= _MOST_PODS
-            and pods <= {pod.uid for pod in self._inventory.unbound}
-            and all(len(p.steered_to) < _MOST_TOLERATIONS for each in batches for p in each.pods)
-            and not any(tolerates(batch.pod, Taint(keys.HOLD_TAINT)) for batch in batches)
-        )
+    def why_not_steered(self, batches: Sequence[PodBatch]) -> str | None:
+        """Why no new node can be reserved for these pods."""
+        inventory, failure = self._inventory, self._inventory.state.steering_refused
+        if why := self.why_off or inventory.mode.degraded:
+            return why
+        if failure and not failure.seconds:
+            return f"a pod could not be patched just now: {failure.cause}"
+        pods = [pod for batch in batches for pod in batch.pods]
+        if len(pods) + sum(len(each.pods) for each in self.by_index.values()) > _MOST_PODS:
+            return f"over {_MOST_PODS:,} pods wait"
+        unbound = {pod.uid for pod in inventory.unbound}
+        for pod in pods:
+            if pod.uid not in unbound:
+                return f"the successor of {pod.key} does not exist yet"
+            if len(pod.steered_to) >= _MOST_TOLERATIONS:
+                return f"{pod.key} has been steered {_MOST_TOLERATIONS} times"
+        tolerant = (each.pod for each in batches if tolerates(each.pod, Taint(keys.HOLD_TAINT)))
+        return next((f"{pod.key} tolerates every taint" for pod in tolerant), None)
 
     def place(
         self, simulation: Simulation, batches: Sequence[PodBatch]
@@ -183,7 +190,7 @@ class Reservations:
         """The unplanned pods that the scheduler would serve first, and that find no room."""
         lowest = min((b.shape.priority for b in batches if b.pod.uid in homes), default=0)
         higher = [b for b in _without(batches, homes) if b.shape.priority > lowest]
-        if not higher or not self.can_steer(higher):
+        if not higher or self.why_not_steered(higher):
             return []
         placement = Placement(placed, higher)
         for batch in higher:

@@ -31,6 +31,11 @@ def refused_steering(state: State, cause: str, now: float) -> State:
     return replace(state, steering_refused=Backoff(now, _REST_AFTER_REFUSAL, cause))
 
 
+def steering_put_off(state: State, cause: str, now: float) -> State:
+    """Lasts for one decision, which keeps the holds in force and steers no new purchase."""
+    return replace(state, steering_refused=Backoff(now, 0, cause))
+
+
 def steer(inventory: Inventory, reservations: Reservations, plan: PlanBuilder) -> None:
     """Runs in every pass, since a hold may be left from one with other flags."""
     why_off, refusal = reservations.why_off, inventory.state.steering_refused
