@@ -314,7 +314,7 @@ LATER = {
             "metadata": {"name": "ca", "namespace": "kube-system"},
             "spec": {
                 "nodeName": "elsewhere",
-                "containers": [{"image": "registry.example/cluster-autoscaler:v1.34.0"}],
+                "containers": [{"name": "ca", "image": "example/cluster-autoscaler:v1.34.0"}],
             },
         }
     ),
