@@ -336,3 +336,10 @@ def test_costly_selectors_share_one_bound_and_leave_ordinary_ones_alone(monkeypa
 
     assert len(judged) < 700
     assert costly.any() and not costly.all() and plain.all()
+
+
+def test_long_searches_share_one_bound():
+    unlike = [asking(1, f"{OWN}.index != {number} && {OWN}.uuid != ''") for number in range(9)]
+    found = cluster(claim_spec(*unlike), gpus=[8] * 50)
+
+    assert why(found, 49)[1].endswith("long searches on this many nodes")

@@ -11,6 +11,8 @@ from msgspec import Struct
 
 MOST_DEVICES_IN_A_CLAIM = 32
 MOST_STEPS = 5_000
+_MOST_STEPS_FOR_ALL = 200_000
+_STEPS_ALWAYS_ALLOWED = 200
 
 
 class Option(Struct, frozen=True):
@@ -35,27 +37,37 @@ class Choice(NamedTuple):
 
 
 class TooManySteps(Exception):
-    pass
+    """Its message is a noun phrase for what is not simulated."""
+
+
+class Budget:
+    """Long searches share it, since one claim can need one on every node."""
+
+    left = _MOST_STEPS_FOR_ALL
 
 
 def allocate(
-    requests: Sequence[Request], groups: Sequence[Sequence[int]], taken: int
+    requests: Sequence[Request], groups: Sequence[Sequence[int]], taken: int, budget: Budget
 ) -> tuple[Choice, ...] | None:
     """The first solution, with a choice for each request. Raises TooManySteps.
 
     `groups` has, for each constraint, the sets of devices that share a value of its attribute.
     """
-    return _Search(requests, groups, taken).serve((), tuple(sum(each) for each in groups))
+    return _Search(requests, groups, taken, budget).serve((), tuple(sum(each) for each in groups))
 
 
 class _Search:
     def __init__(
-        self, requests: Sequence[Request], groups: Sequence[Sequence[int]], taken: int
+        self,
+        requests: Sequence[Request],
+        groups: Sequence[Sequence[int]],
+        taken: int,
+        budget: Budget,
     ) -> None:
         self._requests, self._groups, self._taken = requests, groups, taken
         self._distinctions = {option.matching for each in requests for option in each.options}
         self._distinctions.update(group for each in groups for group in each)
-        self._steps = 0
+        self._steps, self._budget = 0, budget
 
     def serve(
         self, chosen: tuple[Choice, ...], allowed: tuple[int, ...]
@@ -88,9 +100,7 @@ class _Search:
         for constraint in option.constraints:
             free &= allowed[constraint]
         while free.bit_count() >= missing:
-            self._steps += 1
-            if self._steps > MOST_STEPS:
-                raise TooManySteps
+            self._count_step()
             device = free & -free
             narrowed = list(allowed)
             for constraint in option.constraints:
@@ -100,3 +110,12 @@ class _Search:
             for devices in (in_use, *self._distinctions):
                 alike &= devices if devices & device else ~devices
             free ^= alike
+
+    def _count_step(self) -> None:
+        self._steps += 1
+        if self._steps > MOST_STEPS:
+            raise TooManySteps(f"a search of over {MOST_STEPS:,} steps")
+        if self._steps > _STEPS_ALWAYS_ALLOWED:
+            self._budget.left -= 1
+            if self._budget.left < 0:
+                raise TooManySteps("long searches on this many nodes")

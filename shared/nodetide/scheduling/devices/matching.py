@@ -57,7 +57,7 @@ class Matcher:
         self._numbers: dict[Hashable, int] = {}
         self._examples: list[tuple[DevicePool, ...]] = []
         self._verdicts: dict[str, dict[Hashable, bool | str]] = defaultdict(dict)
-        self._spent = 0.0
+        self._spent, self.steps = 0.0, allocator.Budget()
         self._names: dict[tuple[ClaimSpec, ...], Names] = {}
         self._reaching: dict[tuple[ClaimSpec, ...], tuple[int, ...]] = {}
         self._fits: dict[Hashable, Fit] = {}
@@ -198,9 +198,9 @@ class Fit:
             if devices & ~taken:
                 return error
         try:
-            found = allocator.allocate(self._requests, self._groups, taken)
-        except allocator.TooManySteps:
-            return unsimulated(f"a search of over {allocator.MOST_STEPS:,} steps")
+            found = allocator.allocate(self._requests, self._groups, taken, self._matcher.steps)
+        except allocator.TooManySteps as error:
+            return unsimulated(str(error))
         if found is not None:
             return found
         doubts = (doubt for device, doubt in self._doubts.items() if not device & taken)
