@@ -440,3 +440,13 @@ def test_nvidia_s_compute_domain_channel_is_declared_and_gives_each_pod_a_node(w
     world.invoke()
 
     assert world.sizes() == {"gpus": 3}
+
+
+def test_a_device_plugin_that_never_comes_fails_the_order_beside_another_driver(world):
+    world.configure("--max-node-startup-time=1m")
+    tags = {"nodetide/devices": "compute-domain.nvidia.com type=channel id=0"}
+    add_gpus(world, tags=tags, node=NodeProfile(gpu_driver=GpuDriver(seconds=1e9)))
+    world.deploy("train", limits={GPU: "1"})
+    world.run(4, every=30)
+
+    assert "never advertised its accelerators" in str(world.plan.state.groups["gpus"].backoff)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from nodetide.model.devices import drives_accelerators
 from nodetide.model.durations import format_duration
 from nodetide.model.state import GroupState, Order
 from nodetide.planning.inventory.build import Inventory
@@ -165,7 +166,8 @@ def _why_nodes_failed(group: NodeGroup, order: Order) -> str | None:
                 return f"node {node.name} did not start: {node.why}"
             expected = group.expected_shape(node.instance.instance_type)
             # Where a driver's devices are missing, the order closes with a miss for its pods.
-            is_lacking = not expected.device_pools and lacks_accelerators(node.obj, expected)
+            by_driver = any(drives_accelerators(pool.driver) for pool in expected.device_pools)
+            is_lacking = not by_driver and lacks_accelerators(node.obj, expected)
             if node.status == "ready" and is_lacking:
                 return f"node {node.name} did not start: it never advertised its accelerators"
     return None
