@@ -2,12 +2,13 @@
 
 import json
 import os
+from itertools import islice
 from typing import NamedTuple
 
 import pytest
 
 from nodetide.model.resources import parse_amount
-from tests.scheduling.clusters import Cluster
+from tests.scheduling.clusters import Cluster, feasible_names
 from tests.scheduling.device_scenes import DEVICE_RULES, device_scene
 from tests.scheduling.oracle import FEATURE_GATES, oracle_on
 from tests.scheduling.rules import RULES
@@ -82,23 +83,27 @@ def test_pods_with_claims_are_both_placed_and_refused(device_trials):
 
 
 def _cases_decided(forget, trials):
-    decided = 0
     for trial in trials:
         objects = json.loads(trial.objects)
         forget(objects)
-        without = Cluster(objects).verdicts()
-        decided += sum(
-            trial.ours[pod] == verdict.nodes != without[pod] for pod, verdict in trial.real.items()
-        )
-        if decided >= CASES_FOR_EACH_RULE:
-            break
-    return decided
+        without = Cluster(objects)
+        simulation = without.simulation()
+        for pod in without.waiting:
+            if (
+                trial.ours[pod.name]
+                == trial.real[pod.name].nodes
+                != feasible_names(simulation, pod)
+            ):
+                yield pod
 
 
 @pytest.mark.parametrize(("kind", "rules"), [("trials", RULES), ("device_trials", DEVICE_RULES)])
 def test_forgetting_any_one_rule_would_be_caught(kind, rules, request):
     trials = request.getfixturevalue(kind)
-    decided = {rule: _cases_decided(forget, trials) for rule, forget in rules.items()}
+    decided = {
+        rule: len(list(islice(_cases_decided(forget, trials), CASES_FOR_EACH_RULE)))
+        for rule, forget in rules.items()
+    }
     assert {rule: cases for rule, cases in decided.items() if cases < CASES_FOR_EACH_RULE} == {}
 
 
