@@ -170,6 +170,23 @@ def test_a_pod_waits_for_a_stopping_one_whose_replacement_needs_the_same_room():
     assert f"it waits for default/{large} to stop" in said(plan, "dear0")
 
 
+def test_a_pod_does_not_take_the_room_of_a_last_ready_replica_that_is_to_go_before_it():
+    scene = cluster(dear=(16, 4.0), cheap=(8, 3.0), kept=(8, 1.0, {"minimum": 1, "maximum": 1}))
+    fill(scene, "kept", pods=1, pod_shape=shape(5.5))
+    scene.controllers["large"] = 2
+    fill(scene, "dear", pods=2, pod_shape=shape(3.5), owner=Owner("ReplicaSet", "large", "large"))
+    only_replica(scene, "dear0", 2)
+    before = set(scene.pods)
+    until(scene, evicted)
+    (starting,) = scene.pods.keys() - before
+    scene.edit_pod(starting, ready=False)
+
+    assert "stays until another replica is Ready" in said(scene.tick(), "dear0")
+    scene.edit_pod(starting, ready=True)
+    scene.settle()
+    assert (scene.sizes(), scene.evictions) == ({"kept": 1, "cheap": 1}, 3)
+
+
 def test_pods_with_room_to_spare_are_evicted_together():
     scene = oversized(pods=1)
     only_replica(scene, "large0", 0.5)

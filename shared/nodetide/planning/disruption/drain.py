@@ -253,10 +253,10 @@ class Drains:
         first = [pod for pod in in_turn if self.surges.awaits_release(pod, node)]
         due = [pod for pod in in_turn if not (pod in first or self.surges.is_held(pod, node))]
         is_for_sleep = isinstance(record, DrainRecord) and record.for_sleep
-        if not (is_for_sleep or is_hurried):
-            due = without_last_replicas(due, self._inventory.workloads, self._evicted)
         if due and capacity and node.drain and node.drain.reason == "cheaper":
             due = in_turn = without_competitors(due, work, capacity)
+        if not (is_for_sleep or is_hurried):
+            due = without_last_replicas(due, self._inventory.workloads, self._evicted)
         if node in self.on_trial:
             due = sorted(due, key=self._how_missed)[:1]
         if isinstance(record, DrainRecord):
