@@ -1,8 +1,8 @@
 import pytest
 
 from nodetide.model.pods import Owner
-from tests.planning.builders import budget, grown, marked, shape
-from tests.planning.test_trades import ON, cluster, fill, labelled, said, until
+from tests.planning.builders import budget, evicted, grown, marked, shape
+from tests.planning.test_trades import ON, cluster, fill, labelled, only_replica, said, until
 
 FREELY = f"{ON} --replace-max-disruption=100"
 
@@ -131,3 +131,28 @@ def test_a_last_ready_replica_keeps_only_its_own_node():
 
     assert scene.sizes() == {"dear_a": 1, "b": 1}
     assert "is the last ready replica" in said(scene.plan(), "dear_a0")
+
+
+@pytest.mark.parametrize("seconds_to_stop", [0, 300])
+def test_a_drain_waits_for_an_earlier_one_whose_room_its_pods_could_take(seconds_to_stop):
+    kept = (8, 1.0, {"minimum": 1, "maximum": 1})
+    flags = f"{FREELY} --max-drain-parallelism=2 --scale-down-utilization-threshold=0.1"
+    scene = fill(cluster(flags, old=(4, 2.0), new=(6, 3.0), kept=kept), "old", nodes=2, pods=0)
+    fill(scene, "kept", pods=1, pod_shape=shape(5.5))
+    large = only_replica(scene, "old0", 3.5, "StatefulSet")
+    for cpu in (2, 1.9):
+        only_replica(scene, "old1", cpu)
+    assert drains(until(scene, drains)) == ["old0", "old1"]
+
+    assert list(evicted(scene.step(10))) == [large]
+    scene.edit_pod(large, deleted_at=scene.now + seconds_to_stop)
+    for _ in range(seconds_to_stop // 60):
+        assert f"it waits for default/{large} to move" in said(scene.step(60), "old1")
+    pod = scene.pods.pop(large)
+    scene.waiting(1, pod.shape, created_at=scene.now, owner=pod.owner)
+    scene.settle()
+    assert (scene.sizes(), scene.evictions) == ({"kept": 1, "new": 1}, 2)
+
+
+def test_drains_whose_pods_go_to_different_nodes_evict_together():
+    assert len(evicted(until(two_pools("--max-drain-parallelism=2"), evicted))) == 6

@@ -6,7 +6,7 @@ could take the only room of another waits for a later pass, which first looks fo
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -18,27 +18,45 @@ from nodetide.scheduling.arrays import IntArray
 
 def without_competitors(due: Sequence[Pod], work: Sequence[Pod], capacity: Capacity) -> list[Pod]:
     """The first of the `due` pods, up to one that competes with them or with a stopping pod."""
-    simulation, uids = capacity.simulation.fork(), {pod.uid for pod in work}
-    reserved = set()
-    for index, expected in capacity.expected.items():
-        for pod in (each for each in expected if each.uid in uids):
-            simulation.unbind(pod, index)
-            reserved.add(pod.uid)
-    moving = [pod for pod in work if pod.deleted_at is not None and pod.uid in reserved]
-    rooms: dict[PodShape, IntArray] = {}
-    for pod in (*moving, *due):
-        if pod.shape not in rooms and pod.uid in reserved:
-            rooms[pod.shape] = simulation.room(replacement_of(pod))[capacity.ready]
+    rooms = _rooms(work, capacity)
+    moving = [pod for pod in work if pod.deleted_at is not None and pod.uid in rooms]
     by_shape: dict[PodShape, list[Pod]] = defaultdict(list)
     for pod in sorted(due, key=is_replaced_once_gone):
         by_shape[pod.shape].append(pod)
     for alike in by_shape.values():
-        pods = [*moving, *alike]
-        shapes = rooms.keys() & {pod.shape for pod in pods}
-        if len(shapes) > 1 and not all(_is_enough(rooms[each], each, pods) for each in shapes):
+        if _compete([*moving, *alike], rooms):
             break
-        moving = pods
+        moving += alike
     return [pod for pod in moving if pod.deleted_at is None]
+
+
+def earlier_competitor(
+    work: Sequence[Pod], earlier: Sequence[Pod], capacity: Capacity
+) -> Pod | None:
+    """One of the pods of `earlier` drains whose room these pods could take."""
+    rooms = _rooms([*earlier, *work], capacity)
+    own = [pod for pod in work if pod.deleted_at is None and pod.uid in rooms]
+    reach = sum(rooms[pod.uid] for pod in own)
+    near = [pod for pod in earlier if pod.uid in rooms and (rooms[pod.uid] * reach).any()]
+    return near[0] if near and _compete([*near, *own], rooms) else None
+
+
+def _rooms(pods: Sequence[Pod], capacity: Capacity) -> dict[str, IntArray]:
+    """By the uid of each that is yet to be replaced, how many like it each ready node can take."""
+    simulation, by_uid = capacity.simulation.fork(), {pod.uid: pod for pod in pods}
+    reserved = []
+    for index, expected in capacity.expected.items():
+        for pod in (each for each in expected if each.uid in by_uid):
+            simulation.unbind(pod, index)
+            reserved.append(by_uid[pod.uid])
+    shapes = {pod.shape: pod for pod in reserved}
+    rooms = {s: simulation.room(replacement_of(pod))[capacity.ready] for s, pod in shapes.items()}
+    return {pod.uid: rooms[pod.shape] for pod in reserved}
+
+
+def _compete(pods: Sequence[Pod], rooms: Mapping[str, IntArray]) -> bool:
+    shapes = {pod.shape: rooms[pod.uid] for pod in pods if pod.uid in rooms}
+    return len(shapes) > 1 and not all(_is_enough(shapes[each], each, pods) for each in shapes)
 
 
 def _is_enough(room: IntArray, shape: PodShape, pods: Sequence[Pod]) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Sequence
 from functools import cached_property
-from itertools import count
+from itertools import count, takewhile
 
 from msgspec.structs import replace
 
@@ -13,7 +13,7 @@ from nodetide.model.text import count_of
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.disruption.budget import has_forced_turn, without_last_replicas
-from nodetide.planning.disruption.competition import without_competitors
+from nodetide.planning.disruption.competition import earlier_competitor, without_competitors
 from nodetide.planning.disruption.evictions import evictions_of, next_in_turn, why_grace_is_cut
 from nodetide.planning.disruption.passive_pods import (
     PassiveBudgets,
@@ -125,6 +125,10 @@ class Drains:
             self._surge(node, first, work)
         elif work and has_time and capacity:
             self._evict_with_room(node, work, without_room, capacity.moving_last)
+        elif node.drain and capacity and (rival := self._earlier_competitor(node, work, capacity)):
+            # The earlier drain has its own time limit, so this wait counts as no failed eviction.
+            why = f"it waits for {rival.key} to move, whose room its pods could take"
+            self.wait(node, why, replace(node.drain, pods_left=0))
         elif work:
             self._evict(node, work, capacity)
         elif node.survives:
@@ -179,6 +183,15 @@ class Drains:
         else:
             return True
         return False
+
+    def _earlier_competitor(
+        self, node: NodeInfo, work: Sequence[Pod], capacity: Capacity
+    ) -> Pod | None:
+        if not (work and node.drain and node.drain.reason == "cheaper"):
+            return None
+        before = takewhile(lambda each: each is not node, self._inventory.draining())
+        pods = [p for n in before if n.drain and n.drain.reason == "cheaper" for p in self.work(n)]
+        return earlier_competitor(work, pods, capacity) if pods else None
 
     def _surging(self, node: NodeInfo, work: Sequence[Pod]) -> list[Pod]:
         """By choice these go first, so that no pod is evicted in vain if a successor fails."""
