@@ -240,6 +240,21 @@ def test_a_repair_ends_though_others_took_its_new_node_unless_no_replica_would_r
     assert (list(scene.nodes), scene.sizes()) == (left, {"main": len(left)})
 
 
+@pytest.mark.parametrize(("maximum", "awaits_prices"), [(2, False), (9, True)])
+def test_a_limit_that_is_far_off_makes_no_repair_evict_without_room(maximum, awaits_prices):
+    scene = priced(f"{FLAG}=100 --repair-nodes", main=(4, 1.0, {"maximum": maximum}))
+    scene.node("n0")
+    scene.running("n0", number=4)
+    give(scene, "n0", DEADLOCK)
+    assert grown(scene.step()) == {"main": 1}
+    scene.node("new", age=0)
+    scene.running("new", shape(app="other"), 3, owner=Owner("ReplicaSet", "other", "other"))
+    scene.running("new", shape(0, 0))
+    scene.world_fields["awaits_price_list"] = awaits_prices
+
+    assert "it waits for room" in said(scene.step(10), "n0")
+
+
 @pytest.mark.parametrize("maximum", [3, 9])
 @pytest.mark.parametrize(("limit", "price", "stay"), [(3, 2.0, 3), (5, 2.0, 1), (2, 1.0, 0)])
 def test_no_node_goes_first_that_the_cloud_would_relaunch_above_it(maximum, limit, price, stay):

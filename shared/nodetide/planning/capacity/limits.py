@@ -148,6 +148,10 @@ class CostLimit:
         affordable = min((self.usd_left + _ROUNDING) / rate.usd_per_hour, _UNLIMITED)
         return self.bill.unused(rate) + int(affordable)
 
+    def is_reached_for(self, rate: Rate) -> bool:
+        """Not merely assumed to be, for want of prices."""
+        return self._has_prices and not self.room_for(rate)
+
     def why_no_room(self, rate: Rate) -> str:
         if not self._has_prices:
             return "--max-usd-per-hour cannot be checked until --prices has been read"

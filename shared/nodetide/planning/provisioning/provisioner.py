@@ -108,7 +108,7 @@ class Provisioner:
             return
         batches, first = self.on_own_platforms(batches), self.scale_up
         lost = LostNodes(self._capacity, self.fits, batches)
-        self.passed_over = lost.passed_over()
+        self.passed_over = lost.passed_over(first.cost)
         if not batches:
             return
         simulation = self._capacity.for_buying([each.pods for each in batches])

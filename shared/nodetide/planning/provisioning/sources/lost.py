@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from nodetide.model.pods import Pod
 from nodetide.model.state import LostNode
 from nodetide.planning.capacity.capacity import Capacity
+from nodetide.planning.capacity.limits import CostLimit
 from nodetide.planning.capacity.templates import GroupTemplate
 from nodetide.planning.inventory.node_groups import id_end
 from nodetide.planning.inventory.pods import is_on_every_node
@@ -63,14 +64,15 @@ class LostNodes:
     def owed(self) -> list[PodBatch]:
         return list(_parts(self._batches, self._owed, inside=True))
 
-    def passed_over(self) -> set[str]:
-        """The uids of the pods still on such nodes, whose new nodes have joined."""
+    def passed_over(self, cost: CostLimit) -> set[str]:
+        """The uids of the pods still on such nodes, whose new nodes have joined at the limit."""
         upcoming = self._capacity.upcoming
+        at_limit = {each.id for each in self._capacity.templates if cost.is_reached_for(each.rate)}
         return {
             pod.uid
             for name, node in self._present.items()
             if (record := self._records.get(name)) and record.served
-            if not any(map(upcoming.get, record.groups))
+            if at_limit.issuperset(record.groups) and not any(map(upcoming.get, record.groups))
             for pod in node.pods
             if pod.uid not in self._owed
         }
