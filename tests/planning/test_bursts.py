@@ -220,3 +220,16 @@ def test_no_empty_node_is_bought_to_draw_pods_away_from_a_full_group(others):
     scene.waiting(1, shape(3, app="zonal", node_selector={keys.ZONE: "a"}))
 
     assert grown(scene.plan()) == {"a": 1, "b": others}
+
+
+def test_pods_that_have_seen_a_node_join_get_at_most_half_more_than_a_plain_packing():
+    def bought(flags=""):
+        scene = Scene(flags)
+        scene.group(maximum=500)
+        scene.group("other", machine(0.5, 1, 9.0))
+        scene.node("joined", "other", age=5)
+        scene.waiting(40, shape(1), created_at=scene.now - 60)
+        scene.waiting(40, shape(4), created_at=scene.now - 30)
+        return grown(scene.plan())["main"]
+
+    assert 50 <= bought() <= 75 < bought("--one-boot-round")

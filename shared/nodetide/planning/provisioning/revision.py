@@ -10,7 +10,7 @@ from typing import NamedTuple
 from nodetide.model.resources import gpu_count
 from nodetide.planning.provisioning.demand import PodBatch
 from nodetide.planning.provisioning.estimator import Estimate, Estimator
-from nodetide.planning.provisioning.search.cheapest_mix import best_mix
+from nodetide.planning.provisioning.search import cheapest_mix
 from nodetide.planning.provisioning.search.kinds import NodeKinds
 
 _SMALL_BURST_PODS = 60
@@ -40,7 +40,9 @@ def revise(
     # Few pods can take many GPU nodes, where room to spare costs too much.
     has_gpus = any(gpu_count(each.largest.capacity) for each in packed.nodes)
     small = nodes <= _SMALL_BURST_NODES or (pods <= _SMALL_BURST_PODS and not has_gpus)
-    one_round = small or hurry or settings.one_boot_round
+    aim = cheapest_mix.ONE_ROUND_IF_AFFORDABLE if hurry else cheapest_mix.LOWEST_BILL
+    aim = cheapest_mix.ONE_ROUND if small or settings.one_boot_round else aim
+    one_round = aim is not cheapest_mix.LOWEST_BILL
     by_price = "price" in chain and packed.nodes.keys() <= set(packed.finalists)
     if not by_price and not (small or settings.one_boot_round):
         return Revision(packed)
@@ -70,7 +72,7 @@ def revise(
     estimator.scale_up.add_prepaid(packed.prepaid)
 
     mixes = [kinds.count(each.nodes) for each in alternatives]
-    mix = best_mix(burst, kinds.bounds(), mixes, one_round=one_round)
+    mix = cheapest_mix.best_mix(burst, kinds.bounds(), mixes, aim)
     chosen = next(
         (r for r, each in zip(alternatives, mixes, strict=True) if (each == mix).all()), None
     )

@@ -16,6 +16,7 @@ from nodetide.scheduling.arrays import FloatArray, IntArray
 from nodetide.scheduling.bursts import simulate_bursts, work_of
 
 _BREEDING_WORK = 14_000_000
+"""For an effort of 1, as are the generations and the runs."""
 _FINAL_WORK = 10_000_000
 
 _SAMPLE = 250
@@ -31,19 +32,25 @@ _STEP = 0.12
 """The part of the bill that a child typically moves to another kind."""
 
 
-class _Aim(NamedTuple):
+class Aim(NamedTuple):
     markup: float
     """What the nodes for stranded pods count for, as a multiple of their price."""
     delay: float
     """What a second round counts for in itself, as a part of the bill."""
+    together: float
+    """The part of the runs in which the nodes join together. Which way they will is not known."""
+    effort: int
     founders: tuple[float, ...]
     """Multiples of the simple mixes that start the search."""
     blends: tuple[float, ...]
     """Multiples of the last parents' average that join the finalists."""
+    most_price: float = np.inf
+    """As a multiple of the first alternative's."""
 
 
-_LOWEST_BILL = _Aim(1.15, 0.02, (0.9, 1.0, 1.1, 1.25), (0.96, 1.0))
-_ONE_ROUND = _Aim(2.2, 2.0, (1.0, 1.15, 1.35, 1.7), (1.0, 1.06, 1.15, 1.3))
+LOWEST_BILL = Aim(1.1, 0.02, 0.25, 2, (0.9, 1.0, 1.1, 1.25), (0.96, 1.0))
+ONE_ROUND = Aim(2.2, 2.0, 0.5, 1, (1.0, 1.15, 1.35, 1.7), (1.0, 1.06, 1.15, 1.3))
+ONE_ROUND_IF_AFFORDABLE = ONE_ROUND._replace(most_price=1.5)
 
 
 @dataclass(frozen=True)
@@ -58,11 +65,8 @@ class Bounds:
         return Bounds(least, most, max(round(self.most_in_all * share), int(least.sum())))
 
 
-def best_mix(
-    burst: Burst, bounds: Bounds, alternatives: Sequence[IntArray], *, one_round: bool
-) -> IntArray:
+def best_mix(burst: Burst, bounds: Bounds, alternatives: Sequence[IntArray], aim: Aim) -> IntArray:
     """Nodes by kind. The result fares no worse than any rival, and the first of them wins a tie."""
-    aim = _ONE_ROUND if one_round else _LOWEST_BILL
     bill, entrants = float(alternatives[0] @ burst.prices), np.array(alternatives)
     share = min(1.0, _SAMPLE / len(burst.batches))
     sampled = _Search(burst.sample(share), bounds.scaled(share), bill * share, aim)
@@ -75,19 +79,20 @@ def best_mix(
 
 
 class _Search:
-    def __init__(self, burst: Burst, bounds: Bounds, bill: float, aim: _Aim) -> None:
+    def __init__(self, burst: Burst, bounds: Bounds, bill: float, aim: Aim) -> None:
         self._burst, self._bounds, self._bill = burst, bounds, bill
         self._aim = aim
         self._random = np.random.RandomState(0)
 
     def breed(self, entrants: FloatArray) -> IntArray:
         """The best mixes of the last generation, in order."""
-        runs = _BREEDING_RUNS
+        effort = self._aim.effort
+        runs = _BREEDING_RUNS * effort
         mixes, work = self._founders(entrants), 0
-        for _ in range(_MOST_GENERATIONS):
+        for _ in range(_MOST_GENERATIONS * effort):
             parents = mixes[np.argsort(self.judge(mixes, runs), kind="stable")[:_PARENTS]]
             work += work_of(len(self._burst.batches), runs, mixes)
-            if work > _BREEDING_WORK:
+            if work > _BREEDING_WORK * effort**2:
                 break
             mixes = _distinct(np.concatenate([parents, self._children(parents)]))
         return parents
@@ -102,13 +107,14 @@ class _Search:
     def judge(self, mixes: IntArray, runs: int) -> FloatArray:
         """The bill that each mix leads to, with a price on waiting for a second round."""
         burst = self._burst
-        together = runs // 2  # Which way the nodes will join is not known.
+        together = round(runs * self._aim.together)
         queues = burst.queues(runs, together, self._random)
         left = simulate_bursts(burst.sizes, queues, together, mixes, self._random)
         later = burst.cost_of_stranded(left) * self._aim.markup
         later += left.any(axis=2) * self._bill * self._aim.delay
-        costs: FloatArray = mixes @ burst.prices + later.mean(axis=1)
-        return costs
+        prices = mixes @ burst.prices
+        is_affordable = prices <= self._bill * self._aim.most_price + 1e-9
+        return np.where(is_affordable, prices + later.mean(axis=1), np.inf)
 
     def within_bounds(self, mixes: FloatArray | IntArray) -> IntArray:
         """Rounds by chance, so that a small step still moves some of the mixes."""
