@@ -450,3 +450,25 @@ def test_a_device_plugin_that_never_comes_fails_the_order_beside_another_driver(
     world.run(4, every=30)
 
     assert "never advertised its accelerators" in str(world.plan.state.groups["gpus"].backoff)
+
+
+def reserved_for_a_pod_group(node):
+    here = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+    allocation = {
+        "devices": {"results": [{"driver": DRIVER, "pool": node, "device": "gpu-0"}]},
+        "nodeSelector": {"nodeSelectorTerms": [here]},
+    }
+    consumers = [{"resource": "podgroups", "name": "job", "uid": "job"}]
+    return claim("held") | {"status": {"allocation": allocation, "reservedFor": consumers}}
+
+
+def test_a_reserved_device_keeps_its_node_while_the_driver_restarts(world):
+    add_gpus(world, nodes=1)
+    (name,) = world.node_names()
+    world.clock.sleep(1000)
+    world.apply(reserved_for_a_pod_group(name))
+    world.api.remove("resourceslices", world.api.get("resourceslices", slice_name(name)))
+    world.run(3, every=20)
+
+    assert world.node_names() == [name]
+    assert "ResourceClaim default/held has its devices" in messages(world)

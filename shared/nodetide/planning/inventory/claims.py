@@ -5,6 +5,7 @@ from collections.abc import Container, Sequence
 
 from nodetide.model.devices import TAINTED, ClaimSpec, DeviceId, Devices, ResourceClaim
 from nodetide.model.pods import Pod
+from nodetide.model.selectors import NodeTerm
 from nodetide.model.world import Picture
 from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.scheduling.devices.matching import Matcher
@@ -42,12 +43,22 @@ class ResourceClaims:
             if claim.outlives_pods
             for device in _allocated([claim])
         }
+        # A driver that restarts has no slices, but the allocation still names the node.
+        pinned = {
+            name: key
+            for key in sorted(set(lasting.values()), reverse=True)
+            for term in _node_terms(self._devices.claims[key])
+            for field in term.fields
+            if field.operator == "In"
+            for name in field.values
+        }
         unallocated: dict[NodeInfo, list[Pod]] = defaultdict(list)
         shared = {(pool.driver, pool.name) for pool in self._devices.shared_pools}
         for node in nodes:
             pools = node.obj.shape.device_pools
             own = {(p.driver, p.name, d.name): d.unsimulated for p in pools for d in p.devices}
-            node.lasting_claim = min(map(lasting.__getitem__, lasting.keys() & own), default=None)
+            holders = map(lasting.__getitem__, lasting.keys() & own)
+            node.lasting_claim = min(holders, default=pinned.get(node.name))
             complete = {(pool.driver, pool.name) for pool in pools if pool.is_complete}
             with_claims = (p for p in node.pods if p.shape.resource_claims or p.uid in reserved)
             for pod in filter(self._needs.has_any, node.pods) if own else with_claims:
@@ -73,6 +84,10 @@ class ResourceClaims:
             if claim and is_here and claim.reserved_for != (pod.uid,):
                 return f"ResourceClaim {name} would stay allocated to this node for its other users"
         return self.why_unsimulated(pod)
+
+
+def _node_terms(claim: ResourceClaim) -> tuple[NodeTerm, ...]:
+    return (claim.allocation.node_terms or ()) if claim.allocation else ()
 
 
 def _allocated(claims: Sequence[ResourceClaim]) -> list[DeviceId]:
