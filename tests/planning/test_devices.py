@@ -472,3 +472,14 @@ def test_a_reserved_device_keeps_its_node_while_the_driver_restarts(world):
 
     assert world.node_names() == [name]
     assert "ResourceClaim default/held has its devices" in messages(world)
+
+
+def test_a_device_that_is_reserved_during_a_drain_cancels_it(world):
+    world.configure(*SOON, "--node-delete-delay-after-taint=50s")
+    add_gpus(world, nodes=1)
+    (name,) = world.node_names()
+    world.run(4, every=20, until=lambda: world.api.get("nodes", name)["spec"].get("unschedulable"))
+    world.apply(reserved_for_a_pod_group(name))
+    world.run(4, every=20)
+
+    assert world.node_names() == [name]

@@ -62,6 +62,9 @@ class Blockers:
             yield Reason(ReasonCode.SUSPENDED, why)
         if node.local_data:
             yield Reason(ReasonCode.LOCAL_STORAGE, node.local_data)
+        if node.obj.ready and node.lasting_claim:
+            why = f"ResourceClaim {node.lasting_claim} has its devices, and is not only for pods"
+            yield Reason(ReasonCode.RESOURCE_CLAIMS, why)
 
     def of_node(self, node: NodeInfo, capacity: Capacity, timers: Timers) -> Iterator[Reason]:
         """Every reason to start no drain, whatever runs on it."""
@@ -69,9 +72,6 @@ class Blockers:
             yield Reason(ReasonCode.TERMINATING, node.why)
         if node.group and node.status == "ready" and (request := capacity.booked.get(node.index)):
             yield Reason(ReasonCode.BOOKED, f"it holds room for ProvisioningRequest {request}")
-        if node.status == "ready" and node.lasting_claim:
-            why = f"ResourceClaim {node.lasting_claim} has its devices, and is not only for pods"
-            yield Reason(ReasonCode.RESOURCE_CLAIMS, why)
         yield from self.of_any_drain(node)
         if node.group and (problem := node.group.cloud.problem):
             yield Reason(ReasonCode.GROUP_HELD, f"{node.group.id}: {problem}")
