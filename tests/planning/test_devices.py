@@ -483,3 +483,16 @@ def test_a_device_that_is_reserved_during_a_drain_cancels_it(world):
     world.run(4, every=20)
 
     assert world.node_names() == [name]
+
+
+def test_a_claim_that_is_allocated_elsewhere_leaves_no_miss_for_others_like_it(world):
+    add_gpus(world, nodes=1, instance_type="g5.xlarge", node=NodeProfile(gpu_driver=GpuDriver()))
+    (name,) = world.node_names()
+    world.deploy("filler", on=[name], cpu="3")
+    world.apply(reserved_for_a_pod_group(name))
+    world.deploy("tied", cpu="3", **using(claim="held"))
+    world.deploy("train", cpu="3", **using(template="one"))
+    world.run(6, every=30, until=lambda: world.running("train"))
+    world.run(2, every=30)
+
+    assert not world.plan.state.groups["gpus"].misses

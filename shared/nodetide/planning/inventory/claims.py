@@ -28,8 +28,11 @@ class ResourceClaims:
             self._faults[needs] = next((each.message for each in faults if each), None)
         return self._faults[needs]
 
-    def specs(self, pod: Pod) -> list[ClaimSpec]:
-        return [spec for _, spec in self._needs(pod).claims] if pod.shape.resource_claims else []
+    def asked_by(self, pod: Pod) -> list[ClaimSpec | NodeTerm]:
+        """Its claims' specs, and the nodes that can reach those which are allocated."""
+        claims = self._needs(pod).claims if pod.shape.resource_claims else ()
+        terms = (t for key, _ in claims if key for t in _node_terms(self._devices.claims[key]))
+        return [*(spec for _, spec in claims), *terms]
 
     def note_on(self, nodes: Sequence[NodeInfo], picture: Picture) -> None:
         """Sets each node's fields for devices and claims."""

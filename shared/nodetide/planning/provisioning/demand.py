@@ -92,7 +92,7 @@ def batch_of(pods: Sequence[Pod], inventory: Inventory) -> PodBatch:
     if wide_keys_of(shape.affinity):
         needs.append(shape.affinity)  # So that an order tells which gang it is for.
     # Not by name: a template can be made anew, and each job may have one of its own.
-    needs += inventory.resource_claims.specs(pods[0])
+    needs += inventory.resource_claims.asked_by(pods[0])
     encoded = msgspec.json.encode(needs, order="deterministic")
     return PodBatch(pods, hashlib.blake2b(encoded, digest_size=6).hexdigest())
 
