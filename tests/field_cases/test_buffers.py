@@ -385,3 +385,17 @@ def test_expendable_pods_leave_no_room_to_a_buffer_that_never_preempts(world):
     assert (launches(world), verdict(world).ready) == ({"main": 2}, 1)
     run(world, 6)
     assert (launches(world), world.sizes()) == ({"main": 2},) * 2
+
+
+def test_nodes_whose_devices_serve_a_buffer_s_extended_resource_stay_while_unread(world):
+    world.configure(*BUFFERS, *QUICK)
+    world.aws.add_group("gpu", (0, 1, 9), node=NodeProfile(gpu_driver=GpuDriver(count=1)))
+    world.apply(device_class(extendedResourceName="nvidia.com/gpu"))
+    keep(world, 1, cpu="1", limits={"nvidia.com/gpu": "1"})
+    run(world, 2)
+    assert verdict(world).ready == 1
+    world.api.store.set_devices_unread("cannot list resourceslices")
+
+    run(world, 6)
+
+    assert world.sizes() == {"gpu": 1}

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from nodetide.model.buffers import ACTIVE_CAPACITY, SCALABLES, Buffer
 from nodetide.model.plan import BufferVerdict, UpdateBuffer
+from nodetide.model.pods import PodShape
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.text import count_of
 from nodetide.planning.builder import PlanBuilder
@@ -120,13 +121,13 @@ class Buffers:
         try:
             is_ours = settings.capacity_buffer_controller_enabled
             size = sizing.from_spec(buffer) if is_ours else sizing.from_status(buffer)
-            if size.pod.shape.resource_claims and (
-                unread := self._inventory.cluster.devices.unread
-            ):
+            unread = self._inventory.cluster.devices.unread
+            # An extended resource may be served by a DeviceClass.
+            if unread and _may_need_devices(size.pod.shape) and not self._why_inactive(size):
+                self._capacity.buffer_with_unread_claims = buffer.key
+            if unread and size.pod.shape.resource_claims:
                 self._leave(buffer, ReasonCode.DEGRADED, unread)
                 self._plan.warn(f"nothing is bought for CapacityBuffer {buffer.key}: {unread}")
-                if not self._why_inactive(size):
-                    self._capacity.buffer_with_unread_claims = buffer.key
                 return
             if unknown := self._inventory.resource_claims.why_unsimulated(size.pod):
                 raise BadBuffer(unknown)
@@ -218,10 +219,14 @@ class Buffers:
         self._plan.explain_buffer(BufferVerdict(buffer.key, Reason(code, why), count, 0, {}))
 
 
+def _may_need_devices(shape: PodShape) -> bool:
+    return bool(shape.resource_claims) or any("/" in name for name in shape.requests)
+
+
 def _turn(batch: PodBatch) -> tuple[int, bool, bool]:
     """A buffer that only some nodes suit comes before those that could have its room elsewhere."""
     shape = batch.shape
-    needs_devices = shape.resource_claims or any("/" in name for name in shape.requests)
+    needs_devices = _may_need_devices(shape)
     is_confined = needs_devices or shape.node_selector or shape.node_terms or batch.pod.claims
     return -shape.priority, bool(shape.affinity), not is_confined
 
