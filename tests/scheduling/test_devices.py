@@ -343,3 +343,17 @@ def test_long_searches_share_one_bound():
     found = cluster(claim_spec(*unlike), gpus=[8] * 50)
 
     assert why(found, 49)[1].endswith("long searches on this many nodes")
+
+
+def test_costly_selectors_leave_room_for_a_cheap_one_that_tells_devices_apart(monkeypatch):
+    monkeypatch.setattr(cel.Selector, "judge", lambda *_: True)
+    slow = f"{OWN}.uuid != ''" + " && quantity('1').sign() > 0" * 200
+    spec = claim_spec(asking(1, *(f"{slow} && {n} >= 0" for n in range(32))))
+    plain = template("plain", claim_spec(asking(1, f"{OWN}.uuid != 'GPU-broken'")))
+    others = {"resourceclaimtemplates": [plain], "pods": [api_pod("within-reason", ["plain"])]}
+    found = cluster(spec, gpus=[8] * 10, **others)
+    simulation = found.simulation()
+
+    costly, cheap = (simulation.feasible(pod) for pod in found.waiting)
+
+    assert not costly.all() and cheap.all()

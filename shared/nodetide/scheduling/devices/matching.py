@@ -23,8 +23,11 @@ SELECTOR_FAILS = "device-selector"
 
 _MOST_COST_FOR_A_SELECTOR = 1_000_000_000
 _MOST_COST_FOR_ALL = 2_000_000_000
+"""Cheap selectors have this much, and the others as much again, so they cannot stop cheap ones."""
+_MOST_COST_OF_A_CHEAP_ONE = 250_000
+"""On one device."""
 _COST_ALWAYS_ALLOWED = 2_000_000
-"""For each selector, so that someone else's costly ones never stop an ordinary one."""
+"""For each selector, so that nothing stops one that tells few devices apart."""
 _TOO_COSTLY = "a CEL selector that costs too much on this many distinct devices"
 
 Names = frozenset[str] | None
@@ -57,7 +60,9 @@ class Matcher:
         self._numbers: dict[Hashable, int] = {}
         self._examples: list[tuple[DevicePool, ...]] = []
         self._verdicts: dict[str, dict[Hashable, bool | str]] = defaultdict(dict)
-        self._spent, self.steps = 0.0, allocator.Budget()
+        self._spent = {True: 0.0, False: 0.0}
+        """By whether the selectors are cheap."""
+        self.steps = allocator.Budget()
         self._names: dict[tuple[ClaimSpec, ...], Names] = {}
         self._reaching: dict[tuple[ClaimSpec, ...], tuple[int, ...]] = {}
         self._fits: dict[Hashable, Fit] = {}
@@ -112,9 +117,11 @@ class Matcher:
             key = _essence(driver, device, selector.reads)
             if key not in verdicts:
                 if (cost := (len(verdicts) + 1) * selector.cost) > _COST_ALWAYS_ALLOWED:
-                    if cost > _MOST_COST_FOR_A_SELECTOR or self._spent > _MOST_COST_FOR_ALL:
+                    is_cheap = selector.cost <= _MOST_COST_OF_A_CHEAP_ONE
+                    is_spent = self._spent[is_cheap] > _MOST_COST_FOR_ALL
+                    if is_spent or cost > _MOST_COST_FOR_A_SELECTOR:
                         return _TOO_COSTLY
-                    self._spent += selector.cost
+                    self._spent[is_cheap] += selector.cost
                 verdicts[key] = selector.judge(driver, device)
             if verdicts[key] is not True:
                 return verdicts[key]
