@@ -388,3 +388,14 @@ def test_each_of_a_requests_gangs_gets_a_domain_that_holds_it(maximum, bought):
 
     assert (grown(plan), grown(scene.step(10))) == (bought, {})
     assert bought or f"4 pods must share one {keys.ZONE}" in why(plan)
+
+
+def test_a_job_that_keeps_replacing_pods_is_bought_for_in_the_end():
+    scene = zones(a=9)
+    scene.controllers[JOB.uid] = 4
+    scene.waiting(2, together(), owner=JOB)
+    scene.step()
+    scene.now += 300
+    scene.waiting(1, together(), owner=JOB)
+
+    assert grown(scene.step()) == {"a": 3}

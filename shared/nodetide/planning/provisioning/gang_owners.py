@@ -13,6 +13,8 @@ from nodetide.planning.provisioning.gangs import Gang
 _JOB_SET = "jobset.sigs.k8s.io/jobset-name"
 _CREATION_PAUSE = 10
 """A Job that has created no pod for this long has all that it needs, or that its quota allows."""
+_LONGEST_CREATION = 300
+"""No pod waits longer for the others, since a Job may keep replacing some."""
 
 
 def is_divisible(gang: Gang, picture: Picture) -> bool:
@@ -42,21 +44,20 @@ def incomplete_jobs(
 ) -> dict[str, float]:
     """By uid, until when each gang's Job is expected to create more pods."""
     pods = (pod for each in batches if wide_keys_of(each[0].shape.affinity) for pod in each)
-    uids = {
-        p.owner.uid
-        for p in pods
-        if p.owner and p.owner.kind == "Job"
-        if not _works_alone(p, picture)
-    }
+    latest: dict[str, float] = {}
+    for pod in pods:
+        if pod.owner and pod.owner.kind == "Job" and not _works_alone(pod, picture):
+            limit = pod.created_at + _LONGEST_CREATION
+            latest[pod.owner.uid] = min(limit, latest.get(pod.owner.uid, limit))
     own = defaultdict(list)
-    for pod in picture.pods if uids else ():
-        if pod.owner and pod.owner.uid in uids:
+    for pod in picture.pods if latest else ():
+        if pod.owner and pod.owner.uid in latest:
             own[pod.owner.uid].append(pod)
     return {
         uid: until
         for uid, each in own.items()
         if sum(bool(p.node_name or p.unschedulable) for p in each) < picture.controllers.get(uid, 0)
-        if now < (until := max(pod.created_at for pod in each) + _CREATION_PAUSE)
+        if now < (until := min(latest[uid], max(p.created_at for p in each) + _CREATION_PAUSE))
     }
 
 
