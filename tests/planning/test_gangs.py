@@ -399,3 +399,12 @@ def test_a_job_that_keeps_replacing_pods_is_bought_for_in_the_end():
     scene.waiting(1, together(), owner=JOB)
 
     assert grown(scene.step()) == {"a": 3}
+
+
+def test_a_job_s_failed_pods_do_not_count_as_created():
+    scene = zones(a=2, b=9)
+    scene.controllers[JOB.uid] = 4
+    scene.running("gone", together(), 4, owner=JOB, phase="Failed")
+    scene.waiting(2, together(), owner=JOB)
+
+    assert grown(scene.step()) == {}

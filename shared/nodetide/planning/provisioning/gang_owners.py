@@ -56,9 +56,15 @@ def incomplete_jobs(
     return {
         uid: until
         for uid, each in own.items()
-        if sum(bool(p.node_name or p.unschedulable) for p in each) < picture.controllers.get(uid, 0)
+        if sum(map(_is_judged_member, each)) < picture.controllers.get(uid, 0)
         if now < (until := min(latest[uid], max(p.created_at for p in each) + _CREATION_PAUSE))
     }
+
+
+def _is_judged_member(pod: Pod) -> bool:
+    """The Job replaces one that has failed or is deleted."""
+    is_lost = pod.phase == "Failed" or pod.deleted_at is not None
+    return bool(pod.node_name or pod.unschedulable) and not is_lost
 
 
 def _works_alone(pod: Pod, picture: Picture) -> bool:
