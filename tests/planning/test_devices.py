@@ -10,7 +10,7 @@ from nodetide.cli.whatif.groups import add_group
 from nodetide.model.devices import PodClaim
 from nodetide.model.pods import Pod, PodShape
 from nodetide.model.requests import PodSet, Request
-from nodetide.planning import decide
+from nodetide.planning import batch_of, decide, evaluate
 from nodetide.runtime.state_store import encode_state
 from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.embedded import EmbeddedWorld
@@ -496,3 +496,15 @@ def test_a_claim_that_is_allocated_elsewhere_leaves_no_miss_for_others_like_it(w
     world.run(2, every=30)
 
     assert not world.plan.state.groups["gpus"].misses
+
+
+def test_a_displaced_pod_with_a_claim_has_the_digest_of_its_successor(world):
+    add_gpus(world, nodes=1, node=NodeProfile(gpu_driver=GpuDriver()))
+    world.deploy("train", 5, **ONE)
+    world.invoke()
+    reading = world.new_autoscaler(world.settings).read()
+    inventory = evaluate(reading.world, reading.state, reading.settings, reading.at).inventory
+    pods = inventory.cluster.pods
+
+    assert {bool(pod.node_name) for pod in pods} == {True, False}
+    assert len({batch_of([pod], inventory).digest for pod in pods}) == 1

@@ -29,9 +29,10 @@ class ResourceClaims:
         return self._faults[needs]
 
     def asked_by(self, pod: Pod) -> list[ClaimSpec | NodeTerm]:
-        """Its claims' specs, and the nodes that can reach those which are allocated."""
+        """Its claims' specs, and the nodes that can reach those which are allocated for others."""
         claims = self._needs(pod).claims if pod.shape.resource_claims else ()
-        terms = (t for key, _ in claims if key for t in _node_terms(self._devices.claims[key]))
+        existing = (self._devices.claims[key] for key, _ in claims if key)
+        terms = (t for c in existing if pod.uid not in c.reserved_for for t in _node_terms(c))
         return [*(spec for _, spec in claims), *terms]
 
     def note_on(self, nodes: Sequence[NodeInfo], picture: Picture) -> None:
