@@ -500,11 +500,13 @@ def test_a_claim_that_is_allocated_elsewhere_leaves_no_miss_for_others_like_it(w
 
 def test_a_displaced_pod_with_a_claim_has_the_digest_of_its_successor(world):
     add_gpus(world, nodes=1, node=NodeProfile(gpu_driver=GpuDriver()))
-    world.deploy("train", 5, **ONE)
+    world.apply(claim("mine"), claim("unallocated"))
+    world.deploy("train", **using(claim="mine"))
     world.invoke()
     reading = world.new_autoscaler(world.settings).read()
     inventory = evaluate(reading.world, reading.state, reading.settings, reading.at).inventory
-    pods = inventory.cluster.pods
+    (pod,) = world.running("train")
+    freed = replace(pod.shape, resource_claims=(PodClaim("gpu", claim="unallocated"),))
+    successor = replace(pod, uid="next", node_name=None, shape=freed)
 
-    assert {bool(pod.node_name) for pod in pods} == {True, False}
-    assert len({batch_of([pod], inventory).digest for pod in pods}) == 1
+    assert batch_of([pod], inventory).digest == batch_of([successor], inventory).digest
