@@ -45,7 +45,16 @@ def test_import_reads_the_deployment_and_names_what_would_differ(nodetide, live,
 
     assert yaml.safe_load(result.out)["AutoscalerArgs"][-2:] == AWS
     assert "default/handler runs aws-node-termination-handler" in result.err
-    assert "an administrator's --kubeconfig" in nodetide("import").error(1)
+
+
+def test_import_without_the_right_to_read_asks_for_an_administrator(nodetide, live, as_admin):
+    live.plane.admin.delete("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/nodetide")
+    while live.plane.allows(verb="list", resource="pods"):
+        live.check()
+    try:
+        assert "an administrator's --kubeconfig" in nodetide("import").error(1)
+    finally:
+        live.plane.apply_rbac()
 
 
 @pytest.mark.parametrize("kind", ["DaemonSet", "StatefulSet", "ReplicaSet", "Pod"])

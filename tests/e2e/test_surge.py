@@ -159,4 +159,4 @@ def test_doctor_misses_the_policy_and_the_right_that_a_deployment_took_back(live
     live.delete(rbac.manifests_for(SETTINGS)[1:2])
     live.wait_for(lambda: not live.world.plane.allows(verb="patch", resource="pods"))
 
-    assert "nothing confines the right" in faults() and "patch pods;" in faults()
+    assert "nothing confines the right" in faults() and "get pods; patch pods" in faults()
