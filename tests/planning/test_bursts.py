@@ -3,6 +3,7 @@
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
 from nodetide.model import keys
 from nodetide.model.resources import CPU, MEMORY, PODS
@@ -233,3 +234,12 @@ def test_pods_that_have_seen_a_node_join_get_at_most_half_more_than_a_plain_pack
         return grown(scene.plan())["main"]
 
     assert 50 <= bought() <= 75 < bought("--one-boot-round")
+
+
+def test_no_pod_with_required_anti_affinity_is_planned_for_a_second_round():
+    for seed in SEEDS[:3]:
+        scene = burst(seed)
+        for name, pod in list(scene.pods.items()):
+            apart = term(pod.shape.labels["app"])
+            scene.edit_pod(name, shape=replace(pod.shape, anti_affinity=apart))
+        assert pod_codes(scene.plan()) == {"scale-up"}

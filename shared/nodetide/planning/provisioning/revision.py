@@ -78,6 +78,9 @@ def revise(
     )
     if chosen is None and kinds.fill_up(mix):
         estimate = estimator.of_nodes(batches, +estimator.scale_up.nodes)
-        return Revision(estimate, not one_round or bool(estimate.placement.unplaced()))
+        unplaced = estimate.placement.unplaced()
+        # Later, such pods would each take a node, with few others left to share it.
+        if not any(batch.shape.anti_affinity for batch in unplaced):
+            return Revision(estimate, not one_round or bool(unplaced))
     estimator.adopt(chosen or packed)
     return Revision(chosen or packed, not one_round)
