@@ -115,6 +115,8 @@ def _alone(results: Results) -> Iterator[Row]:
     for name, title in (("decision", "Deciding"), ("scale-down", "Removing 300 nodes")):
         for case, figure in results.figures[name].items():
             yield f"{title} at 1,000 nodes: {case}", _ours(figure), _target(figure)
+    for case, figure in results.figures["savings"].items():
+        yield f"`savings`: {case}", _ours(figure), _target(figure)
     for case, title in _GROWTH.items():
         figure = results.figures["growth"][case]
         yield title, _ours(figure), _target(figure)
