@@ -105,3 +105,14 @@ def test_a_node_that_is_protected_during_its_drain_is_not_terminated_early():
     scene.run(600)
 
     assert "n" in scene.nodes
+
+
+def test_the_mark_carries_the_note_in_case_the_notes_own_patch_fails():
+    scene = pair()
+    scene.running("n")
+    notice = Notice("maintenance", instance="i-n", at=scene.now, deadline=scene.now + 60)
+
+    plan = respond(scene.world(), scene.state, [notice], scene.settings, scene.now, ACTIVE)
+
+    (mark,) = (each for each in plan.actions() if getattr(each, "purpose", "") == "doom")
+    assert keys.MAINTENANCE in mark.change.annotations

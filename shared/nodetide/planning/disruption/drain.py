@@ -6,6 +6,7 @@ from itertools import count, takewhile
 
 from msgspec.structs import replace
 
+from nodetide.model import keys
 from nodetide.model.plan import Evict, Eviction, Purpose
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
@@ -86,7 +87,11 @@ class Drains:
         if record != node.forced:
             is_moved = node.forced and node.forced.cause == record.cause == "maintenance"
             why = "the date of its maintenance has changed" if is_moved else record.why
-            self._plan.mark(node, "advance-doom" if is_moved else "doom", record.change(), why)
+            change, note = record.change(), node.obj.annotations.get(keys.MAINTENANCE)
+            if note and record.cause == "maintenance":
+                # Were the note's own patch to fail, another pass would take this mark as withdrawn.
+                change = replace(change, annotations={**change.annotations, keys.MAINTENANCE: note})
+            self._plan.mark(node, "advance-doom" if is_moved else "doom", change, why)
             node.set_disruption(record)
 
     def cancel(self, node: NodeInfo, why: str, *, is_judged_again: bool = False) -> None:
