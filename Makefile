@@ -55,7 +55,7 @@ lint: $(INSTALLED) ## check style, types and layers
 
 sandbox: $(INSTALLED) ## run a local control plane and a mock cloud until interrupted [CLOUD=oci] [ARGS="flags"]
 	@$(if $(ARGS),$(BIN)/python -m tools.rbac $(ARGS) > $(BIN)/../sandbox-rbac.yaml)
-	@$(BIN)/python -m nodetide.sandbox $(call option,CLOUD,cloud-provider) $(if $(ARGS),--rbac=$(BIN)/../sandbox-rbac.yaml -- $(ARGS))
+	@$(BIN)/python -m tools.sandbox $(call option,CLOUD,cloud-provider) $(if $(ARGS),--rbac=$(BIN)/../sandbox-rbac.yaml -- $(ARGS))
 
 bench: $(INSTALLED) ## run the benchmarks [ARGS="names and options"]
 	@$(BIN)/python -m benchmarks $(ARGS)

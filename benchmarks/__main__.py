@@ -29,7 +29,7 @@ from benchmarks.bill import report as bill
 from benchmarks.contenders import program
 from benchmarks.measuring import Failed, Measurement
 from benchmarks.results import Figure, Results, line
-from nodetide.sandbox.binaries import BinariesUnavailable
+from tools.binaries import BinariesUnavailable
 
 BENCHMARKS: dict[str, Callable[[Bench], Iterator[Measurement]]] = {
     "decision": lambda bench: decision.run(bench.seed),

@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 
 from benchmarks.contenders import Artifact, ClusterAutoscaler, Contender, Function
-from nodetide.sandbox.control_plane import ControlPlane
-from tools.build import ROOT
+from tools.paths import ROOT
+from tools.sandbox.control_plane import ControlPlane
 
 # As kubeadm sets it. Every kind's version then moves, which makes catching up harder.
 PROGRESS_SECONDS = 5

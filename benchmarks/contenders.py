@@ -16,8 +16,8 @@ import msgspec
 
 from benchmarks.measuring import Failed
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
-from nodetide.sandbox.control_plane import ControlPlane, free_ports
 from tools import build
+from tools.sandbox.control_plane import ControlPlane, free_ports
 
 TICK_SECONDS = 60
 _TIMEOUT_SECONDS = 150

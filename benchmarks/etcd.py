@@ -10,7 +10,7 @@ import urllib3
 from benchmarks import objects
 from benchmarks.measuring import Failed
 from nodetide.cluster.kinds import KINDS
-from nodetide.sandbox.control_plane import ControlPlane
+from tools.sandbox.control_plane import ControlPlane
 
 _MOST_OPERATIONS = 128
 

@@ -16,9 +16,9 @@ from benchmarks.etcd import restore
 from benchmarks.measuring import Measurement, Rival
 from nodetide.model import keys
 from nodetide.model.reasons import ReasonCode
-from nodetide.sandbox.admin import ApiError
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG, SimulatedAws
-from nodetide.sandbox.control_plane import ControlPlane
+from tools.admin import ApiError
+from tools.sandbox.control_plane import ControlPlane
 
 NODES = 1000
 

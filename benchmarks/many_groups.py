@@ -23,8 +23,8 @@ from benchmarks.replay import Replay
 from benchmarks.scale import _kubeconfig
 from nodetide.runtime.state_store import KEY, decode_state
 from nodetide.runtime.wiring import SystemClock
-from nodetide.sandbox.aws.server import AwsServer
 from nodetide.sandbox.aws.simulated import SimulatedAws
+from tools.sandbox.aws_server import AwsServer
 
 GROUPS = 200
 LATENCY_SECONDS = 0.05

@@ -14,9 +14,9 @@ from nodetide.model import keys
 from nodetide.runtime.wiring import SystemClock
 from nodetide.sandbox import nodes
 from nodetide.sandbox.aws.instances import SimulatedInstance
-from nodetide.sandbox.aws.server import AwsServer
 from nodetide.sandbox.aws.simulated import SimulatedAws
 from nodetide.sandbox.objects import Json
+from tools.sandbox.aws_server import AwsServer
 
 GROUPS = 10
 PODS_PER_NODE = 30

@@ -10,7 +10,7 @@ from benchmarks.bench import Bench
 from benchmarks.contenders import TICK_SECONDS, Contender
 from benchmarks.measuring import Measurement, Rival
 from nodetide.sandbox import manifests
-from nodetide.sandbox.live import LiveWorld
+from tools.sandbox.live import LiveWorld
 
 _PODS = 13
 _SPACING = 2 * TICK_SECONDS / _PODS

@@ -8,10 +8,10 @@ from functools import cache
 import pytest
 from botocore.loaders import JSONFileLoader
 
-from nodetide.sandbox.binaries import BinariesUnavailable, kubernetes_binaries
-from nodetide.sandbox.control_plane import ControlPlane
 from tests.delivery.aws_calls import recording
 from tests.delivery.stack import granted_actions
+from tools.binaries import BinariesUnavailable, kubernetes_binaries
+from tools.sandbox.control_plane import ControlPlane
 
 # At import, so that it also holds during collection and in every subprocess.
 for name in list(os.environ):

@@ -9,10 +9,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from nodetide.sandbox import binaries
-from tools import trimming
+from tools import binaries, trimming
+from tools.paths import ROOT
 
-ROOT = Path(__file__).parents[1]
 PYTHON_VERSION = "3.13"
 
 

@@ -12,8 +12,8 @@ from nodetide.clouds.aws.eks_access import cluster_access
 from nodetide.model.errors import BadInput, Refused
 from nodetide.runtime.wiring import SystemClock
 from tools import closing_tick, parameters, preflight, rbac
-from tools.build import ROOT
 from tools.invoke_remote import invoke
+from tools.paths import ROOT
 from tools.stack import Stack, one_line_errors
 
 OUTPUT = ROOT / ".aws-sam"

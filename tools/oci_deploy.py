@@ -18,9 +18,9 @@ from nodetide.model.errors import BadInput, Refused
 from nodetide.settings import Settings
 from nodetide.version import __version__
 from tools import closing_tick, oci_checks, oci_variables, rbac
-from tools.build import ROOT
 from tools.oci_invoke import invoke
 from tools.oci_stack import OciStack
+from tools.paths import ROOT
 from tools.stack import Stack, one_line_errors
 
 OUTPUT = ROOT / "build"

@@ -20,8 +20,8 @@ from nodetide.clouds.oci.ocids import kind_of
 from nodetide.clouds.oci.options import read_options
 from nodetide.model.errors import BadInput, Refused
 from nodetide.runtime.wiring import SystemClock
-from nodetide.sandbox import binaries
-from tools.build import ROOT
+from tools import binaries
+from tools.paths import ROOT
 
 MODULE = ROOT / "deploy" / "oci"
 OPENTOFU_VERSION = "1.11.5"

@@ -11,7 +11,7 @@ import yaml
 from nodetide.model.errors import BadInput
 from nodetide.settings import Settings, parse_settings
 from nodetide.settings.yaml_files import load_file
-from tools.build import ROOT
+from tools.paths import ROOT
 
 
 def defaults() -> dict[str, str]:

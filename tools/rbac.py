@@ -19,10 +19,10 @@ from nodetide.cluster.connection import from_token
 from nodetide.cluster.failures import Call
 from nodetide.cluster.permissions import GROUP, POD_ROLE, granted_features, patches_pods
 from nodetide.model.errors import Refused
-from nodetide.sandbox.admin import AdminClient, ApiError
-from nodetide.sandbox.control_plane import RBAC_MANIFEST
 from nodetide.settings import Settings, parse_settings
 from tools import pod_policy
+from tools.admin import AdminClient, ApiError
+from tools.paths import RBAC_MANIFEST
 
 _NAME = "nodetide"
 _RBAC = "rbac.authorization.k8s.io"

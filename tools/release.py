@@ -14,11 +14,11 @@ from typing import cast
 
 import yaml
 
-from nodetide.sandbox.binaries import BinariesUnavailable
 from nodetide.settings import Settings
 from nodetide.version import __version__
 from tools import build, rbac
-from tools.build import ROOT
+from tools.binaries import BinariesUnavailable
+from tools.paths import ROOT
 
 CHECKSUMS = "SHA256SUMS"
 

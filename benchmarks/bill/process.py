@@ -13,7 +13,7 @@ from benchmarks.bill.site import Site
 from benchmarks.contenders import Contender
 from benchmarks.measuring import Failed
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
-from nodetide.sandbox.control_plane import free_ports
+from tools.sandbox.control_plane import free_ports
 
 _LAST_PASS = re.compile(rb"^nodetide_last_pass_timestamp_seconds\S* (\S+)", re.MULTILINE)
 

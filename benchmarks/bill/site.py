@@ -17,11 +17,11 @@ from nodetide.runtime.wiring import SystemClock
 from nodetide.sandbox import nodes
 from nodetide.sandbox.aws.instances import NodeProfile, SimulatedInstance
 from nodetide.sandbox.aws.scaling_group import Delays
-from nodetide.sandbox.aws.server import AwsServer
 from nodetide.sandbox.aws.simulated import SimulatedAws
-from nodetide.sandbox.control_plane import ControlPlane
 from nodetide.sandbox.kubelets import Kubelets
 from nodetide.sandbox.objects import Json, is_deleting, is_ready, name_of
+from tools.sandbox.aws_server import AwsServer
+from tools.sandbox.control_plane import ControlPlane
 
 JOIN_SECONDS, READY_EVERY = 1, 0.25
 

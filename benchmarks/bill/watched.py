@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from benchmarks.measuring import Failed
 from nodetide.cluster.kinds import KINDS
 from nodetide.model.selectors import NO_SCHEDULE
-from nodetide.sandbox.admin import AdminClient
-from nodetide.sandbox.live import RealApi
 from nodetide.sandbox.objects import Json, is_ready, name_of, owner_of
+from tools.admin import AdminClient
+from tools.sandbox.live import RealApi
 
 
 class Watched(RealApi):

@@ -11,8 +11,8 @@ from nodetide.clouds.aws.cloud import AwsCloud
 from nodetide.clouds.protocol import ClusterAccess
 from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
-from nodetide.sandbox.live import LiveWorld
 from tests.cli.deployments import AWS, autoscaler, steps_in
+from tools.sandbox.live import LiveWorld
 
 CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
 

@@ -16,16 +16,16 @@ from nodetide.model.groups import Fleet
 from nodetide.model.pods import PodShape
 from nodetide.model.scoring import Scoring
 from nodetide.model.selectors import Taint
-from nodetide.sandbox.aws.server import AwsServer
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG, DISCOVERY_TAGS, SimulatedAws
 from nodetide.sandbox.clock import SimulatedClock
 from nodetide.sandbox.oci.replies import CLUSTER, COMPARTMENT
-from nodetide.sandbox.oci.server import OciServer
 from nodetide.sandbox.oci.simulated import SimulatedOci
 from nodetide.settings import parse_settings
 from tests.delivery.stack import product_statements
 from tests.planning.builders import Scene, machine
 from tools.rbac import manifests_for
+from tools.sandbox.aws_server import AwsServer
+from tools.sandbox.oci_server import OciServer
 
 ROLE = "arn:aws:iam::123456789012:role/team/nodetide"
 PREFIX = "k8s.io/cluster-autoscaler/"

@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
-from nodetide.sandbox.live import LiveWorld
 from tests.support.data import ROOT
 from tests.support.live import Driver
+from tools.sandbox.live import LiveWorld
 
 EVENT = str(ROOT / "events" / "schedule.json")
 AWS = ("boto3", "botocore", "aws_lambda_powertools", "moto")

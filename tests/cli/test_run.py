@@ -10,7 +10,7 @@ from nodetide.cli.commands import run
 from nodetide.cluster.failures import Untrusted
 from nodetide.model.errors import Refused, TryLater
 from nodetide.runtime import wiring
-from nodetide.sandbox.control_plane import free_ports
+from tools.sandbox.control_plane import free_ports
 
 SIGNALS = [signal.SIGINT, signal.SIGTERM]
 

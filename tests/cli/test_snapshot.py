@@ -6,8 +6,8 @@ import pytest
 
 from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
-from nodetide.sandbox.live import LiveWorld
 from tests.support.live import Driver
+from tools.sandbox.live import LiveWorld
 
 
 def test_a_snapshot_plans_offline_as_the_cluster_does_live(

@@ -21,9 +21,9 @@ from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG, SimulatedAws
 from nodetide.sandbox.clock import SimulatedClock
 from nodetide.sandbox.oci.in_process import InProcessClients
 from nodetide.sandbox.oci.pools import OUT_OF_CAPACITY, OciError
-from nodetide.sandbox.oci.server import OciServer
 from nodetide.sandbox.oci.simulated import SimulatedOci
 from nodetide.settings import parse_settings
+from tools.sandbox.oci_server import OciServer
 
 SIZE = (1, 2, 5)
 

@@ -21,8 +21,6 @@ from nodetide.model.errors import Conflict, Refused, TryLater
 from nodetide.model.nodes import NodeChange
 from nodetide.model.plan import Eviction
 from nodetide.model.selectors import Taint
-from nodetide.sandbox.admin import ApiError
-from nodetide.sandbox.control_plane import ControlPlane
 from tests.cluster.objects import (
     UNSCHEDULABLE,
     comparable,
@@ -32,6 +30,8 @@ from tests.cluster.objects import (
     node,
     pod,
 )
+from tools.admin import ApiError
+from tools.sandbox.control_plane import ControlPlane
 
 NODES = "/api/v1/nodes"
 PODS = "/api/v1/namespaces/default/pods"

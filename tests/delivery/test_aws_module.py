@@ -7,9 +7,9 @@ import subprocess
 
 import pytest
 
-from nodetide.sandbox import binaries
 from tests.delivery.releases import small_release
 from tests.delivery.stack import TEMPLATE, load
+from tools import binaries
 from tools.oci_stack import install_opentofu
 
 PROVIDER_VERSION = "6.46.0"

@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from nodetide.cluster.connection import from_kubeconfig
-from nodetide.sandbox import binaries
-from nodetide.sandbox.admin import ApiError
-from nodetide.sandbox.control_plane import free_ports
-from nodetide.sandbox.processes import ProcessDied, ProcessGroup
 from tests.delivery.waiting import eventually
+from tools import binaries
+from tools.admin import ApiError
+from tools.sandbox.control_plane import free_ports
+from tools.sandbox.processes import ProcessDied, ProcessGroup
 
 
 def test_a_deployments_pods_are_created_and_scheduled(module_control_plane):
@@ -108,7 +108,7 @@ def test_the_api_server_queues_nodetide_with_its_own_controllers(module_control_
 
 PARENT = """
 import pathlib, sys, time
-from nodetide.sandbox.processes import ProcessGroup
+from tools.sandbox.processes import ProcessGroup
 server = [sys.executable, "-m", "http.server", "--bind", "127.0.0.1", sys.argv[2]]
 with ProcessGroup(pathlib.Path(sys.argv[1])) as group:
     group.start("server", server)

@@ -9,11 +9,11 @@ import pytest
 import yaml
 
 from nodetide.clouds.aws.eks_access import cluster_access
-from nodetide.sandbox.control_plane import ControlPlane
 from tests.delivery.account import STACK_ROLE, Account, serving
 from tests.delivery.waiting import eventually
 from tests.support.data import ROOT
 from tools import closing_tick, deploy, invoke_remote
+from tools.sandbox.control_plane import ControlPlane
 
 SAM = """#!/bin/sh
 echo "$@" >> "$0.calls"

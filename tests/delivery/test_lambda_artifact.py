@@ -12,9 +12,7 @@ import pytest
 
 from nodetide.runtime.reporting.metric_table import METRICS
 from nodetide.sandbox.aws.simulated import CLUSTER
-from nodetide.sandbox.live import LiveWorld
 from nodetide.sandbox.objects import name_of
-from nodetide.sandbox.processes import ProcessGroup
 from nodetide.version import __version__
 from tests.delivery.account import Account, serving
 from tests.delivery.lambda_runtime import runtime_api
@@ -23,6 +21,8 @@ from tests.delivery.stack import ALARMS, load, render
 from tests.delivery.waiting import eventually
 from tests.support.data import ROOT
 from tools import build, release
+from tools.sandbox.live import LiveWorld
+from tools.sandbox.processes import ProcessGroup
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the artifact runs only on Linux")
 

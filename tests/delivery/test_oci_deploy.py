@@ -12,11 +12,11 @@ from nodetide.clouds.oci.oke_access import cluster_access
 from nodetide.sandbox.clock import SimulatedClock
 from nodetide.sandbox.oci.credentials import private_pem
 from nodetide.sandbox.oci.replies import CLUSTER, COMPARTMENT, ENDPOINT_SECURITY_GROUP, TENANCY
-from nodetide.sandbox.oci.server import OciServer
 from nodetide.version import __version__
 from tests.delivery.oci_tenancy import PARENT, SUBNET, Tenancy, tcp
 from tests.support.data import ROOT
 from tools import closing_tick, oci_deploy, oci_invoke, oci_stack
+from tools.sandbox.oci_server import OciServer
 
 FUNCTION = "ocid1.fnfunc.oc1.phx.deployed"
 GROUP = "ocid1.dynamicgroup.oc1..deployed"

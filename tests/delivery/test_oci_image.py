@@ -19,13 +19,13 @@ import pytest
 from nodetide.model.selectors import Taint
 from nodetide.runtime.reporting.metric_table import METRICS
 from nodetide.sandbox.oci.replies import CLUSTER, COMPARTMENT
-from nodetide.sandbox.oci.server import OciServer
-from nodetide.sandbox.processes import ProcessGroup
 from nodetide.version import __version__
 from tests.delivery.oci_tenancy import Tenancy
 from tests.delivery.scenes import add_node, add_waiting_pod
 from tests.delivery.waiting import eventually
 from tests.support.data import ROOT
+from tools.sandbox.oci_server import OciServer
+from tools.sandbox.processes import ProcessGroup
 
 FUNCTION = ROOT / "functions" / "oci"
 STEPS = [line.split(maxsplit=1) for line in (FUNCTION / "Dockerfile").read_text().splitlines()]

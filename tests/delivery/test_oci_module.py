@@ -11,10 +11,9 @@ import pytest
 from nodetide.clouds.oci import operations
 from nodetide.clouds.oci.events import is_tick, parse_event
 from nodetide.runtime.reporting.metric_table import METRICS
-from nodetide.sandbox import binaries
 from tests.delivery.stack import ALARMS, render
 from tests.support.data import ROOT
-from tools import oci_variables
+from tools import binaries, oci_variables
 from tools.oci_stack import MODULE, install_opentofu
 
 PROVIDER_VERSION = "8.3.0"

@@ -12,9 +12,9 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from nodetide.clouds.protocol import ClusterAccess
 from nodetide.cluster import connection
-from nodetide.sandbox.control_plane import RBAC_MANIFEST
 from nodetide.settings import parse_settings
 from tests.cluster.fake_server import FakeServer, answer
+from tools.paths import RBAC_MANIFEST
 from tools.rbac import apply, manifests_for, text_for
 
 

@@ -16,11 +16,11 @@ from nodetide.model.errors import BadInput, Refused, TryLater
 from nodetide.sandbox import manifests
 from nodetide.sandbox.embedded import EmbeddedWorld
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
-from nodetide.sandbox.live import LiveWorld
 from nodetide.version import __version__
 from tests.support.live import HASTY, Driver, deployment
 from tests.support.wiring import wire
-from tools.build import ROOT
+from tools.paths import ROOT
+from tools.sandbox.live import LiveWorld
 from tools.smoke.__main__ import main, run_and_clean_up
 from tools.smoke.choice import choose
 from tools.smoke.flags import flags_for

@@ -1,7 +1,7 @@
 import pytest
 
-from nodetide.sandbox.live import LiveWorld
 from tests.support.live import Driver
+from tools.sandbox.live import LiveWorld
 
 
 @pytest.fixture

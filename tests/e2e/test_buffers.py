@@ -2,11 +2,11 @@ import nodetide
 from nodetide.cli.main import main
 from nodetide.runtime import wiring
 from nodetide.sandbox import manifests
-from nodetide.sandbox.admin import ApiError
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from tests.support.buffers import BUFFERS, CONTROLLER, conditions, of_template, of_workload
 from tests.support.live import HASTY
 from tests.support.provisioning import template
+from tools.admin import ApiError
 
 FLAGS = (DISCOVERY_FLAG, *BUFFERS, *HASTY, "--watch-seconds=0")
 CRD = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/capacitybuffers.autoscaling.x-k8s.io"

@@ -13,10 +13,10 @@ from random import Random
 import pytest
 
 from nodetide.model import keys
-from nodetide.sandbox.admin import ApiError
 from nodetide.sandbox.objects import is_deleting, name_of
 from tests.support.live import HASTY, LEASE, is_unschedulable
 from tests.support.workloads import PRIORITIES, random_workloads
+from tools.admin import ApiError
 
 SEEDS = [int(each) for each in os.environ.get("DRAIN_SEEDS", "0").split()]
 PODS, SLICES = "/api/v1/pods", "/apis/discovery.k8s.io/v1/endpointslices"

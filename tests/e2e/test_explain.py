@@ -6,8 +6,8 @@ import pytest
 
 from nodetide.cli.main import main
 from nodetide.sandbox import manifests
-from nodetide.sandbox.live import LiveWorld
 from tests.support.live import Driver, deployment
+from tools.sandbox.live import LiveWorld
 
 
 @pytest.fixture(scope="module")

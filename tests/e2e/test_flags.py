@@ -3,11 +3,11 @@ import json
 import pytest
 
 from nodetide.cli.main import main
-from nodetide.sandbox.live import LiveOciWorld
 from nodetide.sandbox.objects import name_of
 from nodetide.settings import parse_settings
 from tests.support.live import deployment
 from tools import rbac
+from tools.sandbox.live import LiveOciWorld
 
 MAPS = "/api/v1/namespaces/scaling/configmaps"
 

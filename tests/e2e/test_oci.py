@@ -3,10 +3,10 @@ from collections import Counter
 import pytest
 
 from nodetide.model import keys
-from nodetide.sandbox.live import LiveOciWorld
 from nodetide.sandbox.objects import name_of
 from nodetide.sandbox.oci.oke_nodes import ON_VIRTUAL_NODES
 from tests.support.live import HASTY, deployment
+from tools.sandbox.live import LiveOciWorld
 
 
 @pytest.fixture

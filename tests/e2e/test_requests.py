@@ -4,7 +4,6 @@ import nodetide
 from nodetide.cli.main import main
 from nodetide.model import keys
 from nodetide.runtime import wiring
-from nodetide.sandbox.admin import ApiError
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from nodetide.sandbox.objects import timestamp
 from tests.support import kueue
@@ -17,6 +16,7 @@ from tests.support.provisioning import (
     template,
     true_conditions,
 )
+from tools.admin import ApiError
 
 FLAGS = (DISCOVERY_FLAG, ENABLE, *HASTY, "--watch-seconds=0")
 BY_ZONE = {"nodetide/topology-key": keys.ZONE, "example.com/other": "ignored"}

@@ -4,11 +4,11 @@ import pytest
 
 from nodetide.model import keys
 from nodetide.sandbox import manifests
-from nodetide.sandbox.admin import ApiError
 from nodetide.sandbox.aws.disruptions import REBOOT
 from nodetide.sandbox.objects import is_deleting, name_of
 from tests.support.live import HASTY, Driver, deployment
 from tests.support.scenes import HOST_PATH, local_volume, scale_in
+from tools.admin import ApiError
 
 WATCHING = (*HASTY, "--scan-interval=1s", "--watch-seconds=600")
 CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"

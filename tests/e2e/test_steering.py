@@ -8,14 +8,14 @@ import pytest
 from nodetide.cluster.connection import from_token
 from nodetide.model import keys
 from nodetide.sandbox import manifests
-from nodetide.sandbox.admin import AdminClient, ApiError
 from nodetide.sandbox.aws.instances import NodeProfile
-from nodetide.sandbox.live import LiveWorld
 from nodetide.sandbox.objects import name_of
 from nodetide.settings import Settings
 from tests.support.live import Driver, deployment
 from tests.support.steering import BURST
 from tools import rbac
+from tools.admin import AdminClient, ApiError
+from tools.sandbox.live import LiveWorld
 
 PODS = "/api/v1/namespaces/default/pods"
 BOTH = Settings(steer_placement=True, patch_pods=True)

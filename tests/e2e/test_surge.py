@@ -13,13 +13,13 @@ from nodetide.model.world import World
 from nodetide.planning import Surges, build_inventory
 from nodetide.runtime.wiring import SystemClock
 from nodetide.sandbox import manifests
-from nodetide.sandbox.admin import AdminClient, ApiError
-from nodetide.sandbox.live import LiveWorld
 from nodetide.sandbox.objects import name_of, owner_of
 from nodetide.settings import Settings
 from tests.support.live import HASTY, Driver, deployment
 from tests.support.surges import service, surging
 from tools import rbac
+from tools.admin import AdminClient, ApiError
+from tools.sandbox.live import LiveWorld
 
 SLICES = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices"
 PODS = "/api/v1/namespaces/default/pods"

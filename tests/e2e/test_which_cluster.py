@@ -7,10 +7,10 @@ import subprocess
 import pytest
 
 from nodetide.sandbox.aws.instances import NodeProfile
-from nodetide.sandbox.live import LiveWorld
 from nodetide.version import __version__
 from tests.support.eks import describe_as
 from tests.support.live import NODETIDE, Driver, deployment
+from tools.sandbox.live import LiveWorld
 
 PROD = "https://A1B2.gr7.us-east-1.eks.amazonaws.com"
 PROD_CA = "-----BEGIN CERTIFICATE-----\ncHJvZA==\n-----END CERTIFICATE-----\n"

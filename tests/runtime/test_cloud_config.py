@@ -4,9 +4,9 @@ from nodetide.clouds.aws.clients import Clients
 from nodetide.clouds.aws.endpoints import endpoints_in
 from nodetide.clouds.cloud_config import CloudConfig
 from nodetide.model.errors import BadInput
-from nodetide.sandbox.aws.server import AwsServer
 from nodetide.settings import parse_settings
 from tools.rbac import manifests_for
+from tools.sandbox.aws_server import AwsServer
 
 OVERRIDE = """
 [Global]

@@ -20,13 +20,14 @@ from nodetide.runtime.aws_lambda import reconcile
 from nodetide.runtime.reporting import prometheus_push
 from nodetide.runtime.reporting.metric_table import CA
 from nodetide.runtime.reporting.prometheus_server import Exporter, serving
-from nodetide.sandbox import binaries, clock
-from nodetide.sandbox.control_plane import free_ports
-from nodetide.sandbox.processes import ProcessGroup
+from nodetide.sandbox import clock
 from nodetide.settings import parse_settings
 from tests.runtime.records import DESCRIBE, GROW, STATE, invoke, set_config_map, start_rival
 from tests.support.data import ROOT
 from tests.support.scenes import BIG
+from tools import binaries
+from tools.sandbox.control_plane import free_ports
+from tools.sandbox.processes import ProcessGroup
 
 SCALED_UP = CA + "scaled_up_nodes_total"
 

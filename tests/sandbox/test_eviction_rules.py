@@ -6,11 +6,11 @@ import pytest
 
 from nodetide.model.plan import Eviction
 from nodetide.sandbox import manifests
-from nodetide.sandbox.admin import ApiError
 from nodetide.sandbox.kubelets import NEVER_READY
-from nodetide.sandbox.live import LiveWorld
 from nodetide.sandbox.objects import name_of
 from tests.support.live import Driver
+from tools.admin import ApiError
+from tools.sandbox.live import LiveWorld
 
 REPLICAS = 3
 BUDGETS = [

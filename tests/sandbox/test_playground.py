@@ -13,9 +13,10 @@ import pytest
 from nodetide.clouds.oci.events import parse_event as parse_oci_event
 from nodetide.model.errors import BadInput
 from nodetide.runtime import sqs
-from nodetide.sandbox import live
 from nodetide.sandbox.clock import SimulatedClock
-from nodetide.sandbox.playground import EXAMPLES, AwsPlayground, OciPlayground
+from tools.paths import EXAMPLES
+from tools.sandbox import live
+from tools.sandbox.playground import AwsPlayground, OciPlayground
 
 
 @contextmanager
@@ -30,7 +31,7 @@ def running(command, until, **options):
 
 @pytest.mark.usefixtures("start_control_plane")
 def test_what_the_sandbox_prints_works_and_an_interrupt_leaves_nothing_behind(tmp_path):
-    command = [sys.executable, "-m", "nodetide.sandbox"]
+    command = [sys.executable, "-m", "tools.sandbox"]
     with running(command, signal.SIGINT, stdout=subprocess.PIPE) as sandbox:
         guide = ""
         while "Ctrl-C here" not in guide:

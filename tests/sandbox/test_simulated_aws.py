@@ -7,9 +7,9 @@ from botocore.exceptions import ClientError, ParamValidationError
 from nodetide.sandbox.aws.in_process import InProcessSession
 from nodetide.sandbox.aws.moto_account import throttling
 from nodetide.sandbox.aws.scaling_group import NO_CAPACITY
-from nodetide.sandbox.aws.server import AwsServer
 from nodetide.sandbox.embedded import EmbeddedWorld
 from tests.support.scenes import occupy
+from tools.sandbox.aws_server import AwsServer
 
 
 @pytest.fixture(params=["in process", "over HTTP"])

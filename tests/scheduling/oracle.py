@@ -14,8 +14,8 @@ from threading import Thread
 from typing import NamedTuple
 
 from nodetide.cluster.kinds import ALL_KINDS
-from nodetide.sandbox.binaries import kubernetes_binaries
-from nodetide.sandbox.processes import ProcessGroup
+from tools.binaries import kubernetes_binaries
+from tools.sandbox.processes import ProcessGroup
 
 FEATURE_GATES = "--feature-gates=DRAExtendedResource=true"
 _LASTING = ("namespaces", "runtimeclasses")

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from nodetide.sandbox import manifests
-from nodetide.sandbox.admin import ApiError
 from nodetide.sandbox.objects import is_deleting, is_ready
+from tools.admin import ApiError
 
 NODETIDE = Path(sys.executable).with_name("nodetide")
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cluster-autoscaler"

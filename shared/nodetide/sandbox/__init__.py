@@ -1,1 +1,1 @@
-"""Worlds to run nodetide in without a cloud account. Nothing here is deployed."""
+"""A simulated cluster and clouds in one process, for the demo and the tests. Never deployed."""

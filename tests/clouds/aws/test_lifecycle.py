@@ -10,11 +10,11 @@ from nodetide.model.groups import Hook, LaunchFailure
 from nodetide.sandbox.aws.in_process import InProcessSession
 from nodetide.sandbox.aws.moto_account import AwsError
 from nodetide.sandbox.aws.scaling_group import NO_CAPACITY
-from nodetide.sandbox.aws.server import AwsServer
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from nodetide.sandbox.embedded import EmbeddedWorld
 from nodetide.settings import parse_settings
 from tests.clouds.aws.stubbed import StubbedAws, member, new_session
+from tools.sandbox.aws_server import AwsServer
 
 TERMINATE, LAUNCH = Hook("terminate", 300), Hook("launch", 600)
 DENIED = AwsError("AccessDenied", "no", 403)

@@ -3,9 +3,9 @@ import pytest
 from nodetide.clouds.oci.cloud import OciCloud
 from nodetide.sandbox.clock import SimulatedClock
 from nodetide.sandbox.oci.in_process import InProcessClients
-from nodetide.sandbox.oci.server import OciServer
 from nodetide.sandbox.oci.simulated import SimulatedOci
 from nodetide.settings import parse_settings
+from tools.sandbox.oci_server import OciServer
 
 
 class Tenancy(SimulatedOci):

@@ -6,9 +6,9 @@ from nodetide.clouds.oci.cloud import OciCloud
 from nodetide.model.errors import Refused
 from nodetide.sandbox.kubelets import Kubelets
 from nodetide.sandbox.memory.api import MemoryApi
-from nodetide.sandbox.oci import server as server_module
 from nodetide.sandbox.oci.oke_nodes import virtual_node
 from nodetide.sandbox.oci.pools import OciError
+from tools.sandbox import oci_server as server_module
 
 
 def test_instances_become_nodes_and_take_them_away_again(tenancy, kind):

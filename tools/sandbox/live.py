@@ -10,18 +10,18 @@ from typing import Self
 from nodetide.cluster.kinds import ALL_KINDS
 from nodetide.model.errors import Conflict
 from nodetide.runtime.wiring import SystemClock
-from nodetide.sandbox.admin import AdminClient, ApiError
 from nodetide.sandbox.aws import scaling_group
 from nodetide.sandbox.aws.instances import NodeProfile
-from nodetide.sandbox.aws.server import AwsServer
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG, SimulatedAws
-from nodetide.sandbox.control_plane import ControlPlane
 from nodetide.sandbox.kubelets import Kubelets
 from nodetide.sandbox.objects import Json, name_of
 from nodetide.sandbox.oci import pools
 from nodetide.sandbox.oci.oke_nodes import virtual_nodes
-from nodetide.sandbox.oci.server import OciServer
 from nodetide.sandbox.oci.simulated import DISCOVERY_FLAGS, SimulatedOci
+from tools.admin import AdminClient, ApiError
+from tools.sandbox.aws_server import AwsServer
+from tools.sandbox.control_plane import ControlPlane
+from tools.sandbox.oci_server import OciServer
 
 _TICK_SECONDS = 0.25
 _AWS_DELAYS = scaling_group.Delays(reaction=0, pending=0.5, terminating=1, health_check=1)

@@ -20,11 +20,10 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from nodetide.cluster.connection import from_token
 from nodetide.cluster.permissions import GROUP
-from nodetide.sandbox.admin import AdminClient, ApiError, Json
-from nodetide.sandbox.binaries import kubernetes_binaries
-from nodetide.sandbox.processes import ProcessDied, ProcessGroup
-
-RBAC_MANIFEST = Path(__file__).parents[3] / "deploy" / "rbac.yaml"
+from tools.admin import AdminClient, ApiError, Json
+from tools.binaries import kubernetes_binaries
+from tools.paths import RBAC_MANIFEST
+from tools.sandbox.processes import ProcessDied, ProcessGroup
 
 _CONTROLLERS = (
     "deployment,replicaset,replicationcontroller,daemonset,statefulset,job,"

@@ -3,7 +3,6 @@
 import json
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from pathlib import Path
 from typing import ClassVar
 
 import yaml
@@ -12,12 +11,11 @@ from nodetide.model.errors import BadInput
 from nodetide.model.selectors import NO_SCHEDULE, Taint
 from nodetide.sandbox import gpu_driver, manifests
 from nodetide.sandbox.aws.instances import NodeProfile
-from nodetide.sandbox.control_plane import ControlPlane
-from nodetide.sandbox.live import LiveCloud, LiveOciWorld, LiveWorld
 from nodetide.sandbox.objects import Json
 from nodetide.sandbox.oci.simulated import NODE_POOL_FLAGS
-
-EXAMPLES = Path(__file__).parents[3] / "examples"
+from tools.paths import EXAMPLES
+from tools.sandbox.control_plane import ControlPlane
+from tools.sandbox.live import LiveCloud, LiveOciWorld, LiveWorld
 
 _SPOT_GROUP = "spot"
 _TEMPLATE_TAG = "k8s.io/cluster-autoscaler/node-template"

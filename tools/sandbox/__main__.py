@@ -11,10 +11,11 @@ from xmlrpc.client import Fault
 from xmlrpc.server import SimpleXMLRPCServer
 
 from nodetide.model.errors import BadInput
-from nodetide.sandbox.binaries import BinariesUnavailable
-from nodetide.sandbox.control_plane import RBAC_MANIFEST, ControlPlane
-from nodetide.sandbox.playground import EXAMPLES, AwsPlayground, OciPlayground, Playground
-from nodetide.sandbox.processes import ProcessDied
+from tools.binaries import BinariesUnavailable
+from tools.paths import EXAMPLES, RBAC_MANIFEST, ROOT
+from tools.sandbox.control_plane import ControlPlane
+from tools.sandbox.playground import AwsPlayground, OciPlayground, Playground
+from tools.sandbox.processes import ProcessDied
 
 _WORLDS: dict[str, Callable[[ControlPlane], Playground]] = {
     "aws": AwsPlayground,
@@ -53,7 +54,7 @@ Logs are in {directory}. Ctrl-C here deletes everything."""
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m nodetide.sandbox", description=__doc__)
+    parser = argparse.ArgumentParser("python -m tools.sandbox", description=__doc__)
     parser.add_argument("--cloud-provider", choices=list(_WORLDS), default="aws")
     parser.add_argument("--rbac", type=Path, default=RBAC_MANIFEST)
     parser.add_argument("flags", nargs="*", help="further ones for nodetide, after --")
@@ -112,7 +113,9 @@ def _write_env(world: Playground, flags: list[str], url: str) -> Path:
     """A file for the user's shell to source, and the command that it puts on the PATH."""
     plane = world.plane
     command = plane.directory / "interrupt"
-    module = shlex.join([sys.executable, "-m", "nodetide.sandbox.interrupt"])
+    module = shlex.join(
+        ["env", f"PYTHONPATH={ROOT}", sys.executable, "-m", "tools.sandbox.interrupt"]
+    )
     command.write_text(f'#!/bin/sh\nSANDBOX_URL={url} exec {module} "$@"\n')
     command.chmod(0o700)
     variables = {
