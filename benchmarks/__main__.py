@@ -23,10 +23,10 @@ from benchmarks import (
     scale_down,
     week,
 )
+from benchmarks.autoscalers import program
 from benchmarks.bench import Bench
 from benchmarks.bill import bursts, rounds
 from benchmarks.bill import report as bill
-from benchmarks.contenders import program
 from benchmarks.measuring import Failed, Measurement
 from benchmarks.results import Figure, Results, line
 from tools.binaries import BinariesUnavailable

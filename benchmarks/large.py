@@ -10,8 +10,8 @@ from typing import NamedTuple
 import msgspec
 
 from benchmarks import objects
+from benchmarks.autoscalers import TICK_SECONDS
 from benchmarks.bench import Bench
-from benchmarks.contenders import TICK_SECONDS
 from benchmarks.etcd import restore
 from benchmarks.measuring import Measurement, Rival
 from nodetide.model import keys

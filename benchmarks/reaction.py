@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+from benchmarks.autoscalers import TICK_SECONDS, Contender
 from benchmarks.bench import Bench
-from benchmarks.contenders import TICK_SECONDS, Contender
 from benchmarks.measuring import Measurement, Rival
 from nodetide.sandbox import manifests
 from tools.sandbox.live import LiveWorld

@@ -13,7 +13,7 @@ from benchmarks.measuring import Failed, Measurement, cpu_seconds
 from nodetide.cli.savings.report import Report, report_on
 from nodetide.cli.savings.settling import settle
 from nodetide.model.state import State
-from nodetide.runtime.outcome import Reading
+from nodetide.runtime.results import Reading
 from nodetide.runtime.snapshot import reading_from
 from nodetide.settings import parse_settings
 

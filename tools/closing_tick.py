@@ -10,7 +10,7 @@ import msgspec
 from nodetide.model.clock import Clock
 from nodetide.model.errors import Refused, TryLater
 from nodetide.model.text import count_of
-from nodetide.runtime.outcome import Summary
+from nodetide.runtime.results import Summary
 
 # A new role, access entry or function takes some seconds to work.
 SECONDS_TO_SETTLE = 20

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import urllib3
 
-from benchmarks.bill.site import Site
-from benchmarks.contenders import Contender
+from benchmarks.autoscalers import Contender
+from benchmarks.bill.cluster import Site
 from benchmarks.measuring import Failed
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from tools.sandbox.control_plane import free_ports

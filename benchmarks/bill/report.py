@@ -10,8 +10,8 @@ from typing import NamedTuple
 from benchmarks.bench import Bench
 from benchmarks.bill import bursts
 from benchmarks.bill.bursts import Burst, Targets
+from benchmarks.bill.cluster import JOIN_SECONDS, READY_EVERY
 from benchmarks.bill.rounds import PHASES, Figures, Trial, prices_for
-from benchmarks.bill.site import JOIN_SECONDS, READY_EVERY
 from benchmarks.measuring import Failed, Measurement, Rival
 from nodetide.model.errors import BadInput
 from nodetide.sandbox.aws.simulated import SimulatedAws

@@ -8,13 +8,13 @@ from contextlib import ExitStack, contextmanager
 from random import Random
 from typing import NamedTuple, Self
 
+from benchmarks.autoscalers import ClusterAutoscaler, Contender
 from benchmarks.bench import Bench
 from benchmarks.bill.bursts import Burst
+from benchmarks.bill.cluster import Site, node_types, open_site
 from benchmarks.bill.floor import floor
 from benchmarks.bill.process import Run, forecast
-from benchmarks.bill.site import Site, node_types, open_site
 from benchmarks.bill.workloads import beside_daemons
-from benchmarks.contenders import ClusterAutoscaler, Contender
 from benchmarks.measuring import Failed
 from nodetide.model.errors import BadInput
 from nodetide.runtime.wiring import load_settings

@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks.bench import Bench
-from benchmarks.bill import site
+from benchmarks.bill import cluster
 from benchmarks.bill.bursts import Burst, Request, Targets, read_trace, series
 from benchmarks.bill.floor import NodeType, floor
 from benchmarks.bill.report import measurements
@@ -57,7 +57,7 @@ def test_a_burst_is_played_on_the_real_scheduler_and_settles_once_half_has_left(
         last = trial.settle("half", with_forecast=False)
     assert (first.usd_per_hour, first.rounds, first.daemons_without_room) == (0.5, 1, 0)
     assert first.bill == pytest.approx(3720 / 3000)
-    assert first.mean_wait > site.JOIN_SECONDS + bench.not_ready_seconds
+    assert first.mean_wait > cluster.JOIN_SECONDS + bench.not_ready_seconds
     assert (last.usd_per_hour, last.evictions) == (0.25, 0)
 
 

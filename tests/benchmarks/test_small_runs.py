@@ -3,8 +3,8 @@ import sys
 import pytest
 
 from benchmarks import scale
+from benchmarks.autoscalers import Artifact
 from benchmarks.bench import Bench
-from benchmarks.contenders import Artifact
 from benchmarks.measuring import Measurement, Rival
 
 

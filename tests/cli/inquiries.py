@@ -1,5 +1,5 @@
 from nodetide.model import keys
-from nodetide.runtime.outcome import Reading
+from nodetide.runtime.results import Reading
 
 PINNED = {keys.SAFE_TO_EVICT: "false"}
 

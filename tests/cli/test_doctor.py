@@ -7,7 +7,7 @@ from botocore.stub import ANY, Stubber
 from nodetide.cli.doctor import aws_permissions
 from nodetide.cli.doctor.aws import check_auto_mode
 from nodetide.cli.doctor.aws_account import Account
-from nodetide.cli.doctor.examination import _check_scoring
+from nodetide.cli.doctor.checks import _check_scoring
 from nodetide.cli.doctor.groups import missed_tags
 from nodetide.cli.doctor.karpenter import check_karpenter
 from nodetide.clouds.aws.clients import new_session

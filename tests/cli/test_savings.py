@@ -15,7 +15,7 @@ from nodetide.model.mode import Mode
 from nodetide.model.pods import Owner
 from nodetide.model.selectors import Taint
 from nodetide.runtime import wiring
-from nodetide.runtime.outcome import Reading
+from nodetide.runtime.results import Reading
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from nodetide.sandbox.embedded import EmbeddedWorld
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from nodetide.cluster import follower, lists, live, memory, outages, watches
+from nodetide.cluster import lists, live, memory, outages, reflector, watches
 from nodetide.cluster.api import READ_ATTEMPTS, Api
 from nodetide.cluster.connection import Connection, from_token
 from nodetide.cluster.credentials import Credentials, tls_context
@@ -204,7 +204,7 @@ def test_hanging_lists_are_waited_for_side_by_side_and_then_get_a_moment(
 
 
 def test_a_watch_that_stays_silent_gives_way_to_a_list_at_once(warm, server, monkeypatch):
-    monkeypatch.setattr(follower, "_PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(reflector, "_PATIENCE_SECONDS", 0.2)
     server.put("daemonsets", daemon_set())
     server.fail("watch", "daemonsets", silence, silence)
     assert names(warm.observe().daemon_sets) == ["agent"]
@@ -570,7 +570,7 @@ def test_a_kind_whose_watch_broke_has_to_catch_up_again(warm, server, fault):
 
 
 def test_a_watch_that_died_in_silence_is_given_up_when_it_fails_to_end(warm, server, monkeypatch):
-    monkeypatch.setattr(follower, "_ESSENTIAL_WATCH_SECONDS", 1)
+    monkeypatch.setattr(reflector, "_ESSENTIAL_WATCH_SECONDS", 1)
     monkeypatch.setattr(watches, "_GRACE_SECONDS", 0)
     server.fail("watch", "nodes", silence)
     start_watching(warm, server)
@@ -607,7 +607,7 @@ def test_a_credential_plugin_that_hangs_is_not_run_again_by_each_kind(server, cl
 
 
 def test_a_watch_that_ran_its_time_is_renewed_with_one_call(warm, server, monkeypatch):
-    monkeypatch.setattr(follower, "_OTHER_WATCH_SECONDS", 1)
+    monkeypatch.setattr(reflector, "_OTHER_WATCH_SECONDS", 1)
     server.fail("watch", "jobs", lambda handler: handler.stream(b""))
     start_watching(warm, server)
     assert eventually(lambda: warm.wait_for_pods(0.01) or server.count("watch", "jobs") == 2)

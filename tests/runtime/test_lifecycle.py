@@ -7,7 +7,7 @@ from nodetide.model import keys
 from nodetide.model.errors import Busy, Conflict, TryLater
 from nodetide.model.notices import Notice, date_of
 from nodetide.planning.inventory.annotations import forced_record_on
-from nodetide.runtime.lock import Lock
+from nodetide.runtime.lease import Lock
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
 from nodetide.sandbox.objects import timestamp
 from nodetide.sandbox.oci.pools import OciError

@@ -1,7 +1,7 @@
 import pytest
 
 from nodetide.cluster import memory
-from nodetide.runtime import limits, outcome
+from nodetide.runtime import limits, results
 from tests.runtime.records import invoke
 from tests.support.scenes import BIG, resizes
 
@@ -31,13 +31,13 @@ def test_memory_that_runs_short_is_reported_before_it_stops_anything(
 
 
 def test_a_slow_decision_is_reported_and_none_starts_too_late_to_finish(world, monkeypatch, caplog):
-    decide = outcome.evaluate
+    decide = results.evaluate
 
     def slowly(*inputs):
         world.clock.sleep(25)
         return decide(*inputs)
 
-    monkeypatch.setattr(outcome, "evaluate", slowly)
+    monkeypatch.setattr(results, "evaluate", slowly)
     world.configure("--watch-seconds=55")
     world.deploy("app", cpu=BIG)
     deadline = world.clock.now() + 58

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from nodetide.cluster.protocol import StatusMap
 from nodetide.model.errors import Busy, Refused, TryLater
 from nodetide.model.mode import Mode
-from nodetide.runtime.reporting import ration
+from nodetide.runtime.reporting import event_rate
 from nodetide.runtime.reporting.metric_table import METRICS
 from nodetide.runtime.reporting.metrics import Meter
 from nodetide.runtime.reporting.status import LAST_UPDATED, is_ours
@@ -204,7 +204,7 @@ def test_cold_processes_repeat_an_event_every_five_minutes(world, flags, events)
 
 
 def test_a_crash_before_the_record_doubles_no_event(world):
-    world.clock.sleep(-world.clock.now() % ration.REPEAT_SECONDS)
+    world.clock.sleep(-world.clock.now() % event_rate.REPEAT_SECONDS)
     world.deploy("huge", cpu=HUGE)
     world.faults.after("create_event", Crash())
     world.run(1, every=30)
@@ -223,7 +223,7 @@ def test_thousands_of_waiting_pods_take_turns_and_starve_no_other_event(world):
     assert len(sent(world, "TriggeredScaleUp")) == len(sent(world, "ScaledUpGroup")) == 1
 
     world.remove("app")
-    world.clock.sleep(ration.REPEAT_SECONDS)
+    world.clock.sleep(event_rate.REPEAT_SECONDS)
     world.invoke()
     assert len({each.subject for each in sent(world, "NotTriggerScaleUp")}) == 120
     assert len(world.cluster.config_maps[STATE].data["events.json"]) < 2500

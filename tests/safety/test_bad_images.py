@@ -5,7 +5,7 @@ import pytest
 from nodetide.runtime.reporting.metric_table import METRICS
 from nodetide.sandbox import manifests
 from tests.safety.clouds import CLOUDS
-from tests.safety.referee import Referee
+from tests.safety.invariants import Referee
 from tests.support.surges import released, surging
 
 FLAGS = ("--max-node-provision-time=3m", "--max-node-startup-time=3m")

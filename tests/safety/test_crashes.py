@@ -11,8 +11,8 @@ from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.faults import Crash
 from tests.safety.clouds import CLOUDS, HEALTHY
-from tests.safety.nights import named_by_id
-from tests.safety.referee import Referee
+from tests.safety.invariants import Referee
+from tests.safety.sleep import named_by_id
 from tests.support.conditions import frees_pods, hang
 from tests.support.scenes import BIG, launches, occupy, scale_in
 from tests.support.surges import surging

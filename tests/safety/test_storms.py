@@ -8,9 +8,9 @@ from tests.safety.budgets import BudgetTrial
 from tests.safety.buffers import BufferTrial
 from tests.safety.devices import DeviceTrial
 from tests.safety.drains import DrainTrial
-from tests.safety.nights import NightTrial
 from tests.safety.repairs import RepairTrial
 from tests.safety.rollouts import RolloutTrial
+from tests.safety.sleep import NightTrial
 from tests.safety.spending import SpendingTrial
 from tests.safety.steering import SteeringTrial
 from tests.safety.surges import SurgeTrial

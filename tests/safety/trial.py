@@ -12,8 +12,8 @@ from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.faults import Crash
 from tests.safety.clouds import CLOUDS, HEALTHY
+from tests.safety.invariants import Referee
 from tests.safety.protected import Protected
-from tests.safety.referee import Referee
 from tests.safety.turns import Turns
 from tests.support.scenes import delete_config_map, put_config_map, scale_in
 

@@ -13,8 +13,8 @@ from nodetide.cluster.connection import Connection
 from nodetide.model.errors import BadInput, NodetideError, Refused
 from nodetide.runtime import wiring
 from nodetide.runtime.autoscaler import Autoscaler
-from nodetide.runtime.lock import Lock
-from nodetide.runtime.outcome import Reading
+from nodetide.runtime.lease import Lock
+from nodetide.runtime.results import Reading
 from tools.smoke import report
 from tools.smoke.choice import choose
 from tools.smoke.flags import flags_for

@@ -13,7 +13,7 @@ from nodetide.model.pods import Owner, Pod, PodShape
 from nodetide.model.reasons import ReasonCode
 from nodetide.planning import Decision, NodeInfo, utilization
 from nodetide.planning.capacity.templates import GroupTemplate
-from nodetide.runtime.outcome import Reading
+from nodetide.runtime.results import Reading
 from nodetide.settings import Settings
 from tools.smoke.placement import NODE_GROUP, could_run, pod_for
 

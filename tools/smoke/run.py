@@ -11,7 +11,7 @@ from nodetide.model.errors import TryLater
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import ReasonCode
 from nodetide.planning import Inventory, NodeGroup, NodeInfo, build_inventory
-from nodetide.runtime.outcome import Reading
+from nodetide.runtime.results import Reading
 from tools.smoke.choice import Choice
 from tools.smoke.job import Job
 

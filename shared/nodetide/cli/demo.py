@@ -11,7 +11,7 @@ from nodetide.cli.terminal import print_heading, print_line, print_table
 from nodetide.cli.wording import grouped, some
 from nodetide.model.plan import Action, Grow, MarkNode
 from nodetide.model.text import count_of
-from nodetide.runtime.outcome import Outcome
+from nodetide.runtime.results import Outcome
 from nodetide.sandbox.week.run import Account, Week, account_of_week, name_of_group
 from nodetide.sandbox.week.script import DAY, HOUR, MONDAY, Event
 from nodetide.sandbox.world import SimulatedWorld

@@ -10,7 +10,7 @@ from nodetide.cli.messages import logging_to_stderr
 from nodetide.cli.whatif.questions import Question, read_options, suppose
 from nodetide.runtime import published_flags, snapshot, wiring
 from nodetide.runtime.autoscaler import Autoscaler
-from nodetide.runtime.outcome import Reading
+from nodetide.runtime.results import Reading
 from nodetide.settings import Settings, inputs, parse_settings
 from nodetide.settings.parsing import read_flags
 

@@ -8,8 +8,8 @@ import msgspec
 from nodetide.cluster import lists
 from nodetide.cluster.api import Api
 from nodetide.cluster.failures import Call, Rejected
-from nodetide.cluster.follower import Follower
 from nodetide.cluster.kinds import Kind
+from nodetide.cluster.reflector import Follower
 from nodetide.cluster.store import ObjectStore
 from nodetide.cluster.wire.common import Json, Object
 from nodetide.model.requests import Condition

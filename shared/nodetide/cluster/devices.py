@@ -2,8 +2,8 @@
 
 from nodetide.cluster.api import Api
 from nodetide.cluster.failures import Rejected
-from nodetide.cluster.follower import Follower
 from nodetide.cluster.kinds import DEVICE_CLASSES, DEVICE_KINDS
+from nodetide.cluster.reflector import Follower
 from nodetide.cluster.store import ObjectStore
 from nodetide.model.devices import TURNED_OFF
 

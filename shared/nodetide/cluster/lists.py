@@ -9,7 +9,7 @@ import msgspec
 from nodetide.cluster.api import Api, Query
 from nodetide.cluster.failures import Call, Rejected
 from nodetide.cluster.kinds import Kind
-from nodetide.cluster.odd import Reader
+from nodetide.cluster.malformed import Reader
 from nodetide.cluster.wire.common import Object, Wire
 from nodetide.model.errors import TryLater
 

@@ -18,7 +18,6 @@ from nodetide.cluster.connection import Connection
 from nodetide.cluster.custom import CustomResource
 from nodetide.cluster.devices import LiveDevices, why_refused
 from nodetide.cluster.failures import Call, Rejected
-from nodetide.cluster.follower import Follower
 from nodetide.cluster.kinds import (
     ADMISSION_KINDS,
     BUFFER_VERSIONS,
@@ -34,7 +33,7 @@ from nodetide.cluster.kinds import (
     Kind,
 )
 from nodetide.cluster.lists import list_all, list_cached
-from nodetide.cluster.odd import Reader
+from nodetide.cluster.malformed import Reader
 from nodetide.cluster.outages import PATIENCE_SECONDS, Outages
 from nodetide.cluster.patches import node_patch, pod_patch, toleration_patch
 from nodetide.cluster.protocol import (
@@ -47,6 +46,7 @@ from nodetide.cluster.protocol import (
     StatusMap,
 )
 from nodetide.cluster.provisioning import LiveRequests
+from nodetide.cluster.reflector import Follower
 from nodetide.cluster.store import ObjectStore
 from nodetide.cluster.trimming import trimmed
 from nodetide.cluster.wire.common import Json, Object

@@ -3,8 +3,8 @@
 from nodetide.cluster.api import Api
 from nodetide.cluster.custom import CustomResource, conditions_json
 from nodetide.cluster.failures import Call, Rejected
-from nodetide.cluster.follower import Follower
 from nodetide.cluster.kinds import POD_TEMPLATES, REQUEST_VERSIONS, REQUESTS
+from nodetide.cluster.reflector import Follower
 from nodetide.cluster.store import ObjectStore
 from nodetide.cluster.wire.common import Json
 from nodetide.model.requests import Request

@@ -5,11 +5,11 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from nodetide.cluster.decode.cluster_autoscaler import PROGRAM, group_flags, runs_cluster_autoscaler
 from nodetide.cluster.decode.common import kept_annotations
 from nodetide.cluster.decode.devices import fields_of
 from nodetide.cluster.decode.pods import scheduler_message
 from nodetide.cluster.decode.provisioning import known_parameters
-from nodetide.cluster.decode.rival import PROGRAM, group_flags, runs_cluster_autoscaler
 from nodetide.cluster.wire import buffers, devices
 from nodetide.cluster.wire.common import Json, Object, Wire
 from nodetide.cluster.wire.nodes import Node

@@ -13,10 +13,10 @@ from nodetide.model.errors import NodetideError, Refused
 from nodetide.model.groups import Group, Machine, Price
 from nodetide.model.notices import Notice
 from nodetide.runtime.invocation import Invocation
+from nodetide.runtime.lease import Lock
 from nodetide.runtime.lifecycle import Responder
-from nodetide.runtime.lock import Lock
 from nodetide.runtime.observer import PRICE_WAIT, Observer
-from nodetide.runtime.outcome import Outcome, Reading, Summary
+from nodetide.runtime.results import Outcome, Reading, Summary
 from nodetide.settings import Settings
 
 _TIME_BEYOND_THE_WATCH = 90.0

@@ -15,9 +15,9 @@ from nodetide.model.errors import BadInput, NodetideError
 from nodetide.model.notices import Notice
 from nodetide.runtime import hosting, sqs
 from nodetide.runtime.autoscaler import Autoscaler
-from nodetide.runtime.outcome import Summary
 from nodetide.runtime.reporting.metric_table import METRICS
 from nodetide.runtime.reporting.metrics import Meter, Series
+from nodetide.runtime.results import Summary
 
 _TIME_TO_RETURN = 2.0
 

@@ -1,6 +1,6 @@
 """Finds a Cluster Autoscaler that could scale the same groups. In doubt, it could."""
 
-from nodetide.cluster.decode.rival import UNKNOWN
+from nodetide.cluster.decode.cluster_autoscaler import UNKNOWN
 from nodetide.model.groups import Fleet, Group
 from nodetide.model.pods import Pod
 from nodetide.model.world import Picture

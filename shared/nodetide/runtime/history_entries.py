@@ -21,7 +21,7 @@ from nodetide.model.world import Picture
 from nodetide.planning import Inventory, NodeInfo, forced_record_on, own_drain, recorded_drain
 from nodetide.runtime import history
 from nodetide.runtime.history import Entry
-from nodetide.runtime.outcome import Result
+from nodetide.runtime.results import Result
 
 _RECENT_SECONDS = 300
 """For so long a pass reports what the Nodes show, in case an earlier one was killed."""

@@ -20,8 +20,8 @@ from nodetide.model.errors import BadInput, Conflict, NodetideError, Refused
 from nodetide.model.text import shortened
 from nodetide.planning import Decision
 from nodetide.runtime.args_from import InForce
-from nodetide.runtime.outcome import Outcome
 from nodetide.runtime.reporting.last_pass import LastPass, last_pass
+from nodetide.runtime.results import Outcome
 from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings
 from nodetide.settings.parsing import read_flags

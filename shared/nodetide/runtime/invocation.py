@@ -22,20 +22,20 @@ from nodetide.planning import (
     respond,
     steering_put_off,
 )
-from nodetide.runtime.applier import Applier
+from nodetide.runtime.actions.applier import Applier
 from nodetide.runtime.history import History
 from nodetide.runtime.history_entries import entries_of_pass
 from nodetide.runtime.installation import Publisher
-from nodetide.runtime.journal import Journal
+from nodetide.runtime.lease import LeaseLost, Lock
 from nodetide.runtime.lifecycle import Responder
-from nodetide.runtime.lock import LeaseLost, Lock
 from nodetide.runtime.observer import PRICE_WAIT, Observer, unlisted
-from nodetide.runtime.outcome import Outcome, Reading, Result, Summary
+from nodetide.runtime.pass_timer import Watch
+from nodetide.runtime.plan_logger import Journal
+from nodetide.runtime.reporting.health import take_survey
 from nodetide.runtime.reporting.prometheus_push import Pusher
 from nodetide.runtime.reporting.reporter import Reporter
-from nodetide.runtime.reporting.survey import take_survey
+from nodetide.runtime.results import Outcome, Reading, Result, Summary
 from nodetide.runtime.state_store import StateStore, without_timers
-from nodetide.runtime.watch import Watch
 from nodetide.settings import Settings
 
 _TIME_FOR_A_PASS = 20.0

@@ -24,13 +24,13 @@ from nodetide.planning import (
     respond,
     with_remembered_instances,
 )
+from nodetide.runtime.actions.lease_free import Steps
 from nodetide.runtime.history import History
 from nodetide.runtime.history_entries import entries_of_results
-from nodetide.runtime.journal import Journal, describe
-from nodetide.runtime.lock import Lock
+from nodetide.runtime.lease import Lock
 from nodetide.runtime.observer import Observer
-from nodetide.runtime.outcome import Result, Summary
-from nodetide.runtime.steps import Steps
+from nodetide.runtime.plan_logger import Journal, describe
+from nodetide.runtime.results import Result, Summary
 from nodetide.settings import Settings
 
 _TRIES = 4

@@ -14,9 +14,9 @@ from nodetide.planning import awaiting_confirmation
 from nodetide.runtime import limits
 from nodetide.runtime.args_from import ArgsFrom
 from nodetide.runtime.cluster_check import ClusterCheck
-from nodetide.runtime.lock import Lock
+from nodetide.runtime.lease import Lock
 from nodetide.runtime.mode import mode_of, read_pauses, read_wake
-from nodetide.runtime.outcome import Reading
+from nodetide.runtime.results import Reading
 from nodetide.runtime.sources import read_only_key
 from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings

@@ -20,9 +20,9 @@ from nodetide.clouds.oci.options import read_options
 from nodetide.model.errors import BadInput, NodetideError
 from nodetide.runtime import hosting
 from nodetide.runtime.autoscaler import Autoscaler
-from nodetide.runtime.outcome import Summary
 from nodetide.runtime.reporting.metric_table import METRICS
 from nodetide.runtime.reporting.metrics import Meter, Series
+from nodetide.runtime.results import Summary
 from nodetide.settings import inputs
 
 RETURN_ERROR = "returnError"

@@ -17,9 +17,9 @@ from nodetide.model.world import Picture, World
 from nodetide.runtime import wiring
 from nodetide.runtime.args_from import ArgsFrom
 from nodetide.runtime.cluster_check import ClusterCheck
-from nodetide.runtime.lock import Lock
+from nodetide.runtime.lease import Lock
 from nodetide.runtime.observer import PRICE_WAIT, Observer
-from nodetide.runtime.outcome import Reading
+from nodetide.runtime.results import Reading
 from nodetide.runtime.snapshot_flags import omitted_flags, settings_for, split_flags
 from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings, inputs, parse_settings

@@ -12,7 +12,7 @@ from nodetide.model import keys
 from nodetide.model.controls import Pause
 from nodetide.model.errors import Refused, TryLater
 from nodetide.model.state import GroupState, State
-from nodetide.runtime.lock import transitions_once_taken
+from nodetide.runtime.lease import transitions_once_taken
 
 KEY = "state.json"
 VERSION = 1

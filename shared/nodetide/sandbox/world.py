@@ -12,7 +12,7 @@ from nodetide.model.plan import Plan
 from nodetide.model.pods import Pod
 from nodetide.model.scoring import DEFAULT_SCORING
 from nodetide.runtime.autoscaler import Autoscaler
-from nodetide.runtime.outcome import Outcome
+from nodetide.runtime.results import Outcome
 from nodetide.sandbox import manifests
 from nodetide.sandbox.clock import SimulatedClock
 from nodetide.sandbox.faults import Crash, Faults

@@ -5,7 +5,7 @@ import msgspec
 from rich.console import Console
 
 from nodetide.cli import files
-from nodetide.cli.doctor.examination import examine
+from nodetide.cli.doctor.checks import examine
 from nodetide.cli.doctor.findings import Finding
 from nodetide.cli.messages import one_line
 from nodetide.cli.readings import as_deployed

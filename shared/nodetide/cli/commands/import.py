@@ -11,7 +11,7 @@ from nodetide.cli.importing.source import arguments_of, find_source, minor_versi
 from nodetide.cli.importing.switching import switch_for
 from nodetide.cli.messages import logging_to_stderr, tell
 from nodetide.cluster.administration import Administration, Workload
-from nodetide.cluster.decode.rival import runs_cluster_autoscaler
+from nodetide.cluster.decode.cluster_autoscaler import runs_cluster_autoscaler
 from nodetide.cluster.protocol import Endpoint
 from nodetide.model.errors import BadInput
 from nodetide.runtime import wiring

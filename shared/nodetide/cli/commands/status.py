@@ -12,7 +12,7 @@ from nodetide.cli.terminal import new_console, print_line
 from nodetide.cluster.protocol import Lease
 from nodetide.model.errors import Refused
 from nodetide.runtime.installation import Installation
-from nodetide.runtime.lock import is_strangers
+from nodetide.runtime.lease import is_strangers
 from nodetide.runtime.output import VERSION
 from nodetide.runtime.reporting.last_pass import THREE_TICKS
 

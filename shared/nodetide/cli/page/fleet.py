@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 from nodetide.cli.page.markup import table, tag
 from nodetide.cli.plan_text import describe_zones
 from nodetide.cli.reasons.blockers import Blocked
-from nodetide.cli.reasons.keepers import fate_of
+from nodetide.cli.reasons.node_blockers import fate_of
 from nodetide.cli.reasons.nodes import hourly_price, requested
 from nodetide.cli.wording import dollars, grouped, monthly
 from nodetide.model.durations import format_duration

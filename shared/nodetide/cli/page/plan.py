@@ -17,7 +17,7 @@ from nodetide.cli.page.markup import (
 )
 from nodetide.cli.plan_text import describe_actions, describe_mode
 from nodetide.cli.reasons.blockers import Blocked, Blocker, find_blocked
-from nodetide.cli.reasons.keepers import Fate, fate_of
+from nodetide.cli.reasons.node_blockers import Fate, fate_of
 from nodetide.cli.reasons.nodes import hourly_price
 from nodetide.cli.wording import grouped, monthly, some
 from nodetide.model.plan import Action, Plan, PodVerdict

@@ -3,7 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from nodetide.cli.reasons.keepers import Keeper, fate_of, node_blockers, pods_that_keep, remainder
+from nodetide.cli.reasons.node_blockers import (
+    Keeper,
+    fate_of,
+    node_blockers,
+    pods_that_keep,
+    remainder,
+)
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.planning import Bill, Decision, NodeInfo, bill_without, rate_of_node, utilization
 

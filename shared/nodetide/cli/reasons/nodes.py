@@ -4,7 +4,13 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from nodetide.cli.reasons.keepers import Fate, fate_of, node_blockers, pods_that_keep, remainder
+from nodetide.cli.reasons.node_blockers import (
+    Fate,
+    fate_of,
+    node_blockers,
+    pods_that_keep,
+    remainder,
+)
 from nodetide.cli.reasons.remedies import FOR_NODES, remedies
 from nodetide.model.reasons import Reason
 from nodetide.model.resources import PODS, Resources, total

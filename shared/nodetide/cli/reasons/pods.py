@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from nodetide.cli.reasons.keepers import keepers_of
+from nodetide.cli.reasons.node_blockers import keepers_of
 from nodetide.cli.reasons.remedies import FOR_NODES, FOR_PODS, remedies
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode

@@ -13,7 +13,7 @@ from nodetide.model.pods import Pod
 from nodetide.model.resources import PODS, Resources, total
 from nodetide.planning import Capacity, GroupTemplate, build_inventory, rate_of_node
 from nodetide.runtime.autoscaler import Autoscaler
-from nodetide.runtime.outcome import Reading
+from nodetide.runtime.results import Reading
 
 _MOST_MODELS = 3
 

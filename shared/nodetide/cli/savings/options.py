@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nodetide.cli.reasons.keepers import node_blockers, pods_that_keep
+from nodetide.cli.reasons.node_blockers import node_blockers, pods_that_keep
 from nodetide.cli.savings.cluster import SimulatedCluster
 from nodetide.cli.savings.groups import Candidates, with_group
 from nodetide.cli.savings.sampling import Scale
@@ -17,7 +17,7 @@ from nodetide.model.groups import Fleet
 from nodetide.model.mode import Mode
 from nodetide.planning import LONG_RUNNING, is_passive
 from nodetide.runtime.autoscaler import Autoscaler
-from nodetide.runtime.outcome import Reading
+from nodetide.runtime.results import Reading
 from nodetide.settings import Settings
 
 _THRESHOLD, _MIN_SAVING = 0.8, 5.0

@@ -17,7 +17,7 @@ from nodetide.model.reasons import Reason
 from nodetide.model.text import count_of
 from nodetide.planning import Capacity, Inventory, bill_of, build_inventory, price_of
 from nodetide.runtime.autoscaler import Autoscaler
-from nodetide.runtime.outcome import Reading
+from nodetide.runtime.results import Reading
 from nodetide.settings.published import published_arguments
 
 SAMPLE_NODES, SAMPLE_PODS = 100, 4000

@@ -12,7 +12,7 @@ from nodetide.model.selectors import NO_SCHEDULE
 from nodetide.model.state import State
 from nodetide.model.world import Picture
 from nodetide.planning import NodeInfo, utilization
-from nodetide.runtime.outcome import Reading
+from nodetide.runtime.results import Reading
 from nodetide.settings import Bounds, Settings
 
 

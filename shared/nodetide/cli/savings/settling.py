@@ -18,7 +18,7 @@ from nodetide.model.pods import Pod
 from nodetide.model.state import State
 from nodetide.model.world import World
 from nodetide.planning import Decision, evaluate
-from nodetide.runtime.outcome import Reading
+from nodetide.runtime.results import Reading
 from nodetide.settings import Settings
 
 _MOST_PASSES, _FEWEST_PASSES = 400, 15

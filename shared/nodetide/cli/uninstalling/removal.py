@@ -32,7 +32,7 @@ from nodetide.planning import (
 from nodetide.runtime import state_store
 from nodetide.runtime.cluster_autoscaler import running_cluster_autoscaler
 from nodetide.runtime.cluster_check import ClusterCheck
-from nodetide.runtime.lock import LeaseLost, Lock
+from nodetide.runtime.lease import LeaseLost, Lock
 from nodetide.runtime.mode import why_cloud_pauses, why_cluster_pauses
 from nodetide.runtime.reporting.status import is_ours
 from nodetide.settings import Settings

@@ -18,7 +18,7 @@ from nodetide.model.selectors import Labels
 from nodetide.model.state import LearnedShape
 from nodetide.planning import build_inventory, learn_shapes, price_of
 from nodetide.runtime.autoscaler import Autoscaler
-from nodetide.runtime.outcome import Reading
+from nodetide.runtime.results import Reading
 
 Sizer = Callable[[str, Group], Machine]
 """The node that a type gives with the cloud's default bootstrap, beside that group."""

@@ -8,7 +8,7 @@ from nodetide.model import keys
 from nodetide.model.pods import Budget, Pod
 from nodetide.model.storage import Claim, Storage
 from nodetide.planning import PodDisruptionBudgets
-from nodetide.runtime.outcome import Reading
+from nodetide.runtime.results import Reading
 
 
 def waiting_copies(

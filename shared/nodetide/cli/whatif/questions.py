@@ -17,7 +17,7 @@ from nodetide.model.groups import Group
 from nodetide.model.text import count_of
 from nodetide.planning import price_of
 from nodetide.runtime.autoscaler import Autoscaler
-from nodetide.runtime.outcome import Reading
+from nodetide.runtime.results import Reading
 
 _GROUP = re.compile(r"([^=,]+?)\s*=\s*([\w.-]+)(?:\s*,\s*like\s*=\s*(.+?))?(\s*,\s*min\s*=\s*0)?")
 _SCALE = re.compile(r"([\w.]+)/(?:([\w.-]+)/)?([\w.-]+)\s*=\s*([0-9]{1,20})")

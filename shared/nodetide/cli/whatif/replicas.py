@@ -11,7 +11,7 @@ from nodetide.cli.whatif.pods import budgets_without, is_stateful, waiting_copie
 from nodetide.model.errors import BadInput
 from nodetide.model.pods import Pod
 from nodetide.model.world import Picture
-from nodetide.runtime.outcome import Reading
+from nodetide.runtime.results import Reading
 
 _KINDS = {"ReplicaSet": "deploy", "StatefulSet": "sts"}
 _MOST_CANDIDATES = 8

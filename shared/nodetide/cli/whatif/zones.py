@@ -17,7 +17,7 @@ from nodetide.model.selectors import NO_SCHEDULE, Taint
 from nodetide.model.state import State
 from nodetide.model.world import Picture, World
 from nodetide.planning import build_inventory, learn_shapes, zonal_volumes
-from nodetide.runtime.outcome import Reading
+from nodetide.runtime.results import Reading
 
 _SERVED = (
     ReasonCode.FITS,

@@ -6,10 +6,10 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from nodetide.cluster.decode.cluster_autoscaler import group_flags, runs_cluster_autoscaler
 from nodetide.cluster.decode.common import kept_annotations, namespace_of, seconds
 from nodetide.cluster.decode.disks import in_tree_disk
 from nodetide.cluster.decode.requests import is_sidecar, pod_requests, resize_is_infeasible
-from nodetide.cluster.decode.rival import group_flags, runs_cluster_autoscaler
 from nodetide.cluster.decode.shapes import unlabelled_shape, with_labels
 from nodetide.cluster.decode.surges import with_surge
 from nodetide.cluster.decode.tolerations import DAEMON_TOLERATIONS, without_steering

@@ -10,8 +10,8 @@ from nodetide.model.reasons import ReasonCode
 from nodetide.model.state import State
 from nodetide.model.text import count_of, shortened
 from nodetide.planning import Decision
-from nodetide.runtime.journal import describe
-from nodetide.runtime.outcome import Outcome
+from nodetide.runtime.plan_logger import describe
+from nodetide.runtime.results import Outcome
 from nodetide.version import __version__
 
 _MOST_LISTED = 20

@@ -6,8 +6,8 @@ After a change, `python -m tests.runtime.metrics_manual` writes the table in doc
 from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
-from nodetide.runtime.outcome import Outcome
 from nodetide.runtime.reporting import metric_values as values
+from nodetide.runtime.results import Outcome
 
 CA = "cluster_autoscaler_"
 """Only for a metric that means what Cluster Autoscaler's does."""

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Mapping
 
 from nodetide.model.plan import Action, Discard, Grow, Terminate
 from nodetide.model.reasons import ReasonCode
-from nodetide.runtime.outcome import Outcome, Status
-from nodetide.runtime.reporting.survey import SCALE_DOWN_REASONS, GroupSurvey
+from nodetide.runtime.reporting.health import SCALE_DOWN_REASONS, GroupSurvey
+from nodetide.runtime.results import Outcome, Status
 
 _NO_CANDIDATE = (
     ReasonCode.IN_USE,

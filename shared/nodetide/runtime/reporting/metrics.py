@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from nodetide.runtime.outcome import Outcome, Summary
 from nodetide.runtime.reporting.metric_table import METRICS
+from nodetide.runtime.results import Outcome, Summary
 from nodetide.settings import Settings
 
 Series = tuple[dict[str, str], dict[str, float]]

@@ -16,9 +16,9 @@ import msgspec
 
 from nodetide.model.clock import Clock
 from nodetide.model.errors import NodetideError
-from nodetide.runtime.lock import Lock
-from nodetide.runtime.outcome import Outcome
+from nodetide.runtime.lease import Lock
 from nodetide.runtime.reporting.prometheus_text import CONTENT_TYPE, Totals, exposition, plus
+from nodetide.runtime.results import Outcome
 from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings
 

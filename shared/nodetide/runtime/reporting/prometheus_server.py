@@ -10,8 +10,8 @@ from socketserver import ThreadingTCPServer
 
 from nodetide.model.clock import Clock
 from nodetide.model.errors import BadInput
-from nodetide.runtime.outcome import Outcome
 from nodetide.runtime.reporting.prometheus_text import CONTENT_TYPE, Totals, exposition, plus
+from nodetide.runtime.results import Outcome
 from nodetide.settings import Settings
 
 

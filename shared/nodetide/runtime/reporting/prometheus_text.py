@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
 
-from nodetide.runtime.outcome import Outcome
 from nodetide.runtime.reporting.metric_table import CA, TABLE, TICK_FAILED, Metric
+from nodetide.runtime.results import Outcome
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

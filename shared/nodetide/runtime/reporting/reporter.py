@@ -8,11 +8,11 @@ from nodetide.cluster.protocol import REPORT_SECONDS, Cluster, StatusMap, Subjec
 from nodetide.model.clock import Clock
 from nodetide.model.errors import NodetideError, Refused
 from nodetide.model.world import World
-from nodetide.runtime.lock import Lock
-from nodetide.runtime.outcome import Outcome
-from nodetide.runtime.reporting.news import EventRecorder
-from nodetide.runtime.reporting.ration import Ration
+from nodetide.runtime.lease import Lock
+from nodetide.runtime.reporting.event_rate import Ration
+from nodetide.runtime.reporting.events import EventRecorder
 from nodetide.runtime.reporting.status import next_status
+from nodetide.runtime.results import Outcome
 from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from nodetide.cluster.protocol import StatusMap
 from nodetide.model import keys
-from nodetide.runtime.reporting.survey import GroupSurvey, NodeCounts, Survey
+from nodetide.runtime.reporting.health import GroupSurvey, NodeCounts, Survey
 
 LAST_UPDATED = keys.CA_PREFIX + "last-updated"
 WRITTEN = keys.OWN_PREFIX + "written"

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from nodetide.model.plan import Evict, Plan
 from nodetide.planning import SEARCH_EVERY
-from nodetide.runtime.outcome import Outcome
+from nodetide.runtime.results import Outcome
 from nodetide.sandbox.objects import is_ready, seconds_of
 from nodetide.sandbox.week.script import DAY, HOUR, MONDAY, Event, write_script
 

@@ -12,8 +12,8 @@ from nodetide.model.plan import Action, Plan
 from nodetide.model.state import State
 from nodetide.model.world import World
 from nodetide.planning import Decision, evaluate
-from nodetide.runtime.lock import LeaseLost
-from nodetide.runtime.reporting.survey import Survey
+from nodetide.runtime.lease import LeaseLost
+from nodetide.runtime.reporting.health import Survey
 from nodetide.settings import Settings
 
 Status = Literal["done", "skipped", "failed"]

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct, field
 
 from nodetide.cluster.protocol import Event
-from nodetide.runtime.reporting.news import EventRecorder, News
+from nodetide.runtime.reporting.events import EventRecorder, News
 
 REPEAT_SECONDS = 300
 # A kind is sent only while the minute's Events are fewer than this, so none starves a higher one.

@@ -3,7 +3,7 @@
 from nodetide.cluster.protocol import Cluster
 from nodetide.model.plan import DeleteRequest, UpdateRequest
 from nodetide.model.world import Picture
-from nodetide.runtime.outcome import Result
+from nodetide.runtime.results import Result
 
 
 class RequestChanges:

@@ -10,8 +10,8 @@ from nodetide.model.errors import TryLater
 from nodetide.model.nodes import Node
 from nodetide.model.pods import Pod
 from nodetide.planning import forced_record_on, is_held
-from nodetide.runtime.lock import LeaseLost, Lock
-from nodetide.runtime.outcome import Outcome
+from nodetide.runtime.lease import LeaseLost, Lock
+from nodetide.runtime.results import Outcome
 from nodetide.settings import Settings
 
 _QUIET_SPELL = 0.5

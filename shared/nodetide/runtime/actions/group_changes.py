@@ -8,8 +8,8 @@ from nodetide.model.errors import Busy, NodetideError, Refused
 from nodetide.model.plan import Grow, SetHooks, Shrink, Unprotect
 from nodetide.model.state import State
 from nodetide.planning import busy_growth, hooks_set, lifted_protection, refused_growth
-from nodetide.runtime.lock import Lock
-from nodetide.runtime.outcome import Result
+from nodetide.runtime.lease import Lock
+from nodetide.runtime.results import Result
 from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings
 

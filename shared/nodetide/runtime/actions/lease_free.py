@@ -13,7 +13,7 @@ from nodetide.model.pods import Pod
 from nodetide.model.text import count_of
 from nodetide.model.world import Picture
 from nodetide.planning import forced_record_on, is_waited_for, is_work
-from nodetide.runtime.outcome import Result, unsuccessful
+from nodetide.runtime.results import Result, unsuccessful
 
 
 class Steps:

@@ -21,10 +21,10 @@ from nodetide.planning import (
     refused_termination,
     undo_drain,
 )
-from nodetide.runtime.lock import Lock
-from nodetide.runtime.outcome import Result, unsuccessful
+from nodetide.runtime.actions.lease_free import Steps
+from nodetide.runtime.lease import Lock
+from nodetide.runtime.results import Result, unsuccessful
 from nodetide.runtime.state_store import StateStore
-from nodetide.runtime.steps import Steps
 
 Ending = Terminate | Discard
 

@@ -11,8 +11,8 @@ from nodetide.cluster import lists
 from nodetide.cluster.api import Api
 from nodetide.cluster.failures import Rejected
 from nodetide.cluster.kinds import ESSENTIAL_KINDS, Kind
+from nodetide.cluster.malformed import Reader
 from nodetide.cluster.memory import ShortOfMemory
-from nodetide.cluster.odd import Reader
 from nodetide.cluster.store import Entry, ObjectStore
 from nodetide.cluster.watches import Ended, Event, Expired, Watch
 from nodetide.cluster.wire.common import Wire

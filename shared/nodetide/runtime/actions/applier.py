@@ -27,13 +27,13 @@ from nodetide.model.plan import (
 from nodetide.model.text import count_of
 from nodetide.model.world import Picture
 from nodetide.planning import refused_steering
-from nodetide.runtime.group_changes import GroupChanges
-from nodetide.runtime.lock import Lock
-from nodetide.runtime.outcome import Result, unsuccessful
-from nodetide.runtime.removals import Ending, Removals, call_of
-from nodetide.runtime.request_changes import RequestChanges
+from nodetide.runtime.actions.group_changes import GroupChanges
+from nodetide.runtime.actions.lease_free import Steps
+from nodetide.runtime.actions.removals import Ending, Removals, call_of
+from nodetide.runtime.actions.request_changes import RequestChanges
+from nodetide.runtime.lease import Lock
+from nodetide.runtime.results import Result, unsuccessful
 from nodetide.runtime.state_store import StateStore
-from nodetide.runtime.steps import Steps
 from nodetide.settings import Settings
 
 

@@ -28,7 +28,7 @@ from nodetide.model.plan import (
 )
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.text import count_of
-from nodetide.runtime.outcome import Result
+from nodetide.runtime.results import Result
 
 _NAMES_SHOWN = 3
 _LINES_OF_REASONS = 50

@@ -15,7 +15,7 @@ from nodetide.planning import (
     priority_of,
     recorded_drain,
 )
-from nodetide.runtime.outcome import Outcome, Result
+from nodetide.runtime.results import Outcome, Result
 from nodetide.settings import Settings
 from nodetide.settings.values import IN_CONFIG_MAP
 

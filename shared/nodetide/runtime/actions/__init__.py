@@ -1,0 +1,1 @@
+"""Carries out the actions of a plan, on the cluster and on the cloud."""
