@@ -17,6 +17,7 @@ import msgspec
 from benchmarks.measuring import Failed
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from tools import build
+from tools.paths import ROOT
 from tools.sandbox.control_plane import ControlPlane, free_ports
 
 TICK_SECONDS = 60
@@ -43,7 +44,7 @@ class Artifact(NamedTuple):
 
     @classmethod
     def from_source(cls) -> Self:
-        return cls(Path(sys.executable), (build.ROOT / "functions" / "reconcile",))
+        return cls(Path(sys.executable), (ROOT / "functions" / "reconcile",))
 
 
 class Report(msgspec.Struct):
@@ -60,7 +61,7 @@ class Report(msgspec.Struct):
     cloud_bytes: int = 0
 
 
-class Contender:
+class AutoscalerProcess:
     def __init__(
         self, command: Sequence[str | Path], environment: Mapping[str, str], log: Path
     ) -> None:
@@ -109,7 +110,7 @@ class Contender:
             raise self.failure(f"exited with status {self._process.returncode}")
 
 
-class Function(Contender):
+class Function(AutoscalerProcess):
     """The reconcile handler in one warm process."""
 
     def __init__(
@@ -155,7 +156,7 @@ class Function(Contender):
                 ticking.join()
 
 
-class ClusterAutoscaler(Contender):
+class ClusterAutoscaler(AutoscalerProcess):
     """With its default flags, but for those that keep it on loopback."""
 
     def __init__(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from benchmarks.autoscalers import Artifact, ClusterAutoscaler, Contender, Function
+from benchmarks.autoscalers import Artifact, AutoscalerProcess, ClusterAutoscaler, Function
 from tools.paths import ROOT
 from tools.sandbox.control_plane import ControlPlane
 
@@ -59,7 +59,7 @@ class Bench:
     @contextmanager
     def autoscaler(
         self, plane: ControlPlane, aws: Mapping[str, str], *, rival: bool
-    ) -> Iterator[Contender]:
+    ) -> Iterator[AutoscalerProcess]:
         """Either one, running with its default settings."""
         if rival:
             assert self.cluster_autoscaler

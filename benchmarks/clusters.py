@@ -11,10 +11,18 @@ from random import Random
 from nodetide.model import keys
 from nodetide.model.groups import Fleet, Group, Instance, Machine, Size, Zone
 from nodetide.model.nodes import Node, NodeShape
-from nodetide.model.pods import Budget, DaemonSet, Owner, Pod, PodShape, PodTerm, Spread
+from nodetide.model.pods import (
+    DaemonSet,
+    Owner,
+    Pod,
+    PodDisruptionBudget,
+    PodShape,
+    PodTerm,
+    Spread,
+)
 from nodetide.model.resources import CPU, GIB, MEMORY, MIB, PODS, Resources
 from nodetide.model.selectors import Requirement, Selector, Taint, Toleration
-from nodetide.model.world import Picture, World
+from nodetide.model.world import ClusterView, World
 
 NOW = 1_800_000_000.0
 
@@ -77,7 +85,11 @@ def generate(
         controllers[owner.uid] = replicas
         if replicas > 2 and random.random() < 0.3:
             selector = _selector(owner.name)
-            budgets.append(Budget(shape.namespace, owner.name, selector, 1, replicas, replicas - 1))
+            budgets.append(
+                PodDisruptionBudget(
+                    shape.namespace, owner.name, selector, 1, replicas, replicas - 1
+                )
+            )
         for number in range(min(replicas, replicated - len(pods))):
             if host := _find_room(random, hosts, shape):
                 pods.append(_pod(shape, owner, number, host))
@@ -92,10 +104,10 @@ def generate(
         controllers[owner.uid] = count
         pods += [_pod(shape, owner, number, None) for number in range(count)]
     random.shuffle(pods)
-    picture = Picture(
+    view = ClusterView(
         [each.node for each in hosts], pods, daemons, budgets, controllers=controllers
     )
-    return World(picture, Fleet(tuple(sorted(groups, key=lambda group: group.id))))
+    return World(view, Fleet(tuple(sorted(groups, key=lambda group: group.id))))
 
 
 def _fleet(random: Random, nodes: int, underused: int | None) -> tuple[list[Group], list[_Host]]:

@@ -35,7 +35,7 @@ from nodetide.model.pods import Owner, Pod, PodShape
 from nodetide.model.reasons import ReasonCode
 from nodetide.model.resources import CPU, GIB, MEMORY, PODS
 from nodetide.model.state import State
-from nodetide.model.world import Picture, World
+from nodetide.model.world import ClusterView, World
 from nodetide.planning import decide
 from nodetide.settings import Settings
 
@@ -115,8 +115,8 @@ def generate(seed: int, count: int, waiting: int) -> World:
         {_DRIVER: DeviceClass((selector,))}, claims, templates | {"ml/single": single}
     )
     replicas = Counter(pod.owner.uid for pod in pods if pod.owner)
-    picture = Picture(nodes, pods, controllers=dict(replicas), devices=devices)
-    return World(picture, Fleet(tuple(groups)))
+    view = ClusterView(nodes, pods, controllers=dict(replicas), devices=devices)
+    return World(view, Fleet(tuple(groups)))
 
 
 def _fleet(random: Random, count: int) -> tuple[list[Group], list[Node]]:

@@ -13,7 +13,7 @@ from benchmarks import objects
 from benchmarks.autoscalers import TICK_SECONDS
 from benchmarks.bench import Bench
 from benchmarks.etcd import restore
-from benchmarks.measuring import Measurement, Rival
+from benchmarks.measuring import Baseline, Measurement
 from nodetide.model import keys
 from nodetide.model.reasons import ReasonCode
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG, SimulatedAws
@@ -52,15 +52,17 @@ def run(bench: Bench) -> Iterator[Measurement]:
 
         ours, theirs = both(apart=False, stay=TICK_SECONDS)
         yield _first_resize("to the first resize", ours, theirs, 0.6)
-        later = theirs and Rival(theirs.later_cpu, 0.25)
+        later = theirs and Baseline(theirs.later_cpu, 0.25)
         yield Measurement("the minute afterwards", ours.later_cpu, "CPU s", rival=later)
-        yield Measurement("peak memory", ours.peak, "MB", rival=theirs and Rival(theirs.peak, 0.45))
+        yield Measurement(
+            "peak memory", ours.peak, "MB", rival=theirs and Baseline(theirs.peak, 0.45)
+        )
         yield _first_resize("anti-affinity: to the first resize", *both(apart=True, stay=3), 1 / 50)
         yield _unserved(plane, environment)
 
 
 def _first_resize(case: str, ours: _Run, theirs: _Run | None, ratio: float) -> Measurement:
-    rival = theirs and Rival(theirs.first_cpu, ratio, not theirs.resized, theirs.detail)
+    rival = theirs and Baseline(theirs.first_cpu, ratio, not theirs.resized, theirs.detail)
     return Measurement(case, ours.first_cpu, "CPU s", None, ours.detail, rival)
 
 

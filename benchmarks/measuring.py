@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 T = TypeVar("T")
 
 
-class Rival(NamedTuple):
+class Baseline(NamedTuple):
     """Cluster Autoscaler's figure for the same work."""
 
     value: float
@@ -28,7 +28,7 @@ class Measurement(NamedTuple):
     target: float | None = None
     """The value must stay below this."""
     detail: str = ""
-    rival: Rival | None = None
+    rival: Baseline | None = None
 
     @property
     def is_met(self) -> bool:

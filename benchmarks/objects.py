@@ -57,7 +57,7 @@ def fleet(node_count: int, groups: int = GROUPS) -> Iterator[tuple[SimulatedAws,
 
 
 def ready_node(instance: SimulatedInstance) -> Json:
-    stage = nodes.Stage(powered=True, ready=True, started=True, has_gpus=False)
+    stage = nodes.BootPhase(powered=True, ready=True, started=True, has_gpus=False)
     return nodes.new_node(instance, stage, instance.in_service_at)
 
 

@@ -69,13 +69,13 @@ def main() -> None:
     path = parser.parse_args().json
     try:
         results = msgspec.json.decode(path.read_bytes(), type=Results)
-        page, picture = rewritten(PAGE.read_text(), results), chart.svg(list(_panels(results)))
+        page, view = rewritten(PAGE.read_text(), results), chart.svg(list(_panels(results)))
     except (OSError, msgspec.DecodeError) as error:
         parser.exit(2, f"{path}: {error}\n")
     except KeyError as missing:
         parser.exit(2, f"{path} lacks {missing}: run every benchmark\n")
     PAGE.write_text(page)
-    PAGE.with_suffix(".svg").write_text(picture)
+    PAGE.with_suffix(".svg").write_text(view)
 
 
 def rewritten(page: str, results: Results) -> str:

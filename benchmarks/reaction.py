@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from benchmarks.autoscalers import TICK_SECONDS, Contender
+from benchmarks.autoscalers import TICK_SECONDS, AutoscalerProcess
 from benchmarks.bench import Bench
-from benchmarks.measuring import Measurement, Rival
+from benchmarks.measuring import Baseline, Measurement
 from nodetide.sandbox import manifests
 from tools.sandbox.live import LiveWorld
 
@@ -25,13 +25,13 @@ def run(bench: Bench) -> Iterator[Measurement]:
         ours = threads.submit(_delays, bench, rival=False)
         theirs = threads.submit(_delays, bench, rival=True) if bench.cluster_autoscaler else None
         delays, others = ours.result(), theirs.result() if theirs else []
-    median = Rival(statistics.median(others), 1 / 4) if others else None
+    median = Baseline(statistics.median(others), 1 / 4) if others else None
     yield Measurement("median", statistics.median(delays), "s", None, f"{_PODS} pods", median)
-    yield Measurement("slowest", max(delays), "s", rival=Rival(max(others)) if others else None)
+    yield Measurement("slowest", max(delays), "s", rival=Baseline(max(others)) if others else None)
 
 
 @contextmanager
-def _scene(bench: Bench, *, rival: bool) -> Iterator[tuple[LiveWorld, Contender]]:
+def _scene(bench: Bench, *, rival: bool) -> Iterator[tuple[LiveWorld, AutoscalerProcess]]:
     with bench.control_plane(schedules=True) as plane, LiveWorld(plane) as world:
         world.aws.add_group("workers", (1, 1, 2 * _PODS))
         plane.admin.apply([manifests.workload("first", cpu=_MOST_OF_A_NODE)])

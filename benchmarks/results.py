@@ -9,7 +9,7 @@ from typing import Self
 
 import msgspec
 
-from benchmarks.measuring import Measurement, Rival
+from benchmarks.measuring import Baseline, Measurement
 
 
 class Figure(msgspec.Struct, omit_defaults=True):
@@ -57,7 +57,7 @@ def line(each: Measurement) -> str:
     return f"{mark} {each.case:<56}{each.value:8.3f} {each.unit:<8}{'; '.join(remarks)}".rstrip()
 
 
-def _comparison(ours: float, rival: Rival) -> str:
+def _comparison(ours: float, rival: Baseline) -> str:
     stopped = "stopped unfinished at " * rival.stopped
     detail = f" ({rival.detail})" if rival.detail else ""
     target = f", target {rival.target_ratio:.2f}" if rival.target_ratio else ""

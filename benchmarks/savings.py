@@ -13,7 +13,7 @@ from benchmarks.measuring import Failed, Measurement, cpu_seconds
 from nodetide.cli.savings.report import Report, report_on
 from nodetide.cli.savings.settling import settle
 from nodetide.model.state import State
-from nodetide.runtime.results import Reading
+from nodetide.runtime.results import PassInput
 from nodetide.runtime.snapshot import reading_from
 from nodetide.settings import parse_settings
 
@@ -24,7 +24,7 @@ _PODS_A_NODE = 30
 
 def run(seed: int) -> Iterator[Measurement]:
     burst = generate(seed, anti_affinity=True)
-    yield _timed("busy, with a burst", partial(Reading, burst, State(), parse_settings(""), NOW))
+    yield _timed("busy, with a burst", partial(PassInput, burst, State(), parse_settings(""), NOW))
     for flags in ("", _CHEAPER, f"{_CHEAPER} --expander=least-waste"):
         reading = wasteful(seed, 1000, 0.5, flags)
         yield _timed(f"wasteful {flags}".strip(), partial(replace, reading))
@@ -38,7 +38,7 @@ def run(seed: int) -> Iterator[Measurement]:
         yield _sampling_error(wasteful(seed, 400, share, _CHEAPER), share)
 
 
-def wasteful(seed: int, nodes: int, share: float, flags: str) -> Reading:
+def wasteful(seed: int, nodes: int, share: float, flags: str) -> PassInput:
     """Without the Jobs that fill the nodes, and with pods that request this share as much."""
     world = generate(
         seed, anti_affinity=False, nodes=nodes, running=nodes * (_PODS_A_NODE + 1), waiting=0
@@ -55,17 +55,17 @@ def wasteful(seed: int, nodes: int, share: float, flags: str) -> Reading:
         for group in world.fleet.groups
         for machine in group.machines
     }
-    picture = replace(world.cluster, pods=pods, controllers=dict(counts))
-    world = replace(world, cluster=picture, price_list=prices)
-    return Reading(world, State(), parse_settings(flags), NOW)
+    view = replace(world.cluster, pods=pods, controllers=dict(counts))
+    world = replace(world, cluster=view, price_list=prices)
+    return PassInput(world, State(), parse_settings(flags), NOW)
 
 
-def _timed(case: str, read: Callable[[], Reading]) -> Measurement:
+def _timed(case: str, read: Callable[[], PassInput]) -> Measurement:
     seconds, report = cpu_seconds(lambda: report_on(read()), 1)
     return Measurement(case, seconds, "CPU s", _MOST_SECONDS, _summary(report))
 
 
-def _sampling_error(reading: Reading, share: float) -> Measurement:
+def _sampling_error(reading: PassInput, share: float) -> Measurement:
     """Against the whole cluster, run forward for as long as that takes."""
     sampled, whole = report_on(reading).usd_per_hour_settled, settle(reading)
     while not whole.is_finished:

@@ -25,7 +25,7 @@ from tools.sandbox.control_plane import ControlPlane
 
 JOIN_SECONDS, READY_EVERY = 1, 0.25
 
-_READY = nodes.Stage(powered=True, ready=True, started=True, has_gpus=True)
+_READY = nodes.BootPhase(powered=True, ready=True, started=True, has_gpus=True)
 _BOOTING = NodeProfile(join_seconds=JOIN_SECONDS, not_ready_seconds=math.inf)
 _NO_DELAYS = Delays(reaction=0, pending=0, terminating=0)
 _LARGEST_GROUP = 500
@@ -42,7 +42,7 @@ _SYSTEM_NODE = {
 }
 
 
-class Site:
+class BurstCluster:
     """Each instance type has a group of its name. Nodes and pods advance only in `tick`."""
 
     def __init__(
@@ -115,7 +115,7 @@ class Site:
 
 
 @contextmanager
-def open_site(directory: Path, instance_types: Sequence[str], seed: int) -> Iterator[Site]:
+def open_site(directory: Path, instance_types: Sequence[str], seed: int) -> Iterator[BurstCluster]:
     with (
         ControlPlane(directory, taints_new_nodes=True) as plane,
         closing(SimulatedAws(SystemClock(), delays=_NO_DELAYS, node=_BOOTING)) as aws,
@@ -127,7 +127,7 @@ def open_site(directory: Path, instance_types: Sequence[str], seed: int) -> Iter
         plane.admin.apply(daemon_sets())
         for name in instance_types:
             aws.add_group(name, (0, 0, _LARGEST_GROUP), instance_type=name)
-        yield Site(plane, aws, server, seed)
+        yield BurstCluster(plane, aws, server, seed)
 
 
 def node_types(prices: dict[str, float]) -> list[NodeType]:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import urllib3
 
-from benchmarks.autoscalers import Contender
-from benchmarks.bill.cluster import Site
+from benchmarks.autoscalers import AutoscalerProcess
+from benchmarks.bill.cluster import BurstCluster
 from benchmarks.measuring import Failed
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from tools.sandbox.control_plane import free_ports
@@ -18,10 +18,12 @@ from tools.sandbox.control_plane import free_ports
 _LAST_PASS = re.compile(rb"^nodetide_last_pass_timestamp_seconds\S* (\S+)", re.MULTILINE)
 
 
-class Run(Contender):
+class Run(AutoscalerProcess):
     """`nodetide run`, whose passes are told from its metrics."""
 
-    def __init__(self, site: Site, checkout: Path, flags: Sequence[str], phase: str) -> None:
+    def __init__(
+        self, site: BurstCluster, checkout: Path, flags: Sequence[str], phase: str
+    ) -> None:
         self._address = f"127.0.0.1:{free_ports(1)[0]}"
         command = _command("run", f"--address={self._address}", *flags)
         log = site.plane.directory / f"nodetide-{phase}.log"
@@ -41,7 +43,7 @@ class Run(Contender):
         return float(found[1]) if (found := _LAST_PASS.search(page)) else 0
 
 
-def forecast(site: Site, checkout: Path, flags: Sequence[str]) -> float:
+def forecast(site: BurstCluster, checkout: Path, flags: Sequence[str]) -> float:
     """The dollars an hour that `nodetide savings` says the cluster would settle at."""
     command = _command("savings", "-o", "json", *flags)
     ended = subprocess.run(
@@ -56,5 +58,5 @@ def _command(*words: str) -> list[str]:
     return [sys.executable, "-P", "-m", "nodetide", *words, DISCOVERY_FLAG]
 
 
-def _environment(site: Site, checkout: Path) -> dict[str, str]:
+def _environment(site: BurstCluster, checkout: Path) -> dict[str, str]:
     return site.environment | {"PYTHONPATH": str(checkout / "shared")}

@@ -12,7 +12,7 @@ from benchmarks.bill import bursts
 from benchmarks.bill.bursts import Burst, Targets
 from benchmarks.bill.cluster import JOIN_SECONDS, READY_EVERY
 from benchmarks.bill.rounds import PHASES, Figures, Trial, prices_for
-from benchmarks.measuring import Failed, Measurement, Rival
+from benchmarks.measuring import Baseline, Failed, Measurement
 from nodetide.model.errors import BadInput
 from nodetide.sandbox.aws.simulated import SimulatedAws
 from nodetide.sandbox.clock import SimulatedClock
@@ -103,7 +103,7 @@ def measurements(burst: Burst, played: Sequence[Played]) -> Iterator[Measurement
         rival = None
         if _RIVAL in played[0] and phase == "burst" and measure in (_BILL, _ROUNDS):
             theirs, detail = _over_seeds(played, _RIVAL, measure)
-            rival = Rival(theirs, detail=detail)
+            rival = Baseline(theirs, detail=detail)
         case = f"{burst.name}, {phase}: {measure.title}"
         yield Measurement(case, value, measure.unit, target, by_seed, rival)
 

@@ -8,10 +8,10 @@ from contextlib import ExitStack, contextmanager
 from random import Random
 from typing import NamedTuple, Self
 
-from benchmarks.autoscalers import ClusterAutoscaler, Contender
+from benchmarks.autoscalers import AutoscalerProcess, ClusterAutoscaler
 from benchmarks.bench import Bench
 from benchmarks.bill.bursts import Burst
-from benchmarks.bill.cluster import Site, node_types, open_site
+from benchmarks.bill.cluster import BurstCluster, node_types, open_site
 from benchmarks.bill.floor import floor
 from benchmarks.bill.process import Run, forecast
 from benchmarks.bill.workloads import beside_daemons
@@ -77,7 +77,9 @@ class Figures(NamedTuple):
 class Trial:
     """One burst on a cluster of its own."""
 
-    def __init__(self, bench: Bench, site: Site, burst: Burst, prices: dict[str, float]) -> None:
+    def __init__(
+        self, bench: Bench, site: BurstCluster, burst: Burst, prices: dict[str, float]
+    ) -> None:
         self._bench, self._site, self._burst, self._prices = bench, site, burst, prices
         self._types = [*map(beside_daemons, node_types(prices))]
         listed = site.plane.directory / "prices.csv"
@@ -139,7 +141,7 @@ class Trial:
         self._site.deploy(self._burst, Random(seed).sample(pods, len(pods) - len(pods) // 2))
         self._until(self._site.is_at_rest)
 
-    def _meet_burst(self, start: Callable[[], Contender]) -> Figures:
+    def _meet_burst(self, start: Callable[[], AutoscalerProcess]) -> Figures:
         """The burst is whole before the autoscaler starts, however slow this machine is."""
         self._site.not_ready_seconds = self._bench.not_ready_seconds
         self._site.deploy(self._burst, self._burst.pods)
@@ -153,7 +155,7 @@ class Trial:
     def _moves(self) -> object:
         return self._site.sizes(), len(self._site.cluster.evicted)
 
-    def _until(self, done: Callable[[], bool], autoscaler: Contender | None = None) -> None:
+    def _until(self, done: Callable[[], bool], autoscaler: AutoscalerProcess | None = None) -> None:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while not done():
             if autoscaler:
@@ -165,7 +167,7 @@ class Trial:
             self._site.tick()
             time.sleep(_TICK_SECONDS)
 
-    def _figures(self, autoscaler: Contender, started: float) -> Figures:
+    def _figures(self, autoscaler: AutoscalerProcess, started: float) -> Figures:
         site, cluster = self._site, self._site.cluster
         if site.kubelets.lost:
             raise autoscaler.failure(f"ended a machine under {site.kubelets.lost[0].pod}")

@@ -5,7 +5,7 @@ import pytest
 from benchmarks import scale
 from benchmarks.autoscalers import Artifact
 from benchmarks.bench import Bench
-from benchmarks.measuring import Measurement, Rival
+from benchmarks.measuring import Baseline, Measurement
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
@@ -22,4 +22,4 @@ def test_the_handler_can_be_measured_on_a_replayed_cluster(tmp_path, monkeypatch
 
 @pytest.mark.parametrize(("ours", "met"), [(2.0, True), (2.1, False)])
 def test_a_target_may_be_a_share_of_the_rivals_figure(ours, met):
-    assert Measurement("case", ours, "s", rival=Rival(8.0, 1 / 4)).is_met is met
+    assert Measurement("case", ours, "s", rival=Baseline(8.0, 1 / 4)).is_met is met

@@ -1,8 +1,8 @@
 from nodetide.model import keys
-from nodetide.runtime.results import Reading
+from nodetide.runtime.results import PassInput
 
 PINNED = {keys.SAFE_TO_EVICT: "false"}
 
 
 def inquiry_into(scene):
-    return Reading(scene.world(), scene.state, scene.settings, scene.now).decision()
+    return PassInput(scene.world(), scene.state, scene.settings, scene.now).decision()

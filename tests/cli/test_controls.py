@@ -10,7 +10,7 @@ from nodetide.model import keys
 from nodetide.model.admission import Service, Webhook, WebhookRule
 from nodetide.model.groups import Fleet
 from nodetide.model.selectors import Selector
-from nodetide.model.world import Picture, World
+from nodetide.model.world import ClusterView, World
 from nodetide.runtime import wiring
 from nodetide.runtime.reporting.metric_table import METRICS
 from nodetide.sandbox.embedded import EmbeddedWorld
@@ -329,9 +329,9 @@ def test_doctor_names_each_webhook_that_will_sleep_and_what_it_will_refuse():
 
     hooks = [webhook("elb", "services"), webhook("guard", "pods"), webhook("outside", "secrets")]
     services = {"tools/outside": Service("tools", None, is_external=True)}
-    picture = Picture(namespaces={"default": {}}, webhooks=hooks, services=services)
+    view = ClusterView(namespaces={"default": {}}, webhooks=hooks, services=services)
 
-    elb, guard = check_webhooks(World(picture, Fleet()), parse_settings(SLEEPY), 0)
+    elb, guard = check_webhooks(World(view, Fleet()), parse_settings(SLEEPY), 0)
 
     assert "elb (Service tools/elb) sleeps" in elb.message
     assert elb.message.endswith("refuses CREATE of services")

@@ -15,7 +15,7 @@ from nodetide.model.mode import Mode
 from nodetide.model.pods import Owner
 from nodetide.model.selectors import Taint
 from nodetide.runtime import wiring
-from nodetide.runtime.results import Reading
+from nodetide.runtime.results import PassInput
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from nodetide.sandbox.embedded import EmbeddedWorld
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
@@ -29,7 +29,7 @@ THRESHOLD = "--scale-down-utilization-threshold=0.8"
 
 
 def reading(scene, **fields):
-    return Reading(scene.world(), scene.state, scene.settings, scene.now, **fields)
+    return PassInput(scene.world(), scene.state, scene.settings, scene.now, **fields)
 
 
 def report(scene, **fields):

@@ -9,7 +9,7 @@ from nodetide.cli.whatif.replicas import Workload, find_replicas, scale
 from nodetide.cli.whatif.zones import lose_zone, names_of_zone
 from nodetide.cluster.kinds import KINDS
 from nodetide.model import keys
-from nodetide.model.pods import Budget
+from nodetide.model.pods import PodDisruptionBudget
 from nodetide.model.selectors import Requirement, Selector
 from nodetide.runtime import wiring
 from nodetide.runtime.snapshot import Snapshot
@@ -122,9 +122,9 @@ def test_fewer_replicas_go_in_the_order_of_a_replica_set(world):
     pods.remove(dropped)
 
     def after(replicas):
-        picture = scale(reading, pods, replicas).world.cluster
-        left = [pod.node_name for pod in picture.pods if pod.uid != dropped.uid]
-        return sorted(left), picture.controllers[dropped.owner.uid]
+        view = scale(reading, pods, replicas).world.cluster
+        left = [pod.node_name for pod in view.pods if pod.uid != dropped.uid]
+        return sorted(left), view.controllers[dropped.owner.uid]
 
     assert after(3) == (sorted([alone, shared, shared]), 3)
     assert after(1) == ([alone], 1)
@@ -178,9 +178,11 @@ def test_a_zone_spread_waits_for_the_lost_nodes_to_be_deleted(plan, tmp_path, po
 
 def test_the_pods_of_a_lost_zone_use_up_their_budget(shop):
     reading = read(shop)
-    budget = Budget("default", "web", Selector((Requirement("app", "In", ("web",)),)), 3, 5, 2)
-    picture = replace(reading.world.cluster, budgets=[budget])
-    reading = replace(reading, world=replace(reading.world, cluster=picture))
+    budget = PodDisruptionBudget(
+        "default", "web", Selector((Requirement("app", "In", ("web",)),)), 3, 5, 2
+    )
+    view = replace(reading.world.cluster, budgets=[budget])
+    reading = replace(reading, world=replace(reading.world, cluster=view))
 
     after, _ = lose_zone(reading, names_of_zone(reading.world, "use1-az6"))
 

@@ -6,7 +6,7 @@ import time
 import msgspec
 
 from nodetide.cluster.kinds import KINDS
-from nodetide.cluster.store import picture_of
+from nodetide.cluster.store import view_of
 
 UNSCHEDULABLE = {
     "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]
@@ -58,8 +58,8 @@ def daemon_set(name="agent", **spec):
     }
 
 
-def picture(**objects):
-    return picture_of({kind: [] for kind in KINDS} | objects)
+def view(**objects):
+    return view_of({kind: [] for kind in KINDS} | objects)
 
 
 def comparable(source):

@@ -5,21 +5,21 @@ import pytest
 import yaml
 
 from nodetide.cluster.kinds import KINDS
-from nodetide.cluster.store import ObjectStore, picture_of
+from nodetide.cluster.store import ObjectStore, view_of
 from nodetide.cluster.trimming import trimmed
 from nodetide.cluster.wire import pods as wire
 from nodetide.model.errors import BadInput
 from nodetide.model.pods import HostPort, InlineVolume, Owner
 from nodetide.model.resources import GIB, LARGEST, MIB
 from nodetide.model.selectors import Requirement, Toleration
-from tests.cluster.objects import UNSCHEDULABLE, container, daemon_set, names, node, picture, pod
+from tests.cluster.objects import UNSCHEDULABLE, container, daemon_set, names, node, pod, view
 from tests.support.data import DATA, needs_data
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def decoded(**fields):
-    return picture(pods=[pod(**fields)]).pods[0]
+    return view(pods=[pod(**fields)]).pods[0]
 
 
 def cpu(amount, name="main", **fields):
@@ -98,7 +98,7 @@ def test_a_pod_level_status_replaces_only_what_the_pod_level_spec_names():
         resources={"requests": {"memory": "4Gi"}},
         status={"allocatedResources": held, "resources": {"requests": held}},
     )
-    assert picture(pods=[growing]).pods[0].shape.requests["cpu"] == 2000
+    assert view(pods=[growing]).pods[0].shape.requests["cpu"] == 2000
 
 
 def test_replicas_at_different_steps_of_a_pod_level_resize_hold_different_amounts():
@@ -106,7 +106,7 @@ def test_replicas_at_different_steps_of_a_pod_level_resize_hold_different_amount
         pod(f"p{n}", resources={"requests": {"cpu": "1"}}, status={"resources": {"requests": held}})
         for n, held in enumerate([{"cpu": "2"}, {"cpu": "1"}])
     ]
-    assert [each.shape.requests["cpu"] for each in picture(pods=pods).pods] == [2000, 1000]
+    assert [each.shape.requests["cpu"] for each in view(pods=pods).pods] == [2000, 1000]
 
 
 def test_a_pods_own_status_counts_only_if_it_has_requests_of_its_own():
@@ -147,12 +147,12 @@ def test_a_malformed_quantity_in_a_snapshot_is_named_with_its_pod(spelling):
 
 def test_a_snapshot_without_a_kind_is_not_an_empty_cluster():
     with pytest.raises(BadInput, match="nodes are missing"):
-        picture_of({kind: [] for kind in KINDS if kind != "nodes"})
+        view_of({kind: [] for kind in KINDS if kind != "nodes"})
 
 
 def test_replicas_share_a_shape_and_others_do_not():
     others = [pod("c", metadata={"labels": {"a": "b"}}), pod("d", containers=[cpu("1")])]
-    pods = picture(pods=[pod("a"), pod("b", nodeName="node-1"), *others]).pods
+    pods = view(pods=[pod("a"), pod("b", nodeName="node-1"), *others]).pods
     assert pods[0].shape is pods[1].shape
     assert len({each.shape for each in pods}) == 3
 
@@ -242,7 +242,7 @@ def through_a_snapshot(source):
 def test_a_pod_preempts_unless_its_policy_is_never(stored):
     policies = ({}, {"preemptionPolicy": "Never"}, {"preemptionPolicy": "PreemptLowerPriority"})
     pods = [stored(pod(f"web-{number}", **each)) for number, each in enumerate(policies)]
-    assert [each.shape.preempts for each in picture(pods=pods).pods] == [True, False, True]
+    assert [each.shape.preempts for each in view(pods=pods).pods] == [True, False, True]
 
 
 @pytest.mark.parametrize("stored", [dict, through_a_snapshot])
@@ -258,7 +258,7 @@ def test_a_pod_preempts_unless_its_policy_is_never(stored):
 def test_the_schedulers_message_is_kept_while_the_pod_is_unbound(stored, node_name, message, kept):
     status = {"conditions": [UNSCHEDULABLE["conditions"][0] | {"message": message}]}
     source = stored(pod(status=status, nodeName=node_name))
-    assert picture(pods=[source]).pods[0].scheduler_message == kept
+    assert view(pods=[source]).pods[0].scheduler_message == kept
 
 
 def test_a_snapshot_leaves_out_other_conditions_messages():
@@ -290,7 +290,7 @@ def test_volumes_are_sorted_into_claims_local_storage_and_disks():
     [({"local": {"path": "/a"}}, True), ({"hostPath": {"path": "/a"}}, True), ({"nfs": {}}, False)],
 )
 def test_a_volume_on_a_nodes_own_disk_is_local(source, local):
-    assert picture(persistentvolumes=[named("v", spec=source)]).storage.volumes["v"].local is local
+    assert view(persistentvolumes=[named("v", spec=source)]).storage.volumes["v"].local is local
 
 
 def test_a_protection_is_kept_however_its_key_is_spelt():
@@ -300,7 +300,7 @@ def test_a_protection_is_kept_however_its_key_is_spelt():
         "karpenter.sh/Do_Not_Disrupt": "true",
     }
     metadata = {"annotations": kept | {"example.com/password": "secret"}}
-    seen = picture(pods=[pod(metadata=metadata)], nodes=[node(metadata=metadata)])
+    seen = view(pods=[pod(metadata=metadata)], nodes=[node(metadata=metadata)])
     assert seen.pods[0].annotations == seen.nodes[0].annotations == kept
 
 
@@ -315,7 +315,7 @@ def test_only_hard_spread_counts_and_its_label_keys_narrow_the_selector():
 def test_a_daemon_set_gains_the_controllers_tolerations_and_its_host_ports():
     serving = [container(ports=[{"containerPort": 9100}])]
     sets = [daemon_set("plain"), daemon_set("host", hostNetwork=True, containers=serving)]
-    plain, host = (each.shape for each in picture(daemonsets=sets).daemon_sets)
+    plain, host = (each.shape for each in view(daemonsets=sets).daemon_sets)
     assert (
         Toleration("node.kubernetes.io/not-ready", "Exists", "", "NoExecute") in plain.tolerations
     )
@@ -327,12 +327,12 @@ def test_a_daemon_set_gains_the_controllers_tolerations_and_its_host_ports():
 def test_a_daemon_set_follows_the_limit_range_of_its_own_namespace():
     store = ObjectStore()
     store.put("daemonsets", daemon_set(containers=[container(limits={"cpu": "1"})]))
-    before = store.picture()
+    before = store.view()
     for namespace, memory in (("default", "64Mi"), ("other", "1Gi")):
         limits = [{"type": "Container", "defaultRequest": {"cpu": "10m", "memory": memory}}]
         metadata = {"name": memory, "namespace": namespace}
         store.put("limitranges", {"metadata": metadata, "spec": {"limits": limits}})
-    assert store.picture().daemon_sets[0].shape.requests == {"cpu": 1000, "memory": 64 * MIB}
+    assert store.view().daemon_sets[0].shape.requests == {"cpu": 1000, "memory": 64 * MIB}
     assert before.daemon_sets[0].shape.requests == {"cpu": 1000}
 
 
@@ -340,7 +340,7 @@ def test_a_daemon_set_follows_the_limit_range_of_its_own_namespace():
 def test_published_daemon_sets_are_read():
     files = [DATA / "manifests" / name for name in ("aws-node.yaml", "node-exporter.yaml")]
     found = [each for file in files for each in yaml.safe_load_all(file.read_text()) if each]
-    sets = picture(daemonsets=[each for each in found if each["kind"] == "DaemonSet"]).daemon_sets
+    sets = view(daemonsets=[each for each in found if each["kind"] == "DaemonSet"]).daemon_sets
     assert names(sets) == ["aws-node", "node-exporter"]
     assert all(each.shape.requests["cpu"] > 0 and each.shape.host_ports for each in sets)
 
@@ -373,20 +373,20 @@ def test_cluster_autoscaler_is_known_by_what_it_runs(image, command, expected):
 )
 def test_a_node_is_ready_only_if_it_can_take_pods(true, ready):
     conditions = [{"type": each, "status": "True"} for each in true]
-    assert picture(nodes=[node(status={"conditions": conditions})]).nodes[0].ready is ready
+    assert view(nodes=[node(status={"conditions": conditions})]).nodes[0].ready is ready
 
 
 def test_a_claim_is_bound_only_once_the_controller_says_so():
     spec = {"volumeName": "pv", "resources": {"requests": {"storage": "5Gi"}}}
     done = {"name": "done", "annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
     claims = [named("early", spec=spec), {"metadata": done, "spec": spec}]
-    seen = picture(persistentvolumeclaims=claims).storage.claims
+    seen = view(persistentvolumeclaims=claims).storage.claims
     assert (seen["default/early"].bound, seen["default/done"].bound) == (False, True)
     assert seen["default/done"].size == 5 * GIB
 
 
 def test_controllers_are_counted_by_uid_even_at_zero():
-    seen = picture(
+    seen = view(
         replicasets=[named("idle", spec={"replicas": 0})],
         jobs=[named("batch", spec={"parallelism": 4})],
     )

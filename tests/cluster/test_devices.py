@@ -8,7 +8,7 @@ from nodetide.cluster.api import READ_ATTEMPTS
 from nodetide.cluster.connection import from_token
 from nodetide.cluster.kinds import DEVICE_KINDS
 from nodetide.cluster.live import LiveCluster
-from nodetide.cluster.store import picture_of
+from nodetide.cluster.store import view_of
 from tests.cluster import test_faults
 from tests.cluster.test_faults import answer
 from tests.scheduling.device_objects import (
@@ -40,8 +40,8 @@ def install_driver(server):
     server.put("resourceslices", resource_slice("n", [gpu(0)]))
 
 
-def devices_on_node(picture):
-    (node,) = picture.nodes
+def devices_on_node(view):
+    (node,) = view.nodes
     return [device.name for pool in node.shape.device_pools for device in pool.devices]
 
 
@@ -67,12 +67,12 @@ def test_a_refusal_fails_no_pass_and_costs_one_call_an_invocation(
     server.fail("probe", "deviceclasses", answer(code))
     server.fail("list", "deviceclasses", answer(code))
 
-    pictures = [cluster.observe() for _ in range(3)]
+    views = [cluster.observe() for _ in range(3)]
 
     assert sum(each.resource == "deviceclasses" for each in server.requests) == 1
-    for picture in (*pictures, picture_of(cluster.dump())):
-        assert words in picture.devices.unread
-        assert (picture.unread, devices_on_node(picture)) == ({}, [])
+    for view in (*views, view_of(cluster.dump())):
+        assert words in view.devices.unread
+        assert (view.unread, devices_on_node(view)) == ({}, [])
     cluster.begin(clock.now() + 60)
     assert devices_on_node(cluster.observe()) == ["gpu-0"]
 
@@ -81,10 +81,10 @@ def test_devices_are_not_shown_while_the_claims_on_them_cannot_be_read(cluster, 
     install_driver(server)
     server.fail("list", "resourceclaims", *[answer(500)] * READ_ATTEMPTS)
 
-    picture = cluster.observe()
+    view = cluster.observe()
 
-    assert "list resourceclaims" in picture.devices.unread
-    assert (picture.unread, devices_on_node(picture)) == ({}, [])
+    assert "list resourceclaims" in view.devices.unread
+    assert (view.unread, devices_on_node(view)) == ({}, [])
     assert devices_on_node(cluster.observe()) == ["gpu-0"]
 
 
@@ -101,9 +101,9 @@ def test_a_dump_gives_the_same_devices_without_drivers_parameters(cluster, serve
     server.put("resourceclaims", allocated)
     server.put("resourceclaimtemplates", template("own", spec))
 
-    picture, dump = cluster.observe(), json.dumps(cluster.dump())
+    view, dump = cluster.observe(), json.dumps(cluster.dump())
 
     assert "hunter2" not in dump
-    opened = picture_of(json.loads(dump))
-    assert (opened.devices, opened.nodes) == (picture.devices, picture.nodes)
+    opened = view_of(json.loads(dump))
+    assert (opened.devices, opened.nodes) == (view.devices, view.nodes)
     assert opened.devices.templates["default/own"].unsimulated == "the field novel"

@@ -13,7 +13,7 @@ from nodetide.cluster.credentials import Credentials, tls_context
 from nodetide.cluster.kinds import ESSENTIAL_KINDS, KINDS
 from nodetide.cluster.live import LiveCluster
 from nodetide.cluster.protocol import ConfigMap, Lease
-from nodetide.cluster.store import picture_of
+from nodetide.cluster.store import view_of
 from nodetide.model import keys
 from nodetide.model.errors import Refused, TryLater
 from nodetide.model.nodes import NodeChange
@@ -161,7 +161,7 @@ def test_a_kind_that_fails_is_named_keeps_its_objects_and_recovers(
     assert "\n" not in seen.unread["daemonsets"]
 
     server.faults.clear()
-    assert comparable(warm.observe()) == comparable(picture_of(warm.dump()))
+    assert comparable(warm.observe()) == comparable(view_of(warm.dump()))
 
 
 def test_pods_and_nodes_are_read_while_every_other_list_fails(cluster, server):
@@ -720,4 +720,4 @@ def test_an_object_that_turns_odd_is_left_out_warm_as_it_is_from_a_dump(warm, se
     server.put("daemonsets", daemon_set("odd", overhead={"cpu": "lots"}))
     seen = warm.observe()
     assert names(seen.daemon_sets) == ["fine"]
-    assert comparable(picture_of(warm.dump())) == comparable(seen)
+    assert comparable(view_of(warm.dump())) == comparable(seen)

@@ -6,12 +6,12 @@ import pytest
 
 from nodetide.cluster.connection import from_kubeconfig
 from nodetide.cluster.live import LiveCluster
-from nodetide.cluster.store import picture_of
+from nodetide.cluster.store import view_of
 from nodetide.model.plan import Eviction
 from nodetide.runtime.wiring import SystemClock
 from nodetide.sandbox import manifests
 from nodetide.sandbox.embedded import EmbeddedWorld
-from tests.cluster.objects import picture, pod
+from tests.cluster.objects import pod, view
 
 PODS = "/api/v1/namespaces/default/pods"
 JOBS = "/apis/batch/v1/namespaces/default/jobs"
@@ -39,7 +39,7 @@ def per_index(limit, **spec):
 def retries(spec, status=None, others=(), annotations=None):
     job = {"metadata": {"name": "j", "uid": "j"}, "spec": spec, "status": status or {}}
     ours = pod(metadata=TRACKED | {"annotations": annotations or {}})
-    seen = picture(jobs=[job], pods=[ours, *others])
+    seen = view(jobs=[job], pods=[ours, *others])
     return seen.jobs["j"].retries_for(seen.pods[0])
 
 
@@ -163,7 +163,7 @@ def test_the_real_controller_replaces_an_evicted_pod_just_where_a_retry_was_left
 
     said = {name: [] for name in REAL_JOBS}
     for _ in range(2):
-        seen = picture_of(cluster.dump())
+        seen = view_of(cluster.dump())
         for victim in [each for each in seen.pods if not each.finished]:
             said[victim.owner.name].append(seen.jobs[victim.owner.uid].retries_for(victim))
             assert cluster.evict(eviction_of(victim)) == "evicted"

@@ -16,7 +16,7 @@ from nodetide.cluster.connection import from_kubeconfig, from_token
 from nodetide.cluster.kinds import KINDS
 from nodetide.cluster.live import LiveCluster
 from nodetide.cluster.protocol import ConfigMap, Lease
-from nodetide.cluster.store import picture_of
+from nodetide.cluster.store import view_of
 from nodetide.model.errors import Conflict, Refused, TryLater
 from nodetide.model.nodes import NodeChange
 from nodetide.model.plan import Eviction
@@ -122,7 +122,7 @@ def cluster(connection, admin):
     cluster.end()
 
 
-def cold_picture(plane):
+def cold_view(plane):
     return LiveCluster(from_kubeconfig(str(plane.kubeconfig), None), WallClock()).observe()
 
 
@@ -434,7 +434,7 @@ def test_a_dump_gives_the_same_picture_and_holds_no_secret(cluster, admin):
     text = json.dumps(cluster.dump())
 
     assert "hunter2" not in text
-    restored = picture_of(json.loads(text))
+    restored = view_of(json.loads(text))
     assert comparable(restored) == comparable(cluster.observe())
     assert names(each for each in restored.pods if each.is_cluster_autoscaler) == ["rival"]
 
@@ -516,7 +516,7 @@ def test_warm_and_cold_pictures_agree_whatever_befalls_the_watches(
             next_invocation(cluster)
         if chance.random() < 0.3:
             cluster.wait_for_pods(0.02)
-        assert comparable(cluster.observe()) == comparable(cold_picture(plane))
+        assert comparable(cluster.observe()) == comparable(cold_view(plane))
 
 
 def test_nothing_is_relisted_where_etcd_reports_progress(start_control_plane, monkeypatch):

@@ -8,7 +8,7 @@ from nodetide.cluster.provisioning import status_patch
 from nodetide.cluster.trimming import trimmed
 from nodetide.model.errors import BadInput
 from nodetide.model.requests import Condition
-from tests.cluster.objects import picture
+from tests.cluster.objects import view
 from tests.support.provisioning import CHECK, request, template
 
 
@@ -21,7 +21,7 @@ def test_a_templates_pod_is_as_admission_would_leave_it():
     defaults = {"type": "Container", "defaultRequest": {"ephemeral-storage": "1k"}}
     limit_range = {"metadata": {"name": "usual"}, "spec": {"limits": [defaults]}}
 
-    pod = picture(podtemplates=[source], limitranges=[limit_range]).pod_templates["default/pod"]
+    pod = view(podtemplates=[source], limitranges=[limit_range]).pod_templates["default/pod"]
 
     assert pod.shape.requests["nvidia.com/gpu"] == 2
     assert pod.shape.requests["ephemeral-storage"] == 1000
@@ -32,13 +32,13 @@ def test_a_templates_pod_is_as_admission_would_leave_it():
 def test_only_exactly_true_forbids_a_retry(text, final):
     source = request("a", CHECK, parameters={"noRetry": text, "other": "x"}, pod=1)
 
-    assert picture(provisioningrequests=[source]).requests[0].no_retry is final
+    assert view(provisioningrequests=[source]).requests[0].no_retry is final
 
 
 @pytest.mark.parametrize(("counts", "field"), [({"pod": 0}, "count"), ({}, "podSets")])
 def test_a_request_for_nothing_is_refused_by_name(counts, field):
     with pytest.raises(BadInput, match=f"default/a.*{field}"):
-        picture(provisioningrequests=[request("a", **counts)])
+        view(provisioningrequests=[request("a", **counts)])
 
 
 def test_a_write_keeps_the_conditions_of_others():
@@ -51,7 +51,7 @@ def test_a_write_keeps_the_conditions_of_others():
         "observedGeneration": 1,
     }
     source = request("a", pod=1) | {"status": {"conditions": [theirs]}}
-    (read,) = picture(provisioningrequests=[source]).requests
+    (read,) = view(provisioningrequests=[source]).requests
 
     patch = status_patch(read.with_conditions((Condition("Accepted", "True", "Accepted", "", 0),)))
 
@@ -66,7 +66,7 @@ def test_only_the_parameters_that_are_read_are_kept():
     kept = trimmed(msgspec.convert(source, REQUESTS.form))
 
     assert kept["spec"]["parameters"] == ours
-    assert picture(provisioningrequests=[source]).requests[0].parameters == ours
+    assert view(provisioningrequests=[source]).requests[0].parameters == ours
 
 
 def test_a_snapshot_keeps_no_command_of_a_template():
@@ -82,7 +82,7 @@ def test_a_jobs_template_gets_back_the_label_that_kueue_takes_off():
     source = template("pod", affinity=rule)
     source["template"]["metadata"]["labels"] = {"batch.kubernetes.io/job-name": "train"}
 
-    shape = picture(podtemplates=[source]).pod_templates["default/pod"].shape
+    shape = view(podtemplates=[source]).pod_templates["default/pod"].shape
 
     assert shape.labels["job-name"] == "train"
     assert shape.affinity[0].selector.matches(shape.labels)

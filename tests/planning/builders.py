@@ -8,11 +8,19 @@ from nodetide.model import keys
 from nodetide.model.groups import Fleet, Group, Instance, Machine, Size, Zone
 from nodetide.model.nodes import Node, NodeShape
 from nodetide.model.plan import Discard, Evict, Grow, MarkNode, Release, Shrink, Terminate
-from nodetide.model.pods import Budget, DaemonSet, Owner, Pod, PodShape, PodTerm, Spread
+from nodetide.model.pods import (
+    DaemonSet,
+    Owner,
+    Pod,
+    PodDisruptionBudget,
+    PodShape,
+    PodTerm,
+    Spread,
+)
 from nodetide.model.resources import CPU, GIB, MEMORY, PODS
 from nodetide.model.selectors import Requirement, Selector
 from nodetide.model.state import State
-from nodetide.model.world import Picture, World
+from nodetide.model.world import ClusterView, World
 from nodetide.planning.decide import decide
 from nodetide.settings import parse_settings
 
@@ -51,7 +59,7 @@ def spread(app="web", key=keys.ZONE):
 
 
 def budget(allowed, app="web", *, name="budget", namespace="default", **fields):
-    return Budget(namespace, name, selector(app), allowed, **fields)
+    return PodDisruptionBudget(namespace, name, selector(app), allowed, **fields)
 
 
 def daemon_set(pod_shape, name="agent", generation="1"):
@@ -149,9 +157,11 @@ class Scene:
 
     def world(self):
         nodes, pods = list(self.nodes.values()), list(self.pods.values())
-        picture = Picture(nodes, pods, self.daemon_sets, self.budgets, controllers=self.controllers)
+        view = ClusterView(
+            nodes, pods, self.daemon_sets, self.budgets, controllers=self.controllers
+        )
         fleet = Fleet(tuple(self.groups[name] for name in sorted(self.groups)))
-        return World(picture, fleet, **self.world_fields)
+        return World(view, fleet, **self.world_fields)
 
     def plan(self):
         return decide(self.world(), self.state, self.settings, self.now)

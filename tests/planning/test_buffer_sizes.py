@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from nodetide.cluster.kinds import ALL_KINDS, KINDS
-from nodetide.cluster.store import picture_of
+from nodetide.cluster.store import view_of
 from nodetide.cluster.trimming import trimmed
 from nodetide.planning.provisioning.buffers.sizing import MOST_PODS, BadBuffer, Sizing
 from nodetide.sandbox import manifests
@@ -25,9 +25,9 @@ OBJECTS = {
 
 def sizes(*buffers, flags=(), **objects):
     everything = {name: [] for name in KINDS} | OBJECTS | objects
-    picture = picture_of(everything | {"capacitybuffers": list(buffers)})
-    sizing = Sizing(picture, parse_settings([*BUFFERS, *flags]))
-    return [sizing.from_spec(each) for each in picture.buffers]
+    view = view_of(everything | {"capacitybuffers": list(buffers)})
+    sizing = Sizing(view, parse_settings([*BUFFERS, *flags]))
+    return [sizing.from_spec(each) for each in view.buffers]
 
 
 def quota(hard, used=None, namespace="default", **spec):

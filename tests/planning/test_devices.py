@@ -9,7 +9,7 @@ from nodetide.cli.savings.settling import settle
 from nodetide.cli.whatif.groups import add_group
 from nodetide.model.devices import PodClaim
 from nodetide.model.pods import Pod, PodShape
-from nodetide.model.requests import PodSet, Request
+from nodetide.model.requests import PodSet, ProvisioningRequest
 from nodetide.planning import batch_of, decide, evaluate
 from nodetide.runtime.state_store import encode_state
 from nodetide.sandbox.aws.instances import NodeProfile
@@ -416,7 +416,9 @@ def test_a_provisioning_request_is_bought_for_by_its_claims(world, template, nod
     add_gpus(world)
     reading = world.new_autoscaler(world.settings).read()
     pod = Pod("", "worker", PodShape("default", resource_claims=(PodClaim("gpu", "", template),)))
-    request = Request("default", "job", "job", ATOMIC, (PodSet("worker", 9),), reading.at)
+    request = ProvisioningRequest(
+        "default", "job", "job", ATOMIC, (PodSet("worker", 9),), reading.at
+    )
     cluster = replace(reading.world.cluster, requests=[request], pod_templates={pod.key: pod})
     settings = replace(reading.settings, enable_provisioning_requests=True)
 

@@ -8,12 +8,12 @@ from nodetide.model.devices import PodClaim
 from nodetide.model.groups import LaunchFailure
 from nodetide.model.plan import DeleteRequest, Grow, UpdateRequest
 from nodetide.model.pods import Pod
-from nodetide.model.requests import Condition, PodSet, Request
+from nodetide.model.requests import Condition, PodSet, ProvisioningRequest
 from nodetide.model.state import State
 from nodetide.planning.decide import decide
 from nodetide.planning.provisioning.requests import classes
 from nodetide.sandbox import manifests
-from tests.cluster.objects import picture
+from tests.cluster.objects import view
 from tests.planning.builders import (
     DAY,
     GPU,
@@ -49,7 +49,7 @@ class RequestScene(Scene):
             count, pod_shape = each if isinstance(each, tuple) else (each, WHOLE)
             self.templates[f"default/{name}{number}"] = Pod("", f"{name}{number}", pod_shape)
             sets.append(PodSet(f"{name}{number}", count))
-        self.requests[f"default/{name}"] = Request(
+        self.requests[f"default/{name}"] = ProvisioningRequest(
             "default", name, name, class_name, tuple(sets), self.now - age, **fields
         )
 
@@ -517,7 +517,7 @@ def test_pods_that_share_a_claim_get_nodes_where_its_volume_is():
     objects[0]["spec"].pop("csi")
     for each in objects:
         each["spec"]["accessModes"] = ["ReadWriteMany"]
-    storage = picture(persistentvolumes=objects[:1], persistentvolumeclaims=objects[1:]).storage
+    storage = view(persistentvolumes=objects[:1], persistentvolumeclaims=objects[1:]).storage
     world = scene.world()
     world = replace(world, cluster=replace(world.cluster, storage=storage))
 

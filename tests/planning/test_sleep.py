@@ -6,7 +6,7 @@ from nodetide.model.admission import Service, Webhook, WebhookRule
 from nodetide.model.errors import BadInput
 from nodetide.model.plan import Evict, Terminate
 from nodetide.model.pods import Owner
-from nodetide.model.requests import Condition, Request
+from nodetide.model.requests import Condition, ProvisioningRequest
 from nodetide.model.selectors import Requirement, Selector, Toleration
 from nodetide.model.state import Backoff, Replacements, State
 from nodetide.settings import parse_settings
@@ -32,12 +32,12 @@ JOB = Owner("Job", "job", "owner")
 class Night(Scene):
     def __init__(self, flags=""):
         super().__init__(f"--sleep-after=5m --passive-namespace=tools {flags}")
-        self.picture_fields = {"namespaces": {"default": {}, "kube-system": {}}}
+        self.view_fields = {"namespaces": {"default": {}, "kube-system": {}}}
         self.group()
 
     def world(self):
         world = super().world()
-        return replace(world, cluster=replace(world.cluster, **self.picture_fields))
+        return replace(world, cluster=replace(world.cluster, **self.view_fields))
 
 
 @pytest.fixture
@@ -112,11 +112,13 @@ def test_passive_pods_wait_for_a_young_pod_so_as_to_share_its_order():
 def test_an_open_request_wakes_the_cluster_and_a_failed_one_does_not():
     scene = Night("--enable-provisioning-requests")
     scene.waiting(1, DNS)
-    request = Request("default", "r", "r", "check-capacity.autoscaling.x-k8s.io", (), scene.now)
+    request = ProvisioningRequest(
+        "default", "r", "r", "check-capacity.autoscaling.x-k8s.io", (), scene.now
+    )
     failed = request.with_conditions((Condition("Failed", "True", "", "", scene.now),))
 
     for each, growth in ((failed, {}), (request, {"main": 1})):
-        scene.picture_fields["requests"] = [each]
+        scene.view_fields["requests"] = [each]
         assert grown(scene.step()) == growth
 
 
@@ -227,7 +229,7 @@ def test_no_cheaper_node_is_bought_for_passive_pods_alone(namespace, growth):
 
 def guard(scene, operation="CREATE", group="", resource="pods", namespaces=()):
     rule = WebhookRule((operation,), (group,), (resource,))
-    scene.picture_fields |= {
+    scene.view_fields |= {
         "webhooks": [Webhook("guard.example.com", "tools/guard", (rule,), Selector(namespaces))],
         "services": {"tools/guard": Service("tools", selector("guard"))},
     }

@@ -11,7 +11,7 @@ from nodetide.model.groups import Fleet, Group, Size
 from nodetide.runtime.cluster_autoscaler import running_cluster_autoscaler
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from nodetide.settings import parse_settings
-from tests.cluster.objects import container, picture, pod
+from tests.cluster.objects import container, pod, view
 from tests.support.scenes import BIG, resizes
 
 PROGRAM, AWS, CAPI = "./cluster-autoscaler", "--cloud-provider=aws", "--cloud-provider=clusterapi"
@@ -29,7 +29,7 @@ def counts(command, args=(), groups=(GROUP,), flags=f"{FIND}=asg:tag=team=a"):
     source = pod(containers=[container(image="cluster-autoscaler:v1", command=command, args=args)])
     saved = trimmed(msgspec.convert(source, Pod))
     live, restored = (
-        running_cluster_autoscaler(picture(pods=[each]), Fleet(groups), parse_settings(flags))
+        running_cluster_autoscaler(view(pods=[each]), Fleet(groups), parse_settings(flags))
         for each in (source, saved)
     )
     assert bool(live) == bool(restored)

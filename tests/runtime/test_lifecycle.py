@@ -7,7 +7,7 @@ from nodetide.model import keys
 from nodetide.model.errors import Busy, Conflict, TryLater
 from nodetide.model.notices import Notice, date_of
 from nodetide.planning.inventory.annotations import forced_record_on
-from nodetide.runtime.lease import Lock
+from nodetide.runtime.lease import LeaseLock
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
 from nodetide.sandbox.objects import timestamp
 from nodetide.sandbox.oci.pools import OciError
@@ -110,7 +110,7 @@ def test_other_disruptions_end_with_the_pods_on_one_new_node(world, spot, disrup
 
 
 def test_a_notice_is_answered_while_another_invocation_holds_the_lease(world, spot):
-    lock = Lock(world.cluster, world.settings, world.clock)
+    lock = LeaseLock(world.cluster, world.settings, world.clock)
     lock.take(lock.read())
     world.aws.ec2.interrupt(spot.instances[0])
     before = world.clock.now()

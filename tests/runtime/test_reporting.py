@@ -12,7 +12,7 @@ from nodetide.model.errors import Busy, Refused, TryLater
 from nodetide.model.mode import Mode
 from nodetide.runtime.reporting import event_rate
 from nodetide.runtime.reporting.metric_table import METRICS
-from nodetide.runtime.reporting.metrics import Meter
+from nodetide.runtime.reporting.metrics import MetricsCollector
 from nodetide.runtime.reporting.status import LAST_UPDATED, is_ours
 from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
@@ -52,7 +52,7 @@ def kinds(world):
 
 
 def metrics(world):
-    meter = Meter(world.settings)
+    meter = MetricsCollector(world.settings)
     return meter.of_tick(world.new_autoscaler(world.settings).invoke(on_pass=meter.add))
 
 
@@ -356,7 +356,7 @@ def test_what_a_paused_pass_did_is_counted(world):
     results = world.outcomes[-1].results
     set_config_map(world, ("kube-system", "nodetide-pause"), {})
     world.invoke()
-    meter = Meter(world.settings)
+    meter = MetricsCollector(world.settings)
 
     meter.add(replace(world.outcomes[-1], results=results))
 
@@ -365,7 +365,7 @@ def test_what_a_paused_pass_did_is_counted(world):
 
 
 def test_degraded_is_published_only_while_it_holds(world):
-    meter = Meter(world.settings)
+    meter = MetricsCollector(world.settings)
     summary = world.new_autoscaler(world.settings).invoke(on_pass=meter.add)
     ((_, healthy),) = meter.of_tick(summary)
 
@@ -376,7 +376,7 @@ def test_degraded_is_published_only_while_it_holds(world):
 
 
 def test_an_events_invocation_publishes_only_what_it_did(world):
-    meter = Meter(world.settings)
+    meter = MetricsCollector(world.settings)
     assert meter.of_event() == []
 
     world.aws.add_group("spot", (0, 1, 5), spot=True)

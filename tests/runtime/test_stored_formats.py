@@ -51,16 +51,16 @@ def test_the_fixtures_give_every_field_of_a_snapshot_and_its_state():
 
 def test_a_snapshot_with_every_field_opens_whole():
     opened = msgspec.json.decode(SNAPSHOT, type=Snapshot)
-    picture = reading_from(SNAPSHOT).world.cluster
+    view = reading_from(SNAPSHOT).world.cluster
 
     assert holds(json.loads(msgspec.json.encode(opened)), json.loads(SNAPSHOT))
-    assert (list(picture.pod_templates), list(picture.services)) == (
+    assert (list(view.pod_templates), list(view.services)) == (
         ["ml/worker"],
         ["policy/guard"],
     )
-    assert len(picture.webhooks) == 2
-    assert (picture.buffers[0].replicas, picture.quotas[0].left) == (2, {"cpu": 7000})
-    assert picture.deployments["policy/guard"].min_ready_seconds == 10
+    assert len(view.webhooks) == 2
+    assert (view.buffers[0].replicas, view.quotas[0].left) == (2, {"cpu": 7000})
+    assert view.deployments["policy/guard"].min_ready_seconds == 10
     assert [each["request"] for each in nodetide.plan_snapshot(SNAPSHOT)["requests"]] == [
         "ml/training"
     ]

@@ -29,7 +29,7 @@ class Evictions:
         self.judged = 0
 
     def note_observation(self):
-        self._pass.picture, self._pass.evicted = self._world.api.store.picture(), []
+        self._pass.view, self._pass.evicted = self._world.api.store.view(), []
 
     def judge(self, pod):
         """Call it just after a voluntary eviction, with the pod as it was before."""
@@ -43,21 +43,21 @@ class Evictions:
             self._judge_replicas(pod)
 
     def _judge_successor(self, pod):
-        def is_unserved(picture):
-            own = [p for p in picture.pods if p.owner == pod.owner and p.ready and not p.deleted_at]
+        def is_unserved(view):
+            own = [p for p in view.pods if p.owner == pod.owner and p.ready and not p.deleted_at]
             return [each.uid for each in own if each.uid != pod.uid] == []
 
-        saw_it_ready = any(each.uid == pod.uid and each.ready for each in self._pass.picture.pods)
-        was_last = all(map(is_unserved, (self._pass.picture, self._world.api.store.picture())))
+        saw_it_ready = any(each.uid == pod.uid and each.ready for each in self._pass.view.pods)
+        was_last = all(map(is_unserved, (self._pass.view, self._world.api.store.view())))
         is_early = saw_it_ready and (was_last or not pod.released)
         self._demand(not is_early, f"13: {pod.key} was evicted before it had a successor")
 
     def _judge_room(self, pod):
-        if self._has_room(self._pass.picture, self._pass.evicted, pod):
+        if self._has_room(self._pass.view, self._pass.evicted, pod):
             return
         world, broken = self._world, f"10: {pod.key} was evicted from {pod.node_name} into a wait"
         if pod.owner.kind == "StatefulSet":  # Its replacement comes only once it has gone.
-            self._demand(self._has_room(world.api.store.picture(), [pod], pod), broken)
+            self._demand(self._has_room(world.api.store.view(), [pod], pod), broken)
             return
         earlier = {each.uid for each in world.pods()}
 
@@ -68,13 +68,13 @@ class Evictions:
 
         world.clock.after(0, judge_replacement)
 
-    def _has_room(self, picture, evicted, pod):
+    def _has_room(self, view, evicted, pod):
         """Whether the scheduler would place this pod's replacement, among those of `evicted`."""
         gone, closed = {each.uid for each in evicted}, {each.node_name for each in evicted}
         settings = self._world.settings
-        staying = [p for p in picture.pods if p.uid not in gone and not is_expendable(p, settings)]
-        simulation, _ = simulate(replace(picture, pods=tuple(staying)))
-        for index, node in enumerate(picture.nodes):
+        staying = [p for p in view.pods if p.uid not in gone and not is_expendable(p, settings)]
+        simulation, _ = simulate(replace(view, pods=tuple(staying)))
+        for index, node in enumerate(view.nodes):
             if node.name in closed:
                 simulation.close(index)
         return all(
@@ -86,13 +86,13 @@ class Evictions:
     def _judge_replicas(self, pod):
         gone = {each.uid for each in self._pass.evicted}
 
-        def takes_the_last(picture):
-            others = (p for p in picture.pods if p.owner == pod.owner and p.uid not in gone)
+        def takes_the_last(view):
+            others = (p for p in view.pods if p.owner == pod.owner and p.uid not in gone)
             is_served = any(each.ready and each.deleted_at is None for each in others)
-            return picture.controllers.get(pod.owner.uid, 0) >= 2 and not is_served
+            return view.controllers.get(pod.owner.uid, 0) >= 2 and not is_served
 
-        pictures = self._pass.picture, self._world.api.store.picture()
-        was_last = pod.ready and all(map(takes_the_last, pictures))
+        views = self._pass.view, self._world.api.store.view()
+        was_last = pod.ready and all(map(takes_the_last, views))
         self._demand(not was_last, f"11: {pod.key} was its workload's last ready replica")
 
 
@@ -113,8 +113,8 @@ class Progress:
 
     def judge(self, waiting):
         """Call it often, with the waiting pods that deserve a node."""
-        now, picture = self._world.clock.now(), self._world.api.store.picture()
-        draining = [node.name for node in picture.nodes if is_marked(node)]
+        now, view = self._world.clock.now(), self._world.api.store.view()
+        draining = [node.name for node in view.nodes if is_marked(node)]
         watched = [*draining, *(pod.uid for pod in waiting)]
         self._since = {key: self._since.get(key, now) for key in watched}
         for name in draining:
@@ -122,11 +122,11 @@ class Progress:
             self._demand(not is_overdue, f"12: the drain of {name} does not end")
         for pod in waiting:
             if now - self._since[pod.uid] > _LONGEST_WAIT_MINUTES * 60:
-                able = [name for name in self._shapes if self._could_serve(name, pod, picture)]
+                able = [name for name in self._shapes if self._could_serve(name, pod, view)]
                 self._demand(not able, f"12: {pod.key} still waits, though {able} could serve it")
 
-    def _could_serve(self, name, pod, picture):
-        group, (simulation, _) = self._cloud.managed[name], simulate(picture)
-        daemons = [each.shape for each in picture.daemon_sets]
+    def _could_serve(self, name, pod, view):
+        group, (simulation, _) = self._cloud.managed[name], simulate(view)
+        daemons = [each.shape for each in view.daemon_sets]
         (index,) = simulation.add_nodes(["next"], self._shapes[name], daemons)
         return group.desired < group.maximum and simulation.feasible(pod)[index]

@@ -17,7 +17,7 @@ class BudgetTrial(Trial):
         self._world.faults.after("change_node", self._judge, when=starts_a_drain, times=math.inf)
 
     def _judge(self, _):
-        drains = {node.name: own_drain(node) for node in self._world.api.store.picture().nodes}
+        drains = {node.name: own_drain(node) for node in self._world.api.store.view().nodes}
         draining = [name for name, drain in drains.items() if drain and drain.step != "terminating"]
         self.tally["drains within the budget"] += 1
         if len(draining) > 1:

@@ -31,7 +31,7 @@ _ORDER_SECONDS = 120
 """An order that was recorded may be carried out this much later, when its pods may have gone."""
 
 
-class Referee:
+class InvariantChecker:
     def __init__(self, cloud, protected=None):
         """Make it once the groups are there. `watch` starts it."""
         self._cloud, self._world = cloud, cloud.world
@@ -74,7 +74,7 @@ class Referee:
             self._demand(False, f"2: the cloud picked {victim.instance_id}, which had a Node")
         for name, node in self._others.items():
             self._demand(world.api.get("nodes", name) == node, f"3: {name} was changed")
-        for node in world.api.store.picture().nodes:
+        for node in world.api.store.view().nodes:
             taint = self.operators_taints.get(node.name)
             self._demand(not taint or node.taint(taint), f"3: {node.name} lost the taint {taint}")
             keeps_cordon = node.cordoned or node.name not in self.operators_cordons
@@ -237,13 +237,13 @@ class Referee:
 
     def _note_needs(self):
         """No pod needs more than one node, so those on their way may not outnumber the pods."""
-        now, picture = self._world.clock.now(), self._world.api.store.picture()
-        self._ever_ready |= {node.name: node.created_at for node in picture.nodes if node.ready}
+        now, view = self._world.clock.now(), self._world.api.store.view()
+        self._ever_ready |= {node.name: node.created_at for node in view.nodes if node.ready}
         members = {e.node_name for g in self._world.account.groups.values() for e in g.members}
-        staying = {each.name for each in picture.nodes if each.ready and not is_marked(each)}
+        staying = {each.name for each in view.nodes if each.ready and not is_marked(each)}
         self._process.staying = staying = (staying & members) - self._traded_nodes()
         # A deleted pod on a stopped machine stays listed, and runs no more than a finished one.
-        down = {each.name for each in picture.nodes if not each.ready}
+        down = {each.name for each in view.nodes if not each.ready}
         live = (
             p for p in self._work() if not (p.finished or (p.deleted_at and p.node_name in down))
         )
@@ -268,7 +268,7 @@ class Referee:
         if name in coming:
             coming[name] += added
         # A pass may mark a node for maintenance and buy for its pods in one go. The mark may fail.
-        marked = {each.name for each in self._world.api.store.picture().nodes if is_marked(each)}
+        marked = {each.name for each in self._world.api.store.view().nodes if is_marked(each)}
         marked |= self._process.tried_to_mark
         need += sum(pod.node_name in marked & self._process.staying for pod in self._work())
         # An outdated node is replaced beside other purchases, and even if it is empty.

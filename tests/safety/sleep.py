@@ -21,7 +21,7 @@ def named_by_id(flags, cloud):
     return flags
 
 
-class NightTrial(Trial):
+class SleepTrial(Trial):
     def __init__(self, cloud, seed):
         super().__init__(cloud, seed)
         flags = named_by_id(_FLAGS, self._cloud)

@@ -20,7 +20,7 @@ from tests.safety.devices import DeviceTrial
 from tests.safety.drains import DrainTrial
 from tests.safety.repairs import RepairTrial
 from tests.safety.rollouts import RolloutTrial
-from tests.safety.sleep import NightTrial
+from tests.safety.sleep import SleepTrial
 from tests.safety.spending import SpendingTrial
 from tests.safety.steering import SteeringTrial
 from tests.safety.surges import SurgeTrial
@@ -29,7 +29,7 @@ from tests.safety.trial import Trial
 
 KINDS = {
     "plain": Trial,
-    "nights": NightTrial,
+    "nights": SleepTrial,
     "rollouts": RolloutTrial,
     "trades": TradeTrial,
     "drains": DrainTrial,

@@ -43,7 +43,7 @@ class SpendingTrial(Trial):
 
     def _judge(self, call):
         sizes, groups, now = self._sizes.pop(id(call)), self._cloud.managed, self._world.clock.now()
-        nodes = self._world.api.store.picture().nodes
+        nodes = self._world.api.store.view().nodes
         self._lost |= self._cloud.taken | {n.name for n in nodes if keys.DOOMED in n.annotations}
         on_demand = sum(each.desired for name, each in groups.items() if name != "cheap")
         excess = max(on_demand, PREPAID) * ON_DEMAND + groups["cheap"].desired * SPOT - LIMIT

@@ -5,7 +5,7 @@ import pytest
 from nodetide.runtime.reporting.metric_table import METRICS
 from nodetide.sandbox import manifests
 from tests.safety.clouds import CLOUDS
-from tests.safety.invariants import Referee
+from tests.safety.invariants import InvariantChecker
 from tests.support.surges import released, surging
 
 FLAGS = ("--max-node-provision-time=3m", "--max-node-startup-time=3m")
@@ -33,7 +33,7 @@ def test_a_bad_image_stops_the_roll_out_until_the_group_is_changed(name, flag, f
         world.clock.skip_to(world.clock.now() + 86_400)
         world.account.new_image(group, fault)
         cloud.configure(*FLAGS, flag, "--max-drain-parallelism=3")
-        referee = Referee(cloud)
+        referee = InvariantChecker(cloud)
         referee.watch()
 
         world.run(15, every=30)

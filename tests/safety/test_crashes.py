@@ -11,7 +11,7 @@ from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.faults import Crash
 from tests.safety.clouds import CLOUDS, HEALTHY
-from tests.safety.invariants import Referee
+from tests.safety.invariants import InvariantChecker
 from tests.safety.sleep import named_by_id
 from tests.support.conditions import frees_pods, hang
 from tests.support.scenes import BIG, launches, occupy, scale_in
@@ -212,7 +212,7 @@ def carry_out(cloud_name, job, mishap=None, at_write=None):
         world.configure(
             *FLAGS, *cloud.flags, *drift, *patches, *repairs, *nights, *trades, *own_hooks
         )
-        referee = Referee(cloud)
+        referee = InvariantChecker(cloud)
         referee.watch()
         struck = strike(cloud, mishap, at_write) if mishap else []
 

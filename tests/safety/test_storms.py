@@ -10,7 +10,7 @@ from tests.safety.devices import DeviceTrial
 from tests.safety.drains import DrainTrial
 from tests.safety.repairs import RepairTrial
 from tests.safety.rollouts import RolloutTrial
-from tests.safety.sleep import NightTrial
+from tests.safety.sleep import SleepTrial
 from tests.safety.spending import SpendingTrial
 from tests.safety.steering import SteeringTrial
 from tests.safety.surges import SurgeTrial
@@ -49,7 +49,7 @@ def test_the_safety_rules_hold_through_a_storm_and_all_is_put_right_after_it(clo
 
 @pytest.mark.parametrize(("cloud", "seed"), [("aws", 0), ("oci", 0)])
 def test_they_hold_too_for_a_cluster_that_sleeps_wakes_and_follows_a_calendar(cloud, seed):
-    seen = NightTrial(cloud, seed).run()
+    seen = SleepTrial(cloud, seed).run()
 
     assert all(seen[each] for each in ("steps asleep", "crashes", "Grow", "Evict", "Terminate"))
 

@@ -33,7 +33,7 @@ class _ApartEvictions(Evictions):
 
     def judge(self, pod):
         super().judge(pod)
-        world, seen = self._world, self._pass.picture
+        world, seen = self._world, self._pass.view
         drain = next((own_drain(each) for each in seen.nodes if each.name == pod.node_name), None)
         if not (drain and drain.reason == "cheaper" and pod.shape.apart.rules):
             return
@@ -46,7 +46,7 @@ class _ApartEvictions(Evictions):
 
         def judge_replacement():
             world.settle()
-            now = world.api.store.picture()
+            now = world.api.store.view()
             if _outline(now) != _outline(seen):
                 return
             self.judged_apart += 1
@@ -59,10 +59,10 @@ class _ApartEvictions(Evictions):
         world.clock.after(0, judge_replacement)
 
 
-def _outline(picture):
+def _outline(view):
     """The nodes that take pods, and how many pods each controller has."""
-    open_nodes = (each for each in picture.nodes if each.ready and not is_marked(each))
-    owners = (pod.owner.uid for pod in picture.pods if pod.owner and not pod.deleted_at)
+    open_nodes = (each for each in view.nodes if each.ready and not is_marked(each))
+    owners = (pod.owner.uid for pod in view.pods if pod.owner and not pod.deleted_at)
     return {(node.name, node.cordoned, node.shape.taints) for node in open_nodes}, sorted(owners)
 
 

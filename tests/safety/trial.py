@@ -12,7 +12,7 @@ from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.faults import Crash
 from tests.safety.clouds import CLOUDS, HEALTHY
-from tests.safety.invariants import Referee
+from tests.safety.invariants import InvariantChecker
 from tests.safety.protected import Protected
 from tests.safety.turns import Turns
 from tests.support.scenes import delete_config_map, put_config_map, scale_in
@@ -57,7 +57,10 @@ class Trial:
         if random.random() < 0.3:
             self._cloud.keep_stopped(self._general[1])
         self._protected = Protected(self._cloud, random)
-        self._turns, self._referee = Turns(world, random), Referee(self._cloud, self._protected)
+        self._turns, self._referee = (
+            Turns(world, random),
+            InvariantChecker(self._cloud, self._protected),
+        )
         world.faults.before("*", self._before_call, times=math.inf)
         self._referee.watch()
         world.faults.after("*", self._after_call, times=math.inf)

@@ -38,7 +38,7 @@ def test_a_volume_is_detached_some_time_after_its_pod_has_gone(world, instance, 
     world.attachments.detach_seconds = seconds
     world.apply(*manifests.bound_volume("data", "us-east-1a"))
     world.deploy("db", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])
-    (attachment,) = world.api.store.picture().storage.attachments
+    (attachment,) = world.api.store.view().storage.attachments
     assert (attachment.node_name, attachment.volume_name) == (instance.node_name, "pv-data")
 
     world.remove("db")

@@ -1,6 +1,6 @@
 """From API objects, or a few keywords, to a Simulation."""
 
-from nodetide.cluster.store import picture_of
+from nodetide.cluster.store import view_of
 from nodetide.model.keys import HOSTNAME, ZONE
 from nodetide.model.nodes import Node, NodeShape
 from nodetide.model.pods import Pod, PodShape
@@ -14,14 +14,14 @@ class Cluster:
     """Plain lists, to be changed by hand and simulated afresh."""
 
     def __init__(self, objects):
-        picture = picture_of(objects)
-        live = [pod for pod in picture.pods if not pod.finished]
-        self.nodes = list(picture.nodes)
+        view = view_of(objects)
+        live = [pod for pod in view.pods if not pod.finished]
+        self.nodes = list(view.nodes)
         self.bound = [[pod for pod in live if pod.node_name == node.name] for node in self.nodes]
         self.waiting = [pod for pod in live if pod.node_name is None]
-        self.storage = picture.storage
-        self.namespaces = picture.namespaces
-        self.devices = picture.devices
+        self.storage = view.storage
+        self.namespaces = view.namespaces
+        self.devices = view.devices
 
     def simulation(self):
         return Simulation(

@@ -72,4 +72,4 @@ def test_the_embedded_scheduler_spreads_or_packs(strategy, hosts):
         world.aws.add_group("workers", (3, 3, 3))
         world.clock.sleep(600)
         world.deploy("web", 3, cpu="500m")
-        assert len({pod.node_name for pod in world.api.store.picture().pods}) == hosts
+        assert len({pod.node_name for pod in world.api.store.view().pods}) == hosts

@@ -13,7 +13,7 @@ def deploy_burst(world, **pod):
 
 
 def held(world):
-    nodes = world.api.store.picture().nodes
+    nodes = world.api.store.view().nodes
     return [n for n in nodes if n.taint(keys.HOLD_TAINT) or keys.HOLD_CORDON in n.annotations]
 
 

@@ -13,8 +13,8 @@ from nodetide.cluster.connection import Connection
 from nodetide.model.errors import BadInput, NodetideError, Refused
 from nodetide.runtime import wiring
 from nodetide.runtime.autoscaler import Autoscaler
-from nodetide.runtime.lease import Lock
-from nodetide.runtime.results import Reading
+from nodetide.runtime.lease import LeaseLock
+from nodetide.runtime.results import PassInput
 from tools.smoke import report
 from tools.smoke.choice import choose
 from tools.smoke.flags import flags_for
@@ -63,7 +63,7 @@ def _smoke(options: argparse.Namespace) -> Verdict:
     _check_rights(connection, job)
     kubernetes = report.kubernetes_version(api)
     choice = choose(read(), options.group, job.namespace)
-    if not Lock(cluster, settings, clock).was_ours_within(_LONGEST_SILENCE):
+    if not LeaseLock(cluster, settings, clock).was_ours_within(_LONGEST_SILENCE):
         raise Refused(
             "no nodetide has held the Lease in the last three minutes, so none would add a node: "
             "make invoke-remote shows why. In the sandbox, start nodetide run"
@@ -107,7 +107,7 @@ def _ask(yes: str) -> None:
         raise BadInput("you did not agree, so nothing was done")
 
 
-def run_and_clean_up(run: Run, read: Callable[[], Reading]) -> tuple[Verdict, list[str]]:
+def run_and_clean_up(run: Run, read: Callable[[], PassInput]) -> tuple[Verdict, list[str]]:
     """The verdict, and what is left behind."""
     try:
         with _interruptible():

@@ -13,7 +13,7 @@ from nodetide.model.pods import Owner, Pod, PodShape
 from nodetide.model.reasons import ReasonCode
 from nodetide.planning import Decision, NodeInfo, utilization
 from nodetide.planning.capacity.templates import GroupTemplate
-from nodetide.runtime.results import Reading
+from nodetide.runtime.results import PassInput
 from nodetide.settings import Settings
 from tools.smoke.placement import NODE_GROUP, could_run, pod_for
 
@@ -58,7 +58,7 @@ class Choice:
         return self.timer_seconds + 15 * _TICK_SECONDS
 
 
-def choose(reading: Reading, wanted: str, namespace: str) -> Choice:
+def choose(reading: PassInput, wanted: str, namespace: str) -> Choice:
     """The wanted group, or else the cheapest that will do. Spot nodes may be taken away."""
     if why := reading.mode.message or reading.mode.degraded:
         raise Refused(f"nodetide would not add and remove a node: {why}")
@@ -120,7 +120,7 @@ def _obstacles(template: GroupTemplate, decision: Decision) -> Iterator[str]:
         yield f"its node would stay: {protection}"
 
 
-def _why_not_bought(shape: PodShape, template: GroupTemplate, reading: Reading) -> str | None:
+def _why_not_bought(shape: PodShape, template: GroupTemplate, reading: PassInput) -> str | None:
     """Runs the next pass here, as if the pod were already waiting."""
     pod = Pod("smoke", "nodetide-smoke", shape, scheduling="Unschedulable")
     cluster = reading.world.cluster

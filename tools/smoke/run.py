@@ -11,7 +11,7 @@ from nodetide.model.errors import TryLater
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import ReasonCode
 from nodetide.planning import Inventory, NodeGroup, NodeInfo, build_inventory
-from nodetide.runtime.results import Reading
+from nodetide.runtime.results import PassInput
 from tools.smoke.choice import Choice
 from tools.smoke.job import Job
 
@@ -37,8 +37,8 @@ class Run:
         self,
         choice: Choice,
         job: Job,
-        before: Reading,
-        read: Callable[[], Reading],
+        before: PassInput,
+        read: Callable[[], PassInput],
         clock: Clock,
         say: Callable[[str], None],
     ) -> None:
@@ -235,7 +235,7 @@ class Run:
             self._say(f"{format_duration(round(self._clock.now() - self.started_at)):>7}  {what}")
 
 
-def _inventory(reading: Reading) -> Inventory:
+def _inventory(reading: PassInput) -> Inventory:
     return build_inventory(reading.world, reading.state, reading.settings, reading.at, reading.mode)
 
 

@@ -11,7 +11,7 @@ from nodetide.cli.terminal import print_heading, print_line, print_table
 from nodetide.cli.wording import grouped, some
 from nodetide.model.plan import Action, Grow, MarkNode
 from nodetide.model.text import count_of
-from nodetide.runtime.results import Outcome
+from nodetide.runtime.results import PassResult
 from nodetide.sandbox.week.run import Account, Week, account_of_week, name_of_group
 from nodetide.sandbox.week.script import DAY, HOUR, MONDAY, Event
 from nodetide.sandbox.world import SimulatedWorld
@@ -53,7 +53,7 @@ def _announce(console: Console, world: SimulatedWorld, event: Event) -> None:
     print_heading(console, f"{_time(event.at)} {event.title}{need}")
 
 
-def _tell(console: Console, outcome: Outcome, told: set[Grow]) -> None:
+def _tell(console: Console, outcome: PassResult, told: set[Grow]) -> None:
     """An order that fails and is tried again is told once."""
     done = [action for action, status, *_ in outcome.results if status == "done"]
     orders = [each for each in done if isinstance(each, Grow) and each not in told]

@@ -10,14 +10,14 @@ from nodetide.cli.messages import logging_to_stderr
 from nodetide.cli.whatif.questions import Question, read_options, suppose
 from nodetide.runtime import published_flags, snapshot, wiring
 from nodetide.runtime.autoscaler import Autoscaler
-from nodetide.runtime.results import Reading
+from nodetide.runtime.results import PassInput
 from nodetide.settings import Settings, inputs, parse_settings
 from nodetide.settings.parsing import read_flags
 
 
 class WhatIf(NamedTuple):
-    real: Reading
-    supposed: Reading
+    real: PassInput
+    supposed: PassInput
     """As the what-if options change it."""
     questions: list[Question]
     live: Autoscaler | None
@@ -32,7 +32,7 @@ def as_deployed(options: Namespace, *, despite_outage: bool = False) -> Iterator
 
 
 @contextmanager
-def reading_for(options: Namespace) -> Iterator[Reading]:
+def reading_for(options: Namespace) -> Iterator[PassInput]:
     with what_if_for(options) as found:
         yield found.real
 

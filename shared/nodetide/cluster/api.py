@@ -14,7 +14,7 @@ import urllib3
 
 from nodetide.cluster.connection import Connection
 from nodetide.cluster.failures import Call, Rejected, status_of, unreachable
-from nodetide.cluster.memory import Room
+from nodetide.cluster.memory import MemoryGuard
 from nodetide.cluster.wire.common import Json
 from nodetide.model.clock import Clock
 from nodetide.model.errors import Refused, TryLater
@@ -87,7 +87,7 @@ class Api:
         self._limit = _Limit()
         self.patience = math.inf
         """The longest that one read may take, retries included."""
-        self.room = Room()
+        self.room = MemoryGuard()
         self._connection = connection
 
     @property

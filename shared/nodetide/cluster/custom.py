@@ -9,7 +9,7 @@ from nodetide.cluster import lists
 from nodetide.cluster.api import Api
 from nodetide.cluster.failures import Call, Rejected
 from nodetide.cluster.kinds import Kind
-from nodetide.cluster.reflector import Follower
+from nodetide.cluster.reflector import Reflector
 from nodetide.cluster.store import ObjectStore
 from nodetide.cluster.wire.common import Json, Object
 from nodetide.model.requests import Condition
@@ -35,7 +35,7 @@ class CustomResource:
         self._api, self._store, self._versions = api, store, versions
         self.api = api.branch()
         """For finding the served version."""
-        self._follower, self._is_served = Follower(api, versions[0], store), False
+        self._follower, self._is_served = Reflector(api, versions[0], store), False
 
     def served_kind(self) -> Kind | None:
         for kind in self._versions:
@@ -59,9 +59,9 @@ class CustomResource:
             self._follower.start_over()
         elif kind != self._follower.kind:
             self._follower.close()
-            self._follower = Follower(self._api, kind, self._store)
+            self._follower = Reflector(self._api, kind, self._store)
 
-    def followers(self) -> list[Follower]:
+    def followers(self) -> list[Reflector]:
         return [self._follower] if self._is_served else []
 
     def patch_status(self, namespace: str, name: str, patch: Json) -> None:

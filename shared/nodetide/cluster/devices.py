@@ -3,7 +3,7 @@
 from nodetide.cluster.api import Api
 from nodetide.cluster.failures import Rejected
 from nodetide.cluster.kinds import DEVICE_CLASSES, DEVICE_KINDS
-from nodetide.cluster.reflector import Follower
+from nodetide.cluster.reflector import Reflector
 from nodetide.cluster.store import ObjectStore
 from nodetide.model.devices import TURNED_OFF
 
@@ -21,7 +21,7 @@ def why_refused(rejected: Rejected) -> str:
 class LiveDevices:
     def __init__(self, api: Api, store: ObjectStore, *, enabled: bool) -> None:
         self._store, self.enabled = store, enabled
-        self._followers = [Follower(api, kind, store) for kind in DEVICE_KINDS]
+        self._followers = [Reflector(api, kind, store) for kind in DEVICE_KINDS]
         self._is_used = False
         self._refusal = ""
 
@@ -29,18 +29,18 @@ class LiveDevices:
         """What was refused is asked for again once in each invocation."""
         self._refusal = ""
 
-    def followers(self) -> list[Follower]:
+    def followers(self) -> list[Reflector]:
         if self._refusal or not self.enabled:
             return []
         return self._followers if self._is_used else self._followers[:1]
 
-    def catch_up(self, follower: Follower) -> None:
+    def catch_up(self, follower: Reflector) -> None:
         try:
             follower.catch_up()
         except Rejected as rejected:
             self._refusal = why_refused(rejected)
 
-    def newly_needed(self) -> list[Follower]:
+    def newly_needed(self) -> list[Reflector]:
         """Once the classes are known. Without one, no claim can be allocated."""
         was_used, self._is_used = self._is_used, bool(self._store.all(DEVICE_CLASSES.name))
         if was_used and not self._is_used:

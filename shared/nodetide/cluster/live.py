@@ -46,7 +46,7 @@ from nodetide.cluster.protocol import (
     StatusMap,
 )
 from nodetide.cluster.provisioning import LiveRequests
-from nodetide.cluster.reflector import Follower
+from nodetide.cluster.reflector import Reflector
 from nodetide.cluster.store import ObjectStore
 from nodetide.cluster.trimming import trimmed
 from nodetide.cluster.wire.common import Json, Object
@@ -58,8 +58,8 @@ from nodetide.model.nodes import Node, NodeChange
 from nodetide.model.parallel import parallel_map
 from nodetide.model.plan import Eviction
 from nodetide.model.pods import Owner, Pod, PodChange, PodToleration
-from nodetide.model.requests import Request
-from nodetide.model.world import Picture
+from nodetide.model.requests import ProvisioningRequest
+from nodetide.model.world import ClusterView
 
 _REWATCH_SECONDS = 0.5
 _PATCHING_SECONDS = 1.5
@@ -100,7 +100,7 @@ class LiveCluster:
         self._kinds |= {kind.name: kind for kind in SURGE_KINDS if with_surges}
         self._kinds |= {kind.name: kind for kind in KINDS_FOR_BUFFERS if with_buffers}
         self._followers = {
-            name: Follower(self._api, kind, self._store) for name, kind in self._kinds.items()
+            name: Reflector(self._api, kind, self._store) for name, kind in self._kinds.items()
         }
         self._followers["pods"].on_put = self._notice
         self._requests = LiveRequests(self._api, self._store, with_templates=not with_buffers)
@@ -126,7 +126,7 @@ class LiveCluster:
         self._api.close_sockets()
 
     @translating()
-    def observe(self) -> Picture:
+    def observe(self) -> ClusterView:
         self._outages.start_pass()
         if self._with_requests:
             with self._outages.noting(self._requests.api, REQUESTS.name, POD_TEMPLATES.name):
@@ -147,7 +147,7 @@ class LiveCluster:
         self._devices.settle(unread)
         self._reported, self._unreported = self._unschedulable(), set()
         self._refused_owners, self._unjudged = set(), {}
-        return msgspec.structs.replace(self._store.picture(), unread=unread)
+        return msgspec.structs.replace(self._store.view(), unread=unread)
 
     def distrust_watches(self) -> bool:
         for follower in self._all_followers():
@@ -186,7 +186,7 @@ class LiveCluster:
     @translating()
     def current_nodes(self) -> Sequence[Node]:
         self._followers["nodes"].catch_up()
-        return self._store.picture().nodes
+        return self._store.view().nodes
 
     @translating()
     def pods_on(self, node_name: str) -> Sequence[Pod]:
@@ -230,11 +230,11 @@ class LiveCluster:
         return result
 
     @translating()
-    def write_request_conditions(self, request: Request) -> None:
+    def write_request_conditions(self, request: ProvisioningRequest) -> None:
         self._requests.write_conditions(request)
 
     @translating()
-    def delete_request(self, request: Request) -> None:
+    def delete_request(self, request: ProvisioningRequest) -> None:
         self._requests.delete(request)
 
     @translating()
@@ -298,11 +298,11 @@ class LiveCluster:
         dumped = {name: self._dumped(kind) if kind else None for name, kind in kinds.items()}
         return {**dumped, **self._dumped_devices()}
 
-    def _all_followers(self) -> list[Follower]:
+    def _all_followers(self) -> list[Reflector]:
         custom = (*self._requests.followers(), *self._buffers.followers())
         return [*self._followers.values(), *custom, *self._devices.followers()]
 
-    def _catch_up(self, follower: Follower) -> None:
+    def _catch_up(self, follower: Reflector) -> None:
         kind = follower.kind.name
         with nullcontext() if kind in ESSENTIAL_KINDS else self._outages.noting(follower.api, kind):
             if follower.kind in DEVICE_KINDS:
@@ -355,7 +355,7 @@ class LiveCluster:
             self._refused_owners.update(filter(None, [pod.owner]))
 
     def _unschedulable(self) -> set[str]:
-        return {pod.uid for pod in self._store.picture().pods if pod.unschedulable}
+        return {pod.uid for pod in self._store.view().pods if pod.unschedulable}
 
     def _changed_node(self, data: bytearray) -> Node:
         translate = partial(self._store.entry, "nodes")
@@ -368,4 +368,4 @@ class LiveCluster:
         return pod is None or pod.uid != eviction.uid or pod.deleted_at is not None
 
     def _has_budgets(self, namespace: str) -> bool:
-        return any(budget.namespace == namespace for budget in self._store.picture().budgets)
+        return any(budget.namespace == namespace for budget in self._store.view().budgets)

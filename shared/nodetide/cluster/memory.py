@@ -17,7 +17,7 @@ class ShortOfMemory(Refused):
     pass
 
 
-class Room:
+class MemoryGuard:
     """Python reuses what it frees, but seldom gives it back to the system.
 
     So once the memory has been full, only the count of live blocks shows that it is full again.

@@ -9,8 +9,8 @@ from nodetide.model.buffers import Buffer, BufferStatus
 from nodetide.model.nodes import Node, NodeChange
 from nodetide.model.plan import Eviction
 from nodetide.model.pods import Pod, PodChange, PodToleration
-from nodetide.model.requests import Request
-from nodetide.model.world import Picture
+from nodetide.model.requests import ProvisioningRequest
+from nodetide.model.world import ClusterView
 
 EvictionResult = Literal["evicted", "gone", "blocked"]
 
@@ -93,7 +93,7 @@ class Cluster(Protocol):
     def end(self) -> None:
         """Stops all background work, keeping the picture for the next invocation."""
 
-    def observe(self) -> Picture:
+    def observe(self) -> ClusterView:
         """The cluster as of this call, with our own writes in it.
 
         Raises only if pods or nodes cannot be read. Any other kind is then named in `unread`.
@@ -133,10 +133,10 @@ class Cluster(Protocol):
     def evict(self, eviction: Eviction) -> EvictionResult:
         """One eviction, or deletion if `past_budget`, of that uid. "blocked" is a budget's no."""
 
-    def write_request_conditions(self, request: Request) -> None:
+    def write_request_conditions(self, request: ProvisioningRequest) -> None:
         """Raises Conflict unless the request is still at `request.resource_version`."""
 
-    def delete_request(self, request: Request) -> None:
+    def delete_request(self, request: ProvisioningRequest) -> None:
         """Raises Conflict if it has changed. One that is gone is no error."""
 
     def write_buffer_status(self, buffer: Buffer, status: BufferStatus) -> None:

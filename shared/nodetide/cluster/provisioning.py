@@ -4,13 +4,13 @@ from nodetide.cluster.api import Api
 from nodetide.cluster.custom import CustomResource, conditions_json
 from nodetide.cluster.failures import Call, Rejected
 from nodetide.cluster.kinds import POD_TEMPLATES, REQUEST_VERSIONS, REQUESTS
-from nodetide.cluster.reflector import Follower
+from nodetide.cluster.reflector import Reflector
 from nodetide.cluster.store import ObjectStore
 from nodetide.cluster.wire.common import Json
-from nodetide.model.requests import Request
+from nodetide.model.requests import ProvisioningRequest
 
 
-def status_patch(request: Request) -> Json:
+def status_patch(request: ProvisioningRequest) -> Json:
     """A merge patch replaces the whole list, so it holds only at the version that was read."""
     conditions = conditions_json(request.conditions.values())
     version = {"resourceVersion": request.resource_version}
@@ -22,20 +22,20 @@ class LiveRequests(CustomResource):
     def __init__(self, api: Api, store: ObjectStore, *, with_templates: bool) -> None:
         """Without PodTemplates where those are followed anyway."""
         super().__init__(api, store, REQUEST_VERSIONS)
-        self._templates = [Follower(api, POD_TEMPLATES, store)] if with_templates else []
+        self._templates = [Reflector(api, POD_TEMPLATES, store)] if with_templates else []
 
     def find_version(self) -> None:
         super().find_version()
         for follower in () if self._is_served else self._templates:
             follower.close()
 
-    def followers(self) -> list[Follower]:
+    def followers(self) -> list[Reflector]:
         return [self._follower, *self._templates] if self._is_served else []
 
-    def write_conditions(self, request: Request) -> None:
+    def write_conditions(self, request: ProvisioningRequest) -> None:
         self.patch_status(request.namespace, request.name, status_patch(request))
 
-    def delete(self, request: Request) -> None:
+    def delete(self, request: ProvisioningRequest) -> None:
         unchanged = {"uid": request.uid, "resourceVersion": request.resource_version}
         call = Call(
             "delete", self._follower.kind.api, REQUESTS.name, request.namespace, request.name

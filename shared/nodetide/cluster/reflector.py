@@ -37,7 +37,7 @@ class _Bookmark(Wire, frozen=True):
     metadata: _Version
 
 
-class Follower:
+class Reflector:
     """Whatever fails, the store holds the kind exactly as it was at `version`, if that is set.
 
     `catch_up` proves, with calls to the server, that nothing is missing. From then on `follow`

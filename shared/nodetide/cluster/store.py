@@ -37,7 +37,7 @@ from nodetide.model.nodes import Node
 from nodetide.model.nulls import without_nulls
 from nodetide.model.pods import DaemonSet, Deployment, Job, Pod
 from nodetide.model.storage import Storage
-from nodetide.model.world import Picture
+from nodetide.model.world import ClusterView
 
 Entry = tuple[str, Any]
 Entries = dict[str, Any]
@@ -93,7 +93,7 @@ class ObjectStore:
         }
         self._entries: dict[str, Entries] = {kind: {} for kind in ALL_KINDS}
         self._changed = set(ALL_KINDS)
-        self._picture = Picture()
+        self._view = ClusterView()
         self._devices_unread = ""
         self._pools = devices.pools(())
 
@@ -123,12 +123,12 @@ class ObjectStore:
         self._changed.add(kind)
 
     def set_served(self, kind: str, served: bool) -> None:
-        self._picture = replace(self._picture, **{_SERVED[kind]: served})
+        self._view = replace(self._view, **{_SERVED[kind]: served})
         if not served:
             self.replace_all(kind, {})
 
-    def _empty_picture(self) -> Picture:
-        return Picture(**{name: getattr(self._picture, name) for name in _SERVED.values()})
+    def _empty_view(self) -> ClusterView:
+        return ClusterView(**{name: getattr(self._view, name) for name in _SERVED.values()})
 
     def set_devices_unread(self, why: str) -> None:
         """While there is a reason, the picture has no part of resource.k8s.io."""
@@ -139,13 +139,13 @@ class ObjectStore:
     def forget(self, kind: str) -> None:
         """Frees the memory, which the last picture would otherwise hold on to."""
         self.replace_all(kind, {})
-        self._picture = self._empty_picture()
+        self._view = self._empty_view()
         self._changed.update(ALL_KINDS)
 
     def without(self, kinds: Collection[str]) -> "ObjectStore":
         """A copy that lacks the objects of these kinds."""
         copy = ObjectStore()
-        copy._picture = self._empty_picture()
+        copy._view = self._empty_view()
         copy.set_devices_unread(self._devices_unread)
         for kind in self._entries.keys() - kinds:
             copy.replace_all(kind, self._entries[kind].copy())
@@ -167,7 +167,7 @@ class ObjectStore:
         shape = replace(node.shape, volume_limits=limits or {}, device_pools=pools)
         return replace(node, shape=shape)
 
-    def picture(self) -> Picture:
+    def view(self) -> ClusterView:
         if "resourceslices" in self._changed:
             slices = {} if self._devices_unread else self._entries["resourceslices"]
             self._pools = devices.pools(slices[name] for name in sorted(slices))
@@ -196,9 +196,9 @@ class ObjectStore:
         }
         for name, (kinds, build) in sections.items():
             if not self._changed.isdisjoint(kinds):
-                self._picture = replace(self._picture, **{name: build()})
+                self._view = replace(self._view, **{name: build()})
         self._changed.clear()
-        return self._picture
+        return self._view
 
     def all(self, kind: str) -> tuple[Any, ...]:
         return tuple(self._entries[kind].values())
@@ -273,7 +273,7 @@ class ObjectStore:
         )
 
 
-def picture_of(objects: Mapping[str, list[Json] | str | None]) -> Picture:
+def view_of(objects: Mapping[str, list[Json] | str | None]) -> ClusterView:
     """The picture in a dump. Kinds that only a later release knows are passed over."""
     store = ObjectStore()
     for kind in ALL_KINDS:
@@ -290,7 +290,7 @@ def picture_of(objects: Mapping[str, list[Json] | str | None]) -> Picture:
             raise BadInput(f"the {kind} must be a list of objects")
         sources = (_to_wire(kind, obj, at) for at, obj in enumerate(items, start=1))
         store.replace_all(kind, dict(store.entry(kind, source) for source in sources))
-    return store.picture()
+    return store.view()
 
 
 def _key(kind: str, namespace: str | None, name: str) -> str:

@@ -249,7 +249,7 @@ class Job(Struct, frozen=True):
         return self.retries
 
 
-class Budget(Struct, frozen=True):
+class PodDisruptionBudget(Struct, frozen=True):
     """A PodDisruptionBudget."""
 
     namespace: str

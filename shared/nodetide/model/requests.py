@@ -27,7 +27,7 @@ class PodSet(Struct, frozen=True):
     count: int
 
 
-class Request(Struct, frozen=True):
+class ProvisioningRequest(Struct, frozen=True):
     namespace: str
     name: str
     uid: str
@@ -62,10 +62,10 @@ class Request(Struct, frozen=True):
         found = self.conditions.get(kind)
         return found if found and found.status == "True" else None
 
-    def with_conditions(self, changed: tuple[Condition, ...]) -> "Request":
+    def with_conditions(self, changed: tuple[Condition, ...]) -> "ProvisioningRequest":
         return replace(self, conditions=self.conditions | {each.type: each for each in changed})
 
-    def with_details(self, changed: dict[str, str]) -> "Request":
+    def with_details(self, changed: dict[str, str]) -> "ProvisioningRequest":
         return replace(self, details=self.details | changed)
 
 

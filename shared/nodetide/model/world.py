@@ -9,26 +9,26 @@ from nodetide.model.buffers import Buffer, Quota, Reference, Source
 from nodetide.model.devices import Devices
 from nodetide.model.groups import Fleet, Price
 from nodetide.model.nodes import Node
-from nodetide.model.pods import Budget, DaemonSet, Deployment, Job, Pod
-from nodetide.model.requests import Request
+from nodetide.model.pods import DaemonSet, Deployment, Job, Pod, PodDisruptionBudget
+from nodetide.model.requests import ProvisioningRequest
 from nodetide.model.selectors import Labels
 from nodetide.model.storage import Storage
 
 
-class Picture(Struct, frozen=True):
+class ClusterView(Struct, frozen=True):
     """The cluster at one moment. No sequence has a meaningful order."""
 
     nodes: Sequence[Node] = ()
     pods: Sequence[Pod] = ()
     daemon_sets: Sequence[DaemonSet] = ()
-    budgets: Sequence[Budget] = ()
+    budgets: Sequence[PodDisruptionBudget] = ()
     namespaces: dict[str, Labels] = field(default_factory=dict)
     storage: Storage = field(default_factory=Storage)
     controllers: dict[str, int] = field(default_factory=dict)
     """By uid, the desired replicas of each ReplicaSet, ReplicationController, StatefulSet, Job."""
     revisions: dict[str, str] = field(default_factory=dict)
     """By uid, what changes when a ReplicaSet, ReplicationController or StatefulSet rolls out."""
-    requests: Sequence[Request] = ()
+    requests: Sequence[ProvisioningRequest] = ()
     pod_templates: dict[str, Pod] = field(default_factory=dict)
     """By namespace/name, the pod that each stands for."""
     serves_requests: bool = True
@@ -51,7 +51,7 @@ class Picture(Struct, frozen=True):
 
 
 class World(Struct, frozen=True):
-    cluster: Picture
+    cluster: ClusterView
     fleet: Fleet
     quotes: dict[str, Price] = field(default_factory=dict)
     """The cloud's prices, by price key."""

@@ -24,7 +24,7 @@ from nodetide.model.plan import (
 )
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
-from nodetide.model.requests import Request
+from nodetide.model.requests import ProvisioningRequest
 from nodetide.planning.inventory.annotations import changed
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.nodes import NodeInfo
@@ -72,7 +72,9 @@ class PlanBuilder:
         for pod in pods:
             self._pods[pod.key] = PodVerdict(pod.key, reason, groups or {}, bought_from)
 
-    def explain_request(self, request: Request, reason: Reason, until: float | None = None) -> None:
+    def explain_request(
+        self, request: ProvisioningRequest, reason: Reason, until: float | None = None
+    ) -> None:
         self._requests[request.key] = RequestVerdict(request.key, request.class_name, reason, until)
         self.pass_again_at(until or 0)
 

@@ -13,10 +13,10 @@ from nodetide.model.errors import NodetideError, Refused
 from nodetide.model.groups import Group, Machine, Price
 from nodetide.model.notices import Notice
 from nodetide.runtime.invocation import Invocation
-from nodetide.runtime.lease import Lock
+from nodetide.runtime.lease import LeaseLock
 from nodetide.runtime.lifecycle import Responder
 from nodetide.runtime.observer import PRICE_WAIT, Observer
-from nodetide.runtime.results import Outcome, Reading, Summary
+from nodetide.runtime.results import PassInput, PassResult, Summary
 from nodetide.settings import Settings
 
 _TIME_BEYOND_THE_WATCH = 90.0
@@ -24,7 +24,7 @@ _TIME_BEYOND_THE_WATCH = 90.0
 log = logging.getLogger("nodetide")
 
 
-def _ignore(_: Outcome) -> None:
+def _ignore(_: PassResult) -> None:
     pass
 
 
@@ -36,7 +36,7 @@ class Autoscaler:
         self._unsaid_notes = list(settings.notes)
 
     def invoke(
-        self, deadline: float | None = None, on_pass: Callable[[Outcome], object] | None = None
+        self, deadline: float | None = None, on_pass: Callable[[PassResult], object] | None = None
     ) -> Summary:
         """Passes until --watch-seconds are over. `deadline` is a time by `self.clock`."""
         while self._unsaid_notes:
@@ -50,7 +50,7 @@ class Autoscaler:
         self,
         notices: Sequence[Notice],
         deadline: float | None = None,
-        on_pass: Callable[[Outcome], object] | None = None,
+        on_pass: Callable[[PassResult], object] | None = None,
     ) -> Summary:
         """Answers the notices, then passes if the Lease is free. Raises if they must come again."""
         summary = Summary()
@@ -68,10 +68,10 @@ class Autoscaler:
             responder.check_none_is_left()
         return summary
 
-    def read(self) -> Reading:
+    def read(self) -> PassInput:
         """What a pass would decide on now. Writes nothing."""
         with self._session():
-            lock = Lock(self._cluster, self.settings, self.clock)
+            lock = LeaseLock(self._cluster, self.settings, self.clock)
             try:
                 lease, unknown = lock.read(), ""
             except Refused as error:
@@ -83,10 +83,10 @@ class Autoscaler:
         fleet = replace(fleet, warnings=(*fleet.warnings, unknown)) if unknown else fleet
         return replace(reading, world=replace(reading.world, fleet=fleet))
 
-    def preview(self) -> Outcome:
+    def preview(self) -> PassResult:
         """What a pass would do now. Writes nothing."""
         reading = self.read()
-        return Outcome(reading.plan(), reading.mode)
+        return PassResult(reading.plan(), reading.mode)
 
     def size_type(self, instance_type: str, like: Group) -> Machine:
         """For a group that does not exist, beside one of the last `read`."""

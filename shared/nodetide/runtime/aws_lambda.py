@@ -16,7 +16,7 @@ from nodetide.model.notices import Notice
 from nodetide.runtime import hosting, sqs
 from nodetide.runtime.autoscaler import Autoscaler
 from nodetide.runtime.reporting.metric_table import METRICS
-from nodetide.runtime.reporting.metrics import Meter, Series
+from nodetide.runtime.reporting.metrics import MetricsCollector, Series
 from nodetide.runtime.results import Summary
 
 _TIME_TO_RETURN = 2.0
@@ -31,7 +31,7 @@ def reconcile(
     with hosting.one_call(_json_handler(context)):
         check_tick(event)
         autoscaler = hosting.ready(autoscaler)
-        meter = Meter(autoscaler.settings)
+        meter = MetricsCollector(autoscaler.settings)
         summary = autoscaler.invoke(_deadline(autoscaler, context), meter.add)
         _publish(meter.of_tick(summary))
     return _as_json(summary)
@@ -47,7 +47,7 @@ def lifecycle(
             log.info("no event is of a kind that concerns nodetide")
             return Summary()
         ready = hosting.ready(autoscaler)
-        meter = Meter(ready.settings)
+        meter = MetricsCollector(ready.settings)
         summary = ready.handle(notices, _deadline(ready, context), meter.add)
         _publish(meter.of_event())
         return summary

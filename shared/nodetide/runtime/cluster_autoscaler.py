@@ -3,17 +3,17 @@
 from nodetide.cluster.decode.cluster_autoscaler import UNKNOWN
 from nodetide.model.groups import Fleet, Group
 from nodetide.model.pods import Pod
-from nodetide.model.world import Picture
+from nodetide.model.world import ClusterView
 from nodetide.settings import PoolRule, Settings
 from nodetide.settings.values import DISCOVERY, STATIC_GROUPS
 
 _ANY_CLOUD = "externalgrpc"
 
 
-def running_cluster_autoscaler(picture: Picture, fleet: Fleet, settings: Settings) -> Pod | None:
+def running_cluster_autoscaler(view: ClusterView, fleet: Fleet, settings: Settings) -> Pod | None:
     pods = (
         pod
-        for pod in picture.pods
+        for pod in view.pods
         if pod.is_cluster_autoscaler
         and not pod.unschedulable
         and not pod.finished

@@ -21,7 +21,7 @@ from nodetide.model.clock import Clock
 from nodetide.model.errors import BadInput, Refused, TryLater
 from nodetide.model.groups import Fleet, Group
 from nodetide.model.state import GroupState, State
-from nodetide.model.world import Picture, World
+from nodetide.model.world import ClusterView, World
 from nodetide.planning import build_inventory, id_end, recall_ownership
 from nodetide.runtime.cluster_identity import Likeness, compare
 from nodetide.settings import Settings
@@ -56,17 +56,17 @@ class ClusterCheck:
         self._answers: dict[str, tuple[object, object, float]] = {}
         """By subject: what was last asked, the answer, and until when that stands."""
 
-    def require(self, picture: Picture, fleet: Fleet, state: State) -> Fleet:
+    def require(self, view: ClusterView, fleet: Fleet, state: State) -> Fleet:
         """The fleet without the groups that are shown to be another cluster's.
 
         Raises WrongCluster if there are such groups, and nothing shows that the rest are ours.
         """
         if fleet.groups and all(group.id in self._matched for group in fleet.groups):
             return fleet
-        self._match_nodes(picture, fleet)
+        self._match_nodes(view, fleet)
         foreign: dict[str, str] = {}
         for name, groups in self._by_cluster(fleet):
-            if why := self._why_foreign(name, groups, picture, state):
+            if why := self._why_foreign(name, groups, view, state):
                 foreign |= dict.fromkeys((group.id for group in groups), why)
         rest = tuple(group for group in fleet.groups if group.id not in foreign)
         if not self._matched:
@@ -74,8 +74,8 @@ class ClusterCheck:
         warnings = (f"group {group} is left alone: {why}" for group, why in foreign.items())
         return replace(fleet, groups=rest, warnings=(*fleet.warnings, *warnings))
 
-    def _match_nodes(self, picture: Picture, fleet: Fleet) -> None:
-        named = {node.instance_id for node in picture.nodes} - {""}
+    def _match_nodes(self, view: ClusterView, fleet: Fleet) -> None:
+        named = {node.instance_id for node in view.nodes} - {""}
         for group in fleet.groups:
             instances = [*(each.id for each in group.size.instances), *group.warm_instances]
             if not named.isdisjoint(instances):
@@ -90,7 +90,7 @@ class ClusterCheck:
         return [*named.items(), *(("", [group]) for group in alone)]
 
     def _why_foreign(
-        self, name: str, groups: Sequence[Group], picture: Picture, state: State
+        self, name: str, groups: Sequence[Group], view: ClusterView, state: State
     ) -> str | None:
         """Also notes the groups that it finds to be ours."""
         ids = {group.id for group in groups}
@@ -98,10 +98,10 @@ class ClusterCheck:
             likeness, difference = self._compare(name)
             if likeness == "different":
                 return difference
-            if likeness != "same" and not self._have_joined(groups, picture, state):
+            if likeness != "same" and not self._have_joined(groups, view, state):
                 if likeness == "different or a proxy":
                     return difference
-                reasons = (self._why_at_work_elsewhere(name, g, picture, state) for g in groups)
+                reasons = (self._why_at_work_elsewhere(name, g, view, state) for g in groups)
                 return next(filter(None, reasons), None)
         self._matched |= ids
         return None
@@ -130,20 +130,20 @@ class ClusterCheck:
         found = self._ask(keys.ROOT_CA_CONFIG_MAP, read)
         return found.data.get("ca.crt", "") if found else ""
 
-    def _have_joined(self, groups: Sequence[Group], picture: Picture, state: State) -> bool:
+    def _have_joined(self, groups: Sequence[Group], view: ClusterView, state: State) -> bool:
         """By the state, or by its copy on a Node."""
-        here = {id_end(node.instance_id) for node in picture.nodes}
+        here = {id_end(node.instance_id) for node in view.nodes}
         remembered = (state.groups.get(group.id, GroupState()).instances for group in groups)
         if any(map(here.intersection, remembered)):
             return False  # Those Nodes are in another group of the same name.
-        keepers = [node for node in picture.nodes if keys.OWNED in node.annotations]
-        world, now = World(Picture(keepers), Fleet(tuple(groups))), self._clock.now()
+        keepers = [node for node in view.nodes if keys.OWNED in node.annotations]
+        world, now = World(ClusterView(keepers), Fleet(tuple(groups))), self._clock.now()
         inventory = build_inventory(world, state, self._settings, now)
         recall_ownership(inventory)
         return any(group.state.joined for group in inventory.groups)
 
     def _why_at_work_elsewhere(
-        self, name: str, group: Group, picture: Picture, state: State
+        self, name: str, group: Group, view: ClusterView, state: State
     ) -> str | None:
         """For a group of which no Node names an instance."""
         memory = state.groups.get(group.id, GroupState())
@@ -168,7 +168,7 @@ class ClusterCheck:
         # A Node that names no instance may be the one that was launched just before it.
         if not old or any(
             -_CLOCK_SKEW_SECONDS <= node.created_at - at <= patience
-            for node in picture.nodes
+            for node in view.nodes
             if not (node.instance_id or node.is_virtual)
             for at in launches.values()
         ):

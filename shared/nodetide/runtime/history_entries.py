@@ -17,17 +17,17 @@ from nodetide.model.plan import (
     Terminate,
 )
 from nodetide.model.text import shortened
-from nodetide.model.world import Picture
+from nodetide.model.world import ClusterView
 from nodetide.planning import Inventory, NodeInfo, forced_record_on, own_drain, recorded_drain
 from nodetide.runtime import history
 from nodetide.runtime.history import Entry
-from nodetide.runtime.results import Result
+from nodetide.runtime.results import ActionResult
 
 _RECENT_SECONDS = 300
 """For so long a pass reports what the Nodes show, in case an earlier one was killed."""
 
 
-def entries_of_pass(inventory: Inventory, results: Sequence[Result]) -> Iterator[Entry]:
+def entries_of_pass(inventory: Inventory, results: Sequence[ActionResult]) -> Iterator[Entry]:
     names = {group.id: group.cloud.display_name for group in inventory.groups}
     seen = (e for e in _seen(inventory) if inventory.now - e.at < _RECENT_SECONDS)
     for entry in (*seen, *entries_of_results(results, inventory.cluster, inventory.now)):
@@ -36,8 +36,10 @@ def entries_of_pass(inventory: Inventory, results: Sequence[Result]) -> Iterator
         yield replace(entry, group=group, group_name=names.get(group, ""))
 
 
-def entries_of_results(results: Sequence[Result], picture: Picture, now: float) -> Iterator[Entry]:
-    nodes = {node.name: node for node in picture.nodes} if results else {}
+def entries_of_results(
+    results: Sequence[ActionResult], view: ClusterView, now: float
+) -> Iterator[Entry]:
+    nodes = {node.name: node for node in view.nodes} if results else {}
     for result in (each for each in results if each.status == "done"):
         match action := result.action:
             case Grow():

@@ -21,7 +21,7 @@ from nodetide.model.text import shortened
 from nodetide.planning import Decision
 from nodetide.runtime.args_from import InForce
 from nodetide.runtime.reporting.last_pass import LastPass, last_pass
-from nodetide.runtime.results import Outcome
+from nodetide.runtime.results import PassResult
 from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings
 from nodetide.settings.parsing import read_flags
@@ -152,7 +152,7 @@ class Publisher:
         self._published: LastPass | None = None
 
     def publish(
-        self, decision: Decision, outcome: Outcome, store: StateStore, args: InForce
+        self, decision: Decision, outcome: PassResult, store: StateStore, args: InForce
     ) -> None:
         """Writes at once what has changed, and otherwise about twice a minute."""
         if not self._is_on:

@@ -13,7 +13,7 @@ from nodetide.model.errors import Conflict, NodetideError, Refused, TryLater
 from nodetide.model.plan import Evict, Grow, MarkNode, Plan, SteerPods, Terminate
 from nodetide.model.reasons import ReasonCode
 from nodetide.model.text import count_of
-from nodetide.model.world import Picture, World
+from nodetide.model.world import ClusterView, World
 from nodetide.planning import (
     Decision,
     cancel_own_drains,
@@ -26,15 +26,15 @@ from nodetide.runtime.actions.applier import Applier
 from nodetide.runtime.history import History
 from nodetide.runtime.history_entries import entries_of_pass
 from nodetide.runtime.installation import Publisher
-from nodetide.runtime.lease import LeaseLost, Lock
+from nodetide.runtime.lease import LeaseLock, LeaseLost
 from nodetide.runtime.lifecycle import Responder
 from nodetide.runtime.observer import PRICE_WAIT, Observer, unlisted
-from nodetide.runtime.pass_timer import Watch
-from nodetide.runtime.plan_logger import Journal
+from nodetide.runtime.pass_timer import PassTimer
+from nodetide.runtime.plan_logger import PlanLogger
 from nodetide.runtime.reporting.health import take_survey
 from nodetide.runtime.reporting.prometheus_push import Pusher
 from nodetide.runtime.reporting.reporter import Reporter
-from nodetide.runtime.results import Outcome, Reading, Result, Summary
+from nodetide.runtime.results import ActionResult, PassInput, PassResult, Summary
 from nodetide.runtime.state_store import StateStore, without_timers
 from nodetide.settings import Settings
 
@@ -75,8 +75,8 @@ class Invocation:
     ) -> None:
         self._cluster, self._cloud, self._observer = cluster, cloud, observer
         self._settings, self._clock = settings, clock
-        self._lock = Lock(cluster, settings, clock)
-        self._journal = Journal()
+        self._lock = LeaseLock(cluster, settings, clock)
+        self._journal = PlanLogger()
         self._responder = Responder(cluster, cloud, observer, settings, clock)
         self._reporter = Reporter(cluster, self._lock, settings, clock)
         self._history = History(cluster, settings)
@@ -84,7 +84,7 @@ class Invocation:
         self._pusher = Pusher(self._lock, settings, clock, deadline)
         now, last_start = clock.now(), deadline - _TIME_FOR_A_PASS
         watch_until = min(now + settings.watch_seconds, last_start)
-        self._watch = Watch(cluster, self._lock, settings, clock, watch_until)
+        self._watch = PassTimer(cluster, self._lock, settings, clock, watch_until)
         self._watch.until_steering = min(now + _WATCH_WHILE_STEERING, last_start)
         watching = max(settings.watch_seconds, _WATCH_WHILE_STEERING * settings.steer_placement)
         longest_stay = watching + self._lock.duration + _TIME_FOR_A_PASS
@@ -93,13 +93,13 @@ class Invocation:
         self._for_event = for_event
         self._last: tuple[World, StateStore] | None = None
 
-    def run(self, summary: Summary, on_pass: Callable[[Outcome], object]) -> None:
+    def run(self, summary: Summary, on_pass: Callable[[PassResult], object]) -> None:
         failed = False
         try:
             while outcome := self._try_pass(summary):
                 summary.add(outcome)
                 on_pass(outcome)
-                if self._for_event and summary.passes == 1 and outcome.had_a_setback:
+                if self._for_event and summary.passes == 1 and outcome.has_unfinished_actions:
                     self._stay_for_second_tries()
                 is_brief = self._for_event or outcome.mode.kind == "paused"
                 is_over = is_brief and not self._has_urgent_work(outcome)
@@ -128,11 +128,11 @@ class Invocation:
         until = self._clock.now() + _TIME_FOR_SECOND_TRIES
         self._watch.until = max(self._watch.until, min(until, self._act_until - _TIME_FOR_A_PASS))
 
-    def _has_urgent_work(self, outcome: Outcome) -> bool:
+    def _has_urgent_work(self, outcome: PassResult) -> bool:
         doomed = any(each.reasons[0].code == ReasonCode.DOOMED for each in outcome.plan.nodes)
-        return outcome.had_a_setback or (doomed and outcome.plan.next_pass_at is not None)
+        return outcome.has_unfinished_actions or (doomed and outcome.plan.next_pass_at is not None)
 
-    def _try_pass(self, summary: Summary) -> Outcome | None:
+    def _try_pass(self, summary: Summary) -> PassResult | None:
         """A passing fault is retried while the watch lasts, and raised if no pass ever succeeds."""
         while True:
             try:
@@ -164,9 +164,9 @@ class Invocation:
         with suppress(NodetideError):
             nodes = [n for n in self._cluster.watched_nodes() if n.ready_since or not only_ready]
             if not self._settings.dry_run and (lifts := lift_holds(nodes, "the pass has failed")):
-                summary.count(self._responder.take(lifts, Picture(nodes)))
+                summary.count(self._responder.take(lifts, ClusterView(nodes)))
 
-    def _pass(self) -> Outcome:
+    def _pass(self) -> PassResult:
         reading, store = self._read_in_charge()
         if reading.mode.kind == "active" and self._watch.outlast_burst(reading.world.cluster.pods):
             reading, store = self._read_in_charge()
@@ -181,7 +181,7 @@ class Invocation:
             decision = self._record(reading, decision, store)
         plan, mode = decision.plan, decision.inventory.mode
         self._journal.plan(plan, mode)
-        results: list[Result] = []
+        results: list[ActionResult] = []
         if mode.takes_lease:
             self._last = (world, store) if store.exists or mode.kind == "active" else None
             results = self._apply(plan, world.cluster, store)
@@ -195,7 +195,7 @@ class Invocation:
         after = store.state if mode.takes_lease else plan.state
         survey = take_survey(decision, reading.state, after)
         survey = replace(survey, args_fault=self._observer.args.in_force.fault)
-        outcome = Outcome(plan, mode, tuple(results), survey, reading.settings, world.fleet)
+        outcome = PassResult(plan, mode, tuple(results), survey, reading.settings, world.fleet)
         self._pusher.add(outcome, store, may_write=self._clock.now() <= self._act_until)
         if self._last and self._lock.is_held and self._clock.now() <= self._act_until:
             self._reporter.report(world, outcome, store)
@@ -203,14 +203,14 @@ class Invocation:
             self._publisher.publish(decision, outcome, store, self._observer.args.in_force)
         return outcome
 
-    def _decide(self, reading: Reading) -> tuple[Reading, Decision]:
+    def _decide(self, reading: PassInput) -> tuple[PassInput, Decision]:
         reading = replace(reading, at=self._clock.now())
         self._watch.note_nodes(reading.world.cluster.nodes)
         decision = reading.decision()
         self._allow_for(self._clock.now() - reading.at)
         return reading, decision
 
-    def _check_steering(self, reading: Reading, decision: Decision) -> tuple[Reading, Decision]:
+    def _check_steering(self, reading: PassInput, decision: Decision) -> tuple[PassInput, Decision]:
         """A tight packing is bought only once one of its pods has taken the toleration."""
         actions = decision.plan.actions
         steering = next((each for each in actions if isinstance(each, SteerPods)), None)
@@ -225,7 +225,7 @@ class Invocation:
             return self._decide(replace(reading, state=state))
         return reading, decision
 
-    def _record(self, reading: Reading, decision: Decision, store: StateStore) -> Decision:
+    def _record(self, reading: PassInput, decision: Decision, store: StateStore) -> Decision:
         """If the plan cannot be recorded, returns one that needs no record."""
         if reading.mode.kind == "paused" and not (store.exists or decision.plan.actions):
             return decision  # `nodetide uninstall` works during a pause.
@@ -250,10 +250,10 @@ class Invocation:
                 self._lock.duration,
             )
 
-    def _apply(self, plan: Plan, picture: Picture, store: StateStore) -> list[Result]:
+    def _apply(self, plan: Plan, view: ClusterView, store: StateStore) -> list[ActionResult]:
         """Stops early enough to release the Lease."""
         applier = Applier(
-            self._cluster, self._cloud, self._lock, store, picture, self._settings, self._clock
+            self._cluster, self._cloud, self._lock, store, view, self._settings, self._clock
         )
         results = []
         for batch in applier.apply(plan):
@@ -265,10 +265,10 @@ class Invocation:
         if left := plan.actions[len(results) :]:
             why = "time is up" if self._lock.is_held else "the Lease is lost"
             log.warning("%s, so the next pass inherits %s", why, count_of(len(left), "action"))
-            results += [Result(action, "skipped", why) for action in left]
+            results += [ActionResult(action, "skipped", why) for action in left]
         return results
 
-    def _read_in_charge(self) -> tuple[Reading, StateStore]:
+    def _read_in_charge(self) -> tuple[PassInput, StateStore]:
         """If the mode takes the Lease, it is held, and nobody has acted since the read."""
         lock, listed = self._lock, False
         lock.renew_if_held()
@@ -292,7 +292,7 @@ class Invocation:
             raise LeaseLost(f"{lease.holder or 'another invocation'} still holds the Lease")
         self._clock.sleep(min(self._settings.leader_elect_retry_period, _LONGEST_RETRY_PERIOD))
 
-    def _stand_by(self, reading: Reading, store: StateStore) -> list[Result]:
+    def _stand_by(self, reading: PassInput, store: StateStore) -> list[ActionResult]:
         """Undoes our holds and drains, sees to our hooks, and leaves the Lease to the other."""
         world, mode = reading.world, reading.mode
         forced = respond(world, reading.state, (), self._settings, reading.at, mode).actions()

@@ -34,7 +34,7 @@ def is_strangers(lease: Lease) -> bool:
     return bool(lease.holder) and not lease.holder.startswith(_OWN_PREFIX)
 
 
-class Lock:
+class LeaseLock:
     def __init__(self, cluster: Cluster, settings: Settings, clock: Clock) -> None:
         self._cluster, self._clock = cluster, clock
         self._place = settings.namespace, settings.leader_elect_resource_name

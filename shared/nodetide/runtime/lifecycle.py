@@ -16,7 +16,7 @@ from nodetide.model.notices import Notice
 from nodetide.model.plan import Action, MarkNode
 from nodetide.model.state import State
 from nodetide.model.text import count_of
-from nodetide.model.world import Picture, World
+from nodetide.model.world import ClusterView, World
 from nodetide.planning import (
     forced_record_on,
     maintenance_on,
@@ -24,13 +24,13 @@ from nodetide.planning import (
     respond,
     with_remembered_instances,
 )
-from nodetide.runtime.actions.lease_free import Steps
+from nodetide.runtime.actions.lease_free import LeaseFreeActions
 from nodetide.runtime.history import History
 from nodetide.runtime.history_entries import entries_of_results
-from nodetide.runtime.lease import Lock
+from nodetide.runtime.lease import LeaseLock
 from nodetide.runtime.observer import Observer
-from nodetide.runtime.plan_logger import Journal, describe
-from nodetide.runtime.results import Result, Summary
+from nodetide.runtime.plan_logger import PlanLogger, describe
+from nodetide.runtime.results import ActionResult, Summary
 from nodetide.settings import Settings
 
 _TRIES = 4
@@ -47,7 +47,7 @@ class Responder:
     ) -> None:
         self._observer = observer
         self._cluster, self._cloud, self._settings, self._clock = cluster, cloud, settings, clock
-        self._journal = Journal()
+        self._journal = PlanLogger()
         self._history = History(cluster, settings)
         self._left: list[str] = []
         """Why notices must come again, though the others were answered."""
@@ -90,12 +90,14 @@ class Responder:
             plan = respond(world, state, (), self._in_force(), self._clock.now(), mode)
             summary.count(self.take(plan.actions(), world.cluster))
 
-    def take(self, actions: Sequence[Action], picture: Picture) -> list[Result]:
+    def take(self, actions: Sequence[Action], view: ClusterView) -> list[ActionResult]:
         results = []
-        for result in Steps(self._cluster, self._cloud, picture, self._clock).take_all(actions):
+        for result in LeaseFreeActions(self._cluster, self._cloud, view, self._clock).take_all(
+            actions
+        ):
             self._journal.result(result)
             results.append(result)
-        self._history.add(entries_of_results(results, picture, self._clock.now()))
+        self._history.add(entries_of_results(results, view, self._clock.now()))
         self._history.write()
         return results
 
@@ -142,7 +144,7 @@ class Responder:
 
     def _read(self, fleet: Fleet, notices: Sequence[Notice]) -> tuple[World, State, Mode]:
         """Only the Nodes are essential, and the pods of those that are to be drained."""
-        lock, lease = Lock(self._cluster, self._settings, self._clock), Lease("", "")
+        lock, lease = LeaseLock(self._cluster, self._settings, self._clock), Lease("", "")
         with suppress(TryLater, Refused):
             lease = lock.read()
         store = self._observer.state_store(lease)
@@ -151,14 +153,14 @@ class Responder:
             groups = (Group(name, Size(0, 0, 0), problem=fault) for name in store.state.groups)
             fleet = Fleet(tuple(groups))
         try:
-            picture = self._cluster.observe()
+            view = self._cluster.observe()
         except (TryLater, Refused) as error:
-            picture = self._ending_nodes(fleet, notices, str(error))
-        fleet = with_remembered_instances(fleet, store.state, picture.nodes, notices)
-        picture, fleet, mode = self._observer.judge(picture, fleet, store, lock, lease)
-        return World(picture, fleet), store.state, replace(mode, degraded=fault or mode.degraded)
+            view = self._ending_nodes(fleet, notices, str(error))
+        fleet = with_remembered_instances(fleet, store.state, view.nodes, notices)
+        view, fleet, mode = self._observer.judge(view, fleet, store, lock, lease)
+        return World(view, fleet), store.state, replace(mode, degraded=fault or mode.degraded)
 
-    def _ending_nodes(self, fleet: Fleet, notices: Sequence[Notice], fault: str) -> Picture:
+    def _ending_nodes(self, fleet: Fleet, notices: Sequence[Notice], fault: str) -> ClusterView:
         """Each has its pods read, or else it would pass for empty."""
         named = {each.instance for each in notices}
         named |= {i.id for group in fleet.groups for i in group.size.instances if i.held_at}
@@ -170,7 +172,7 @@ class Responder:
         ]
         pods = [pod for node in ending for pod in self._cluster.pods_on(node.name)]
         unread = dict.fromkeys(("pods", "jobs", "persistentvolumes"), fault)
-        return Picture(nodes, pods, unread=unread)
+        return ClusterView(nodes, pods, unread=unread)
 
     def _sift(self, notices: Sequence[Notice]) -> list[Notice]:
         """Every instance of the account stops some day, and must not cost a call to its APIs."""

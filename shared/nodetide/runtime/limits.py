@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from nodetide.cluster import memory
-from nodetide.model.world import Picture
+from nodetide.model.world import ClusterView
 
 MOST_NODES = 10_000
 MOST_PODS = 300_000
 
 
-def warnings_of(picture: Picture) -> Iterator[str]:
-    counts = ("nodes", len(picture.nodes), MOST_NODES), ("pods", len(picture.pods), MOST_PODS)
+def warnings_of(view: ClusterView) -> Iterator[str]:
+    counts = ("nodes", len(view.nodes), MOST_NODES), ("pods", len(view.pods), MOST_PODS)
     for kind, count, most in counts:
         if count > most:
             yield (

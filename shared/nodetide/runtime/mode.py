@@ -9,13 +9,13 @@ from nodetide.model import keys
 from nodetide.model.controls import Pause, Wake, parse_pauses, parse_wake
 from nodetide.model.groups import Fleet
 from nodetide.model.mode import Mode
-from nodetide.model.world import Picture
+from nodetide.model.world import ClusterView
 from nodetide.runtime.cluster_autoscaler import running_cluster_autoscaler
 from nodetide.settings import Settings
 
 
 def mode_of(
-    picture: Picture,
+    view: ClusterView,
     fleet: Fleet,
     settings: Settings,
     *,
@@ -25,11 +25,11 @@ def mode_of(
     state_fault: str | None,
 ) -> Mode:
     """`lease_holder` and `state_fault` are messages, or None where all is as usual."""
-    mode = Mode(degraded=state_fault or min(picture.unread.values(), default=None), wake=wake)
+    mode = Mode(degraded=state_fault or min(view.unread.values(), default=None), wake=wake)
     if settings.dry_run:
         return replace(mode, kind="dry-run", message="--dry-run is set")
     mode = replace(mode, pauses=(*pauses, *_tag_pauses(fleet)))
-    if pod := running_cluster_autoscaler(picture, fleet, settings):
+    if pod := running_cluster_autoscaler(view, fleet, settings):
         return replace(mode, kind="standby", message=f"Cluster Autoscaler's pod {pod.key} exists")
     if lease_holder:
         return replace(mode, kind="standby", message=lease_holder)

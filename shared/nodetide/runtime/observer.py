@@ -9,14 +9,14 @@ from nodetide.model.clock import Clock
 from nodetide.model.errors import BadInput, Refused, TryLater
 from nodetide.model.groups import Fleet, Group
 from nodetide.model.mode import Mode
-from nodetide.model.world import Picture, World
+from nodetide.model.world import ClusterView, World
 from nodetide.planning import awaiting_confirmation
 from nodetide.runtime import limits
 from nodetide.runtime.args_from import ArgsFrom
 from nodetide.runtime.cluster_check import ClusterCheck
-from nodetide.runtime.lease import Lock
+from nodetide.runtime.lease import LeaseLock
 from nodetide.runtime.mode import mode_of, read_pauses, read_wake
-from nodetide.runtime.results import Reading
+from nodetide.runtime.results import PassInput
 from nodetide.runtime.sources import read_only_key
 from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings
@@ -55,18 +55,20 @@ class Observer:
         in_file = settings.prices and not settings.prices.startswith(IN_CONFIG_MAP)
         self._prices = read_price_file(settings.prices) if in_file else PriceList()
 
-    def read(self, lock: Lock, lease: Lease, price_wait: float = 0.0) -> tuple[Reading, StateStore]:
+    def read(
+        self, lock: LeaseLock, lease: Lease, price_wait: float = 0.0
+    ) -> tuple[PassInput, StateStore]:
         """All that a pass decides from. Raises WrongCluster. Writes only to renew a held Lease."""
         self.cloud_fault = None
         with lock.renewing():
-            picture = self._cluster.observe()
+            view = self._cluster.observe()
             store = self.state_store(lease)
         # After the Nodes, so that the instance of each is in its group.
         with lock.renewing():
             fleet = self.fleet()
-            picture, fleet, mode = self.judge(picture, fleet, store, lock, lease)
-            world = self.world(picture, fleet, store, price_wait)
-        return Reading(world, store.state, self._settings, self._clock.now(), mode), store
+            view, fleet, mode = self.judge(view, fleet, store, lock, lease)
+            world = self.world(view, fleet, store, price_wait)
+        return PassInput(world, store.state, self._settings, self._clock.now(), mode), store
 
     def state_store(self, lease: Lease) -> StateStore:
         store = StateStore(self._cluster, self._settings.namespace, required=False)
@@ -82,20 +84,20 @@ class Observer:
             raise
 
     def judge(
-        self, picture: Picture, fleet: Fleet, store: StateStore, lock: Lock, lease: Lease
-    ) -> tuple[Picture, Fleet, Mode]:
+        self, view: ClusterView, fleet: Fleet, store: StateStore, lock: LeaseLock, lease: Lease
+    ) -> tuple[ClusterView, Fleet, Mode]:
         """Checks that the cluster and the groups belong together, and works out the mode."""
         self._settings, _, without_flags = self.args.read(store)
-        fleet = self._check.require(picture, fleet, store.state)
+        fleet = self._check.require(view, fleet, store.state)
         wake = None
         try:
             store.pauses = read_pauses(self._cluster, self._settings.namespace)
             wake = read_wake(self._cluster, self._settings)
         except (TryLater, Refused) as error:
-            picture = replace(picture, unread=picture.unread | {"configmaps": str(error)})
+            view = replace(view, unread=view.unread | {"configmaps": str(error)})
         store.pauses = tuple(each for each in store.pauses if each.holds_at(self._clock.now()))
         # Without the groups' tags, any Cluster Autoscaler would count. The Lease tells instead.
-        seen = replace(picture, pods=()) if self.cloud_fault else picture
+        seen = replace(view, pods=()) if self.cloud_fault else view
         mode = mode_of(
             seen,
             fleet,
@@ -105,13 +107,13 @@ class Observer:
             wake=wake,
             state_fault=store.outage or without_flags,
         )
-        return picture, fleet, mode
+        return view, fleet, mode
 
     def world(
-        self, picture: Picture, fleet: Fleet, store: StateStore, price_wait: float = 0.0
+        self, view: ClusterView, fleet: Fleet, store: StateStore, price_wait: float = 0.0
     ) -> World:
         warnings = [each for each in (store.fault, self.args.in_force.fault) if each]
-        warnings += limits.warnings_of(picture)
+        warnings += limits.warnings_of(view)
         awaits_prices = False
         try:
             self._prices = self._price_list()
@@ -128,14 +130,14 @@ class Observer:
         except (Refused, TryLater) as error:
             warnings.append(f"the priorities are as they were last read, if ever: {error}")
         terminated: set[str] = set()
-        if self._settings.repair_nodes and (ids := awaiting_confirmation(picture, fleet)):
+        if self._settings.repair_nodes and (ids := awaiting_confirmation(view, fleet)):
             try:
                 terminated = self._cloud.read_terminated(ids)
             except (Refused, TryLater) as error:
                 warnings.append(f"the pods of ending machines are not freed yet: {error}")
         listed = self._prices.usd_per_hour
         return World(
-            picture,
+            view,
             replace(fleet, warnings=(*fleet.warnings, *warnings)),
             self._cloud.quote(unlisted(fleet, listed), store.state.prices, price_wait),
             listed,

@@ -21,7 +21,7 @@ from nodetide.model.errors import BadInput, NodetideError
 from nodetide.runtime import hosting
 from nodetide.runtime.autoscaler import Autoscaler
 from nodetide.runtime.reporting.metric_table import METRICS
-from nodetide.runtime.reporting.metrics import Meter, Series
+from nodetide.runtime.reporting.metrics import MetricsCollector, Series
 from nodetide.runtime.results import Summary
 from nodetide.settings import inputs
 
@@ -61,7 +61,7 @@ def _act(event: object, seconds_left: float, autoscaler: Autoscaler | None) -> S
     deployed = autoscaler is None
     autoscaler = hosting.ready(autoscaler)
     deadline = autoscaler.clock.now() + seconds_left - _TIME_TO_RETURN
-    meter = Meter(autoscaler.settings)
+    meter = MetricsCollector(autoscaler.settings)
     if notices:
         summary = autoscaler.handle(notices, deadline, meter.add)
     else:

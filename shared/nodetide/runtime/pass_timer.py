@@ -10,8 +10,8 @@ from nodetide.model.errors import TryLater
 from nodetide.model.nodes import Node
 from nodetide.model.pods import Pod
 from nodetide.planning import forced_record_on, is_held
-from nodetide.runtime.lease import LeaseLost, Lock
-from nodetide.runtime.results import Outcome
+from nodetide.runtime.lease import LeaseLock, LeaseLost
+from nodetide.runtime.results import PassResult
 from nodetide.settings import Settings
 
 _QUIET_SPELL = 0.5
@@ -28,9 +28,9 @@ _OF_A_HOLD = (keys.HOLD_TAINT, keys.CORDON_TAINT)
 log = logging.getLogger("nodetide")
 
 
-class Watch:
+class PassTimer:
     def __init__(
-        self, cluster: Cluster, lock: Lock, settings: Settings, clock: Clock, until: float
+        self, cluster: Cluster, lock: LeaseLock, settings: Settings, clock: Clock, until: float
     ) -> None:
         self._cluster, self._lock, self._settings, self._clock = cluster, lock, settings, clock
         self.until = self.until_steering = until
@@ -64,7 +64,7 @@ class Watch:
         self._gather_burst()
         return True
 
-    def wait(self, outcome: Outcome) -> bool:
+    def wait(self, outcome: PassResult) -> bool:
         """Returns at the time for another pass, or False at the time to leave."""
         due = self._next_pass_due(outcome)
         watching, groups = True, outcome.plan.state.groups.values()
@@ -90,11 +90,11 @@ class Watch:
                 self._clock.sleep(min(seconds, _SECOND_LOOK))
         return due < self.end
 
-    def _next_pass_due(self, outcome: Outcome) -> float:
+    def _next_pass_due(self, outcome: PassResult) -> float:
         now, pause = self._clock.now(), self._settings.scan_interval
         if outcome.plan.next_pass_at is not None:
             pause = min(pause, max(outcome.plan.next_pass_at - now, _QUIET_SPELL))
-        if outcome.had_a_setback:
+        if outcome.has_unfinished_actions:
             pause = min(pause, self._retry_after)
             self._retry_after *= 2
         else:

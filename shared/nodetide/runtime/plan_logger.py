@@ -28,7 +28,7 @@ from nodetide.model.plan import (
 )
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.text import count_of
-from nodetide.runtime.results import Result
+from nodetide.runtime.results import ActionResult
 
 _NAMES_SHOWN = 3
 _LINES_OF_REASONS = 50
@@ -96,7 +96,7 @@ def describe(action: Action) -> str:
     return f"{what}: {action.reason}"
 
 
-class Journal:
+class PlanLogger:
     def __init__(self) -> None:
         self._said: set[Hashable] = set()
 
@@ -120,7 +120,7 @@ class Journal:
         open_requests = (each for each in plan.requests if each.until is not None)
         self._reasons("request", [(each.request, each.reason) for each in open_requests])
 
-    def result(self, result: Result) -> None:
+    def result(self, result: ActionResult) -> None:
         action, status, detail, _ = result
         fields = _fields(action) | {"status": status}
         if status == "done":

@@ -13,7 +13,7 @@ from nodetide.model.state import State
 from nodetide.model.world import World
 from nodetide.planning import Decision, evaluate
 from nodetide.runtime.lease import LeaseLost
-from nodetide.runtime.reporting.health import Survey
+from nodetide.runtime.reporting.health import HealthReport
 from nodetide.settings import Settings
 
 Status = Literal["done", "skipped", "failed"]
@@ -22,7 +22,7 @@ Status = Literal["done", "skipped", "failed"]
 _MOST_LISTED = 20
 
 
-class Result(NamedTuple):
+class ActionResult(NamedTuple):
     action: Action
     status: Status
     detail: str = ""
@@ -30,12 +30,12 @@ class Result(NamedTuple):
     """How many succeeded, and how many failed."""
 
 
-def unsuccessful(action: Action, error: NodetideError) -> Result:
+def unsuccessful(action: Action, error: NodetideError) -> ActionResult:
     overtaken = isinstance(error, Busy | Conflict | LeaseLost)
-    return Result(action, "skipped" if overtaken else "failed", str(error))
+    return ActionResult(action, "skipped" if overtaken else "failed", str(error))
 
 
-class Reading(Struct, frozen=True):
+class PassInput(Struct, frozen=True):
     """All that a pass decides from."""
 
     world: World
@@ -55,11 +55,11 @@ class Reading(Struct, frozen=True):
         return evaluate(self.world, self.state, self.settings, self.at, self.mode)
 
 
-class Outcome(Struct, frozen=True):
+class PassResult(Struct, frozen=True):
     plan: Plan
     mode: Mode = ACTIVE
-    results: tuple[Result, ...] = ()
-    survey: Survey = Survey()
+    results: tuple[ActionResult, ...] = ()
+    survey: HealthReport = HealthReport()
     settings: Settings = field(default_factory=Settings)
     """Those of this pass, with the flags of --args-from."""
     fleet: Fleet = field(default_factory=Fleet)
@@ -69,7 +69,7 @@ class Outcome(Struct, frozen=True):
         return self.mode.message
 
     @property
-    def had_a_setback(self) -> bool:
+    def has_unfinished_actions(self) -> bool:
         return any(result.status != "done" for result in self.results)
 
 
@@ -95,7 +95,7 @@ class Summary(Struct):
     warnings: list[str] = field(default_factory=list)
     """From reading the groups and the ConfigMaps, such as a --nodes that names no group."""
 
-    def count(self, results: Sequence[Result]) -> None:
+    def count(self, results: Sequence[ActionResult]) -> None:
         statuses = [result.status for result in results]
         self.actions += statuses.count("done")
         self.failed_actions += statuses.count("failed")
@@ -104,7 +104,7 @@ class Summary(Struct):
         self.standby, self.degraded = mode.message, mode.degraded
         self.paused = mode.kind == "paused"
 
-    def add(self, outcome: Outcome) -> None:
+    def add(self, outcome: PassResult) -> None:
         self.passes += 1
         self.count(outcome.results)
         self.note_mode(outcome.mode)

@@ -8,18 +8,18 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from nodetide.cluster.store import picture_of
+from nodetide.cluster.store import view_of
 from nodetide.model.devices import TURNED_OFF, Devices
 from nodetide.model.errors import BadInput
 from nodetide.model.groups import Fleet, Price
 from nodetide.model.state import State
-from nodetide.model.world import Picture, World
+from nodetide.model.world import ClusterView, World
 from nodetide.runtime import wiring
 from nodetide.runtime.args_from import ArgsFrom
 from nodetide.runtime.cluster_check import ClusterCheck
-from nodetide.runtime.lease import Lock
+from nodetide.runtime.lease import LeaseLock
 from nodetide.runtime.observer import PRICE_WAIT, Observer
-from nodetide.runtime.results import Reading
+from nodetide.runtime.results import PassInput
 from nodetide.runtime.snapshot_flags import omitted_flags, settings_for, split_flags
 from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings, inputs, parse_settings
@@ -75,13 +75,13 @@ def take(settings: Settings) -> bytes:
         edge.begin(clock.now() + _LONGEST_READ)
     try:
         objects = cluster.dump()
-        lease = Lock(cluster, settings, clock).read()
+        lease = LeaseLock(cluster, settings, clock).read()
         store = StateStore(cluster, settings.namespace)
         store.inherit(lease)
         settings = ArgsFrom(cluster, settings).read(store).settings
         check = ClusterCheck(cluster, cloud, settings, clock)
-        fleet = check.require(picture_of(objects), observer.fleet(), store.state)
-        world = observer.world(Picture(), fleet, store, PRICE_WAIT)
+        fleet = check.require(view_of(objects), observer.fleet(), store.state)
+        world = observer.world(ClusterView(), fleet, store, PRICE_WAIT)
     finally:
         cluster.end()
     first, later = split_flags(portable_arguments(replace(settings, args_from="", prices="")))
@@ -104,7 +104,7 @@ def take(settings: Settings) -> bytes:
 
 def reading_from(
     data: bytes, arguments: Sequence[str] = (), source: str = "the snapshot"
-) -> Reading:
+) -> PassInput:
     """As of the snapshot's time, with `arguments` after the flags that it was taken with."""
     with inputs.within_memory(source):
         snapshot = _decode(data, source)
@@ -114,7 +114,7 @@ def reading_from(
         if not 0 <= snapshot.at < _LATEST_TIME:
             raise BadInput(f"its time, {snapshot.at:g}, is not in seconds since 1970")
         parse_settings(own)
-        picture = _picture(snapshot)
+        view = _view(snapshot)
         _check_fleet(snapshot.fleet)
         for key, count in snapshot.prepaid.items():
             if count < 0 or key not in snapshot.price_list:
@@ -127,9 +127,9 @@ def reading_from(
     skipped = (f"{source} was taken with --{name}, which this release skips" for name in unknown)
     fleet = replace(snapshot.fleet, warnings=(*snapshot.fleet.warnings, *skipped))
     if not settings.enable_dynamic_resource_allocation:
-        picture = replace(picture, devices=Devices(unread=TURNED_OFF))
+        view = replace(view, devices=Devices(unread=TURNED_OFF))
     world = World(
-        picture,
+        view,
         fleet,
         snapshot.quotes,
         prices.usd_per_hour,
@@ -137,13 +137,13 @@ def reading_from(
         prepaid=prices.prepaid,
         awaits_price_list=snapshot.awaits_price_list and not settings.prices,
     )
-    return Reading(world, snapshot.state, settings, snapshot.at)
+    return PassInput(world, snapshot.state, settings, snapshot.at)
 
 
-def _picture(snapshot: _Opened) -> Picture:
+def _view(snapshot: _Opened) -> ClusterView:
     try:
         with inputs.within_memory("it"):
-            return picture_of({kind: _objects(raw) for kind, raw in snapshot.cluster.items()})
+            return view_of({kind: _objects(raw) for kind, raw in snapshot.cluster.items()})
     except (msgspec.DecodeError, UnicodeError) as error:
         raise BadInput(f"one of its objects is malformed: {error}") from None
 

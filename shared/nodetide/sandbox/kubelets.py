@@ -78,7 +78,7 @@ class Kubelets:
         self._api = api
         self._instances = instances
         self._clock = clock
-        self._stages: dict[str, nodes.Stage] = {}
+        self._stages: dict[str, nodes.BootPhase] = {}
         self._starting_since: dict[str, float] = {}
         self._ready_at: dict[str, float] = {}
         self._addresses = (str(_POD_NETWORK + number) for number in itertools.count(1))

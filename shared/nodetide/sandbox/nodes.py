@@ -33,7 +33,7 @@ _BRANCH_INTERFACES = {
 }
 
 
-class Stage(NamedTuple):
+class BootPhase(NamedTuple):
     """How far a node has come in starting, or stopping."""
 
     powered: bool
@@ -44,14 +44,14 @@ class Stage(NamedTuple):
     has_slices: bool = False
 
 
-def stage_of(instance: Instance, now: float) -> Stage | None:
+def stage_of(instance: Instance, now: float) -> BootPhase | None:
     """None before the kubelet registers."""
     profile = instance.node
     joined_for = now - instance.in_service_at - profile.join_seconds
     if not profile.joins or profile.fault == "never-joins" or joined_for < 0:
         return None
     ready_for = -1 if profile.fault == "never-ready" else joined_for - profile.not_ready_seconds
-    return Stage(
+    return BootPhase(
         powered=instance.powered,
         ready=instance.powered and ready_for >= 0 and now >= instance.restarting_until,
         started=ready_for >= profile.startup_seconds or not profile.startup_taints,
@@ -61,7 +61,7 @@ def stage_of(instance: Instance, now: float) -> Stage | None:
     )
 
 
-def new_node(instance: Instance, stage: Stage, now: float) -> Json:
+def new_node(instance: Instance, stage: BootPhase, now: float) -> Json:
     taints = [taint_json(taint) for taint in instance.node.taints]
     registration = _registration(instance)
     return {
@@ -101,7 +101,7 @@ def taint_json(taint: Taint) -> Json:
     return {"key": taint.key, **value, "effect": taint.effect}
 
 
-def taints_at(instance: Instance, stage: Stage, present: list[Json], now: float) -> list[Json]:
+def taints_at(instance: Instance, stage: BootPhase, present: list[Json], now: float) -> list[Json]:
     """The taints present, with those that depend on the stage brought up to date."""
     startup = instance.node.startup_taints
     due = [] if stage.started else [*map(taint_json, startup)]
@@ -113,7 +113,7 @@ def taints_at(instance: Instance, stage: Stage, present: list[Json], now: float)
     return [each for each in present if each["key"] not in staged] + due
 
 
-def status_at(instance: Instance, stage: Stage, now: float) -> Json:
+def status_at(instance: Instance, stage: BootPhase, now: float) -> Json:
     registration = _registration(instance)
     counts = {
         "nvidia.com/gpu": 0 if instance.node.gpu_driver else registration.nvidia_gpus,

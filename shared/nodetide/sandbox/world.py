@@ -12,7 +12,7 @@ from nodetide.model.plan import Plan
 from nodetide.model.pods import Pod
 from nodetide.model.scoring import DEFAULT_SCORING
 from nodetide.runtime.autoscaler import Autoscaler
-from nodetide.runtime.results import Outcome
+from nodetide.runtime.results import PassResult
 from nodetide.sandbox import manifests
 from nodetide.sandbox.clock import SimulatedClock
 from nodetide.sandbox.faults import Crash, Faults
@@ -51,7 +51,7 @@ class SimulatedWorld(ABC):
         self.cluster = MemoryCluster(self.api, self.clock, self.faults)
         self.kubelets = Kubelets(self.api, lambda: self.account.instances(), self.clock)
         self.attachments = Attachments(self.api, self.clock)
-        self.outcomes: list[Outcome] = []
+        self.outcomes: list[PassResult] = []
         self._settled_at = -1
         self._warm: dict[str, Autoscaler] = {}
         self.configure(*flags)
@@ -194,7 +194,7 @@ class SimulatedWorld(ABC):
     def nodes(self, group: str | None = None) -> list[Node]:
         """Oldest first."""
         self.settle()
-        nodes = list(self.api.store.picture().nodes)
+        nodes = list(self.api.store.view().nodes)
         if group is None:
             return nodes
         ids = {instance.id for instance in self.account.groups[group].instances}
@@ -204,7 +204,7 @@ class SimulatedWorld(ABC):
         return [node.name for node in self.nodes(group)]
 
     def pods(self, app: str | None = None) -> list[Pod]:
-        pods = self.api.store.picture().pods
+        pods = self.api.store.view().pods
         return [pod for pod in pods if app is None or pod.shape.labels.get("app") == app]
 
     def running(self, app: str | None = None) -> list[Pod]:

@@ -16,7 +16,7 @@ from nodetide.scheduling.checks import Check, Refusal, check
 from nodetide.scheduling.node_rules import describe
 from nodetide.scheduling.node_table import MISSING, NodeTable
 from nodetide.scheduling.pod_counts import PodCounts
-from nodetide.scheduling.shape_index import Selection, Tally
+from nodetide.scheduling.shape_index import PodFilter, Selection
 
 _ANY_ADDRESS = "0.0.0.0"
 _NEVER_SHARED = ("awsElasticBlockStore",)
@@ -164,7 +164,7 @@ class Neighbours:
             constraint, domains, counts, eligible, floor, enough, itself, itself and counts_any
         )
 
-    def _near(self, tally: Tally, key: str) -> Mask:
+    def _near(self, tally: PodFilter, key: str) -> Mask:
         """The nodes that share a topology domain with one of these pods."""
         hosts = self._pod_counts.occupied(tally)
         hosts &= self._present
@@ -181,7 +181,7 @@ class Neighbours:
             passes, lambda i: [self._refusal("pod-affinity", "has no pod matching", term, i)]
         )
 
-    def _anti_affinity_check(self, avoided: Sequence[tuple[Tally, PodTerm]]) -> Check:
+    def _anti_affinity_check(self, avoided: Sequence[tuple[PodFilter, PodTerm]]) -> Check:
         near = [self._near(tally, term.topology_key) for tally, term in avoided]
 
         def explain(index: int) -> Iterator[Refusal]:

@@ -26,7 +26,7 @@ class Share(NamedTuple):
     request: int
 
 
-class Quota(NamedTuple):
+class SpreadLimit(NamedTuple):
     """No domain may come to hold over `skew` pods more than the floor."""
 
     domains: IntArray
@@ -49,7 +49,9 @@ def choose_one(feasible: Mask, shares: list[Share]) -> int | None:
     return int(nodes[loads[nodes].argmin()])
 
 
-def choose(wanted: int, room: IntArray, shares: list[Share], quotas: list[Quota]) -> list[int]:
+def choose(
+    wanted: int, room: IntArray, shares: list[Share], quotas: list[SpreadLimit]
+) -> list[int]:
     """A node for each pod, in order, until no node is left."""
     nodes = np.flatnonzero(room)
     moving = []
@@ -69,7 +71,7 @@ def choose(wanted: int, room: IntArray, shares: list[Share], quotas: list[Quota]
     return _best_slots(wanted, nodes, room, shares)
 
 
-def _settled(quota: Quota, nodes: IntArray, wanted: int) -> Quota:
+def _settled(quota: SpreadLimit, nodes: IntArray, wanted: int) -> SpreadLimit:
     """Pins the floor if these pods cannot lift every domain off it before the last is placed."""
     if quota.setters is None:
         return quota
@@ -79,7 +81,7 @@ def _settled(quota: Quota, nodes: IntArray, wanted: int) -> Quota:
     return quota._replace(setters=None) if too_many or lowest.any() else quota
 
 
-def _is_per_node(quota: Quota, nodes: IntArray) -> bool:
+def _is_per_node(quota: SpreadLimit, nodes: IntArray) -> bool:
     return bool(np.bincount(quota.domains[nodes])[MISSING + 1 :].max(initial=0) <= 1)
 
 
@@ -113,7 +115,7 @@ def _best_slots(wanted: int, nodes: IntArray, room: IntArray, shares: list[Share
 class _Meter:
     """A quota as it fills, over the candidate nodes only."""
 
-    def __init__(self, quota: Quota, nodes: IntArray) -> None:
+    def __init__(self, quota: SpreadLimit, nodes: IntArray) -> None:
         domains = quota.domains[nodes]
         self.domains: list[int] = domains.tolist()
         self.counts = dict(zip(self.domains, quota.counts[domains].tolist(), strict=True))
@@ -150,7 +152,12 @@ class _Turns:
     """
 
     def __init__(
-        self, wanted: int, nodes: IntArray, room: IntArray, shares: list[Share], quotas: list[Quota]
+        self,
+        wanted: int,
+        nodes: IntArray,
+        room: IntArray,
+        shares: list[Share],
+        quotas: list[SpreadLimit],
     ) -> None:
         per_node = [_is_per_node(quota, nodes) for quota in quotas]
         wide = [quota for quota, narrow in zip(quotas, per_node, strict=True) if not narrow]

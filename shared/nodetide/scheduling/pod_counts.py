@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nodetide.model.pods import PodShape
 from nodetide.scheduling.arrays import IntArray, Mask, Where
 from nodetide.scheduling.node_counts import NodeCounts
-from nodetide.scheduling.shape_index import ShapeIndex, Tally, counts_terminating
+from nodetide.scheduling.shape_index import PodFilter, ShapeIndex, counts_terminating
 
 
 class _Move(NamedTuple):
@@ -33,7 +33,7 @@ class PodCounts:
         self.shape_index = shape_index
         self._size = size
         self._moves: dict[int, _Move] = {}
-        self._counts: dict[Tally, NodeCounts] = {}
+        self._counts: dict[PodFilter, NodeCounts] = {}
 
     def resized(self, size: int) -> PodCounts:
         """An independent copy."""
@@ -50,15 +50,15 @@ class PodCounts:
             if (counts := self._counts.get(tally)) is not None:
                 self._counts[tally] = self._after(move, tally, counts)
 
-    def counts(self, tally: Tally) -> IntArray:
+    def counts(self, tally: PodFilter) -> IntArray:
         """Pods on removed nodes are included. The array must not be written to, or kept."""
         return self._current(tally).array(self._size)
 
-    def occupied(self, tally: Tally) -> Mask:
+    def occupied(self, tally: PodFilter) -> Mask:
         """A new array of the nodes that have such a pod, removed nodes included."""
         return self._current(tally).occupied(self._size)
 
-    def _current(self, tally: Tally) -> NodeCounts:
+    def _current(self, tally: PodFilter) -> NodeCounts:
         counts = self._counts.get(tally)
         if counts is None:
             counts = self.shape_index.first_counts(tally)
@@ -68,7 +68,7 @@ class PodCounts:
             self._counts[tally] = counts
         return counts
 
-    def _after(self, move: _Move, tally: Tally, counts: NodeCounts) -> NodeCounts:
+    def _after(self, move: _Move, tally: PodFilter, counts: NodeCounts) -> NodeCounts:
         if move.terminating and not counts_terminating(tally):
             return counts
         return counts.plus(move.where, move.sign, self._size)

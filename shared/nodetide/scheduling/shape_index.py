@@ -26,7 +26,7 @@ class Selection(Struct, frozen=True, cache_hash=True, gc=False):
     counts_terminating: bool = True
 
 
-Tally = Selection | PodTerm | HostPort | InlineVolume
+PodFilter = Selection | PodTerm | HostPort | InlineVolume
 """Pods worth counting: a selection, or those that have an anti-affinity term, a port or a disk."""
 
 
@@ -64,14 +64,14 @@ class ShapeIndex:
         by_pod = [numbers.setdefault(pod.shape, len(numbers)) for pods in bound for pod in pods]
         self._numbers, self.shapes = numbers, list(numbers)
         self._bound_shapes = len(self.shapes)
-        self._members: dict[Tally, list[int]] = {}
+        self._members: dict[PodFilter, list[int]] = {}
         # Sparse, since an empty list for each shape keeps the garbage collector busy.
-        self._tallies: dict[int, list[Tally]] = defaultdict(list)
+        self._tallies: dict[int, list[PodFilter]] = defaultdict(list)
         self._by_label: dict[str, dict[str | None, list[int]]] = {}
         self._selections: SelectorIndex[Selection] = SelectorIndex()
         self._anti_terms: SelectorIndex[PodTerm] = SelectorIndex()
-        self._avoided: dict[PodShape, tuple[tuple[Tally, PodTerm], ...]] = {}
-        self._first_counts: dict[Tally, NodeCounts] = {}
+        self._avoided: dict[PodShape, tuple[tuple[PodFilter, PodTerm], ...]] = {}
+        self._first_counts: dict[PodFilter, NodeCounts] = {}
         self.ports: dict[int, list[HostPort]] = defaultdict(list)
         for number, shape in enumerate(self.shapes):
             if shape.anti_affinity or shape.host_ports or shape.inline_volumes:
@@ -89,16 +89,16 @@ class ShapeIndex:
         """Whether a pod of this shape was on a node from the start."""
         return self.number(shape) < self._bound_shapes
 
-    def tallies(self, number: int) -> Sequence[Tally]:
+    def tallies(self, number: int) -> Sequence[PodFilter]:
         """Of those that anyone has asked about, the ones that count pods of this shape."""
         return self._tallies.get(number, ())
 
-    def members(self, tally: Tally) -> list[int]:
+    def members(self, tally: PodFilter) -> list[int]:
         if isinstance(tally, Selection) and tally not in self._members:
             self._select(tally)
         return self._members.get(tally, [])
 
-    def first_counts(self, tally: Tally) -> NodeCounts:
+    def first_counts(self, tally: PodFilter) -> NodeCounts:
         """By real node, before any pod was moved."""
         if tally not in self._first_counts:
             by_shape = self._first_nodes if counts_terminating(tally) else self._staying_nodes
@@ -106,7 +106,7 @@ class ShapeIndex:
             self._first_counts[tally] = node_counts(nodes, len(self.bound))
         return self._first_counts[tally]
 
-    def avoided(self, shape: PodShape) -> tuple[tuple[Tally, PodTerm], ...]:
+    def avoided(self, shape: PodShape) -> tuple[tuple[PodFilter, PodTerm], ...]:
         """The pods that anti-affinity keeps this shape away from, each with the term that does so.
 
         Its own terms give a Selection. Any term seen so far that matches it gives its holders.
@@ -164,7 +164,7 @@ class ShapeIndex:
         return number
 
     def _join_holdings(self, shape: PodShape, number: int) -> None:
-        holdings: list[Tally] = [*shape.anti_affinity, *shape.host_ports, *shape.inline_volumes]
+        holdings: list[PodFilter] = [*shape.anti_affinity, *shape.host_ports, *shape.inline_volumes]
         for held in dict.fromkeys(holdings):
             if held not in self._members:
                 self._members[held] = []
@@ -194,12 +194,12 @@ class ShapeIndex:
                 by_value[shape.labels.get(key)].append(number)
         return self._by_label[key]
 
-    def _join(self, tally: Tally, number: int) -> None:
+    def _join(self, tally: PodFilter, number: int) -> None:
         self._members[tally].append(number)
         self._tallies[number].append(tally)
 
 
-def counts_terminating(tally: Tally) -> bool:
+def counts_terminating(tally: PodFilter) -> bool:
     return not isinstance(tally, Selection) or tally.counts_terminating
 
 

@@ -22,7 +22,7 @@ from nodetide.scheduling.devices.filter import DeviceFilter
 from nodetide.scheduling.mounts import Mounts, has_volumes
 from nodetide.scheduling.neighbours import Domains, Neighbours, Skew
 from nodetide.scheduling.node_table import NodeTable
-from nodetide.scheduling.placement import Quota, Share, choose, choose_one
+from nodetide.scheduling.placement import Share, SpreadLimit, choose, choose_one
 from nodetide.scheduling.pod_counts import PodCounts
 from nodetide.scheduling.preferences import Preferences
 from nodetide.scheduling.scoring import load_factors
@@ -309,7 +309,7 @@ class Simulation:
             placed.append(index)
         return placed + [NOWHERE] * (len(batch) - len(placed))
 
-    def _limits_by_count(self, batch: Sequence[Pod]) -> tuple[IntArray, list[Quota]] | None:
+    def _limits_by_count(self, batch: Sequence[Pod]) -> tuple[IntArray, list[SpreadLimit]] | None:
         """The room and the quotas for all of these pods, or None if the first must go alone."""
         pod, neighbours = batch[0], self._neighbours(batch[0])
         own = self._mounts.own_disks(batch, self._present) if pod.claims else set()
@@ -330,7 +330,9 @@ class Simulation:
                 room *= skew.within_limit()
         for key in neighbours.self_repelling_keys():
             domains = self._table.domains(key)
-            quotas.append(Quota(domains, np.zeros(self._table.domain_count(key), np.int64), 1, 0))
+            quotas.append(
+                SpreadLimit(domains, np.zeros(self._table.domain_count(key), np.int64), 1, 0)
+            )
         return room, quotas
 
     def _bind_all(self, pods: Sequence[Pod], indices: IntArray) -> None:
@@ -358,6 +360,6 @@ class Simulation:
             self._watched |= selected_keys(pod.shape.anti_affinity)
 
 
-def _spread_quota(skew: Skew) -> Quota:
+def _spread_quota(skew: Skew) -> SpreadLimit:
     setters = skew.eligible if skew.floor_can_rise else None
-    return Quota(skew.domains, skew.counts, skew.constraint.max_skew, skew.floor, setters)
+    return SpreadLimit(skew.domains, skew.counts, skew.constraint.max_skew, skew.floor, setters)

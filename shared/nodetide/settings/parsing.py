@@ -13,10 +13,10 @@ from nodetide.settings.inputs import check_arguments
 from nodetide.settings.pasted import INNER_FLAG, split_arguments, without_program
 from nodetide.settings.schema import HONOURED, Settings
 from nodetide.settings.unused import UNUSED
-from nodetide.settings.values import BOOLEAN, Discovery, Kind
+from nodetide.settings.values import BOOLEAN, Discovery, FlagType
 
 _ALIASES = {flag.alias: name for name, (_, flag) in HONOURED.items() if flag.alias}
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, FlagType] = {
     **{name: flag.kind for name, (_, flag) in HONOURED.items()},
     **{alias: HONOURED[name][1].kind for alias, name in _ALIASES.items()},
     **{name: flag.kind for name, flag in UNUSED.items()},

@@ -9,7 +9,7 @@ from cronsim import CronSim, CronSimError
 from msgspec.structs import replace
 
 from nodetide.model.windows import Window, zone_names
-from nodetide.settings.values import Kind
+from nodetide.settings.values import FlagType
 
 WINDOW_KEYS = ("start", "end", "zone")
 _KEYS = (*WINDOW_KEYS, "min", "scale-down", "sleep")
@@ -116,7 +116,7 @@ def spell_window(window: Window) -> str:
     )
 
 
-WINDOWS = Kind(
+WINDOWS = FlagType(
     "WINDOW",
     lambda text: (_window(text),),
     lambda windows: [spell_window(each) for each in windows],

@@ -17,14 +17,14 @@ from nodetide.settings.values import (
     MILLICORES_PER_CORE,
     Bounds,
     Discovery,
-    Kind,
+    FlagType,
     StaticGroup,
 )
 
 
 @dataclass(frozen=True)
 class Flag:
-    kind: Kind
+    kind: FlagType
     scope: scopes.Scope
     help: str
     name: str = ""

@@ -11,7 +11,7 @@ from nodetide.settings.values import (
     NUMBER,
     QUANTITY,
     TEXT,
-    Kind,
+    FlagType,
 )
 
 Treatment = Literal["note", "warn", "refuse"]
@@ -19,7 +19,7 @@ Treatment = Literal["note", "warn", "refuse"]
 
 @dataclass(frozen=True)
 class Unused:
-    kind: Kind
+    kind: FlagType
     why: str
     treatment: Treatment = "note"
     """What a value other than `default` gets. One that could change a decision gets no note."""
@@ -31,11 +31,11 @@ class Unused:
         return "it is at its default, the only value supported" if refusable else self.why
 
 
-def _noted(why: str, **kinds: Kind) -> dict[str, Unused]:
+def _noted(why: str, **kinds: FlagType) -> dict[str, Unused]:
     return {name.replace("_", "-"): Unused(kind, why) for name, kind in kinds.items()}
 
 
-def _treated(treatment: Treatment, why: str, **flags: tuple[Kind, str]) -> dict[str, Unused]:
+def _treated(treatment: Treatment, why: str, **flags: tuple[FlagType, str]) -> dict[str, Unused]:
     return {
         name.replace("_", "-"): Unused(kind, why, treatment, default)
         for name, (kind, default) in flags.items()

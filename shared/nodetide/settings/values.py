@@ -56,7 +56,7 @@ class Discovery(Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Kind:
+class FlagType:
     name: str
     parse: Callable[[str], Any]
     """Raises ValueError, with a message that quotes the value."""
@@ -189,12 +189,12 @@ def _bounds(low: str, high: str, unit: int = 1) -> Bounds:
     return Bounds(minimum * unit, maximum * unit)
 
 
-def _total(unit: int) -> Kind:
+def _total(unit: int) -> FlagType:
     def parse(text: str) -> Bounds:
         low, high = _fields(text, "MIN:MAX")
         return _bounds(low, high, unit)
 
-    return Kind("MIN:MAX", parse, lambda b: [f"{b.minimum // unit}:{b.maximum // unit}"])
+    return FlagType("MIN:MAX", parse, lambda b: [f"{b.minimum // unit}:{b.maximum // unit}"])
 
 
 def _gpu_total(text: str) -> dict[str, Bounds]:
@@ -337,44 +337,44 @@ def _update(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
     return earlier | later
 
 
-BOOLEAN = Kind("bool", _boolean, lambda value: [str(value).lower()], plain=True)
-INTEGER = Kind("int", _integer, plain=True)
-COUNT = Kind("int", _within(_integer, 0, math.inf), plain=True)
-NUMBER = Kind("float", _number, _spell_number, plain=True)
-AMOUNT = Kind("float", _within(_number, 0, math.inf), _spell_number, plain=True)
-SHARE = Kind("0 to 1", _within(_number, 0, 1), _spell_number, plain=True)
-PERCENTAGE = Kind("0 to 100", _within(_number, 0, 100), _spell_number, plain=True)
-DURATION = Kind("duration", parse_non_negative_duration, _spell_duration)
-DELAY = Kind("duration", parse_duration, _spell_duration)
+BOOLEAN = FlagType("bool", _boolean, lambda value: [str(value).lower()], plain=True)
+INTEGER = FlagType("int", _integer, plain=True)
+COUNT = FlagType("int", _within(_integer, 0, math.inf), plain=True)
+NUMBER = FlagType("float", _number, _spell_number, plain=True)
+AMOUNT = FlagType("float", _within(_number, 0, math.inf), _spell_number, plain=True)
+SHARE = FlagType("0 to 1", _within(_number, 0, 1), _spell_number, plain=True)
+PERCENTAGE = FlagType("0 to 100", _within(_number, 0, 100), _spell_number, plain=True)
+DURATION = FlagType("duration", parse_non_negative_duration, _spell_duration)
+DELAY = FlagType("duration", parse_duration, _spell_duration)
 """A negative one means no delay, as in Cluster Autoscaler."""
-PERIOD = Kind("duration", _period, _spell_duration)
-QUANTITY = Kind("quantity", _quantity)
-TEXT = Kind("string", str)
-URL = Kind("URL", _url)
-OBJECT_NAME = Kind("name", _object_name)
-SOURCE = Kind("FILE or configmap:NAME", _source)
-CONFIG_MAP = Kind("configmap:NAME", _config_map)
-NAME_PATTERNS = Kind(
+PERIOD = FlagType("duration", _period, _spell_duration)
+QUANTITY = FlagType("quantity", _quantity)
+TEXT = FlagType("string", str)
+URL = FlagType("URL", _url)
+OBJECT_NAME = FlagType("name", _object_name)
+SOURCE = FlagType("FILE or configmap:NAME", _source)
+CONFIG_MAP = FlagType("configmap:NAME", _config_map)
+NAME_PATTERNS = FlagType(
     "PATTERN,...", lambda text: tuple(map(_name_pattern, _items(text))), _joined, _append
 )
-CLOUD = Kind("string", _cloud)
-NAMES = Kind("NAME,...", _items, _joined, _append)
-KEYS = Kind("KEY", _keys, list, _append)
+CLOUD = FlagType("string", _cloud)
+NAMES = FlagType("NAME,...", _items, _joined, _append)
+KEYS = FlagType("KEY", _keys, list, _append)
 CORES = _total(MILLICORES_PER_CORE)
 GIBIBYTES = _total(BYTES_PER_GIB)
-GPUS = Kind(
+GPUS = FlagType(
     "TYPE:MIN:MAX",
     _gpu_total,
     lambda totals: [f"{name}:{b.minimum}:{b.maximum}" for name, b in totals.items()],
     _update,
 )
-STATIC_GROUPS = Kind(
+STATIC_GROUPS = FlagType(
     "MIN:MAX:NAME",
     _static_group,
     lambda groups: [f"{group.minimum}:{group.maximum}:{group.id}" for group in groups],
     lambda earlier, later: tuple({group.id: group for group in earlier + later}.values()),
 )
-DISCOVERY = Kind(
+DISCOVERY = FlagType(
     "RULE",
     _discovery,
     _spell_discovery,
@@ -382,11 +382,11 @@ DISCOVERY = Kind(
         earlier.tags | later.tags, _append(earlier.pools, later.pools)
     ),
 )
-EXPANDER_CHAIN = Kind("NAME,...", _expanders, _joined)
-SCORING = Kind("STRATEGY,RESOURCE=WEIGHT,...", _scoring, lambda given: [str(given or "")])
-DRAIN_TIERS = Kind(
+EXPANDER_CHAIN = FlagType("NAME,...", _expanders, _joined)
+SCORING = FlagType("STRATEGY,RESOURCE=WEIGHT,...", _scoring, lambda given: [str(given or "")])
+DRAIN_TIERS = FlagType(
     "PRIORITY:SECONDS,...",
     _drain_tiers,
     lambda tiers: _joined(f"{priority}:{seconds}" for priority, seconds in tiers),
 )
-FEATURE_GATES = Kind("NAME=bool,...", _feature_gates)
+FEATURE_GATES = FlagType("NAME=bool,...", _feature_gates)

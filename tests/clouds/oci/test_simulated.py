@@ -19,7 +19,7 @@ def test_instances_become_nodes_and_take_them_away_again(tenancy, kind):
     def ready_after(seconds):
         tenancy.clock.sleep(seconds)
         kubelets.tick()
-        return {node.instance_id for node in api.store.picture().nodes if node.ready}
+        return {node.instance_id for node in api.store.view().nodes if node.ready}
 
     virtual = ready_after(0)
     cloud.grow(pool.id, 1)
@@ -29,7 +29,7 @@ def test_instances_become_nodes_and_take_them_away_again(tenancy, kind):
     cloud.terminate(pool.id, instance)
 
     assert ready_after(60) == virtual
-    assert [node.name for node in api.store.picture().nodes] == ["virtual"]
+    assert [node.name for node in api.store.view().nodes] == ["virtual"]
 
 
 def test_a_lower_size_takes_the_oldest_instance(tenancy, kind):

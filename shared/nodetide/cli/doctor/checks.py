@@ -21,7 +21,7 @@ from nodetide.model.nodes import Node
 from nodetide.model.scoring import DEFAULT_SCORING
 from nodetide.model.state import State
 from nodetide.model.text import count_of
-from nodetide.model.world import Picture, World
+from nodetide.model.world import ClusterView, World
 from nodetide.planning import (
     NO_BUFFER_CRD,
     NO_BUFFER_CRD_FIX,
@@ -56,7 +56,7 @@ class CloudChecks(Protocol):
 
 class _Reached(NamedTuple):
     cluster: LiveCluster
-    picture: Picture
+    view: ClusterView
     state: State
 
 
@@ -73,8 +73,8 @@ def examine(settings: Settings, role: str | None) -> Iterator[Finding]:
             yield fault("flags", f"--args-from: {error}", "give it one key, with good flags")
     yield from check_prices(reached.cluster if reached else None, settings)
     if reached:
-        yield from check_in_cluster(reached.cluster, reached.picture, settings)
-    nodes = reached.picture.nodes if reached else None
+        yield from check_in_cluster(reached.cluster, reached.view, settings)
+    nodes = reached.view.nodes if reached else None
     fix = _SIGN_IN[settings.cloud_provider]
     try:
         checks = _checks_for(settings, clock, role)
@@ -85,13 +85,13 @@ def examine(settings: Settings, role: str | None) -> Iterator[Finding]:
         if reached:
             check = ClusterCheck(reached.cluster, cloud, settings, clock)
             try:
-                fleet = check.require(reached.picture, fleet, reached.state)
+                fleet = check.require(reached.view, fleet, reached.state)
             except WrongCluster as error:
                 yield fault("cluster", error.mismatch, error.fix)
                 nodes = None
             yield from _check_together(reached, fleet, settings)
             yield from check_pauses(reached.cluster, settings, clock.now())
-            world = World(reached.picture, fleet)
+            world = World(reached.view, fleet)
             yield from check_webhooks(world, settings, clock.now())
             yield from check_devices(world, reached.state, settings, clock.now())
         yield from check_fleet(fleet)
@@ -119,19 +119,19 @@ def _examine_cluster(settings: Settings, clock: Clock) -> Generator[Finding, Non
             with_devices=settings.enable_dynamic_resource_allocation,
             with_buffers=settings.reads_buffers,
         )
-        picture, store = cluster.observe(), StateStore(cluster, settings.namespace)
+        view, store = cluster.observe(), StateStore(cluster, settings.namespace)
         pause = why_cluster_pauses(cluster, settings, clock.now())
     except NodetideError as error:
         yield fault("cluster", str(error), _REACH)
         return None
-    if not picture.serves_requests:
+    if not view.serves_requests:
         yield fault("cluster", NO_CRD, NO_CRD_FIX)
-    if not picture.serves_buffers:
+    if not view.serves_buffers:
         yield fault("cluster", NO_BUFFER_CRD, NO_BUFFER_CRD_FIX)
     yield from check_buffer_flags(settings)
-    for why in picture.unread.values():
+    for why in view.unread.values():
         yield fault("cluster", why, "mend that: until then, no node is removed by choice")
-    if not settings.patch_pods and (asking := [p.key for p in picture.pods if p.wants_surge]):
+    if not settings.patch_pods and (asking := [p.key for p in view.pods if p.wants_surge]):
         text = f"{min(asking)} has {keys.SURGE}, so its node is never drained by choice"
         yield warning("flags", text, "deploy with --patch-pods, or remove the annotation")
     if pause:
@@ -139,16 +139,16 @@ def _examine_cluster(settings: Settings, clock: Clock) -> Generator[Finding, Non
         yield warning("cluster", f"nodetide is {pause}", f"to resume: {resume}")
     if store.fault:
         yield warning("cluster", store.fault, "nothing: the next pass replaces it")
-    return _Reached(cluster, picture, store.state)
+    return _Reached(cluster, view, store.state)
 
 
 def _check_together(reached: _Reached, fleet: Fleet, settings: Settings) -> Iterator[Finding]:
-    if pod := running_cluster_autoscaler(reached.picture, fleet, settings):
+    if pod := running_cluster_autoscaler(reached.view, fleet, settings):
         text = f"Cluster Autoscaler's pod {pod.key} exists, so nodetide stands by"
         yield warning("cluster", text, "to cut over, scale it to zero")
-    yield from check_karpenter(reached.picture, fleet, settings)
+    yield from check_karpenter(reached.view, fleet, settings)
     priorities = read_priority_config_map(reached.cluster, settings)
-    for text in unmatched_settings(World(reached.picture, fleet, priorities=priorities), settings):
+    for text in unmatched_settings(World(reached.view, fleet, priorities=priorities), settings):
         yield warning("flags", text, "correct the name, or remove it")
 
 

@@ -17,8 +17,8 @@ _LEFT_ALONE = "its pods are neither bought for nor moved until that is mended"
 
 
 def check_devices(world: World, state: State, settings: Settings, now: float) -> Iterator[Finding]:
-    picture, devices = world.cluster, world.cluster.devices
-    if devices.unread and any(pod.shape.resource_claims for pod in picture.pods):
+    view, devices = world.cluster, world.cluster.devices
+    if devices.unread and any(pod.shape.resource_claims for pod in view.pods):
         text = f"pods have resource claims, which are not simulated: {devices.unread}"
         yield warning(
             "devices", text, "until that is mended, they are neither bought for nor moved"
@@ -27,9 +27,7 @@ def check_devices(world: World, state: State, settings: Settings, now: float) ->
         return
     yield ok("devices", f"the device classes are {some(sorted(devices.classes))}")
     matcher = Matcher(devices.classes, ())
-    named = {
-        f"{p.shape.namespace}/{e.claim}" for p in picture.pods for e in p.shape.resource_claims
-    }
+    named = {f"{p.shape.namespace}/{e.claim}" for p in view.pods for e in p.shape.resource_claims}
     specs = {
         **{
             f"DeviceClass {name}": ClaimSpec(((DeviceRequest("", name),),))
@@ -46,7 +44,7 @@ def check_devices(world: World, state: State, settings: Settings, now: float) ->
             yield warning("devices", f"{subject}: {fault.message}", _LEFT_ALONE)
     unknown = []
     for group in build_inventory(world, state, settings, now).groups:
-        learn_shapes(group, picture)
+        learn_shapes(group, view)
         with_gpus = [each for each in group.cloud.machines if gpu_count(each.estimate.capacity)]
         is_declared = any(each.estimate.device_pools for each in with_gpus)
         if with_gpus and not (is_declared or group.state.shapes or group.nodes):

@@ -9,7 +9,7 @@ from nodetide.cli.wording import grouped, some
 from nodetide.model.groups import Fleet
 from nodetide.model.nodes import Node, NodeShape
 from nodetide.model.pods import Pod
-from nodetide.model.world import Picture
+from nodetide.model.world import ClusterView
 from nodetide.planning import lasting_taints
 from nodetide.scheduling.node_rules import suits
 from nodetide.settings import Settings
@@ -22,16 +22,16 @@ _POOL_LABELS = ("karpenter.sh/nodepool", "karpenter.sh/provisioner-name")
 _AUTO_MODE, _KARPENTER = "EKS Auto Mode", "Karpenter"
 
 
-def check_karpenter(picture: Picture, fleet: Fleet, settings: Settings) -> Iterator[Finding]:
-    launchers = grouped(filter(_launcher, picture.nodes), _launcher)
+def check_karpenter(view: ClusterView, fleet: Fleet, settings: Settings) -> Iterator[Finding]:
+    launchers = grouped(filter(_launcher, view.nodes), _launcher)
     for name, nodes in launchers.items():
         theirs = [replace(n.shape, taints=lasting_taints(n.shape, settings)) for n in nodes]
-        if shared := _served_by_both(picture.pods, theirs, _shapes_of(fleet, picture, settings)):
+        if shared := _served_by_both(view.pods, theirs, _shapes_of(fleet, view, settings)):
             text = f"{name} and nodetide may both add a node for the same pod: {some(shared)}"
             yield warning("cluster", text, KEEP_APART)
         else:
             yield ok("cluster", f"{name} has nodes here, but no pod suits both those and ours")
-    controller = next(filter(_is_controller, picture.pods), None)
+    controller = next(filter(_is_controller, view.pods), None)
     if controller and _KARPENTER not in launchers:
         text = f"Karpenter runs ({controller.key}), and may add nodes for the same pods as nodetide"
         yield warning("cluster", text, KEEP_APART)
@@ -51,9 +51,9 @@ def _is_controller(pod: Pod) -> bool:
     return pod.shape.labels.get("app.kubernetes.io/name") == "karpenter" and not pod.finished
 
 
-def _shapes_of(fleet: Fleet, picture: Picture, settings: Settings) -> list[NodeShape]:
+def _shapes_of(fleet: Fleet, view: ClusterView, settings: Settings) -> list[NodeShape]:
     members = {each.id for group in fleet.groups for each in group.size.instances}
-    real = (node.shape for node in picture.nodes if node.instance_id in members)
+    real = (node.shape for node in view.nodes if node.instance_id in members)
     return [
         replace(machine.estimate, labels=machine.estimate.labels | zone.labels)
         for group in fleet.groups

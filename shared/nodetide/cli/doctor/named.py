@@ -8,7 +8,7 @@ from nodetide.cluster.protocol import Cluster
 from nodetide.model import keys
 from nodetide.model.errors import NodetideError
 from nodetide.model.text import count_of, shortened
-from nodetide.model.world import Picture
+from nodetide.model.world import ClusterView
 from nodetide.planning import parse_priorities
 from nodetide.runtime.observer import read_priority_config_map
 from nodetide.runtime.sources import read_only_key
@@ -34,13 +34,13 @@ def check_prices(cluster: Cluster | None, settings: Settings) -> Iterator[Findin
         yield ok("flags", f"--prices has {prices}")
 
 
-def check_in_cluster(cluster: Cluster, picture: Picture, settings: Settings) -> Iterator[Finding]:
+def check_in_cluster(cluster: Cluster, view: ClusterView, settings: Settings) -> Iterator[Finding]:
     if "priority" in settings.expander:
         yield _check_priorities(cluster, settings)
-    if "namespaces" not in picture.unread:
-        yield from _check_namespaces(picture, settings)
-    for label in settings.balancing_label if picture.nodes else ():
-        if not any(label in node.shape.labels for node in picture.nodes):
+    if "namespaces" not in view.unread:
+        yield from _check_namespaces(view, settings)
+    for label in settings.balancing_label if view.nodes else ():
+        if not any(label in node.shape.labels for node in view.nodes):
             text = f"--balancing-label names {label}, which no node has"
             yield warning("flags", text, "correct it: groups that lack it are never balanced")
 
@@ -55,11 +55,11 @@ def _check_priorities(cluster: Cluster, settings: Settings) -> Finding:
     return ok("flags", f"{name} has {count_of(len(priorities), 'pattern')}")
 
 
-def _check_namespaces(picture: Picture, settings: Settings) -> Iterator[Finding]:
-    if settings.namespace not in picture.namespaces:
+def _check_namespaces(view: ClusterView, settings: Settings) -> Iterator[Finding]:
+    if settings.namespace not in view.namespaces:
         text = f"--namespace names {settings.namespace}, which does not exist"
         yield fault("flags", text, f"kubectl create namespace {settings.namespace}")
     for name in settings.passive_namespace:
-        if not matching(picture.namespaces, name):
+        if not matching(view.namespaces, name):
             text = f"--passive-namespace names {name}, which matches no namespace"
             yield warning("flags", text, "correct the name, unless the namespace is yet to come")

@@ -29,7 +29,7 @@ _LEFT_OUT = {
 
 
 @dataclass
-class Carried:
+class ImportedFlags:
     kept: list[str]
     pinned: list[str]
     settings: Settings
@@ -39,7 +39,7 @@ class Carried:
     notes: list[str] = field(default_factory=list)
 
 
-def carry_over(arguments: Sequence[str], minor: int) -> Carried:
+def carry_over(arguments: Sequence[str], minor: int) -> ImportedFlags:
     check_arguments(arguments)
     notes: list[str] = []
     flags = list(_without_grpc(_joined(arguments, notes), notes))
@@ -68,7 +68,7 @@ def carry_over(arguments: Sequence[str], minor: int) -> Carried:
         nearest = OLDEST if minor < OLDEST else NEWEST
         notes.append(f"the defaults of 1.{minor} are not known, so those of 1.{nearest} are pinned")
     pinned = [f"--{name}={value}" for name, value in defaults.items()]
-    return Carried(kept, pinned, settings, names_to_mend, [*notes, *settings.warnings])
+    return ImportedFlags(kept, pinned, settings, names_to_mend, [*notes, *settings.warnings])
 
 
 def _name(flag: str) -> str:

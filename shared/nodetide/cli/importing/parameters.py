@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import yaml
 
-from nodetide.cli.importing.flags import Carried
+from nodetide.cli.importing.flags import ImportedFlags
 from nodetide.cli.importing.source import Source
 from nodetide.cli.messages import one_line
 from nodetide.settings import Settings
@@ -17,7 +17,7 @@ _CLUSTER_TAG = "k8s.io/cluster-autoscaler/"
 _ANY_GROUP_NAMED = "arn:*:autoscaling:*:*:autoScalingGroup:*:autoScalingGroupName/"
 
 
-def group_notes(carried: Carried) -> Iterator[str]:
+def group_notes(carried: ImportedFlags) -> Iterator[str]:
     settings = carried.settings
     if settings.cloud_provider != "aws":
         return
@@ -42,7 +42,7 @@ def parameters_file(
     source: Source,
     origin: str,
     minor: int,
-    carried: Carried,
+    carried: ImportedFlags,
     notes: Sequence[str],
     steps: Sequence[str],
 ) -> bytes:

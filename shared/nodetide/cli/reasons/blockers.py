@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from nodetide.cli.reasons.node_blockers import (
-    Keeper,
+    NodeBlocker,
     fate_of,
     node_blockers,
     pods_that_keep,
@@ -48,7 +48,7 @@ def find_blocked(decision: Decision) -> Blocked:
             continue
         reason = rest.move_pods(node, keeps_buffers=True)
         if reason and reason.code == ReasonCode.BUFFER:
-            keepers.append(Keeper(reason, f"CapacityBuffer {rest.buffer_of[node]}"))
+            keepers.append(NodeBlocker(reason, f"CapacityBuffer {rest.buffer_of[node]}"))
             reason = rest.move_pods(node)
         if reason or not keepers:
             continue
@@ -75,7 +75,7 @@ def _take_off(bill: Bill, node: NodeInfo, decision: Decision) -> float:
     return 0.0 if is_prepaid else rate.usd_per_hour
 
 
-def _underused(decision: Decision) -> Iterator[tuple[NodeInfo, list[Keeper]]]:
+def _underused(decision: Decision) -> Iterator[tuple[NodeInfo, list[NodeBlocker]]]:
     for node in decision.inventory.nodes:
         is_wanted = node.status == "starting" or node.index in decision.capacity.booked
         if node.group is None or is_wanted or fate_of(decision, node) != "stays":
@@ -86,6 +86,6 @@ def _underused(decision: Decision) -> Iterator[tuple[NodeInfo, list[Keeper]]]:
             yield node, lasting + pods_that_keep(decision, node)
 
 
-def _of_group(node: NodeInfo, reason: Reason) -> Keeper:
+def _of_group(node: NodeInfo, reason: Reason) -> NodeBlocker:
     assert node.group
-    return Keeper(reason, f"group {node.group.cloud.title}")
+    return NodeBlocker(reason, f"group {node.group.cloud.title}")

@@ -16,26 +16,26 @@ from nodetide.planning import (
 Fate = Literal["unmanaged", "stays", "unneeded", "leaving"]
 
 
-class Keeper(NamedTuple):
+class NodeBlocker(NamedTuple):
     reason: Reason
     subject: str
     """What to change: a workload, a budget or a group."""
 
 
-def pods_that_keep(decision: Decision, node: NodeInfo) -> list[Keeper]:
+def pods_that_keep(decision: Decision, node: NodeInfo) -> list[NodeBlocker]:
     return [each for pod in node.work(decision.plan.at) for each in keepers_of(decision, node, pod)]
 
 
-def keepers_of(decision: Decision, node: NodeInfo, pod: Pod) -> Iterator[Keeper]:
+def keepers_of(decision: Decision, node: NodeInfo, pod: Pod) -> Iterator[NodeBlocker]:
     blockers, budgets = decision.disruptions.blockers, decision.inventory.budgets
     for reason in filter(None, (*blockers.of_pod(pod), blockers.why_it_returns(pod, node))):
-        yield Keeper(reason, _workload(pod))
+        yield NodeBlocker(reason, _workload(pod))
     if must_complete(pod):
-        yield Keeper(
+        yield NodeBlocker(
             Reason(ReasonCode.WAITS_FOR_COMPLETION, why_it_must_complete(pod)), _workload(pod)
         )
     elif refusal := blockers.of_budgets(pod):
-        yield Keeper(refusal, ", ".join(each.key for each in budgets.covering(pod)))
+        yield NodeBlocker(refusal, ", ".join(each.key for each in budgets.covering(pod)))
 
 
 def node_blockers(decision: Decision, node: NodeInfo) -> Iterator[Reason]:

@@ -5,7 +5,7 @@ from msgspec import Struct
 from nodetide.cli.reasons.pods import GroupFit, group_fits
 from nodetide.cli.reasons.remedies import FOR_REQUESTS, remedies
 from nodetide.model.reasons import Reason, ReasonCode
-from nodetide.model.requests import Condition, PodSet, Request
+from nodetide.model.requests import Condition, PodSet, ProvisioningRequest
 from nodetide.model.resources import Resources
 from nodetide.planning import Decision
 
@@ -32,7 +32,7 @@ class RequestExplanation(Struct, frozen=True):
     remedies: tuple[str, ...]
 
 
-def explain_request(decision: Decision, request: Request) -> RequestExplanation:
+def explain_request(decision: Decision, request: ProvisioningRequest) -> RequestExplanation:
     verdict = next(each for each in decision.plan.requests if each.request == request.key)
 
     def explain(pod_set: PodSet) -> PodSetExplanation:

@@ -7,12 +7,12 @@ from typing import Literal, NamedTuple, TypeVar
 from nodetide.model.buffers import Buffer
 from nodetide.model.errors import BadInput, Refused
 from nodetide.model.pods import Pod
-from nodetide.model.requests import Request
-from nodetide.model.world import Picture
+from nodetide.model.requests import ProvisioningRequest
+from nodetide.model.world import ClusterView
 from nodetide.planning import Inventory, NodeInfo
 
 Kind = Literal["pod", "node", "provreq", "buffer"]
-_Named = TypeVar("_Named", Pod, Request, Buffer)
+_Named = TypeVar("_Named", Pod, ProvisioningRequest, Buffer)
 
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("pod", "pods", "po"), "pod"),
@@ -44,17 +44,17 @@ def parse_subject(text: str, namespace: str | None) -> Subject:
     raise BadInput(f"{text!r} is none of {forms}")
 
 
-def find_pod(picture: Picture, subject: Subject) -> Pod:
-    return _find(picture.pods, subject, "pod")
+def find_pod(view: ClusterView, subject: Subject) -> Pod:
+    return _find(view.pods, subject, "pod")
 
 
-def find_request(inventory: Inventory, subject: Subject) -> Request:
-    picture = inventory.cluster
+def find_request(inventory: Inventory, subject: Subject) -> ProvisioningRequest:
+    view = inventory.cluster
     if not inventory.settings.enable_provisioning_requests:
         raise BadInput("no ProvisioningRequest is answered without --enable-provisioning-requests")
-    if why := picture.unread.get("provisioningrequests"):
+    if why := view.unread.get("provisioningrequests"):
         raise Refused(why)
-    return _find(picture.requests, subject, "ProvisioningRequest")
+    return _find(view.requests, subject, "ProvisioningRequest")
 
 
 def find_buffer(inventory: Inventory, subject: Subject) -> Buffer:

@@ -13,7 +13,7 @@ from nodetide.model.pods import Pod
 from nodetide.model.resources import PODS, Resources, total
 from nodetide.planning import Capacity, GroupTemplate, build_inventory, rate_of_node
 from nodetide.runtime.autoscaler import Autoscaler
-from nodetide.runtime.results import Reading
+from nodetide.runtime.results import PassInput
 
 _MOST_MODELS = 3
 
@@ -85,8 +85,8 @@ def _pool(group: Group) -> tuple[object, ...]:
 
 
 def with_group(
-    reading: Reading, candidate: Candidate, live: Autoscaler | None = None
-) -> tuple[Reading, str]:
+    reading: PassInput, candidate: Candidate, live: Autoscaler | None = None
+) -> tuple[PassInput, str]:
     """As --add-group adds it, with its name."""
     instance_type, like = candidate
     names = {name for each in reading.world.fleet.display_names.items() for name in each}

@@ -17,7 +17,7 @@ from nodetide.model.groups import Fleet
 from nodetide.model.mode import Mode
 from nodetide.planning import LONG_RUNNING, is_passive
 from nodetide.runtime.autoscaler import Autoscaler
-from nodetide.runtime.results import Reading
+from nodetide.runtime.results import PassInput
 from nodetide.settings import Settings
 
 _THRESHOLD, _MIN_SAVING = 0.8, 5.0
@@ -79,7 +79,7 @@ class Trials:
         at_times = (*self._cheapest_mix(), *self._sleep())
         return Options(tuple(alone), together, tuple(self._groups(best)), at_times)
 
-    def _settle(self, reading: Reading) -> Settled:
+    def _settle(self, reading: PassInput) -> Settled:
         settled = settle(reading, most_searched=self._searches_left)
         self._searches_left -= settled.searched
         self.is_finished &= settled.is_finished
@@ -132,12 +132,12 @@ class Trials:
     def _sleep(self) -> Iterator[Option]:
         """Only where all work comes to an end. How often that is, one reading cannot tell."""
         reading = self._base.reading
-        picture, settings = reading.world.cluster, reading.settings
-        work = [pod for pod in picture.pods if not is_passive(pod, settings)]
+        view, settings = reading.world.cluster, reading.settings
+        work = [pod for pod in view.pods if not is_passive(pod, settings)]
         if settings.sleep_after or any(p.owner and p.owner.kind in LONG_RUNNING for p in work):
             return
-        pods = [pod for pod in picture.pods if is_passive(pod, settings)]
-        idle = replace(reading, world=replace(reading.world, cluster=replace(picture, pods=pods)))
+        pods = [pod for pod in view.pods if is_passive(pod, settings)]
+        idle = replace(reading, world=replace(reading.world, cluster=replace(view, pods=pods)))
         before = self._settle(idle)
         at_once = Mode(wake=Wake(sleep_at=before.reading.at))
         after = settle(_with(before.reading, sleep_after=1800.0), at_once)
@@ -163,11 +163,11 @@ def _flags(settings: Settings) -> Iterator[_Flag]:
         yield _Flag((word,), what, {"scale_down_utilization_threshold": _THRESHOLD})
 
 
-def _with(reading: Reading, **changes: Any) -> Reading:
+def _with(reading: PassInput, **changes: Any) -> PassInput:
     return replace(reading, settings=replace(reading.settings, **changes))
 
 
-def _emptied(settled: Settled) -> Reading:
+def _emptied(settled: Settled) -> PassInput:
     """Without the nodes that nothing keeps. Their pods wait."""
     decision, reading = settled.decision, settled.reading
     cluster = SimulatedCluster(reading.world, reading.settings)

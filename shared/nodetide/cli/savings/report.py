@@ -17,7 +17,7 @@ from nodetide.model.reasons import Reason
 from nodetide.model.text import count_of
 from nodetide.planning import Capacity, Inventory, bill_of, build_inventory, price_of
 from nodetide.runtime.autoscaler import Autoscaler
-from nodetide.runtime.results import Reading
+from nodetide.runtime.results import PassInput
 from nodetide.settings.published import published_arguments
 
 SAMPLE_NODES, SAMPLE_PODS = 100, 4000
@@ -76,8 +76,8 @@ class Report(Struct, frozen=True, kw_only=True):
 
 
 def report_on(
-    real: Reading,
-    supposed: Reading | None = None,
+    real: PassInput,
+    supposed: PassInput | None = None,
     questions: Sequence[Question] = (),
     live: Autoscaler | None = None,
 ) -> Report:
@@ -134,7 +134,7 @@ def report_on(
 class _Forecast:
     """A large cluster is scaled up and down whole. Only a sample of it gets cheaper nodes."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: PassInput) -> None:
         world, self._settings = reading.world, reading.settings
         nodes, pods = len(world.cluster.nodes), len(world.cluster.pods)
         is_small = nodes <= SAMPLE_NODES and pods <= SAMPLE_PODS
@@ -160,7 +160,7 @@ class _Forecast:
     def is_estimated(self) -> bool:
         return any(each.is_estimated for each in (self.whole, self.part))
 
-    def _settle_sample(self, reading: Reading) -> None:
+    def _settle_sample(self, reading: PassInput) -> None:
         # What plain scale-down finds in the sample alone is an effect of sampling, not a saving.
         plain = replace(reading.settings, replace_with_cheaper=False)
         before = self.part = settle(replace(reading, settings=plain))
@@ -214,7 +214,7 @@ def _why_unknown(inventory: Inventory) -> str | None:
     return inventory.why_unhealthy
 
 
-def _about_cluster(reading: Reading, inventory: Inventory) -> Iterator[str]:
+def _about_cluster(reading: PassInput, inventory: Inventory) -> Iterator[str]:
     mode, world = reading.mode, reading.world
     if mode.kind == "paused" or mode.pauses:
         yield "nodetide is paused. The figures are for when it has resumed."

@@ -10,9 +10,9 @@ from nodetide.model.groups import Group
 from nodetide.model.resources import Resources
 from nodetide.model.selectors import NO_SCHEDULE
 from nodetide.model.state import State
-from nodetide.model.world import Picture
+from nodetide.model.world import ClusterView
 from nodetide.planning import NodeInfo, utilization
-from nodetide.runtime.results import Reading
+from nodetide.runtime.results import PassInput
 from nodetide.settings import Bounds, Settings
 
 
@@ -49,7 +49,7 @@ def sample_size(whole: list[NodeInfo], most_nodes: int, most_pods: int) -> int:
     return min(nodes, most_nodes, max(1, nodes * most_pods // max(pods, 1)))
 
 
-def sample(reading: Reading, whole: list[NodeInfo], size: int) -> Reading:
+def sample(reading: PassInput, whole: list[NodeInfo], size: int) -> PassInput:
     """Evenly spaced nodes, in order of group, zone and use, with their pods.
 
     Limits, minimums, buffers and prepaid instances shrink in proportion.
@@ -61,13 +61,13 @@ def sample(reading: Reading, whole: list[NodeInfo], size: int) -> Reading:
     world = replace(
         world,
         cluster=_with_smaller_buffers(
-            _picture(world.cluster, nodes, reading.settings.min_replica_count), share
+            _view(world.cluster, nodes, reading.settings.min_replica_count), share
         ),
         fleet=replace(world.fleet, groups=groups),
         prepaid={key: round(count * share) for key, count in world.prepaid.items()},
     )
     state = State(reading.state.groups, daemon_sizes=reading.state.daemon_sizes)
-    return Reading(world, state, _settings(reading.settings, share, size), reading.at)
+    return PassInput(world, state, _settings(reading.settings, share, size), reading.at)
 
 
 def _rank(node: NodeInfo) -> tuple[str, str, float, str]:
@@ -76,17 +76,17 @@ def _rank(node: NodeInfo) -> tuple[str, str, float, str]:
     return node.group.id, node.instance.zone, utilization(node).share, node.name
 
 
-def _picture(picture: Picture, nodes: list[NodeInfo], fewest_replicas: int) -> Picture:
+def _view(view: ClusterView, nodes: list[NodeInfo], fewest_replicas: int) -> ClusterView:
     """A controller wants only the replicas that are left, or it would seem to lack the others."""
     pods = [pod for node in nodes for pod in node.pods]
     counts = Counter(pod.owner.uid for pod in pods if pod.owner)
     controllers = {
-        uid: counts[uid] for uid, wanted in picture.controllers.items() if wanted >= fewest_replicas
+        uid: counts[uid] for uid, wanted in view.controllers.items() if wanted >= fewest_replicas
     }
-    return replace(picture, nodes=[n.obj for n in nodes], pods=pods, controllers=controllers)
+    return replace(view, nodes=[n.obj for n in nodes], pods=pods, controllers=controllers)
 
 
-def _with_smaller_buffers(picture: Picture, share: float) -> Picture:
+def _with_smaller_buffers(view: ClusterView, share: float) -> ClusterView:
     def part(amount: int | None) -> int | None:
         return amount and round(amount * share)
 
@@ -100,11 +100,11 @@ def _with_smaller_buffers(picture: Picture, share: float) -> Picture:
             limits=each.limits and parts(each.limits),
             status=replace(each.status, replicas=part(each.status.replicas)),
         )
-        for each in picture.buffers
+        for each in view.buffers
     ]
-    sources = {k: replace(e, replicas=part(e.replicas)) for k, e in picture.buffer_sources.items()}
-    quotas = [replace(each, left=parts(each.left)) for each in picture.quotas]
-    return replace(picture, buffers=buffers, buffer_sources=sources, quotas=quotas)
+    sources = {k: replace(e, replicas=part(e.replicas)) for k, e in view.buffer_sources.items()}
+    quotas = [replace(each, left=parts(each.left)) for each in view.quotas]
+    return replace(view, buffers=buffers, buffer_sources=sources, quotas=quotas)
 
 
 def _group(group: Group, instance_ids: set[str], share: float) -> Group:

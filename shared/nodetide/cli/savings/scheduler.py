@@ -20,18 +20,18 @@ class Scheduler:
 
     def __init__(self, world: World, settings: Settings, leaving: Iterable[str] = ()) -> None:
         """The nodes that are `leaving` get a pod only if no other has room."""
-        nodes, picture = world.cluster.nodes, world.cluster
+        nodes, view = world.cluster.nodes, world.cluster
         self._index = {node.name: index for index, node in enumerate(nodes)}
         self._bound: list[list[Pod]] = [[] for _ in nodes]
         self._expendable: defaultdict[int, list[Pod]] = defaultdict(list)
-        for pod in picture.pods:
+        for pod in view.pods:
             if (index := self._index.get(pod.node_name or "")) is not None:
                 gives_way = is_expendable(pod, settings) and not is_on_every_node(pod)
                 (self._expendable if gives_way else self._bound)[index].append(pod)
         bound = [list(pods) for pods in self._bound]
         scoring = settings.scheduler_scoring or world.fleet.scoring
         self._simulation = Simulation(
-            nodes, bound, picture.storage, picture.namespaces, scoring, picture.devices
+            nodes, bound, view.storage, view.namespaces, scoring, view.devices
         )
         self._ready = np.array([node.ready for node in nodes], np.bool_)
         tainted = [any(t.effect == PREFER_NO_SCHEDULE for t in n.shape.taints) for n in nodes]

@@ -18,7 +18,7 @@ from nodetide.model.pods import Pod
 from nodetide.model.state import State
 from nodetide.model.world import World
 from nodetide.planning import Decision, evaluate
-from nodetide.runtime.results import Reading
+from nodetide.runtime.results import PassInput
 from nodetide.settings import Settings
 
 _MOST_PASSES, _FEWEST_PASSES = 400, 15
@@ -44,7 +44,7 @@ _LIMITS = ("max_bulk_soft_taint_count", "max_scale_down_parallelism")
 
 
 class Settled(NamedTuple):
-    reading: Reading
+    reading: PassInput
     """With the settings as they were given, to go on from."""
     decision: Decision
     """The last one."""
@@ -62,7 +62,7 @@ class Settled(NamedTuple):
         return self.decision.plan.cost.estimated
 
 
-def settle(reading: Reading, mode: Mode = ACTIVE, most_searched: int = MOST_SEARCHED) -> Settled:
+def settle(reading: PassInput, mode: Mode = ACTIVE, most_searched: int = MOST_SEARCHED) -> Settled:
     """As an active nodetide would, also where it is paused or on standby."""
     settings = _without_waits(reading.settings, len(reading.world.cluster.nodes))
     state, now, searched, is_cut = reading.state, reading.at, 0, False
@@ -84,7 +84,7 @@ def settle(reading: Reading, mode: Mode = ACTIVE, most_searched: int = MOST_SEAR
         if settings.schedule or (plan.next_pass_at or math.inf) > reading.at + _LONGEST_SKIP:
             break
         now, is_busy = max(now, plan.next_pass_at or now), True
-    last = Reading(decision.inventory.world, before, reading.settings, plan.at)
+    last = PassInput(decision.inventory.world, before, reading.settings, plan.at)
     return Settled(last, decision, waiting, searched, not (is_busy or is_cut))
 
 
@@ -139,19 +139,19 @@ def _without_waits(settings: Settings, nodes: int) -> Settings:
 
 def _at_rest(world: World, settings: Settings, now: float) -> World:
     """Pods have started or stopped, and a budget that allows one disruption allows them all."""
-    picture = world.cluster
+    view = world.cluster
     budgets = [
         replace(each, disruptions_allowed=each.disruptions_allowed and _ANY_NUMBER)
-        for each in picture.budgets
+        for each in view.budgets
     ]
-    pods = [at_rest for pod in picture.pods if (at_rest := _pod_at_rest(pod, settings, now))]
+    pods = [at_rest for pod in view.pods if (at_rest := _pod_at_rest(pod, settings, now))]
     groups = tuple(
         replace(each, options=_without_timers(each.options), ends_one_at_a_time=False)
         for each in world.fleet.groups
     )
     return replace(
         world,
-        cluster=replace(picture, pods=pods, budgets=budgets, requests=()),
+        cluster=replace(view, pods=pods, budgets=budgets, requests=()),
         fleet=replace(world.fleet, groups=groups),
     )
 

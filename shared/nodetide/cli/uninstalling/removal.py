@@ -32,7 +32,7 @@ from nodetide.planning import (
 from nodetide.runtime import state_store
 from nodetide.runtime.cluster_autoscaler import running_cluster_autoscaler
 from nodetide.runtime.cluster_check import ClusterCheck
-from nodetide.runtime.lease import LeaseLost, Lock
+from nodetide.runtime.lease import LeaseLock, LeaseLost
 from nodetide.runtime.mode import why_cloud_pauses, why_cluster_pauses
 from nodetide.runtime.reporting.status import is_ours
 from nodetide.settings import Settings
@@ -53,7 +53,7 @@ class Removal:
         say: Callable[[str], None],
     ) -> None:
         self._cluster, self._cloud, self._settings, self._clock = cluster, cloud, settings, clock
-        self._lock = Lock(cluster, settings, clock)
+        self._lock = LeaseLock(cluster, settings, clock)
         self._check = ClusterCheck(cluster, cloud, settings, clock)
         self._say = say
         self._failures: list[str] = []
@@ -110,8 +110,8 @@ class Removal:
                 self._lock.release()
 
     def _has_cluster_autoscaler(self) -> bool:
-        picture, fleet = self._cluster.observe(), self._cloud.read_fleet()
-        return running_cluster_autoscaler(picture, fleet, self._settings) is not None
+        view, fleet = self._cluster.observe(), self._cloud.read_fleet()
+        return running_cluster_autoscaler(view, fleet, self._settings) is not None
 
     def _check_it_has_stopped(self) -> None:
         """Between its invocations the Lease is free, so that alone proves nothing."""
@@ -133,11 +133,11 @@ class Removal:
 
     def _unmark_nodes(self, fleet: Fleet, state: State) -> Inventory:
         for attempt in range(1, _TRIES + 1):
-            picture, stale = self._cluster.observe(), False
+            view, stale = self._cluster.observe(), False
             inventory = build_inventory(
-                World(picture, fleet), state, self._settings, self._clock.now()
+                World(view, fleet), state, self._settings, self._clock.now()
             )
-            rival = running_cluster_autoscaler(picture, fleet, self._settings)
+            rival = running_cluster_autoscaler(view, fleet, self._settings)
             for node in inventory.nodes:
                 with self._noting_failure():
                     try:

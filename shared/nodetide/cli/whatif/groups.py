@@ -18,7 +18,7 @@ from nodetide.model.selectors import Labels
 from nodetide.model.state import LearnedShape
 from nodetide.planning import build_inventory, learn_shapes, price_of
 from nodetide.runtime.autoscaler import Autoscaler
-from nodetide.runtime.results import Reading
+from nodetide.runtime.results import PassInput
 
 Sizer = Callable[[str, Group], Machine]
 """The node that a type gives with the cloud's default bootstrap, beside that group."""
@@ -41,14 +41,14 @@ class _Sizing(Protocol):
 
 
 def add_group(
-    reading: Reading,
+    reading: PassInput,
     name: str,
     instance_type: str,
     like: str | None = None,
     *,
     live: Autoscaler | None = None,
     from_zero: bool = False,
-) -> Reading:
+) -> PassInput:
     """The reading with one more group. With `live`, the cloud sizes and prices it."""
     size = live.size_type if live else offline_sizer(reading)
     model = model_group(reading, instance_type, like, size)
@@ -57,7 +57,7 @@ def add_group(
     return add_group_to(reading, group, live)
 
 
-def add_group_to(reading: Reading, group: Group, live: Autoscaler | None) -> Reading:
+def add_group_to(reading: PassInput, group: Group, live: Autoscaler | None) -> PassInput:
     fleet = reading.world.fleet
     if groups_named(group.id, fleet.display_names):
         raise BadInput(f"there is a group named {group.id} already")
@@ -68,7 +68,7 @@ def add_group_to(reading: Reading, group: Group, live: Autoscaler | None) -> Rea
 
 
 def new_group(
-    reading: Reading, name: str, instance_type: str, model: Group, size: Sizer, *, from_zero: bool
+    reading: PassInput, name: str, instance_type: str, model: Group, size: Sizer, *, from_zero: bool
 ) -> Group:
     weight = model.machines[0].weight
     minimum = 0 if from_zero else -(-model.size.minimum // weight)
@@ -84,14 +84,14 @@ def new_group(
     )
 
 
-def sensible_types(reading: Reading, like: Group) -> list[str]:
+def sensible_types(reading: PassInput, like: Group) -> list[str]:
     """Types that can be sized offline, that this group's pods can run on, and that it lacks."""
     own = {machine.instance_type for machine in like.machines}
     offered = _sizing(reading).alternatives_to(like.machines[0]) if own else []
     return [name for name in offered if name not in own]
 
 
-def model_group(reading: Reading, instance_type: str, like: str | None, size: Sizer) -> Group:
+def model_group(reading: PassInput, instance_type: str, like: str | None, size: Sizer) -> Group:
     """The one that `like` names, or else the largest of those most like a plain group."""
     fleet = reading.world.fleet
     usable = [each for each in fleet.groups if each.machines and each.zones and not each.problem]
@@ -120,7 +120,7 @@ def model_group(reading: Reading, instance_type: str, like: str | None, size: Si
     return min(usable, key=unlikeness)
 
 
-def _sizing(reading: Reading) -> _Sizing:
+def _sizing(reading: PassInput) -> _Sizing:
     cloud = "aws" if reading.settings.cloud_provider == "aws" else "oci"
     try:
         return cast(_Sizing, import_module(f"nodetide.clouds.{cloud}.sizing"))
@@ -128,7 +128,7 @@ def _sizing(reading: Reading) -> _Sizing:
         raise BadInput(f"sizing a type needs nodetide's {cloud} extra: {error}") from None
 
 
-def offline_sizer(reading: Reading) -> Sizer:
+def offline_sizer(reading: PassInput) -> Sizer:
     def size(instance_type: str, like: Group) -> Machine:
         try:
             return _sizing(reading).size_offline(instance_type, like)
@@ -152,7 +152,7 @@ def _bare(machine: Machine) -> Machine:
     return replace(machine, estimate=replace(machine.estimate, labels=labels, taints=()), weight=1)
 
 
-def _machine(reading: Reading, name: str, plain: Machine, model: Group, size: Sizer) -> Machine:
+def _machine(reading: PassInput, name: str, plain: Machine, model: Group, size: Sizer) -> Machine:
     """Where the model's estimate differs from the default bootstrap's, so does the new one."""
     theirs = min(model.machines, key=lambda each: each.estimate.capacity.get(CPU, 0))
     their_plain = _bare(theirs)
@@ -197,14 +197,14 @@ def _machine(reading: Reading, name: str, plain: Machine, model: Group, size: Si
     return replace(plain, estimate=estimate, estimated_usd_per_hour=price)
 
 
-def _seen_shape(reading: Reading, group: Group) -> NodeShape:
+def _seen_shape(reading: PassInput, group: Group) -> NodeShape:
     """Its real nodes also show the labels and taints that a boot script sets."""
     members = {instance.id for instance in group.size.instances}
-    picture = reading.world.cluster
-    nodes = [node for node in picture.nodes if node.instance_id in members]
+    view = reading.world.cluster
+    nodes = [node for node in view.nodes if node.instance_id in members]
     world = replace(
         reading.world,
-        cluster=replace(picture, nodes=nodes, pods=()),
+        cluster=replace(view, nodes=nodes, pods=()),
         fleet=replace(reading.world.fleet, groups=(group,)),
     )
     (inventoried,) = build_inventory(world, reading.state, reading.settings, reading.at).groups

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from nodetide.model import keys
-from nodetide.model.pods import Budget, Pod
+from nodetide.model.pods import Pod, PodDisruptionBudget
 from nodetide.model.storage import Claim, Storage
 from nodetide.planning import PodDisruptionBudgets
-from nodetide.runtime.results import Reading
+from nodetide.runtime.results import PassInput
 
 
 def waiting_copies(
-    reading: Reading, originals: Iterable[tuple[Pod, str]]
+    reading: PassInput, originals: Iterable[tuple[Pod, str]]
 ) -> tuple[list[Pod], Storage]:
     """For each pod and name, the pod that its controller would create. And their new claims."""
     storage = reading.world.cluster.storage
@@ -66,8 +66,8 @@ def is_stateful(pod: Pod) -> bool:
 
 
 def budgets_without(
-    budgets: Sequence[Budget], gone: Sequence[Pod], *, scaled: bool
-) -> list[Budget]:
+    budgets: Sequence[PodDisruptionBudget], gone: Sequence[Pod], *, scaled: bool
+) -> list[PodDisruptionBudget]:
     """As their controller would count them. `scaled` pods are no longer expected either."""
     lost = PodDisruptionBudgets(budgets).disruptions(pod for pod in gone if pod.ready)
     result = []

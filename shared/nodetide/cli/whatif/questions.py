@@ -17,7 +17,7 @@ from nodetide.model.groups import Group
 from nodetide.model.text import count_of
 from nodetide.planning import price_of
 from nodetide.runtime.autoscaler import Autoscaler
-from nodetide.runtime.results import Reading
+from nodetide.runtime.results import PassInput
 
 _GROUP = re.compile(r"([^=,]+?)\s*=\s*([\w.-]+)(?:\s*,\s*like\s*=\s*(.+?))?(\s*,\s*min\s*=\s*0)?")
 _SCALE = re.compile(r"([\w.]+)/(?:([\w.-]+)/)?([\w.-]+)\s*=\s*([0-9]{1,20})")
@@ -66,8 +66,8 @@ def read_options(options: Namespace) -> Asked:
 
 
 def suppose(
-    reading: Reading, asked: Asked, live: Autoscaler | None = None
-) -> tuple[Reading, list[Question]]:
+    reading: PassInput, asked: Asked, live: Autoscaler | None = None
+) -> tuple[PassInput, list[Question]]:
     """With `live`, the cloud sizes and prices the new groups."""
     reading, groups = _with_groups(reading, asked, live)
     reading, replicas = _with_replicas(reading, asked)
@@ -84,8 +84,8 @@ def _naming(option: str) -> Iterator[None]:
 
 
 def _with_groups(
-    before: Reading, asked: Asked, live: Autoscaler | None
-) -> tuple[Reading, list[Question]]:
+    before: PassInput, asked: Asked, live: Autoscaler | None
+) -> tuple[PassInput, list[Question]]:
     reading, questions = before, []
     size = live.size_type if live else offline_sizer(before)
     for option, (name, instance_type, like, from_zero) in asked.groups.items():
@@ -97,7 +97,7 @@ def _with_groups(
     return reading, questions
 
 
-def _about_group(group: Group, model: Group, reading: Reading) -> str:
+def _about_group(group: Group, model: Group, reading: PassInput) -> str:
     (machine,) = group.machines
     price = price_of(group, machine, reading.world)
     source = _PRICES.get(price.source, "the cloud's price")
@@ -108,11 +108,11 @@ def _about_group(group: Group, model: Group, reading: Reading) -> str:
     )
 
 
-def _with_replicas(reading: Reading, asked: Asked) -> tuple[Reading, list[Question]]:
-    picture, questions = reading.world.cluster, dict[Workload, Question]()
+def _with_replicas(reading: PassInput, asked: Asked) -> tuple[PassInput, list[Question]]:
+    view, questions = reading.world.cluster, dict[Workload, Question]()
     for option, (wanted, replicas) in asked.replicas.items():
         with _naming(option):
-            workload, pods = find_replicas(picture, wanted)
+            workload, pods = find_replicas(view, wanted)
             if workload in questions:
                 raise BadInput(f"{questions[workload].option} scales it too: give only one")
         reading = scale(reading, pods, replicas)
@@ -121,7 +121,7 @@ def _with_replicas(reading: Reading, asked: Asked) -> tuple[Reading, list[Questi
     return reading, list(questions.values())
 
 
-def _without_zones(reading: Reading, asked: Asked) -> tuple[Reading, Sequence[Question]]:
+def _without_zones(reading: PassInput, asked: Asked) -> tuple[PassInput, Sequence[Question]]:
     before, losses = reading.world, {}
     for option, zone in asked.zones.items():
         with _naming(option):

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from nodetide.cli.whatif.pods import budgets_without, is_stateful, waiting_copies
 from nodetide.model.errors import BadInput
 from nodetide.model.pods import Pod
-from nodetide.model.world import Picture
-from nodetide.runtime.results import Reading
+from nodetide.model.world import ClusterView
+from nodetide.runtime.results import PassInput
 
 _KINDS = {"ReplicaSet": "deploy", "StatefulSet": "sts"}
 _MOST_CANDIDATES = 8
@@ -27,10 +27,10 @@ class Workload(NamedTuple):
         return "/".join(filter(None, self))
 
 
-def find_replicas(picture: Picture, wanted: Workload) -> tuple[Workload, list[Pod]]:
+def find_replicas(view: ClusterView, wanted: Workload) -> tuple[Workload, list[Pod]]:
     """A pass reads no pod templates, so only a workload that has a pod can be found."""
     known: dict[Workload, list[Pod]] = {}
-    for pod in picture.pods:
+    for pod in view.pods:
         is_active = not (pod.finished or pod.released) and pod.deleted_at is None
         if is_active and pod.owner and (kind := _KINDS.get(pod.owner.kind)):
             name = pod.owner.name.removesuffix(f"-{pod.template_hash}")
@@ -48,9 +48,9 @@ def find_replicas(picture: Picture, wanted: Workload) -> tuple[Workload, list[Po
     return found[0], known[found[0]]
 
 
-def scale(reading: Reading, pods: list[Pod], replicas: int) -> Reading:
+def scale(reading: PassInput, pods: list[Pod], replicas: int) -> PassInput:
     """`pods` are all those of one workload."""
-    picture = reading.world.cluster
+    view = reading.world.cluster
     gone = _in_order_of_deletion(pods)[: max(len(pods) - replicas, 0)]
     newest = max(pods, key=lambda pod: (pod.created_at, pod.name))
     assert newest.owner
@@ -65,15 +65,15 @@ def scale(reading: Reading, pods: list[Pod], replicas: int) -> Reading:
     desired = Counter({pod.owner.uid: 0 for pod in pods if pod.owner})
     desired.update(p.owner.uid for p in pods if p.owner and p.key not in gone_keys)
     desired[newest.owner.uid] += len(added)
-    picture = replace(
-        picture,
-        pods=[*(pod for pod in picture.pods if pod.key not in gone_keys), *added],
+    view = replace(
+        view,
+        pods=[*(pod for pod in view.pods if pod.key not in gone_keys), *added],
         storage=storage,
-        controllers=picture.controllers | desired,
-        devices=picture.devices.without_consumers({pod.uid for pod in gone}),
-        budgets=budgets_without(picture.budgets, gone, scaled=True),
+        controllers=view.controllers | desired,
+        devices=view.devices.without_consumers({pod.uid for pod in gone}),
+        budgets=budgets_without(view.budgets, gone, scaled=True),
     )
-    return replace(reading, world=replace(reading.world, cluster=picture))
+    return replace(reading, world=replace(reading.world, cluster=view))
 
 
 def _in_order_of_deletion(pods: list[Pod]) -> list[Pod]:

@@ -15,9 +15,9 @@ from nodetide.model.pods import Pod
 from nodetide.model.reasons import ReasonCode
 from nodetide.model.selectors import NO_SCHEDULE, Taint
 from nodetide.model.state import State
-from nodetide.model.world import Picture, World
+from nodetide.model.world import ClusterView, World
 from nodetide.planning import build_inventory, learn_shapes, zonal_volumes
-from nodetide.runtime.results import Reading
+from nodetide.runtime.results import PassInput
 
 _SERVED = (
     ReasonCode.FITS,
@@ -61,19 +61,19 @@ def names_of_zone(world: World, zone: str) -> set[str]:
     raise BadInput(f"no group or node is in {zone}; the zones are {', '.join(known) or 'unknown'}")
 
 
-def lose_zone(reading: Reading, names: Collection[str]) -> tuple[Reading, Loss]:
-    world, picture = reading.world, reading.world.cluster
+def lose_zone(reading: PassInput, names: Collection[str]) -> tuple[PassInput, Loss]:
+    world, view = reading.world, reading.world.cluster
     ended = {i.id for g in world.fleet.groups for i in g.size.instances if i.zone in names} - {""}
-    lost = {n.name for n in picture.nodes if _zone_of(n) in names or n.instance_id in ended}
-    nodes = [node for node in picture.nodes if node.name in lost]
-    gone = [pod for pod in picture.pods if pod.node_name in lost]
+    lost = {n.name for n in view.nodes if _zone_of(n) in names or n.instance_id in ended}
+    nodes = [node for node in view.nodes if node.name in lost]
+    gone = [pod for pod in view.pods if pod.node_name in lost]
     work = [pod for pod in gone if _is_missed(pod)]
     recreated, storage = waiting_copies(
-        reading, ((pod, pod.name) for pod in work if not _why_not_recreated(pod, picture))
+        reading, ((pod, pod.name) for pod in work if not _why_not_recreated(pod, view))
     )
     others = (
         replace(pod, nominated_node=None) if pod.nominated_node in lost else pod
-        for pod in picture.pods
+        for pod in view.pods
         if pod.node_name not in lost
     )
     claims = {
@@ -81,23 +81,23 @@ def lose_zone(reading: Reading, names: Collection[str]) -> tuple[Reading, Loss]:
         for key, claim in storage.claims.items()
     }
     attachments = tuple(each for each in storage.attachments if each.node_name not in lost)
-    picture = replace(
-        picture,
-        nodes=[node for node in picture.nodes if node.name not in lost],
+    view = replace(
+        view,
+        nodes=[node for node in view.nodes if node.name not in lost],
         pods=[*others, *recreated],
         storage=replace(storage, claims=claims, attachments=attachments),
-        devices=picture.devices.without_consumers({pod.uid for pod in gone}),
-        budgets=budgets_without(picture.budgets, gone, scaled=False),
+        devices=view.devices.without_consumers({pod.uid for pod in gone}),
+        budgets=budgets_without(view.budgets, gone, scaled=False),
     )
     fleet = replace(world.fleet, groups=tuple(_without(each, names) for each in world.fleet.groups))
-    world = replace(world, cluster=picture, fleet=fleet)
+    world = replace(world, cluster=view, fleet=fleet)
     changed = replace(reading, world=world, state=_state_after(reading, names))
     return changed, Loss(names, nodes, work)
 
 
-def before_deletion(reading: Reading, losses: Iterable[Loss]) -> Reading:
+def before_deletion(reading: PassInput, losses: Iterable[Loss]) -> PassInput:
     """With the lost Nodes still there. They count in topology spreads, and as unready."""
-    picture = reading.world.cluster
+    view = reading.world.cluster
     silent = [
         Node(
             node.name,
@@ -110,12 +110,12 @@ def before_deletion(reading: Reading, losses: Iterable[Loss]) -> Reading:
         for loss in losses
         for node in loss.nodes
     ]
-    picture = replace(picture, nodes=[*picture.nodes, *silent])
-    return replace(reading, world=replace(reading.world, cluster=picture))
+    view = replace(view, nodes=[*view.nodes, *silent])
+    return replace(reading, world=replace(reading.world, cluster=view))
 
 
 def lost_pods(
-    loss: Loss, picture: Picture, verdicts: Sequence[PodVerdict], earlier: Sequence[PodVerdict]
+    loss: Loss, view: ClusterView, verdicts: Sequence[PodVerdict], earlier: Sequence[PodVerdict]
 ) -> Iterator[LostPod]:
     """Those that no controller recreates, or that a plan finds no node for.
 
@@ -126,10 +126,10 @@ def lost_pods(
         for plan in (verdicts, earlier)
     )
     for pod in sorted(loss.pods, key=lambda pod: pod.key):
-        if why := _why_not_recreated(pod, picture):
+        if why := _why_not_recreated(pod, view):
             yield LostPod(pod.key, why)
         elif verdict := unserved.get(pod.key):
-            volumes = zonal_volumes(pod, picture.storage)
+            volumes = zonal_volumes(pod, view.storage)
             held = next((str(each) for each in volumes if each.zones <= set(loss.names)), None)
             yield LostPod(pod.key, held or _causes(verdict))
         elif verdict := at_first.get(pod.key):
@@ -151,10 +151,10 @@ def _is_missed(pod: Pod) -> bool:
     return not (pod.finished or pod.is_daemon or pod.is_mirror or is_replaced)
 
 
-def _why_not_recreated(pod: Pod, picture: Picture) -> str | None:
+def _why_not_recreated(pod: Pod, view: ClusterView) -> str | None:
     if pod.owner is None:
         return "it has no controller"
-    job = picture.jobs.get(pod.owner.uid)
+    job = view.jobs.get(pod.owner.uid)
     return "its Job has no retry left" if job and job.retries_for(pod) == 0 else None
 
 
@@ -170,7 +170,7 @@ def _without(group: Group, names: Collection[str]) -> Group:
     return replace(group, zones=zones, size=replace(left, target=target))
 
 
-def _state_after(reading: Reading, names: Collection[str]) -> State:
+def _state_after(reading: PassInput, names: Collection[str]) -> State:
     """What the lost nodes showed of their groups is kept, and those groups' orders are not."""
     inventory = build_inventory(reading.world, reading.state, reading.settings, reading.at)
     states = dict(reading.state.groups)

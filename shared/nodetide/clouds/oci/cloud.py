@@ -18,7 +18,7 @@ from nodetide.clouds.oci.instances import read_launch_times, read_terminated
 from nodetide.clouds.oci.node_pools import NodePools
 from nodetide.clouds.oci.ocids import is_pool, kind_of, not_a_pool, region_of
 from nodetide.clouds.oci.oke_access import cluster_access
-from nodetide.clouds.oci.pools import Kind, Pool
+from nodetide.clouds.oci.pools import Pool, PoolApi
 from nodetide.clouds.oci.sizing import plain_machine, split_type
 from nodetide.clouds.oci.work import is_recent
 from nodetide.clouds.protocol import WRITE_SECONDS, ClusterAccess, Location
@@ -47,7 +47,7 @@ class OciCloud:
         self._clients = clients = clients or Clients.from_environment(clock)
         self._cluster = settings.cluster_name if kind_of(settings.cluster_name) == "cluster" else ""
         pools = InstancePools(clients)
-        self._kinds: dict[str, Kind] = {"nodepool": NodePools(clients), "instancepool": pools}
+        self._kinds: dict[str, PoolApi] = {"nodepool": NodePools(clients), "instancepool": pools}
         self._drift = Drift(clients, pools) if settings.replace_drifted else None
         self._discovery = Discovery(settings, self._kinds, clock, clients)
         self._shapes = Shapes(clients)
@@ -184,7 +184,7 @@ class OciCloud:
             group = Group(pool_id, size, problem=problem, keeps_stopped=True, display_name=name)
             return _Found(group, [], paused)
 
-    def _kind(self, pool_id: str) -> Kind:
+    def _kind(self, pool_id: str) -> PoolApi:
         if not is_pool(pool_id):
             raise Refused(not_a_pool(pool_id))
         return self._kinds[kind_of(pool_id)]

@@ -7,7 +7,7 @@ from functools import cached_property
 from nodetide.clouds.oci import operations, wire
 from nodetide.clouds.oci.clients import Call, Clients
 from nodetide.clouds.oci.ocids import is_display_name, is_pool, not_a_pool
-from nodetide.clouds.oci.pools import Kind, is_deleted
+from nodetide.clouds.oci.pools import PoolApi, is_deleted
 from nodetide.model.clock import Clock
 from nodetide.model.errors import BadInput, Refused
 from nodetide.model.groups import resolve_group
@@ -16,7 +16,7 @@ from nodetide.settings import Bounds, PoolRule, Settings
 
 class Discovery:
     def __init__(
-        self, settings: Settings, kinds: Mapping[str, Kind], clock: Clock, clients: Clients
+        self, settings: Settings, kinds: Mapping[str, PoolApi], clock: Clock, clients: Clients
     ) -> None:
         self._rules = settings.auto_discovery.pools
         self._named = {each.id: Bounds(each.minimum, each.maximum) for each in settings.nodes}

@@ -9,7 +9,7 @@ from nodetide.clouds.oci import wire
 from nodetide.clouds.oci.hardware import Shapes
 from nodetide.clouds.oci.kubelet import DISK_TAG, LABELS_TAG, TAINTS_TAG, read_kubelet
 from nodetide.clouds.oci.machines import estimate_machine
-from nodetide.clouds.oci.pools import Kind, Pool, digest, zone_name
+from nodetide.clouds.oci.pools import Pool, PoolApi, digest, zone_name
 from nodetide.clouds.protocol import MAX_NODE_AGE_TAG
 from nodetide.model import keys
 from nodetide.model.durations import parse_non_negative_duration
@@ -27,7 +27,9 @@ def size_of(pool: Pool, bounds: Bounds) -> Size:
     return Size(bounds.minimum, pool.target, bounds.maximum, pool.instances, pool.version)
 
 
-def read_group(pool: Pool, bounds: Bounds, kind: Kind, shapes: Shapes) -> tuple[Group, list[str]]:
+def read_group(
+    pool: Pool, bounds: Bounds, kind: PoolApi, shapes: Shapes
+) -> tuple[Group, list[str]]:
     """The group and its warnings. Raises if its machines cannot be worked out."""
     launches = {digest(launch): launch for launch in kind.launches(pool)}
     machines: dict[str, Machine] = {}
@@ -92,14 +94,14 @@ def read_group(pool: Pool, bounds: Bounds, kind: Kind, shapes: Shapes) -> tuple[
     return group, [f"group {group.title}: {fault}" for fault in dict.fromkeys(faults)]
 
 
-def _cycling(pool: Pool, kind: Kind) -> str | None:
+def _cycling(pool: Pool, kind: PoolApi) -> str | None:
     if not (pool.changing and isinstance(pool.described, wire.NodePool)):
         return None
     jobs = {each.operation_type for each in kind.work_under_way(pool)}
     return "OKE is cycling its nodes" if "NODEPOOL_CYCLING" in jobs else None
 
 
-def _launch_failure(pool: Pool, kind: Kind) -> LaunchFailure | None:
+def _launch_failure(pool: Pool, kind: PoolApi) -> LaunchFailure | None:
     if pool.delivered >= pool.target:
         return None
     return LaunchFailure(None, pool.failed_slot) if pool.failed_slot else kind.failed_work(pool)

@@ -75,7 +75,7 @@ class Pool(Struct, frozen=True, kw_only=True):
         return digest([self.etag, self.target, [each.id for each in self.instances if each.counts]])
 
 
-class Kind(Protocol):
+class PoolApi(Protocol):
     """One kind of pool. A write times out within `seconds`."""
 
     def summaries(self, rule: PoolRule) -> Sequence[wire.PoolSummary]: ...

@@ -9,7 +9,7 @@ from nodetide.cluster.decode.common import (
 )
 from nodetide.cluster.wire import nodes, workloads
 from nodetide.model.nodes import Node, NodeCondition, NodeShape
-from nodetide.model.pods import Budget
+from nodetide.model.pods import PodDisruptionBudget
 from nodetide.model.selectors import Labels, Taint
 
 _UNFIT = ("DiskPressure", "NetworkUnavailable")
@@ -77,9 +77,9 @@ def _silent_since(source: nodes.Node) -> float | None:
     return None
 
 
-def budget(source: workloads.Budget) -> Budget:
+def budget(source: workloads.Budget) -> PodDisruptionBudget:
     spec, status = source.spec, source.status
-    return Budget(
+    return PodDisruptionBudget(
         namespace=namespace_of(source.metadata),
         name=source.metadata.name,
         selector=selector(spec.selector),

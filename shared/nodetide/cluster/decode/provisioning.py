@@ -11,13 +11,13 @@ from nodetide.cluster.wire import provisioning as wire
 from nodetide.cluster.wire.workloads import RuntimeClass, Template
 from nodetide.model import keys
 from nodetide.model.pods import Pod
-from nodetide.model.requests import Condition, PodSet, Request
+from nodetide.model.requests import Condition, PodSet, ProvisioningRequest
 
 
-def request(source: wire.Request) -> Request:
+def request(source: wire.Request) -> ProvisioningRequest:
     metadata, spec = source.metadata, source.spec
     parameters, created_at = known_parameters(spec), metadata.creation_timestamp
-    return Request(
+    return ProvisioningRequest(
         namespace=namespace_of(metadata),
         name=metadata.name,
         uid=metadata.uid or f"{namespace_of(metadata)}/{metadata.name}",

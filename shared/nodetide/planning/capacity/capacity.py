@@ -40,18 +40,18 @@ class Capacity:
     """Holds only the nodes that have a Node, until `add_ordered_nodes`."""
 
     def __init__(self, inventory: Inventory) -> None:
-        self.inventory, picture = inventory, inventory.cluster
-        self._daemons = daemon_pods(picture.daemon_sets, inventory.state.daemon_sizes)
+        self.inventory, view = inventory, inventory.cluster
+        self._daemons = daemon_pods(view.daemon_sets, inventory.state.daemon_sizes)
         built = (template_of(each, self._daemons, inventory.world) for each in inventory.groups)
         self.templates = [template for template in built if template]
         self.template_of = {template.group: template for template in self.templates}
-        self._labels_groups = any(each.wants_one_group for each in picture.requests)
+        self._labels_groups = any(each.wants_one_group for each in view.requests)
         for template in self.templates if self._labels_groups else ():
             template.by_zone = {
                 zone: NodeTemplate(_in_group(each.shape, template.id), each.residents, each.free)
                 for zone, each in template.by_zone.items()
             }
-        self.storage = with_new_node_storage(picture.storage, self.templates)
+        self.storage = with_new_node_storage(view.storage, self.templates)
         self.platforms = Platforms(inventory, self.templates)
         self.upcoming: dict[str, list[int]] = {}
         """By group, the nodes that are starting or have yet to appear."""
@@ -77,7 +77,7 @@ class Capacity:
         pairs = [self._as_simulated(node) for node in inventory.nodes]
         nodes, pods = [node for node, _ in pairs], [pods for _, pods in pairs]
         self.simulation = Simulation(
-            nodes, pods, self.storage, picture.namespaces, inventory.scoring, picture.devices
+            nodes, pods, self.storage, view.namespaces, inventory.scoring, view.devices
         )
         coming = {index for indices in self.upcoming.values() for index in indices}
         for node in inventory.nodes:

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from nodetide.model.disruptions import RemovalReason
-from nodetide.model.pods import Budget, Pod
+from nodetide.model.pods import Pod, PodDisruptionBudget
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.planning.disruption.evictions import grace_of
 from nodetide.planning.disruption.node_budgets import Limit, NodeBudgets, tightest, why_none_left
@@ -36,7 +36,7 @@ class DisruptionBudget:
         self._inventory, self._settings, self._now = inventory, inventory.settings, inventory.now
         self._removals = self._drains = 0
         self._empty: Counter[NodeGroup | None] = Counter()
-        self._promised: Counter[Budget] = Counter()
+        self._promised: Counter[PodDisruptionBudget] = Counter()
         self._is_going_to_sleep = False
         self._starting: dict[tuple[str, ...], Pod | None] = {}
         draining = inventory.draining()
@@ -127,7 +127,7 @@ class DisruptionBudget:
             left = self._settings.max_drain_parallelism - self._drains - reserved
             yield Limit(left, Reason(ReasonCode.QUEUED, "--max-drain-parallelism is reached"))
 
-    def _disruptions(self, work: Sequence[Pod]) -> Counter[Budget]:
+    def _disruptions(self, work: Sequence[Pod]) -> Counter[PodDisruptionBudget]:
         """A successor that comes first brings the allowance for its pod's eviction."""
         return self._inventory.budgets.disruptions(p for p in work if not surges(p, self._settings))
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import cached_property
 
-from nodetide.model.pods import Budget, Pod
+from nodetide.model.pods import Pod, PodDisruptionBudget
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.disruption.blockers import would_return
@@ -78,7 +78,7 @@ class PassiveBudgets:
         ).any()
 
     @cached_property
-    def _short(self) -> set[Budget]:
+    def _short(self) -> set[PodDisruptionBudget]:
         """Budgets with a pod that has no room, and will be bought none."""
         placed = {pod.uid for pods in self._capacity.expected.values() for pod in pods}
         waiting = (p for p in self._inventory.unbound if p.unschedulable and p.uid not in placed)

@@ -29,9 +29,9 @@ _SHARED = {"ReadWriteMany", "ReadOnlyMany"}
 
 class Surges:
     def __init__(self, inventory: Inventory) -> None:
-        self._inventory, self._picture = inventory, inventory.cluster
+        self._inventory, self._view = inventory, inventory.cluster
         self._settings, self._now = inventory.settings, inventory.now
-        self._is_frozen = inventory.mode.forced_only or bool(self._picture.unread)
+        self._is_frozen = inventory.mode.forced_only or bool(self._view.unread)
         """A pod that was released now would be restored in the next pass."""
         self._released_now: set[tuple[str, ...]] = set()
 
@@ -58,7 +58,7 @@ class Surges:
     def succeeded_at(self, pod: Pod) -> float | None:
         """When enough others are available without this released pod. None until they are Ready."""
         assert pod.released and pod.owner
-        wanted = min(pod.released.replicas, self._picture.controllers.get(pod.owner.uid, 1))
+        wanted = min(pod.released.replicas, self._view.controllers.get(pod.owner.uid, 1))
         since = sorted(each.ready_since for each in self._serving(pod))
         if len(since) < max(wanted, 1):
             return None
@@ -119,7 +119,7 @@ class Surges:
 
     def _why_restored(self, pod: Pod, node: NodeInfo, why_none_goes_on: str | None) -> str | None:
         assert pod.owner
-        if self._picture.controllers.get(pod.owner.uid) == 0:
+        if self._view.controllers.get(pod.owner.uid) == 0:
             return "its ReplicaSet is scaled to zero"
         if self._is_rolling_out(pod):
             return "its Deployment is rolling out"
@@ -143,7 +143,7 @@ class Surges:
         if self._is_rolling_out(pod):
             yield "its Deployment is rolling out"
         for name in pod.claims:
-            claim = self._picture.storage.claims.get(f"{pod.shape.namespace}/{name}")
+            claim = self._view.storage.claims.get(f"{pod.shape.namespace}/{name}")
             is_ephemeral = name.startswith(f"{pod.name}-")
             if not is_ephemeral and (claim is None or _SHARED.isdisjoint(claim.access_modes)):
                 yield f"two copies cannot share its claim {name}"
@@ -162,18 +162,18 @@ class Surges:
         if not (pod.owner and pod.owner.kind == "ReplicaSet" and pod.template_hash):
             return None
         namespace, _, name = workload_of(pod)
-        return self._picture.deployments.get(f"{namespace}/{name}")
+        return self._view.deployments.get(f"{namespace}/{name}")
 
     def _is_rolling_out(self, pod: Pod) -> bool:
         if not (pod.owner and (deployment := self._deployment(pod))):
             return False
-        revision = self._picture.revisions.get(pod.owner.uid, deployment.revision)
+        revision = self._view.revisions.get(pod.owner.uid, deployment.revision)
         return deployment.has_old_replicas or revision != deployment.revision
 
     def _services(self, pod: Pod) -> dict[str, Selector]:
         return {
             f"Service {key}": each.selector
-            for key, each in self._picture.services.items()
+            for key, each in self._view.services.items()
             if each.namespace == pod.shape.namespace
             if each.selector and each.selector.matches(pod.shape.labels)
         }

@@ -11,7 +11,7 @@ from nodetide.model.nodes import NodeChange
 from nodetide.model.plan import Release, Terminate
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.selectors import NO_EXECUTE, Taint
-from nodetide.model.world import Picture
+from nodetide.model.world import ClusterView
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.capacity.minimums import Minimums, surplus
 from nodetide.planning.capacity.zones import zones_kept_even
@@ -32,14 +32,14 @@ from nodetide.planning.inventory.pods import is_on_every_node
 _OUT_OF_SERVICE = Taint(keys.OUT_OF_SERVICE_TAINT, "nodeshutdown", NO_EXECUTE)
 
 
-def awaiting_confirmation(picture: Picture, fleet: Fleet) -> list[str]:
+def awaiting_confirmation(view: ClusterView, fleet: Fleet) -> list[str]:
     """The instances, out of service, whose silent Nodes nodetide removes and are still in use."""
-    silent = (n for n in picture.nodes if n.silent_since and not n.taint(_OUT_OF_SERVICE.key))
+    silent = (n for n in view.nodes if n.silent_since and not n.taint(_OUT_OF_SERVICE.key))
     ids = {n.name: n.instance_id for n in silent if forced_record_on(n) or own_drain(n)}
     if not ids:
         return []
-    used = {pod.node_name for pod in picture.pods if not is_on_every_node(pod)}
-    used |= {each.node_name for each in picture.storage.attachments}
+    used = {pod.node_name for pod in view.pods if not is_on_every_node(pod)}
+    used |= {each.node_name for each in view.storage.attachments}
     running = {each.id for group in fleet.groups for each in group.size.instances if each.counts}
     return sorted(id_ for name, id_ in ids.items() if id_ and name in used and id_ not in running)
 

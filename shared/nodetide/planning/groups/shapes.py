@@ -13,7 +13,7 @@ from nodetide.model.pods import DaemonSet, Pod, PodShape
 from nodetide.model.selectors import Labels
 from nodetide.model.state import DaemonSize, LearnedShape
 from nodetide.model.storage import Storage
-from nodetide.model.world import Picture
+from nodetide.model.world import ClusterView
 from nodetide.planning.inventory import readiness
 from nodetide.planning.inventory.node_groups import NodeGroup
 from nodetide.planning.inventory.nodes import NodeInfo
@@ -24,7 +24,7 @@ OWN_ZONE = "{zone}"
 _DEVICE_SAMPLES = 3
 
 
-def learn_shapes(group: NodeGroup, picture: Picture) -> None:
+def learn_shapes(group: NodeGroup, view: ClusterView) -> None:
     """A shape is dropped once no node has shown it for --node-info-cache-expire-time."""
     estimates = {machine.instance_type: machine.estimate for machine in group.cloud.machines}
     samples: defaultdict[str, list[NodeInfo]] = defaultdict(list)
@@ -48,7 +48,7 @@ def learn_shapes(group: NodeGroup, picture: Picture) -> None:
         if kind in estimates and age <= group.settings.node_info_cache_expire_time:
             shapes[kind] = replace(learned, unseen_since=since)
     for kind, nodes in samples.items():
-        shapes[kind] = _common_shape(group, nodes, estimates[kind], shapes.get(kind), picture)
+        shapes[kind] = _common_shape(group, nodes, estimates[kind], shapes.get(kind), view)
     group.remember(shapes=shapes)
 
 
@@ -77,7 +77,7 @@ def _common_shape(
     nodes: Sequence[NodeInfo],
     estimate: NodeShape,
     before: LearnedShape | None,
-    picture: Picture,
+    view: ClusterView,
 ) -> LearnedShape:
     now = group.now
     newest = max(nodes, key=lambda node: (node.obj.created_at, node.obj.name))
@@ -116,7 +116,7 @@ def _common_shape(
         tuple(pod.shape.requests for pod in mirrors),
         max(born_at, before.taught_by if before else 0),
         tuple(sorted(doubted)),
-        storage=_own_storage(nodes, picture.storage, before.storage if before else {}),
+        storage=_own_storage(nodes, view.storage, before.storage if before else {}),
         devices=_common_devices(group, nodes, estimate, before),
     )
 

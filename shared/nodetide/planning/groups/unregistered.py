@@ -2,7 +2,7 @@
 
 from nodetide.model.groups import Instance
 from nodetide.model.plan import Discard
-from nodetide.model.world import Picture
+from nodetide.model.world import ClusterView
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.node_groups import NodeGroup
@@ -19,13 +19,13 @@ def remove_unregistered(inventory: Inventory, plan: PlanBuilder) -> None:
             _review(group, inventory, plan)
 
 
-def _note_local_claims(group: NodeGroup, picture: Picture) -> None:
+def _note_local_claims(group: NodeGroup, view: ClusterView) -> None:
     claims = {
         n.instance.id: min(n.local_claims) for n in group.nodes if n.instance and n.local_claims
     }
     if before := group.state.local_claims:
-        bound = {volume.claim_key for volume in picture.storage.volumes.values()}
-        is_unread = "persistentvolumes" in picture.unread
+        bound = {volume.claim_key for volume in view.storage.volumes.values()}
+        is_unread = "persistentvolumes" in view.unread
         ids = before.keys() & {each.id for each in group.size.instances}
         claims = {n: before[n] for n in sorted(ids) if is_unread or before[n] in bound} | claims
     group.remember(local_claims=claims)

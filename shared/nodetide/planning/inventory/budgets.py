@@ -3,19 +3,21 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from nodetide.model.pods import Budget, Pod, PodShape
+from nodetide.model.pods import Pod, PodDisruptionBudget, PodShape
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.scheduling.shape_index import SelectorIndex
 
 
 class PodDisruptionBudgets:
-    def __init__(self, budgets: Sequence[Budget]) -> None:
-        self._by_namespace: defaultdict[str, SelectorIndex[Budget]] = defaultdict(SelectorIndex)
+    def __init__(self, budgets: Sequence[PodDisruptionBudget]) -> None:
+        self._by_namespace: defaultdict[str, SelectorIndex[PodDisruptionBudget]] = defaultdict(
+            SelectorIndex
+        )
         for budget in budgets:
             self._by_namespace[budget.namespace].add(budget.selector, budget)
-        self._covering: dict[PodShape, list[Budget]] = {}
+        self._covering: dict[PodShape, list[PodDisruptionBudget]] = {}
 
-    def covering(self, pod: Pod) -> list[Budget]:
+    def covering(self, pod: Pod) -> list[PodDisruptionBudget]:
         shape = pod.shape
         if shape not in self._covering:
             near = self._by_namespace[shape.namespace].candidates(shape.labels)
@@ -38,7 +40,7 @@ class PodDisruptionBudgets:
                 )
         return None
 
-    def disruptions(self, pods: Iterable[Pod]) -> Counter[Budget]:
+    def disruptions(self, pods: Iterable[Pod]) -> Counter[PodDisruptionBudget]:
         """What evicting all of them would take from each budget."""
         return Counter(
             budget
@@ -53,6 +55,6 @@ def _is_guarded(pod: Pod) -> bool:
     return pod.phase != "Pending" and pod.deleted_at is None
 
 
-def _counts_against(pod: Pod, budget: Budget) -> bool:
+def _counts_against(pod: Pod, budget: PodDisruptionBudget) -> bool:
     healthy_enough = budget.current_healthy >= budget.desired_healthy > 0
     return pod.ready or not (budget.always_evicts_unhealthy or healthy_enough)

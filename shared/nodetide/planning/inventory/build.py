@@ -15,7 +15,7 @@ from nodetide.model.mode import ACTIVE, Mode
 from nodetide.model.pods import Job, Pod
 from nodetide.model.scoring import Scoring
 from nodetide.model.state import GroupState, State
-from nodetide.model.world import Picture, World
+from nodetide.model.world import ClusterView, World
 from nodetide.planning.inventory.annotations import DrainRecord, forced_record_on, own_drain
 from nodetide.planning.inventory.budgets import PodDisruptionBudgets
 from nodetide.planning.inventory.claims import ResourceClaims
@@ -53,7 +53,7 @@ class Inventory:
     unbound: list[Pod]
 
     @property
-    def cluster(self) -> Picture:
+    def cluster(self) -> ClusterView:
         return self.world.cluster
 
     @property
@@ -237,11 +237,11 @@ def _status(node: NodeInfo, settings: Settings, now: float) -> tuple[Status, str
     return ("starting", ONLY_HELD) if is_held(obj) else ("ready", "")
 
 
-def _note_job_failures(nodes: list[NodeInfo], picture: Picture) -> None:
+def _note_job_failures(nodes: list[NodeInfo], view: ClusterView) -> None:
     """Drains under way take a Job's retries first. One that cannot be read may have none."""
-    jobs = picture.jobs
-    if "jobs" in picture.unread:
-        owners = (pod.owner for pod in picture.pods)
+    jobs = view.jobs
+    if "jobs" in view.unread:
+        owners = (pod.owner for pod in view.pods)
         jobs = {owner.uid: Job(retries=0) for owner in owners if owner and owner.kind == "Job"}
     spent: Counter[str] = Counter()
     for node in sorted(nodes, key=lambda node: (not node.forced, not node.drain)) if jobs else ():
@@ -251,10 +251,10 @@ def _note_job_failures(nodes: list[NodeInfo], picture: Picture) -> None:
 
 
 def _note_local_data(
-    nodes: list[NodeInfo], pods: dict[str | None, list[Pod]], picture: Picture, now: float
+    nodes: list[NodeInfo], pods: dict[str | None, list[Pod]], view: ClusterView, now: float
 ) -> None:
-    claims = local_claims([node.obj for node in nodes], pods, picture.storage)
-    unread = picture.unread.get("persistentvolumes")
+    claims = local_claims([node.obj for node in nodes], pods, view.storage)
+    unread = view.unread.get("persistentvolumes")
     for node in nodes:
         if node.name in claims:
             node.local_claims = claims[node.name]

@@ -6,7 +6,7 @@ from collections.abc import Container, Sequence
 from nodetide.model.devices import TAINTED, ClaimSpec, DeviceId, Devices, ResourceClaim
 from nodetide.model.pods import Pod
 from nodetide.model.selectors import NodeTerm
-from nodetide.model.world import Picture
+from nodetide.model.world import ClusterView
 from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.scheduling.devices.matching import Matcher
 from nodetide.scheduling.devices.needs import NeedsReader
@@ -35,7 +35,7 @@ class ResourceClaims:
         terms = (t for c in existing if pod.uid not in c.reserved_for for t in _node_terms(c))
         return [*(spec for _, spec in claims), *terms]
 
-    def note_on(self, nodes: Sequence[NodeInfo], picture: Picture) -> None:
+    def note_on(self, nodes: Sequence[NodeInfo], view: ClusterView) -> None:
         """Sets each node's fields for devices and claims."""
         reserved = defaultdict(list)
         for claim in self._devices.claims.values():
@@ -77,7 +77,7 @@ class ResourceClaims:
                 if why := self._why_kept(pod, {*own, *local}, features):
                     node.kept_by_claims[pod.uid] = f"{pod.key} cannot be moved: {why}"
         if unallocated:
-            _allocate(unallocated, picture)
+            _allocate(unallocated, view)
 
     def _why_kept(self, pod: Pod, own: Container[DeviceId], features: Sequence[str]) -> str | None:
         if features:
@@ -98,11 +98,11 @@ def _allocated(claims: Sequence[ResourceClaim]) -> list[DeviceId]:
     return [each for claim in claims if claim.allocation for each in claim.allocation.devices]
 
 
-def _allocate(unallocated: dict[NodeInfo, list[Pod]], picture: Picture) -> None:
+def _allocate(unallocated: dict[NodeInfo, list[Pod]], view: ClusterView) -> None:
     """For bound pods whose allocation has yet to be seen."""
     nodes = [node.obj for node in unallocated]
     others = [[p for p in node.pods if p.uid in node.held_devices] for node in unallocated]
-    simulation = Simulation(nodes, others, picture.storage, {}, devices=picture.devices)
+    simulation = Simulation(nodes, others, view.storage, {}, devices=view.devices)
     for index, (node, pods) in enumerate(unallocated.items()):
         for pod in sorted(pods, key=lambda pod: pod.key):
             before = simulation.taken_devices(index)

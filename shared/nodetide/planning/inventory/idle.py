@@ -7,7 +7,7 @@ from functools import cached_property
 from nodetide.model import keys
 from nodetide.model.controls import format_time
 from nodetide.model.pods import Pod
-from nodetide.model.requests import Request
+from nodetide.model.requests import ProvisioningRequest
 from nodetide.model.state import Idle
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.pods import is_expendable, is_overdue, is_passive, scale_up_delay
@@ -26,7 +26,7 @@ _UNJUDGED_SECONDS = 10
 class Idleness:
     """Lost state cannot wake the cluster."""
 
-    def __init__(self, inventory: Inventory, open_requests: Sequence[Request]) -> None:
+    def __init__(self, inventory: Inventory, open_requests: Sequence[ProvisioningRequest]) -> None:
         self._inventory, settings, now = inventory, inventory.settings, inventory.now
         self.why_awake: str | None = "--sleep-after is off"
         self.warnings: list[str] = []

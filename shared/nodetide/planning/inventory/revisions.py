@@ -13,11 +13,11 @@ _CONTROLLERS = frozenset({"replicasets", "replicationcontrollers", "statefulsets
 
 def follow_revisions(inventory: Inventory, pods: Sequence[Pod]) -> Revisions | None:
     """The first pass only notes what there is, so lost state wakes nothing."""
-    picture, settings, now = inventory.cluster, inventory.settings, inventory.now
+    view, settings, now = inventory.cluster, inventory.settings, inventory.now
     before = inventory.state.revisions
-    if not _CONTROLLERS.isdisjoint(picture.unread):
+    if not _CONTROLLERS.isdisjoint(view.unread):
         return before
-    digests = {uid: _digest(uid, revision) for uid, revision in picture.revisions.items()}
+    digests = {uid: _digest(uid, revision) for uid, revision in view.revisions.items()}
     passive = [
         (digests[pod.owner.uid], pod)
         for pod in pods

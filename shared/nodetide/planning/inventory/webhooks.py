@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nodetide.model.admission import Webhook
 from nodetide.model.selectors import Labels
-from nodetide.model.world import Picture
+from nodetide.model.world import ClusterView
 from nodetide.planning.inventory.build import Inventory
 from nodetide.settings import Settings
 
@@ -54,10 +54,10 @@ def webhooks_against_sleep(inventory: Inventory) -> Iterator[str]:
 
 def sleeping_webhooks(inventory: Inventory) -> Iterator[tuple[Webhook, str | None]]:
     """Those whose pods would sleep, each with a call that it would refuse and waking needs."""
-    picture, settings = inventory.cluster, inventory.settings
-    for webhook in sorted(picture.webhooks, key=lambda each: (each.name, each.service)):
-        if not _outlasts_sleep(webhook, picture, inventory):
-            yield webhook, next(_refusals(webhook, picture.namespaces, settings), None)
+    view, settings = inventory.cluster, inventory.settings
+    for webhook in sorted(view.webhooks, key=lambda each: (each.name, each.service)):
+        if not _outlasts_sleep(webhook, view, inventory):
+            yield webhook, next(_refusals(webhook, view.namespaces, settings), None)
 
 
 def _refusals(webhook: Webhook, namespaces: dict[str, Labels], settings: Settings) -> Iterator[str]:
@@ -73,8 +73,8 @@ def _refusals(webhook: Webhook, namespaces: dict[str, Labels], settings: Setting
             yield f"{operation.lower()} {resource}"
 
 
-def _outlasts_sleep(webhook: Webhook, picture: Picture, inventory: Inventory) -> bool:
-    service = picture.services.get(webhook.service)
+def _outlasts_sleep(webhook: Webhook, view: ClusterView, inventory: Inventory) -> bool:
+    service = view.services.get(webhook.service)
     if service is None or service.is_external or service.selector is None:
         return service is not None and service.is_external
     return any(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from nodetide.model.pods import Pod
-from nodetide.model.world import Picture
+from nodetide.model.world import ClusterView
 from nodetide.planning.inventory.pods import LONG_RUNNING
 from nodetide.planning.provisioning.demand import PodBatch, wide_keys_of
 from nodetide.planning.provisioning.gangs import Gang
@@ -17,17 +17,17 @@ _LONGEST_CREATION = 300
 """No pod waits longer for the others, since a Job may keep replacing some."""
 
 
-def is_divisible(gang: Gang, picture: Picture) -> bool:
+def is_divisible(gang: Gang, view: ClusterView) -> bool:
     """Each of its pods is of use without the others."""
-    return all(_works_alone(pod, picture) for batch in gang.members for pod in batch.pods)
+    return all(_works_alone(pod, view) for batch in gang.members for pod in batch.pods)
 
 
-def split_by_job(batches: Iterable[PodBatch], picture: Picture) -> Iterator[PodBatch]:
+def split_by_job(batches: Iterable[PodBatch], view: ClusterView) -> Iterator[PodBatch]:
     """Two runs of one manifest make pods that are alike, but do not need each other."""
     for batch in batches:
         parts: defaultdict[str, list[Pod]] = defaultdict(list)
         for pod in batch.pods if wide_keys_of(batch.shape.affinity) else ():
-            parts["" if _works_alone(pod, picture) else _own_job(pod)].append(pod)
+            parts["" if _works_alone(pod, view) else _own_job(pod)].append(pod)
         yield from (replace(batch, pods=p) for p in parts.values()) if len(parts) > 1 else [batch]
 
 
@@ -40,23 +40,23 @@ def gangs_by_job(gang: Gang) -> list[Gang]:
 
 
 def incomplete_jobs(
-    batches: Iterable[Sequence[Pod]], picture: Picture, now: float
+    batches: Iterable[Sequence[Pod]], view: ClusterView, now: float
 ) -> dict[str, float]:
     """By uid, until when each gang's Job is expected to create more pods."""
     pods = (pod for each in batches if wide_keys_of(each[0].shape.affinity) for pod in each)
     latest: dict[str, float] = {}
     for pod in pods:
-        if pod.owner and pod.owner.kind == "Job" and not _works_alone(pod, picture):
+        if pod.owner and pod.owner.kind == "Job" and not _works_alone(pod, view):
             limit = pod.created_at + _LONGEST_CREATION
             latest[pod.owner.uid] = min(limit, latest.get(pod.owner.uid, limit))
     own = defaultdict(list)
-    for pod in picture.pods if latest else ():
+    for pod in view.pods if latest else ():
         if pod.owner and pod.owner.uid in latest:
             own[pod.owner.uid].append(pod)
     return {
         uid: until
         for uid, each in own.items()
-        if sum(map(_is_judged_member, each)) < picture.controllers.get(uid, 0)
+        if sum(map(_is_judged_member, each)) < view.controllers.get(uid, 0)
         if now < (until := min(latest[uid], max(p.created_at for p in each) + _CREATION_PAUSE))
     }
 
@@ -67,10 +67,10 @@ def _is_judged_member(pod: Pod) -> bool:
     return bool(pod.node_name or pod.unschedulable) and not is_lost
 
 
-def _works_alone(pod: Pod, picture: Picture) -> bool:
+def _works_alone(pod: Pod, view: ClusterView) -> bool:
     if uid := _own_job(pod):
-        job = picture.jobs.get(uid)
-        return picture.controllers.get(uid) == 1 or bool(job and job.runs_in_turns)
+        job = view.jobs.get(uid)
+        return view.controllers.get(uid) == 1 or bool(job and job.runs_in_turns)
     return bool(pod.owner and pod.owner.kind in LONG_RUNNING)
 
 

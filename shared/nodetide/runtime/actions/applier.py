@@ -25,14 +25,14 @@ from nodetide.model.plan import (
     UpdateRequest,
 )
 from nodetide.model.text import count_of
-from nodetide.model.world import Picture
+from nodetide.model.world import ClusterView
 from nodetide.planning import refused_steering
 from nodetide.runtime.actions.group_changes import GroupChanges
-from nodetide.runtime.actions.lease_free import Steps
+from nodetide.runtime.actions.lease_free import LeaseFreeActions
 from nodetide.runtime.actions.removals import Ending, Removals, call_of
 from nodetide.runtime.actions.request_changes import RequestChanges
-from nodetide.runtime.lease import Lock
-from nodetide.runtime.results import Result, unsuccessful
+from nodetide.runtime.lease import LeaseLock
+from nodetide.runtime.results import ActionResult, unsuccessful
 from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings
 
@@ -42,23 +42,23 @@ class Applier:
         self,
         cluster: Cluster,
         cloud: Cloud,
-        lock: Lock,
+        lock: LeaseLock,
         store: StateStore,
-        picture: Picture,
+        view: ClusterView,
         settings: Settings,
         clock: Clock,
     ) -> None:
         self._lock, self._batch_size = lock, cloud.terminations_per_call
         self._cluster, self._store, self._clock = cluster, store, clock
-        self._steps = Steps(cluster, cloud, picture, clock, lock.ensure)
+        self._steps = LeaseFreeActions(cluster, cloud, view, clock, lock.ensure)
         self._groups = GroupChanges(cloud, lock, store, settings, clock)
-        self._requests = RequestChanges(cluster, picture)
-        self._buffers = {buffer.key: buffer for buffer in picture.buffers}
+        self._requests = RequestChanges(cluster, view)
+        self._buffers = {buffer.key: buffer for buffer in view.buffers}
         self._removals = Removals(cluster, cloud, self._steps, lock, store, clock)
         self._busy: dict[str | None, Busy] = {}
         self._is_unrecorded = False
 
-    def apply(self, plan: Plan) -> Iterator[list[Result]]:
+    def apply(self, plan: Plan) -> Iterator[list[ActionResult]]:
         """The results of each call, in the plan's order. One action's failure stops no other."""
         for call, run in groupby(plan.actions, call_of):
             actions, size, done = list(run), self._batch_size if call else 1, 0
@@ -67,11 +67,11 @@ class Applier:
                 done += len(results)
                 yield results
 
-    def _results_of(self, batch: Sequence[Action]) -> list[Result]:
+    def _results_of(self, batch: Sequence[Action]) -> list[ActionResult]:
         """Only a group's terminations come several at a time."""
         action = batch[0]
         if self._is_unrecorded and isinstance(action, Shrink) and action.protect:
-            return [Result(action, "skipped", "its protection could not be recorded first")]
+            return [ActionResult(action, "skipped", "its protection could not be recorded first")]
         resizes = isinstance(action, Grow | Shrink | Terminate | Discard)
         group: str | None = getattr(action, "group", None) if resizes else None
         if group and group in self._busy:
@@ -87,7 +87,7 @@ class Applier:
                 self._is_unrecorded = True
             return [unsuccessful(each, error) for each in batch]
 
-    def _take(self, action: Action) -> Result:
+    def _take(self, action: Action) -> ActionResult:
         match action:
             case Grow():
                 return self._groups.grow(action)
@@ -103,13 +103,13 @@ class Applier:
                 return self._requests.take(action)
             case UpdateBuffer():
                 self._cluster.write_buffer_status(self._buffers[action.buffer], action.status)
-                return Result(action, "done")
+                return ActionResult(action, "done")
             case SteerPods():
                 return self._steer(action)
             case _:
                 return self._steps.take(action)
 
-    def _steer(self, action: SteerPods) -> Result:
+    def _steer(self, action: SteerPods) -> ActionResult:
         try:
             left = len(action.pods) - self._cluster.add_tolerations(action.pods)
         except Refused as error:
@@ -117,4 +117,6 @@ class Applier:
                 self._lock.ensure()
                 self._store.save(refused_steering(self._store.state, str(error), self._clock.now()))
             raise
-        return Result(action, "done", f"{count_of(left, 'pod')} left for later" if left else "")
+        return ActionResult(
+            action, "done", f"{count_of(left, 'pod')} left for later" if left else ""
+        )

@@ -8,26 +8,26 @@ from nodetide.model.errors import Busy, NodetideError, Refused
 from nodetide.model.plan import Grow, SetHooks, Shrink, Unprotect
 from nodetide.model.state import State
 from nodetide.planning import busy_growth, hooks_set, lifted_protection, refused_growth
-from nodetide.runtime.lease import Lock
-from nodetide.runtime.results import Result
+from nodetide.runtime.lease import LeaseLock
+from nodetide.runtime.results import ActionResult
 from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings
 
 
 class GroupChanges:
     def __init__(
-        self, cloud: Cloud, lock: Lock, store: StateStore, settings: Settings, clock: Clock
+        self, cloud: Cloud, lock: LeaseLock, store: StateStore, settings: Settings, clock: Clock
     ) -> None:
         self._cloud, self._lock, self._store = cloud, lock, store
         self._settings, self._clock = settings, clock
 
-    def grow(self, action: Grow) -> Result:
+    def grow(self, action: Grow) -> ActionResult:
         # Renewing first keeps the moment between the read and the write short.
         self._lock.ensure(WRITE_SECONDS)
         size = self._cloud.read_size(action.group)
         target = min(action.target, size.maximum)
         if size.target >= target:
-            return Result(action, "skipped", f"its size is already {size.target}")
+            return ActionResult(action, "skipped", f"its size is already {size.target}")
         self._lock.ensure(WRITE_SECONDS)
         try:
             self._cloud.grow(action.group, target)
@@ -38,9 +38,11 @@ class GroupChanges:
             state, now = self._store.state, self._clock.now()
             self._note(refused_growth(state, action, str(error), self._settings, now))
             raise
-        return Result(action, "done", "" if target == action.target else f"{target} is its maximum")
+        return ActionResult(
+            action, "done", "" if target == action.target else f"{target} is its maximum"
+        )
 
-    def shrink(self, action: Shrink) -> Result:
+    def shrink(self, action: Shrink) -> ActionResult:
         """An instance that arrives after the read is the only one that the cloud may pick."""
         if action.protect:
             self._lock.ensure(WRITE_SECONDS)
@@ -48,23 +50,23 @@ class GroupChanges:
         self._lock.ensure(WRITE_SECONDS)
         size = self._cloud.read_size(action.group)
         if size.target != action.current or max(size.delivered, size.minimum) != action.target:
-            return Result(action, "skipped", f"it now has {size.delivered} of {size.target}")
+            return ActionResult(action, "skipped", f"it now has {size.delivered} of {size.target}")
         if action.protect and any(each.counts and not each.protected for each in size.instances):
-            return Result(action, "skipped", "the protection does not show yet")
+            return ActionResult(action, "skipped", "the protection does not show yet")
         self._lock.ensure(WRITE_SECONDS)
         self._cloud.shrink(action.group, action.target, size.version)
-        return Result(action, "done")
+        return ActionResult(action, "done")
 
-    def unprotect(self, action: Unprotect) -> Result:
+    def unprotect(self, action: Unprotect) -> ActionResult:
         self._lock.ensure(WRITE_SECONDS)
         self._cloud.protect(action.group, action.instances, on=False)
         self._note(lifted_protection(self._store.state, action))
-        return Result(action, "done")
+        return ActionResult(action, "done")
 
-    def set_hooks(self, action: SetHooks) -> Result:
+    def set_hooks(self, action: SetHooks) -> ActionResult:
         self._cloud.set_hooks(action.group, action.hooks)
         self._note(hooks_set(self._store.state, action, self._clock.now()))
-        return Result(action, "done")
+        return ActionResult(action, "done")
 
     def _note(self, state: State) -> None:
         """If this is lost, the call is repeated and gives the same answer."""

@@ -11,42 +11,42 @@ from nodetide.model.nodes import Node, NodeChange
 from nodetide.model.plan import Action, AnswerHook, Evict, MarkNode, PatchPod
 from nodetide.model.pods import Pod
 from nodetide.model.text import count_of
-from nodetide.model.world import Picture
+from nodetide.model.world import ClusterView
 from nodetide.planning import forced_record_on, is_waited_for, is_work
-from nodetide.runtime.results import Result, unsuccessful
+from nodetide.runtime.results import ActionResult, unsuccessful
 
 
-class Steps:
+class LeaseFreeActions:
     """`keep_alive` is called between the calls of a long action."""
 
     def __init__(
         self,
         cluster: Cluster,
         cloud: Cloud,
-        picture: Picture,
+        view: ClusterView,
         clock: Clock,
         keep_alive: Callable[[], object] = lambda: None,
     ) -> None:
-        self._cluster, self._cloud, self._picture = cluster, cloud, picture
+        self._cluster, self._cloud, self._view = cluster, cloud, view
         self._clock, self._keep_alive = clock, keep_alive
-        self.nodes = {node.name: node for node in picture.nodes}
+        self.nodes = {node.name: node for node in view.nodes}
         """As they were judged, or as we last wrote them."""
 
-    def take_all(self, actions: Sequence[Action]) -> Iterator[Result]:
+    def take_all(self, actions: Sequence[Action]) -> Iterator[ActionResult]:
         for action in actions:
             try:
                 yield self.take(action)
             except NodetideError as error:
                 yield unsuccessful(action, error)
 
-    def take(self, action: Action) -> Result:
+    def take(self, action: Action) -> ActionResult:
         match action:
             case MarkNode(purpose="hold" | "lift-hold"):
                 self._change_new_node(action)
-                return Result(action, "done")
+                return ActionResult(action, "done")
             case MarkNode():
                 self.change(action.node, action.change)
-                return Result(action, "done")
+                return ActionResult(action, "done")
             case Evict():
                 return self._evict(action)
             case PatchPod():
@@ -81,11 +81,11 @@ class Steps:
                 raise
             self.nodes[action.node] = self._cluster.change_node(node, action.change)
 
-    def _evict(self, action: Evict) -> Result:
+    def _evict(self, action: Evict) -> ActionResult:
         node = self.nodes[action.node]
         # A newcomer is a reason to think again only where there is a choice.
         if not forced_record_on(node) and (pod := self._newcomer(action.node)):
-            return Result(action, "skipped", f"{pod.key} has just arrived or changed")
+            return ActionResult(action, "skipped", f"{pod.key} has just arrived or changed")
         answers: Counter[str] = Counter()
         faults = []
         try:
@@ -104,21 +104,21 @@ class Steps:
                 faults.append(str(error))
         blocked, evictions = answers["blocked"], (answers["evicted"], answers["failed"])
         if faults:
-            return Result(action, "failed", faults[0], evictions)
+            return ActionResult(action, "failed", faults[0], evictions)
         detail = f"a disruption budget holds back {count_of(blocked, 'pod')}" if blocked else ""
-        return Result(action, "done", detail, evictions)
+        return ActionResult(action, "done", detail, evictions)
 
-    def _patch(self, action: PatchPod) -> Result:
+    def _patch(self, action: PatchPod) -> ActionResult:
         try:
             self._cluster.change_pod(action.change)
         except Refused as error:
             if action.otherwise is None or self._cluster.evict(action.otherwise) == "blocked":
                 raise
-            return Result(action, "done", f"it is evicted instead: {error}", (1, 0))
-        return Result(action, "done")
+            return ActionResult(action, "done", f"it is evicted instead: {error}", (1, 0))
+        return ActionResult(action, "done")
 
     def _newcomer(self, name: str) -> Pod | None:
-        judged = {pod.uid: pod for pod in self._picture.pods if pod.node_name == name}
+        judged = {pod.uid: pod for pod in self._view.pods if pod.node_name == name}
         for pod in self._cluster.pods_on(name):
             before = judged.get(pod.uid)
             known = before and (before.annotations, before.shape.labels) == (
@@ -129,12 +129,12 @@ class Steps:
                 return pod
         return None
 
-    def _answer(self, action: AnswerHook) -> Result:
+    def _answer(self, action: AnswerHook) -> ActionResult:
         if action.answer == "heartbeat":
             self._cloud.heartbeat(action.group, action.instance, action.transition)
-            return Result(action, "done")
+            return ActionResult(action, "done")
         ends_a_node = action.node if action.transition == "terminate" else None
         if ends_a_node and (pod := self.work_left_on(ends_a_node)):
-            return Result(action, "skipped", f"{pod.key} has just arrived")
+            return ActionResult(action, "skipped", f"{pod.key} has just arrived")
         self._cloud.complete_hook(action.group, action.instance, action.transition)
-        return Result(action, "done")
+        return ActionResult(action, "done")

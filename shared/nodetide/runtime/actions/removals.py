@@ -21,9 +21,9 @@ from nodetide.planning import (
     refused_termination,
     undo_drain,
 )
-from nodetide.runtime.actions.lease_free import Steps
-from nodetide.runtime.lease import Lock
-from nodetide.runtime.results import Result, unsuccessful
+from nodetide.runtime.actions.lease_free import LeaseFreeActions
+from nodetide.runtime.lease import LeaseLock
+from nodetide.runtime.results import ActionResult, unsuccessful
 from nodetide.runtime.state_store import StateStore
 
 Ending = Terminate | Discard
@@ -37,8 +37,8 @@ class Removals:
         self,
         cluster: Cluster,
         cloud: Cloud,
-        steps: Steps,
-        lock: Lock,
+        steps: LeaseFreeActions,
+        lock: LeaseLock,
         store: StateStore,
         clock: Clock,
     ) -> None:
@@ -46,13 +46,13 @@ class Removals:
         self._cluster, self._clock = cluster, clock
         self._ended: set[str] = set()
 
-    def end(self, actions: Sequence[Ending]) -> list[Result]:
+    def end(self, actions: Sequence[Ending]) -> list[ActionResult]:
         """For actions of one `call_of`: one read of their group, and one call.
 
         Takes only the leading actions if their checks are slow, and returns a result for each.
         """
         judged = {each.node: self._steps.nodes[each.node] for each in _of_nodes(actions)}
-        results: dict[str, Result] = {}
+        results: dict[str, ActionResult] = {}
         chosen: list[Ending] = []
         size = None if _is_released(actions[0]) else self._cloud.read_size(actions[0].group)
         nodes = () if judged else self._cluster.current_nodes()
@@ -77,19 +77,21 @@ class Removals:
                 results[action.instance] = unsuccessful(action, error)
                 continue
             if why:
-                results[action.instance] = Result(action, "skipped", why)
+                results[action.instance] = ActionResult(action, "skipped", why)
             else:
                 chosen.append(action)
         results |= self._call(chosen, judged) if chosen else {}
         return [results[action.instance] for action in actions[: len(results)]]
 
-    def release(self, action: Release) -> Result:
+    def release(self, action: Release) -> ActionResult:
         self._steps.change(action.node, action.change)
         self._lock.ensure(WRITE_SECONDS)
         self._cloud.release(action.group, action.instance)
-        return Result(action, "done")
+        return ActionResult(action, "done")
 
-    def _call(self, actions: Sequence[Ending], judged: Mapping[str, Node]) -> dict[str, Result]:
+    def _call(
+        self, actions: Sequence[Ending], judged: Mapping[str, Node]
+    ) -> dict[str, ActionResult]:
         first, ids = actions[0], [each.instance for each in actions]
         try:
             self._lock.ensure(WRITE_SECONDS)
@@ -106,16 +108,16 @@ class Removals:
             is_refused = isinstance(error, Refused)
             return failed | self._after_refusal(actions, judged) if is_refused else failed
         self._ended.update(ids)
-        return {each.instance: Result(each, "done") for each in actions}
+        return {each.instance: ActionResult(each, "done") for each in actions}
 
     def _after_refusal(
         self, actions: Sequence[Ending], judged: Mapping[str, Node]
-    ) -> dict[str, Result]:
+    ) -> dict[str, ActionResult]:
         """One instance may have failed the call for all, so each gets its own, or is given back.
 
         Whatever fails here, the drain stands and a later pass asks the cloud again.
         """
-        results: dict[str, Result] = {}
+        results: dict[str, ActionResult] = {}
         with suppress(NodetideError):
             # A cloud also refuses to end what is already ending, and no pod must land on that.
             members = {i.id for i in self._cloud.read_size(actions[0].group).instances if i.counts}

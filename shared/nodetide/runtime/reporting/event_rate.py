@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct, field
 
 from nodetide.cluster.protocol import Event
-from nodetide.runtime.reporting.events import EventRecorder, News
+from nodetide.runtime.reporting.events import EventRecorder, PendingEvent
 
 REPEAT_SECONDS = 300
 # A kind is sent only while the minute's Events are fewer than this, so none starves a higher one.
@@ -28,7 +28,7 @@ class _Record(Struct, omit_defaults=True):
     """Waiting pods take turns, in the order of their namespaces and names."""
 
 
-class Ration:
+class EventRateLimiter:
     def __init__(self, stored: str, now: float, *, repeats: bool) -> None:
         try:
             record = msgspec.json.decode(stored, type=_Record)
@@ -52,12 +52,14 @@ class Ration:
             self._record.last_pod = _place(news)
             yield event
 
-    def _in_turn(self, recorder: EventRecorder) -> Iterator[News]:
+    def _in_turn(self, recorder: EventRecorder) -> Iterator[PendingEvent]:
         last = self._record.last_pod
         waiting = recorder.of_pods_left_waiting()
         yield from sorted(waiting, key=lambda news: (_place(news) <= last, _place(news)))
 
-    def _within(self, most: int, items: Iterator[News]) -> Iterator[tuple[News, Event]]:
+    def _within(
+        self, most: int, items: Iterator[PendingEvent]
+    ) -> Iterator[tuple[PendingEvent, Event]]:
         record = self._record
         while record.sent_this_minute < most and (news := next(items, None)):
             digest = _digest(news)
@@ -66,7 +68,7 @@ class Ration:
                 record.sent_this_minute += 1
                 yield news, self._event(news, digest)
 
-    def _event(self, news: News, digest: str) -> Event:
+    def _event(self, news: PendingEvent, digest: str) -> Event:
         # With the period in its name, an Event is not doubled even if this record is lost.
         period = int(self._now * 1000 if self._repeats else self._now // REPEAT_SECONDS)
         name = f"{news.subject.name[:_LONGEST_STEM].rstrip('.-')}.{digest}{period:x}"
@@ -74,11 +76,11 @@ class Ration:
         return Event(name, news.subject, news.type, news.reason, message, self._now)
 
 
-def _place(news: News) -> tuple[str, str]:
+def _place(news: PendingEvent) -> tuple[str, str]:
     return news.subject.namespace, news.subject.name
 
 
-def _digest(news: News) -> str:
+def _digest(news: PendingEvent) -> str:
     """The status ConfigMap speaks for many groups and nodes, so there the message counts too."""
     message = news.message if news.subject.kind == "ConfigMap" else ""
     return hashlib.sha256(msgspec.json.encode([news.subject, news.reason, message])).hexdigest()[

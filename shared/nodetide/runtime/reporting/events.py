@@ -15,7 +15,7 @@ from nodetide.planning import (
     priority_of,
     recorded_drain,
 )
-from nodetide.runtime.results import Outcome, Result
+from nodetide.runtime.results import ActionResult, PassResult
 from nodetide.settings import Settings
 from nodetide.settings.values import IN_CONFIG_MAP
 
@@ -27,7 +27,7 @@ _NOT_BOUGHT_FOR = (
 )
 
 
-class News(NamedTuple):
+class PendingEvent(NamedTuple):
     subject: Subject
     reason: str
     message: str
@@ -37,7 +37,9 @@ class News(NamedTuple):
 class EventRecorder:
     """`status` is the status ConfigMap, on which the news of groups and the cluster go."""
 
-    def __init__(self, world: World, outcome: Outcome, settings: Settings, status: Subject) -> None:
+    def __init__(
+        self, world: World, outcome: PassResult, settings: Settings, status: Subject
+    ) -> None:
         self._world, self._outcome, self._settings, self._status = world, outcome, settings, status
         self._maximums = {group.id: group.maximum for group in outcome.survey.groups}
         self._tried = [result for result in outcome.results if result.status != "skipped"]
@@ -47,57 +49,57 @@ class EventRecorder:
             if isinstance(result.action, Grow) and result.status == "done"
         ]
 
-    def of_groups_and_nodes(self) -> Iterator[News]:
+    def of_groups_and_nodes(self) -> Iterator[PendingEvent]:
         has_status = self._settings.write_status_configmap
         return (each for each in self._all_but_pods() if has_status or each.subject != self._status)
 
-    def of_pods_acted_for(self) -> Iterator[News]:
+    def of_pods_acted_for(self) -> Iterator[PendingEvent]:
         for action, status, *_ in self._tried:
             if isinstance(action, Evict) and action.node in self._removable:
                 for each in action.pods:
                     pod = Subject("Pod", each.namespace, each.name, each.uid)
                     if status == "done":
-                        yield News(pod, "ScaleDown", "deleting pod for node scale down")
+                        yield PendingEvent(pod, "ScaleDown", "deleting pod for node scale down")
                     else:
                         message = "failed to delete pod for ScaleDown"
-                        yield News(pod, "ScaleDownFailed", message, "Warning")
+                        yield PendingEvent(pod, "ScaleDownFailed", message, "Warning")
         changes = {
             g.group: f"{{{g.group} {g.current}->{g.target} (max: {self._maximums[g.group]})}}"
             for g in self._grown
         }
         for pod, verdict in self._waiting(ReasonCode.SCALE_UP, ReasonCode.TRIAL):
             if change := changes.get(verdict.bought_from or ""):
-                yield News(pod, "TriggeredScaleUp", f"pod triggered scale-up: [{change}]")
+                yield PendingEvent(pod, "TriggeredScaleUp", f"pod triggered scale-up: [{change}]")
 
-    def of_pods_left_waiting(self) -> Iterator[News]:
+    def of_pods_left_waiting(self) -> Iterator[PendingEvent]:
         for pod, verdict in self._waiting(*_NOT_BOUGHT_FOR):
             message = f"pod didn't trigger scale-up: {verdict.reason.message}"
             # Cluster Autoscaler gives the Event of a ProvisioningRequest's pod no reason.
             reason = (
                 "" if verdict.reason.code == ReasonCode.CONSUMES_REQUEST else "NotTriggerScaleUp"
             )
-            yield News(pod, reason, message)
+            yield PendingEvent(pod, reason, message)
         for pod, _ in self._waiting(ReasonCode.PASSIVE):
             message = (
                 "pod didn't trigger scale-up: it is passive, and the cluster is asleep or about to "
                 "be. To wake it, run `nodetide wake --for 1h`, or create the ConfigMap "
                 f"{self._settings.namespace}/{keys.WAKE_CONFIG_MAP} with no data"
             )
-            yield News(pod, "ClusterAsleep", message)
+            yield PendingEvent(pod, "ClusterAsleep", message)
 
-    def _all_but_pods(self) -> Iterator[News]:
+    def _all_but_pods(self) -> Iterator[PendingEvent]:
         yield from self._of_the_cluster()
         yield from self._of_priorities()
         if fault := self._outcome.survey.args_fault:
             name = self._settings.args_from.removeprefix(IN_CONFIG_MAP)
             subject = Subject("ConfigMap", self._settings.namespace, name)
-            yield News(subject, "ArgsConfigMapInvalid", fault, "Warning")
+            yield PendingEvent(subject, "ArgsConfigMapInvalid", fault, "Warning")
         for result in self._tried:
             yield from self._of_group_action(result)
         for result in self._tried:
             yield from self._of_node_action(result)
 
-    def _of_the_cluster(self) -> Iterator[News]:
+    def _of_the_cluster(self) -> Iterator[PendingEvent]:
         survey, most = self._outcome.survey, self._settings.max_nodes_total
         if not survey.healthy:
             yield self._warning("ClusterUnhealthy", "Cluster is unhealthy")
@@ -113,22 +115,24 @@ class EventRecorder:
                 reason = "ScaleUpTimedOut" if failure.timed_out else "ScaleUpFailed"
                 yield self._warning(reason, f"Failed adding nodes to {group.id}: {failure.cause}")
 
-    def _of_priorities(self) -> Iterator[News]:
+    def _of_priorities(self) -> Iterator[PendingEvent]:
         if self._world.priorities is None or not self._grown:
             return
         subject = Subject("ConfigMap", self._settings.namespace, keys.PRIORITY_CONFIG_MAP)
         try:
             table = parse_priorities(self._world.priorities, self._world.fleet.display_names)
         except ValueError as error:
-            yield News(subject, "PriorityConfigMapInvalid", str(error), "Warning")
+            yield PendingEvent(subject, "PriorityConfigMapInvalid", str(error), "Warning")
             return
         unmatched = [id_ for id_ in self._maximums if priority_of(id_, table) is None]
         if unmatched:
             none = len(unmatched) == len(self._maximums)
             reason = f"PriorityConfigMap{'NoGroupMatched' if none else 'NotMatchedGroup'}"
-            yield News(subject, reason, f"no priority matches {', '.join(unmatched)}", "Warning")
+            yield PendingEvent(
+                subject, reason, f"no priority matches {', '.join(unmatched)}", "Warning"
+            )
 
-    def _of_group_action(self, result: Result) -> Iterator[News]:
+    def _of_group_action(self, result: ActionResult) -> Iterator[PendingEvent]:
         action, failed, fault = result.action, result.status == "failed", result.detail
         match action:
             case Grow() if failed:
@@ -138,7 +142,7 @@ class EventRecorder:
                 sizes = f"{action.target} instead of {action.current}"
                 limit = f"(max: {self._maximums[action.group]})"
                 message = f"Scale-up: group {action.group} size set to {sizes} {limit}"
-                yield News(self._status, "ScaledUpGroup", message)
+                yield PendingEvent(self._status, "ScaledUpGroup", message)
             case Shrink() if failed:
                 message = f"Failed to revert the scale-up of group {action.group}: {fault}"
                 yield self._warning("FailedToRevertScaleUp", message)
@@ -147,29 +151,33 @@ class EventRecorder:
                 yield self._warning("DeleteUnregisteredFailed", message)
             case Discard():
                 message = f"Removed unregistered node {action.instance}"
-                yield News(self._status, "DeleteUnregistered", message)
+                yield PendingEvent(self._status, "DeleteUnregistered", message)
 
-    def _of_node_action(self, result: Result) -> Iterator[News]:
+    def _of_node_action(self, result: ActionResult) -> Iterator[PendingEvent]:
         action = result.action
         if not isinstance(action, MarkNode | Terminate) or action.node not in self._removable:
             return
         node, was_empty = self._removable[action.node]
         step = action.purpose if isinstance(action, MarkNode) else "terminate"
         if result.status == "failed" and step in ("start-drain", "terminate"):
-            yield News(node, "ScaleDownFailed", f"failed to remove it: {result.detail}", "Warning")
+            yield PendingEvent(
+                node, "ScaleDownFailed", f"failed to remove it: {result.detail}", "Warning"
+            )
         elif step == "start-drain":
-            yield News(node, "ScaleDown", "marked the node as toBeDeleted/unschedulable")
+            yield PendingEvent(node, "ScaleDown", "marked the node as toBeDeleted/unschedulable")
         elif step == "cancel-drain" and result.status == "done":
-            yield News(node, "ScaleDownFailed", f"its drain is undone: {action.reason}", "Warning")
+            yield PendingEvent(
+                node, "ScaleDownFailed", f"its drain is undone: {action.reason}", "Warning"
+            )
         elif step == "terminate" and was_empty:
             message = f"Scale-down: empty node {node.name} removed"
-            yield News(self._status, "ScaleDownEmpty", message)
+            yield PendingEvent(self._status, "ScaleDownEmpty", message)
         elif step == "terminate":
             message = f"Scale-down: node {node.name} removed with drain"
-            yield News(self._status, "ScaleDown", message)
+            yield PendingEvent(self._status, "ScaleDown", message)
 
-    def _warning(self, reason: str, message: str) -> News:
-        return News(self._status, reason, message, "Warning")
+    def _warning(self, reason: str, message: str) -> PendingEvent:
+        return PendingEvent(self._status, reason, message, "Warning")
 
     def _waiting(self, *codes: str) -> Iterator[tuple[Subject, PodVerdict]]:
         for verdict in self._outcome.plan.pods:

@@ -50,7 +50,7 @@ class Failure(Struct, frozen=True):
     timed_out: bool
 
 
-class GroupSurvey(Struct, frozen=True):
+class GroupHealth(Struct, frozen=True):
     id: str
     minimum: int
     target: int
@@ -64,10 +64,10 @@ class GroupSurvey(Struct, frozen=True):
     """Only in the pass that found it."""
 
 
-class Survey(Struct, frozen=True):
+class HealthReport(Struct, frozen=True):
     healthy: bool = True
     nodes: NodeCounts = NodeCounts()
-    groups: tuple[GroupSurvey, ...] = ()
+    groups: tuple[GroupHealth, ...] = ()
     max_nodes: int = 0
     removal_reasons: dict[str, str] = field(default_factory=dict)
     """For each node that is being removed, one of SCALE_DOWN_REASONS."""
@@ -80,7 +80,7 @@ class Survey(Struct, frozen=True):
     """In seconds past Ready, of the steering holds that the pass found."""
 
 
-def take_survey(decision: Decision, before: State, after: State) -> Survey:
+def take_survey(decision: Decision, before: State, after: State) -> HealthReport:
     """`after` is the state once the plan's actions have been tried."""
     inventory, plan, groups = decision.inventory, decision.plan, []
     for group, summary in zip(inventory.groups, plan.groups, strict=True):
@@ -88,7 +88,7 @@ def take_survey(decision: Decision, before: State, after: State) -> Survey:
         backoff = state.backoff if state.backoff and plan.at < state.backoff.until else None
         ordered = state.order.target if state.order else 0
         groups.append(
-            GroupSurvey(
+            GroupHealth(
                 group.id,
                 group.size.minimum,
                 group.size.target,
@@ -103,7 +103,7 @@ def take_survey(decision: Decision, before: State, after: State) -> Survey:
     nodes = _count(inventory.nodes, inventory.groups, after)
     most, mode = sum(group.maximum for group in groups), inventory.mode
     ready_since = (node.ready_since for node in inventory.cluster.nodes if is_held(node))
-    return Survey(
+    return HealthReport(
         inventory.why_unhealthy is None,
         nodes,
         tuple(groups),

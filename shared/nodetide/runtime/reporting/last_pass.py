@@ -11,7 +11,7 @@ from nodetide.model.state import State
 from nodetide.model.text import count_of, shortened
 from nodetide.planning import Decision
 from nodetide.runtime.plan_logger import describe
-from nodetide.runtime.results import Outcome
+from nodetide.runtime.results import PassResult
 from nodetide.version import __version__
 
 _MOST_LISTED = 20
@@ -83,7 +83,7 @@ class LastPass(Struct, frozen=True):
     """Those that get no node because of a pause."""
 
 
-def last_pass(decision: Decision, outcome: Outcome, state: State) -> LastPass:
+def last_pass(decision: Decision, outcome: PassResult, state: State) -> LastPass:
     """`state` is the stored one. On standby the plan is not carried out, so none of it is told."""
     plan, mode, settings = outcome.plan, outcome.mode, decision.inventory.settings
     acts = mode.takes_lease
@@ -117,7 +117,7 @@ def last_pass(decision: Decision, outcome: Outcome, state: State) -> LastPass:
     )
 
 
-def _problems(decision: Decision, outcome: Outcome) -> Iterator[str]:
+def _problems(decision: Decision, outcome: PassResult) -> Iterator[str]:
     yield from filter(None, (outcome.mode.degraded, decision.inventory.why_unhealthy))
     if all(group.problem for group in outcome.fleet.groups):
         yield "no group can be used" if outcome.fleet.groups else "no group is managed"
@@ -126,7 +126,7 @@ def _problems(decision: Decision, outcome: Outcome) -> Iterator[str]:
             yield f"failed to {describe(result.action)} ({result.detail})"
 
 
-def _groups(outcome: Outcome, state: State) -> Iterator[GroupStatus]:
+def _groups(outcome: PassResult, state: State) -> Iterator[GroupStatus]:
     for group, summary in zip(outcome.survey.groups, outcome.plan.groups, strict=True):
         stored, nodes = state.groups.get(group.id), group.nodes
         until = stored.backoff.until if stored and stored.backoff else 0
@@ -148,7 +148,7 @@ def _groups(outcome: Outcome, state: State) -> Iterator[GroupStatus]:
         )
 
 
-def _scale_ups(outcome: Outcome, state: State) -> Iterator[Wait]:
+def _scale_ups(outcome: PassResult, state: State) -> Iterator[Wait]:
     for group, summary in zip(outcome.survey.groups, outcome.plan.groups, strict=True):
         if (stored := state.groups.get(group.id)) and (order := stored.order):
             nodes = group.nodes

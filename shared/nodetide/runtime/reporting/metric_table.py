@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
 from nodetide.runtime.reporting import metric_values as values
-from nodetide.runtime.results import Outcome
+from nodetide.runtime.results import PassResult
 
 CA = "cluster_autoscaler_"
 """Only for a metric that means what Cluster Autoscaler's does."""
@@ -21,7 +21,7 @@ class Metric(NamedTuple):
     prometheus: str
     """Rows with a label may share it. "" keeps it out of Prometheus."""
     meaning: str
-    read: Callable[[Outcome], float | Mapping[str, float]]
+    read: Callable[[PassResult], float | Mapping[str, float]]
     """From one pass. With a `label`, a number for each of its values, which the clouds get summed.
     """
     label: str = ""
@@ -34,7 +34,7 @@ class Metric(NamedTuple):
     def unit(self) -> Literal["Count", "Seconds"]:
         return "Seconds" if self.prometheus.endswith("_seconds") else "Count"
 
-    def by_label(self, outcome: Outcome) -> Mapping[str, float]:
+    def by_label(self, outcome: PassResult) -> Mapping[str, float]:
         value = self.read(outcome)
         return value if isinstance(value, Mapping) else {"": value}
 

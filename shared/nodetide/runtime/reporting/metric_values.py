@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Mapping
 
 from nodetide.model.plan import Action, Discard, Grow, Terminate
 from nodetide.model.reasons import ReasonCode
-from nodetide.runtime.reporting.health import SCALE_DOWN_REASONS, GroupSurvey
-from nodetide.runtime.results import Outcome, Status
+from nodetide.runtime.reporting.health import SCALE_DOWN_REASONS, GroupHealth
+from nodetide.runtime.results import PassResult, Status
 
 _NO_CANDIDATE = (
     ReasonCode.IN_USE,
@@ -22,28 +22,28 @@ _NO_CANDIDATE = (
 )
 
 
-def last_activity(outcome: Outcome) -> Mapping[str, float]:
+def last_activity(outcome: PassResult) -> Mapping[str, float]:
     """As in Cluster Autoscaler, a step counts whether or not it finds anything to do."""
     steps = ("scaleUp", "scaleDown") if outcome.mode.kind == "active" else ()
     return dict.fromkeys(("main", "autoscaling", *steps), outcome.plan.at)
 
 
-def unremovable_nodes(outcome: Outcome) -> Mapping[str, float]:
+def unremovable_nodes(outcome: PassResult) -> Mapping[str, float]:
     plan = outcome.plan
     staying = (n.reasons for n in plan.nodes if n.node not in plan.state.unneeded_since)
     kept = (each[1 if each[0].code == ReasonCode.NOT_READY else 0].code for each in staying)
     return Counter(code.value for code in kept if code not in _NO_CANDIDATE)
 
 
-def is_in_cooldown(outcome: Outcome) -> bool:
+def is_in_cooldown(outcome: PassResult) -> bool:
     return any(r.code == ReasonCode.COOL_DOWN for n in outcome.plan.nodes for r in n.reasons)
 
 
-def scaled_up_nodes(outcome: Outcome) -> int:
+def scaled_up_nodes(outcome: PassResult) -> int:
     return sum(a.target - a.current for a in _actions(outcome, "done") if isinstance(a, Grow))
 
 
-def scaled_down_nodes(outcome: Outcome) -> Mapping[str, float]:
+def scaled_down_nodes(outcome: PassResult) -> Mapping[str, float]:
     counts = Counter(dict.fromkeys(SCALE_DOWN_REASONS, 0))
     for action in _actions(outcome, "done"):
         if isinstance(action, Terminate) and not (action.replace or action.released):
@@ -51,7 +51,7 @@ def scaled_down_nodes(outcome: Outcome) -> Mapping[str, float]:
     return counts
 
 
-def failed_scale_ups(outcome: Outcome) -> Mapping[str, float]:
+def failed_scale_ups(outcome: PassResult) -> Mapping[str, float]:
     groups = outcome.survey.groups if outcome.mode.takes_lease else ()
     timed_out = [group.failure.timed_out for group in groups if group.failure]
     refused = sum(isinstance(action, Grow) for action in _actions(outcome, "failed"))
@@ -62,20 +62,20 @@ def failed_scale_ups(outcome: Outcome) -> Mapping[str, float]:
     }
 
 
-def evicted_pods(outcome: Outcome) -> Mapping[str, float]:
+def evicted_pods(outcome: PassResult) -> Mapping[str, float]:
     return {
         "succeeded": sum(each.evictions[0] for each in outcome.results),
         "failed": sum(each.evictions[1] for each in outcome.results),
     }
 
 
-def unregistered_nodes_removed(outcome: Outcome) -> int:
+def unregistered_nodes_removed(outcome: PassResult) -> int:
     return sum(isinstance(action, Discard) for action in _actions(outcome, "done"))
 
 
-def of_groups(read: Callable[[GroupSurvey], int]) -> Callable[[Outcome], Mapping[str, float]]:
+def of_groups(read: Callable[[GroupHealth], int]) -> Callable[[PassResult], Mapping[str, float]]:
     return lambda outcome: {group.id: int(read(group)) for group in outcome.survey.groups}
 
 
-def _actions(outcome: Outcome, status: Status) -> Iterator[Action]:
+def _actions(outcome: PassResult, status: Status) -> Iterator[Action]:
     return (each.action for each in outcome.results if each.status == status)

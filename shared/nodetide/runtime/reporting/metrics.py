@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from nodetide.runtime.reporting.metric_table import METRICS
-from nodetide.runtime.results import Outcome, Summary
+from nodetide.runtime.results import PassResult, Summary
 from nodetide.settings import Settings
 
 Series = tuple[dict[str, str], dict[str, float]]
 """Dimensions, and values by their name in METRICS."""
 
 
-class Meter:
+class MetricsCollector:
     """Follows one invocation's passes.
 
     CloudWatch bills a metric only for the hours in which it has data, so those that are usually
@@ -22,9 +22,9 @@ class Meter:
         self._per_group = settings.emit_per_nodegroup_metrics
         self._cluster = {"cluster": settings.cluster_name or "unnamed"}
         self._counts: defaultdict[str, float] = defaultdict(int)
-        self.last: Outcome | None = None
+        self.last: PassResult | None = None
 
-    def add(self, outcome: Outcome) -> None:
+    def add(self, outcome: PassResult) -> None:
         self.last = outcome
         for name, metric in METRICS.items():
             if metric.kind == "counter":
@@ -45,7 +45,7 @@ class Meter:
         values = {name: value for name, value in values.items() if value or METRICS[name].always}
         return [(self._cluster, values), *self._of_groups(self.last)]
 
-    def _of_groups(self, outcome: Outcome) -> Iterator[Series]:
+    def _of_groups(self, outcome: PassResult) -> Iterator[Series]:
         columns = {name: m.by_label(outcome) for name, m in METRICS.items() if m.kind == "group"}
         for group in outcome.survey.groups if self._per_group else ():
             values = {name: column[group.id] for name, column in columns.items()}

@@ -16,9 +16,9 @@ import msgspec
 
 from nodetide.model.clock import Clock
 from nodetide.model.errors import NodetideError
-from nodetide.runtime.lease import Lock
+from nodetide.runtime.lease import LeaseLock
 from nodetide.runtime.reporting.prometheus_text import CONTENT_TYPE, Totals, exposition, plus
-from nodetide.runtime.results import Outcome
+from nodetide.runtime.results import PassResult
 from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings
 
@@ -32,12 +32,12 @@ log = logging.getLogger("nodetide")
 class Pusher:
     """Serves one invocation. It never raises, and does nothing without --pushgateway."""
 
-    def __init__(self, lock: Lock, settings: Settings, clock: Clock, deadline: float) -> None:
+    def __init__(self, lock: LeaseLock, settings: Settings, clock: Clock, deadline: float) -> None:
         self._lock, self._settings, self._clock, self._deadline = lock, settings, clock, deadline
-        self._last: Outcome | None = None
+        self._last: PassResult | None = None
         self._totals: Totals | None = None
 
-    def add(self, outcome: Outcome, store: StateStore, *, may_write: bool) -> None:
+    def add(self, outcome: PassResult, store: StateStore, *, may_write: bool) -> None:
         """Only stored totals are pushed: a lower one later on would be taken for a restart."""
         self._last, self._totals = outcome, None
         if not (self._settings.pushgateway and self._lock.is_held) or store.outage:

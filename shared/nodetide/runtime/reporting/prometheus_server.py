@@ -11,7 +11,7 @@ from socketserver import ThreadingTCPServer
 from nodetide.model.clock import Clock
 from nodetide.model.errors import BadInput
 from nodetide.runtime.reporting.prometheus_text import CONTENT_TYPE, Totals, exposition, plus
-from nodetide.runtime.results import Outcome
+from nodetide.runtime.results import PassResult
 from nodetide.settings import Settings
 
 
@@ -20,12 +20,12 @@ class Exporter:
 
     def __init__(self, settings: Settings, clock: Clock) -> None:
         self._settings, self._clock = settings, clock
-        self._last: Outcome | None = None
+        self._last: PassResult | None = None
         self._totals: Totals = {}
         self._failed = False
         self._active_at = self._passed_at = clock.now()
 
-    def add(self, outcome: Outcome) -> None:
+    def add(self, outcome: PassResult) -> None:
         self._last, self._totals = outcome, plus(self._totals, outcome)
         self._active_at = self._passed_at = self._clock.now()
 

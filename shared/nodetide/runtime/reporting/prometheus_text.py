@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
 
 from nodetide.runtime.reporting.metric_table import CA, TABLE, TICK_FAILED, Metric
-from nodetide.runtime.results import Outcome
+from nodetide.runtime.results import PassResult
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -13,7 +13,7 @@ Totals = dict[str, dict[str, float]]
 """By a counter's name in Prometheus, then by the value of its label. Zeros are left out."""
 
 
-def plus(totals: Totals, outcome: Outcome) -> Totals:
+def plus(totals: Totals, outcome: PassResult) -> Totals:
     sums = dict(totals)
     for metric in (each for each in TABLE if each.kind == "counter"):
         name = metric.prometheus
@@ -22,7 +22,7 @@ def plus(totals: Totals, outcome: Outcome) -> Totals:
     return sums
 
 
-def exposition(last: Outcome | None, totals: Totals | None, *, failed: bool) -> bytes:
+def exposition(last: PassResult | None, totals: Totals | None, *, failed: bool) -> bytes:
     """Without `totals`, it has no counters."""
     import prometheus_client as client
 
@@ -43,7 +43,9 @@ def exposition(last: Outcome | None, totals: Totals | None, *, failed: bool) -> 
     return client.generate_latest(SimpleNamespace(collect=families.values))
 
 
-def _values(last: Outcome, totals: Totals | None) -> Iterator[tuple[Metric, Mapping[str, float]]]:
+def _values(
+    last: PassResult, totals: Totals | None
+) -> Iterator[tuple[Metric, Mapping[str, float]]]:
     for metric in (each for each in TABLE if each.prometheus):
         # Cluster Autoscaler may be reporting the same cluster, and dashboards sum these.
         if metric.prometheus.startswith(CA) and not last.mode.takes_lease:

@@ -8,11 +8,11 @@ from nodetide.cluster.protocol import REPORT_SECONDS, Cluster, StatusMap, Subjec
 from nodetide.model.clock import Clock
 from nodetide.model.errors import NodetideError, Refused
 from nodetide.model.world import World
-from nodetide.runtime.lease import Lock
-from nodetide.runtime.reporting.event_rate import Ration
+from nodetide.runtime.lease import LeaseLock
+from nodetide.runtime.reporting.event_rate import EventRateLimiter
 from nodetide.runtime.reporting.events import EventRecorder
 from nodetide.runtime.reporting.status import next_status
-from nodetide.runtime.results import Outcome
+from nodetide.runtime.results import PassResult
 from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings
 
@@ -26,7 +26,7 @@ log = logging.getLogger("nodetide")
 class Reporter:
     """Serves one invocation."""
 
-    def __init__(self, cluster: Cluster, lock: Lock, settings: Settings, clock: Clock) -> None:
+    def __init__(self, cluster: Cluster, lock: LeaseLock, settings: Settings, clock: Clock) -> None:
         self._cluster, self._lock, self._settings, self._clock = cluster, lock, settings, clock
         self._status = Subject("ConfigMap", settings.namespace, settings.status_config_map_name)
         self._writes_status = settings.write_status_configmap
@@ -34,7 +34,7 @@ class Reporter:
         self._sends_events = True
         self._complaints: set[str] = set()
 
-    def report(self, world: World, outcome: Outcome, store: StateStore) -> None:
+    def report(self, world: World, outcome: PassResult, store: StateStore) -> None:
         """What fails is left alone until the next invocation, so a slow server costs one wait."""
         if self._writes_status:
             self._writes_status = False
@@ -47,7 +47,7 @@ class Reporter:
                 self._send_events(world, outcome, store)
                 self._sends_events = True
 
-    def _write_status(self, outcome: Outcome) -> None:
+    def _write_status(self, outcome: PassResult) -> None:
         place = self._status.namespace, self._status.name
         stored = self._stored or self._cluster.read_status(*place) or StatusMap(*place)
         if wanted := next_status(stored, outcome.survey, self._clock.now()):
@@ -55,9 +55,11 @@ class Reporter:
             stored = self._cluster.write_status(wanted)
         self._stored, self._status = stored, Subject("ConfigMap", *place, stored.uid)
 
-    def _send_events(self, world: World, outcome: Outcome, store: StateStore) -> None:
+    def _send_events(self, world: World, outcome: PassResult, store: StateStore) -> None:
         settings, now = outcome.settings, self._clock.now()
-        ration = Ration(store.note(RECORD_KEY), now, repeats=settings.record_duplicated_events)
+        ration = EventRateLimiter(
+            store.note(RECORD_KEY), now, repeats=settings.record_duplicated_events
+        )
         sent = False
         for event in ration.events(EventRecorder(world, outcome, settings, self._status)):
             self._lock.ensure(REPORT_SECONDS)

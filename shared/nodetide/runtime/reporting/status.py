@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from nodetide.cluster.protocol import StatusMap
 from nodetide.model import keys
-from nodetide.runtime.reporting.health import GroupSurvey, NodeCounts, Survey
+from nodetide.runtime.reporting.health import GroupHealth, HealthReport, NodeCounts
 
 LAST_UPDATED = keys.CA_PREFIX + "last-updated"
 WRITTEN = keys.OWN_PREFIX + "written"
@@ -42,7 +42,7 @@ class _Earlier(Struct, frozen=True, rename="camel"):
     node_groups: tuple[_Scope, ...] = ()
 
 
-def next_status(stored: StatusMap, survey: Survey, now: float) -> StatusMap | None:
+def next_status(stored: StatusMap, survey: HealthReport, now: float) -> StatusMap | None:
     """None while the stored one is recent and says the same."""
     growing = any(group.growing for group in survey.groups)
     cluster = {
@@ -83,7 +83,7 @@ def _is_recent(time: str, now: float) -> bool:
     return abs(now - written.timestamp()) < _REFRESH_SECONDS
 
 
-def _group(group: GroupSurvey) -> Json:
+def _group(group: GroupHealth) -> Json:
     sizes = {
         "cloudProviderTarget": group.target,
         "minSize": group.minimum,
@@ -117,7 +117,7 @@ def _health(healthy: bool, nodes: NodeCounts) -> Json:
     return {"status": "Healthy" if healthy else "Unhealthy", "nodeCounts": counts}
 
 
-def _scale_up(group: GroupSurvey) -> Json:
+def _scale_up(group: GroupHealth) -> Json:
     if not group.healthy:
         return {"status": "Unhealthy"}
     if group.backoff:

@@ -32,12 +32,12 @@ class Attachments:
         """The driver, by the names of the volume and the node."""
         if not self._api.list("persistentvolumes"):
             return {}
-        picture, used = self._api.store.picture(), {}
-        for pod in picture.pods:
+        view, used = self._api.store.view(), {}
+        for pod in view.pods:
             for name in pod.claims:
-                claim = picture.storage.claims.get(f"{pod.shape.namespace}/{name}")
+                claim = view.storage.claims.get(f"{pod.shape.namespace}/{name}")
                 if claim and claim.bound and pod.node_name and not pod.finished:
-                    volume = picture.storage.volumes.get(claim.volume_name)
+                    volume = view.storage.volumes.get(claim.volume_name)
                     if volume and volume.driver:
                         used[claim.volume_name, pod.node_name] = volume.driver
         return used

@@ -15,22 +15,22 @@ _CLAIMS = "resourceclaims"
 
 def tend_claims(api: MemoryApi) -> None:
     """Unlike Kubernetes, it makes the claim of a template only once the pod is bound."""
-    if not (api.list("deviceclasses") and api.store.picture().devices.classes):
+    if not (api.list("deviceclasses") and api.store.view().devices.classes):
         return
     _release(api)
-    picture = api.store.picture()
-    served = picture.devices.extended_resources().keys()
-    reserved = {uid for claim in picture.devices.claims.values() for uid in claim.reserved_for}
-    nodes = {node.name: (index, node) for index, node in enumerate(picture.nodes)}
+    view = api.store.view()
+    served = view.devices.extended_resources().keys()
+    reserved = {uid for claim in view.devices.claims.values() for uid in claim.reserved_for}
+    nodes = {node.name: (index, node) for index, node in enumerate(view.nodes)}
     due = {
         pod.uid: (pod, *nodes[pod.node_name])
-        for pod in picture.pods
+        for pod in view.pods
         if pod.node_name in nodes and not pod.finished and pod.uid not in reserved
         if pod.shape.resource_claims or served & pod.shape.requests.keys()
     }
     if not due:
         return
-    simulation, _ = simulate(replace(picture, pods=[p for p in picture.pods if p.uid not in due]))
+    simulation, _ = simulate(replace(view, pods=[p for p in view.pods if p.uid not in due]))
     for pod, index, _ in due.values():
         for name, part in _parts(pod):
             before = simulation.taken_devices(index)
@@ -66,7 +66,7 @@ def _reserve(api: MemoryApi, pod: Pod, name: str, devices: list[DeviceId]) -> No
 
 
 def _release(api: MemoryApi) -> None:
-    live = {pod.uid for pod in api.store.picture().pods if not pod.finished}
+    live = {pod.uid for pod in api.store.view().pods if not pod.finished}
     for claim in api.list(_CLAIMS):
         status: Json = claim.get("status", {})
         users = status.get("reservedFor", [])

@@ -26,8 +26,8 @@ from nodetide.model.errors import Conflict, TryLater
 from nodetide.model.nodes import Node, NodeChange
 from nodetide.model.plan import Eviction
 from nodetide.model.pods import Pod, PodChange, PodToleration
-from nodetide.model.requests import Request
-from nodetide.model.world import Picture
+from nodetide.model.requests import ProvisioningRequest
+from nodetide.model.world import ClusterView
 from nodetide.sandbox.faults import Call, Faults
 from nodetide.sandbox.memory import disruption
 from nodetide.sandbox.memory.api import MemoryApi
@@ -60,9 +60,9 @@ class MemoryCluster:
     def end(self) -> None:
         """Nothing runs in the background."""
 
-    def observe(self) -> Picture:
+    def observe(self) -> ClusterView:
         self._reported = self._unschedulable()
-        return self._read("observe", self._picture)
+        return self._read("observe", self._view)
 
     def distrust_watches(self) -> bool:
         return False
@@ -81,7 +81,7 @@ class MemoryCluster:
         )
 
     def watched_nodes(self) -> Sequence[Node]:
-        return self._api.store.picture().nodes
+        return self._api.store.view().nodes
 
     def current_nodes(self) -> Sequence[Node]:
         return self._read("current_nodes", lambda: self._listed("nodes").nodes)
@@ -128,13 +128,13 @@ class MemoryCluster:
             "evict", lambda: disruption.evict(self._api, eviction), eviction=eviction
         )
 
-    def write_request_conditions(self, request: Request) -> None:
+    def write_request_conditions(self, request: ProvisioningRequest) -> None:
         def patch() -> None:
             self._api.patch(REQUESTS.name, request.name, status_patch(request), request.namespace)
 
         self._write("write_request_conditions", patch, request=request)
 
-    def delete_request(self, request: Request) -> None:
+    def delete_request(self, request: ProvisioningRequest) -> None:
         def delete() -> None:
             if present := self._api.get(REQUESTS.name, request.name, request.namespace):
                 if present["metadata"]["resourceVersion"] != request.resource_version:
@@ -211,20 +211,20 @@ class MemoryCluster:
     def write_lease(self, lease: Lease) -> Lease:
         return self._write("write_lease", lambda: _put(self.leases, lease), lease=lease)
 
-    def _picture(self) -> Picture:
+    def _view(self) -> ClusterView:
         whole = self._listed(*ESSENTIAL_KINDS)
         if not self.unreadable:
             return whole
         unread = {kind: _cannot_list(kind) for kind in sorted(self.unreadable)}
-        return replace(self._api.store.without(self.unreadable).picture(), unread=unread)
+        return replace(self._api.store.without(self.unreadable).view(), unread=unread)
 
-    def _listed(self, *kinds: str) -> Picture:
+    def _listed(self, *kinds: str) -> ClusterView:
         if failing := self.unreadable.intersection(kinds):
             raise TryLater(_cannot_list(min(failing)))
-        return self._api.store.picture()
+        return self._api.store.view()
 
     def _unschedulable(self) -> set[str]:
-        return {pod.uid for pod in self._api.store.picture().pods if pod.unschedulable}
+        return {pod.uid for pod in self._api.store.view().pods if pod.unschedulable}
 
     def _read(self, operation: str, perform: Callable[[], Result], **params: object) -> Result:
         call = Call(self._clock.now(), "kubernetes", operation, params, writes=False)

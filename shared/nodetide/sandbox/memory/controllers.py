@@ -169,11 +169,11 @@ def _ignores_disruptions(spec: Json) -> bool:
 
 
 def _control_daemon_set(api: MemoryApi, owner: Json, pods: list[Json]) -> None:
-    picture = api.store.picture()
-    daemon = next(each for each in picture.daemon_sets if each.uid == owner["metadata"]["uid"])
+    view = api.store.view()
+    daemon = next(each for each in view.daemon_sets if each.uid == owner["metadata"]["uid"])
     served = {_pinned_to(pod): pod for pod in pods}
     tolerations = owner["spec"]["template"]["spec"].get("tolerations", []) + _DAEMON_TOLERATIONS
-    for node in picture.nodes:
+    for node in view.nodes:
         if served.pop(node.name, None) is None and suits(daemon.shape, node.shape, node.name):
             patch = {
                 "metadata": {"labels": {"pod-template-generation": daemon.generation}},

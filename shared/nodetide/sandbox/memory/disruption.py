@@ -6,14 +6,14 @@ from collections import defaultdict
 from nodetide.cluster.protocol import EvictionResult
 from nodetide.model.errors import Refused
 from nodetide.model.plan import Eviction
-from nodetide.model.pods import Budget, Pod
+from nodetide.model.pods import Pod, PodDisruptionBudget
 from nodetide.sandbox.memory.api import MemoryApi
 from nodetide.sandbox.objects import Json, owner_of
 
 
 def update_budgets(api: MemoryApi) -> None:
-    picture, alike = api.store.picture(), defaultdict(list)
-    for pod in picture.pods:
+    view, alike = api.store.view(), defaultdict(list)
+    for pod in view.pods:
         alike[pod.shape].append(pod)
     for item in api.list("poddisruptionbudgets"):
         metadata = item["metadata"]
@@ -37,7 +37,7 @@ def evict(api: MemoryApi, eviction: Eviction) -> EvictionResult:
         return "gone"
     update_budgets(api)
     pod = api.store.get("pods", eviction.namespace, eviction.name)
-    budgets = [each for each in api.store.picture().budgets if _covers(each, pod)]
+    budgets = [each for each in api.store.view().budgets if _covers(each, pod)]
     if not (eviction.past_budget or _may_go(pod, budgets)):
         return "blocked"
     api.delete_pod(item, eviction.grace_seconds)
@@ -45,7 +45,7 @@ def evict(api: MemoryApi, eviction: Eviction) -> EvictionResult:
     return "evicted"
 
 
-def _may_go(pod: Pod, budgets: list[Budget]) -> bool:
+def _may_go(pod: Pod, budgets: list[PodDisruptionBudget]) -> bool:
     if pod.phase == "Pending" or pod.finished or pod.deleted_at is not None or not budgets:
         return True
     if len(budgets) > 1:
@@ -61,7 +61,7 @@ def _may_go(pod: Pod, budgets: list[Budget]) -> bool:
     return budget.disruptions_allowed > 0
 
 
-def _covers(budget: Budget, pod: Pod) -> bool:
+def _covers(budget: PodDisruptionBudget, pod: Pod) -> bool:
     return (
         budget.namespace == pod.shape.namespace
         and budget.selector is not None
@@ -71,7 +71,7 @@ def _covers(budget: Budget, pod: Pod) -> bool:
 
 def _scales(api: MemoryApi) -> dict[str, tuple[str, int]]:
     """By a controller's uid, whose replicas count for its pods, and how many those are."""
-    scales = {uid: (uid, count) for uid, count in api.store.picture().controllers.items()}
+    scales = {uid: (uid, count) for uid, count in api.store.view().controllers.items()}
     wanted = {each["metadata"]["uid"]: each["spec"]["replicas"] for each in api.list("deployments")}
     for each in api.list("replicasets") if wanted else ():
         if (uid := owner_of(each).get("uid", "")) in wanted:

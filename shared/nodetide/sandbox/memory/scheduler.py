@@ -9,7 +9,7 @@ from nodetide.model import keys
 from nodetide.model.pods import Pod
 from nodetide.model.scoring import DEFAULT_SCORING, Scoring
 from nodetide.model.selectors import PREFER_NO_SCHEDULE, Taint, Toleration
-from nodetide.model.world import Picture
+from nodetide.model.world import ClusterView
 from nodetide.sandbox.memory.api import MemoryApi
 from nodetide.sandbox.objects import Json, timestamp
 from nodetide.scheduling.simulation import NOWHERE, Simulation
@@ -19,15 +19,15 @@ _UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedu
 
 
 def schedule(api: MemoryApi, now: float, scoring: Scoring) -> None:
-    picture = api.store.picture()
-    waiting = [_with_all_tolerations(pod) for pod in picture.pods if _is_queued(pod)]
+    view = api.store.view()
+    waiting = [_with_all_tolerations(pod) for pod in view.pods if _is_queued(pod)]
     if not waiting:
         return
-    simulation, bound = simulate(picture, scoring)
+    simulation, bound = simulate(view, scoring)
     for batch in simulation.batches(waiting):
         batch.sort(key=lambda pod: pod.nominated_node is None)
         refused = []
-        for pod, index in zip(batch, _place(simulation, batch, picture), strict=True):
+        for pod, index in zip(batch, _place(simulation, batch, view), strict=True):
             if index == NOWHERE:
                 refused.append(pod)
             else:
@@ -44,7 +44,7 @@ def schedule(api: MemoryApi, now: float, scoring: Scoring) -> None:
                     return  # The rest are tried in the next round, which sees the victims go.
 
 
-def _place(simulation: Simulation, batch: list[Pod], picture: Picture) -> list[int]:
+def _place(simulation: Simulation, batch: list[Pod], view: ClusterView) -> list[int]:
     """A soft taint outweighs kube-scheduler's other scores."""
     tolerations = batch[0].shape.tolerations
 
@@ -52,7 +52,7 @@ def _place(simulation: Simulation, batch: list[Pod], picture: Picture) -> list[i
         is_soft = taint.effect == PREFER_NO_SCHEDULE
         return is_soft and not any(each.tolerates(taint) for each in tolerations)
 
-    preferred = np.array([not any(map(repels, n.shape.taints)) for n in picture.nodes], np.bool_)
+    preferred = np.array([not any(map(repels, n.shape.taints)) for n in view.nodes], np.bool_)
     if preferred.all() and not any(pod.shape.apart.rules for pod in batch):
         return simulation.spread_out(batch)
     placed = []
@@ -67,17 +67,15 @@ def _place(simulation: Simulation, batch: list[Pod], picture: Picture) -> list[i
 
 
 def simulate(
-    picture: Picture, scoring: Scoring = DEFAULT_SCORING
+    view: ClusterView, scoring: Scoring = DEFAULT_SCORING
 ) -> tuple[Simulation, list[list[Pod]]]:
     """The cluster as the scheduler's filters see it, and the pods on each of its nodes."""
     by_node: dict[str | None, list[Pod]] = defaultdict(list)
-    for pod in picture.pods:
+    for pod in view.pods:
         if not pod.finished:
             by_node[pod.node_name].append(pod)
-    bound = [by_node[node.name] for node in picture.nodes]
-    simulation = Simulation(
-        picture.nodes, bound, picture.storage, picture.namespaces, scoring, picture.devices
-    )
+    bound = [by_node[node.name] for node in view.nodes]
+    simulation = Simulation(view.nodes, bound, view.storage, view.namespaces, scoring, view.devices)
     return simulation, bound
 
 

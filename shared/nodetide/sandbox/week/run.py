@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from nodetide.model.plan import Evict, Plan
 from nodetide.planning import SEARCH_EVERY
-from nodetide.runtime.results import Outcome
+from nodetide.runtime.results import PassResult
 from nodetide.sandbox.objects import is_ready, seconds_of
 from nodetide.sandbox.week.script import DAY, HOUR, MONDAY, Event, write_script
 
@@ -45,7 +45,7 @@ class Week:
         self.world.configure(*self.flags, "--write-status-configmap=false")
         self._changed_at, self._timer_at = MONDAY, math.inf
 
-    def play(self, until: float = MONDAY + 7 * DAY) -> Iterator[Event | Outcome]:
+    def play(self, until: float = MONDAY + 7 * DAY) -> Iterator[Event | PassResult]:
         """Tells of each event once it has happened, and of each pass."""
         world, clock = self.world, self.world.clock
         while (now := clock.now()) < until:
@@ -112,7 +112,7 @@ class Week:
             start = MONDAY + day * DAY
             self.account.dollars[day] += hourly * (min(to, start + DAY) - max(since, start)) / HOUR
 
-    def _note(self, outcome: Outcome) -> None:
+    def _note(self, outcome: PassResult) -> None:
         account = self.account
         account.passes += 1
         for action, status, *_ in outcome.results:

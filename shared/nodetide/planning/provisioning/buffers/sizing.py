@@ -10,7 +10,7 @@ from nodetide.model.buffers import SCALABLES, Buffer, Quota, Reference, Source
 from nodetide.model.pods import Apart, Pod, PodShape
 from nodetide.model.resources import CPU, MEMORY, Resources
 from nodetide.model.selectors import Selector
-from nodetide.model.world import Picture
+from nodetide.model.world import ClusterView
 from nodetide.settings import Settings
 
 MOST_PODS = 10_000
@@ -36,9 +36,9 @@ class Size:
 class Sizing:
     """Buffers that are sized earlier get a quota's room first."""
 
-    def __init__(self, picture: Picture, settings: Settings) -> None:
-        self._picture, self._admits = picture, settings.capacity_buffer_pod_dry_run_enabled
-        self._quotas = [replace(each, left=dict(each.left)) for each in picture.quotas]
+    def __init__(self, view: ClusterView, settings: Settings) -> None:
+        self._view, self._admits = view, settings.capacity_buffer_pod_dry_run_enabled
+        self._quotas = [replace(each, left=dict(each.left)) for each in view.quotas]
 
     def from_spec(self, buffer: Buffer) -> Size:
         if buffer.fault:
@@ -75,12 +75,12 @@ class Sizing:
 
     def _resolve(self, named: Reference, buffer: Buffer) -> tuple[Source, Pod]:
         """A workload's newest pod shows what webhooks add to its template."""
-        if (source := self._picture.buffer_sources.get(named)) is None:
+        if (source := self._view.buffer_sources.get(named)) is None:
             raise BadBuffer(f"{named} does not exist, or cannot be read")
         template = source.pod if self._admits else source.unadmitted
         newest = self._newest_pods.get(named) if named.kind in SCALABLES else None
         shape = replace((newest or template).shape, apart=Apart())
-        claims, existing = template.claims, self._picture.storage.claims
+        claims, existing = template.claims, self._view.storage.claims
         if named.kind == "StatefulSet.apps":  # Its volumeClaimTemplates may override the others.
             claims = tuple(each for each in claims if f"{named.namespace}/{each}" in existing)
         return source, Pod(f"buffer {buffer.key}", buffer.name, shape, claims=claims)
@@ -89,8 +89,8 @@ class Sizing:
     def _newest_pods(self) -> dict[Reference, Pod]:
         """Scheduled ones come first, as the pods of a stuck roll-out may fit no node."""
         kinds = {each.partition(".")[0]: each for each in SCALABLES}
-        namespaces = {each.namespace for each in self._picture.buffers}
-        pods = (pod for pod in self._picture.pods if pod.shape.namespace in namespaces)
+        namespaces = {each.namespace for each in self._view.buffers}
+        pods = (pod for pod in self._view.pods if pod.shape.namespace in namespaces)
         newest = {}
         for pod in sorted(pods, key=lambda pod: (bool(pod.node_name), pod.created_at, pod.name)):
             owner, namespace = pod.owner, pod.shape.namespace

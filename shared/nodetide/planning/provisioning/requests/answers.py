@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from nodetide.model.plan import DeleteRequest, UpdateRequest
 from nodetide.model.reasons import Reason, ReasonCode
-from nodetide.model.requests import Condition, Request
+from nodetide.model.requests import Condition, ProvisioningRequest
 from nodetide.model.selectors import Labels
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.provisioning.gangs import describe
@@ -24,7 +24,7 @@ _Change = tuple[str, str, str]
 """A condition's type, status and reason."""
 
 
-def awaits_nodes(request: Request) -> bool:
+def awaits_nodes(request: ProvisioningRequest) -> bool:
     told = request.conditions.get(PROVISIONED)
     return told is not None and told.reason == NODES_STARTING
 
@@ -37,7 +37,7 @@ def all_have_room(domain: Labels) -> str:
     return f"there is room for all of its pods{within(domain)}"
 
 
-def retry_time(request: Request, settings: Settings) -> float | None:
+def retry_time(request: ProvisioningRequest, settings: Settings) -> float | None:
     """Each wait is the first plus all so far, so it doubles with nothing to remember."""
     refusal, accepted = request.conditions.get(PROVISIONED), request.conditions.get(ACCEPTED)
     if refusal is None:
@@ -55,58 +55,69 @@ class Answers:
         self.reasons: dict[str, Reason] = {}
         """By key, where each request stands."""
 
-    def explain(self, request: Request, reason: Reason, until: float | None = None) -> None:
+    def explain(
+        self, request: ProvisioningRequest, reason: Reason, until: float | None = None
+    ) -> None:
         self.reasons[request.key] = reason
         self._plan.explain_request(request, reason, until)
 
     def provide(
-        self, request: Request, cause: str, booked_for: float, domain: Labels, details: Labels
+        self,
+        request: ProvisioningRequest,
+        cause: str,
+        booked_for: float,
+        domain: Labels,
+        details: Labels,
     ) -> None:
         message, provided = all_have_room(domain), (PROVISIONED, "True", cause)
         self._write(request, message, *self._accepted(request), provided, details=details)
         self.explain(request, Reason(ReasonCode.PROVISIONED, message), self._now + booked_for)
 
-    def restate(self, request: Request, message: str) -> None:
+    def restate(self, request: ProvisioningRequest, message: str) -> None:
         """For a booking. Its condition keeps its time, from which the booking is counted."""
         if (told := request.conditions[PROVISIONED]).message != message:
             self._plan.add(UpdateRequest(request.key, (replace(told, message=message),), message))
 
-    def await_nodes(self, request: Request, until: float, domain: Labels) -> None:
+    def await_nodes(self, request: ProvisioningRequest, until: float, domain: Labels) -> None:
         message = f"it waits until all of its nodes are ready{within(domain)}"
         if not awaits_nodes(request):
             waiting = PROVISIONED, "False", NODES_STARTING
             self._write(request, message, *self._accepted(request), waiting)
         self.explain(request, Reason(ReasonCode.PROVISIONING, message), until)
 
-    def put_off(self, request: Request, cause: str, why: str) -> None:
+    def put_off(self, request: ProvisioningRequest, cause: str, why: str) -> None:
         told = self._write(request, why, *self._accepted(request), (PROVISIONED, "False", cause))
         self.explain(request, Reason(ReasonCode.NO_CAPACITY, why), retry_time(told, self._settings))
 
-    def give_up(self, request: Request, cause: str, why: str) -> None:
+    def give_up(self, request: ProvisioningRequest, cause: str, why: str) -> None:
         """Fails one that has been tried."""
         self.fail(request, cause, why, *self._accepted(request))
 
-    def fail(self, request: Request, cause: str, why: str, *changes: _Change) -> None:
+    def fail(self, request: ProvisioningRequest, cause: str, why: str, *changes: _Change) -> None:
         if awaits_nodes(request):
             changes += ((PROVISIONED, "False", cause),)
         self._write(request, why, *changes, (FAILED, "True", cause))
         self.explain(request, Reason(ReasonCode.FAILED, why))
 
-    def end_booking(self, request: Request, cause: str, why: str) -> None:
+    def end_booking(self, request: ProvisioningRequest, cause: str, why: str) -> None:
         self._write(request, why, (BOOKING_EXPIRED, "True", cause))
         self.explain(request, Reason(ReasonCode.BOOKING_ENDED, why))
 
-    def delete(self, request: Request, why: str) -> None:
+    def delete(self, request: ProvisioningRequest, why: str) -> None:
         self._plan.add(DeleteRequest(request.key, why))
         self.explain(request, Reason(ReasonCode.DELETED, why))
 
-    def _accepted(self, request: Request) -> list[_Change]:
+    def _accepted(self, request: ProvisioningRequest) -> list[_Change]:
         """Written once, since the retries are timed from it."""
         return [] if request.true_condition(ACCEPTED) else [(ACCEPTED, "True", ACCEPTED)]
 
     def _write(
-        self, request: Request, why: str, *changes: _Change, details: Labels | None = None
-    ) -> Request:
+        self,
+        request: ProvisioningRequest,
+        why: str,
+        *changes: _Change,
+        details: Labels | None = None,
+    ) -> ProvisioningRequest:
         """Returns the request as changed."""
         conditions = tuple(
             Condition(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nodetide.model.requests import Request
+from nodetide.model.requests import ProvisioningRequest
 from nodetide.settings import Settings
 
 _WEEK = 7 * 86_400
@@ -29,7 +29,7 @@ CLASSES = {
 }
 
 
-def class_of(request: Request, settings: Settings) -> RequestClass | None:
+def class_of(request: ProvisioningRequest, settings: Settings) -> RequestClass | None:
     """None if the request is for another controller, or another instance of this one."""
     ours = settings.check_capacity_processor_instance
     name, addressee = request.class_name, request.processor_instance

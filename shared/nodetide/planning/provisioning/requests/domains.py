@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from nodetide.model import keys
 from nodetide.model.pods import Pod
-from nodetide.model.requests import Request, request_consumed_by
+from nodetide.model.requests import ProvisioningRequest, request_consumed_by
 from nodetide.model.selectors import Labels
 from nodetide.model.state import RequestOrder
 from nodetide.planning.capacity.capacity import Capacity
@@ -20,7 +20,7 @@ _MOST_DETAILS = 60
 """The CRD allows 64."""
 
 
-def why_invalid(request: Request, capacity: Capacity) -> str | None:
+def why_invalid(request: ProvisioningRequest, capacity: Capacity) -> str | None:
     for name, value in sorted(request.parameters.items()):
         if fault := _fault(name, value, capacity):
             return f"parameter {name}: {json.dumps(value)} {fault}"
@@ -28,7 +28,10 @@ def why_invalid(request: Request, capacity: Capacity) -> str | None:
 
 
 def gang_of(
-    request: Request, batches: Sequence[PodBatch], order: RequestOrder | None, capacity: Capacity
+    request: ProvisioningRequest,
+    batches: Sequence[PodBatch],
+    order: RequestOrder | None,
+    capacity: Capacity,
 ) -> Gang | None:
     """By its parameters and its pods' affinity. It stays where it was told or bought."""
     members = {batch: _asked(request) for batch in batches if _asked(request)}
@@ -46,7 +49,9 @@ def gang_of(
     return replace(gang, among=[d for d in domains if any(each.promises(d) for each in bought)])
 
 
-def promised(request: Request, batches: Sequence[PodBatch], simulation: Simulation) -> Labels:
+def promised(
+    request: ProvisioningRequest, batches: Sequence[PodBatch], simulation: Simulation
+) -> Labels:
     """Where its parameters keep these of its pods, once it is provisioned."""
     told = _told(request)
     return {} if _have_strayed(batches, told, simulation) else told
@@ -66,7 +71,7 @@ def details_of(
 
 
 def confine_consumers(
-    batches: Iterable[PodBatch], requests: Mapping[str, Request], simulation: Simulation
+    batches: Iterable[PodBatch], requests: Mapping[str, ProvisioningRequest], simulation: Simulation
 ) -> Iterator[PodBatch]:
     """After the booking they are ordinary pods, but are still bought for in the same place."""
     places = {key for key, each in requests.items() if _told(each)}
@@ -85,7 +90,7 @@ def confine_consumers(
             yield replace(batch, pods=restricted(pods, domain))
 
 
-def _told(request: Request) -> Labels:
+def _told(request: ProvisioningRequest) -> Labels:
     return {key: request.details[key] for key in _asked(request) if key in request.details}
 
 
@@ -96,7 +101,7 @@ def _have_strayed(batches: Sequence[PodBatch], domain: Labels, simulation: Simul
     return bool(hosts) and not any(domain.items() <= each.items() for each in hosts)
 
 
-def _asked(request: Request) -> list[str]:
+def _asked(request: ProvisioningRequest) -> list[str]:
     key = request.parameters.get(keys.TOPOLOGY_KEY, "").strip()
     return [key] * bool(key) + [keys.NODE_GROUP] * request.wants_one_group
 

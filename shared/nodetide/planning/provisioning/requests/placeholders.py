@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 from nodetide.model.pods import Pod, PodShape
-from nodetide.model.requests import Request, request_consumed_by
+from nodetide.model.requests import ProvisioningRequest, request_consumed_by
 from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.inventory.pods import Replicas
 from nodetide.planning.provisioning.demand import PodBatch, batch_of
@@ -25,29 +25,29 @@ _LIKENESSES: tuple[Callable[[PodShape, PodShape], bool], ...] = (
 class Placeholders:
     def __init__(self, capacity: Capacity, consumers: Iterable[Pod]) -> None:
         """`consumers` are those that the scheduler has refused."""
-        self._picture, self._simulation = capacity.inventory.cluster, capacity.simulation
+        self._view, self._simulation = capacity.inventory.cluster, capacity.simulation
         self._inventory = capacity.inventory
         expected = {pod.uid: pod for pods in capacity.expected.values() for pod in pods}
         self._expected = _by_request(expected.values())
         self._waiting = _by_request(pod for pod in consumers if pod.uid not in expected)
 
-    def missing_template(self, request: Request) -> str | None:
+    def missing_template(self, request: ProvisioningRequest) -> str | None:
         keys = (f"{request.namespace}/{each.template}" for each in request.pod_sets)
-        return next((key for key in keys if key not in self._picture.pod_templates), None)
+        return next((key for key in keys if key not in self._view.pod_templates), None)
 
     def why_unsimulated(self, batches: list[PodBatch]) -> str | None:
         claims = self._inventory.resource_claims
         return next(filter(None, (claims.why_unsimulated(each.pod) for each in batches)), None)
 
-    def is_consumed(self, request: Request) -> bool:
+    def is_consumed(self, request: ProvisioningRequest) -> bool:
         return len(self._scheduled(request)) >= request.pod_count
 
-    def is_in_use(self, request: Request) -> bool:
+    def is_in_use(self, request: ProvisioningRequest) -> bool:
         return any(not pod.finished for pod in self._consumers[request.key])
 
-    def batches(self, request: Request, *, only_real: bool = False) -> list[PodBatch]:
+    def batches(self, request: ProvisioningRequest, *, only_real: bool = False) -> list[PodBatch]:
         """With the consumers that have their place, never more pods than it asked for."""
-        templates, inventory = self._picture.pod_templates, self._inventory
+        templates, inventory = self._view.pod_templates, self._inventory
         pods = [templates[f"{request.namespace}/{each.template}"] for each in request.pod_sets]
         counts = [each.count for each in request.pod_sets]
         placed = [*self._scheduled(request), *self._expected[request.key]]
@@ -63,10 +63,10 @@ class Placeholders:
     @cached_property
     def _consumers(self) -> defaultdict[str, list[Pod]]:
         return _by_request(
-            pod for pod in self._picture.pods if pod.deleted_at is None and pod.phase != "Failed"
+            pod for pod in self._view.pods if pod.deleted_at is None and pod.phase != "Failed"
         )
 
-    def _scheduled(self, request: Request) -> list[Pod]:
+    def _scheduled(self, request: ProvisioningRequest) -> list[Pod]:
         """A finished pod that is older than the request consumed an earlier one of that name."""
         return [
             pod

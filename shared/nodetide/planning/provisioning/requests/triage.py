@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from nodetide.model.durations import format_duration
 from nodetide.model.reasons import Reason, ReasonCode
-from nodetide.model.requests import Condition, Request
+from nodetide.model.requests import Condition, ProvisioningRequest
 from nodetide.model.selectors import Labels
 from nodetide.model.state import RequestOrder
 from nodetide.planning.capacity.capacity import Capacity
@@ -28,7 +28,7 @@ _MOST_DELETIONS = 100
 class OpenRequest:
     """A request that holds room, or wants some."""
 
-    request: Request
+    request: ProvisioningRequest
     kind: RequestClass
     unplaced: list[PodBatch]
     order: RequestOrder | None
@@ -37,7 +37,7 @@ class OpenRequest:
     domain: Labels = field(default_factory=dict)
 
 
-def is_booking_over(request: Request, settings: Settings, now: float) -> bool:
+def is_booking_over(request: ProvisioningRequest, settings: Settings, now: float) -> bool:
     kind, since = class_of(request, settings), request.true_condition(answers.PROVISIONED)
     if not (kind and since):
         return False
@@ -58,7 +58,7 @@ class Triage:
     due: list[OpenRequest] = field(default_factory=list)
     _deletions: int = 0
 
-    def take(self, request: Request, order: RequestOrder | None) -> None:
+    def take(self, request: ProvisioningRequest, order: RequestOrder | None) -> None:
         kind = class_of(request, self.settings)
         if kind is None:
             why = "its class or its processorInstance is another controller's"
@@ -72,7 +72,9 @@ class Triage:
         else:
             self._take_open(request, kind, order)
 
-    def _retire(self, request: Request, kind: RequestClass, end: Condition, reason: Reason) -> None:
+    def _retire(
+        self, request: ProvisioningRequest, kind: RequestClass, end: Condition, reason: Reason
+    ) -> None:
         is_due = self.now - end.at > kind.deleted_after and self._deletions < _MOST_DELETIONS
         # Without its request, a long job's next pod would get no node.
         if is_due and not (end.type != answers.FAILED and self.placeholders.is_in_use(request)):
@@ -83,7 +85,11 @@ class Triage:
             self.answer.explain(request, reason)
 
     def _take_provisioned(
-        self, request: Request, kind: RequestClass, since: Condition, order: RequestOrder | None
+        self,
+        request: ProvisioningRequest,
+        kind: RequestClass,
+        since: Condition,
+        order: RequestOrder | None,
     ) -> None:
         if ended := request.true_condition(answers.BOOKING_EXPIRED):
             self._retire(request, kind, since, Reason(ReasonCode.BOOKING_ENDED, ended.message))
@@ -104,7 +110,9 @@ class Triage:
             self.answer.explain(request, reason, since.at + kind.booked_for)
             self.booked.append(entry)
 
-    def _take_open(self, request: Request, kind: RequestClass, order: RequestOrder | None) -> None:
+    def _take_open(
+        self, request: ProvisioningRequest, kind: RequestClass, order: RequestOrder | None
+    ) -> None:
         told = request.conditions.get(answers.PROVISIONED)
         if order is None and told and answers.awaits_nodes(request):
             order = RequestOrder(told.at)  # The state was lost.
@@ -133,7 +141,7 @@ class Triage:
                 (self.provisioning if order else self.due).append(entry)
 
     def _open(
-        self, request: Request, kind: RequestClass, order: RequestOrder | None
+        self, request: ProvisioningRequest, kind: RequestClass, order: RequestOrder | None
     ) -> OpenRequest:
         batches = self.placeholders.batches(request, only_real=bool(order and order.consumed))
         gang = domains.gang_of(request, batches, order, self.capacity)

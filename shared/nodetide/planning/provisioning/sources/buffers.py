@@ -39,7 +39,7 @@ class Buffers:
     def __init__(self, capacity: Capacity, idleness: Idleness, plan: PlanBuilder) -> None:
         self._capacity, self._inventory, self._plan = capacity, capacity.inventory, plan
         self._idleness = idleness
-        settings, picture = self._inventory.settings, self._inventory.cluster
+        settings, view = self._inventory.settings, self._inventory.cluster
         self._sizes: dict[str, Size] = {}
         self._ready: Mapping[str, int] = {}
         """By buffer, how many of its placeholders fit ready nodes."""
@@ -47,11 +47,11 @@ class Buffers:
         """The placeholders, one batch for each buffer that is to have room."""
         if not settings.reads_buffers:
             return
-        if not picture.serves_buffers:
+        if not view.serves_buffers:
             plan.warn(f"{NO_BUFFER_CRD}: {NO_BUFFER_CRD_FIX}")
-        self._unread = next(filter(None, map(picture.unread.get, _READ)), None)
-        sizing = Sizing(picture, settings)
-        for buffer in sorted(picture.buffers, key=lambda each: (each.created_at, each.key)):
+        self._unread = next(filter(None, map(view.unread.get, _READ)), None)
+        sizing = Sizing(view, settings)
+        for buffer in sorted(view.buffers, key=lambda each: (each.created_at, each.key)):
             self._take(buffer, sizing)
         self.batches = sorted(packing_order(map(self._batch, self._sizes.values())), key=_turn)
 

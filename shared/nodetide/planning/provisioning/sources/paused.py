@@ -8,7 +8,7 @@ from dataclasses import replace
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import ReasonCode
 from nodetide.model.state import Displaced
-from nodetide.model.world import Picture
+from nodetide.model.world import ClusterView
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.provisioning.demand import PodBatch, batch_of
 from nodetide.planning.provisioning.provisioner import Provisioner
@@ -51,7 +51,7 @@ def batches_of(queue: Queue, inventory: Inventory, provisioner: Provisioner) -> 
         yield batch_of(pods, inventory)
 
 
-def _replacements(records: Sequence[Displaced], picture: Picture) -> list[Pod]:
+def _replacements(records: Sequence[Displaced], view: ClusterView) -> list[Pod]:
     """A controller's first new pods, and no more than it lost: someone may have scaled it up."""
     counts: Counter[str] = Counter()
     since: dict[str, int] = {}
@@ -59,7 +59,7 @@ def _replacements(records: Sequence[Displaced], picture: Picture) -> list[Pod]:
         counts.update(each.pods)
         since = dict.fromkeys(each.pods, int(each.at)) | since
     newer = defaultdict(list)
-    for pod in picture.pods if counts else ():
+    for pod in view.pods if counts else ():
         is_live = pod.deleted_at is None and not pod.finished
         if is_live and pod.owner and pod.created_at >= since.get(pod.owner.uid, math.inf):
             newer[pod.owner.uid].append(pod)

@@ -14,11 +14,11 @@ from nodetide.model.durations import format_duration
 from nodetide.model.mode import Mode
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
-from nodetide.model.requests import Request
+from nodetide.model.requests import ProvisioningRequest
 from nodetide.model.selectors import Labels
 from nodetide.model.state import RequestOrder
 from nodetide.model.text import count_of
-from nodetide.model.world import Picture
+from nodetide.model.world import ClusterView
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.capacity.capacity import Capacity, add_launches
 from nodetide.planning.inventory.build import Inventory
@@ -57,7 +57,7 @@ NO_CRD_FIX = "install the CRD provisioningrequests.autoscaling.x-k8s.io, or remo
 _ANSWERED = (ReasonCode.PROVISIONED, ReasonCode.BOOKING_ENDED, ReasonCode.FAILED)
 
 
-def open_requests(inventory: Inventory) -> list[Request]:
+def open_requests(inventory: Inventory) -> list[ProvisioningRequest]:
     """One that waits between tries counts, or the cluster would wake and sleep for each."""
     settings = inventory.settings
     return [
@@ -72,7 +72,7 @@ class Requests:
     def __init__(self, capacity: Capacity, queue: Queue, plan: PlanBuilder) -> None:
         self._capacity, self._inventory, self._plan = capacity, capacity.inventory, plan
         inventory = self._inventory
-        settings, picture = inventory.settings, inventory.cluster
+        settings, view = inventory.settings, inventory.cluster
         self._groups = {group.id: group for group in inventory.groups}
         self._simulation = self._unbooked = capacity.simulation
         self._leaving = [
@@ -83,12 +83,12 @@ class Requests:
         self._consumers = queue.consumers
         self._holders: dict[int, str] = {}
         self._answer = Answers(settings, inventory.now, plan)
-        if settings.enable_provisioning_requests and not picture.serves_requests:
+        if settings.enable_provisioning_requests and not view.serves_requests:
             plan.warn(f"{NO_CRD}: {NO_CRD_FIX}")
-        self._held = _why_left_alone(inventory.mode, picture)
+        self._held = _why_left_alone(inventory.mode, view)
         placeholders = Placeholders(capacity, (pod for pod, _ in queue.consumers))
         self._triage = Triage(capacity, placeholders, self._answer, settings, inventory.now)
-        requests = picture.requests if settings.enable_provisioning_requests else ()
+        requests = view.requests if settings.enable_provisioning_requests else ()
         self._requests = {each.key: each for each in requests}
         for request in sorted(requests, key=lambda each: (each.created_at, each.key)):
             if self._held:
@@ -342,8 +342,8 @@ class Requests:
             capacity.simulation.close(index)
 
 
-def _why_left_alone(mode: Mode, picture: Picture) -> Reason | None:
+def _why_left_alone(mode: Mode, view: ClusterView) -> Reason | None:
     if mode.kind == "paused":
         return Reason(ReasonCode.PAUSED, str(mode.message))
-    unread = picture.unread.get("provisioningrequests") or picture.unread.get("podtemplates")
+    unread = view.unread.get("provisioningrequests") or view.unread.get("podtemplates")
     return Reason(ReasonCode.DEGRADED, unread) if unread else None
