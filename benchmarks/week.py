@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from benchmarks.measuring import Measurement
-from nodetide.sandbox.week.run import account_of_week
+from nodetide.sandbox.week.run import totals_of_week
 
 
 def run() -> Iterator[Measurement]:
     for cloud in ("aws", "oci"):
-        ours, plain = (account_of_week(cloud, with_features=each) for each in (True, False))
+        ours, plain = (totals_of_week(cloud, with_features=each) for each in (True, False))
         bills = f"${ours.bill:.2f}, against ${plain.bill:.2f} without"
         yield Measurement(f"{cloud}: saving", 100 * (1 - ours.bill / plain.bill), "%", detail=bills)
         for case, unit, value, without in (

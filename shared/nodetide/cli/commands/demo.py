@@ -1,7 +1,7 @@
 import logging
 from argparse import Namespace
 
-from nodetide.cli.demo import run_demo
+from nodetide.cli.demo.week import run_demo
 from nodetide.cli.messages import logging_to_stderr
 from nodetide.cli.terminal import new_console
 

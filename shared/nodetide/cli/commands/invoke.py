@@ -24,11 +24,11 @@ def execute(options: Namespace) -> None:
         with logging_to_stderr(settings.v):
             autoscaler = wiring.connect(settings)
     elif options.function == "lifecycle":
-        from nodetide.cli.demo_events import stage_event
+        from nodetide.cli.demo.lifecycle import simulate_event
 
-        autoscaler, event = stage_event(event, notices, settings)
+        autoscaler, event = simulate_event(event, notices, settings)
     else:
-        from nodetide.cli.demo_rush import demo_autoscaler
+        from nodetide.cli.demo.reconcile import demo_autoscaler
 
         autoscaler = demo_autoscaler(settings)
     result = platform.call(options.function, event, autoscaler)

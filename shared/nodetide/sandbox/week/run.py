@@ -12,13 +12,13 @@ from nodetide.runtime.results import PassResult
 from nodetide.sandbox.objects import is_ready, seconds_of
 from nodetide.sandbox.week.script import DAY, HOUR, MONDAY, Event, write_script
 
-_TICK = 60
-_HOP = 240
+_MINUTE = 60
+_LONGEST_SKIP = 240
 """Timers survive a gap of this long."""
 
 
 @dataclass
-class Account:
+class Totals:
     dollars: list[float] = field(default_factory=lambda: [0.0] * 7)
     """By day, for the instances that ran."""
     waits: dict[str, float] = field(default_factory=dict)
@@ -41,7 +41,7 @@ class Week:
         self.world, self._events = script.world, script.events
         self.skips = True
         self.flags = (*script.flags, *(script.features if with_features else ()))
-        self.account = Account()
+        self.totals = Totals()
         self.world.configure(*self.flags, "--write-status-configmap=false")
         self._changed_at, self._timer_at = MONDAY, math.inf
 
@@ -57,16 +57,16 @@ class Week:
                 yield event
             with _unlogged():
                 world.invoke()
-            outcome = world.outcomes[-1]
+            result = world.outcomes[-1]
             del world.outcomes[:-1], world.faults.writes[:]
-            self._note(outcome)
-            yield outcome
-            has_changed = outcome.plan.actions or world.api.version != version
+            self._note(result)
+            yield result
+            has_changed = result.plan.actions or world.api.version != version
             if has_changed or now >= self._timer_at or self._is_in_motion():
                 self._changed_at = now
-            self._timer_at = outcome.plan.next_pass_at or math.inf
+            self._timer_at = result.plan.next_pass_at or math.inf
             stop = min(until, self._events[0].at if self._events else until)
-            self._advance(max(self._next_pass(outcome.plan, stop), now + _TICK), now)
+            self._advance(max(self._next_pass(result.plan, stop), now + _MINUTE), now)
 
     def _is_in_motion(self) -> bool:
         """Whether anything may change by itself, without a pass or an event."""
@@ -82,14 +82,16 @@ class Week:
     def _next_pass(self, plan: Plan, stop: float) -> float:
         now = plan.at
         if not self.skips or self._changed_at == now:
-            return now + _TICK
+            return now + _MINUTE
         has_timers = (
             plan.state.unneeded_since
             or any(group.hold for group in plan.groups)
             or any(node.removal_at for node in plan.nodes)
         )
         is_new = now - self._changed_at < SEARCH_EVERY
-        due = min(stop, plan.next_pass_at or stop, now + _HOP if has_timers or is_new else stop)
+        due = min(
+            stop, plan.next_pass_at or stop, now + _LONGEST_SKIP if has_timers or is_new else stop
+        )
         due, searched_at = _on_the_minute(due), plan.state.trading.searched_at
         if searched_at is not None:
             # Searches for a trade keep their beat. Those left out would have found nothing new.
@@ -110,29 +112,29 @@ class Week:
         )
         for day in range(int(since - MONDAY) // DAY, math.ceil((to - MONDAY) / DAY)):
             start = MONDAY + day * DAY
-            self.account.dollars[day] += hourly * (min(to, start + DAY) - max(since, start)) / HOUR
+            self.totals.dollars[day] += hourly * (min(to, start + DAY) - max(since, start)) / HOUR
 
-    def _note(self, outcome: PassResult) -> None:
-        account = self.account
-        account.passes += 1
-        for action, status, *_ in outcome.results:
+    def _note(self, result: PassResult) -> None:
+        totals = self.totals
+        totals.passes += 1
+        for action, status, *_ in result.results:
             if isinstance(action, Evict) and status == "done":
-                account.evicted.update(pod.uid for pod in action.pods)
+                totals.evicted.update(pod.uid for pod in action.pods)
         for pod in self.world.api.list("pods"):
             metadata = pod["metadata"]
-            is_new = metadata["namespace"] != "kube-system" and metadata["uid"] not in account.waits
+            is_new = metadata["namespace"] != "kube-system" and metadata["uid"] not in totals.waits
             if is_new and is_ready(pod):
                 started_at = seconds_of(pod["status"]["conditions"][-1]["lastTransitionTime"])
                 waited = started_at - seconds_of(metadata["creationTimestamp"])
-                account.waits[metadata["uid"]] = waited
+                totals.waits[metadata["uid"]] = waited
 
 
-def account_of_week(cloud_provider: str, *, with_features: bool) -> Account:
+def totals_of_week(cloud_provider: str, *, with_features: bool) -> Totals:
     week = Week(cloud_provider, with_features=with_features)
     with week.world:
         for _ in week.play():
             pass
-    return week.account
+    return week.totals
 
 
 def name_of_group(group_id: str) -> str:
@@ -153,4 +155,4 @@ def _unlogged() -> Iterator[None]:
 
 
 def _on_the_minute(moment: float) -> float:
-    return math.ceil(moment / _TICK) * _TICK
+    return math.ceil(moment / _MINUTE) * _MINUTE

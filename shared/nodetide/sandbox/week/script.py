@@ -73,11 +73,11 @@ def write_script(cloud_provider: str) -> Script:
     return Script(world, _FLAGS, features, sorted(events, key=lambda event: event.at))
 
 
-_Scene = tuple[SimulatedWorld, list[str], Callable[[bool], None]]
+_Setup = tuple[SimulatedWorld, list[str], Callable[[bool], None]]
 """With the ids of its spot groups, and what starts or ends their shortage."""
 
 
-def _on_aws() -> _Scene:
+def _on_aws() -> _Setup:
     from nodetide.sandbox.aws.scaling_group import NO_CAPACITY
     from nodetide.sandbox.embedded import EmbeddedWorld
 
@@ -97,7 +97,7 @@ def _on_aws() -> _Scene:
     return world, [group.name for group in spot], set_shortage
 
 
-def _on_oci() -> _Scene:
+def _on_oci() -> _Setup:
     from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
     from nodetide.sandbox.oci.pools import OUT_OF_CAPACITY
 

@@ -15,12 +15,12 @@ _NODES = 2
 _LAUNCH_SECONDS = 30
 
 
-def stage_event(
+def simulate_event(
     event: object, notices: Sequence[Notice], settings: Settings
 ) -> tuple[Autoscaler, object]:
     """Returns the event too, as it would be there: with that world's instance, group and time."""
-    stage = _on_aws if settings.cloud_provider == "aws" else _on_oci
-    world, group, instance = stage({notice.kind for notice in notices})
+    set_up = _on_aws if settings.cloud_provider == "aws" else _on_oci
+    world, group, instance = set_up({notice.kind for notice in notices})
     text = json.dumps(event)
     for notice in notices:
         for named, ours in ((notice.instance, instance), (notice.group, group)):

@@ -4,8 +4,8 @@ import re
 import pytest
 from rich.console import Console
 
-from nodetide.cli.demo import run_demo
-from nodetide.cli.demo_rush import demo_autoscaler
+from nodetide.cli.demo.reconcile import demo_autoscaler
+from nodetide.cli.demo.week import run_demo
 from nodetide.model.plan import Grow
 from nodetide.sandbox.aws import prices
 from nodetide.sandbox.week.run import Week
@@ -30,7 +30,7 @@ def monday(until_hour, every_minute_from=None):
             list(week.play(MONDAY + every_minute_from * HOUR))
             week.skips = False
         list(week.play(MONDAY + until_hour * HOUR))
-    return week.account
+    return week.totals
 
 
 @pytest.mark.parametrize(("cloud", "virtual_nodes", "their_pods"), [("aws", 0, 0), ("oci", 2, 3)])

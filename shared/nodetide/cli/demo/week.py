@@ -12,7 +12,7 @@ from nodetide.cli.wording import grouped, some
 from nodetide.model.plan import Action, Grow, MarkNode
 from nodetide.model.text import count_of
 from nodetide.runtime.results import PassResult
-from nodetide.sandbox.week.run import Account, Week, account_of_week, name_of_group
+from nodetide.sandbox.week.run import Totals, Week, name_of_group, totals_of_week
 from nodetide.sandbox.week.script import DAY, HOUR, MONDAY, Event
 from nodetide.sandbox.world import SimulatedWorld
 
@@ -38,7 +38,7 @@ def run_demo(console: Console, cloud_provider: str = "aws") -> None:
             _show_cluster(console, world)
         _pass_over(week, MONDAY + 7 * DAY)
         lost = len(world.kubelets.lost)
-    _show_bill(console, week.account, account_of_week(cloud_provider, with_features=False))
+    _show_bill(console, week.totals, totals_of_week(cloud_provider, with_features=False))
     print_line(console, f"{count_of(lost, 'pod')} lost with a node.", depth=1)
 
 
@@ -53,13 +53,13 @@ def _announce(console: Console, world: SimulatedWorld, event: Event) -> None:
     print_heading(console, f"{_time(event.at)} {event.title}{need}")
 
 
-def _tell(console: Console, outcome: PassResult, told: set[Grow]) -> None:
+def _tell(console: Console, result: PassResult, told: set[Grow]) -> None:
     """An order that fails and is tried again is told once."""
-    done = [action for action, status, *_ in outcome.results if status == "done"]
+    done = [action for action, status, *_ in result.results if status == "done"]
     orders = [each for each in done if isinstance(each, Grow) and each not in told]
     told.update(orders)
     if news := [*orders, *filter(_starts_a_drain, done)]:
-        print_line(console, _time(outcome.plan.at), style="dim")
+        print_line(console, _time(result.plan.at), style="dim")
         print_actions(console, news)
 
 
@@ -91,13 +91,13 @@ def _show_cluster(console: Console, world: SimulatedWorld) -> None:
         print_line(console, f"{names} cannot grow: {hold}", depth=1, style="yellow")
 
 
-def _show_bill(console: Console, ours: Account, plain: Account) -> None:
-    def column(account: Account) -> list[str]:
+def _show_bill(console: Console, ours: Totals, plain: Totals) -> None:
+    def column(account: Totals) -> list[str]:
         return [
             *(f"${dollars:.2f}" for dollars in (*account.dollars, account.bill)),
             f"{account.mean_wait:.0f} s",
-            f"{max(account.waits.values()):.0f} s",
-            str(len(account.evicted)),
+            f"{max(totals.waits.values()):.0f} s",
+            str(len(totals.evicted)),
         ]
 
     titles = [*calendar.day_name, "The week", "Pods' mean wait", "Longest wait", "Pods evicted"]
