@@ -13,10 +13,10 @@ from nodetide.sandbox.week.script import HOUR, MONDAY
 from nodetide.settings import parse_settings
 
 
-def totals(text):
-    """Nodes, running pods and dollars an hour, each time that the cluster is shown."""
-    rows = re.findall(r"total +(\d+) nodes?, (\d+) pods? +\$([\d.]+)", text)
-    return [(int(nodes), int(pods), float(dollars)) for nodes, pods, dollars in rows]
+def sizes(text):
+    """Nodes and dollars an hour, each time that the cluster is shown."""
+    rows = re.findall(r"At \d\d:\d\d: (\d+) nodes?[^$]*\$([\d.]+)", text)
+    return [(int(nodes), float(dollars)) for nodes, dollars in rows]
 
 
 def row(text, title):
@@ -27,39 +27,37 @@ def monday(until_hour, every_minute_from=None):
     week = Week("aws", with_features=True)
     with week.world:
         if every_minute_from:
-            list(week.play(MONDAY + every_minute_from * HOUR))
+            week.play_until(MONDAY + every_minute_from * HOUR)
             week.skips = False
-        list(week.play(MONDAY + until_hour * HOUR))
+        week.play_until(MONDAY + until_hour * HOUR)
     return week.totals
 
 
-@pytest.mark.parametrize(("cloud", "virtual_nodes", "their_pods"), [("aws", 0, 0), ("oci", 2, 3)])
-def test_the_demos_week_grows_shrinks_sleeps_and_returns_to_spot(
-    cloud, virtual_nodes, their_pods, caplog
-):
-    console = Console(file=io.StringIO(), width=200)
+@pytest.mark.parametrize("cloud", ["aws", "oci"])
+def test_the_demos_week_grows_shrinks_sleeps_and_returns_to_spot(cloud, caplog):
+    console = Console(file=io.StringIO(), width=80)
     run_demo(console, cloud)
     text = console.file.getvalue()
 
-    rush, afternoon, night, shortage, recovered, _ = totals(text)
-    # Three of the 24 web pods fill a node, and CoreDNS has two more.
-    assert rush[:2] == shortage[:2] == recovered[:2] == (8 + virtual_nodes, 26 + their_pods)
-    assert afternoon[0] < rush[0]
-    assert night == (virtual_nodes, their_pods, 0)
-    assert shortage[2] > 1.9 * recovered[2]
-    assert len(set(re.findall(r"grow \S*(spot-.) from", text))) == 3
-    for reason in ("waiting pods", "--schedule asks", "in a trade", "goes to sleep", "backed off"):
-        assert reason in text
-    assert text.count("virtual nodes") == (6 if virtual_nodes else 0)
-    ours, plain = row(text, "The week")
+    window, morning, afternoon, night, shortage, recovered = sizes(text)
+    assert window[0] == 6
+    # Three of the 24 web pods fill a node.
+    assert morning[0] == shortage[0] == recovered[0] == 8
+    assert afternoon[0] < morning[0]
+    assert night == (0, 0)
+    assert shortage[1] > 1.9 * recovered[1]
+    for reason in ("--schedule asks", "waiting pods", "at least $", "to sleep", "backed off"):
+        assert reason in " ".join(text.split())
+    ours, plain = row(text, "Bill")
+    assert row(text, "Saved:")[0] == pytest.approx(plain - ours, abs=0.011)
     assert ours < plain
-    assert row(text, "Sunday")[0] == 0
-    assert "0 pods lost" in text
+    assert row(text, "Pods lost with a node") == [0, 0]
+    assert len(text.splitlines()) <= 50
     assert not [each for each in caplog.records if each.name == "nodetide"]
 
 
 def test_skipping_idle_stretches_changes_no_figure():
-    """From the calendar's window to the afternoon's trade. The night before is skipped in both."""
+    """From the morning's window to the afternoon's consolidation. Both skip the night before."""
     skipping, complete = monday(15), monday(15, every_minute_from=7.5)
 
     assert skipping.passes < complete.passes / 4
@@ -78,10 +76,10 @@ def test_the_weeks_bill_follows_from_the_prices(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("flags", "bought"),
+    ("flags", "added"),
     [(("--max-nodes-total=3",), 2), (("--cloud-provider=oci", "--max-nodes-total=3"), 2)],
 )
-def test_the_demo_autoscaler_finds_pods_waiting_and_obeys_its_flags(flags, bought):
+def test_the_demo_autoscaler_finds_pods_waiting_and_obeys_its_flags(flags, added):
     actions = demo_autoscaler(parse_settings(flags)).preview().plan.actions
 
-    assert sum(each.target - each.current for each in actions if isinstance(each, Grow)) == bought
+    assert sum(each.target - each.current for each in actions if isinstance(each, Grow)) == added

@@ -1,3 +1,5 @@
+"""`nodetide demo`."""
+
 import logging
 from argparse import Namespace
 

@@ -1,4 +1,4 @@
-"""A simulated cluster in which a given event has just happened."""
+"""The simulated cluster of `invoke lifecycle --demo`, in which the event has just happened."""
 
 import json
 import re
@@ -18,7 +18,7 @@ _LAUNCH_SECONDS = 30
 def simulate_event(
     event: object, notices: Sequence[Notice], settings: Settings
 ) -> tuple[Autoscaler, object]:
-    """Returns the event too, as it would be there: with that world's instance, group and time."""
+    """Returns an autoscaler for it, and the event with that cluster's instance, group and time."""
     set_up = _on_aws if settings.cloud_provider == "aws" else _on_oci
     world, group, instance = set_up({notice.kind for notice in notices})
     text = json.dumps(event)

@@ -1,16 +1,16 @@
-"""The cluster that `invoke reconcile --demo` finds: a rush has just begun."""
+"""The simulated cluster of `invoke reconcile --demo`, in which many pods have just been created."""
 
 from nodetide.runtime.autoscaler import Autoscaler
 from nodetide.sandbox.oci.oke_nodes import ON_VIRTUAL_NODES
 from nodetide.sandbox.world import SimulatedWorld
 from nodetide.settings import Settings
 
-_QUIET_REPLICAS, _RUSH_REPLICAS = 3, 24
+_QUIET_REPLICAS, _BUSY_REPLICAS = 3, 24
 
 
 def demo_autoscaler(settings: Settings) -> Autoscaler:
     world = _quiet_world(settings.cloud_provider)
-    _start_rush(world)
+    _add_load(world)
     return world.new_autoscaler(settings)
 
 
@@ -42,8 +42,8 @@ def _on_oci() -> SimulatedWorld:
     return world
 
 
-def _start_rush(world: SimulatedWorld) -> None:
-    world.scale("web", _RUSH_REPLICAS)
+def _add_load(world: SimulatedWorld) -> None:
+    world.scale("web", _BUSY_REPLICAS)
     world.deploy("cache", cpu="2", memory="24Gi")
     world.deploy("mailer", 4, cpu="600m", memory="1Gi")
     world.deploy("trainer", cpu="2", memory="8Gi", limits={"nvidia.com/gpu": "1"})

@@ -1,116 +1,101 @@
-"""A week in the embedded world. Only the load is scripted: the real pass does the rest."""
+"""`nodetide demo`: plays the simulated week, and prints a few hours of it and the bill."""
 
-import calendar
-from collections import Counter
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from rich.console import Console
 
 from nodetide.cli.plan_text import print_actions
 from nodetide.cli.terminal import print_heading, print_line, print_table
-from nodetide.cli.wording import grouped, some
+from nodetide.cli.wording import some
 from nodetide.model.plan import Action, Grow, MarkNode
 from nodetide.model.text import count_of
 from nodetide.runtime.results import PassResult
 from nodetide.sandbox.week.run import Totals, Week, name_of_group, totals_of_week
-from nodetide.sandbox.week.script import DAY, HOUR, MONDAY, Event
+from nodetide.sandbox.week.script import DAY, HOUR, MONDAY
 from nodetide.sandbox.world import SimulatedWorld
 
-_TOLD = ((0, 7, 9), (0, 14, 15), (0, 19, 20), (2, 6, 9), (2, 10, 13), (5, 2, 6))
-"""The day, from Monday, and the hours. The other days are like Monday."""
+_PERIODS_SHOWN = ((0, 7, 8), (0, 8, 9), (0, 14, 15), (0, 19, 20), (2, 6, 8.5), (2, 10, 13))
+"""The day, from Monday, and the first and last hour. One scripted event begins each."""
+
+_NEXT_STEPS = (
+    ("make sandbox", "try it by hand, with docs/tutorial.md"),
+    ("nodetide savings --cluster-name=NAME", "see what your cluster could save"),
+    ("nodetide import", "read your Cluster Autoscaler's flags"),
+)
 
 
 def run_demo(console: Console, cloud_provider: str = "aws") -> None:
     account = "AWS account" if cloud_provider == "aws" else "OCI tenancy"
-    print_line(console, f"A week on a simulated cluster, {account} and clock", style="bold")
+    print_line(console, f"A week on a simulated cluster and {account}", style="bold")
+    print_line(console, "The load is scripted, and nodetide makes every decision.")
     week = Week(cloud_provider, with_features=True)
-    for flag in week.flags:
-        print_line(console, flag, depth=1, style="dim")
     with week.world as world:
-        for day, start, end in _TOLD:
-            _pass_over(week, MONDAY + day * DAY + start * HOUR)
-            told: set[Grow] = set()
-            for news in week.play(MONDAY + day * DAY + end * HOUR):
-                if isinstance(news, Event):
-                    _announce(console, world, news)
-                else:
-                    _tell(console, news, told)
-            _show_cluster(console, world)
-        _pass_over(week, MONDAY + 7 * DAY)
-        lost = len(world.kubelets.lost)
-    _show_bill(console, week.totals, totals_of_week(cloud_provider, with_features=False))
-    print_line(console, f"{count_of(lost, 'pod')} lost with a node.", depth=1)
+        for day, start, end in _PERIODS_SHOWN:
+            week.play_until(MONDAY + day * DAY + start * HOUR)
+            event = week.next_event
+            print_heading(console, f"{_time(event.at, '%a %H:%M')} {event.title}")
+            _print_last_change(console, week.play(MONDAY + day * DAY + end * HOUR))
+            _print_cluster(console, world)
+        week.play_until(MONDAY + 7 * DAY)
+    _print_bill(console, week.totals, totals_of_week(cloud_provider, with_features=False))
+    print_heading(console, "Try next")
+    for command, purpose in _NEXT_STEPS:
+        print_line(console, f"{command:<38}# {purpose}", depth=1)
 
 
-def _pass_over(week: Week, until: float) -> None:
-    for _ in week.play(until):
-        pass
-
-
-def _announce(console: Console, world: SimulatedWorld, event: Event) -> None:
-    waiting = [pod for pod in world.waiting() if pod.shape.namespace != "kube-system"]
-    need = f": {count_of(len(waiting), 'pod')} cannot be scheduled" if waiting else ""
-    print_heading(console, f"{_time(event.at)} {event.title}{need}")
-
-
-def _tell(console: Console, result: PassResult, told: set[Grow]) -> None:
-    """An order that fails and is tried again is told once."""
-    done = [action for action, status, *_ in result.results if status == "done"]
-    orders = [each for each in done if isinstance(each, Grow) and each not in told]
-    told.update(orders)
-    if news := [*orders, *filter(_starts_a_drain, done)]:
-        print_line(console, _time(result.plan.at), style="dim")
-        print_actions(console, news)
-
-
-def _show_cluster(console: Console, world: SimulatedWorld) -> None:
-    plan, pods = world.plan, Counter(pod.node_name for pod in world.running())
-
-    def boxes(names: list[str]) -> str:
-        return " ".join(f"[{pods[name]}]" for name in names)
-
-    rows = [
-        (
-            name_of_group(group.group),
-            ", ".join(group.zones),
-            group.instance_type or "",
-            boxes(world.node_names(name_of_group(group.group))),
-            f"${group.current * (group.usd_per_node_hour or 0):.2f}",
-        )
-        for group in plan.groups
-        if group.current
+def _print_last_change(console: Console, passes: Iterable[PassResult]) -> None:
+    """Prints the period's last scale-up or drain, with the reason that nodetide gave."""
+    changes = [
+        each.action
+        for result in passes
+        for each in result.results
+        if each.status == "done" and _adds_or_drains_a_node(each.action)
     ]
-    if virtual := [node.name for node in world.nodes() if node.is_virtual]:
-        rows.append(("unmanaged", "", "virtual nodes", boxes(virtual), "-"))
-    nodes = f"{count_of(len(world.nodes()), 'node')}, {count_of(pods.total(), 'pod')}"
-    rows.append(("total", "", "", nodes, f"${plan.cost.before:.2f}"))
-    print_heading(console, f"{_time(world.clock.now())} The cluster")
-    print_table(console, ("GROUP", "ZONE", "TYPE", "NODES [PODS]", "AN HOUR"), rows)
-    for hold, held in grouped((g for g in plan.groups if g.hold), lambda g: g.hold).items():
-        names = some([name_of_group(each.group) for each in held])
-        print_line(console, f"{names} cannot grow: {hold}", depth=1, style="yellow")
+    print_actions(console, changes[-1:])
 
 
-def _show_bill(console: Console, ours: Totals, plain: Totals) -> None:
-    def column(account: Totals) -> list[str]:
-        return [
-            *(f"${dollars:.2f}" for dollars in (*account.dollars, account.bill)),
-            f"{account.mean_wait:.0f} s",
-            f"{max(totals.waits.values()):.0f} s",
-            str(len(totals.evicted)),
-        ]
-
-    titles = [*calendar.day_name, "The week", "Pods' mean wait", "Longest wait", "Pods evicted"]
-    print_heading(console, "The bill, with and without sleep, the calendar and trades")
-    rows = zip(titles, column(ours), column(plain), strict=True)
-    print_table(console, ("", "WITH", "WITHOUT"), rows)
-    saving = f"They save {1 - ours.bill / plain.bill:.0%}, at the simulated account's prices."
-    print_line(console, saving, depth=1)
+def _adds_or_drains_a_node(action: Action) -> bool:
+    return (
+        action.purpose == "start-drain"
+        if isinstance(action, MarkNode)
+        else isinstance(action, Grow)
+    )
 
 
-def _starts_a_drain(action: Action) -> bool:
-    return isinstance(action, MarkNode) and action.purpose == "start-drain"
+def _print_cluster(console: Console, world: SimulatedWorld) -> None:
+    groups = world.plan.groups
+    if held := [name_of_group(each.group) for each in groups if each.hold]:
+        print_line(console, f"{some(held)} cannot launch instances, and are backed off", depth=1)
+    sizes = ", ".join(
+        f"{each.current} {name_of_group(each.group)}" for each in groups if each.current
+    )
+    nodes = count_of(sum(each.current for each in groups), "node") + (
+        f" ({sizes})" if sizes else ""
+    )
+    state = (
+        f"At {_time(world.clock.now(), '%H:%M')}: {nodes}, ${world.plan.cost.before:.2f} an hour"
+    )
+    print_line(console, state, depth=1, style="cyan")
 
 
-def _time(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%a %H:%M")
+def _print_bill(console: Console, ours: Totals, plain: Totals) -> None:
+    def column(totals: Totals) -> list[str]:
+        waits = f"{totals.mean_wait:.0f} s, {max(totals.waits.values()):.0f} s"
+        return [f"${totals.bill:.2f}", waits, str(len(totals.evicted)), str(totals.lost_pods)]
+
+    titles = ["Bill", "Pods' wait: mean, longest", "Pods evicted", "Pods lost with a node"]
+    print_heading(
+        console, "The whole week, with --schedule, --replace-with-cheaper and --sleep-after"
+    )
+    print_table(
+        console, ("", ">WITH", ">WITHOUT"), zip(titles, column(ours), column(plain), strict=True)
+    )
+    saved = f"${plain.bill - ours.bill:.2f} ({1 - ours.bill / plain.bill:.0%})"
+    print_line(
+        console, f"Saved: {saved}, at the simulated account's prices", depth=1, style="green"
+    )
+
+
+def _time(seconds: float, layout: str) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime(layout)

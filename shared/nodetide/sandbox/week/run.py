@@ -1,4 +1,4 @@
-"""Plays the week with a pass every minute, less the passes that could do nothing, and counts."""
+"""Plays the week with a pass every minute, skipping those that could do nothing."""
 
 import logging
 import math
@@ -10,25 +10,22 @@ from nodetide.model.plan import Evict, Plan
 from nodetide.planning import SEARCH_EVERY
 from nodetide.runtime.results import PassResult
 from nodetide.sandbox.objects import is_ready, seconds_of
-from nodetide.sandbox.week.script import DAY, HOUR, MONDAY, Event, write_script
+from nodetide.sandbox.week.script import DAY, HOUR, MONDAY, Event, new_script
 
 _MINUTE = 60
 _LONGEST_SKIP = 240
-"""Timers survive a gap of this long."""
+"""nodetide restarts its timers after a longer gap between passes."""
 
 
 @dataclass
 class Totals:
-    dollars: list[float] = field(default_factory=lambda: [0.0] * 7)
-    """By day, for the instances that ran."""
+    bill: float = 0.0
+    """Dollars, for the instances that ran."""
     waits: dict[str, float] = field(default_factory=dict)
     """By uid, the seconds that each pod outside kube-system took to start."""
     evicted: set[str] = field(default_factory=set)
+    lost_pods: int = 0
     passes: int = 0
-
-    @property
-    def bill(self) -> float:
-        return sum(self.dollars)
 
     @property
     def mean_wait(self) -> float:
@@ -37,24 +34,30 @@ class Totals:
 
 class Week:
     def __init__(self, cloud_provider: str, *, with_features: bool) -> None:
-        script = write_script(cloud_provider)
+        script = new_script(cloud_provider)
         self.world, self._events = script.world, script.events
         self.skips = True
-        self.flags = (*script.flags, *(script.features if with_features else ()))
+        flags = (*script.flags, *(script.features if with_features else ()))
         self.totals = Totals()
-        self.world.configure(*self.flags, "--write-status-configmap=false")
+        self.world.configure(*flags, "--write-status-configmap=false")
         self._changed_at, self._timer_at = MONDAY, math.inf
 
-    def play(self, until: float = MONDAY + 7 * DAY) -> Iterator[Event | PassResult]:
-        """Tells of each event once it has happened, and of each pass."""
+    @property
+    def next_event(self) -> Event:
+        return self._events[0]
+
+    def play_until(self, until: float) -> None:
+        for _ in self.play(until):
+            pass
+
+    def play(self, until: float) -> Iterator[PassResult]:
+        """Applies the scripted events as they fall due, and yields the result of each pass."""
         world, clock = self.world, self.world.clock
         while (now := clock.now()) < until:
             version = world.api.version
             while self._events and self._events[0].at <= now:
-                event = self._events.pop(0)
-                event.happen()
+                self._events.pop(0).happen()
                 self._changed_at = now
-                yield event
             with _unlogged():
                 world.invoke()
             result = world.outcomes[-1]
@@ -94,7 +97,7 @@ class Week:
         )
         due, searched_at = _on_the_minute(due), plan.state.trading.searched_at
         if searched_at is not None:
-            # Searches for a trade keep their beat. Those left out would have found nothing new.
+            # Consolidation searches at a fixed interval, which skipping must not shift.
             last_search = due - (due - searched_at) % SEARCH_EVERY
             due = last_search if last_search > now else due
         return due
@@ -110,13 +113,12 @@ class Week:
             * (each.usd_per_node_hour or 0)
             for each in world.plan.groups
         )
-        for day in range(int(since - MONDAY) // DAY, math.ceil((to - MONDAY) / DAY)):
-            start = MONDAY + day * DAY
-            self.totals.dollars[day] += hourly * (min(to, start + DAY) - max(since, start)) / HOUR
+        self.totals.bill += hourly * (to - since) / HOUR
 
     def _note(self, result: PassResult) -> None:
         totals = self.totals
         totals.passes += 1
+        totals.lost_pods = len(self.world.kubelets.lost)
         for action, status, *_ in result.results:
             if isinstance(action, Evict) and status == "done":
                 totals.evicted.update(pod.uid for pod in action.pods)
@@ -132,8 +134,7 @@ class Week:
 def totals_of_week(cloud_provider: str, *, with_features: bool) -> Totals:
     week = Week(cloud_provider, with_features=with_features)
     with week.world:
-        for _ in week.play():
-            pass
+        week.play_until(MONDAY + 7 * DAY)
     return week.totals
 
 
@@ -144,7 +145,7 @@ def name_of_group(group_id: str) -> str:
 
 @contextmanager
 def _unlogged() -> Iterator[None]:
-    """The shortage's warnings are part of the script."""
+    """Silences warnings, as the script makes launches fail on purpose."""
     log = logging.getLogger("nodetide")
     level = log.level
     log.setLevel(logging.ERROR)

@@ -1,4 +1,4 @@
-"""What happens to the cluster, whatever nodetide does: office hours, a shortage and a batch job."""
+"""The week's scripted events: office hours, a shortage of spot capacity, and a batch job."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -32,12 +32,12 @@ class Script:
     world: SimulatedWorld
     flags: tuple[str, ...]
     features: tuple[str, ...]
-    """The flags for sleep, the calendar and trades."""
+    """The flags for sleep, the schedule and consolidation."""
     events: list[Event]
     """In order."""
 
 
-def write_script(cloud_provider: str) -> Script:
+def new_script(cloud_provider: str) -> Script:
     world, spot, set_shortage = _on_aws() if cloud_provider == "aws" else _on_oci()
     on_spot: Json = {"tolerations": [TOLERATES_PREEMPTION]} if cloud_provider != "aws" else {}
     world.deploy("coredns", 2, namespace="kube-system", **on_spot)
@@ -50,7 +50,11 @@ def write_script(cloud_provider: str) -> Script:
         world.deploy("batch", 4, cpu="2", memory="24Gi", annotations=pinned)
 
     events = [
-        Event(MONDAY + 2 * DAY + 6 * HOUR, "Spot capacity runs out", partial(set_shortage, True)),
+        Event(
+            MONDAY + 2 * DAY + 6 * HOUR,
+            "Spot capacity runs out, before the morning's 24 pods",
+            partial(set_shortage, True),
+        ),
         Event(MONDAY + 2 * DAY + 10 * HOUR, "Spot capacity is back", partial(set_shortage, False)),
         Event(MONDAY + 5 * DAY + 2 * HOUR, "A batch job starts", start_batch),
         Event(MONDAY + 5 * DAY + 5 * HOUR, "The batch job ends", partial(world.remove, "batch")),
@@ -58,10 +62,16 @@ def write_script(cloud_provider: str) -> Script:
     scale = partial(partial, world.scale, "web")
     for midnight in (MONDAY + day * DAY for day in _WORKING_DAYS):
         events += [
-            Event(midnight + _WINDOW_OPENS, "The calendar's window opens"),
-            Event(midnight + 8 * HOUR, "The morning rush", scale(_MORNING_REPLICAS)),
-            Event(midnight + 14 * HOUR, "The rush eases", scale(_AFTERNOON_REPLICAS)),
-            Event(midnight + 19 * HOUR, "The office closes", scale(0)),
+            Event(
+                midnight + _WINDOW_OPENS, "A scheduled window opens, ahead of the morning's load"
+            ),
+            Event(
+                midnight + 8 * HOUR,
+                "The web Deployment scales from 0 to 24 pods",
+                scale(_MORNING_REPLICAS),
+            ),
+            Event(midnight + 14 * HOUR, "It scales down to 12 pods", scale(_AFTERNOON_REPLICAS)),
+            Event(midnight + 19 * HOUR, "It scales to 0, and only system pods are left", scale(0)),
         ]
     schedule = ",".join([f"--schedule={_WINDOW}", *(f"min={group}:2" for group in spot)])
     features = (
