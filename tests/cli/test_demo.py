@@ -49,7 +49,7 @@ def test_the_demos_week_grows_shrinks_sleeps_and_returns_to_spot(cloud, caplog):
     for reason in ("--schedule asks", "waiting pods", "at least $", "to sleep", "backed off"):
         assert reason in " ".join(text.split())
     ours, plain = row(text, "Bill")
-    assert row(text, "Saved:")[0] == pytest.approx(plain - ours, abs=0.011)
+    assert row(text, "Saved:")[0] == pytest.approx(plain - ours)
     assert ours < plain
     assert row(text, "Pods lost with a node") == [0, 0]
     assert len(text.splitlines()) <= 50

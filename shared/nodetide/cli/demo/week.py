@@ -15,20 +15,22 @@ from nodetide.sandbox.week.run import Totals, Week, name_of_group, totals_of_wee
 from nodetide.sandbox.week.script import DAY, HOUR, MONDAY
 from nodetide.sandbox.world import SimulatedWorld
 
-_PERIODS_SHOWN = ((0, 7, 8), (0, 8, 9), (0, 14, 15), (0, 19, 20), (2, 6, 8.5), (2, 10, 13))
+_PERIODS_SHOWN = ((0, 7, 8), (0, 8, 9), (0, 14, 15), (0, 19, 20), (2, 6, 8.1), (2, 10, 13))
 """The day, from Monday, and the first and last hour. One scripted event begins each."""
 
 _NEXT_STEPS = (
-    ("make sandbox", "try it by hand, with docs/tutorial.md"),
-    ("nodetide savings --cluster-name=NAME", "see what your cluster could save"),
-    ("nodetide import", "read your Cluster Autoscaler's flags"),
+    "Try it by hand, with `make sandbox`: docs/tutorial.md",
+    "See what your own cluster could save: docs/how-to/cut-the-bill.md",
+    "Move from Cluster Autoscaler: docs/migrating.md",
 )
 
 
 def run_demo(console: Console, cloud_provider: str = "aws") -> None:
     account = "AWS account" if cloud_provider == "aws" else "OCI tenancy"
     print_line(console, f"A week on a simulated cluster and {account}", style="bold")
-    print_line(console, "The load is scripted, and nodetide makes every decision.")
+    print_line(
+        console, "The load is scripted. Under each event is the last change that nodetide made."
+    )
     week = Week(cloud_provider, with_features=True)
     with week.world as world:
         for day, start, end in _PERIODS_SHOWN:
@@ -39,9 +41,9 @@ def run_demo(console: Console, cloud_provider: str = "aws") -> None:
             _print_cluster(console, world)
         week.play_until(MONDAY + 7 * DAY)
     _print_bill(console, week.totals, totals_of_week(cloud_provider, with_features=False))
-    print_heading(console, "Try next")
-    for command, purpose in _NEXT_STEPS:
-        print_line(console, f"{command:<38}# {purpose}", depth=1)
+    print_heading(console, "What to try next")
+    for step in _NEXT_STEPS:
+        print_line(console, step, depth=1)
 
 
 def _print_last_change(console: Console, passes: Iterable[PassResult]) -> None:
@@ -91,7 +93,7 @@ def _print_bill(console: Console, ours: Totals, plain: Totals) -> None:
     print_table(
         console, ("", ">WITH", ">WITHOUT"), zip(titles, column(ours), column(plain), strict=True)
     )
-    saved = f"${plain.bill - ours.bill:.2f} ({1 - ours.bill / plain.bill:.0%})"
+    saved = f"${round(plain.bill, 2) - round(ours.bill, 2):.2f} ({1 - ours.bill / plain.bill:.0%})"
     print_line(
         console, f"Saved: {saved}, at the simulated account's prices", depth=1, style="green"
     )
