@@ -26,7 +26,7 @@ else
 $(error CLOUD must be aws or oci, not "$(CLOUD)")
 endif
 
-.PHONY: help install demo test test-alerts soak lint sandbox bench build release deploy invoke-remote smoke lock
+.PHONY: help install demo test test-alerts soak lint docs sandbox bench build release deploy invoke-remote smoke lock
 .DELETE_ON_ERROR:
 
 help:
@@ -52,6 +52,9 @@ lint: $(INSTALLED) ## check style, types and layers
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+docs: $(INSTALLED) ## write the generated parts of the manual
+	$(BIN)/python -m tools.docs
 
 sandbox: $(INSTALLED) ## run a local control plane and a mock cloud until interrupted [CLOUD=oci] [ARGS="flags"]
 	@$(if $(ARGS),$(BIN)/python -m tools.rbac $(ARGS) > $(BIN)/../sandbox-rbac.yaml)

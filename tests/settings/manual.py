@@ -19,7 +19,7 @@ def with_current_tables(page):
         "refuse": unused("refuse", "What to do"),
     }
     for name, text in tables.items():
-        start, end = f"<!-- generated: {name} -->\n", "<!-- end -->"
+        start, end = f"<!-- generated:  {name} -->\n", "<!-- end -->"
         before, rest = page.split(start)
         page = f"{before}{start}{text}{rest[rest.index(end) :]}"
     return page
