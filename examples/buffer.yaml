@@ -1,4 +1,5 @@
-# Spare room for half as many pods again as web has, and for at least two. See docs/buffers.md.
+# Spare room for half as many pods again as web has, and for at least two.
+# See docs/reference/scale-up.md.
 apiVersion: autoscaling.x-k8s.io/v1beta1
 kind: CapacityBuffer
 metadata: {name: web}

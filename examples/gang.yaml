@@ -1,6 +1,6 @@
 # Three GPU nodes in one zone, or none, and the Job that they are for.
 # Kueue would make the request, and start the Job once it is provisioned.
-# See docs/provisioning-requests.md.
+# See docs/reference/scale-up.md.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata: {name: training}

@@ -227,9 +227,17 @@ def test_alarms_notify_the_given_topic_or_one_of_their_own(applied):
     assert destinations(applied["options"]) == {"ocid1.onstopic.oc1.phx.pager"}
 
 
-def test_every_variable_is_kept_for_the_next_deployment_and_is_in_the_guide(applied):
-    declared, guide = oci_variables.declared(), (ROOT / "docs" / "deploy-oci.md").read_text()
+def test_every_variable_is_kept_for_the_next_deployment(applied):
+    declared = oci_variables.declared()
 
     assert applied["defaults"]["variables"].keys() == declared.keys()
     assert {name for name, is_required in declared.items() if is_required} == REQUIRED.keys()
-    assert [name for name in declared if f"| `{name}` |" not in guide] == []
+
+
+@pytest.mark.parametrize("file", ["variables.tf", "outputs.tf"])
+def test_the_guide_links_to_a_description_of_every_variable_and_output(file):
+    blocks = re.findall(r'^\w+ "(\w+)" \{(.*?)^\}', (MODULE / file).read_text(), re.M | re.S)
+
+    assert f"(../deploy/oci/{file})" in (ROOT / "docs" / "deploy-oci.md").read_text()
+    assert blocks
+    assert [name for name, body in blocks if "\n  description " not in body] == []

@@ -158,10 +158,11 @@ def test_a_function_that_reports_nothing_raises_the_silence_alarm():
     assert render()["SilenceAlarm"]["TreatMissingData"] == "breaching"
 
 
-def test_the_guide_describes_every_parameter():
-    guide = (ROOT / "docs" / "deploy-aws.md").read_text()
+def test_the_guide_links_to_a_description_of_every_parameter_and_output():
+    public = TEMPLATE["Parameters"] | TEMPLATE["Outputs"]
 
-    assert [name for name in TEMPLATE["Parameters"] if f"| `{name}` |" not in guide] == []
+    assert "(../template.yaml)" in (ROOT / "docs" / "deploy-aws.md").read_text()
+    assert [name for name, each in public.items() if not each.get("Description")] == []
 
 
 def test_the_dashboard_draws_every_metric_that_has_an_alarm():

@@ -16,7 +16,7 @@ from nodetide.settings import Settings
 
 KEEP_APART = (
     "give each its own pods with taints and node selectors, or stop one of them: "
-    "see docs/migrating.md#karpenter-and-eks-auto-mode"
+    "see docs/how-to/run-beside-karpenter.md"
 )
 _POOL_LABELS = ("karpenter.sh/nodepool", "karpenter.sh/provisioner-name")
 _AUTO_MODE, _KARPENTER = "EKS Auto Mode", "Karpenter"
