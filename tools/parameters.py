@@ -52,7 +52,7 @@ def settings_of(parameters: Mapping[str, str]) -> Settings:
         flag = "--kubeconfig" if settings.kubeconfig else "--context"
         raise BadInput(f"{flag}: the function has no files, and needs none to reach EKS")
     for flag, source in (("--prices", settings.prices), ("--cloud-config", settings.cloud_config)):
-        if source and not source.startswith("configmap:"):
+        if source.file:
             raise BadInput(f"{flag}: the function has no files; use {flag}=configmap:NAME")
     return settings
 

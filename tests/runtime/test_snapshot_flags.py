@@ -70,7 +70,7 @@ def test_a_feature_can_be_tuned_or_turned_off_where_its_objects_were_read():
 def test_it_may_repeat_a_value_that_the_snapshot_leaves_out_but_not_change_it(flag):
     omitted = omitted_flags(parse_settings([flag]))
 
-    assert settings(flag, omitted_arguments=omitted).prices == ""
+    assert not settings(flag, omitted_arguments=omitted).prices
     assert flag.partition("=")[2] not in str(omitted)
     with pytest.raises(BadInput, match="cannot apply"):
         settings(f"{flag}-2", omitted_arguments=omitted)

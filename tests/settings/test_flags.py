@@ -3,7 +3,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nodetide.model.errors import BadInput
-from nodetide.settings import Bounds, Discovery, Settings, StaticGroup, parse_settings, to_arguments
+from nodetide.settings import (
+    Bounds,
+    Discovery,
+    Settings,
+    Source,
+    StaticGroup,
+    parse_settings,
+    to_arguments,
+)
 from nodetide.settings.effective import effective_values, ignored_flags
 from nodetide.settings.parsing import FLAG_NAMES
 
@@ -37,7 +45,8 @@ VALUES = [
     ("--ignore-taint=a --startup-taint=b --startup-taint=a", "startup_taint", ("a", "b")),
     ("--max-empty-bulk-delete=3", "max_scale_down_parallelism", 3),
     ("--max-scale-down-parallelism=5 --max-empty-bulk-delete=3", "max_scale_down_parallelism", 5),
-    ("--prices=configmap:rates", "prices", "configmap:rates"),
+    ("--prices=configmap:rates", "prices", Source(config_map="rates")),
+    ("--prices=rates.csv", "prices", Source(file="rates.csv")),
 ]
 
 

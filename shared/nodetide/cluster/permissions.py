@@ -48,7 +48,7 @@ def features(settings: Settings) -> list[Feature]:
     def lease(verbs: str, name: str = "") -> list[Call]:
         return _calls(verbs, _COORDINATION, "leases", settings.namespace, name)
 
-    prices, cloud_config = map(_config_map_in, (settings.prices, settings.cloud_config))
+    prices, cloud_config = settings.prices.config_map, settings.cloud_config.config_map
     return [
         Feature("Reading the cluster", _following(*KINDS.values())),
         Feature(
@@ -83,7 +83,7 @@ def features(settings: Settings) -> list[Feature]:
         ),
         Feature(
             "Used only with --args-from",
-            config_map("get", _config_map_in(settings.args_from)),
+            config_map("get", settings.args_from.config_map),
             is_used=bool(settings.args_from),
             is_opt_in=True,
         ),
@@ -153,9 +153,3 @@ def _calls(verbs: str, api: str, resource: str, namespace: str = "", name: str =
 
 def _following(*kinds: Kind) -> list[Call]:
     return [call for kind in kinds for call in _calls("list watch", kind.api, kind.name)]
-
-
-def _config_map_in(source: str) -> str:
-    """Empty where the flag names a file, or nothing."""
-    scheme, _, name = source.partition(":")
-    return name if scheme == "configmap" else ""

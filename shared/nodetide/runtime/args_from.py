@@ -9,7 +9,6 @@ from nodetide.runtime.sources import read_only_key
 from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings, inputs, split_arguments
 from nodetide.settings.parsing import with_further_flags
-from nodetide.settings.values import IN_CONFIG_MAP
 
 _NOTE = "args-from"
 """A key of the state ConfigMap: the flag's value on one line, then the last good text."""
@@ -25,8 +24,7 @@ class InForce(NamedTuple):
 
 def read_args(cluster: Cluster, deployed: Settings) -> tuple[Settings, str]:
     """The settings with the ConfigMap's flags, and its text."""
-    name = deployed.args_from.removeprefix(IN_CONFIG_MAP)
-    text, source = read_only_key(cluster, deployed.namespace, name)
+    text, source = read_only_key(cluster, deployed.namespace, deployed.args_from.config_map)
     try:
         return _with_text(deployed, text), text
     except BadInput as error:

@@ -21,7 +21,6 @@ from nodetide.runtime.sources import read_only_key
 from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings
 from nodetide.settings.prices import PriceList, parse_price_list, read_price_file
-from nodetide.settings.values import IN_CONFIG_MAP
 
 PRICE_WAIT = 2.0
 
@@ -52,8 +51,8 @@ class Observer:
         self._priorities: str | None = None
         self.cloud_fault: str | None = None
         """Why the last read of the groups failed."""
-        in_file = settings.prices and not settings.prices.startswith(IN_CONFIG_MAP)
-        self._prices = read_price_file(settings.prices) if in_file else PriceList()
+        file = settings.prices.file
+        self._prices = read_price_file(file) if file else PriceList()
 
     def read(
         self, lock: LeaseLock, lease: Lease, price_wait: float = 0.0
@@ -148,7 +147,6 @@ class Observer:
         )
 
     def _price_list(self) -> PriceList:
-        if not self._settings.prices.startswith(IN_CONFIG_MAP):
+        if not (name := self._settings.prices.config_map):
             return self._prices
-        name = self._settings.prices.removeprefix(IN_CONFIG_MAP)
         return parse_price_list(*read_only_key(self._cluster, self._settings.namespace, name))

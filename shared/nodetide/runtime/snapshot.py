@@ -22,7 +22,7 @@ from nodetide.runtime.observer import PRICE_WAIT, Observer
 from nodetide.runtime.results import PassInput
 from nodetide.runtime.snapshot_flags import omitted_flags, settings_for, split_flags
 from nodetide.runtime.state_store import StateStore
-from nodetide.settings import Settings, inputs, parse_settings
+from nodetide.settings import Settings, Source, inputs, parse_settings
 from nodetide.settings.prices import PriceList, read_price_file
 from nodetide.settings.published import accepted, portable_arguments
 from nodetide.version import __version__
@@ -84,7 +84,9 @@ def take(settings: Settings) -> bytes:
         world = observer.world(ClusterView(), fleet, store, PRICE_WAIT)
     finally:
         cluster.end()
-    first, later = split_flags(portable_arguments(replace(settings, args_from="", prices="")))
+    first, later = split_flags(
+        portable_arguments(replace(settings, args_from=Source(), prices=Source()))
+    )
     snapshot = Snapshot(
         at=clock.now(),
         arguments=first,
@@ -123,7 +125,7 @@ def reading_from(
         raise BadInput(f"{source}: {error}") from None
     settings = settings_for(own, snapshot.omitted_arguments, arguments, snapshot.cluster, source)
     stored = PriceList(snapshot.price_list, snapshot.prepaid)
-    prices = read_price_file(settings.prices) if settings.prices else stored
+    prices = read_price_file(settings.prices.file) if settings.prices.file else stored
     skipped = (f"{source} was taken with --{name}, which this release skips" for name in unknown)
     fleet = replace(snapshot.fleet, warnings=(*snapshot.fleet.warnings, *skipped))
     if not settings.enable_dynamic_resource_allocation:

@@ -7,11 +7,10 @@ from msgspec.structs import replace
 
 from nodetide.cluster.kinds import BUFFERS, DEPLOYMENTS, REQUESTS, WEBHOOK_KINDS
 from nodetide.model.errors import BadInput
-from nodetide.settings import Settings, parse_settings, scopes
+from nodetide.settings import Settings, Source, parse_settings, scopes
 from nodetide.settings.parsing import read_flags, settings_of, to_arguments
 from nodetide.settings.published import accepted, name_in
 from nodetide.settings.schema import HONOURED
-from nodetide.settings.values import IN_CONFIG_MAP
 
 _CHOOSE_WHAT_IS_READ = [
     "cloud-config",
@@ -119,7 +118,7 @@ def settings_for(
         raise BadInput("; ".join(refusals))
     settings = parse_settings([*own, *given])
     # The snapshot holds what that ConfigMap said.
-    return replace(settings, prices="") if settings.prices.startswith(IN_CONFIG_MAP) else settings
+    return replace(settings, prices=Source()) if settings.prices.config_map else settings
 
 
 def _checksum(name: str, settings: Settings) -> str:
@@ -141,7 +140,7 @@ def _why_it_cannot_apply(
         return "it chooses what is read, so give it to `nodetide snapshot`"
     if name in _CONCERN_A_RUNNING_AUTOSCALER or (flag.scope is scopes.LOCAL and name != "v"):
         return "only a running autoscaler uses it"
-    if name == "prices" and wanted.prices.startswith(IN_CONFIG_MAP):
+    if name == "prices" and wanted.prices.config_map:
         return "no ConfigMap can be read, so name a file"
     if name in _READ_MORE and getattr(wanted, attribute) and not getattr(taken, attribute):
         kind, what = _READ_MORE[name]

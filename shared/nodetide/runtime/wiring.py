@@ -15,9 +15,8 @@ from msgspec.structs import replace
 from nodetide.clouds.cloud_config import CloudConfig, read_cloud_config
 from nodetide.clouds.protocol import Location
 from nodetide.model.errors import BadInput, NodetideError
-from nodetide.settings import Settings, parse_settings, split_arguments
+from nodetide.settings import Settings, Source, parse_settings, split_arguments
 from nodetide.settings.pasted import without_program
-from nodetide.settings.values import IN_CONFIG_MAP
 from nodetide.version import __version__
 
 if TYPE_CHECKING:
@@ -131,10 +130,10 @@ def load_cloud_config(settings: Settings, clock: Clock) -> CloudConfig:
     """The way to a ConfigMap cannot depend on what is in it, so it is found without."""
     from nodetide.runtime.sources import read_only_key
 
-    if not settings.cloud_config.startswith(IN_CONFIG_MAP):
-        return read_cloud_config(settings.cloud_config) if settings.cloud_config else CloudConfig()
-    name = settings.cloud_config.removeprefix(IN_CONFIG_MAP)
-    cluster = open_cluster(replace(settings, cloud_config=""), clock)
+    file, name = settings.cloud_config.file, settings.cloud_config.config_map
+    if not name:
+        return read_cloud_config(file) if file else CloudConfig()
+    cluster = open_cluster(replace(settings, cloud_config=Source()), clock)
     try:
         return CloudConfig(*read_only_key(cluster, settings.namespace, name))
     except BadInput as error:

@@ -3,13 +3,14 @@
 from nodetide.settings.parsing import parse_settings, to_arguments
 from nodetide.settings.pasted import split_arguments
 from nodetide.settings.schema import Settings
-from nodetide.settings.values import Bounds, Discovery, PoolRule, StaticGroup
+from nodetide.settings.values import Bounds, Discovery, PoolRule, Source, StaticGroup
 
 __all__ = [
     "Bounds",
     "Discovery",
     "PoolRule",
     "Settings",
+    "Source",
     "StaticGroup",
     "parse_settings",
     "split_arguments",

@@ -18,6 +18,7 @@ from nodetide.settings.values import (
     Bounds,
     Discovery,
     FlagType,
+    Source,
     StaticGroup,
 )
 
@@ -41,13 +42,13 @@ class Settings(Struct, frozen=True, kw_only=True):
         str, Flag(kinds.CLOUD, scopes.DEPLOYED, "Either aws or oci (also spelt oci-oke).")
     ] = "aws"
     cloud_config: Annotated[
-        str,
+        Source,
         Flag(
             kinds.SOURCE,
             scopes.LOCAL,
             "Cluster Autoscaler's [INI file](#cloud-config) for the provider.",
         ),
-    ] = ""
+    ] = Source()
     cluster_name: Annotated[
         str,
         Flag(
@@ -98,13 +99,13 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     # Running
     args_from: Annotated[
-        str,
+        Source,
         Flag(
             kinds.CONFIG_MAP,
             scopes.DEPLOYED,
             "Read [further flags](#flags-from-a-configmap) on each pass.",
         ),
-    ] = ""
+    ] = Source()
     use_published_flags: Annotated[
         bool,
         Flag(
@@ -242,13 +243,13 @@ class Settings(Struct, frozen=True, kw_only=True):
         ),
     ] = ("price",)
     prices: Annotated[
-        str,
+        Source,
         Flag(
             kinds.SOURCE,
             scopes.DEPLOYED_SOURCE,
             "Your own price list, which comes before the cloud's.",
         ),
-    ] = ""
+    ] = Source()
     one_boot_round: Annotated[
         bool,
         Flag(

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from nodetide.settings.values import IN_CONFIG_MAP, Bounds
+from nodetide.settings.values import Bounds
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ LOCAL = Scope("", _never, is_published=_never)
 """Names a file, a server or a secret, or concerns only the process that it is given to."""
 DEPLOYED = Scope("", _never)
 """Chooses what is managed or may be lost, needs a permission, or is read only at the start."""
-DEPLOYED_SOURCE = Scope("", _never, is_published=lambda text: text.startswith(IN_CONFIG_MAP))
+DEPLOYED_SOURCE = Scope("", _never, is_published=lambda source: bool(source.config_map))
 """Names a file, which is local, or a ConfigMap that holds no address."""
 TUNABLE = Scope("Yes", lambda *_: True)
 """Is read in each pass, and cannot override a limit or a PodDisruptionBudget, or lose data."""

@@ -13,9 +13,9 @@ from nodetide.model.scoring import DEFAULT_WEIGHTS, MOST_WEIGHT, STRATEGIES, Sco
 
 MILLICORES_PER_CORE = 1000
 BYTES_PER_GIB = 2**30
-IN_CONFIG_MAP = "configmap:"
 EXPANDERS = ("price", "least-waste", "most-pods", "least-nodes", "random", "priority")
 
+_IN_CONFIG_MAP = "configmap:"
 _TRUE = ("1", "t", "T", "true", "True", "TRUE")
 _FALSE = ("0", "f", "F", "false", "False", "FALSE")
 _QUANTITY = re.compile(r"\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][+-]?\d+)?")
@@ -31,6 +31,19 @@ _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 class Bounds(Struct, frozen=True):
     minimum: int
     maximum: int
+
+
+class Source(Struct, frozen=True):
+    """The file or the ConfigMap that a flag names. It is false if the flag names neither."""
+
+    file: str = ""
+    config_map: str = ""
+
+    def __bool__(self) -> bool:
+        return bool(self.file or self.config_map)
+
+    def __str__(self) -> str:
+        return _IN_CONFIG_MAP + self.config_map if self.config_map else self.file
 
 
 class StaticGroup(Struct, frozen=True):
@@ -126,14 +139,14 @@ def _name_pattern(text: str) -> str:
     return text
 
 
-def _source(text: str) -> str:
-    if text.startswith(IN_CONFIG_MAP):
-        _object_name(text.removeprefix(IN_CONFIG_MAP))
-    return text
+def _source(text: str) -> Source:
+    if text.startswith(_IN_CONFIG_MAP):
+        return Source(config_map=_object_name(text.removeprefix(_IN_CONFIG_MAP)))
+    return Source(file=text)
 
 
-def _config_map(text: str) -> str:
-    if text and not text.startswith(IN_CONFIG_MAP):
+def _config_map(text: str) -> Source:
+    if _source(text).file:
         raise ValueError(f"{text!r} is not of the form configmap:NAME")
     return _source(text)
 

@@ -15,7 +15,6 @@ from nodetide.settings.budgets import spell_budget
 from nodetide.settings.effective import Value, effective_values, ignored_flags
 from nodetide.settings.prices import PriceList, read_price_file
 from nodetide.settings.schedules import spell_window
-from nodetide.settings.values import IN_CONFIG_MAP
 
 _SPANS_SHOWN = 3
 
@@ -52,9 +51,7 @@ def _warnings(settings: Settings) -> list[str]:
 
 
 def _prices_in_file(settings: Settings) -> PriceList | None:
-    if not settings.prices or settings.prices.startswith(IN_CONFIG_MAP):
-        return None
-    return read_price_file(settings.prices)
+    return read_price_file(settings.prices.file) if settings.prices.file else None
 
 
 def _next_windows(settings: Settings, now: float) -> dict[str, list[Span]]:

@@ -14,18 +14,16 @@ from nodetide.runtime.observer import read_priority_config_map
 from nodetide.runtime.sources import read_only_key
 from nodetide.settings import Settings
 from nodetide.settings.prices import parse_price_list, read_price_file
-from nodetide.settings.values import IN_CONFIG_MAP
 
 
 def check_prices(cluster: Cluster | None, settings: Settings) -> Iterator[Finding]:
-    name = settings.prices.removeprefix(IN_CONFIG_MAP)
     try:
-        if name != settings.prices:
+        if name := settings.prices.config_map:
             if cluster is None:
                 return
             prices = parse_price_list(*read_only_key(cluster, settings.namespace, name))
-        elif name:
-            prices = read_price_file(name)
+        elif settings.prices.file:
+            prices = read_price_file(settings.prices.file)
         else:
             return
     except NodetideError as error:

@@ -17,7 +17,6 @@ from nodetide.planning import (
 )
 from nodetide.runtime.results import ActionResult, PassResult
 from nodetide.settings import Settings
-from nodetide.settings.values import IN_CONFIG_MAP
 
 _NOT_BOUGHT_FOR = (
     ReasonCode.CANNOT_GROW,
@@ -91,7 +90,7 @@ class EventRecorder:
         yield from self._of_the_cluster()
         yield from self._of_priorities()
         if fault := self._outcome.survey.args_fault:
-            name = self._settings.args_from.removeprefix(IN_CONFIG_MAP)
+            name = self._settings.args_from.config_map
             subject = Subject("ConfigMap", self._settings.namespace, name)
             yield PendingEvent(subject, "ArgsConfigMapInvalid", fault, "Warning")
         for result in self._tried:
