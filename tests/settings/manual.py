@@ -28,13 +28,13 @@ def with_current_tables(page):
 def honoured():
     rows = []
     for name, (attribute, flag) in HONOURED.items():
-        default = " ".join(flag.kind.spell(getattr(Settings(), attribute)))
-        meaning = flag.help + (" May repeat." if flag.kind.merge else "")
+        default = " ".join(flag.type.spell(getattr(Settings(), attribute)))
+        meaning = flag.help + (" May repeat." if flag.type.merge else "")
         meaning += f" Also --{flag.alias}." if flag.alias else ""
         rows.append(
             (
                 f"`--{name}`",
-                flag.kind.name,
+                flag.type.name,
                 default and f"`{default}`",
                 flag.scope.label,
                 prose(meaning),

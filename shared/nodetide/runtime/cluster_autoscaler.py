@@ -5,7 +5,7 @@ from nodetide.model.groups import Fleet, Group
 from nodetide.model.pods import Pod
 from nodetide.model.world import ClusterView
 from nodetide.settings import PoolRule, Settings
-from nodetide.settings.values import DISCOVERY, STATIC_GROUPS
+from nodetide.settings.discovery import DISCOVERY, STATIC_GROUPS
 
 _ANY_CLOUD = "externalgrpc"
 

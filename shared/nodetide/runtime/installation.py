@@ -24,9 +24,9 @@ from nodetide.runtime.reporting.last_pass import LastPass, last_pass
 from nodetide.runtime.results import PassResult
 from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings
+from nodetide.settings.discovery import Discovery
 from nodetide.settings.parsing import read_flags
 from nodetide.settings.published import accepted, published_arguments
-from nodetide.settings.values import Discovery
 
 STATUS_KEY = "status.json"
 FAILURE_KEY = "failure.json"

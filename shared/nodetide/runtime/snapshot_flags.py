@@ -127,7 +127,7 @@ def _checksum(name: str, settings: Settings) -> str:
 
 def _words(name: str, settings: Settings) -> set[str]:
     attribute, flag = HONOURED[name]
-    return set(flag.kind.spell(getattr(settings, attribute)))
+    return set(flag.type.spell(getattr(settings, attribute)))
 
 
 def _why_it_cannot_apply(

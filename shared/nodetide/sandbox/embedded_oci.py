@@ -12,7 +12,7 @@ from nodetide.sandbox.oci.oke_nodes import virtual_nodes
 from nodetide.sandbox.oci.simulated import SimulatedOci
 from nodetide.sandbox.world import SimulatedWorld
 from nodetide.settings import Settings, parse_settings
-from nodetide.settings.values import Discovery
+from nodetide.settings.discovery import Discovery
 
 
 class EmbeddedOciWorld(SimulatedWorld):

@@ -1,9 +1,10 @@
 """Cluster Autoscaler's flags, turned into typed settings, and the files that users give."""
 
+from nodetide.settings.discovery import Discovery, PoolRule, StaticGroup
 from nodetide.settings.parsing import parse_settings, to_arguments
 from nodetide.settings.pasted import split_arguments
 from nodetide.settings.schema import Settings
-from nodetide.settings.values import Bounds, Discovery, PoolRule, Source, StaticGroup
+from nodetide.settings.values import Bounds, Source
 
 __all__ = [
     "Bounds",

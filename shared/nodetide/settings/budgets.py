@@ -5,7 +5,7 @@ from typing import get_args
 
 from nodetide.model.disruptions import NodeBudget, RemovalReason
 from nodetide.settings.schedules import WINDOW_KEYS, parts_of, spell_window, window_of
-from nodetide.settings.values import FlagType
+from nodetide.settings.values import FlagType, append_new
 
 _KEYS = ("nodes", "reason", "group", *WINDOW_KEYS)
 _REASONS = tuple(each for each in get_args(RemovalReason) if each != "sleep")
@@ -53,5 +53,5 @@ BUDGETS = FlagType(
     "BUDGET",
     lambda text: (_budget(text),),
     lambda budgets: [spell_budget(each) for each in budgets],
-    lambda earlier, later: tuple(dict.fromkeys(earlier + later)),
+    append_new,
 )

@@ -11,8 +11,8 @@ def effective_values(settings: Settings) -> dict[str, Value]:
     values: dict[str, Value] = {}
     for name, (attribute, flag) in HONOURED.items():
         value = getattr(settings, attribute)
-        texts = flag.kind.spell(value)
-        values[name] = texts if flag.kind.merge else value if flag.kind.plain else "".join(texts)
+        texts = flag.type.spell(value)
+        values[name] = texts if flag.type.merge else value if flag.type.plain else "".join(texts)
     return values
 
 

@@ -9,19 +9,20 @@ from typing import Any
 from msgspec.structs import replace
 
 from nodetide.model.errors import BadInput
+from nodetide.settings.discovery import Discovery
 from nodetide.settings.inputs import check_arguments
 from nodetide.settings.pasted import INNER_FLAG, split_arguments, without_program
 from nodetide.settings.schema import HONOURED, Settings
 from nodetide.settings.unused import UNUSED
-from nodetide.settings.values import BOOLEAN, Discovery, FlagType
+from nodetide.settings.values import BOOLEAN, FlagType
 
 _ALIASES = {flag.alias: name for name, (_, flag) in HONOURED.items() if flag.alias}
-_KINDS: dict[str, FlagType] = {
-    **{name: flag.kind for name, (_, flag) in HONOURED.items()},
-    **{alias: HONOURED[name][1].kind for alias, name in _ALIASES.items()},
-    **{name: flag.kind for name, flag in UNUSED.items()},
+_TYPES: dict[str, FlagType] = {
+    **{name: flag.type for name, (_, flag) in HONOURED.items()},
+    **{alias: HONOURED[name][1].type for alias, name in _ALIASES.items()},
+    **{name: flag.type for name, flag in UNUSED.items()},
 }
-FLAG_NAMES = frozenset(_KINDS)
+FLAG_NAMES = frozenset(_TYPES)
 _NOT_ON_OCI = {
     "terminate-hook": "lifecycle hooks",
     "launch-hook": "lifecycle hooks",
@@ -65,7 +66,7 @@ def with_further_flags(deployed: Settings, words: list[str]) -> Settings:
     changes, given, problems = {}, set(deployed.given), [*_refusals(values)]
     for name in (name for name in values if name in HONOURED):
         attribute, flag = HONOURED[name]
-        before, merge = getattr(deployed, attribute), flag.kind.merge
+        before, merge = getattr(deployed, attribute), flag.type.merge
         after = merge(before, values[name]) if merge else values[name]
         if flag.scope.allows(before, after):
             changes[attribute] = after
@@ -87,7 +88,7 @@ def to_arguments(settings: Settings) -> list[str]:
         f"--{name}={text}"
         for name, (attribute, flag) in HONOURED.items()
         if getattr(settings, attribute) != getattr(defaults, attribute)
-        for text in flag.kind.spell(getattr(settings, attribute))
+        for text in flag.type.spell(getattr(settings, attribute))
     ]
 
 
@@ -98,7 +99,7 @@ def read_flags(words: Sequence[str]) -> dict[str, Any]:
 
 
 def is_boolean(name: str) -> bool:
-    return _KINDS.get(name) is BOOLEAN
+    return _TYPES.get(name) is BOOLEAN
 
 
 def is_honoured(name: str) -> bool:
@@ -117,7 +118,7 @@ def _read(words: list[str]) -> tuple[dict[str, Any], list[str]]:
         except BadInput as problem:
             problems.append(str(problem))
             continue
-        name, merge = _ALIASES.get(written, written), _KINDS[written].merge
+        name, merge = _ALIASES.get(written, written), _TYPES[written].merge
         if merge and name in values:
             values[name] = merge(values[name], value)
         elif written == name or name not in uses:
@@ -132,25 +133,25 @@ def _take_flag(rest: deque[str]) -> tuple[str, Any]:
     word = re.sub(r"^-v(?:=?(?=[0-9])|=)", "--v=", rest.popleft().strip())
     written, equals, text = ("--v" if word == "-v" else word).partition("=")
     name = written.removeprefix("--").replace("_", "-")
-    if not written.startswith("--") or name not in _KINDS:
+    if not written.startswith("--") or name not in _TYPES:
         _drop_values(rest)
         raise BadInput(_unknown(written, word))
     if not equals:
         text = _take_value(name, rest)
     try:
-        return name, _KINDS[name].parse(_literal(text))
+        return name, _TYPES[name].parse(_literal(text))
     except ValueError as error:
         raise BadInput(f"--{name}: {error}") from None
 
 
 def _take_value(name: str, rest: deque[str]) -> str:
-    if _KINDS[name] is BOOLEAN:
+    if _TYPES[name] is BOOLEAN:
         if rest and rest[0].lower() in ("true", "false", "t", "f", "1", "0", "yes", "no"):
             meant = "true" if rest.popleft().lower() in ("true", "t", "1", "yes") else "false"
             raise BadInput(f"--{name} takes its value after an equals sign: --{name}={meant}")
         return "true"
     if not rest or rest[0].startswith("--"):
-        raise BadInput(f"--{name} needs a value ({_KINDS[name].name})")
+        raise BadInput(f"--{name} needs a value ({_TYPES[name].name})")
     return rest.popleft()
 
 
@@ -174,7 +175,7 @@ def _unknown(written: str, word: str) -> str:
     is_flag = re.fullmatch(r"--?\w[\w.-]*", written)
     problem = f"unknown flag {written}" if is_flag else f"{word!r} is not a flag"
     name = re.sub(r"^\W+", "", written).replace("_", "-").lower()
-    nearest = get_close_matches(name, _KINDS, n=1, cutoff=0.6 if is_flag else 0.9)
+    nearest = get_close_matches(name, _TYPES, n=1, cutoff=0.6 if is_flag else 0.9)
     return f"{problem} (did you mean --{nearest[0]}?)" if nearest else problem
 
 
@@ -185,7 +186,7 @@ def _note(name: str) -> str:
 def _changed(values: dict[str, Any], treatment: str) -> Iterator[str]:
     for name, value in values.items():
         flag = UNUSED.get(name)
-        if flag and flag.treatment == treatment and value != flag.kind.parse(flag.default):
+        if flag and flag.treatment == treatment and value != flag.type.parse(flag.default):
             yield name
 
 

@@ -9,7 +9,7 @@ from cronsim import CronSim, CronSimError
 from msgspec.structs import replace
 
 from nodetide.model.windows import Window, zone_names
-from nodetide.settings.values import FlagType
+from nodetide.settings.values import FlagType, append_new
 
 WINDOW_KEYS = ("start", "end", "zone")
 _KEYS = (*WINDOW_KEYS, "min", "scale-down", "sleep")
@@ -120,5 +120,5 @@ WINDOWS = FlagType(
     "WINDOW",
     lambda text: (_window(text),),
     lambda windows: [spell_window(each) for each in windows],
-    lambda earlier, later: tuple(dict.fromkeys(earlier + later)),
+    append_new,
 )

@@ -11,21 +11,20 @@ from nodetide.model.windows import Window
 from nodetide.settings import scopes
 from nodetide.settings import values as kinds
 from nodetide.settings.budgets import BUDGETS
+from nodetide.settings.discovery import DISCOVERY, STATIC_GROUPS, Discovery, StaticGroup
 from nodetide.settings.schedules import WINDOWS
 from nodetide.settings.values import (
     BYTES_PER_GIB,
     MILLICORES_PER_CORE,
     Bounds,
-    Discovery,
     FlagType,
     Source,
-    StaticGroup,
 )
 
 
 @dataclass(frozen=True)
 class Flag:
-    kind: FlagType
+    type: FlagType
     scope: scopes.Scope
     help: str
     name: str = ""
@@ -85,7 +84,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     auto_discovery: Annotated[
         Discovery,
         Flag(
-            kinds.DISCOVERY,
+            DISCOVERY,
             scopes.DEPLOYED,
             "On AWS, `asg:tag=KEY,KEY=VALUE` manages the groups that have all of these tags; a "
             "bare key matches any value. For OCI, see [its pools](oci-pools.md#discovery).",
@@ -94,7 +93,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     ] = field(default_factory=Discovery)
     nodes: Annotated[
         tuple[StaticGroup, ...],
-        Flag(kinds.STATIC_GROUPS, scopes.DEPLOYED, "Manage this group, within these bounds."),
+        Flag(STATIC_GROUPS, scopes.DEPLOYED, "Manage this group, within these bounds."),
     ] = ()
 
     # Running

@@ -19,7 +19,7 @@ Treatment = Literal["note", "warn", "refuse"]
 
 @dataclass(frozen=True)
 class Unused:
-    kind: FlagType
+    type: FlagType
     why: str
     treatment: Treatment = "note"
     """What a value other than `default` gets. One that could change a decision gets no note."""
@@ -31,14 +31,14 @@ class Unused:
         return "it is at its default, the only value supported" if refusable else self.why
 
 
-def _noted(why: str, **kinds: FlagType) -> dict[str, Unused]:
-    return {name.replace("_", "-"): Unused(kind, why) for name, kind in kinds.items()}
+def _noted(why: str, **types: FlagType) -> dict[str, Unused]:
+    return {name.replace("_", "-"): Unused(type_, why) for name, type_ in types.items()}
 
 
 def _treated(treatment: Treatment, why: str, **flags: tuple[FlagType, str]) -> dict[str, Unused]:
     return {
-        name.replace("_", "-"): Unused(kind, why, treatment, default)
-        for name, (kind, default) in flags.items()
+        name.replace("_", "-"): Unused(type_, why, treatment, default)
+        for name, (type_, default) in flags.items()
     }
 
 

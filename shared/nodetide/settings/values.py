@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from nodetide.model.durations import format_duration, parse_duration, parse_non_negative_duration
 from nodetide.model.scoring import DEFAULT_WEIGHTS, MOST_WEIGHT, STRATEGIES, Scoring
@@ -44,28 +44,6 @@ class Source(Struct, frozen=True):
 
     def __str__(self) -> str:
         return _IN_CONFIG_MAP + self.config_map if self.config_map else self.file
-
-
-class StaticGroup(Struct, frozen=True):
-    minimum: int
-    maximum: int
-    id: str
-
-
-class PoolRule(Struct, frozen=True):
-    """Which of OCI's pools to manage: a cluster's node pools, or without one, instance pools."""
-
-    cluster: str
-    compartment: str
-    tags: tuple[tuple[str, str], ...]
-    bounds: Bounds
-
-
-class Discovery(Struct, frozen=True):
-    tags: dict[str, str] = field(default_factory=dict)
-    """What an Auto Scaling group must all have."""
-    pools: tuple[PoolRule, ...] = ()
-    """A pool must match any one."""
 
 
 @dataclass(frozen=True)
@@ -167,19 +145,19 @@ def _cloud(text: str) -> str:
     return text.removesuffix("-oke")
 
 
-def _items(text: str) -> tuple[str, ...]:
+def split_items(text: str) -> tuple[str, ...]:
     return tuple(item.strip() for item in text.split(",") if item.strip())
 
 
 def _keys(text: str) -> tuple[str, ...]:
-    keys = _items(text)
+    keys = split_items(text)
     for key in keys:
         if not re.fullmatch(r"[A-Za-z0-9._/-]+", key):
             raise ValueError(f"{key!r} is not a key such as example.com/name (no value or effect)")
     return keys
 
 
-def _fields(text: str, form: str) -> list[str]:
+def split_fields(text: str, form: str) -> list[str]:
     count = form.count(":") + 1
     fields = [part.strip() for part in text.split(":", count - 1)]
     if len(fields) != count or not all(fields):
@@ -193,7 +171,7 @@ def _decimal(text: str) -> int:
     return int(text)
 
 
-def _bounds(low: str, high: str, unit: int = 1) -> Bounds:
+def parse_bounds(low: str, high: str, unit: int = 1) -> Bounds:
     minimum, maximum = _decimal(low), _decimal(high)
     if minimum < 0:
         raise ValueError(f"the minimum {low} is negative")
@@ -204,78 +182,19 @@ def _bounds(low: str, high: str, unit: int = 1) -> Bounds:
 
 def _total(unit: int) -> FlagType:
     def parse(text: str) -> Bounds:
-        low, high = _fields(text, "MIN:MAX")
-        return _bounds(low, high, unit)
+        low, high = split_fields(text, "MIN:MAX")
+        return parse_bounds(low, high, unit)
 
     return FlagType("MIN:MAX", parse, lambda b: [f"{b.minimum // unit}:{b.maximum // unit}"])
 
 
 def _gpu_total(text: str) -> dict[str, Bounds]:
-    gpu_type, low, high = _fields(text, "TYPE:MIN:MAX")
-    return {gpu_type: _bounds(low, high)}
-
-
-def _static_group(text: str) -> tuple[StaticGroup]:
-    low, high, name = _fields(text, "MIN:MAX:NAME")
-    bounds = _bounds(low, high)
-    return (StaticGroup(bounds.minimum, bounds.maximum, name),)
-
-
-def _discovery_tags(text: str) -> dict[str, str]:
-    listed = text.removeprefix("asg:tag=")
-    pairs = [item.partition("=") for item in _items(listed)]
-    tags = {key.strip(): value.strip() for key, _, value in pairs}
-    if listed == text or not tags or "" in tags:
-        raise ValueError(f"{text!r} is not of the form asg:tag=KEY,KEY=VALUE")
-    return tags
-
-
-def _pool_rule(text: str) -> PoolRule:
-    pairs = [item.partition(":") for item in _items(text)]
-    given = {key.strip(): value.strip() for key, _, value in pairs}
-    for_instances = "instancepoolTags" in given
-    own = ["instancepoolTags"] if for_instances else ["nodepoolTags", "clusterId"]
-    names = [*own, "compartmentId", "min", "max"]
-    if len(given) < len(pairs):
-        raise ValueError(f"{text!r} names a key twice: give each rule a flag of its own")
-    if unknown := [key for key in given if key not in (*names, "clusterId")]:
-        raise ValueError(f"{unknown[0]!r} is not one of {', '.join(names)} (join tags with &)")
-    if missing := [key for key in names if not given.get(key)]:
-        raise ValueError(f"{text!r} lacks {' and '.join(missing)}")
-    for key, kinds in (("clusterId", "cluster"), ("compartmentId", "compartment|tenancy")):
-        if key in names and not re.fullmatch(rf"ocid1\.({kinds})\.[\w.-]+", given[key]):
-            raise ValueError(f"{given[key]!r} is not the OCID of a {key.removesuffix('Id')}")
-    tags = [item.partition("=") for item in given[own[0]].split("&")]
-    if not all(key.strip() and equals for key, equals, _ in tags):
-        raise ValueError(f"{given[own[0]]!r} is not of the form KEY=VALUE&KEY=VALUE")
-    return PoolRule(
-        "" if for_instances else given["clusterId"],
-        given["compartmentId"],
-        tuple((key.strip(), value.strip()) for key, _, value in tags),
-        _bounds(given["min"], given["max"]),
-    )
-
-
-def _discovery(text: str) -> Discovery:
-    if not text.startswith("asg:") and re.search(r"(clusterId|compartmentId|poolTags):", text):
-        return Discovery(pools=(_pool_rule(text),))
-    return Discovery(_discovery_tags(text))
-
-
-def _spell_discovery(discovery: Discovery) -> list[str]:
-    items = [f"{key}={value}" if value else key for key, value in discovery.tags.items()]
-    return [*(f"asg:tag={text}" for text in _joined(items)), *map(_spell_rule, discovery.pools)]
-
-
-def _spell_rule(rule: PoolRule) -> str:
-    tags = "&".join(f"{key}={value}" for key, value in rule.tags)
-    kind = f"clusterId:{rule.cluster},nodepoolTags" if rule.cluster else "instancepoolTags"
-    bounds = f"min:{rule.bounds.minimum},max:{rule.bounds.maximum}"
-    return f"compartmentId:{rule.compartment},{kind}:{tags},{bounds}"
+    gpu_type, low, high = split_fields(text, "TYPE:MIN:MAX")
+    return {gpu_type: parse_bounds(low, high)}
 
 
 def _expanders(text: str) -> tuple[str, ...]:
-    names = _items(text) or (text,)
+    names = split_items(text) or (text,)
     for name in names:
         if name not in EXPANDERS:
             fault = "is not supported" if name == "grpc" else "is not an expander"
@@ -286,7 +205,7 @@ def _expanders(text: str) -> tuple[str, ...]:
 
 
 def _scoring(text: str) -> Scoring | None:
-    if not (items := _items(text)):
+    if not (items := split_items(text)):
         return None
     strategy = {each.lower(): each for each in STRATEGIES}.get(items[0].lower())
     if strategy is None:
@@ -306,8 +225,8 @@ def _scoring(text: str) -> Scoring | None:
 
 def _drain_tiers(text: str) -> tuple[tuple[int, int], ...]:
     tiers: dict[int, int] = {}
-    for item in _items(text):
-        priority, seconds = map(_decimal, _fields(item, "PRIORITY:SECONDS"))
+    for item in split_items(text):
+        priority, seconds = map(_decimal, split_fields(item, "PRIORITY:SECONDS"))
         if seconds < 0:
             raise ValueError(f"{item!r} has a negative grace period")
         if priority in tiers:
@@ -317,7 +236,7 @@ def _drain_tiers(text: str) -> tuple[tuple[int, int], ...]:
 
 
 def _feature_gates(text: str) -> dict[str, bool]:
-    pairs = [item.partition("=") for item in _items(text)]
+    pairs = [item.partition("=") for item in split_items(text)]
     if not all(name and equals for name, equals, _ in pairs):
         raise ValueError(f"{text!r} is not of the form NAME=true,NAME=false")
     return {name.strip(): _boolean(value.strip()) for name, _, value in pairs}
@@ -337,12 +256,12 @@ def _spell_duration(seconds: float) -> list[str]:
     return [format_duration(seconds)]
 
 
-def _joined(items: Iterable[str]) -> list[str]:
+def join_items(items: Iterable[str]) -> list[str]:
     text = ",".join(items)
     return [text] if text else []
 
 
-def _append(earlier: tuple[Any, ...], later: tuple[Any, ...]) -> tuple[Any, ...]:
+def append_new(earlier: tuple[Any, ...], later: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(dict.fromkeys(earlier + later))
 
 
@@ -368,11 +287,11 @@ OBJECT_NAME = FlagType("name", _object_name)
 SOURCE = FlagType("FILE or configmap:NAME", _source)
 CONFIG_MAP = FlagType("configmap:NAME", _config_map)
 NAME_PATTERNS = FlagType(
-    "PATTERN,...", lambda text: tuple(map(_name_pattern, _items(text))), _joined, _append
+    "PATTERN,...", lambda text: tuple(map(_name_pattern, split_items(text))), join_items, append_new
 )
 CLOUD = FlagType("string", _cloud)
-NAMES = FlagType("NAME,...", _items, _joined, _append)
-KEYS = FlagType("KEY", _keys, list, _append)
+NAMES = FlagType("NAME,...", split_items, join_items, append_new)
+KEYS = FlagType("KEY", _keys, list, append_new)
 CORES = _total(MILLICORES_PER_CORE)
 GIBIBYTES = _total(BYTES_PER_GIB)
 GPUS = FlagType(
@@ -381,25 +300,11 @@ GPUS = FlagType(
     lambda totals: [f"{name}:{b.minimum}:{b.maximum}" for name, b in totals.items()],
     _update,
 )
-STATIC_GROUPS = FlagType(
-    "MIN:MAX:NAME",
-    _static_group,
-    lambda groups: [f"{group.minimum}:{group.maximum}:{group.id}" for group in groups],
-    lambda earlier, later: tuple({group.id: group for group in earlier + later}.values()),
-)
-DISCOVERY = FlagType(
-    "RULE",
-    _discovery,
-    _spell_discovery,
-    lambda earlier, later: Discovery(
-        earlier.tags | later.tags, _append(earlier.pools, later.pools)
-    ),
-)
-EXPANDER_CHAIN = FlagType("NAME,...", _expanders, _joined)
+EXPANDER_CHAIN = FlagType("NAME,...", _expanders, join_items)
 SCORING = FlagType("STRATEGY,RESOURCE=WEIGHT,...", _scoring, lambda given: [str(given or "")])
 DRAIN_TIERS = FlagType(
     "PRIORITY:SECONDS,...",
     _drain_tiers,
-    lambda tiers: _joined(f"{priority}:{seconds}" for priority, seconds in tiers),
+    lambda tiers: join_items(f"{priority}:{seconds}" for priority, seconds in tiers),
 )
 FEATURE_GATES = FlagType("NAME=bool,...", _feature_gates)
