@@ -17,8 +17,8 @@ from nodetide.planning.inventory.annotations import ForcedRecord
 from tests.cli.inquiries import PINNED, inquiry_into
 from tests.planning.builders import Scene, budget, daemon_set, machine, node_codes, shape
 from tests.planning.test_requests import RequestScene
+from tests.support.embedded import put_config_map
 from tests.support.provisioning import ATOMIC
-from tests.support.scenes import put_config_map
 
 
 def about_node(scene, name):

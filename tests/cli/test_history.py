@@ -13,7 +13,7 @@ from nodetide.runtime.history import Entry, History
 from nodetide.sandbox.faults import Crash
 from tests.runtime.records import GROW
 from tests.safety.clouds import CLOUDS
-from tests.support.scenes import BIG, occupy, put_config_map, scale_in
+from tests.support.embedded import BIG, occupy, put_config_map, scale_in
 
 PLACE = ("kube-system", "nodetide-history")
 QUICK = ("--scale-down-unneeded-time=0s", "--scale-down-delay-after-add=0s")

@@ -11,7 +11,7 @@ from nodetide.settings import parse_settings
 from tests.cli.deployments import AWS, IMAGE, autoscaler, steps_in
 from tests.planning.builders import GPU, Scene, machine, node_codes, shape
 from tests.support.data import DATA, ROOT, needs_data
-from tests.support.scenes import resizes
+from tests.support.embedded import resizes
 from tools import oci_variables, parameters
 
 KUBECTL = "kubectl '--context=<CONTEXT>'"

@@ -7,7 +7,7 @@ from nodetide.model.errors import Refused, TryLater
 from nodetide.runtime import wiring
 from nodetide.sandbox.aws.scaling_group import NO_CAPACITY
 from tests.runtime.records import STRANGER, keep_holding
-from tests.support.scenes import delete_config_map, forbid_evictions, put_config_map
+from tests.support.embedded import delete_config_map, forbid_evictions, put_config_map
 
 STATUS = ("kube-system", "nodetide-status")
 

@@ -14,7 +14,7 @@ from nodetide.sandbox.aws.scaling_group import NO_CAPACITY
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from nodetide.sandbox.embedded import EmbeddedWorld
 from nodetide.settings import parse_settings
-from tests.support.scenes import delete_config_map, marked, occupy, put_config_map
+from tests.support.embedded import delete_config_map, occupy, put_config_map, tainted_nodes
 
 HOOKS = ("--terminate-hook", "--launch-hook")
 DELETED = [("kube-system", f"nodetide-{name}") for name in ("state", "history", "status")]
@@ -74,14 +74,14 @@ def test_it_lifts_the_holds_of_steering_and_leaves_another_s_cordon(world):
 def start_a_drain(world):
     group = world.aws.add_group("workers", (0, 3, 3))
     occupy(world, world.node_names(), cpu="1")
-    world.run(15, every=60, until=lambda: marked(world))
+    world.run(15, every=60, until=lambda: tainted_nodes(world))
     return group
 
 
 def test_in_the_middle_of_a_drain_it_removes_ours_and_leaves_anyone_elses(world):
     group = start_a_drain(world)
     world.aws.add_hook(group, "theirs")
-    (draining,) = marked(world)
+    (draining,) = tainted_nodes(world)
     other = next(name for name in world.node_names() if name != draining)
     change(world, draining, add_taints=(Taint("team"),))
     change(world, other, add_taints=(Taint(keys.DELETION_TAINT, "1"),), cordoned=True)
@@ -104,7 +104,7 @@ def test_a_dry_run_says_what_it_would_do_and_writes_nothing(world):
 
     said = uninstall(world, DISCOVERY_FLAG, "--dry-run", deleted=deleted, paused=False)
 
-    assert f"would take our marks off {marked(world)[0]}" in said
+    assert f"would take our marks off {tainted_nodes(world)[0]}" in said
     assert (len(world.faults.writes), deleted) == (writes, [])
 
 

@@ -2,8 +2,8 @@ import time
 
 from nodetide.model import keys
 from nodetide.sandbox.objects import name_of
+from tests.support.embedded import scale_in
 from tests.support.live import deployment
-from tests.support.scenes import scale_in
 
 FLAGS = ("--terminate-hook", "--node-delete-delay-after-taint=1s")
 WATCHING = (*FLAGS, "--watch-seconds=600")

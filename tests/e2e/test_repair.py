@@ -9,8 +9,8 @@ from nodetide.sandbox import manifests
 from nodetide.sandbox.nodes import EBS_DRIVER
 from nodetide.sandbox.objects import is_deleting, is_ready, name_of
 from tests.support.conditions import with_condition
+from tests.support.embedded import mounting
 from tests.support.live import Driver, deployment
-from tests.support.scenes import mounting
 from tools.sandbox.live import LiveWorld
 
 CONTROLLERS = ("taint-eviction-controller", "podgc", "attachdetach")

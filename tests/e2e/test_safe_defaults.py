@@ -6,8 +6,8 @@ from nodetide.model import keys
 from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.disruptions import REBOOT
 from nodetide.sandbox.objects import is_deleting, name_of
+from tests.support.embedded import HOST_PATH, local_volume, scale_in
 from tests.support.live import HASTY, Driver, deployment
-from tests.support.scenes import HOST_PATH, local_volume, scale_in
 from tools.admin import ApiError
 
 WATCHING = (*HASTY, "--scan-interval=1s", "--watch-seconds=600")

@@ -4,7 +4,7 @@ import pytest
 
 from nodetide.sandbox.embedded import EmbeddedWorld
 from tests.safety.clouds import CLOUDS
-from tests.support.scenes import victims
+from tests.support.embedded import picked_by_cloud
 
 
 @pytest.fixture(params=["warm", "fresh"])
@@ -23,7 +23,7 @@ def world(empty_world):
     with empty_world as world:
         yield world
         assert world.kubelets.lost == []
-        assert victims(world) == []
+        assert picked_by_cloud(world) == []
 
 
 @pytest.fixture(params=CLOUDS)
@@ -32,4 +32,4 @@ def cloud(request):
     cloud = CLOUDS[request.param](fresh=True)
     with cloud.world:
         yield cloud
-        assert victims(cloud.world) == []
+        assert picked_by_cloud(cloud.world) == []

@@ -3,7 +3,7 @@
 import pytest
 
 from nodetide.model import keys
-from tests.support.scenes import BIG, QUICK, codes, evictions, occupy
+from tests.support.embedded import BIG, QUICK, codes, evictions, occupy
 
 pytestmark = pytest.mark.parametrize("fresh", [True])
 

@@ -8,19 +8,19 @@ import pytest
 from nodetide.model import keys
 from nodetide.sandbox import manifests
 from nodetide.sandbox.kubelets import READY_AFTER, STOP_AFTER
-from tests.support.scenes import (
+from tests.support.embedded import (
     QUICK,
     annotate,
     codes,
-    doomed,
-    ended,
     evictions,
+    forced_drains,
     is_untouched,
     launches,
-    marked,
     mounting,
     occupy,
     scale_in,
+    tainted_nodes,
+    terminated_ids,
 )
 
 pytestmark = pytest.mark.parametrize("fresh", [True])
@@ -74,7 +74,7 @@ def test_a_zone_spread_gets_a_node_in_the_retiring_nodes_zone_first(world, per_z
     waiting = each_second(world, lambda: len(world.waiting()))
 
     retire(world, groups[0].instances[0])
-    world.run(10, every=20, until=lambda: ended(world))
+    world.run(10, every=20, until=lambda: terminated_ids(world))
 
     assert launches(world) == {"a": 2, "b": 1, "c": 1}
     zones = {node.name: node.shape.labels[keys.ZONE] for node in world.nodes()}
@@ -87,7 +87,7 @@ def test_a_hostname_spread_without_a_budget_buys_nothing_for_a_retiring_node(wor
     spread_over(world, keys.HOSTNAME, world.node_names() * 2)
 
     retire(world, group.instances[0])
-    world.run(10, every=20, until=lambda: ended(world))
+    world.run(10, every=20, until=lambda: terminated_ids(world))
     world.run(2, every=60)
 
     assert (len(world.running("web")), launches(world), world.sizes()) == (6, {"g": 3}, {"g": 2})
@@ -119,7 +119,7 @@ def test_a_replacement_that_is_never_ready_holds_only_its_own_workloads_nodes(wo
     broken = {"template": {"metadata": {"annotations": {READY_AFTER: "never"}}}}
     world.api.patch("replicasets", "web", {"spec": broken})
     world.configure(*AT_ONCE)
-    world.run(3, every=20, until=lambda: ended(world))
+    world.run(3, every=20, until=lambda: terminated_ids(world))
     (survivor,) = world.running("web")
 
     annotate(world, unrelated, {keys.SCALE_DOWN_DISABLED: None})
@@ -138,7 +138,7 @@ def test_a_machine_outlives_the_detach_of_its_volume_within_a_bound(world, detac
     world.deploy("db", on=[spare], **mounting("data"))
     world.attachments.detach_seconds = detach
 
-    world.run(5, until=lambda: ended(world))
+    world.run(5, until=lambda: terminated_ids(world))
 
     stopped_at = evicted_at(world, "db")[0] + 30
     assert min(detach, 120) <= world.aws.terminations[0].at - stopped_at <= latest
@@ -175,7 +175,7 @@ def test_the_volume_of_a_pod_that_stays_on_the_node_is_not_waited_for(world):
     world.deploy("agent", kind="DaemonSet", **here, **mounting("logs"))
     assert world.api.list("volumeattachments")
 
-    world.run(1.5, until=lambda: ended(world))
+    world.run(1.5, until=lambda: terminated_ids(world))
 
     assert evictions(world) == []
 
@@ -189,7 +189,7 @@ def test_a_machine_outlives_an_evicted_daemon_set_pod_up_to_its_grace(world, nee
         "shipper", kind="DaemonSet", annotations=annotations, terminationGracePeriodSeconds=60
     )
 
-    world.run(5, until=lambda: ended(world))
+    world.run(5, until=lambda: terminated_ids(world))
 
     assert gets <= world.aws.terminations[0].at - evicted_at(world, "shipper")[0] <= gets + 40
 
@@ -215,7 +215,7 @@ def test_sleep_stops_applications_then_detaches_then_stops_system_pods(world, st
     world.attachments.detach_seconds = detach
     world.configure("--sleep-after=1m")
 
-    world.run(15, every=20, until=lambda: len(ended(world)) == 3)
+    world.run(15, every=20, until=lambda: len(terminated_ids(world)) == 3)
 
     system = min(evicted_at(world, "dns") + evicted_at(world, "csi"))
     assert system - evicted_at(world, "db")[0] >= (110 if stop == "90" else 120)
@@ -230,7 +230,7 @@ def test_sleep_and_scale_down_share_one_limit_on_removals(world):
 
     world.invoke()
 
-    assert len(marked(world)) == 2
+    assert len(tainted_nodes(world)) == 2
 
 
 def test_distant_maintenance_takes_no_more_nodes_at_once_than_the_limit(world):
@@ -241,8 +241,8 @@ def test_distant_maintenance_takes_no_more_nodes_at_once_than_the_limit(world):
     counts = []
 
     def are_replaced():
-        counts.append(len(doomed(world)))
-        return set(ended(world)) == old
+        counts.append(len(forced_drains(world)))
+        return set(terminated_ids(world)) == old
 
     retire(world, *group.instances, after=2 * WEEK)
     world.run(20, every=20, until=are_replaced)
@@ -263,7 +263,7 @@ def test_an_urgently_doomed_node_leaves_load_balancers_at_once_and_they_get_time
     world.deliver()
     assert is_excluded(world, machine)
 
-    world.run(1, until=lambda: ended(world))
+    world.run(1, until=lambda: terminated_ids(world))
     assert world.aws.terminations[0].at - noticed_at >= 30
 
 
@@ -271,12 +271,12 @@ def test_a_retiring_node_leaves_load_balancers_only_when_its_evictions_begin(wor
     (machine,) = world.aws.add_group("g", (0, 1, 3)).instances
     occupy(world, [machine.node_name], terminationGracePeriodSeconds=1)
     retire(world, machine)
-    assert (doomed(world), is_excluded(world, machine)) == ([machine.node_name], False)
+    assert (forced_drains(world), is_excluded(world, machine)) == ([machine.node_name], False)
 
     world.run(5, until=lambda: is_excluded(world, machine))
     assert evictions(world)
 
-    world.run(2, until=lambda: ended(world))
+    world.run(2, until=lambda: terminated_ids(world))
     assert world.aws.terminations[0].at - evicted_at(world, "busy")[0] >= 30
 
 
@@ -307,7 +307,7 @@ def test_a_forced_drain_of_a_hostname_spread_with_a_tight_budget_finishes(world,
     ready = each_second(world, lambda: len(world.running("web")))
 
     retire(world, group.instances[0])
-    world.run(10, every=20, until=lambda: ended(world))
+    world.run(10, every=20, until=lambda: terminated_ids(world))
     world.run(2, every=60)
 
     assert (min(ready) >= ready[0] - 1, ready[-1]) == (True, 3 * per_node)
@@ -321,10 +321,10 @@ def test_the_pods_of_a_hostname_spread_leave_a_retiring_node_last(world):
     world.deploy("slow", on=[retiring.node_name], **slow)
 
     retire(world, retiring)
-    world.run(6, every=20, until=lambda: ended(world))
+    world.run(6, every=20, until=lambda: terminated_ids(world))
 
     assert evicted_at(world, "web")[0] >= evicted_at(world, "slow")[0] + 200
-    assert ended(world) == [retiring.id]
+    assert terminated_ids(world) == [retiring.id]
 
 
 def test_an_application_that_takes_minutes_to_stop_does_not_cancel_sleep(world):

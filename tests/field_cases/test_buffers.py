@@ -13,16 +13,16 @@ from tests.support.buffers import (
     of_template,
     of_workload,
 )
-from tests.support.provisioning import ENABLE, request, template
-from tests.support.scenes import (
+from tests.support.embedded import (
     BIG,
     QUICK,
     evictions,
     launches,
-    marked,
     put_config_map,
+    tainted_nodes,
     why_staying,
 )
+from tests.support.provisioning import ENABLE, request, template
 
 READY = {"ReadyForProvisioning": "True AttributesSetSuccessfully"}
 INJECTED = {"Provisioning": "True FakePodsInjected"}
@@ -98,7 +98,7 @@ def test_no_node_is_drained_whose_pod_the_scheduler_would_send_into_the_room(wor
 
     run(world, 10)
 
-    assert (launches(world), evictions(world), marked(world)) == ({"main": 3}, [], [])
+    assert (launches(world), evictions(world), tainted_nodes(world)) == ({"main": 3}, [], [])
 
 
 def test_room_moves_to_other_nodes_so_that_one_can_go(world):
@@ -135,12 +135,12 @@ def test_room_spread_over_nodes_and_zones_is_bought_once(world):
 def test_a_drain_is_cancelled_before_room_is_bought(world):
     world.configure(*BUFFERS, *QUICK)
     world.aws.add_group("main", (0, 1, 9))
-    world.run(5, until=lambda: marked(world))
+    world.run(5, until=lambda: tainted_nodes(world))
     keep(world, 1)
 
     run(world, 3)
 
-    assert (launches(world), marked(world), verdict(world).ready) == ({"main": 1}, [], 1)
+    assert (launches(world), tainted_nodes(world), verdict(world).ready) == ({"main": 1}, [], 1)
 
 
 @pytest.mark.parametrize(("replicas", "after"), [(1, {"dear": 0, "cheap": 1}), (5, None)])
@@ -292,7 +292,7 @@ def test_nothing_is_written_bought_or_removed(world, cause):
 
     run(world, 4)
 
-    assert (world.sizes(), told(world), marked(world)) == ({"main": 1}, {}, [])
+    assert (world.sizes(), told(world), tainted_nodes(world)) == ({"main": 1}, {}, [])
 
 
 @pytest.mark.parametrize("limit", ["--gpu-total=nvidia.com/gpu:0:0", "--max-usd-per-hour=0.9"])
@@ -305,7 +305,7 @@ def test_room_is_not_given_up_where_that_would_get_no_pod_a_node(world, limit):
 
     run(world, 6)
 
-    assert (launches(world).get("main"), verdict(world).ready, marked(world)) == (2, 2, [])
+    assert (launches(world).get("main"), verdict(world).ready, tainted_nodes(world)) == (2, 2, [])
 
 
 def test_at_a_groups_maximum_the_room_gives_way_to_a_pod_that_needs_a_whole_node(world):

@@ -8,7 +8,7 @@ from nodetide.model import keys
 from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.aws.scaling_group import Delays
 from tests.support.eks import describe_as
-from tests.support.scenes import BIG, ended, launches, occupy, resizes, said
+from tests.support.embedded import BIG, all_warnings, launches, occupy, resizes, terminated_ids
 
 FORCE = "--force-delete-unregistered-nodes"
 TERMINATE = "TerminateInstanceInAutoScalingGroup"
@@ -30,7 +30,7 @@ def test_an_instance_that_never_joined_is_replaced_at_the_minimum_when_forced(wo
     group, dud = busy_group_with_a_dud(world, 3, 2, 6)
     world.run(19, every=30)
 
-    assert ended(world) == [dud.id]
+    assert terminated_ids(world) == [dud.id]
     assert group.desired == len(world.nodes()) == 3
     assert world.faults.calls["autoscaling", TERMINATE] == 1
 
@@ -65,7 +65,7 @@ def test_nothing_is_deleted_when_no_instance_matches_any_node(world):
     world.aws.add_group("another-clusters", (1, 1, 1), discoverable=False)
     world.run(40, every=120)
 
-    assert ended(world) == []
+    assert terminated_ids(world) == []
     assert world.sizes()["g"] == 3
     assert any("no instance matches any Node" in each for each in world.plan.warnings)
 
@@ -86,14 +86,14 @@ def test_a_broken_launch_template_costs_only_the_instances_that_it_broke(world):
 
     broken = [each.id for each in group.launched if each not in healthy and not each.counts]
     assert len(broken) >= 2
-    assert sorted(ended(world)) == broken
+    assert sorted(terminated_ids(world)) == broken
     calls = [call.params for call in world.faults.written(TERMINATE)]
     assert len(calls) == world.faults.calls["autoscaling", TERMINATE]
     named = [name for each in calls for name in each.get("InstanceIds") or [each["InstanceId"]]]
     assert sorted(named) == sorted(broken)
     assert (min(sizes), max(sizes)) == (3, 5)
-    assert "backed off" in said(world)
-    assert "did not join" in said(world)
+    assert "backed off" in all_warnings(world)
+    assert "did not join" in all_warnings(world)
 
 
 @pytest.mark.parametrize("reply", ["arrives", "is lost"])
@@ -103,7 +103,7 @@ def test_an_instance_that_lingers_after_its_termination_lowers_the_size_once(wor
     world.aws.add_hook(group, "someone-elses", heartbeat=300)
     if reply == "is lost":
         world.faults.after(TERMINATE, ReadTimeoutError(endpoint_url="autoscaling"))
-    world.run(17, every=60, until=lambda: ended(world))
+    world.run(17, every=60, until=lambda: terminated_ids(world))
     world.run(20 / 6)
     assert dud.state == "Terminating:Wait"
     assert group.desired == 9
@@ -122,10 +122,10 @@ def test_a_node_that_stays_unready_is_removed(world):
     occupy(world, [busy.node_name])
     hung.hung = True
     world.run(4, every=30)
-    assert ended(world) == []
+    assert terminated_ids(world) == []
 
     world.run(18, every=30)
-    assert ended(world) == [hung.id]
+    assert terminated_ids(world) == [hung.id]
 
 
 @pytest.mark.parametrize("obstacle", [None, "no flag", "scale-down-disabled", "it recovers"])
@@ -139,11 +139,11 @@ def test_an_unready_node_at_the_minimum_is_replaced_only_when_forced(world, obst
         kept = {"annotations": {keys.SCALE_DOWN_DISABLED: "true"}}
         world.api.patch("nodes", hung.node_name, {"metadata": kept})
     world.run(4, every=60)
-    assert ended(world) == []
+    assert terminated_ids(world) == []
 
     hung.hung = obstacle != "it recovers"
     world.run(4, every=60)
-    assert ended(world) == ([] if obstacle else [hung.id])
+    assert terminated_ids(world) == ([] if obstacle else [hung.id])
     assert group.desired == len(group.members) == 2
 
 
@@ -157,7 +157,7 @@ def test_nothing_is_bought_or_removed_while_most_of_the_cluster_is_unready(world
     world.run(10, every=60)
 
     assert launches(world) == world.sizes() == {"g": 6}
-    assert "5 of 6 nodes are not ready" in said(world)
+    assert "5 of 6 nodes are not ready" in all_warnings(world)
 
 
 def test_a_group_of_unready_nodes_is_passed_over_in_a_healthy_cluster(world):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.scenes import BIG
+from tests.support.embedded import BIG
 
 FLAG = "--node-group-auto-discovery=asg:tag="
 

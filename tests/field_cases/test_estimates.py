@@ -9,7 +9,7 @@ import yaml
 
 from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
-from tests.support.scenes import BIG, QUICK, launches, occupy, resizes, why_waiting
+from tests.support.embedded import BIG, QUICK, launches, occupy, resizes, why_pending
 
 POD_ENI = {"vpc.amazonaws.com/pod-eni": "1"}
 TRUNKING = NodeProfile(pod_eni=True)
@@ -51,7 +51,7 @@ def test_where_security_groups_for_pods_are_off_one_node_shows_it_for_good(world
 
     assert launches(world) == {"g": 1}
     assert world.sizes() == {"g": 0}
-    assert "pod-eni" in why_waiting(world)
+    assert "pod-eni" in why_pending(world)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 from nodetide.sandbox.aws.scaling_group import NO_CAPACITY, Delays
-from tests.support.scenes import BIG, launches, occupy, resizes, said, set_priorities
+from tests.support.embedded import BIG, all_warnings, launches, occupy, resizes, set_priorities
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def test_each_failed_launch_moves_the_order_on_in_the_next_pass(world, spot_then
 
     assert_each_spot_group_was_tried_once(world)
     assert world.running("app")
-    assert "sufficient capacity" in said(world)
+    assert "sufficient capacity" in all_warnings(world)
 
 
 def test_spot_groups_that_fail_silently_do_not_take_turns_for_ever(world, spot_then_on_demand):
@@ -136,7 +136,7 @@ def test_a_zone_without_capacity_is_left_to_the_group_which_tries_the_next(world
     world.run(3, until=lambda: world.running("app"))
 
     assert grown(world) == ["cheap"]
-    assert "backed off" not in said(world)
+    assert "backed off" not in all_warnings(world)
 
 
 @pytest.mark.parametrize(

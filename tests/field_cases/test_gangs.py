@@ -5,8 +5,8 @@ from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.scaling_group import NO_CAPACITY
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
 from tests.support import kueue
+from tests.support.embedded import BIG, launches
 from tests.support.provisioning import ENABLE, request, template
-from tests.support.scenes import BIG, launches
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import math
 
 from nodetide.sandbox.aws.moto_account import AwsError
-from tests.support.scenes import BIG, launches, occupy, resizes
+from tests.support.embedded import BIG, launches, occupy, resizes
 
 
 def test_instance_weights_are_not_mistaken_for_nodes_on_their_way(world):

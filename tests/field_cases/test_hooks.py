@@ -6,11 +6,11 @@ import pytest
 from nodetide.model import keys
 from nodetide.model.errors import Refused, TryLater
 from nodetide.sandbox.aws.instances import NodeProfile
-from tests.support.scenes import (
+from tests.support.embedded import (
     BIG,
-    doomed,
     evictions,
     forbid_evictions,
+    forced_drains,
     is_untouched,
     launches,
     occupy,
@@ -63,7 +63,7 @@ def test_the_hook_of_an_instance_with_no_node_is_completed_at_once(world, group)
         assert endings(group) == [(OURS, "completed")]
 
     assert (endings(foreign), len(foreign.hooks.waiting)) == ([], 1)
-    assert doomed(world) == []
+    assert forced_drains(world) == []
 
 
 def test_a_failed_look_at_the_nodes_is_not_taken_for_having_none(world, group):
@@ -79,7 +79,7 @@ def test_a_failed_look_at_the_nodes_is_not_taken_for_having_none(world, group):
 
     world.faults.clear()
     world.deliver(events)
-    assert (doomed(world), endings(group)) == ([leaving.node_name], [])
+    assert (forced_drains(world), endings(group)) == ([leaving.node_name], [])
 
 
 @pytest.mark.parametrize("events", ["delivered", "lost"])
@@ -190,7 +190,7 @@ def test_a_node_is_drained_for_a_new_root_volume_and_then_serves_again(world, gr
     allow = forbid_evictions(world, "app")
     group.replace_root_volume(machine)
     world.run(held_minutes + 0.1, every=30)
-    assert doomed(world) == [machine.node_name]
+    assert forced_drains(world) == [machine.node_name]
     assert "replacing its root volume" in str(world.plan.nodes)
 
     allow()

@@ -5,7 +5,14 @@ from types import SimpleNamespace
 import pytest
 
 from nodetide.sandbox.faults import Crash
-from tests.support.scenes import BIG, evictions, is_untouched, marked, occupy, starts_a_drain
+from tests.support.embedded import (
+    BIG,
+    evictions,
+    is_untouched,
+    occupy,
+    starts_a_drain,
+    tainted_nodes,
+)
 
 TERMINATE = "TerminateInstanceInAutoScalingGroup"
 GRACE_SECONDS = 300
@@ -67,7 +74,7 @@ def test_the_marked_node_never_counts_as_free_room(world, nodes, kill):
 
 def test_a_process_that_may_not_scale_down_undoes_both_taint_and_cordon(world, nodes):
     run_until_killed(world, "after the taint and cordon")
-    assert marked(world) == [nodes.underused]
+    assert tainted_nodes(world) == [nodes.underused]
     assert [node.cordoned for node in world.nodes()] == [True, True, False]
 
     world.configure("--scale-down-enabled=false")
@@ -81,10 +88,10 @@ def test_a_process_that_may_not_scale_down_undoes_both_taint_and_cordon(world, n
 def test_an_operators_cordon_outlives_a_cancelled_drain_of_the_same_node(world, nodes):
     world.api.patch("nodes", nodes.underused, {"spec": {"unschedulable": True}})
     run_until_killed(world, "after the taint and cordon")
-    assert marked(world) == [nodes.underused]
+    assert tainted_nodes(world) == [nodes.underused]
 
     world.configure("--scale-down-enabled=false")
     world.run(1, every=30)
 
-    assert marked(world) == []
+    assert tainted_nodes(world) == []
     assert [node.cordoned for node in world.nodes()] == [True, True, False]

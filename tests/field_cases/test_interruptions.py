@@ -4,15 +4,15 @@ import pytest
 
 from nodetide.cluster.protocol import Lease
 from nodetide.model.errors import Conflict
-from tests.support.scenes import (
-    doomed,
-    ended,
+from tests.support.embedded import (
     evictions,
     forbid_evictions,
+    forced_drains,
     is_untouched,
     launches,
     occupy,
     resizes,
+    terminated_ids,
 )
 
 
@@ -45,7 +45,7 @@ def test_a_spot_notice_drains_at_once_and_brings_exactly_one_replacement(world, 
         world.run(1 / 6)
     world.aws.ec2.interrupt(leaving)
     world.deliver()
-    assert doomed(world) == [leaving.node_name]
+    assert forced_drains(world) == [leaving.node_name]
     assert len(evictions(world)) == 1
 
     world.run(1.5, until=lambda: len(world.running("busy")) == 2)
@@ -209,7 +209,7 @@ def test_when_asked_to_it_replaces_the_node_first_and_then_ends_it(world):
 
     world.run(5, every=20)
     world.run(115, every=300)
-    assert ended(world) == [at_risk.id]
+    assert terminated_ids(world) == [at_risk.id]
     assert_replaced_once(world, group)
 
 
@@ -246,7 +246,7 @@ def test_capacity_rebalancing_is_left_to_replace_an_interrupted_instance(world):
     world.aws.ec2.interrupt(leaving)
     world.deliver()
 
-    assert doomed(world) == [leaving.node_name]
+    assert forced_drains(world) == [leaving.node_name]
     assert world.faults.calls["autoscaling", "DetachInstances"] == 0
 
 

@@ -18,7 +18,15 @@ from nodetide.sandbox.oci.pools import (
     OciError,
 )
 from nodetide.sandbox.oci.replies import CLUSTER
-from tests.support.scenes import BIG, ended, launches, marked, occupy, said, set_priorities
+from tests.support.embedded import (
+    BIG,
+    all_warnings,
+    launches,
+    occupy,
+    set_priorities,
+    tainted_nodes,
+    terminated_ids,
+)
 
 STORAGE_TAG = "cluster-autoscaler/node-ephemeral-storage"
 EMPTY_TAINT = "--register-with-taints=,dedicated=db:NoSchedule,:NoSchedule"
@@ -92,8 +100,8 @@ def test_a_launch_with_no_instance_is_cancelled_and_another_pool_tried(world, er
     assert world.sizes() == {"p1": 0, "p2": 1, "idle": 0}
     assert deletions == [idle.id]
     assert world.running("app")
-    assert "backed off" in said(world)
-    assert error["message"].rstrip(".") in said(world)
+    assert "backed off" in all_warnings(world)
+    assert error["message"].rstrip(".") in all_warnings(world)
 
 
 @pytest.mark.parametrize(
@@ -159,9 +167,9 @@ def test_an_unregistered_instance_goes_from_a_pool_at_its_minimum_if_forced(worl
     dud = add_instance_that_never_joins(pool)
     world.run(6, every=30)
 
-    assert ended(world) == [dud.id] * is_forced
+    assert terminated_ids(world) == [dud.id] * is_forced
     assert (pool.desired, len(world.nodes())) == (2, 1 + is_forced)
-    assert (flag in said(world)) != is_forced
+    assert (flag in all_warnings(world)) != is_forced
     assert failures(world) == []
 
 
@@ -172,12 +180,12 @@ def test_a_failed_instance_goes_from_a_pool_at_its_minimum_at_once_if_forced(wor
     dud.state, dud.in_service_at = "PROVISIONING", math.inf
     dud.error = {"code": "InternalError", "message": "The node failed to start."}
     world.run(1, every=30)
-    assert ended(world) == []
-    assert "--force-delete-failed-nodes" in said(world)
+    assert terminated_ids(world) == []
+    assert "--force-delete-failed-nodes" in all_warnings(world)
 
     world.configure("--force-delete-failed-nodes")
     world.run(3, every=30)
-    assert ended(world) == [dud.id]
+    assert terminated_ids(world) == [dud.id]
     assert pool.desired == len(world.nodes()) == 2
 
 
@@ -190,7 +198,7 @@ def test_a_node_that_stops_answering_goes_from_a_pool_at_its_minimum_if_forced(w
     hung.hung = True
     world.run(20, every=60)
 
-    assert ended(world) == [hung.id]
+    assert terminated_ids(world) == [hung.id]
     assert pool.desired == sum(node.ready for node in world.nodes()) == 2
 
 
@@ -247,7 +255,7 @@ def test_an_order_is_not_bought_again_elsewhere_while_its_pool_is_throttled(worl
     )
     world.run(2, every=20)
 
-    assert "is left alone" in said(world)
+    assert "is left alone" in all_warnings(world)
     assert sum(launches(world).values()) == len(world.running("app")) == 5
 
 
@@ -260,8 +268,8 @@ def test_another_clusters_pool_that_a_rule_matches_keeps_its_instances(world):
     world.oci.add_pool("theirs", (1, 3, 9), kind="instancepool", node=NodeProfile(joins=False))
     world.run(5, every=60)
 
-    assert ended(world) == []
-    assert "may be another cluster's" in said(world)
+    assert terminated_ids(world) == []
+    assert "may be another cluster's" in all_warnings(world)
 
 
 def test_a_pools_only_instance_is_replaced_at_the_minimum_if_forced(world, kind):
@@ -271,7 +279,7 @@ def test_a_pools_only_instance_is_replaced_at_the_minimum_if_forced(world, kind)
     dud = add_instance_that_never_joins(pool)
     world.run(6, every=60)
 
-    assert ended(world) == [dud.id]
+    assert terminated_ids(world) == [dud.id]
     assert (pool.desired, len(world.nodes())) == (1, 2)
 
 
@@ -288,7 +296,7 @@ def test_an_instance_that_joins_just_before_it_is_discarded_stays(world):
 
     (result,) = world.outcomes[-1].results
     assert (result.status, "has just joined" in result.detail) == ("skipped", True)
-    assert ended(world) == []
+    assert terminated_ids(world) == []
 
 
 @pytest.mark.parametrize(("job", "minutes"), [("cycle", 2), ("repair", 5)])
@@ -313,7 +321,7 @@ def test_a_pool_that_deletes_slowly_has_few_nodes_cordoned_and_none_for_long(wor
     pool.delays = Delays(terminating=240)
     for _ in range(28):
         world.run(1, every=60)
-        assert len(marked(world)) <= 3
+        assert len(tainted_nodes(world)) <= 3
 
     assert pool.desired == 0
     assert max(each.plan.waits.drain for each in world.outcomes) <= 2 * 300
@@ -355,7 +363,7 @@ def test_a_repair_with_no_action_has_its_node_replaced_first(world, alternatives
     world.run(6, every=60)
 
     assert launches(world) == {"p": nodes}
-    assert ended(world) == [instance.id] * (nodes - 1)
+    assert terminated_ids(world) == [instance.id] * (nodes - 1)
     assert world.running("busy")
 
 
@@ -371,7 +379,7 @@ def test_the_end_of_a_maintenance_clears_the_nodes_note(world):
 
     assert window_after(1)
     assert window_after(5) is None
-    assert (ended(world), marked(world)) == ([], [])
+    assert (terminated_ids(world), tainted_nodes(world)) == ([], [])
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,15 @@ import pytest
 from nodetide.model import keys
 from nodetide.sandbox import manifests
 from nodetide.sandbox.objects import merged
-from tests.support.scenes import BIG, QUICK, ended, marked, mounting, occupy, resizes
+from tests.support.embedded import (
+    BIG,
+    QUICK,
+    mounting,
+    occupy,
+    resizes,
+    tainted_nodes,
+    terminated_ids,
+)
 
 pytestmark = pytest.mark.parametrize("fresh", [True])
 
@@ -42,7 +50,7 @@ def test_a_pod_counts_on_the_node_that_its_volume_is_being_made_for(world):
 
     world.run(12, every=60)
 
-    assert (world.node_names(), marked(world)) == ([selected.node_name], [])
+    assert (world.node_names(), tainted_nodes(world)) == ([selected.node_name], [])
 
 
 def test_a_new_node_is_taken_to_offer_the_local_storage_that_its_groups_nodes_do(world):
@@ -82,7 +90,7 @@ def test_the_daemons_of_a_custom_controller_keep_no_node(empty_world):
 
         world.run(3, every=30)
 
-        assert len(ended(world)) == 2
+        assert len(terminated_ids(world)) == 2
 
 
 def test_a_pod_that_every_node_gets_takes_room_on_a_new_one(world):
@@ -107,7 +115,7 @@ def test_pods_bound_for_fargate_buy_nothing_and_keep_nothing(world):
         world.run(0.5, every=30)
         world.remove(f"task{number}")
 
-    assert (len(ended(world)), resizes(world)) == (1, [])
+    assert (len(terminated_ids(world)), resizes(world)) == (1, [])
 
 
 @pytest.mark.parametrize(("scheduler", "size"), [("default-scheduler", 1), ("other", 0)])

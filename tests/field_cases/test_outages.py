@@ -11,18 +11,18 @@ from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.aws.moto_account import throttling
 from tests.runtime.records import invoke, state
-from tests.support.scenes import (
+from tests.support.embedded import (
     BIG,
     QUICK,
     codes,
-    doomed,
-    ended,
     evictions,
+    forced_drains,
     is_untouched,
     launches,
     put_config_map,
     start_a_drain,
-    why_waiting,
+    terminated_ids,
+    why_pending,
 )
 
 WEBHOOK = TryLater('failed calling webhook "guard.example.com"')
@@ -77,7 +77,7 @@ def test_growth_goes_on_once_and_nothing_is_removed_by_choice(cloud, outage):
 
     world.faults.clear()
     world.cluster.unreadable = set()
-    world.run(5, every=30, until=lambda: ended(world) == [idle.id])
+    world.run(5, every=30, until=lambda: terminated_ids(world) == [idle.id])
     assert invoke(world).degraded is None
 
 
@@ -110,7 +110,7 @@ def test_a_drain_under_way_needs_no_record(world):
     spare = start_a_drain(world)
     world.faults.before("write_config_map", WEBHOOK, times=inf)
 
-    world.run(3, until=lambda: ended(world) == [spare.id])
+    world.run(3, until=lambda: terminated_ids(world) == [spare.id])
 
 
 def test_a_drain_waits_while_the_budgets_cannot_be_read(world):
@@ -131,7 +131,7 @@ def test_nothing_is_bought_for_a_pod_whose_volume_cannot_be_read(world):
     world.invoke()
 
     assert world.sizes() == {"g": 0}
-    assert "its volumes cannot be simulated" in why_waiting(world)
+    assert "its volumes cannot be simulated" in why_pending(world)
 
 
 @pytest.mark.parametrize("outage", [*OUTAGES, *WORSE])
@@ -146,7 +146,7 @@ def test_a_spot_notice_is_drained_and_ticks_carry_the_drain_on(cloud, outage):
     cloud.interrupt(warned)
 
     world.deliver()
-    assert doomed(world) == [warned.node_name]
+    assert forced_drains(world) == [warned.node_name]
     for _ in range(4):
         world.clock.sleep(15)
         with suppress(*([TryLater] if outage in WORSE else [])):
@@ -241,7 +241,7 @@ def test_a_throttled_cloud_does_not_make_anothers_autoscaler_count(world):
 
     world.deliver()
 
-    assert doomed(world) == [warned.node_name]
+    assert forced_drains(world) == [warned.node_name]
 
 
 def test_a_starting_node_that_is_too_small_is_not_bought_again_without_the_state(world):

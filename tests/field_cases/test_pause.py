@@ -4,20 +4,20 @@ import pytest
 
 from nodetide.model import keys
 from tests.runtime.records import STRANGER, invoke, keep_holding, start_rival
-from tests.support.scenes import (
+from tests.support.embedded import (
     QUICK,
     codes,
     delete_config_map,
-    doomed,
-    ended,
     evictions,
     forbid_evictions,
+    forced_drains,
     is_untouched,
-    marked,
     occupy,
     put_config_map,
     scale_in,
     start_a_drain,
+    tainted_nodes,
+    terminated_ids,
 )
 
 HOUR, DAY = 3600, 86_400
@@ -77,7 +77,7 @@ def test_a_drain_under_way_stays_as_it_is_during_a_pause(world):
     set_paused(world, "config map", True)
     world.run(5)
 
-    assert (marked(world), evictions(world)) == ([spare.node_name], [])
+    assert (tainted_nodes(world), evictions(world)) == ([spare.node_name], [])
 
 
 @pytest.mark.parametrize("stop", STOPS)
@@ -93,7 +93,7 @@ def test_our_hook_holds_an_instance_until_its_budget_lets_its_pods_go(world, sto
     scale_in(world, leaving)
 
     world.run(12, every=60)
-    assert (group.hooks.ended, doomed(world)) == ([], [leaving.node_name])
+    assert (group.hooks.ended, forced_drains(world)) == ([], [leaving.node_name])
 
     allow()
     world.run(4, every=60)
@@ -159,7 +159,7 @@ def test_a_pause_notes_a_date_and_replaces_the_node_only_when_that_is_near(cloud
     assert has_a_date(world, machine)
     assert is_untouched(world, machine.node_name)
 
-    world.run(30, every=60, until=lambda: ended(world))
+    world.run(30, every=60, until=lambda: terminated_ids(world))
     assert (world.kubelets.lost, len(world.running("busy"))) == ([], 1)
 
 

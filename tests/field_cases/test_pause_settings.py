@@ -8,20 +8,20 @@ import pytest
 from nodetide.model import keys
 from nodetide.model.controls import format_time
 from nodetide.model.errors import TryLater
-from tests.support.scenes import (
+from tests.support.embedded import (
     BIG,
     QUICK,
+    all_warnings,
     codes,
     delete_config_map,
-    doomed,
     evictions,
+    forced_drains,
     is_untouched,
     launches,
     occupy,
     put_config_map,
-    said,
     start_a_drain,
-    why_waiting,
+    why_pending,
 )
 
 ONLY_LARGE = {"nodeSelector": {keys.INSTANCE_TYPE: "m5.2xlarge"}}
@@ -42,7 +42,7 @@ def test_a_pause_ends_by_itself(world):
 
     world.run(1.5, every=30)
     assert launches(world) == {"g": 0}
-    assert "an upgrade" in why_waiting(world)
+    assert "an upgrade" in why_pending(world)
 
     world.run(5, every=30, until=lambda: world.running("app"))
 
@@ -66,7 +66,7 @@ def test_a_pause_that_cannot_be_read_pauses_everything(world, data, cause):
     world.invoke()
 
     assert launches(world) == {"g": 0}
-    assert cause in why_waiting(world)
+    assert cause in why_pending(world)
 
 
 def test_a_paused_group_keeps_its_size_while_the_others_go_on(world):
@@ -109,7 +109,7 @@ def test_pausing_a_group_undoes_an_early_replacement(world):
     occupy(world, [at_risk.node_name])
     world.aws.ec2.recommend_rebalance(at_risk)
     world.deliver()
-    assert doomed(world)
+    assert forced_drains(world)
 
     pause(world, group="g")
     world.run(4, every=30)
@@ -156,7 +156,7 @@ def test_a_pause_of_an_unknown_group_is_reported(world):
 
     world.invoke()
 
-    assert "nodetide-pause names typo, which is not a managed group" in said(world)
+    assert "nodetide-pause names typo, which is not a managed group" in all_warnings(world)
 
 
 def test_a_groups_pause_holds_while_config_maps_cannot_be_read(world):

@@ -4,7 +4,7 @@ import pytest
 
 from nodetide.model import keys
 from nodetide.sandbox.kubelets import STOP_AFTER
-from tests.support.scenes import BIG, QUICK, ended, occupy, resizes
+from tests.support.embedded import BIG, QUICK, occupy, resizes, terminated_ids
 
 pytestmark = pytest.mark.parametrize("fresh", [True])
 
@@ -30,7 +30,7 @@ def test_affinity_sees_an_expendable_daemon_set_pod(world):
     occupy(world, world.node_names(), "200m", "app", affinity=affinity)
     world.configure(*QUICK)
 
-    world.run(5, every=30, until=lambda: ended(world))
+    world.run(5, every=30, until=lambda: terminated_ids(world))
 
     assert len(world.running("app")) == 2
 

@@ -4,17 +4,17 @@ import pytest
 
 from nodetide.model import keys
 from nodetide.sandbox import manifests
-from tests.support.scenes import (
+from tests.support.embedded import (
     EMPTY_DIR,
     HOST_PATH,
     QUICK,
+    all_warnings,
     annotate,
     codes,
-    ended,
     evictions,
     local_volume,
     occupy,
-    said,
+    terminated_ids,
     why_staying,
 )
 
@@ -185,7 +185,7 @@ def test_a_pods_protection_counts_however_it_is_spelt(cloud, spare, annotations)
     assert stays(cloud, spare, 3)
     assert codes(cloud.world, spare) == ["not-safe-to-evict"]
     is_unreadable = bool({"no", "30m"} & set(annotations.values()))
-    assert ("not true or false" in said(cloud.world)) == is_unreadable
+    assert ("not true or false" in all_warnings(cloud.world)) == is_unreadable
 
 
 @pytest.mark.parametrize(
@@ -219,7 +219,7 @@ def test_a_persons_scale_in_protection_keeps_the_node_until_it_is_lifted(world):
     world.configure(*QUICK)
 
     world.run(4)
-    assert ended(world) == [other.id]
+    assert terminated_ids(world) == [other.id]
     assert "protected from scale-in" in why_staying(world, kept.node_name)
 
     world.aws.protect(kept, on=False)
@@ -243,4 +243,4 @@ def test_a_retired_group_that_protects_its_instances_loses_the_idle_ones(world):
 
     world.run(4, every=30)
 
-    assert set(ended(world)) == {each.id for each in idle}
+    assert set(terminated_ids(world)) == {each.id for each in idle}

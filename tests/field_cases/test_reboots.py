@@ -3,20 +3,20 @@
 import pytest
 
 from nodetide.model import keys
-from tests.support.scenes import (
+from tests.support.embedded import (
     BIG,
     EMPTY_DIR,
     HOST_PATH,
     QUICK,
     annotate,
     codes,
-    doomed,
-    ended,
     evictions,
+    forced_drains,
     is_untouched,
     local_volume,
     mounting,
     occupy,
+    terminated_ids,
     why_staying,
 )
 
@@ -52,12 +52,12 @@ def test_a_node_that_holds_something_is_drained_just_before_its_reboot_and_kept(
     assert is_untouched(world, node)
 
     world.run(55, every=300)
-    assert doomed(world) == [node]
+    assert forced_drains(world) == [node]
     assert [pod.node_name == node for pod in world.running("busy")] == [False]
 
     world.run(20, every=60)
     assert is_untouched(world, node)
-    assert ended(world) == []
+    assert terminated_ids(world) == []
     assert {pod.uid for pod in world.running("db")} >= data
 
 
@@ -71,13 +71,13 @@ def test_a_rebooted_node_is_uncordoned_even_if_the_clouds_word_is_lost(cloud, ma
     world.run(20, every=60)
 
     assert is_untouched(world, machine.node_name)
-    assert ended(world) == []
+    assert terminated_ids(world) == []
 
 
 def test_a_node_that_holds_nothing_is_replaced_ahead_of_its_reboot(cloud, machine):
     cloud.schedule_reboot(machine, 14 * 24 * HOUR)
 
-    cloud.world.run(10, until=lambda: ended(cloud.world))
+    cloud.world.run(10, until=lambda: terminated_ids(cloud.world))
 
     assert cloud.world.kubelets.lost == []
 
@@ -93,7 +93,7 @@ def test_a_node_that_holds_something_stays_until_the_last_hour_before_its_retire
     world.run(115, every=900)
     assert is_untouched(world, machine.node_name)
 
-    world.run(55, every=120, until=lambda: ended(world))
+    world.run(55, every=120, until=lambda: terminated_ids(world))
     assert world.kubelets.lost == []
 
 
@@ -117,7 +117,7 @@ def test_a_stopped_instance_that_its_group_keeps_is_drained_and_taken_back(world
     world.aws.ec2.stop(machine)
 
     world.run(45, every=60)
-    assert (len(evictions(world)), len(world.running("busy")), ended(world)) == (1, 1, [])
+    assert (len(evictions(world)), len(world.running("busy")), terminated_ids(world)) == (1, 1, [])
     assert "its group keeps it" in why_staying(world, machine.node_name)
     assert world.plan.waits.drain == 0
 
@@ -143,7 +143,7 @@ def test_a_stopped_instance_is_kept_though_its_event_was_missed(cloud, has_node)
 
     world.run(45, every=120)
 
-    assert (ended(world), world.sizes()) == ([], {"g": 2})
+    assert (terminated_ids(world), world.sizes()) == ([], {"g": 2})
 
 
 def test_a_stopped_instance_that_its_group_would_replace_is_terminated(world):
@@ -163,12 +163,12 @@ def test_a_node_drained_for_a_reboot_keeps_its_host_path_data_once_the_pod_is_go
     KEEPERS["hostPath"](world, machine.node_name)
     cloud.schedule_reboot(machine, 3000)
     world.run(3, every=60)
-    assert doomed(world) == [machine.node_name]
+    assert forced_drains(world) == [machine.node_name]
 
     world.remove("db")
     world.run(10, every=120)
 
-    assert (world.pods("db"), ended(world)) == ([], [])
+    assert (world.pods("db"), terminated_ids(world)) == ([], [])
 
 
 def test_a_pod_on_a_local_volume_stays_on_a_node_that_survives_its_reboot(cloud, machine):
@@ -181,7 +181,7 @@ def test_a_pod_on_a_local_volume_stays_on_a_node_that_survives_its_reboot(cloud,
     world.run(16, every=120)
 
     assert [pod.uid for pod in world.running("db")] == [before.uid]
-    assert (len(evictions(world)), ended(world)) == (1, [])
+    assert (len(evictions(world)), terminated_ids(world)) == (1, [])
 
 
 def test_the_host_path_data_of_deleted_pods_keeps_a_node_that_is_not_ready(cloud, machine):
@@ -195,7 +195,10 @@ def test_the_host_path_data_of_deleted_pods_keeps_a_node_that_is_not_ready(cloud
     world.run(14, every=120)
 
     assert all(pod.deleted_at for pod in world.pods() if pod.node_name == machine.node_name)
-    assert (codes(world, machine.node_name), ended(world)) == (["not-ready", "local-storage"], [])
+    assert (codes(world, machine.node_name), terminated_ids(world)) == (
+        ["not-ready", "local-storage"],
+        [],
+    )
 
 
 def test_stopped_instances_close_no_health_gate(cloud):
@@ -224,4 +227,4 @@ def test_an_instance_that_holds_a_local_volume_is_kept_though_its_node_is_delete
 
     world.run(25, every=240)
 
-    assert ended(world) == []
+    assert terminated_ids(world) == []

@@ -4,14 +4,14 @@ from nodetide.model import keys
 from nodetide.sandbox import manifests
 from nodetide.sandbox.kubelets import NEVER_READY
 from nodetide.sandbox.memory.controllers import pod_of
-from tests.support.scenes import (
+from tests.support.embedded import (
     BIG,
     evictions,
     is_untouched,
     launches,
-    marked,
     occupy,
     starts_a_drain,
+    tainted_nodes,
     why_staying,
 )
 
@@ -123,7 +123,7 @@ def test_a_node_marked_for_removal_is_taken_back_before_another_is_bought(world)
     world.configure("--node-delete-delay-after-taint=1m")
     _, spare = busy_and_spare(world)
     world.deploy("small", on=[spare])
-    world.run(12, until=lambda: marked(world))
+    world.run(12, until=lambda: tainted_nodes(world))
     world.deploy("app", cpu=BIG)
     assert world.waiting("app")
     world.run(3)

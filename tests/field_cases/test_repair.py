@@ -6,8 +6,8 @@ import pytest
 from nodetide.model import keys
 from nodetide.runtime.reporting.metric_table import METRICS
 from nodetide.sandbox import manifests
-from tests.support.conditions import frees_pods, hang, set_condition
-from tests.support.scenes import BIG, annotate, ended, launches, local_volume, occupy
+from tests.support.conditions import hang, marks_out_of_service, set_condition
+from tests.support.embedded import BIG, annotate, launches, local_volume, occupy, terminated_ids
 
 READS = ("DescribeInstances", "GetInstance", "get_instance")
 
@@ -31,13 +31,13 @@ def test_a_dead_nodes_stateful_set_comes_back_only_once_the_machine_is_gone(clou
     def note(_):
         was_there.append(dead in world.account.instances())
 
-    world.faults.before("change_node", note, when=frees_pods, times=math.inf)
+    world.faults.before("change_node", note, when=marks_out_of_service, times=math.inf)
     hang(world, dead, minutes=28)
     world.run(1.5, every=30)
-    assert ended(world) == []
+    assert terminated_ids(world) == []
 
     world.run(10, every=30, until=lambda: world.running("db"))
-    assert (ended(world), was_there) == ([dead.id], [False])
+    assert (terminated_ids(world), was_there) == ([dead.id], [False])
     assert (world.sizes(), launches(world)) == ({"g": 2}, {"g": 3})
     assert world.faults.written("evict") == []
 
@@ -52,11 +52,11 @@ def test_a_failed_read_confirms_nothing(cloud):
         raise cloud.throttling(call)
 
     def confirms(call):
-        return call.operation in READS and dead.id in str(call.params) and ended(world)
+        return call.operation in READS and dead.id in str(call.params) and terminated_ids(world)
 
     world.faults.before("*", refuse, when=confirms, times=math.inf)
     world.run(6, every=60)
-    assert ended(world) == [dead.id]
+    assert terminated_ids(world) == [dead.id]
     assert not world.running("db")
     assert any("not freed yet" in each for each in world.plan.warnings)
 
@@ -79,7 +79,7 @@ def test_a_ready_node_with_a_fatal_condition_is_drained_after_its_replacement_is
     stored = json.loads(world.nodes("g")[0].annotations[keys.DOOMED])
     assert (stored["cause"], stored["fault"]) == ("rebalance", "KernelReady=False")
 
-    world.run(10, every=20, until=lambda: ended(world))
+    world.run(10, every=20, until=lambda: terminated_ids(world))
     assert (ready_nodes, world.kubelets.lost, len(world.running("web"))) == ([2], [], 3)
     assert (world.sizes(), launches(world)) == ({"g": 1}, {"g": 2})
 
@@ -89,9 +89,9 @@ def test_in_a_full_group_it_goes_before_its_replacement(cloud):
     (ill,) = group.members
     world.deploy("web")
     set_condition(world, ill.node_name, "ReadonlyFilesystem", "True", minutes=31)
-    world.run(10, every=20, until=lambda: ended(world) and world.running("web"))
+    world.run(10, every=20, until=lambda: terminated_ids(world) and world.running("web"))
 
-    assert (ended(world), world.sizes(), world.kubelets.lost) == ([ill.id], {"g": 1}, [])
+    assert (terminated_ids(world), world.sizes(), world.kubelets.lost) == ([ill.id], {"g": 1}, [])
 
 
 def test_in_a_full_group_a_drain_that_could_not_finish_evicts_nothing(cloud):
@@ -114,7 +114,7 @@ def test_a_replacement_that_is_unhealthy_in_turn_stays_and_raises_the_alarm(clou
     hang(world, group.members[0])
     world.run(17, every=240)
 
-    assert ended(world) == [first.id]
+    assert terminated_ids(world) == [first.id]
     assert METRICS["RepairsStopped"].read(world.outcomes[-1]) == 1
 
 
@@ -126,7 +126,7 @@ def test_an_opt_out_that_comes_at_the_last_moment_keeps_a_dead_node(cloud):
     annotate(world, dead.node_name, {keys.SCALE_DOWN_DISABLED: "true"})
     world.run(2, every=60)
 
-    assert (ended(world), world.nodes("g")[0].cordoned) == ([], False)
+    assert (terminated_ids(world), world.nodes("g")[0].cordoned) == ([], False)
 
 
 def test_a_bound_local_volume_keeps_a_dead_node(cloud):
@@ -136,7 +136,7 @@ def test_a_bound_local_volume_keeps_a_dead_node(cloud):
     hang(world, dead)
     world.run(1, every=30)
 
-    assert ended(world) == []
+    assert terminated_ids(world) == []
     assert "is not repaired: it holds the local volume" in str(world.plan.nodes)
 
 
@@ -150,7 +150,7 @@ def test_the_pods_of_a_dead_node_that_scale_down_takes_first_are_freed_too(cloud
     hang(world, dead, minutes=0)
     world.run(15, every=60, until=lambda: world.running("db"))
 
-    assert ended(world) == [dead.id]
+    assert terminated_ids(world) == [dead.id]
 
 
 def test_a_dead_node_that_comes_back_while_our_hook_holds_it_is_drained(world):

@@ -7,8 +7,8 @@ from nodetide.sandbox.aws.scaling_group import NO_CAPACITY
 from nodetide.sandbox.embedded import EmbeddedWorld
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
 from nodetide.sandbox.faults import Crash
+from tests.support.embedded import BIG, launches
 from tests.support.provisioning import CHECK, CONSUMES, ENABLE, request, template, true_conditions
-from tests.support.scenes import BIG, launches
 
 GPU = {"nvidia.com/gpu": "1"}
 TOLERANT = {"limits": GPU, "tolerations": [{"operator": "Exists"}]}

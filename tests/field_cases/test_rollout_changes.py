@@ -5,7 +5,7 @@ import math
 import pytest
 
 from tests.support.conditions import set_condition
-from tests.support.scenes import ended, evictions, launches, marked
+from tests.support.embedded import evictions, launches, tainted_nodes, terminated_ids
 
 
 @pytest.fixture
@@ -53,10 +53,12 @@ def test_a_good_image_is_tried_afresh_and_no_pod_is_moved_to_the_bad_one(cloud, 
     world.account.new_image(group)
 
     assert fewest_ready(world, 1) == 3
-    assert instance.id not in ended(world)
-    world.run(30, every=30, until=lambda: instance.id in ended(world) and not world.waiting())
+    assert instance.id not in terminated_ids(world)
+    world.run(
+        30, every=30, until=lambda: instance.id in terminated_ids(world) and not world.waiting()
+    )
     world.run(10, every=30, until=lambda: len(world.running()) == 4)
-    assert (instance.id in ended(world), len(world.running())) == (True, 4)
+    assert (instance.id in terminated_ids(world), len(world.running())) == (True, 4)
 
 
 def test_a_second_bad_image_takes_down_no_second_workload(cloud, old):
@@ -69,7 +71,7 @@ def test_dropping_the_flag_undoes_the_drain_and_scale_down_spares_the_good_node(
     cloud.configure()
 
     assert fewest_ready(cloud.world, 26, every=120) == 3
-    assert old[1].id not in ended(cloud.world)
+    assert old[1].id not in terminated_ids(cloud.world)
 
 
 @pytest.mark.parametrize("minutes", [0, 30])
@@ -78,14 +80,14 @@ def test_repair_moves_no_serving_pod_to_an_image_that_is_failing(cloud, old, min
     set_condition(cloud.world, old[1].node_name, "KernelReady", "False", minutes=31)
 
     assert fewest_ready(cloud.world, 6, every=60) >= 3
-    assert old[1].id not in ended(cloud.world)
+    assert old[1].id not in terminated_ids(cloud.world)
 
 
 def test_a_drain_is_undone_if_drift_stays_unreadable(cloud, old):
     hide_drift(cloud)
 
     assert fewest_ready(cloud.world, 20, every=120) == 3
-    assert old[1].node_name not in marked(cloud.world)
+    assert old[1].node_name not in tainted_nodes(cloud.world)
 
 
 def test_a_pass_that_cannot_read_drift_evicts_nothing(cloud, old):

@@ -2,7 +2,7 @@ import pytest
 
 from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.aws.simulated import CLUSTER
-from tests.support.scenes import BIG, TEMPLATE, launches, why_waiting
+from tests.support.embedded import BIG, TEMPLATE, launches, why_pending
 
 RUNNER = NodeProfile(labels={"app": "runner"})
 DISK = "ephemeral-storage"
@@ -28,8 +28,8 @@ def test_a_misspelt_label_tag_is_named_along_with_the_missing_label(world):
     world.run(3)
 
     assert launches(world) == {"ci": 0}
-    assert "app=runner" in why_waiting(world)
-    assert f"{TEMPLATE}app" in why_waiting(world)
+    assert "app=runner" in why_pending(world)
+    assert f"{TEMPLATE}app" in why_pending(world)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_an_empty_groups_disk_comes_from_its_tag_or_else_its_root_volume(world, 
 
     assert launches(world) == {"build": nodes}
     assert len(world.running("job")) == nodes
-    assert nodes or DISK in why_waiting(world)
+    assert nodes or DISK in why_pending(world)
 
 
 @pytest.mark.parametrize("learned", ["before the taint", "with the taint"])
@@ -109,7 +109,7 @@ def test_a_managed_groups_taint_is_understood_as_eks_spells_it(world, taint, rep
 
     assert launches(world) == {"test1": 1, "test2": 0 if repels else 1}
     assert len(world.waiting()) == (1 if repels else 0)
-    assert ("dedicated" in why_waiting(world)) == repels
+    assert ("dedicated" in why_pending(world)) == repels
 
 
 def test_a_taint_tag_with_no_value_keeps_pods_from_the_group(world):
@@ -121,4 +121,4 @@ def test_a_taint_tag_with_no_value_keeps_pods_from_the_group(world):
 
     assert launches(world) == {"test1": 1, "test2": 0}
     assert len(world.waiting()) == 1
-    assert "dedicated" in why_waiting(world)
+    assert "dedicated" in why_pending(world)

@@ -5,7 +5,7 @@ import pytest
 from nodetide.model import keys
 from nodetide.sandbox.aws.moto_account import throttling
 from tests.field_cases.test_removal import bind_a_job_pod
-from tests.support.scenes import BIG, launches, occupy
+from tests.support.embedded import BIG, launches, occupy
 
 PINNED = {keys.SAFE_TO_EVICT: "false"}
 WEIGHTS = {"m5.xlarge": 1, "m5.4xlarge": 4}

@@ -7,8 +7,15 @@ from nodetide.model.state import Backoff, GroupState, Order, State
 from nodetide.runtime.reporting.metric_table import METRICS
 from nodetide.runtime.state_store import encode_state
 from tests.runtime.records import state
+from tests.support.embedded import (
+    BIG,
+    all_warnings,
+    launches,
+    put_config_map,
+    set_priorities,
+    why_pending,
+)
 from tests.support.provisioning import ATOMIC, ENABLE, request, template
-from tests.support.scenes import BIG, launches, put_config_map, said, set_priorities, why_waiting
 
 GPU = {"nvidia.com/gpu": "1"}
 WEEK = 7 * 86_400
@@ -46,7 +53,7 @@ def test_a_gpu_limit_holds_by_model_by_type_or_by_resource(cloud, kinds):
     cloud.world.run(8, every=60)
 
     assert launches(cloud.world) == {"gpu": 2}
-    assert "matches no group" not in said(cloud.world)
+    assert "matches no group" not in all_warnings(cloud.world)
 
 
 def test_a_gpu_limit_holds_for_any_of_a_groups_types(world):
@@ -65,8 +72,9 @@ def test_a_gpu_limit_that_matches_nothing_says_what_would(cloud):
 
     cloud.world.invoke()
 
-    assert "--gpu-total for H100 matches no group, so limits nothing; they have A10" in said(
-        cloud.world
+    assert (
+        "--gpu-total for H100 matches no group, so limits nothing; they have A10"
+        in all_warnings(cloud.world)
     )
 
 
@@ -146,7 +154,7 @@ def test_at_the_limit_on_cost_on_demand_replaces_spot_once_though_other_pods_wai
     cloud.configure(f"--max-usd-per-hour={world.plan.cost.before}")
     world.scale("app", 9)
     world.run(2)
-    assert "--max-usd-per-hour" in why_waiting(world)
+    assert "--max-usd-per-hour" in why_pending(world)
     assert "--max-usd-per-hour" in str(world.cluster.events)
 
     cloud.fail_launches(spot)
@@ -178,7 +186,7 @@ def test_a_faulty_price_list_does_not_loosen_the_limit_on_cost(world):
 
     world.invoke()
     assert world.sizes() == {"g": 0}
-    assert "line 2" in said(world)
+    assert "line 2" in all_warnings(world)
 
     put_config_map(world, "prices", csv="instance_type,usd_per_hour\nm5.xlarge,1")
     world.run(1)

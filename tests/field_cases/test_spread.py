@@ -4,7 +4,7 @@ import pytest
 
 from nodetide.model import keys
 from nodetide.sandbox import manifests
-from tests.support.scenes import launches, occupy, resizes, why_waiting
+from tests.support.embedded import launches, occupy, resizes, why_pending
 
 
 def add_small_group(world, maximum):
@@ -45,7 +45,7 @@ def test_a_full_node_that_holds_the_spread_minimum_at_zero_is_obeyed_and_named(
 
     world.invoke()
     reasons = [action.reason for action in world.plan.actions]
-    assert full in "\n".join([why_waiting(world), *reasons, *world.plan.warnings])
+    assert full in "\n".join([why_pending(world), *reasons, *world.plan.warnings])
 
     world.run(4)
     assert launches(world)["g"] == len(world.running("app")) == min(replicas, maximum)

@@ -5,7 +5,16 @@ import pytest
 from nodetide.model.selectors import NO_SCHEDULE, Taint
 from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.objects import merged
-from tests.support.scenes import BIG, TEMPLATE, ended, launches, occupy, resizes, said, why_waiting
+from tests.support.embedded import (
+    BIG,
+    TEMPLATE,
+    all_warnings,
+    launches,
+    occupy,
+    resizes,
+    terminated_ids,
+    why_pending,
+)
 
 GPU = {"nvidia.com/gpu": "1"}
 
@@ -50,7 +59,7 @@ def test_a_node_whose_gpus_never_come_is_a_failed_launch_after_fifteen_minutes(w
 
     assert resizes(world) == [(first, 1), (other, 1)]
     assert world.running("trainer")
-    assert "backed off" in said(world)
+    assert "backed off" in all_warnings(world)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +97,7 @@ def test_a_pod_that_fits_the_tag_but_never_the_real_node_gets_one_launch_in_twel
     world.run(11.5 * 60, every=600)
 
     assert launches(world) == {"g": 1}
-    assert "ephemeral-storage" in why_waiting(world)
+    assert "ephemeral-storage" in why_pending(world)
 
 
 def test_a_node_that_is_too_small_and_slow_to_start_is_not_bought_again_meanwhile(world):
@@ -119,7 +128,7 @@ def test_a_group_whose_launches_are_suspended_is_passed_over_and_named(world):
     world.run(2)
 
     assert resizes(world) == [("dear", 1)]
-    assert "Launch" in said(world)
+    assert "Launch" in all_warnings(world)
 
 
 def test_a_managed_group_keeps_its_empty_node_until_its_update_is_over(world):
@@ -127,7 +136,7 @@ def test_a_managed_group_keeps_its_empty_node_until_its_update_is_over(world):
     group = world.aws.add_node_group("web", (0, 1, 3))
     group.node_group_status = "UPDATING"
     world.run(5, every=30)
-    assert ended(world) == []
+    assert terminated_ids(world) == []
 
     group.node_group_status = "ACTIVE"
     world.run(5, every=30)

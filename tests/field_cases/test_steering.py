@@ -14,7 +14,14 @@ from nodetide.planning.provisioning.steering import reservations
 from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.embedded import EmbeddedWorld
-from tests.support.scenes import evictions, launches, put_config_map, resizes, said, why_waiting
+from tests.support.embedded import (
+    all_warnings,
+    evictions,
+    launches,
+    put_config_map,
+    resizes,
+    why_pending,
+)
 from tests.support.steering import FLAGS, deploy_burst, held, longest_hold
 
 
@@ -88,7 +95,7 @@ def test_each_pod_lands_as_planned_and_a_daemon_set_keeps_its_room(cloud):
 
     assert finish(world, minutes=5) <= 5
     assert apps_by_node(world) == {"large logs small": 4}
-    assert (launches(world), evictions(world), said(world).strip()) == ({"g": 4}, [], "")
+    assert (launches(world), evictions(world), all_warnings(world).strip()) == ({"g": 4}, [], "")
     assert len(world.faults.written("add_toleration")) == 8
     assert len({pod.shape for pod in world.pods("small")}) == 1
     assert not any(node.cordoned or node.shape.taints for node in world.nodes("g"))
@@ -106,7 +113,7 @@ def test_the_plan_says_what_it_saved_and_where_each_pod_goes(world):
 
     grow = world.outcomes[0].plan.actions[0]
     assert grow.target == 6 and "pods (steered: in all, $0.19 an hour below" in grow.reason
-    assert "it is steered to a new node of g" in why_waiting(world)
+    assert "it is steered to a new node of g" in why_pending(world)
 
 
 def test_a_daemon_set_that_the_node_needs_gets_its_pod_before_ready(world):
@@ -228,7 +235,7 @@ def test_where_steering_cannot_work_the_purchase_is_the_usual_one(world, cause):
 
     finish(world)
     assert world.outcomes[0].plan.actions == usual.plan.actions
-    assert cause in said(world) and not was_held(world)
+    assert cause in all_warnings(world) and not was_held(world)
     assert world.faults.calls["kubernetes", "add_toleration"] <= 1
 
 
@@ -269,7 +276,7 @@ def test_a_patch_that_is_refused_later_ends_the_steering(world):
 
     finish(world)
     assert resizes(world)[0] == ("g", 4) and not was_held(world)
-    assert "a pod could not be patched: denied" in said(world)
+    assert "a pod could not be patched: denied" in all_warnings(world)
 
 
 @pytest.mark.parametrize("fault", [TryLater, Refused, RuntimeError])

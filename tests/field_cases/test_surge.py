@@ -12,16 +12,16 @@ from nodetide.sandbox.kubelets import READY_AFTER
 from tests.cli.test_uninstall import uninstall
 from tests.runtime.records import start_rival
 from tests.support.conditions import set_condition
-from tests.support.scenes import (
+from tests.support.embedded import (
     QUICK,
     codes,
-    ended,
     evictions,
     is_untouched,
-    marked,
     mounting,
     occupy,
     put_config_map,
+    tainted_nodes,
+    terminated_ids,
     why_staying,
 )
 from tests.support.surges import released, service, surging
@@ -203,14 +203,14 @@ def test_it_declines_with_the_reason_and_the_node_stays(world, why):
     world.run(3, every=30)
 
     assert why in why_staying(world, spare.node_name)
-    assert not (marked(world) or evictions(world) or world.faults.written("change_pod"))
+    assert not (tainted_nodes(world) or evictions(world) or world.faults.written("change_pod"))
 
 
 def test_a_refused_patch_ends_the_drain_with_no_eviction(world):
     spare = set_scene(world)
     refuse_patches(world)
-    world.run(3, until=lambda: marked(world))
-    world.run(4, until=lambda: not marked(world))
+    world.run(3, until=lambda: tainted_nodes(world))
+    world.run(4, until=lambda: not tainted_nodes(world))
 
     assert "was not released within 2m" in why_staying(world, spare.node_name)
     assert not evictions(world)
@@ -326,7 +326,7 @@ def under_repair(world, replicas=1):
 def test_a_repair_starts_successors_first(world, replicas):
     under_repair(world, replicas)
     counts = watch(world)
-    world.run(10, every=30, until=lambda: ended(world))
+    world.run(10, every=30, until=lambda: terminated_ids(world))
 
     assert counts == [(replicas, replicas + 1), (replicas, replicas)] * replicas
 
@@ -339,8 +339,8 @@ def test_a_repair_goes_on_without_a_successor_that_does_not_come(world, fault):
     world.run(8, every=120)
     assert not evictions(world)
 
-    world.run(10, every=60, until=lambda: ended(world))
-    assert ended(world) == [ill.id]
+    world.run(10, every=60, until=lambda: terminated_ids(world))
+    assert terminated_ids(world) == [ill.id]
 
 
 def test_a_successor_that_is_given_up_on_a_new_node_stops_the_roll_out(world):

@@ -7,7 +7,7 @@ import pytest
 
 from nodetide.model.errors import TryLater
 from nodetide.sandbox.aws.moto_account import throttling
-from tests.support.scenes import BIG, launches, occupy, resizes, said
+from tests.support.embedded import BIG, all_warnings, launches, occupy, resizes
 
 DESCRIBE = "DescribeAutoScalingGroups"
 ENABLED = "k8s.io/cluster-autoscaler/enabled"
@@ -64,7 +64,7 @@ def test_throttling_is_retried_with_jitter_and_never_taken_for_lack_of_capacity(
     world.run(2, until=lambda: world.running("app"))
 
     assert launches(world) == {"cheap": 1, "dear": 0}
-    assert "backed off" not in said(world)
+    assert "backed off" not in all_warnings(world)
     assert len({round(at % 10, 4) for at in times}) > 5
 
 
@@ -99,5 +99,5 @@ def test_an_order_is_not_bought_again_elsewhere_while_its_node_group_is_throttle
     world.configure()  # A new process, which has no earlier answer to fall back on.
     world.run(2, every=30)
 
-    assert "is left alone" in said(world)
+    assert "is left alone" in all_warnings(world)
     assert sum(launches(world).values()) == len(world.running("app")) == 5

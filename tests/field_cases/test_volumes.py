@@ -2,7 +2,7 @@ import pytest
 
 from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.instances import NodeProfile
-from tests.support.scenes import launches, occupy, why_waiting
+from tests.support.embedded import launches, occupy, why_pending
 
 CLAIMS = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
 
@@ -57,7 +57,7 @@ def test_launches_that_keep_missing_the_volumes_zone_stop_and_are_explained(
     assert 1 <= launches(world)["g"] - 2 <= 5
     assert world.sizes() == {"g": 2}
     assert world.waiting("db")
-    assert "zone" in why_waiting(world) or "us-east-1" in why_waiting(world)
+    assert "zone" in why_pending(world) or "us-east-1" in why_pending(world)
 
 
 def test_old_and_csi_volumes_share_an_attach_limit_that_planned_nodes_inherit(world):

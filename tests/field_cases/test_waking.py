@@ -6,7 +6,7 @@ from nodetide.model import keys
 from nodetide.model.controls import format_time
 from nodetide.model.errors import BadInput
 from nodetide.settings import parse_settings, to_arguments
-from tests.support.scenes import delete_config_map, launches, put_config_map, said
+from tests.support.embedded import all_warnings, delete_config_map, launches, put_config_map
 
 FLAGS = ("--sleep-after=2m", "--passive-namespace=dev,pr-*", "--scale-down-delay-after-add=0s")
 
@@ -56,7 +56,7 @@ def test_a_hold_ends_by_itself(asleep):
 def test_a_hold_that_cannot_be_read_holds_and_says_so(asleep):
     wake(asleep, until="soon")
     wakes(asleep)
-    assert "nodetide-wake cannot be read: until is 'soon'" in said(asleep)
+    assert "nodetide-wake cannot be read: until is 'soon'" in all_warnings(asleep)
 
 
 def test_asking_for_sleep_ends_the_idle_timer_only_once(asleep):

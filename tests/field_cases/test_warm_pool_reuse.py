@@ -7,7 +7,7 @@ from nodetide.model.plan import MarkNode
 from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.moto_account import AwsError
 from nodetide.sandbox.embedded import EmbeddedWorld
-from tests.support.scenes import BIG, doomed, scale_in
+from tests.support.embedded import BIG, forced_drains, scale_in
 
 REUSE = {"MinSize": 0, "InstanceReusePolicy": {"ReuseOnScaleIn": True}}
 
@@ -105,4 +105,4 @@ def test_a_node_that_wakes_with_an_old_mark_keeps_the_new_one_of_the_same_pass(w
         "undoom",
         "doom",
     ]
-    assert doomed(world) == [returning.node_name]
+    assert forced_drains(world) == [returning.node_name]

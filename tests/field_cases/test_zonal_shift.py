@@ -8,18 +8,18 @@ from nodetide.clouds.aws.clients import Clients
 from nodetide.clouds.aws.failures import Unreachable
 from nodetide.model import keys
 from nodetide.sandbox.aws.moto_account import AwsError
-from tests.support.scenes import (
+from tests.support.embedded import (
     BIG,
     QUICK,
+    all_warnings,
     codes,
-    ended,
     is_untouched,
     launches,
-    marked,
     occupy,
-    said,
     start_a_drain,
-    why_waiting,
+    tainted_nodes,
+    terminated_ids,
+    why_pending,
 )
 
 pytestmark = pytest.mark.parametrize("fresh", [False])
@@ -49,12 +49,12 @@ def test_an_empty_node_is_kept_for_the_return_and_takes_no_drained_pod(world, sh
     shift(group, A)
     world.run(3, every=30)
 
-    assert not marked(world) and not ended(world)
+    assert not tainted_nodes(world) and not terminated_ids(world)
     assert codes(world, group.instances[0].node_name) == ["zonal-shift"]
-    assert f"is shifted away from {A}" in said(world)
+    assert f"is shifted away from {A}" in all_warnings(world)
 
     shift(group, None)
-    world.run(5, every=30, until=lambda: ended(world))
+    world.run(5, every=30, until=lambda: terminated_ids(world))
 
 
 def test_another_zones_group_is_bought_and_a_pod_tied_to_the_zone_is_told_why(world, shift):
@@ -66,7 +66,7 @@ def test_another_zones_group_is_bought_and_a_pod_tied_to_the_zone_is_told_why(wo
     world.run(2, every=30)
 
     assert launches(world) == {"cheap": 0, "dear": 1}
-    assert f"a zonal shift has moved away from {A}" in why_waiting(world)
+    assert f"a zonal shift has moved away from {A}" in why_pending(world)
 
 
 def test_a_group_over_several_zones_is_planned_only_in_the_others(world, shift):
@@ -89,7 +89,7 @@ def test_a_group_that_does_not_follow_the_clusters_shift_still_gets_its_pods_roo
     world.run(8, every=30, until=lambda: world.running("app"))
 
     assert group.zone_counts() == {A: 1, B: 1}
-    assert "shift the group too" in said(world)
+    assert "shift the group too" in all_warnings(world)
 
 
 def test_the_outage_of_a_shifted_zone_does_not_stop_the_others_from_growing(world):
@@ -102,7 +102,7 @@ def test_the_outage_of_a_shifted_zone_does_not_stop_the_others_from_growing(worl
     world.run(2, every=30, until=lambda: world.running("app"))
     world.kubelets.lost.clear()  # The outage took them.
 
-    assert not ended(world)
+    assert not terminated_ids(world)
 
 
 def test_a_drain_is_undone_and_a_failed_read_does_not_end_the_shift(world):
@@ -113,7 +113,7 @@ def test_a_drain_is_undone_and_a_failed_read_does_not_end_the_shift(world):
     world.run(4, every=30)
 
     assert is_untouched(world, spare.node_name)
-    assert "allow arc-zonal-shift:GetManagedResource" in said(world)
+    assert "allow arc-zonal-shift:GetManagedResource" in all_warnings(world)
 
 
 def test_the_taint_of_a_shift_that_cannot_be_read_keeps_its_node(world):
@@ -146,9 +146,9 @@ def test_a_service_without_a_route_is_not_waited_for_in_each_pass(
         patch.setattr(Clients, "read_reply", read_reply)
         world.run(6, every=30)  # Twelve passes in six minutes.
     assert len(asked) == tries
-    assert "no route" in said(world)
+    assert "no route" in all_warnings(world)
 
     world.run(5, every=60)
     world.deploy("app", cpu=BIG)
     world.invoke()
-    assert "a zonal shift has moved away" in why_waiting(world)
+    assert "a zonal shift has moved away" in why_pending(world)

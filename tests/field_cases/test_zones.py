@@ -1,6 +1,6 @@
 from nodetide.model import keys
 from nodetide.sandbox.aws.instances import NodeProfile
-from tests.support.scenes import BIG, occupy, why_staying
+from tests.support.embedded import BIG, occupy, why_staying
 
 PINNED = {keys.SAFE_TO_EVICT: "false"}
 

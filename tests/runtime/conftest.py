@@ -3,7 +3,7 @@ import logging
 import pytest
 
 from nodetide.sandbox.embedded import EmbeddedWorld
-from tests.support.scenes import occupy
+from tests.support.embedded import occupy
 from tests.support.wiring import wire
 
 

@@ -8,14 +8,14 @@ from nodetide.model import keys
 from nodetide.model.errors import Refused, TryLater
 from nodetide.sandbox.aws.moto_account import AwsError
 from tests.runtime.records import DESCRIBE, GROW, TERMINATE, invoke, state, statuses
-from tests.support.scenes import (
+from tests.support.embedded import (
     BIG,
     QUICK,
-    ended,
     evictions,
     is_untouched,
-    marked,
     resizes,
+    tainted_nodes,
+    terminated_ids,
     writes_but_reports,
 )
 
@@ -83,7 +83,7 @@ def test_growth_respects_a_size_or_maximum_changed_since_the_decision(world, bou
 
 
 def test_an_unreadable_fleet_is_an_error_and_never_an_empty_one(world, spare):
-    world.run(3, until=lambda: marked(world))
+    world.run(3, until=lambda: tainted_nodes(world))
     world.faults.writes.clear()
     world.faults.before(DESCRIBE, AwsError("Throttling", "Rate exceeded"), times=inf)
 
@@ -179,7 +179,7 @@ def idle(world):
         for group in groups:
             group.set_desired(size)
             group.fill(3600)
-    world.run(3, until=lambda: len(marked(world)) == 8)
+    world.run(3, until=lambda: len(tainted_nodes(world)) == 8)
     world.faults.calls.clear()
     return groups[0]
 
@@ -188,7 +188,7 @@ def test_a_groups_terminations_share_one_read_and_one_call(world, idle):
     passes = len(world.outcomes)
     run_to_termination(world)
 
-    assert len(ended(world)) == 8
+    assert len(terminated_ids(world)) == 8
     assert attempts(world, TERMINATE) == 2
     assert attempts(world, DESCRIBE) == len(world.outcomes) - passes + 2
 
@@ -228,7 +228,7 @@ def test_slow_checks_end_a_shared_call_early_so_that_none_goes_stale(world, idle
     world.faults.before("pods_on", lambda _: world.clock.sleep(0.6), times=8)
     run_to_termination(world)
 
-    assert (len(ended(world)), attempts(world, TERMINATE)) == (8, 4)
+    assert (len(terminated_ids(world)), attempts(world, TERMINATE)) == (8, 4)
 
 
 def test_when_time_is_up_all_of_a_shared_call_is_reported_as_done(world, idle):
@@ -236,7 +236,7 @@ def test_when_time_is_up_all_of_a_shared_call_is_reported_as_done(world, idle):
     run_to_termination(world)
 
     assert statuses(world) == ["done"] * 4 + ["skipped"] * 4
-    assert len(ended(world)) == 4
+    assert len(terminated_ids(world)) == 4
 
 
 def test_a_removal_that_open_watches_showed_is_decided_again(world, idle, monkeypatch):
@@ -247,4 +247,4 @@ def test_a_removal_that_open_watches_showed_is_decided_again(world, idle, monkey
     monkeypatch.setattr(world.cluster, "distrust_watches", show_what_the_watches_missed)
     world.run(4, until=lambda: world.running("missed"))
 
-    assert not ended(world)
+    assert not terminated_ids(world)

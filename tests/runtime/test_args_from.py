@@ -5,7 +5,7 @@ from nodetide.runtime.reporting.metric_table import METRICS
 from nodetide.settings import parse_settings, split_arguments
 from nodetide.settings.parsing import with_further_flags
 from tests.runtime.records import SIBLING, invoke, keep_holding, set_config_map
-from tests.support.scenes import BIG, occupy, resizes
+from tests.support.embedded import BIG, occupy, resizes
 
 PLACE = ("kube-system", "nodetide-args")
 FLAG = "--args-from=configmap:nodetide-args"

@@ -12,7 +12,7 @@ from nodetide.runtime.cluster_autoscaler import running_cluster_autoscaler
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from nodetide.settings import parse_settings
 from tests.cluster.objects import container, pod, view
-from tests.support.scenes import BIG, resizes
+from tests.support.embedded import BIG, resizes
 
 PROGRAM, AWS, CAPI = "./cluster-autoscaler", "--cloud-provider=aws", "--cloud-provider=clusterapi"
 TAG = "k8s.io/cluster-autoscaler"

@@ -11,7 +11,7 @@ from nodetide.runtime import hosting, wiring
 from nodetide.runtime.aws_lambda import lifecycle, reconcile
 from nodetide.sandbox.aws.moto_account import throttling
 from tests.runtime.records import GROW, SIBLING, keep_holding
-from tests.support.scenes import BIG
+from tests.support.embedded import BIG
 
 SCHEDULE = json.loads((Path(__file__).parents[2] / "events/schedule.json").read_text())
 

@@ -20,7 +20,7 @@ from tests.runtime.records import (
     set_lease,
     statuses,
 )
-from tests.support.scenes import BIG, evictions, resizes, writes_but_reports
+from tests.support.embedded import BIG, evictions, resizes, writes_but_reports
 
 
 def lease_writes(world):

@@ -11,15 +11,15 @@ from nodetide.runtime.lease import LeaseLock
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
 from nodetide.sandbox.objects import timestamp
 from nodetide.sandbox.oci.pools import OciError
-from tests.support.scenes import (
+from tests.support.embedded import (
     BIG,
-    ended,
     evictions,
     forbid_evictions,
     is_untouched,
     occupy,
     resizes,
     scale_in,
+    terminated_ids,
 )
 
 
@@ -315,4 +315,4 @@ def test_a_node_that_returns_to_the_warm_pool_keeps_our_marks_until_it_wakes(wor
     world.deploy("app", cpu=BIG)
     world.run(3, every=30)
     assert [pod.node_name for pod in world.running("app")] == [idle.node_name]
-    assert (is_untouched(world, idle.node_name), ended(world)) == (True, [])
+    assert (is_untouched(world, idle.node_name), terminated_ids(world)) == (True, [])

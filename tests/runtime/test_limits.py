@@ -3,7 +3,7 @@ import pytest
 from nodetide.cluster import memory
 from nodetide.runtime import limits, results
 from tests.runtime.records import invoke
-from tests.support.scenes import BIG, resizes
+from tests.support.embedded import BIG, resizes
 
 
 @pytest.mark.parametrize(("limit", "kind"), [("MOST_NODES", "nodes"), ("MOST_PODS", "pods")])

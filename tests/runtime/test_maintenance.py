@@ -5,7 +5,14 @@ import pytest
 from nodetide.model import keys
 from nodetide.model.notices import Notice
 from nodetide.sandbox.aws.disruptions import RETIREMENT
-from tests.support.scenes import doomed, ended, evictions, is_untouched, occupy, resizes
+from tests.support.embedded import (
+    evictions,
+    forced_drains,
+    is_untouched,
+    occupy,
+    resizes,
+    terminated_ids,
+)
 
 HOUR, DAY = 3600, 86_400
 PINNED = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
@@ -45,7 +52,7 @@ def test_a_node_that_cannot_be_replaced_yet_stays_in_service(world, maximum, fla
     world.deploy("small", cpu="100m")
     world.run(2, every=60)
 
-    assert (len(world.running("small")), doomed(world), resizes(world)) == (1, [], [])
+    assert (len(world.running("small")), forced_drains(world), resizes(world)) == (1, [], [])
     assert all(keys.MAINTENANCE in node.annotations for node in world.nodes())
 
 
@@ -56,10 +63,10 @@ def test_a_full_group_is_renewed_one_node_at_a_time_before_the_date(world, minim
     tell(world, *(scheduled(world, each, 55 * 60) for each in group.instances))
     for _ in range(16):
         world.run(0.5, every=30)
-        assert len(doomed(world)) <= 1
+        assert len(forced_drains(world)) <= 1
         assert world.running("busy")
 
-    assert (sorted(ended(world)), len(world.running("busy"))) == (sorted(old), 2)
+    assert (sorted(terminated_ids(world)), len(world.running("busy"))) == (sorted(old), 2)
     assert (len(group.launched), resizes(world)) == (4, [])
 
 
@@ -78,7 +85,7 @@ def test_a_pinned_pod_gets_room_in_the_last_hour_and_leaves_at_the_last_call(wor
 def test_the_latest_word_spares_a_pinned_pod_even_if_the_first_comes_again(world, news):
     (instance,) = busy_group(world, (0, 1, 3), annotations=PINNED).instances
     tell(world, first := scheduled(world, instance, 20 * 60))
-    assert doomed(world) == [instance.node_name]
+    assert forced_drains(world) == [instance.node_name]
 
     world.clock.sleep(60)
     moved = scheduled(world, instance, 7 * DAY)
@@ -94,10 +101,10 @@ def test_calling_one_maintenance_off_leaves_another_standing(world):
     (instance,) = busy_group(world, (0, 1, 3), annotations=PINNED).instances
     tell(world, scheduled(world, instance, 1800), scheduled(world, instance, 2400, "other"))
     tell(world, called_off(world, instance))
-    assert doomed(world) == [instance.node_name]
+    assert forced_drains(world) == [instance.node_name]
 
     tell(world, called_off(world, instance, event=""))
-    assert doomed(world) == []
+    assert forced_drains(world) == []
 
 
 def test_a_node_whose_room_does_not_come_goes_back_into_service(world):
@@ -105,7 +112,7 @@ def test_a_node_whose_room_does_not_come_goes_back_into_service(world):
     group = busy_group(world, (1, 1, 3))
     group.launch_error = "no capacity"
     tell(world, scheduled(world, group.instances[0], DAY))
-    assert len(doomed(world)) == 1
+    assert len(forced_drains(world)) == 1
 
     world.run(12, every=90)
-    assert (doomed(world), evictions(world)) == ([], [])
+    assert (forced_drains(world), evictions(world)) == ([], [])

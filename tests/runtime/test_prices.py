@@ -2,7 +2,7 @@ import pytest
 
 from nodetide.model.errors import BadInput, TryLater
 from tests.runtime.records import invoke, set_config_map, state
-from tests.support.scenes import BIG, resizes
+from tests.support.embedded import BIG, resizes
 
 PLACE = ("kube-system", "nodetide-prices")
 FLAG = "--prices=configmap:nodetide-prices"

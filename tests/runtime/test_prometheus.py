@@ -24,7 +24,7 @@ from nodetide.sandbox import clock
 from nodetide.settings import parse_settings
 from tests.runtime.records import DESCRIBE, GROW, STATE, invoke, set_config_map, start_rival
 from tests.support.data import ROOT
-from tests.support.scenes import BIG
+from tests.support.embedded import BIG
 from tools import binaries
 from tools.sandbox.control_plane import free_ports
 from tools.sandbox.processes import ProcessGroup

@@ -12,7 +12,7 @@ from nodetide.runtime.snapshot import Snapshot
 from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from tests.runtime.records import FIXTURES, STRANGER, holds, set_lease
-from tests.support.scenes import BIG, resizes
+from tests.support.embedded import BIG, resizes
 
 SAMPLE = (FIXTURES / "snapshot-v1.json").read_bytes()
 FIELDS = {

@@ -28,7 +28,7 @@ from tests.runtime.records import (
     start_rival,
 )
 from tests.support.data import ROOT
-from tests.support.scenes import BIG, put_config_map, set_priorities
+from tests.support.embedded import BIG, put_config_map, set_priorities
 
 STATUS = ("kube-system", "cluster-autoscaler-status")
 HUGE = "900"

@@ -2,7 +2,14 @@ import pytest
 
 from nodetide.model.plan import Grow
 from tests.runtime.records import STRANGER, invoke, keep_holding, set_lease, start_rival, state
-from tests.support.scenes import BIG, evictions, is_untouched, marked, resizes, writes_but_reports
+from tests.support.embedded import (
+    BIG,
+    evictions,
+    is_untouched,
+    resizes,
+    tainted_nodes,
+    writes_but_reports,
+)
 
 
 def test_beside_cluster_autoscaler_it_only_logs_what_it_would_do(world, spare, caplog):
@@ -35,7 +42,7 @@ def test_scaling_cluster_autoscaler_to_zero_is_the_cut_over(world, spare):
 
 
 @pytest.mark.parametrize("rival", [start_rival, lambda world: keep_holding(world, STRANGER)])
-@pytest.mark.parametrize("reached", [marked, evictions])
+@pytest.mark.parametrize("reached", [tainted_nodes, evictions])
 def test_a_rollback_cancels_a_drain_under_way(world, spare, rival, reached):
     world.run(3, until=lambda: reached(world))
     rival(world)
@@ -93,7 +100,7 @@ def test_unneeded_timers_restart_after(world, spare, gap):
 
     assert "start-drain" not in str(world.new_autoscaler(world.settings).preview().plan.actions)
     world.invoke()
-    assert marked(world) == []
+    assert tainted_nodes(world) == []
     assert state(world).unneeded_since[spare] == world.clock.now()
 
 
@@ -102,11 +109,11 @@ def test_unneeded_timers_run_on_from_one_process_to_the_next(world, spare):
     world.clock.sleep(61)
     invoke(world)
 
-    assert marked(world) == [spare]
+    assert tainted_nodes(world) == [spare]
 
 
 def test_a_dry_run_and_a_preview_write_nothing_even_to_cancel_a_drain(world, spare):
-    world.run(3, until=lambda: marked(world))
+    world.run(3, until=lambda: tainted_nodes(world))
     world.deploy("app", 3, cpu=BIG)
     start_rival(world)
     world.faults.writes.clear()

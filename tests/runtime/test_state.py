@@ -7,7 +7,7 @@ from nodetide.model.state import GroupState, Order, State
 from nodetide.runtime.state_store import decode_state, encode_state
 from nodetide.sandbox.faults import Crash
 from tests.runtime.records import FIXTURES, GROW, STATE, holds, invoke, set_config_map, state
-from tests.support.scenes import BIG, marked, resizes
+from tests.support.embedded import BIG, resizes, tainted_nodes
 
 CONFIG_MAP_LIMIT = 1024 * 1024
 DAMAGED = {
@@ -69,7 +69,7 @@ def test_state_lost_while_nodes_are_on_their_way_buys_nothing_twice(world):
 
 
 def test_a_drain_outlives_the_state(world, spare):
-    world.run(3, until=lambda: marked(world))
+    world.run(3, until=lambda: tainted_nodes(world))
     del world.cluster.config_maps[STATE]
     world.run(3, until=lambda: world.aws.terminations)
 
@@ -85,7 +85,7 @@ def test_unreadable_state_is_reported_once_and_costs_only_time(world, spare, dam
 
     (warning,) = world.plan.warnings
     assert warning.startswith("the state in kube-system/nodetide-state is started afresh: ")
-    assert marked(world) == []
+    assert tainted_nodes(world) == []
     invoke(world)
     assert world.plan.warnings == ()
 

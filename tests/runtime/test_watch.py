@@ -5,7 +5,7 @@ import pytest
 from nodetide.model.errors import TryLater
 from nodetide.sandbox.aws.moto_account import throttling
 from tests.runtime.records import GROW, invoke, lease, statuses
-from tests.support.scenes import BIG, marked, resizes
+from tests.support.embedded import BIG, resizes, tainted_nodes
 
 
 def pass_times(world, *flags, seconds=None):
@@ -72,7 +72,7 @@ def test_a_pod_that_fits_nowhere_does_not_keep_waking_it(world):
 
 
 def test_a_timer_that_runs_out_brings_the_next_pass_forward(world, spare):
-    world.run(3, until=lambda: marked(world))
+    world.run(3, until=lambda: tainted_nodes(world))
     world.outcomes.clear()
     flags = "--watch-seconds=30", "--scan-interval=1m", "--node-delete-delay-after-taint=7s"
 

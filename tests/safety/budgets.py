@@ -5,7 +5,7 @@ import math
 from nodetide.planning import own_drain
 from nodetide.settings import to_arguments
 from tests.safety.trial import Trial
-from tests.support.scenes import starts_a_drain
+from tests.support.embedded import starts_a_drain
 
 ONE_AT_A_TIME = "--disruption-budget=nodes=1"
 

@@ -23,7 +23,7 @@ from nodetide.model import keys
 from nodetide.runtime import state_store
 from nodetide.sandbox.objects import name_of
 from tests.safety.availability import Evictions, Progress, is_expendable, is_marked
-from tests.support.scenes import starts_a_drain, victims
+from tests.support.embedded import picked_by_cloud, starts_a_drain
 from tests.support.surges import released
 
 OWN_HOOKS = ("nodetide-launch", "nodetide-terminate")
@@ -70,7 +70,7 @@ class InvariantChecker:
         for lost in world.kubelets.lost:
             is_excused = lost.node in self._cloud.taken or lost.node in self._ended_unjoined
             self._demand(is_excused, f"1: {lost.pod} died with {lost.node}")
-        for victim in victims(world):
+        for victim in picked_by_cloud(world):
             self._demand(False, f"2: the cloud picked {victim.instance_id}, which had a Node")
         for name, node in self._others.items():
             self._demand(world.api.get("nodes", name) == node, f"3: {name} was changed")

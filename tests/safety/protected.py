@@ -5,7 +5,7 @@ from functools import partial
 from nodetide.model import keys
 from nodetide.sandbox import manifests
 from nodetide.sandbox.memory.controllers import pod_of
-from tests.support.scenes import EMPTY_DIR, HOST_PATH, annotate, local_volume
+from tests.support.embedded import EMPTY_DIR, HOST_PATH, annotate, local_volume
 
 _SEEN_AFTER = 40
 """A read of the cloud may be this old, and nothing closes that gap."""

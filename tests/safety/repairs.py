@@ -5,7 +5,7 @@ import math
 from nodetide.model import keys
 from nodetide.settings import to_arguments
 from tests.safety.trial import Trial
-from tests.support.conditions import frees_pods, hang, set_condition
+from tests.support.conditions import hang, marks_out_of_service, set_condition
 
 
 class RepairTrial(Trial):
@@ -13,7 +13,7 @@ class RepairTrial(Trial):
         super().__init__(cloud, seed)
         world = self._world
         world.configure(*to_arguments(world.settings), "--repair-nodes")
-        world.faults.after("change_node", self._judge, when=frees_pods, times=math.inf)
+        world.faults.after("change_node", self._judge, when=marks_out_of_service, times=math.inf)
         self._ill = []
 
     def _mishaps(self):

@@ -5,7 +5,7 @@ from nodetide.model.controls import format_time
 from nodetide.sandbox import manifests
 from nodetide.settings import to_arguments
 from tests.safety.trial import Trial
-from tests.support.scenes import put_config_map
+from tests.support.embedded import put_config_map
 
 _FLAGS = (
     "--sleep-after=40s",

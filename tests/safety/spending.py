@@ -10,7 +10,7 @@ import math
 from nodetide.model import keys
 from nodetide.settings import to_arguments
 from tests.safety.trial import Trial
-from tests.support.scenes import put_config_map
+from tests.support.embedded import put_config_map
 
 LIMIT, ON_DEMAND, SPOT, PREPAID = 12, 3, 1, 2
 _TYPES = {"aws": "m5.xlarge", "oci": "VM.Standard.E4.Flex.2o.16g"}

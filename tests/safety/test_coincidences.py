@@ -11,7 +11,7 @@ from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.aws.scaling_group import NO_CAPACITY
 from nodetide.sandbox.embedded import EmbeddedWorld
 from nodetide.sandbox.faults import Crash
-from tests.support.scenes import delete_config_map
+from tests.support.embedded import delete_config_map
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from nodetide.sandbox.faults import Crash
 from tests.safety.clouds import CLOUDS, HEALTHY
 from tests.safety.invariants import InvariantChecker
 from tests.safety.sleep import named_by_id
-from tests.support.conditions import frees_pods, hang
-from tests.support.scenes import BIG, launches, occupy, scale_in
+from tests.support.conditions import hang, marks_out_of_service
+from tests.support.embedded import BIG, launches, occupy, scale_in
 from tests.support.surges import surging
 
 FLAGS = (
@@ -157,7 +157,7 @@ def repair(cloud):
     def delete_node(_):
         cloud.world.clock.after(5, lambda: setattr(cloud.world.kubelets, "deletes_nodes", True))
 
-    cloud.world.faults.after("change_node", delete_node, when=frees_pods)
+    cloud.world.faults.after("change_node", delete_node, when=marks_out_of_service)
     return {"g": (1, 2)}
 
 

@@ -15,7 +15,7 @@ from tests.safety.clouds import CLOUDS, HEALTHY
 from tests.safety.invariants import InvariantChecker
 from tests.safety.protected import Protected
 from tests.safety.turns import Turns
-from tests.support.scenes import delete_config_map, put_config_map, scale_in
+from tests.support.embedded import delete_config_map, put_config_map, scale_in
 
 STEPS = 120
 

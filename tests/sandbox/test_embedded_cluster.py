@@ -5,7 +5,7 @@ from nodetide.model.nodes import NodeChange
 from nodetide.model.selectors import Taint
 from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.faults import Crash
-from tests.support.scenes import BIG
+from tests.support.embedded import BIG
 
 
 def test_a_node_registers_unready_then_sheds_its_taints_then_shows_its_gpu(world):

@@ -6,7 +6,7 @@ import pytest
 
 from nodetide.sandbox import manifests
 from nodetide.sandbox.kubelets import READY_AFTER, STOP_AFTER
-from tests.support.scenes import BIG
+from tests.support.embedded import BIG
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from nodetide.sandbox.aws.in_process import InProcessSession
 from nodetide.sandbox.aws.moto_account import throttling
 from nodetide.sandbox.aws.scaling_group import NO_CAPACITY
 from nodetide.sandbox.embedded import EmbeddedWorld
-from tests.support.scenes import occupy
+from tests.support.embedded import occupy
 from tools.sandbox.aws_server import AwsServer
 
 

@@ -10,7 +10,7 @@ from nodetide.sandbox.aws.disruptions import REBOOT
 from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.aws.moto_account import AwsError
 from nodetide.sandbox.aws.scaling_group import NO_CAPACITY
-from tests.support.scenes import occupy
+from tests.support.embedded import occupy
 
 
 def call(world, operation, **params):

@@ -22,5 +22,5 @@ def hang(world, instance, minutes=31):
     set_condition(world, instance.node_name, "Ready", "Unknown", minutes)
 
 
-def frees_pods(call):
+def marks_out_of_service(call):
     return any(each.key == keys.OUT_OF_SERVICE_TAINT for each in call.params["change"].add_taints)

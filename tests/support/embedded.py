@@ -33,7 +33,7 @@ def evictions(world):
     return [call.params["eviction"].name for call in world.faults.written("evict")]
 
 
-def why_waiting(world):
+def why_pending(world):
     """All that the last pass said about waiting pods."""
     return "\n".join(
         text for each in world.plan.pods for text in (each.reason.message, *each.groups.values())
@@ -45,12 +45,12 @@ def why_staying(world, node_name):
     return "\n".join(reason.message for reason in verdict.reasons)
 
 
-def marked(world):
+def tainted_nodes(world):
     """The nodes that carry the deletion taint."""
     return [node.name for node in world.nodes() if node.taint(keys.DELETION_TAINT)]
 
 
-def doomed(world):
+def forced_drains(world):
     return [node.name for node in world.nodes() if keys.DOOMED in node.annotations]
 
 
@@ -66,7 +66,7 @@ def starts_a_drain(call):
     return any(taint.key == keys.DELETION_TAINT for taint in call.params["change"].add_taints)
 
 
-def victims(world):
+def picked_by_cloud(world):
     """The instances with a Node that the cloud chose to end, to match a size or even out zones."""
     launched = {each.id: each for g in world.account.groups.values() for each in g.launched}
     return [
@@ -77,11 +77,11 @@ def victims(world):
     ]
 
 
-def ended(world):
+def terminated_ids(world):
     return [each.instance_id for each in world.account.terminations]
 
 
-def said(world):
+def all_warnings(world):
     """Every warning, and every reason for holding a group back, of every pass so far."""
     plans = [outcome.plan for outcome in world.outcomes]
     holds = (group.hold for plan in plans for group in plan.groups if group.hold)
@@ -154,7 +154,7 @@ def start_a_drain(world):
     occupy(world, [busy.node_name])
     world.deploy("app", on=[spare.node_name])
     world.configure(*QUICK)
-    world.run(3, until=lambda: marked(world))
+    world.run(3, until=lambda: tainted_nodes(world))
     return spare
 
 
