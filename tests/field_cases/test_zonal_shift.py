@@ -5,8 +5,8 @@ from math import inf
 import pytest
 
 from nodetide.clouds.aws.clients import Clients
-from nodetide.clouds.aws.failures import Unreachable
 from nodetide.model import keys
+from nodetide.model.errors import Unreachable
 from nodetide.sandbox.aws.moto_account import AwsError
 from tests.support.embedded import (
     BIG,

@@ -19,6 +19,10 @@ class TryLater(NodetideError):
     """Throttled, busy or unreachable. A write may have happened: read before retrying."""
 
 
+class Unreachable(TryLater):
+    """The service did not answer, so other calls to it would also time out."""
+
+
 class Busy(TryLater):
     """The group takes one write at a time, and another is under way. Nothing was written."""
 

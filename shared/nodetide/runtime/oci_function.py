@@ -14,10 +14,11 @@ import msgspec
 import oci
 
 from nodetide.clouds.oci.events import is_tick, parse_event
-from nodetide.clouds.oci.failures import SDK_ERRORS, one_line, translate
+from nodetide.clouds.oci.failures import SDK_ERRORS, translate
 from nodetide.clouds.oci.identity import sign_in
 from nodetide.clouds.oci.options import read_options
 from nodetide.model.errors import BadInput, NodetideError
+from nodetide.model.text import one_line
 from nodetide.runtime import hosting
 from nodetide.runtime.autoscaler import Autoscaler
 from nodetide.runtime.reporting.metric_table import METRICS

@@ -13,12 +13,12 @@ import msgspec
 
 from nodetide.clouds.aws import launch
 from nodetide.clouds.aws.clients import Clients, Json, batches
-from nodetide.clouds.aws.failures import Rejected, Unreachable
+from nodetide.clouds.aws.failures import Rejected
 from nodetide.clouds.aws.group_tags import CLUSTER_TAG, NODE_GROUP_TAG, reuses_instances, tags_of
 from nodetide.clouds.aws.hardware import Hardware, parse_hardware
 from nodetide.clouds.aws.launch import Image, Launch
 from nodetide.model import keys
-from nodetide.model.errors import Refused, TryLater
+from nodetide.model.errors import Refused, TryLater, Unreachable
 from nodetide.model.groups import Zone
 
 T = TypeVar("T")

@@ -3,12 +3,10 @@
 The SDK's retries are off, because it would repeat writes and knows no deadline.
 """
 
-import math
 import os
-import random
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property
 from typing import Any
 
@@ -18,10 +16,11 @@ from botocore.config import Config
 from botocore.session import Session
 
 from nodetide.clouds.aws.endpoints import Endpoint, Endpoints
-from nodetide.clouds.aws.failures import SDK_ERRORS, Unreachable, garbled, translate
+from nodetide.clouds.aws.failures import SDK_ERRORS, garbled, translate
 from nodetide.clouds.protocol import WRITE_SECONDS
 from nodetide.model.clock import Clock
-from nodetide.model.errors import Refused, TryLater
+from nodetide.model.errors import Refused, TryLater, Unreachable
+from nodetide.model.retries import Deadline, retry_read
 from nodetide.version import __version__
 
 Json = dict[str, Any]
@@ -36,9 +35,6 @@ _CONFIG = Config(
     max_pool_connections=READERS + 1,  # And one for prices.
     user_agent_extra=f"nodetide/{__version__}",
 )
-_LONGEST_PAUSES = (0.25, 0.5, 1.0, 2.0)
-# One more try mends a connection that died while the function was frozen. Each costs a timeout.
-_TRIES_WHEN_UNREACHABLE = 2
 
 
 def new_session(region: str = "") -> Session:
@@ -69,7 +65,7 @@ class Clients:
         """How many groups are read at once. A simulated clock allows only one."""
         self.session = session or new_session()
         self._endpoints = endpoints or {}
-        self._deadline = math.inf
+        self._deadline = Deadline(clock)
         self._clients: dict[tuple[str, str], BaseClient] = {}
         self._creating = threading.Lock()
         self._throttled: dict[str, threading.RLock] = {}
@@ -86,22 +82,16 @@ class Clients:
         return region
 
     def begin(self, deadline: float) -> None:
-        self._deadline = deadline
+        self._deadline.at = deadline
         self._throttled = {}
 
-    @contextmanager
-    def within(self, seconds: float) -> Iterator[None]:
-        """No call starts after that many seconds."""
-        whole = self._deadline
-        self._deadline = min(whole, self.clock.now() + seconds + WRITE_SECONDS)
-        try:
-            yield
-        finally:
-            self._deadline = whole
+    def within(self, seconds: float) -> AbstractContextManager[None]:
+        """Inside the block, no call starts later than so many seconds from now."""
+        return self._deadline.within(seconds + WRITE_SECONDS)
 
-    def has_time(self, after: float = 0.0) -> bool:
-        """Whether a call started `after` seconds from now would time out before the deadline."""
-        return self.clock.now() + after + WRITE_SECONDS <= self._deadline
+    def has_time(self) -> bool:
+        """Whether a call that starts now would time out before the deadline."""
+        return self._deadline.allows(WRITE_SECONDS)
 
     def attempt(self, action: str, purpose: str, region: str = "", /, **parameters: Any) -> Json:
         """One try, which is all that a write gets."""
@@ -150,23 +140,20 @@ class Clients:
         return {key: [], **page}
 
     def _retry(self, action: str, purpose: str, parameters: Json) -> Json:
-        silences, service = 0, action.partition(":")[0]
+        service = action.partition(":")[0]
         with ExitStack() as held:
-            for longest in _LONGEST_PAUSES:
+
+            def read() -> Json:
                 if turn := self._throttled.get(service):
                     held.enter_context(turn)
                 try:
                     return self.attempt(action, purpose, **parameters)
                 except TryLater as error:
-                    if isinstance(error, Unreachable):
-                        silences += 1
-                    else:
+                    if not isinstance(error, Unreachable):
                         self._throttled.setdefault(service, threading.RLock())
-                    pause = random.uniform(longest / 2, longest)
-                    if silences == _TRIES_WHEN_UNREACHABLE or not self.has_time(after=pause):
-                        raise
-                    self.clock.sleep(pause)
-            return self.attempt(action, purpose, **parameters)
+                    raise
+
+            return retry_read(read, self.clock, self._deadline.at - WRITE_SECONDS)
 
     def _client(self, service: str, region: str) -> BaseClient:
         # Clients are safe to share among threads, but a session is not.

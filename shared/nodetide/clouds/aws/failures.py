@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from botocore import exceptions
 from botocore.parsers import ResponseParserError
 
-from nodetide.model.errors import NodetideError, Refused, TryLater
+from nodetide.model.errors import NodetideError, Refused, TryLater, Unreachable
+from nodetide.model.text import one_line
 
 SDK_ERRORS = (
     exceptions.BotoCoreError,
@@ -32,16 +33,13 @@ _SILENCES = (exceptions.ConnectionError, exceptions.ReadTimeoutError)
 _BROKEN_REPLIES = (exceptions.HTTPClientError, exceptions.IncompleteReadError)
 
 
-class Unreachable(TryLater):
-    """No answer from the service, so its other calls would only wait as long."""
-
-
 class Rejected(Refused):
-    """A refusal that keeps AWS's error code."""
+    """A refusal that keeps AWS's error code, and its own message in full."""
 
-    def __init__(self, message: str, code: str) -> None:
+    def __init__(self, message: str, code: str, detail: str = "") -> None:
         super().__init__(message)
         self.code = code
+        self.detail = detail
 
 
 @contextmanager
@@ -50,7 +48,7 @@ def ignoring(*phrases: str) -> Iterator[None]:
     try:
         yield
     except Rejected as error:
-        if error.code != "ValidationError" or not any(each in str(error) for each in phrases):
+        if error.code != "ValidationError" or not any(each in error.detail for each in phrases):
             raise
 
 
@@ -62,7 +60,7 @@ def translate(error: Exception, action: str, purpose: str) -> NodetideError:
         return Refused("no AWS credentials: set AWS_PROFILE, sign in, or run under an IAM role")
     if isinstance(error, ResponseParserError | KeyError):
         return garbled(action, purpose)
-    message = f"cannot {purpose}: {action}: {_one_line(error)}"
+    message = f"cannot {purpose}: {action}: {one_line(error)}"
     if isinstance(error, _SILENCES):
         return Unreachable(message)
     return TryLater(message) if isinstance(error, _BROKEN_REPLIES) else Refused(message)
@@ -78,11 +76,7 @@ def _from_reply(error: exceptions.ClientError, action: str, purpose: str) -> Nod
     status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 400)
     if code in _DENIED:
         return Rejected(f"cannot {purpose}: access denied; allow {action} in IAM", code)
-    message = f"cannot {purpose}: {action}: {code}: {_one_line(details.get('Message', ''))}"
+    message = f"cannot {purpose}: {action}: {code}: {one_line(details.get('Message', ''))}"
     if code in _BUSY or status == 429 or status >= 500:
         return TryLater(message)
-    return Rejected(message, code)
-
-
-def _one_line(text: object) -> str:
-    return " ".join(str(text).split())
+    return Rejected(message, code, details.get("Message", ""))

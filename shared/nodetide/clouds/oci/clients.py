@@ -6,12 +6,10 @@ lets one throttled service stop the others. None of them is used.
 An SDK client holds its timeout and its HTTP session, so it serves one call at a time.
 """
 
-import math
 import os
-import random
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,23 +18,21 @@ import oci
 
 from nodetide.clouds.cloud_config import CloudConfig
 from nodetide.clouds.oci import wire
-from nodetide.clouds.oci.failures import SDK_ERRORS, Throttled, Unreachable, garbled, translate
+from nodetide.clouds.oci.failures import SDK_ERRORS, Throttled, garbled, translate
 from nodetide.clouds.oci.identity import Identity, sign_in
 from nodetide.clouds.oci.operations import Operation, Service
 from nodetide.clouds.oci.options import Options, read_options
 from nodetide.clouds.protocol import WRITE_SECONDS, Location
 from nodetide.model.clock import Clock
-from nodetide.model.errors import TryLater
+from nodetide.model.errors import TryLater, Unreachable
 from nodetide.model.parallel import parallel_map
+from nodetide.model.retries import Deadline, retry_read, retry_try_later
 from nodetide.version import __version__
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _CONNECT_SECONDS = 1.25
-_LONGEST_PAUSES = (0.25, 0.5, 1.0, 2.0)
-# One more try mends a connection that died while the function was frozen. Each costs a timeout.
-_TRIES_WHEN_UNREACHABLE = 2
 _SILENCE_SECONDS = 5.0
 _THROTTLED_SECONDS = 10.0
 
@@ -57,7 +53,7 @@ class Clients:
     def __init__(self, clock: Clock, options: Options) -> None:
         self.clock = clock
         self.options = options
-        self._deadline = math.inf
+        self._deadline = Deadline(clock)
         self._idle: dict[Service, list[Any]] = {}
         self._idle_lock = threading.Lock()
         self._silent_until: dict[Service, float] = {}
@@ -78,18 +74,12 @@ class Clients:
         return sign_in(self.options)
 
     def begin(self, deadline: float) -> None:
-        self._deadline = deadline
+        self._deadline.at = deadline
         self._silent_until.clear()
 
-    @contextmanager
-    def within(self, seconds: float) -> Iterator[None]:
-        """No call starts after that many seconds."""
-        whole = self._deadline
-        self._deadline = min(whole, self.clock.now() + seconds + WRITE_SECONDS)
-        try:
-            yield
-        finally:
-            self._deadline = whole
+    def within(self, seconds: float) -> AbstractContextManager[None]:
+        """Inside the block, no call starts later than so many seconds from now."""
+        return self._deadline.within(seconds + WRITE_SECONDS)
 
     def side_by_side(self, read: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """The results in the items' order."""
@@ -97,7 +87,7 @@ class Clients:
 
     def attempt(self, call: Call, seconds: float = WRITE_SECONDS, /, **parameters: Any) -> Any:
         """One try, which is all that a write gets. It times out within `seconds`."""
-        if self.clock.now() + seconds > self._deadline:
+        if not self._deadline.allows(seconds):
             raise TryLater(f"cannot {call.purpose}: too little of this invocation is left")
         try:
             with self._client(call.operation.service) as client:
@@ -109,27 +99,35 @@ class Clients:
 
     def retry(self, call: Call, /, **parameters: Any) -> Any:
         """The SDK's response to a call that changes nothing. Throttled calls take turns."""
-        service, silences, pauses = call.operation.service, 0, iter(_LONGEST_PAUSES)
+        service, has_turn = call.operation.service, False
+
+        def is_silent() -> bool:
+            return self.clock.now() < self._silent_until.get(service, 0)
+
+        def read() -> Any:
+            nonlocal has_turn
+            if not has_turn and self.clock.now() < self._throttled_until.get(service, 0):
+                has_turn = turn.enter_context(self._one_at_a_time)
+            if is_silent():
+                raise Unreachable(f"cannot {call.purpose}: no answer from OCI a moment ago")
+            try:
+                return self.attempt(call, **parameters)
+            except Throttled:
+                self._throttled_until[service] = self.clock.now() + _THROTTLED_SECONDS
+                raise
+
         with ExitStack() as turn:
-            has_turn = False
-            while True:
-                if not has_turn and self.clock.now() < self._throttled_until.get(service, 0):
-                    has_turn = turn.enter_context(self._one_at_a_time)
-                if self.clock.now() < self._silent_until.get(service, 0):
-                    raise Unreachable(f"cannot {call.purpose}: no answer from OCI a moment ago")
-                try:
-                    return self.attempt(call, **parameters)
-                except TryLater as error:
-                    if isinstance(error, Throttled):
-                        self._throttled_until[service] = self.clock.now() + _THROTTLED_SECONDS
-                    silences += isinstance(error, Unreachable)
-                    if silences == _TRIES_WHEN_UNREACHABLE:
-                        self._silent_until[service] = self.clock.now() + _SILENCE_SECONDS
-                        raise
-                    pause = next(pauses, math.inf) * random.uniform(0.5, 1)
-                    if self.clock.now() + pause + WRITE_SECONDS >= self._deadline:
-                        raise
-                    self.clock.sleep(pause)
+            try:
+                return retry_read(
+                    read,
+                    self.clock,
+                    self._deadline.at - WRITE_SECONDS,
+                    retry_after=lambda error: None if is_silent() else retry_try_later(error),
+                )
+            except Unreachable:
+                if not is_silent():
+                    self._silent_until[service] = self.clock.now() + _SILENCE_SECONDS
+                raise
 
     def get(self, call: Call, kind: type[T], /, **parameters: Any) -> tuple[T, str]:
         """The resource and its etag."""

@@ -4,7 +4,8 @@ import re
 
 from oci.exceptions import ConnectTimeout, RequestException, ServiceError
 
-from nodetide.model.errors import Busy, NodetideError, Refused, TryLater
+from nodetide.model.errors import Busy, NodetideError, Refused, TryLater, Unreachable
+from nodetide.model.text import one_line
 
 # Signers that fetch their tokens also raise the HTTP library's own errors, which are OSErrors.
 SDK_ERRORS = (ServiceError, OSError, ValueError)
@@ -19,10 +20,6 @@ class Conflicting(Refused):
 
 class Throttled(TryLater):
     """The service wants fewer calls."""
-
-
-class Unreachable(TryLater):
-    """No answer from the service, so its other calls would only wait as long."""
 
 
 def translate(error: Exception, purpose: str, policy: str) -> NodetideError:
@@ -41,10 +38,6 @@ def translate(error: Exception, purpose: str, policy: str) -> NodetideError:
 
 def garbled(purpose: str, detail: object) -> TryLater:
     return TryLater(f"cannot {purpose}: the reply is cut short, or is not from OCI: {detail}")
-
-
-def one_line(text: object) -> str:
-    return " ".join(str(text).split())[:300]
 
 
 def _from_reply(error: ServiceError, purpose: str, policy: str) -> NodetideError:

@@ -6,9 +6,9 @@ from typing import Any
 
 import oci
 
-from nodetide.clouds.oci.failures import one_line
 from nodetide.clouds.oci.options import Options
 from nodetide.model.errors import Refused
+from nodetide.model.text import one_line
 
 
 @dataclass(frozen=True)
