@@ -4,9 +4,9 @@ import shlex
 import pytest
 from botocore.stub import ANY, Stubber
 
-from nodetide.cli.doctor import aws_permissions
-from nodetide.cli.doctor.aws import check_auto_mode
-from nodetide.cli.doctor.aws_account import Account
+from nodetide.cli.doctor.aws import permissions
+from nodetide.cli.doctor.aws.account import Account
+from nodetide.cli.doctor.aws.checks import check_auto_mode
 from nodetide.cli.doctor.checks import _check_scoring
 from nodetide.cli.doctor.groups import missed_tags
 from nodetide.cli.doctor.karpenter import check_karpenter
@@ -67,9 +67,9 @@ def test_it_asks_for_exactly_what_the_template_grants_everywhere_and_on_groups()
         statements = (each for each in product_statements() if is_wanted(each["Resource"]))
         return {action for each in statements for action in each["Action"]}
 
-    reads = {*aws_permissions.READS, *aws_permissions.READS_TO_REPLACE}
+    reads = {*permissions.READS, *permissions.READS_TO_REPLACE}
     assert reads == granted(lambda arn: arn == "*")
-    assert set(aws_permissions.GROUP_WRITES) == granted(lambda arn: ":autoScalingGroup:" in arn)
+    assert set(permissions.GROUP_WRITES) == granted(lambda arn: ":autoScalingGroup:" in arn)
 
 
 def test_with_nothing_in_reach_it_reports_the_cluster_and_the_cloud_and_fails(nodetide):
@@ -180,11 +180,11 @@ def test_the_stacks_role_is_judged_on_each_group(stubs):
     stack = {"StackName": "s", "CreationTime": 0, "StackStatus": "CREATE_COMPLETE"}
     described = {"Stacks": [stack | {"Outputs": outputs}]}
     stacks.add_response("describe_stacks", described, {"StackName": "nodetide-my-prod"})
-    simulated(iam, aws_permissions.READS, ["pricing:GetProducts"])
+    simulated(iam, permissions.READS, ["pricing:GetProducts"])
     arns = [UNTAGGED["AutoScalingGroupARN"]]
-    simulated(iam, aws_permissions.GROUP_WRITES, aws_permissions.GROUP_WRITES, ResourceArns=arns)
+    simulated(iam, permissions.GROUP_WRITES, permissions.GROUP_WRITES, ResourceArns=arns)
 
-    read, write = aws_permissions.check_permissions(account, "us", None, "my_prod", [UNTAGGED])
+    read, write = permissions.check_permissions(account, "us", None, "my_prod", [UNTAGGED])
 
     assert (read.status, read.message) == ("fault", f"{ROLE} may not call pricing:GetProducts")
     assert "SetDesiredCapacity" in write.message and f'"{PREFIX}my_prod"' in write.fix
@@ -195,11 +195,11 @@ def test_without_a_stack_our_own_role_is_judged_and_the_functions_tag_is_looked_
     stacks.add_client_error("describe_stacks", "ValidationError")
     role = {"Path": "/team/", "RoleName": "nodetide", "RoleId": "A" * 16, "CreateDate": 0}
     iam.add_response("get_role", {"Role": role | {"Arn": ROLE}}, {"RoleName": "nodetide"})
-    simulated(iam, aws_permissions.READS)
-    simulated(iam, aws_permissions.GROUP_WRITES, ResourceArns=ANY)
+    simulated(iam, permissions.READS)
+    simulated(iam, permissions.GROUP_WRITES, ResourceArns=ANY)
     caller = "arn:aws:sts::123456789012:assumed-role/nodetide/session"
 
-    allowed, tag = aws_permissions.check_permissions(account, caller, None, "prod", [UNTAGGED])
+    allowed, tag = permissions.check_permissions(account, caller, None, "prod", [UNTAGGED])
 
     assert (allowed.status, tag.status) == ("ok", "warning")
     assert "ExtraGroupArns" in tag.fix
@@ -215,13 +215,13 @@ def test_without_a_stack_our_own_role_is_judged_and_the_functions_tag_is_looked_
 )
 def test_replacing_nodes_needs_refreshes_and_the_images_parameter(stubs, name, arn):
     account, iam, _ = stubs
-    simulated(iam, aws_permissions.READS)
-    simulated(iam, aws_permissions.READS_TO_REPLACE, aws_permissions.READS_TO_REPLACE)
+    simulated(iam, permissions.READS)
+    simulated(iam, permissions.READS_TO_REPLACE, permissions.READS_TO_REPLACE)
     actions = ["ssm:GetParameters"]
     simulated(iam, actions, actions, ResourceArns=[f"arn:aws:ssm:{arn}"])
     images = {"ami-1", f"resolve:ssm:{name}"}
 
-    _, refreshes, image = aws_permissions.check_permissions(account, "us", ROLE, "", [], images)
+    _, refreshes, image = permissions.check_permissions(account, "us", ROLE, "", [], images)
 
     assert "DescribeInstanceRefreshes" in refreshes.message and "ImageParameterArns" in image.fix
 
@@ -230,7 +230,7 @@ def test_a_simulator_that_refuses_us_is_not_taken_for_a_pass(stubs):
     account, iam, _ = stubs
     iam.add_client_error("simulate_principal_policy", "AccessDenied")
 
-    (finding,) = aws_permissions.check_permissions(account, "us", ROLE, "", [])
+    (finding,) = permissions.check_permissions(account, "us", ROLE, "", [])
 
     assert finding.status == "warning" and "IAM was not checked" in finding.message
 

@@ -3,12 +3,12 @@ import json
 import msgspec
 import pytest
 
-from nodetide.cli.explain_text import print_node, print_request
-from nodetide.cli.reasons.nodes import explain_node
-from nodetide.cli.reasons.pods import explain_pod
-from nodetide.cli.reasons.requests import explain_request
-from nodetide.cli.reasons.subjects import Subject, find_node, find_request, parse_subject
-from nodetide.cli.terminal import new_console
+from nodetide.cli.common.terminal import new_console
+from nodetide.cli.explain.nodes import explain_node
+from nodetide.cli.explain.pods import explain_pod
+from nodetide.cli.explain.requests import explain_request
+from nodetide.cli.explain.subjects import Subject, find_node, find_request, parse_subject
+from nodetide.cli.explain.text import print_node, print_request
 from nodetide.model import keys
 from nodetide.model.nodes import NodeCondition
 from nodetide.model.resources import GIB

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from nodetide.cli import files
+from nodetide.cli.common import files
 from nodetide.model.errors import BadInput, TryLater
 
 

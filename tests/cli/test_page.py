@@ -4,8 +4,8 @@ from html.parser import HTMLParser
 
 from msgspec.structs import replace
 
-from nodetide.cli.page.plan import plan_page
-from nodetide.cli.reasons.blockers import find_blocked
+from nodetide.cli.common.blocker_costs import find_blocked
+from nodetide.cli.plan.page import plan_page
 from nodetide.model import keys
 from nodetide.planning.inventory.annotations import ForcedRecord
 from tests.cli.inquiries import PINNED, inquiry_into

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 from rich.console import Console
 
-from nodetide.cli.plan_text import describe_cost, print_plan
+from nodetide.cli.plan.text import describe_cost, print_plan
 from nodetide.model.mode import ACTIVE, Mode
 from nodetide.model.nodes import NodeChange
 from nodetide.model.plan import (

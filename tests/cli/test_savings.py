@@ -3,12 +3,12 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from nodetide.cli.page.savings import savings_page
+from nodetide.cli.common.terminal import new_console
 from nodetide.cli.savings import options, settling
 from nodetide.cli.savings import report as reporting
+from nodetide.cli.savings.page import savings_page
 from nodetide.cli.savings.report import report_on
 from nodetide.cli.savings.text import print_report
-from nodetide.cli.terminal import new_console
 from nodetide.model.errors import Refused
 from nodetide.model.groups import GroupOptions
 from nodetide.model.mode import Mode

@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from nodetide.cli.uninstalling.removal import Removal
+from nodetide.cli.uninstall.steps import Removal
 from nodetide.clouds.aws.clients import Clients
 from nodetide.clouds.aws.cloud import AwsCloud
 from nodetide.model import keys

@@ -4,9 +4,9 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from nodetide.cli.whatif.groups import add_group, sensible_types
-from nodetide.cli.whatif.replicas import Workload, find_replicas, scale
-from nodetide.cli.whatif.zones import lose_zone, names_of_zone
+from nodetide.cli.common.whatif.groups import add_group, sensible_types
+from nodetide.cli.common.whatif.replicas import Workload, find_replicas, scale
+from nodetide.cli.common.whatif.zones import lose_zone, names_of_zone
 from nodetide.cluster.kinds import KINDS
 from nodetide.model import keys
 from nodetide.model.pods import PodDisruptionBudget

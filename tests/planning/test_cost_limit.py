@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from nodetide.cli.reasons.pods import explain_pod
+from nodetide.cli.explain.pods import explain_pod
 from nodetide.model.errors import BadInput
 from nodetide.model.plan import Evict
 from nodetide.model.pods import Owner

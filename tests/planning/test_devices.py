@@ -3,10 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
+from nodetide.cli.common.whatif.groups import add_group
 from nodetide.cli.doctor.devices import check_devices
-from nodetide.cli.reasons.nodes import explain_node
+from nodetide.cli.explain.nodes import explain_node
 from nodetide.cli.savings.settling import settle
-from nodetide.cli.whatif.groups import add_group
 from nodetide.model.devices import PodClaim
 from nodetide.model.pods import Pod, PodShape
 from nodetide.model.requests import PodSet, ProvisioningRequest

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from nodetide.cli.reasons.nodes import explain_node
+from nodetide.cli.explain.nodes import explain_node
 from nodetide.settings import parse_settings
 from tests.cli.inquiries import inquiry_into
 from tests.planning.builders import grown, machine, node_codes, shape, spread

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from nodetide.cli.messages import describe, one_line
+from nodetide.cli.common.messages import describe, one_line
 from nodetide.cluster.administration import Administration
 from nodetide.cluster.api import Api
 from nodetide.cluster.connection import Connection

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from nodetide.cli.wording import some
+from nodetide.cli.common.wording import some
 from nodetide.model import keys
 from nodetide.model.errors import BadInput, Refused
 from nodetide.model.nodes import Node

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import msgspec
 
-from nodetide.cli.messages import one_line
-from nodetide.cli.reasons.nodes import explain_node
-from nodetide.cli.reasons.pods import explain_pod
-from nodetide.cli.wording import dollars
+from nodetide.cli.common.messages import one_line
+from nodetide.cli.common.wording import dollars
+from nodetide.cli.explain.nodes import explain_node
+from nodetide.cli.explain.pods import explain_pod
 from nodetide.cluster.api import Api, translating
 from nodetide.cluster.failures import Call
 from nodetide.model.durations import format_duration

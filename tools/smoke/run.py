@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
-from nodetide.cli.reasons.nodes import explain_node
-from nodetide.cli.wording import some
+from nodetide.cli.common.wording import some
+from nodetide.cli.explain.nodes import explain_node
 from nodetide.model.clock import Clock
 from nodetide.model.durations import format_duration
 from nodetide.model.errors import TryLater

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from importlib import import_module
 
 from nodetide.cli.arguments import parse_command_line
-from nodetide.cli.messages import describe, tell
+from nodetide.cli.common.messages import describe, tell
 from nodetide.model.errors import BadInput
 from nodetide.model.text import shortened
 

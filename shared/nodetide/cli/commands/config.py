@@ -5,8 +5,8 @@ from itertools import islice
 import msgspec
 from rich.console import Console
 
-from nodetide.cli import files
-from nodetide.cli.terminal import new_console, print_heading, print_line, print_table
+from nodetide.cli.common import files
+from nodetide.cli.common.terminal import new_console, print_heading, print_line, print_table
 from nodetide.clouds.oci.ocids import is_display_name, is_pool, not_a_pool
 from nodetide.model.windows import Span, format_moment
 from nodetide.runtime.wiring import load_settings

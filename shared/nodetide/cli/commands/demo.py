@@ -3,9 +3,9 @@
 import logging
 from argparse import Namespace
 
+from nodetide.cli.common.messages import logging_to_stderr
+from nodetide.cli.common.terminal import new_console
 from nodetide.cli.demo.week import run_demo
-from nodetide.cli.messages import logging_to_stderr
-from nodetide.cli.terminal import new_console
 
 
 def execute(options: Namespace) -> None:

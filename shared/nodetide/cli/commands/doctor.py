@@ -4,12 +4,12 @@ from argparse import Namespace
 import msgspec
 from rich.console import Console
 
-from nodetide.cli import files
+from nodetide.cli.common import files
+from nodetide.cli.common.messages import one_line
+from nodetide.cli.common.pass_input import as_deployed
+from nodetide.cli.common.terminal import new_console, print_line
 from nodetide.cli.doctor.checks import examine
 from nodetide.cli.doctor.findings import Finding
-from nodetide.cli.messages import one_line
-from nodetide.cli.readings import as_deployed
-from nodetide.cli.terminal import new_console, print_line
 from nodetide.model.errors import BadInput, NodetideError
 from nodetide.model.text import count_of
 from nodetide.runtime.output import VERSION

@@ -2,15 +2,14 @@ from argparse import Namespace
 
 import msgspec
 
-from nodetide.cli import files
-from nodetide.cli.explain_text import print_buffer, print_node, print_pod, print_request
-from nodetide.cli.plan_text import print_mode
-from nodetide.cli.readings import reading_for
-from nodetide.cli.reasons.buffers import BufferExplanation, explain_buffer
-from nodetide.cli.reasons.nodes import NodeExplanation, explain_node
-from nodetide.cli.reasons.pods import PodExplanation, explain_pod
-from nodetide.cli.reasons.requests import RequestExplanation, explain_request
-from nodetide.cli.reasons.subjects import (
+from nodetide.cli.common import files
+from nodetide.cli.common.pass_input import reading_for
+from nodetide.cli.common.terminal import new_console
+from nodetide.cli.explain.buffers import BufferExplanation, explain_buffer
+from nodetide.cli.explain.nodes import NodeExplanation, explain_node
+from nodetide.cli.explain.pods import PodExplanation, explain_pod
+from nodetide.cli.explain.requests import RequestExplanation, explain_request
+from nodetide.cli.explain.subjects import (
     Subject,
     find_buffer,
     find_node,
@@ -18,7 +17,8 @@ from nodetide.cli.reasons.subjects import (
     find_request,
     parse_subject,
 )
-from nodetide.cli.terminal import new_console
+from nodetide.cli.explain.text import print_buffer, print_node, print_pod, print_request
+from nodetide.cli.plan.text import print_mode
 from nodetide.planning import Decision
 from nodetide.runtime.output import VERSION
 

@@ -3,11 +3,11 @@ from argparse import Namespace
 
 import msgspec
 
-from nodetide.cli import files
-from nodetide.cli.controls import seconds_of
-from nodetide.cli.installations import installation_for
-from nodetide.cli.messages import tell
-from nodetide.cli.terminal import new_console, print_table
+from nodetide.cli.common import files
+from nodetide.cli.common.controls import seconds_of
+from nodetide.cli.common.installation import installation_for
+from nodetide.cli.common.messages import tell
+from nodetide.cli.common.terminal import new_console, print_table
 from nodetide.model import keys
 from nodetide.model.errors import BadInput, NodetideError
 from nodetide.runtime.history import Entry, decode_history

@@ -3,13 +3,13 @@ from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from nodetide.cli import files
-from nodetide.cli.importing import surroundings
+from nodetide.cli.common import files
+from nodetide.cli.common.messages import logging_to_stderr, tell
+from nodetide.cli.importing import other_tools
+from nodetide.cli.importing.cut_over import switch_for
 from nodetide.cli.importing.flags import carry_over
 from nodetide.cli.importing.parameters import group_notes, parameters_file
 from nodetide.cli.importing.source import arguments_of, find_source, minor_version, workloads_in
-from nodetide.cli.importing.switching import switch_for
-from nodetide.cli.messages import logging_to_stderr, tell
 from nodetide.cluster.administration import Administration, Workload
 from nodetide.cluster.decode.cluster_autoscaler import runs_cluster_autoscaler
 from nodetide.cluster.protocol import Endpoint
@@ -57,7 +57,7 @@ def _import(options: Namespace, settings: Settings) -> bytes:
     notes = [
         *carried.notes,
         *group_notes(carried),
-        *surroundings.self_healing(source.workload),
+        *other_tools.self_healing(source.workload),
         *switch.notes,
         *([] if context else [_CONTEXT_UNKNOWN]),
         *seen,
@@ -86,10 +86,10 @@ def _read_cluster(settings: Settings) -> tuple[Sequence[Workload], list[str], En
     clock = wiring.SystemClock()
     connection = wiring.open_connection(settings, clock)
     workloads = Administration(connection, clock).workloads(_matters)
-    notes = [*surroundings.termination_handlers(workloads)]
+    notes = [*other_tools.termination_handlers(workloads)]
     return workloads, notes, connection.endpoint
 
 
 def _matters(workload: Workload) -> bool:
     is_autoscaler = any(map(runs_cluster_autoscaler, workload.containers))
-    return is_autoscaler or surroundings.runs_termination_handler(workload)
+    return is_autoscaler or other_tools.runs_termination_handler(workload)

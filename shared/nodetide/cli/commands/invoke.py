@@ -1,9 +1,9 @@
 import json
 from argparse import Namespace
 
-from nodetide.cli import files
-from nodetide.cli.messages import logging_to_stderr
-from nodetide.cli.platforms import Function, Lambda, OciFunctions, Platform
+from nodetide.cli.common import files
+from nodetide.cli.common.messages import logging_to_stderr
+from nodetide.cli.invoke.platforms import Function, Lambda, OciFunctions, Platform
 from nodetide.model.errors import BadInput, NodetideError
 from nodetide.model.notices import Notice
 from nodetide.model.text import count_of

@@ -3,9 +3,9 @@ import shlex
 from argparse import Namespace
 from collections.abc import Mapping
 
-from nodetide.cli.controls import control_for
-from nodetide.cli.messages import tell
-from nodetide.cli.pauses import describe, display_names, keys_of, without
+from nodetide.cli.common.controls import control_for
+from nodetide.cli.common.messages import tell
+from nodetide.cli.common.pauses import describe, display_names, keys_of, without
 from nodetide.model import keys
 from nodetide.model.controls import LONGEST_REASON, MOST_PAUSES, Pause, parse_pauses, pause_entries
 from nodetide.model.errors import BadInput, Refused

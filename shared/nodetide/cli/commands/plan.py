@@ -1,12 +1,12 @@
 import sys
 from argparse import Namespace
 
-from nodetide.cli import files
-from nodetide.cli.page.plan import plan_page
-from nodetide.cli.plan_text import print_plan
-from nodetide.cli.readings import what_if_for
-from nodetide.cli.terminal import new_console
-from nodetide.cli.whatif.output import print_questions, questions_section
+from nodetide.cli.common import files
+from nodetide.cli.common.pass_input import what_if_for
+from nodetide.cli.common.terminal import new_console
+from nodetide.cli.common.whatif.output import print_questions, questions_section
+from nodetide.cli.plan.page import plan_page
+from nodetide.cli.plan.text import print_plan
 from nodetide.model.errors import BadInput
 from nodetide.runtime.output import plan_json
 

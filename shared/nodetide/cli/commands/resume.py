@@ -1,9 +1,9 @@
 from argparse import Namespace
 from collections.abc import Mapping
 
-from nodetide.cli.controls import control_for
-from nodetide.cli.messages import tell
-from nodetide.cli.pauses import describe, display_names, without
+from nodetide.cli.common.controls import control_for
+from nodetide.cli.common.messages import tell
+from nodetide.cli.common.pauses import describe, display_names, without
 from nodetide.model import keys
 from nodetide.model.controls import Pause
 from nodetide.model.groups import resolve_group

@@ -4,7 +4,7 @@ from argparse import Namespace
 from typing import NoReturn
 
 from nodetide.api import run_once
-from nodetide.cli.messages import describe, log, logging_to_stderr
+from nodetide.cli.common.messages import describe, log, logging_to_stderr
 from nodetide.model.errors import Conflict, NodetideError, TryLater
 from nodetide.model.text import count_of
 from nodetide.runtime import wiring

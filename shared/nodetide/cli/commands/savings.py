@@ -3,12 +3,12 @@ from argparse import Namespace
 
 import msgspec
 
-from nodetide.cli import files
-from nodetide.cli.page.savings import savings_page
-from nodetide.cli.readings import what_if_for
+from nodetide.cli.common import files
+from nodetide.cli.common.pass_input import what_if_for
+from nodetide.cli.common.terminal import new_console
+from nodetide.cli.savings.page import savings_page
 from nodetide.cli.savings.report import report_on
 from nodetide.cli.savings.text import print_report
-from nodetide.cli.terminal import new_console
 from nodetide.model.errors import BadInput
 
 

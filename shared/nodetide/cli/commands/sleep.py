@@ -1,7 +1,7 @@
 from argparse import Namespace
 
-from nodetide.cli.controls import control_for
-from nodetide.cli.pauses import describe_groups, paused_groups
+from nodetide.cli.common.controls import control_for
+from nodetide.cli.common.pauses import describe_groups, paused_groups
 from nodetide.model import keys
 from nodetide.model.controls import Wake, format_time
 

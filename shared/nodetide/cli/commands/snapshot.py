@@ -1,9 +1,9 @@
 import sys
 from argparse import Namespace
 
-from nodetide.cli import files
-from nodetide.cli.messages import tell
-from nodetide.cli.readings import as_deployed
+from nodetide.cli.common import files
+from nodetide.cli.common.messages import tell
+from nodetide.cli.common.pass_input import as_deployed
 from nodetide.model.errors import BadInput
 from nodetide.runtime import snapshot
 

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from nodetide.cli import files
-from nodetide.cli.installations import installation_for
-from nodetide.cli.pauses import is_each_group_paused
-from nodetide.cli.status_text import age, print_last_pass
-from nodetide.cli.terminal import new_console, print_line
+from nodetide.cli.common import files
+from nodetide.cli.common.installation import installation_for
+from nodetide.cli.common.pauses import is_each_group_paused
+from nodetide.cli.common.terminal import new_console, print_line
+from nodetide.cli.status.text import age, print_last_pass
 from nodetide.cluster.protocol import Lease
 from nodetide.model.errors import Refused
 from nodetide.runtime.installation import Installation

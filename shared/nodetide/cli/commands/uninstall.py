@@ -1,10 +1,10 @@
 from argparse import Namespace
 from functools import partial
 
-from nodetide.cli.messages import tell
-from nodetide.cli.readings import as_deployed
-from nodetide.cli.terminal import new_console, print_line
-from nodetide.cli.uninstalling.removal import Removal
+from nodetide.cli.common.messages import tell
+from nodetide.cli.common.pass_input import as_deployed
+from nodetide.cli.common.terminal import new_console, print_line
+from nodetide.cli.uninstall.steps import Removal
 from nodetide.cluster.administration import Administration
 from nodetide.cluster.live import LiveCluster
 from nodetide.runtime import wiring

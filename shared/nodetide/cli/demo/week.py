@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 from rich.console import Console
 
-from nodetide.cli.plan_text import print_actions
-from nodetide.cli.terminal import print_heading, print_line, print_table
-from nodetide.cli.wording import some
+from nodetide.cli.common.terminal import print_heading, print_line, print_table
+from nodetide.cli.common.wording import some
+from nodetide.cli.plan.text import print_actions
 from nodetide.model.plan import Action, Grow, MarkNode
 from nodetide.model.text import count_of
 from nodetide.runtime.results import PassResult

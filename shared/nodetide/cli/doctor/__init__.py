@@ -1,1 +1,1 @@
-"""Checks of a set-up, each with how to mend what it finds. None of them writes."""
+"""Checks of an installation, each with a fix for what it finds. None of them writes."""

@@ -3,14 +3,14 @@
 from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
+from nodetide.cli.common.wording import some
 from nodetide.cli.doctor.cluster import check_access, check_buffer_flags
 from nodetide.cli.doctor.controls import check_pauses, check_webhooks
 from nodetide.cli.doctor.devices import check_devices
 from nodetide.cli.doctor.findings import Finding, fault, ok, warning
+from nodetide.cli.doctor.flags import check_in_cluster, check_prices
 from nodetide.cli.doctor.groups import check_fleet
 from nodetide.cli.doctor.karpenter import check_karpenter
-from nodetide.cli.doctor.named import check_in_cluster, check_prices
-from nodetide.cli.wording import some
 from nodetide.cluster.administration import Administration
 from nodetide.cluster.live import LiveCluster
 from nodetide.model import keys
@@ -165,7 +165,7 @@ def _checks_for(settings: Settings, clock: Clock, role: str | None) -> CloudChec
         from nodetide.cli.doctor.oci import OciChecks
 
         return OciChecks(settings, clock)
-    from nodetide.cli.doctor.aws import AwsChecks
+    from nodetide.cli.doctor.aws.checks import AwsChecks
 
     return AwsChecks(settings, clock, role)
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from nodetide.cli.common.wording import grouped
 from nodetide.cli.doctor.findings import Finding, fault, ok, warning
-from nodetide.cli.wording import grouped
 from nodetide.cluster.administration import Administration, User
 from nodetide.cluster.failures import Call
 from nodetide.cluster.permissions import GROUP, POD_POLICY, needed_calls, patches_pods

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from nodetide.cli.common.wording import some
 from nodetide.cli.doctor.findings import Finding, ok, warning
-from nodetide.cli.wording import some
 from nodetide.model.devices import ClaimSpec, DeviceRequest
 from nodetide.model.keys import DEVICES_TAG
 from nodetide.model.resources import gpu_count

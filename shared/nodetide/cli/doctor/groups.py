@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from difflib import SequenceMatcher
 
+from nodetide.cli.common.wording import some
 from nodetide.cli.doctor.findings import Finding, fault, ok, warning
-from nodetide.cli.wording import some
 from nodetide.model.groups import Fleet, Group
 from nodetide.model.resources import CPU, MEMORY
 from nodetide.model.text import count_of

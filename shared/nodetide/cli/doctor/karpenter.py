@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from nodetide.cli.common.wording import grouped, some
 from nodetide.cli.doctor.findings import Finding, ok, warning
-from nodetide.cli.wording import grouped, some
 from nodetide.model.groups import Fleet
 from nodetide.model.nodes import Node, NodeShape
 from nodetide.model.pods import Pod

@@ -1,1 +1,1 @@
-"""From Cluster Autoscaler's workload to the parameters of `make deploy`."""
+"""`nodetide import`: turns Cluster Autoscaler's workload into the parameters of `make deploy`."""

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import yaml
 
+from nodetide.cli.common.messages import one_line
 from nodetide.cli.importing.flags import ImportedFlags
 from nodetide.cli.importing.source import Source
-from nodetide.cli.messages import one_line
 from nodetide.settings import Settings
 from nodetide.settings.inputs import ARGUMENTS
 

@@ -1,1 +1,1 @@
-"""What `nodetide savings` reports, worked out by running the decision forward."""
+"""Forecasts what the nodes could cost, by running the decision forward on a simulated cluster."""

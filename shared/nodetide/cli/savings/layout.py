@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from nodetide.cli.common.wording import dollars, grouped, monthly, some
 from nodetide.cli.savings.options import Option
 from nodetide.cli.savings.report import Report
-from nodetide.cli.wording import dollars, grouped, monthly, some
 from nodetide.model.text import count_of
 from nodetide.settings.published import name_in
 

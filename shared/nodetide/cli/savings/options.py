@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nodetide.cli.reasons.node_blockers import node_blockers, pods_that_keep
+from nodetide.cli.common.blockers import node_blockers, pods_that_keep
 from nodetide.cli.savings.cluster import SimulatedCluster
-from nodetide.cli.savings.groups import Candidates, with_group
+from nodetide.cli.savings.new_groups import Candidates, with_group
 from nodetide.cli.savings.sampling import Scale
 from nodetide.cli.savings.settling import MOST_SEARCHED, Settled, left_waiting, settle, spot_nodes
 from nodetide.model.controls import Wake

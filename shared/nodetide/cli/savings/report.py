@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nodetide.cli.reasons.blockers import Blocked, find_blocked
+from nodetide.cli.common.blocker_costs import Blocked, find_blocked
+from nodetide.cli.common.whatif.questions import Question
 from nodetide.cli.savings.cluster import waiting_pods
 from nodetide.cli.savings.namespaces import NamespaceCost, cost_by_namespace
 from nodetide.cli.savings.options import Options, Trials
 from nodetide.cli.savings.sampling import Scale, is_worth_sampling, sample, sample_size
 from nodetide.cli.savings.settling import Settled, left_waiting, settle, spot_nodes
-from nodetide.cli.whatif.questions import Question
 from nodetide.model.groups import PriceSource
 from nodetide.model.reasons import Reason
 from nodetide.model.text import count_of

@@ -2,11 +2,11 @@
 
 from rich.console import Console
 
+from nodetide.cli.common.terminal import print_heading, print_line, print_table
+from nodetide.cli.common.whatif.output import print_questions
+from nodetide.cli.common.wording import dollars, monthly
 from nodetide.cli.savings import layout
 from nodetide.cli.savings.report import Report
-from nodetide.cli.terminal import print_heading, print_line, print_table
-from nodetide.cli.whatif.output import print_questions
-from nodetide.cli.wording import dollars, monthly
 
 _MOST_ROWS = 10
 

@@ -1,0 +1,23 @@
+"""The way to an installation, for the commands that need only a kubeconfig."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from nodetide.cli.common.messages import logging_to_stderr
+from nodetide.cluster.protocol import Cluster
+from nodetide.model.clock import Clock
+from nodetide.runtime import wiring
+from nodetide.runtime.installation import Installation, find_installation
+from nodetide.settings import Settings
+
+
+@contextmanager
+def installation_for(options: Namespace) -> Iterator[tuple[Installation, Cluster, Settings, Clock]]:
+    settings, clock = wiring.load_settings(options.flags), wiring.SystemClock()
+    with logging_to_stderr(settings.v):
+        cluster = wiring.open_cluster(settings, clock, announced=True)
+        try:
+            yield find_installation(cluster, settings), cluster, settings, clock
+        finally:
+            cluster.end()

@@ -1,0 +1,1 @@
+"""Builds the self-contained web pages of `-o html`."""

@@ -1,0 +1,53 @@
+"""The settings of the deployed function, and what a pass would read, live or from a snapshot."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from nodetide.cli.common import files
+from nodetide.cli.common.messages import logging_to_stderr
+from nodetide.cli.common.whatif.questions import Question, read_options, suppose
+from nodetide.runtime import published_flags, snapshot, wiring
+from nodetide.runtime.autoscaler import Autoscaler
+from nodetide.runtime.results import PassInput
+from nodetide.settings import Settings, inputs, parse_settings
+from nodetide.settings.parsing import read_flags
+
+
+class WhatIf(NamedTuple):
+    real: PassInput
+    supposed: PassInput
+    """As the what-if options change it."""
+    questions: list[Question]
+    live: Autoscaler | None
+
+
+@contextmanager
+def as_deployed(options: Namespace, *, despite_outage: bool = False) -> Iterator[Settings]:
+    """The published flags and then the user's, with logs on standard error meanwhile."""
+    words = wiring.own_arguments(options.flags)
+    with logging_to_stderr(read_flags(words).get("v", 0)):
+        yield published_flags.resolve(words, despite_outage=despite_outage).announced()
+
+
+@contextmanager
+def reading_for(options: Namespace) -> Iterator[PassInput]:
+    with what_if_for(options) as found:
+        yield found.real
+
+
+@contextmanager
+def what_if_for(options: Namespace) -> Iterator[WhatIf]:
+    asked = read_options(options)
+    if options.snapshot is None:
+        with as_deployed(options) as settings:
+            autoscaler = wiring.connect(settings)
+            reading = autoscaler.read()
+            yield WhatIf(reading, *suppose(reading, asked, autoscaler), autoscaler)
+    else:
+        with logging_to_stderr(parse_settings(options.flags).v):
+            data = files.read(options.snapshot, inputs.SNAPSHOT)
+            name = files.name_of(options.snapshot)
+            reading = snapshot.reading_from(data, options.flags, name)
+            yield WhatIf(reading, *suppose(reading, asked), None)

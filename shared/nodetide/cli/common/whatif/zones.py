@@ -1,0 +1,181 @@
+"""--lose-zone: the cluster without a zone's nodes, and with no way to launch any there."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from nodetide.cli.common.whatif.pods import budgets_without, is_stateful, waiting_copies
+from nodetide.model import keys
+from nodetide.model.errors import BadInput
+from nodetide.model.groups import Group
+from nodetide.model.nodes import Node
+from nodetide.model.plan import PodVerdict
+from nodetide.model.pods import Pod
+from nodetide.model.reasons import ReasonCode
+from nodetide.model.selectors import NO_SCHEDULE, Taint
+from nodetide.model.state import State
+from nodetide.model.world import ClusterView, World
+from nodetide.planning import build_inventory, learn_shapes, zonal_volumes
+from nodetide.runtime.results import PassInput
+
+_SERVED = (
+    ReasonCode.FITS,
+    ReasonCode.SCALE_UP,
+    ReasonCode.NODE_ON_ITS_WAY,
+    ReasonCode.NEXT_ROUND,
+    ReasonCode.TRIAL,
+)
+_UNREACHABLE = (
+    Taint("node.kubernetes.io/unreachable", "", NO_SCHEDULE),
+    Taint("node.kubernetes.io/unreachable", "", "NoExecute"),
+)
+
+
+class LostPod(Struct, frozen=True):
+    pod: str
+    why: str
+    until_nodes_are_deleted: bool = False
+
+
+class Loss(Struct, frozen=True):
+    names: Collection[str]
+    """All that the zone goes by."""
+    nodes: Sequence[Node]
+    pods: Sequence[Pod]
+    """Those that were at work there."""
+
+
+def names_of_zone(world: World, zone: str) -> set[str]:
+    """Its name, and its id on AWS. OCI's console puts the tenancy's prefix before the name."""
+    zones = [each for group in world.fleet.groups for each in group.zones]
+    spellings = [
+        {each.name, *(value for key, value in each.labels.items() if key.endswith("/zone-id"))}
+        for each in zones
+    ]
+    of_nodes = {_zone_of(node) for node in world.cluster.nodes} - {""}
+    for names in (*spellings, *({each} for each in sorted(of_nodes))):
+        if zone.rpartition(":")[2].lower() in map(str.lower, names):
+            return names
+    known = sorted({each.name for each in zones} | of_nodes.difference(*spellings))
+    raise BadInput(f"no group or node is in {zone}; the zones are {', '.join(known) or 'unknown'}")
+
+
+def lose_zone(reading: PassInput, names: Collection[str]) -> tuple[PassInput, Loss]:
+    world, view = reading.world, reading.world.cluster
+    ended = {i.id for g in world.fleet.groups for i in g.size.instances if i.zone in names} - {""}
+    lost = {n.name for n in view.nodes if _zone_of(n) in names or n.instance_id in ended}
+    nodes = [node for node in view.nodes if node.name in lost]
+    gone = [pod for pod in view.pods if pod.node_name in lost]
+    work = [pod for pod in gone if _is_missed(pod)]
+    recreated, storage = waiting_copies(
+        reading, ((pod, pod.name) for pod in work if not _why_not_recreated(pod, view))
+    )
+    others = (
+        replace(pod, nominated_node=None) if pod.nominated_node in lost else pod
+        for pod in view.pods
+        if pod.node_name not in lost
+    )
+    claims = {
+        key: replace(claim, selected_node="") if claim.selected_node in lost else claim
+        for key, claim in storage.claims.items()
+    }
+    attachments = tuple(each for each in storage.attachments if each.node_name not in lost)
+    view = replace(
+        view,
+        nodes=[node for node in view.nodes if node.name not in lost],
+        pods=[*others, *recreated],
+        storage=replace(storage, claims=claims, attachments=attachments),
+        devices=view.devices.without_consumers({pod.uid for pod in gone}),
+        budgets=budgets_without(view.budgets, gone, scaled=False),
+    )
+    fleet = replace(world.fleet, groups=tuple(_without(each, names) for each in world.fleet.groups))
+    world = replace(world, cluster=view, fleet=fleet)
+    changed = replace(reading, world=world, state=_state_after(reading, names))
+    return changed, Loss(names, nodes, work)
+
+
+def before_deletion(reading: PassInput, losses: Iterable[Loss]) -> PassInput:
+    """With the lost Nodes still there. They count in topology spreads, and as unready."""
+    view = reading.world.cluster
+    silent = [
+        Node(
+            node.name,
+            replace(node.shape, taints=(*node.shape.taints, *_UNREACHABLE)),
+            provider_id=f"what-if/{node.name}",
+            ready=False,
+            created_at=node.created_at,
+            silent_since=reading.at,
+        )
+        for loss in losses
+        for node in loss.nodes
+    ]
+    view = replace(view, nodes=[*view.nodes, *silent])
+    return replace(reading, world=replace(reading.world, cluster=view))
+
+
+def lost_pods(
+    loss: Loss, view: ClusterView, verdicts: Sequence[PodVerdict], earlier: Sequence[PodVerdict]
+) -> Iterator[LostPod]:
+    """Those that no controller recreates, or that a plan finds no node for.
+
+    The `earlier` verdicts are from before the Nodes are deleted.
+    """
+    unserved, at_first = (
+        {each.pod: each for each in plan if each.reason.code not in _SERVED}
+        for plan in (verdicts, earlier)
+    )
+    for pod in sorted(loss.pods, key=lambda pod: pod.key):
+        if why := _why_not_recreated(pod, view):
+            yield LostPod(pod.key, why)
+        elif verdict := unserved.get(pod.key):
+            volumes = zonal_volumes(pod, view.storage)
+            held = next((str(each) for each in volumes if each.zones <= set(loss.names)), None)
+            yield LostPod(pod.key, held or _causes(verdict))
+        elif verdict := at_first.get(pod.key):
+            why = f"until the zone's Nodes are deleted, {_causes(verdict)}"
+            yield LostPod(pod.key, why, until_nodes_are_deleted=True)
+
+
+def _causes(verdict: PodVerdict) -> str:
+    causes = "; ".join(f"{group}: {cause}" for group, cause in verdict.groups.items())
+    return causes or verdict.reason.message
+
+
+def _zone_of(node: Node) -> str:
+    return node.shape.labels.get(keys.ZONE) or node.shape.labels.get(keys.LEGACY_ZONE, "")
+
+
+def _is_missed(pod: Pod) -> bool:
+    is_replaced = pod.released or (pod.deleted_at is not None and not is_stateful(pod))
+    return not (pod.finished or pod.is_daemon or pod.is_mirror or is_replaced)
+
+
+def _why_not_recreated(pod: Pod, view: ClusterView) -> str | None:
+    if pod.owner is None:
+        return "it has no controller"
+    job = view.jobs.get(pod.owner.uid)
+    return "its Job has no retry left" if job and job.retries_for(pod) == 0 else None
+
+
+def _without(group: Group, names: Collection[str]) -> Group:
+    """Its size falls with its instances, so that the plan shows what must be launched instead."""
+    size = group.size
+    zones = tuple(zone for zone in group.zones if zone.name not in names)
+    left = replace(size, instances=tuple(i for i in size.instances if i.zone not in names))
+    if group.zones and not zones:
+        size = replace(left, minimum=0, target=left.delivered)
+        return replace(group, size=size, growth_hold=f"zone {group.zones[0].name} is lost")
+    target = max(size.target - size.delivered + left.delivered, min(size.minimum, size.target))
+    return replace(group, zones=zones, size=replace(left, target=target))
+
+
+def _state_after(reading: PassInput, names: Collection[str]) -> State:
+    """What the lost nodes showed of their groups is kept, and those groups' orders are not."""
+    inventory = build_inventory(reading.world, reading.state, reading.settings, reading.at)
+    states = dict(reading.state.groups)
+    for group in inventory.groups:
+        if any(zone.name in names for zone in group.cloud.zones):
+            learn_shapes(group, reading.world.cluster)
+            states[group.id] = replace(group.state, order=None, awaited=None)
+    return replace(reading.state, groups=states)

@@ -1,0 +1,1 @@
+"""The checks that are specific to AWS."""

@@ -1,0 +1,1 @@
+"""Explains one object. A plan gives only the first reason that applies; this finds all of them."""

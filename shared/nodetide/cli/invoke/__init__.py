@@ -1,0 +1,1 @@
+"""Calls a function with an event, as its cloud's platform would."""

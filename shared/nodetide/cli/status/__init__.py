@@ -1,0 +1,1 @@
+"""Judges and shows whether nodetide is working, from the status that it publishes."""

@@ -1,0 +1,1 @@
+"""Removes what nodetide has added to a cluster and its groups, and nothing else."""

@@ -1,1 +1,0 @@
-"""What-if questions: each changes what a pass read, before the real decision."""
