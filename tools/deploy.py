@@ -7,8 +7,8 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from nodetide.clouds.aws.clients import Clients
-from nodetide.clouds.aws.eks_access import cluster_access
+from nodetide.clouds.aws.api.clients import Clients
+from nodetide.clouds.aws.cluster_access import cluster_access
 from nodetide.model.errors import BadInput, Refused
 from nodetide.runtime.wiring import SystemClock
 from tools import closing_tick, parameters, preflight, rbac

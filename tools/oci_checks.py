@@ -6,9 +6,9 @@ from typing import Any
 import oci
 from msgspec.structs import replace
 
+from nodetide.clouds.oci.api.identity import full_region_name
+from nodetide.clouds.oci.api.ocids import kind_of
 from nodetide.clouds.oci.cloud import OciCloud
-from nodetide.clouds.oci.identity import full_region_name
-from nodetide.clouds.oci.ocids import kind_of
 from nodetide.model.errors import BadInput, Refused
 from nodetide.settings import Settings
 from tools.oci_network import Network

@@ -13,7 +13,7 @@ from typing import Any
 
 import oci
 
-from nodetide.clouds.oci.oke_access import cluster_access
+from nodetide.clouds.oci.cluster_access import cluster_access
 from nodetide.model.errors import BadInput, Refused
 from nodetide.settings import Settings
 from nodetide.version import __version__

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import oci
 
-from nodetide.clouds.oci.ocids import kind_of
+from nodetide.clouds.oci.api.ocids import kind_of
 from nodetide.model.errors import BadInput, Refused
 from tools.oci_stack import OciStack
 

@@ -14,10 +14,10 @@ from typing import Any, Self
 
 import oci
 
-from nodetide.clouds.oci.clients import Clients
-from nodetide.clouds.oci.failures import SDK_ERRORS, translate
-from nodetide.clouds.oci.ocids import kind_of
-from nodetide.clouds.oci.options import read_options
+from nodetide.clouds.oci.api.clients import Clients
+from nodetide.clouds.oci.api.config import read_options
+from nodetide.clouds.oci.api.failures import SDK_ERRORS, translate
+from nodetide.clouds.oci.api.ocids import kind_of
 from nodetide.model.errors import BadInput, Refused
 from nodetide.runtime.wiring import SystemClock
 from tools import binaries

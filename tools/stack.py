@@ -11,7 +11,7 @@ from typing import Self
 import boto3
 from botocore.exceptions import BotoCoreError, ClientError
 
-from nodetide.clouds.aws.clients import new_session
+from nodetide.clouds.aws.api.clients import new_session
 from nodetide.model.errors import BadInput, NodetideError
 
 

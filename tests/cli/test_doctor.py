@@ -10,7 +10,7 @@ from nodetide.cli.doctor.aws.checks import check_auto_mode
 from nodetide.cli.doctor.checks import _check_scoring
 from nodetide.cli.doctor.groups import missed_tags
 from nodetide.cli.doctor.karpenter import check_karpenter
-from nodetide.clouds.aws.clients import new_session
+from nodetide.clouds.aws.api.clients import new_session
 from nodetide.cluster.permissions import needed_calls
 from nodetide.model.groups import Fleet
 from nodetide.model.pods import PodShape

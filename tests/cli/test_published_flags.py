@@ -3,7 +3,7 @@ import json
 import pytest
 
 import nodetide as api
-from nodetide.clouds.aws.clients import new_session
+from nodetide.clouds.aws.api.clients import new_session
 from nodetide.model.errors import TryLater
 from nodetide.runtime import wiring
 from nodetide.runtime.published_flags import resolve

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from nodetide.cli.uninstall.steps import Removal
-from nodetide.clouds.aws.clients import Clients
+from nodetide.clouds.aws.api.clients import Clients
 from nodetide.clouds.aws.cloud import AwsCloud
 from nodetide.model import keys
 from nodetide.model.errors import Conflict, NodetideError, Refused

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from nodetide.clouds.aws.clients import Clients
+from nodetide.clouds.aws.api.clients import Clients
 from nodetide.clouds.aws.cloud import AwsCloud
 from nodetide.clouds.oci.cloud import OciCloud
 from nodetide.clouds.protocol import WRITE_SECONDS

@@ -3,7 +3,7 @@ import re
 import msgspec
 import pytest
 
-from nodetide.clouds.aws.tags import read_tags
+from nodetide.clouds.aws.templates.tags import read_tags
 from nodetide.clouds.device_tags import read_device_tags
 from nodetide.model.device_sets import DeviceSet, least_of, pools_of, sets_of
 from nodetide.model.devices import TAINTED, Device, DevicePool, Version

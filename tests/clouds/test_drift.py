@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from nodetide.clouds.aws.clients import Clients
+from nodetide.clouds.aws.api.clients import Clients
 from nodetide.clouds.aws.cloud import AwsCloud
 from nodetide.clouds.oci.cloud import OciCloud
 from nodetide.sandbox.aws.in_process import InProcessSession

@@ -16,7 +16,7 @@ from unittest import mock
 from botocore.client import BaseClient
 from botocore.session import Session
 
-from nodetide.clouds.aws.clients import Clients
+from nodetide.clouds.aws.api.clients import Clients
 
 _HAND_OVER = b"hand over"
 _STOP = b"stop"

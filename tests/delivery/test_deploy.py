@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from nodetide.clouds.aws.eks_access import cluster_access
+from nodetide.clouds.aws.cluster_access import cluster_access
 from tests.delivery.account import STACK_ROLE, Account, serving
 from tests.delivery.waiting import eventually
 from tests.support.data import ROOT

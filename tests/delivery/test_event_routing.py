@@ -5,7 +5,8 @@ import json
 import pytest
 from moto.events.models import EventPattern
 
-from nodetide.clouds.aws import events, hooks
+from nodetide.clouds.aws import events
+from nodetide.clouds.aws.groups import hooks
 from tests.delivery.stack import render
 from tests.support.data import ROOT
 

@@ -10,7 +10,7 @@ import pytest
 from botocore.config import Config
 from botocore.exceptions import EndpointConnectionError
 
-from nodetide.clouds.aws.clients import Clients
+from nodetide.clouds.aws.api.clients import Clients
 from nodetide.model.errors import TryLater
 from nodetide.sandbox.clock import SimulatedClock
 from nodetide.sandbox.embedded import EmbeddedWorld
@@ -23,7 +23,7 @@ import subprocess, sys
 
 CALL = '''
 from contextlib import suppress
-from nodetide.clouds.aws.clients import Clients
+from nodetide.clouds.aws.api.clients import Clients
 from nodetide.model.errors import TryLater
 from nodetide.sandbox.clock import SimulatedClock
 with suppress(TryLater):

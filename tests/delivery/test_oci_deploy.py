@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from nodetide.clouds.oci.oke_access import cluster_access
+from nodetide.clouds.oci.cluster_access import cluster_access
 from nodetide.sandbox.clock import SimulatedClock
 from nodetide.sandbox.oci.credentials import private_pem
 from nodetide.sandbox.oci.replies import CLUSTER, COMPARTMENT, ENDPOINT_SECURITY_GROUP, TENANCY

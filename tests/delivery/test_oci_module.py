@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from nodetide.clouds.oci import operations
+from nodetide.clouds.oci.api import operations
 from nodetide.clouds.oci.events import is_tick, parse_event
 from nodetide.runtime.reporting.metric_table import METRICS
 from tests.delivery.stack import ALARMS, render

@@ -4,7 +4,7 @@ from math import inf
 
 import pytest
 
-from nodetide.clouds.aws.clients import Clients
+from nodetide.clouds.aws.api.clients import Clients
 from nodetide.model import keys
 from nodetide.model.errors import Unreachable
 from nodetide.sandbox.aws.moto_account import AwsError

@@ -6,7 +6,7 @@ import pytest
 from nodetide.planning.provisioning.search.cheapest_packing import cheapest_mix, score
 from nodetide.planning.provisioning.search.packing import Problem
 from nodetide.planning.provisioning.search.tight_packing import tight_packing
-from nodetide.scheduling.bursts import room_by_resources
+from nodetide.scheduling.batch_simulation import room_by_resources
 
 
 def problem_of(requests, counts, free, prices, caps=10**6, headroom=None, most_nodes=1000):

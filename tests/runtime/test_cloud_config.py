@@ -1,7 +1,7 @@
 import pytest
 
-from nodetide.clouds.aws.clients import Clients
-from nodetide.clouds.aws.endpoints import endpoints_in
+from nodetide.clouds.aws.api.clients import Clients
+from nodetide.clouds.aws.api.config import endpoints_in
 from nodetide.clouds.cloud_config import CloudConfig
 from nodetide.model.errors import BadInput
 from nodetide.settings import parse_settings

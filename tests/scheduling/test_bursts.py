@@ -8,7 +8,7 @@ import pytest
 
 from nodetide.model.resources import GIB, MIB
 from nodetide.scheduling.arrays import UNLIMITED
-from nodetide.scheduling.bursts import Sizes, simulate_bursts
+from nodetide.scheduling.batch_simulation import Sizes, simulate_bursts
 from tests.scheduling.scoring import RESOURCES, SCORINGS, Host
 
 

@@ -5,7 +5,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from nodetide.scheduling.node_counts import node_counts
+from nodetide.scheduling.index.node_counts import node_counts
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from nodetide.model.keys import HOSTNAME
 from nodetide.model.nodes import Node
 from nodetide.model.scoring import Scoring
-from nodetide.scheduling import node_counts
-from nodetide.scheduling.node_rules import suits
+from nodetide.scheduling.filters.node_selection import suits
+from nodetide.scheduling.index import node_counts
 from nodetide.scheduling.simulation import NOWHERE
 from tests.scheduling.clusters import Cluster, feasible_names
 from tests.scheduling.scenes import scene

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from nodetide.clouds.aws.clients import Clients
+from nodetide.clouds.aws.api.clients import Clients
 from nodetide.clouds.aws.cloud import AwsCloud
 from nodetide.clouds.oci.cloud import OciCloud
 from nodetide.cluster.kinds import DEVICE_KINDS, KINDS

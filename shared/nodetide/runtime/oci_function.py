@@ -13,10 +13,10 @@ from typing import Any
 import msgspec
 import oci
 
+from nodetide.clouds.oci.api.config import read_options
+from nodetide.clouds.oci.api.failures import SDK_ERRORS, translate
+from nodetide.clouds.oci.api.identity import sign_in
 from nodetide.clouds.oci.events import is_tick, parse_event
-from nodetide.clouds.oci.failures import SDK_ERRORS, translate
-from nodetide.clouds.oci.identity import sign_in
-from nodetide.clouds.oci.options import read_options
 from nodetide.model.errors import BadInput, NodetideError
 from nodetide.model.text import one_line
 from nodetide.runtime import hosting

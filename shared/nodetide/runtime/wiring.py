@@ -173,9 +173,9 @@ def _open(settings: Settings, clock: Clock) -> tuple[Cloud, _FindCluster]:
 
 
 def _open_aws(settings: Settings, clock: Clock) -> tuple[Cloud, _FindCluster]:
-    from nodetide.clouds.aws.clients import Clients, new_session
+    from nodetide.clouds.aws.api.clients import Clients, new_session
+    from nodetide.clouds.aws.api.config import endpoints_in
     from nodetide.clouds.aws.cloud import AwsCloud
-    from nodetide.clouds.aws.endpoints import endpoints_in
 
     clients = Clients(
         clock, new_session(settings.region), endpoints_in(load_cloud_config(settings, clock))
@@ -186,9 +186,9 @@ def _open_aws(settings: Settings, clock: Clock) -> tuple[Cloud, _FindCluster]:
 
 def _open_oci(settings: Settings, clock: Clock) -> tuple[Cloud, _FindCluster]:
     try:
-        from nodetide.clouds.oci.clients import Clients
+        from nodetide.clouds.oci.api.clients import Clients
         from nodetide.clouds.oci.cloud import OciCloud
-        from nodetide.clouds.oci.oke_access import find_cluster
+        from nodetide.clouds.oci.cluster_access import find_cluster
     except ModuleNotFoundError as error:
         raise BadInput(f"--cloud-provider=oci needs nodetide's oci extra: {error}") from None
 

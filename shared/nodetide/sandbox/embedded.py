@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from nodetide.clouds.aws.clients import Clients
+from nodetide.clouds.aws.api.clients import Clients
 from nodetide.clouds.aws.cloud import AwsCloud
 from nodetide.clouds.aws.events import parse_event
 from nodetide.model.groups import Group, Price

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nodetide.scheduling.arrays import UNLIMITED, FloatArray, IntArray, Mask
-from nodetide.scheduling.node_table import MISSING
+from nodetide.scheduling.index.node_table import MISSING
 
 
 class Share(NamedTuple):

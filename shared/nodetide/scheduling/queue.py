@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
 from nodetide.model.pods import Pod, PodShape
-from nodetide.scheduling.shape_index import selected_keys
+from nodetide.scheduling.index.shape_index import selected_keys
 
 
 def batches(

@@ -17,17 +17,17 @@ from nodetide.model.selectors import Labels
 from nodetide.model.storage import Storage
 from nodetide.scheduling import queue
 from nodetide.scheduling.arrays import IntArray, Mask, Where
-from nodetide.scheduling.checks import Check, Refusal, check, passing
 from nodetide.scheduling.devices.filter import DeviceFilter
-from nodetide.scheduling.mounts import Mounts, has_volumes
-from nodetide.scheduling.neighbours import Domains, Neighbours, Skew
-from nodetide.scheduling.node_table import NodeTable
+from nodetide.scheduling.filters.inter_pod import Domains, Neighbours, Skew
+from nodetide.scheduling.filters.node_resources import Usage, requested
+from nodetide.scheduling.filters.result import Check, Refusal, check, passing
+from nodetide.scheduling.filters.volumes import Mounts, has_volumes
+from nodetide.scheduling.index.node_table import NodeTable
+from nodetide.scheduling.index.pod_counts import PodCounts
+from nodetide.scheduling.index.shape_index import Selection, ShapeIndex, selected_keys
 from nodetide.scheduling.placement import Share, SpreadLimit, choose, choose_one
-from nodetide.scheduling.pod_counts import PodCounts
-from nodetide.scheduling.preferences import Preferences
-from nodetide.scheduling.scoring import load_factors
-from nodetide.scheduling.shape_index import Selection, ShapeIndex, selected_keys
-from nodetide.scheduling.usage import Usage, requested
+from nodetide.scheduling.scores.preferences import Preferences
+from nodetide.scheduling.scores.resources import load_factors
 
 __all__ = ["NOWHERE", "Domains", "IntArray", "Mask", "Refusal", "Simulation"]
 

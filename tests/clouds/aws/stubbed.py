@@ -15,7 +15,7 @@ from botocore.session import Session
 from botocore.validate import validate_parameters
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 
-from nodetide.clouds.aws.clients import Clients
+from nodetide.clouds.aws.api.clients import Clients
 from nodetide.clouds.aws.cloud import AwsCloud
 from nodetide.sandbox.aws.moto_account import AwsError
 from nodetide.sandbox.clock import SimulatedClock

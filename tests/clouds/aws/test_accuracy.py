@@ -7,8 +7,8 @@ import statistics
 import pytest
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 
-from nodetide.clouds.aws.hardware import parse_hardware
-from nodetide.clouds.aws.price_estimate import estimate_price
+from nodetide.clouds.aws.templates.hardware import parse_hardware
+from nodetide.clouds.aws.templates.price_estimate import estimate_price
 from nodetide.model.resources import GIB, parse_amount
 from tests.clouds.aws.stubbed import StubbedAws, volume
 from tests.support.data import DATA, needs_data

@@ -6,10 +6,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from botocore.exceptions import ClientError
 
-from nodetide.clouds.aws.clients import Clients
+from nodetide.clouds.aws.api.clients import Clients
+from nodetide.clouds.aws.api.failures import translate
 from nodetide.clouds.aws.cloud import AwsCloud
-from nodetide.clouds.aws.eks_access import cluster_access
-from nodetide.clouds.aws.failures import translate
+from nodetide.clouds.aws.cluster_access import cluster_access
 from nodetide.model.errors import Refused, TryLater
 from nodetide.sandbox.clock import SimulatedClock
 from nodetide.settings import parse_settings

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from nodetide.clouds.aws.clients import Clients
+from nodetide.clouds.aws.api.clients import Clients
 from nodetide.clouds.aws.cloud import AwsCloud
 from nodetide.model.errors import Refused, TryLater
 from nodetide.model.selectors import Taint

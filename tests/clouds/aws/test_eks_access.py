@@ -8,7 +8,7 @@ from urllib.parse import parse_qs, parse_qsl, urlencode, urlsplit
 import pytest
 from botocore.auth import SigV4QueryAuth
 
-from nodetide.clouds.aws.eks_access import cluster_access
+from nodetide.clouds.aws.cluster_access import cluster_access
 from nodetide.model.errors import Refused, TryLater
 from nodetide.sandbox.aws.moto_account import AwsError
 from tests.clouds.aws.stubbed import StubbedAws, encoded

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodetide.clouds.aws.clients import Clients
+from nodetide.clouds.aws.api.clients import Clients
 from nodetide.clouds.aws.cloud import AwsCloud
 from nodetide.clouds.aws.events import parse_event
 from nodetide.model.errors import Refused, TryLater

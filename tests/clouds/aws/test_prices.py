@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from nodetide.clouds.aws.quotes import pricing_region
+from nodetide.clouds.aws.prices import pricing_region
 from nodetide.model.groups import Price
 from nodetide.sandbox.aws.moto_account import AwsError
 from tests.clouds.aws.stubbed import CREATED, StubbedAws, new_session

@@ -1,7 +1,7 @@
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 
-from nodetide.clouds.aws.hardware import parse_hardware
-from nodetide.clouds.aws.sizing import hardware_named
+from nodetide.clouds.aws.templates.hardware import parse_hardware
+from nodetide.clouds.aws.templates.what_if import hardware_named
 
 
 def essentials(hardware):

@@ -1,6 +1,6 @@
 import pytest
 
-from nodetide.clouds.aws.tags import read_tags
+from nodetide.clouds.aws.templates.tags import read_tags
 from nodetide.model.groups import GroupOptions
 from nodetide.model.resources import GIB
 from nodetide.model.selectors import Taint

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from nodetide.clouds.aws.kubelet import Kubelet
-from nodetide.clouds.aws.user_data import read_user_data
+from nodetide.clouds.aws.templates.user_data import read_user_data
 from nodetide.model.resources import GIB, MIB
 from nodetide.model.selectors import Taint
 from tests.clouds.aws.stubbed import encoded

@@ -13,11 +13,11 @@ import oci
 import pytest
 
 from nodetide.clouds.cloud_config import read_cloud_config
-from nodetide.clouds.oci import wire
-from nodetide.clouds.oci.clients import Clients
+from nodetide.clouds.oci.api import wire
+from nodetide.clouds.oci.api.clients import Clients
+from nodetide.clouds.oci.api.config import read_options
 from nodetide.clouds.oci.cloud import OciCloud
-from nodetide.clouds.oci.oke_access import cluster_access, find_cluster
-from nodetide.clouds.oci.options import read_options
+from nodetide.clouds.oci.cluster_access import cluster_access, find_cluster
 from nodetide.model.errors import BadInput, Refused, TryLater
 from nodetide.sandbox.oci.credentials import is_signed, private_pem
 from nodetide.sandbox.oci.pools import OciError

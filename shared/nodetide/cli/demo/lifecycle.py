@@ -30,7 +30,7 @@ def simulate_event(
 
 
 def _on_aws(kinds: set[NoticeKind]) -> tuple[SimulatedWorld, str, str]:
-    from nodetide.clouds.aws.hooks import NAMES
+    from nodetide.clouds.aws.groups.hooks import NAMES
     from nodetide.sandbox.aws.scaling_group import NO_CAPACITY
     from nodetide.sandbox.embedded import EmbeddedWorld
 

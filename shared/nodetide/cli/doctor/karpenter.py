@@ -11,7 +11,7 @@ from nodetide.model.nodes import Node, NodeShape
 from nodetide.model.pods import Pod
 from nodetide.model.world import ClusterView
 from nodetide.planning import lasting_taints
-from nodetide.scheduling.node_rules import suits
+from nodetide.scheduling.filters.node_selection import suits
 from nodetide.settings import Settings
 
 KEEP_APART = (

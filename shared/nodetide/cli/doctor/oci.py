@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from nodetide.cli.doctor.findings import Finding, ok, warning
 from nodetide.cli.doctor.groups import missed_tags
-from nodetide.clouds.oci import operations, wire
-from nodetide.clouds.oci.clients import Clients
-from nodetide.clouds.oci.instance_pools import InstancePools
-from nodetide.clouds.oci.node_pools import NodePools
-from nodetide.clouds.oci.ocids import kind_of
-from nodetide.clouds.oci.pools import is_deleted
+from nodetide.clouds.oci.api import operations, wire
+from nodetide.clouds.oci.api.clients import Clients
+from nodetide.clouds.oci.api.ocids import kind_of
+from nodetide.clouds.oci.groups.instance_pools import InstancePools
+from nodetide.clouds.oci.groups.node_pools import NodePools
+from nodetide.clouds.oci.groups.pools import is_deleted
 from nodetide.clouds.protocol import Location
 from nodetide.model.clock import Clock
 from nodetide.model.groups import Fleet, group_title

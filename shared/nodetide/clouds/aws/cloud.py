@@ -6,22 +6,22 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from nodetide.clouds.aws.catalog import Catalog
-from nodetide.clouds.aws.clients import Clients, Json
-from nodetide.clouds.aws.discovery import cluster_named_by, describe_one, discover, opts_out
-from nodetide.clouds.aws.drift import Drift
-from nodetide.clouds.aws.eks_access import cluster_access, scoring_of
-from nodetide.clouds.aws.failures import Rejected, ignoring
-from nodetide.clouds.aws.group_tags import CLUSTER_TAG, NODE_GROUP_TAG, tags_of
-from nodetide.clouds.aws.groups import read_ahead, read_group, read_pause
-from nodetide.clouds.aws.hooks import Hooks
-from nodetide.clouds.aws.instances import read_launch_times, read_terminated
-from nodetide.clouds.aws.lifecycle import read_lifecycle
-from nodetide.clouds.aws.protection import set_protection
-from nodetide.clouds.aws.quotes import Quotes
-from nodetide.clouds.aws.sizes import read_unit_weights, size_of
-from nodetide.clouds.aws.sizing import plain_machine
-from nodetide.clouds.aws.zonal_shifts import ZonalShifts
+from nodetide.clouds.aws.api.clients import Clients, Json
+from nodetide.clouds.aws.api.failures import Rejected, ignoring
+from nodetide.clouds.aws.cluster_access import cluster_access, scoring_of
+from nodetide.clouds.aws.groups.asg import CLUSTER_TAG, NODE_GROUP_TAG, tags_of
+from nodetide.clouds.aws.groups.discovery import cluster_named_by, describe_one, discover, opts_out
+from nodetide.clouds.aws.groups.drift import Drift
+from nodetide.clouds.aws.groups.hooks import Hooks
+from nodetide.clouds.aws.groups.instances import read_launch_times, read_terminated
+from nodetide.clouds.aws.groups.members import read_unit_weights, size_of
+from nodetide.clouds.aws.groups.protection import set_protection
+from nodetide.clouds.aws.groups.reading import read_ahead, read_group, read_pause
+from nodetide.clouds.aws.groups.status import read_lifecycle
+from nodetide.clouds.aws.groups.zonal_shifts import ZonalShifts
+from nodetide.clouds.aws.prices import Quotes
+from nodetide.clouds.aws.templates.catalog import Catalog
+from nodetide.clouds.aws.templates.what_if import plain_machine
 from nodetide.clouds.drift import READING_SECONDS
 from nodetide.clouds.protocol import ClusterAccess, Location
 from nodetide.model.clock import Clock

@@ -8,9 +8,9 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
-from nodetide.clouds.aws import hooks
-from nodetide.clouds.aws.activities import failure_cause, tells_of_capacity
-from nodetide.clouds.aws.clients import Json
+from nodetide.clouds.aws.api.clients import Json
+from nodetide.clouds.aws.groups import hooks
+from nodetide.clouds.aws.groups.activities import failure_cause, tells_of_capacity
 from nodetide.model.errors import BadInput
 from nodetide.model.groups import Transition
 from nodetide.model.notices import Notice, NoticeKind

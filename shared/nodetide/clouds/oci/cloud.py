@@ -5,22 +5,22 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from nodetide.clouds.drift import READING_SECONDS
-from nodetide.clouds.oci import wire
-from nodetide.clouds.oci.clients import Clients
-from nodetide.clouds.oci.discovery import Discovery
-from nodetide.clouds.oci.drift import Drift
-from nodetide.clouds.oci.failures import Conflicting
-from nodetide.clouds.oci.groups import read_group, size_of
-from nodetide.clouds.oci.hardware import Shapes
-from nodetide.clouds.oci.identity import full_region_name
-from nodetide.clouds.oci.instance_pools import InstancePools
-from nodetide.clouds.oci.instances import read_launch_times, read_terminated
-from nodetide.clouds.oci.node_pools import NodePools
-from nodetide.clouds.oci.ocids import is_pool, kind_of, not_a_pool, region_of
-from nodetide.clouds.oci.oke_access import cluster_access
-from nodetide.clouds.oci.pools import Pool, PoolApi
-from nodetide.clouds.oci.sizing import plain_machine, split_type
-from nodetide.clouds.oci.work import is_recent
+from nodetide.clouds.oci.api import wire
+from nodetide.clouds.oci.api.clients import Clients
+from nodetide.clouds.oci.api.failures import Conflicting
+from nodetide.clouds.oci.api.identity import full_region_name
+from nodetide.clouds.oci.api.ocids import is_pool, kind_of, not_a_pool, region_of
+from nodetide.clouds.oci.cluster_access import cluster_access
+from nodetide.clouds.oci.groups.discovery import Discovery
+from nodetide.clouds.oci.groups.drift import Drift
+from nodetide.clouds.oci.groups.instance_pools import InstancePools
+from nodetide.clouds.oci.groups.instances import read_launch_times, read_terminated
+from nodetide.clouds.oci.groups.node_pools import NodePools
+from nodetide.clouds.oci.groups.pools import Pool, PoolApi
+from nodetide.clouds.oci.groups.reading import read_group, size_of
+from nodetide.clouds.oci.groups.work_requests import is_recent
+from nodetide.clouds.oci.templates.hardware import Shapes
+from nodetide.clouds.oci.templates.what_if import plain_machine, split_type
 from nodetide.clouds.protocol import WRITE_SECONDS, ClusterAccess, Location
 from nodetide.model.clock import Clock
 from nodetide.model.errors import Busy, Refused, TryLater

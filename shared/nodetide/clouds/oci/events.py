@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 from msgspec import field
 
-from nodetide.clouds.oci import wire
-from nodetide.clouds.oci.ocids import kind_of
+from nodetide.clouds.oci.api import wire
+from nodetide.clouds.oci.api.ocids import kind_of
 from nodetide.model.errors import BadInput
 from nodetide.model.notices import Notice
 

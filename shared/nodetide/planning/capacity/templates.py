@@ -24,7 +24,7 @@ from nodetide.planning.groups.shapes import OWN_ZONE, common_labels
 from nodetide.planning.inventory.node_groups import NodeGroup
 from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.readiness import lasting_taints
-from nodetide.scheduling.node_rules import suits
+from nodetide.scheduling.filters.node_selection import suits
 
 NEW_NODE_OF = keys.OWN_PREFIX + "new-node-of"
 """A label of templates alone, by which they get the storage capacity of their group's nodes."""

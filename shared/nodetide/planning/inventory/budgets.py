@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from nodetide.model.pods import Pod, PodDisruptionBudget, PodShape
 from nodetide.model.reasons import Reason, ReasonCode
-from nodetide.scheduling.shape_index import SelectorIndex
+from nodetide.scheduling.index.shape_index import SelectorIndex
 
 
 class PodDisruptionBudgets:

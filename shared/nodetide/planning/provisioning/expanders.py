@@ -18,7 +18,7 @@ from nodetide.planning.provisioning.scale_up import ScaleUp
 from nodetide.planning.provisioning.search.cheapest_packing import cheapest_mix
 from nodetide.planning.provisioning.search.packing import Packing, Problem, first_fit
 from nodetide.scheduling.arrays import IntArray
-from nodetide.scheduling.node_table import MOST_ALLOCATABLE
+from nodetide.scheduling.index.node_table import MOST_ALLOCATABLE
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from nodetide.planning.capacity.templates import GroupTemplate
 from nodetide.planning.provisioning.demand import PodBatch
 from nodetide.planning.provisioning.misses import why_not_again
 from nodetide.scheduling.arrays import IntArray
-from nodetide.scheduling.checks import Refusal
+from nodetide.scheduling.filters.result import Refusal
 
 _LABEL_REFUSALS = ("node-selector", "node-affinity")
 

@@ -12,7 +12,7 @@ from nodetide.model.selectors import Labels
 from nodetide.planning.capacity.platforms import restricted
 from nodetide.planning.capacity.templates import GroupTemplate
 from nodetide.planning.provisioning.demand import PodBatch, wide_keys_of
-from nodetide.scheduling.shape_index import SelectorIndex
+from nodetide.scheduling.index.shape_index import SelectorIndex
 from nodetide.scheduling.simulation import Mask, Simulation
 
 _Terms = tuple[PodTerm, ...]

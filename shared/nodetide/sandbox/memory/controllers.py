@@ -14,7 +14,7 @@ from nodetide.sandbox.objects import (
     owner_of,
     reference_to,
 )
-from nodetide.scheduling.node_rules import suits
+from nodetide.scheduling.filters.node_selection import suits
 
 OWNER_KINDS = {
     "Deployment": "deployments",

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import oci
 
-from nodetide.clouds.oci.clients import Clients
-from nodetide.clouds.oci.identity import Identity
-from nodetide.clouds.oci.operations import Service
-from nodetide.clouds.oci.options import Options
+from nodetide.clouds.oci.api.clients import Clients
+from nodetide.clouds.oci.api.config import Options
+from nodetide.clouds.oci.api.identity import Identity
+from nodetide.clouds.oci.api.operations import Service
 from nodetide.model.clock import Clock
 from nodetide.sandbox.objects import Json
 from nodetide.sandbox.oci.credentials import private_key

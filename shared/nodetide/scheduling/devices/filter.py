@@ -14,8 +14,7 @@ from nodetide.model.nodes import Node
 from nodetide.model.pods import Pod
 from nodetide.model.selectors import NodeTerm
 from nodetide.scheduling.arrays import UNLIMITED, IntArray, Mask
-from nodetide.scheduling.checks import Check, Refusal, check, passing
-from nodetide.scheduling.devices.ledger import NO_NODE, Grant, Ledger
+from nodetide.scheduling.devices.allocations import NO_NODE, Grant, Ledger
 from nodetide.scheduling.devices.matching import (
     NO_DEVICES,
     SELECTOR_FAILS,
@@ -25,7 +24,8 @@ from nodetide.scheduling.devices.matching import (
     devices_of,
 )
 from nodetide.scheduling.devices.needs import NeedsReader
-from nodetide.scheduling.node_table import NodeTable
+from nodetide.scheduling.filters.result import Check, Refusal, check, passing
+from nodetide.scheduling.index.node_table import NodeTable
 
 MOST_CONSUMERS = 256
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from nodetide.model.devices import ClaimSpec, Device, DeviceClass, DevicePool, DeviceRequest
 from nodetide.scheduling.arrays import UNLIMITED, IntArray
-from nodetide.scheduling.checks import Refusal
 from nodetide.scheduling.devices import allocator
 from nodetide.scheduling.devices.allocator import Choice, Option, Request
-from nodetide.scheduling.node_table import NodeTable
+from nodetide.scheduling.filters.result import Refusal
+from nodetide.scheduling.index.node_table import NodeTable
 
 if TYPE_CHECKING:
     from nodetide.scheduling.devices.cel import Selector

@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from nodetide.model.devices import ClaimSpec, DeviceRequest, Devices, PodClaim
 from nodetide.model.pods import Pod
-from nodetide.scheduling.checks import Refusal
 from nodetide.scheduling.devices.matching import NO_DEVICES, UNSIMULATED
+from nodetide.scheduling.filters.result import Refusal
 
 
 class Needs(Struct, frozen=True, cache_hash=True):

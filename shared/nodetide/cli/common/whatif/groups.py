@@ -123,7 +123,7 @@ def model_group(reading: PassInput, instance_type: str, like: str | None, size: 
 def _sizing(reading: PassInput) -> _Sizing:
     cloud = "aws" if reading.settings.cloud_provider == "aws" else "oci"
     try:
-        return cast(_Sizing, import_module(f"nodetide.clouds.{cloud}.sizing"))
+        return cast(_Sizing, import_module(f"nodetide.clouds.{cloud}.templates.what_if"))
     except ModuleNotFoundError as error:
         raise BadInput(f"sizing a type needs nodetide's {cloud} extra: {error}") from None
 

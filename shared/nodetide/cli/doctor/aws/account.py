@@ -6,8 +6,8 @@ from botocore import xform_name
 from botocore.config import Config
 from botocore.session import Session
 
-from nodetide.clouds.aws.clients import Json
-from nodetide.clouds.aws.failures import SDK_ERRORS, translate
+from nodetide.clouds.aws.api.clients import Json
+from nodetide.clouds.aws.api.failures import SDK_ERRORS, translate
 
 _CONFIG = Config(connect_timeout=3, read_timeout=15, retries={"total_max_attempts": 2})
 

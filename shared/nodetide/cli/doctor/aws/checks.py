@@ -8,11 +8,11 @@ from nodetide.cli.doctor.aws.groups import check_other_scalers, check_settings, 
 from nodetide.cli.doctor.aws.permissions import check_permissions
 from nodetide.cli.doctor.findings import Finding, ok, warning
 from nodetide.cli.doctor.karpenter import KEEP_APART, is_of_auto_mode
-from nodetide.clouds.aws.catalog import Catalog
-from nodetide.clouds.aws.clients import Clients, new_session
-from nodetide.clouds.aws.drift import replaces_nodes
-from nodetide.clouds.aws.endpoints import endpoints_in
-from nodetide.clouds.aws.offers import read_choices
+from nodetide.clouds.aws.api.clients import Clients, new_session
+from nodetide.clouds.aws.api.config import endpoints_in
+from nodetide.clouds.aws.groups.drift import replaces_nodes
+from nodetide.clouds.aws.templates.catalog import Catalog
+from nodetide.clouds.aws.templates.instance_types import read_choices
 from nodetide.model.clock import Clock
 from nodetide.model.errors import NodetideError
 from nodetide.model.groups import Fleet

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from nodetide.cli.doctor.aws.account import Account
 from nodetide.cli.doctor.findings import Finding, warning
 from nodetide.cli.doctor.groups import missed_tags
-from nodetide.clouds.aws.clients import Json
-from nodetide.clouds.aws.group_tags import is_managed, tags_of
+from nodetide.clouds.aws.api.clients import Json
+from nodetide.clouds.aws.groups.asg import is_managed, tags_of
 from nodetide.model.groups import Group
 from nodetide.model.nodes import Node
 

@@ -6,10 +6,10 @@ from typing import Any
 from nodetide.cli.doctor.aws.account import Account
 from nodetide.cli.doctor.aws.groups import tagging
 from nodetide.cli.doctor.findings import Finding, fault, ok, warning
-from nodetide.clouds.aws.clients import Json
-from nodetide.clouds.aws.failures import Rejected
-from nodetide.clouds.aws.group_tags import tags_of
-from nodetide.clouds.aws.launch import ALIAS, ALIAS_PERMISSION
+from nodetide.clouds.aws.api.clients import Json
+from nodetide.clouds.aws.api.failures import Rejected
+from nodetide.clouds.aws.groups.asg import tags_of
+from nodetide.clouds.aws.templates.launch import ALIAS, ALIAS_PERMISSION
 from nodetide.model.errors import NodetideError
 
 READS = (

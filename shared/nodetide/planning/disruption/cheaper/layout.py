@@ -26,7 +26,7 @@ from nodetide.planning.inventory.pods import is_expendable
 from nodetide.planning.provisioning.demand import PodBatch
 from nodetide.planning.provisioning.priorities import priority_of
 from nodetide.scheduling.arrays import FloatArray, IntArray, Mask
-from nodetide.scheduling.scoring import Scorer
+from nodetide.scheduling.scores.resources import Scorer
 
 _MOST_CANDIDATES, _MOST_NODES, _MOST_TEMPLATES = 48, 40, 24
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nodetide.scheduling.arrays import FloatArray, IntArray, Mask
-from nodetide.scheduling.scoring import Scorer
+from nodetide.scheduling.scores.resources import Scorer
 
 NONE = -1
 """Pads a row of candidates, of templates or of pods."""

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from nodetide.scheduling.arrays import FloatArray, IntArray
-from nodetide.scheduling.bursts import Sizes, room_by_resources
+from nodetide.scheduling.batch_simulation import Sizes, room_by_resources
 
 _TRIES_BETWEEN_NODES = 50
 """The scheduler gets to the end of so short a queue before the next node is Ready."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from nodetide.planning.provisioning.search.burst import Burst
 from nodetide.scheduling.arrays import FloatArray, IntArray
-from nodetide.scheduling.bursts import simulate_bursts, work_of
+from nodetide.scheduling.batch_simulation import simulate_bursts, work_of
 
 _BREEDING_WORK = 14_000_000
 """For an effort of 1, as are the generations and the runs."""

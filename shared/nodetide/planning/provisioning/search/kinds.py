@@ -17,7 +17,7 @@ from nodetide.planning.provisioning.scale_up import ScaleUp
 from nodetide.planning.provisioning.search.burst import Burst
 from nodetide.planning.provisioning.search.cheapest_mix import Bounds
 from nodetide.scheduling.arrays import UNLIMITED, IntArray
-from nodetide.scheduling.bursts import Sizes, room_by_resources
+from nodetide.scheduling.batch_simulation import Sizes, room_by_resources
 from nodetide.settings import Settings
 
 _LEAST_PRICE = 1e-4

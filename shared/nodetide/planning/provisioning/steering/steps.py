@@ -17,7 +17,7 @@ from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.readiness import why_not_ready
 from nodetide.planning.provisioning.demand import size_of
 from nodetide.planning.provisioning.steering.reservations import Reservations, ReservedNode
-from nodetide.scheduling.node_rules import suits, untolerated
+from nodetide.scheduling.filters.node_selection import suits, untolerated
 
 _HOLD_SECONDS = 20
 """Past Ready. The rest of 30 s is for the gap between two invocations, and for a pass."""

@@ -1,0 +1,1 @@
+"""Calls to AWS: timeouts, retries, caching and errors."""

@@ -1,0 +1,1 @@
+"""Finds and reads the Auto Scaling groups and their instances."""

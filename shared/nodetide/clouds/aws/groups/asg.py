@@ -1,0 +1,34 @@
+"""The tags that say whose an Auto Scaling group is, and its switches."""
+
+from nodetide.clouds.aws.api.clients import Json
+
+CLUSTER_TAG = "eks:cluster-name"
+NODE_GROUP_TAG = "eks:nodegroup-name"
+_OWNER_TAG = "kubernetes.io/cluster/"
+
+
+def tags_of(asg: Json) -> dict[str, str]:
+    return {tag["Key"]: tag.get("Value", "") for tag in asg.get("Tags", [])}
+
+
+def tags_its_instances(asg: Json, cluster: str) -> bool:
+    """Only by the cluster's tag may the role end an instance that has left its group."""
+    passed_on = (tag["Key"] for tag in asg.get("Tags", []) if tag.get("PropagateAtLaunch"))
+    names = [key.removeprefix(_OWNER_TAG) for key in passed_on if key.startswith(_OWNER_TAG)]
+    return cluster in names if cluster else bool(names)
+
+
+def suspended(asg: Json) -> set[str]:
+    return {process["ProcessName"] for process in asg.get("SuspendedProcesses", [])}
+
+
+def reuses_instances(asg: Json) -> bool:
+    """Whether scaling in returns instances to its warm pool."""
+    policy = asg.get("WarmPoolConfiguration", {}).get("InstanceReusePolicy", {})
+    return bool(policy.get("ReuseOnScaleIn"))
+
+
+def is_managed(asg: Json) -> bool:
+    """Whether it is behind an EKS managed node group."""
+    tags = tags_of(asg)
+    return bool(tags.get(CLUSTER_TAG) and tags.get(NODE_GROUP_TAG))

@@ -1,0 +1,36 @@
+"""What EC2 knows of instances, and Auto Scaling does not list."""
+
+from collections.abc import Sequence
+
+from nodetide.clouds.aws.api.clients import Clients, Json, batches
+
+MOST_FILTER_VALUES = 200
+
+
+def describe_instances(clients: Clients, ids: Sequence[str], purpose: str) -> dict[str, Json]:
+    """By filter, since one unknown id in InstanceIds would fail the whole call."""
+    return {
+        instance["InstanceId"]: instance
+        for batch in batches(ids, MOST_FILTER_VALUES)
+        for reservation in clients.read_all(
+            "ec2:DescribeInstances",
+            purpose,
+            "Reservations",
+            Filters=[{"Name": "instance-id", "Values": batch}],
+        )
+        for instance in reservation.get("Instances", [])
+        if "InstanceId" in instance
+    }
+
+
+def read_launch_times(clients: Clients, group: str, ids: Sequence[str]) -> dict[str, float]:
+    found = describe_instances(clients, ids, f"read the launch times of group {group}")
+    return {
+        id_: each["LaunchTime"].timestamp() for id_, each in found.items() if "LaunchTime" in each
+    }
+
+
+def read_terminated(clients: Clients, ids: Sequence[str]) -> set[str]:
+    """EC2 lists a terminated instance for about an hour."""
+    found = describe_instances(clients, ids, "confirm that instances have ended")
+    return {id_ for id_, each in found.items() if each.get("State", {}).get("Name") == "terminated"}

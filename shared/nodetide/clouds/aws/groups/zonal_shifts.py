@@ -1,0 +1,60 @@
+"""Zonal shifts, of the EKS cluster or of one Auto Scaling group."""
+
+from collections.abc import Callable
+from functools import partial
+
+from msgspec.structs import replace
+
+from nodetide.clouds.aws.api.clients import Json
+from nodetide.clouds.aws.groups.asg import is_managed
+from nodetide.clouds.aws.templates.catalog import Catalog
+from nodetide.model.errors import Refused, TryLater
+from nodetide.model.groups import Group
+
+
+class ZonalShifts:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._last: dict[str, set[str]] = {}
+        """Zone names by what was shifted, so that a failed read does not end a shift."""
+
+    def of_cluster(self, name: str) -> tuple[set[str], list[str]]:
+        """Zone names and warnings."""
+        return self._read(f"cluster {name}", partial(self._catalog.shiftable_cluster, name))
+
+    def apply(self, group: Group, asg: Json, of_cluster: set[str]) -> tuple[Group, list[str]]:
+        """The group without its shifted zones, or held if it has no other."""
+        own: set[str] = set()
+        warnings: list[str] = []
+        if asg.get("AvailabilityZoneImpairmentPolicy", {}).get("ZonalShiftEnabled"):
+            own, warnings = self._read(f"group {group.id}", lambda: asg["AutoScalingGroupARN"])
+        # EKS may take the zone off a managed node group, whose instances stay there.
+        used = {zone.name for zone in group.zones} | {each.zone for each in group.size.instances}
+        if not (shifted := tuple(sorted((own | of_cluster) & used))):
+            return group, warnings
+        others = tuple(zone for zone in group.zones if zone.name not in shifted)
+        hold = None if others else f"a zonal shift has moved away from {', '.join(shifted)}"
+        if others and not (is_managed(asg) or own.issuperset(shifted)):
+            warnings.append(
+                f"group {group.id} may still launch in {', '.join(shifted)}, where a node is not "
+                "counted as room: shift the group too"
+            )
+        return replace(
+            group,
+            zones=others or group.zones,
+            shifted_zones=shifted,
+            growth_hold=group.growth_hold or hold,
+        ), warnings
+
+    def _read(self, subject: str, arn: Callable[[], str | None]) -> tuple[set[str], list[str]]:
+        warnings = []
+        try:
+            resource = arn()
+            self._last[subject] = self._catalog.shifted_zones(resource) if resource else set()
+        except (TryLater, Refused, LookupError) as error:
+            warnings.append(f"{subject}: its zonal shifts are as last read, if ever: {error}")
+        zones = self._last.get(subject, set())
+        return zones, warnings + [
+            f"{subject} is shifted away from {zone}: no node is planned or removed there"
+            for zone in sorted(zones)
+        ]

@@ -1,0 +1,115 @@
+"""The node that each of a group's instance types would become, before any has been seen."""
+
+from nodetide.clouds import syntax
+from nodetide.clouds.aws.api.clients import Json
+from nodetide.clouds.aws.templates.allocatable import (
+    ebs_attach_limit,
+    estimate_room,
+    managed_pod_limit,
+)
+from nodetide.clouds.aws.templates.catalog import ZONE_ID_LABEL, ZONE_NAME_LABELS
+from nodetide.clouds.aws.templates.instance_types import Offer
+from nodetide.clouds.aws.templates.price_estimate import estimate_price
+from nodetide.clouds.aws.templates.tags import TemplateTags
+from nodetide.clouds.device_tags import with_devices
+from nodetide.model import keys
+from nodetide.model.errors import Refused
+from nodetide.model.groups import CapacityType, Machine
+from nodetide.model.nodes import NodeShape
+from nodetide.model.resources import CPU, MEMORY, Resources
+from nodetide.model.selectors import Labels, Taint
+
+_EBS_DRIVER = "ebs.csi.aws.com"
+_EKS = "eks.amazonaws.com/"
+# Zones supply these. A tag that repeats one must not pin a group over several zones to it.
+_PER_NODE_LABELS = (keys.HOSTNAME, *ZONE_NAME_LABELS, ZONE_ID_LABEL)
+
+
+def estimate_machines(
+    offers: list[Offer], node_group: Json, tags: TemplateTags, region: str, market: CapacityType
+) -> tuple[Machine, ...]:
+    is_capped = node_group and node_group.get("amiType") != "CUSTOM"
+    managed_pods = managed_pod_limit([offer.hardware for offer in offers]) if is_capped else None
+    machines = []
+    for offer in offers:
+        room = estimate_room(offer, managed_pods)
+        shape = NodeShape(
+            labels=_labels(offer, node_group, tags, region),
+            taints=_taints(offer, node_group, tags),
+            capacity=_without_zeros(_tagged_capacity(room.capacity, tags.resources)),
+            allocatable=_without_zeros(_tagged_allocatable(room.allocatable, tags.resources)),
+            volume_limits={_EBS_DRIVER: ebs_attach_limit(offer)},
+        )
+        shape = with_devices(shape, tags.devices, tags.resources)
+        margin = {name: more for name, more in room.margin.items() if name not in tags.resources}
+        price = estimate_price(offer.hardware, market)
+        name, gpu_model = offer.hardware.name, offer.hardware.gpu_model
+        machines.append(Machine(name, shape, price, offer.weight, margin, gpu_model))
+    return tuple(machines)
+
+
+def _tagged_capacity(capacity: Resources, tagged: Resources) -> Resources:
+    """A tag that offers pods less CPU or memory does not make the machine smaller."""
+    whole = {name: max(capacity[name], tagged.get(name, 0)) for name in (CPU, MEMORY)}
+    return capacity | tagged | whole
+
+
+def _tagged_allocatable(allocatable: Resources, tagged: Resources) -> Resources:
+    """The kubelet takes huge pages out of the memory that it offers."""
+    huge = sum(amount for name, amount in tagged.items() if name.startswith("hugepages-"))
+    return allocatable | {MEMORY: max(allocatable[MEMORY] - huge, 0)} | tagged
+
+
+def _without_zeros(resources: Resources) -> Resources:
+    return {name: amount for name, amount in resources.items() if amount}
+
+
+def _labels(offer: Offer, node_group: Json, tags: TemplateTags, region: str) -> Labels:
+    labels = _generic_labels(offer, region) | offer.launch.kubelet.labels | tags.labels
+    if node_group:
+        labels |= _managed_labels(offer, node_group)
+    return {key: value for key, value in labels.items() if key not in _PER_NODE_LABELS}
+
+
+def _generic_labels(offer: Offer, region: str) -> Labels:
+    system = "windows" if offer.system.family == "windows" else "linux"
+    labels = {
+        keys.ARCH: offer.hardware.arch,
+        keys.OS: system,
+        keys.INSTANCE_TYPE: offer.hardware.name,
+        keys.REGION: region,
+        "beta.kubernetes.io/arch": offer.hardware.arch,
+        "beta.kubernetes.io/os": system,
+        "beta.kubernetes.io/instance-type": offer.hardware.name,
+        keys.LEGACY_REGION: region,
+    }
+    if offer.system.windows_build:
+        labels["node.kubernetes.io/windows-build"] = offer.system.windows_build
+    return labels
+
+
+def _managed_labels(offer: Offer, node_group: Json) -> Labels:
+    labels: Labels = {
+        **node_group.get("labels", {}),
+        _EKS + "nodegroup": node_group["nodegroupName"],
+        _EKS + "capacityType": node_group.get("capacityType", "ON_DEMAND"),
+    }
+    if offer.launch.image_id.startswith("ami-"):
+        labels[_EKS + "nodegroup-image"] = offer.launch.image_id
+    source = node_group.get("launchTemplate", {})
+    if source.get("id") and source.get("version"):
+        labels[_EKS + "sourceLaunchTemplateId"] = source["id"]
+        labels[_EKS + "sourceLaunchTemplateVersion"] = source["version"]
+    return labels
+
+
+def _taints(offer: Offer, node_group: Json, tags: TemplateTags) -> tuple[Taint, ...]:
+    try:
+        managed = [
+            syntax.taint(each.get("key", ""), f"{each.get('value') or ''}:{each.get('effect')}")
+            for each in node_group.get("taints", [])
+        ]
+    except ValueError as error:
+        raise Refused(f"a taint of its managed node group is not understood: {error}") from error
+    weakest_first = [*offer.launch.kubelet.taints, *tags.taints.values(), *managed]
+    return tuple(sorted({(each.key, each.effect): each for each in weakest_first}.values()))

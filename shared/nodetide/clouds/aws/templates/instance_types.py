@@ -1,0 +1,138 @@
+"""The instance types that an Auto Scaling group may launch, the likeliest first."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from nodetide.clouds.aws.api.clients import Json
+from nodetide.clouds.aws.groups.members import unit_weight
+from nodetide.clouds.aws.templates.catalog import Catalog
+from nodetide.clouds.aws.templates.hardware import Hardware
+from nodetide.clouds.aws.templates.launch import Launch
+from nodetide.clouds.aws.templates.operating_system import System, identify
+from nodetide.clouds.aws.templates.price_estimate import estimate_price
+from nodetide.model.errors import Refused
+from nodetide.model.groups import CapacityType
+
+_SIZES: tuple[Callable[[Hardware], int], ...] = (
+    lambda hardware: hardware.vcpus,
+    lambda hardware: hardware.memory_mib,
+    lambda hardware: hardware.addressable_pods,
+    lambda hardware: sum(hardware.accelerators.values()),
+)
+
+
+class Choice(Struct, frozen=True):
+    """One of a group's overrides, laid over its launch template."""
+
+    launch: Launch
+    weight: int = 1
+
+
+class Offer(Struct, frozen=True):
+    hardware: Hardware
+    launch: Launch
+    system: System
+    weight: int
+
+    @property
+    def price_per_unit(self) -> float:
+        return estimate_price(self.hardware, "on-demand") / self.weight
+
+
+def read_choices(asg: Json, catalog: Catalog) -> list[Choice]:
+    if mixed := asg.get("MixedInstancesPolicy", {}).get("LaunchTemplate"):
+        return [_choice(mixed, override, catalog) for override in mixed.get("Overrides") or [{}]]
+    if asg.get("LaunchTemplate"):
+        return [Choice(catalog.template(asg["LaunchTemplate"]))]
+    if asg.get("LaunchConfigurationName"):
+        return [Choice(catalog.configuration(asg["LaunchConfigurationName"]))]
+    raise Refused("it has neither a launch template nor a launch configuration")
+
+
+def capacity_type(asg: Json, choices: list[Choice], node_group: Json) -> CapacityType:
+    """A group that mixes both is named for most of what it adds above its on-demand base."""
+    distribution = _distribution(asg)
+    mostly_spot = distribution.get(
+        "OnDemandPercentageAboveBaseCapacity", 100
+    ) < 50 and distribution.get("OnDemandBaseCapacity", 0) < max(asg["MaxSize"], 1)
+    is_spot = mostly_spot or choices[0].launch.spot or node_group.get("capacityType") == "SPOT"
+    return "spot" if is_spot else "on-demand"
+
+
+def mixes_markets(asg: Json) -> bool:
+    distribution = _distribution(asg)
+    base = distribution.get("OnDemandBaseCapacity", 0)
+    share = distribution.get("OnDemandPercentageAboveBaseCapacity", 100)
+    return bool(base or share) and share < 100 and base < max(asg["MaxSize"], 1)
+
+
+def read_offers(
+    asg: Json, choices: list[Choice], node_group: Json, catalog: Catalog
+) -> list[Offer]:
+    # One call for all the types that are named.
+    catalog.hardware(filter(None, (choice.launch.instance_type for choice in choices)))
+    running = Counter(instance.get("InstanceType") for instance in asg.get("Instances", []))
+    by_type: dict[str, Offer] = {}
+    for choice in choices:
+        for offer in _few(list(_offers(asg, choice, node_group, catalog)), running):
+            by_type.setdefault(offer.hardware.name, offer)
+    offers = list(by_type.values())
+    if not offers:
+        named = [choice.launch.instance_type or "its requirements" for choice in choices]
+        raise Refused(f"no instance type in this region matches {', '.join(named)}")
+    if not _follows_list_order(asg, choices, node_group):
+        offers.sort(key=lambda offer: (-running[offer.hardware.name], offer.price_per_unit))
+    return offers
+
+
+def _choice(mixed: Json, override: Json, catalog: Catalog) -> Choice:
+    reference = override.get("LaunchTemplateSpecification") or mixed["LaunchTemplateSpecification"]
+    launch = catalog.template(reference)
+    if override.get("InstanceType") or override.get("InstanceRequirements"):
+        launch = replace(
+            launch,
+            instance_type=override.get("InstanceType"),
+            requirements=override.get("InstanceRequirements"),
+        )
+    if override.get("ImageId"):
+        launch = replace(launch, image_id=override["ImageId"], image_is_fixed=False)
+    return Choice(launch, int(override.get("WeightedCapacity") or 1))
+
+
+def _offers(asg: Json, choice: Choice, node_group: Json, catalog: Catalog) -> Iterator[Offer]:
+    launch = choice.launch
+    system = identify(launch, catalog.image(launch.image_id), node_group, on_eks=catalog.on_eks)
+    if launch.instance_type:
+        names = [launch.instance_type]
+    elif launch.requirements:
+        names = catalog.matching_types(launch.requirements, system.architecture)
+    else:
+        raise Refused(f"launch template {launch.source} names no instance type")
+    for hardware in catalog.hardware(names).values():
+        yield Offer(hardware, launch, system, unit_weight(asg, hardware) or choice.weight)
+
+
+def _few(offers: list[Offer], running: Counter[str]) -> list[Offer]:
+    """Requirements can match hundreds of types. A pod that fits the smallest fits them all."""
+    if not offers:
+        return []
+    offers.sort(key=lambda offer: offer.price_per_unit)
+    hardware = [offer.hardware for offer in offers]
+    kept = {hardware[0].name, *running, *(min(hardware, key=size).name for size in _SIZES)}
+    return [offer for offer in offers if offer.hardware.name in kept]
+
+
+def _follows_list_order(asg: Json, choices: list[Choice], node_group: Json) -> bool:
+    if not choices[0].launch.instance_type:
+        return False
+    distribution = _distribution(asg)
+    if capacity_type(asg, choices, node_group) == "spot":
+        return distribution.get("SpotAllocationStrategy") == "capacity-optimized-prioritized"
+    return distribution.get("OnDemandAllocationStrategy") != "lowest-price"
+
+
+def _distribution(asg: Json) -> Json:
+    return dict(asg.get("MixedInstancesPolicy", {}).get("InstancesDistribution", {}))

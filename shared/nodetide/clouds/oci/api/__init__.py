@@ -1,0 +1,1 @@
+"""Calls to OCI: signing in, timeouts, retries, replies and errors."""

@@ -1,0 +1,1 @@
+"""Finds, reads and resizes the node pools and instance pools."""

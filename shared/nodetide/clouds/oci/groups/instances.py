@@ -1,0 +1,48 @@
+"""What Compute knows of instances, and their pools do not list."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from nodetide.clouds.oci.api import operations, wire
+from nodetide.clouds.oci.api.clients import Call, Clients
+
+_MOST_SINGLE_READS = 5
+
+
+class _Launched(wire.Reply, frozen=True):
+    id: str
+    time_created: datetime
+
+
+class _State(wire.Reply, frozen=True):
+    lifecycle_state: str
+
+
+def read_terminated(clients: Clients, ids: Sequence[str]) -> set[str]:
+    """A 404 confirms nothing, and raises: OCI answers so for what the caller may not see."""
+
+    def state_of(id_: str) -> str:
+        call = Call(operations.GET_INSTANCE, f"confirm that {id_} has ended")
+        return clients.get(call, _State, instance_id=id_)[0].lifecycle_state
+
+    states = clients.side_by_side(state_of, ids)
+    return {id_ for id_, state in zip(ids, states, strict=True) if state == "TERMINATED"}
+
+
+def read_launch_times(
+    clients: Clients, pool: wire.PoolSummary, ids: Sequence[str]
+) -> dict[str, float]:
+    """OKE lists no times, so a node pool costs a call for each instance, and is only sampled."""
+    purpose, compartment = f"read the launch times of {pool.id}", pool.compartment_id
+    if isinstance(pool, wire.NodePool):
+        call = Call(operations.GET_INSTANCE, purpose, compartment)
+        sample = ids[:_MOST_SINGLE_READS]
+        found = clients.side_by_side(
+            lambda id_: clients.get(call, _Launched, instance_id=id_)[0], sample
+        )
+    else:
+        call = Call(operations.LIST_MEMBERS, purpose, compartment)
+        found = clients.list_all(
+            call, _Launched, compartment_id=compartment, instance_pool_id=pool.id
+        )
+    return {each.id: each.time_created.timestamp() for each in found if each.id in ids}

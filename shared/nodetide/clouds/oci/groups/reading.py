@@ -1,0 +1,144 @@
+"""Puts a pool, its shapes and its kubelet settings together as a group."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from nodetide.clouds.device_tags import read_device_tags, with_devices
+from nodetide.clouds.oci.api import wire
+from nodetide.clouds.oci.groups.pools import Pool, PoolApi, digest, zone_name
+from nodetide.clouds.oci.templates.estimate import estimate_machine
+from nodetide.clouds.oci.templates.hardware import Shapes
+from nodetide.clouds.oci.templates.user_data import DISK_TAG, LABELS_TAG, TAINTS_TAG, read_kubelet
+from nodetide.clouds.protocol import MAX_NODE_AGE_TAG
+from nodetide.model import keys
+from nodetide.model.durations import parse_non_negative_duration
+from nodetide.model.errors import Refused, TryLater
+from nodetide.model.groups import Group, GroupOptions, Instance, LaunchFailure, Machine, Size, Zone
+from nodetide.settings import Bounds
+
+FAULT_DOMAIN = "oci.oraclecloud.com/fault-domain"
+
+_SAMPLED_SIZES = 3
+_FAULT_DOMAINS = ("FAULT-DOMAIN-1", "FAULT-DOMAIN-2", "FAULT-DOMAIN-3")
+
+
+def size_of(pool: Pool, bounds: Bounds) -> Size:
+    return Size(bounds.minimum, pool.target, bounds.maximum, pool.instances, pool.version)
+
+
+def read_group(
+    pool: Pool, bounds: Bounds, kind: PoolApi, shapes: Shapes
+) -> tuple[Group, list[str]]:
+    """The group and its warnings. Raises if its machines cannot be worked out."""
+    launches = {digest(launch): launch for launch in kind.launches(pool)}
+    machines: dict[str, Machine] = {}
+    names: dict[str, set[str]] = {}
+    devices, faults = read_device_tags(pool.tags)
+    for launch in launches.values():
+        hardware = shapes.hardware(launch.shape, launch.config, pool.compartment)
+        kubelet = read_kubelet(launch.metadata, launch.labels, pool.tags)
+        machine = estimate_machine(launch, hardware, kubelet, pool)
+        machine = replace(machine, estimate=with_devices(machine.estimate, devices))
+        machines.setdefault(hardware.name, machine)
+        names.setdefault(hardware.shape, set()).add(hardware.name)
+        faults += kubelet.faults
+    try:
+        failure = _launch_failure(pool, kind)
+    except (TryLater, Refused) as error:
+        failure = None
+        faults.append(f"a failed launch will show only by its timeout: {error}")
+    tags = [pool.tags.get(key) for key in (LABELS_TAG, TAINTS_TAG, DISK_TAG)]
+    try:
+        sizes = _sampled_sizes(pool, names, shapes)
+    except (TryLater, Refused) as error:
+        sizes = {}
+        faults.append(f"its nodes do not correct the estimate: {error}")
+    instances = tuple(
+        _typed(each, sizes.get(each.id, names.get(each.instance_type, set())))
+        for each in pool.instances
+    )
+    options = GroupOptions()
+    try:
+        if (age := pool.tags.get(MAX_NODE_AGE_TAG)) is not None:
+            options = GroupOptions(max_node_age=parse_non_negative_duration(age.strip()))
+    except ValueError as error:
+        faults.append(f"tag {MAX_NODE_AGE_TAG} is skipped: {error}")
+    try:
+        hold = updating = _cycling(pool, kind)
+    except (TryLater, Refused) as error:
+        # It is no hold, since a write then finds the pool busy.
+        hold, updating = None, f"OKE may be cycling its nodes: {error}"
+    hold, described = pool.hold or hold, pool.described
+    source = described.instance_configuration_id if isinstance(described, wire.InstancePool) else ""
+    group = Group(
+        id=pool.id,
+        size=replace(size_of(pool, bounds), instances=instances),
+        zones=_zones(pool.placements),
+        machines=tuple(machines.values()),
+        capacity_type="spot"
+        if all(each.preemptible for each in launches.values())
+        else "on-demand",
+        configuration=digest([sorted(launches), tags, *devices]),
+        options=options,
+        growth_hold=hold,
+        shrink_hold=hold,
+        ends_one_at_a_time=True,
+        launch_failure=failure,
+        keeps_stopped=True,
+        updating=updating,
+        launch_stamp=digest([sorted(launches), source]),
+        tag_keys=pool.tag_keys,
+        display_name=pool.described.display_name,
+    )
+    return group, [f"group {group.title}: {fault}" for fault in dict.fromkeys(faults)]
+
+
+def _cycling(pool: Pool, kind: PoolApi) -> str | None:
+    if not (pool.changing and isinstance(pool.described, wire.NodePool)):
+        return None
+    jobs = {each.operation_type for each in kind.work_under_way(pool)}
+    return "OKE is cycling its nodes" if "NODEPOOL_CYCLING" in jobs else None
+
+
+def _launch_failure(pool: Pool, kind: PoolApi) -> LaunchFailure | None:
+    if pool.delivered >= pool.target:
+        return None
+    return LaunchFailure(None, pool.failed_slot) if pool.failed_slot else kind.failed_work(pool)
+
+
+def _sampled_sizes(
+    pool: Pool, names: Mapping[str, set[str]], shapes: Shapes
+) -> dict[str, set[str]]:
+    """OCI lists a member's shape but not its size. Where that is in doubt, a few are read."""
+    in_doubt = [
+        each
+        for each in pool.instances
+        if each.state == "running"
+        and not each.outdated
+        and len(names.get(each.instance_type, ())) > 1
+    ]
+    return {
+        each.id: names[each.instance_type] & {shapes.of_instance(each.id, pool.compartment).name}
+        for each in in_doubt[:_SAMPLED_SIZES]
+    }
+
+
+def _typed(instance: Instance, names: set[str]) -> Instance:
+    """Nothing is learned from an instance whose size is not known to be one of the pool's."""
+    if len(names) != 1:
+        return replace(instance, instance_type=instance.instance_type.lower(), outdated=True)
+    return replace(instance, instance_type=min(names))
+
+
+def _zones(placements: Sequence[wire.Placement]) -> tuple[Zone, ...]:
+    domains: dict[str, set[str]] = {}
+    for each in placements:
+        domains.setdefault(zone_name(each.availability_domain), set()).update(
+            each.fault_domains or _FAULT_DOMAINS
+        )
+    zones = []
+    for name, fault_domains in sorted(domains.items()):
+        pinned = {FAULT_DOMAIN: min(fault_domains)} if len(fault_domains) == 1 else {}
+        zones.append(Zone(name, {keys.ZONE: name, keys.LEGACY_ZONE: name, **pinned}))
+    return tuple(zones)

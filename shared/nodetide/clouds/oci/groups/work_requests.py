@@ -1,0 +1,38 @@
+"""Work requests: how OCI tells that a change is under way, or why it failed."""
+
+from collections.abc import Callable, Iterable
+
+from nodetide.clouds.oci.api import wire
+from nodetide.model.groups import LaunchFailure
+
+UNDER_WAY = ("ACCEPTED", "IN_PROGRESS", "CANCELING")
+
+_HOLDS_SECONDS = 300
+_LACK_OF_ROOM = ("limitexceeded", "quotaexceeded", "outofcapacity", "outofhostcapacity")
+
+
+def latest_failure(
+    launches: Iterable[wire.WorkRequest], errors_of: Callable[[str], list[wire.WorkError]]
+) -> LaunchFailure | None:
+    """Only the newest request counts. One that still runs has failed if it has met no room."""
+    request = max(launches, key=lambda each: each.time_accepted.timestamp(), default=None)
+    if request is None or request.status not in ("FAILED", "IN_PROGRESS"):
+        return None
+    errors = errors_of(request.id)
+    telling = [error for error in errors if _is_lack_of_room(error)]
+    if not telling and request.status != "FAILED":
+        return None
+    error = (telling or errors or [wire.WorkError(message=f"{request.id} failed")])[-1]
+    at = request.time_finished or error.timestamp or request.time_accepted
+    return LaunchFailure(at.timestamp(), str(error))
+
+
+def is_recent(request: wire.WorkRequest, now: float) -> bool:
+    """Whether it may still hold its pool."""
+    at = request.time_finished or request.time_accepted
+    return request.status in UNDER_WAY or now - at.timestamp() < _HOLDS_SECONDS
+
+
+def _is_lack_of_room(error: wire.Error) -> bool:
+    text = str(error).lower().replace(" ", "")
+    return any(phrase in text for phrase in _LACK_OF_ROOM)

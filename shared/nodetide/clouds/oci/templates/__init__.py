@@ -1,0 +1,1 @@
+"""Estimates the node that a pool would launch, before one has been seen."""

@@ -1,0 +1,79 @@
+"""What the pods on each node request, and how many more fit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from copy import copy
+
+import numpy as np
+
+from nodetide.model.pods import PodShape
+from nodetide.model.resources import PODS, format_amount
+from nodetide.scheduling.arrays import IntArray, Mask, Where, add_at, padded
+from nodetide.scheduling.filters.result import Refusal
+from nodetide.scheduling.index.node_table import MOST_ALLOCATABLE, NodeTable
+from nodetide.scheduling.index.shape_index import ShapeIndex
+
+
+def requested(pod: PodShape, resource: str) -> int:
+    amount = pod.requests.get(resource, 0)
+    return amount if amount <= MOST_ALLOCATABLE else MOST_ALLOCATABLE + 1
+
+
+class Usage:
+    def __init__(self, shape_index: ShapeIndex, size: int) -> None:
+        self._size = size
+        self._used: dict[str, IntArray] = {PODS: np.bincount(shape_index.pod_nodes, minlength=size)}
+        requests = [shape.requests for shape in shape_index.shapes]
+        for resource in set().union(*requests):
+            amounts = [each.get(resource, 0) for each in requests]
+            if max(amounts) > MOST_ALLOCATABLE:
+                amounts = [requested(shape, resource) for shape in shape_index.shapes]
+            by_pod = np.array(amounts, np.int64)[shape_index.pod_shapes]
+            np.add.at(self.used(resource), shape_index.pod_nodes, by_pod)
+
+    def resized(self, size: int) -> Usage:
+        """An independent copy."""
+        usage = copy(self)
+        usage._size = size
+        usage._used = {resource: padded(used, size) for resource, used in self._used.items()}
+        return usage
+
+    def used(self, resource: str) -> IntArray:
+        if resource not in self._used:
+            self._used[resource] = np.zeros(self._size, np.int64)
+        return self._used[resource]
+
+    def add(self, pod: PodShape, where: Where, sign: int) -> None:
+        add_at(self._used[PODS], where, sign)
+        for resource in pod.requests:
+            add_at(self.used(resource), where, sign * requested(pod, resource))
+
+    def room(self, pod: PodShape, table: NodeTable) -> IntArray:
+        room = table.allocatable(PODS) - self._used[PODS]
+        for resource in pod.requests:
+            if amount := requested(pod, resource):
+                free = table.allocatable(resource) - self.used(resource)
+                np.minimum(room, free // amount, out=room)
+        np.maximum(room, 0, out=room)
+        return room
+
+    def fits(self, pod: PodShape, table: NodeTable) -> Mask:
+        """Where `room` is not zero, without the cost of dividing."""
+        fits = self._used[PODS] < table.allocatable(PODS)
+        for resource in pod.requests:
+            if amount := requested(pod, resource):
+                fits &= self.used(resource) + amount <= table.allocatable(resource)
+        return fits
+
+    def refusals(self, pod: PodShape, table: NodeTable, index: int) -> Iterator[Refusal]:
+        slots = int(table.allocatable(PODS)[index])
+        if self._used[PODS][index] >= slots:
+            yield Refusal("pod-slots", f"has no free pod slot of its {slots}", PODS)
+        for resource, amount in pod.requests.items():
+            free = max(0, int(table.allocatable(resource)[index] - self.used(resource)[index]))
+            if amount > free:
+                needs, has = format_amount(resource, amount), format_amount(resource, free)
+                if needs == has:
+                    needs, has = str(amount), str(free)
+                yield Refusal("resources", f"needs {needs} {resource}, has {has} free", resource)

@@ -1,0 +1,1 @@
+"""The nodes and pods in the form that the filters read quickly."""

@@ -1,0 +1,160 @@
+"""Where kube-scheduler puts a pod that prefers to run apart from others, and how near they are."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from nodetide.model.pods import PodShape, PodTerm, Spread
+from nodetide.model.resources import CPU, MEMORY
+from nodetide.model.scoring import Scoring
+from nodetide.scheduling.arrays import UNLIMITED, FloatArray, IntArray, Mask
+from nodetide.scheduling.filters.inter_pod import Neighbours
+from nodetide.scheduling.filters.node_resources import Usage, requested
+from nodetide.scheduling.index.node_table import MISSING, NodeTable
+from nodetide.scheduling.index.pod_counts import PodCounts
+from nodetide.scheduling.index.shape_index import Selection
+from nodetide.scheduling.scores.resources import Scorer
+
+_PLUGIN_POINTS = 200
+"""InterPodAffinity and PodTopologySpread each give up to 100 points, at a weight of 2."""
+_DOUBT = 15
+"""Points for the scores that are not simulated, such as that for images on the node."""
+_SURELY_SCORED = 100
+"""Of more nodes that fit, the scheduler scores only a sample."""
+
+
+class Crowding(NamedTuple):
+    """Where the pods are that one preference selects. Those that are stopping do not count."""
+
+    rule: PodTerm | Spread
+    weight: int
+    domains: IntArray
+    by_domain: IntArray
+    """Without those on removed nodes."""
+    by_node: IntArray
+    """With them."""
+    selects_itself: bool
+    tolerated: int
+    """The most that a domain may have for one more to keep within maxSkew."""
+
+    def near(self, nodes: IntArray | int) -> IntArray:
+        """A node that lacks the label is not known to be apart from any."""
+        domains = self.domains[nodes]
+        return np.where(domains == MISSING, UNLIMITED, self.by_domain[domains])
+
+
+class Preferences:
+    """One pod's view. It holds only until a pod or a node changes."""
+
+    def __init__(
+        self,
+        pod: PodShape,
+        neighbours: Neighbours,
+        table: NodeTable,
+        pod_counts: PodCounts,
+        usage: Usage,
+        present: Mask,
+        scoring: Scoring,
+    ) -> None:
+        self._pod, self._table, self._pod_counts = pod, table, pod_counts
+        self._usage, self._present, self._scoring = usage, present, scoring
+        self.crowdings = list(self._crowdings(neighbours))
+
+    def best_node(self, feasible: Mask) -> Mask:
+        """By the scores alone. None is set if none is feasible."""
+        nodes, best = np.flatnonzero(feasible), np.zeros_like(feasible)
+        if len(nodes):
+            scores = self._scores(nodes, [each.by_domain for each in self.crowdings])
+            best[nodes[(self._resource_scores(nodes) + scores).argmax()]] = True
+        return best
+
+    def likely_nodes(self, feasible: Mask, origin: int, yet_to_leave: int) -> IntArray:
+        """Those that the scheduler might choose, the likeliest first.
+
+        It may still count the pods that are leaving: for anti-affinity until they have stopped,
+        and for a spread the others of the `origin` that are yet to be evicted.
+        """
+        nodes = np.flatnonzero(feasible)
+        if len(nodes) <= 1:
+            return nodes
+        resources = self._resource_scores(nodes)
+        scores = resources + self._scores(nodes, [each.by_domain for each in self.crowdings])
+        meanwhile = [self._with_leaving(each, origin, yet_to_leave) for each in self.crowdings]
+        is_likely = _is_near_best(scores) | _is_near_best(
+            resources + self._scores(nodes, meanwhile)
+        )
+        is_likely |= self._pod.apart.has_other_preferences
+        return nodes[is_likely][np.argsort(-scores[is_likely], kind="stable")]
+
+    def _crowdings(self, neighbours: Neighbours) -> Iterator[Crowding]:
+        pod = self._pod
+        for weight, term in pod.apart.anti_affinity:
+            domains = self._table.domains(term.topology_key)
+            by_node = self._pod_counts.counts(Selection((term,), False))
+            by_domain = self._by_domain(term.topology_key, by_node * self._present)
+            itself = self._pod_counts.shape_index.matches((term,), pod)
+            yield Crowding(term, weight, domains, by_domain, by_node, itself, 0)
+        for skew in neighbours.skews(pod.apart.spread):
+            rule = skew.constraint
+            selection = Selection((PodTerm("", rule.selector, (pod.namespace,)),), False)
+            by_node = self._pod_counts.counts(selection)
+            most = skew.floor + rule.max_skew - 1
+            yield Crowding(rule, 1, skew.domains, skew.counts, by_node, skew.counts_itself, most)
+
+    def _by_domain(self, key: str, by_node: IntArray) -> IntArray:
+        counts = np.bincount(self._table.domains(key), by_node, self._table.domain_count(key))
+        counts[MISSING] = 0
+        return counts.astype(np.int64)
+
+    def _with_leaving(self, crowding: Crowding, origin: int, yet_to_leave: int) -> IntArray:
+        rule = crowding.rule
+        if isinstance(rule, PodTerm):
+            return self._by_domain(rule.topology_key, self._pod_counts.counts(Selection((rule,))))
+        counts = crowding.by_domain.copy()
+        most = int(crowding.by_node[origin])
+        counts[crowding.domains[origin]] += (
+            min(most, yet_to_leave) if crowding.selects_itself else most
+        )
+        return counts
+
+    def _scores(self, nodes: IntArray, counts: list[IntArray]) -> FloatArray:
+        """`counts` has, for each preference, the pods by domain."""
+        repelled, skewed = np.zeros(len(nodes)), np.zeros(len(nodes))
+        is_labelled = np.ones(len(nodes), np.bool_)
+        for crowding, by_domain in zip(self.crowdings, counts, strict=True):
+            rule, domains = crowding.rule, crowding.domains[nodes]
+            if isinstance(rule, PodTerm):
+                repelled += crowding.weight * by_domain[domains]
+            else:
+                is_labelled &= domains != MISSING
+                size = np.count_nonzero(np.bincount(domains[domains != MISSING]))
+                skewed += by_domain[domains] * np.log(size + 2) + rule.max_skew - 1
+        scores: FloatArray = (repelled.max() - repelled) / max(np.ptp(repelled), 1)
+        if is_labelled.any():
+            skewed = skewed.round()
+            least, most = skewed[is_labelled].min(), skewed[is_labelled].max()
+            scores += is_labelled * ((most + least - skewed) / most if most else 1)
+        return scores * _PLUGIN_POINTS
+
+    def _resource_scores(self, nodes: IntArray) -> FloatArray:
+        pod = self._pod
+        names = [CPU, MEMORY, *sorted(pod.requests.keys() - {CPU, MEMORY})]
+        scorer = Scorer(self._scoring, names, np.array([[requested(pod, each) for each in names]]))
+        used = [
+            (self._usage.used(name) + requested(pod, name))[nodes]
+            / self._table.divisor(name)[nodes]
+            for name in map(names.__getitem__, scorer.columns)
+        ]
+        left = (100 - 100 * np.array(used, np.float32))[:, None]
+        scores: FloatArray = scorer.scores(np.zeros(1, np.int64), left, whole=False)[0].astype(
+            float
+        )
+        return scores
+
+
+def _is_near_best(scores: FloatArray) -> Mask:
+    """In a large cluster, the best that is sampled is almost surely one of the best few."""
+    rank = 3 * len(scores) // _SURELY_SCORED if len(scores) > _SURELY_SCORED else 0
+    is_near: Mask = scores >= -np.partition(-scores, rank)[rank] - _DOUBT
+    return is_near
