@@ -16,12 +16,12 @@ TARGET = $(call option,CLUSTER,cluster) $(call option,STACK,stack)
 
 CLOUD := aws
 ifeq ($(CLOUD),aws)
-DEPLOY = tools.deploy --sam=$(SAM)
+DEPLOY = tools.deploy.aws.deploy --sam=$(SAM)
 DEPLOY_NEEDS = $(SAM)
-INVOKE = tools.invoke_remote
+INVOKE = tools.deploy.aws.invoke
 else ifeq ($(CLOUD),oci)
-DEPLOY = tools.oci_deploy $(call option,IMAGE,image)
-INVOKE = tools.oci_invoke
+DEPLOY = tools.deploy.oci.deploy $(call option,IMAGE,image)
+INVOKE = tools.deploy.oci.invoke
 else
 $(error CLOUD must be aws or oci, not "$(CLOUD)")
 endif
@@ -68,7 +68,7 @@ build: $(INSTALLED) $(SAM) ## check the template and build it into .aws-sam
 	$(SAM) build
 
 release: $(INSTALLED) ## build into dist all that deploys on AWS without this checkout
-	@$(BIN)/python -m tools.release dist
+	@$(BIN)/python -m tools.artifacts.release dist
 
 deploy: $(INSTALLED) $(DEPLOY_NEEDS) ## CLUSTER=name [ARGS="flags"] [PARAMS=file.yaml] [STACK=name] [RBAC=print] [CLOUD=oci IMAGE=repository]
 	@$(BIN)/python -m $(DEPLOY) $(TARGET) $(call option,ARGS,args) \
@@ -116,10 +116,10 @@ $(SAM): requirements/sam.txt | $(BIN)/uv
 .PHONY: build-CoreLayer build-ReconcileFunction build-LifecycleFunction
 
 build-CoreLayer: $(INSTALLED)
-	$(BIN)/python -m tools.build layer "$(ARTIFACTS_DIR)"
+	$(BIN)/python -m tools.artifacts.build layer "$(ARTIFACTS_DIR)"
 
 build-ReconcileFunction: $(INSTALLED)
-	$(BIN)/python -m tools.build reconcile "$(ARTIFACTS_DIR)"
+	$(BIN)/python -m tools.artifacts.build reconcile "$(ARTIFACTS_DIR)"
 
 build-LifecycleFunction: $(INSTALLED)
-	$(BIN)/python -m tools.build lifecycle "$(ARTIFACTS_DIR)"
+	$(BIN)/python -m tools.artifacts.build lifecycle "$(ARTIFACTS_DIR)"

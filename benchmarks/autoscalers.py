@@ -16,7 +16,7 @@ import msgspec
 
 from benchmarks.measuring import Failed
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
-from tools import build
+from tools.artifacts import build
 from tools.paths import ROOT
 from tools.sandbox.control_plane import ControlPlane, free_ports
 

@@ -1,1 +1,1 @@
-"""Scripts behind the Makefile: building, deploying and calling the deployed stack."""
+"""What the Makefile runs. It needs a checkout, and is not part of the wheel."""

@@ -12,7 +12,8 @@ from tests.cli.deployments import AWS, IMAGE, autoscaler, steps_in
 from tests.planning.builders import GPU, Scene, machine, node_codes, shape
 from tests.support.data import DATA, ROOT, needs_data
 from tests.support.embedded import resizes
-from tools import oci_variables, parameters
+from tools.deploy.aws import parameters
+from tools.deploy.oci import variables as oci_variables
 
 KUBECTL = "kubectl '--context=<CONTEXT>'"
 

@@ -15,7 +15,8 @@ from nodetide.settings import inputs, parse_settings, split_arguments
 from nodetide.settings.yaml_files import load_documents
 from tests.planning.builders import Scene, grown, machine
 from tests.support.data import ROOT
-from tools import oci_variables, parameters
+from tools.deploy.aws import parameters
+from tools.deploy.oci import variables as oci_variables
 
 SNAPSHOT = (ROOT / "tests/runtime/fixtures/snapshot-v1.json").read_bytes()
 LIMITS = [each for each in vars(inputs).values() if isinstance(each, inputs.Limit)]

@@ -1,6 +1,6 @@
 """A release whose zips hold one line each, for tests of everything but the code."""
 
-from tools import release
+from tools.artifacts import release
 
 
 def small_release(folder, layer="one", mode=0o644):

@@ -10,7 +10,7 @@ import pytest
 from tests.delivery.releases import small_release
 from tests.delivery.stack import TEMPLATE, load
 from tools import binaries
-from tools.oci_stack import install_opentofu
+from tools.deploy.oci.stack import install_opentofu
 
 PROVIDER_VERSION = "6.46.0"
 REQUIRED = {"release_dir": "..", "artifact_bucket": "releases", "cluster_name": "prod_eu"}

@@ -5,7 +5,7 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 from nodetide.model.errors import BadInput
-from tools import aws_network
+from tools.deploy.aws import network
 
 REGION = "eu-west-3"
 
@@ -81,7 +81,7 @@ class Network:
         arn = f"arn:aws:eks:{REGION}:{self.subnet.owner_id}:cluster/prod"
         cluster = {"name": "prod", "arn": arn, "resourcesVpcConfig": self.config}
         ids = [subnet or self.subnet.id], [group or self.ours.id]
-        return list(aws_network.check(self.client, cluster, *ids))
+        return list(network.check(self.client, cluster, *ids))
 
 
 @pytest.mark.parametrize(

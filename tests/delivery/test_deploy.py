@@ -12,7 +12,8 @@ from nodetide.clouds.aws.cluster_access import cluster_access
 from tests.delivery.account import STACK_ROLE, Account, serving
 from tests.delivery.waiting import eventually
 from tests.support.data import ROOT
-from tools import closing_tick, deploy, invoke_remote
+from tools.deploy import verification
+from tools.deploy.aws import deploy, invoke
 from tools.sandbox.control_plane import ControlPlane
 
 SAM = """#!/bin/sh
@@ -38,7 +39,7 @@ def account(plane, monkeypatch, tmp_path):
     plane.admin.delete(CLUSTER_ROLE, fieldSelector="metadata.name=nodetide")
     sign_in_with(plane.admin_kubeconfig, monkeypatch)
     monkeypatch.setattr(deploy, "OUTPUT", tmp_path)
-    monkeypatch.setattr(closing_tick, "SECONDS_TO_SETTLE", 0)
+    monkeypatch.setattr(verification, "SECONDS_TO_SETTLE", 0)
     account = Account(plane)
     with serving(account) as url:
         monkeypatch.setenv("AWS_ENDPOINT_URL", url)
@@ -481,7 +482,7 @@ def test_invoking_sends_the_event_to_the_clusters_function_once(account):
 def test_instance_events_go_to_the_lifecycle_function(account, sample):
     account.stacks["nodetide-prod"] = {"ClusterName": "prod"}
 
-    invoke_remote.main(["--cluster=prod", f"--event={ROOT}/events/{sample}.json"])
+    invoke.main(["--cluster=prod", f"--event={ROOT}/events/{sample}.json"])
 
     assert [function for function, _ in account.invocations] == ["nodetide-prod-Lifecycle"]
 
@@ -491,7 +492,7 @@ def test_invoking_fails_when_a_message_of_the_batch_does(account):
     account.function_result = {"batchItemFailures": [{"itemIdentifier": "1"}]}
 
     with pytest.raises(SystemExit, match="nodetide-prod-Lifecycle failed"):
-        invoke_remote.main(["--cluster=prod", f"--event={ROOT}/events/sqs-spot-interruption.json"])
+        invoke.main(["--cluster=prod", f"--event={ROOT}/events/sqs-spot-interruption.json"])
 
 
 def test_an_event_that_neither_function_takes_is_not_sent(account, tmp_path):
@@ -499,7 +500,7 @@ def test_an_event_that_neither_function_takes_is_not_sent(account, tmp_path):
     (tmp_path / "event.json").write_text('{"source": "aws.ec2"}')
 
     with pytest.raises(SystemExit, match="has no detail-type"):
-        invoke_remote.main(["--cluster=prod", f"--event={tmp_path}/event.json"])
+        invoke.main(["--cluster=prod", f"--event={tmp_path}/event.json"])
     assert account.invocations == []
 
 
@@ -508,7 +509,7 @@ def test_invoking_fails_when_the_function_does(account):
     account.function_errors = ["out of memory"]
 
     with pytest.raises(SystemExit, match="nodetide-prod-Reconcile failed: out of memory"):
-        invoke_remote.main(["--cluster=prod", f"--event={ROOT}/events/schedule.json"])
+        invoke.main(["--cluster=prod", f"--event={ROOT}/events/schedule.json"])
 
 
 @pytest.mark.parametrize(
@@ -521,5 +522,5 @@ def test_invoking_fails_when_the_function_does(account):
 )
 def test_invoking_names_what_is_missing(account, event, cause):
     with pytest.raises(SystemExit, match=cause):
-        invoke_remote.main(["--cluster=prod", f"--event={event}"])
+        invoke.main(["--cluster=prod", f"--event={event}"])
     assert account.invocations == []

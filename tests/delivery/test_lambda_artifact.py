@@ -20,7 +20,7 @@ from tests.delivery.scenes import add_waiting_pod
 from tests.delivery.stack import ALARMS, load, render
 from tests.delivery.waiting import eventually
 from tests.support.data import ROOT
-from tools import build, release
+from tools.artifacts import build, release
 from tools.sandbox.live import LiveWorld
 from tools.sandbox.processes import ProcessGroup
 

@@ -15,7 +15,10 @@ from nodetide.sandbox.oci.replies import CLUSTER, COMPARTMENT, ENDPOINT_SECURITY
 from nodetide.version import __version__
 from tests.delivery.oci_tenancy import PARENT, SUBNET, Tenancy, tcp
 from tests.support.data import ROOT
-from tools import closing_tick, oci_deploy, oci_invoke, oci_stack
+from tools.deploy import verification
+from tools.deploy.oci import deploy as oci_deploy
+from tools.deploy.oci import invoke as oci_invoke
+from tools.deploy.oci import stack as oci_stack
 from tools.sandbox.oci_server import OciServer
 
 FUNCTION = "ocid1.fnfunc.oc1.phx.deployed"
@@ -107,7 +110,7 @@ def here(plane, monkeypatch, tmp_path):
         oci_deploy, "cluster_access", lambda *a: replace(cluster_access(*a), token=lambda: token)
     )
     monkeypatch.setattr(oci_deploy, "OUTPUT", tmp_path)
-    monkeypatch.setattr(closing_tick, "SECONDS_TO_SETTLE", 0)
+    monkeypatch.setattr(verification, "SECONDS_TO_SETTLE", 0)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setenv("OCI_CONFIG_FILE", str(tmp_path / "config"))
     with OciServer(here.tenancy) as server:
@@ -368,7 +371,7 @@ def test_invoking_names_what_is_wrong(here, sample, cause):
 
 
 @pytest.mark.parametrize(
-    ("cloud", "shown"), [("oci", "tools.oci_deploy --image="), ("gcp", "must be aws or oci")]
+    ("cloud", "shown"), [("oci", "tools.deploy.oci.deploy --image="), ("gcp", "must be aws or oci")]
 )
 def test_make_goes_by_the_cloud(cloud, shown):
     command = ["make", "--dry-run", "deploy", f"CLOUD={cloud}", "IMAGE=a/b/c"]

@@ -13,8 +13,9 @@ from nodetide.clouds.oci.events import is_tick, parse_event
 from nodetide.runtime.reporting.metric_table import METRICS
 from tests.delivery.stack import ALARMS, render
 from tests.support.data import ROOT
-from tools import binaries, oci_variables
-from tools.oci_stack import MODULE, install_opentofu
+from tools import binaries
+from tools.deploy.oci import variables as oci_variables
+from tools.deploy.oci.stack import MODULE, install_opentofu
 
 PROVIDER_VERSION = "8.3.0"
 CLUSTER = "ocid1.cluster.oc1.phx.prod"

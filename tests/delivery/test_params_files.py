@@ -1,7 +1,8 @@
 import pytest
 
 from nodetide.model.errors import BadInput
-from tools import oci_variables, parameters
+from tools.deploy.aws import parameters
+from tools.deploy.oci import variables as oci_variables
 
 
 @pytest.fixture(

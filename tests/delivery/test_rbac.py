@@ -14,8 +14,9 @@ from nodetide.clouds.protocol import ClusterAccess
 from nodetide.cluster import connection
 from nodetide.settings import parse_settings
 from tests.cluster.fake_server import FakeServer, answer
+from tools.deploy.rbac import apply
 from tools.paths import RBAC_MANIFEST
-from tools.rbac import apply, manifests_for, text_for
+from tools.rbac import manifests_for, text_for
 
 
 def test_the_shipped_manifest_is_current():

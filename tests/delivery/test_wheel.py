@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 from tests.support.data import ROOT
-from tools.release import build_wheel
+from tools.artifacts.release import build_wheel
 
 
 def uv(*arguments):

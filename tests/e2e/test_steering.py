@@ -13,8 +13,9 @@ from nodetide.sandbox.objects import name_of
 from nodetide.settings import Settings
 from tests.support.live import Driver, deployment
 from tests.support.steering import BURST
-from tools import rbac
 from tools.admin import AdminClient, ApiError
+from tools.deploy import rbac
+from tools.rbac import manifests_for
 from tools.sandbox.live import LiveWorld
 
 PODS = "/api/v1/namespaces/default/pods"
@@ -27,7 +28,7 @@ OURS = {"key": keys.HOLD_TAINT, "operator": "Equal", "value": "1", "effect": "No
 def live(start_control_plane, tmp_path_factory):
     folder = tmp_path_factory.mktemp("steering")
     with start_control_plane(taints_new_nodes=True) as plane, LiveWorld(plane) as world:
-        plane.apply_rbac(rbac.write(rbac.manifests_for(BOTH), folder))
+        plane.apply_rbac(rbac.write(manifests_for(BOTH), folder))
         yield Driver(world, folder / "nodetide.log")
 
 

@@ -17,8 +17,9 @@ from nodetide.sandbox.objects import name_of, owner_of
 from nodetide.settings import Settings
 from tests.support.live import HASTY, Driver, deployment
 from tests.support.surges import service, surging
-from tools import rbac
 from tools.admin import AdminClient, ApiError
+from tools.deploy import rbac
+from tools.rbac import manifests_for
 from tools.sandbox.live import LiveWorld
 
 SLICES = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices"
@@ -32,7 +33,7 @@ def live(start_control_plane, tmp_path_factory):
     """Two nodes. `web` is alone on the unneeded one, under a budget that allows nothing."""
     folder = tmp_path_factory.mktemp("surge")
     with start_control_plane() as plane, LiveWorld(plane) as world:
-        plane.apply_rbac(rbac.write(rbac.manifests_for(SETTINGS), folder))
+        plane.apply_rbac(rbac.write(manifests_for(SETTINGS), folder))
         live = Driver(world, folder / "nodetide.log")
         world.aws.add_group("g", (0, 2, 2))
         live.admin.apply([deployment("busy", 1, cpu="3")])
@@ -155,8 +156,8 @@ def test_doctor_misses_the_policy_and_the_right_that_a_deployment_took_back(live
         return str([each for each in check_access(admin, "", SETTINGS) if each.status == "fault"])
 
     assert faults() == "[]"
-    live.admin.apply(rbac.manifests_for(Settings()))
-    live.delete(rbac.manifests_for(SETTINGS)[1:2])
+    live.admin.apply(manifests_for(Settings()))
+    live.delete(manifests_for(SETTINGS)[1:2])
     live.wait_for(lambda: not live.world.plane.allows(verb="patch", resource="pods"))
 
     assert "nothing confines the right" in faults() and "get pods; patch pods" in faults()

@@ -15,12 +15,12 @@ from nodetide.runtime import wiring
 from nodetide.runtime.autoscaler import Autoscaler
 from nodetide.runtime.lease import LeaseLock
 from nodetide.runtime.results import PassInput
+from tools.deploy.aws.stack import one_line_errors
 from tools.smoke import report
 from tools.smoke.choice import choose
 from tools.smoke.flags import flags_for
 from tools.smoke.job import Job
 from tools.smoke.run import Run, Verdict
-from tools.stack import one_line_errors
 
 _STATUSES = {"PASS": 0, "FAIL": 1, "INCONCLUSIVE": 3, "INTERRUPTED": 130}
 _NOT_STARTED = 2

@@ -10,7 +10,7 @@ from typing import Any
 from nodetide.model.errors import BadInput
 from nodetide.settings import Settings, parse_settings, split_arguments
 from nodetide.settings.yaml_files import load_file
-from tools.oci_stack import MODULE
+from tools.deploy.oci.stack import MODULE
 
 _PROVIDER_FLAG = "--cloud-provider=oci"
 _SET_BY = {

@@ -9,7 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tools import binaries, trimming
+from tools import binaries
+from tools.artifacts import trimming
 from tools.paths import ROOT
 
 PYTHON_VERSION = "3.13"

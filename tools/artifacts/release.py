@@ -16,7 +16,8 @@ import yaml
 
 from nodetide.settings import Settings
 from nodetide.version import __version__
-from tools import build, rbac
+from tools import rbac
+from tools.artifacts import build
 from tools.binaries import BinariesUnavailable
 from tools.paths import ROOT
 

@@ -11,7 +11,7 @@ import oci
 
 from nodetide.clouds.oci.api.ocids import kind_of
 from nodetide.model.errors import BadInput, Refused
-from tools.oci_stack import OciStack
+from tools.deploy.oci.stack import OciStack
 
 _API_PORT = 6443
 _TCP = ("6", "all")

@@ -11,10 +11,12 @@ from nodetide.clouds.aws.api.clients import Clients
 from nodetide.clouds.aws.cluster_access import cluster_access
 from nodetide.model.errors import BadInput, Refused
 from nodetide.runtime.wiring import SystemClock
-from tools import closing_tick, parameters, preflight, rbac
-from tools.invoke_remote import invoke
+from tools.deploy import rbac, verification
+from tools.deploy.aws import parameters, preflight
+from tools.deploy.aws.invoke import invoke
+from tools.deploy.aws.stack import Stack, one_line_errors
 from tools.paths import ROOT
-from tools.stack import Stack, one_line_errors
+from tools.rbac import manifests_for
 
 OUTPUT = ROOT / ".aws-sam"
 
@@ -36,7 +38,7 @@ def _deploy(options: argparse.Namespace) -> None:
     deployed = stack.deployed()
     # SAM keeps the stack's value of each parameter that is not given.
     effective = parameters.defaults() | (deployed.parameters if deployed else {}) | given
-    manifests = rbac.manifests_for(parameters.settings_of(effective))
+    manifests = manifests_for(parameters.settings_of(effective))
     preflight.check(stack, deployed, effective)
     access = cluster_access(stack.cluster, Clients(SystemClock()))
     applies_rbac, sam = options.rbac == "apply", options.sam.resolve()
@@ -55,7 +57,7 @@ def _deploy(options: argparse.Namespace) -> None:
     print(f"Deployed {stack.name}.")
     if effective["ClusterAccess"] == "AwsAuth":
         print("The output RoleArn must be in the group nodetide: see docs/deploy-aws.md.")
-    closing_tick.confirm(stack.name, lambda: invoke(stack, {}), SystemClock())
+    verification.confirm(stack.name, lambda: invoke(stack, {}), SystemClock())
 
 
 def _given_parameters(options: argparse.Namespace) -> dict[str, str]:

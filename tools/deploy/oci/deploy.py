@@ -17,11 +17,14 @@ from nodetide.clouds.oci.cluster_access import cluster_access
 from nodetide.model.errors import BadInput, Refused
 from nodetide.settings import Settings
 from nodetide.version import __version__
-from tools import closing_tick, oci_checks, oci_variables, rbac
-from tools.oci_invoke import invoke
-from tools.oci_stack import OciStack
+from tools.deploy import rbac, verification
+from tools.deploy.aws.stack import Stack, one_line_errors
+from tools.deploy.oci import preflight
+from tools.deploy.oci import variables as oci_variables
+from tools.deploy.oci.invoke import invoke
+from tools.deploy.oci.stack import OciStack
 from tools.paths import ROOT
-from tools.stack import Stack, one_line_errors
+from tools.rbac import manifests_for
 
 OUTPUT = ROOT / "build"
 
@@ -53,11 +56,11 @@ def _deploy(options: argparse.Namespace) -> None:
     settings = oci_variables.settings_of(variables)
     access, applies_rbac = cluster_access(stack.cluster, stack.clients), options.rbac == "apply"
     if applies_rbac:
-        rbac.apply(rbac.manifests_for(settings), access, stack.cluster, dryRun="All")
+        rbac.apply(manifests_for(settings), access, stack.cluster, dryRun="All")
     # The module's own rules for its variables, a locked state, and the provider's sign-in.
     _tofu(stack, variables, "plan", quiet=True)
     unreadable: set[str] = set()
-    for warning in oci_checks.check(stack, variables, settings, unreadable):
+    for warning in preflight.check(stack, variables, settings, unreadable):
         print(f"warning: {warning}")
 
     variables["image"] = _build_and_push(variables["image"].rpartition(":")[0], stack.name)
@@ -79,10 +82,10 @@ def _deploy(options: argparse.Namespace) -> None:
     print(f"Deployed {stack.name}.", *left_to_do, "Invoking it, which may take two minutes.")
     wait = _POLICY_SECONDS if policy_changed and not left_to_do else 0
     try:
-        closing_tick.confirm(
+        verification.confirm(
             stack.name, lambda: _tick(stack, outputs), stack.clients.clock, wait, unreadable
         )
-    except closing_tick.FunctionFailed as error:
+    except verification.FunctionFailed as error:
         if not (left_to_do and policy_changed):
             raise
         print(f"{error}\nWhen the above is done, try again with make invoke-remote.")
@@ -164,7 +167,7 @@ def _docker(command: str, *flags: str, quiet: bool = False) -> str:
 def _manifests(settings: Settings, outputs: Mapping[str, Any]) -> list[dict[str, Any]]:
     """OKE cannot put a principal into the group `nodetide`, so the bindings name it directly."""
     names = {"User": outputs["function_id"], "Group": outputs.get("dynamic_group_id")}
-    return rbac.manifests_for(settings, {kind: name for kind, name in names.items() if name})
+    return manifests_for(settings, {kind: name for kind, name in names.items() if name})
 
 
 def _tick(stack: OciStack, outputs: Mapping[str, Any]) -> dict[str, Any]:

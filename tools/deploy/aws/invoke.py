@@ -13,7 +13,7 @@ from botocore.exceptions import ClientError
 from nodetide.model.errors import BadInput, Refused
 from nodetide.runtime.aws_lambda import check_event, check_tick
 from nodetide.settings import inputs
-from tools.stack import Stack, one_line_errors
+from tools.deploy.aws.stack import Stack, one_line_errors
 
 # The default would give up after a minute, and then invoke the function again.
 _PATIENT = Config(read_timeout=910, retries={"total_max_attempts": 1}, tcp_keepalive=True)

@@ -11,10 +11,10 @@ import oci
 from nodetide.clouds.oci.events import parse_event
 from nodetide.model.errors import BadInput
 from nodetide.runtime.oci_function import RETURN_ERROR
-from tools.closing_tick import FunctionFailed
-from tools.invoke_remote import read_event
-from tools.oci_stack import OciStack
-from tools.stack import Stack, one_line_errors
+from tools.deploy.aws.invoke import read_event
+from tools.deploy.aws.stack import Stack, one_line_errors
+from tools.deploy.oci.stack import OciStack
+from tools.deploy.verification import FunctionFailed
 
 # The default would give up after a minute.
 _PATIENT = (10, 310)

@@ -9,7 +9,7 @@ from nodetide.model.errors import Refused
 from nodetide.sandbox.aws.moto_account import AwsError
 from nodetide.sandbox.clock import SimulatedClock
 from nodetide.sandbox.embedded import EmbeddedWorld
-from tools.closing_tick import confirm
+from tools.deploy.verification import confirm
 
 GOOD = {"passes": 1, "usable_groups": 1}
 

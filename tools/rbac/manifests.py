@@ -1,28 +1,16 @@
-"""The RBAC that a set of flags asks for.
+"""The roles, bindings and FlowSchemas, generated from nodetide.cluster.permissions."""
 
-Run as a module, it prints that of the flags given, or without any writes deploy/rbac.yaml.
-"""
-
-import sys
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import urllib3
 import yaml
 
-from nodetide.clouds.protocol import ClusterAccess
-from nodetide.cluster.connection import from_token
 from nodetide.cluster.failures import Call
 from nodetide.cluster.permissions import GROUP, POD_ROLE, granted_features, patches_pods
-from nodetide.model.errors import Refused
-from nodetide.settings import Settings, parse_settings
-from tools import pod_policy
-from tools.admin import AdminClient, ApiError
-from tools.paths import RBAC_MANIFEST
+from nodetide.settings import Settings
+from tools.rbac import pod_policy
 
 _NAME = "nodetide"
 _RBAC = "rbac.authorization.k8s.io"
@@ -124,51 +112,3 @@ def _rules(calls: Iterable[Call]) -> list[dict[str, list[str]]]:
         }
         for (group, name, shared), alike in resources.items()
     ]
-
-
-def apply(
-    manifests: Sequence[Mapping[str, Any]], access: ClusterAccess, cluster: str, **query: str
-) -> None:
-    with _client(access, cluster) as client:
-        client.apply(manifests, **query)
-
-
-def extend(manifests: Sequence[Mapping[str, Any]], access: ClusterAccess, cluster: str) -> None:
-    """Applies them, but leaves each role the rules that it has: a running function needs them."""
-    with _client(access, cluster) as client:
-        client.apply(
-            _with_live_rules(each, client) if "rules" in each else each for each in manifests
-        )
-
-
-def _with_live_rules(role: Mapping[str, Any], client: AdminClient) -> Mapping[str, Any]:
-    collection, _, name = client.path_of(role).rpartition("/")
-    found = client.list(collection, fieldSelector=f"metadata.name={name}")
-    live = [rule for each in found for rule in each.get("rules") or ()]
-    return {**role, "rules": role["rules"] + [rule for rule in live if rule not in role["rules"]]}
-
-
-@contextmanager
-def _client(access: ClusterAccess, cluster: str) -> Iterator[AdminClient]:
-    """Connects as the function does, since a kubeconfig could point anywhere."""
-    try:
-        with closing(AdminClient(from_token(access.server, access.ca_pem, access.token))) as client:
-            yield client
-    except (ApiError, urllib3.exceptions.HTTPError) as error:
-        raise Refused(
-            f"cannot apply the RBAC to {cluster} (RBAC=print leaves it to you): {error}"
-        ) from error
-
-
-def write(manifests: Sequence[Mapping[str, Any]], folder: Path) -> Path:
-    folder.mkdir(exist_ok=True)
-    file = folder / "rbac.yaml"
-    file.write_text(yaml.safe_dump_all(manifests, sort_keys=False))
-    return file
-
-
-if __name__ == "__main__":
-    if sys.argv[1:]:
-        print(text_for(parse_settings(sys.argv[1:])))
-    else:
-        RBAC_MANIFEST.write_text(text_for(Settings()))

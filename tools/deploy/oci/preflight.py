@@ -11,8 +11,8 @@ from nodetide.clouds.oci.api.ocids import kind_of
 from nodetide.clouds.oci.cloud import OciCloud
 from nodetide.model.errors import BadInput, Refused
 from nodetide.settings import Settings
-from tools.oci_network import Network
-from tools.oci_stack import OciStack
+from tools.deploy.oci.network import Network
+from tools.deploy.oci.stack import OciStack
 
 
 def check(

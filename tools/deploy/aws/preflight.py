@@ -8,8 +8,8 @@ from botocore.exceptions import ClientError
 
 from nodetide.cluster.permissions import GROUP
 from nodetide.model.errors import BadInput, Refused
-from tools import aws_network
-from tools.stack import Deployed, Stack
+from tools.deploy.aws.network import check as check_network
+from tools.deploy.aws.stack import Deployed, Stack
 
 # For each status in which CloudFormation refuses an update, the command that ends it.
 _REMEDIES = {
@@ -75,7 +75,7 @@ def _check_vpc(stack: Stack, cluster: Mapping[str, Any], parameters: Mapping[str
         for name in ("SubnetIds", "SecurityGroupIds")
     )
     try:
-        for warning in aws_network.check(stack.session.client("ec2"), cluster, subnets, groups):
+        for warning in check_network(stack.session.client("ec2"), cluster, subnets, groups):
             _warn(warning)
     except ClientError as error:
         _warn(f"the VPC is not fully checked: {error}")

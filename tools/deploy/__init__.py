@@ -1,0 +1,1 @@
+"""`make deploy` and `make invoke-remote`. This folder holds what `aws/` and `oci/` share."""
