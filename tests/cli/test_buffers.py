@@ -19,8 +19,8 @@ def node(world):
 def test_a_plan_shows_the_buffer_and_the_nodes_that_it_keeps(nodetide, node, form):
     out = " ".join(nodetide("plan", *BUFFERS, *form).out.split())
 
-    assert "there is room for 2 pods" in out
-    assert "CapacityBuffer default/spare would lose the room for 1 pod" in out
+    assert "there is capacity for 2 pods" in out
+    assert "CapacityBuffer default/spare would lose capacity for 1 pod" in out
 
 
 def test_explain_names_the_nodes_of_a_buffer_and_the_buffer_of_a_node(nodetide, node):

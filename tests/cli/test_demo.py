@@ -46,7 +46,7 @@ def test_the_demos_week_grows_shrinks_sleeps_and_returns_to_spot(cloud, caplog):
     assert afternoon[0] < morning[0]
     assert night == (0, 0)
     assert shortage[1] > 1.9 * recovered[1]
-    for reason in ("--schedule asks", "waiting pods", "at least $", "to sleep", "backed off"):
+    for reason in ("--schedule asks", "pending pods", "at least $", "to sleep", "backed off"):
         assert reason in " ".join(text.split())
     ours, plain = row(text, "Bill")
     assert row(text, "Saved:")[0] == pytest.approx(plain - ours)

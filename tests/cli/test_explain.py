@@ -42,7 +42,7 @@ def test_a_busy_node_says_when_the_cluster_will_sleep_or_what_keeps_it_awake(nod
     idle = nodetide("explain", node, "--sleep-after=1h", "--passive-namespace=default").out
 
     assert "awake: the cluster stays awake, as there is work: default/web-" in awake
-    assert "idle: only passive pods have been left" in idle
+    assert "idle: only passive pods have been running" in idle
     assert "In 1h at the earliest" in idle
 
 
@@ -261,7 +261,7 @@ def test_a_node_says_what_it_is_to_be_traded_for_or_why_it_is_not():
         scene.running(name, number=3)
 
     old, young = about_node(scene, "old"), about_node(scene, "young")
-    assert "a trade of 1 node for 1 node of spot" in old.reasons[1].message
+    assert "consolidation replaces it with 1 node of spot" in old.reasons[1].message
     assert old.removal_at == scene.now + 600
     assert "--replace-min-node-age" in young.reasons[1].message
 

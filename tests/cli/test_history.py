@@ -66,7 +66,7 @@ def test_next_day_it_tells_why_a_node_came_and_went(cloud, history, nodetide):
 
     joined, drain, removed = history(f"node/{node.name}")
     assert [each["event"] for each in history("--group", "g")] == LIFE
-    assert "for 1 waiting pod" in joined["reason"]
+    assert "for 1 pending pod" in joined["reason"]
     assert removed["reason"] == drain["reason"] and "it is empty" in removed["reason"]
     assert [each["cause"] for each in (joined, drain, removed)] == ["", "unneeded", "unneeded"]
     assert (removed["instance"], removed["group"]) == (node.instance_id, joined["group"])

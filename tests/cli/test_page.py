@@ -165,7 +165,7 @@ def test_the_page_gives_each_request_its_reason():
     text = Page(plan_page(inquiry_into(scene)).decode()).text
 
     assert "ProvisioningRequests (1)" in text
-    assert "default/training no-capacity the cluster has no room for 2 of its 2 pods" in text
+    assert "default/training no-capacity the cluster has no capacity for 2 of its 2 pods" in text
 
 
 def test_a_tile_counts_the_nodes_that_are_draining_and_their_cost():

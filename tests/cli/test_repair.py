@@ -29,7 +29,7 @@ def test_the_commands_say_why_repair_stops_and_what_it_did(world, nodetide, monk
     )
 
     set_condition(world, ill.node_name, "KernelDeadlock", "False")
-    repaired = "it is repaired for Ready=Unknown"
+    repaired = "it is being repaired for Ready=Unknown"
     assert repaired in says("plan")
     assert repaired in says("explain", f"node/{dead.node_name}")
     world.invoke()

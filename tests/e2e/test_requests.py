@@ -93,7 +93,7 @@ def test_both_classes_live_their_whole_life_as_the_crd_comes_and_gains_a_version
     assert main(["plan", "--snapshot", str(tmp_path / "snapshot")]) == 0
     text = capsys.readouterr().out
     assert "booked: 2 nodes" in text
-    assert "default/atomic: room is held" in text
+    assert "default/atomic: capacity is held" in text
     assert f"{keys.ZONE}=us-east-1b" in text
 
     live.admin.apply([job])

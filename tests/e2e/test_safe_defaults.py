@@ -142,7 +142,7 @@ def test_a_webhook_that_refuses_the_state_gets_a_node_for_its_own_pod(broken):
     broken.passes_until(lambda: broken.running("guard"))
 
     assert broken.sizes() == {"g": 1}
-    assert "only growth and forced drains go on" in broken.log
+    assert "only scale-ups and forced drains continue" in broken.log
 
 
 def test_a_webhook_that_fails_one_eviction_stops_no_other(broken):

@@ -89,7 +89,7 @@ def test_coredns_and_its_budget_sleep_once_no_webhook_forbids_it_and_wake_only_f
 
         live.admin.apply(guard("Ignore"))
         live.wait_for(lambda: not live.nodes() and len(live.waiting()) == 3)
-    assert "1 of them past a budget" in live.log
+    assert "1 of them despite a budget" in live.log
 
     live.admin.delete(STATE)
     live.admin.delete(LEASE)

@@ -31,7 +31,7 @@ def test_status_and_history_tell_of_passes_under_the_shipped_rbac(live, monkeypa
         (group,) = json.loads(capsys.readouterr().out)["last_pass"]["groups"]
         assert (group["name"], group["target"]) == ("workers", 1)
     assert main(["history", f"node/{node}", *access]) == 0
-    assert "for 1 waiting pod" in capsys.readouterr().out
+    assert "for 1 pending pod" in capsys.readouterr().out
 
     cluster = wiring.open_edges(settings, wiring.SystemClock())[0]
     for outdated in (None, "1"):

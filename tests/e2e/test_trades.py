@@ -22,7 +22,7 @@ def test_a_large_node_is_traded_for_a_small_one_with_no_budget_broken(live):
     live.wait_for(lambda: len(live.running("web")) == REPLICAS)
 
     assert large not in {pod["spec"]["nodeName"] for pod in live.running("web")}
-    assert "goes in a trade of 1 node for 1 node of small" in live.log
+    assert "consolidation replaces it with 1 node of small" in live.log
     # Every change to a pod, as the API server recorded it.
     fewest, refused = REPLICAS, []
     for pod in live.changes_since("/api/v1/pods", since):

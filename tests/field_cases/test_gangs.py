@@ -117,4 +117,4 @@ def test_a_gpu_node_that_a_small_pod_takes_is_made_up_before_the_job_starts(worl
     world.invoke()
 
     assert world.sizes() == {"gpu": 4}
-    assert "lost the room for 1 pod" in str(stored(world, "a")["status"])
+    assert "lost the capacity for 1 pod" in str(stored(world, "a")["status"])

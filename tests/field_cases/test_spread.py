@@ -62,5 +62,5 @@ def test_a_zone_spread_beside_other_pods_gets_one_order_that_counts_each_pod_onc
     world.run(2, every=10, until=lambda: not world.waiting())
 
     # The scheduler may give each pod its own node, as it takes the emptiest.
-    assert grow.reason == "36 m5.xlarge nodes for 36 waiting pods"
+    assert grow.reason == "36 m5.xlarge nodes for 36 pending pods"
     assert (resizes(world), world.waiting()) == ([("g", 36)], [])

@@ -112,7 +112,7 @@ def test_the_plan_says_what_it_saved_and_where_each_pod_goes(world):
     tick(world, 3)
 
     grow = world.outcomes[0].plan.actions[0]
-    assert grow.target == 6 and "pods (steered: in all, $0.19 an hour below" in grow.reason
+    assert grow.target == 6 and "pods (steered: in all, $0.19 an hour less" in grow.reason
     assert "it is steered to a new node of g" in why_pending(world)
 
 
@@ -253,7 +253,7 @@ def test_a_passing_error_on_the_first_patch_costs_only_that_purchase_its_steerin
     assert orders(world)[-1].reason.endswith("(steered)")
 
 
-@pytest.mark.parametrize("cause", ["over 8 pods wait", "tolerates every taint"])
+@pytest.mark.parametrize("cause", ["over 8 pods are pending", "tolerates every taint"])
 def test_the_order_says_why_a_burst_is_not_steered(world, monkeypatch, cause):
     if cause.startswith("over"):
         monkeypatch.setattr(reservations, "_MOST_PODS", 8)
@@ -376,4 +376,7 @@ def test_prepaid_instances_are_still_bought_first(world):
         world.deploy(app, 30, cpu=cpu)
     tick(world, 0.1)
 
-    assert world.sizes()["prepaid"] == 2 and "below a plain packing" in world.plan.actions[0].reason
+    assert (
+        world.sizes()["prepaid"] == 2
+        and "less than without steering" in world.plan.actions[0].reason
+    )

@@ -151,7 +151,7 @@ def test_it_gives_up_and_backs_off_when_the_successor_never_gets_ready(world):
     (old,) = world.pods("web")
     successors_never_get_ready(world)
     world.run(3, until=lambda: released(world))
-    assert "serves until its successor is available" in why_staying(world, spare.node_name)
+    assert "serves until its replacement is available" in why_staying(world, spare.node_name)
     world.run(11, every=30, until=lambda: not released(world))
 
     assert "did not become available in time" in why_staying(world, spare.node_name)

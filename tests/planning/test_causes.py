@@ -90,12 +90,12 @@ def test_a_grace_period_that_a_spot_notice_cuts_blames_no_flag():
 @pytest.mark.parametrize(
     ("flags", "minimum", "outlook"),
     [
-        ("", 0, "; it is removed once nothing has kept it for 20m"),
+        ("", 0, "; it is removed once nothing has blocked its removal for 20m"),
         ("--scale-down-unready-enabled=false", 0, ""),
         (
             "--force-delete-failed-nodes",
             1,
-            "; its group is at its minimum, so it is replaced after 20m of this",
+            "; its group is at its minimum, so it is replaced if this lasts 20m",
         ),
     ],
 )
@@ -230,4 +230,4 @@ def test_a_priority_matches_a_display_name_and_the_reason_shows_it():
     plan = scene.plan()
 
     assert (grown(plan), plan.warnings) == ({"b": 1}, ())
-    assert plan.pods[0].reason.message == "a node of spot (b) is bought for it"
+    assert plan.pods[0].reason.message == "a node of spot (b) is being added for it"

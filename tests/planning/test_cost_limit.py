@@ -50,7 +50,7 @@ def test_a_group_of_several_types_counts_at_its_dearest_and_estimates_are_named(
 
     assert grown(plan) == {"main": 2}
     assert plan.pods[-1].groups["main"].endswith("at estimated prices")
-    assert "rests on estimated prices" in plan.warnings[0]
+    assert "relies on estimated prices" in plan.warnings[0]
 
 
 def test_a_group_that_mixes_markets_counts_as_on_demand():
@@ -173,7 +173,7 @@ def test_a_repair_passes_it_but_not_again_if_others_take_the_new_node(takers):
 
     plan = scene.step()
     assert grown(plan) == {"main": 1}
-    assert f"4 waiting pods of lost nodes, which {FLAG} lets through" in str(plan.actions)
+    assert f"4 pending pods of lost nodes, which {FLAG} does not limit" in str(plan.actions)
     assert grown(scene.step(10)) == {}
 
     # It turns out too small for them, or the scheduler gives it to other pods.
@@ -252,7 +252,7 @@ def test_a_limit_that_is_far_off_makes_no_repair_evict_without_room(maximum, awa
     scene.running("new", shape(0, 0))
     scene.world_fields["awaits_price_list"] = awaits_prices
 
-    assert "it waits for room" in said(scene.step(10), "n0")
+    assert "it waits for free capacity" in said(scene.step(10), "n0")
 
 
 @pytest.mark.parametrize("maximum", [3, 9])

@@ -115,7 +115,7 @@ def test_a_node_without_the_devices_that_it_was_bought_for_is_not_bought_again(w
     world.run(20, every=60)
 
     assert (len(group.launched), world.sizes()) == (1, {"gpus": 0})
-    assert "a node bought for such a pod could not run it" in messages(world)
+    assert "a node added for a similar pod could not run it" in messages(world)
     warned = any("no complete pool" in text for o in world.outcomes for text in o.plan.warnings)
     assert warned == (driver.seconds > 60)
 

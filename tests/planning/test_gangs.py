@@ -92,7 +92,7 @@ def test_a_group_that_spans_zones_promises_none(want):
     plan = scene.step()
 
     assert grown(plan) == {}
-    assert "main: the cloud chooses where its nodes go, so it cannot promise" in said(plan)
+    assert "main: the cloud chooses where its nodes go, so it cannot guarantee" in said(plan)
     scene.group("one", machine(price=5), zones="b")
     assert grown(scene.step(61)) == {"one": 4}
 
@@ -103,8 +103,8 @@ def test_each_group_is_told_what_rules_it_out():
     scene.waiting(3, together(), owner=JOB)
 
     assert scene.step().pods[0].groups == {
-        "a": f"{keys.ZONE}=a would lack room for 1 pod",
-        "wide": f"it cannot promise one {keys.ZONE}",
+        "a": f"{keys.ZONE}=a would lack capacity for 1 pod",
+        "wide": f"it cannot guarantee one {keys.ZONE}",
     }
 
 

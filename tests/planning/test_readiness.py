@@ -16,4 +16,4 @@ def test_an_expected_taint_with_another_value_does_not_keep_a_node_starting():
 
 
 def test_an_unexpected_taint_keeps_a_young_node_starting():
-    assert "example.com/booting may yet be lifted" in why_starting(Taint("example.com/booting"))
+    assert "example.com/booting may be temporary" in why_starting(Taint("example.com/booting"))

@@ -284,7 +284,7 @@ def test_pods_and_requests_each_get_their_own_nodes_once():
     scene.ask("a", ATOMIC, 2)
 
     (growth,) = (action for action in scene.step().actions if isinstance(action, Grow))
-    assert growth.reason == "4 c4m16 nodes for 2 waiting pods and for request default/a"
+    assert growth.reason == "4 c4m16 nodes for 2 pending pods and for request default/a"
     assert grown(scene.step(10)) == {}
     scene.waiting(1, shape(3))
     scene.ask("b", ATOMIC, 1)
@@ -575,7 +575,7 @@ def test_lost_room_shows_and_is_made_up_at_once_without_prolonging_the_booking()
     assert grown(scene.step(10)) == {"main": 1}
     told = scene.requests["default/a"].conditions["Provisioned"]
     assert (told.status, told.at) == ("True", promised.at)
-    assert told.message == "it has lost the room for 1 pod, and nodes are on their way"
+    assert told.message == "it has lost the capacity for 1 pod, and nodes are on their way"
     assert scene.step(10).actions == ()
 
     scene.node("n1", age=0)
@@ -588,7 +588,8 @@ def test_a_check_says_that_it_has_lost_its_room():
 
     assert grown(scene.step(10)) == {}
     assert (
-        "lost the room for 1 pod" in scene.requests["default/a"].conditions["Provisioned"].message
+        "lost the capacity for 1 pod"
+        in scene.requests["default/a"].conditions["Provisioned"].message
     )
 
 
@@ -603,7 +604,7 @@ def test_lost_room_is_bought_again_but_not_for_ever():
 
     plan = scene.step(10)
     assert (grown(plan), scene.told("a")) == ({}, FOUND)
-    assert "nothing more is bought after 3 purchases" in plan.pods[0].reason.message
+    assert "no more nodes are added after 3 scale-ups" in plan.pods[0].reason.message
 
 
 @pytest.mark.parametrize(("class_name", "maximum"), [(CHECK, 9), (ATOMIC, 1)])
@@ -614,7 +615,7 @@ def test_a_consumer_that_gets_no_room_counts_as_waiting_and_is_told_why(class_na
     during = scene.step(60)
 
     assert (grown(during), during.waits.pod) == ({}, 60)
-    assert "(provisioned: it has lost the room for 1 pod" in during.pods[0].reason.message
+    assert "(provisioned: it has lost the capacity for 1 pod" in during.pods[0].reason.message
 
 
 def test_a_consumer_of_an_open_request_is_not_overdue():

@@ -149,7 +149,7 @@ def test_pods_that_need_their_zone_get_it_wherever_the_cloud_launches(rebalances
     for name, node in scene.nodes.items():
         scene.running(name, shape(3, node_selector={keys.ZONE: node.shape.labels[keys.ZONE]}))
     scene.roll()
-    assert not any("given up" in each for plan in scene.plans for each in plan.warnings)
+    assert not any("is cancelled" in each for plan in scene.plans for each in plan.warnings)
     scene.settle()
 
     assert Counter(n.shape.labels[keys.ZONE] for n in scene.nodes.values()) == Counter("aabbcc")
@@ -167,7 +167,7 @@ def test_side_by_side_the_zones_stay_even_though_the_oldest_are_all_in_one():
     scene.roll()
 
     assert scene.launched <= 14
-    assert not any("given up" in each for plan in scene.plans for each in plan.warnings)
+    assert not any("is cancelled" in each for plan in scene.plans for each in plan.warnings)
 
 
 @pytest.mark.parametrize("minimum", [0, 3])
@@ -234,7 +234,7 @@ def test_losing_the_state_at_every_pass_buys_nothing_twice(minimum):
 def test_a_lack_of_capacity_backs_off_and_is_no_bad_image():
     scene = Fleet()
     scene.short = {"main"}
-    plan = until(scene, lambda plan: any("given up" in each for each in plan.warnings))
+    plan = until(scene, lambda plan: any("is cancelled" in each for each in plan.warnings))
     assert progress(plan).stopped is None
 
     scene.short = set()

@@ -74,7 +74,7 @@ def test_a_large_node_is_traded_for_a_small_one_once_the_load_has_held_steady():
     scene = oversized()
     first = scene.tick()
     assert first.actions == ()
-    assert "1 node for 1 node of small, which saves at least $3.000" in said(first, "large0")
+    assert "replaces it with 1 node of small, saving at least $3.000" in said(first, "large0")
     assert first.nodes[0].removal_at == first.next_pass_at == first.at + 600
 
     assert until(scene, grown).at == first.at + 600
@@ -87,7 +87,7 @@ def test_cheaper_sets_with_room_only_in_sum_do_not_hide_the_one_that_holds_the_p
     odd = {f"odd{n}": (5, 1 + n / 100) for n in range(3)}
     scene = fill(cluster(large=(16, 4.0), right=(9, 2.5), **odd), "large", pod_shape=shape(3))
 
-    assert "for 1 node of right" in said(scene.tick(), "large0")
+    assert "with 1 node of right" in said(scene.tick(), "large0")
 
 
 @pytest.mark.parametrize(("timer", "wait"), [("20s", 20), ("10m", 300)])
@@ -221,7 +221,7 @@ def test_a_short_group_is_tried_ever_more_rarely_and_used_once_it_delivers():
     assert 4 < gaps[-1] < 5
     assert scene.evictions == 0
     assert any(
-        "is given up: the cloud launched too few" in "".join(p.warnings) for p in scene.plans
+        "is cancelled: the cloud launched too few" in "".join(p.warnings) for p in scene.plans
     )
     assert any(
         "spot cannot grow: it is backed off" in said(plan, "steady0") for plan in scene.plans
@@ -237,7 +237,7 @@ def test_a_new_node_that_is_too_small_evicts_nothing_and_is_given_back():
     scene = oversized()
     until(scene, grown)
     scene.node("runt", "small", real=machine(2, 8), age=0)
-    assert "fits on no node that stays" in "".join(scene.tick().warnings)
+    assert "fits on no remaining node" in "".join(scene.tick().warnings)
     for _ in range(20):
         scene.tick()
 
@@ -301,9 +301,9 @@ def test_a_group_of_several_types_is_priced_at_its_dearest():
         ("--scale-down-enabled=false", {}, "--scale-down-enabled"),
         ("--schedule='start=0 0 1 1 *,end=0 0 1 12 *,zone=UTC,scale-down=off'", {}, "--schedule"),
         ("", {"owner": None}, "no controller"),
-        ("", {"owner": Owner("Job", "owner", "owner")}, "is to finish first"),
+        ("", {"owner": Owner("Job", "owner", "owner")}, "must finish first"),
         ("", {"annotations": {keys.SAFE_TO_EVICT: "false"}}, "safe-to-evict=false"),
-        ("", {"annotations": {keys.SAFE_TO_EVICT: "on-completion"}}, "is to finish first"),
+        ("", {"annotations": {keys.SAFE_TO_EVICT: "on-completion"}}, "must finish first"),
     ],
 )
 def test_the_plan_says_what_keeps_a_busy_node_from_being_traded(flags, pod, cause):
@@ -404,7 +404,9 @@ def test_any_cluster_settles_at_a_lower_bill_and_then_stays_as_it_is(seed):
 
     scene.settle()
     assert scene.plan().cost.after < 0.5 * before.cost.before
-    assert all("trade" in a.reason for p in scene.plans for a in p.actions if isinstance(a, Grow))
+    assert all(
+        "consolidate" in a.reason for p in scene.plans for a in p.actions if isinstance(a, Grow)
+    )
     assert not any(scene.tick(240).actions for _ in range(30))
 
 
@@ -455,7 +457,7 @@ def test_a_custom_controllers_pod_is_left_to_finish():
     flags = f"{ON} --skip-nodes-with-custom-controller-pods=false"
     scene = oversized(flags, owner=Owner("Workflow.argoproj.io", "run", "run"))
 
-    assert "is to finish first" in said(scene.plan(), "large0")
+    assert "must finish first" in said(scene.plan(), "large0")
 
 
 @pytest.mark.parametrize(
@@ -473,7 +475,7 @@ def test_no_trade_starts_just_before_a_window_that_would_keep_its_node(start, ef
     plan = scene.plan()
 
     assert (plan.state.trading.trade is None) is held
-    assert ("the calendar is about to keep it" in said(plan, "large0")) is held
+    assert ("--schedule is about to keep it" in said(plan, "large0")) is held
 
 
 @pytest.mark.parametrize(("strategy", "nodes"), [("LeastAllocated", 3), ("MostAllocated", 2)])

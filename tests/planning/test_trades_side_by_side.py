@@ -31,8 +31,8 @@ def drains(plan):
 def test_each_trade_says_what_it_saves():
     plan = two_pools().plan()
 
-    assert "1 node of a, which saves at least $0.700 an hour" in said(plan, "dear_a0")
-    assert "1 node of b, which saves at least $0.600 an hour" in said(plan, "dear_b0")
+    assert "1 node of a, saving at least $0.700 an hour" in said(plan, "dear_a0")
+    assert "1 node of b, saving at least $0.600 an hour" in said(plan, "dear_b0")
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_a_trade_whose_nodes_do_not_come_holds_up_no_other(late):
     plan = until(scene, drains)
 
     assert (drains(plan), plan.at) == ([f"dear_{other}0"], ordered_at + 60)
-    until(scene, lambda plan: "is given up" in "".join(plan.warnings))
+    until(scene, lambda plan: "is cancelled" in "".join(plan.warnings))
     assert list(scene.state.trading.resting_groups) == [late]
 
 
@@ -107,7 +107,7 @@ def test_a_trade_waits_if_its_pods_would_take_the_room_of_an_earlier_one():
     assert grown(until(scene, grown)) == {"wide": 1, "b": 1}
     scene.budgets = [budget(0, "large")]
 
-    assert "it waits for an earlier trade" in said(scene.tick(), "dear_b0")
+    assert "it waits for an earlier consolidation" in said(scene.tick(), "dear_b0")
     scene.budgets = []
     scene.settle()
     assert (scene.sizes(), scene.evictions) == ({"wide": 1, "b": 1}, 5)
@@ -116,7 +116,7 @@ def test_a_trade_waits_if_its_pods_would_take_the_room_of_an_earlier_one():
 def test_trades_that_fail_together_back_their_group_off_once():
     scene = full_nodes()
     scene.short.add("new")
-    until(scene, lambda plan: "is given up" in "".join(plan.warnings))
+    until(scene, lambda plan: "is cancelled" in "".join(plan.warnings))
 
     assert scene.state.trading.resting_groups["new"].seconds == 1800
 

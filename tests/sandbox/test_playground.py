@@ -61,7 +61,7 @@ def test_what_the_sandbox_prints_works_and_an_interrupt_leaves_nothing_behind(tm
                 time.sleep(0.5)
 
         assert re.search(r"Ready,SchedulingDisabled .* spot", printed)
-        assert "it stands for 6 pods" in printed
+        assert "it reserves capacity for 6 pods" in printed
         assert "the device classes are gpu.nvidia.com" in printed
         assert "the sandbox has no IAM" in printed
         assert "no spot node named 'typo': choose from ip-" in shell("interrupt typo", status=1)

@@ -26,7 +26,7 @@ def standing_warnings(inventory: Inventory) -> Iterator[str]:
         if pause.group and not any(pause.is_for(group.cloud) for group in inventory.groups):
             yield f"{keys.PAUSE_CONFIG_MAP} names {pause.group}, which is not a managed group"
     if inventory.mode.degraded:
-        yield f"only growth and forced drains go on: {inventory.mode.degraded}"
+        yield f"only scale-ups and forced drains continue: {inventory.mode.degraded}"
 
 
 def _missing_devices(inventory: Inventory) -> Iterator[str]:
@@ -52,7 +52,7 @@ def cost_warnings(capacity: Capacity, cost: Cost) -> Iterator[str]:
     if cost.excess:
         yield f"the bill is ${cost.excess:,.3f} an hour above {flag}; no node is removed for that"
     if cost.estimated or any(each.rate.estimated for each in capacity.templates):
-        yield f"{flag} rests on estimated prices: give your own with --prices"
+        yield f"{flag} relies on estimated prices: give your own with --prices"
 
 
 def unmatched_settings(world: World, settings: Settings) -> Iterator[str]:

@@ -32,7 +32,7 @@ class ZoneBalance:
             if zone != instance.zone and weights and self._units(zone) - left > min(weights):
                 return (
                     f"{instance.zone} would fall too far behind {zone}, and {group} would "
-                    "rebalance by ending a node of its own choice"
+                    "rebalance by terminating a node of its own choice"
                 )
         return None
 

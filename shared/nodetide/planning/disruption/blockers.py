@@ -26,7 +26,7 @@ from nodetide.planning.inventory.protections import (
 from nodetide.planning.provisioning.refusals import refusal_key
 
 _REPLICATED = ("ReplicaSet", "ReplicationController")
-_SHIFTED = "a zonal shift has moved away from its zone, which keeps its nodes for the return"
+_SHIFTED = "a zonal shift has moved away from its zone, which keeps its nodes until it ends"
 _BUILT_IN = (*_REPLICATED, "StatefulSet", "Job")
 
 
@@ -71,7 +71,7 @@ class Blockers:
         if node.group and node.status == "gone":
             yield Reason(ReasonCode.TERMINATING, node.why)
         if node.group and node.status == "ready" and (request := capacity.booked.get(node.index)):
-            yield Reason(ReasonCode.BOOKED, f"it holds room for ProvisioningRequest {request}")
+            yield Reason(ReasonCode.BOOKED, f"it holds capacity for ProvisioningRequest {request}")
         yield from self.of_any_drain(node)
         if node.group and (problem := node.group.cloud.problem):
             yield Reason(ReasonCode.GROUP_HELD, f"{node.group.id}: {problem}")
@@ -142,7 +142,7 @@ class Blockers:
             yield Reason(ReasonCode.RESOURCE_CLAIMS, why)
         refused = self._inventory.state.unscheduled
         if refused and (record := refused.get(refusal_key(pod))) and record.trial_at:
-            why = f"the scheduler has lately refused a pod like {pod.key} where it seemed to fit"
+            why = f"the scheduler recently refused a pod like {pod.key} where it seemed to fit"
             yield Reason(ReasonCode.NO_PLACE, why)
         if reason := self._controller_blocker(pod) or self._surges.why_declined(pod):
             yield reason

@@ -102,7 +102,7 @@ class DisruptionBudget:
                     filter(self._is_moved_and_starting, workloads.replicas_of(pod)), None
                 )
             if sibling := self._starting[workload]:
-                why = f"{pod.key} stays until its sibling {sibling.name} is Ready"
+                why = f"{pod.key} stays until the replica {sibling.name} is Ready"
                 return Reason(ReasonCode.LAST_READY_REPLICA, why)
             is_alone = all(
                 n is node or (n and n.is_leaving) for n in map(workloads.node_of, serving)

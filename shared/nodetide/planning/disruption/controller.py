@@ -243,9 +243,9 @@ class Controller:
         if inventory.why_unhealthy:
             return Reason(ReasonCode.CLUSTER_UNHEALTHY, inventory.why_unhealthy)
         if mode.kind == "paused":
-            return Reason(ReasonCode.PAUSED, f"no node is removed by choice ({mode.message})")
+            return Reason(ReasonCode.PAUSED, f"voluntary drains are off ({mode.message})")
         if why := mode.degraded or next(iter(inventory.cluster.unread.values()), None):
-            return Reason(ReasonCode.DEGRADED, f"no node is removed by choice ({why})")
+            return Reason(ReasonCode.DEGRADED, f"voluntary drains are off ({why})")
         return None
 
     def _record_of(self, candidate: ForcedCandidate) -> ForcedRecord:

@@ -125,14 +125,14 @@ class Drains:
             record.step == "tainted" if work else not (node.survives or node.is_terminated_by_us)
         )
         if has_time and is_early and (why := node.why_it_must_stay):
-            self.wait(node, f"it stays for as long as it can, as {why}")
+            self.wait(node, f"its drain is delayed for as long as possible, as {why}")
         elif first := self._surging(node, work):
             self._surge(node, first, work)
         elif work and has_time and capacity:
             self._evict_with_room(node, work, without_room, capacity.moving_last)
         elif node.drain and capacity and (rival := self._earlier_competitor(node, work, capacity)):
             # The earlier drain has its own time limit, so this wait counts as no failed eviction.
-            why = f"it waits for {rival.key} to move, whose room its pods could take"
+            why = f"it waits for {rival.key} to move, as its own pods could take that one's place"
             self.wait(node, why, replace(node.drain, pods_left=0))
         elif work:
             self._evict(node, work, capacity)
@@ -140,7 +140,7 @@ class Drains:
             is_held = node.instance and node.instance.held_at == "terminate"
             if not is_held or self._wind_up(node):
                 why = node.why_it_must_stay or "its group keeps it"
-                self.report(node, f"it is uncordoned once its machine is back, as {why}")
+                self.report(node, f"it is uncordoned once its instance is back, as {why}")
         else:
             return record.step == "terminating" or self._wind_up(node)
         return False
@@ -171,7 +171,7 @@ class Drains:
         assert node.group
         settled_at = drain.step_at + self._settings.node_delete_delay_after_taint
         if own_drain(node.obj) is None:
-            self.wait(node, "its deletion taint is taken over")
+            self.wait(node, "nodetide is taking over its deletion taint")
             self._plan.pass_again_at(settled_at)
             return False
         if drain.for_sleep and not drain.apps_stopped_at and all(map(is_system_pod, work)):
@@ -180,7 +180,7 @@ class Drains:
         if problem := node.group.cloud.problem:
             self.wait(node, f"it waits for {node.group.id}: {problem}")
         elif drain.step == "tainted" and self._now < settled_at:
-            self.wait(node, "it is tainted, and the schedulers get a moment to see that")
+            self.wait(node, "it waits for the schedulers to see its taint")
             self._plan.pass_again_at(settled_at)
         elif not work and has_system_pods and self._system_pods_wait:
             why = f"its system pods run until {self._system_pods_wait}"
@@ -216,7 +216,7 @@ class Drains:
             left = len(work) if releases else 0
             progress = replace(record, step="evicting", pods_left=left, pods_stopping=0)
             record = record if progress == record else replace(progress, step_at=self._now)
-        self.wait(node, f"{pod.key} serves until its successor is available", record)
+        self.wait(node, f"{pod.key} serves until its replacement is available", record)
         for action in releases:
             self._plan.add(action)
         if node.forced:
@@ -242,7 +242,7 @@ class Drains:
         if waiting and not (has_begun and due):
             is_full = node.forced is not None and node.forced.in_place
             advice = "; raise its group's maximum" if is_full else ""
-            self.wait(node, f"it waits for room for {waiting[0].key}{advice}")
+            self.wait(node, f"it waits for free capacity for {waiting[0].key}{advice}")
         elif not due:
             held = [pod for pod in work if pod.uid in last] or work
             waits_for = f"it waits for the PodDisruptionBudget of {held[0].key}"
@@ -299,7 +299,7 @@ class Drains:
             message = f"evicting {count_of(len(due), 'pod')}"
             if is_for_sleep and capacity and (excused := PassiveBudgets(capacity).excused(due)):
                 evictions = tuple(replace(e, past_budget=e.uid in excused) for e in evictions)
-                message += f", {len(excused)} of them past a budget that cannot be met asleep"
+                message += f", {len(excused)} of them despite a budget that sleep cannot meet"
             deleted = {each.uid for each in evictions if each.past_budget}
             blocked = self._why_blocked([pod for pod in due if pod.uid not in deleted])
             cut = why_grace_is_cut(due, self._settings, longest)

@@ -99,7 +99,7 @@ class Replacement(ABC):
 
     def keep_arrived(self) -> None:
         self.context.reserved += self.arrived
-        bought = Reason(ReasonCode.REPLACEMENT, f"it was bought in {self.describe()}")
+        bought = Reason(ReasonCode.REPLACEMENT, f"it was added for {self.describe()}")
         for node in self.arrived:
             self.context.claim(node, bought)
 
@@ -113,7 +113,7 @@ class Replacement(ABC):
 
     def give_up(self, why: str, nodes: Sequence[NodeInfo], groups: Iterable[str]) -> str | None:
         """Drains under way go on. New nodes that nobody needs leave as any others do."""
-        self.context.plan.warn(f"{self.describe()}, is given up: {why}")
+        self.context.plan.warn(f"{self.describe()} is cancelled: {why}")
         self.history.swap(self.record, None)
         self.history.back_off(nodes, groups, why)
         return None
@@ -166,4 +166,4 @@ class Replacement(ABC):
             return None
         if backoff and backoff.failed_at >= (self.record.ordered_at or 0):
             return backoff.cause
-        return f"the new nodes of {group.id} are not there"
+        return f"the new nodes of {group.id} have not appeared"

@@ -120,7 +120,7 @@ class Rescheduling:
         capacity.expected, self._spare = expected, spare
         self.buffer_of[node] = key = min(lost)
         why = (
-            f"without it, CapacityBuffer {key} would lose the room for {count_of(lost[key], 'pod')}"
+            f"without it, CapacityBuffer {key} would lose capacity for {count_of(lost[key], 'pod')}"
         )
         return Reason(ReasonCode.BUFFER, why)
 
@@ -160,7 +160,7 @@ class Rescheduling:
             feasible = simulation.feasible(pod)
             reached = (key for index, key in self.capacity.booked.items() if feasible[index])
             if request := next(reached, None):
-                why = f"{pod.key} could move into the room held for ProvisioningRequest {request}"
+                why = f"{pod.key} could move into capacity held for ProvisioningRequest {request}"
                 return Reason(ReasonCode.BOOKED, why)
         return None
 
@@ -193,7 +193,9 @@ class Rescheduling:
             now.simulation.unbind(pod, node.index)
             now.simulation.bind(old, node.index)
             if reason := self._place([replacement_of(pod)], node, now, None):
-                return Reason(reason.code, f"while it still runs, a successor of {reason.message}")
+                return Reason(
+                    reason.code, f"while it still runs, a replacement of {reason.message}"
+                )
             now.simulation.unbind(old, node.index)
         return None
 
@@ -221,7 +223,7 @@ class Rescheduling:
                     placed += zip(batch, indices, strict=False)
                     batch = batch[len(indices) :]
             if batch or (worse and apart == "kept"):
-                why = f"{pod.key} prefers to run apart by {worse}, which might be met less well"
+                why = f"{pod.key} prefers to run apart by {worse}, and might end up less spread out"
                 reason = Reason(ReasonCode.NO_PLACE, why)
                 reason = _no_place(batch[0], node, capacity) if batch else reason
                 for pod, index in reversed(placed):
@@ -250,8 +252,8 @@ def _no_place(pod: Pod, node: NodeInfo, capacity: Capacity) -> Reason:
     others = others[others != node.index]
     sample = others[:: max(1, len(others) // 3)][:3].tolist()
     found = [each for index in sample for each in capacity.simulation.refusals(pod, index)[:1]]
-    why = f"{pod.key} fits on no node that stays"
+    why = f"{pod.key} fits on no remaining node"
     if telling := [each for each in found if each.code != "removed"]:
         code = Counter(each.code for each in telling).most_common(1)[0][0]
-        why += f" (for one: {next(each for each in telling if each.code == code).message})"
+        why += f" (for example: {next(each for each in telling if each.code == code).message})"
     return Reason(ReasonCode.NO_PLACE, why)

@@ -80,15 +80,15 @@ class Review:
         for index, request in self._capacity.booked.items():
             if (node := self._inventory.nodes[index]).status == "draining":
                 self._note_vain_evictions(node)
-                self._cancel(node, f"ProvisioningRequest {request} needs its room")
+                self._cancel(node, f"ProvisioningRequest {request} needs its capacity")
         for index in self._capacity.kept_for_buffers:
             self._note_vain_evictions(node := self._inventory.nodes[index])
-            self._cancel(node, "a CapacityBuffer needs its room")
+            self._cancel(node, "a CapacityBuffer needs its capacity")
 
     def restore_released_pods(self) -> None:
         """Once every drain that ends in this pass has been cancelled."""
         mode, is_frozen = self._inventory.mode, are_drains_frozen(self._inventory)
-        why = f"no drain goes on ({mode.message or mode.degraded})" if is_frozen else None
+        why = f"drains are on hold ({mode.message or mode.degraded})" if is_frozen else None
         for action in self._drains.surges.restorations(why):
             self._plan.add(action)
 
@@ -183,7 +183,7 @@ class Review:
             (pod for pod, *_ in queue.batches if simulation.feasible(pod)[node.index]), None
         )
         self._capacity.remove(node)
-        return f"{taker.key} is waiting, and fits on it" if taker else None
+        return f"{taker.key} is pending, and fits on it" if taker else None
 
     def _has_moved_replicas(self, node: NodeInfo, drain: DrainRecord) -> bool:
         """Of a pod still there that prefers to run apart. How crowded it was is then unknown."""

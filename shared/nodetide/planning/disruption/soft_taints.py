@@ -34,5 +34,5 @@ def update_soft_taints(
                 node,
                 "soft-untaint",
                 NodeChange(remove_taints=(taint.key,)),
-                "it is no longer to go",
+                "it is no longer due for removal",
             )

@@ -52,7 +52,7 @@ class Surges:
             until = int(self._now) + self._patience(pod)
             others = [each for each in self._serving(pod) if each.uid != pod.uid]
             record = msgspec.json.encode(Released(until, len(others) + 1)).decode()
-            why = "its ReplicaSet is to start a successor while it still serves"
+            why = "its ReplicaSet starts a replacement while it still serves"
             yield PatchPod(pod.node_name or "", "release", _change(pod, record), why)
 
     def succeeded_at(self, pod: Pod) -> float | None:
@@ -93,7 +93,7 @@ class Surges:
     def why_given_up(self, pods: Sequence[Pod]) -> str | None:
         for pod in pods:
             if pod.released and self._now > pod.released.until and not self.has_successor(pod):
-                return f"the successor of {pod.key} did not become available in time"
+                return f"the replacement of {pod.key} did not become available in time"
         return None
 
     def restorations(self, why_none_goes_on: str | None = None) -> Iterator[PatchPod]:

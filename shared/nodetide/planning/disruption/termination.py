@@ -85,7 +85,7 @@ class Terminations:
             at_minimum = target + size.overage - instance.weight < size.minimum
             in_place = forced.in_place and not forced.room_ordered
             keeps_size = node.is_replaced_by_cloud or has_surplus or at_minimum or in_place
-            why = forced.why if forced.is_dead else f"{forced.why}, and no work is left on it"
+            why = forced.why if forced.is_dead else f"{forced.why}, and it is fully drained"
             if self._terminate(node, why, keeps_size=keeps_size) and forced.fault:
                 group.note_repair(forced.at)
         elif self._has_outlived_its_notice(node, forced):
@@ -93,7 +93,7 @@ class Terminations:
             action = Terminate(node.name, forced.group, forced.instance, self._change(node), why)
             self._add(node, replace(action, released=True))
         else:
-            self._drains.report(node, "no work is left on it")
+            self._drains.report(node, "it is fully drained")
 
     def end_drained(self, nodes: Sequence[NodeInfo]) -> None:
         """In an order that keeps zones even. A node that a minimum needs after all is kept."""
@@ -106,12 +106,14 @@ class Terminations:
             left.remove(node)
             is_surplus = surplus(node.group) - self._ended[node.group] >= node.instance.weight
             keeps_size = is_surplus or bool(node.drain and node.drain.in_place)
-            if self._terminate(node, "no work is left on it", keeps_size=keeps_size):
+            if self._terminate(node, "it is fully drained", keeps_size=keeps_size):
                 minimums.take(node)
                 node.group.remember(shrank_at=self._now)
         for node in left:
             if any(each.group is node.group for each in draining.difference(left)):
-                self._drains.report(node, "it waits for a node in a fuller zone to go first")
+                self._drains.report(
+                    node, "it waits for a node in a fuller zone to be removed first"
+                )
             elif reason := minimums.why_needed(node):
                 self._drains.cancel(node, reason.message)
 
@@ -120,7 +122,7 @@ class Terminations:
         assert group and instance
         hold = group.cloud.problem or group.cloud.shrink_hold
         if not (hold or keeps_size) and group.is_unsettled:
-            hold = "the cloud has yet to take up an order"
+            hold = "the cloud has not accepted a scale-up yet"
         if hold:
             self._drains.report(node, f"it waits for {group.id}: {hold}")
             return False

@@ -91,9 +91,9 @@ class Timers:
             (at + delay, f"{group.id} {event} less than {format_duration(delay)} ago")
             for group in groups
             for at, delay, event in (
-                (group.state.grew_at, settings.scale_down_delay_after_add, "grew"),
-                (group.state.shrank_at, settings.scale_down_delay_after_delete, "shrank"),
-                (group.state.removal_failed_at, failure_delay, "failed to shrink"),
+                (group.state.grew_at, settings.scale_down_delay_after_add, "scaled up"),
+                (group.state.shrank_at, settings.scale_down_delay_after_delete, "scaled down"),
+                (group.state.removal_failed_at, failure_delay, "failed to scale down"),
             )
             if at is not None and self._now < at + delay
         ]

@@ -37,4 +37,4 @@ def _lift_protection(group: NodeGroup, since_shrink: float, plan: PlanBuilder) -
     has_excess = size.delivered - lightest >= size.target
     # An excess that outlasts this is someone's own scale-in, which our protection holds up.
     if not has_excess or since_shrink > group.settings.max_node_provision_time:
-        plan.add(Unprotect(group.id, ours, "the group has settled"))
+        plan.add(Unprotect(group.id, ours, "the group's size has settled"))

@@ -90,4 +90,4 @@ def _answer(
         return "complete", "its node is unreachable, and no pod can be stopped there"
     if node in unfinished:
         return "heartbeat", unfinished[node]
-    return "complete", "no work is left on its node"
+    return "complete", "its node is fully drained"

@@ -39,7 +39,7 @@ def note_ownership(inventory: Inventory, plan: PlanBuilder) -> None:
     holder = min(nodes, key=_unfitness, default=None) if record.protected else None
     if holder and record_on(holder.obj, keys.OWNED, Owned) != record:
         change = NodeChange(annotations={keys.OWNED: msgspec.json.encode(record).decode()})
-        plan.mark(holder, "note-ownership", change, "it must outlast the state")
+        plan.mark(holder, "note-ownership", change, "this record must survive a loss of state")
         return
     why = "another node has the record" if holder else "nothing needs recording"
     for node in nodes:

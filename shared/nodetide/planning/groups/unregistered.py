@@ -85,7 +85,7 @@ def _why_foreign(group: NodeGroup, instance: Instance) -> str | None:
     if group.state.joined or instance.id in group.state.ordered or instance.failure:
         return None
     return (
-        "nodetide did not order it, and no instance of the group has been seen in this cluster, "
+        "nodetide did not launch it, and no instance of the group has been seen in this cluster, "
         "so it may be another cluster's"
     )
 

@@ -30,7 +30,7 @@ CAUSES: dict[str, str] = {
     "interruption": "the cloud is reclaiming it",
     "stopping": "its instance is stopping",
     "terminate-hook": "its group is terminating it",
-    "unresponsive": "it has long been unready, in a group at its minimum",
+    "unresponsive": "it has been unready for a long time, in a group at its minimum",
     "maintenance": "the cloud has scheduled maintenance on it",
     "rebalance": "the cloud recommends replacing it",
     "repair": "it has a fatal condition",
@@ -160,10 +160,10 @@ class ForcedRecord(Struct, frozen=True, omit_defaults=True):
     @property
     def why(self) -> str:
         if self.fault:
-            return f"it is repaired for {self.fault}"
+            return f"it is being repaired for {self.fault}"
         if self.detail == NEW_ROOT_VOLUME:
             return "its group is replacing its root volume"
-        return CAUSES.get(self.cause, f"it is to be replaced, for {self.cause}")
+        return CAUSES.get(self.cause, f"it must be replaced because of {self.cause}")
 
     @property
     def is_repair(self) -> bool:

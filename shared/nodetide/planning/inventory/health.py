@@ -21,7 +21,7 @@ def why_cluster_is_unhealthy(
     nodes = _judged(nodes)
     unready = sum(_is_unready(node) and node.name not in unstarted for node in nodes)
     if _are_too_many(unready, len(nodes), settings):
-        return f"{unready} of {len(nodes)} nodes are not ready, so nothing is bought or removed"
+        return f"{unready} of {len(nodes)} nodes are not ready, so no node is added or removed"
     if not settings.scale_up_from_zero and not any(node.status == "ready" for node in nodes):
         return "no node is ready, and --scale-up-from-zero is off"
     return None
@@ -37,7 +37,7 @@ def why_group_is_unhealthy(group: NodeGroup) -> str | None:
     if failed >= _FEWEST_FAILED_JOINS and not (group.nodes or group.state.shapes):
         return (
             f"{failed} of its instances never joined, and none is known to have: "
-            "mend its configuration, or terminate them"
+            "fix its configuration, or terminate them"
         )
     nodes = _judged(group.nodes)
     unready, total = sum(map(_is_unready, nodes)) + failed, len(nodes) + failed

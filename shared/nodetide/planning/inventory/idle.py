@@ -120,9 +120,9 @@ class Idleness:
             end = format_time(wake.until) if wake.until else "`nodetide sleep`"
             yield f"the ConfigMap {keys.WAKE_CONFIG_MAP} holds it until {end}"
         for group in (each for each in inventory.groups if each.scheduled.minimum):
-            yield f"the calendar gives {group.id} a minimum until {group.scheduled.minimum_until}"
+            yield f"--schedule gives {group.id} a minimum until {group.scheduled.minimum_until}"
         if until := Calendar(inventory.settings, inventory.now).no_sleep_until():
-            yield f"the calendar forbids sleep until {until}"
+            yield f"--schedule forbids sleep until {until}"
         if (revisions := inventory.state.revisions) and revisions.rolling_out:
             yield f"a new revision is rolling out: {revisions.rolling_out}"
 

@@ -95,7 +95,7 @@ class NodeGroup:
     def protection_of(self, instance: Instance) -> str | None:
         is_ours = instance.id in self.state.protected
         if instance.protected and not (is_ours or self.cloud.protects_new_instances):
-            return f"{instance.id} is protected from scale-in; lift that to let it go"
+            return f"{instance.id} is protected from scale-in; lift that to allow its removal"
         return None
 
     def expected_shape(self, instance_type: str) -> NodeShape:

@@ -47,7 +47,7 @@ def unreadable_protections(node: Node, pods: Sequence[Pod]) -> Iterator[str]:
         found += [(f"pod {pod.key}", *each) for pod in pods for each in _of_pod(pod)]
     for subject, key, value in sorted(found):
         if _plain(value) not in ("true", "false"):
-            yield f"{subject}: {key} is {value!r}, and not true or false, so the node is kept"
+            yield f"{subject}: {key} is {value!r}, which is not true or false, so the node is kept"
 
 
 def is_pinned(pod: Pod) -> bool:
@@ -70,10 +70,10 @@ def must_complete(pod: Pod) -> bool:
 def why_it_must_complete(pod: Pod) -> str:
     if pod.fails_its_job and pod.owner:
         return (
-            f"{pod.key} is to finish first, as an eviction would fail Job {pod.owner.name}; "
-            f"annotate it {keys.SAFE_TO_EVICT}=true to let it go"
+            f"{pod.key} must finish first, as an eviction would fail Job {pod.owner.name}; "
+            f"annotate it {keys.SAFE_TO_EVICT}=true to allow its eviction"
         )
-    return f"{pod.key} is to finish first"
+    return f"{pod.key} must finish first"
 
 
 def with_job_failures(
@@ -105,7 +105,7 @@ def why_data_is_lost(pod: Pod, settings: Settings, *, has_scratch: bool = False)
     name = next((each for each in volumes if each not in exempt), None)
     return name and (
         f"{pod.key} keeps data in the local volume {name}; "
-        f"name that in its annotation {keys.SAFE_LOCAL_VOLUMES} to let it go"
+        f"name that in its annotation {keys.SAFE_LOCAL_VOLUMES} to allow its eviction"
     )
 
 
@@ -128,7 +128,7 @@ def why_pod_must_stay(pod: Pod, settings: Settings) -> str | None:
 def why_volume_stays(claim: str) -> str:
     return (
         f"it holds the local volume of PersistentVolumeClaim {claim}; "
-        "delete the claim and its volume to let it go"
+        "delete the claim and its volume to allow the node's removal"
     )
 
 

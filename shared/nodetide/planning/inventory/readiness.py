@@ -119,6 +119,6 @@ def why_unfinished(
     due = {(taint.key, taint.effect) for taint in expected.taints}
     for taint in lasting_taints(node.shape, settings):
         if taint.effect != PREFER_NO_SCHEDULE and (taint.key, taint.effect) not in due:
-            return f"its taint {taint.key} may yet be lifted; if it always is, give --startup-taint"
+            return f"its taint {taint.key} may be temporary; if so, list it in --startup-taint"
     missing = sorted(expected.labels.keys() - node.shape.labels.keys())
-    return f"its label {missing[0]} may yet be added" if missing and not settled else None
+    return f"its label {missing[0]} may still be added" if missing and not settled else None

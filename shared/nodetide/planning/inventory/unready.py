@@ -22,7 +22,7 @@ def _outlook(node: NodeInfo) -> str:
         return ""
     wait = format_duration(group.settings.scale_down_unready_time)
     if node.name in group.state.unresponsive_since:
-        return f"; its group is at its minimum, so it is replaced after {wait} of this"
+        return f"; its group is at its minimum, so it is replaced if this lasts {wait}"
     if group.settings.scale_down_unready_enabled:
-        return f"; it is removed once nothing has kept it for {wait}"
+        return f"; it is removed once nothing has blocked its removal for {wait}"
     return ""

@@ -69,5 +69,7 @@ def _let_minimums_serve_passive_pods(
     if settings.sleep_after and queue.batches and all(is_passive(pod, settings) for pod in pods):
         provision_minimums(capacity, provisioner, plan)
         if provisioner.scale_up.nodes.total():
-            why = "nodes are bought for a minimum, and more if those have no room for it"
+            why = (
+                "nodes are being added for a minimum size, and more follow if it does not fit them"
+            )
             queue.drop(lambda pod: True, ReasonCode.NEXT_ROUND, why)

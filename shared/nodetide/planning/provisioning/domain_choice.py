@@ -20,7 +20,7 @@ from nodetide.planning.provisioning.scale_up import ScaleUp
 from nodetide.scheduling.simulation import Simulation
 
 _MOST_ROUNDS = 4
-_OUTRANKED = "other waiting pods take the nodes that its gang would need"
+_OUTRANKED = "other pending pods take the nodes that its gang would need"
 
 
 @dataclass(frozen=True, eq=False)
@@ -234,11 +234,13 @@ def why_no_domain(
 def _why_not(template: GroupTemplate, gang: Gang, attempts: Sequence[Attempt]) -> str:
     for each in attempts:
         if template.promises(each.domain):
-            return f"{describe(each.domain)} would lack room for {count_of(each.missing, 'pod')}"
+            return (
+                f"{describe(each.domain)} would lack capacity for {count_of(each.missing, 'pod')}"
+            )
     own = domains_of([template.node.shape.labels], gang.keys)
     if own and template.promises(own[0]):
         return f"the pods cannot use {describe(own[0])}"
-    return f"it cannot promise one {names_of(gang.keys)}"
+    return f"it cannot guarantee one {names_of(gang.keys)}"
 
 
 def _apply(

@@ -104,8 +104,8 @@ class Fits:
         if zones := [zone for zone, place in places.items() if place in self._room(batch)]:
             if batch.domain and not template.promises(batch.domain):
                 names = " and ".join(sorted(batch.domain.keys() - {keys.NODE_GROUP}))
-                return f"the cloud chooses where its nodes go, so it cannot promise one {names}"
-            return f"its latest launches passed over {', '.join(zones)}, where the pod must run"
+                return f"the cloud chooses where its nodes go, so it cannot guarantee one {names}"
+            return f"its latest launches skipped {', '.join(zones)}, where the pod must run"
         return describe(self._refusals(batch, template), template)
 
     def nearest_first(self, batch: PodBatch) -> Iterator[GroupTemplate]:

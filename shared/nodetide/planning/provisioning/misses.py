@@ -26,12 +26,12 @@ _MOST_DOUBLINGS = 2
 
 def why_not_again(template: GroupTemplate, batch: PodBatch) -> str | None:
     if doubt := template.group.doubts.get(batch.digest):
-        return f"a node bought for such a pod is starting, and cannot run it: {doubt}"
+        return f"a node added for a similar pod is still starting, but cannot run it: {doubt}"
     miss = template.group.state.misses.get(batch.digest)
     if miss is None or miss.launches < tries_allowed(template.group.cloud):
         return None
     pause = format_duration(_pause(miss.retries))
-    return f"a node bought for such a pod could not run it: {miss.cause} (reviewed after {pause})"
+    return f"a node added for a similar pod could not run it: {miss.cause} (retried after {pause})"
 
 
 def tries_allowed(group: Group) -> int:

@@ -120,7 +120,7 @@ class Provisioner:
                 estimate = estimator.by_expanders(owed, self._inventory.settings.expander)
             reasons = PodReasons(self._capacity, self.fits, first, self._plan)
             reasons.placed(owed, estimate, next_round=False)
-            self._note_purchase(estimate, " of lost nodes, which --max-usd-per-hour lets through")
+            self._note_purchase(estimate, " of lost nodes, which --max-usd-per-hour does not limit")
             batches, simulation = lost.note_served(estimate), estimate.placement.simulation
         self.scale_up = first.on_top()
         self._buy_for(batches, simulation)
@@ -146,7 +146,7 @@ class Provisioner:
                     reason += f"; {free} prepaid, which saves ${saved:,.3f} an hour"
             elif order and is_resent and group not in self._ordered:
                 group.remember(order=replace(order, resent_at=group.now))
-                reason = "the cloud has not taken up an earlier order"
+                reason = "the cloud has not accepted an earlier scale-up"
             else:
                 continue
             self._ordered.add(group)
@@ -242,7 +242,7 @@ class Provisioner:
             reasons.trial(batch, template, estimate.placement)
             self.unplaceable.difference_update(pod.uid for pod in batch.pods)
             if scale_up.nodes[template] and not self._reasons[template]:
-                self._reasons[template].append("on trial, for pods that are not sure to fit")
+                self._reasons[template].append("as a trial, for pods that may not fit")
         if is_short:
             deferrals.record_deferral(batches, scale_up, now, is_steered=is_steered)
 
@@ -262,14 +262,14 @@ class Provisioner:
                 why = "the nodes of an earlier burst are still starting"
             # What stranded these pods may do so again, so their second round has slack.
             elif self._have_been_passed_over([each for each in served if each.pod.steered_to]):
-                why = "steering has already left some of them waiting"
+                why = "steering has already left some of them pending"
         return not why, f" (not steered: {why})" if why else ""
 
     def _confine_gangs(self, batches: Sequence[PodBatch], simulation: Simulation) -> list[PodBatch]:
         choice = self.domain_choice(with_upcoming=True)
         served, refused = choice.confine_waiting(batches, simulation, self.scale_up)
         for batch, each in refused.items():
-            why = f"nothing is bought for it, as {each.why}"
+            why = f"no node is added for it, as {each.why}"
             self._plan.explain_pods(batch.pods, ReasonCode.CANNOT_GROW, why, each.groups)
             self.unplaceable.update(pod.uid for pod in batch.pods)
             self.scale_up.waited_for.update(self.fits.suited(batch))
@@ -285,7 +285,7 @@ class Provisioner:
                     counts[template] += 1
         for template in estimate.nodes:
             count = counts[template]
-            pods = count_of(count, "waiting pod") if count else "waiting pods"
+            pods = count_of(count, "pending pod") if count else "pending pods"
             self._reasons[template].append(f"for {pods}{remark}")
 
     def _have_been_passed_over(self, batches: Sequence[PodBatch]) -> bool:
@@ -296,7 +296,9 @@ class Provisioner:
 
 
 def _of_steering(saving: float) -> str:
-    saved = f": in all, ${saving:,.2f} an hour below a plain packing" if saving >= 0.005 else ""
+    saved = (
+        f": in all, ${saving:,.2f} an hour less than without steering" if saving >= 0.005 else ""
+    )
     return f" (steered{saved})"
 
 

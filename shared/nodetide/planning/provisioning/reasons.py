@@ -48,7 +48,7 @@ class PodReasons:
                 by_node[index].append(pod)
             for index, pods in by_node.items():
                 if template := bought.get(index):
-                    why = f"a node of {template.group.cloud.title} is bought for it"
+                    why = f"a node of {template.group.cloud.title} is being added for it"
                     self.plan.explain_pods(pods, ReasonCode.SCALE_UP, why, bought_from=template.id)
                     continue
                 if index in upcoming:
@@ -58,20 +58,20 @@ class PodReasons:
                     why = f"it will fit {name} once the new nodes have their pods"
                 self.plan.explain_pods(pods, ReasonCode.NODE_ON_ITS_WAY, why)
             if next_round:
-                why = "if the new nodes have no room for it once they have joined, more are bought"
+                why = "if it does not fit the new nodes once they have joined, more are added"
                 self.plan.explain_pods(placement.left(batch), ReasonCode.NEXT_ROUND, why)
             if batch.shape.spread:
                 self._warn_of_thin_spread(batch, {i: len(by_node[i]) for i in by_node}, bought)
 
     def trial(self, batch: PodBatch, template: GroupTemplate, placement: Placement) -> None:
         group = template.group.cloud.title
-        why = f"it fits no group for sure; a trial node of {group} will show if it does"
+        why = f"no group is certain to fit it; a trial node of {group} will show if it does"
         pods = batch.pods[len(placement.indices.get(batch, ())) :]
         self.plan.explain_pods(pods, ReasonCode.TRIAL, why, bought_from=template.id)
 
     def held_trial(self, batch: PodBatch, template: GroupTemplate, placement: Placement) -> None:
         group, cause = template.group.cloud.title, str(self.scale_up.why_no_room(template))
-        why = f"it fits no group for sure, and no trial node can be bought ({group}: {cause})"
+        why = f"no group is certain to fit it, and no trial node can be added ({group}: {cause})"
         code = ReasonCode.PAUSED if template.group.pause else ReasonCode.CANNOT_GROW
         self.plan.explain_pods(placement.left(batch), code, why, {template.id: cause})
 
@@ -127,7 +127,7 @@ class PodReasons:
         useful = dict.fromkeys(self._useful(batch))
         # An Event names only the first, which is to be the limit on cost if that holds any.
         for template in sorted(useful, key=self.scale_up.is_held_by_cost, reverse=True):
-            why = self.scale_up.why_no_room(template) or "the next pass will consider it"
+            why = self.scale_up.why_no_room(template) or "the next loop will consider it"
             yield template.group, why
         nearest = (each.group for each in self.fits.nearest_first(batch) if each not in useful)
         misses = chain(nearest, self._without_template)

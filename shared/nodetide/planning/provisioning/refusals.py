@@ -74,13 +74,13 @@ class Refusals:
                 roomy = filter(provisioner.scale_up.room, suited)
                 cost = partial(by_cost, provisioner.scale_up)
                 if chosen := min(roomy, key=cost, default=None):
-                    reason = "on trial, for a pod that the scheduler refuses"
+                    reason = "as a trial, for a pod that the scheduler refuses"
                     provisioner.provision(Demand(nodes={chosen: 1}, reason=reason))
                     record = self._timed[key] = replace(record, trial_at=self._now)
                     bought_from, self._last_trial_at = chosen.id, self._now
                     for other in sorted(set(map(refusal_key, pods)) - {key})[:_MOST_TIMED]:
                         self._timed.setdefault(other, replace(record, pod=""))
-            tried = "one node has been bought on trial" if record.trial_at else "nothing is bought"
+            tried = "one trial node has been added" if record.trial_at else "no node is added"
             for pod in pods:
                 said = f'says "{pod.scheduler_message}"' if pod.scheduler_message else "refuses it"
                 why = f"it seemed to fit, but the scheduler {said}; {tried}"

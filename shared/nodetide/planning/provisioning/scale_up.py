@@ -215,7 +215,7 @@ class ScaleUp:
                 f"at its maximum of {maximum}",
             ),
             (in_cluster, f"another node would exceed {flag}"),
-            (self._left, "this pass has reached --max-nodes-per-scaleup"),
+            (self._left, "this loop has reached --max-nodes-per-scaleup"),
         ]
         if not self._saves or template in self.waited_for:
             bounds.append((self.cost.room_for(template.rate), ""))  # Worded only when asked.

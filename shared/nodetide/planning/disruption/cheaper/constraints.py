@@ -70,14 +70,14 @@ class Constraints:
             self._context.plan.pass_again_at(node.born_at + age)
             return f"it is younger than --replace-min-node-age, {format_duration(age)}"
         if pod := next(filter(_would_start_over, each.work), None):
-            return f"{pod.key} is to finish first"
+            return f"{pod.key} must finish first"
         blockers = self._context.blockers.of_pods(node, with_budgets=with_budgets)
         return blockers[0].message if blockers else None
 
     def why_closed(self, template: GroupTemplate) -> str | None:
         group = template.group.cloud
         if backoff := self._history.of_group(template.id):
-            return f"it is backed off after a failed trade: {backoff.cause}"
+            return f"it is backed off after a failed consolidation: {backoff.cause}"
         if group.mixes_markets:
             return "it mixes spot and on-demand instances, so a new one's price is unknown"
         if len(platforms_of(each.estimate for each in group.machines)) > 1:

@@ -18,13 +18,23 @@ from nodetide.planning.inventory.nodes import NodeInfo
 
 
 def describe(record: ReplacementRecord) -> str:
-    bought = " and ".join(f"{count_of(n, 'node')} of {group}" for group, n in record.bought.items())
-    old = count_of(len(record.nodes), "node")
-    return f"a trade of {old} for {bought or 'room on the others'}, {saving_of(record)}"
+    """Says what consolidation does with one of the record's old nodes."""
+    others = len(record.nodes) - 1
+    company = count_of(others, "other node")
+    if record.bought:
+        new = " and ".join(f"{count_of(n, 'node')} of {g}" for g, n in record.bought.items())
+        what = f"replaces it{f' and {company}' * bool(others)} with {new}"
+    else:
+        what = f"moves its pods{f' and those of {company}' * bool(others)} to existing nodes"
+    return f"consolidation {what}, {saving_of(record)}"
+
+
+def old_nodes_of(record: ReplacementRecord) -> str:
+    return record.nodes[0] if len(record.nodes) == 1 else count_of(len(record.nodes), "node")
 
 
 def saving_of(record: ReplacementRecord) -> str:
-    return f"which saves at least ${record.saving:.3f} an hour"
+    return f"saving at least ${record.saving:.3f} an hour"
 
 
 def candidates(records: Sequence[ReplacementRecord], context: Context) -> Iterator[Candidate]:
@@ -60,9 +70,9 @@ def _choose_drains(trades: Sequence["_Trade"], constraints: Constraints) -> None
         if not each.is_ready:
             is_overtaking |= bool(kept)
         elif is_overtaking:
-            each.progress = "it waits for an earlier trade, whose room its pods could take"
+            each.progress = "it waits for an earlier consolidation that needs the same capacity"
         elif kept and (later or any(other.due for other in ready)):
-            each.progress = f"it waits for the other trades, as {next(iter(kept.values()))}"
+            each.progress = f"it waits for other consolidations, as {next(iter(kept.values()))}"
         elif not each.gives_up_for(kept, backs_off=not each.was_overtaken()):
             each.due = [node for node in each.leaving if node not in each.kept]
 
@@ -88,10 +98,10 @@ class _Trade(replacement.Replacement):
         return Proposal(self._movable(), Counter())
 
     def describe(self) -> str:
-        return describe(self.record)
+        return f"the consolidation of {old_nodes_of(self.record)}"
 
     def candidate(self, node: NodeInfo, progress: str) -> Candidate:
-        why = f"it goes in {self.describe()}"
+        why = describe(self.record)
         until_then = Reason(ReasonCode.TRADED, f"{why}; {progress}")
         return Candidate(node, why, until_then, is_replaced=True, reason="cheaper")
 

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.state import ReplacementRecord, Replacements
-from nodetide.model.text import count_of
 from nodetide.planning.disruption import replacement
 from nodetide.planning.disruption.cheaper import under_way
 from nodetide.planning.disruption.cheaper.constraints import Constraints, Proposal, together
@@ -55,8 +54,7 @@ def propose(context: Context) -> Iterable[Candidate]:
 
 
 def _purpose(record: ReplacementRecord) -> str:
-    old = record.nodes[0] if len(record.nodes) == 1 else count_of(len(record.nodes), "node")
-    return f"in a trade for {old}, {under_way.saving_of(record)}"
+    return f"to consolidate {under_way.old_nodes_of(record)}, {under_way.saving_of(record)}"
 
 
 class _Cheaper:
@@ -81,7 +79,7 @@ class _Cheaper:
         history.forget(proposed)
         why = self._why_not_now() or (self._seek(proposed, free) if free else "")
         for each in (each for each in nodes if each.node in context.free):
-            message = f"it is not traded: {kept[each] or why or self._why_best(each)}"
+            message = f"it is not consolidated: {kept[each] or why or self._why_best(each)}"
             context.claim(each.node, Reason(ReasonCode.NO_TRADE, message))
 
     def _why_soon_kept(self, node: NodeInfo) -> str | None:
@@ -89,7 +87,7 @@ class _Cheaper:
         why = why_none_left(self._limits_on(node)) or self._context.budget.why_replicas_wait(node)
         if why:
             return why.message
-        return "the calendar is about to keep it" if node.group in self._soon_kept else None
+        return "--schedule is about to keep it" if node.group in self._soon_kept else None
 
     def _limits_on(self, node: NodeInfo) -> Iterable[Limit]:
         assert node.group
@@ -116,7 +114,7 @@ class _Cheaper:
             passing = (ReasonCode.COOL_DOWN, ReasonCode.QUEUED)
             is_next = node.name not in traded and all(each.code in passing for each in holds)
             if is_next and node.has_pods_to_evict(self._now):
-                return "unneeded nodes go first"
+                return "unneeded nodes are removed first"
         draining = (node for node in self._inventory.draining() if node.name not in traded)
         if any(node.has_pods_to_evict(self._now) for node in draining):
             return "a drain is under way"
@@ -131,7 +129,7 @@ class _Cheaper:
             proposals, since = self._search(list(free.values())), self._now
         if proposals:
             self._order_when_due(proposals, since)
-        return "other trades go first" if proposals or self._ordered else ""
+        return "other consolidations come first" if proposals or self._ordered else ""
 
     def _is_time_to_search(self) -> bool:
         """The last trade to end is followed by a search at once."""
@@ -227,7 +225,7 @@ class _Cheaper:
             context.plan.pass_again_at(now + (0 if is_bought else 0.1))
         self._history.add(records)
         for record, proposal in zip(records, proposals, strict=True):
-            why = f"it goes in {under_way.describe(record)}"
+            why = under_way.describe(record)
             reason = Reason(ReasonCode.TRADED, why)
             if not is_ordered:
                 reason = Reason(ReasonCode.TRADABLE, f"if the load holds steady, {why}")
@@ -244,7 +242,7 @@ class _Cheaper:
         if not self._history.allows(1, len(each.work)):
             return "its pods would exceed this hour's --replace-max-disruption"
         saving = f"{self._settings.replace_min_saving:g}%"
-        found = f"the last search found no set of nodes that is surely {saving} cheaper"
+        found = f"the last search found no set of nodes that is certain to be {saving} cheaper"
         if pod := next((pod for pod in each.work if pod.shape.apart.rules), None):
             found += f" and meets {pod.key}'s preference to run apart as well as now"
         if limit := tightest(self._limits_on(each.node)):

@@ -69,7 +69,7 @@ def why_withdrawn(node: NodeInfo, plan: PlanBuilder) -> str | None:
     if (node.obj.ready_since or 0) <= began_at and not (is_dated and now > began_at + wait):
         return None
     note_maintenance(node, maintenance_on(node.obj).without_past(now), plan)
-    return "its machine is running again"
+    return "its instance is running again"
 
 
 def why_back_in_service(node: NodeInfo) -> str | None:
@@ -92,7 +92,7 @@ def note_maintenance(node: NodeInfo, record: MaintenanceRecord, plan: PlanBuilde
     assert node.group
     if record == maintenance_on(node.obj):
         return
-    why = "none is due any more"
+    why = "no maintenance is scheduled any more"
     if window := record.next_window(node.group.now):
         why = f"it is due {date_of(window.start)}" if window.start else "it has no date yet"
     plan.mark(node, "note-maintenance", record.change(), why)

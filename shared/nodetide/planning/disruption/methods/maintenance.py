@@ -90,9 +90,9 @@ def why_withdrawn(node: NodeInfo, plan: PlanBuilder) -> str | None:
     if not window:
         return "its maintenance is over, or called off"
     if forced.in_place and window.start != forced.deadline:
-        return "its maintenance has been moved"
+        return "its maintenance has been rescheduled"
     if why := node.why_it_must_stay:
-        return f"it stays for as long as it can, as {why}"
+        return f"its drain is delayed for as long as possible, as {why}"
     if now - forced.at > node.group.longest_replacement:
         note_maintenance(node, replace(record, given_up_at=now), plan)
         return "it cannot be replaced for now"

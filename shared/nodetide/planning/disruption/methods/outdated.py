@@ -132,7 +132,7 @@ class _Outdated:
             self._tainted.append(node)
             blockers = context.blockers.of_pods(node, with_budgets=False)
             if blockers := blockers or unfinished_pods(node, self._now):
-                why = f"it is kept, as {blockers[0].message}"
+                why = f"its removal is blocked, as {blockers[0].message}"
                 rollout.kept.add(node)
             elif node.status != "ready" and self._has_work(node):
                 why = "its pods cannot be moved while it is not ready"
@@ -151,7 +151,7 @@ class _Outdated:
                 rollout.kept.add(node)
             return blockers[0].message
         if self._are_taints_due:
-            return "the old nodes get their soft taint first"
+            return "the old nodes get their PreferNoSchedule taint first"
         if reason := context.budget.why_no_room(group, rollout.old[node].reason, node):
             return f"it waits its turn: {reason.message}"
         bought = sum(each.bought.get(group.id, 0) for each in self.history.stored.ordered)
@@ -160,7 +160,7 @@ class _Outdated:
         if rollout.doubts:
             return f"it waits for {rollout.doubts[0][0].key} to be Ready on a new node"
         if not rollout.is_proven and (bought or any(n.is_leaving for n in group.nodes)):
-            return "one node goes at a time until a pod is Ready on a new one"
+            return "one node is replaced at a time until a pod is Ready on a new one"
         reason = context.budget.why_replicas_wait(node)
         return reason.message if reason else None
 
@@ -203,7 +203,7 @@ class _Outdated:
         why = f"to replace {node.name}, as {outdated.why}"
         self.history.add(replacement.order([(record, {template: count}, why)], context))
         context.budget.reserve(node, outdated.reason)
-        context.claim(node, outdated.says("its replacement is ordered"))
+        context.claim(node, outdated.says("its replacement is requested"))
         return None
 
     def _is_next_zone(self, node: NodeInfo, template: GroupTemplate) -> bool:
@@ -219,7 +219,7 @@ class _Outdated:
         group, outdated = rollout.group, rollout.old[node]
         is_busy = any(node.is_leaving for node in group.nodes) or rollout.starting
         if is_busy or any(group.id in each.bought for each in self.history.stored.ordered):
-            return f"its group cannot grow ({limit}), so one node goes at a time"
+            return f"its group cannot grow ({limit}), so one node is replaced at a time"
         anywhere, scale_up = self._anywhere, self.context.provisioner.scale_up
         in_place = anywhere.minimums.why_needed(node) is not None
         if in_place and (why := scale_up.why_no_relaunch(node, template)):
@@ -231,7 +231,7 @@ class _Outdated:
         return Candidate(
             node,
             outdated.why,
-            outdated.says(f"its group cannot grow ({limit}), so it goes first"),
+            outdated.says(f"its group cannot grow ({limit}), so it is drained first"),
             is_replaced=True,
             reason=outdated.reason,
             in_place=in_place,
@@ -267,7 +267,7 @@ class _Replacement(replacement.Replacement):
         self._rollout, self._method = rollout, method
 
     def describe(self) -> str:
-        return f"the replacement of {self.record.nodes[0]}, for its {self.record.reason}"
+        return f"the replacement of {self.record.nodes[0]} for its {self.record.reason}"
 
     def candidate(self, node: NodeInfo, progress: str) -> Candidate:
         outdated = self._rollout.old[node]
@@ -300,7 +300,7 @@ class _Replacement(replacement.Replacement):
             self.store(replace(self.record, nodes=(other.name,), step_at=self.now))
             self.leaving, self.due = [other], [other]
         elif self._rollout.starting or self.inventory.draining() or not self._is_first():
-            return f"it waits for other nodes to come and go, as {reason.message}"
+            return f"it waits for other nodes to start or drain, as {reason.message}"
         else:
             return self._buy_another(node, reason.message)
         return "its replacement is ready"
@@ -336,4 +336,4 @@ class _Replacement(replacement.Replacement):
         record = replace(self.record, bought={group.id: bought + 1})
         purpose = f"to replace {node.name}, as {why}"
         self.store(*replacement.order([(record, {template: 1}, purpose)], context))
-        return "one more node is ordered"
+        return "one more node is requested"

@@ -42,5 +42,5 @@ def why_withdrawn(node: NodeInfo, plan: PlanBuilder) -> str | None:
     if not is_late or node.is_terminated_by_us:
         return None
     if node.why_it_must_stay or node.has_pods_to_evict(now):
-        return f"its replacement is given up after {format_duration(patience)}"
+        return f"its replacement timed out after {format_duration(patience)}"
     return None

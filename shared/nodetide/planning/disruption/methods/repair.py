@@ -61,7 +61,7 @@ class Repairs:
             elif (fits := has_room_for(node, self._inventory)) or may_go_first(node, node.group):
                 yield ForcedCandidate(node, "repair", in_place=not fits, fault=str(fault))
             else:
-                _note(node, f"{has}, and is repaired once its full group is whole again", plan)
+                _note(node, f"{has}, and is repaired once its full group has all its nodes", plan)
 
     def why_withdrawn(self, node: NodeInfo) -> str | None:
         forced, instance = node.forced, node.instance
@@ -72,7 +72,7 @@ class Repairs:
         if not self._inventory.settings.repair_nodes:
             return "--repair-nodes is off"
         if instance.stopped or node.obj.suspended:
-            return "its machine is stopped or suspended"
+            return "its instance is stopped or suspended"
         fault = fault_of(node, self._now)
         if fault is None or (forced.is_dead and not fault.is_dead):
             return f"it has recovered from {forced.fault}"
@@ -142,7 +142,7 @@ def _why_it_would_loop(node: NodeInfo, fault: Fault) -> str | None:
         return None
     return (
         f"{node.name} came after a repair in group {group.cloud.title}, and is unhealthy too; "
-        "mend what the group launches, or terminate its instance"
+        "fix what the group launches, or terminate its instance"
     )
 
 

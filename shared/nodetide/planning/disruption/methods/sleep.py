@@ -22,11 +22,11 @@ def propose(context: Context) -> Iterator[Candidate]:
     is_asked = idleness.is_cut_short(idle)
     if now < (due_at := max(idle.since + (0 if is_asked else after), context.timers.cool_down[0])):
         spell = format_duration(int(now) - idle.since)
-        why = f"only passive pods have been left, for {spell} so far"
+        why = f"only passive pods have been running for {spell}"
         for node in nodes:
             plan.explain_node(node, Reason(ReasonCode.IDLE, why), due_at=due_at, is_note=True)
         return
-    why = f"only passive pods have been left for {format_duration(after)}"
+    why = f"only passive pods have been running for {format_duration(after)}"
     why = f"the cluster goes to sleep, as {'`nodetide sleep` asks' if is_asked else why}"
     leaving = _leaving(nodes, context)
     context.reserved += leaving

@@ -38,13 +38,13 @@ def propose(context: Context) -> Iterator[Candidate]:
     timers.run_for(unneeded)
     context.next_to_go += unneeded
     for node in unneeded:
-        why, since = "it is empty", timers.since[node.name]
+        since = timers.since[node.name]
+        spell = format_duration(int(now) - since)
+        why = f"it is empty, and has been unneeded for {spell}"
         if work := node.work(now):
-            why = f"it is {shares[node]:.0%} used, with {count_of(len(work), 'pod')} that can move"
-        why += f", for {format_duration(int(now) - since)}"
-        yield Candidate(
-            node, why, Reason(ReasonCode.UNNEEDED, f"{why} so far"), since + unneeded_time(node)
-        )
+            used_now = f"{shares[node]:.0%} used, with {count_of(len(work), 'pod')} that can move"
+            why = f"it has been unneeded for {spell} ({used_now})"
+        yield Candidate(node, why, Reason(ReasonCode.UNNEEDED, why), since + unneeded_time(node))
 
 
 def _select(shares: Mapping[NodeInfo, float], context: Context) -> list[NodeInfo]:
@@ -66,7 +66,7 @@ def _select(shares: Mapping[NodeInfo, float], context: Context) -> list[NodeInfo
         rescheduling.simulation, (n.index for n in shares)
     )
     preferred = busy if busy.any() else None
-    too_many = Reason(ReasonCode.QUEUED, f"{_MOST_UNNEEDED} other nodes are to go first")
+    too_many = Reason(ReasonCode.QUEUED, f"{_MOST_UNNEEDED} other nodes are removed first")
     unneeded: list[NodeInfo] = []
     kept: dict[NodeInfo, Reason] = {}
     queue = sorted(shares, key=rank)

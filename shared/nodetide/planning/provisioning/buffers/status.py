@@ -10,7 +10,7 @@ from nodetide.settings import Settings
 
 _PROVISIONING, _LIMITED = "Provisioning", "LimitedByQuotas"
 _LONGEST_MESSAGE = 1024
-ASLEEP = "no room is kept while the cluster sleeps"
+ASLEEP = "no spare capacity is kept while the cluster sleeps"
 
 _Told = dict[str, tuple[bool, str, str]]
 """By type of condition: whether it holds, its reason and its message."""
@@ -35,7 +35,11 @@ def status_of(
         else:
             template = buffer.template.name if buffer.template else None
             status = BufferStatus(size.count, template, size.source.generation, buffer.strategy)
-            told[READY] = True, "AttributesSetSuccessfully", f"it stands for {describe_size(size)}"
+            told[READY] = (
+                True,
+                "AttributesSetSuccessfully",
+                f"it reserves capacity for {describe_size(size)}",
+            )
         is_limited = isinstance(size, Size) and bool(size.quotas)
         if is_limited or buffer.status.condition(_LIMITED):
             why = told[READY][2] if is_limited else "no ResourceQuota lowers it"
@@ -55,7 +59,7 @@ def _provisioning(size: Size | str, *, is_asleep: bool) -> tuple[bool, str, str]
     if isinstance(size, str):
         return False, "NotReadyForProvisioning", size
     if not size.count:
-        return False, "BufferIsEmpty", "it stands for no pod"
+        return False, "BufferIsEmpty", "it reserves capacity for no pods"
     if is_asleep:
         return False, "ClusterAsleep", ASLEEP
-    return True, "FakePodsInjected", "`nodetide explain buffer/NAME` says whether its room exists"
+    return True, "FakePodsInjected", "`nodetide explain buffer/NAME` says whether its pods fit"

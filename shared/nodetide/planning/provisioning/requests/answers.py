@@ -16,7 +16,7 @@ FAILED = "Failed"
 BOOKING_EXPIRED = "BookingExpired"
 
 NOT_FOUND = "CapacityIsNotFound"
-LOST_ROOM = "it has lost the room for"
+HAS_LOST = "it has lost"
 NODES_STARTING = "NodesAreStarting"
 """Cluster Autoscaler has no such reason, as it does not wait for the nodes."""
 
@@ -34,7 +34,7 @@ def within(domain: Labels) -> str:
 
 
 def all_have_room(domain: Labels) -> str:
-    return f"there is room for all of its pods{within(domain)}"
+    return f"there is capacity for all of its pods{within(domain)}"
 
 
 def retry_time(request: ProvisioningRequest, settings: Settings) -> float | None:

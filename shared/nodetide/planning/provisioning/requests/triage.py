@@ -94,7 +94,7 @@ class Triage:
         if ended := request.true_condition(answers.BOOKING_EXPIRED):
             self._retire(request, kind, since, Reason(ReasonCode.BOOKING_ENDED, ended.message))
         elif self.now >= since.at + kind.booked_for:
-            why = f"its room was held for {format_duration(kind.booked_for)}"
+            why = f"its capacity was held for {format_duration(kind.booked_for)}"
             self.answer.end_booking(request, "CapacityReservationTimeExpired", why)
         elif missing := self.placeholders.missing_template(request):
             self.answer.fail(request, "FailedToBookCapacity", f"PodTemplate {missing} is gone")
@@ -103,7 +103,7 @@ class Triage:
             if self.placeholders.is_consumed(request):
                 order = replace(order or RequestOrder(since.at), consumed=True)
             entry = self._open(request, kind, order)
-            why = "room is held for those of its pods that have no node yet"
+            why = "capacity is held for those of its pods that have no node yet"
             if order and order.consumed and not entry.unplaced:
                 why = "all of its pods have been scheduled"
             reason = Reason(ReasonCode.PROVISIONED, why + answers.within(entry.domain))

@@ -91,7 +91,7 @@ class Buffers:
             reasons = PodReasons(capacity, provisioner.fits, scale_up, self._plan)
             for batch in placement.unplaced():
                 pods = count_of(len(placement.left(batch)), "pod")
-                why = f"no node can be bought for {pods} ({reasons.in_short(batch)})"
+                why = f"no node can be added for {pods} ({reasons.in_short(batch)})"
                 self._explain_short(batch, ReasonCode.NO_CAPACITY, why)
 
     def _yield_to_waiting(self, scale_up: ScaleUp) -> dict[GroupTemplate, str]:
@@ -104,7 +104,7 @@ class Buffers:
         limits = scale_up.in_way_of_waiting(nodes)
         groups = {template.group for template in limits}
         capacity.in_way_of_waiting = {node.index for node in nodes if node.group in groups}
-        return {each: f"waiting pods come first ({limit})" for each, limit in limits.items()}
+        return {each: f"pending pods come first ({limit})" for each, limit in limits.items()}
 
     def _take(self, buffer: Buffer, sizing: Sizing) -> None:
         settings, mode = self._inventory.settings, self._inventory.mode
@@ -112,7 +112,7 @@ class Buffers:
             why = (
                 "it is being deleted" if buffer.deleted_at else f"its strategy is {buffer.strategy}"
             )
-            self._leave(buffer, ReasonCode.INACTIVE, f"{why}, so it is left alone")
+            self._leave(buffer, ReasonCode.INACTIVE, f"{why}, so it is ignored")
             return
         if self._unread:
             self._leave(buffer, ReasonCode.DEGRADED, self._unread)
@@ -127,14 +127,14 @@ class Buffers:
                 self._capacity.buffer_with_unread_claims = buffer.key
             if unread and size.pod.shape.resource_claims:
                 self._leave(buffer, ReasonCode.DEGRADED, unread)
-                self._plan.warn(f"nothing is bought for CapacityBuffer {buffer.key}: {unread}")
+                self._plan.warn(f"no node is added for CapacityBuffer {buffer.key}: {unread}")
                 return
             if unknown := self._inventory.resource_claims.why_unsimulated(size.pod):
                 raise BadBuffer(unknown)
         except BadBuffer as fault:
             size = str(fault)
             self._leave(buffer, ReasonCode.FAILED, size)
-            self._plan.warn(f"CapacityBuffer {buffer.key} keeps no room: {size}")
+            self._plan.warn(f"CapacityBuffer {buffer.key} keeps no spare capacity: {size}")
         else:
             if why_not := self._why_inactive(size):
                 self._leave(buffer, ReasonCode.INACTIVE, why_not, size.count)
@@ -143,14 +143,16 @@ class Buffers:
         is_asleep = not self._idleness.keeps_buffers
         status = status_of(buffer, size, settings, self._inventory.now, is_asleep=is_asleep)
         if status != buffer.status and mode.kind != "paused":
-            why = size if isinstance(size, str) else f"it stands for {describe_size(size)}"
+            why = (
+                size if isinstance(size, str) else f"it reserves capacity for {describe_size(size)}"
+            )
             self._plan.add(UpdateBuffer(buffer.key, status, ASLEEP if is_asleep else why))
 
     def _why_inactive(self, size: Size) -> str | None:
         if not size.count:
-            return f"it stands for {describe_size(size)}"
+            return f"it reserves capacity for {describe_size(size)}"
         if not self._inventory.settings.capacity_buffer_pod_injection_enabled:
-            return "no room is kept without --capacity-buffer-pod-injection-enabled"
+            return "no spare capacity is kept without --capacity-buffer-pod-injection-enabled"
         return None if self._idleness.keeps_buffers else ASLEEP
 
     def _batch(self, size: Size) -> PodBatch:
@@ -168,7 +170,7 @@ class Buffers:
         room = SpareRoom(simulation, capacity.buffers, capacity.ready)
         capacity.buffered, self._ready = room.by_node(), room.counts
         for key, size in self._sizes.items():
-            reason = Reason(ReasonCode.PROVISIONED, f"there is room for {describe_size(size)}")
+            reason = Reason(ReasonCode.PROVISIONED, f"there is capacity for {describe_size(size)}")
             self._explain(key, reason, size.count)
         rests = ((each, each.pods[self._ready[each.pod.key] :]) for each in self.batches)
         return [replace(batch, pods=rest) for batch, rest in rests if rest]
@@ -177,9 +179,9 @@ class Buffers:
         if self._inventory.mode.kind == "paused":
             return Reason(ReasonCode.PAUSED, str(self._inventory.mode.message))
         if not self._idleness.buys_for_buffers:
-            return Reason(ReasonCode.INACTIVE, "none is bought while only passive pods are left")
+            return Reason(ReasonCode.INACTIVE, "no node is added while only passive pods run")
         if after_request:
-            return Reason(ReasonCode.PROVISIONING, "the next pass buys what requests leave lacking")
+            return Reason(ReasonCode.PROVISIONING, "the next loop adds nodes, after requests")
         return None
 
     def _cancel_scale_downs(
@@ -207,7 +209,7 @@ class Buffers:
     def _explain_short(self, batch: PodBatch, code: ReasonCode, why: str) -> None:
         key = batch.pod.key
         ready, size = self._ready[key], self._sizes[key]
-        message = f"there is room for {ready} of its {describe_size(size)}; {why}"
+        message = f"there is capacity for {ready} of its {describe_size(size)}; {why}"
         self._explain(key, Reason(code, message), ready)
 
     def _explain(self, key: str, reason: Reason, ready: int) -> None:

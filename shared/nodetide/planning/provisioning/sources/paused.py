@@ -28,7 +28,7 @@ def keep_only_displaced(queue: Queue, inventory: Inventory) -> None:
     served = {pod.uid for node in ending for pod in node.pods} | {pod.uid for pod in replacements}
     queue.displaced = served
     if is_all_paused:
-        why = f"{inventory.mode.message}, so nodes are bought only for the pods of ending machines"
+        why = f"{inventory.mode.message}, so nodes are added only for pods displaced by the cloud"
         queue.drop(lambda pod: pod.uid not in served, ReasonCode.PAUSED, why)
     owners = {pod.owner.uid for pod in replacements if pod.owner}
     kept = {name: each for name, each in earlier.items() if owners & each.pods.keys()}

@@ -149,7 +149,7 @@ class Queue:
             return
         capacity.simulation.bind(pod, node.index)
         capacity.expect(pod, node.index)
-        why = f"the scheduler is making room for it on {node.name}"
+        why = f"the scheduler is preempting pods for it on {node.name}"
         self._plan.explain_pods([pod], ReasonCode.NOMINATED, why)
 
     def _displaced(self) -> Iterator[Pod]:
@@ -210,7 +210,7 @@ def _why_never_bought_for(pod: Pod, inventory: Inventory) -> Reason | None:
             ReasonCode.OTHER_SCHEDULER, f"{scheduler} is not in --allowed-scheduler-names"
         )
     if scheduler == _FARGATE:
-        return Reason(ReasonCode.OTHER_SCHEDULER, f"{scheduler} gives it a machine of its own")
+        return Reason(ReasonCode.OTHER_SCHEDULER, f"{scheduler} gives it a node of its own")
     if pod.is_daemon:
         return Reason(
             ReasonCode.DAEMON_POD, "a DaemonSet's pod belongs to one node; no new node helps it"
@@ -221,5 +221,5 @@ def _why_never_bought_for(pod: Pod, inventory: Inventory) -> Reason | None:
             ReasonCode.EXPENDABLE, f"its priority {pod.shape.priority} is below the cutoff {cutoff}"
         )
     if why := inventory.resource_claims.why_unsimulated(pod):
-        return Reason(ReasonCode.RESOURCE_CLAIMS, f"nothing is bought for it: {why}")
+        return Reason(ReasonCode.RESOURCE_CLAIMS, f"no node is added for it: {why}")
     return None

@@ -29,7 +29,7 @@ from nodetide.planning.provisioning.provisioner import Provisioner
 from nodetide.planning.provisioning.requests.answers import (
     BOOKING_EXPIRED,
     FAILED,
-    LOST_ROOM,
+    HAS_LOST,
     PROVISIONED,
     Answers,
     all_have_room,
@@ -109,7 +109,7 @@ class Requests:
         for pod, key in self._consumers:
             reason = reasons.get(key, self._held)
             fate = f"{reason.code}: {reason.message}" if reason else "there is none"
-            why = f"it consumes ProvisioningRequest {key}, and gets room only through it ({fate})"
+            why = f"it consumes ProvisioningRequest {key}, and gets a node only through it ({fate})"
             self._plan.explain_pods([pod], ReasonCode.CONSUMES_REQUEST, why)
         return [
             p for p, key in self._consumers if key in reasons and reasons[key].code in _ANSWERED
@@ -177,7 +177,7 @@ class Requests:
                 if backoff and backoff.failed_at >= order.at:
                     return f"not all of its nodes arrived ({group}: {backoff.cause})"
             if order.purchases >= _MOST_PURCHASES:
-                return f"its pods still have no room after {order.purchases} purchases"
+                return f"its pods still do not fit after {order.purchases} scale-ups"
         if self._inventory.now >= order.at + (patience := self._patience(order)):
             return f"not all of its nodes were ready in {format_duration(patience)}"
         return None
@@ -196,7 +196,7 @@ class Requests:
                 return
         if missing := count_pods(placement.unplaced):
             pods = count_of(entry.request.pod_count, "pod")
-            why = f"the cluster has no room for {missing} of its {pods}"
+            why = f"the cluster has no capacity for {missing} of its {pods}"
             if entry.gang:
                 why += f" in any one {names_of(entry.gang.keys)}"
             self._triage.refuse(entry, why)
@@ -211,7 +211,7 @@ class Requests:
             entry.order = entry.order or RequestOrder(int(self._inventory.now))
             self._hold(entry, placement)
         elif why := self._purchase(entry, placement, provisioner):
-            self._triage.refuse(entry, f"nothing is bought for it, as {why}")
+            self._triage.refuse(entry, f"no node is added for it, as {why}")
             return
         self._await_nodes(entry)
 
@@ -220,17 +220,17 @@ class Requests:
         if not (entry.kind.buys or entry.unplaced):
             self._no_loss(entry)
             return
-        why = f"{LOST_ROOM} {count_of(lost, 'pod')}{within(entry.domain)}"
+        why = f"{HAS_LOST} the capacity for {count_of(lost, 'pod')}{within(entry.domain)}"
         placement = self._place(entry)
         if not placement.unplaced:
             self._hold(entry, placement)
             why += ", and nodes are on their way"
         elif not entry.kind.buys:
-            why += ", and nothing is bought for its class"
+            why += ", and its class adds no nodes"
         elif entry.order and entry.order.purchases >= _MOST_PURCHASES:
-            why += f", and nothing more is bought after {entry.order.purchases} purchases"
+            why += f", and no more nodes are added after {entry.order.purchases} scale-ups"
         elif obstacle := self._purchase(entry, placement, provisioner):
-            why += f", and nothing is bought, as {obstacle}"
+            why += f", and no node is added, as {obstacle}"
         else:
             why += ", and nodes are on their way"
         until = entry.request.conditions[PROVISIONED].at + entry.kind.booked_for
@@ -238,7 +238,7 @@ class Requests:
         self._answer.explain(entry.request, Reason(ReasonCode.PROVISIONED, why), until)
 
     def _no_loss(self, entry: OpenRequest) -> None:
-        if entry.request.conditions[PROVISIONED].message.startswith(LOST_ROOM):
+        if entry.request.conditions[PROVISIONED].message.startswith(HAS_LOST):
             self._answer.restate(entry.request, all_have_room(entry.domain))
 
     def _provide(self, entry: OpenRequest, placement: RequestPlacement, cause: str) -> None:

@@ -76,11 +76,11 @@ class Reservations:
             return f"a pod could not be patched just now: {failure.cause}"
         pods = [pod for batch in batches for pod in batch.pods]
         if len(pods) + sum(len(each.pods) for each in self.by_index.values()) > _MOST_PODS:
-            return f"over {_MOST_PODS:,} pods wait"
+            return f"over {_MOST_PODS:,} pods are pending"
         unbound = {pod.uid for pod in inventory.unbound}
         for pod in pods:
             if pod.uid not in unbound:
-                return f"the successor of {pod.key} does not exist yet"
+                return f"the replacement of {pod.key} does not exist yet"
             if len(pod.steered_to) >= _MOST_TOLERATIONS:
                 return f"{pod.key} has been steered {_MOST_TOLERATIONS} times"
         tolerant = (each.pod for each in batches if tolerates(each.pod, Taint(keys.HOLD_TAINT)))

@@ -49,7 +49,7 @@ def steer(inventory: Inventory, reservations: Reservations, plan: PlanBuilder) -
             _advance_hold(node, reserved[node], inventory, plan)
         elif is_held(node.obj):
             paused = node.group and node.group.pause and f"its group is {node.group.pause}"
-            _lift(node, why_off or paused or "no waiting pod is planned for it", inventory, plan)
+            _lift(node, why_off or paused or "no pending pod is planned for it", inventory, plan)
     _add_tolerations(list(reservations.by_index.values()), inventory.now, plan)
     reservations.save()
 
@@ -71,10 +71,10 @@ def _advance_hold(
         _lift(node, "someone has cordoned it", inventory, plan)
     elif daemon and not are_pods_due and any(not pod.is_daemon for pod in inventory.unbound):
         if keys.HOLD_CORDON not in obj.annotations:
-            why = f"DaemonSet {daemon} gets its pod there before any pod can take its room"
+            why = f"DaemonSet {daemon} must get its pod there before other pods fill the node"
             _mark(node, "hold", cordoning(reserved.value), why, now, plan)
     elif not reserved.pods:
-        _lift(node, "its planned pods no longer wait", inventory, plan)
+        _lift(node, "its planned pods are no longer pending", inventory, plan)
     elif obj.taint(keys.HOLD_TAINT) != Taint(keys.HOLD_TAINT, reserved.value):
         why = "it is kept for the pods that are planned for it"
         _mark(node, "hold", tainting(obj, reserved.value), why, now, plan)
