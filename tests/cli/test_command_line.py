@@ -3,27 +3,15 @@ import re
 import pytest
 
 from nodetide.cli.arguments import parse_command_line
+from nodetide.cli.command_table import COMMANDS
 from nodetide.version import __version__
-
-COMMANDS = [
-    "demo",
-    "run",
-    "plan",
-    "explain",
-    "snapshot",
-    "invoke",
-    "doctor",
-    "import",
-    "uninstall",
-    "config",
-]
 
 
 def test_the_version_is_printed(nodetide):
     assert nodetide("--version") == (0, f"nodetide {__version__}\n", "")
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", [each.name for each in COMMANDS])
 def test_help_lists_each_command_and_each_has_its_own(nodetide, command):
     assert re.search(rf"\n    {command}\s", nodetide("--help").out)
     assert nodetide(command, "--help").out.startswith(f"usage: nodetide {command}")
@@ -43,7 +31,7 @@ def test_help_lists_each_command_and_each_has_its_own(nodetide, command):
         ("plan --once", "--once is an option of run, not of plan"),
         (
             "run -o json",
-            "-o is an option of plan, explain, snapshot, doctor, import, config, status",
+            "-o is an option of status, history, explain, plan, savings, snapshot, config",
         ),
         ("plan -o yaml", "invalid choice: 'yaml'"),
         ("plan --snapshot", "expected one argument"),
