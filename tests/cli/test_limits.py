@@ -19,7 +19,6 @@ from tools.deploy.aws import parameters
 from tools.deploy.oci import variables as oci_variables
 
 SNAPSHOT = (ROOT / "tests/runtime/fixtures/snapshot-v1.json").read_bytes()
-LIMITS = [each for each in vars(inputs).values() if isinstance(each, inputs.Limit)]
 WAYS_IN = {
     "snapshot": (["plan", "--snapshot"], "1 GiB"),
     "manifests": (["import", "--from"], "32 MiB"),
@@ -55,15 +54,6 @@ def sparse(tmp_path):
     os.truncate(path, 2**40)
     yield path
     path.unlink()
-
-
-def test_the_manual_states_each_limit():
-    rows = (ROOT / "docs/formats.md").read_text().lower().splitlines()
-    for limit in LIMITS:
-        start, end = f"| {limit.noun}", f"| {limit.spelled} |".lower()
-        assert any(row.startswith(start.lower()) and row.endswith(end) for row in rows), limit
-    for most in (inputs.MOST_ARGUMENTS, inputs.MOST_LEVELS, inputs.MOST_YAML_VALUES):
-        assert any(row.endswith(f"| {most:,} |") for row in rows)
 
 
 @pytest.mark.parametrize(("command", "limit"), WAYS_IN.values(), ids=WAYS_IN)

@@ -17,7 +17,6 @@ from nodetide.runtime.reporting.status import LAST_UPDATED, is_ours
 from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
 from nodetide.sandbox.faults import Crash
-from tests.runtime import metrics_manual
 from tests.runtime.records import (
     GROW,
     STATE,
@@ -342,10 +341,9 @@ def test_a_node_that_may_go_and_one_that_may_not_are_counted(world):
     ]
 
 
-def test_every_metric_is_in_the_manual_and_the_clusters_are_on_the_dashboard():
+def test_every_metric_of_the_cluster_is_on_the_dashboard():
     template = (ROOT / "template.yaml").read_text()
 
-    assert metrics_manual.PAGE.read_text() == metrics_manual.written()
     for name in (name for name in METRICS if not name.startswith("Group")):
         assert f'["nodetide", {json.dumps(name)},' in template
 

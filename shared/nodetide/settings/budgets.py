@@ -1,4 +1,4 @@
-"""The value of --disruption-budget, from text and back."""
+"""Parses and writes the value of --disruption-budget."""
 
 import re
 from typing import get_args

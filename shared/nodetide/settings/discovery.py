@@ -32,7 +32,7 @@ class PoolRule(Struct, frozen=True):
 
 class Discovery(Struct, frozen=True):
     tags: dict[str, str] = field(default_factory=dict)
-    """What an Auto Scaling group must all have."""
+    """An Auto Scaling group must have all of these."""
     pools: tuple[PoolRule, ...] = ()
     """A pool must match any one."""
 

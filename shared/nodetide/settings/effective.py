@@ -1,4 +1,4 @@
-"""Settings as a user would write them, by flag."""
+"""The settings by flag name, as `nodetide config` shows them."""
 
 from nodetide.settings.schema import HONOURED, Settings
 from nodetide.settings.unused import UNUSED

@@ -1,4 +1,4 @@
-"""The limits on what users give, and the reader that holds them. docs/formats.md lists them."""
+"""The limits on users' input, and the file reader that enforces them. `make docs` lists them."""
 
 import json
 import os
@@ -82,7 +82,7 @@ def _reading(name: str) -> Iterator[None]:
 
 
 def _size(file: BinaryIO) -> int:
-    """Of a regular file, and otherwise 0."""
+    """Returns the size of a regular file, and 0 for anything else."""
     with suppress(UnsupportedOperation):
         status = os.fstat(file.fileno())
         if stat.S_ISREG(status.st_mode):
@@ -104,7 +104,7 @@ def decode_text(data: bytes, errors: str = "strict") -> str:
 
 
 def checked_json(data: bytes, name: str, limit: Limit) -> bytes:
-    """The document as UTF-8, if it is within the limits. Raises UnicodeError."""
+    """Returns the document as UTF-8, if it is within the limits. Raises UnicodeError."""
     limit.check(len(data), name)
     if json.detect_encoding(data) != "utf-8":
         data = decode_text(data).encode()
@@ -127,7 +127,7 @@ def check_arguments(words: Sequence[str]) -> None:
 
 
 def check_argument_list(words: Sequence[str]) -> None:
-    """For words among which a whole pasted list may stand."""
+    """Checks the count and the total size only, since one word may be a whole pasted list."""
     if len(words) > MOST_ARGUMENTS:
         raise BadInput(f"there are {len(words):,} arguments, and the limit is {MOST_ARGUMENTS:,}")
     ARGUMENTS.check(sum(map(len, words)), "the text of the arguments")

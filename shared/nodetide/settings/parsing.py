@@ -1,4 +1,4 @@
-"""Arguments into Settings and back, by the rules of Go's pflag."""
+"""Parses arguments into Settings, and writes them back, by the rules of Go's pflag."""
 
 import re
 from collections import deque
@@ -60,7 +60,7 @@ def settings_of(values: dict[str, Any]) -> Settings:
 
 
 def with_further_flags(deployed: Settings, words: list[str]) -> Settings:
-    """Adds the flags of --args-from. Raises BadInput if one oversteps its scope."""
+    """Adds the flags of --args-from. Raises BadInput if one is outside its scope."""
     check_arguments(words)
     values, uses = _read(words)
     changes, given, problems = {}, set(deployed.given), [*_refusals(values)]
@@ -82,7 +82,7 @@ def with_further_flags(deployed: Settings, words: list[str]) -> Settings:
 
 
 def to_arguments(settings: Settings) -> list[str]:
-    """The `--flag=value` words for every setting that is not at its default."""
+    """Returns the `--flag=value` words for every setting that is not at its default."""
     defaults = Settings()
     return [
         f"--{name}={text}"
@@ -93,7 +93,7 @@ def to_arguments(settings: Settings) -> list[str]:
 
 
 def read_flags(words: Sequence[str]) -> dict[str, Any]:
-    """Each flag's value under its present name, with no check that they go together."""
+    """Returns each flag's value under its present name, with no check that they go together."""
     check_arguments(words)
     return _read(list(words))[0]
 
@@ -107,7 +107,7 @@ def is_honoured(name: str) -> bool:
 
 
 def _read(words: list[str]) -> tuple[dict[str, Any], list[str]]:
-    """Each flag's value under its present name, and the name of each use."""
+    """Returns each flag's value under its present name, and the name of each use."""
     values: dict[str, Any] = {}
     uses: list[str] = []
     problems: list[str] = []

@@ -1,4 +1,4 @@
-"""One string into arguments, whether typed as for a shell or pasted from a Deployment.
+"""Splits one string into arguments, whether typed as for a shell or pasted from a Deployment.
 
 A pasted block list is rarely still YAML: form fields flatten it to one line, and a selection
 drops its first line's indent. So items are found by their dashes, and only bracketed lists and
@@ -36,7 +36,7 @@ def split_arguments(text: str) -> list[str]:
 
 
 def unpack_pasted(words: Sequence[str]) -> list[str]:
-    """A command line's words, among which a whole list may stand, in quotes or bare."""
+    """Returns a command line's words, with any list that was pasted among them split up."""
     unpacked = [
         part
         for word in words

@@ -1,4 +1,4 @@
-"""The user's own price list, as a spreadsheet saves it. What could be read two ways is refused."""
+"""Reads the price list of --prices, as a spreadsheet saves it. Ambiguous values are refused."""
 
 import csv
 import io
@@ -81,7 +81,7 @@ def parse_price_list(text: str, source: str) -> PriceList:
 
 
 def _table(text: str, source: str) -> tuple[list[str], Iterator[Row]]:
-    """The header, and the rows below it. The delimiter is whichever one reveals a header."""
+    """Returns the header and the rows below it. The delimiter is whichever one reveals a header."""
     for delimiter in ",;\t|":
         rows = _rows(text, delimiter, source)
         for line, cells in islice(rows, _MOST_TITLE_ROWS):

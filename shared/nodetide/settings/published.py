@@ -1,4 +1,4 @@
-"""The flags that leave the process that was given them, and those that a command takes back."""
+"""Selects the flags that may be written to the status ConfigMap or a snapshot, or read from one."""
 
 from collections.abc import Iterable
 
@@ -8,18 +8,18 @@ from nodetide.settings.schema import HONOURED, Settings
 
 
 def portable_arguments(settings: Settings) -> list[str]:
-    """The words for all that is not at its default, less paths, servers and secrets."""
+    """Returns the flags that are not at their defaults, without paths, servers and secrets."""
     return accepted(to_arguments(settings))[0]
 
 
 def published_arguments(settings: Settings) -> list[str]:
-    """Tags that only follow from --cluster-name are left out: given, they mean something else."""
+    """Also omits discovery tags that --cluster-name implied, as given tags behave differently."""
     implied = {"node-group-auto-discovery"} - settings.given
     return [word for word in portable_arguments(settings) if name_in(word) not in implied]
 
 
 def accepted(words: Iterable[str]) -> tuple[list[str], list[str]]:
-    """The `--flag=value` words that may be published, and the names of the others."""
+    """Returns the `--flag=value` words that may be published, and the names of the others."""
     taken, left = [], []
     for word in words:
         if _is_published(word):

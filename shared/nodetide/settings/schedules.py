@@ -1,4 +1,4 @@
-"""The value of --schedule, from text and back."""
+"""Parses and writes the value of --schedule."""
 
 import re
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ def _window(text: str) -> Window:
 
 
 def window_of(text: str, given: dict[str, list[str]], example: str) -> Window:
-    """Only its times."""
+    """Returns a window with only its start, end and zone set."""
     if missing := [key for key in WINDOW_KEYS if not given[key]]:
         raise ValueError(f"{text!r} lacks {' and '.join(missing)}, as in {example}")
     window = Window(
@@ -48,7 +48,7 @@ def window_of(text: str, given: dict[str, list[str]], example: str) -> Window:
 
 
 def parts_of(text: str, keys: Sequence[str], repeatable: str, example: str) -> dict[str, list[str]]:
-    """The values of each key in KEY=VALUE,KEY=VALUE."""
+    """Returns the values of each key in KEY=VALUE,KEY=VALUE."""
     given: dict[str, list[str]] = {key: [] for key in keys}
     for part in _SEPARATOR.split(text):
         key, equals, value = map(str.strip, part.partition("="))
@@ -103,7 +103,7 @@ def _minimums(texts: list[str]) -> tuple[tuple[str, int], ...]:
 
 
 def spell_window(window: Window) -> str:
-    """As one word, so that it needs no quotes in a string of arguments."""
+    """Writes the window as one word, so that it needs no quotes in a string of arguments."""
     return ",".join(
         [
             f"start={window.start.replace(' ', '_')}",

@@ -1,4 +1,7 @@
-"""Every honoured flag, declared once: parsing, `nodetide config` and the manual all read this."""
+"""Declares every honoured flag, as a field of Settings.
+
+The parser, `nodetide config` and the manual all read this. After a change, run `make docs`.
+"""
 
 from dataclasses import dataclass
 from typing import Annotated, get_type_hints
@@ -8,14 +11,50 @@ from msgspec import Struct, field
 from nodetide.model.disruptions import NodeBudget
 from nodetide.model.scoring import Scoring
 from nodetide.model.windows import Window
-from nodetide.settings import scopes
-from nodetide.settings import values as kinds
 from nodetide.settings.budgets import BUDGETS
 from nodetide.settings.discovery import DISCOVERY, STATIC_GROUPS, Discovery, StaticGroup
 from nodetide.settings.schedules import WINDOWS
+from nodetide.settings.scopes import (
+    BOUNDS,
+    BOUNDS_BY_KEY,
+    CUTOFF,
+    DEPLOYED,
+    DEPLOYED_SOURCE,
+    GRACE,
+    LOCAL,
+    MAXIMUM,
+    PROTECTION,
+    TUNABLE,
+    TUNABLE_IF_ON,
+    Scope,
+)
 from nodetide.settings.values import (
+    AMOUNT,
+    BOOLEAN,
     BYTES_PER_GIB,
+    CLOUD,
+    CONFIG_MAP,
+    CORES,
+    COUNT,
+    DELAY,
+    DRAIN_TIERS,
+    DURATION,
+    EXPANDER_CHAIN,
+    GIBIBYTES,
+    GPUS,
+    INTEGER,
+    KEYS,
     MILLICORES_PER_CORE,
+    NAME_PATTERNS,
+    NAMES,
+    OBJECT_NAME,
+    PERCENTAGE,
+    PERIOD,
+    SCORING,
+    SHARE,
+    SOURCE,
+    TEXT,
+    URL,
     Bounds,
     FlagType,
     Source,
@@ -25,773 +64,527 @@ from nodetide.settings.values import (
 @dataclass(frozen=True)
 class Flag:
     type: FlagType
-    scope: scopes.Scope
+    scope: Scope
     help: str
+    """Markdown, for docs/reference/flags.md."""
     name: str = ""
     """Only where it is not the field's name with hyphens."""
     alias: str = ""
     """An older name. Where a flag does not repeat, the newer name wins."""
+    section: str = ""
+    """Starts a section of the manual, which holds the flags up to the next one."""
 
 
 class Settings(Struct, frozen=True, kw_only=True):
     """Durations are seconds, `cores_total` is millicores and `memory_total` is bytes."""
 
-    # Cluster and groups
     cloud_provider: Annotated[
-        str, Flag(kinds.CLOUD, scopes.DEPLOYED, "Either aws or oci (also spelt oci-oke).")
+        str,
+        Flag(CLOUD, DEPLOYED, "Either aws or oci (also oci-oke).", section="Cluster and groups"),
     ] = "aws"
     cloud_config: Annotated[
-        Source,
-        Flag(
-            kinds.SOURCE,
-            scopes.LOCAL,
-            "Cluster Autoscaler's [INI file](#cloud-config) for the provider.",
-        ),
+        Source, Flag(SOURCE, LOCAL, "Cluster Autoscaler's [INI file](#cloud-config).")
     ] = Source()
     cluster_name: Annotated[
-        str,
-        Flag(
-            kinds.TEXT,
-            scopes.DEPLOYED,
-            "The EKS cluster. With no other way to find groups, its two conventional tags are "
-            "used. On OCI, the cluster's OCID.",
-        ),
+        str, Flag(TEXT, DEPLOYED, "The EKS cluster's name, or the OKE cluster's OCID.")
     ] = ""
-    kubeconfig: Annotated[
-        str, Flag(kinds.TEXT, scopes.LOCAL, "A kubeconfig file to reach the cluster with.")
-    ] = ""
-    context: Annotated[
-        str,
-        Flag(
-            kinds.TEXT,
-            scopes.LOCAL,
-            "The kubeconfig's context, in place of its current one. With it, the kubeconfig is "
-            "used even beside --cluster-name.",
-        ),
-    ] = ""
-    kubernetes: Annotated[
-        str,
-        Flag(
-            kinds.TEXT,
-            scopes.LOCAL,
-            "The API server's URL, in place of the one that would be used.",
-        ),
-    ] = ""
+    kubeconfig: Annotated[str, Flag(TEXT, LOCAL, "The kubeconfig file.")] = ""
+    context: Annotated[str, Flag(TEXT, LOCAL, "The kubeconfig's context.")] = ""
+    kubernetes: Annotated[str, Flag(TEXT, LOCAL, "Overrides the API server's URL.")] = ""
     namespace: Annotated[
-        str,
-        Flag(kinds.OBJECT_NAME, scopes.DEPLOYED, "Where the Lease and the ConfigMaps are."),
+        str, Flag(OBJECT_NAME, DEPLOYED, "Holds the Lease and the ConfigMaps.")
     ] = "kube-system"
     auto_discovery: Annotated[
         Discovery,
         Flag(
             DISCOVERY,
-            scopes.DEPLOYED,
-            "On AWS, `asg:tag=KEY,KEY=VALUE` manages the groups that have all of these tags; a "
-            "bare key matches any value. For OCI, see [its pools](oci-pools.md#discovery).",
+            DEPLOYED,
+            "Selects groups by tag, on [AWS](aws.md#discovery) or [OCI](oci.md#discovery).",
             name="node-group-auto-discovery",
         ),
     ] = field(default_factory=Discovery)
     nodes: Annotated[
         tuple[StaticGroup, ...],
-        Flag(STATIC_GROUPS, scopes.DEPLOYED, "Manage this group, within these bounds."),
+        Flag(STATIC_GROUPS, DEPLOYED, "Manages this group within these bounds."),
     ] = ()
 
-    # Running
     args_from: Annotated[
         Source,
         Flag(
-            kinds.CONFIG_MAP,
-            scopes.DEPLOYED,
-            "Read [further flags](#flags-from-a-configmap) on each pass.",
+            CONFIG_MAP,
+            DEPLOYED,
+            "Reads [more flags](#flags-from-a-configmap) in each loop.",
+            section="Running",
         ),
     ] = Source()
     use_published_flags: Annotated[
         bool,
-        Flag(
-            kinds.BOOLEAN,
-            scopes.LOCAL,
-            "Commands start from the [function's flags](commands.md#which-flags).",
-        ),
+        Flag(BOOLEAN, LOCAL, "Commands start from the [deployed flags](commands.md#which-flags)."),
     ] = True
-    dry_run: Annotated[
-        bool, Flag(kinds.BOOLEAN, scopes.DEPLOYED, "Decide and log, but change nothing.")
-    ] = False
+    dry_run: Annotated[bool, Flag(BOOLEAN, DEPLOYED, "Decides and logs, but changes nothing.")] = (
+        False
+    )
     watch_seconds: Annotated[
-        float,
-        Flag(
-            kinds.AMOUNT,
-            scopes.DEPLOYED,
-            "How long an invocation stays to watch for pods. 0 means a single pass.",
-        ),
+        float, Flag(AMOUNT, DEPLOYED, "How long an invocation watches for pods. 0 means one loop.")
     ] = 55.0
-    scan_interval: Annotated[
-        float,
-        Flag(kinds.PERIOD, scopes.DEPLOYED, "The time between passes while an invocation watches."),
-    ] = 10.0
-    v: Annotated[
-        int, Flag(kinds.COUNT, scopes.LOCAL, "Verbosity: 5 and above turn on debug logs.")
-    ] = 0
+    scan_interval: Annotated[float, Flag(PERIOD, DEPLOYED, "The time between loops.")] = 10.0
+    v: Annotated[int, Flag(COUNT, LOCAL, "5 and above turn on debug logs.")] = 0
     leader_elect_resource_name: Annotated[
-        str,
-        Flag(
-            kinds.OBJECT_NAME,
-            scopes.DEPLOYED,
-            "The Lease that keeps two autoscalers from acting at once.",
-            alias="lease-resource-name",
-        ),
+        str, Flag(OBJECT_NAME, DEPLOYED, "The Lease's name.", alias="lease-resource-name")
     ] = "cluster-autoscaler"
     leader_elect_lease_duration: Annotated[
-        float, Flag(kinds.PERIOD, scopes.DEPLOYED, "How long the Lease lasts unless renewed.")
+        float, Flag(PERIOD, DEPLOYED, "How long the Lease lasts.")
     ] = 15.0
     leader_elect_renew_deadline: Annotated[
-        float, Flag(kinds.PERIOD, scopes.DEPLOYED, "How long its holder may go without renewing.")
+        float, Flag(PERIOD, DEPLOYED, "The longest time between renewals.")
     ] = 10.0
     leader_elect_retry_period: Annotated[
-        float, Flag(kinds.PERIOD, scopes.DEPLOYED, "The time between tries for the Lease.")
+        float, Flag(PERIOD, DEPLOYED, "The time between attempts to take it.")
     ] = 2.0
 
-    # Reporting
     write_status_configmap: Annotated[
         bool,
         Flag(
-            kinds.BOOLEAN,
-            scopes.DEPLOYED,
-            "Write the status ConfigMap, and the Events that go on it.",
+            BOOLEAN,
+            DEPLOYED,
+            "Writes Cluster Autoscaler's status ConfigMap and its Events.",
+            section="Monitoring",
         ),
     ] = True
     status_config_map_name: Annotated[
-        str, Flag(kinds.OBJECT_NAME, scopes.DEPLOYED, "Its name.")
+        str, Flag(OBJECT_NAME, DEPLOYED, "That ConfigMap's name.")
     ] = "cluster-autoscaler-status"
     record_duplicated_events: Annotated[
-        bool, Flag(kinds.BOOLEAN, scopes.DEPLOYED, "Repeat an Event without waiting five minutes.")
+        bool, Flag(BOOLEAN, DEPLOYED, "Repeats an Event without waiting five minutes.")
     ] = False
     emit_per_nodegroup_metrics: Annotated[
-        bool,
-        Flag(
-            kinds.BOOLEAN,
-            scopes.DEPLOYED,
-            "Publish five more [metrics](monitoring.md#cost) for each group.",
-        ),
+        bool, Flag(BOOLEAN, DEPLOYED, "Publishes metrics for each group.")
     ] = False
     pushgateway: Annotated[
-        str,
-        Flag(kinds.URL, scopes.LOCAL, "Push [metrics](monitoring.md#prometheus) after each tick."),
+        str, Flag(URL, LOCAL, "Pushes [metrics](monitoring.md#prometheus) after each invocation.")
     ] = ""
     address: Annotated[
         str,
         Flag(
-            kinds.TEXT,
-            scopes.LOCAL,
-            "Where `nodetide run` serves `/metrics` and `/health-check`, such as `:8085`. A "
-            "function ignores it.",
+            TEXT,
+            LOCAL,
+            "Where `nodetide run` serves `/metrics` and `/health-check`, such as `:8085`.",
         ),
     ] = ""
     max_inactivity: Annotated[
-        float,
-        Flag(kinds.DELAY, scopes.LOCAL, "`/health-check` fails once a tick hangs for this long."),
+        float, Flag(DELAY, LOCAL, "The health check fails once an invocation hangs this long.")
     ] = 600.0
     max_failing_time: Annotated[
-        float, Flag(kinds.DELAY, scopes.LOCAL, "It also fails after this long without a pass.")
+        float, Flag(DELAY, LOCAL, "It also fails after this long without a loop.")
     ] = 900.0
 
-    # Limits
     max_nodes_total: Annotated[
         int,
-        Flag(
-            kinds.COUNT,
-            scopes.MAXIMUM,
-            "The most nodes in the cluster, managed or not. 0 means no limit.",
-        ),
+        Flag(COUNT, MAXIMUM, "The most nodes, managed or not. 0 means no limit.", section="Limits"),
     ] = 0
     max_usd_per_hour: Annotated[
         float,
         Flag(
-            kinds.AMOUNT,
-            scopes.MAXIMUM,
-            "The most that purchases may take the managed groups' "
-            "[bill](cheaper.md#a-limit-on-the-bill) to. 0 means no limit.",
+            AMOUNT,
+            MAXIMUM,
+            "The [cost limit](scale-up.md#prices-and-the-cost-limit). 0 means none.",
         ),
     ] = 0.0
     max_nodes_per_scaleup: Annotated[
-        int, Flag(kinds.COUNT, scopes.MAXIMUM, "The most nodes added in one scale-up.")
+        int, Flag(COUNT, MAXIMUM, "The most nodes in one scale-up.")
     ] = 1000
-    cores_total: Annotated[
-        Bounds, Flag(kinds.CORES, scopes.BOUNDS, "Bounds on the cluster's cores.")
-    ] = Bounds(0, 320_000 * MILLICORES_PER_CORE)
-    memory_total: Annotated[
-        Bounds, Flag(kinds.GIBIBYTES, scopes.BOUNDS, "Bounds on the cluster's memory, in GiB.")
-    ] = Bounds(0, 6_400_000 * BYTES_PER_GIB)
+    cores_total: Annotated[Bounds, Flag(CORES, BOUNDS, "Bounds the cluster's cores.")] = Bounds(
+        0, 320_000 * MILLICORES_PER_CORE
+    )
+    memory_total: Annotated[Bounds, Flag(GIBIBYTES, BOUNDS, "Bounds its memory, in GiB.")] = Bounds(
+        0, 6_400_000 * BYTES_PER_GIB
+    )
     gpu_total: Annotated[
         dict[str, Bounds],
         Flag(
-            kinds.GPUS,
-            scopes.BOUNDS_BY_KEY,
-            "Bounds on the cluster's GPUs of one type: a model such as A10G, an instance type or "
-            "shape, a resource name, or the accelerator label's value.",
+            GPUS,
+            BOUNDS_BY_KEY,
+            "Bounds its GPUs of one model (A10G), instance type, resource name or accelerator "
+            "label value.",
         ),
     ] = field(default_factory=dict)
 
-    # Scale-up
     expander: Annotated[
         tuple[str, ...],
         Flag(
-            kinds.EXPANDER_CHAIN,
-            scopes.TUNABLE,
-            "How to choose among groups: price, least-waste, most-pods, least-nodes, random or "
-            "priority. Each breaks the ties of the one before.",
+            EXPANDER_CHAIN,
+            TUNABLE,
+            "[Chooses](scale-up.md#expanders) among groups.",
+            section="Scale-up",
         ),
     ] = ("price",)
-    prices: Annotated[
-        Source,
-        Flag(
-            kinds.SOURCE,
-            scopes.DEPLOYED_SOURCE,
-            "Your own price list, which comes before the cloud's.",
-        ),
-    ] = Source()
+    prices: Annotated[Source, Flag(SOURCE, DEPLOYED_SOURCE, "Your [price list](#price-lists).")] = (
+        Source()
+    )
     one_boot_round: Annotated[
         bool,
         Flag(
-            kinds.BOOLEAN,
-            scopes.TUNABLE,
-            "Buy for a large burst in one round of nodes, though two cost less.",
+            BOOLEAN,
+            TUNABLE,
+            "Serves a large burst in one [wave](scale-up.md#waves), at a higher cost.",
         ),
     ] = False
     scheduler_scoring: Annotated[
         Scoring | None,
         Flag(
-            kinds.SCORING,
-            scopes.TUNABLE,
-            "Your scheduler's scoring strategy, such as MostAllocated or "
-            "MostAllocated,cpu=3,memory=1. Without it, EKS's own, or else LeastAllocated.",
+            SCORING,
+            TUNABLE,
+            "Your scheduler's scoring, such as `MostAllocated,cpu=3,memory=1`. By default EKS's, "
+            "or else `LeastAllocated`.",
         ),
     ] = None
     steer_placement: Annotated[
         bool,
         Flag(
-            kinds.BOOLEAN,
-            scopes.TUNABLE_IF_ON,
-            "Buy a tight packing for a burst, and [steer](cheaper.md#steering-a-burst) its pods. "
-            "Experimental.",
+            BOOLEAN,
+            TUNABLE_IF_ON,
+            "[Steers](scale-up.md#steering) a burst's pods onto fewer nodes. Experimental.",
         ),
     ] = False
-    new_pod_scale_up_delay: Annotated[
-        float, Flag(kinds.DELAY, scopes.TUNABLE, "Buy nothing for a pod until it is this old.")
-    ] = 0.0
+    new_pod_scale_up_delay: Annotated[float, Flag(DELAY, TUNABLE, "Ignores younger pods.")] = 0.0
     expendable_pods_priority_cutoff: Annotated[
         int,
-        Flag(
-            kinds.INTEGER,
-            scopes.CUTOFF,
-            "Pods below this priority neither get a node nor keep one.",
-        ),
+        Flag(INTEGER, CUTOFF, "Pods below this priority cause no scale-up and block no removal."),
     ] = -10
     allowed_scheduler_names: Annotated[
-        tuple[str, ...], Flag(kinds.NAMES, scopes.TUNABLE, "Consider only these schedulers' pods.")
+        tuple[str, ...], Flag(NAMES, TUNABLE, "Considers only these schedulers' pods.")
     ] = ()
     bypassed_scheduler_names: Annotated[
-        tuple[str, ...],
-        Flag(
-            kinds.NAMES,
-            scopes.TUNABLE,
-            "Count these schedulers' pods as waiting before the scheduler has tried them.",
-        ),
+        tuple[str, ...], Flag(NAMES, TUNABLE, "Counts these schedulers' pods as pending at once.")
     ] = ()
     scale_up_from_zero: Annotated[
-        bool,
-        Flag(kinds.BOOLEAN, scopes.TUNABLE, "Scale up even when the cluster has no ready node."),
+        bool, Flag(BOOLEAN, TUNABLE, "Scales up even when no node is ready.")
     ] = True
     enforce_node_group_min_size: Annotated[
-        bool, Flag(kinds.BOOLEAN, scopes.TUNABLE, "Grow a group that is below its minimum.")
+        bool, Flag(BOOLEAN, TUNABLE, "Grows a group that is below its minimum.")
     ] = False
     node_info_cache_expire_time: Annotated[
-        float,
-        Flag(
-            kinds.DURATION,
-            scopes.TUNABLE,
-            "How long a shape learned from real nodes outlasts the last of them.",
-        ),
+        float, Flag(DURATION, TUNABLE, "How long a learned node template outlasts its nodes.")
     ] = 87600 * 3600.0
     balance_similar_node_groups: Annotated[
-        bool, Flag(kinds.BOOLEAN, scopes.TUNABLE, "Share new nodes among similar groups.")
+        bool, Flag(BOOLEAN, TUNABLE, "Shares new nodes among similar groups.")
     ] = False
     balancing_ignore_label: Annotated[
-        tuple[str, ...],
-        Flag(kinds.KEYS, scopes.TUNABLE, "A further label in which similar groups may differ."),
+        tuple[str, ...], Flag(KEYS, TUNABLE, "A label in which similar groups may differ.")
     ] = ()
     balancing_label: Annotated[
-        tuple[str, ...],
-        Flag(
-            kinds.KEYS,
-            scopes.TUNABLE,
-            "Groups are similar when these labels match, whatever else differs.",
-        ),
+        tuple[str, ...], Flag(KEYS, TUNABLE, "Groups are similar whenever these labels match.")
     ] = ()
     max_allocatable_difference_ratio: Annotated[
-        float,
-        Flag(
-            kinds.AMOUNT,
-            scopes.TUNABLE,
-            "How far similar groups' allocatable resources may differ.",
-        ),
+        float, Flag(AMOUNT, TUNABLE, "How far similar groups' allocatable resources may differ.")
     ] = 0.05
     max_free_difference_ratio: Annotated[
-        float,
-        Flag(
-            kinds.AMOUNT,
-            scopes.TUNABLE,
-            "How far the room on similar groups' new nodes may differ.",
-        ),
+        float, Flag(AMOUNT, TUNABLE, "The same for free capacity.")
     ] = 0.05
-    memory_difference_ratio: Annotated[
-        float, Flag(kinds.AMOUNT, scopes.TUNABLE, "How far similar groups' memory may differ.")
-    ] = 0.015
-
+    memory_difference_ratio: Annotated[float, Flag(AMOUNT, TUNABLE, "The same for memory.")] = 0.015
     enable_dynamic_resource_allocation: Annotated[
         bool,
         Flag(
-            kinds.BOOLEAN,
-            scopes.DEPLOYED,
-            "Read and simulate resource claims. If false, their pods are neither bought for nor "
-            "moved.",
+            BOOLEAN,
+            DEPLOYED,
+            "Simulates resource claims. Otherwise their pods get no node and are not moved.",
         ),
     ] = True
 
-    # CapacityBuffers
     capacity_buffer_controller_enabled: Annotated[
         bool,
         Flag(
-            kinds.BOOLEAN,
-            scopes.DEPLOYED,
-            "Size [CapacityBuffers](buffers.md), and write their status.",
+            BOOLEAN,
+            DEPLOYED,
+            "Sizes [CapacityBuffers](scale-up.md#capacitybuffers), and writes their status.",
+            section="CapacityBuffers and ProvisioningRequests",
         ),
     ] = False
     capacity_buffer_pod_injection_enabled: Annotated[
-        bool,
-        Flag(kinds.BOOLEAN, scopes.DEPLOYED, "Buy and keep the room that they ask for."),
+        bool, Flag(BOOLEAN, DEPLOYED, "Adds and keeps their capacity.")
     ] = False
     capacity_buffer_pod_dry_run_enabled: Annotated[
-        bool,
-        Flag(
-            kinds.BOOLEAN,
-            scopes.DEPLOYED,
-            "Apply LimitRanges and RuntimeClasses to their templates. No pod is created.",
-        ),
+        bool, Flag(BOOLEAN, DEPLOYED, "Applies LimitRanges and RuntimeClasses to their templates.")
     ] = True
-
-    # ProvisioningRequests
     enable_provisioning_requests: Annotated[
         bool,
         Flag(
-            kinds.BOOLEAN,
-            scopes.DEPLOYED,
-            "Answer [ProvisioningRequests](provisioning-requests.md).",
+            BOOLEAN, DEPLOYED, "Answers [ProvisioningRequests](scale-up.md#provisioningrequests)."
         ),
     ] = False
     check_capacity_processor_instance: Annotated[
         str,
-        Flag(
-            kinds.TEXT,
-            scopes.DEPLOYED,
-            "Answer only the check-capacity requests that name this instance.",
-        ),
+        Flag(TEXT, DEPLOYED, "Answers only the check-capacity requests that name this instance."),
     ] = ""
     provisioning_request_initial_backoff_time: Annotated[
-        float,
-        Flag(kinds.DURATION, scopes.TUNABLE, "The wait before an unmet request is tried again."),
+        float, Flag(DURATION, TUNABLE, "The wait before an unmet request is retried.")
     ] = 60.0
     provisioning_request_max_backoff_time: Annotated[
-        float,
-        Flag(kinds.DURATION, scopes.TUNABLE, "The longest that this wait grows to, by doubling."),
+        float, Flag(DURATION, TUNABLE, "That wait doubles up to this.")
     ] = 600.0
 
-    # Health
     max_node_provision_time: Annotated[
-        float, Flag(kinds.DURATION, scopes.TUNABLE, "How long an ordered node may take to arrive.")
+        float,
+        Flag(
+            DURATION,
+            TUNABLE,
+            "How long a requested node may take to join.",
+            section="Failures and lifecycle events",
+        ),
     ] = 900.0
     max_node_startup_time: Annotated[
-        float,
-        Flag(
-            kinds.DURATION,
-            scopes.TUNABLE,
-            "How long a new node may be unready and still count as starting.",
-        ),
+        float, Flag(DURATION, TUNABLE, "How long a new, unready node counts as starting.")
     ] = 900.0
     initial_node_group_backoff_duration: Annotated[
-        float,
-        Flag(
-            kinds.DURATION,
-            scopes.TUNABLE,
-            "How long a group is passed over after it first fails to grow.",
-        ),
+        float, Flag(DURATION, TUNABLE, "A group's back-off after a failed scale-up.")
     ] = 300.0
     max_node_group_backoff_duration: Annotated[
-        float, Flag(kinds.DURATION, scopes.TUNABLE, "The longest that this back-off doubles to.")
+        float, Flag(DURATION, TUNABLE, "It doubles up to this.")
     ] = 1800.0
     node_group_backoff_reset_timeout: Annotated[
-        float,
-        Flag(
-            kinds.DURATION, scopes.TUNABLE, "How long after its last failure a group starts afresh."
-        ),
+        float, Flag(DURATION, TUNABLE, "It resets this long after the last failure.")
     ] = 10800.0
     max_total_unready_percentage: Annotated[
-        float,
-        Flag(
-            kinds.PERCENTAGE,
-            scopes.TUNABLE,
-            "Stop scaling when more than this share of nodes is unready.",
-        ),
+        float, Flag(PERCENTAGE, TUNABLE, "Scaling stops when more of the nodes are unready.")
     ] = 45.0
     ok_total_unready_count: Annotated[
-        int, Flag(kinds.COUNT, scopes.TUNABLE, "This many unready nodes never stop scaling.")
+        int, Flag(COUNT, TUNABLE, "This many unready nodes never stop scaling.")
     ] = 3
     startup_taint: Annotated[
         tuple[str, ...],
-        Flag(
-            kinds.KEYS,
-            scopes.TUNABLE,
-            "A taint that new nodes lose once started. Until then they count as starting.",
-            alias="ignore-taint",
-        ),
+        Flag(KEYS, TUNABLE, "A taint that marks a node as starting.", alias="ignore-taint"),
     ] = ()
     startup_taint_prefix: Annotated[
-        tuple[str, ...],
-        Flag(kinds.KEYS, scopes.TUNABLE, "Taints whose keys begin like this are startup taints."),
+        tuple[str, ...], Flag(KEYS, TUNABLE, "A prefix of such taints.")
     ] = ()
     status_taint: Annotated[
         tuple[str, ...],
-        Flag(
-            kinds.KEYS,
-            scopes.TUNABLE,
-            "A taint for a passing condition: its node counts as ready, and new nodes lack it.",
-        ),
+        Flag(KEYS, TUNABLE, "A temporary taint, which new nodes lack. Its node counts as ready."),
     ] = ()
     force_delete_unregistered_nodes: Annotated[
         bool,
         Flag(
-            kinds.BOOLEAN,
-            scopes.DEPLOYED,
-            "Replace an instance that never joined, even at its group's minimum.",
+            BOOLEAN,
+            DEPLOYED,
+            "Replaces an instance that never joined, even at its group's minimum.",
         ),
     ] = False
     force_delete_failed_nodes: Annotated[
-        bool,
-        Flag(
-            kinds.BOOLEAN,
-            scopes.DEPLOYED,
-            "Replace an instance that failed to start, even at its group's minimum.",
-        ),
+        bool, Flag(BOOLEAN, DEPLOYED, "The same for one that failed to start.")
     ] = False
-
-    # Instance lifecycle
     terminate_hook: Annotated[
         bool,
         Flag(
-            kinds.BOOLEAN,
-            scopes.DEPLOYED,
-            "Put a hook on self-managed groups, to drain the nodes that the cloud scales in or "
-            "replaces.",
+            BOOLEAN,
+            DEPLOYED,
+            "Adds a [hook](failures.md#lifecycle-hooks) to drain the nodes that AWS terminates.",
         ),
     ] = False
     launch_hook: Annotated[
-        bool,
-        Flag(
-            kinds.BOOLEAN,
-            scopes.DEPLOYED,
-            "Put a hook on self-managed groups that holds a new instance until its node is ready.",
-        ),
+        bool, Flag(BOOLEAN, DEPLOYED, "Adds one that holds a new instance until its node is ready.")
     ] = False
     drain_on_rebalance: Annotated[
-        bool,
-        Flag(kinds.BOOLEAN, scopes.DEPLOYED, "Replace a spot node when the cloud recommends it."),
+        bool, Flag(BOOLEAN, DEPLOYED, "Replaces a spot node on a rebalance recommendation.")
     ] = False
 
-    # Scale-down
     scale_down_enabled: Annotated[
-        bool, Flag(kinds.BOOLEAN, scopes.TUNABLE, "Remove unneeded nodes.")
+        bool, Flag(BOOLEAN, TUNABLE, "Removes unneeded nodes.", section="Scale-down")
     ] = True
     scale_down_utilization_threshold: Annotated[
         float,
-        Flag(
-            kinds.SHARE,
-            scopes.TUNABLE,
-            "A node may go when its CPU and memory requests are at most this share of it.",
-        ),
+        Flag(SHARE, TUNABLE, "The highest share of CPU and memory requested on an unneeded node."),
     ] = 0.5
     scale_down_gpu_utilization_threshold: Annotated[
-        float,
-        Flag(
-            kinds.SHARE,
-            scopes.TUNABLE,
-            "A GPU node may go when at most this share of its GPUs is requested.",
-        ),
+        float, Flag(SHARE, TUNABLE, "The same for a GPU node's GPUs.")
     ] = 0.5
     scale_down_at_threshold: Annotated[
-        bool,
-        Flag(
-            kinds.BOOLEAN,
-            scopes.TUNABLE,
-            "A node exactly at its threshold may go. Cluster Autoscaler kept it before 1.35.",
-        ),
+        bool, Flag(BOOLEAN, TUNABLE, "A node exactly at its threshold can be removed.")
     ] = True
     ignore_daemonsets_utilization: Annotated[
-        bool,
-        Flag(kinds.BOOLEAN, scopes.TUNABLE, "DaemonSet pods do not count toward those shares."),
+        bool, Flag(BOOLEAN, TUNABLE, "Utilization leaves out DaemonSet pods.")
     ] = False
     ignore_mirror_pods_utilization: Annotated[
-        bool, Flag(kinds.BOOLEAN, scopes.TUNABLE, "Mirror pods do not count toward those shares.")
+        bool, Flag(BOOLEAN, TUNABLE, "Utilization leaves out mirror pods.")
     ] = False
     scale_down_unneeded_time: Annotated[
-        float,
-        Flag(
-            kinds.DURATION,
-            scopes.TUNABLE,
-            "How long a ready node must stay unneeded before it goes.",
-        ),
+        float, Flag(DURATION, TUNABLE, "How long a ready node must be unneeded.")
     ] = 600.0
     scale_down_unready_enabled: Annotated[
-        bool, Flag(kinds.BOOLEAN, scopes.TUNABLE, "Remove unneeded nodes that are unready.")
+        bool, Flag(BOOLEAN, TUNABLE, "Also removes unready nodes.")
     ] = True
     scale_down_unready_time: Annotated[
-        float,
-        Flag(
-            kinds.DURATION,
-            scopes.TUNABLE,
-            "How long an unready node must stay unneeded before it goes.",
-        ),
+        float, Flag(DURATION, TUNABLE, "How long an unready node must be unneeded.")
     ] = 1200.0
     scale_down_delay_after_add: Annotated[
-        float, Flag(kinds.DELAY, scopes.TUNABLE, "Start no removal for this long after a scale-up.")
+        float, Flag(DELAY, TUNABLE, "Delays scale-down after a scale-up.")
     ] = 600.0
     scale_down_delay_after_delete: Annotated[
-        float, Flag(kinds.DELAY, scopes.TUNABLE, "Start no removal for this long after another.")
+        float, Flag(DELAY, TUNABLE, "Delays it after a removal.")
     ] = 0.0
     scale_down_delay_after_failure: Annotated[
-        float, Flag(kinds.DELAY, scopes.TUNABLE, "Start no removal for this long after one fails.")
+        float, Flag(DELAY, TUNABLE, "Delays it after a failed removal.")
     ] = 180.0
     scale_down_delay_type_local: Annotated[
-        bool,
-        Flag(kinds.BOOLEAN, scopes.TUNABLE, "Those three delays hold only the group concerned."),
+        bool, Flag(BOOLEAN, TUNABLE, "Those delays apply only to the group concerned.")
     ] = False
     unremovable_node_recheck_timeout: Annotated[
-        float,
-        Flag(
-            kinds.DELAY,
-            scopes.TUNABLE,
-            "How long before a node that could not go is considered again.",
-        ),
+        float, Flag(DELAY, TUNABLE, "The wait before an unremovable node is checked again.")
     ] = 300.0
     skip_nodes_with_custom_controller_pods: Annotated[
-        bool,
-        Flag(kinds.BOOLEAN, scopes.PROTECTION, "Keep nodes that run pods of custom controllers."),
+        bool, Flag(BOOLEAN, PROTECTION, "Pods of custom controllers block removal.")
     ] = True
     skip_nodes_with_local_storage: Annotated[
         bool,
-        Flag(
-            kinds.BOOLEAN,
-            scopes.PROTECTION,
-            "Keep nodes with a local volume, or with a pod's hostPath or emptyDir on disk.",
-        ),
+        Flag(BOOLEAN, PROTECTION, "[Local storage](scale-down.md#protections) blocks removal."),
     ] = True
     skip_nodes_with_system_pods: Annotated[
         bool,
-        Flag(
-            kinds.BOOLEAN,
-            scopes.TUNABLE,
-            "Keep nodes that run kube-system pods with no disruption budget.",
-        ),
+        Flag(BOOLEAN, TUNABLE, "`kube-system` pods without a PodDisruptionBudget block removal."),
     ] = True
     blocking_system_pod_distruption_timeout: Annotated[
         float,
-        Flag(
-            kinds.DURATION,
-            scopes.TUNABLE,
-            "The age at which such a pod stops keeping its node. The spelling is upstream's.",
-        ),
+        Flag(DURATION, TUNABLE, "They stop blocking at this age. The spelling is upstream's."),
     ] = 3600.0
     min_replica_count: Annotated[
         int,
         Flag(
-            kinds.COUNT,
-            scopes.TUNABLE,
-            "Pods of a ReplicaSet or ReplicationController with fewer replicas keep their nodes.",
+            COUNT,
+            TUNABLE,
+            "A ReplicaSet or ReplicationController with fewer replicas blocks removal.",
         ),
     ] = 0
     disruption_budget: Annotated[
         tuple[NodeBudget, ...],
         Flag(
             BUDGETS,
-            scopes.TUNABLE,
-            "[The most nodes](fleet.md#disruption-budgets) that go at once, by reason, group "
-            "and time.",
+            TUNABLE,
+            "[Limits](scale-down.md#disruption-budgets) removals by reason, group and time.",
         ),
     ] = ()
     max_bulk_soft_taint_count: Annotated[
         int,
         Flag(
-            kinds.COUNT,
-            scopes.TUNABLE,
-            "The most PreferNoSchedule taints set or lifted in a pass. 0 turns them off.",
+            COUNT, TUNABLE, "The most PreferNoSchedule taints changed in one loop. 0 disables them."
         ),
     ] = 10
-
     patch_pods: Annotated[
         bool,
         Flag(
-            kinds.BOOLEAN,
-            scopes.DEPLOYED,
-            "Take the optional role that [`nodetide/surge`](fleet.md#a-successor-first) needs. "
-            "Experimental.",
+            BOOLEAN,
+            DEPLOYED,
+            "Grants the role that [surge](scale-down.md#surge) needs. Experimental.",
         ),
     ] = False
 
-    # Calendar and sleep
     schedule: Annotated[
         tuple[Window, ...],
         Flag(
             WINDOWS,
-            scopes.TUNABLE,
-            "A [window](calendar.md) that raises minimums, or forbids scale-down or sleep.",
+            TUNABLE,
+            "A [window](scale-up.md#schedule-windows) that raises minimums, or forbids scale-down "
+            "or sleep.",
+            section="Schedules and sleep",
         ),
     ] = ()
     sleep_after: Annotated[
         float,
         Flag(
-            kinds.DURATION,
-            scopes.TUNABLE_IF_ON,
-            "[Sleep](sleep.md) once only passive pods have been left for this long. 0 means never.",
+            DURATION,
+            TUNABLE_IF_ON,
+            "[Sleeps](scale-down.md#sleep) after this long with only passive pods. 0 means never.",
         ),
     ] = 0.0
     passive_namespace: Annotated[
         tuple[str, ...],
-        Flag(
-            kinds.NAME_PATTERNS,
-            scopes.DEPLOYED,
-            "Its long-running pods are passive, like those of kube-system. May hold * and ?.",
-        ),
+        Flag(NAME_PATTERNS, DEPLOYED, "Its long-running pods are passive. Takes `*` and `?`."),
     ] = ()
 
-    # Cheaper nodes
     replace_with_cheaper: Annotated[
         bool,
         Flag(
-            kinds.BOOLEAN, scopes.TUNABLE, "Replace nodes by a cheaper set from the managed groups."
+            BOOLEAN,
+            TUNABLE,
+            "Turns on [consolidation](scale-down.md#consolidation).",
+            section="Replacing nodes",
         ),
     ] = False
     replace_min_saving: Annotated[
-        float,
-        Flag(
-            kinds.PERCENTAGE,
-            scopes.TUNABLE,
-            "The least that a trade saves, in percent of its old nodes' price.",
-        ),
+        float, Flag(PERCENTAGE, TUNABLE, "The least saving, in percent of the old nodes' price.")
     ] = 15.0
     replace_min_node_age: Annotated[
-        float,
-        Flag(kinds.DURATION, scopes.TUNABLE, "How old a node must be before it is traded away."),
+        float, Flag(DURATION, TUNABLE, "Younger nodes are not consolidated.")
     ] = 1800.0
     replace_max_disruption: Annotated[
         float,
         Flag(
-            kinds.PERCENTAGE,
-            scopes.TUNABLE,
-            "The percentage of pods that trades may move in an hour. Any value over 0 allows one "
-            "node an hour.",
+            PERCENTAGE,
+            TUNABLE,
+            "The percentage of pods that consolidation may move hourly. Above 0, one node an hour "
+            "is always allowed.",
         ),
     ] = 20.0
-
-    # Drift, age and repair
     replace_drifted: Annotated[
         bool,
         Flag(
-            kinds.BOOLEAN,
-            scopes.TUNABLE_IF_ON,
-            "Replace nodes that are no longer what their group would launch. Experimental.",
+            BOOLEAN,
+            TUNABLE_IF_ON,
+            "Replaces [drifted](scale-down.md#drift-and-age) nodes. Experimental.",
         ),
     ] = False
     max_node_age: Annotated[
-        float,
-        Flag(
-            kinds.DURATION,
-            scopes.TUNABLE_IF_ON,
-            "Replace nodes older than this. 0 means never. The tag `nodetide/max-node-age` sets "
-            "it for one group. Experimental.",
-        ),
+        float, Flag(DURATION, TUNABLE_IF_ON, "Replaces older nodes. 0 means never. Experimental.")
     ] = 0.0
     repair_nodes: Annotated[
         bool,
         Flag(
-            kinds.BOOLEAN,
-            scopes.TUNABLE_IF_ON,
-            "Replace nodes that stay unready or have a fatal condition. Experimental.",
+            BOOLEAN,
+            TUNABLE_IF_ON,
+            "[Replaces](scale-down.md#repair) unhealthy nodes. Experimental.",
         ),
     ] = False
 
-    # Draining
     max_scale_down_parallelism: Annotated[
         int,
         Flag(
-            kinds.COUNT,
-            scopes.TUNABLE,
+            COUNT,
+            TUNABLE,
             "The most nodes being removed at once.",
             alias="max-empty-bulk-delete",
+            section="Drains",
         ),
     ] = 10
     max_drain_parallelism: Annotated[
-        int, Flag(kinds.COUNT, scopes.TUNABLE, "The most of those that have pods to evict.")
+        int, Flag(COUNT, TUNABLE, "The most of those with pods to evict.")
     ] = 1
     cordon_node_before_terminating: Annotated[
-        bool, Flag(kinds.BOOLEAN, scopes.TUNABLE, "Cordon a node as well as tainting it.")
+        bool, Flag(BOOLEAN, TUNABLE, "Cordons a node as well as tainting it.")
     ] = True
     node_delete_delay_after_taint: Annotated[
-        float,
-        Flag(
-            kinds.DELAY,
-            scopes.TUNABLE,
-            "The time for schedulers to see the taint before a drain goes on.",
-        ),
+        float, Flag(DELAY, TUNABLE, "The time for schedulers to see the taint.")
     ] = 5.0
     max_graceful_termination_sec: Annotated[
-        int,
-        Flag(
-            kinds.COUNT,
-            scopes.GRACE,
-            "The longest grace period that an evicted pod gets, in seconds.",
-        ),
+        int, Flag(COUNT, GRACE, "An evicted pod's longest grace period.")
     ] = 600
     drain_priority_config: Annotated[
         tuple[tuple[int, int], ...],
         Flag(
-            kinds.DRAIN_TIERS,
-            scopes.DEPLOYED,
-            "Evict in tiers from the lowest priority up, each with its own longest grace period.",
+            DRAIN_TIERS,
+            DEPLOYED,
+            "Evicts in tiers, lowest priority first, each with its longest grace period.",
         ),
     ] = ()
     max_pod_eviction_time: Annotated[
-        float,
-        Flag(
-            kinds.DURATION,
-            scopes.TUNABLE,
-            "How long to retry a refused eviction before giving up the drain.",
-        ),
+        float, Flag(DURATION, TUNABLE, "How long a refused eviction is retried.")
     ] = 120.0
     daemonset_eviction_for_empty_nodes: Annotated[
-        bool,
-        Flag(
-            kinds.BOOLEAN, scopes.TUNABLE, "Evict DaemonSet pods from nodes that run nothing else."
-        ),
+        bool, Flag(BOOLEAN, TUNABLE, "Evicts DaemonSet pods from empty nodes.")
     ] = False
     daemonset_eviction_for_occupied_nodes: Annotated[
-        bool,
-        Flag(kinds.BOOLEAN, scopes.TUNABLE, "Evict DaemonSet pods from nodes that are drained."),
+        bool, Flag(BOOLEAN, TUNABLE, "Evicts them from other nodes.")
     ] = True
     node_deletion_delay_timeout: Annotated[
         float,
-        Flag(
-            kinds.DURATION,
-            scopes.TUNABLE,
-            "How long delay-deletion annotations may hold a drained node.",
-        ),
+        Flag(DURATION, TUNABLE, "How long `delay-deletion` annotations may hold a drained node."),
     ] = 120.0
 
     given: frozenset[str] = frozenset()
@@ -802,12 +595,12 @@ class Settings(Struct, frozen=True, kw_only=True):
     """What was accepted, but may not do what the user expects."""
     region: str = ""
     compartment: str = ""
-    """Both are as the function publishes them, and serve where the environment names none."""
+    """The region and compartment that the function publishes, for when the environment has none."""
     args_fault: str | None = None
     lacks_good_args: bool = False
-    """Both are as the function publishes them: what is wrong with --args-from, and how badly."""
+    """As the function publishes them: the fault of --args-from, and whether no good copy exists."""
     reached_by: "Settings | None" = None
-    """Beside published flags, the user's own, which alone choose the way to the cluster."""
+    """When these are published flags: the user's own, which alone say how to reach the cluster."""
 
     @property
     def reads_buffers(self) -> bool:
@@ -823,4 +616,4 @@ def _honoured() -> dict[str, tuple[str, Flag]]:
 
 
 HONOURED = _honoured()
-"""A flag's name, to its field in Settings and its declaration."""
+"""Maps a flag's name to its field in Settings and its declaration."""

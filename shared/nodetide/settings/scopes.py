@@ -1,4 +1,4 @@
-"""Who may set a flag, and whether the function publishes it. Every flag names one of these."""
+"""A flag's scope says how --args-from may change it, and whether the function publishes it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from nodetide.settings.values import Bounds
 @dataclass(frozen=True)
 class Scope:
     label: str
-    """What --args-from may do with the flag, for the manual."""
+    """How --args-from may change the flag, for the manual. Empty if it may not."""
     allows: Callable[[Any, Any], bool]
     """Whether --args-from may change the deployed value to the other."""
     refusal: str = "can only be changed by a deployment"
@@ -41,24 +41,28 @@ DEPLOYED = Scope("", _never)
 """Chooses what is managed or may be lost, needs a permission, or is read only at the start."""
 DEPLOYED_SOURCE = Scope("", _never, is_published=lambda source: bool(source.config_map))
 """Names a file, which is local, or a ConfigMap that holds no address."""
-TUNABLE = Scope("Yes", lambda *_: True)
-"""Is read in each pass, and cannot override a limit or a PodDisruptionBudget, or lose data."""
+TUNABLE = Scope("Freely", lambda *_: True)
+"""Is read in each loop, and cannot override a limit or a PodDisruptionBudget, or lose data."""
 TUNABLE_IF_ON = Scope(
-    "If deployed",
+    "Only if the deployment turns them on",
     lambda deployed, _: bool(deployed),
     "needs further permissions, so a deployment must turn it on",
 )
 PROTECTION = Scope(
-    "Turn on", lambda deployed, wanted: wanted or not deployed, "can only be lifted by a deployment"
+    "Only to turn them on",
+    lambda deployed, wanted: wanted or not deployed,
+    "can only be lifted by a deployment",
 )
-CUTOFF = Scope("Lower", lambda deployed, wanted: wanted <= deployed, _ONLY_LOWER)
+CUTOFF = Scope("Only downwards", lambda deployed, wanted: wanted <= deployed, _ONLY_LOWER)
 """Pods below it lose their emptyDir volumes, and do not keep the cluster awake."""
 GRACE = Scope(
-    "Raise", lambda deployed, wanted: wanted >= deployed, "cannot be cut below its deployed value"
+    "Only upwards",
+    lambda deployed, wanted: wanted >= deployed,
+    "cannot be cut below its deployed value",
 )
 MAXIMUM = Scope(
-    "Lower", lambda deployed, wanted: not deployed or 0 < wanted <= deployed, _ONLY_LOWER
+    "Only downwards", lambda deployed, wanted: not deployed or 0 < wanted <= deployed, _ONLY_LOWER
 )
 """A limit on spending, where 0 means none."""
-BOUNDS = Scope("Lower", _is_no_higher, _ONLY_LOWER)
-BOUNDS_BY_KEY = Scope("Lower", _are_no_higher, _ONLY_LOWER)
+BOUNDS = Scope("Only downwards", _is_no_higher, _ONLY_LOWER)
+BOUNDS_BY_KEY = Scope("Only downwards", _are_no_higher, _ONLY_LOWER)

@@ -1,4 +1,4 @@
-"""Cluster Autoscaler's other flags. Each is known, so that a working list needs no pruning."""
+"""Cluster Autoscaler's flags that nodetide ignores or refuses, each with the reason."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -22,7 +22,7 @@ class Unused:
     type: FlagType
     why: str
     treatment: Treatment = "note"
-    """What a value other than `default` gets. One that could change a decision gets no note."""
+    """The response to a value other than `default`. "note" is only for harmless flags."""
     default: str = ""
 
     @property
@@ -76,7 +76,7 @@ UNUSED: dict[str, Unused] = {
         node_removal_latency_tracking_enabled=BOOLEAN,
         profiling=BOOLEAN,
     ),
-    **_noted("`nodetide snapshot` saves what a pass reads", debugging_snapshot_enabled=BOOLEAN),
+    **_noted("`nodetide snapshot` saves what a loop reads", debugging_snapshot_enabled=BOOLEAN),
     **_noted(
         "it tunes Cluster Autoscaler's own API client",
         kube_api_content_type=TEXT,
@@ -105,7 +105,7 @@ UNUSED: dict[str, Unused] = {
         predicate_parallelism=INTEGER,
     ),
     **_noted(
-        "one pass always serves all waiting pods, across as many groups as they need",
+        "one loop always serves all pending pods, across as many groups as they need",
         parallel_scale_up=BOOLEAN,
         salvo_scale_up=BOOLEAN,
         salvo_scale_up_budget=DELAY,
@@ -126,13 +126,13 @@ UNUSED: dict[str, Unused] = {
     **_noted("instance types are always read from EC2", aws_use_static_instance_list=BOOLEAN),
     **_noted("a new node always counts the DaemonSet pods that would run on it", force_ds=BOOLEAN),
     **_noted("volume attach limits always count", enable_csi_node_aware_scheduling=BOOLEAN),
-    **_noted("a new node is never taken to be cordoned", scale_from_unschedulable=BOOLEAN),
+    **_noted("a new node is always assumed to be schedulable", scale_from_unschedulable=BOOLEAN),
     **_noted(
-        "a watching invocation always passes as soon as a pod turns unschedulable",
+        "a loop always starts as soon as a pod turns unschedulable",
         frequent_loops_enabled=BOOLEAN,
     ),
     **_noted(
-        "a waiting pod's reason always covers every group",
+        "a pending pod's reason always covers every group",
         scaleup_simulation_for_skipped_node_groups_enabled=BOOLEAN,
     ),
     **_noted("instances are terminated one by one", node_deletion_batcher_interval=DELAY),
@@ -141,7 +141,7 @@ UNUSED: dict[str, Unused] = {
         "--max-drain-parallelism alone sets how many nodes drain at once", parallel_drain=BOOLEAN
     ),
     **_noted(
-        "a node's pods are read live before it is drained or ended, so no cache's lag matters",
+        "a node's pods are read live before it is drained or terminated, so cache lag is harmless",
         dynamic_node_delete_delay_after_taint_enabled=BOOLEAN,
     ),
     **_treated(
@@ -162,7 +162,7 @@ UNUSED: dict[str, Unused] = {
     ),
     **_treated(
         "refuse",
-        "remove it, and nodes are bought as soon as the pods exist",
+        "remove it, and nodes are added as soon as the pods exist",
         enable_proactive_scaleup=_OFF,
         pod_injection_limit=(INTEGER, "5000"),
     ),
@@ -173,7 +173,7 @@ UNUSED: dict[str, Unused] = {
         scheduler_config_file=_EMPTY,
     ),
     **_noted(
-        "every pass answers all the ProvisioningRequests that are due",
+        "every loop answers all the ProvisioningRequests that are due",
         check_capacity_batch_processing=BOOLEAN,
         check_capacity_provisioning_request_batch_timebox=DELAY,
         check_capacity_provisioning_request_max_batch_size=INTEGER,

@@ -1,4 +1,4 @@
-"""The kinds of value that a flag can take, each with its way from text and back."""
+"""The general types of flag value. Each parses a flag's text, and writes the value back as text."""
 
 import math
 import re
@@ -52,11 +52,11 @@ class FlagType:
     parse: Callable[[str], Any]
     """Raises ValueError, with a message that quotes the value."""
     spell: Callable[[Any], list[str]] = lambda value: [str(value)]
-    """The texts that give a value back, one for each use of the flag."""
+    """Returns the value as text, with one item for each use of the flag."""
     merge: Callable[[Any, Any], Any] | None = None
     """How a repeated flag adds to its earlier value. Without this, the last one wins."""
     plain: bool = False
-    """The value is a JSON boolean or number as it stands, with no unit to spell."""
+    """True for a boolean or a number without a unit, which JSON output shows as it is."""
 
 
 def _boolean(text: str) -> bool:

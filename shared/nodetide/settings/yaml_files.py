@@ -34,7 +34,7 @@ class TypedLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignor
 
 
 def load_file(path: Path, loader: Any = TypedLoader) -> Any:
-    """The parameters of a deploy: one document, which repeats no key, as YAML keeps the last."""
+    """Loads a deployment's parameters file. Refuses a repeated key, which YAML would drop."""
 
     class Strict(loader):  # type: ignore[misc]
         def construct_document(self, node: yaml.Node) -> Any:
@@ -86,7 +86,7 @@ def load_documents(
 
 @dataclass(slots=True)
 class _Extent:
-    """What a node amounts to with its aliases written out."""
+    """The size of a YAML node with its aliases expanded."""
 
     size: int = 0
     values: int = 1

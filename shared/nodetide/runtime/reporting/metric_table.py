@@ -1,6 +1,6 @@
-"""Every metric, declared once: CloudWatch, OCI Monitoring, Prometheus and the manual read this.
+"""Declares every metric. CloudWatch, OCI Monitoring, Prometheus and the manual all read this.
 
-After a change, `python -m tests.runtime.metrics_manual` writes the table in docs/monitoring.md.
+After a change, run `make docs`.
 """
 
 from collections.abc import Callable, Mapping
@@ -12,7 +12,7 @@ from nodetide.runtime.results import PassResult
 CA = "cluster_autoscaler_"
 """Only for a metric that means what Cluster Autoscaler's does."""
 TICK_FAILED = "nodetide_tick_failed"
-"""Has no row, since no pass can tell. In the clouds, the platform counts the failures."""
+"""Not in TABLE, as a failed invocation has no result. In the clouds, the platform counts those."""
 
 
 class Metric(NamedTuple):
@@ -22,13 +22,12 @@ class Metric(NamedTuple):
     """Rows with a label may share it. "" keeps it out of Prometheus."""
     meaning: str
     read: Callable[[PassResult], float | Mapping[str, float]]
-    """From one pass. With a `label`, a number for each of its values, which the clouds get summed.
-    """
+    """With a `label`, returns a number for each of its values. The clouds get their sum."""
     label: str = ""
     kind: Literal["gauge", "counter", "group"] = "gauge"
-    """A counter reads what one pass adds. The last is a gauge for --emit-per-nodegroup-metrics."""
+    """A counter reads what one loop adds. `group` is a gauge for --emit-per-nodegroup-metrics."""
     always: bool = False
-    """The clouds get it from every tick, and not only while it is above zero."""
+    """The clouds get it from every invocation, and not only while it is above zero."""
 
     @property
     def unit(self) -> Literal["Count", "Seconds"]:
@@ -40,24 +39,24 @@ class Metric(NamedTuple):
 
 
 TABLE = (
-    Metric("Invocations", "", "1", lambda _: 1, always=True),
+    Metric("Invocations", "", "Always 1", lambda _: 1, always=True),
     Metric(
         "",
         "nodetide_last_pass_timestamp_seconds",
-        "The Unix time of the last pass, in any mode",
+        "The last loop's time, in any mode",
         lambda o: o.plan.at,
     ),
     Metric(
         "",
         CA + "last_activity",
-        "The Unix time of the last pass",
+        "The last loop's time",
         values.last_activity,
         label="activity",
     ),
     Metric(
         "FailedActions",
         "nodetide_failed_actions_total",
-        "Actions that failed, throttled ones included",
+        "Failed or throttled actions",
         lambda o: sum(each.status == "failed" for each in o.results),
         kind="counter",
         always=True,
@@ -65,7 +64,7 @@ TABLE = (
     Metric(
         "WaitingPods",
         CA + "unschedulable_pods_count",
-        "Pods without a node, but for passive ones that sleep",
+        "Pending pods, except sleeping ones",
         lambda o: {"unschedulable": o.plan.waits.pods},
         label="type",
         always=True,
@@ -73,7 +72,7 @@ TABLE = (
     Metric(
         "SafeToAutoscale",
         CA + "cluster_safe_to_autoscale",
-        "0 while scaling is halted, else 1",
+        "0 while scaling is halted",
         lambda o: o.survey.healthy,
         always=True,
     ),
@@ -102,66 +101,65 @@ TABLE = (
     Metric(
         "OpenEndedPauses",
         "nodetide_open_ended_pauses",
-        "Pauses, of one group or of all, that do not end within a day",
+        "Pauses that do not end within a day",
         lambda o: o.survey.open_ended_pauses,
     ),
     Metric("Asleep", "nodetide_asleep", "1 while the cluster sleeps", lambda o: o.survey.asleep),
     Metric(
         "Degraded",
         "nodetide_degraded",
-        "1 while passes go on without the state ConfigMap or one of the cluster's lists",
+        "1 while the state or a list is unavailable",
         lambda o: o.mode.degraded is not None,
     ),
     Metric(
         "InvalidArgs",
         "nodetide_invalid_args",
-        "1 while the ConfigMap of `--args-from` is refused, missing or unreadable",
+        "1 while --args-from is unusable",
         lambda o: o.survey.args_fault is not None,
     ),
     Metric(
         "RepairsStopped",
         "nodetide_repairs_stopped",
-        "1 while a repair is due, but too many nodes, or a replacement too, are unhealthy",
+        "1 while repair is stopped",
         lambda o: any(r.code == "repair-stopped" for n in o.plan.nodes for r in n.reasons),
     ),
     Metric(
         "StoppedRollouts",
         "nodetide_stopped_rollouts",
-        "Groups whose drifted or expired nodes stay because a new node failed",
+        "Groups whose roll-out has stopped",
         lambda o: sum(bool(g.rollout.stopped) for g in o.plan.groups if g.rollout),
     ),
     Metric(
         "OutdatedNodes",
         "nodetide_outdated_nodes",
-        "Nodes that have drifted or are past their maximum age",
+        "Drifted or expired nodes",
         lambda o: sum(g.rollout.drifted + g.rollout.expired for g in o.plan.groups if g.rollout),
     ),
     Metric(
         "LongestPodWait",
         "nodetide_longest_pod_wait_seconds",
-        "Seconds since the oldest waiting pod that may be bought for, or whose "
-        "ProvisioningRequest is provisioned or has failed, was created",
+        "The age of the oldest pending pod that should get a node",
         lambda o: o.plan.waits.pod,
         always=True,
     ),
     Metric(
         "LongestDrain",
         "nodetide_longest_drain_seconds",
-        "Seconds that the oldest drain has taken, without any wait for a replacement node",
+        "The oldest drain's duration, less any wait for a replacement",
         lambda o: o.plan.waits.drain,
         always=True,
     ),
     Metric(
         "LongestHook",
         "nodetide_longest_hook_seconds",
-        "Seconds that one of nodetide's hooks has held an instance",
+        "How long a lifecycle hook has held an instance",
         lambda o: o.plan.waits.hook,
         always=True,
     ),
     Metric(
         "LongestHold",
         "nodetide_longest_hold_seconds",
-        "Seconds that a Ready node has been held for steered pods",
+        "How long steering has held a Ready node",
         lambda o: o.survey.longest_hold,
     ),
     Metric(
@@ -175,14 +173,14 @@ TABLE = (
     Metric(
         "StartingNodes",
         CA + "nodes_count",
-        "New nodes that are not ready yet (`notStarted`)",
+        "Starting nodes (`notStarted`)",
         lambda o: {"notStarted": o.survey.nodes.starting},
         label="state",
     ),
     Metric(
         "UnreadyNodes",
         CA + "nodes_count",
-        "Other nodes that are `unready`",
+        "Other `unready` nodes",
         lambda o: {"unready": o.survey.nodes.unready},
         label="state",
     ),
@@ -206,7 +204,7 @@ TABLE = (
     Metric(
         "",
         CA + "max_nodes_count",
-        "The sum of the groups' maximums, or `--max-nodes-total` if that is less",
+        "The groups' maximums, capped by --max-nodes-total",
         lambda o: o.survey.max_nodes,
     ),
     Metric(
@@ -218,39 +216,38 @@ TABLE = (
     Metric(
         "UnremovableNodes",
         CA + "unremovable_nodes_count",
-        "Managed nodes that something other than their utilisation keeps, by nodetide's own "
-        "reason code",
+        "Nodes blocked by something other than utilization, by reason code",
         values.unremovable_nodes,
         label="reason",
     ),
     Metric(
         "ScaleDownInCooldown",
         CA + "scale_down_in_cooldown",
-        "1 while a cool-down keeps a node",
+        "1 while a cool-down blocks a removal",
         values.is_in_cooldown,
     ),
     Metric(
         "BackedOffGroups",
         "nodetide_backed_off_groups",
-        "Groups that are passed over after a failure",
+        "Groups in back-off",
         lambda o: sum(group.backoff is not None for group in o.survey.groups),
     ),
     Metric(
         "",
         "nodetide_cost_usd_per_hour",
-        "What the managed groups cost at their present sizes",
+        "The managed groups' cost",
         lambda o: o.plan.cost.before,
     ),
     Metric(
         "ExcessCost",
         "nodetide_excess_cost_usd_per_hour",
-        "Dollars an hour above `--max-usd-per-hour`",
+        "Dollars an hour above --max-usd-per-hour",
         lambda o: o.plan.cost.excess,
     ),
     Metric(
         "ScaledUpNodes",
         CA + "scaled_up_nodes_total",
-        "Growth of the groups' sizes, in their own units",
+        "Growth of the groups, in their own units",
         values.scaled_up_nodes,
         kind="counter",
     ),
@@ -265,7 +262,7 @@ TABLE = (
     Metric(
         "FailedScaleUps",
         CA + "failed_scale_ups_total",
-        "Resizes that failed, and orders that gave no working node",
+        "Scale-ups that gave no working node",
         values.failed_scale_ups,
         label="reason",
         kind="counter",
@@ -273,7 +270,7 @@ TABLE = (
     Metric(
         "",
         CA + "evicted_pods_total",
-        "Evictions in passes. One that a disruption budget holds back does not count",
+        "Evictions in loops, except those that a PodDisruptionBudget refused",
         values.evicted_pods,
         label="eviction_result",
         kind="counter",
@@ -281,7 +278,7 @@ TABLE = (
     Metric(
         "UnregisteredNodesRemoved",
         CA + "old_unregistered_nodes_removed_count",
-        "Instances without a Node that were ended",
+        "Terminated instances that had no Node",
         values.unregistered_nodes_removed,
         kind="counter",
     ),
@@ -289,22 +286,22 @@ TABLE = (
         Metric(name, CA + prometheus, meaning, values.of_groups(read), "node_group", "group")
         for name, prometheus, meaning, read in (
             ("GroupMinimum", "node_group_min_count", "A group's minimum", lambda g: g.minimum),
-            ("GroupTarget", "node_group_target_count", "Its size", lambda g: g.target),
-            ("GroupMaximum", "node_group_max_count", "Its maximum", lambda g: g.maximum),
+            ("GroupTarget", "node_group_target_count", "A group's size", lambda g: g.target),
+            ("GroupMaximum", "node_group_max_count", "A group's maximum", lambda g: g.maximum),
             (
                 "GroupHealthy",
                 "node_group_healthiness",
-                "0 while it is unreadable or too many of its nodes are unready",
+                "0 while a group is unreadable or has too many unready nodes",
                 lambda g: g.healthy,
             ),
             (
                 "GroupBackedOff",
                 "node_group_backoff_status",
-                "1 while it is passed over",
+                "1 while a group is in back-off",
                 lambda g: g.backoff is not None,
             ),
         )
     ),
 )
 METRICS = {metric.name: metric for metric in TABLE if metric.name}
-"""Those of the clouds."""
+"""The metrics of CloudWatch and OCI Monitoring, by name."""

@@ -1,14 +1,7 @@
 import ast
 
 from nodetide.settings.schema import HONOURED
-from tests.settings.manual import PAGE, with_current_tables
 from tests.support.data import ROOT
-
-
-def test_the_tables_of_flags_are_current():
-    page = PAGE.read_text()
-
-    assert page == with_current_tables(page), "run `python -m tests.settings.manual`"
 
 
 def fields_read(source):
