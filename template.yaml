@@ -59,7 +59,7 @@ Parameters:
     ConstraintDescription: must be the ARN of a managed policy
   AlarmTopicArn:
     Type: String
-    Description: The SNS topic that alarms notify.
+    Description: The SNS topic that alarms notify. Without one, they notify nobody.
     Default: ""
     AllowedPattern: "(arn:[^:]+:sns:.+)?"
     ConstraintDescription: must be the ARN of an SNS topic
@@ -148,11 +148,11 @@ Resources:
       CodeUri: functions/reconcile
       Role: !If [CreatesRole, !GetAtt Role.Arn, !Ref ExistingRoleArn]
       MemorySize: !Ref MemorySize
-      # Time to wait for the previous tick's Lease, and then to watch for a minute.
+      # Time to wait for the previous invocation's Lease, and then to watch for a minute.
       Timeout: 150
       LoggingConfig:
         LogGroup: !Ref Logs
-      # The next tick is the retry.
+      # The next scheduled invocation is the retry.
       EventInvokeConfig:
         MaximumRetryAttempts: 0
         MaximumEventAgeInSeconds: 60
@@ -172,7 +172,7 @@ Resources:
       ContextPath: .
       WorkingDirectory: .
     Properties:
-      Description: !Sub Acts on what befalls the instances of ${ClusterName}
+      Description: !Sub Handles instance events for ${ClusterName}
       CodeUri: functions/lifecycle
       Role: !If [CreatesRole, !GetAtt Role.Arn, !Ref ExistingRoleArn]
       MemorySize: !Ref MemorySize
@@ -187,7 +187,7 @@ Resources:
             BatchSize: 10
             MaximumBatchingWindowInSeconds: 0
             FunctionResponseTypes: [ReportBatchItemFailures]
-            # A wave of interruptions must not become a wave of requests to the API server.
+            # Many interruptions at once must not overload the API server.
             ScalingConfig:
               MaximumConcurrency: 10
 
@@ -356,7 +356,7 @@ Resources:
                 }
               ]
             }
-        # For an instance that left its group on a spot notice, and that AWS then did not reclaim.
+        # For an instance that was detached on a spot notice, and that AWS then did not reclaim.
         - PolicyName: end-released-instances
           PolicyDocument: !Sub |
             {
@@ -480,7 +480,7 @@ Resources:
   DegradedAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: !Sub nodetide for ${ClusterName} keeps going on without its state or one of the cluster's lists. See the log group ${Logs}.
+      AlarmDescription: !Sub nodetide for ${ClusterName} keeps running without its state ConfigMap or a list of cluster objects. See the log group ${Logs}.
       Namespace: nodetide
       MetricName: Degraded
       Dimensions:
@@ -537,7 +537,7 @@ Resources:
   SilenceAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: !Sub nodetide has completed no pass for ${ClusterName} in 10 minutes, so nothing is scaling it.
+      AlarmDescription: !Sub nodetide has completed no reconcile loop for ${ClusterName} in 10 minutes, so nothing is scaling it.
       Namespace: nodetide
       MetricName: Invocations
       Dimensions:
@@ -572,7 +572,7 @@ Resources:
   PodWaitAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: !Sub A pod in ${ClusterName} has waited over 15 minutes for a node. See the log group ${Logs}.
+      AlarmDescription: !Sub A pod in ${ClusterName} has been pending for over 15 minutes. See the log group ${Logs}.
       Namespace: nodetide
       MetricName: LongestPodWait
       Dimensions:
@@ -755,7 +755,7 @@ Resources:
               ["nodetide", "BackedOffGroups", "service", "nodetide", "cluster", "${ClusterName}"]
             ]}},
           {"type": "metric", "width": 8, "height": 6, "properties": {
-            "title": "Waiting pods",
+            "title": "Pending pods",
             "region": "${AWS::Region}", "period": 60, "stat": "Maximum",
             "metrics": [
               ["nodetide", "WaitingPods", "service", "nodetide", "cluster", "${ClusterName}"]
@@ -785,7 +785,7 @@ Resources:
               ["nodetide", "Degraded", "service", "nodetide", "cluster", "${ClusterName}"]
             ]}},
           {"type": "metric", "width": 8, "height": 6, "properties": {
-            "title": "Completed ticks and failed actions",
+            "title": "Completed invocations and failed actions",
             "region": "${AWS::Region}", "period": 60, "stat": "Sum",
             "metrics": [
               ["nodetide", "Invocations", "service", "nodetide", "cluster", "${ClusterName}"],
@@ -817,11 +817,11 @@ Outputs:
     Description: The function that takes instance events.
     Value: !Ref LifecycleFunction
   DeadLetterQueueUrl:
-    Description: Where events go that could not be handled.
+    Description: The queue of events that could not be handled.
     Value: !Ref DeadLetterQueue
   RoleArn:
     Description: The role that must be in the Kubernetes group nodetide.
     Value: !If [CreatesRole, !GetAtt Role.Arn, !Ref ExistingRoleArn]
   LogGroupName:
-    Description: Where the logs go.
+    Description: The log group of both functions.
     Value: !Ref Logs

@@ -9,7 +9,7 @@ output "lifecycle_function_name" {
 }
 
 output "dead_letter_queue_url" {
-  description = "Where events go that could not be handled."
+  description = "The queue of events that could not be handled."
   value       = aws_cloudformation_stack.this.outputs["DeadLetterQueueUrl"]
 }
 
@@ -19,6 +19,6 @@ output "role_arn" {
 }
 
 output "log_group_name" {
-  description = "Where the logs go."
+  description = "The log group of both functions."
   value       = aws_cloudformation_stack.this.outputs["LogGroupName"]
 }

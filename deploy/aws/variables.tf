@@ -26,7 +26,7 @@ variable "artifact_prefix" {
 }
 
 variable "tags" {
-  description = "For the stack, which passes them on to its resources."
+  description = "Tags for the stack, which passes them on to its resources."
   type        = map(string)
   default     = {}
   nullable    = false
@@ -96,7 +96,7 @@ variable "push_auth_secret" {
 }
 
 variable "alarm_topic_arn" {
-  description = "The SNS topic that alarms notify."
+  description = "The SNS topic that alarms notify. Without one, they notify nobody."
   type        = string
   default     = ""
   nullable    = false

@@ -4,7 +4,7 @@ locals {
   alarms = {
     SilenceAlarm = {
       query = "Invocations[10m]${local.ours}.absent(3d)"
-      body  = "nodetide has completed no pass in 10 minutes, so nothing is scaling the cluster."
+      body  = "nodetide has completed no reconcile loop in 10 minutes, so nothing is scaling the cluster."
     }
     ErrorsAlarm = {
       namespace = "oci_faas"
@@ -20,7 +20,7 @@ locals {
     DegradedAlarm = {
       query   = "Degraded[2m]${local.ours}.max() > 0"
       pending = "PT5M"
-      body    = "nodetide keeps going on without its state or one of the cluster's lists."
+      body    = "nodetide keeps running without its state ConfigMap or a list of cluster objects."
     }
     InvalidArgsAlarm = {
       query   = "InvalidArgs[2m]${local.ours}.max() > 0"
@@ -34,7 +34,7 @@ locals {
     }
     PodWaitAlarm = {
       query = "LongestPodWait[5m]${local.ours}.max() > 900"
-      body  = "A pod has waited over 15 minutes for a node."
+      body  = "A pod has been pending for over 15 minutes."
     }
     RolloutStoppedAlarm = {
       query = "StoppedRollouts[5m]${local.ours}.max() > 0"

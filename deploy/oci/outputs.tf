@@ -24,12 +24,12 @@ output "alarm_topic_id" {
 }
 
 output "tick_subscription" {
-  description = "The subscription that delivers ticks, and how long it should retry one."
+  description = "The subscription that delivers the scheduled invocations, and how long it should retry one."
   value       = { id = oci_ons_subscription.tick.id, max_retry_ms = local.tick_retry_ms }
 }
 
 output "variables" {
-  description = "What `make deploy` keeps for the variables that its next run leaves out."
+  description = "The deployed values, which `make deploy` reuses for variables that you leave out."
   sensitive   = true
   value = {
     alarm_topic_id             = var.alarm_topic_id

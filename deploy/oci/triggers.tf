@@ -19,7 +19,7 @@ resource "oci_ons_notification_topic" "tick" {
 }
 
 locals {
-  # The next tick is the retry. By default, two hours of failed ticks would pile up.
+  # The next message is the retry. By default, two hours of failed messages would pile up.
   tick_retry_ms = 60000
 }
 

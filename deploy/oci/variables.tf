@@ -18,7 +18,7 @@ variable "cluster_id" {
 }
 
 variable "name" {
-  description = "Begins the name of every resource. Unique in the tenancy."
+  description = "The prefix of every resource's name. It must be unique in the tenancy."
   type        = string
   validation {
     condition     = can(regex("^[A-Za-z][A-Za-z0-9_-]{0,63}$", var.name))
@@ -72,7 +72,7 @@ variable "network_security_group_ids" {
 }
 
 variable "network_compartment_id" {
-  description = "The compartment of the pools' subnets, if it is another."
+  description = "The compartment of the pools' subnets. By default, compartment_id."
   type        = string
   default     = null
 }
@@ -110,7 +110,7 @@ variable "log_retention_days" {
 }
 
 variable "memory_mb" {
-  description = "The function's memory. By default, as in func.yaml."
+  description = "The function's memory in MB. By default, as in func.yaml."
   type        = number
   default     = null
   validation {

@@ -2,7 +2,7 @@
 groups:
   - name: nodetide
     rules:
-      # A Pushgateway serves the last push for ever, so an alert on a gauge also asks for this.
+      # A Pushgateway serves the last push for ever, so each alert on a gauge also needs this.
       - record: cluster_job:nodetide_running:bool
         expr: time() - max by (cluster, job) (nodetide_last_pass_timestamp_seconds) < bool 300
 
@@ -12,7 +12,7 @@ groups:
           or absent_over_time(nodetide_last_pass_timestamp_seconds[1d])
         labels: {severity: critical}
         annotations:
-          summary: nodetide has reported no pass in 10 minutes.
+          summary: nodetide has completed no reconcile loop in 10 minutes.
           runbook: docs/on-call.md#silencealarm
 
       - alert: NodetideErrors
@@ -20,7 +20,7 @@ groups:
           max by (cluster, job) (avg_over_time(nodetide_tick_failed[5m])) > 0.5
         labels: {severity: critical}
         annotations:
-          summary: nodetide's ticks keep failing.
+          summary: nodetide's invocations keep failing.
           runbook: docs/on-call.md#errorsalarm
 
       - alert: NodetideFailedActions
@@ -39,7 +39,7 @@ groups:
           and cluster_job:nodetide_running:bool == 1
         labels: {severity: warning}
         annotations:
-          summary: nodetide keeps going on without its state or one of the cluster's lists.
+          summary: nodetide keeps running without its state ConfigMap or a list of cluster objects.
           runbook: docs/on-call.md#degradedalarm
 
       - alert: NodetideInvalidArgs
@@ -66,7 +66,7 @@ groups:
           and cluster_job:nodetide_running:bool == 1
         labels: {severity: warning}
         annotations:
-          summary: A pod has waited over 15 minutes for a node.
+          summary: A pod has been pending for over 15 minutes.
           runbook: docs/on-call.md#podwaitalarm
 
       - alert: NodetideRolloutStopped
