@@ -227,11 +227,11 @@ or else you. It is not asked about EKS, or about terminating a detached instance
             ),
         ),
         """\
-It finds the workload that runs Cluster Autoscaler. It writes its flags, then
---dry-run, then those defaults of its version (1.21 to 1.36) that differ from
-nodetide's. It also prints the commands to cut over and to roll back. They take
-their names from the manifest, so give `helm template` the real release name
-and namespace.
+It finds Cluster Autoscaler's workload, for which you must be allowed to list
+Deployments. It writes that workload's flags, --dry-run, and those defaults of
+its version (1.21 to 1.36) that differ from nodetide's. It also prints the
+commands to cut over and to roll back. They take their names from the manifest,
+so give `helm template` the real release name and namespace.
 
 Variables are filled in from the container's env, never from a Secret or a
 ConfigMap. Each of these changes gets a note:
