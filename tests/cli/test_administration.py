@@ -127,7 +127,7 @@ def test_doctor_passes_the_shipped_rbac_and_names_what_other_flags_would_need(
         return result.status, [each["message"] for each in found if each["check"] == "rbac"]
 
     status, (ours,) = rbac()
-    assert (status, ours.startswith("we have all")) == (0, True)
+    assert (status, ours.startswith("this user has all")) == (0, True)
     status, (_, functions) = rbac(as_admin, "--leader-elect-resource-name=other")
     assert status == 1
     assert functions.endswith(

@@ -27,7 +27,7 @@ def test_explain_names_the_nodes_of_a_buffer_and_the_buffer_of_a_node(nodetide, 
     buffer = json.loads(nodetide("explain", "buffer/spare", "-o", "json", *BUFFERS).out)
 
     assert (buffer["reason"]["code"], list(buffer["nodes"].values())) == ("provisioned", [1, 1])
-    assert "Nodes with its room (2)" in nodetide("explain", "cb/default/spare", *BUFFERS).out
+    assert "its spare capacity (2)" in nodetide("explain", "cb/default/spare", *BUFFERS).out
     assert "Make the CapacityBuffer smaller" in nodetide("explain", f"node/{node}", *BUFFERS).out
     assert "without --capacity-buffer-controller" in nodetide("explain", "buffer/spare").error()
 

@@ -93,7 +93,7 @@ def test_it_says_when_no_pass_has_seen_it(world, nodetide):
     for command in ("pause", "resume"):
         result = nodetide(command)
         assert result.status == 1
-        assert "not confirmed, as no pass has seen it in 1m30s" in result.out
+        assert "not confirmed, as no loop has seen it in 1m30s" in result.out
     assert nodetide("pause", "--timeout=0s").status == 0
     assert paused(world) == {None}
 
@@ -304,7 +304,7 @@ def test_sleep_names_the_work_that_keeps_it_awake_and_wake_names_a_pause(world, 
     world.deploy("app")
     world.invoke()
 
-    assert "stays awake, as there is work: default/app" in nodetide("sleep").out
+    assert "cannot sleep, as there is work: default/app" in nodetide("sleep").out
     nodetide("pause")
     result = nodetide("wake")
     assert result.status == 1 and "no node is added while nodetide is paused" in result.out

@@ -107,10 +107,10 @@ def test_on_aws_it_finds_near_misses_and_risky_groups_without_a_write(nodetide, 
 
     assert "found 4 groups" in the_one(found, "ok: found")
     assert f'"Key": "{PREFIX}enabled"' in the_one(found, "shouting is not managed")
-    assert "node-template/label/team" in the_one(found, "wide", "is close")
+    assert "node-template/label/team" in the_one(found, "wide", "has no effect")
     assert "--scaling-processes AZRebalance" in the_one(found, "wide rebalances")
-    assert the_one(found, "frozen cannot grow") != the_one(found, "frozen cannot scale")
-    assert "delete-scheduled-action" in the_one(found, "mixed is also sized")
+    assert the_one(found, "frozen cannot scale up") != the_one(found, "frozen cannot scale:")
+    assert "delete-scheduled-action" in the_one(found, "mixed is also scaled")
     assert "smallest" in the_one(found, "mixed mixes sizes")
     assert not [line for line in found if "group sound" in line or "neighbour" in line]
     assert aws.faults.writes == []
@@ -261,7 +261,7 @@ def karpenter_findings(scene):
     [
         ({}, (), "warning: Karpenter and nodetide may both add a node for the same pod: default/"),
         ({"eks.amazonaws.com/compute-type": "auto"}, (), "warning: EKS Auto Mode and nodetide"),
-        ({}, (Taint("batch"),), "ok: Karpenter has nodes here, but no pod suits both"),
+        ({}, (Taint("batch"),), "ok: Karpenter has nodes here, but no pod matches both"),
     ],
 )
 def test_karpenter_is_a_warning_if_a_pod_suits_its_nodes_and_ours(labels, taints, said):

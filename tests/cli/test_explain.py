@@ -198,7 +198,7 @@ def test_the_command_says_when_a_node_will_go(nodetide, world):
 
     assert "starts in 8m at the earliest" in nodetide("explain", f"node/{node.name}").out
     held = nodetide("explain", f"node/{node.instance_id}", "--scale-down-enabled=false").out
-    assert "Not while any of that holds" in held
+    assert "Not while any of these applies" in held
 
 
 def test_a_name_in_two_namespaces_needs_one_chosen(nodetide, world):
@@ -302,7 +302,7 @@ def test_a_dead_node_says_so_first_and_then_what_would_change_the_answer(capsys)
     assert "in workers (main)" in text.splitlines()[1]
     assert "not-ready: it has been NotReady since 2027-01-15 08:00 UTC" in text.splitlines()[2]
     remedies = text.partition("What would change this")[2]
-    assert "Mend its kubelet" in remedies and "from 2h to 10m" in remedies
+    assert "Fix its kubelet" in remedies and "from 2h to 10m" in remedies
 
 
 def test_a_blocked_drain_lists_each_held_pod_and_the_clouds_deadline(capsys):
@@ -333,13 +333,13 @@ def test_a_request_says_why_it_waits_and_what_rules_out_each_group(capsys, name)
     print_request(new_console(), explain_request(decision, request), scene.now)
 
     text = capsys.readouterr().out
-    assert "no-capacity: " in text and "Its next try is in 1m" in text and "Ask for less" in text
+    assert "no-capacity: " in text and "It is retried in 1m" in text and "Ask for less" in text
     assert "2 pods of PodTemplate job0" in text and "ruled out: needs 64 cpu, has 4 free" in text
 
 
 @pytest.mark.parametrize(
     ("cpu", "flags", "further"),
-    [("3", (), None), ("99", (), "Add a group"), ("3", ("--cores-total=0:1",), "Raise the max")],
+    [("3", (), None), ("99", (), "Add a group"), ("3", ("--cores-total=0:1",), "raise the max")],
 )
 def test_a_paused_pod_says_what_else_is_in_its_way(nodetide, world, cpu, flags, further):
     world.deploy("app", cpu=cpu)
@@ -350,5 +350,5 @@ def test_a_paused_pod_says_what_else_is_in_its_way(nodetide, world, cpu, flags, 
         "remedies"
     ]
 
-    assert first == "End the pause."
+    assert first.startswith("End the pause")
     assert [further in each for each in rest] == ([True] if further else [])

@@ -101,7 +101,7 @@ def test_a_malformed_message_fails_the_command_and_the_others_are_still_handled(
         ("lifecycle", b"", "it is empty"),
         ("lifecycle", b"[]", "event"),
         ("lifecycle", b'{"Records": 1}', "not an SQS batch"),
-        ("lifecycle --cloud-provider=oci", b"{}", "this is a tick"),
+        ("lifecycle --cloud-provider=oci", b"{}", "this is a scheduled event"),
         ("reconcile --cloud-provider=oci", b'{"eventType": "x"}', "takes an alarm's message"),
     ],
 )

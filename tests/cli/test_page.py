@@ -116,9 +116,9 @@ def test_the_page_has_the_bill_the_changes_and_a_gauge_that_leads_to_each_node()
     page = Page(plan_page(inquiry_into(scene)).decode())
 
     assert "Now $1,825 a month" in page.text
-    assert "After this pass $3,285 a month $1,460 more" in page.text
-    assert "Unneeded, soon to go $365 a month 1 node" in page.text
-    assert "Kept by blockers $1,095 a month 3 nodes" in page.text
+    assert "After this plan $3,285 a month $1,460 more" in page.text
+    assert "Unneeded, removed soon $365 a month 1 node" in page.text
+    assert "Blocked from removal $1,095 a month 3 nodes" in page.text
     assert "grow large from 0 to 1" in page.text
     assert [each["style"] for each in page.of_class("gauge needed")] == ["--full:75%"]
     links = {attrs["href"] for tag, attrs in page.elements if tag == "a"}
@@ -154,7 +154,7 @@ def test_the_command_prints_a_page_that_fetches_nothing_and_allows_its_own_scrip
     (policy,) = (attrs["content"] for _, attrs in page.elements if "http-equiv" in attrs)
     assert policy.startswith("default-src 'none'") and f"'sha256-{digest}'" in policy
     assert not [tag for tag, attrs in page.elements if "src" in attrs or tag == "link"]
-    assert "Standing by" in page.text and "grow workers from 0 to 3" in page.text
+    assert "on standby" in page.text and "grow workers from 0 to 3" in page.text
     assert world.faults.writes == []
 
 
@@ -182,4 +182,4 @@ def test_a_tile_counts_the_nodes_that_are_draining_and_their_cost():
 
     page = Page(plan_page(inquiry_into(scene)).decode())
 
-    assert "Draining or leaving $730 a month 2 nodes" in page.text
+    assert "Being removed $730 a month 2 nodes" in page.text

@@ -67,7 +67,7 @@ def test_pods_with_one_reason_share_a_line_with_what_rules_out_each_group():
     pods = tuple(PodVerdict(f"ns/p{n}", Reason("no-fit", "none fits"), groups) for n in range(40))
 
     assert lines(pods=pods)[3:8] == [
-        "Waiting pods (40)",
+        "Pending pods (40)",
         "no-fit: 40 pods",
         "ns/p0, ns/p1 and 38 more: none fits",
         "a, b: too small",
@@ -113,15 +113,15 @@ def test_groups_show_their_growth_their_holds_and_which_prices_are_estimates():
 
     assert "web 1 -> 3 0:9 1 0 m5.large us-east-1a $0.096" in shown
     assert "gpu 1 0:9 1 0 m5.large us-east-1a $0.096 (estimate)" in shown
-    assert "gpu cannot grow: backed off" in shown
+    assert "gpu cannot scale up: backed off" in shown
 
 
 @pytest.mark.parametrize(
     ("cost", "text"),
     [
         (Cost(0.192, 0.192, False), "$0.192 an hour"),
-        (Cost(1, 12, False), "$1.000 an hour now, $12.00 after this pass (+$8,030 a month)"),
-        (Cost(2, 1, False), "$2.000 an hour now, $1.000 after this pass (-$730 a month)"),
+        (Cost(1, 12, False), "$1.000 an hour now, $12.00 after these actions (+$8,030 a month)"),
+        (Cost(2, 1, False), "$2.000 an hour now, $1.000 after these actions (-$730 a month)"),
         (Cost(1, 1, True), "$1.000 an hour; an estimate, as some prices are unknown"),
     ],
 )

@@ -115,7 +115,7 @@ def test_a_passing_fault_is_logged_and_the_next_tick_goes_on(nodetide, world):
 
     result = nodetide("run", "--watch-seconds=0")
 
-    assert "throttled; trying again at the next tick" in result.err
+    assert "throttled; trying again at the next invocation" in result.err
     assert (result.status, world.sizes()) == (0, {"workers": 3})
 
 

@@ -251,8 +251,8 @@ def test_pods_left_waiting_never_pass_for_a_saving(capsys):
     assert (found.usd_per_hour_settled, found.usd_per_hour_saved) == (1, None)
     assert (found.pods_left_waiting, found.pods_waiting_settled) == (1, 3)
     shown = text(found, capsys)
-    assert "1 pod would be left waiting" in shown
-    assert "2 waiting pods" in shown
+    assert "1 pod would be left pending" in shown
+    assert "2 pending pods" in shown
     assert "less" not in shown.partition("waiting")[0]
 
 
@@ -335,7 +335,7 @@ def test_a_run_that_is_stopped_early_says_so(monkeypatch):
     found = report(spread_thin())
 
     assert (found.usd_per_hour_settled, found.finished) == (3, False)
-    assert "limit before it had settled" in found.notes[-1]
+    assert "stopped at its limit" in found.notes[-1]
 
 
 def test_all_further_flags_and_groups_share_one_limit_on_searches(monkeypatch, capsys):
@@ -345,7 +345,7 @@ def test_all_further_flags_and_groups_share_one_limit_on_searches(monkeypatch, c
     assert (found.usd_per_hour_settled, found.finished) == (1, False)
     assert (saved(found.options.flags)[CHEAPER], found.options.groups) == (0.2, ())
     assert "$146 or more" in (shown := text(found, capsys))
-    assert "No other type" not in shown
+    assert "No other instance type" not in shown
 
 
 def test_without_groups_it_says_what_to_do(capsys):
@@ -395,7 +395,7 @@ def test_with_kinds_that_a_role_cannot_read_it_names_them_all_and_claims_nothing
 
     assert "No saving can be worked out: csinodes, persistentvolumes could not be read" in shown
     assert "Cost by namespace" in shown
-    assert not any(claim in shown for claim in ("Settled", "nothing", "No other type", "locked"))
+    assert not any(claim in shown for claim in ("Settled", "nothing", "No other", "blockers"))
 
 
 def test_a_figure_that_counts_on_an_estimate_says_so_though_the_present_bill_has_none(capsys):
@@ -415,13 +415,13 @@ def test_a_saving_that_comes_from_spot_says_so():
         return report(scene)
 
     assert on_spot("").options.flags[0].what.endswith("it uses more spot nodes")
-    assert "counts on more spot nodes" in on_spot(CHEAPER).notes[0]
+    assert "relies on more spot nodes" in on_spot(CHEAPER).notes[0]
 
 
 def test_a_bill_that_rises_for_waiting_pods_says_why(capsys):
     scene = spread_thin(nodes=1, cpu=4)
     scene.waiting(2, shape(4))
-    assert "also has room for 2 pods waiting now" in text(report(scene), capsys)
+    assert "includes capacity for 2 pods pending now" in text(report(scene), capsys)
 
 
 def test_a_few_dear_nodes_do_not_multiply_what_the_others_save(monkeypatch):

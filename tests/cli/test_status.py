@@ -37,7 +37,7 @@ def test_it_shows_a_scale_up_and_its_pods_and_then_the_nodes(world, status):
     world.clock.sleep(7)
     code, report = status()
     assert (code, report["state"], report["in_charge"]) == (0, "working", "nodetide")
-    assert "Last pass 7s ago, by version" in report["text"]
+    assert "Last loop 7s ago, by version" in report["text"]
     assert "$0.576 an hour" in report["text"]
     assert "workers, for 0s: to 3, waiting for the cloud to launch instances" in report["text"]
     assert "Pending pods (3)" in report["text"]

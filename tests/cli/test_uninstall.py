@@ -104,7 +104,8 @@ def test_a_dry_run_says_what_it_would_do_and_writes_nothing(world):
 
     said = uninstall(world, DISCOVERY_FLAG, "--dry-run", deleted=deleted, paused=False)
 
-    assert f"would take our marks off {tainted_nodes(world)[0]}" in said
+    node = tainted_nodes(world)[0]
+    assert f"would remove nodetide's taints, cordon and annotations from {node}" in said
     assert (len(world.faults.writes), deleted) == (writes, [])
 
 
@@ -133,7 +134,7 @@ def test_a_reclaimed_node_keeps_its_marks_until_the_notice_proves_false(world):
     assert f"leave {name} as it is" in uninstall(world)
     assert keys.DOOMED in marks(world)[name]
     world.clock.sleep(600)
-    assert f"{instance.id} is out of workers" in uninstall(world)
+    assert f"{instance.id} is detached from workers" in uninstall(world)
     assert name not in marks(world)
 
 
@@ -178,7 +179,7 @@ def test_only_our_scale_in_protection_is_lifted_and_only_with_flags_that_find_th
     world.deploy("web", 3, cpu="3")
     world.run(5, until=lambda: ours.protected)
 
-    with pytest.raises(NodetideError, match="workers has hooks or protection of ours"):
+    with pytest.raises(NodetideError, match="workers has nodetide's hooks or protection"):
         uninstall(world, "--nodes=0:1:another")
     uninstall(world)
 

@@ -40,7 +40,7 @@ def test_room_is_kept_under_either_crd_and_within_a_quota(live, monkeypatch, cap
     assert any("CRD capacitybuffers" in each for each in outcomes[-1].plan.warnings)
     assert main(["doctor", DISCOVERY_FLAG, CONTROLLER, "--use-published-flags=false"]) == 1
     text = " ".join(capsys.readouterr().out.split())
-    assert "install the CRD capacitybuffers" in text and "a status, but no room" in text
+    assert "install the CRD capacitybuffers" in text and "a status, but no spare" in text
 
     old = manifests.definition("CapacityBuffer", "v1alpha1", scope="Cluster")
     live.admin.apply([old, template("pod", cpu="3")])

@@ -71,7 +71,7 @@ def test_a_stuck_drain(cluster, nodetide, tmp_path):
         f"blocked, as PodDisruptionBudget default/web-budget of default/{pod['metadata']['name']}"
     )
     assert cause in text
-    assert "Its drain is blocked" in text and "relax the budget" in text
+    assert "Its drain is blocked" in text and "relax the PodDisruptionBudget" in text
 
 
 def test_doctor_looks_for_what_the_flags_name(nodetide):

@@ -51,7 +51,7 @@ def execute(options: Namespace) -> int:
             tell(f"to end it sooner, run `{resume}`")
         else:
             for other in (each for each in earlier if each != pause):
-                tell(f"this replaces an earlier pause, by which {describe(other)}")
+                tell(f"this replaces an earlier pause: {describe(other)}")
         if not control.await_pass(lambda last: any(map(is_enough, last.pauses))):
             return control.unconfirmed()
         return control.confirmed(f"nodetide has seen it: {describe(longest)}")

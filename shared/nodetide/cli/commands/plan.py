@@ -13,7 +13,7 @@ from nodetide.runtime.output import plan_json
 
 def execute(options: Namespace) -> None:
     if options.output == "html" and sys.stdout.isatty():
-        raise BadInput("a page is of no use in a terminal: add > plan.html")
+        raise BadInput("-o html writes a web page, not text for a terminal: add > plan.html")
     with what_if_for(options) as (_, reading, questions, _):
         if options.output == "html":
             sys.stdout.buffer.write(plan_page(reading.decision(), questions_section(questions)))

@@ -27,7 +27,7 @@ def execute(options: Namespace) -> int:
 
         control.edit(keys.PAUSE_CONFIG_MAP, remove)
         for pause in (p for p in pauses if is_chosen(p) and p.holds_at(control.clock.now())):
-            tell(f"this ends the pause by which {describe(pause)}")
+            tell(f"ending this pause: {describe(pause)}")
         if not (last := control.await_pass(lambda last: not any(map(is_chosen, last.pauses)))):
             return control.unconfirmed()
         if whole := next((each for each in last.pauses if each.group is None), None):

@@ -48,7 +48,7 @@ def _play_schedule(settings: Settings, exporter: Exporter) -> NoReturn:
             exporter.end_tick(failed=True)
             if not (has_worked or isinstance(error, TryLater | Conflict)):
                 raise
-            log.error("%s; trying again at the next tick", describe(error))
+            log.error("%s; trying again at the next invocation", describe(error))
             log.debug("the invocation failed here", exc_info=True)
             if wiring.must_reconnect(error):
                 autoscaler = None

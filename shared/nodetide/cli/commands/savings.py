@@ -14,7 +14,7 @@ from nodetide.model.errors import BadInput
 
 def execute(options: Namespace) -> None:
     if options.output == "html" and sys.stdout.isatty():
-        raise BadInput("a page is of no use in a terminal: add > savings.html")
+        raise BadInput("-o html writes a web page, not text for a terminal: add > savings.html")
     with what_if_for(options) as asked:
         report = report_on(*asked)
     if options.output == "html":

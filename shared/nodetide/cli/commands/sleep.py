@@ -17,11 +17,11 @@ def execute(options: Namespace) -> int:
         is_prevented = bool(kept) or (last.mode == "paused" and not last.asleep)
         if is_prevented:
             why = f"nodetide is {last.message}" if last.mode == "paused" else describe_groups(kept)
-            result = f"the hold is over, but nodes stay while {why}"
+            result = f"the cluster is no longer held awake, but nodes stay while {why}"
         elif last.asleep:
             result = "the cluster is asleep"
         elif last.why_awake:
-            result = f"the hold is over, but the cluster stays awake, as {last.why_awake}"
+            result = f"the cluster is no longer held awake, but cannot sleep, as {last.why_awake}"
         else:
             result = "the cluster goes to sleep, once any delay after a scale-up has passed"
         return control.confirmed(f"nodetide has seen it: {result}", is_in_effect=not is_prevented)

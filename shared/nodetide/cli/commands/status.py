@@ -63,12 +63,12 @@ def _health(installation: Installation, lease: Lease | None, now: float) -> Heal
             return Health(
                 "unknown",
                 "no status is published, and nodetide has not held the Lease lately: it has "
-                "stopped, or is an earlier release that fails, stands by or runs with --dry-run",
+                "stopped, or is an earlier release that fails, is on standby or has --dry-run",
             )
         return Health(
             "stopped",
-            f"no pass for {age(last.at, now)}: the function is not invoked, times out, cannot "
-            "reach the cluster, or now runs with --dry-run; its log says which",
+            f"no reconcile loop for {age(last.at, now)}: the function is not invoked, times out, "
+            "cannot reach the cluster, or now runs with --dry-run; its log says which",
         )
     if last.mode != "active":
         return Health(last.mode, (last.message or "").removeprefix(f"{last.mode}: "))

@@ -81,7 +81,8 @@ class Control:
         """A later pass that has seen the change, or None if none comes in time."""
         if self.before is None or not self._timeout:
             return None
-        tell(f"stored in {self.namespace}; waiting for a pass, which can take a minute")
+        timeout = format_duration(self._timeout)
+        tell(f"stored in {self.namespace}; waiting up to {timeout} for the next reconcile loop")
         end = self.clock.now() + self._timeout
         while self.clock.now() < end:
             self.clock.sleep(min(_POLL_SECONDS, self._timeout))
@@ -106,7 +107,7 @@ class Control:
         elif not self._timeout:
             why = "--timeout is 0s"
         else:
-            why = f"no pass has seen it in {format_duration(self._timeout)}: see `nodetide status`"
+            why = f"no loop has seen it in {format_duration(self._timeout)}: see `nodetide status`"
         self._print(f"Stored in {self.namespace}, but not confirmed, as {why}", is_in_effect=False)
         return 1 if self._timeout else 0
 

@@ -70,7 +70,7 @@ def examine(settings: Settings, role: str | None) -> Iterator[Finding]:
             settings, _ = read_args(reached.cluster, settings)
             yield ok("flags", f"the flags in {settings.args_from} are accepted")
         except NodetideError as error:
-            yield fault("flags", f"--args-from: {error}", "give it one key, with good flags")
+            yield fault("flags", f"--args-from: {error}", "give it one key, with valid flags")
     yield from check_prices(reached.cluster if reached else None, settings)
     if reached:
         yield from check_in_cluster(reached.cluster, reached.view, settings)
@@ -130,21 +130,21 @@ def _examine_cluster(settings: Settings, clock: Clock) -> Generator[Finding, Non
         yield fault("cluster", NO_BUFFER_CRD, NO_BUFFER_CRD_FIX)
     yield from check_buffer_flags(settings)
     for why in view.unread.values():
-        yield fault("cluster", why, "mend that: until then, no node is removed by choice")
+        yield fault("cluster", why, "fix that: until then, no node is removed voluntarily")
     if not settings.patch_pods and (asking := [p.key for p in view.pods if p.wants_surge]):
-        text = f"{min(asking)} has {keys.SURGE}, so its node is never drained by choice"
+        text = f"{min(asking)} has {keys.SURGE}, so its node is never drained voluntarily"
         yield warning("flags", text, "deploy with --patch-pods, or remove the annotation")
     if pause:
         resume = f"kubectl -n {settings.namespace} delete configmap {keys.PAUSE_CONFIG_MAP}"
         yield warning("cluster", f"nodetide is {pause}", f"to resume: {resume}")
     if store.fault:
-        yield warning("cluster", store.fault, "nothing: the next pass replaces it")
+        yield warning("cluster", store.fault, "none is needed: nodetide rewrites the state")
     return _Reached(cluster, view, store.state)
 
 
 def _check_together(reached: _Reached, fleet: Fleet, settings: Settings) -> Iterator[Finding]:
     if pod := running_cluster_autoscaler(reached.view, fleet, settings):
-        text = f"Cluster Autoscaler's pod {pod.key} exists, so nodetide stands by"
+        text = f"Cluster Autoscaler's pod {pod.key} exists, so nodetide is on standby"
         yield warning("cluster", text, "to cut over, scale it to zero")
     yield from check_karpenter(reached.view, fleet, settings)
     priorities = read_priority_config_map(reached.cluster, settings)
@@ -157,7 +157,7 @@ def _check_scoring(fleet: Fleet, settings: Settings) -> Finding:
     if given and shown not in (given, DEFAULT_SCORING):
         text = f"--scheduler-scoring says {given}, but the cluster's scheduler has {shown}"
         return warning("scheduler", text, "remove the flag, unless pods use a second scheduler")
-    return ok("scheduler", f"nodes are taken to be scored by {given or shown}")
+    return ok("scheduler", f"nodetide assumes that nodes are scored by {given or shown}")
 
 
 def _checks_for(settings: Settings, clock: Clock, role: str | None) -> CloudChecks:
@@ -183,6 +183,6 @@ def _check_membership(fleet: Fleet, nodes: Sequence[Node] | None) -> Iterator[Fi
             yield warning(
                 "discovery",
                 f"no instance of group {group.title} is a node of this cluster: {some(running)}",
-                "unless they are still starting, take the group out of discovery or mend its "
+                "unless they are still starting, take the group out of discovery or fix its "
                 "bootstrap: instances that never join are terminated",
             )

@@ -17,12 +17,12 @@ def check_access(cluster: Administration, server: str, settings: Settings) -> It
     user = cluster.whoami()
     yield ok("cluster", f"{server} answers")
     if user:
-        yield ok("cluster", f"we are {user.username}, in the groups {', '.join(user.groups)}")
+        yield ok("cluster", f"signed in as {user.username}, in groups {', '.join(user.groups)}")
     needed, apply = needed_calls(settings), _APPLY_FOR_PODS if patches_pods(settings) else _APPLY
     if denied := [call for call in needed if not cluster.allows(call)]:
-        yield fault("rbac", f"we may not {_listed(denied)}", _how_to_join(user, apply))
+        yield fault("rbac", f"this user may not {_listed(denied)}", _how_to_join(user, apply))
     else:
-        yield ok("rbac", f"we have all {len(needed)} permissions that a pass needs")
+        yield ok("rbac", f"this user has all {len(needed)} permissions that nodetide needs")
     if patches_pods(settings) and any(map(cluster.lacks, POD_POLICY)):
         text = f"the admission policy {POD_POLICY[0].name} or its binding is missing"
         yield fault("rbac", f"{text}, so nothing confines the right to patch pods", _APPLY_FOR_PODS)
@@ -33,10 +33,10 @@ def check_access(cluster: Administration, server: str, settings: Settings) -> It
 
 def check_buffer_flags(settings: Settings) -> Iterator[Finding]:
     if settings.reads_buffers and not settings.capacity_buffer_pod_injection_enabled:
-        text = "CapacityBuffers get a status, but no room"
+        text = "CapacityBuffers get a status, but no spare capacity"
         yield warning("flags", text, "add --capacity-buffer-pod-injection-enabled")
     if settings.reads_buffers and not settings.capacity_buffer_controller_enabled:
-        text = "CapacityBuffers get room only if another controller writes their status"
+        text = "CapacityBuffers get capacity only if another controller writes their status"
         yield warning("flags", text, "add --capacity-buffer-controller-enabled")
 
 
@@ -47,7 +47,7 @@ def _check_function(cluster: Administration, needed: list[Call], apply: str) -> 
         return warning("rbac", f"{subject} has no permissions yet", apply)
     if denied:
         return fault("rbac", f"{subject} may not {_listed(denied)}", apply)
-    return ok("rbac", f"{subject} has all that a pass needs")
+    return ok("rbac", f"{subject} has all the permissions that nodetide needs")
 
 
 def _how_to_join(user: User | None, apply: str) -> str:

@@ -13,7 +13,7 @@ from nodetide.planning import build_inventory, learn_shapes
 from nodetide.scheduling.devices.matching import Matcher
 from nodetide.settings import Settings
 
-_LEFT_ALONE = "its pods are neither bought for nor moved until that is mended"
+_LEFT_ALONE = "fix that: until then, its pods get no new node and are not moved"
 
 
 def check_devices(world: World, state: State, settings: Settings, now: float) -> Iterator[Finding]:
@@ -21,7 +21,7 @@ def check_devices(world: World, state: State, settings: Settings, now: float) ->
     if devices.unread and any(pod.shape.resource_claims for pod in view.pods):
         text = f"pods have resource claims, which are not simulated: {devices.unread}"
         yield warning(
-            "devices", text, "until that is mended, they are neither bought for nor moved"
+            "devices", text, "fix that: until then, they get no new node and are not moved"
         )
     if not devices.classes:
         return
@@ -50,7 +50,7 @@ def check_devices(world: World, state: State, settings: Settings, now: float) ->
         if with_gpus and not (is_declared or group.state.shapes or group.nodes):
             unknown.append(group.cloud.title)
     if unknown:
-        text = f"no devices are known of the GPU groups {some(unknown)}, so no claim buys from them"
+        text = f"no claim scales up the GPU groups {some(unknown)}, as their devices are unknown"
         yield warning(
             "devices", text, f"declare them with the tag {DEVICES_TAG}, or start one node"
         )

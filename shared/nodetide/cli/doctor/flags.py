@@ -27,7 +27,7 @@ def check_prices(cluster: Cluster | None, settings: Settings) -> Iterator[Findin
         else:
             return
     except NodetideError as error:
-        yield fault("flags", f"--prices cannot be used: {error}", "mend it, or remove the flag")
+        yield fault("flags", f"--prices cannot be used: {error}", "fix it, or remove the flag")
     else:
         yield ok("flags", f"--prices has {prices}")
 
@@ -49,7 +49,7 @@ def _check_priorities(cluster: Cluster, settings: Settings) -> Finding:
         priorities = parse_priorities(read_priority_config_map(cluster, settings))
     except (ValueError, NodetideError) as error:
         text = f"--expander=priority cannot use {name}: {shortened(str(error))}"
-        return fault("flags", text, "create or mend it (`helm uninstall` removes it)")
+        return fault("flags", text, "create or fix it (`helm uninstall` removes it)")
     return ok("flags", f"{name} has {count_of(len(priorities), 'pattern')}")
 
 
@@ -60,4 +60,4 @@ def _check_namespaces(view: ClusterView, settings: Settings) -> Iterator[Finding
     for name in settings.passive_namespace:
         if not matching(view.namespaces, name):
             text = f"--passive-namespace names {name}, which matches no namespace"
-            yield warning("flags", text, "correct the name, unless the namespace is yet to come")
+            yield warning("flags", text, "correct the name, unless you create that namespace later")

@@ -42,25 +42,25 @@ def _check_group(group: Group) -> Iterator[Finding]:
     name, size = f"group {group.title}", group.size
     if group.problem:
         text = f"{name} is left alone: {group.problem}"
-        yield fault("groups", text, "mend that, or take the group out of discovery")
+        yield fault("groups", text, "fix that, or take the group out of discovery")
         return
-    for verb, hold in (("grow", group.growth_hold), ("shrink", group.shrink_hold)):
+    for verb, hold in (("scale up", group.growth_hold), ("scale down", group.shrink_hold)):
         if hold:
             text = f"{name} cannot {verb}: {hold}"
-            yield warning("groups", text, "lift that in the cloud, unless it is meant or passing")
+            yield warning("groups", text, "undo that in the cloud, unless intended or temporary")
     if size.minimum == size.maximum:
         text = f"{name} cannot scale: its minimum and its maximum are both {size.minimum}"
-        yield warning("groups", text, "widen its bounds")
+        yield warning("groups", text, "lower the minimum, or raise the maximum")
     elif size.target >= size.maximum:
         yield warning("groups", f"{name} is at its maximum of {size.maximum}", "raise the maximum")
     if group.launch_failure:
         text = f"{name} fails to launch: {group.launch_failure.cause}"
-        yield warning("groups", text, "mend that, or add a group of another type or zone")
+        yield warning("groups", text, "fix that, or add a group of another type or zone")
     if _has_unlike_machines(group):
         text = f"{name} mixes sizes ({some([each.instance_type for each in group.machines])})"
         yield warning(
             "groups",
-            f"{text}, and plans count only on the smallest",
+            f"{text}, and nodetide plans as if each new node were the smallest",
             "keep to types with the same CPU and memory in one group",
         )
 

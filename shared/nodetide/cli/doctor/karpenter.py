@@ -30,7 +30,10 @@ def check_karpenter(view: ClusterView, fleet: Fleet, settings: Settings) -> Iter
             text = f"{name} and nodetide may both add a node for the same pod: {some(shared)}"
             yield warning("cluster", text, KEEP_APART)
         else:
-            yield ok("cluster", f"{name} has nodes here, but no pod suits both those and ours")
+            yield ok(
+                "cluster",
+                f"{name} has nodes here, but no pod matches both autoscalers",
+            )
     controller = next(filter(_is_controller, view.pods), None)
     if controller and _KARPENTER not in launchers:
         text = f"Karpenter runs ({controller.key}), and may add nodes for the same pods as nodetide"

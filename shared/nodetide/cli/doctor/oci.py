@@ -35,7 +35,7 @@ class OciChecks:
     def identity(self) -> Finding:
         identity, principal = self._clients.identity, self._clients.options.principal
         user = f" as {identity.config['user']}" if identity.config.get("user") else ""
-        return ok("cloud", f"we sign in by {principal}{user}, in {identity.region}")
+        return ok("cloud", f"signed in by {principal}{user}, in {identity.region}")
 
     def check(self, fleet: Fleet, nodes: Sequence[Node]) -> Iterator[Finding]:
         managed = {group.id for group in fleet.groups}
@@ -49,7 +49,7 @@ class OciChecks:
             yield warning(
                 "permissions",
                 "only reads were tried: OCI cannot say whether a write would be allowed",
-                f"see that a policy allows the function to {', '.join(grants)}",
+                f"check that a policy allows the function to {', '.join(grants)}",
             )
 
 

@@ -59,7 +59,7 @@ def _remedies(decision: Decision, pod: Pod, reason: Reason) -> tuple[str, ...]:
     found = remedies([reason], FOR_PODS)
     code: ReasonCode | None = reason.code
     if code == ReasonCode.PAUSED and (code := _obstacle_after_pause(decision, pod)):
-        found += (f"That alone gets it no node. {FOR_PODS[code]}",)
+        found += (f"Even then, no node would be added for it. {FOR_PODS[code]}",)
     if code in (ReasonCode.CANNOT_GROW, ReasonCode.NO_GROUP_FITS):
         found += tuple(
             f"The group must be in {' or '.join(sorted(each.zones))}, unless you restore "
@@ -80,14 +80,14 @@ def _obstacle_after_pause(decision: Decision, pod: Pod) -> ReasonCode | None:
 
 def _why_no_verdict(pod: Pod) -> Reason:
     if pod.finished:
-        return Reason(ReasonCode.FINISHED, f"it has {pod.phase.lower()}, and needs no room")
+        return Reason(ReasonCode.FINISHED, f"it has {pod.phase.lower()}, and needs no node")
     if pod.deleted_at is not None:
         return Reason(ReasonCode.DELETED, "it is being deleted")
     if pod.node_name:
-        return Reason(ReasonCode.SCHEDULED, f"it has its node, {pod.node_name}")
+        return Reason(ReasonCode.SCHEDULED, f"it is scheduled on {pod.node_name}")
     if pod.scheduling == "SchedulingGated":
         return Reason(
-            ReasonCode.GATED, "nothing is bought for it until its scheduling gates are lifted"
+            ReasonCode.GATED, "no node is added for it until its scheduling gates are removed"
         )
     return Reason(
         ReasonCode.NOT_REFUSED, f"{pod.shape.scheduler_name} has not marked it unschedulable"

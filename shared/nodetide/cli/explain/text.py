@@ -24,7 +24,7 @@ def print_pod(console: Console, pod: PodExplanation) -> None:
     print_line(console, f"requests {_amounts(pod.requests, pod.requests) or 'nothing'}", depth=1)
     _print_reasons(console, [pod.reason])
     if pod.keeps_node:
-        print_heading(console, "It keeps its node")
+        print_heading(console, "It blocks its node's removal")
         _print_reasons(console, pod.keeps_node)
     _print_remedies(console, pod.remedies)
     if pod.groups:
@@ -37,7 +37,7 @@ def print_request(console: Console, request: RequestExplanation, now: float) -> 
     print_line(console, f"of class {request.class_name}", depth=1)
     _print_reasons(console, [request.reason])
     if request.until is not None:
-        step = "Its next try is" if request.reason.code == ReasonCode.NO_CAPACITY else "This ends"
+        step = "It is retried" if request.reason.code == ReasonCode.NO_CAPACITY else "This ends"
         print_line(console, f"{step} in {_time_to(request.until, now)}.", depth=1)
     _print_remedies(console, request.remedies)
     _print_conditions(console, request.conditions)
@@ -61,7 +61,7 @@ def print_buffer(console: Console, buffer: BufferExplanation) -> None:
     _print_remedies(console, buffer.remedies)
     _print_conditions(console, buffer.conditions)
     if buffer.nodes:
-        print_heading(console, f"Nodes with its room ({len(buffer.nodes)})")
+        print_heading(console, f"Nodes with its spare capacity ({len(buffer.nodes)})")
     for node, count in buffer.nodes.items():
         print_line(console, f"{node}: {count_of(count, 'pod')}", depth=1)
 
@@ -86,9 +86,10 @@ def print_node(console: Console, node: NodeExplanation, now: float) -> None:
     console.print()
     rows = [_usage(name, node) for name in dict.fromkeys([CPU, MEMORY, *node.requested])]
     print_table(console, ("RESOURCE", "REQUESTED", "ALLOCATABLE", "SHARE"), rows)
-    print_heading(console, "Why" if node.fate in ("unneeded", "leaving") else "What keeps it")
+    is_removable = node.fate in ("unneeded", "leaving")
+    print_heading(console, "Why it will be removed" if is_removable else "Why it stays")
     _print_reasons(console, (each for each in node.reasons if each not in unready))
-    print_heading(console, "When it will go")
+    print_heading(console, "When it will be removed")
     print_line(console, _when(node, now), depth=1)
     _print_remedies(console, node.remedies)
 
@@ -120,7 +121,7 @@ def _print_group(console: Console, group: GroupFit, requests: Resources) -> None
     for obstacle in group.obstacles:
         print_line(console, f"ruled out: {obstacle}", depth=2)
     if not group.obstacles:
-        text = f"fits: a node takes {count_of(group.pods_per_node, 'such pod')}"
+        text = f"fits: a new node can run {count_of(group.pods_per_node, 'such pod')}"
         print_line(console, text, depth=2, style="green")
 
 
@@ -139,23 +140,23 @@ def _usage(name: str, node: NodeExplanation) -> tuple[str, ...]:
 def _when(node: NodeExplanation, now: float) -> str:
     if node.fate == "leaving":
         if not any(each.code == ReasonCode.BUDGET for each in node.reasons):
-            return "It is going now."
+            return "It is being removed now."
         blocked = "Its drain is blocked until the budget allows an eviction."
         if node.removal_at is None or node.removal_at <= now:
             return blocked
         return f"{blocked} The cloud's deadline is in {_time_to(node.removal_at, now)} regardless."
     if node.unneeded_seconds is None:
-        return "Never by nodetide's doing."
+        return "nodetide will never remove it."
     if node.fate == "stays" and node.removal_at is not None:
         wait = _time_to(node.removal_at, now)
         if any(each.code == ReasonCode.REPAIR for each in node.reasons):
             return f"In {wait} at the earliest, if it stays unhealthy."
-        return f"In {wait} at the earliest, for sleep or a trade, if the load stays as it is."
+        return f"In {wait} at the earliest, for sleep or consolidation, if the load is unchanged."
     if node.fate == "stays":
         wait = format_duration(node.unneeded_seconds)
-        return f"Not while any of that holds. Then it must stay unneeded for {wait}."
+        return f"Not while any of these applies. After that, it must stay unneeded for {wait}."
     if node.removal_at is None:
-        return "Its wait is over: as soon as nothing above holds it back."
+        return "It has been unneeded long enough, and is drained once nothing above delays it."
     wait = _time_to(node.removal_at, now)
     return f"Its drain starts in {wait} at the earliest, if it stays unneeded."
 

@@ -63,7 +63,7 @@ def carry_over(arguments: Sequence[str], minor: int) -> ImportedFlags:
         if minor < until and name not in settings.given | names_to_mend:
             defaults.setdefault(name, value)
     notes += [f"{flag} is left out: {why}" for flag, why in left_out.items()]
-    notes += [f"{flag} stops the deploy until you mend it: {why}" for flag, why in to_mend.items()]
+    notes += [f"{flag} stops the deploy until you fix it: {why}" for flag, why in to_mend.items()]
     if not OLDEST <= minor <= NEWEST:
         nearest = OLDEST if minor < OLDEST else NEWEST
         notes.append(f"the defaults of 1.{minor} are not known, so those of 1.{nearest} are pinned")

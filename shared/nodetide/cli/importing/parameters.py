@@ -22,7 +22,7 @@ def group_notes(carried: ImportedFlags) -> Iterator[str]:
     if settings.cloud_provider != "aws":
         return
     if "nodes" in carried.to_mend:
-        yield f"once --nodes is mended, add {_ANY_GROUP_NAMED}<NAME> to ExtraGroupArns"
+        yield f"once --nodes is fixed, add {_ANY_GROUP_NAMED}<NAME> to ExtraGroupArns"
     if carried.to_mend & {"nodes", "node-group-auto-discovery"}:
         return
     tags = settings.auto_discovery.tags

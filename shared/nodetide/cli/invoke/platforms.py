@@ -63,7 +63,7 @@ class OciFunctions:
         from nodetide.clouds.oci.events import is_tick, parse_event
 
         if is_tick(event) and function == "lifecycle":
-            raise BadInput("this is a tick, which reconcile takes")
+            raise BadInput("this is a scheduled event, which reconcile takes")
         if not is_tick(event) and function == "reconcile":
             raise BadInput("reconcile takes an alarm's message or {}")
         return parse_event(event)

@@ -42,7 +42,7 @@ def plan_page(decision: Decision, what_if: Content = None) -> bytes:
         section("What would change", _changes(plan.actions)),
         section("What blockers cost", *_blockers(blocked)),
         section(f"Groups ({len(plan.groups)})", legend(), groups_table(plan.groups, rows)),
-        section(f"Waiting pods ({len(plan.pods):,})", _pods(plan.pods)) if plan.pods else None,
+        section(f"Pending pods ({len(plan.pods):,})", _pods(plan.pods)) if plan.pods else None,
         _standings(
             "ProvisioningRequests", "Requests", {e.request: e.reason for e in plan.requests}
         ),
@@ -67,10 +67,10 @@ def _figures(decision: Decision, blocked: Blocked) -> Element:
 
     figures = (
         ("Now", cost.before, "some prices are estimates" if cost.estimated else "managed groups"),
-        ("After this pass", cost.after, difference if change else "no change"),
-        ("Draining or leaving", *priced("leaving")),
-        ("Unneeded, soon to go", *priced("unneeded")),
-        ("Kept by blockers", blocked.usd_per_hour, count_of(len(blocked.nodes), "node")),
+        ("After this plan", cost.after, difference if change else "no change"),
+        ("Being removed", *priced("leaving")),
+        ("Unneeded, removed soon", *priced("unneeded")),
+        ("Blocked from removal", blocked.usd_per_hour, count_of(len(blocked.nodes), "node")),
     )
     cards = (figure(name, monthly(hourly), note) for name, hourly, note in figures)
     return tag("dl.figures", *cards)
@@ -103,11 +103,11 @@ def _warnings(plan: Plan) -> Element | None:
 
 def _blockers(blocked: Blocked) -> list[Element]:
     if not blocked.blockers:
-        return [tag("p.quiet", "Nothing keeps a node that the cluster could do without.")]
+        return [tag("p.quiet", "Nothing blocks the removal of an underused node.")]
     headers = ("Blocker", "For example", ">Nodes", ">A month", ">Alone")
     note = (
-        "These nodes are underused, and their pods would fit on the rest. "
-        "Alone is the part for nodes that no other blocker keeps."
+        "These nodes are underused, and their pods would fit on other nodes. "
+        "Alone counts only the nodes that have no other blocker."
     )
     return [tag("p.quiet", note), long_table(headers, [*map(_blocker, blocked.blockers)])]
 

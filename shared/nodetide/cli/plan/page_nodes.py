@@ -63,7 +63,7 @@ def _row(decision: Decision, node: NodeInfo, blockers: list[Reason]) -> Row:
 
 def legend() -> Element:
     keys = (tag("span", tag(f"i.gauge.{kind}"), kind) for kind in (*_KINDS, "new"))
-    note = "Each node is filled by its most requested resource."
+    note = "Each bar is a node, filled to the share of its most requested resource."
     return tag("p.legend.quiet", *keys, tag("span", note))
 
 
@@ -73,7 +73,7 @@ def groups_table(groups: Sequence[GroupSummary], rows: Sequence[Row]) -> Element
     if others := members.get(None):
         blank = (tag("td") for _ in range(3))
         lines.append(tag("tr", tag("td.quiet", "in no managed group"), *blank, _gauges(others, 0)))
-    return table(("Group", ">Size", ">Bounds", ">Node/hour", "Nodes"), lines)
+    return table(("Group", ">Size", ">Min to max", ">Node/hour", "Nodes"), lines)
 
 
 def _group(group: GroupSummary, members: Sequence[Row]) -> Element:
@@ -85,7 +85,7 @@ def _group(group: GroupSummary, members: Sequence[Row]) -> Element:
     delivered = sum(row.node.instance.weight for row in members if row.node.instance)
     gauges = _gauges(members, max(0, group.planned - delivered) // weight)
     if group.hold:
-        gauges.append(tag("p.notice", f"cannot grow: {group.hold}"))
+        gauges.append(tag("p.notice", f"cannot scale up: {group.hold}"))
     return tag(
         "tr",
         tag("td.name", tag("b", group.display_name or group.group), tag("div.quiet", about)),
@@ -140,7 +140,7 @@ def _node(row: Row) -> Element:
         when = (
             f"the cloud's deadline is in {wait}"
             if row.node.forced
-            else f"goes in {wait} at the earliest"
+            else f"removed in {wait} at the earliest"
         )
         reasons.append(tag("div.quiet", when))
     return tag(

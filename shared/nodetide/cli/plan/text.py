@@ -41,7 +41,7 @@ def print_plan(console: Console, plan: Plan, mode: Mode = ACTIVE) -> None:
     print_line(console, "Actions", style="bold")
     print_actions(console, plan.actions)
     if plan.pods:
-        print_heading(console, f"Waiting pods ({len(plan.pods)})")
+        print_heading(console, f"Pending pods ({len(plan.pods)})")
         print_pods(console, plan.pods)
     if plan.requests:
         print_heading(console, f"ProvisioningRequests ({len(plan.requests)})")
@@ -105,7 +105,7 @@ def print_requests(console: Console, requests: Sequence[RequestVerdict], now: fl
         for case in cases[:_MOST_CASES]:
             text = f"{some([each.request for each in case])}: {case[0].reason.message}"
             if case[0].until is not None:
-                step = "next try" if code == ReasonCode.NO_CAPACITY else "ends"
+                step = "next attempt" if code == ReasonCode.NO_CAPACITY else "ends"
                 text += f"; {step} in {format_duration(max(0, round(case[0].until - now)))}"
             print_line(console, text, depth=2)
         _print_rest(console, sum(map(len, cases[_MOST_CASES:])), "other request", depth=2)
@@ -139,11 +139,11 @@ def print_groups(console: Console, groups: Sequence[GroupSummary]) -> None:
     if not groups:
         print_line(console, "none", depth=1)
         return
-    headers = ("GROUP", "SIZE", "MIN:MAX", "READY", "COMING", "TYPE", "ZONES", "NODE/HOUR")
+    headers = ("GROUP", "SIZE", "MIN:MAX", "READY", "STARTING", "TYPE", "ZONES", "NODE/HOUR")
     print_table(console, headers, map(_group_row, groups))
     for hold, held in grouped((g for g in groups if g.hold), lambda group: group.hold).items():
         names = some([group_title(group.group, group.display_name) for group in held])
-        print_line(console, f"{names} cannot grow: {hold}", depth=1, style="yellow")
+        print_line(console, f"{names} cannot scale up: {hold}", depth=1, style="yellow")
 
 
 def describe_action(action: Action) -> str:
@@ -162,8 +162,8 @@ def describe_actions(actions: Sequence[Action]) -> list[str]:
 
 def describe_mode(mode: Mode) -> str:
     if mode.kind == "paused":
-        return f"nodetide is {mode.message}. With --dry-run, this shows what would follow the pause"
-    return f"Standing by, so a pass would only log this: {mode.message}"
+        return f"nodetide is {mode.message}. Add --dry-run to see what it would do once resumed"
+    return f"nodetide is on standby, and would only log these actions: {mode.message}"
 
 
 def describe_cost(cost: Cost) -> str:
@@ -171,7 +171,7 @@ def describe_cost(cost: Cost) -> str:
     if dollars(cost.after) != dollars(cost.before):
         change = cost.after - cost.before
         difference = f"{'+' if change > 0 else '-'}{monthly(abs(change))} a month"
-        text += f" now, {dollars(cost.after)} after this pass ({difference})"
+        text += f" now, {dollars(cost.after)} after these actions ({difference})"
     if cost.limit:
         text += f"; --max-usd-per-hour is {dollars(cost.limit)}"
     if prepaid := cost.prepaid_used + cost.prepaid_unused:

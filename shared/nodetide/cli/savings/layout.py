@@ -78,12 +78,12 @@ def warnings(report: Report) -> Iterator[str]:
         yield f"No saving can be worked out: {report.unknown_because}."
     if report.pods_left_waiting:
         pods = count_of(report.pods_left_waiting, "pod")
-        yield f"{pods} would be left waiting, so the settled bill is not counted as a saving."
+        yield f"{pods} would be left pending, so the settled bill is not counted as a saving."
     if still := report.pods_waiting_settled - report.pods_left_waiting:
-        pods = count_of(still, "waiting pod")
-        yield f"No bill here has nodes for {pods}, which get none: `nodetide plan` says why."
+        pods = count_of(still, "pending pod")
+        yield f"These figures leave out {pods} that cannot get a node: `nodetide plan` says why."
     if (served := report.pods_waiting_now - still) > 0 and not report.unknown_because:
-        yield f"The settled bill also has room for {count_of(served, 'pod')} waiting now."
+        yield f"The settled bill includes capacity for {count_of(served, 'pod')} pending now."
     if report.estimated:
         yield "Some prices are estimates: see Prices."
     yield from report.notes
@@ -94,8 +94,8 @@ def meaning(report: Report) -> str:
         return ""
     flags = " ".join(each for each in report.flags_in_force if name_in(each) not in _WHERE)
     return (
-        "Settled is the bill once nodetide has made all its changes, which can take days, if the "
-        f"pods stay as they are and it runs with {flags or 'its default flags'}."
+        "Settled is the bill once nodetide has made all its changes, which can take days, if "
+        f"the pods stay as they are and it runs with {flags or 'its default flags'}."
     )
 
 
@@ -116,7 +116,7 @@ def _saved(options: Sequence[Option]) -> float:
 def _row(option: Option, *, hourly: bool = False) -> tuple[str, ...]:
     if (saved := option.usd_per_hour_saved) is None:
         pods = count_of(option.pods_left_waiting, "pod")
-        return "-", shlex.join(option.flags), f"no saving: it would leave {pods} waiting"
+        return "-", shlex.join(option.flags), f"no saving: it would leave {pods} pending"
     amount = (dollars if hourly else monthly)(saved) if saved > 0 else "nothing"
     if option.estimated and saved > 0:
         amount = f"about {amount}"
@@ -132,7 +132,7 @@ def _options(report: Report) -> Iterator[Section]:
         amount, _, what = _row(together)
         rows.append((amount, "all together", what))
     if rows:
-        note = "Beyond the settled bill, each by itself. Each moves more pods."
+        note = "What each alone would take off the settled bill. Each causes more evictions."
         yield Section(
             "What flags would save", note, (">A month", "Flag", "What it does"), rows, True
         )
@@ -146,7 +146,8 @@ def _options(report: Report) -> Iterator[Section]:
         )
     elif report.finished:
         yield Section(
-            "What new groups would save", "No other type was found that surely saves 1% or more."
+            "What new groups would save",
+            "No other instance type was found that would save 1% or more.",
         )
     if rows := [_row(each, hourly=True) for each in options.at_times]:
         note = "These are in none of the figures above."
@@ -156,13 +157,13 @@ def _options(report: Report) -> Iterator[Section]:
 
 
 def _blockers(report: Report) -> Section:
-    title = "What keeps money locked"
+    title = "What blockers cost"
     if not report.blockers:
-        return Section(title, "Once settled, no pod, budget or minimum keeps an underused node.")
+        return Section(title, "No pod, budget or minimum would block an underused node's removal.")
     note = (
-        f"Once settled, {monthly(report.usd_per_hour_blocked)} a month goes to underused nodes "
-        "whose pods would fit on the rest. A node can be in several rows; alone is the part "
-        "that nothing else keeps."
+        f"Of the settled bill, {monthly(report.usd_per_hour_blocked)} a month is for underused "
+        "nodes whose pods would fit on other nodes. A node can be in several rows. Alone counts "
+        "only the nodes that have no other blocker."
     )
     rows = [
         (
@@ -175,7 +176,7 @@ def _blockers(report: Report) -> Section:
         for each in report.blockers
     ]
     return Section(
-        title, note, (">A month", ">Alone", ">Nodes", "Kept by", "For example"), rows, True
+        title, note, (">A month", ">Alone", ">Nodes", "Blocker", "For example"), rows, True
     )
 
 

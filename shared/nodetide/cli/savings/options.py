@@ -126,7 +126,7 @@ class Trials:
         if self._base.reading.settings.expander != cheapest:
             emptied = _with(_emptied(self._base), replace_with_cheaper=False)
             before, after = self._settle(emptied), self._settle(_with(emptied, expander=cheapest))
-            what = "once all nodes have been bought anew, as the cheapest mix of the groups"
+            what = "once every node has been replaced, by the cheapest mix of the groups"
             yield self._option((f"--expander={','.join(cheapest)}",), what, before, after)
 
     def _sleep(self) -> Iterator[Option]:

@@ -181,13 +181,13 @@ class _Forecast:
         if self.sampled_nodes:
             also = "--replace-with-cheaper saves, and what " * self._settings.replace_with_cheaper
             yield (
-                f"What {also}further flags and groups would save is scaled up from a sample of "
+                f"What {also}further flags and groups would save is extrapolated from a sample of "
                 f"{self.sampled_nodes} nodes."
             )
         if self._sample_gains_spot or spot_nodes(self.whole.reading.world) > self._spot_nodes:
-            yield "The settled bill counts on more spot nodes, which the cloud can take back."
+            yield "The settled bill relies on more spot nodes, which the cloud can reclaim."
         if not is_finished:
-            yield "A run reached its limit before it had settled, so more may be saved."
+            yield "A simulation was stopped at its limit, so more may be saved."
 
 
 def _size(settled: Settled) -> int:
@@ -220,8 +220,8 @@ def _about_cluster(reading: PassInput, inventory: Inventory) -> Iterator[str]:
         yield "nodetide is paused. The figures are for when it has resumed."
     elif mode.kind == "standby":
         yield (
-            f"Standing by, as {mode.message}. The figures are for when nodetide has taken over, "
-            "and it does not use the other autoscaler's flags unless you give them."
+            f"nodetide is on standby, as {mode.message}. The figures are for when it has taken "
+            "over, and it does not use the other autoscaler's flags unless you give them."
         )
     if outside := sum(
         n.obj.is_virtual or not (n.group or n.status == "ignored") for n in inventory.nodes

@@ -22,7 +22,7 @@ def age(since: float, now: float) -> str:
 
 def print_last_pass(console: Console, last: LastPass, now: float, headline: str) -> None:
     cost = f"{'about ' * last.cost_is_estimated}{dollars(last.usd_per_hour)} an hour"
-    print_line(console, f"Last pass {age(last.at, now)} ago, by version {last.version}: {cost}")
+    print_line(console, f"Last loop {age(last.at, now)} ago, by version {last.version}: {cost}")
     if paused := [pause.group for pause in last.pauses if pause.group]:
         print_line(console, f"Paused groups: {some(paused)}")
     if last.why_awake:
@@ -42,7 +42,7 @@ def print_last_pass(console: Console, last: LastPass, now: float, headline: str)
     _print_list(console, "Pending pods", _lines(last.pending_pods, last.at), last.pending_pod_count)
     groups = sorted(last.groups, key=_rank)[:_MOST_GROUPS]
     print_heading(console, _heading("Groups", len(groups), len(last.groups)))
-    headers = ("GROUP", "TARGET", "MIN:MAX", "READY", "STARTING", "NOT READY", "LEAVING")
+    headers = ("GROUP", "TARGET", "MIN:MAX", "READY", "STARTING", "NOT READY", "REMOVING")
     print_table(console, headers, map(_row, groups))
 
 
@@ -51,7 +51,7 @@ def _progress(group: GroupStatus, rollout: RolloutSummary) -> str:
         "drifted": rollout.drifted,
         "past the maximum age": rollout.expired,
         "being replaced": rollout.replacing,
-        "kept": rollout.kept,
+        "blocked": rollout.kept,
     }
     nodes = group.ready + group.starting + group.unready + group.leaving
     line = ", ".join(f"{count} {what}" for what, count in counts.items() if count)

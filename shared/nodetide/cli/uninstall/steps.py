@@ -40,7 +40,7 @@ from nodetide.settings import Settings
 _TRIES = 3
 _POLL_SECONDS = 2.0
 _TWO_TICKS = 120
-_RUNNING = "nodetide is running, and would put all of it back: pause it first"
+_RUNNING = "nodetide is running, and would undo the uninstall: pause it first"
 
 
 class Removal:
@@ -155,13 +155,13 @@ class Removal:
         if change is None:
             return
         if is_ending(node, self._clock.now()):
-            self._say(f"leave {node.name} as it is: its machine is ending")
+            self._say(f"leave {node.name} as it is: its instance is being terminated")
             return
-        self._do(f"take our marks off {node.name}", lambda: self._cluster.change_node(obj, change))
+        text = f"remove nodetide's taints, cordon and annotations from {node.name}"
+        self._do(text, lambda: self._cluster.change_node(obj, change))
         if (forced := forced_record_on(obj)) and forced.released and not node.group:
-            self._say(
-                f"warning: {forced.instance} is out of {forced.group}: drain and end it yourself"
-            )
+            text = f"{forced.instance} is detached from {forced.group}"
+            self._say(f"warning: {text}: drain and terminate it yourself")
         elif forced:
             self._say(f"warning: {node.name} was to be replaced, for {forced.cause}")
         elif maintenance_on(obj).next_window(self._clock.now()):
@@ -178,9 +178,8 @@ class Removal:
     def _unprotect(self, group: NodeGroup) -> None:
         ours = group.state.protected
         if ours:
-            text = (
-                f"lift our scale-in protection from {count_of(len(ours), 'instance')} of {group.id}"
-            )
+            instances = count_of(len(ours), "instance")
+            text = f"remove nodetide's scale-in protection from {instances} of {group.id}"
             self._do(text, lambda: self._cloud.protect(group.id, ours, on=False))
 
     def _erase_ownership(self) -> None:
@@ -188,7 +187,7 @@ class Removal:
         for node in self._cluster.observe().nodes:
             if keys.OWNED in node.annotations:
                 erase = partial(self._cluster.change_node, node, change)
-                self._do(f"take {keys.OWNED} off {node.name}", erase)
+                self._do(f"remove the annotation {keys.OWNED} from {node.name}", erase)
 
     def _unhook(self, group: NodeGroup) -> None:
         if not group.cloud.takes_hooks:
@@ -196,10 +195,10 @@ class Removal:
         # Deleting a terminate hook ends the instances that it holds.
         for node in group.nodes:
             if node.instance and is_held_by_us(group, node.instance, "terminate"):
-                self._do(f"drain {node.name}, which our hook holds", partial(self._drain, node))
-        self._do(
-            f"take any hooks of ours off {group.id}", lambda: self._cloud.set_hooks(group.id, ())
-        )
+                text = f"drain {node.name}, which is waiting on nodetide's lifecycle hook"
+                self._do(text, partial(self._drain, node))
+        text = f"remove any of nodetide's lifecycle hooks from {group.id}"
+        self._do(text, lambda: self._cloud.set_hooks(group.id, ()))
 
     def _drain(self, node: NodeInfo) -> None:
         assert node.group and node.instance
@@ -221,7 +220,7 @@ class Removal:
         marked = (name for name, each in state.groups.items() if each.hooked or each.protected)
         if unseen := sorted(set(marked) - seen):
             self._failures.append(
-                f"{some(unseen)} has hooks or protection of ours, but these flags do not find it"
+                f"{some(unseen)} has nodetide's hooks or protection, but these flags do not find it"
             )
 
     def _do(self, text: str, write: Callable[[], object]) -> None:

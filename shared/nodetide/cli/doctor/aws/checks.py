@@ -32,7 +32,7 @@ class AwsChecks:
         self._caller = self._account.get("sts:GetCallerIdentity")["Arn"]
 
     def identity(self) -> Finding:
-        return ok("cloud", f"we are {self._caller}, in {self._account.region}")
+        return ok("cloud", f"signed in as {self._caller}, in {self._account.region}")
 
     def check(self, fleet: Fleet, nodes: Sequence[Node]) -> Iterator[Finding]:
         account, settings = self._account, self._settings
@@ -47,7 +47,7 @@ class AwsChecks:
             yield from check_other_scalers(account, set(managed))
         except NodetideError as error:
             fix = "run this as someone who may read scaling policies and scheduled actions"
-            yield warning("groups", f"other scalers were not looked for: {error}", fix)
+            yield warning("groups", f"other scalers were not checked: {error}", fix)
         if settings.cluster_name and not any(map(is_of_auto_mode, nodes)):
             yield from check_auto_mode(account, settings.cluster_name)
         groups, images = [*managed.values()], set[str]()

@@ -40,14 +40,14 @@ def check_settings(group: Group, asg: Json, *, drains_first: bool) -> Iterator[F
     for subject, tag in sorted(group.near_misses.items()):
         yield warning(
             "tags",
-            f"{name}: the tag {tag} is close, but declares nothing",
+            f"{name}: the tag {tag} looks like a node template tag, but has no effect",
             f"rename it to {_TEMPLATE}/label/{subject}, or {_TEMPLATE}/resources/{subject}",
         )
     if group.rebalances_zones:
         suspend = f"aws autoscaling suspend-processes {target} --scaling-processes AZRebalance"
         yield warning(
             "groups",
-            f"{name} rebalances its zones by ending nodes of its own choice",
+            f"{name} rebalances its zones by terminating nodes, busy or not",
             "use one group for each zone" + ("" if is_managed(asg) else f", or: {suspend}"),
         )
     if is_managed(asg) or drains_first:
@@ -57,7 +57,7 @@ def check_settings(group: Group, asg: Json, *, drains_first: bool) -> Iterator[F
         ("CapacityRebalance", "Capacity Rebalancing"),
     ):
         if asg.get(key):
-            text = f"{name} has {what}, which ends nodes without a drain"
+            text = f"{name} has {what}, which terminates nodes without a drain"
             yield warning("groups", text, "add the flag --terminate-hook")
 
 
@@ -76,7 +76,7 @@ def _rival(item: Json, kind: str, key: str, command: str) -> Finding:
     group = item["AutoScalingGroupName"]
     return warning(
         "groups",
-        f"group {group} is also sized by the {kind} {item[key]}, which may end busy nodes",
+        f"group {group} is also scaled by the {kind} {item[key]}, which may terminate busy nodes",
         f"aws autoscaling {command} {shlex.quote(item[key])} "
         f"--auto-scaling-group-name {shlex.quote(group)}",
     )

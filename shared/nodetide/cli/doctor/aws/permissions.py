@@ -67,7 +67,7 @@ def check_permissions(
         if cluster and not judged and _cluster_tag(cluster) not in tags_of(asg):
             text = f"group {asg['AutoScalingGroupName']} lacks the tag {_cluster_tag(cluster)}"
             fix = _how_to_allow(asg, cluster)
-            yield warning("permissions", f"{text}, by which the function may resize it", fix)
+            yield warning("permissions", f"{text}, which allows the function to resize it", fix)
 
 
 def _simulate(
