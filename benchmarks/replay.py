@@ -12,8 +12,8 @@ from urllib.parse import parse_qsl, urlsplit
 import msgspec
 
 from benchmarks.objects import Item
+from nodetide.cluster.cache.lists import PAGE_SIZE
 from nodetide.cluster.kinds import ALL_KINDS
-from nodetide.cluster.lists import PAGE_SIZE
 
 
 class Replay(ThreadingHTTPServer):

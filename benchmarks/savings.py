@@ -14,7 +14,7 @@ from nodetide.cli.savings.report import Report, report_on
 from nodetide.cli.savings.settling import settle
 from nodetide.model.state import State
 from nodetide.runtime.results import PassInput
-from nodetide.runtime.snapshot import reading_from
+from nodetide.runtime.snapshots.snapshot import read_snapshot
 from nodetide.settings import parse_settings
 
 _CHEAPER = "--replace-with-cheaper"
@@ -29,8 +29,8 @@ def run(seed: int) -> Iterator[Measurement]:
         reading = wasteful(seed, 1000, 0.5, flags)
         yield _timed(f"wasteful {flags}".strip(), partial(replace, reading))
     data = snapshots.deployments(seed, 30_000 // snapshots.PODS_PER_NODE, budgets=True)
-    yield _timed("every node underused, from a snapshot", partial(reading_from, data))
-    reading = reading_from(data, [_CHEAPER])
+    yield _timed("every node underused, from a snapshot", partial(read_snapshot, data))
+    reading = read_snapshot(data, [_CHEAPER])
     prices = {"m5.xlarge/on-demand": 0.192}
     priced = replace(reading, world=replace(reading.world, price_list=prices))
     yield _timed(f"the same at known prices, {_CHEAPER}", partial(replace, priced))

@@ -7,7 +7,7 @@ import msgspec
 
 from benchmarks.objects import Item, Workload, new_uid, replica_set
 from nodetide.cluster.kinds import KINDS
-from nodetide.cluster.trimming import trimmed
+from nodetide.cluster.redaction import redacted
 from nodetide.model import keys
 from nodetide.model.groups import Fleet, Group, Instance, Machine, Size, Zone
 from nodetide.model.nodes import NodeShape
@@ -94,7 +94,7 @@ def _budget(workload: Workload, replicas: int) -> Item:
 def _snapshot(groups: Iterable[Group], items: Iterable[Item]) -> bytes:
     cluster: dict[str, list[object]] = {name: [] for name in KINDS}
     for kind, _, data in items:
-        cluster[kind].append(trimmed(msgspec.json.decode(data, type=KINDS[kind].form)))
+        cluster[kind].append(redacted(msgspec.json.decode(data, type=KINDS[kind].form)))
     return msgspec.json.encode(
         {
             "kind": "nodetide-snapshot",

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import urlencode
 
-from nodetide.cluster.connection import Connection
+from nodetide.cluster.client.connection import Connection
 
 Json = dict[str, Any]
 

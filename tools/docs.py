@@ -12,7 +12,7 @@ from pathlib import Path
 from nodetide.cli.command_table import COMMANDS
 from nodetide.cluster.permissions import features
 from nodetide.model.reasons import ReasonCode, Subject
-from nodetide.runtime.reporting.metric_table import CA, TABLE
+from nodetide.runtime.reporting.metrics.metric_table import CA, TABLE
 from nodetide.settings import Settings, inputs
 from nodetide.settings.schema import HONOURED
 from nodetide.settings.scopes import TUNABLE

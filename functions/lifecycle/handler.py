@@ -4,7 +4,7 @@ from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from nodetide.runtime import aws_lambda
+from nodetide.runtime.entrypoints import aws_lambda
 
 
 def handle(event: dict[str, Any], context: LambdaContext) -> object:

@@ -9,7 +9,7 @@ from datetime import datetime
 from fdk.context import InvokeContext
 from fdk.response import Response
 
-from nodetide.runtime import oci_function
+from nodetide.runtime.entrypoints import oci_function
 
 # fdk sets it to DEBUG, at which the libraries log every request.
 logging.getLogger().setLevel(logging.WARNING)

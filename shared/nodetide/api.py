@@ -18,26 +18,30 @@ Flags = str | Sequence[str]
 
 def plan(flags: Flags = ()) -> dict[str, Any]:
     """What a pass would do now, as `nodetide plan -o json` prints it. Writes nothing."""
-    from nodetide.runtime import output, wiring
+    from nodetide.runtime import wiring
+    from nodetide.runtime.reporting import json_output
 
     outcome = wiring.connect(_as_deployed(flags)).preview()
-    return dict(json.loads(output.plan_json(outcome.plan, outcome.standby)))
+    return dict(json.loads(json_output.plan_json(outcome.plan, outcome.standby)))
 
 
 def take_snapshot(flags: Flags = ()) -> bytes:
     """All that a pass would read now, as `nodetide snapshot` saves it."""
-    from nodetide.runtime import snapshot
+    from nodetide.runtime.snapshots import snapshot
 
     return snapshot.take(_as_deployed(flags))
 
 
 def plan_snapshot(data: bytes, flags: Flags = ()) -> dict[str, Any]:
     """The plan for a snapshot, with `flags` after those that it was taken with. Works offline."""
-    from nodetide.runtime import output, snapshot
+    from nodetide.runtime.reporting import json_output
+    from nodetide.runtime.snapshots import snapshot
 
     if not isinstance(data, bytes):
         raise BadInput(f"the snapshot must be a file's bytes, not {type(data).__name__}")
-    return dict(json.loads(output.plan_json(snapshot.reading_from(data, _words(flags)).plan())))
+    return dict(
+        json.loads(json_output.plan_json(snapshot.read_snapshot(data, _words(flags)).plan()))
+    )
 
 
 def run_once(flags: Flags = ()) -> dict[str, Any]:
@@ -55,7 +59,8 @@ def run_once(flags: Flags = ()) -> dict[str, Any]:
 def _as_deployed(flags: Flags) -> "Settings":
     import logging
 
-    from nodetide.runtime import published_flags, wiring
+    from nodetide.runtime import wiring
+    from nodetide.runtime.flags import published_flags
 
     resolved = published_flags.resolve(wiring.own_arguments(_words(flags)))
     # Only a warning reaches standard error in a program that has not set up logging.

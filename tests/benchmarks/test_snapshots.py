@@ -7,7 +7,7 @@ import pytest
 
 import nodetide
 from benchmarks import snapshots
-from nodetide.cluster.store import view_of
+from nodetide.cluster.cache.store import view_of
 
 
 @pytest.mark.parametrize(("budgets", "apart"), [(False, False), (True, False), (False, True)])

@@ -12,7 +12,7 @@ from nodetide.model.groups import Fleet
 from nodetide.model.selectors import Selector
 from nodetide.model.world import ClusterView, World
 from nodetide.runtime import wiring
-from nodetide.runtime.reporting.metric_table import METRICS
+from nodetide.runtime.reporting.metrics.metric_table import METRICS
 from nodetide.sandbox.embedded import EmbeddedWorld
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
 from nodetide.settings import parse_settings

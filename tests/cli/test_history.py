@@ -7,9 +7,9 @@ from math import inf
 import pytest
 
 from nodetide.model.errors import Refused, TryLater
-from nodetide.runtime import history as stored
 from nodetide.runtime import wiring
-from nodetide.runtime.history import Entry, History
+from nodetide.runtime.reporting import history as stored
+from nodetide.runtime.reporting.history import Entry, History
 from nodetide.sandbox.faults import Crash
 from tests.runtime.records import GROW
 from tests.safety.clouds import CLOUDS

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from nodetide.cluster.kinds import KINDS
-from nodetide.runtime.snapshot import Snapshot
+from nodetide.runtime.snapshots.snapshot import Snapshot
 from nodetide.sandbox.kubelets import STOP_AFTER
 
 

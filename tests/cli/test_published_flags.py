@@ -6,7 +6,7 @@ import nodetide as api
 from nodetide.clouds.aws.api.clients import new_session
 from nodetide.model.errors import TryLater
 from nodetide.runtime import wiring
-from nodetide.runtime.published_flags import resolve
+from nodetide.runtime.flags.published_flags import resolve
 from tests.runtime.records import set_config_map
 from tests.support.wiring import wire
 
@@ -107,7 +107,7 @@ def test_a_published_cluster_name_does_not_choose_the_cluster(deployed, monkeypa
     publish(deployed, ["--cluster-name=another"])
     monkeypatch.delenv("KUBECONFIG")
     monkeypatch.setattr(wiring, "_open", lambda *_: pytest.fail("the cloud was asked"))
-    monkeypatch.setattr("nodetide.cluster.kubeconfig._DEFAULT_PATH", "/absent")
+    monkeypatch.setattr("nodetide.cluster.client.kubeconfig._DEFAULT_PATH", "/absent")
     settings = resolve(["--kubernetes=http://127.0.0.1:1"]).settings
 
     assert wiring.open_connection(settings, deployed.clock).server == "http://127.0.0.1:1"

@@ -7,7 +7,7 @@ import pytest
 import urllib3
 
 from nodetide.cli.commands import run
-from nodetide.cluster.failures import Untrusted
+from nodetide.cluster.client.failures import Untrusted
 from nodetide.model.errors import Refused, TryLater
 from nodetide.runtime import wiring
 from tools.sandbox.control_plane import free_ports

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from nodetide.model.errors import Refused
-from nodetide.runtime.aws_lambda import reconcile
+from nodetide.runtime.entrypoints.aws_lambda import reconcile
 from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from nodetide.sandbox.embedded import EmbeddedWorld

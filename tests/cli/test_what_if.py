@@ -12,7 +12,7 @@ from nodetide.model import keys
 from nodetide.model.pods import PodDisruptionBudget
 from nodetide.model.selectors import Requirement, Selector
 from nodetide.runtime import wiring
-from nodetide.runtime.snapshot import Snapshot
+from nodetide.runtime.snapshots.snapshot import Snapshot
 from nodetide.sandbox import manifests
 from nodetide.sandbox.embedded import EmbeddedWorld
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld

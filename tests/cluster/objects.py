@@ -5,8 +5,8 @@ import time
 
 import msgspec
 
+from nodetide.cluster.cache.store import view_of
 from nodetide.cluster.kinds import KINDS
-from nodetide.cluster.store import view_of
 
 UNSCHEDULABLE = {
     "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]

@@ -15,8 +15,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from nodetide.cluster.connection import from_kubeconfig, from_token
-from nodetide.cluster.failures import Untrusted
+from nodetide.cluster.client.connection import from_kubeconfig, from_token
+from nodetide.cluster.client.failures import Untrusted
 from nodetide.cluster.live import LiveCluster
 from nodetide.model.errors import BadInput, Refused, TryLater
 from tests.cluster.fake_server import FakeServer, answer
@@ -122,7 +122,7 @@ def test_a_token_is_asked_for_at_every_request(server, identity):
 
 def test_a_token_connection_does_not_import_the_kubernetes_package():
     script = (
-        "import sys, nodetide.cluster.live, nodetide.cluster.connection as c;"
+        "import sys, nodetide.cluster.live, nodetide.cluster.client.connection as c;"
         "c.from_token('https://127.0.0.1:9', '', str); print('kubernetes' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
@@ -130,7 +130,7 @@ def test_a_token_connection_does_not_import_the_kubernetes_package():
 
 def test_a_kubeconfig_needs_nothing_that_the_layer_leaves_out(kubeconfig):
     script = (
-        "import sys, nodetide.cluster.connection as c; c.from_kubeconfig(sys.argv[1], None);"
+        "import sys, nodetide.cluster.client.connection as c; c.from_kubeconfig(sys.argv[1], None);"
         "pruned = 'kubernetes.client.models.', 'kubernetes.client.api.', 'kubernetes.aio', 'aio';"
         "print([name for name in sys.modules if f'{name}.'.startswith(pruned)"
         " and name != 'kubernetes.client.models'])"

@@ -4,9 +4,9 @@ import msgspec
 import pytest
 import yaml
 
+from nodetide.cluster.cache.store import ObjectStore, view_of
 from nodetide.cluster.kinds import KINDS
-from nodetide.cluster.store import ObjectStore, view_of
-from nodetide.cluster.trimming import trimmed
+from nodetide.cluster.redaction import redacted
 from nodetide.cluster.wire import pods as wire
 from nodetide.model.errors import BadInput
 from nodetide.model.pods import HostPort, InlineVolume, Owner
@@ -235,7 +235,7 @@ def test_work_that_only_looks_like_a_daemon_is_not_one(owner, tolerations, affin
 
 
 def through_a_snapshot(source):
-    return trimmed(msgspec.convert(source, wire.Pod))
+    return redacted(msgspec.convert(source, wire.Pod))
 
 
 @pytest.mark.parametrize("stored", [dict, through_a_snapshot])

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from nodetide.cluster.api import READ_ATTEMPTS
-from nodetide.cluster.connection import from_token
+from nodetide.cluster.cache.store import view_of
+from nodetide.cluster.client.api import READ_ATTEMPTS
+from nodetide.cluster.client.connection import from_token
 from nodetide.cluster.kinds import DEVICE_KINDS
 from nodetide.cluster.live import LiveCluster
-from nodetide.cluster.store import view_of
 from tests.cluster import test_faults
 from tests.cluster.test_faults import answer
 from tests.scheduling.device_objects import (

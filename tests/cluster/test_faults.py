@@ -6,14 +6,15 @@ import time
 
 import pytest
 
-from nodetide.cluster import lists, live, memory, outages, reflector, watches
-from nodetide.cluster.api import READ_ATTEMPTS, Api
-from nodetide.cluster.connection import Connection, from_token
-from nodetide.cluster.credentials import Credentials, tls_context
+from nodetide.cluster import live, memory
+from nodetide.cluster.cache import lists, optional_kinds, reflector, watches
+from nodetide.cluster.cache.store import view_of
+from nodetide.cluster.client.api import READ_ATTEMPTS, Api
+from nodetide.cluster.client.connection import Connection, from_token
+from nodetide.cluster.client.credentials import Credentials, tls_context
 from nodetide.cluster.kinds import ESSENTIAL_KINDS, KINDS
 from nodetide.cluster.live import LiveCluster
 from nodetide.cluster.protocol import ConfigMap, Lease
-from nodetide.cluster.store import view_of
 from nodetide.model import keys
 from nodetide.model.errors import Refused, TryLater
 from nodetide.model.nodes import NodeChange
@@ -152,7 +153,7 @@ def test_a_kind_that_fails_is_named_keeps_its_objects_and_recovers(
     server.put("pods", pod("d"))
     server.fail("watch", "daemonsets", error_event(EXPIRED))
     server.fail("list", "daemonsets", *[fault] * 20)
-    monkeypatch.setattr(outages, "PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(optional_kinds, "PATIENCE_SECONDS", 1)
 
     seen = warm.observe()
     assert (names(seen.pods), names(seen.daemon_sets)) == ([*ALL, "d"], ["old"])
@@ -196,7 +197,7 @@ def test_hanging_lists_are_waited_for_side_by_side_and_then_get_a_moment(
         return max(waits)
 
     monkeypatch.setattr(Api, "_send", send_or_time_out)
-    monkeypatch.setattr("nodetide.cluster.api.READ_ATTEMPTS", 1)
+    monkeypatch.setattr("nodetide.cluster.client.api.READ_ATTEMPTS", 1)
     assert 1 < longest_wait() <= 4
     assert longest_wait() <= 0.5
     clock.sleep(30)

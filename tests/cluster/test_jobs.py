@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from nodetide.cluster.connection import from_kubeconfig
+from nodetide.cluster.cache.store import view_of
+from nodetide.cluster.client.connection import from_kubeconfig
 from nodetide.cluster.live import LiveCluster
-from nodetide.cluster.store import view_of
 from nodetide.model.plan import Eviction
 from nodetide.runtime.wiring import SystemClock
 from nodetide.sandbox import manifests

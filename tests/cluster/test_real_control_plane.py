@@ -11,12 +11,12 @@ import pytest
 import urllib3
 from msgspec.structs import asdict, replace
 
-from nodetide.cluster import lists
-from nodetide.cluster.connection import from_kubeconfig, from_token
+from nodetide.cluster.cache import lists
+from nodetide.cluster.cache.store import view_of
+from nodetide.cluster.client.connection import from_kubeconfig, from_token
 from nodetide.cluster.kinds import KINDS
 from nodetide.cluster.live import LiveCluster
 from nodetide.cluster.protocol import ConfigMap, Lease
-from nodetide.cluster.store import view_of
 from nodetide.model.errors import Conflict, Refused, TryLater
 from nodetide.model.nodes import NodeChange
 from nodetide.model.plan import Eviction

@@ -4,8 +4,8 @@ import msgspec
 import pytest
 
 from nodetide.cluster.kinds import POD_TEMPLATES, REQUESTS
-from nodetide.cluster.provisioning import status_patch
-from nodetide.cluster.trimming import trimmed
+from nodetide.cluster.operations.provisioning_requests import status_patch
+from nodetide.cluster.redaction import redacted
 from nodetide.model.errors import BadInput
 from nodetide.model.requests import Condition
 from tests.cluster.objects import view
@@ -63,7 +63,7 @@ def test_only_the_parameters_that_are_read_are_kept():
     ours = {"nodetide/same-group": "true"}
     source = request("a", parameters=ours | {"example.com/token": "hunter2"}, pod=1)
 
-    kept = trimmed(msgspec.convert(source, REQUESTS.form))
+    kept = redacted(msgspec.convert(source, REQUESTS.form))
 
     assert kept["spec"]["parameters"] == ours
     assert view(provisioningrequests=[source]).requests[0].parameters == ours
@@ -73,7 +73,7 @@ def test_a_snapshot_keeps_no_command_of_a_template():
     source = template("pod")
     source["template"]["spec"]["containers"][0] |= {"args": ["--token=hunter2"]}
 
-    assert "hunter2" not in json.dumps(trimmed(msgspec.convert(source, POD_TEMPLATES.form)))
+    assert "hunter2" not in json.dumps(redacted(msgspec.convert(source, POD_TEMPLATES.form)))
 
 
 def test_a_jobs_template_gets_back_the_label_that_kueue_takes_off():

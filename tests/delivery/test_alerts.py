@@ -5,7 +5,7 @@ import re
 import pytest
 import yaml
 
-from nodetide.runtime.reporting.metric_table import METRICS
+from nodetide.runtime.reporting.metrics.metric_table import METRICS
 from tests.delivery.stack import ALARMS, render
 from tests.support.data import ROOT
 

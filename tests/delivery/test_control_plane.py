@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from nodetide.cluster.connection import from_kubeconfig
+from nodetide.cluster.client.connection import from_kubeconfig
 from tests.delivery.waiting import eventually
 from tools import binaries
 from tools.admin import ApiError

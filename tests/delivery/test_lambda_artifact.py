@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from nodetide.runtime.reporting.metric_table import METRICS
+from nodetide.runtime.reporting.metrics.metric_table import METRICS
 from nodetide.sandbox.aws.simulated import CLUSTER
 from nodetide.sandbox.objects import name_of
 from nodetide.version import __version__
@@ -120,7 +120,7 @@ def test_every_module_in_the_layer_finds_its_imports_there(artifact):
     )
 
     assert (run.returncode, run.stderr) == (0, "")
-    assert "nodetide.cluster.kubeconfig" in run.stdout.split()
+    assert "nodetide.cluster.client.kubeconfig" in run.stdout.split()
 
 
 def test_the_artifact_buys_one_node_for_a_waiting_pod_and_feeds_the_alarms(

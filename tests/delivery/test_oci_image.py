@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 
 from nodetide.model.selectors import Taint
-from nodetide.runtime.reporting.metric_table import METRICS
+from nodetide.runtime.reporting.metrics.metric_table import METRICS
 from nodetide.sandbox.oci.replies import CLUSTER, COMPARTMENT
 from nodetide.version import __version__
 from tests.delivery.oci_tenancy import Tenancy
@@ -157,7 +157,7 @@ def test_every_module_in_the_image_finds_its_imports_there(image):
     )
 
     assert (run.returncode, run.stderr) == (0, "")
-    assert "nodetide.runtime.oci_function" in run.stdout.split()
+    assert "nodetide.runtime.entrypoints.oci_function" in run.stdout.split()
 
 
 def test_ticks_buy_one_node_for_a_waiting_pod_and_feed_the_alarms(function, module_control_plane):

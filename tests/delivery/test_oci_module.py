@@ -10,7 +10,7 @@ import pytest
 
 from nodetide.clouds.oci.api import operations
 from nodetide.clouds.oci.events import is_tick, parse_event
-from nodetide.runtime.reporting.metric_table import METRICS
+from nodetide.runtime.reporting.metrics.metric_table import METRICS
 from tests.delivery.stack import ALARMS, render
 from tests.support.data import ROOT
 from tools import binaries

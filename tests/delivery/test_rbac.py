@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from nodetide.clouds.protocol import ClusterAccess
-from nodetide.cluster import connection
+from nodetide.cluster.client import connection
 from nodetide.settings import parse_settings
 from tests.cluster.fake_server import FakeServer, answer
 from tools.deploy.rbac import apply

@@ -77,7 +77,7 @@ def test_all_native_code_is_for_arm64(packages):
         "rich",
         "nodetide/cli",
         "nodetide/clouds/oci",
-        "nodetide/runtime/oci_function.py",
+        "nodetide/runtime/entrypoints/oci_function.py",
         "nodetide/sandbox",
         "kubernetes/**/*_api.py",
         "kubernetes/**/v1_*.py",

@@ -4,7 +4,7 @@ import re
 import pytest
 import yaml
 
-from nodetide.runtime.reporting.metric_table import METRICS
+from nodetide.runtime.reporting.metrics.metric_table import METRICS
 from tests.delivery.stack import ALARMS, TEMPLATE, product_statements, render
 from tests.support.data import ROOT
 from tools.artifacts.build import PYTHON_VERSION

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from nodetide.cluster.connection import from_token
+from nodetide.cluster.client.connection import from_token
 from nodetide.model import keys
 from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.instances import NodeProfile

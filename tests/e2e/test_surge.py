@@ -3,9 +3,9 @@
 import pytest
 
 from nodetide.cli.doctor.cluster import check_access
-from nodetide.cluster.administration import Administration
-from nodetide.cluster.connection import from_token
+from nodetide.cluster.client.connection import from_token
 from nodetide.cluster.live import LiveCluster
+from nodetide.cluster.operations.administration import Administration
 from nodetide.model import keys
 from nodetide.model.groups import Fleet
 from nodetide.model.state import State

@@ -4,7 +4,7 @@ import math
 import pytest
 
 from nodetide.model import keys
-from nodetide.runtime.reporting.metric_table import METRICS
+from nodetide.runtime.reporting.metrics.metric_table import METRICS
 from nodetide.sandbox import manifests
 from tests.support.conditions import hang, marks_out_of_service, set_condition
 from tests.support.embedded import BIG, annotate, launches, local_volume, occupy, terminated_ids

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from nodetide.model.state import Backoff, GroupState, Order, State
-from nodetide.runtime.reporting.metric_table import METRICS
+from nodetide.runtime.reporting.metrics.metric_table import METRICS
 from nodetide.runtime.state_store import encode_state
 from tests.runtime.records import state
 from tests.support.embedded import (

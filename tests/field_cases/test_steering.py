@@ -344,7 +344,7 @@ def test_any_later_pass_but_a_dry_run_lifts_a_hold_that_was_left_behind(world, l
     cordoned = [node.name for node in world.nodes() if node.cordoned]
     left = (4, [ours, theirs]) if later == "dry run" else (0, [theirs])
     assert (len(held(world)), cordoned) == left
-    assert world.outcomes[-1].survey.longest_hold > 500
+    assert world.outcomes[-1].health.longest_hold > 500
     assert (world.outcomes[-1].mode.kind == "standby") == (later == "standby")
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from nodetide.model import keys
 from nodetide.model.errors import Refused
-from nodetide.runtime.history import decode_history
+from nodetide.runtime.reporting.history import decode_history
 from nodetide.sandbox import manifests
 from nodetide.sandbox.kubelets import READY_AFTER
 from tests.cli.test_uninstall import uninstall

@@ -3,9 +3,9 @@ import json
 import msgspec
 import pytest
 
+from nodetide.cluster.cache.store import view_of
 from nodetide.cluster.kinds import ALL_KINDS, KINDS
-from nodetide.cluster.store import view_of
-from nodetide.cluster.trimming import trimmed
+from nodetide.cluster.redaction import redacted
 from nodetide.planning.provisioning.buffers.sizing import MOST_PODS, BadBuffer, Sizing
 from nodetide.sandbox import manifests
 from nodetide.settings import parse_settings
@@ -137,6 +137,6 @@ def test_a_snapshot_keeps_no_command_of_a_workload(kind):
     source = manifests.workload("web", image="hunter2")
     source["spec"]["template"]["spec"]["containers"][0]["args"] = ["--password=hunter2"]
 
-    kept = json.dumps(trimmed(msgspec.convert(source, ALL_KINDS[kind].form)))
+    kept = json.dumps(redacted(msgspec.convert(source, ALL_KINDS[kind].form)))
 
     assert "100m" in kept and "hunter2" not in kept

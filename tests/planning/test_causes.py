@@ -10,7 +10,7 @@ from nodetide.model.selectors import NodeTerm, Requirement, Taint
 from nodetide.model.storage import Claim, Storage, Volume
 from nodetide.planning import decide
 from nodetide.planning.inventory.annotations import ForcedRecord
-from nodetide.runtime.plan_logger import describe
+from nodetide.runtime.reporting.plan_logger import describe
 from tests.planning.builders import GPU, START, Scene, budget, evicted, grown, machine, shape
 
 EBS_ZONE = "topology.ebs.csi.aws.com/zone"

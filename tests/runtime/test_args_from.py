@@ -1,7 +1,7 @@
 import pytest
 
 from nodetide.model.errors import BadInput, Refused, TryLater
-from nodetide.runtime.reporting.metric_table import METRICS
+from nodetide.runtime.reporting.metrics.metric_table import METRICS
 from nodetide.settings import parse_settings, split_arguments
 from nodetide.settings.parsing import with_further_flags
 from tests.runtime.records import SIBLING, invoke, keep_holding, set_config_map

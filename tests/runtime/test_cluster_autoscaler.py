@@ -5,10 +5,10 @@ import json
 import msgspec
 import pytest
 
-from nodetide.cluster.trimming import trimmed
+from nodetide.cluster.redaction import redacted
 from nodetide.cluster.wire.pods import Pod
 from nodetide.model.groups import Fleet, Group, Size
-from nodetide.runtime.cluster_autoscaler import running_cluster_autoscaler
+from nodetide.runtime.checks.cluster_autoscaler import running_cluster_autoscaler
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from nodetide.settings import parse_settings
 from tests.cluster.objects import container, pod, view
@@ -27,7 +27,7 @@ def tagged(cluster):
 def counts(command, args=(), groups=(GROUP,), flags=f"{FIND}=asg:tag=team=a"):
     """The answer, which must be the same from a snapshot."""
     source = pod(containers=[container(image="cluster-autoscaler:v1", command=command, args=args)])
-    saved = trimmed(msgspec.convert(source, Pod))
+    saved = redacted(msgspec.convert(source, Pod))
     live, restored = (
         running_cluster_autoscaler(view(pods=[each]), Fleet(groups), parse_settings(flags))
         for each in (source, saved)

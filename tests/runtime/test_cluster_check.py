@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import pytest
 
 from nodetide.cluster.protocol import ConfigMap, Endpoint
-from nodetide.runtime.cluster_check import WrongCluster
+from nodetide.runtime.checks.cluster_check import WrongCluster
 from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.aws.moto_account import throttling
 from nodetide.sandbox.embedded import EmbeddedWorld

@@ -5,10 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from nodetide.cluster.failures import Untrusted
+from nodetide.cluster.client.failures import Untrusted
 from nodetide.model.errors import BadInput, Refused
-from nodetide.runtime import hosting, wiring
-from nodetide.runtime.aws_lambda import lifecycle, reconcile
+from nodetide.runtime import wiring
+from nodetide.runtime.entrypoints import common
+from nodetide.runtime.entrypoints.aws_lambda import lifecycle, reconcile
 from nodetide.sandbox.aws.moto_account import throttling
 from tests.runtime.records import GROW, SIBLING, keep_holding
 from tests.support.embedded import BIG
@@ -126,7 +127,7 @@ def test_a_new_certificate_authority_is_read_by_the_next_invocation(world, monke
     monkeypatch.setattr(
         wiring, "connect", lambda _: made.append(1) or world.new_autoscaler(world.settings)
     )
-    monkeypatch.setattr(hosting, "_warm_autoscaler", cache(hosting._warm_autoscaler.__wrapped__))
+    monkeypatch.setattr(common, "_warm_autoscaler", cache(common._warm_autoscaler.__wrapped__))
     context = SimpleNamespace(aws_request_id="1", get_remaining_time_in_millis=lambda: 150_000)
     reconcile(SCHEDULE, context)
     world.faults.before("observe", Untrusted("not trusted"))

@@ -1,14 +1,15 @@
 import pytest
 
 from nodetide.cluster import memory
-from nodetide.runtime import limits, results
+from nodetide.runtime import results
+from nodetide.runtime.checks import cluster_size
 from tests.runtime.records import invoke
 from tests.support.embedded import BIG, resizes
 
 
 @pytest.mark.parametrize(("limit", "kind"), [("MOST_NODES", "nodes"), ("MOST_PODS", "pods")])
 def test_past_a_limit_there_is_a_warning_and_scaling_goes_on(world, monkeypatch, limit, kind):
-    monkeypatch.setattr(limits, limit, 1)
+    monkeypatch.setattr(cluster_size, limit, 1)
     world.aws.add_group("full", (2, 2, 2))
     world.deploy("app", 3, cpu=BIG)
     world.invoke()

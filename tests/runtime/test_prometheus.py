@@ -16,10 +16,10 @@ import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from nodetide.model.errors import BadInput, Refused, TryLater
-from nodetide.runtime.aws_lambda import reconcile
-from nodetide.runtime.reporting import prometheus_push
-from nodetide.runtime.reporting.metric_table import CA
-from nodetide.runtime.reporting.prometheus_server import Exporter, serving
+from nodetide.runtime.entrypoints.aws_lambda import reconcile
+from nodetide.runtime.reporting.metrics import prometheus_push
+from nodetide.runtime.reporting.metrics.metric_table import CA
+from nodetide.runtime.reporting.metrics.prometheus_server import Exporter, serving
 from nodetide.sandbox import clock
 from nodetide.settings import parse_settings
 from tests.runtime.records import DESCRIBE, GROW, STATE, invoke, set_config_map, start_rival
@@ -239,7 +239,7 @@ def test_the_health_check_fails_when_ticks_hang_or_keep_failing(world):
         world.clock.sleep(seconds)
         statuses.append(exporter.answer("/health-check")[0])
         if seconds == 1:
-            exporter.end_tick(failed=True)
+            exporter.end_invocation(failed=True)
             statuses.append(exporter.answer("/health-check")[0])
     world.new_autoscaler(world.settings).invoke(on_pass=exporter.add)
 

@@ -8,7 +8,7 @@ import pytest
 import nodetide
 from nodetide.model import plan as plans
 from nodetide.model.nodes import NodeChange
-from nodetide.runtime.snapshot import Snapshot
+from nodetide.runtime.snapshots.snapshot import Snapshot
 from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from tests.runtime.records import FIXTURES, STRANGER, holds, set_lease

@@ -11,9 +11,9 @@ from nodetide.cluster.protocol import StatusMap
 from nodetide.model.errors import Busy, Refused, TryLater
 from nodetide.model.mode import Mode
 from nodetide.runtime.reporting import event_rate
-from nodetide.runtime.reporting.metric_table import METRICS
-from nodetide.runtime.reporting.metrics import MetricsCollector
-from nodetide.runtime.reporting.status import LAST_UPDATED, is_ours
+from nodetide.runtime.reporting.ca_status import LAST_UPDATED, is_ours
+from nodetide.runtime.reporting.metrics.collector import MetricsCollector
+from nodetide.runtime.reporting.metrics.metric_table import METRICS
 from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
 from nodetide.sandbox.faults import Crash
@@ -52,7 +52,7 @@ def kinds(world):
 
 def metrics(world):
     meter = MetricsCollector(world.settings)
-    return meter.of_tick(world.new_autoscaler(world.settings).invoke(on_pass=meter.add))
+    return meter.of_schedule(world.new_autoscaler(world.settings).invoke(on_pass=meter.add))
 
 
 def test_the_status_has_cluster_autoscalers_shape(world):
@@ -365,12 +365,12 @@ def test_what_a_paused_pass_did_is_counted(world):
 def test_degraded_is_published_only_while_it_holds(world):
     meter = MetricsCollector(world.settings)
     summary = world.new_autoscaler(world.settings).invoke(on_pass=meter.add)
-    ((_, healthy),) = meter.of_tick(summary)
+    ((_, healthy),) = meter.of_schedule(summary)
 
     meter.add(replace(meter.last, mode=Mode(degraded="the state cannot be written")))
 
     assert "Degraded" not in healthy
-    assert meter.of_tick(summary)[0][1] == healthy | {"Degraded": 1}
+    assert meter.of_schedule(summary)[0][1] == healthy | {"Degraded": 1}
 
 
 def test_an_events_invocation_publishes_only_what_it_did(world):

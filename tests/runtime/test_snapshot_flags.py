@@ -4,8 +4,8 @@ import pytest
 from nodetide.cluster.kinds import ADMISSION_KINDS, KINDS, SURGE_KINDS
 from nodetide.model.errors import BadInput
 from nodetide.model.groups import Fleet
-from nodetide.runtime.snapshot import Snapshot, reading_from
-from nodetide.runtime.snapshot_flags import omitted_flags
+from nodetide.runtime.snapshots.snapshot import Snapshot, read_snapshot
+from nodetide.runtime.snapshots.snapshot_flags import omitted_flags
 from nodetide.settings import parse_settings
 
 TAKEN_WITH = ["--cluster-name=prod", "--nodes=0:5:a", "--nodes=1:2:b", "--scan-interval=10s"]
@@ -14,7 +14,7 @@ TAKEN_WITH = ["--cluster-name=prod", "--nodes=0:5:a", "--nodes=1:2:b", "--scan-i
 def settings(*given, own=TAKEN_WITH, more=(), **fields):
     objects = {name: [] for name in (*KINDS, *(kind.name for kind in more))}
     taken = Snapshot(at=1e9, arguments=own, fleet=Fleet(), cluster=objects, **fields)
-    return reading_from(msgspec.json.encode(taken), given).settings
+    return read_snapshot(msgspec.json.encode(taken), given).settings
 
 
 @pytest.mark.parametrize(

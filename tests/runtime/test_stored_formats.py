@@ -7,8 +7,8 @@ from msgspec import Struct, inspect
 
 import nodetide
 from nodetide.cluster.kinds import ALL_KINDS
-from nodetide.runtime.snapshot import Snapshot, reading_from
-from nodetide.runtime.snapshot_flags import split_flags
+from nodetide.runtime.snapshots.snapshot import Snapshot, read_snapshot
+from nodetide.runtime.snapshots.snapshot_flags import split_flags
 from tests.runtime.records import FIXTURES, holds
 
 STATE = json.loads((FIXTURES / "state-v1.json").read_text())["state"]
@@ -51,7 +51,7 @@ def test_the_fixtures_give_every_field_of_a_snapshot_and_its_state():
 
 def test_a_snapshot_with_every_field_opens_whole():
     opened = msgspec.json.decode(SNAPSHOT, type=Snapshot)
-    view = reading_from(SNAPSHOT).world.cluster
+    view = read_snapshot(SNAPSHOT).world.cluster
 
     assert holds(json.loads(msgspec.json.encode(opened)), json.loads(SNAPSHOT))
     assert (list(view.pod_templates), list(view.services)) == (
@@ -69,17 +69,17 @@ def test_a_snapshot_with_every_field_opens_whole():
 def test_a_snapshot_keeps_its_prepaid_instances_unless_another_list_is_given(tmp_path):
     (path := tmp_path / "prices.csv").write_text("instance_type,usd_per_hour\nm5.large,1")
 
-    assert reading_from(SNAPSHOT).world.prepaid == {"m5.xlarge/spot": 1}
-    assert reading_from(SNAPSHOT, [f"--prices={path}"]).world.prepaid == {}
-    assert reading_from(SNAPSHOT).world.awaits_price_list
-    assert not reading_from(SNAPSHOT, [f"--prices={path}"]).world.awaits_price_list
+    assert read_snapshot(SNAPSHOT).world.prepaid == {"m5.xlarge/spot": 1}
+    assert read_snapshot(SNAPSHOT, [f"--prices={path}"]).world.prepaid == {}
+    assert read_snapshot(SNAPSHOT).world.awaits_price_list
+    assert not read_snapshot(SNAPSHOT, [f"--prices={path}"]).world.awaits_price_list
 
 
 def test_later_flags_are_stored_apart_and_those_of_a_newer_release_are_skipped():
     first, later = split_flags(["--replace-drifted=true", "--expander=random", "--newer=1"])
     stored = json.loads(SNAPSHOT) | {"arguments": first, "later_arguments": later}
 
-    reading = reading_from(json.dumps(stored).encode())
+    reading = read_snapshot(json.dumps(stored).encode())
 
     assert first == ["--expander=random"]
     assert (reading.settings.replace_drifted, reading.settings.expander) == (True, ("random",))

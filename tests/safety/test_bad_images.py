@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodetide.runtime.reporting.metric_table import METRICS
+from nodetide.runtime.reporting.metrics.metric_table import METRICS
 from nodetide.sandbox import manifests
 from tests.safety.clouds import CLOUDS
 from tests.safety.invariants import InvariantChecker

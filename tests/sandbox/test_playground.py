@@ -12,7 +12,7 @@ import pytest
 
 from nodetide.clouds.oci.events import parse_event as parse_oci_event
 from nodetide.model.errors import BadInput
-from nodetide.runtime import sqs
+from nodetide.runtime.entrypoints import sqs
 from nodetide.sandbox.clock import SimulatedClock
 from tools.paths import EXAMPLES
 from tools.sandbox import live

@@ -1,6 +1,6 @@
 """From API objects, or a few keywords, to a Simulation."""
 
-from nodetide.cluster.store import view_of
+from nodetide.cluster.cache.store import view_of
 from nodetide.model.keys import HOSTNAME, ZONE
 from nodetide.model.nodes import Node, NodeShape
 from nodetide.model.pods import Pod, PodShape

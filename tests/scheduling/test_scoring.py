@@ -6,7 +6,7 @@ import pytest
 from nodetide.cluster.kinds import ALL_KINDS
 from nodetide.model.errors import BadInput
 from nodetide.model.scoring import Scoring
-from nodetide.runtime import snapshot
+from nodetide.runtime.snapshots import snapshot
 from nodetide.sandbox.aws.moto_account import AwsError
 from nodetide.sandbox.embedded import EmbeddedWorld
 from nodetide.settings import parse_settings
@@ -62,7 +62,7 @@ def test_eks_is_asked_once_and_its_answer_outlasts_a_failure_and_a_snapshot():
     taken = snapshot.Snapshot(
         at=1e9, arguments=[], fleet=fleet, cluster={kind: [] for kind in ALL_KINDS}
     )
-    assert snapshot.reading_from(msgspec.json.encode(taken)).world.fleet.scoring == WEIGHTED
+    assert snapshot.read_snapshot(msgspec.json.encode(taken)).world.fleet.scoring == WEIGHTED
 
 
 @pytest.mark.parametrize(("strategy", "hosts"), [("LeastAllocated", 3), ("MostAllocated", 1)])

@@ -6,7 +6,7 @@ from nodetide.clouds.aws.api.clients import Clients
 from nodetide.clouds.aws.cloud import AwsCloud
 from nodetide.clouds.oci.cloud import OciCloud
 from nodetide.cluster.kinds import DEVICE_KINDS, KINDS
-from nodetide.cluster.trimming import trimmed
+from nodetide.cluster.redaction import redacted
 from nodetide.runtime import wiring
 from nodetide.sandbox.aws.in_process import InProcessSession
 from nodetide.sandbox.oci.in_process import InProcessClients
@@ -15,7 +15,7 @@ from nodetide.sandbox.oci.in_process import InProcessClients
 def wire(world, monkeypatch):
     def dump():
         return {
-            name: [trimmed(msgspec.convert(each, kind.form)) for each in world.api.list(name)]
+            name: [redacted(msgspec.convert(each, kind.form)) for each in world.api.list(name)]
             for name, kind in (KINDS | {kind.name: kind for kind in DEVICE_KINDS}).items()
         }
 

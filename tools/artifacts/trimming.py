@@ -26,8 +26,12 @@ _NEVER_IMPORTED = (
     # It lists the files as they were before this pruning, and differs from build to build.
     "*.dist-info/RECORD",
 )
-_NOT_ON_LAMBDA = ("bin", "nodetide/clouds/oci", "nodetide/runtime/oci_function.py")
-_NOT_ON_OCI = ("nodetide/clouds/aws", "nodetide/runtime/aws_lambda.py", "nodetide/runtime/sqs.py")
+_NOT_ON_LAMBDA = ("bin", "nodetide/clouds/oci", "nodetide/runtime/entrypoints/oci_function.py")
+_NOT_ON_OCI = (
+    "nodetide/clouds/aws",
+    "nodetide/runtime/entrypoints/aws_lambda.py",
+    "nodetide/runtime/entrypoints/sqs.py",
+)
 
 _AWS_SERVICES = {"arc-zonal-shift", "autoscaling", "ec2", "eks", "pricing"}
 _OCI_SERVICES = {"container_engine", "core", "monitoring", "work_requests"}

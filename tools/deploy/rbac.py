@@ -9,7 +9,7 @@ import urllib3
 import yaml
 
 from nodetide.clouds.protocol import ClusterAccess
-from nodetide.cluster.connection import from_token
+from nodetide.cluster.client.connection import from_token
 from nodetide.model.errors import Refused
 from tools.admin import AdminClient, ApiError
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from nodetide.cluster.failures import Call
+from nodetide.cluster.client.failures import Call
 from nodetide.cluster.permissions import GROUP, POD_ROLE, granted_features, patches_pods
 from nodetide.settings import Settings
 from tools.rbac import pod_policy

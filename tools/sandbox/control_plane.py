@@ -18,7 +18,7 @@ import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from nodetide.cluster.connection import from_token
+from nodetide.cluster.client.connection import from_token
 from nodetide.cluster.permissions import GROUP
 from tools.admin import AdminClient, ApiError, Json
 from tools.binaries import kubernetes_binaries

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from nodetide.cli.common.messages import describe, one_line
-from nodetide.cluster.administration import Administration
-from nodetide.cluster.api import Api
-from nodetide.cluster.connection import Connection
+from nodetide.cluster.client.api import Api
+from nodetide.cluster.client.connection import Connection
+from nodetide.cluster.operations.administration import Administration
 from nodetide.model.errors import BadInput, NodetideError, Refused
 from nodetide.runtime import wiring
 from nodetide.runtime.autoscaler import Autoscaler

@@ -4,7 +4,7 @@ import argparse
 import os
 
 from nodetide.model.errors import BadInput
-from nodetide.runtime.published_flags import Resolved, resolve
+from nodetide.runtime.flags.published_flags import Resolved, resolve
 from nodetide.settings import split_arguments
 from nodetide.settings.parsing import read_flags
 

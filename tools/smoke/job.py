@@ -6,8 +6,8 @@ from datetime import datetime
 
 import msgspec
 
-from nodetide.cluster.api import Api, translating
-from nodetide.cluster.failures import Call, Rejected, one_line
+from nodetide.cluster.client.api import Api, translating
+from nodetide.cluster.client.failures import Call, Rejected, one_line
 from nodetide.cluster.wire.common import Json, Wire
 from nodetide.model.errors import Refused, TryLater
 from nodetide.model.pods import Pod, PodShape

@@ -11,8 +11,8 @@ from nodetide.cli.common.messages import one_line
 from nodetide.cli.common.wording import dollars
 from nodetide.cli.explain.nodes import explain_node
 from nodetide.cli.explain.pods import explain_pod
-from nodetide.cluster.api import Api, translating
-from nodetide.cluster.failures import Call
+from nodetide.cluster.client.api import Api, translating
+from nodetide.cluster.client.failures import Call
 from nodetide.model.durations import format_duration
 from nodetide.model.errors import NodetideError
 from nodetide.model.groups import Fleet

@@ -11,13 +11,16 @@ from functools import partial
 
 import msgspec
 
-from nodetide.cluster import evictions, records, reports
-from nodetide.cluster.api import Api, translating
-from nodetide.cluster.buffers import buffer_patch
-from nodetide.cluster.connection import Connection
-from nodetide.cluster.custom import CustomResource
-from nodetide.cluster.devices import LiveDevices, why_refused
-from nodetide.cluster.failures import Call, Rejected
+from nodetide.cluster.cache.custom_resources import CustomResource
+from nodetide.cluster.cache.devices import LiveDevices, why_refused
+from nodetide.cluster.cache.lists import list_all, list_cached
+from nodetide.cluster.cache.malformed import Reader
+from nodetide.cluster.cache.optional_kinds import PATIENCE_SECONDS, Outages
+from nodetide.cluster.cache.reflector import Reflector
+from nodetide.cluster.cache.store import ObjectStore
+from nodetide.cluster.client.api import Api, translating
+from nodetide.cluster.client.connection import Connection
+from nodetide.cluster.client.failures import Call, Rejected
 from nodetide.cluster.kinds import (
     ADMISSION_KINDS,
     BUFFER_VERSIONS,
@@ -32,10 +35,10 @@ from nodetide.cluster.kinds import (
     SURGE_KINDS,
     Kind,
 )
-from nodetide.cluster.lists import list_all, list_cached
-from nodetide.cluster.malformed import Reader
-from nodetide.cluster.outages import PATIENCE_SECONDS, Outages
-from nodetide.cluster.patches import node_patch, pod_patch, toleration_patch
+from nodetide.cluster.operations import events, evictions, objects
+from nodetide.cluster.operations.buffers import buffer_patch
+from nodetide.cluster.operations.patches import node_patch, pod_patch, toleration_patch
+from nodetide.cluster.operations.provisioning_requests import LiveRequests
 from nodetide.cluster.protocol import (
     ADMISSION_SECONDS,
     REPORT_SECONDS,
@@ -45,10 +48,7 @@ from nodetide.cluster.protocol import (
     Lease,
     StatusMap,
 )
-from nodetide.cluster.provisioning import LiveRequests
-from nodetide.cluster.reflector import Reflector
-from nodetide.cluster.store import ObjectStore
-from nodetide.cluster.trimming import trimmed
+from nodetide.cluster.redaction import redacted
 from nodetide.cluster.wire.common import Json, Object
 from nodetide.model.buffers import Buffer, BufferStatus
 from nodetide.model.clock import Clock
@@ -72,7 +72,7 @@ def _patch_pod(
 ) -> int:
     """Returns the pod's new version."""
     get = Call("get", KINDS["pods"].api, "pods", of.namespace, of.name)
-    body, decode = patch(records.read_whole(api, get)), partial(msgspec.json.decode, type=Object)
+    body, decode = patch(objects.read_whole(api, get)), partial(msgspec.json.decode, type=Object)
     return int(api.write(get._replace(verb="patch"), body, decode).metadata.resource_version)
 
 
@@ -95,7 +95,7 @@ class LiveCluster:
         self._api = Api(connection, clock)
         self._outages = Outages()
         self._store = ObjectStore()
-        self._leases = records.Leases(self._api)
+        self._leases = objects.Leases(self._api)
         self._kinds = KINDS | {kind.name: kind for kind in ADMISSION_KINDS if with_webhooks}
         self._kinds |= {kind.name: kind for kind in SURGE_KINDS if with_surges}
         self._kinds |= {kind.name: kind for kind in KINDS_FOR_BUFFERS if with_buffers}
@@ -197,7 +197,7 @@ class LiveCluster:
     @translating()
     def change_node(self, node: Node, change: NodeChange) -> Node:
         get = Call("get", KINDS["nodes"].api, "nodes", name=node.name)
-        patch = node_patch(records.read_unchanged(self._api, get, node.resource_version), change)
+        patch = node_patch(objects.read_unchanged(self._api, get, node.resource_version), change)
         return self._api.write(get._replace(verb="patch"), patch, self._changed_node)
 
     @translating()
@@ -244,39 +244,39 @@ class LiveCluster:
 
     @translating()
     def read_config_map(self, namespace: str, name: str) -> ConfigMap | None:
-        return records.read_config_map(self._api.hurried(PATIENCE_SECONDS), namespace, name)
+        return objects.read_config_map(self._api.hurried(PATIENCE_SECONDS), namespace, name)
 
     @translating()
     def write_config_map(self, config_map: ConfigMap) -> ConfigMap:
-        return records.write_config_map(self._api.hurried(ADMISSION_SECONDS), config_map)
+        return objects.write_config_map(self._api.hurried(ADMISSION_SECONDS), config_map)
 
     @translating()
     def delete_config_map(self, config_map: ConfigMap) -> None:
-        records.delete_config_map(self._api, config_map)
+        objects.delete_config_map(self._api, config_map)
 
     @translating()
     def namespaces_with(self, config_map: str) -> Sequence[str]:
-        return reports.namespaces_with(self._api, config_map)
+        return events.namespaces_with(self._api, config_map)
 
     @translating()
     def read_report(self, namespace: str, name: str) -> ConfigMap | None:
-        return records.read_config_map(self._api.hurried(REPORT_SECONDS), namespace, name)
+        return objects.read_config_map(self._api.hurried(REPORT_SECONDS), namespace, name)
 
     @translating()
     def write_report(self, report: ConfigMap) -> None:
-        reports.write_report(self._api.hurried(REPORT_SECONDS), report)
+        events.write_report(self._api.hurried(REPORT_SECONDS), report)
 
     @translating()
     def read_status(self, namespace: str, name: str) -> StatusMap | None:
-        return reports.read_status(self._api.hurried(REPORT_SECONDS), namespace, name)
+        return events.read_status(self._api.hurried(REPORT_SECONDS), namespace, name)
 
     @translating()
     def write_status(self, status: StatusMap) -> StatusMap:
-        return reports.write_status(self._api.hurried(REPORT_SECONDS), status)
+        return events.write_status(self._api.hurried(REPORT_SECONDS), status)
 
     @translating()
     def create_event(self, event: Event) -> None:
-        reports.create_event(self._api.hurried(REPORT_SECONDS), event)
+        events.create_event(self._api.hurried(REPORT_SECONDS), event)
 
     @translating()
     def read_lease(self, namespace: str, name: str) -> Lease | None:
@@ -326,7 +326,7 @@ class LiveCluster:
 
     def _checked_and_trimmed(self, kind: str, source: Object) -> Json:
         self._store.entry(kind, source)
-        return trimmed(source)
+        return redacted(source)
 
     def _watch_pods(self, until: float) -> None:
         """Returns at `until`, at an unreported pod, or when the watch of pods ends."""

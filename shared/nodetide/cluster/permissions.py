@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from nodetide.cluster.failures import Call
+from nodetide.cluster.client.failures import Call
 from nodetide.cluster.kinds import (
     ADMISSION_KINDS,
     BUFFERS,

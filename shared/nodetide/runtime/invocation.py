@@ -23,17 +23,17 @@ from nodetide.planning import (
     steering_put_off,
 )
 from nodetide.runtime.actions.applier import Applier
-from nodetide.runtime.history import History
-from nodetide.runtime.history_entries import entries_of_pass
-from nodetide.runtime.installation import Publisher
 from nodetide.runtime.lease import LeaseLock, LeaseLost
 from nodetide.runtime.lifecycle import Responder
 from nodetide.runtime.observer import PRICE_WAIT, Observer, unlisted
 from nodetide.runtime.pass_timer import PassTimer
-from nodetide.runtime.plan_logger import PlanLogger
-from nodetide.runtime.reporting.health import take_survey
-from nodetide.runtime.reporting.prometheus_push import Pusher
+from nodetide.runtime.reporting.health import health_report
+from nodetide.runtime.reporting.history import History
+from nodetide.runtime.reporting.history_entries import entries_of_pass
+from nodetide.runtime.reporting.metrics.prometheus_push import Pusher
+from nodetide.runtime.reporting.plan_logger import PlanLogger
 from nodetide.runtime.reporting.reporter import Reporter
+from nodetide.runtime.reporting.status.installation import Publisher
 from nodetide.runtime.results import ActionResult, PassInput, PassResult, Summary
 from nodetide.runtime.state_store import StateStore, without_timers
 from nodetide.settings import Settings
@@ -193,9 +193,9 @@ class Invocation:
         elif mode.kind == "standby":
             results = self._stand_by(reading, store)
         after = store.state if mode.takes_lease else plan.state
-        survey = take_survey(decision, reading.state, after)
-        survey = replace(survey, args_fault=self._observer.args.in_force.fault)
-        outcome = PassResult(plan, mode, tuple(results), survey, reading.settings, world.fleet)
+        health = health_report(decision, reading.state, after)
+        health = replace(health, args_fault=self._observer.args.in_force.fault)
+        outcome = PassResult(plan, mode, tuple(results), health, reading.settings, world.fleet)
         self._pusher.add(outcome, store, may_write=self._clock.now() <= self._act_until)
         if self._last and self._lock.is_held and self._clock.now() <= self._act_until:
             self._reporter.report(world, outcome, store)

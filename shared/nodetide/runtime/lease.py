@@ -27,10 +27,10 @@ class LeaseLost(TryLater):
 
 def transitions_once_taken(lease: Lease) -> int:
     """Our own turns are not counted, so a change shows that a stranger has had one."""
-    return lease.transitions + is_strangers(lease)
+    return lease.transitions + is_held_by_another(lease)
 
 
-def is_strangers(lease: Lease) -> bool:
+def is_held_by_another(lease: Lease) -> bool:
     return bool(lease.holder) and not lease.holder.startswith(_OWN_PREFIX)
 
 
@@ -69,20 +69,22 @@ class LeaseLock:
         if lease.holder in ("", self._identity):
             return True
         still_for = self._clock.now() - self._still_since
-        if is_strangers(lease):
+        if is_held_by_another(lease):
             probation = min(lease.duration_seconds or math.inf, _LONGEST_PROBATION)
             return self._has_expired(lease) and still_for >= probation
         return self._has_expired(lease) or still_for > lease.duration_seconds + _CLOCK_SKEW
 
     def why_not_ours(self, lease: Lease) -> str | None:
-        if is_strangers(lease) and (self._seen_renewed or not self._has_expired(lease)):
+        if is_held_by_another(lease) and (self._seen_renewed or not self._has_expired(lease)):
             return f"{lease.holder} holds the Lease {'/'.join(self._place)}"
         return None
 
     def was_ours_within(self, seconds: float) -> bool:
         """Whether any nodetide has held it so lately. A released Lease keeps its last renewal."""
         lease = self.read()
-        return not is_strangers(lease) and self._clock.now() - (lease.renewed_at or 0) < seconds
+        return (
+            not is_held_by_another(lease) and self._clock.now() - (lease.renewed_at or 0) < seconds
+        )
 
     def take(self, lease: Lease) -> bool:
         """Fails if anyone has held the Lease since it was read as `lease`."""

@@ -25,11 +25,11 @@ from nodetide.planning import (
     with_remembered_instances,
 )
 from nodetide.runtime.actions.lease_free import LeaseFreeActions
-from nodetide.runtime.history import History
-from nodetide.runtime.history_entries import entries_of_results
 from nodetide.runtime.lease import LeaseLock
 from nodetide.runtime.observer import Observer
-from nodetide.runtime.plan_logger import PlanLogger, describe
+from nodetide.runtime.reporting.history import History
+from nodetide.runtime.reporting.history_entries import entries_of_results
+from nodetide.runtime.reporting.plan_logger import PlanLogger, describe
 from nodetide.runtime.results import ActionResult, Summary
 from nodetide.settings import Settings
 

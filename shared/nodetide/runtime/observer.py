@@ -11,13 +11,13 @@ from nodetide.model.groups import Fleet, Group
 from nodetide.model.mode import Mode
 from nodetide.model.world import ClusterView, World
 from nodetide.planning import awaiting_confirmation
-from nodetide.runtime import limits
-from nodetide.runtime.args_from import ArgsFrom
-from nodetide.runtime.cluster_check import ClusterCheck
+from nodetide.runtime.checks import cluster_size
+from nodetide.runtime.checks.cluster_check import ClusterCheck
+from nodetide.runtime.checks.mode import mode_of, read_pauses, read_wake
+from nodetide.runtime.flags.args_from import ArgsFrom
+from nodetide.runtime.flags.config_maps import read_only_key
 from nodetide.runtime.lease import LeaseLock
-from nodetide.runtime.mode import mode_of, read_pauses, read_wake
 from nodetide.runtime.results import PassInput
-from nodetide.runtime.sources import read_only_key
 from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings
 from nodetide.settings.prices import PriceList, parse_price_list, read_price_file
@@ -112,7 +112,7 @@ class Observer:
         self, view: ClusterView, fleet: Fleet, store: StateStore, price_wait: float = 0.0
     ) -> World:
         warnings = [each for each in (store.fault, self.args.in_force.fault) if each]
-        warnings += limits.warnings_of(view)
+        warnings += cluster_size.warnings_of(view)
         awaits_prices = False
         try:
             self._prices = self._price_list()

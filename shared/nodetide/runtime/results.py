@@ -59,7 +59,7 @@ class PassResult(Struct, frozen=True):
     plan: Plan
     mode: Mode = ACTIVE
     results: tuple[ActionResult, ...] = ()
-    survey: HealthReport = HealthReport()
+    health: HealthReport = HealthReport()
     settings: Settings = field(default_factory=Settings)
     """Those of this pass, with the flags of --args-from."""
     fleet: Fleet = field(default_factory=Fleet)

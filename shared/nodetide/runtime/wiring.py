@@ -21,7 +21,7 @@ from nodetide.version import __version__
 
 if TYPE_CHECKING:
     from nodetide.clouds.protocol import Cloud, ClusterAccess
-    from nodetide.cluster.connection import Connection
+    from nodetide.cluster.client.connection import Connection
     from nodetide.cluster.live import LiveCluster
     from nodetide.model.clock import Clock
     from nodetide.runtime.autoscaler import Autoscaler
@@ -84,7 +84,7 @@ def must_reconnect(error: Exception) -> bool:
 
     After an unforeseen error its picture may be half updated.
     """
-    from nodetide.cluster.failures import Untrusted
+    from nodetide.cluster.client.failures import Untrusted
 
     return isinstance(error, Untrusted) or not isinstance(error, NodetideError)
 
@@ -128,7 +128,7 @@ def open_cluster(settings: Settings, clock: Clock, *, announced: bool = False) -
 
 def load_cloud_config(settings: Settings, clock: Clock) -> CloudConfig:
     """The way to a ConfigMap cannot depend on what is in it, so it is found without."""
-    from nodetide.runtime.sources import read_only_key
+    from nodetide.runtime.flags.config_maps import read_only_key
 
     file, name = settings.cloud_config.file, settings.cloud_config.config_map
     if not name:
@@ -153,7 +153,7 @@ def _announced(
 def _connection(
     settings: Settings, clock: Clock, find_cluster: _FindCluster | None = None
 ) -> tuple[str, Connection]:
-    from nodetide.cluster.connection import from_kubeconfig, from_token
+    from nodetide.cluster.client.connection import from_kubeconfig, from_token
 
     if settings.reached_by:
         return _connection(settings.reached_by, clock)

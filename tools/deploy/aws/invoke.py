@@ -11,7 +11,7 @@ from botocore.config import Config
 from botocore.exceptions import ClientError
 
 from nodetide.model.errors import BadInput, Refused
-from nodetide.runtime.aws_lambda import check_event, check_tick
+from nodetide.runtime.entrypoints.aws_lambda import check_event, check_scheduled_event
 from nodetide.settings import inputs
 from tools.deploy.aws.stack import Stack, one_line_errors
 
@@ -42,7 +42,7 @@ def read_event(path: str, sample: str) -> object:
 
 def _output_naming_function_for(event: object) -> str:
     try:
-        check_tick(event)
+        check_scheduled_event(event)
     except BadInput:
         check_event(event)  # Refuses here what neither function would take.
         return "LifecycleFunctionName"

@@ -10,7 +10,7 @@ import oci
 
 from nodetide.clouds.oci.events import parse_event
 from nodetide.model.errors import BadInput
-from nodetide.runtime.oci_function import RETURN_ERROR
+from nodetide.runtime.entrypoints.oci_function import RETURN_ERROR
 from tools.deploy.aws.invoke import read_event
 from tools.deploy.aws.stack import Stack, one_line_errors
 from tools.deploy.oci.stack import OciStack

@@ -12,7 +12,7 @@ from nodetide.cli.doctor.checks import examine
 from nodetide.cli.doctor.findings import Finding
 from nodetide.model.errors import BadInput, NodetideError
 from nodetide.model.text import count_of
-from nodetide.runtime.output import VERSION
+from nodetide.runtime.reporting.json_output import VERSION
 
 _STYLES = {"ok": "green", "warning": "yellow", "fault": "red"}
 

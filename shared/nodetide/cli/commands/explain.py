@@ -20,7 +20,7 @@ from nodetide.cli.explain.subjects import (
 from nodetide.cli.explain.text import print_buffer, print_node, print_pod, print_request
 from nodetide.cli.plan.text import print_mode
 from nodetide.planning import Decision
-from nodetide.runtime.output import VERSION
+from nodetide.runtime.reporting.json_output import VERSION
 
 
 def execute(options: Namespace) -> None:

@@ -10,8 +10,8 @@ from nodetide.cli.common.messages import tell
 from nodetide.cli.common.terminal import new_console, print_table
 from nodetide.model import keys
 from nodetide.model.errors import BadInput, NodetideError
-from nodetide.runtime.history import Entry, decode_history
-from nodetide.runtime.output import VERSION
+from nodetide.runtime.reporting.history import Entry, decode_history
+from nodetide.runtime.reporting.json_output import VERSION
 
 
 def execute(options: Namespace) -> None:

@@ -10,8 +10,8 @@ from nodetide.cli.importing.cut_over import switch_for
 from nodetide.cli.importing.flags import carry_over
 from nodetide.cli.importing.parameters import group_notes, parameters_file
 from nodetide.cli.importing.source import arguments_of, find_source, minor_version, workloads_in
-from nodetide.cluster.administration import Administration, Workload
 from nodetide.cluster.decode.cluster_autoscaler import runs_cluster_autoscaler
+from nodetide.cluster.operations.administration import Administration, Workload
 from nodetide.cluster.protocol import Endpoint
 from nodetide.model.errors import BadInput
 from nodetide.runtime import wiring

@@ -8,7 +8,7 @@ from nodetide.cli.common.whatif.output import print_questions, questions_section
 from nodetide.cli.plan.page import plan_page
 from nodetide.cli.plan.text import print_plan
 from nodetide.model.errors import BadInput
-from nodetide.runtime.output import plan_json
+from nodetide.runtime.reporting.json_output import plan_json
 
 
 def execute(options: Namespace) -> None:

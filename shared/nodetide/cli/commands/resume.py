@@ -7,7 +7,7 @@ from nodetide.cli.common.pauses import describe, display_names, without
 from nodetide.model import keys
 from nodetide.model.controls import Pause
 from nodetide.model.groups import resolve_group
-from nodetide.runtime.mode import read_pauses
+from nodetide.runtime.checks.mode import read_pauses
 
 
 def execute(options: Namespace) -> int:

@@ -8,7 +8,7 @@ from nodetide.cli.common.messages import describe, log, logging_to_stderr
 from nodetide.model.errors import Conflict, NodetideError, TryLater
 from nodetide.model.text import count_of
 from nodetide.runtime import wiring
-from nodetide.runtime.reporting.prometheus_server import Exporter, serving
+from nodetide.runtime.reporting.metrics.prometheus_server import Exporter, serving
 from nodetide.settings import Settings
 
 _TICK_SECONDS = 60
@@ -42,10 +42,10 @@ def _play_schedule(settings: Settings, exporter: Exporter) -> NoReturn:
         try:
             autoscaler = autoscaler or wiring.connect(settings)
             autoscaler.invoke(on_pass=exporter.add)
-            exporter.end_tick(failed=False)
+            exporter.end_invocation(failed=False)
             has_worked = True
         except Exception as error:
-            exporter.end_tick(failed=True)
+            exporter.end_invocation(failed=True)
             if not (has_worked or isinstance(error, TryLater | Conflict)):
                 raise
             log.error("%s; trying again at the next invocation", describe(error))

@@ -5,7 +5,7 @@ from nodetide.cli.common import files
 from nodetide.cli.common.messages import tell
 from nodetide.cli.common.pass_input import as_deployed
 from nodetide.model.errors import BadInput
-from nodetide.runtime import snapshot
+from nodetide.runtime.snapshots import snapshot
 
 
 def execute(options: Namespace) -> None:

@@ -11,10 +11,10 @@ from nodetide.cli.common.terminal import new_console, print_line
 from nodetide.cli.status.text import age, print_last_pass
 from nodetide.cluster.protocol import Lease
 from nodetide.model.errors import Refused
-from nodetide.runtime.installation import Installation
-from nodetide.runtime.lease import is_strangers
-from nodetide.runtime.output import VERSION
-from nodetide.runtime.reporting.last_pass import THREE_TICKS
+from nodetide.runtime.lease import is_held_by_another
+from nodetide.runtime.reporting.json_output import VERSION
+from nodetide.runtime.reporting.status.installation import Installation
+from nodetide.runtime.reporting.status.last_pass import OVERDUE_SECONDS
 
 _EXIT_STATUSES = {"working": 0, "asleep": 0, "paused": 3, "standby": 3}
 _NOT_WORKING = 1
@@ -50,10 +50,10 @@ def execute(options: Namespace) -> int:
 
 def _health(installation: Installation, lease: Lease | None, now: float) -> Health:
     last, failure = installation.last_pass, installation.failure
-    if failure and now - failure.at < (last.overdue_after if last else THREE_TICKS):
+    if failure and now - failure.at < (last.overdue_after if last else OVERDUE_SECONDS):
         return Health("failing", f"the last invocation failed: {failure.message}")
     if last is None or now - last.at > last.overdue_after:
-        if lease and _is_recent(lease, now) and not is_strangers(lease):
+        if lease and _is_recent(lease, now) and not is_held_by_another(lease):
             return Health(
                 "unknown",
                 f"nodetide held the Lease {age(lease.renewed_at or 0, now)} ago, but publishes no "
@@ -82,7 +82,7 @@ def _health(installation: Installation, lease: Lease | None, now: float) -> Heal
 
 
 def _in_charge(health: Health, lease: Lease | None, now: float) -> str | None:
-    if lease and _is_recent(lease, now) and is_strangers(lease):
+    if lease and _is_recent(lease, now) and is_held_by_another(lease):
         return lease.holder
     if health.state == "unknown":
         return "nodetide" if lease and _is_recent(lease, now) else None
@@ -91,5 +91,5 @@ def _in_charge(health: Health, lease: Lease | None, now: float) -> str | None:
 
 def _is_recent(lease: Lease, now: float) -> bool:
     """nodetide releases the Lease between invocations, and a stranger renews it."""
-    longest = lease.duration_seconds if is_strangers(lease) else THREE_TICKS
+    longest = lease.duration_seconds if is_held_by_another(lease) else OVERDUE_SECONDS
     return now - (lease.renewed_at or 0) <= longest

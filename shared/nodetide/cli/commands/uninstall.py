@@ -5,8 +5,8 @@ from nodetide.cli.common.messages import tell
 from nodetide.cli.common.pass_input import as_deployed
 from nodetide.cli.common.terminal import new_console, print_line
 from nodetide.cli.uninstall.steps import Removal
-from nodetide.cluster.administration import Administration
 from nodetide.cluster.live import LiveCluster
+from nodetide.cluster.operations.administration import Administration
 from nodetide.runtime import wiring
 
 

@@ -5,7 +5,7 @@ from nodetide.cli.common.controls import control_for
 from nodetide.cli.common.pauses import describe_groups, is_each_group_paused, paused_groups
 from nodetide.model import keys
 from nodetide.model.controls import Wake, format_time, parse_wake
-from nodetide.runtime.reporting.last_pass import LastPass
+from nodetide.runtime.reporting.status.last_pass import LastPass
 
 
 def execute(options: Namespace) -> int:

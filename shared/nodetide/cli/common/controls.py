@@ -17,9 +17,9 @@ from nodetide.model import keys
 from nodetide.model.clock import Clock
 from nodetide.model.durations import format_duration, parse_non_negative_duration
 from nodetide.model.errors import BadInput, Conflict, Refused, TryLater
-from nodetide.runtime.installation import Installation
-from nodetide.runtime.output import VERSION
-from nodetide.runtime.reporting.last_pass import LastPass
+from nodetide.runtime.reporting.json_output import VERSION
+from nodetide.runtime.reporting.status.installation import Installation
+from nodetide.runtime.reporting.status.last_pass import LastPass
 
 Edit = Callable[[Mapping[str, str] | None], dict[str, str] | None]
 """From a ConfigMap's data to its next. None stands for no ConfigMap."""

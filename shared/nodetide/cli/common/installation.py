@@ -8,7 +8,7 @@ from nodetide.cli.common.messages import logging_to_stderr
 from nodetide.cluster.protocol import Cluster
 from nodetide.model.clock import Clock
 from nodetide.runtime import wiring
-from nodetide.runtime.installation import Installation, find_installation
+from nodetide.runtime.reporting.status.installation import Installation, find_installation
 from nodetide.settings import Settings
 
 

@@ -8,9 +8,11 @@ from typing import NamedTuple
 from nodetide.cli.common import files
 from nodetide.cli.common.messages import logging_to_stderr
 from nodetide.cli.common.whatif.questions import Question, read_options, suppose
-from nodetide.runtime import published_flags, snapshot, wiring
+from nodetide.runtime import wiring
 from nodetide.runtime.autoscaler import Autoscaler
+from nodetide.runtime.flags import published_flags
 from nodetide.runtime.results import PassInput
+from nodetide.runtime.snapshots import snapshot
 from nodetide.settings import Settings, inputs, parse_settings
 from nodetide.settings.parsing import read_flags
 
@@ -49,5 +51,5 @@ def what_if_for(options: Namespace) -> Iterator[WhatIf]:
         with logging_to_stderr(parse_settings(options.flags).v):
             data = files.read(options.snapshot, inputs.SNAPSHOT)
             name = files.name_of(options.snapshot)
-            reading = snapshot.reading_from(data, options.flags, name)
+            reading = snapshot.read_snapshot(data, options.flags, name)
             yield WhatIf(reading, *suppose(reading, asked), None)

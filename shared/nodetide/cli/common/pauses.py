@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from nodetide.cli.common.wording import some
 from nodetide.model.controls import Pause, format_time, parse_pause, pause_entries
-from nodetide.runtime.reporting.last_pass import GroupStatus, LastPass
+from nodetide.runtime.reporting.status.last_pass import GroupStatus, LastPass
 
 
 def keys_of(pause: Pause) -> dict[str, str]:

@@ -11,8 +11,8 @@ from nodetide.cli.doctor.findings import Finding, fault, ok, warning
 from nodetide.cli.doctor.flags import check_in_cluster, check_prices
 from nodetide.cli.doctor.groups import check_fleet
 from nodetide.cli.doctor.karpenter import check_karpenter
-from nodetide.cluster.administration import Administration
 from nodetide.cluster.live import LiveCluster
+from nodetide.cluster.operations.administration import Administration
 from nodetide.model import keys
 from nodetide.model.clock import Clock
 from nodetide.model.errors import NodetideError
@@ -30,10 +30,10 @@ from nodetide.planning import (
     unmatched_settings,
 )
 from nodetide.runtime import wiring
-from nodetide.runtime.args_from import read_args
-from nodetide.runtime.cluster_autoscaler import running_cluster_autoscaler
-from nodetide.runtime.cluster_check import ClusterCheck, WrongCluster
-from nodetide.runtime.mode import why_cluster_pauses
+from nodetide.runtime.checks.cluster_autoscaler import running_cluster_autoscaler
+from nodetide.runtime.checks.cluster_check import ClusterCheck, WrongCluster
+from nodetide.runtime.checks.mode import why_cluster_pauses
+from nodetide.runtime.flags.args_from import read_args
 from nodetide.runtime.observer import read_priority_config_map
 from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings

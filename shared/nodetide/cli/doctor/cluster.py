@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from nodetide.cli.common.wording import grouped
 from nodetide.cli.doctor.findings import Finding, fault, ok, warning
-from nodetide.cluster.administration import Administration, User
-from nodetide.cluster.failures import Call
+from nodetide.cluster.client.failures import Call
+from nodetide.cluster.operations.administration import Administration, User
 from nodetide.cluster.permissions import GROUP, POD_POLICY, needed_calls, patches_pods
 from nodetide.settings import Settings
 

@@ -11,7 +11,7 @@ from nodetide.model.errors import Refused
 from nodetide.model.state import State
 from nodetide.model.world import World
 from nodetide.planning import build_inventory, sleeping_webhooks
-from nodetide.runtime.mode import read_pauses
+from nodetide.runtime.checks.mode import read_pauses
 from nodetide.settings import Settings
 
 _FIX = "set its failurePolicy to Ignore, or run it on a node that stays"

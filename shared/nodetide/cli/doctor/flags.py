@@ -10,8 +10,8 @@ from nodetide.model.errors import NodetideError
 from nodetide.model.text import count_of, shortened
 from nodetide.model.world import ClusterView
 from nodetide.planning import parse_priorities
+from nodetide.runtime.flags.config_maps import read_only_key
 from nodetide.runtime.observer import read_priority_config_map
-from nodetide.runtime.sources import read_only_key
 from nodetide.settings import Settings
 from nodetide.settings.prices import parse_price_list, read_price_file
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from nodetide.cluster.administration import WORKLOAD_KINDS, Workload
+from nodetide.cluster.operations.administration import WORKLOAD_KINDS, Workload
 
 _TERMINATION_HANDLER = "aws-node-termination-handler"
 _CHANGES = {"DaemonSet": "add the node selector", "Pod": "remove it"}

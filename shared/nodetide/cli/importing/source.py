@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from nodetide.cluster.administration import WORKLOAD_KINDS, Container, Workload
 from nodetide.cluster.decode.cluster_autoscaler import PROGRAM, runs_cluster_autoscaler
+from nodetide.cluster.operations.administration import WORKLOAD_KINDS, Container, Workload
 from nodetide.model.errors import BadInput
 from nodetide.model.nulls import without_nulls
 from nodetide.settings.inputs import ARGUMENTS, MANIFESTS, check_argument_list

@@ -39,17 +39,17 @@ class _Context:
 class Lambda:
     def notices_in(self, function: Function, event: object) -> list[Notice]:
         from nodetide.clouds.aws.events import parse_event
-        from nodetide.runtime import aws_lambda, sqs
+        from nodetide.runtime.entrypoints import aws_lambda, sqs
 
         if function == "reconcile":
-            aws_lambda.check_tick(event)
+            aws_lambda.check_scheduled_event(event)
             return []
         if not sqs.is_batch(event):
             return parse_event(event)
         return [notice for each in sqs.read_batch(event)[0].values() for notice in each]
 
     def call(self, function: Function, event: object, autoscaler: Autoscaler) -> dict[str, Any]:
-        from nodetide.runtime import aws_lambda
+        from nodetide.runtime.entrypoints import aws_lambda
 
         handler = aws_lambda.reconcile if function == "reconcile" else aws_lambda.lifecycle
         context: Any = _Context(_LAMBDA_TIMEOUTS[function])
@@ -69,6 +69,6 @@ class OciFunctions:
         return parse_event(event)
 
     def call(self, function: Function, event: object, autoscaler: Autoscaler) -> dict[str, Any]:
-        from nodetide.runtime.oci_function import handle
+        from nodetide.runtime.entrypoints.oci_function import handle
 
         return handle(json.dumps(event).encode(), _OCI_TIMEOUT, str(uuid.uuid4()), autoscaler)

@@ -27,7 +27,7 @@ from nodetide.model.plan import (
 )
 from nodetide.model.reasons import ReasonCode
 from nodetide.model.text import count_of
-from nodetide.runtime.plan_logger import PURPOSES, describe
+from nodetide.runtime.reporting.plan_logger import PURPOSES, describe
 
 _OnNode = MarkNode | Evict | Terminate
 

@@ -9,7 +9,7 @@ from nodetide.cli.common.wording import dollars, some
 from nodetide.model.durations import format_duration
 from nodetide.model.plan import RolloutSummary
 from nodetide.model.text import count_of
-from nodetide.runtime.reporting.last_pass import GroupStatus, LastPass, Wait
+from nodetide.runtime.reporting.status.last_pass import GroupStatus, LastPass, Wait
 
 _MOST_ROWS = 3
 _MOST_GROUPS = 8

@@ -30,11 +30,11 @@ from nodetide.planning import (
     recall_ownership,
 )
 from nodetide.runtime import state_store
-from nodetide.runtime.cluster_autoscaler import running_cluster_autoscaler
-from nodetide.runtime.cluster_check import ClusterCheck
+from nodetide.runtime.checks.cluster_autoscaler import running_cluster_autoscaler
+from nodetide.runtime.checks.cluster_check import ClusterCheck
+from nodetide.runtime.checks.mode import why_cloud_pauses, why_cluster_pauses
 from nodetide.runtime.lease import LeaseLock, LeaseLost
-from nodetide.runtime.mode import why_cloud_pauses, why_cluster_pauses
-from nodetide.runtime.reporting.status import is_ours
+from nodetide.runtime.reporting.ca_status import is_ours
 from nodetide.settings import Settings
 
 _TRIES = 3

@@ -1,1 +1,1 @@
-"""What Cluster Autoscaler tells its users: the status ConfigMap, Events and metrics."""
+"""What nodetide tells its users: logs, Events, the status, the history and metrics."""

@@ -40,7 +40,7 @@ class EventRecorder:
         self, world: World, outcome: PassResult, settings: Settings, status: Subject
     ) -> None:
         self._world, self._outcome, self._settings, self._status = world, outcome, settings, status
-        self._maximums = {group.id: group.maximum for group in outcome.survey.groups}
+        self._maximums = {group.id: group.maximum for group in outcome.health.groups}
         self._tried = [result for result in outcome.results if result.status != "skipped"]
         self._grown = [
             result.action
@@ -89,7 +89,7 @@ class EventRecorder:
     def _all_but_pods(self) -> Iterator[PendingEvent]:
         yield from self._of_the_cluster()
         yield from self._of_priorities()
-        if fault := self._outcome.survey.args_fault:
+        if fault := self._outcome.health.args_fault:
             name = self._settings.args_from.config_map
             subject = Subject("ConfigMap", self._settings.namespace, name)
             yield PendingEvent(subject, "ArgsConfigMapInvalid", fault, "Warning")
@@ -99,8 +99,8 @@ class EventRecorder:
             yield from self._of_node_action(result)
 
     def _of_the_cluster(self) -> Iterator[PendingEvent]:
-        survey, most = self._outcome.survey, self._settings.max_nodes_total
-        if not survey.healthy:
+        health, most = self._outcome.health, self._settings.max_nodes_total
+        if not health.healthy:
             yield self._warning("ClusterUnhealthy", "Cluster is unhealthy")
         held = (
             each for each in self._outcome.plan.pods if each.reason.code == ReasonCode.CANNOT_GROW
@@ -109,7 +109,7 @@ class EventRecorder:
             yield self._warning(
                 "MaxNodesTotalReached", f"Max total nodes in cluster reached: {most}"
             )
-        for group in survey.groups:
+        for group in health.groups:
             if failure := group.failure:
                 reason = "ScaleUpTimedOut" if failure.timed_out else "ScaleUpFailed"
                 yield self._warning(reason, f"Failed adding nodes to {group.id}: {failure.cause}")

@@ -80,7 +80,7 @@ class HealthReport(Struct, frozen=True):
     """In seconds past Ready, of the steering holds that the pass found."""
 
 
-def take_survey(decision: Decision, before: State, after: State) -> HealthReport:
+def health_report(decision: Decision, before: State, after: State) -> HealthReport:
     """`after` is the state once the plan's actions have been tried."""
     inventory, plan, groups = decision.inventory, decision.plan, []
     for group, summary in zip(inventory.groups, plan.groups, strict=True):

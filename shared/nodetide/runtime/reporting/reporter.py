@@ -9,9 +9,9 @@ from nodetide.model.clock import Clock
 from nodetide.model.errors import NodetideError, Refused
 from nodetide.model.world import World
 from nodetide.runtime.lease import LeaseLock
+from nodetide.runtime.reporting.ca_status import next_status
 from nodetide.runtime.reporting.event_rate import EventRateLimiter
 from nodetide.runtime.reporting.events import EventRecorder
-from nodetide.runtime.reporting.status import next_status
 from nodetide.runtime.results import PassResult
 from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings
@@ -50,7 +50,7 @@ class Reporter:
     def _write_status(self, outcome: PassResult) -> None:
         place = self._status.namespace, self._status.name
         stored = self._stored or self._cluster.read_status(*place) or StatusMap(*place)
-        if wanted := next_status(stored, outcome.survey, self._clock.now()):
+        if wanted := next_status(stored, outcome.health, self._clock.now()):
             self._lock.ensure(REPORT_SECONDS)
             stored = self._cluster.write_status(wanted)
         self._stored, self._status = stored, Subject("ConfigMap", *place, stored.uid)

@@ -4,8 +4,8 @@ import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 
+from nodetide.cluster.cache.store import ObjectStore
 from nodetide.cluster.kinds import ALL_KINDS
-from nodetide.cluster.store import ObjectStore
 from nodetide.model.clock import Clock
 from nodetide.model.errors import Conflict
 from nodetide.sandbox.objects import Json, is_deleting, is_finished, merged, timestamp

@@ -7,9 +7,10 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from nodetide.cluster.buffers import buffer_patch
 from nodetide.cluster.kinds import BUFFERS, ESSENTIAL_KINDS, REQUESTS
-from nodetide.cluster.patches import node_patch, pod_patch, toleration_patch
+from nodetide.cluster.operations.buffers import buffer_patch
+from nodetide.cluster.operations.patches import node_patch, pod_patch, toleration_patch
+from nodetide.cluster.operations.provisioning_requests import status_patch
 from nodetide.cluster.protocol import (
     ANY_VERSION,
     ConfigMap,
@@ -19,7 +20,6 @@ from nodetide.cluster.protocol import (
     Lease,
     StatusMap,
 )
-from nodetide.cluster.provisioning import status_patch
 from nodetide.model.buffers import Buffer, BufferStatus
 from nodetide.model.clock import Clock
 from nodetide.model.errors import Conflict, TryLater

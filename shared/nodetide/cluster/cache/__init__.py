@@ -1,0 +1,1 @@
+"""The in-memory copy of the cluster, kept current by lists and watches."""

@@ -1,0 +1,1 @@
+"""The HTTP client for the API server, with its credentials, deadlines and errors."""

@@ -1,0 +1,1 @@
+"""Reads and writes of single objects, which bypass the cache."""

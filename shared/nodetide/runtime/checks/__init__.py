@@ -1,0 +1,1 @@
+"""The checks before acting: is this the right cluster, and is nodetide in charge of it?"""

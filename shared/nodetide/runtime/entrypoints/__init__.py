@@ -1,0 +1,1 @@
+"""What each platform's function handler calls: events in; logs, metrics and a summary out."""

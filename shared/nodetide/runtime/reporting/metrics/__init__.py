@@ -1,0 +1,1 @@
+"""The metrics: one table, exported to CloudWatch, OCI Monitoring and Prometheus."""

@@ -1,0 +1,1 @@
+"""The ConfigMap nodetide-status, which the function writes and the commands read."""
