@@ -188,7 +188,7 @@ def test_retries_end_before_the_deadline(at):
 def test_no_call_starts_that_could_outlast_the_deadline(at):
     at.cloud.begin(at.clock.now() + WRITE_SECONDS - 1)
 
-    with pytest.raises(TryLater, match="too little"):
+    with pytest.raises(TryLater, match="nearly out of time"):
         at.cloud.grow(at.id, 3)
     assert not at.faults.calls
 

@@ -221,7 +221,7 @@ def test_throttled_reads_of_drift_leave_the_pass_its_time(scene):
     at.faults.before("DescribeInstanceRefreshes", throttling(), times=999)
     started = at.clock.now()
 
-    assert "may be under way" in at.read().updating
+    assert "may be in progress" in at.read().updating
     assert at.clock.now() - started <= 15
 
 

@@ -89,7 +89,7 @@ def test_a_group_that_does_not_follow_the_clusters_shift_still_gets_its_pods_roo
     world.run(8, every=30, until=lambda: world.running("app"))
 
     assert group.zone_counts() == {A: 1, B: 1}
-    assert "shift the group too" in all_warnings(world)
+    assert "zonal shift for the group too" in all_warnings(world)
 
 
 def test_the_outage_of_a_shifted_zone_does_not_stop_the_others_from_growing(world):

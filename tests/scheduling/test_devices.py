@@ -260,7 +260,7 @@ def test_nested_comprehensions_are_cut_short():
 
 def test_a_search_among_like_devices_needs_no_backtracking_and_any_other_is_bounded():
     like = cluster(claim_spec(*[asking(8)] * 4), gpus=[31])
-    assert why(like) == ("devices", "has no set of free devices that serves all its requests")
+    assert why(like) == ("devices", "has no set of free devices that satisfies all its requests")
 
     unlike = [asking(2, f"{OWN}.index != {number}") for number in range(11)]
     code, message = why(cluster(claim_spec(*unlike), gpus=[21]))

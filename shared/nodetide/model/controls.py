@@ -100,7 +100,7 @@ def format_time(at: float) -> str:
 
 def _check_keys(fields: Mapping[str, str], known: tuple[str, ...]) -> None:
     if unknown := fields.keys() - known:
-        raise ValueError(f"the key {min(unknown)!r} is none of {', '.join(known)}")
+        raise ValueError(f"the key {min(unknown)!r} is not one of {', '.join(known)}")
 
 
 def _time(fields: Mapping[str, str], key: str) -> float | None:

@@ -60,7 +60,7 @@ def test_default_discovery_leaves_a_group_that_is_not_enabled_alone(account, con
 def test_a_flag_still_finds_a_group_that_default_discovery_leaves_alone(account, connect):
     account.add_group("off", tags={"k8s.io/cluster-autoscaler/enabled": "false"})
 
-    assert "say false" in connect("--cluster-name=sandbox").read_fleet().warnings[0]
+    assert "is set to false" in connect("--cluster-name=sandbox").read_fleet().warnings[0]
     for flag in (DISCOVERY_FLAG, "--nodes=0:1:off"):
         assert ids(connect("--cluster-name=sandbox", flag).read_fleet()) == ["off"]
 
@@ -248,7 +248,7 @@ def test_no_write_starts_that_could_outlast_the_deadline(account, connect, clock
     cloud = connect()
     cloud.begin(clock.now() + 7)
 
-    with pytest.raises(TryLater, match="too little"):
+    with pytest.raises(TryLater, match="nearly out of time"):
         cloud.grow("g", 1)
     assert not account.faults.calls
 

@@ -307,10 +307,10 @@ def lose_network_facts(aws):
         (lambda aws: aws.add_template("bad", None), "names no instance type"),
         (lambda aws: aws.add_template("bad", "z9.huge"), "no instance type in this region"),
         (lambda aws: aws.node_groups.pop("bad"), "ResourceNotFoundException"),
-        (lambda aws: aws.node_groups["bad"].pop("status"), "unexpected way: KeyError('status')"),
+        (lambda aws: aws.node_groups["bad"].pop("status"), "not as expected: KeyError('status')"),
         (
             lambda aws: aws.node_groups["bad"].update(taints=[{"key": "a", "effect": "NEW"}]),
-            "taint of its managed node group is not understood",
+            "taint of its managed node group is invalid",
         ),
         (
             lambda aws: aws.fail("DescribeNodegroup", AwsError("AccessDeniedException", "no", 403)),

@@ -196,7 +196,7 @@ def test_a_termination_whose_reply_is_lost_lowers_the_size_once(tenancy, kind, l
 
     with pytest.raises(TryLater):
         cloud.terminate(pool.id, victim)
-    with pytest.raises(Refused, match="already leaving"):
+    with pytest.raises(Refused, match="already terminating"):
         cloud.terminate(pool.id, victim)
 
     assert pool.desired == 2

@@ -119,7 +119,7 @@ class OciCloud:
         started, pool = self._clock.now(), self._read_managed(group_id)
         refusal = f"cannot terminate {instance_id or 'a node with no instance'} of {group_id}"
         if not any(each.id == instance_id and each.counts for each in pool.instances):
-            raise Refused(f"{refusal}: it is not in the pool, or is already leaving")
+            raise Refused(f"{refusal}: it is not in the pool, or is already terminating")
         if not replace and pool.target <= (minimum := self._bounds(pool).minimum):
             raise Refused(f"{refusal}: the pool is at its minimum of {minimum}")
         with self._writing(pool, started) as seconds:
@@ -131,7 +131,9 @@ class OciCloud:
         if pool.version != version:
             raise Busy(f"{refusal}: it has changed since it was read")
         if target < (members := max(pool.delivered, pool.running)):
-            raise Refused(f"{refusal}: OCI would pick which of its {members} instances to end")
+            raise Refused(
+                f"{refusal}: OCI would pick which of its {members} instances to terminate"
+            )
         if target < (minimum := self._bounds(pool).minimum):
             raise Refused(f"{refusal}: its minimum is {minimum}")
         if pool.unlisted and not self._kind(group_id).failed_work(pool):
@@ -146,14 +148,14 @@ class OciCloud:
         raise Refused(f"cannot protect instances of {group_id}: OCI has no scale-in protection")
 
     def release(self, group_id: str, instance_id: str) -> None:
-        raise Refused(f"cannot release {instance_id}: an instance leaves {group_id} only by ending")
+        raise Refused(f"cannot release {instance_id}: OCI cannot detach it from {group_id}")
 
     def end_released(self, instance_id: str) -> None:
-        raise Refused(f"cannot end {instance_id} outside a pool: none is ever released")
+        raise Refused(f"cannot terminate {instance_id} outside a pool: none is ever detached")
 
     def set_hooks(self, group_id: str, hooks: Sequence[Hook]) -> None:
         if hooks:
-            raise Refused(f"cannot set hooks on {group_id}: OCI's pools take none")
+            raise Refused(f"cannot set hooks on {group_id}: OCI has no lifecycle hooks")
 
     def heartbeat(self, group_id: str, instance_id: str, transition: Transition) -> None:
         """No hook ever waits."""
@@ -215,7 +217,7 @@ class OciCloud:
         except Refused:
             work = []  # OCI answers 409 if there is any.
         if work:
-            raise Busy(f"cannot change {pool.id} yet: its {work[0].operation_type} is under way")
+            raise Busy(f"cannot change {pool.id} yet: its {work[0].operation_type} is in progress")
         seconds = started + WRITE_SECONDS - self._clock.now()
         if seconds < _LEAST_WRITE_SECONDS:
             raise Busy(f"cannot change {pool.id} now: reading it took too long")

@@ -258,7 +258,7 @@ class Fit:
             why = f"needs {request.count or 'all'} {devices} of class {name}, {has}"
             return Refusal(NO_DEVICES, why + ("; no alternative fits" if options[1:] else ""), name)
         shared = sorted({each.attribute for spec in self._specs for each in spec.constraints})
-        why = "has no set of free devices that serves all its requests"
+        why = "has no set of free devices that satisfies all its requests"
         return Refusal(NO_DEVICES, f"{why} with the same {', '.join(shared)}" if shared else why)
 
 

@@ -22,7 +22,7 @@ _ANY_ADDRESS = "0.0.0.0"
 _NEVER_SHARED = ("awsElasticBlockStore",)
 _SHARED_IF_READ_ONLY = ("gcePersistentDisk", "iscsi", "rbd")
 _OWN_TERM = ("pod-anti-affinity", "already has a pod matching")
-_OTHERS_TERM = ("existing-anti-affinity", "has a pod that repels")
+_OTHERS_TERM = ("existing-anti-affinity", "has a pod with anti-affinity to")
 
 
 _CORDON = Taint(keys.CORDON_TAINT)

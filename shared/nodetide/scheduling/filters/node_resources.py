@@ -69,7 +69,7 @@ class Usage:
     def refusals(self, pod: PodShape, table: NodeTable, index: int) -> Iterator[Refusal]:
         slots = int(table.allocatable(PODS)[index])
         if self._used[PODS][index] >= slots:
-            yield Refusal("pod-slots", f"has no free pod slot of its {slots}", PODS)
+            yield Refusal("pod-slots", f"is at its limit of {slots} pods", PODS)
         for resource, amount in pod.requests.items():
             free = max(0, int(table.allocatable(resource)[index] - self.used(resource)[index]))
             if amount > free:

@@ -116,7 +116,7 @@ class Claims:
             yield _terms_check(terms, table, "volume-topology", f"storage class {name}")
         if size and storage_class.provisioner in self.storage.capacity_tracking_drivers:
             roomy = table.remember(("capacity", name, size), lambda: self._roomy(name, size, table))
-            message = f"has no {format_amount(DISK, size)} of class {name} for claim {need.key}"
+            message = f"lacks {format_amount(DISK, size)} of class {name} for claim {need.key}"
             yield check(roomy, Refusal("storage-capacity", message, need.key))
 
     @cached_property

@@ -186,7 +186,7 @@ class Mounts:
     ) -> Iterator[Check]:
         users = self._nodes_using(need.key, present)
         if name := need.claim.selected_node or (users and table.names[min(users)]):
-            message = f"claim {need.key} is being provided on node {name}"
+            message = f"claim {need.key} is being provisioned on node {name}"
             yield check(table.named([name]), Refusal("selected-node", message, need.key, False))
         if any((need.key, node) in self._given for node in users):
             return

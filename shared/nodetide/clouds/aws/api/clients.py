@@ -96,7 +96,7 @@ class Clients:
     def attempt(self, action: str, purpose: str, region: str = "", /, **parameters: Any) -> Json:
         """One try, which is all that a write gets."""
         if not self.has_time():
-            raise TryLater(f"cannot {purpose}: too little of this invocation is left")
+            raise TryLater(f"cannot {purpose}: the invocation is nearly out of time")
         service, _, operation = action.partition(":")
         try:
             client = self._client(service, region or self.region)

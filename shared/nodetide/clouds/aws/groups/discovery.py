@@ -42,7 +42,7 @@ def discover(settings: Settings, clients: Clients) -> tuple[list[Json], list[str
         elif not opts_out(tags_of(asg), settings):
             ours.append(asg)
     if found and not (ours or warnings):
-        warnings.append("no groups are managed: the tags of each one say false")
+        warnings.append("no groups are managed: every group's discovery tag is set to false")
     return ours, warnings
 
 

@@ -72,11 +72,11 @@ class Drift:
                 launches = [replace(e, image_id=self._catalog.resolved_image(e)) for e in launches]
                 group = replace(group, launch_stamp=launch_stamp(launches))
             except _FAULTS as error:
-                faults.append(f"a change of its image cannot be seen: {error}")
+                faults.append(f"a change of its image cannot be detected: {error}")
             if self._settings.replace_drifted:
                 found = self._compare_members(group, asg, launches)
         except _FAULTS as error:
-            faults.append(f"drift cannot be seen: {error}")
+            faults.append(f"drift cannot be checked: {error}")
             found = {each.id: unknown(error) for each in group.size.instances}
         drifted = [id_ for id_, each in found.items() if each and each.is_sure]
         if drifted or (_max_age(group, self._settings) and group.size.instances):
@@ -86,7 +86,7 @@ class Drift:
                 # Such a refresh launches from a configuration that the group gets only at its end.
                 in_doubt = bool(refresh.get("DesiredConfiguration"))
             except _FAULTS as error:
-                why, in_doubt = f"an instance refresh may be under way: {error}", True
+                why, in_doubt = f"an instance refresh may be in progress: {error}", True
                 faults.append(f"no node is replaced for drift or age: {error}")
             if why and in_doubt:
                 found |= dict.fromkeys(drifted, unknown(why))
@@ -105,7 +105,7 @@ class Drift:
         if drifted and reuses_instances(asg):
             why = "its group's warm pool would take it back and start it again"
         elif drifted and any(self._compare(each, launches) for each in self._warm(asg)):
-            why = "its group's warm pool may hold instances as old"
+            why = "its group's warm pool may hold drifted instances too"
         else:
             return found
         return found | dict.fromkeys(drifted, unknown(f"{why}; run an instance refresh"))
@@ -156,7 +156,7 @@ class Drift:
                 version = tags_of(each).get("aws:ec2launchtemplate:version", "")
                 self._origins[id_] = _Origin(each.get("ImageId", ""), version)
         except _FAULTS as error:
-            self._origins_fault = f"some instances' drift cannot be seen: {error}"
+            self._origins_fault = f"some instances' drift cannot be checked: {error}"
 
 
 def replaces_nodes(group: Group, settings: Settings) -> bool:
@@ -188,7 +188,7 @@ def _difference(member: Json, origin: _Origin, launch: Launch) -> Difference | N
     if launch.image_id.startswith(ALIAS):
         return unknown(f"{launch.image_id} could not be resolved")
     if not image and not launch.image_is_fixed:
-        return unknown("EC2 has not said which image it runs")
+        return unknown("EC2 has not reported its image")
     return None
 
 

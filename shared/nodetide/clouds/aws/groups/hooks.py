@@ -90,7 +90,7 @@ class Hooks:
         with ignoring(_NO_HOOK):
             self._clients.attempt(
                 "autoscaling:DeleteLifecycleHook",
-                f"take the {transition} hook off group {group}",
+                f"delete the {transition} hook of group {group}",
                 AutoScalingGroupName=group,
                 LifecycleHookName=NAMES[transition],
             )

@@ -32,5 +32,5 @@ def read_launch_times(clients: Clients, group: str, ids: Sequence[str]) -> dict[
 
 def read_terminated(clients: Clients, ids: Sequence[str]) -> set[str]:
     """EC2 lists a terminated instance for about an hour."""
-    found = describe_instances(clients, ids, "confirm that instances have ended")
+    found = describe_instances(clients, ids, "confirm that instances are terminated")
     return {id_ for id_, each in found.items() if each.get("State", {}).get("Name") == "terminated"}

@@ -43,4 +43,4 @@ def _send(clients: Clients, group: str, instance_ids: Sequence[str], on: bool) -
 
 
 def _purpose(group: str, on: bool) -> str:
-    return f"{'set' if on else 'lift'} scale-in protection in group {group}"
+    return f"{'set' if on else 'remove'} scale-in protection in group {group}"

@@ -70,7 +70,7 @@ def read_group(asg: Json, catalog: Catalog, region: str) -> tuple[Group, list[st
         return replace(group, problem=str(error)), []
     except (LookupError, TypeError, ValueError) as error:
         # AWS's models mark almost no field of a reply as required.
-        return replace(group, problem=f"AWS describes it in an unexpected way: {error!r}"), []
+        return replace(group, problem=f"AWS's description of it is not as expected: {error!r}"), []
     return group, [f"group {group.id}: {fault}" for fault in faults]
 
 

@@ -37,7 +37,7 @@ class ZonalShifts:
         if others and not (is_managed(asg) or own.issuperset(shifted)):
             warnings.append(
                 f"group {group.id} may still launch in {', '.join(shifted)}, where a node is not "
-                "counted as room: shift the group too"
+                "counted as capacity: start a zonal shift for the group too"
             )
         return replace(
             group,
@@ -52,9 +52,9 @@ class ZonalShifts:
             resource = arn()
             self._last[subject] = self._catalog.shifted_zones(resource) if resource else set()
         except (TryLater, Refused, LookupError) as error:
-            warnings.append(f"{subject}: its zonal shifts are as last read, if ever: {error}")
+            warnings.append(f"{subject}: its last known zonal shifts still apply: {error}")
         zones = self._last.get(subject, set())
         return zones, warnings + [
-            f"{subject} is shifted away from {zone}: no node is planned or removed there"
+            f"{subject} is shifted away from {zone}: no node is added or removed there"
             for zone in sorted(zones)
         ]

@@ -347,7 +347,9 @@ class Catalog:
     def _unless_unreachable(self, service: str, fetch: Callable[[], T]) -> T:
         """Otherwise each group would wait out the same timeouts, and the pass would run out."""
         if service in self._unreachable:
-            raise Unreachable(f"{service} was just unreachable ({self._unreachable[service][1]})")
+            raise Unreachable(
+                f"{service} did not answer a recent call ({self._unreachable[service][1]})"
+            )
         try:
             fetched = fetch()
         except Unreachable as error:

@@ -110,6 +110,6 @@ def _taints(offer: Offer, node_group: Json, tags: TemplateTags) -> tuple[Taint, 
             for each in node_group.get("taints", [])
         ]
     except ValueError as error:
-        raise Refused(f"a taint of its managed node group is not understood: {error}") from error
+        raise Refused(f"a taint of its managed node group is invalid: {error}") from error
     weakest_first = [*offer.launch.kubelet.taints, *tags.taints.values(), *managed]
     return tuple(sorted({(each.key, each.effect): each for each in weakest_first}.values()))

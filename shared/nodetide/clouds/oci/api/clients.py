@@ -88,7 +88,7 @@ class Clients:
     def attempt(self, call: Call, seconds: float = WRITE_SECONDS, /, **parameters: Any) -> Any:
         """One try, which is all that a write gets. It times out within `seconds`."""
         if not self._deadline.allows(seconds):
-            raise TryLater(f"cannot {call.purpose}: too little of this invocation is left")
+            raise TryLater(f"cannot {call.purpose}: the invocation is nearly out of time")
         try:
             with self._client(call.operation.service) as client:
                 # The TCP and TLS handshakes each get the connect timeout.
@@ -109,7 +109,7 @@ class Clients:
             if not has_turn and self.clock.now() < self._throttled_until.get(service, 0):
                 has_turn = turn.enter_context(self._one_at_a_time)
             if is_silent():
-                raise Unreachable(f"cannot {call.purpose}: no answer from OCI a moment ago")
+                raise Unreachable(f"cannot {call.purpose}: OCI did not answer a recent call")
             try:
                 return self.attempt(call, **parameters)
             except Throttled:
@@ -150,7 +150,7 @@ class Clients:
             if not page:
                 return
             if page in pages:
-                raise garbled(call.purpose, "its pages go round in a circle")
+                raise garbled(call.purpose, "its page tokens repeat")
             pages.add(page)
             parameters["page"] = page
 

@@ -50,7 +50,7 @@ class Discovery:
         if is_deleted(pool):
             return "it has been deleted"
         if not (pool.id in self._named or self._is_named(pool) or self._rule_for(pool)):
-            return "no flag names it or its tags"
+            return "neither --nodes nor --node-group-auto-discovery selects it"
         return None
 
     def bounds(self, pool: wire.PoolSummary) -> Bounds:

@@ -54,7 +54,7 @@ class Drift:
             return self._compare_nodes(pool, pool.described, why or "Compute has not described it")
 
         found = dict(self._clients.side_by_side(lambda each: (each.id, compare(each)), pools))
-        warnings = [f"some nodes' drift cannot be seen: {each}" for each in faults.values()]
+        warnings = [f"some nodes' drift cannot be checked: {each}" for each in faults.values()]
         return [with_drift(each, found.get(each.id, {})) for each in groups], warnings
 
     def _compare_members(self, pool: Pool, described: wire.InstancePool) -> Found:

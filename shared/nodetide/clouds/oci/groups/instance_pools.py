@@ -80,7 +80,7 @@ class InstancePools:
         )
 
     def failed_work(self, pool: Pool) -> LaunchFailure | None:
-        purpose = f"learn why {pool.id} is short of instances"
+        purpose = f"find out why {pool.id} is missing instances"
         call = Call(operations.LIST_WORK_ERRORS, purpose, pool.compartment)
         return latest_failure(
             (each for each in self.recent_work(pool) if each.operation_type == _LAUNCHING),

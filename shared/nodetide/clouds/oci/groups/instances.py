@@ -22,7 +22,7 @@ def read_terminated(clients: Clients, ids: Sequence[str]) -> set[str]:
     """A 404 confirms nothing, and raises: OCI answers so for what the caller may not see."""
 
     def state_of(id_: str) -> str:
-        call = Call(operations.GET_INSTANCE, f"confirm that {id_} has ended")
+        call = Call(operations.GET_INSTANCE, f"confirm that {id_} is terminated")
         return clients.get(call, _State, instance_id=id_)[0].lifecycle_state
 
     states = clients.side_by_side(state_of, ids)

@@ -74,7 +74,7 @@ class NodePools:
         return list(islice(self._work(pool), _WORK_PER_PAGE))
 
     def failed_work(self, pool: Pool) -> LaunchFailure | None:
-        purpose = f"learn why {pool.id} is short of nodes"
+        purpose = f"find out why {pool.id} is missing nodes"
         call = Call(operations.LIST_OKE_WORK_ERRORS, purpose, pool.compartment)
         return latest_failure(
             islice((each for each in self._work(pool) if each.operation_type in _LAUNCHING), 1),

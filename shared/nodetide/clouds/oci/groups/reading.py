@@ -47,13 +47,13 @@ def read_group(
         failure = _launch_failure(pool, kind)
     except (TryLater, Refused) as error:
         failure = None
-        faults.append(f"a failed launch will show only by its timeout: {error}")
+        faults.append(f"a failed launch will be noticed only when it times out: {error}")
     tags = [pool.tags.get(key) for key in (LABELS_TAG, TAINTS_TAG, DISK_TAG)]
     try:
         sizes = _sampled_sizes(pool, names, shapes)
     except (TryLater, Refused) as error:
         sizes = {}
-        faults.append(f"its nodes do not correct the estimate: {error}")
+        faults.append(f"its node template cannot be corrected from its nodes: {error}")
     instances = tuple(
         _typed(each, sizes.get(each.id, names.get(each.instance_type, set())))
         for each in pool.instances

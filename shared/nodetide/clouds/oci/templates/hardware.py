@@ -82,7 +82,7 @@ class Shapes:
             self._known |= {each.shape: each for each in shapes if each.ocpus and each.memory}
             self._listed_at[compartment] = now
         if name not in self._known:
-            raise Refused(f"compartment {compartment} is offered no shape {name}")
+            raise Refused(f"compartment {compartment} has no shape {name}")
         return self._known[name]
 
 
