@@ -16,8 +16,6 @@ from nodetide.settings.yaml_files import load_documents
 
 OTHER_BOOTSTRAPS = re.compile(r"\b(nodeup|kubeadm|k3s|rke2|k0s)\b")
 """Programs that set up a kubelet without a cloud's reservations."""
-WRAPPED_FLAG = re.compile(r"""--kubelet-arg[= \t]+[\\"']*-*""")
-"""k3s and RKE2 wrap each of the kubelet's flags in one of their own."""
 
 # The clouds take at most 32 kB of user data, which may be zipped.
 _DOCUMENT_LIMIT = Limit("user data", MIB)
@@ -31,6 +29,10 @@ def script_parts(encoded: str) -> Iterator[str]:
         for text in _mime_parts(_unzipped(base64.b64decode(encoded))):
             configs = documents(text) if _CLOUD_CONFIG.search(text) else []
             yield from _files_and_commands(configs[0]) if configs else [text]
+
+
+def without_comments(script: str) -> str:
+    return "\n".join(line for line in script.splitlines() if not line.lstrip().startswith("#"))
 
 
 def documents(text: str) -> list[dict[str, Any]]:

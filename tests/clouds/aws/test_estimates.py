@@ -124,6 +124,15 @@ def test_reservations_in_user_data_replace_the_defaults(aws):
     assert node.capacity["memory"] - node.allocatable["memory"] == 3 * GIB
 
 
+def test_a_malformed_item_in_user_data_is_reported_and_the_others_are_kept(aws):
+    aws.add_group(data={"UserData": encoded("--register-with-taints=a:Never,b:NoExecute")})
+
+    (warning,) = aws.cloud().read_fleet().warnings
+
+    assert "'a:Never' in its user data is skipped" in warning
+    assert [str(taint) for taint in aws.node().taints] == ["b:NoExecute"]
+
+
 def test_the_margin_reaches_a_real_node_but_not_the_nominal_size(aws):
     aws.add_group(data={"BlockDeviceMappings": [volume("xvda", 100)]})
 

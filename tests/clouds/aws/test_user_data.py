@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from nodetide.clouds.aws.kubelet import Kubelet
-from nodetide.clouds.aws.templates.user_data import read_user_data
+from nodetide.clouds.aws.templates.user_data import AwsKubelet, read_user_data
 from nodetide.model.resources import GIB, MIB
 from nodetide.model.selectors import Taint
 from tests.clouds.aws.stubbed import encoded
@@ -149,12 +148,15 @@ FORMATS = {
 def test_each_format_gives_the_same_settings(name, newline, pack):
     text, family, eks_bootstrap = FORMATS[name]
 
-    assert read_user_data(encoded(pack(text.replace("\n", newline)))) == Kubelet(
+    assert read_user_data(encoded(pack(text.replace("\n", newline)))) == AwsKubelet(
         family=family,
         eks_bootstrap=eks_bootstrap,
         max_pods=40,
         labels={"app": "web"},
-        taints=[Taint("gpu", "yes"), Taint("bare", "", "NoExecute")],
+        taints={
+            ("gpu", "NoSchedule"): Taint("gpu", "yes"),
+            ("bare", "NoExecute"): Taint("bare", "", "NoExecute"),
+        },
         kube_reserved={"cpu": 200},
         system_reserved={"memory": GIB},
         evict_below={"memory": 500 * MIB, "ephemeral-storage": 0.15},
@@ -164,13 +166,13 @@ def test_each_format_gives_the_same_settings(name, newline, pack):
 def test_eksctls_variables_are_read_from_its_cloud_config():
     text = "#cloud-config\nwrite_files:\n- content: |-\n    NODE_LABELS=a=b\n    MAX_PODS=20\n"
 
-    assert read_user_data(encoded(text)) == Kubelet(max_pods=20, labels={"a": "b"})
+    assert read_user_data(encoded(text)) == AwsKubelet(max_pods=20, labels={"a": "b"})
 
 
 def test_the_kubelet_settings_in_kops_cluster_spec_are_read():
     spec = {"kubelet": {"maxPods": 50, "evictionHard": "memory.available<1Gi"}}
 
-    assert read_user_data(encoded(here_document(spec, "./nodeup"))) == Kubelet(
+    assert read_user_data(encoded(here_document(spec, "./nodeup"))) == AwsKubelet(
         eks_bootstrap=False, max_pods=50, evict_below={"memory": GIB}
     )
 
@@ -178,7 +180,9 @@ def test_the_kubelet_settings_in_kops_cluster_spec_are_read():
 def test_a_flag_overrides_the_kubelets_configuration():
     text = NODE_CONFIG + "spec: {kubelet: {flags: [--max-pods=9], config: {maxPods: 30}}}"
 
-    assert read_user_data(encoded(text)).max_pods == 9
+    kubelet = read_user_data(encoded(text))
+
+    assert (kubelet.max_pods, kubelet.faults) == (9, [])
 
 
 def test_turning_the_address_limit_off_leaves_the_kubelets_own():
@@ -202,14 +206,39 @@ def test_turning_the_address_limit_off_leaves_the_kubelets_own():
     ids=range(10),
 )
 def test_what_cannot_be_read_leaves_the_defaults(content):
-    assert replace(read_user_data(encoded(content)), eks_bootstrap=None) == Kubelet()
+    assert replace(read_user_data(encoded(content)), eks_bootstrap=None) == AwsKubelet()
 
 
-def test_settings_of_the_wrong_type_are_passed_over():
+def test_settings_of_the_wrong_type_are_skipped():
     config = "{maxPods: [1], kubeReserved: 3, registerWithTaints: x, evictionHard: {a: b}}"
     text = NODE_CONFIG + f"spec: {{kubelet: {{flags: 7, config: {config}}}}}"
 
-    assert read_user_data(encoded(text)) == Kubelet(family="amazon-linux", eks_bootstrap=True)
+    kubelet = read_user_data(encoded(text))
+
+    assert replace(kubelet, faults=[]) == AwsKubelet(family="amazon-linux", eks_bootstrap=True)
+    assert [each.partition(":")[0] for each in kubelet.faults] == [
+        "'3' in its user data is skipped"
+    ]
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--max-pods=$(calculate)",
+        "--node-labels=id=${ID}",
+        "--node-labels=id=`hostname`",
+        '--register-with-taints=team="$TEAM":NoSchedule',
+        "--kube-reserved=cpu={{ cpu }}",
+    ],
+)
+def test_a_value_that_the_script_computes_is_not_reported(flag):
+    assert read_user_data(encoded(f"/etc/eks/bootstrap.sh prod {flag}")).faults == []
+
+
+def test_a_threshold_of_a_hundred_percent_is_turned_off():
+    kubelet = read_user_data(encoded("--eviction-hard=nodefs.available<100%"))
+
+    assert kubelet.evict_below == {"ephemeral-storage": 0}
 
 
 @given(

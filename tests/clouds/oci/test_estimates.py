@@ -131,6 +131,14 @@ def test_the_kubelets_own_reservations_replace_okes(tenancy):
     assert node.allocatable[CPU] == 3250
 
 
+def test_an_eviction_threshold_replaces_the_default(tenancy):
+    arguments = "--eviction-hard=nodefs.available<1Gi"
+
+    node = machine(tenancy, metadata={"kubelet-extra-args": arguments}).estimate
+
+    assert node.capacity[DISK] - node.allocatable[DISK] == GIB
+
+
 @pytest.mark.parametrize(
     "arguments",
     [

@@ -158,7 +158,7 @@ def test_a_second_write_waits_for_the_first_even_in_a_new_process(tenancy, kind)
     first, second = (each.id for each in pool.members)
     tenancy.cloud().terminate(pool.id, first)
 
-    with pytest.raises(Busy, match="under way"):
+    with pytest.raises(Busy, match="in progress"):
         tenancy.cloud().terminate(pool.id, second)
     tenancy.clock.sleep(35)
     tenancy.cloud().terminate(pool.id, second)

@@ -100,7 +100,11 @@ def _read_whole(group: Group, asg: Json, catalog: Catalog, region: str) -> tuple
     )
     named = {launch.instance_type for launch in launches if launch.instance_type}
     absent = sorted(named - {offer.hardware.name for offer in offers})
-    faults = [*tags.faults, *(f"{region} has no instance type {name}" for name in absent)]
+    faults = [
+        *tags.faults,
+        *(fault for launch in launches for fault in launch.kubelet.faults),
+        *(f"{region} has no instance type {name}" for name in absent),
+    ]
     return whole, list(dict.fromkeys(faults))
 
 

@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-from nodetide.clouds.aws.kubelet import KUBELET_DEFAULT_PODS
 from nodetide.clouds.aws.templates.hardware import Hardware
 from nodetide.clouds.aws.templates.instance_types import Offer
-from nodetide.model.resources import CPU, DISK, GIB, MEMORY, MIB, PODS, Resources, total
+from nodetide.clouds.kubelet import DEFAULT_MAX_PODS
+from nodetide.model.resources import CPU, DISK, GIB, MEMORY, MIB, PODS, Resources
 
 EFA = "vpc.amazonaws.com/efa"
 POD_ENI = "vpc.amazonaws.com/pod-eni"
@@ -16,7 +16,6 @@ _CAUTIOUS_MEMORY_SHARE = 0.925
 _BEST_MEMORY_SHARE = 0.98
 # The share of a volume that is left after partitions and the file system's own needs.
 _DISK_SHARES = {"amazon-linux": 0.99, "bottlerocket": 0.98, "windows": 0.98, "other": 0.94}
-_EVICT_BELOW: dict[str, int | float] = {MEMORY: 100 * MIB, DISK: 0.1}
 # The CSI driver counts interfaces as it starts, by when the CNI may have added these.
 _EARLY_INTERFACES = 2
 
@@ -61,7 +60,7 @@ def ebs_attach_limit(offer: Offer) -> int:
 
 def _default_pods(offer: Offer, managed_pods: int | None) -> int:
     if offer.system.family == "windows" or not offer.system.eks_bootstrap:
-        return KUBELET_DEFAULT_PODS
+        return DEFAULT_MAX_PODS
     return managed_pods or offer.hardware.addressable_pods
 
 
@@ -82,14 +81,7 @@ def _devices(offer: Offer) -> Resources:
 
 
 def _allocatable(offer: Offer, capacity: Resources) -> Resources:
-    kubelet = offer.launch.kubelet
-    thresholds = {
-        resource: int(capacity[resource] * limit) if isinstance(limit, float) else limit
-        for resource, limit in (_EVICT_BELOW | kubelet.evict_below).items()
-    }
-    kube_reserved = _default_reserved(offer, capacity) | kubelet.kube_reserved
-    kept = total([kube_reserved, kubelet.system_reserved, thresholds])
-    return {name: max(amount - kept.get(name, 0), 0) for name, amount in capacity.items()}
+    return offer.launch.kubelet.allocatable(capacity, _default_reserved(offer, capacity), {})
 
 
 def _default_reserved(offer: Offer, capacity: Resources) -> Resources:

@@ -12,6 +12,7 @@ from nodetide.clouds.aws.templates.instance_types import Offer
 from nodetide.clouds.aws.templates.price_estimate import estimate_price
 from nodetide.clouds.aws.templates.tags import TemplateTags
 from nodetide.clouds.device_tags import with_devices
+from nodetide.clouds.kubelet import well_known_labels
 from nodetide.model import keys
 from nodetide.model.errors import Refused
 from nodetide.model.groups import CapacityType, Machine
@@ -73,16 +74,7 @@ def _labels(offer: Offer, node_group: Json, tags: TemplateTags, region: str) -> 
 
 def _generic_labels(offer: Offer, region: str) -> Labels:
     system = "windows" if offer.system.family == "windows" else "linux"
-    labels = {
-        keys.ARCH: offer.hardware.arch,
-        keys.OS: system,
-        keys.INSTANCE_TYPE: offer.hardware.name,
-        keys.REGION: region,
-        "beta.kubernetes.io/arch": offer.hardware.arch,
-        "beta.kubernetes.io/os": system,
-        "beta.kubernetes.io/instance-type": offer.hardware.name,
-        keys.LEGACY_REGION: region,
-    }
+    labels = well_known_labels(offer.hardware.arch, system, offer.hardware.name, region)
     if offer.system.windows_build:
         labels["node.kubernetes.io/windows-build"] = offer.system.windows_build
     return labels
@@ -111,5 +103,5 @@ def _taints(offer: Offer, node_group: Json, tags: TemplateTags) -> tuple[Taint, 
         ]
     except ValueError as error:
         raise Refused(f"a taint of its managed node group is invalid: {error}") from error
-    weakest_first = [*offer.launch.kubelet.taints, *tags.taints.values(), *managed]
+    weakest_first = [*offer.launch.kubelet.taints.values(), *tags.taints.values(), *managed]
     return tuple(sorted({(each.key, each.effect): each for each in weakest_first}.values()))

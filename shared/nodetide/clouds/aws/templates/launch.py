@@ -3,8 +3,7 @@
 from msgspec import Struct, field
 
 from nodetide.clouds.aws.api.clients import Json
-from nodetide.clouds.aws.kubelet import Kubelet
-from nodetide.clouds.aws.templates.user_data import read_user_data
+from nodetide.clouds.aws.templates.user_data import AwsKubelet, read_user_data
 
 ALIAS = "resolve:ssm:"
 ALIAS_PERMISSION = "ssm:GetParameters"
@@ -27,7 +26,7 @@ class Launch(Struct, frozen=True):
     vcpus: int | None = None
     """Set where CPU options switch off cores or threads."""
     spot: bool = False
-    kubelet: Kubelet = field(default_factory=Kubelet)
+    kubelet: AwsKubelet = field(default_factory=AwsKubelet)
 
 
 class Image(Struct, frozen=True):

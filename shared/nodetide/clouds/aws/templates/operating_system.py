@@ -5,8 +5,8 @@ import re
 from msgspec import Struct
 
 from nodetide.clouds.aws.api.clients import Json
-from nodetide.clouds.aws.kubelet import Family
 from nodetide.clouds.aws.templates.launch import Image, Launch
+from nodetide.clouds.aws.templates.user_data import Family
 
 _FAMILIES: dict[Family, str] = {
     "bottlerocket": "bottlerocket",

@@ -1,34 +1,37 @@
 """Finds the kubelet settings that are plainly written in an instance's user data.
 
-User data is a program, and is never run here. Whatever it computes, or we cannot parse, is left
-to the defaults until a real node corrects them.
+User data is a program, and is never run here. Whatever it computes, or that cannot be parsed, is
+left to the defaults until a real node corrects them.
 """
 
 import re
 import tomllib
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
-from nodetide.clouds.aws.kubelet import KUBELET_DEFAULT_PODS, Kubelet
+from nodetide.clouds.kubelet import DEFAULT_MAX_PODS, Kubelet, script_flags
 from nodetide.clouds.user_data import (
     OTHER_BOOTSTRAPS,
-    WRAPPED_FLAG,
     documents,
     items,
     scalar,
     script_parts,
     table,
+    without_comments,
 )
 from nodetide.model.resources import CPU, DISK, MEMORY, MIB
 
+Family = Literal["amazon-linux", "bottlerocket", "windows", "other"]
 Flags = list[tuple[str, object]]
 
 _EKS_PROGRAMS = re.compile(r"/etc/eks/bootstrap\.sh|node\.eks\.aws/|\bnodeadm\b|Start-EKSBootstrap")
 _HERE_DOCUMENT = re.compile(
     r"""<<-?[ \t]*["']?(\w+)\b[^\n]*\n(.*?)^\t*\1\r?$""", re.MULTILINE | re.DOTALL
 )
-_FLAG = re.compile(r"""--([a-z-]+)(?:=|[ \t]+)[\\"']*(?!-)([^\s"'\\;]+)""")
+# A variable, command, template or pattern. A value cut short by a quote may go on with one.
+_COMPUTED = re.compile(r"[$`{\[]|[=<:]$")
+_SOURCE = "its user data"
 _EKSCTL_VARIABLE = re.compile(r"^\s*(NODE_LABELS|NODE_TAINTS|MAX_PODS)=(\S+)$", re.MULTILINE)
 # What eksctl, k3s and RKE2 call the kubelet's flags.
 _FLAG_ALIASES = {
@@ -41,12 +44,27 @@ _FLAG_ALIASES = {
 _TALOS_SYSTEM_RESERVED = {CPU: 50, MEMORY: 384 * MIB, DISK: 256 * MIB}
 
 
+class AwsKubelet(Kubelet):
+    """The kubelet's settings, with what else the user data shows of the node."""
+
+    family: Family = "other"
+    """The operating system that the user data was written for."""
+    eks_bootstrap: bool | None = None
+    """Whether one of EKS's programs configures it. None if the user data does not tell."""
+    uses_instance_store: bool = False
+
+    def skip(self, item: str, source: str, error: ValueError) -> None:
+        """A value that the script computes at boot is common on AWS, and is not a fault."""
+        if not _COMPUTED.search(item):
+            super().skip(item, source, error)
+
+
 @lru_cache(maxsize=1024)
-def read_user_data(encoded: str) -> Kubelet:
+def read_user_data(encoded: str) -> AwsKubelet:
     """The result is shared between callers, so do not change it."""
-    kubelet, flags = Kubelet(), Flags()
+    kubelet, flags = AwsKubelet(), Flags()
     parts = list(script_parts(encoded))
-    code = "\n".join(map(_without_comments, parts))
+    code = "\n".join(map(without_comments, parts))
     if "<powershell>" in code:
         kubelet.family = "windows"
     if _EKS_PROGRAMS.search(code) or OTHER_BOOTSTRAPS.search(code):
@@ -61,15 +79,15 @@ def read_user_data(encoded: str) -> Kubelet:
     # The kubelet lets a flag override its configuration, whichever was written first.
     for flag, value in flags:
         if flag == "use-max-pods" and value == "false":
-            kubelet.max_pods = kubelet.max_pods or KUBELET_DEFAULT_PODS
+            kubelet.max_pods = kubelet.max_pods or DEFAULT_MAX_PODS
         elif flag == "local-disks":
             kubelet.uses_instance_store = value == "raid0"
         else:
-            kubelet.set_flag(_FLAG_ALIASES.get(flag, flag), value)
+            kubelet.set_flag(_FLAG_ALIASES.get(flag, flag), value, _SOURCE)
     return kubelet
 
 
-def _read_document(kubelet: Kubelet, document: dict[str, Any]) -> Flags:
+def _read_document(kubelet: AwsKubelet, document: dict[str, Any]) -> Flags:
     """Applies its configuration, and returns the flags that it gives in a form of its own."""
     if document.get("kind") == "NodeConfig":
         return _read_nodeadm(kubelet, table(document, "spec"))
@@ -78,37 +96,37 @@ def _read_document(kubelet: Kubelet, document: dict[str, Any]) -> Flags:
     if "token" in table(document, "machine"):
         return _read_talos(kubelet, table(document, "machine"))
     # eksctl writes part of a KubeletConfiguration as a file, and kOps has written it under a key.
-    kubelet.configure(document)
-    kubelet.configure(table(document, "kubelet"))
+    kubelet.configure(document, _SOURCE)
+    kubelet.configure(table(document, "kubelet"), _SOURCE)
     return list(_k3s_flags(document))
 
 
-def _read_nodeadm(kubelet: Kubelet, spec: dict[str, Any]) -> Flags:
+def _read_nodeadm(kubelet: AwsKubelet, spec: dict[str, Any]) -> Flags:
     kubelet.family = "amazon-linux"
-    kubelet.configure(table(spec, "kubelet", "config"))
+    kubelet.configure(table(spec, "kubelet", "config"), _SOURCE)
     if strategy := table(spec, "instance", "localStorage").get("strategy"):
         kubelet.uses_instance_store = strategy == "RAID0"
     return _script_flags(" ".join(map(scalar, items(table(spec, "kubelet").get("flags")))))
 
 
-def _read_kubeadm(kubelet: Kubelet, registration: dict[str, Any]) -> Flags:
+def _read_kubeadm(kubelet: AwsKubelet, registration: dict[str, Any]) -> Flags:
     """Cluster API writes this too. Since v1beta4 the flags are a list, and before it a mapping."""
-    kubelet.add_taints(registration.get("taints"))
+    kubelet.add_taints(registration.get("taints"), _SOURCE)
     flags = registration.get("kubeletExtraArgs")
     if isinstance(flags, list):
         return [(scalar(each.get("name")), each.get("value")) for each in map(table, flags)]
     return list(table(flags).items())
 
 
-def _read_talos(kubelet: Kubelet, machine: dict[str, Any]) -> Flags:
+def _read_talos(kubelet: AwsKubelet, machine: dict[str, Any]) -> Flags:
     kubelet.eks_bootstrap = False
-    kubelet.configure(table(machine, "kubelet", "extraConfig"))
+    kubelet.configure(table(machine, "kubelet", "extraConfig"), _SOURCE)
     kubelet.system_reserved = kubelet.system_reserved or dict(_TALOS_SYSTEM_RESERVED)
-    kubelet.set_flag("node-labels", table(machine, "nodeLabels"))
+    kubelet.set_flag("node-labels", table(machine, "nodeLabels"), _SOURCE)
     return list(table(machine, "kubelet", "extraArgs").items())
 
 
-def _read_bottlerocket(kubelet: Kubelet, text: str) -> bool:
+def _read_bottlerocket(kubelet: AwsKubelet, text: str) -> bool:
     try:
         settings = table(tomllib.loads(text), "settings", "kubernetes")
     except (ValueError, RecursionError):
@@ -117,10 +135,10 @@ def _read_bottlerocket(kubelet: Kubelet, text: str) -> bool:
         return False
     kubelet.family = "bottlerocket"
     for flag, value in settings.items():
-        kubelet.set_flag(flag, value)
+        kubelet.set_flag(flag, value, _SOURCE)
     for key, taints in table(settings, "node-taints").items():
         for taint in items(taints):
-            kubelet.add_taint(key, scalar(taint))
+            kubelet.set_flag("register-with-taints", {key: taint}, _SOURCE)
     return True
 
 
@@ -137,9 +155,6 @@ def _k3s_flags(config: dict[str, Any]) -> Iterator[tuple[str, object]]:
 
 
 def _script_flags(script: str) -> Flags:
-    text = WRAPPED_FLAG.sub("--", _without_comments(script))
-    return [*_EKSCTL_VARIABLE.findall(text), *_FLAG.findall(text)]
-
-
-def _without_comments(script: str) -> str:
-    return "\n".join(line for line in script.splitlines() if not line.lstrip().startswith("#"))
+    variables = _EKSCTL_VARIABLE.findall(script)
+    others = ("use-max-pods", "local-disks", "node-label", "node-taint")
+    return [*variables, *script_flags(script, *others)]

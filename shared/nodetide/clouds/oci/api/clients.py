@@ -109,7 +109,7 @@ class Clients:
             if not has_turn and self.clock.now() < self._throttled_until.get(service, 0):
                 has_turn = turn.enter_context(self._one_at_a_time)
             if is_silent():
-                raise Unreachable(f"cannot {call.purpose}: OCI did not answer a recent call")
+                raise Unreachable(f"cannot {call.purpose}: no answer from OCI to a recent call")
             try:
                 return self.attempt(call, **parameters)
             except Throttled:

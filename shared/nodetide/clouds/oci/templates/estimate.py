@@ -2,16 +2,17 @@
 
 import math
 
+from nodetide.clouds.kubelet import DEFAULT_MAX_PODS, well_known_labels
 from nodetide.clouds.oci.api import wire
 from nodetide.clouds.oci.api.ocids import region_of
 from nodetide.clouds.oci.groups.pools import Launch, Pool
 from nodetide.clouds.oci.templates.hardware import Hardware
 from nodetide.clouds.oci.templates.price_estimate import estimate_price
-from nodetide.clouds.oci.templates.user_data import Kubelet
+from nodetide.clouds.oci.templates.user_data import OciKubelet
 from nodetide.model import keys
 from nodetide.model.groups import Machine
 from nodetide.model.nodes import NodeShape
-from nodetide.model.resources import CPU, DISK, GIB, MEMORY, MIB, PODS, Resources, total
+from nodetide.model.resources import CPU, DISK, GIB, MEMORY, MIB, PODS, Resources
 from nodetide.model.selectors import NO_SCHEDULE, Labels, Taint
 
 _BLOCK_VOLUMES = {"blockvolume.csi.oraclecloud.com": 32}
@@ -26,25 +27,24 @@ _BEST_MEMORY_SHARE = 0.985
 _MEMORY_BANDS = ((4, 0.25), (8, 0.2), (16, 0.1), (128, 0.06), (math.inf, 0.02))
 _MILLICORES_UP_TO_FIVE_CPUS = (60, 72, 80, 85, 90)
 _SYSTEM_RESERVED = {CPU: 100, MEMORY: 100 * MIB}
-_EVICT_BELOW_MEMORY = 100 * MIB
-_EVICT_BELOW_DISK_SHARE = 0.1
 
 # Oracle Linux uses this much of any boot volume until oci-growfs has run, and not all for its root.
 _IMAGE_GIB = 47
 _OTHER_PARTITIONS_GIB = 18
 _DEFAULT_BOOT_VOLUME_GIB = 50
 
-_MOST_PODS = 110
 PODS_PER_VNIC = 31
 
 
-def estimate_machine(launch: Launch, hardware: Hardware, kubelet: Kubelet, pool: Pool) -> Machine:
+def estimate_machine(
+    launch: Launch, hardware: Hardware, kubelet: OciKubelet, pool: Pool
+) -> Machine:
     marks = _preemptible_marks(launch, pool)
     return machine_of(launch, hardware, kubelet, region_of(pool.id), marks)
 
 
 def machine_of(
-    launch: Launch, hardware: Hardware, kubelet: Kubelet, region: str, marks: set[bool]
+    launch: Launch, hardware: Hardware, kubelet: OciKubelet, region: str, marks: set[bool]
 ) -> Machine:
     memory = hardware.memory_gib * GIB
     volume_gib = launch.source.boot_volume or _DEFAULT_BOOT_VOLUME_GIB
@@ -57,10 +57,10 @@ def machine_of(
         **({hardware.gpu_resource: hardware.gpus} if hardware.gpus else {}),
     }
     reserved = (_kube_reserved(hardware), _SYSTEM_RESERVED) if kubelet.oke_bootstrap else ({}, {})
-    allocatable = _allocatable(capacity, kubelet, *reserved)
+    allocatable = kubelet.allocatable(capacity, *reserved)
     # Older images and other boot scripts reserve nothing.
-    roomiest = capacity | {MEMORY: int(memory * _BEST_MEMORY_SHARE), DISK: volume_gib * GIB}
-    best = _allocatable(roomiest, kubelet, {}, {})
+    largest = capacity | {MEMORY: int(memory * _BEST_MEMORY_SHARE), DISK: volume_gib * GIB}
+    best = kubelet.allocatable(largest, {}, {})
     margin = {name: best[name] - allocatable[name] for name in (CPU, MEMORY, DISK)}
     if kubelet.disk is not None:
         capacity[DISK] = allocatable[DISK] = kubelet.disk
@@ -85,9 +85,9 @@ def _preemptible_marks(launch: Launch, pool: Pool) -> set[bool]:
 
 def _default_pods(launch: Launch, hardware: Hardware) -> int:
     if launch.network.cni_type != "OCI_VCN_IP_NATIVE":
-        return _MOST_PODS
+        return DEFAULT_MAX_PODS
     addressable = max(hardware.vnics - 1, 1) * PODS_PER_VNIC
-    return min(launch.network.max_pods_per_node or PODS_PER_VNIC, addressable, _MOST_PODS)
+    return min(launch.network.max_pods_per_node or PODS_PER_VNIC, addressable, DEFAULT_MAX_PODS)
 
 
 def _kube_reserved(hardware: Hardware) -> Resources:
@@ -99,36 +99,16 @@ def _kube_reserved(hardware: Hardware) -> Resources:
     return {CPU: millicores, MEMORY: int(gib * GIB)}
 
 
-def _allocatable(
-    capacity: Resources, kubelet: Kubelet, kube_reserved: Resources, system_reserved: Resources
-) -> Resources:
-    kept = total(
-        [
-            kube_reserved | kubelet.kube_reserved,
-            system_reserved | kubelet.system_reserved,
-            {MEMORY: _EVICT_BELOW_MEMORY, DISK: int(capacity[DISK] * _EVICT_BELOW_DISK_SHARE)},
-        ]
-    )
-    return {name: max(amount - kept.get(name, 0), 0) for name, amount in capacity.items()}
-
-
-def _labels(hardware: Hardware, kubelet: Kubelet, region: str, preemptible: bool) -> Labels:
+def _labels(hardware: Hardware, kubelet: OciKubelet, region: str, preemptible: bool) -> Labels:
     labels = {
-        keys.ARCH: hardware.arch,
-        keys.OS: "linux",
-        keys.INSTANCE_TYPE: hardware.shape,
-        keys.REGION: region,
-        "beta.kubernetes.io/arch": hardware.arch,
-        "beta.kubernetes.io/os": "linux",
-        "beta.kubernetes.io/instance-type": hardware.shape,
-        keys.LEGACY_REGION: region,
+        **well_known_labels(hardware.arch, "linux", hardware.shape, region),
         **({_PREEMPTIBLE: "true"} if preemptible else {}),
         **kubelet.labels,
     }
     return {key: value for key, value in labels.items() if key not in _PER_NODE_LABELS}
 
 
-def _taints(hardware: Hardware, kubelet: Kubelet, preemptible: bool) -> tuple[Taint, ...]:
+def _taints(hardware: Hardware, kubelet: OciKubelet, preemptible: bool) -> tuple[Taint, ...]:
     wanted = {hardware.gpu_resource: hardware.gpus > 0, _PREEMPTIBLE: preemptible}
     automatic = {
         (key, NO_SCHEDULE): Taint(key, "present", NO_SCHEDULE) for key in wanted if wanted[key]

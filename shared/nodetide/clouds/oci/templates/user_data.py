@@ -4,110 +4,60 @@ User data is a program, and is never run here. What it computes is left for a re
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 
-from msgspec import Struct, field
-
 from nodetide.clouds import syntax
-from nodetide.clouds.user_data import OTHER_BOOTSTRAPS, WRAPPED_FLAG, script_parts
-from nodetide.model.resources import DISK, Resources
-from nodetide.model.selectors import Labels, Taint
+from nodetide.clouds.kubelet import Kubelet, script_flags
+from nodetide.clouds.user_data import OTHER_BOOTSTRAPS, script_parts, without_comments
+from nodetide.model.resources import DISK
+from nodetide.model.selectors import Labels
 
 LABELS_TAG = "nodetide/labels"
 TAINTS_TAG = "nodetide/taints"
 DISK_TAG = "cluster-autoscaler/node-ephemeral-storage"
 
 _OKE_PROGRAMS = re.compile(r"oke[-_]init|/etc/oke/|\boke bootstrap\b")
-# A value may be quoted at any depth, follow a line break, and have blanks after its commas.
-_FLAG = re.compile(
-    r"--(register-with-taints|node-labels|max-pods|kube-reserved|system-reserved)"
-    r"""[= \t][ \t\\"']*+(?!-)((?:[^\s"'\\;]|(?<=,)[ \t]++(?!-))*+)"""
-)
+_FLAGS_BY_METADATA = {"oke-initial-node-labels": "node-labels", "oke-max-pods": "max-pods"}
+_FLAGS_BY_TAG = {LABELS_TAG: "node-labels", TAINTS_TAG: "register-with-taints"}
 
 
-class Kubelet(Struct):
-    labels: Labels = field(default_factory=dict)
-    taints: dict[tuple[str, str], Taint] = field(default_factory=dict)
-    max_pods: int | None = None
-    kube_reserved: Resources = field(default_factory=dict)
-    system_reserved: Resources = field(default_factory=dict)
+class OciKubelet(Kubelet):
+    """The kubelet's settings, with what else the user data and the tags show of the node."""
+
     oke_bootstrap: bool = True
     """False if the user data shows that another program sets up the kubelet."""
     grows_disk: bool = False
     disk: int | None = None
-    faults: list[str] = field(default_factory=list)
+    """The ephemeral storage that a tag declares."""
 
 
-def read_kubelet(metadata: Mapping[str, str], labels: Labels, tags: Mapping[str, str]) -> Kubelet:
-    """A malformed item is skipped with a fault, and an empty one without. The rest are kept."""
-    kubelet = Kubelet(labels={key: value for key, value in labels.items() if key})
+def read_kubelet(
+    metadata: Mapping[str, str], labels: Labels, tags: Mapping[str, str]
+) -> OciKubelet:
+    """Tags override user data, which overrides the other metadata and the pool's labels."""
     script = _script(metadata.get("user_data", ""))
-    kubelet.grows_disk = "growfs" in script
-    kubelet.oke_bootstrap = bool(
-        _OKE_PROGRAMS.search(script) or not OTHER_BOOTSTRAPS.search(script)
+    kubelet = OciKubelet(
+        labels={key: value for key, value in labels.items() if key},
+        oke_bootstrap=bool(_OKE_PROGRAMS.search(script) or not OTHER_BOOTSTRAPS.search(script)),
+        grows_disk="growfs" in script,
     )
-    weakest_first = [
-        *_named(metadata, {"oke-initial-node-labels": "node-labels", "oke-max-pods": "max-pods"}),
-        *_flags("kubelet-extra-args", metadata.get("kubelet-extra-args", "")),
-        *_flags("user_data", WRAPPED_FLAG.sub("--", script)),
-        *_named(tags, {LABELS_TAG: "node-labels", TAINTS_TAG: "register-with-taints"}),
-        *_named(tags, {DISK_TAG: DISK_TAG}),
-    ]
-    for source, flag, value in weakest_first:
-        for item in filter(None, map(str.strip, value.split(","))):
-            try:
-                _READERS[flag](kubelet, item)
-            except ValueError as error:
-                kubelet.faults.append(f"{item[:80]!r} in {source} is skipped: {error}")
+    for key, flag in _FLAGS_BY_METADATA.items():
+        kubelet.set_flag(flag, metadata.get(key), key)
+    for flag, value in script_flags(metadata.get("kubelet-extra-args", "")):
+        kubelet.set_flag(flag, value, "kubelet-extra-args")
+    for flag, value in script_flags(script):
+        kubelet.set_flag(flag, value, "user_data")
+    for key, flag in _FLAGS_BY_TAG.items():
+        kubelet.set_flag(flag, tags.get(key), key)
+    if disk := tags.get(DISK_TAG, "").strip():
+        try:
+            kubelet.disk = syntax.amount(DISK, disk)
+        except ValueError as error:
+            kubelet.skip(disk, DISK_TAG, error)
     return kubelet
 
 
 @lru_cache(maxsize=256)
 def _script(user_data: str) -> str:
-    lines = (line for part in script_parts(user_data) for line in part.splitlines())
-    return "\n".join(line for line in lines if not line.lstrip().startswith("#"))
-
-
-def _flags(source: str, text: str) -> list[tuple[str, str, str]]:
-    return [(source, flag, value) for flag, value in _FLAG.findall(text.replace("\\\n", ""))]
-
-
-def _named(values: Mapping[str, str], flags: Mapping[str, str]) -> list[tuple[str, str, str]]:
-    return [(name, flag, values[name]) for name, flag in flags.items() if name in values]
-
-
-def _add_taint(kubelet: Kubelet, item: str) -> None:
-    key = re.split("[=:]", item)[0]
-    taint = syntax.taint(key, item.removeprefix(key).removeprefix("="))
-    kubelet.taints[taint.key, taint.effect] = taint
-
-
-def _add_label(kubelet: Kubelet, item: str) -> None:
-    key, _, value = item.partition("=")
-    kubelet.labels[key] = syntax.label_value(key, value)
-
-
-def _set_max_pods(kubelet: Kubelet, item: str) -> None:
-    if not re.fullmatch(r"[1-9][0-9]{0,8}", item):
-        raise ValueError("it is not a number of pods")
-    kubelet.max_pods = int(item)
-
-
-def _set_disk(kubelet: Kubelet, item: str) -> None:
-    kubelet.disk = syntax.amount(DISK, item)
-
-
-def _reserve(amounts: Resources, item: str) -> None:
-    resource, _, amount = item.partition("=")
-    amounts[resource] = syntax.amount(resource, amount)
-
-
-_READERS: dict[str, Callable[[Kubelet, str], None]] = {
-    "register-with-taints": _add_taint,
-    "node-labels": _add_label,
-    "max-pods": _set_max_pods,
-    "kube-reserved": lambda kubelet, item: _reserve(kubelet.kube_reserved, item),
-    "system-reserved": lambda kubelet, item: _reserve(kubelet.system_reserved, item),
-    DISK_TAG: _set_disk,
-}
+    return "\n".join(map(without_comments, script_parts(user_data)))
