@@ -90,14 +90,14 @@ class Sam:
 
 @pytest.fixture
 def sam(account, tmp_path, monkeypatch):
-    sam, run = Sam(tmp_path), deploy._run
+    sam, run = Sam(tmp_path), deploy.run_program
 
     def run_and_create_the_stack(program, command, *flags):
         run(program, command, *flags)
         if command == "deploy":
             account.stacks.setdefault("nodetide-prod", {"ClusterName": "prod"})
 
-    monkeypatch.setattr(deploy, "_run", run_and_create_the_stack)
+    monkeypatch.setattr(deploy, "run_program", run_and_create_the_stack)
     return sam
 
 

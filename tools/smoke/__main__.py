@@ -15,7 +15,7 @@ from nodetide.runtime import wiring
 from nodetide.runtime.autoscaler import Autoscaler
 from nodetide.runtime.lease import LeaseLock
 from nodetide.runtime.results import PassInput
-from tools.deploy.aws.stack import one_line_errors
+from tools.deploy.command_line import one_line_errors
 from tools.smoke import report
 from tools.smoke.choice import choose
 from tools.smoke.flags import flags_for

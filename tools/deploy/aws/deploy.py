@@ -1,7 +1,6 @@
 """`make deploy`: checks, builds, applies the RBAC, deploys the stack and invokes its function."""
 
 import argparse
-import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -9,12 +8,14 @@ from pathlib import Path
 
 from nodetide.clouds.aws.api.clients import Clients
 from nodetide.clouds.aws.cluster_access import cluster_access
-from nodetide.model.errors import BadInput, Refused
+from nodetide.model.errors import BadInput
 from nodetide.runtime.wiring import SystemClock
 from tools.deploy import rbac, verification
 from tools.deploy.aws import parameters, preflight
 from tools.deploy.aws.invoke import invoke
-from tools.deploy.aws.stack import Stack, one_line_errors
+from tools.deploy.aws.stack import Stack
+from tools.deploy.command_line import deploy_parser, one_line_errors
+from tools.deploy.programs import run_program
 from tools.paths import ROOT
 from tools.rbac import manifests_for
 
@@ -22,12 +23,8 @@ OUTPUT = ROOT / ".aws-sam"
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(prog="make deploy")
-    Stack.add_options(parser)
+    parser = deploy_parser("make deploy")
     parser.add_argument("--sam", type=Path, required=True)
-    parser.add_argument("--args")
-    parser.add_argument("--params", type=Path)
-    parser.add_argument("--rbac", choices=["apply", "print"], default="apply")
     with one_line_errors():
         _deploy(parser.parse_args(arguments))
 
@@ -45,7 +42,7 @@ def _deploy(options: argparse.Namespace) -> None:
     if applies_rbac:
         rbac.apply(manifests, access, stack.cluster, dryRun="All")
 
-    _run(sam, "build")
+    run_program(sam, "build")
     # The schedule starts with the stack, and until then the old functions run on.
     if applies_rbac:
         rbac.extend(manifests, access, stack.cluster)
@@ -73,7 +70,7 @@ def _deploy_stack(sam: Path, stack: Stack, given: Mapping[str, str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         overrides = Path(folder, "parameters.yaml")
         parameters.write_for_sam(given, overrides)
-        _run(
+        run_program(
             sam,
             "deploy",
             f"--stack-name={stack.name}",
@@ -85,11 +82,6 @@ def _deploy_stack(sam: Path, stack: Stack, given: Mapping[str, str]) -> None:
             "--parameter-overrides",
             f"file://{overrides}",
         )
-
-
-def _run(sam: Path, command: str, *flags: str) -> None:
-    if subprocess.run([sam, command, *flags], cwd=ROOT).returncode != 0:
-        raise Refused(f"sam {command} failed, for the reason above")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """`make invoke-remote`: calls the function that takes an event, and shows what it answers."""
 
-import argparse
 import base64
 import json
 import sys
@@ -12,32 +11,19 @@ from botocore.exceptions import ClientError
 
 from nodetide.model.errors import BadInput, Refused
 from nodetide.runtime.entrypoints.aws_lambda import check_event, check_scheduled_event
-from nodetide.settings import inputs
-from tools.deploy.aws.stack import Stack, one_line_errors
+from tools.deploy.aws.stack import Stack
+from tools.deploy.command_line import invoke_parser, one_line_errors
+from tools.deploy.inputs import read_event
 
 # The default would give up after a minute, and then invoke the function again.
 _PATIENT = Config(read_timeout=910, retries={"total_max_attempts": 1}, tcp_keepalive=True)
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(prog="make invoke-remote")
-    Stack.add_options(parser)
-    parser.add_argument("--event", default="")
-    options = parser.parse_args(arguments)
+    options = invoke_parser("make invoke-remote").parse_args(arguments)
     with one_line_errors():
         event = read_event(options.event, sample="events/schedule.json")
         invoke(Stack.from_options(options), event)
-
-
-def read_event(path: str, sample: str) -> object:
-    if not path:
-        raise BadInput(f"name the event after make: EVENT={sample}")
-    try:
-        return json.loads(
-            inputs.checked_json(inputs.read_file(path, inputs.EVENT), path, inputs.EVENT)
-        )
-    except ValueError as error:
-        raise BadInput(f"cannot read EVENT={path} as JSON: {error}") from error
 
 
 def _output_naming_function_for(event: object) -> str:

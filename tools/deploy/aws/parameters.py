@@ -1,6 +1,5 @@
 """The template's parameters: read from the user, checked, and written out for SAM."""
 
-import difflib
 import json
 import re
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ import yaml
 from nodetide.model.errors import BadInput
 from nodetide.settings import Settings, parse_settings
 from nodetide.settings.yaml_files import load_file
+from tools.deploy.inputs import check_function_flags, checked_params
 from tools.paths import ROOT
 
 
@@ -21,13 +21,8 @@ def defaults() -> dict[str, str]:
 
 
 def read(path: Path) -> dict[str, str]:
-    values = load_file(path, yaml.BaseLoader)
-    if not isinstance(values, dict):
-        raise BadInput(f"{path} must map the template's parameters to their values")
-    known = defaults()
-    for name in values.keys() - known.keys():
-        (nearest,) = difflib.get_close_matches(name, known, n=1, cutoff=0)
-        raise BadInput(f"{path}: the template has no parameter {name}; the nearest is {nearest}")
+    loaded = load_file(path, yaml.BaseLoader)
+    values = checked_params(loaded, path, defaults(), owner="template", noun="parameter")
     return {name: _as_text(name, value) for name, value in values.items()}
 
 
@@ -43,17 +38,9 @@ def _as_text(name: str, value: object) -> str:
 def settings_of(parameters: Mapping[str, str]) -> Settings:
     """The function's settings. Refuses flags that work on a workstation but not in Lambda."""
     settings = parse_settings(parameters["AutoscalerArgs"])
-    cluster = parameters["ClusterName"]
     if settings.cloud_provider != "aws":
         raise BadInput(f"--cloud-provider={settings.cloud_provider} cannot be deployed to AWS")
-    if settings.cluster_name not in ("", cluster):
-        raise BadInput(f"--cluster-name={settings.cluster_name} contradicts CLUSTER={cluster}")
-    if settings.kubeconfig or settings.context:
-        flag = "--kubeconfig" if settings.kubeconfig else "--context"
-        raise BadInput(f"{flag}: the function has no files, and needs none to reach EKS")
-    for flag, source in (("--prices", settings.prices), ("--cloud-config", settings.cloud_config)):
-        if source.file:
-            raise BadInput(f"{flag}: the function has no files; use {flag}=configmap:NAME")
+    check_function_flags(settings, parameters["ClusterName"], "EKS")
     return settings
 
 

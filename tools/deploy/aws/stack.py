@@ -2,17 +2,14 @@
 
 import argparse
 import re
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
 import boto3
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import ClientError
 
 from nodetide.clouds.aws.api.clients import new_session
-from nodetide.model.errors import BadInput, NodetideError
+from nodetide.model.errors import BadInput
 
 
 @dataclass(frozen=True)
@@ -27,11 +24,6 @@ class Stack:
     cluster: str
     name: str
     session: boto3.Session
-
-    @staticmethod
-    def add_options(parser: argparse.ArgumentParser) -> None:
-        parser.add_argument("--cluster", default="")
-        parser.add_argument("--stack", default="")
 
     @classmethod
     def from_options(cls, options: argparse.Namespace) -> Self:
@@ -64,11 +56,3 @@ class Stack:
             )
         outputs = {o["OutputKey"]: o["OutputValue"] for o in stack.get("Outputs", [])}
         return Deployed(parameters, outputs, stack["StackStatus"])
-
-
-@contextmanager
-def one_line_errors() -> Iterator[None]:
-    try:
-        yield
-    except (NodetideError, BotoCoreError, ClientError) as error:
-        sys.exit(f"error: {' '.join(str(error).split())}")

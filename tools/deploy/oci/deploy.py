@@ -2,9 +2,7 @@
 
 import argparse
 import json
-import os
 import re
-import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -18,11 +16,12 @@ from nodetide.model.errors import BadInput, Refused
 from nodetide.settings import Settings
 from nodetide.version import __version__
 from tools.deploy import rbac, verification
-from tools.deploy.aws.stack import Stack, one_line_errors
+from tools.deploy.command_line import deploy_parser, one_line_errors
 from tools.deploy.oci import preflight
 from tools.deploy.oci import variables as oci_variables
 from tools.deploy.oci.invoke import invoke
 from tools.deploy.oci.stack import OciStack
+from tools.deploy.programs import run_program
 from tools.paths import ROOT
 from tools.rbac import manifests_for
 
@@ -34,12 +33,8 @@ _POLICY_SECONDS = 16 * 60
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(prog="make deploy CLOUD=oci")
-    Stack.add_options(parser)
-    parser.add_argument("--args")
+    parser = deploy_parser("make deploy CLOUD=oci")
     parser.add_argument("--image")
-    parser.add_argument("--params", type=Path)
-    parser.add_argument("--rbac", choices=["apply", "print"], default="apply")
     with one_line_errors():
         _deploy(parser.parse_args(arguments))
 
@@ -148,20 +143,11 @@ def _build_and_push(repository: str, stack: str) -> str:
 
 def _docker(command: str, *flags: str, quiet: bool = False) -> str:
     # Attestations would wrap the image in an index, with an entry for no platform.
-    environment = os.environ | {"BUILDX_NO_DEFAULT_ATTESTATIONS": "1"}
+    variables = {"BUILDX_NO_DEFAULT_ATTESTATIONS": "1"}
     try:
-        run = subprocess.run(
-            ["docker", command, *flags],
-            cwd=ROOT,
-            env=environment,
-            stdout=subprocess.PIPE if quiet else None,
-            text=True,
-        )
+        return run_program("docker", command, *flags, variables=variables, quiet=quiet)
     except FileNotFoundError:
         raise Refused("docker is not on PATH, and an OCI function is an image") from None
-    if run.returncode != 0:
-        raise Refused(f"docker {command} failed, for the reason above")
-    return run.stdout or ""
 
 
 def _manifests(settings: Settings, outputs: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -1,6 +1,5 @@
 """`make invoke-remote CLOUD=oci`: calls the deployed function, and shows what it answers."""
 
-import argparse
 import json
 import sys
 from collections.abc import Mapping, Sequence
@@ -11,8 +10,8 @@ import oci
 from nodetide.clouds.oci.events import parse_event
 from nodetide.model.errors import BadInput
 from nodetide.runtime.entrypoints.oci_function import RETURN_ERROR
-from tools.deploy.aws.invoke import read_event
-from tools.deploy.aws.stack import Stack, one_line_errors
+from tools.deploy.command_line import invoke_parser, one_line_errors
+from tools.deploy.inputs import read_event
 from tools.deploy.oci.stack import OciStack
 from tools.deploy.verification import FunctionFailed
 
@@ -21,10 +20,7 @@ _PATIENT = (10, 310)
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(prog="make invoke-remote CLOUD=oci")
-    Stack.add_options(parser)
-    parser.add_argument("--event", default="")
-    options = parser.parse_args(arguments)
+    options = invoke_parser("make invoke-remote CLOUD=oci").parse_args(arguments)
     with one_line_errors():
         event = read_event(options.event, sample="events/oci-tick.json")
         parse_event(event)  # Refuses here what the function would.

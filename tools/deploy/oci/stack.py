@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from nodetide.clouds.oci.api.ocids import kind_of
 from nodetide.model.errors import BadInput, Refused
 from nodetide.runtime.wiring import SystemClock
 from tools import binaries
+from tools.deploy.programs import run_program
 from tools.paths import ROOT
 
 MODULE = ROOT / "deploy" / "oci"
@@ -100,16 +100,9 @@ class OciStack:
             program = shutil.which("tofu") or install_opentofu()
         except binaries.BinariesUnavailable as error:
             raise Refused(f"put OpenTofu's tofu on PATH: {error}") from error
-        run = subprocess.run(
-            [program, command, *flags],
-            cwd=MODULE,
-            env=os.environ | self._environment(),
-            stdout=subprocess.PIPE if quiet else None,
-            text=True,
+        return run_program(
+            program, command, *flags, cwd=MODULE, variables=self._environment(), quiet=quiet
         )
-        if run.returncode != 0:
-            raise Refused(f"tofu {command} failed, for the reason above")
-        return run.stdout or ""
 
     def _environment(self) -> dict[str, str]:
         """Has the provider sign in as this process has, whichever file and profile that took."""

@@ -1,6 +1,5 @@
 """The Terraform module's variables: read from the user, and checked before anything is built."""
 
-import difflib
 import json
 import re
 from collections.abc import Mapping
@@ -10,6 +9,7 @@ from typing import Any
 from nodetide.model.errors import BadInput
 from nodetide.settings import Settings, parse_settings, split_arguments
 from nodetide.settings.yaml_files import load_file
+from tools.deploy.inputs import check_function_flags, checked_params
 from tools.deploy.oci.stack import MODULE
 
 _PROVIDER_FLAG = "--cloud-provider=oci"
@@ -30,12 +30,7 @@ def declared() -> dict[str, bool]:
 
 
 def read(path: Path) -> dict[str, Any]:
-    values = load_file(path)
-    if not isinstance(values, dict):
-        raise BadInput(f"{path} must map the module's variables to their values")
-    for name in values.keys() - declared().keys():
-        (nearest,) = difflib.get_close_matches(str(name), declared(), n=1, cutoff=0)
-        raise BadInput(f"{path}: the module has no variable {name}; the nearest is {nearest}")
+    values = checked_params(load_file(path), path, declared(), owner="module", noun="variable")
     for name in values.keys() & _SET_BY.keys():
         raise BadInput(f"{path}: leave {name} out, since it is set by {_SET_BY[name]}")
     return values
@@ -57,17 +52,10 @@ def complete(variables: Mapping[str, Any]) -> dict[str, Any]:
 
 def settings_of(variables: Mapping[str, Any]) -> Settings:
     """The function's settings. Refuses flags that work on a workstation but not in a function."""
-    settings, cluster = parse_settings(variables["autoscaler_args"]), variables["cluster_id"]
+    settings = parse_settings(variables["autoscaler_args"])
     if settings.cloud_provider == "aws":
         raise BadInput("--cloud-provider=aws cannot be deployed to OCI")
     if not settings.nodes and not settings.auto_discovery.pools:
         raise BadInput("the flags name no pool: add --nodes or --node-group-auto-discovery")
-    if settings.cluster_name not in ("", cluster):
-        raise BadInput(f"--cluster-name={settings.cluster_name} contradicts CLUSTER={cluster}")
-    if settings.kubeconfig or settings.context:
-        flag = "--kubeconfig" if settings.kubeconfig else "--context"
-        raise BadInput(f"{flag}: the function has no files, and needs none to reach OKE")
-    for flag, source in (("--prices", settings.prices), ("--cloud-config", settings.cloud_config)):
-        if source.file:
-            raise BadInput(f"{flag}: the function has no files; use {flag}=configmap:NAME")
+    check_function_flags(settings, variables["cluster_id"], "OKE")
     return settings
