@@ -44,7 +44,7 @@ test-alerts: ## test the Prometheus rules with promtool, which must be on PATH
 	promtool check rules deploy/prometheus/alerts.yaml
 	promtool test rules tests/delivery/alerts_test.yaml
 
-soak: $(INSTALLED) ## run the property test for 100,000 passes [ARGS="options"]
+soak: $(INSTALLED) ## run the randomized safety test for 100,000 reconcile loops [ARGS="options"]
 	$(BIN)/python -m tests.safety.soak $(ARGS)
 
 lint: $(INSTALLED) ## check style, types and layers
@@ -77,7 +77,7 @@ deploy: $(INSTALLED) $(DEPLOY_NEEDS) ## CLUSTER=name [ARGS="flags"] [PARAMS=file
 invoke-remote: $(INSTALLED) ## CLUSTER=name EVENT=events/schedule.json [STACK=name] [CLOUD=oci]
 	@$(BIN)/python -m $(INVOKE) $(TARGET) $(call option,EVENT,event)
 
-smoke: $(INSTALLED) ## CLUSTER=name [GROUP=name] [YES=1] [CLOUD=oci]: see one node come and go
+smoke: $(INSTALLED) ## CLUSTER=name [GROUP=name] [YES=1] [CLOUD=oci]: have the deployed nodetide add a node and remove it
 	@exec $(BIN)/python -m tools.smoke --cloud=$(CLOUD) $(call option,CLUSTER,cluster) $(call option,ARGS,args) \
 		$(call option,GROUP,group) $(call option,NAMESPACE,namespace) \
 		$(call option,POD_IMAGE,image) $(call option,YES,yes)

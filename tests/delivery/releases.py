@@ -4,7 +4,7 @@ from tools.artifacts import release
 
 
 def small_release(folder, layer="one", mode=0o644):
-    for name, text in {"layer": layer, "reconcile": "tick", "lifecycle": "event"}.items():
+    for name, text in {"layer": layer, "reconcile": "schedule", "lifecycle": "event"}.items():
         file = folder / "code" / name / "package" / "module.py"
         file.parent.mkdir(parents=True)
         file.write_text(text)

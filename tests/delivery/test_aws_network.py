@@ -106,7 +106,7 @@ def test_what_cannot_work_is_refused(ec2, check, cause):
 @pytest.mark.parametrize(
     ("build", "warning"),
     [
-        (lambda n: n.nat().cluster(vpcId="vpc-other"), "the way between them is not checked"),
+        (lambda n: n.nat().cluster(vpcId="vpc-other"), "the route between them is not checked"),
         (lambda n: n.nat("172.16.0.0/12").admit(), "no default route"),
         (lambda n: n.nat().cluster(endpointPublicAccess=True), "inbound rule"),
     ],

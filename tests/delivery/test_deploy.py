@@ -10,8 +10,8 @@ import yaml
 
 from nodetide.clouds.aws.cluster_access import cluster_access
 from tests.delivery.account import STACK_ROLE, Account, serving
-from tests.delivery.waiting import eventually
 from tests.support.data import ROOT
+from tests.support.waiting import eventually
 from tools.deploy import verification
 from tools.deploy.aws import deploy, invoke
 from tools.sandbox.control_plane import ControlPlane
@@ -411,7 +411,7 @@ def test_the_old_and_the_new_rules_both_hold_until_the_stack_is_updated(sam, pla
     assert leases() == {"new"}
 
 
-def test_deploying_ends_with_a_tick_and_shows_its_answer(sam, account, capsys):
+def test_deploying_ends_with_an_invocation_and_shows_its_answer(sam, account, capsys):
     sam.deploy("--cluster=prod")
 
     assert account.invocations == [("nodetide-prod-Reconcile", {})]
@@ -434,7 +434,7 @@ def test_a_new_access_entry_is_given_time_to_take_effect(sam, account):
     [
         (["cannot reach the API server"] * 2, {}, "failed: cannot reach the API server"),
         ([], {"passes": 1, "usable_groups": 1, "failed_actions": 2}, "2 actions failed"),
-        ([], {"passes": 0}, "made no pass"),
+        ([], {"passes": 0}, "ran no reconcile loop"),
         (
             [],
             {"passes": 1, "usable_groups": 1, "degraded": "cannot write the state"},

@@ -15,18 +15,18 @@ from nodetide.sandbox.aws.simulated import CLUSTER
 from nodetide.sandbox.objects import name_of
 from nodetide.version import __version__
 from tests.delivery.account import Account, serving
+from tests.delivery.cluster_objects import add_pending_pod
 from tests.delivery.lambda_runtime import runtime_api
-from tests.delivery.scenes import add_waiting_pod
 from tests.delivery.stack import ALARMS, load, render
-from tests.delivery.waiting import eventually
 from tests.support.data import ROOT
+from tests.support.waiting import eventually
 from tools.artifacts import build, release
 from tools.sandbox.live import LiveWorld
 from tools.sandbox.processes import ProcessGroup
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the artifact runs only on Linux")
 
-TICK = json.loads((ROOT / "events" / "schedule.json").read_text())
+SCHEDULED_EVENT = json.loads((ROOT / "events" / "schedule.json").read_text())
 STACK = render(ClusterName=CLUSTER, AutoscalerArgs="--watch-seconds=0")
 # These keep site-packages and the working directory off the path.
 ISOLATED = ("-S", "-P")
@@ -123,17 +123,17 @@ def test_every_module_in_the_layer_finds_its_imports_there(artifact):
     assert "nodetide.cluster.client.kubeconfig" in run.stdout.split()
 
 
-def test_the_artifact_buys_one_node_for_a_waiting_pod_and_feeds_the_alarms(
+def test_the_artifact_adds_one_node_for_a_pending_pod_and_feeds_the_alarms(
     artifact, module_control_plane, tmp_path
 ):
-    add_waiting_pod(module_control_plane.admin)
+    add_pending_pod(module_control_plane.admin)
 
     with (
         LiveWorld(module_control_plane) as world,
         running(artifact, tmp_path, **world.environment) as (api, log),
     ):
         world.aws.add_node_group("workers")
-        outcomes = [api.invoke(TICK), api.invoke({})]
+        outcomes = [api.invoke(SCHEDULED_EVENT), api.invoke({})]
 
     assert [kind for kind, _ in outcomes] == ["response", "response"], outcomes
     assert [each.desired for each in world.aws.groups.values()] == [1], log.read_text()
@@ -146,7 +146,7 @@ def test_the_artifact_buys_one_node_for_a_waiting_pod_and_feeds_the_alarms(
         assert (alarm["Namespace"], name, dimensions) in published_metrics(log)
 
 
-def test_the_lifecycle_artifact_dooms_an_interrupted_node_and_fails_only_the_malformed_message(
+def test_the_lifecycle_artifact_drains_an_interrupted_node_and_fails_only_the_malformed_message(
     artifact, module_control_plane, tmp_path
 ):
     admin = module_control_plane.admin
@@ -178,7 +178,7 @@ def test_without_a_kubeconfig_the_artifact_finds_the_cluster_and_reports_being_t
             log,
         ),
     ):
-        kind, details = api.invoke(TICK)
+        kind, details = api.invoke(SCHEDULED_EVENT)
 
     # Only EKS can verify an EKS token, so getting as far as a refusal is all that can be shown.
     assert (kind, details["errorType"]) == ("error", "Refused"), details

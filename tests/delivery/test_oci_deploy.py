@@ -29,7 +29,7 @@ BINDINGS = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings"
 OURS = {"fieldSelector": "metadata.name=nodetide"}
 WHOLE_APPLY = "tofu apply -auto-approve -input=false"
 FUNCTION_ONLY = "tofu apply -auto-approve -target=oci_functions_function.this"
-TICK = {"returnError": True}
+SCHEDULED_EVENT = {"returnError": True}
 NO_POLICY = [{"error": "cannot find cluster: NotAuthorizedOrNotFound: No."}]
 # As under the containerd image store, docker knows an image only by a name that it was given.
 STAND_IN = f"""#!/bin/sh
@@ -129,7 +129,7 @@ def test_deploying_pushes_the_image_applies_the_module_binds_the_function_and_st
     assert (here.folder / "user").read_text().strip() == "ocid1.user.oc1..deployer"
     (binding,) = plane.admin.list(BINDINGS, **OURS)
     assert [each["name"] for each in binding["subjects"]] == [FUNCTION, GROUP]
-    assert here.tenancy.invocations == [(FUNCTION, TICK)]
+    assert here.tenancy.invocations == [(FUNCTION, SCHEDULED_EVENT)]
     assert capsys.readouterr().out.endswith('{"passes": 1, "usable_groups": 1}\n')
 
 
@@ -229,7 +229,7 @@ def test_a_retry_policy_that_oci_does_not_take_is_reported(here, capsys):
 
     here.deploy()
 
-    assert "failed ticks will pile up" in capsys.readouterr().out
+    assert "failed invocations will pile up" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -245,7 +245,7 @@ def test_a_retry_policy_that_oci_does_not_take_is_reported(here, capsys):
         ([{"passes": 1, "usable_groups": 1, "failed_actions": 3}], "3 actions failed"),
     ],
 )
-def test_a_deployment_whose_first_tick_fails_ends_with_the_fault(here, answer, shown):
+def test_a_deployment_whose_first_invocation_fails_ends_with_the_fault(here, answer, shown):
     here.tenancy.answers = [answer] * 2
 
     assert shown in here.refusal()
@@ -357,7 +357,7 @@ def test_make_sends_the_event_to_the_deployed_function_once(here):
         cwd=ROOT,
     )
 
-    assert here.tenancy.invocations[1:] == [(FUNCTION, event | TICK)]
+    assert here.tenancy.invocations[1:] == [(FUNCTION, event | SCHEDULED_EVENT)]
     assert json.loads(answer) == {"passes": 1, "usable_groups": 1}
 
 

@@ -20,17 +20,17 @@ from nodetide.model.selectors import Taint
 from nodetide.runtime.reporting.metrics.metric_table import METRICS
 from nodetide.sandbox.oci.replies import CLUSTER, COMPARTMENT
 from nodetide.version import __version__
+from tests.delivery.cluster_objects import add_node, add_pending_pod
 from tests.delivery.oci_tenancy import Tenancy
-from tests.delivery.scenes import add_node, add_waiting_pod
-from tests.delivery.waiting import eventually
 from tests.support.data import ROOT
+from tests.support.waiting import eventually
 from tools.sandbox.oci_server import OciServer
 from tools.sandbox.processes import ProcessGroup
 
 FUNCTION = ROOT / "functions" / "oci"
 STEPS = [line.split(maxsplit=1) for line in (FUNCTION / "Dockerfile").read_text().splitlines()]
 COPIES = [step[1].split() for step in STEPS if step[:1] == ["COPY"] and "--from" not in step[1]]
-TICK = (ROOT / "events" / "oci-tick.json").read_bytes()
+SCHEDULED_EVENT = (ROOT / "events" / "oci-tick.json").read_bytes()
 OFF = Taint("spare", "true", "NoSchedule")
 # These keep site-packages and the working directory off the path.
 PYTHON = [sys.executable, "-S", "-P"]
@@ -160,11 +160,13 @@ def test_every_module_in_the_image_finds_its_imports_there(image):
     assert "nodetide.runtime.entrypoints.oci_function" in run.stdout.split()
 
 
-def test_ticks_buy_one_node_for_a_waiting_pod_and_feed_the_alarms(function, module_control_plane):
-    add_waiting_pod(module_control_plane.admin)
+def test_invocations_add_one_node_for_a_pending_pod_and_feed_the_alarms(
+    function, module_control_plane
+):
+    add_pending_pod(module_control_plane.admin)
     function.tenancy.metrics.clear()
 
-    replies = [function.call(TICK, "first"), function.call(b"")]
+    replies = [function.call(SCHEDULED_EVENT, "first"), function.call(b"")]
 
     assert [status for status, _ in replies] == [200, 200], function.log
     assert json.loads(replies[0][1])["passes"] == 1
@@ -172,8 +174,8 @@ def test_ticks_buy_one_node_for_a_waiting_pod_and_feed_the_alarms(function, modu
     (grown,) = (each for each in function.lines("first") if each.get("action") == "grow")
     assert (grown["status"], grown["version"]) == ("done", __version__)
     names = [each["name"] for each in function.tenancy.metrics]
-    of_every_tick = [name for name, metric in METRICS.items() if metric.always]
-    assert {names.count(name) for name in of_every_tick} == {2}
+    always_sent = [name for name, metric in METRICS.items() if metric.always]
+    assert {names.count(name) for name in always_sent} == {2}
     assert names.count("ScaledUpNodes") == 1
     for stream in function.tenancy.metrics:
         assert (stream["namespace"], stream["compartmentId"]) == ("nodetide", COMPARTMENT)
@@ -181,26 +183,28 @@ def test_ticks_buy_one_node_for_a_waiting_pod_and_feed_the_alarms(function, modu
     assert "DEBUG" not in function.log
 
 
-def test_a_tick_succeeds_when_its_metrics_are_refused_and_names_the_policy(function, monkeypatch):
+def test_an_invocation_succeeds_when_its_metrics_are_refused_and_names_the_policy(
+    function, monkeypatch
+):
     monkeypatch.setattr(function.tenancy, "refuses", True)
 
-    status, _ = function.call(TICK, "unmetered")
+    status, _ = function.call(SCHEDULED_EVENT, "unmetered")
 
     assert status == 200
     assert "to use metrics in compartment id" in function.lines("unmetered")[-1]["message"]
 
 
-def test_a_preemption_dooms_its_node(function, module_control_plane):
+def test_a_preemption_starts_a_forced_drain_of_its_node(function, module_control_plane):
     admin, (instance,) = (
         module_control_plane.admin,
         function.tenancy.groups["preemptible"].instances,
     )
-    add_node(admin, "doomed", instance.id)
+    add_node(admin, "preempted", instance.id)
 
     status, _ = function.call(json.dumps(function.tenancy.preempt(instance.id)))
 
     assert status == 200, function.log
-    assert "nodetide/doomed" in admin.get("/api/v1/nodes/doomed")["metadata"]["annotations"]
+    assert "nodetide/doomed" in admin.get("/api/v1/nodes/preempted")["metadata"]["annotations"]
 
 
 def test_a_foreign_event_is_answered_without_a_pass(function):
@@ -227,7 +231,7 @@ def test_without_a_kubeconfig_it_finds_the_cluster_and_reports_being_turned_away
     tenancy.add_pool("web")
 
     with running(image, tenancy) as function:
-        status, _ = function.call(TICK)
+        status, _ = function.call(SCHEDULED_EVENT)
         error = function.lines("call")[-1]
         asked_status, answer = function.call(b'{"returnError": true}', "asked")
 

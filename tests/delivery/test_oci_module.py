@@ -142,7 +142,7 @@ def test_the_function_is_told_its_cluster_and_flags_and_has_as_long_as_on_aws(ap
     assert applied["options"]["oci_functions_function.this"]["memory_in_mbs"] == "2048"
 
 
-def test_a_tick_reaches_the_function_every_minute(applied):
+def test_the_schedule_invokes_the_function_every_minute(applied):
     stack = applied["defaults"]
     alarm, subscription = stack["oci_monitoring_alarm.tick"], stack["oci_ons_subscription.tick"]
 

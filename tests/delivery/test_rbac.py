@@ -1,4 +1,5 @@
 import ssl
+import subprocess
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from types import SimpleNamespace
@@ -12,8 +13,10 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from nodetide.clouds.protocol import ClusterAccess
 from nodetide.cluster.client import connection
+from nodetide.cluster.client.connection import from_kubeconfig
 from nodetide.settings import parse_settings
 from tests.cluster.fake_server import FakeServer, answer
+from tests.support.waiting import eventually
 from tools.deploy.rbac import apply
 from tools.paths import RBAC_MANIFEST
 from tools.rbac import manifests_for, text_for
@@ -106,3 +109,59 @@ def test_the_right_to_patch_pods_comes_after_its_policy_and_goes_with_the_flag(s
     assert [each["name"] for each in binding["subjects"]] == [name]
     assert role["rules"][0] == {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "patch"]}
     assert emptied == role | {"rules": []}
+
+
+@pytest.mark.parametrize(
+    ("action", "answer"),
+    [
+        ("watch pods --all-namespaces", "yes"),
+        ("patch nodes", "yes"),
+        ("create pods --subresource=eviction -n shop", "yes"),
+        ("update leases/cluster-autoscaler -n kube-system", "yes"),
+        ("update configmaps/nodetide-state -n kube-system", "yes"),
+        ("get configmaps/nodetide-prices -n kube-system", "yes"),
+        ("delete pods -n shop", "no"),
+        ("delete nodes", "no"),
+        ("list secrets -n kube-system", "no"),
+        ("update leases/kube-scheduler -n kube-system", "no"),
+        ("update configmaps/aws-auth -n kube-system", "no"),
+        ("create configmaps -n shop", "no"),
+    ],
+)
+def test_the_shipped_role_allows_the_job_and_no_more(module_control_plane, action, answer):
+    plane = module_control_plane
+    kubectl = [plane.kubectl, "--kubeconfig", plane.kubeconfig, "--cache-dir", plane.directory]
+
+    asked = subprocess.run(
+        [*kubectl, "auth", "can-i", *action.split()], capture_output=True, text=True
+    )
+
+    assert asked.stdout.strip() == answer
+
+
+@pytest.mark.parametrize(
+    ("path", "level"),
+    [
+        (
+            "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cluster-autoscaler",
+            "leader-election",
+        ),
+        ("/api/v1/nodes", "workload-high"),
+        ("/api/v1/namespaces/kube-system/configmaps/nodetide-state", "workload-high"),
+    ],
+)
+def test_the_api_server_queues_nodetide_with_its_own_controllers(module_control_plane, path, level):
+    plane = module_control_plane
+    member = from_kubeconfig(str(plane.kubeconfig), None)
+    headers = {"Authorization": member.authorization(10)}
+
+    def matched():
+        reply = member.pool.request("GET", plane.url + path, headers=headers)
+        schemas = plane.admin.list("/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas")
+        return [
+            (each["metadata"]["name"].split("-")[0], each["spec"]["priorityLevelConfiguration"])
+            for each in schemas
+            if each["metadata"]["uid"] == reply.headers["X-Kubernetes-PF-FlowSchema-UID"]
+        ]
+
+    eventually(lambda: matched() == [("nodetide", {"name": level})])

@@ -1,4 +1,4 @@
-"""The lock files against pyproject.toml. `make lock` mends whatever fails here."""
+"""The lock files against pyproject.toml. `make lock` fixes whatever fails here."""
 
 import tomllib
 

@@ -70,11 +70,11 @@ def read(world):
     return world.new_autoscaler(world.settings).read()
 
 
-def test_it_takes_the_cheapest_on_demand_group_whose_node_would_come_and_go(world):
+def test_it_takes_the_cheapest_on_demand_group_whose_node_would_be_added_and_removed(world):
     world.aws.add_group("full", (0, 1, 1), instance_type="m5.large")
     world.aws.add_group("spot", instance_type="c5.xlarge", spot=True)
     world.aws.add_group("filled-by-daemons", instance_type="c5.large")
-    world.aws.add_group("dear", instance_type="m5.4xlarge")
+    world.aws.add_group("expensive", instance_type="m5.4xlarge")
     world.aws.add_group("right", instance_type="m5.xlarge")
     world.apply(manifests.workload("agent", kind="DaemonSet", memory="2Gi"))
     choice = choose(read(world), "", "default")
@@ -92,7 +92,7 @@ def test_it_takes_the_cheapest_on_demand_group_whose_node_would_come_and_go(worl
         choose(read(world), "", "defualt")
 
 
-def test_it_refuses_where_no_node_would_come_and_go(world):
+def test_it_refuses_where_no_node_would_be_added_and_removed(world):
     world.aws.add_group("general", (0, 1, 5))
     for flag, why in [
         ("--dry-run", "--dry-run is set"),
@@ -142,7 +142,7 @@ class EmbeddedJob(Job):
 
 
 def smoke(world, meanwhile, group="", job=None):
-    """The verdict, and what is left. `meanwhile(run)` is called before each look."""
+    """The verdict, and what is left. `meanwhile(run)` is called before each read."""
 
     def look():
         meanwhile(run)
@@ -204,7 +204,7 @@ def test_it_fails_if_the_group_keeps_its_size(world):
             world.invoke()
 
     verdict, _ = smoke(world, meanwhile)
-    assert verdict == ("FAIL", "the node came and went, but general is at 1 and was at 0")
+    assert verdict == ("FAIL", "the node was added and removed, but general is at 1 and was at 0")
 
 
 def test_a_node_that_someone_else_removes_is_no_pass(world):
@@ -217,7 +217,7 @@ def test_a_node_that_someone_else_removes_is_no_pass(world):
             group.set_desired(0)
 
     verdict, _ = smoke(world, meanwhile)
-    assert verdict == ("INCONCLUSIVE", "the node went, but nodetide has no record of that")
+    assert verdict == ("INCONCLUSIVE", "the node is gone, but nodetide did not record that")
 
 
 def test_after_an_error_it_says_how_to_delete_a_job_that_it_could_not(world):

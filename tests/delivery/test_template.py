@@ -31,7 +31,7 @@ def test_reconcile_runs_every_minute_on_arm64_with_the_core_as_a_layer():
     assert function["Runtime"] == f"python{PYTHON_VERSION}"
 
 
-def test_a_failed_or_late_tick_is_dropped_instead_of_retried():
+def test_a_failed_or_late_invocation_is_dropped_instead_of_retried():
     function = render()["ReconcileFunction"]
     dropped = {"MaximumRetryAttempts": 0, "MaximumEventAgeInSeconds": 60}
 

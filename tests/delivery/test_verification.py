@@ -51,7 +51,7 @@ def test_a_group_that_cannot_be_read_is_not_usable(world):
         confirm_in(world)
 
 
-def test_a_tick_that_waits_behind_scheduled_ones_is_tried_again_and_standby_is_healthy():
+def test_an_invocation_that_waits_behind_scheduled_ones_is_tried_again_and_standby_is_healthy():
     answers = [*[{"passes": 0}] * 3, GOOD | {"standby": "Cluster Autoscaler runs"}]
 
     confirm("prod", lambda: answers.pop(0), SimulatedClock())

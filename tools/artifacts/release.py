@@ -1,4 +1,7 @@
-"""`make release`: builds all that deploys nodetide on AWS without this checkout."""
+"""`make release`: builds all that deploys nodetide on AWS without this checkout.
+
+The same source gives the same bytes, given the same builds of Python and zlib.
+"""
 
 import argparse
 import hashlib

@@ -1,4 +1,4 @@
-"""The tick that ends `make deploy` on either cloud: does the deployed function work?"""
+"""Ends `make deploy` by invoking the deployed function, and checks that its answer is healthy."""
 
 import math
 import sys
@@ -14,28 +14,28 @@ from nodetide.runtime.results import Summary
 
 # A new role, access entry or function takes some seconds to work.
 SECONDS_TO_SETTLE = 20
-# Scheduled ticks compete for the Lease, above all in an upgrade.
+# Scheduled invocations compete for the Lease, above all in an upgrade.
 _TRIES_FOR_THE_LEASE = 4
 _POLICY_RETRY_SECONDS = 30
 _NO_POLICY = "NotAuthorizedOrNotFound"
 
 
 class FunctionFailed(Refused):
-    """The function was reached, and the message has its own fault."""
+    """The function was reached, and the message is the error that it reported."""
 
 
-class _NoPass(FunctionFailed):
-    pass
+class _LeaseHeld(FunctionFailed):
+    """Another invocation held the Lease, so this one ran no reconcile loop."""
 
 
 def confirm(
     name: str,
-    tick: Callable[[], Mapping[str, Any]],
+    invoke: Callable[[], Mapping[str, Any]],
     clock: Clock,
     policy_seconds: float = 0,
     unreadable: Collection[str] = (),
 ) -> None:
-    """Ticks until the answer is good, or raises the fault that outlasts its tries.
+    """Invokes the function until its answer is healthy, or raises the error that persists.
 
     A new OCI policy gets `policy_seconds` to take effect. It will not help the groups in
     `unreadable`, which the deploying user cannot read either.
@@ -44,16 +44,16 @@ def confirm(
     while True:
         policy_left = policy_until - clock.now()
         try:
-            summary = msgspec.convert(tick(), Summary)
+            summary = msgspec.convert(invoke(), Summary)
             awaited = (why for id_, why in summary.group_problems.items() if id_ not in unreadable)
             if not (policy_left > 0 and any(_NO_POLICY in why for why in awaited)):
-                return judge(summary)
+                return _check_summary(summary)
         except (Refused, TryLater) as fault:
             is_own = isinstance(fault, FunctionFailed)
             is_awaited = is_own and _NO_POLICY in str(fault) and policy_left > 0
             if not is_awaited:
                 failures += 1
-                if failures >= (_TRIES_FOR_THE_LEASE if isinstance(fault, _NoPass) else 2):
+                if failures >= (_TRIES_FOR_THE_LEASE if isinstance(fault, _LeaseHeld) else 2):
                     kind = FunctionFailed if is_own else Refused
                     raise kind(f"{name} is deployed, but {fault}") from fault
                 print(f"{fault}. Trying again in {SECONDS_TO_SETTLE} s.", file=sys.stderr)
@@ -64,11 +64,11 @@ def confirm(
         clock.sleep(_POLICY_RETRY_SECONDS)
 
 
-def judge(summary: Summary) -> None:
-    """Raises the tick's fault, or prints its warnings. Standby, pause and dry run are healthy."""
+def _check_summary(summary: Summary) -> None:
+    """Raises the invocation's error, or prints its warnings. Standby, pause and dry run pass."""
     if not summary.passes:
-        raise _NoPass(
-            "the tick made no pass, as another invocation had the Lease: "
+        raise _LeaseHeld(
+            "the function ran no reconcile loop, as another invocation held the Lease: "
             "nodetide status shows what that one did"
         )
     problems = [f"group {group}: {why}" for group, why in summary.group_problems.items()]
@@ -76,7 +76,7 @@ def judge(summary: Summary) -> None:
     if not summary.usable_groups:
         raise FunctionFailed("; ".join(["the function has no group to scale", *problems]))
     if summary.degraded:
-        raise FunctionFailed(f"the tick is degraded: {summary.degraded}")
+        raise FunctionFailed(f"the function is degraded: {summary.degraded}")
     if failed := summary.failed_actions:
         raise FunctionFailed(f"{count_of(failed, 'action')} failed: the function's log says why")
     for problem in problems:

@@ -30,7 +30,7 @@ _CONTROLLERS = (
     "disruption,garbagecollector,namespace,endpointslice"
 )
 _START_ATTEMPTS = 3
-_PATIENCE_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 
 
 class ControlPlane:
@@ -261,11 +261,13 @@ class ControlPlane:
         return True
 
     def _wait_for(self, what: str, done: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         while not done():
             self._processes.check()
             if time.monotonic() > deadline:
-                raise TimeoutError(f"gave up waiting for {what}; the logs are in {self.directory}")
+                raise TimeoutError(
+                    f"timed out waiting for {what}; the logs are in {self.directory}"
+                )
             time.sleep(0.1)
 
 

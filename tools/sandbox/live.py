@@ -23,17 +23,17 @@ from tools.sandbox.aws_server import AwsServer
 from tools.sandbox.control_plane import ControlPlane
 from tools.sandbox.oci_server import OciServer
 
-_TICK_SECONDS = 0.25
+_STEP_SECONDS = 0.25
 _AWS_DELAYS = scaling_group.Delays(reaction=0, pending=0.5, terminating=1, health_check=1)
 _OCI_DELAYS = pools.Delays(reaction=0, provisioning=0.5, terminating=1, listed=5)
 _NODE = NodeProfile(join_seconds=0, not_ready_seconds=0.5)
 
 
 class LiveCloud(ABC):
-    """Machines boot in about a second, and pods stop as soon as they are asked to."""
+    """Instances boot in about a second, and pods stop as soon as they are asked to."""
 
     flags: tuple[str, ...]
-    """What has nodetide find its groups."""
+    """The flags with which nodetide finds the groups."""
 
     def __init__(self, plane: ControlPlane, account: SimulatedAws | SimulatedOci) -> None:
         self.plane, self.account = plane, account
@@ -45,7 +45,9 @@ class LiveCloud(ABC):
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self._server = self._serve(stack)
-            self._ticking = stack.enter_context(ThreadPoolExecutor(1)).submit(self._tick)
+            self._stepping = stack.enter_context(ThreadPoolExecutor(1)).submit(
+                self._step_until_stopped
+            )
             stack.callback(self._stopping.set)
             self._running = stack.pop_all()
         return self
@@ -62,20 +64,20 @@ class LiveCloud(ABC):
     def check(self) -> None:
         """Raises whatever has stopped the kubelets, or a program of the control plane."""
         self.plane.check()
-        if self._ticking.done():
-            self._ticking.result()
+        if self._stepping.done():
+            self._stepping.result()
 
     @abstractmethod
     def _serve(self, stack: ExitStack) -> AwsServer | OciServer: ...
 
-    def _tick(self) -> None:
-        while not self._stopping.wait(_TICK_SECONDS):
+    def _step_until_stopped(self) -> None:
+        while not self._stopping.wait(_STEP_SECONDS):
             self.account.tick()
             self.kubelets.tick()
 
 
 class LiveWorld(LiveCloud):
-    """On AWS."""
+    """The live world on AWS."""
 
     flags = (DISCOVERY_FLAG,)
 
@@ -89,6 +91,8 @@ class LiveWorld(LiveCloud):
 
 
 class LiveOciWorld(LiveCloud):
+    """The live world on OCI."""
+
     flags: tuple[str, ...] = DISCOVERY_FLAGS
 
     def __init__(self, plane: ControlPlane) -> None:
@@ -115,7 +119,7 @@ class RealApi:
         self._lists: dict[str, Json] = {}
 
     def list(self, kind: str) -> Sequence[Json]:
-        """Most ticks find the cluster's version unchanged, and need not read everything again."""
+        """Most steps find the cluster's version unchanged, and need not read everything again."""
         path, known = ALL_KINDS[kind].path, self._lists.get(kind)
         if known is None or _version(known) != _version(self._admin.get(path, limit=1)):
             known = self._lists[kind] = self._admin.get(path)

@@ -16,9 +16,9 @@ class ProcessGroup:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._children: dict[str, subprocess.Popen[bytes]] = {}
-        # The keeper leads the group and kills it when its input ends, which the kernel sees to
+        # The watchdog leads the group and kills it when its input ends, which the kernel sees to
         # however this process goes.
-        self._keeper = subprocess.Popen(
+        self._watchdog = subprocess.Popen(
             ["/bin/sh", "-c", "read -r _; kill -s KILL 0"], stdin=subprocess.PIPE, process_group=0
         )
 
@@ -26,7 +26,7 @@ class ProcessGroup:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._keeper.communicate()
+        self._watchdog.communicate()
         for child in self._children.values():
             child.wait()
 
@@ -41,7 +41,7 @@ class ProcessGroup:
                 stderr=log,
                 cwd=self._directory,
                 env=env,
-                process_group=self._keeper.pid,
+                process_group=self._watchdog.pid,
             )
 
     def log(self, name: str) -> Path:

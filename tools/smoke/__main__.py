@@ -24,8 +24,8 @@ from tools.smoke.run import Run, Verdict
 
 _STATUSES = {"PASS": 0, "FAIL": 1, "INCONCLUSIVE": 3, "INTERRUPTED": 130}
 _NOT_STARTED = 2
-_LONGEST_SILENCE = 180
-"""Three ticks."""
+_LEASE_MAX_AGE = 180
+"""Seconds: three scheduled invocations."""
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -63,7 +63,7 @@ def _smoke(options: argparse.Namespace) -> Verdict:
     _check_rights(connection, job)
     kubernetes = report.kubernetes_version(api)
     choice = choose(read(), options.group, job.namespace)
-    if not LeaseLock(cluster, settings, clock).was_ours_within(_LONGEST_SILENCE):
+    if not LeaseLock(cluster, settings, clock).was_ours_within(_LEASE_MAX_AGE):
         raise Refused(
             "no nodetide has held the Lease in the last three minutes, so none would add a node: "
             "make invoke-remote shows why. In the sandbox, start nodetide run"
@@ -127,8 +127,8 @@ def run_and_clean_up(run: Run, read: Callable[[], PassInput]) -> tuple[Verdict, 
             f"at once with: kubectl -n {job.namespace} delete job {job.name}"
         )
     if verdict.word != "PASS":
-        # An order may have been placed since the last look.
-        latest = run.reading
+        # A scale-up may have begun since the last read.
+        latest = run.pass_input
         with suppress(KeyboardInterrupt, NodetideError), _interruptible():
             latest = read()
         left += report.surplus(run, latest.world.fleet)

@@ -1,4 +1,4 @@
-"""Chooses the group to test, and refuses where no node would come and go."""
+"""Chooses the group to test. Refuses if nodetide would not add a node and then remove it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from nodetide.runtime.results import PassInput
 from nodetide.settings import Settings
 from tools.smoke.placement import NODE_GROUP, could_run, pod_for
 
-_TICK_SECONDS = 60
+_SCHEDULE_SECONDS = 60
 _USUAL_BOOT_SECONDS = 180
 _USUAL_SHUTDOWN_SECONDS = 120
 _MOST_GROUPS_EXPLAINED = 10
@@ -49,24 +49,24 @@ class Choice:
 
     @property
     def scale_up_limit(self) -> float:
-        """By then nodetide has itself given up on the node, and has a reason to show."""
+        """By then nodetide has timed the scale-up out, and has a reason to show."""
         own = self.settings
-        return own.new_pod_scale_up_delay + own.max_node_provision_time + 3 * _TICK_SECONDS
+        return own.new_pod_scale_up_delay + own.max_node_provision_time + 3 * _SCHEDULE_SECONDS
 
     @property
     def scale_down_limit(self) -> float:
-        return self.timer_seconds + 15 * _TICK_SECONDS
+        return self.timer_seconds + 15 * _SCHEDULE_SECONDS
 
 
-def choose(reading: PassInput, wanted: str, namespace: str) -> Choice:
-    """The wanted group, or else the cheapest that will do. Spot nodes may be taken away."""
-    if why := reading.mode.message or reading.mode.degraded:
+def choose(pass_input: PassInput, wanted: str, namespace: str) -> Choice:
+    """The wanted group, or else the cheapest that will do. Spot nodes may be reclaimed."""
+    if why := pass_input.mode.message or pass_input.mode.degraded:
         raise Refused(f"nodetide would not add and remove a node: {why}")
-    if not reading.settings.scale_down_enabled:
+    if not pass_input.settings.scale_down_enabled:
         raise Refused("nodetide would not remove the node: --scale-down-enabled is off")
-    if namespace not in reading.world.cluster.namespaces:
+    if namespace not in pass_input.world.cluster.namespaces:
         raise BadInput(f"the cluster has no namespace {namespace!r}: give NAMESPACE=name")
-    decision = reading.decision()
+    decision = pass_input.decision()
     if any(each.reason.code == ReasonCode.PASSIVE for each in decision.plan.pods):
         raise Refused("the cluster is asleep, and the pod would wake it: test while it is awake")
     groups = _groups_named(wanted, decision)
@@ -76,13 +76,15 @@ def choose(reading: PassInput, wanted: str, namespace: str) -> Choice:
     for template in templates:
         pod = pod_for(template, decision, namespace)
         suited = [each for each in decision.capacity.templates if could_run(pod, each)]
-        faults[template.id] = next(_obstacles(template, decision), None) or _why_not_bought(
-            pod, template, reading
+        faults[template.id] = next(_obstacles(template, decision), None) or _why_no_scale_up(
+            pod, template, pass_input
         )
         if not faults[template.id]:
             return Choice(template, pod, tuple(each.id for each in suited if each is not template))
     causes = [f"{name}: {why or 'its nodes are unknown'}" for name, why in faults.items()]
-    raise Refused(f"no node would come and go. {'. '.join(causes[:_MOST_GROUPS_EXPLAINED])}")
+    raise Refused(
+        f"no node would be added and removed. {'. '.join(causes[:_MOST_GROUPS_EXPLAINED])}"
+    )
 
 
 def _groups_named(wanted: str, decision: Decision) -> list[str]:
@@ -120,12 +122,12 @@ def _obstacles(template: GroupTemplate, decision: Decision) -> Iterator[str]:
         yield f"its node would stay: {protection}"
 
 
-def _why_not_bought(shape: PodShape, template: GroupTemplate, reading: PassInput) -> str | None:
-    """Runs the next pass here, as if the pod were already waiting."""
+def _why_no_scale_up(shape: PodShape, template: GroupTemplate, pass_input: PassInput) -> str | None:
+    """Plans the next reconcile loop here, as if the pod were already pending."""
     pod = Pod("smoke", "nodetide-smoke", shape, scheduling="Unschedulable")
-    cluster = reading.world.cluster
-    world = replace(reading.world, cluster=replace(cluster, pods=[*cluster.pods, pod]))
-    plan = replace(reading, world=world).plan()
+    cluster = pass_input.world.cluster
+    world = replace(pass_input.world, cluster=replace(cluster, pods=[*cluster.pods, pod]))
+    plan = replace(pass_input, world=world).plan()
     verdict = next(each for each in plan.pods if each.pod == pod.key)
     if verdict.bought_from == template.id:
         return None

@@ -43,7 +43,7 @@ def offer(choice: Choice, job: Job) -> Iterator[str]:
         yield f"No label rules out {', '.join(choice.alike)}, so the node may come from there."
     yield (
         f"Time: about {minutes} minutes, of which the scale-down timers take "
-        f"{format_duration(choice.timer_seconds)}. It gives up after about {longest} minutes."
+        f"{format_duration(choice.timer_seconds)}. It times out after about {longest} minutes."
     )
     yield (
         f"Cost: about {dollars(hourly * minutes / 60)}, for one {template.machine.instance_type} "
@@ -60,7 +60,7 @@ def kubernetes_version(api: Api) -> str:
 def report(
     run: Run, verdict: Verdict, left: list[str], version: str, kubernetes: str, api: Api
 ) -> str:
-    settings, template = run.reading.settings, run.choice.template
+    settings, template = run.pass_input.settings, run.choice.template
     flags = portable_arguments(settings)
     machine = f"{template.machine.instance_type}, {template.group.cloud.capacity_type}"
     facts = [
@@ -118,8 +118,8 @@ def _timeline(run: Run) -> Iterator[str]:
 
 
 def _reasons(run: Run) -> Iterator[str]:
-    """What a pass decides from the last look before the clean-up."""
-    decision = run.reading.decision()
+    """The reasons that nodetide gives for the cluster as last read before the clean-up."""
+    decision = run.pass_input.decision()
     lines = [*decision.plan.warnings]
     lines += [f"group {g.group}: {g.hold}" for g in decision.plan.groups if g.hold]
     if pod := run.pod:
@@ -136,7 +136,7 @@ def _reasons(run: Run) -> Iterator[str]:
 
 
 def _events(run: Run, api: Api) -> Iterator[str]:
-    settings, job = run.reading.settings, run.job
+    settings, job = run.pass_input.settings, run.job
     subjects = [
         ("Job", job.name, job.namespace),
         ("Pod", run.pod_name, job.namespace),

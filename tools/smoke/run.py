@@ -1,4 +1,4 @@
-"""The test itself: makes the pod wait, and watches what the autoscaler does about it."""
+"""The test itself: creates the pending pod, and watches what the autoscaler does about it."""
 
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
@@ -26,7 +26,7 @@ class Verdict(NamedTuple):
 
 
 class Ended(Exception):
-    """There is no use in going on."""
+    """The test has its verdict early."""
 
     def __init__(self, word: Literal["FAIL", "INCONCLUSIVE"], why: str) -> None:
         self.verdict = Verdict(word, why)
@@ -47,7 +47,7 @@ class Run:
         self.started_at = clock.now()
         self.timeline: dict[str, float] = {}
         """What was seen, and when it first was."""
-        self.reading, self.before = before, _inventory(before)
+        self.pass_input, self.before = before, _inventory(before)
         self.now = self.before
         self.group_id = choice.template.id
         self.pod_name = self.node_name = self.instance_id = ""
@@ -66,9 +66,9 @@ class Run:
         except Ended as ended:
             return ended.verdict
 
-    def _look(self) -> None:
-        self.reading = self._read()
-        self.now = _inventory(self.reading)
+    def _refresh(self) -> None:
+        self.pass_input = self._read()
+        self.now = _inventory(self.pass_input)
         if problem := self.group(self.now).cloud.problem:
             raise TryLater(f"{self.group_id}: {problem}")  # Its instances may not all be listed.
 
@@ -126,7 +126,7 @@ class Run:
             raise Ended("INCONCLUSIVE", f"{node.name} took the pod, and is not in {self.group_id}")
         self.group_id, self._ordered_at = node.group.id, node.group.state.grew_at
         if self._ordered_at == self.group(self.before).state.grew_at:
-            raise Ended("INCONCLUSIVE", f"nodetide has no record of ordering {node.name}")
+            raise Ended("INCONCLUSIVE", f"nodetide has no record of a scale-up for {node.name}")
 
     def _let_the_pod_start(self) -> None:
         # While the pod holds the node, an older one may look unneeded. Its timer must not run out.
@@ -160,12 +160,12 @@ class Run:
 
     def _follow_removal(self, group: NodeGroup, node: NodeInfo | None) -> None:
         if node and node.forced:
-            raise Ended("INCONCLUSIVE", f"the cloud is ending {node.name}: {node.forced.cause}")
+            raise Ended("INCONCLUSIVE", f"{node.name} is under a forced drain: {node.forced.cause}")
         work = {p.key for p in node.work(self.now.now) if not self.job.owns(p)} if node else set()
         if new := work - self.other_pods:
             self._note(f"other pods are on the node: {some(sorted(new))}")
             self.other_pods |= new
-        if self.node_name in self.reading.state.unneeded_since:
+        if self.node_name in self.pass_input.state.unneeded_since:
             self._note("nodetide finds the node unneeded")
         if node and node.drain:
             self._note("nodetide is removing the node")
@@ -177,9 +177,11 @@ class Run:
     def _judge_size(self, was: NodeGroup, group: NodeGroup) -> Verdict:
         size, earlier = group.size.target, was.size.target
         if group.state.shrank_at == was.state.shrank_at:
-            return Verdict("INCONCLUSIVE", "the node went, but nodetide has no record of that")
+            return Verdict("INCONCLUSIVE", "the node is gone, but nodetide did not record that")
         if size > earlier:
-            why = f"the node came and went, but {group.id} is at {size} and was at {earlier}"
+            why = (
+                f"the node was added and removed, but {group.id} is at {size} and was at {earlier}"
+            )
             if group.state.grew_at == self._ordered_at:
                 return Verdict("FAIL", why)
             return Verdict("INCONCLUSIVE", f"{why}: nodetide has grown it again meanwhile")
@@ -188,7 +190,7 @@ class Run:
 
     def _if_kept(self, node: NodeInfo) -> Verdict | None:
         """Ends the wait for a node that nodetide is right to keep."""
-        if node.is_leaving or node.name in self.reading.state.unneeded_since:
+        if node.is_leaving or node.name in self.pass_input.state.unneeded_since:
             return None
         was, group = self.group(self.before), self.group(self.now)
         gone = _instances(was) - _instances(group)
@@ -197,7 +199,7 @@ class Run:
             why = f"nodetide added a node, and removed the older {some(sorted(gone))} in its place"
             return Verdict("PASS", f"{why}; {group.id} is back at {group.size.target}")
         if self.other_pods and node.work(self.now.now):
-            decision = self.reading.decision()
+            decision = self.pass_input.decision()
             if explain_node(decision, decision.inventory.by_name[node.name]).fate == "stays":
                 return self._kept_by_others()
         return None
@@ -208,21 +210,21 @@ class Run:
         return Verdict("INCONCLUSIVE", why)
 
     def _reasons(self, node: NodeInfo) -> set[ReasonCode]:
-        return {reason.code for reason in self.reading.decision().verdict(node).reasons}
+        return {reason.code for reason in self.pass_input.decision().verdict(node).reasons}
 
     def _polls(self, seconds: float) -> Iterator[None]:
-        """Yields after each fresh look, for so long. Only the last look may not fail."""
+        """Yields after each read of the cluster for so long, and retries a read that fails."""
         until = self._clock.now() + seconds
         while True:
             is_last = self._clock.now() >= until
             try:
-                self._look()
+                self._refresh()
             except TryLater as error:
                 if is_last:
                     raise
                 self._say(f"{error}; trying again")
             else:
-                if why := self.reading.mode.message:
+                if why := self.pass_input.mode.message:
                     raise Ended("INCONCLUSIVE", f"nodetide stopped scaling meanwhile: {why}")
                 yield
             if is_last:
@@ -235,8 +237,10 @@ class Run:
             self._say(f"{format_duration(round(self._clock.now() - self.started_at)):>7}  {what}")
 
 
-def _inventory(reading: PassInput) -> Inventory:
-    return build_inventory(reading.world, reading.state, reading.settings, reading.at, reading.mode)
+def _inventory(pass_input: PassInput) -> Inventory:
+    return build_inventory(
+        pass_input.world, pass_input.state, pass_input.settings, pass_input.at, pass_input.mode
+    )
 
 
 def _instances(group: NodeGroup) -> set[str]:

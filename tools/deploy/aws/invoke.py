@@ -15,8 +15,8 @@ from tools.deploy.aws.stack import Stack
 from tools.deploy.command_line import invoke_parser, one_line_errors
 from tools.deploy.inputs import read_event
 
-# The default would give up after a minute, and then invoke the function again.
-_PATIENT = Config(read_timeout=910, retries={"total_max_attempts": 1}, tcp_keepalive=True)
+# The default would time out after a minute, and then invoke the function again.
+_LONG_TIMEOUT = Config(read_timeout=910, retries={"total_max_attempts": 1}, tcp_keepalive=True)
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -36,7 +36,7 @@ def _output_naming_function_for(event: object) -> str:
 
 
 def invoke(stack: Stack, event: object) -> dict[str, Any]:
-    """Prints the end of the log and the answer. Raises the function's fault, as Refused."""
+    """Prints the end of the log and the answer. Raises the function's error as Refused."""
     output = _output_naming_function_for(event)
     deployed = stack.deployed()
     function = deployed and deployed.outputs.get(output)
@@ -47,7 +47,7 @@ def invoke(stack: Stack, event: object) -> dict[str, Any]:
         )
     print(f"Invoking {function}, which may take two minutes.", file=sys.stderr)
     try:
-        reply = stack.session.client("lambda", config=_PATIENT).invoke(
+        reply = stack.session.client("lambda", config=_LONG_TIMEOUT).invoke(
             FunctionName=function, Payload=json.dumps(event), LogType="Tail"
         )
     except ClientError as error:

@@ -1,4 +1,4 @@
-"""Whether functions in a VPC can reach AWS and the cluster. Network ACLs and DNS are not read."""
+"""Checks that functions in a VPC can reach AWS and the cluster. It reads no network ACL or DNS."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from ipaddress import ip_network
@@ -37,7 +37,7 @@ def check(
     elif not network["endpointPublicAccess"]:
         yield (
             f"the subnets are in {vpc}, and the private endpoint is in {network['vpcId']}: "
-            "the way between them is not checked"
+            "the route between them is not checked"
         )
 
 
@@ -66,7 +66,7 @@ def _check_routes(
 
 
 def _routes_out(subnet: Json, tables: Sequence[Json]) -> list[Json]:
-    """Those that take a function, which has no public address, out of its VPC over IPv4."""
+    """Returns the IPv4 routes out of the VPC that work without a public address."""
 
     def associated(key: str, value: object) -> list[Json]:
         return [t for t in tables if any(each.get(key) == value for each in t["Associations"])]

@@ -1,4 +1,4 @@
-"""What would make a deployment fail, or leave its functions useless. Only reads."""
+"""Read-only checks for what would make a deployment fail, or its functions useless."""
 
 import sys
 from collections.abc import Mapping
@@ -91,7 +91,7 @@ def _check_access_entry(
         role = role or deployed.outputs["RoleArn"]
     stack_has_entry = keeps_role and before.get("ClusterAccess") == "AccessEntry"
     stack_will_have_entry = parameters["ClusterAccess"] == "AccessEntry"
-    # An entry that the stack gives up is about to be deleted.
+    # An entry that the stack no longer declares is about to be deleted.
     is_leaving = stack_has_entry and not stack_will_have_entry
     try:
         groups = _groups_of_entry(stack, role) if role and not is_leaving else None
@@ -99,7 +99,7 @@ def _check_access_entry(
         _warn(f"the access entry of {role} is not checked: {error}")
         return
 
-    def mend(verb: str) -> str:
+    def remedy(verb: str) -> str:
         return (
             f"Run: aws eks {verb}-access-entry --cluster-name {stack.cluster} --principal-arn "
             f"{role} --kubernetes-groups {' '.join([*(groups or ()), GROUP])} "
@@ -108,7 +108,7 @@ def _check_access_entry(
 
     if groups is None:
         if stack_has_entry and stack_will_have_entry:
-            raise Refused(f"the stack's access entry has been deleted. {mend('create')}")
+            raise Refused(f"the stack's access entry has been deleted. {remedy('create')}")
         if mode == "API" and not stack_will_have_entry:
             raise BadInput(
                 f"{stack.cluster} ignores aws-auth, as its authentication mode is API: "
@@ -120,7 +120,7 @@ def _check_access_entry(
             "put ClusterAccess: AwsAuth in PARAMS"
         )
     elif GROUP not in groups:
-        raise Refused(f"the access entry of {role} lacks the group {GROUP}. {mend('update')}")
+        raise Refused(f"the access entry of {role} lacks the group {GROUP}. {remedy('update')}")
 
 
 def _groups_of_entry(stack: Stack, role: str) -> list[str] | None:

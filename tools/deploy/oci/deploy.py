@@ -78,7 +78,11 @@ def _deploy(options: argparse.Namespace) -> None:
     wait = _POLICY_SECONDS if policy_changed and not left_to_do else 0
     try:
         verification.confirm(
-            stack.name, lambda: _tick(stack, outputs), stack.clients.clock, wait, unreadable
+            stack.name,
+            lambda: _first_invocation(stack, outputs),
+            stack.clients.clock,
+            wait,
+            unreadable,
         )
     except verification.FunctionFailed as error:
         if not (left_to_do and policy_changed):
@@ -113,7 +117,7 @@ def _tofu(
 
 
 def _apply(stack: OciStack, variables: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the outputs. OCI takes the ticks' retry policy only in an update: a second apply."""
+    """Returns the outputs. It may apply twice, as OCI takes a retry policy only in an update."""
     for _ in range(2):
         _tofu(stack, variables, "apply", "-auto-approve")
         outputs = stack.outputs()
@@ -123,7 +127,7 @@ def _apply(stack: OciStack, variables: Mapping[str, Any]) -> dict[str, Any]:
             policy = json.loads(found.deliver_policy or "{}")
         if policy.get("backoffRetryPolicy", {}).get("maxRetryDuration") == wanted:
             return outputs
-    print(f"warning: failed ticks will pile up, as {name} kept the retry policy {policy}")
+    print(f"warning: failed invocations will pile up, as {name} kept the retry policy {policy}")
     return outputs
 
 
@@ -156,8 +160,8 @@ def _manifests(settings: Settings, outputs: Mapping[str, Any]) -> list[dict[str,
     return manifests_for(settings, {kind: name for kind, name in names.items() if name})
 
 
-def _tick(stack: OciStack, outputs: Mapping[str, Any]) -> dict[str, Any]:
-    """It also starts the alarm that sends the later ticks."""
+def _first_invocation(stack: OciStack, outputs: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the function's answer. It also starts the alarm that serves as the schedule."""
     print(answer := invoke(stack, outputs, {}))
     return dict(json.loads(answer))
 

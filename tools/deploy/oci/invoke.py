@@ -15,8 +15,8 @@ from tools.deploy.inputs import read_event
 from tools.deploy.oci.stack import OciStack
 from tools.deploy.verification import FunctionFailed
 
-# The default would give up after a minute.
-_PATIENT = (10, 310)
+# The default would time out after a minute.
+_TIMEOUTS = (10, 310)
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -37,11 +37,11 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def invoke(stack: OciStack, outputs: Mapping[str, Any], event: Mapping[str, Any]) -> str:
-    """The function's answer. Raises FunctionFailed with its own words if it ran and failed."""
+    """Returns the function's answer. Raises its error as FunctionFailed if it ran and failed."""
     client = stack.client(
         oci.functions.FunctionsInvokeClient,
         outputs["invoke_endpoint"],
-        timeout=_PATIENT,
+        timeout=_TIMEOUTS,
         retry_strategy=oci.retry.NoneRetryStrategy(),
     )
     body = json.dumps({**event, RETURN_ERROR: True})

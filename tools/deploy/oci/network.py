@@ -1,4 +1,4 @@
-"""Whether a function in the given subnets could reach OCI's APIs and the cluster's endpoint.
+"""Checks that a function in the given subnets can reach OCI's APIs and the cluster's endpoint.
 
 Only what cannot work is refused. What lies beyond a peering or a firewall is not followed.
 """
@@ -40,11 +40,11 @@ class Network:
         """Raises for what cannot work, and yields what it could not tell."""
         sides = [_Side(self._get("subnet", each), security_groups) for each in subnet_ids]
         try:
-            yield from self._check_ways(sides, endpoint_config)
+            yield from self._check_connections(sides, endpoint_config)
         except Refused as error:
             yield f"the network is not fully checked: {error}"
 
-    def _check_ways(self, sides: Sequence[_Side], endpoint_config: Any) -> Iterator[str]:
+    def _check_connections(self, sides: Sequence[_Side], endpoint_config: Any) -> Iterator[str]:
         for function in sides:
             self._check_route(function.subnet)
         if not (endpoint_config and endpoint_config.subnet_id):
@@ -55,7 +55,7 @@ class Network:
         for function in sides:
             name = function.subnet.id
             if function.subnet.vcn_id != endpoint.subnet.vcn_id:
-                yield f"subnet {name} is not in the cluster's VCN, so its way there is not checked"
+                yield f"subnet {name} is not in the cluster's VCN, so its route is not checked"
             elif not self._allows(function, "EGRESS", endpoint):
                 raise BadInput(
                     f"subnet {name} may not reach the cluster: add an egress rule for TCP port "

@@ -1,4 +1,4 @@
-"""What would make the OCI function useless, as far as that shows before it is deployed."""
+"""Read-only checks for what would make the OCI function useless."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any

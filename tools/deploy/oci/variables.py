@@ -23,7 +23,7 @@ _SET_BY = {
 
 
 def declared() -> dict[str, bool]:
-    """Each variable, and whether it is required."""
+    """Returns each variable, and whether it is required."""
     source = (MODULE / "variables.tf").read_text()
     blocks = re.findall(r'^variable "(\w+)" \{(.*?)^\}', source, re.MULTILINE | re.DOTALL)
     return {name: "\n  default " not in body for name, body in blocks}
@@ -37,7 +37,7 @@ def read(path: Path) -> dict[str, Any]:
 
 
 def complete(variables: Mapping[str, Any]) -> dict[str, Any]:
-    """Without those set to null, which take their defaults, and with the flags as one string."""
+    """Drops null variables, so that they take their defaults, and makes the flags one string."""
     given = {name: value for name, value in variables.items() if value is not None}
     for name, is_required in declared().items():
         if is_required and name not in given:

@@ -7,8 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from nodetide.cluster.client.connection import from_kubeconfig
-from tests.delivery.waiting import eventually
+from tests.support.waiting import eventually
 from tools import binaries
 from tools.admin import ApiError
 from tools.sandbox.control_plane import free_ports
@@ -17,8 +16,8 @@ from tools.sandbox.processes import ProcessDied, ProcessGroup
 
 def test_a_deployments_pods_are_created_and_scheduled(module_control_plane):
     admin = module_control_plane.admin
-    room = {"cpu": "4", "memory": "8Gi", "pods": "10"}
-    node = {"metadata": {"name": "only"}, "status": {"capacity": room, "allocatable": room}}
+    capacity = {"cpu": "4", "memory": "8Gi", "pods": "10"}
+    node = {"metadata": {"name": "only"}, "status": {"capacity": capacity, "allocatable": capacity}}
     pod = {
         "metadata": {"labels": {"app": "web"}},
         "spec": {"containers": [{"name": "web", "image": "web"}]},
@@ -48,62 +47,6 @@ def test_the_admin_client_changes_and_deletes_objects(module_control_plane):
     with pytest.raises(ApiError) as refusal:
         admin.get(f"{maps}/notes")
     assert refusal.value.status == 404
-
-
-@pytest.mark.parametrize(
-    ("action", "answer"),
-    [
-        ("watch pods --all-namespaces", "yes"),
-        ("patch nodes", "yes"),
-        ("create pods --subresource=eviction -n shop", "yes"),
-        ("update leases/cluster-autoscaler -n kube-system", "yes"),
-        ("update configmaps/nodetide-state -n kube-system", "yes"),
-        ("get configmaps/nodetide-prices -n kube-system", "yes"),
-        ("delete pods -n shop", "no"),
-        ("delete nodes", "no"),
-        ("list secrets -n kube-system", "no"),
-        ("update leases/kube-scheduler -n kube-system", "no"),
-        ("update configmaps/aws-auth -n kube-system", "no"),
-        ("create configmaps -n shop", "no"),
-    ],
-)
-def test_the_shipped_role_allows_the_job_and_no_more(module_control_plane, action, answer):
-    plane = module_control_plane
-    kubectl = [plane.kubectl, "--kubeconfig", plane.kubeconfig, "--cache-dir", plane.directory]
-
-    asked = subprocess.run(
-        [*kubectl, "auth", "can-i", *action.split()], capture_output=True, text=True
-    )
-
-    assert asked.stdout.strip() == answer
-
-
-@pytest.mark.parametrize(
-    ("path", "level"),
-    [
-        (
-            "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cluster-autoscaler",
-            "leader-election",
-        ),
-        ("/api/v1/nodes", "workload-high"),
-        ("/api/v1/namespaces/kube-system/configmaps/nodetide-state", "workload-high"),
-    ],
-)
-def test_the_api_server_queues_nodetide_with_its_own_controllers(module_control_plane, path, level):
-    plane = module_control_plane
-    connection = from_kubeconfig(str(plane.kubeconfig), None)
-    headers = {"Authorization": connection.authorization(10)}
-
-    def matched():
-        reply = connection.pool.request("GET", plane.url + path, headers=headers)
-        schemas = plane.admin.list("/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas")
-        return [
-            (each["metadata"]["name"].split("-")[0], each["spec"]["priorityLevelConfiguration"])
-            for each in schemas
-            if each["metadata"]["uid"] == reply.headers["X-Kubernetes-PF-FlowSchema-UID"]
-        ]
-
-    eventually(lambda: matched() == [("nodetide", {"name": level})])
 
 
 PARENT = """
