@@ -23,12 +23,12 @@ from benchmarks import (
     scale_down,
     week,
 )
-from benchmarks.autoscalers import program
-from benchmarks.bench import Bench
-from benchmarks.bill import bursts, rounds
+from benchmarks.bill import bursts, phases
 from benchmarks.bill import report as bill
-from benchmarks.measuring import Failed, Measurement
-from benchmarks.results import Figure, Results, line
+from benchmarks.harness.autoscalers import program
+from benchmarks.harness.bench import Bench
+from benchmarks.harness.measuring import Failed, Measurement
+from benchmarks.harness.results import Figure, Results, line
 from tools.binaries import BinariesUnavailable
 
 BENCHMARKS: dict[str, Callable[[Bench], Iterator[Measurement]]] = {
@@ -113,7 +113,7 @@ def _parse() -> argparse.Namespace:
         help="the least that a burst's node is NotReady; steering needs more on a slow machine",
     )
     own.add_argument("--bursts", nargs="+", default=(), choices=bursts.SERVICES + bursts.FROM_TRACE)
-    own.add_argument("--phases", nargs="+", default=(), choices=rounds.PHASES)
+    own.add_argument("--phases", nargs="+", default=(), choices=phases.PHASES)
     own.add_argument("--flags", type=shlex.split, default=(), help='for nodetide: --flags="..."')
     own.add_argument(
         "--checkout", type=Path, default=Bench.checkout, help="run that one's nodetide"

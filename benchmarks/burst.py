@@ -3,9 +3,9 @@
 import time
 from collections.abc import Iterator
 
-from benchmarks import objects
-from benchmarks.bench import Bench
-from benchmarks.measuring import Measurement
+from benchmarks.harness.bench import Bench
+from benchmarks.harness.measuring import Measurement
+from benchmarks.inputs import objects
 from nodetide.sandbox import manifests
 
 _PODS = 500

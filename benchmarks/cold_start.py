@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import msgspec
 from botocore.httpsession import DEFAULT_CA_BUNDLE
 
-from benchmarks import objects
-from benchmarks.bench import Bench
-from benchmarks.measuring import Measurement
-from benchmarks.replay import Replay
+from benchmarks.harness.bench import Bench
+from benchmarks.harness.measuring import Measurement
+from benchmarks.harness.replay import Replay
+from benchmarks.inputs import objects
 
 _STARTS = 5
 

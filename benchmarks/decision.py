@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
-from benchmarks.clusters import NOW, generate
-from benchmarks.measuring import Measurement, cpu_seconds
+from benchmarks.harness.measuring import Measurement, cpu_seconds
+from benchmarks.inputs.clusters import NOW, generate
 from nodetide.model.reasons import ReasonCode
 from nodetide.model.state import State
 from nodetide.planning import decide

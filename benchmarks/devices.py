@@ -13,8 +13,8 @@ from uuid import UUID
 
 from msgspec.structs import replace
 
-from benchmarks.clusters import NOW
-from benchmarks.measuring import Failed, Measurement, cpu_seconds
+from benchmarks.harness.measuring import Failed, Measurement, cpu_seconds
+from benchmarks.inputs.clusters import NOW
 from nodetide.cluster.decode.devices import device
 from nodetide.model import keys
 from nodetide.model.devices import (

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from benchmarks import snapshots
-from benchmarks.bench import Bench
-from benchmarks.measuring import Failed, Measurement
+from benchmarks.harness.bench import Bench
+from benchmarks.harness.measuring import Failed, Measurement
+from benchmarks.inputs import snapshots
 from nodetide.sandbox.objects import Json
 
 SIZES = (99, 999, 3000)

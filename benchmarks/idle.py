@@ -4,10 +4,10 @@ import json
 import time
 from collections.abc import Iterator
 
-from benchmarks import objects
-from benchmarks.bench import PROGRESS_SECONDS, Bench
-from benchmarks.etcd import restore
-from benchmarks.measuring import Measurement
+from benchmarks.harness.bench import PROGRESS_SECONDS, Bench
+from benchmarks.harness.etcd import restore
+from benchmarks.harness.measuring import Measurement
+from benchmarks.inputs import objects
 
 NODES = 100
 WATCH_SECONDS = (0, 15, 30, 55)

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from benchmarks import objects
-from benchmarks.autoscalers import TICK_SECONDS
-from benchmarks.bench import Bench
-from benchmarks.etcd import restore
-from benchmarks.measuring import Baseline, Measurement
+from benchmarks.harness.autoscalers import TICK_SECONDS
+from benchmarks.harness.bench import Bench
+from benchmarks.harness.etcd import restore
+from benchmarks.harness.measuring import Baseline, Measurement
+from benchmarks.inputs import objects
 from nodetide.model import keys
 from nodetide.model.reasons import ReasonCode
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG, SimulatedAws

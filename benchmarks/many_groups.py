@@ -16,10 +16,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Self
 from urllib.parse import urlsplit
 
-from benchmarks import objects
-from benchmarks.bench import Bench
-from benchmarks.measuring import Measurement
-from benchmarks.replay import Replay
+from benchmarks.harness.bench import Bench
+from benchmarks.harness.measuring import Measurement
+from benchmarks.harness.replay import Replay
+from benchmarks.inputs import objects
 from benchmarks.scale import _kubeconfig
 from nodetide.runtime.state_store import KEY, decode_state
 from nodetide.runtime.wiring import SystemClock

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from benchmarks.autoscalers import TICK_SECONDS, AutoscalerProcess
-from benchmarks.bench import Bench
-from benchmarks.measuring import Baseline, Measurement
+from benchmarks.harness.autoscalers import TICK_SECONDS, AutoscalerProcess
+from benchmarks.harness.bench import Bench
+from benchmarks.harness.measuring import Baseline, Measurement
 from nodetide.sandbox import manifests
 from tools.sandbox.live import LiveWorld
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from random import Random
 
-from benchmarks.measuring import Failed, Measurement
+from benchmarks.harness.measuring import Failed, Measurement
 from nodetide.model import keys
 from nodetide.sandbox import manifests
 from nodetide.sandbox.embedded import EmbeddedWorld

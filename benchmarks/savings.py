@@ -7,9 +7,9 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from benchmarks import snapshots
-from benchmarks.clusters import NOW, generate
-from benchmarks.measuring import Failed, Measurement, cpu_seconds
+from benchmarks.harness.measuring import Failed, Measurement, cpu_seconds
+from benchmarks.inputs import snapshots
+from benchmarks.inputs.clusters import NOW, generate
 from nodetide.cli.savings.report import Report, report_on
 from nodetide.cli.savings.settling import settle
 from nodetide.model.state import State

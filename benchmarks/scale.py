@@ -5,10 +5,10 @@ import statistics
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from benchmarks import objects
-from benchmarks.bench import Bench
-from benchmarks.measuring import Measurement
-from benchmarks.replay import Replay
+from benchmarks.harness.bench import Bench
+from benchmarks.harness.measuring import Measurement
+from benchmarks.harness.replay import Replay
+from benchmarks.inputs import objects
 from nodetide.sandbox.aws.simulated import SimulatedAws
 
 SIZES = (100, 1000, 5000)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from functools import partial
 
-from benchmarks.clusters import NOW, generate
-from benchmarks.measuring import Measurement, cpu_seconds
+from benchmarks.harness.measuring import Measurement, cpu_seconds
+from benchmarks.inputs.clusters import NOW, generate
 from nodetide.model.plan import MarkNode, Plan
 from nodetide.model.state import State
 from nodetide.model.world import World

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from benchmarks.measuring import Measurement
+from benchmarks.harness.measuring import Measurement
 from nodetide.sandbox.week.run import totals_of_week
 
 

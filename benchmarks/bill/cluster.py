@@ -9,7 +9,7 @@ from pathlib import Path
 from random import Random
 
 from benchmarks.bill.bursts import Burst, Request
-from benchmarks.bill.floor import NodeType
+from benchmarks.bill.lower_bound import NodeType
 from benchmarks.bill.watched import Watched, has_condition, is_bound, is_daemon, takes_pods
 from benchmarks.bill.workloads import GPU, daemon_sets, deployments
 from nodetide.model.resources import CPU, MEMORY, MIB, PODS, parse_amount

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import urllib3
 
-from benchmarks.autoscalers import AutoscalerProcess
 from benchmarks.bill.cluster import BurstCluster
-from benchmarks.measuring import Failed
+from benchmarks.harness.autoscalers import AutoscalerProcess
+from benchmarks.harness.measuring import Failed
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from tools.sandbox.control_plane import free_ports
 

@@ -7,12 +7,12 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.bench import Bench
 from benchmarks.bill import bursts
 from benchmarks.bill.bursts import Burst, Targets
 from benchmarks.bill.cluster import JOIN_SECONDS, READY_EVERY
-from benchmarks.bill.rounds import PHASES, Figures, Trial, prices_for
-from benchmarks.measuring import Baseline, Failed, Measurement
+from benchmarks.bill.phases import PHASES, Figures, Trial, prices_for
+from benchmarks.harness.bench import Bench
+from benchmarks.harness.measuring import Baseline, Failed, Measurement
 from nodetide.model.errors import BadInput
 from nodetide.sandbox.aws.simulated import SimulatedAws
 from nodetide.sandbox.clock import SimulatedClock

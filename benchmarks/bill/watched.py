@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Sequence
 
-from benchmarks.measuring import Failed
+from benchmarks.harness.measuring import Failed
 from nodetide.cluster.kinds import KINDS
 from nodetide.model.selectors import NO_SCHEDULE
 from nodetide.sandbox.objects import Json, is_ready, name_of, owner_of

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from benchmarks.bill.bursts import Burst, Request
-from benchmarks.bill.floor import NodeType
+from benchmarks.bill.lower_bound import NodeType
 from nodetide.model.keys import HOSTNAME
 from nodetide.sandbox import manifests
 from nodetide.sandbox.objects import Json

@@ -1,12 +1,12 @@
 import pytest
 
-from benchmarks.bench import Bench
 from benchmarks.bill import cluster
 from benchmarks.bill.bursts import Burst, Request, Targets, read_trace, series
-from benchmarks.bill.floor import NodeType, floor
+from benchmarks.bill.lower_bound import NodeType, floor
+from benchmarks.bill.phases import Figures, Trial
 from benchmarks.bill.report import measurements
-from benchmarks.bill.rounds import Figures, Trial
 from benchmarks.bill.workloads import beside_daemons
+from benchmarks.harness.bench import Bench
 from nodetide.model.errors import BadInput
 
 SMALL = NodeType(Request(2000, 4096), 110, 1.0)

@@ -3,9 +3,9 @@ import sys
 import pytest
 
 from benchmarks import scale
-from benchmarks.autoscalers import Artifact
-from benchmarks.bench import Bench
-from benchmarks.measuring import Baseline, Measurement
+from benchmarks.harness.autoscalers import Artifact
+from benchmarks.harness.bench import Bench
+from benchmarks.harness.measuring import Baseline, Measurement
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")

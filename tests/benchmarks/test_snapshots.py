@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 import nodetide
-from benchmarks import snapshots
+from benchmarks.inputs import snapshots
 from nodetide.cluster.cache.store import view_of
 
 

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 
-from benchmarks.objects import Item
+from benchmarks.inputs.objects import Item
 from nodetide.cluster.cache.lists import PAGE_SIZE
 from nodetide.cluster.kinds import ALL_KINDS
 

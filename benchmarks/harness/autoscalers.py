@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 
 import msgspec
 
-from benchmarks.measuring import Failed
+from benchmarks.harness.measuring import Failed
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from tools.artifacts import build
 from tools.paths import ROOT

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from benchmarks.autoscalers import Artifact, AutoscalerProcess, ClusterAutoscaler, Function
+from benchmarks.harness.autoscalers import Artifact, AutoscalerProcess, ClusterAutoscaler, Function
 from tools.paths import ROOT
 from tools.sandbox.control_plane import ControlPlane
 

@@ -8,14 +8,14 @@ from contextlib import ExitStack, contextmanager
 from random import Random
 from typing import NamedTuple, Self
 
-from benchmarks.autoscalers import AutoscalerProcess, ClusterAutoscaler
-from benchmarks.bench import Bench
 from benchmarks.bill.bursts import Burst
 from benchmarks.bill.cluster import BurstCluster, node_types, open_site
-from benchmarks.bill.floor import floor
+from benchmarks.bill.lower_bound import floor
 from benchmarks.bill.process import Run, forecast
 from benchmarks.bill.workloads import beside_daemons
-from benchmarks.measuring import Failed
+from benchmarks.harness.autoscalers import AutoscalerProcess, ClusterAutoscaler
+from benchmarks.harness.bench import Bench
+from benchmarks.harness.measuring import Failed
 from nodetide.model.errors import BadInput
 from nodetide.runtime.wiring import load_settings
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG

@@ -7,8 +7,8 @@ from itertools import islice
 import msgspec
 import urllib3
 
-from benchmarks import objects
-from benchmarks.measuring import Failed
+from benchmarks.harness.measuring import Failed
+from benchmarks.inputs import objects
 from nodetide.cluster.kinds import KINDS
 from tools.sandbox.control_plane import ControlPlane
 

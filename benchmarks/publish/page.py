@@ -7,12 +7,13 @@ from pathlib import Path
 
 import msgspec
 
-from benchmarks import chart, costs, growth
+from benchmarks import growth
+from benchmarks.harness.results import Figure, Results
 from benchmarks.idle import WATCH_SECONDS
-from benchmarks.results import Figure, Results
+from benchmarks.publish import chart, costs
 from benchmarks.scale import SHAPES, SIZES
 
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
 
 _SIDE_BY_SIDE = {
     ("reaction", "median"): "Pod created → group resized, median",

@@ -9,7 +9,7 @@ from typing import Self
 
 import msgspec
 
-from benchmarks.measuring import Baseline, Measurement
+from benchmarks.harness.measuring import Baseline, Measurement
 
 
 class Figure(msgspec.Struct, omit_defaults=True):

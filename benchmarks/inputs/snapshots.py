@@ -5,7 +5,7 @@ from random import Random
 
 import msgspec
 
-from benchmarks.objects import Item, Workload, new_uid, replica_set
+from benchmarks.inputs.objects import Item, Workload, new_uid, replica_set
 from nodetide.cluster.kinds import KINDS
 from nodetide.cluster.redaction import redacted
 from nodetide.model import keys

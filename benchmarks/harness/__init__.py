@@ -1,0 +1,1 @@
+"""What the benchmarks run on: the autoscalers as processes, servers, and the figures."""

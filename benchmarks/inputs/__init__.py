@@ -1,0 +1,1 @@
+"""Generates the clusters that the benchmarks measure, from a seed."""

@@ -1,0 +1,3 @@
+from benchmarks.publish.page import main
+
+main()
