@@ -8,19 +8,16 @@ import http.client
 import json
 import re
 import statistics
-import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Self
+from contextlib import closing
 from urllib.parse import urlsplit
 
 from benchmarks.harness.bench import Bench
+from benchmarks.harness.loopback import Handler, LoopbackServer
 from benchmarks.harness.measuring import Measurement
 from benchmarks.harness.replay import Replay
 from benchmarks.inputs import objects
-from benchmarks.scale import _kubeconfig
 from nodetide.runtime.state_store import KEY, decode_state
 from nodetide.runtime.wiring import SystemClock
 from nodetide.sandbox.aws.simulated import SimulatedAws
@@ -47,8 +44,7 @@ def run(bench: Bench, groups: int = GROUPS) -> Iterator[Measurement]:
             for _ in range(1 + _STARTS):
                 with Replay(items) as cluster, _SlowProxy(cluster.url, replays=False) as slow:
                     environment = simulated.environment | {"AWS_ENDPOINT_URL": cloud.url}
-                    kubeconfig = bench.new_folder() / "kubeconfig"
-                    kubeconfig.write_text(_kubeconfig(slow.url))
+                    kubeconfig = slow.write_kubeconfig(bench.new_folder())
                     flags = "--watch-seconds=0", f"--kubeconfig={kubeconfig}"
                     with bench.function(environment, *flags) as function:
                         reports.append(function.invoke())
@@ -87,37 +83,21 @@ def _all_were_read(cluster: Replay) -> bool:
     return all(each.configuration for each in groups.values())
 
 
-class _SlowProxy(ThreadingHTTPServer):
+class _SlowProxy(LoopbackServer):
     """Delays every reply. With `replays`, it passes each distinct request on only once."""
 
-    request_queue_size = 128
-
     def __init__(self, target: str, *, replays: bool = True) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url, self.target = f"http://127.0.0.1:{self.server_port}", urlsplit(target).netloc
+        super().__init__(_Handler)
+        self.target = urlsplit(target).netloc
         self.replays = replays
         self.replies: dict[tuple[str, bytes], tuple[int, dict[str, str], bytes]] = {}
 
-    def __enter__(self) -> Self:
-        threading.Thread(target=self.serve_forever, args=(0.05,)).start()
-        return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.shutdown()
-        self.server_close()
-
-
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(Handler):
     server: _SlowProxy
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def handle(self) -> None:
-        with suppress(ConnectionError):
-            super().handle()
 
     def do_GET(self) -> None:
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = self.read_body()
         key = self.path, _START_TIME.sub(b"", body)
         if not (self.server.replays and key in self.server.replies):
             with closing(http.client.HTTPConnection(self.server.target)) as connection:
@@ -128,10 +108,6 @@ class _Handler(BaseHTTPRequestHandler):
                 self.server.replies[key] = reply.status, headers, reply.read()
         status, headers, content = self.server.replies[key]
         time.sleep(LATENCY_SECONDS)
-        self.send_response_only(status)
-        for name, value in (headers | {"Content-Length": str(len(content))}).items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(content)
+        self.reply(status, content, headers)
 
     do_POST = do_PUT = do_PATCH = do_GET

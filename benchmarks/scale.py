@@ -1,6 +1,5 @@
 """How time and memory grow with the cluster, on replayed API pages."""
 
-import json
 import statistics
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -36,8 +35,7 @@ def _measure(
     for group in aws.groups.values():
         group.desired = len(group.instances)
     with Replay(chain(objects.running(aws, bench.seed, replicas), burst)) as server:
-        kubeconfig = bench.new_folder() / "kubeconfig"
-        kubeconfig.write_text(_kubeconfig(server.url))
+        kubeconfig = server.write_kubeconfig(bench.new_folder())
         flags = "--watch-seconds=0", f"--kubeconfig={kubeconfig}"
         with bench.function(environment, *flags) as function:
             cold = function.invoke()
@@ -54,13 +52,3 @@ def _measure(
     yield Measurement(f"{case}: cold pass", cold.cpu, "CPU s", cold_target, detail)
     yield Measurement(f"{case}: warm pass", warm, "CPU s", warm_target)
     yield Measurement(f"{case}: peak memory", peak, "MB", peak_target)
-
-
-def _kubeconfig(server: str) -> str:
-    return json.dumps(
-        {
-            "clusters": [{"name": "replay", "cluster": {"server": server}}],
-            "contexts": [{"name": "replay", "context": {"cluster": "replay"}}],
-            "current-context": "replay",
-        }
-    )

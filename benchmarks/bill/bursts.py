@@ -59,15 +59,6 @@ def named(name: str, seed: int, trace: Sequence[Request]) -> Burst:
     return services(seed)
 
 
-def series(seeds: Sequence[int], trace: Path | None) -> list[list[Burst]]:
-    """Each kind of burst, for each seed. Without a trace there are only the services."""
-    generated = [services(seed) for seed in seeds]
-    if trace is None:
-        return [generated]
-    pods = read_trace(trace)
-    return [generated, *([draw(seed, pods) for seed in seeds] for draw in (cpu_jobs, gpu_jobs))]
-
-
 def services(seed: int) -> Burst:
     """Services of differing shapes and sizes, rolled out one after another."""
     random = Random(seed)

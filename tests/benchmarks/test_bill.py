@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks.bill import cluster
-from benchmarks.bill.bursts import Burst, Request, Targets, read_trace, series
+from benchmarks.bill.bursts import Burst, Request, Targets, named, read_trace
 from benchmarks.bill.lower_bound import NodeType, floor
 from benchmarks.bill.phases import Figures, Trial
 from benchmarks.bill.report import measurements
@@ -40,7 +40,7 @@ def test_a_trace_gives_the_pods_that_kubernetes_can_express(tmp_path):
 def test_a_faulty_trace_is_refused(tmp_path, text, message):
     (trace := tmp_path / "pods.csv").write_text(text)
     with pytest.raises(BadInput, match=message):
-        series([1], trace)
+        named("cpu", 1, read_trace(trace))
 
 
 def test_the_floor_allows_for_the_daemon_sets():
