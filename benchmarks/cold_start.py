@@ -1,4 +1,7 @@
-"""The built artifact's CPU time until its first call to the cluster, which it finds through EKS."""
+"""Measures the built artifact's CPU time until its first call to the cluster.
+
+The figure is the median of five starts, each of which finds its cluster through a replayed EKS.
+"""
 
 import base64
 import ssl

@@ -1,7 +1,8 @@
-"""The CPU time of one decision on 1,000 nodes of 8 GPUs, with 1,000 waiting resource claims.
+"""Measures the CPU time of one decision on 1,000 nodes of 8 GPUs, with 1,000 pending claims.
 
-The GPUs have the attributes that NVIDIA's driver publishes. Most are taken, so that some of the
-waiting pods fit and the others need new nodes.
+The GPUs have the attributes that NVIDIA's driver publishes. Most are allocated, so that some of the
+pending pods fit and the others need new nodes. The claims come from 40 templates. It runs in
+memory, with and without --one-boot-round, and each figure is the median of five.
 """
 
 from collections import Counter
@@ -61,8 +62,8 @@ _SELECTORS = (
 
 def run(seed: int, nodes: int = 1000, waiting: int = 1000) -> Iterator[Measurement]:
     world = generate(seed, nodes, waiting)
-    yield _measure("waiting claims", world, waiting, Settings())
-    yield _measure("waiting claims, one round", world, waiting, Settings(one_boot_round=True))
+    yield _measure("pending claims", world, waiting, Settings())
+    yield _measure("pending claims, one wave", world, waiting, Settings(one_boot_round=True))
 
 
 def _measure(name: str, world: World, waiting: int, settings: Settings) -> Measurement:
@@ -72,13 +73,13 @@ def _measure(name: str, world: World, waiting: int, settings: Settings) -> Measu
     served = pods[ReasonCode.SCALE_UP] + pods[ReasonCode.FITS] + later
     if served != waiting:
         found = ", ".join(f"{count} {code}" for code, count in pods.most_common())
-        raise Failed(f"of {waiting} pods with claims, {served} were placed or bought for: {found}")
-    bought = sum(group.planned - group.current for group in plan.groups)
+        raise Failed(f"of {waiting} pods with claims, {served} fit or get a node: {found}")
+    added = sum(group.planned - group.current for group in plan.groups)
     detail = (
         f"{len(world.cluster.nodes)} nodes of 8 devices, "
         f"{len(world.cluster.pods) - waiting} running pods, "
-        f"{waiting} waiting; {bought} nodes bought for {pods[ReasonCode.SCALE_UP]} pods, "
-        f"and {later} left to a second round"
+        f"{waiting} pending; {added} nodes added for {pods[ReasonCode.SCALE_UP]} pods, "
+        f"and {later} left to a second wave"
     )
     return Measurement(name, seconds, "CPU s", 2.0, detail)
 
@@ -121,11 +122,13 @@ def generate(seed: int, count: int, waiting: int) -> World:
 
 def _fleet(random: Random, count: int) -> tuple[list[Group], list[Node]]:
     places = list(product(_TYPES, _ZONES))
-    room = {CPU: 96_000, MEMORY: 1100 * GIB, PODS: 110}
+    capacity = {CPU: 96_000, MEMORY: 1100 * GIB, PODS: 110}
     groups, nodes = [], []
     for place, ((kind, price, *gpu), zone) in enumerate(places):
         numbers = range(place, count, len(places))
-        machine = Machine(kind, NodeShape({keys.INSTANCE_TYPE: kind}, (), room, room), price)
+        machine = Machine(
+            kind, NodeShape({keys.INSTANCE_TYPE: kind}, (), capacity, capacity), price
+        )
         instances = tuple(Instance(f"i-{number}", zone.name, kind) for number in numbers)
         size = Size(0, len(instances), 2000, instances)
         groups.append(Group(f"{kind}-{zone.name}", size, (zone,), (machine,)))

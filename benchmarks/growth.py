@@ -1,4 +1,12 @@
-"""Whether budgets, anti-affinity and pods that fit nowhere cost more than their size warrants."""
+"""Measures what budgets, anti-affinity and pods that fit no group add to the cost of a plan.
+
+Each figure is the median of three whole processes of `nodetide plan --snapshot -o json`, run from
+the checkout. 99, 999 and 3,000 underused nodes each run 20 pods, in Deployments of three. Every
+Deployment then gets a PodDisruptionBudget, or required hostname anti-affinity, and the figures are
+multiples of the plain run's. Last, 2,000 pods of different sizes fit none of 500 groups.
+
+The CPU time of 3,000 nodes with anti-affinity varies by about a tenth, and may miss its target.
+"""
 
 import subprocess
 import sys
@@ -71,7 +79,7 @@ def _deployments(bench: Bench, nodes: int) -> Iterator[Measurement]:
 def _oversized_pods(bench: Bench, groups: int, pods: int) -> Iterator[Measurement]:
     (done,) = _plans(bench, snapshots.oversized_pods(bench.seed, groups, pods))
     if (judged := len(done.plan["pods"])) != pods:
-        raise Failed(f"the plan gives reasons for {judged} of {pods} waiting pods")
+        raise Failed(f"the plan gives reasons for {judged} of {pods} pending pods")
     detail, kilobytes = f"{pods} pods, {groups} groups", len(done.output) / pods / 1000
     yield Measurement(
         "pods that fit nowhere: CPU", done.seconds, "CPU s", _OVERSIZED_SECONDS, detail

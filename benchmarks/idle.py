@@ -1,4 +1,13 @@
-"""What a warm minute asks of the API server and the cloud while nothing happens."""
+"""Measures what one warm invocation asks of the API server and the cloud while nothing changes.
+
+100 nodes are restored into the real control plane's etcd. Traffic is HTTP in both directions,
+before encryption: AWS's grows with the instances, and Kubernetes' with the rate of change. The API
+server audits nodetide's calls, and a watch is two audit events.
+
+The first loop makes up to three calls for each kind, and the others read the open watches. A loop
+that evicts or terminates voluntarily costs as many as the first. A cluster with a DeviceClass has
+three more kinds, which takes a minute at 55 s just over the target of 100 calls.
+"""
 
 import json
 import time
@@ -42,7 +51,7 @@ def run(bench: Bench) -> Iterator[Measurement]:
         for seconds in WATCH_SECONDS:
             with bench.function(environment, f"--watch-seconds={seconds}") as function:
                 function.invoke(_TIME_FOR_ONE_PASS)
-                # Between ticks etcd reports its progress, and so every kind has to catch up.
+                # Between invocations etcd reports its progress, and so every kind has to catch up.
                 time.sleep(PROGRESS_SECONDS * 2)
                 before = log.stat().st_size
                 warm = function.invoke()

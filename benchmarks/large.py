@@ -1,4 +1,12 @@
-"""1,000 full nodes and a burst of 3,000 pods on the real control plane, for each autoscaler."""
+"""Measures each autoscaler's CPU time and memory on 1,000 full nodes and 3,000 pending pods.
+
+The cluster is restored into the real control plane's etcd. It has 10 groups, and the pending pods
+have 50 different specs; a second run gives them required hostname anti-affinity. New nodes never
+join. An autoscaler that has resized nothing after --patience is stopped, and its figure is marked.
+
+"The minute afterwards" holds six warm loops, each about two thirds deciding and one third
+botocore's reading of the groups, and one full garbage collection.
+"""
 
 import subprocess
 import sys
@@ -9,7 +17,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from benchmarks.harness.autoscalers import TICK_SECONDS
+from benchmarks.harness.autoscalers import SCHEDULE_SECONDS
 from benchmarks.harness.bench import Bench
 from benchmarks.harness.etcd import restore
 from benchmarks.harness.measuring import Baseline, Measurement
@@ -45,25 +53,25 @@ def run(bench: Bench) -> Iterator[Measurement]:
         def both(*, apart: bool, stay: float) -> tuple[_Run, _Run | None]:
             shapes = objects.WAITING_SHAPES
             restore(plane, objects.waiting(_WAITING, bench.seed, shapes=shapes, apart=apart))
-            ours = _run(bench, plane, aws, environment, stay, rival=False)
+            ours = _run(bench, plane, aws, environment, stay, baseline=False)
             if bench.cluster_autoscaler is None:
                 return ours, None
-            return ours, _run(bench, plane, aws, environment, stay, rival=True)
+            return ours, _run(bench, plane, aws, environment, stay, baseline=True)
 
-        ours, theirs = both(apart=False, stay=TICK_SECONDS)
+        ours, theirs = both(apart=False, stay=SCHEDULE_SECONDS)
         yield _first_resize("to the first resize", ours, theirs, 0.6)
         later = theirs and Baseline(theirs.later_cpu, 0.25)
-        yield Measurement("the minute afterwards", ours.later_cpu, "CPU s", rival=later)
+        yield Measurement("the minute afterwards", ours.later_cpu, "CPU s", baseline=later)
         yield Measurement(
-            "peak memory", ours.peak, "MB", rival=theirs and Baseline(theirs.peak, 0.45)
+            "peak memory", ours.peak, "MB", baseline=theirs and Baseline(theirs.peak, 0.45)
         )
         yield _first_resize("anti-affinity: to the first resize", *both(apart=True, stay=3), 1 / 50)
         yield _unserved(plane, environment)
 
 
 def _first_resize(case: str, ours: _Run, theirs: _Run | None, ratio: float) -> Measurement:
-    rival = theirs and Baseline(theirs.first_cpu, ratio, not theirs.resized, theirs.detail)
-    return Measurement(case, ours.first_cpu, "CPU s", None, ours.detail, rival)
+    baseline = theirs and Baseline(theirs.first_cpu, ratio, not theirs.resized, theirs.detail)
+    return Measurement(case, ours.first_cpu, "CPU s", None, ours.detail, baseline)
 
 
 def _run(
@@ -73,22 +81,22 @@ def _run(
     environment: dict[str, str],
     stay: float,
     *,
-    rival: bool,
+    baseline: bool,
 ) -> _Run:
-    with bench.autoscaler(plane, environment, rival=rival) as autoscaler:
+    with bench.autoscaler(plane, environment, baseline=baseline) as autoscaler:
         started = time.monotonic()
         resized = autoscaler.wait_for(lambda: aws.faults.writes, bench.patience)
         first_cpu, seconds = autoscaler.cpu_seconds(), time.monotonic() - started
-        if not (resized or rival):
+        if not (resized or baseline):
             raise autoscaler.failure("resized no group")
         time.sleep(stay * resized)
         later_cpu, peak = autoscaler.cpu_seconds() - first_cpu, autoscaler.peak_megabytes()
-    bought = sum(group.desired for group in aws.groups.values()) - NODES
-    _forget_orders(plane, aws)
-    return _Run(resized, first_cpu, later_cpu, peak, f"{seconds:.0f} s, {bought} nodes bought")
+    added = sum(group.desired for group in aws.groups.values()) - NODES
+    _reset(plane, aws)
+    return _Run(resized, first_cpu, later_cpu, peak, f"{seconds:.0f} s, {added} nodes added")
 
 
-def _forget_orders(plane: ControlPlane, aws: SimulatedAws) -> None:
+def _reset(plane: ControlPlane, aws: SimulatedAws) -> None:
     aws.faults.writes.clear()
     for group in aws.groups.values():
         group.desired = len(group.instances)
@@ -104,5 +112,5 @@ def _unserved(plane: ControlPlane, environment: dict[str, str]) -> Measurement:
     pods = msgspec.json.decode(plan)["pods"]
     codes = [pod["reason"]["code"] for pod in pods]
     unserved = _WAITING - codes.count(ReasonCode.SCALE_UP)
-    detail = f"{codes.count(ReasonCode.NEXT_ROUND)} of them are left to a second round of nodes"
+    detail = f"{codes.count(ReasonCode.NEXT_ROUND)} of them are left to a second wave"
     return Measurement("anti-affinity: pods left unserved", unserved, "", 1, detail)

@@ -1,7 +1,8 @@
-"""How long a cold pass takes over many groups, when every call is slow.
+"""Measures the wall time of a cold loop over 200 groups, when every call takes 50 ms.
 
-The simulated AWS answers a first process, and its replies are replayed to those that are timed, so
-that its own CPU time is left out.
+Each group has its own launch template, and the figure is the median of three processes. The
+simulated AWS answers a first process, and its replies are replayed to those that are timed, so
+that its own CPU time is left out. The cluster is replayed too.
 """
 
 import http.client
@@ -56,7 +57,7 @@ def run(bench: Bench, groups: int = GROUPS) -> Iterator[Measurement]:
         f"{LATENCY_SECONDS * 1000:g} ms each; {timed[-1].cpu:.1f} CPU s"
     )
     seconds = statistics.median(each.seconds for each in timed)
-    yield Measurement(f"{groups} groups: cold pass", seconds, "s", 5.0, detail)
+    yield Measurement(f"{groups} groups: cold loop", seconds, "s", 5.0, detail)
 
 
 def _add_group(aws: SimulatedAws, number: int) -> None:

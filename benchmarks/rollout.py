@@ -1,4 +1,9 @@
-"""A new image on 100 nodes of services with spreads and budgets, in the embedded world."""
+"""Measures the roll-out of a new image to 100 nodes, in the embedded world and simulated time.
+
+The nodes have four cores, lie in three zones, are at their group's minimum and 70% requested.
+Services of 2 to 12 replicas each have a zone spread and a PodDisruptionBudget, and take 5 to 45 s
+to be Ready. nodetide runs every 30 s, with the flags in `_FLAGS`.
+"""
 
 import math
 from collections.abc import Iterator
@@ -14,7 +19,7 @@ from nodetide.sandbox.objects import Json
 _NODES, _REQUESTED_CORES = 100, 280
 """The nodes have four cores each."""
 _FLAGS = ("--replace-drifted", "--max-drain-parallelism=10", "--disruption-budget=nodes=10%")
-_TICK_SECONDS, _LONGEST_MINUTES = 30, 600
+_LOOP_SECONDS, _LONGEST_MINUTES = 30, 600
 _MOST_EVICTIONS = 1.2
 
 
@@ -27,24 +32,24 @@ def run(seed: int) -> Iterator[Measurement]:
         if len(world.running()) < len(world.pods()):
             raise Failed("some pods were not running before the roll-out")
         seen, most_nodes, outage, down = set(pods), _NODES, 0.0, False
-        started = looked_at = world.clock.now()
+        started = sampled_at = world.clock.now()
 
-        def look(*_: object) -> None:
-            """An outage begins with an eviction, and lasts until a look finds it over."""
-            nonlocal most_nodes, outage, down, looked_at
-            outage += down * (world.clock.now() - looked_at)
-            looked_at, most_nodes = world.clock.now(), max(most_nodes, len(group.members))
+        def sample(*_: object) -> None:
+            """An outage begins with an eviction, and lasts until a sample finds it over."""
+            nonlocal most_nodes, outage, down, sampled_at
+            outage += down * (world.clock.now() - sampled_at)
+            sampled_at, most_nodes = world.clock.now(), max(most_nodes, len(group.members))
             down = not services <= {pod.shape.labels["app"] for pod in world.running()}
             seen.update(pod.uid for pod in world.pods() if not pod.is_daemon)
 
         def is_done() -> bool:
-            look()
+            sample()
             return old.isdisjoint(each.node_name for each in group.members)
 
-        world.faults.after("evict", look, times=math.inf)
+        world.faults.after("evict", sample, times=math.inf)
         world.aws.new_image(group)
         try:
-            world.run(_LONGEST_MINUTES, every=_TICK_SECONDS, until=is_done)
+            world.run(_LONGEST_MINUTES, every=_LOOP_SECONDS, until=is_done)
         except TimeoutError as error:
             raise Failed(f"the roll-out did not end: {error}") from None
         detail = f"{len(pods)} pods of {len(services)} services"

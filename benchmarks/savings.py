@@ -1,4 +1,8 @@
-"""How long `nodetide savings` takes on large clusters, and the error of its sampling."""
+"""Measures the CPU time of `nodetide savings` on large clusters, and the error of its sampling.
+
+The whole report is made in memory, once for each cluster of 1,000 to 1,500 nodes and about 30,000
+pods. The error of sampling is measured on 400 nodes, against a run on all of them.
+"""
 
 import sys
 from collections import Counter
@@ -26,13 +30,13 @@ def run(seed: int) -> Iterator[Measurement]:
     burst = generate(seed, anti_affinity=True)
     yield _timed("busy, with a burst", partial(PassInput, burst, State(), parse_settings(""), NOW))
     for flags in ("", _CHEAPER, f"{_CHEAPER} --expander=least-waste"):
-        reading = wasteful(seed, 1000, 0.5, flags)
-        yield _timed(f"wasteful {flags}".strip(), partial(replace, reading))
+        pass_input = wasteful(seed, 1000, 0.5, flags)
+        yield _timed(f"wasteful {flags}".strip(), partial(replace, pass_input))
     data = snapshots.deployments(seed, 30_000 // snapshots.PODS_PER_NODE, budgets=True)
     yield _timed("every node underused, from a snapshot", partial(read_snapshot, data))
-    reading = read_snapshot(data, [_CHEAPER])
+    pass_input = read_snapshot(data, [_CHEAPER])
     prices = {"m5.xlarge/on-demand": 0.192}
-    priced = replace(reading, world=replace(reading.world, price_list=prices))
+    priced = replace(pass_input, world=replace(pass_input.world, price_list=prices))
     yield _timed(f"the same at known prices, {_CHEAPER}", partial(replace, priced))
     for share in (1.0, 0.5):
         yield _sampling_error(wasteful(seed, 400, share, _CHEAPER), share)
@@ -65,13 +69,13 @@ def _timed(case: str, read: Callable[[], PassInput]) -> Measurement:
     return Measurement(case, seconds, "CPU s", _MOST_SECONDS, _summary(report))
 
 
-def _sampling_error(reading: PassInput, share: float) -> Measurement:
+def _sampling_error(pass_input: PassInput, share: float) -> Measurement:
     """Against the whole cluster, run forward for as long as that takes."""
-    sampled, whole = report_on(reading).usd_per_hour_settled, settle(reading)
+    sampled, whole = report_on(pass_input).usd_per_hour_settled, settle(pass_input)
     while not whole.is_finished:
         whole = settle(whole.reading, most_searched=sys.maxsize)
     if whole.waiting:
-        raise Failed("pods were left waiting")
+        raise Failed("pods were left pending")
     error = 100 * (sampled / whole.usd_per_hour - 1)
     detail = f"${sampled:,.0f} an hour from the sample, ${whole.usd_per_hour:,.0f} from all nodes"
     return Measurement(f"sampling error, requests x{share}", abs(error), "%", _MOST_ERROR, detail)

@@ -1,4 +1,9 @@
-"""How time and memory grow with the cluster, on replayed API pages."""
+"""Measures how CPU time and memory grow with the cluster.
+
+Each node runs 30 pods, and up to 3,000 more are pending. The cold loop counts from the start of the
+process, and scales up for them. A warm loop, the median of three, reads the groups and decides
+again while the new nodes boot. The API server's pages are replayed, gzipped and without TLS.
+"""
 
 import statistics
 from collections.abc import Iterator, Sequence
@@ -11,8 +16,8 @@ from benchmarks.inputs import objects
 from nodetide.sandbox.aws.simulated import SimulatedAws
 
 SIZES = (100, 1000, 5000)
-SHAPES = {"few shapes": 100, "many shapes": 3}
-"""Replicas of each running workload. Waiting ones have 60, or 3."""
+SHAPES = {"few pod specs": 100, "many pod specs": 3}
+"""Replicas of each running workload. Pending ones have 60, or 3."""
 
 _TARGETS = {5000: (15.0, 1024.0, 1.0)}
 _WARM_PASSES = 3
@@ -39,8 +44,8 @@ def _measure(
         flags = "--watch-seconds=0", f"--kubeconfig={kubeconfig}"
         with bench.function(environment, *flags) as function:
             cold = function.invoke()
-            bought = sum(group.desired for group in aws.groups.values()) - nodes
-            if not bought or cold.summary["nodes"] != nodes:
+            added = sum(group.desired for group in aws.groups.values()) - nodes
+            if not added or cold.summary["nodes"] != nodes:
                 raise function.failure("did not serve the burst")
             warm = statistics.median(function.invoke().cpu for _ in range(_WARM_PASSES))
             peak = function.peak_megabytes()
@@ -48,7 +53,7 @@ def _measure(
         f"{nodes} nodes, {shapes}",
         _TARGETS.get(nodes, (None, None, None)),
     )
-    detail = f"{nodes * objects.PODS_PER_NODE} running pods, {count} waiting; {bought} nodes bought"
-    yield Measurement(f"{case}: cold pass", cold.cpu, "CPU s", cold_target, detail)
-    yield Measurement(f"{case}: warm pass", warm, "CPU s", warm_target)
+    detail = f"{nodes * objects.PODS_PER_NODE} running pods, {count} pending; {added} nodes added"
+    yield Measurement(f"{case}: cold loop", cold.cpu, "CPU s", cold_target, detail)
+    yield Measurement(f"{case}: warm loop", warm, "CPU s", warm_target)
     yield Measurement(f"{case}: peak memory", peak, "MB", peak_target)

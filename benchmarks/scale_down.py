@@ -1,4 +1,7 @@
-"""The CPU time of the decisions that take 300 of 1,000 nodes away."""
+"""Measures the CPU time of the decisions that remove 300 of 1,000 nodes.
+
+They run in memory, on 24 groups and mixed workloads. Each figure is the median of five.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -51,5 +54,9 @@ def _describe_drains(plan: Plan, world: World) -> str:
     ]
     if not prices:
         return ""
-    order = "dearest first" if prices == sorted(prices, reverse=True) else "NOT dearest first"
+    order = (
+        "most expensive first"
+        if prices == sorted(prices, reverse=True)
+        else "NOT most expensive first"
+    )
     return f", {len(prices)} drains start, {order} (${prices[0]:.2f} to ${prices[-1]:.2f} an hour)"

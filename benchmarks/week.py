@@ -1,4 +1,8 @@
-"""The demo's simulated week, with and without sleep, the calendar and trades."""
+"""Measures the demo's simulated week with and without sleep, schedule windows and consolidation.
+
+The week has five working days, a four-hour spot shortage and a batch job, at invented prices.
+Loops that could do nothing are left out.
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""The bursts: which pods arrive, in what order, and which instance types can be bought."""
+"""The bursts: which pods arrive, in what order, and which instance types can be launched."""
 
 import csv
 from collections.abc import Sequence
@@ -26,13 +26,13 @@ class Request(NamedTuple):
 
 
 class Targets(NamedTuple):
-    """The bills are multiples of the floor."""
+    """The bills are multiples of the lower bound."""
 
     burst: float
     settled: float
     steered: float
     evictions: float
-    """Half of what Karpenter 1.12 took to settle, in one run."""
+    """Half of what Karpenter 1.12 took to settle, in one run outside this benchmark."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def named(name: str, seed: int, trace: Sequence[Request]) -> Burst:
 
 
 def services(seed: int) -> Burst:
-    """Services of differing shapes and sizes, rolled out one after another."""
+    """Services of differing requests and replicas, rolled out one after another."""
     random = Random(seed)
     shapes = random.sample([Request(cpu, mib) for cpu in _MILLICORES for mib in _MIB], _SERVICES)
     weights = [random.uniform(1, 10) for _ in shapes]

@@ -43,20 +43,20 @@ _SYSTEM_NODE = {
 
 
 class BurstCluster:
-    """Each instance type has a group of its name. Nodes and pods advance only in `tick`."""
+    """Each instance type has a group of its name. Nodes and pods advance only in `step`."""
 
     def __init__(
         self, plane: ControlPlane, aws: SimulatedAws, server: AwsServer, seed: int
     ) -> None:
-        self.plane, self.aws, self.cluster = plane, aws, Watched(plane.admin)
+        self.plane, self.aws, self.watched = plane, aws, Watched(plane.admin)
         self.environment = {**server.environment, "KUBECONFIG": str(plane.kubeconfig)}
         """All that a process needs to work here, under the shipped RBAC."""
-        self.kubelets = Kubelets(self.cluster, aws.instances, SystemClock(), pod_stop_seconds=0)
+        self.kubelets = Kubelets(self.watched, aws.instances, SystemClock(), pod_stop_seconds=0)
         self.not_ready_seconds = 0.0
         self.pods: Sequence[Request] = ()
-        self.rounds = 0
-        """A node's round is one more than the highest that had a Ready node at its launch."""
-        self._round_of: dict[str, int] = {}
+        self.waves = 0
+        """A node's wave is one more than the highest that had a Ready node at its launch."""
+        self._wave_of: dict[str, int] = {}
         self._random = Random(seed)
         self._ready_at = 0.0
 
@@ -69,41 +69,41 @@ class BurstCluster:
         with self.aws.lock:
             return {name: group.desired for name, group in self.aws.groups.items()}
 
-    def tick(self) -> None:
+    def step(self) -> None:
         self.plane.check()
         self.aws.tick()
         booting = [each for each in self.aws.instances() if each.node == _BOOTING]
         for each in booting:
-            self._round_of.setdefault(each.id, self.rounds + 1)
+            self._wave_of.setdefault(each.id, self.waves + 1)
         self._make_one_ready(booting)
         self.kubelets.tick()
 
-    def is_judged(self) -> bool:
+    def is_scheduling_done(self) -> bool:
         """Every pod exists, and the scheduler has bound or refused it."""
-        pods = self.cluster.list("pods")
-        daemons = len(daemon_sets()) * len(self._machines()) + _DAEMONS_ON_SYSTEM_NODE
+        pods = self.watched.list("pods")
+        daemons = len(daemon_sets()) * len(self._group_nodes()) + _DAEMONS_ON_SYSTEM_NODE
         return (
             sum(map(is_daemon, pods)) == daemons
             and len(pods) == len(self.pods) + daemons
             and all(has_condition(pod, "PodScheduled") and not is_deleting(pod) for pod in pods)
         )
 
-    def is_at_rest(self) -> bool:
-        """Every pod of a Deployment runs, and no node comes or goes."""
-        machines = self._machines()
+    def is_stable(self) -> bool:
+        """Every pod of a Deployment runs, and no node is being added or removed."""
+        group_nodes = self._group_nodes()
         return (
-            len(machines) == sum(self.sizes().values())
-            and all(map(takes_pods, machines))
-            and all(is_daemon(pod) or is_ready(pod) for pod in self.cluster.list("pods"))
-            and self.is_judged()
+            len(group_nodes) == sum(self.sizes().values())
+            and all(map(takes_pods, group_nodes))
+            and all(is_daemon(pod) or is_ready(pod) for pod in self.watched.list("pods"))
+            and self.is_scheduling_done()
         )
 
     def waiting(self, *, daemons: bool) -> int:
-        pods = self.cluster.list("pods")
+        pods = self.watched.list("pods")
         return sum(is_daemon(pod) == daemons and not is_bound(pod) for pod in pods)
 
-    def _machines(self) -> list[Json]:
-        return [node for node in self.cluster.list("nodes") if name_of(node) != "system"]
+    def _group_nodes(self) -> list[Json]:
+        return [node for node in self.watched.list("nodes") if name_of(node) != "system"]
 
     def _make_one_ready(self, booting: Sequence[SimulatedInstance]) -> None:
         now = time.time()
@@ -111,11 +111,13 @@ class BurstCluster:
         if due and now >= self._ready_at + READY_EVERY:
             chosen = self._random.choice(due)
             chosen.node = replace(chosen.node, not_ready_seconds=0)
-            self.rounds, self._ready_at = max(self.rounds, self._round_of[chosen.id]), now
+            self.waves, self._ready_at = max(self.waves, self._wave_of[chosen.id]), now
 
 
 @contextmanager
-def open_site(directory: Path, instance_types: Sequence[str], seed: int) -> Iterator[BurstCluster]:
+def open_cluster(
+    directory: Path, instance_types: Sequence[str], seed: int
+) -> Iterator[BurstCluster]:
     with (
         ControlPlane(directory, taints_new_nodes=True) as plane,
         closing(SimulatedAws(SystemClock(), delays=_NO_DELAYS, node=_BOOTING)) as aws,

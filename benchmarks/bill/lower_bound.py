@@ -16,7 +16,7 @@ class NodeType(NamedTuple):
     usd_per_hour: float
 
 
-def floor(pods: Sequence[Request], types: Sequence[NodeType]) -> float:
+def lower_bound(pods: Sequence[Request], types: Sequence[NodeType]) -> float:
     """Dollars an hour, when a pod may be split among the types that could hold it whole."""
     program = Highs()  # type: ignore[no-untyped-call]
     program.silent()
@@ -34,7 +34,9 @@ def floor(pods: Sequence[Request], types: Sequence[NodeType]) -> float:
             program.addConstr(used <= amount * nodes)
     program.run()
     if (status := program.getModelStatus()) != HighsModelStatus.kOptimal:
-        raise ArithmeticError(f"the floor has no solution: {program.modelStatusToString(status)}")
+        raise ArithmeticError(
+            f"the lower bound has no solution: {program.modelStatusToString(status)}"
+        )
     return float(program.getObjectiveValue())
 
 

@@ -1,4 +1,4 @@
-"""Plays one burst through its phases: the boot rounds, settling, and half of the pods leaving."""
+"""Runs one burst through its phases: scaling up, settling, and the loss of half of its pods."""
 
 import statistics
 import threading
@@ -9,8 +9,8 @@ from random import Random
 from typing import NamedTuple, Self
 
 from benchmarks.bill.bursts import Burst
-from benchmarks.bill.cluster import BurstCluster, node_types, open_site
-from benchmarks.bill.lower_bound import floor
+from benchmarks.bill.cluster import BurstCluster, node_types, open_cluster
+from benchmarks.bill.lower_bound import lower_bound
 from benchmarks.bill.process import Run, forecast
 from benchmarks.bill.workloads import beside_daemons
 from benchmarks.harness.autoscalers import AutoscalerProcess, ClusterAutoscaler
@@ -34,12 +34,12 @@ SETTLING_FLAGS = (
     # This is an allowance for each hour, and no flag shortens the hour.
     "--replace-max-disruption=100",
 )
-# Scanning more often changes how soon it orders, and not what.
-_RIVAL_FLAGS = ("--expander=least-waste", "--scan-interval=2s")
+# Scanning more often changes how soon it scales up, and not what it adds.
+_BASELINE_FLAGS = ("--expander=least-waste", "--scan-interval=2s")
 _QUIET_PASSES = 10
 _REPLACEMENT_NOT_READY_SECONDS = 1
-_TICK_SECONDS = 0.05
-_PATIENCE_SECONDS = 900
+_STEP_SECONDS = 0.05
+_TIMEOUT_SECONDS = 900
 
 _OPENING = threading.Lock()
 """The simulated accounts share a botocore session, which is not safe for threads."""
@@ -51,10 +51,10 @@ class Figures(NamedTuple):
     """Of one phase."""
 
     usd_per_hour: float
-    floor: float
-    rounds: int
+    lower_bound: float
+    waves: int
     evictions: int
-    daemons_without_room: int
+    unscheduled_daemons: int
     mean_wait: float
     longest_wait: float
     """Both are from the autoscaler's start until a pod was bound, and only a burst has them."""
@@ -65,7 +65,7 @@ class Figures(NamedTuple):
 
     @property
     def bill(self) -> float:
-        return self.usd_per_hour / self.floor
+        return self.usd_per_hour / self.lower_bound
 
     @property
     def forecast_error(self) -> float:
@@ -78,11 +78,11 @@ class Trial:
     """One burst on a cluster of its own."""
 
     def __init__(
-        self, bench: Bench, site: BurstCluster, burst: Burst, prices: dict[str, float]
+        self, bench: Bench, cluster: BurstCluster, burst: Burst, prices: dict[str, float]
     ) -> None:
-        self._bench, self._site, self._burst, self._prices = bench, site, burst, prices
+        self._bench, self._cluster, self._burst, self._prices = bench, cluster, burst, prices
         self._types = [*map(beside_daemons, node_types(prices))]
-        listed = site.plane.directory / "prices.csv"
+        listed = cluster.plane.directory / "prices.csv"
         rows = (f"{name},{price}\n" for name, price in prices.items())
         listed.write_text("instance_type,usd_per_hour\n" + "".join(rows))
         self._flags = [f"--prices={listed}", *bench.flags]
@@ -94,96 +94,100 @@ class Trial:
     ) -> Iterator[Self]:
         with ExitStack() as stack:
             with _OPENING:
-                site = stack.enter_context(
-                    open_site(bench.new_folder(), burst.instance_types, seed)
+                cluster = stack.enter_context(
+                    open_cluster(bench.new_folder(), burst.instance_types, seed)
                 )
-                trial = cls(bench, site, burst, prices)
+                trial = cls(bench, cluster, burst, prices)
             yield trial
 
     def burst(self, *more_flags: str) -> Figures:
-        flags, plane = [*self._flags, *more_flags], self._site.plane
+        flags, plane = [*self._flags, *more_flags], self._cluster.plane
         roles = plane.directory / "rbac.yaml"
         roles.write_text(rbac.text_for(load_settings([DISCOVERY_FLAG, *flags])))
         plane.apply_rbac(roles)
-        return self._meet_burst(lambda: Run(self._site, self._bench.checkout, flags, "burst"))
+        return self._scale_up(lambda: Run(self._cluster, self._bench.checkout, flags, "burst"))
 
-    def burst_for_rival(self) -> Figures:
+    def burst_with_cluster_autoscaler(self) -> Figures:
         assert self._bench.cluster_autoscaler
-        plane, aws = self._site.plane, self._site.environment
+        plane, aws = self._cluster.plane, self._cluster.environment
         binary = self._bench.cluster_autoscaler
-        return self._meet_burst(
-            lambda: ClusterAutoscaler(binary, plane, aws, plane.directory, *_RIVAL_FLAGS)
+        return self._scale_up(
+            lambda: ClusterAutoscaler(binary, plane, aws, plane.directory, *_BASELINE_FLAGS)
         )
 
     def settle(self, phase: str, *, with_forecast: bool) -> Figures:
-        site, checkout, flags = self._site, self._bench.checkout, [*SETTLING_FLAGS, *self._flags]
-        foreseen = forecast(site, checkout, flags) if with_forecast else None
-        site.not_ready_seconds, started = _REPLACEMENT_NOT_READY_SECONDS, time.monotonic()
-        with Run(site, checkout, flags, phase) as run:
+        cluster, checkout, flags = (
+            self._cluster,
+            self._bench.checkout,
+            [*SETTLING_FLAGS, *self._flags],
+        )
+        predicted = forecast(cluster, checkout, flags) if with_forecast else None
+        cluster.not_ready_seconds, started = _REPLACEMENT_NOT_READY_SECONDS, time.monotonic()
+        with Run(cluster, checkout, flags, phase) as run:
             before, passes = self._moves(), set[float]()
 
             def is_settled() -> bool:
                 nonlocal before
-                if (moves := self._moves()) != before or not site.is_at_rest():
+                if (moves := self._moves()) != before or not cluster.is_stable():
                     before = moves
                     passes.clear()
                 elif passed_at := run.last_pass():
                     passes.add(passed_at)
-                # The first of them may have been decided before the cluster came to rest.
+                # The first of them may have been decided before the cluster was stable.
                 return len(passes) > _QUIET_PASSES
 
             self._until(is_settled, run)
-            return self._figures(run, started)._replace(forecast=foreseen)
+            return self._figures(run, started)._replace(forecast=predicted)
 
     def halve(self, seed: int) -> None:
         """The ReplicaSets choose which of their pods go."""
         pods = self._burst.pods
-        self._site.deploy(self._burst, Random(seed).sample(pods, len(pods) - len(pods) // 2))
-        self._until(self._site.is_at_rest)
+        self._cluster.deploy(self._burst, Random(seed).sample(pods, len(pods) - len(pods) // 2))
+        self._until(self._cluster.is_stable)
 
-    def _meet_burst(self, start: Callable[[], AutoscalerProcess]) -> Figures:
+    def _scale_up(self, start: Callable[[], AutoscalerProcess]) -> Figures:
         """The burst is whole before the autoscaler starts, however slow this machine is."""
-        self._site.not_ready_seconds = self._bench.not_ready_seconds
-        self._site.deploy(self._burst, self._burst.pods)
-        self._until(self._site.is_judged)
+        self._cluster.not_ready_seconds = self._bench.not_ready_seconds
+        self._cluster.deploy(self._burst, self._burst.pods)
+        self._until(self._cluster.is_scheduling_done)
         with _BOOTING:
             started = time.monotonic()
             with start() as autoscaler:
-                self._until(self._site.is_at_rest, autoscaler)
+                self._until(self._cluster.is_stable, autoscaler)
                 return self._figures(autoscaler, started)
 
     def _moves(self) -> object:
-        return self._site.sizes(), len(self._site.cluster.evicted)
+        return self._cluster.sizes(), len(self._cluster.watched.evicted)
 
     def _until(self, done: Callable[[], bool], autoscaler: AutoscalerProcess | None = None) -> None:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         while not done():
             if autoscaler:
                 autoscaler.check()
             if time.monotonic() > deadline:
-                waiting = self._site.waiting(daemons=False)
-                what = f"has not come to rest in {_PATIENCE_SECONDS} s, and {waiting} pods wait"
+                waiting = self._cluster.waiting(daemons=False)
+                what = f"is not stable after {_TIMEOUT_SECONDS} s, and {waiting} pods are pending"
                 raise autoscaler.failure(what) if autoscaler else Failed(f"the cluster {what}")
-            self._site.tick()
-            time.sleep(_TICK_SECONDS)
+            self._cluster.step()
+            time.sleep(_STEP_SECONDS)
 
     def _figures(self, autoscaler: AutoscalerProcess, started: float) -> Figures:
-        site, cluster = self._site, self._site.cluster
-        if site.kubelets.lost:
-            raise autoscaler.failure(f"ended a machine under {site.kubelets.lost[0].pod}")
-        waits = [at - started for at in cluster.bound_at.values()]
+        cluster, watched = self._cluster, self._cluster.watched
+        if cluster.kubelets.lost:
+            raise autoscaler.failure(f"terminated an instance under {cluster.kubelets.lost[0].pod}")
+        waits = [at - started for at in watched.bound_at.values()]
         figures = Figures(
-            sum(self._prices[name] * size for name, size in site.sizes().items()),
-            floor(site.pods, self._types),
-            site.rounds,
-            len(cluster.evicted),
-            site.waiting(daemons=True),
+            sum(self._prices[name] * size for name, size in cluster.sizes().items()),
+            lower_bound(cluster.pods, self._types),
+            cluster.waves,
+            len(watched.evicted),
+            cluster.waiting(daemons=True),
             statistics.mean(waits),
             max(waits),
-            max(cluster.holds.values()),
+            max(watched.holds.values()),
             time.monotonic() - started,
         )
-        cluster.evicted.clear()
+        watched.evicted.clear()
         return figures
 
 

@@ -1,4 +1,4 @@
-"""nodetide's commands, as processes that work on a site."""
+"""nodetide's commands, as processes that work on a burst's cluster."""
 
 import json
 import re
@@ -19,15 +19,15 @@ _LAST_PASS = re.compile(rb"^nodetide_last_pass_timestamp_seconds\S* (\S+)", re.M
 
 
 class Run(AutoscalerProcess):
-    """`nodetide run`, whose passes are told from its metrics."""
+    """`nodetide run`, whose reconcile loops are counted from its metrics."""
 
     def __init__(
-        self, site: BurstCluster, checkout: Path, flags: Sequence[str], phase: str
+        self, cluster: BurstCluster, checkout: Path, flags: Sequence[str], phase: str
     ) -> None:
         self._address = f"127.0.0.1:{free_ports(1)[0]}"
         command = _command("run", f"--address={self._address}", *flags)
-        log = site.plane.directory / f"nodetide-{phase}.log"
-        super().__init__(command, _environment(site, checkout), log)
+        log = cluster.plane.directory / f"nodetide-{phase}.log"
+        super().__init__(command, _environment(cluster, checkout), log)
 
     def __exit__(self, *exception: object) -> None:
         """It releases the Lease, so that the next need not wait for that."""
@@ -43,11 +43,11 @@ class Run(AutoscalerProcess):
         return float(found[1]) if (found := _LAST_PASS.search(page)) else 0
 
 
-def forecast(site: BurstCluster, checkout: Path, flags: Sequence[str]) -> float:
+def forecast(cluster: BurstCluster, checkout: Path, flags: Sequence[str]) -> float:
     """The dollars an hour that `nodetide savings` says the cluster would settle at."""
     command = _command("savings", "-o", "json", *flags)
     ended = subprocess.run(
-        command, env=_environment(site, checkout), capture_output=True, text=True
+        command, env=_environment(cluster, checkout), capture_output=True, text=True
     )
     if ended.returncode:
         raise Failed(f"nodetide savings failed:\n{ended.stderr[-3000:]}")
@@ -58,5 +58,5 @@ def _command(*words: str) -> list[str]:
     return [sys.executable, "-P", "-m", "nodetide", *words, DISCOVERY_FLAG]
 
 
-def _environment(site: BurstCluster, checkout: Path) -> dict[str, str]:
-    return site.environment | {"PYTHONPATH": str(checkout / "shared")}
+def _environment(cluster: BurstCluster, checkout: Path) -> dict[str, str]:
+    return cluster.environment | {"PYTHONPATH": str(checkout / "shared")}

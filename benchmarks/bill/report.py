@@ -1,4 +1,4 @@
-"""Plays each burst for each seed, and gives the means against their targets."""
+"""Runs each burst for each seed, and reports the means against their targets."""
 
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,7 +18,7 @@ from nodetide.sandbox.aws.simulated import SimulatedAws
 from nodetide.sandbox.clock import SimulatedClock
 from nodetide.settings.prices import read_price_list
 
-_RIVAL = "Cluster Autoscaler"
+_BASELINE = "Cluster Autoscaler"
 _FORECAST_PERCENT = 5
 
 
@@ -30,16 +30,16 @@ class Measure(NamedTuple):
     of_seeds: Callable[[list[float]], float] = statistics.mean
 
 
-_BILL = Measure("bill", "bill", "x floor")
-_ROUNDS = Measure("rounds", "boot rounds", "rounds")
+_BILL = Measure("bill", "bill", "x bound")
+_WAVES = Measure("waves", "waves", "waves")
 _WAIT = Measure("mean_wait", "mean wait", "s")
 _LONGEST_WAIT = Measure("longest_wait", "longest wait", "s")
 _EVICTIONS = Measure("evictions", "evictions", "pods")
-_DAEMONS = Measure("daemons_without_room", "DaemonSet pods without room", "pods")
+_DAEMONS = Measure("unscheduled_daemons", "unscheduled DaemonSet pods", "pods")
 _FORECAST = Measure("forecast_error", "error of savings", "%")
 _HOLD = Measure("longest_hold", "longest hold past Ready", "s", max)
 
-Played = Mapping[str, Figures]
+ByPhase = Mapping[str, Figures]
 """By phase."""
 
 
@@ -50,14 +50,14 @@ def run(bench: Bench) -> Iterator[Measurement]:
         series = _series(bench, seeds)
         prices = [_prices(each[0], bench.prices) for each in series]
         print(*(f"  {note}" for note in _notes(bench)), sep="\n", flush=True)
-        playing = [
+        running = [
             [
-                threads.submit(_play, bench, burst, by_type, seed)
+                threads.submit(_run_phases, bench, burst, by_type, seed)
                 for burst, seed in zip(runs, seeds, strict=True)
             ]
             for runs, by_type in zip(series, prices, strict=True)
         ]
-        for runs, futures in zip(series, playing, strict=True):
+        for runs, futures in zip(series, running, strict=True):
             yield from measurements(runs[0], [each.result() for each in futures])
     except (BadInput, OSError) as error:
         raise Failed(str(error)) from None
@@ -65,16 +65,17 @@ def run(bench: Bench) -> Iterator[Measurement]:
         threads.shutdown(cancel_futures=True)
 
 
-def _play(bench: Bench, burst: Burst, prices: dict[str, float], seed: int) -> Played:
-    """A phase is played if it is asked for, or if a later one follows from it."""
-    phases, played = set(bench.phases or PHASES), {}
+def _run_phases(bench: Bench, burst: Burst, prices: dict[str, float], seed: int) -> ByPhase:
+    """Runs each phase that is asked for, and those that it follows from."""
+    phases, by_phase = set(bench.phases or PHASES), {}
 
     def note(phase: str, figures: Figures) -> None:
-        played[phase] = figures
-        foreseen = "" if figures.forecast is None else f" (savings said ${figures.forecast:.2f})"
+        by_phase[phase] = figures
+        predicted = "" if figures.forecast is None else f" (savings said ${figures.forecast:.2f})"
         print(
-            f"  {burst.name}, seed {seed}, {phase}: ${figures.usd_per_hour:.2f} an hour{foreseen}, "
-            f"{figures.bill:.3f} x the floor, in {figures.seconds:.0f} s",
+            f"  {burst.name}, seed {seed}, {phase}: "
+            f"${figures.usd_per_hour:.2f} an hour{predicted}, "
+            f"{figures.bill:.3f} x the lower bound, in {figures.seconds:.0f} s",
             flush=True,
         )
 
@@ -89,29 +90,31 @@ def _play(bench: Bench, burst: Burst, prices: dict[str, float], seed: int) -> Pl
     if "steered" in phases:
         with Trial.open(bench, burst, prices, seed) as trial:
             note("steered", trial.burst("--steer-placement"))
-    if bench.cluster_autoscaler and "burst" in played:
+    if bench.cluster_autoscaler and "burst" in by_phase:
         with Trial.open(bench, burst, prices, seed) as trial:
-            note(_RIVAL, trial.burst_for_rival())
-    return played
+            note(_BASELINE, trial.burst_with_cluster_autoscaler())
+    return by_phase
 
 
-def measurements(burst: Burst, played: Sequence[Played]) -> Iterator[Measurement]:
+def measurements(burst: Burst, by_phase: Sequence[ByPhase]) -> Iterator[Measurement]:
     for phase, measure, target in _targets(burst.targets):
-        if phase not in played[0] or (measure is _FORECAST and played[0][phase].forecast is None):
+        if phase not in by_phase[0] or (
+            measure is _FORECAST and by_phase[0][phase].forecast is None
+        ):
             continue
-        value, by_seed = _over_seeds(played, phase, measure)
-        rival = None
-        if _RIVAL in played[0] and phase == "burst" and measure in (_BILL, _ROUNDS):
-            theirs, detail = _over_seeds(played, _RIVAL, measure)
-            rival = Baseline(theirs, detail=detail)
+        value, by_seed = _over_seeds(by_phase, phase, measure)
+        baseline = None
+        if _BASELINE in by_phase[0] and phase == "burst" and measure in (_BILL, _WAVES):
+            theirs, detail = _over_seeds(by_phase, _BASELINE, measure)
+            baseline = Baseline(theirs, detail=detail)
         case = f"{burst.name}, {phase}: {measure.title}"
-        yield Measurement(case, value, measure.unit, target, by_seed, rival)
+        yield Measurement(case, value, measure.unit, target, by_seed, baseline)
 
 
 def _targets(targets: Targets) -> list[tuple[str, Measure, float | None]]:
     return [
         ("burst", _BILL, targets.burst),
-        *(("burst", each, None) for each in (_ROUNDS, _WAIT, _LONGEST_WAIT, _DAEMONS)),
+        *(("burst", each, None) for each in (_WAVES, _WAIT, _LONGEST_WAIT, _DAEMONS)),
         ("settled", _BILL, targets.settled),
         ("settled", _EVICTIONS, targets.evictions),
         ("settled", _DAEMONS, None),
@@ -119,7 +122,7 @@ def _targets(targets: Targets) -> list[tuple[str, Measure, float | None]]:
         *(("half", each, None) for each in (_BILL, _EVICTIONS, _DAEMONS)),
         ("half", _FORECAST, _FORECAST_PERCENT),
         ("steered", _BILL, targets.steered),
-        ("steered", _ROUNDS._replace(title="most boot rounds", unit="", of_seeds=max), 2),
+        ("steered", _WAVES._replace(title="most waves", unit="", of_seeds=max), 2),
         ("steered", _EVICTIONS._replace(title="most evictions", unit="", of_seeds=max), 1),
         ("steered", _WAIT, None),
         ("steered", _HOLD, 30),
@@ -127,8 +130,8 @@ def _targets(targets: Targets) -> list[tuple[str, Measure, float | None]]:
     ]
 
 
-def _over_seeds(played: Sequence[Played], phase: str, measure: Measure) -> tuple[float, str]:
-    values = [getattr(each[phase], measure.field) for each in played]
+def _over_seeds(by_phase: Sequence[ByPhase], phase: str, measure: Measure) -> tuple[float, str]:
+    values = [getattr(each[phase], measure.field) for each in by_phase]
     digits = 3 if measure is _BILL else 1
     return measure.of_seeds(values), "by seed " + ", ".join(f"{round(v, digits):g}" for v in values)
 
@@ -154,6 +157,6 @@ def _notes(bench: Bench) -> Iterator[str]:
     if not (bench.trace or bench.bursts):
         yield "Without --trace, the CPU and GPU bursts are left out."
     yield (
-        f"A node registers {JOIN_SECONDS} s after its order, and is NotReady for at least "
+        f"A node registers {JOIN_SECONDS} s after its launch, and is NotReady for at least "
         f"{bench.not_ready_seconds:g} s. One turns Ready every {READY_EVERY} s."
     )

@@ -13,7 +13,7 @@ from tools.sandbox.live import RealApi
 
 
 class Watched(RealApi):
-    """It also spares the stand-in kubelets their lists. The watches end with the API server."""
+    """Also answers the stand-in kubelets' lists. The watches end with the API server."""
 
     def __init__(self, admin: AdminClient) -> None:
         super().__init__(admin)

@@ -29,14 +29,14 @@ def daemon_sets() -> list[Json]:
 
 
 def beside_daemons(node: NodeType) -> NodeType:
-    """The room that the DaemonSets leave."""
+    """Returns the node type less the DaemonSets' requests."""
     count = len(_DAEMON_SPECS)
     left = (has - count * asked for has, asked in zip(node.allocatable, _DAEMON, strict=True))
     return NodeType(Request(*left), node.pods - count, node.usd_per_hour)
 
 
 def deployments(burst: Burst, pods: Sequence[Request]) -> Iterator[Json]:
-    """One for each shape in the burst, with a replica for each of `pods` that has that shape."""
+    """One for each size of pod in the burst, with a replica for each of `pods` of that size."""
     replicas = Counter(pods)
     for number, shape in enumerate(dict.fromkeys(burst.pods)):
         name = f"app-{number}"

@@ -20,7 +20,7 @@ from tools.artifacts import build
 from tools.paths import ROOT
 from tools.sandbox.control_plane import ControlPlane, free_ports
 
-TICK_SECONDS = 60
+SCHEDULE_SECONDS = 60
 _TIMEOUT_SECONDS = 150
 
 
@@ -137,27 +137,31 @@ class Function(AutoscalerProcess):
         """Invokes it now and once a minute, and ends the process afterwards."""
         stopping = threading.Event()
 
-        def tick() -> None:
+        def invoke_each_minute() -> None:
             due = time.monotonic()
             # Whoever waits for the process finds out that it has gone.
             with suppress(Failed):
                 while not stopping.wait(due - time.monotonic()):
                     self.invoke()
-                    due += TICK_SECONDS
+                    due += SCHEDULE_SECONDS
 
-        ticking = threading.Thread(target=tick)
+        scheduler = threading.Thread(target=invoke_each_minute)
         with self:
-            ticking.start()
+            scheduler.start()
             try:
                 yield self
             finally:
                 stopping.set()
                 self._process.kill()
-                ticking.join()
+                scheduler.join()
 
 
 class ClusterAutoscaler(AutoscalerProcess):
-    """With its default flags, but for those that keep it on loopback."""
+    """With its default flags, but for those that keep it on loopback.
+
+    The published figures are of version 1.31.5, built from its source for AWS alone, with the
+    generated EC2 client of aws-sdk-go 1.44.133 in place of its own.
+    """
 
     def __init__(
         self, binary: Path, plane: ControlPlane, aws: Mapping[str, str], folder: Path, *flags: str

@@ -1,4 +1,4 @@
-"""What one run of the benchmarks works with."""
+"""The options, folders and processes of one run of the benchmarks."""
 
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -58,10 +58,10 @@ class Bench:
 
     @contextmanager
     def autoscaler(
-        self, plane: ControlPlane, aws: Mapping[str, str], *, rival: bool
+        self, plane: ControlPlane, aws: Mapping[str, str], *, baseline: bool
     ) -> Iterator[AutoscalerProcess]:
-        """Either one, running with its default settings."""
-        if rival:
+        """Runs nodetide, or with `baseline` Cluster Autoscaler, with its default settings."""
+        if baseline:
             assert self.cluster_autoscaler
             with ClusterAutoscaler(self.cluster_autoscaler, plane, aws, self.new_folder()) as it:
                 yield it

@@ -1,4 +1,4 @@
-"""Plays Lambda to one process: each line of input is a tick's timeout, and gets a report.
+"""Stands in for Lambda: each line of input is an invocation's timeout, and gets a report.
 
 It runs on the artifact's interpreter, so it imports only the standard library.
 """
@@ -24,7 +24,7 @@ class Context:
         return int((self._deadline - time.monotonic()) * 1000)
 
 
-class Meter:
+class CallCounter:
     """Counts HTTP calls, and their bytes before encryption."""
 
     def __init__(self) -> None:
@@ -70,8 +70,8 @@ class Meter:
 
 def main() -> None:
     reports, sys.stdout = sys.stdout, sys.stderr
-    meter = Meter()
-    meter.attach()
+    counter = CallCounter()
+    counter.attach()
     handler = importlib.import_module("handler")
     spent = 0.0
     for timeout in sys.stdin:
@@ -82,11 +82,11 @@ def main() -> None:
             "summary": summary,
             "seconds": time.monotonic() - started,
             "cpu": spent - before,
-            "first_call_cpu": meter.first_call_cpu,
-            **meter.counts,
+            "first_call_cpu": counter.first_call_cpu,
+            **counter.counts,
         }
         print(json.dumps(report), file=reports, flush=True)
-        meter.counts.clear()
+        counter.counts.clear()
 
 
 if __name__ == "__main__":

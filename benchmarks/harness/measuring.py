@@ -28,12 +28,16 @@ class Measurement(NamedTuple):
     target: float | None = None
     """The value must stay below this."""
     detail: str = ""
-    rival: Baseline | None = None
+    baseline: Baseline | None = None
 
     @property
     def is_met(self) -> bool:
-        rival = self.rival
-        if rival and rival.target_ratio and self.value > rival.value * rival.target_ratio:
+        baseline = self.baseline
+        if (
+            baseline
+            and baseline.target_ratio
+            and self.value > baseline.value * baseline.target_ratio
+        ):
             return False
         return self.target is None or self.value < self.target
 

@@ -18,17 +18,23 @@ class Figure(msgspec.Struct, omit_defaults=True):
     met: bool
     target: float | None = None
     detail: str = ""
-    rival: float | None = None
-    rival_stopped: bool = False
-    rival_detail: str = ""
+    baseline: float | None = None
+    baseline_stopped: bool = False
+    baseline_detail: str = ""
     target_ratio: float | None = None
 
     @classmethod
     def of(cls, each: Measurement) -> Self:
         figure = cls(round(each.value, 3), each.unit, each.is_met, each.target, each.detail)
-        if each.rival:
-            figure.rival, figure.target_ratio = round(each.rival.value, 3), each.rival.target_ratio
-            figure.rival_stopped, figure.rival_detail = each.rival.stopped, each.rival.detail
+        if each.baseline:
+            figure.baseline, figure.target_ratio = (
+                round(each.baseline.value, 3),
+                each.baseline.target_ratio,
+            )
+            figure.baseline_stopped, figure.baseline_detail = (
+                each.baseline.stopped,
+                each.baseline.detail,
+            )
         return figure
 
 
@@ -52,14 +58,14 @@ class Results(msgspec.Struct):
 def line(each: Measurement) -> str:
     remarks = [f"target under {each.target:g}"] if each.target is not None else []
     remarks += [each.detail] if each.detail else []
-    remarks += [_comparison(each.value, each.rival)] if each.rival else []
+    remarks += [_comparison(each.value, each.baseline)] if each.baseline else []
     mark = " " if each.is_met else "!"
     return f"{mark} {each.case:<56}{each.value:8.3f} {each.unit:<8}{'; '.join(remarks)}".rstrip()
 
 
-def _comparison(ours: float, rival: Baseline) -> str:
-    stopped = "stopped unfinished at " * rival.stopped
-    detail = f" ({rival.detail})" if rival.detail else ""
-    target = f", target {rival.target_ratio:.2f}" if rival.target_ratio else ""
-    ratio = ours / rival.value
-    return f"Cluster Autoscaler {stopped}{rival.value:.2f}{detail}: ratio {ratio:.3f}{target}"
+def _comparison(ours: float, baseline: Baseline) -> str:
+    stopped = "stopped unfinished at " * baseline.stopped
+    detail = f" ({baseline.detail})" if baseline.detail else ""
+    target = f", target {baseline.target_ratio:.2f}" if baseline.target_ratio else ""
+    ratio = ours / baseline.value
+    return f"Cluster Autoscaler {stopped}{baseline.value:.2f}{detail}: ratio {ratio:.3f}{target}"

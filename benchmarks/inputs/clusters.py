@@ -1,6 +1,6 @@
 """Generates a large, busy cluster from a seed.
 
-Eight machine types each have a group in three zones. A few workloads are large and most are small.
+Eight instance types each have a group in three zones. A few workloads are large and most are small.
 A job of its own size fills each node, but for one in ten, which scale-down has to consider.
 """
 
@@ -50,7 +50,7 @@ _MOST_WORKLOADS = 5000
 @dataclass
 class _Host:
     node: Node
-    room: Resources
+    capacity: Resources
     busy: bool
     apps: set[str] = field(default_factory=set)
 
@@ -66,7 +66,7 @@ def generate(
 ) -> World:
     """With `anti_affinity`, a third of the workloads keep their replicas on separate nodes.
 
-    `underused` gives an exact number of such nodes, and leaves room for their pods on the others.
+    `underused` gives an exact number of such nodes, and leaves capacity for their pods elsewhere.
     """
     random = Random(seed)
     groups, hosts = _fleet(random, nodes, underused)
@@ -91,7 +91,7 @@ def generate(
                 )
             )
         for number in range(min(replicas, replicated - len(pods))):
-            if host := _find_room(random, hosts, shape):
+            if host := _find_host(random, hosts, shape):
                 pods.append(_pod(shape, owner, number, host))
     spare = 0.0 if underused is None else 0.3
     for host in busy:
@@ -126,8 +126,8 @@ def _fleet(random: Random, nodes: int, underused: int | None) -> tuple[list[Grou
             node = Node(name, shape, provider_id=f"aws:///i-{number}", created_at=_LONG_AGO)
             busy = random.random() >= 0.1 if underused is None else number >= underused
             share = 0.9 if busy else 0.3
-            room = {name: int(amount * share) for name, amount in like.allocatable.items()}
-            hosts.append(_Host(node, room, busy))
+            capacity = {name: int(amount * share) for name, amount in like.allocatable.items()}
+            hosts.append(_Host(node, capacity, busy))
     return groups, hosts
 
 
@@ -175,21 +175,23 @@ def _workloads(
 
 def _job_that_fills(host: _Host, name: str, spare: float) -> PodShape:
     allocatable = host.node.shape.allocatable
-    room = {each: host.room[each] - int(allocatable[each] * spare) for each in (CPU, MEMORY)}
-    requests = {each: amount for each, amount in room.items() if amount > 0}
+    capacity = {
+        each: host.capacity[each] - int(allocatable[each] * spare) for each in (CPU, MEMORY)
+    }
+    requests = {each: amount for each, amount in capacity.items() if amount > 0}
     return PodShape("jobs", {"app": name}, requests, tolerations=(Toleration("pool", "Exists"),))
 
 
-def _find_room(random: Random, hosts: list[_Host], shape: PodShape) -> _Host | None:
+def _find_host(random: Random, hosts: list[_Host], shape: PodShape) -> _Host | None:
     app, needs = shape.labels["app"], shape.requests | {PODS: 1}
     for _ in range(_TRIES):
         host = random.choice(hosts)
         if (
             host.node.shape.labels["pool"] == shape.node_selector.get("pool", "general")
             and not (shape.anti_affinity and app in host.apps)
-            and all(amount <= host.room[name] for name, amount in needs.items())
+            and all(amount <= host.capacity[name] for name, amount in needs.items())
         ):
-            host.room = {name: amount - needs[name] for name, amount in host.room.items()}
+            host.capacity = {name: amount - needs[name] for name, amount in host.capacity.items()}
             host.apps.add(app)
             return host
     return None

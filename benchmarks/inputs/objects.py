@@ -47,7 +47,7 @@ class Workload:
 
 @contextmanager
 def fleet(node_count: int, groups: int = GROUPS) -> Iterator[tuple[SimulatedAws, dict[str, str]]]:
-    """The account, and the environment that leads to it. What is ordered never boots."""
+    """The account, and the environment that leads to it. New instances never boot."""
     with ExitStack() as stack:
         aws = stack.enter_context(closing(SimulatedAws(SystemClock())))
         for number in range(groups):
@@ -57,12 +57,12 @@ def fleet(node_count: int, groups: int = GROUPS) -> Iterator[tuple[SimulatedAws,
 
 
 def ready_node(instance: SimulatedInstance) -> Json:
-    stage = nodes.BootPhase(powered=True, ready=True, started=True, has_gpus=False)
-    return nodes.new_node(instance, stage, instance.in_service_at)
+    phase = nodes.BootPhase(powered=True, ready=True, started=True, has_gpus=False)
+    return nodes.new_node(instance, phase, instance.in_service_at)
 
 
 def running(aws: SimulatedAws, seed: int, replicas: int = 100) -> Iterator[Item]:
-    """A Node for each instance, filled by workloads of so many replicas. Each is its own shape."""
+    """A Node for each instance, filled by workloads of so many replicas. Each has its own spec."""
     random, instances = Random(seed), aws.instances()
     for instance in instances:
         node = ready_node(instance)
@@ -89,7 +89,7 @@ def new_uid(random: Random) -> str:
 
 
 def replica_set(workload: Workload, places: list[str], random: Random) -> Iterator[Item]:
-    """The ReplicaSet, and a pod on each of these nodes. For an empty name, the pod waits."""
+    """The ReplicaSet, and a pod on each of these nodes. For an empty name, the pod is pending."""
     labels = {"app": workload.name, "pod-template-hash": workload.uid[:8]}
     spec = _pod_spec(workload)
     owner = {

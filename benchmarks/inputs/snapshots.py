@@ -42,7 +42,7 @@ def deployments(seed: int, nodes: int, *, budgets: bool = False, apart: bool = F
 
 
 def oversized_pods(seed: int, groups: int, pods: int) -> bytes:
-    """Empty groups, and waiting pods that each ask for a different CPU that no group has."""
+    """Empty groups, and pending pods that each ask for a different CPU that no group has."""
     random = Random(seed)
     items: list[Item] = []
     for number in range(pods):
@@ -61,8 +61,8 @@ def _places(random: Random, nodes: Sequence[str]) -> Iterator[list[str]]:
 
 def _group(number: int, nodes: Sequence[str]) -> Group:
     zone = _ZONES[number % len(_ZONES)]
-    room = {CPU: _CORES * 1000, MEMORY: _GIBIBYTES * GIB, PODS: _SLOTS}
-    machine = Machine(_TYPE, NodeShape({keys.INSTANCE_TYPE: _TYPE}, (), room, room), 0.192)
+    capacity = {CPU: _CORES * 1000, MEMORY: _GIBIBYTES * GIB, PODS: _SLOTS}
+    machine = Machine(_TYPE, NodeShape({keys.INSTANCE_TYPE: _TYPE}, (), capacity, capacity), 0.192)
     instances = tuple(Instance(f"i-{name}", zone.name, _TYPE) for name in nodes)
     size = Size(0, len(nodes), len(nodes) + 100, instances)
     return Group(f"group-{number}", size, (zone,), (machine,))
@@ -71,12 +71,12 @@ def _group(number: int, nodes: Sequence[str]) -> Group:
 def _node(instance: Instance) -> Item:
     name = instance.id.removeprefix("i-")
     labels = {keys.HOSTNAME: name, keys.ZONE: instance.zone, keys.INSTANCE_TYPE: _TYPE}
-    room = {CPU: _CORES, MEMORY: f"{_GIBIBYTES}Gi", PODS: _SLOTS}
+    capacity = {CPU: _CORES, MEMORY: f"{_GIBIBYTES}Gi", PODS: _SLOTS}
     ready = {"type": "Ready", "status": "True", "lastTransitionTime": _PAST}
     node = {
         "metadata": {"name": name, "uid": name, "labels": labels, "creationTimestamp": _PAST},
         "spec": {"providerID": f"aws:///{instance.zone}/{instance.id}"},
-        "status": {"capacity": room, "allocatable": room, "conditions": [ready]},
+        "status": {"capacity": capacity, "allocatable": capacity, "conditions": [ready]},
     }
     return Item("nodes", name, msgspec.json.encode(node))
 

@@ -7,58 +7,39 @@ from pathlib import Path
 
 import msgspec
 
-from benchmarks import growth
 from benchmarks.harness.results import Figure, Results
 from benchmarks.idle import WATCH_SECONDS
 from benchmarks.publish import chart, costs
-from benchmarks.scale import SHAPES, SIZES
+from benchmarks.scale import SIZES
 
 PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
 
 _SIDE_BY_SIDE = {
-    ("reaction", "median"): "Pod created → group resized, median",
-    ("reaction", "slowest"): "Pod created → group resized, slowest",
-    ("large", "to the first resize"): "1,000 nodes: process start → first resize",
-    ("large", "the minute afterwards"): "1,000 nodes: the minute afterwards",
-    ("large", "peak memory"): "1,000 nodes: peak memory",
-    ("large", "anti-affinity: to the first resize"): "With anti-affinity: start → first resize",
+    ("reaction", "median"): "Reaction, median",
+    ("reaction", "slowest"): "Reaction, slowest",
+    ("large", "to the first resize"): "Start to first resize",
+    ("large", "anti-affinity: to the first resize"): "The same, with anti-affinity",
+    ("large", "the minute afterwards"): "The minute afterwards",
+    ("large", "peak memory"): "Peak memory",
 }
-_ALONE = {
-    ("large", "anti-affinity: pods left unserved"): "With anti-affinity: pods left without a node",
-    ("burst", "orders"): "A burst of 500 pods: calls that resize its group",
-    ("burst", "to the last order"): "A burst of 500 pods: ReplicaSet created → group resized",
-    ("many-groups", "200 groups: cold pass"): "200 groups, 50 ms on every call: a cold pass",
-    ("cold-start", "to the first call"): "Cold start → first call to the cluster",
-    ("devices", "waiting claims"): "Deciding at 1,000 nodes of 8 devices: 1,000 waiting claims",
-    ("rollout", "duration"): "A new image on 100 nodes: duration",
-    ("rollout", "extra nodes"): "A new image on 100 nodes: most extra nodes at once",
-    ("rollout", "evictions"): "A new image on 100 nodes: evictions",
-    ("rollout", "outage"): "A new image on 100 nodes: seconds that a service had no ready replica",
+_OTHERS = {
+    ("cold-start", "to the first call"): "to the first call to the cluster",
+    ("decision", "burst"): "to decide for 3,000 pending pods on 1,000 nodes",
+    ("many-groups", "200 groups: cold loop"): "to read 200 groups, at 50 ms a call",
+    ("rollout", "duration"): "of simulated time to give 100 nodes a new image",
+    ("week", "aws: saving"): "saved in the demo's week on AWS, at invented prices",
 }
-_GROWTH = {
-    f"{nodes} nodes, {rule}: {measure}": f"{nodes:,} nodes with {rule}: {measure}"
-    for rule in ("budgets", "anti-affinity")
-    for nodes in growth.SIZES
-    for measure in ("CPU", "peak memory")
-} | {
-    f"pods that fit nowhere: {measure}": f"{growth.OVERSIZED_PODS:,} pods fit no group: {measure}"
-    for measure in ("CPU", "output a pod")
+_BILL = {
+    "burst: bill": "After the burst",
+    "settled: bill": "Consolidated",
+    "settled: evictions": "Evictions to consolidate",
+    "steered: bill": "Steered burst",
+    "steered: most waves": "Most waves when steered",
 }
-_PASSES = ("cold pass", "warm pass", "peak memory")
-_IDLE = (
-    "Kubernetes calls",
-    "Kubernetes traffic",
-    "pages relisted",
-    "audit events",
-    "audit log",
-    "AWS calls",
-    "AWS traffic",
-    "CPU",
-    "duration",
-)
+_LOOPS = ("cold loop", "warm loop", "peak memory")
 _MEMORY_SIZES = (256, 512, 1024, 1769, 3008)
 _HEADROOM = 2
-"""A relist holds two pictures at once."""
+"""A relist holds two cluster views at once."""
 _LONGEST_WARM_PASS = 3.0
 
 Row = Sequence[str]
@@ -70,25 +51,24 @@ def main() -> None:
     path = parser.parse_args().json
     try:
         results = msgspec.json.decode(path.read_bytes(), type=Results)
-        page, view = rewritten(PAGE.read_text(), results), chart.svg(list(_panels(results)))
+        page, svg = rewritten(PAGE.read_text(), results), chart_of(results)
     except (OSError, msgspec.DecodeError) as error:
         parser.exit(2, f"{path}: {error}\n")
     except KeyError as missing:
         parser.exit(2, f"{path} lacks {missing}: run every benchmark\n")
     PAGE.write_text(page)
-    PAGE.with_suffix(".svg").write_text(view)
+    PAGE.with_suffix(".svg").write_text(svg)
 
 
 def rewritten(page: str, results: Results) -> str:
     """Replaces what stands between <!-- NAME --> and <!-- end -->."""
     sections = {
-        "run": f"Measured on {results.date}, on {results.machine}, with seed {results.seed}.",
+        "run": f"Measured on {results.date}, on {results.machine}.",
         "side by side": _table(_side_by_side(results)),
-        "alone": _table(_alone(results)),
-        "scale": _table(_scale(results)),
-        "idle": _table(_idle(results)),
+        "size": _table(_size(results)),
         "cost": _table(_cost(results)),
         "bill": _table(_bill(results)),
+        "others": "\n".join(_others(results)),
     }
     return re.sub(
         r"(?s)<!-- ([a-z ]+) -->\n.*?<!-- end -->",
@@ -97,78 +77,55 @@ def rewritten(page: str, results: Results) -> str:
     )
 
 
+def chart_of(results: Results) -> str:
+    return chart.svg(list(_panels(results)))
+
+
 def _side_by_side(results: Results) -> Iterator[Row]:
-    yield "Measure", "nodetide", "Cluster Autoscaler", "Ratio", "Target"
+    yield "Measure", "nodetide", "Cluster Autoscaler"
     for (name, case), title in _SIDE_BY_SIDE.items():
         figure = results.figures[name][case]
-        if figure.rival is None:
-            yield title, _ours(figure), "not run", "", ""
-        else:
-            ratio = f"{'under ' * figure.rival_stopped}{figure.value / figure.rival:.2g}"
-            yield title, _ours(figure), _theirs(figure), ratio, _target(figure)
+        yield title, _judged(figure), "not run" if figure.baseline is None else _theirs(figure)
 
 
-def _alone(results: Results) -> Iterator[Row]:
-    yield "Measure", "nodetide", "Target"
-    for (name, case), title in _ALONE.items():
-        figure = results.figures[name][case]
-        yield title, _ours(figure), _target(figure)
-    for name, title in (("decision", "Deciding"), ("scale-down", "Removing 300 nodes")):
-        for case, figure in results.figures[name].items():
-            yield f"{title} at 1,000 nodes: {case}", _ours(figure), _target(figure)
-    for case, figure in results.figures["savings"].items():
-        yield f"`savings`: {case}", _ours(figure), _target(figure)
-    for case, title in _GROWTH.items():
-        figure = results.figures["growth"][case]
-        yield title, _ours(figure), _target(figure)
-
-
-def _scale(results: Results) -> Iterator[Row]:
-    yield "Nodes", "Workloads", *map(str.capitalize, _PASSES)
+def _size(results: Results) -> Iterator[Row]:
+    yield "Nodes", *map(str.capitalize, _LOOPS), "`MemorySize`"
     for nodes in SIZES:
-        for shapes in SHAPES:
-            figures = (_at_scale(results, nodes, shapes, each) for each in _PASSES)
-            cells = (_ours(each) + ("" if each.met else f" ({_target(each)})") for each in figures)
-            yield f"{nodes:,}", shapes, *cells
-
-
-def _idle(results: Results) -> Iterator[Row]:
-    yield "A minute, at `--watch-seconds`", *(f"{s} s" for s in WATCH_SECONDS)
-    for case in _IDLE:
-        yield case[0].upper() + case[1:], *map(_ours, _when_idle(results, case))
+        cold, warm, peak = (_at_scale(results, nodes, "many pod specs", each) for each in _LOOPS)
+        megabytes = _memory_for(peak.value, warm.value)
+        yield f"{nodes:,}", *map(_judged, (cold, warm, peak)), str(megabytes)
 
 
 def _cost(results: Results) -> Iterator[Row]:
-    """Each size is given enough for many shapes."""
-    yield "", "`MemorySize`", "Cold pass", "Warm pass", *(f"{s} s" for s in WATCH_SECONDS)
+    yield "`--watch-seconds`", *map(str, WATCH_SECONDS)
     duration, cpu = (_when_idle(results, case)[0].value for case in ("duration", "CPU"))
     waiting = max(0.0, duration - cpu)
     for nodes in SIZES:
-        cold, warm, peak = (_at_scale(results, nodes, "many shapes", e).value for e in _PASSES)
+        _, warm, peak = (_at_scale(results, nodes, "many pod specs", e).value for e in _LOOPS)
         megabytes = _memory_for(peak, warm)
-        cold, warm = (costs.seconds_on_lambda(each, megabytes) for each in (cold, warm))
-        bills = (costs.usd_a_month(megabytes, max(s, waiting + warm)) for s in WATCH_SECONDS)
-        times = (_amount(each, "s") for each in (cold, warm))
-        yield f"Lambda, {nodes:,} nodes", str(megabytes), *times, *map(_dollars, bills)
+        shortest = waiting + costs.seconds_on_lambda(warm, megabytes)
+        bills = (costs.usd_a_month(megabytes, max(s, shortest)) for s in WATCH_SECONDS)
+        yield f"Lambda, {nodes:,} nodes", *map(_dollars, bills)
     for title, case, price in (
-        ("Audit logs in CloudWatch, if on", "audit log", costs.audit_log_usd_a_month),
-        ("GuardDuty EKS Protection, if on", "audit events", costs.guardduty_usd_a_month),
+        ("Audit logs, if on", "audit log", costs.audit_log_usd_a_month),
+        ("GuardDuty, if on", "audit events", costs.guardduty_usd_a_month),
     ):
-        yield title, "", "", "", *(_dollars(price(e.value)) for e in _when_idle(results, case))
+        yield title, *(_dollars(price(e.value)) for e in _when_idle(results, case))
+    yield "Kubernetes calls a minute", *map(_judged, _when_idle(results, "Kubernetes calls"))
 
 
 def _bill(results: Results) -> Iterator[Row]:
-    """A column for each burst that was played."""
-    rows: dict[str, dict[str, str]] = {}
-    for case, figure in results.figures["bill"].items():
-        burst, _, measure = case.rpartition(", ")
-        cell = f"{figure.value:.3f} x floor" if figure.unit == "x floor" else _ours(figure)
-        remarks = [_target(figure), figure.rival and f"Cluster Autoscaler {figure.rival:.3g}"]
-        remark = "; ".join(each for each in remarks if each)
-        rows.setdefault(measure, {})[burst] = f"{cell} ({remark})" if remark else cell
-    yield "", *next(iter(rows.values()))
-    for measure, cells in rows.items():
-        yield measure[0].upper() + measure[1:], *cells.values()
+    """A column for each burst that was run."""
+    figures = results.figures["bill"]
+    bursts = dict.fromkeys(case.rpartition(", ")[0] for case in figures)
+    yield "Burst", *bursts
+    for measure, title in _BILL.items():
+        yield title, *(_judged(figures[f"{burst}, {measure}"]) for burst in bursts)
+
+
+def _others(results: Results) -> Iterator[str]:
+    for (name, case), what in _OTHERS.items():
+        yield f"- `{name}`: {_judged(results.figures[name][case])} {what}."
 
 
 def _when_idle(results: Results, case: str) -> list[Figure]:
@@ -180,22 +137,22 @@ def _dollars(usd: float) -> str:
 
 
 def _memory_for(peak: float, warm_cpu: float) -> int:
-    roomy = [size for size in _MEMORY_SIZES if size >= _HEADROOM * peak] or [_MEMORY_SIZES[-1]]
-    bearable = max(_LONGEST_WARM_PASS, warm_cpu)
-    return next(size for size in roomy if costs.seconds_on_lambda(warm_cpu, size) <= bearable)
+    enough = [size for size in _MEMORY_SIZES if size >= _HEADROOM * peak] or [_MEMORY_SIZES[-1]]
+    longest = max(_LONGEST_WARM_PASS, warm_cpu)
+    return next(size for size in enough if costs.seconds_on_lambda(warm_cpu, size) <= longest)
 
 
 def _panels(results: Results) -> Iterator[chart.Panel]:
     for (name, case), title in _SIDE_BY_SIDE.items():
         figure = results.figures[name][case]
         bars = [chart.Bar("nodetide", figure.value, _ours(figure))]
-        if figure.rival is not None:
-            bars.append(chart.Bar("Cluster Autoscaler", figure.rival, _theirs(figure), False))
-        yield chart.Panel(title, bars)
-    for case in ("cold pass", "peak memory"):
-        figures = {nodes: _at_scale(results, nodes, "few shapes", case) for nodes in SIZES}
+        if figure.baseline is not None:
+            bars.append(chart.Bar("Cluster Autoscaler", figure.baseline, _theirs(figure), False))
+        yield chart.Panel(f"{title}, at 1,000 nodes" if name == "large" else title, bars)
+    for case in ("cold loop", "peak memory"):
+        figures = {nodes: _at_scale(results, nodes, "few pod specs", case) for nodes in SIZES}
         bars = [chart.Bar(f"{n:,} nodes", each.value, _ours(each)) for n, each in figures.items()]
-        yield chart.Panel(f"nodetide's {case}, few shapes", bars)
+        yield chart.Panel(f"nodetide's {case}, with 100 replicas a workload", bars)
 
 
 def _at_scale(results: Results, nodes: int, shapes: str, case: str) -> Figure:
@@ -207,19 +164,25 @@ def _ours(figure: Figure) -> str:
 
 
 def _theirs(figure: Figure) -> str:
-    return "over " * figure.rival_stopped + _amount(figure.rival or 0, figure.unit)
+    return "over " * figure.baseline_stopped + _amount(figure.baseline or 0, figure.unit)
+
+
+def _judged(figure: Figure) -> str:
+    """The figure, with its target if it misses that."""
+    return _ours(figure) if figure.met else f"{_ours(figure)} (**missed**: {_target(figure)})"
 
 
 def _target(figure: Figure) -> str:
-    missed = "" if figure.met else ", missed"
-    if figure.target_ratio:
-        return f"at most {figure.target_ratio:.2g}{missed}"
-    if figure.target is not None and not figure.unit:
-        return f"at most {figure.target - 1:g}{missed}"
-    return f"under {figure.target:g}{missed}" if figure.target else ""
+    if figure.target_ratio and figure.baseline:
+        return _amount(figure.target_ratio * figure.baseline, figure.unit)
+    assert figure.target is not None
+    # A value must stay below its target, so the most that a count may be is one less.
+    return f"{figure.target if figure.unit else figure.target - 1:g}"
 
 
 def _amount(value: float, unit: str) -> str:
+    if unit == "x bound":
+        return f"{value:.3f}"
     digits = 0 if value >= 100 or not unit else 1 if value >= 1 else 2
     return f"{value:,.{digits}f} {unit}".rstrip()
 
@@ -227,7 +190,3 @@ def _amount(value: float, unit: str) -> str:
 def _table(rows: Iterable[Row]) -> str:
     head, *body = rows
     return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *body))
-
-
-if __name__ == "__main__":
-    main()

@@ -2,7 +2,7 @@ import pytest
 
 from benchmarks.bill import cluster
 from benchmarks.bill.bursts import Burst, Request, Targets, named, read_trace
-from benchmarks.bill.lower_bound import NodeType, floor
+from benchmarks.bill.lower_bound import NodeType, lower_bound
 from benchmarks.bill.phases import Figures, Trial
 from benchmarks.bill.report import measurements
 from benchmarks.bill.workloads import beside_daemons
@@ -24,8 +24,8 @@ HEADER = "name,cpu_milli,memory_mib,num_gpu,gpu_milli\n"
         ([Request(1, 1)] * 220, 2.0),
     ],
 )
-def test_the_floor_divides_pods_among_the_types_that_could_hold_them_whole(pods, dollars):
-    assert floor(pods, [SMALL, LARGE]) == pytest.approx(dollars)
+def test_the_lower_bound_divides_pods_among_the_types_that_could_hold_them_whole(pods, dollars):
+    assert lower_bound(pods, [SMALL, LARGE]) == pytest.approx(dollars)
 
 
 def test_a_trace_gives_the_pods_that_kubernetes_can_express(tmp_path):
@@ -43,19 +43,19 @@ def test_a_faulty_trace_is_refused(tmp_path, text, message):
         named("cpu", 1, read_trace(trace))
 
 
-def test_the_floor_allows_for_the_daemon_sets():
+def test_the_lower_bound_allows_for_the_daemon_sets():
     assert beside_daemons(SMALL) == NodeType(Request(1800, 3840), 108, 1.0)
 
 
 @pytest.mark.usefixtures("start_control_plane")
-def test_a_burst_is_played_on_the_real_scheduler_and_settles_once_half_has_left(tmp_path):
+def test_a_burst_runs_on_the_real_scheduler_and_settles_once_half_has_left(tmp_path):
     bench = Bench(1, tmp_path, not_ready_seconds=0.5)
     burst = Burst("tiny", [Request(3000, 1024)] * 2, ["m5.xlarge"], TARGETS)
     with Trial.open(bench, burst, {"m5.xlarge": 0.25}, 1) as trial:
         first = trial.burst()
         trial.halve(1)
         last = trial.settle("half", with_forecast=False)
-    assert (first.usd_per_hour, first.rounds, first.daemons_without_room) == (0.5, 1, 0)
+    assert (first.usd_per_hour, first.waves, first.unscheduled_daemons) == (0.5, 1, 0)
     assert first.bill == pytest.approx(3720 / 3000)
     assert first.mean_wait > cluster.JOIN_SECONDS + bench.not_ready_seconds
     assert (last.usd_per_hour, last.evictions) == (0.25, 0)
@@ -63,12 +63,12 @@ def test_a_burst_is_played_on_the_real_scheduler_and_settles_once_half_has_left(
 
 def test_means_meet_or_miss_their_targets_but_steering_is_judged_by_its_worst_seed():
     one = Figures(10, 10, 1, 0, 0, 5, 9, 0, 20, forecast=9)
-    other = one._replace(usd_per_hour=12, rounds=2, forecast=12.24)
-    played = [{"settled": each, "steered": each} for each in (one, other)]
-    found = {m.case: m for m in measurements(Burst("b", [], [], TARGETS), played)}
+    other = one._replace(usd_per_hour=12, waves=2, forecast=12.24)
+    by_phase = [{"settled": each, "steered": each} for each in (one, other)]
+    found = {m.case: m for m in measurements(Burst("b", [], [], TARGETS), by_phase)}
     assert found["b, settled: bill"].detail == "by seed 1, 1.2"
     assert {case: each.value for case, each in found.items() if not each.is_met} == {
         "b, settled: error of savings": pytest.approx(6),
         "b, steered: bill": pytest.approx(1.1),
-        "b, steered: most boot rounds": 2,
+        "b, steered: most waves": 2,
     }

@@ -10,16 +10,16 @@ from benchmarks.harness.measuring import Baseline, Measurement
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
 def test_the_handler_can_be_measured_on_a_replayed_cluster(tmp_path, monkeypatch):
-    monkeypatch.setattr(scale, "SHAPES", {"few shapes": 100})
+    monkeypatch.setattr(scale, "SHAPES", {"few pod specs": 100})
     bench = Bench(1, tmp_path)
     bench.artifact = Artifact.from_source()
 
     cold, warm, memory = scale.run(bench, sizes=[10])
 
-    assert cold.detail.startswith("300 running pods, 30 waiting")
+    assert cold.detail.startswith("300 running pods, 30 pending")
     assert min(cold.value, warm.value, memory.value) > 0
 
 
 @pytest.mark.parametrize(("ours", "met"), [(2.0, True), (2.1, False)])
-def test_a_target_may_be_a_share_of_the_rivals_figure(ours, met):
-    assert Measurement("case", ours, "s", rival=Baseline(8.0, 1 / 4)).is_met is met
+def test_a_target_may_be_a_share_of_cluster_autoscalers_figure(ours, met):
+    assert Measurement("case", ours, "s", baseline=Baseline(8.0, 1 / 4)).is_met is met

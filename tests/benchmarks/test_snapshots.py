@@ -26,7 +26,7 @@ def test_each_node_runs_twenty_pods_of_different_deployments(budgets, apart):
     assert "unneeded" in {reason["code"] for node in nodes for reason in node["reasons"]}
 
 
-def test_oversized_pods_wait_and_nothing_is_bought():
+def test_oversized_pods_stay_pending_and_no_node_is_added():
     plan = nodetide.plan_snapshot(snapshots.oversized_pods(1, groups=4, pods=5))
 
     assert (len(plan["groups"]), len(plan["pods"]), plan["actions"]) == (4, 5, [])
