@@ -1,4 +1,4 @@
-"""The entry point: runs one command, and turns however it ends into a line and an exit status."""
+"""The entry point: runs one command, and turns any error into one line and an exit status."""
 
 import os
 import signal
@@ -32,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         tell("interrupted")
         return _INTERRUPTED
     except BrokenPipeError:
-        # Or Python would complain as it flushes the rest on its way out.
+        # Otherwise Python reports the error again when it flushes standard output at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
     except Exception as error:
@@ -43,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 @contextmanager
 def _signals_interrupting() -> Iterator[None]:
-    """SIGINT is set too, since a shell starts a background job with it ignored."""
+    """Makes SIGTERM act as Ctrl-C. SIGINT is set too, as shells ignore it in background jobs."""
     numbers = (signal.SIGINT, signal.SIGTERM)
     earlier = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
     try:

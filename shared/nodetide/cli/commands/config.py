@@ -1,3 +1,5 @@
+"""`nodetide config`: prints the effective settings, and the flags that are ignored."""
+
 import time
 from argparse import Namespace
 from itertools import islice
@@ -41,7 +43,7 @@ def execute(options: Namespace) -> None:
 
 
 def _warnings(settings: Settings) -> list[str]:
-    """With what a pass would say of the pools' names."""
+    """Returns the settings' warnings, and those that a pass would give for OCI pools' names."""
     pools = [each.id for each in settings.nodes if settings.cloud_provider == "oci"]
     pools = [name for name in pools if not is_display_name(name, settings.cluster_name)]
     warnings = [*settings.warnings, *(not_a_pool(name) for name in pools if not is_pool(name))]

@@ -1,3 +1,5 @@
+"""`nodetide doctor`: runs the checks, and prints each finding with its fix."""
+
 import re
 from argparse import Namespace
 

@@ -1,3 +1,5 @@
+"""`nodetide explain`: prints why a pod, request or buffer is pending, or why a node stays."""
+
 from argparse import Namespace
 
 import msgspec

@@ -1,3 +1,5 @@
+"""`nodetide history`: prints the entries of the history ConfigMap."""
+
 import time
 from argparse import Namespace
 
@@ -46,7 +48,7 @@ def execute(options: Namespace) -> None:
 
 
 def _node_in(options: Namespace) -> str | None:
-    """argparse cannot tell an optional word from a flag's value, so it is sought in the flags."""
+    """Takes node/NAME out of the flags, since argparse cannot tell it from a flag's value."""
     subjects = [word for word in options.flags if word.lower().startswith(("node/", "nodes/"))]
     options.flags = [word for word in options.flags if word not in subjects]
     if len(subjects) + (options.group is not None) > 1:

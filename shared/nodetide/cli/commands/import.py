@@ -1,3 +1,5 @@
+"""`nodetide import`: writes the parameters of `make deploy` from Cluster Autoscaler's flags."""
+
 import os
 from argparse import Namespace
 from collections.abc import Sequence
@@ -71,7 +73,7 @@ def _import(options: Namespace, settings: Settings) -> bytes:
 
 
 def _for_kubectl(settings: Settings, context: str) -> list[str]:
-    """Never leaves the cluster to the current context, which may be another by then."""
+    """Returns kubectl's flags. They always name a context, as the current one may change."""
     # Two files may give one name to different clusters. kubectl's flag takes only one file.
     path = settings.kubeconfig or (os.environ.get("KUBECONFIG", "") if context else "")
     file = (

@@ -1,3 +1,5 @@
+"""`nodetide invoke`: runs a function's handler on this machine, with an event from a file."""
+
 import json
 from argparse import Namespace
 

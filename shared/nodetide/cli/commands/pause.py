@@ -1,3 +1,5 @@
+"""`nodetide pause`: adds a pause to its ConfigMap, and waits for nodetide to see it."""
+
 import math
 import shlex
 from argparse import Namespace
@@ -33,7 +35,7 @@ def execute(options: Namespace) -> int:
             return other.group == group and not other.is_tag and _end(other) >= _end(pause)
 
         def add(data: Mapping[str, str] | None) -> dict[str, str]:
-            """One job's short pause must not end another's long one."""
+            """Adds the pause, unless the same group already has a longer one."""
             stored = () if data is None else parse_pauses(data, keys.PAUSE_CONFIG_MAP)
             earlier[:] = (p for p in stored if p.group == group and p.holds_at(control.clock.now()))
             if any(_end(other) > _end(pause) for other in earlier):

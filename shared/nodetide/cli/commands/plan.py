@@ -1,3 +1,5 @@
+"""`nodetide plan`: prints what one pass would do and why, and changes nothing."""
+
 import sys
 from argparse import Namespace
 

@@ -1,3 +1,5 @@
+"""`nodetide resume`: removes pauses from their ConfigMap, and waits for nodetide to see it."""
+
 from argparse import Namespace
 from collections.abc import Mapping
 

@@ -1,3 +1,5 @@
+"""`nodetide run`: invokes the autoscaler from this machine, once or every minute."""
+
 import logging
 import time
 from argparse import Namespace
@@ -34,7 +36,7 @@ def _invoke_once(flags: list[str]) -> None:
 
 
 def _play_schedule(settings: Settings, exporter: Exporter) -> NoReturn:
-    """A lasting fault ends it only at the start, when someone is there to mend the set-up."""
+    """Invokes once a minute. A permanent error stops it only before the first success."""
     autoscaler = None
     has_worked = False
     while True:

@@ -1,3 +1,5 @@
+"""`nodetide savings`: prints what the nodes cost, what they could cost, and how."""
+
 import sys
 from argparse import Namespace
 

@@ -1,3 +1,5 @@
+"""`nodetide sleep`: ends the hold of `nodetide wake`, so that an idle cluster sleeps at once."""
+
 from argparse import Namespace
 
 from nodetide.cli.common.controls import control_for

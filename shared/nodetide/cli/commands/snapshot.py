@@ -1,3 +1,5 @@
+"""`nodetide snapshot`: saves the input of a pass, for use with `--snapshot`."""
+
 import sys
 from argparse import Namespace
 

@@ -1,3 +1,5 @@
+"""`nodetide status`: prints whether nodetide is working, and what its last pass found."""
+
 from argparse import Namespace
 from contextlib import suppress
 from typing import NamedTuple
@@ -90,6 +92,6 @@ def _in_charge(health: Health, lease: Lease | None, now: float) -> str | None:
 
 
 def _is_recent(lease: Lease, now: float) -> bool:
-    """nodetide releases the Lease between invocations, and a stranger renews it."""
+    """Whether the Lease is in use. nodetide releases it between invocations; others renew it."""
     longest = lease.duration_seconds if is_held_by_another(lease) else OVERDUE_SECONDS
     return now - (lease.renewed_at or 0) <= longest

@@ -1,3 +1,5 @@
+"""`nodetide uninstall`: removes what nodetide has added to the cluster and its groups."""
+
 from argparse import Namespace
 from functools import partial
 

@@ -1,3 +1,5 @@
+"""`nodetide wake`: wakes a sleeping cluster, and holds it awake."""
+
 from argparse import Namespace
 from collections.abc import Mapping
 
@@ -19,7 +21,7 @@ def execute(options: Namespace) -> int:
             return wake.until is None or (until is not None and wake.until >= until)
 
         def hold(data: Mapping[str, str] | None) -> dict[str, str]:
-            """One job's short hold must not end another's long one."""
+            """Sets the hold, unless a longer one is stored."""
             if data is not None and is_enough(parse_wake(data)):
                 return dict(data)
             return {"until": format_time(until)} if until else {}

@@ -1,4 +1,4 @@
-"""What it costs to keep nodes that could go but for a pod, budget, mark, minimum or buffer."""
+"""Works out what each blocker costs: the price of the underused nodes whose removal it blocks."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -23,19 +23,19 @@ class Blocker:
     nodes: list[str] = field(default_factory=list)
     usd_per_hour: float = 0.0
     usd_per_hour_alone: float = 0.0
-    """The part for nodes that nothing else keeps."""
+    """The part for nodes that have no other blocker."""
 
 
 @dataclass
 class Blocked:
     blockers: list[Blocker] = field(default_factory=list)
-    """The dearest first."""
+    """The most expensive first."""
     nodes: dict[str, list[Reason]] = field(default_factory=dict)
     usd_per_hour: float = 0.0
 
 
 def find_blocked(decision: Decision) -> Blocked:
-    """Removals add up, so a node that must take another's pods is not counted as a saving."""
+    """Simulates the removals together, so a node that must take another's pods does not count."""
     underused = dict(_underused(decision))
     going = (n for n in decision.inventory.nodes if fate_of(decision, n) in ("leaving", "unneeded"))
     bill = bill_without(decision.inventory, going)
@@ -67,7 +67,7 @@ def find_blocked(decision: Decision) -> Blocked:
 
 
 def _take_off(bill: Bill, node: NodeInfo, decision: Decision) -> float:
-    """Returns what that saves an hour, which is nothing for a prepaid node."""
+    """Takes the node off the bill, and returns the hourly saving: none for a prepaid node."""
     if not (rate := rate_of_node(node, decision.inventory.world)):
         return 0.0
     is_prepaid = bill.is_prepaid(rate)

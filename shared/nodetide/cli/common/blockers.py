@@ -1,4 +1,4 @@
-"""Everything that keeps a node, by the planner's own rules."""
+"""Finds everything that blocks a node's removal, using the planner's own rules."""
 
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -57,7 +57,7 @@ def fate_of(decision: Decision, node: NodeInfo) -> Fate:
 
 
 def remainder(decision: Decision) -> Rescheduling:
-    """The cluster without the nodes that are already to go, to try further removals on."""
+    """Simulates the removals that are already planned, so that further ones can be tried."""
     rest = Rescheduling(decision.capacity)
     for node in decision.inventory.nodes:
         if not node.is_leaving and fate_of(decision, node) in ("leaving", "unneeded"):

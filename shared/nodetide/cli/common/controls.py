@@ -22,7 +22,7 @@ from nodetide.runtime.reporting.status.installation import Installation
 from nodetide.runtime.reporting.status.last_pass import LastPass
 
 Edit = Callable[[Mapping[str, str] | None], dict[str, str] | None]
-"""From a ConfigMap's data to its next. None stands for no ConfigMap."""
+"""Returns a ConfigMap's new data from its current data. None stands for no ConfigMap."""
 
 _TRIES = 10
 _POLL_SECONDS = 1.0
@@ -48,6 +48,8 @@ def control_for(options: Namespace) -> Iterator["Control"]:
 
 
 class Control:
+    """One run of such a command. `before` is the last pass at its start, if one is published."""
+
     def __init__(
         self,
         installation: Installation,
@@ -60,11 +62,11 @@ class Control:
         self.cluster, self.clock, self._timeout, self._output = cluster, clock, timeout, output
         self.namespace, self.before = installation.namespace, installation.last_pass
         self.until = None if duration is None else math.ceil(clock.now() + duration)
-        """The end that --for asks for."""
+        """When the duration of --for ends."""
         self._seen: LastPass | None = None
 
     def edit(self, name: str, change: Edit) -> None:
-        """Starts again from whatever someone else has written meanwhile."""
+        """Applies the change to the ConfigMap, and retries if someone else writes it meanwhile."""
         for _ in range(_TRIES):
             try:
                 return self._try_edit(name, change)
@@ -78,7 +80,7 @@ class Control:
         raise TryLater(f"the ConfigMap {self.namespace}/{name} keeps changing: try again")
 
     def await_pass(self, has_seen: Callable[[LastPass], bool]) -> LastPass | None:
-        """A later pass that has seen the change, or None if none comes in time."""
+        """Waits for a later pass that has seen the change. Returns None at --timeout."""
         if self.before is None or not self._timeout:
             return None
         timeout = format_duration(self._timeout)
@@ -102,6 +104,7 @@ class Control:
         return 0 if is_in_effect else 1
 
     def unconfirmed(self) -> int:
+        """Prints why no pass has confirmed the change, and returns the exit status."""
         if self.before is None:
             why = "nodetide publishes no status: it is an earlier release, or lacks its RBAC"
         elif not self._timeout:

@@ -1,4 +1,4 @@
-"""The files that commands read and write. The name `-` is standard input or output."""
+"""Reads and writes the files that users name. The name `-` is standard input or output."""
 
 import os
 import sys
@@ -25,7 +25,7 @@ def print_bytes(document: bytes) -> None:
 
 
 def save(path: str, produce: Callable[[], bytes]) -> None:
-    """Replaces the file whole or not at all. An unwritable path fails before the work."""
+    """Replaces the file atomically. An unwritable path fails before `produce` is called."""
     target = Path(path)
     if path.endswith(os.sep) or target.is_dir():
         raise BadInput(f"cannot write {path!r}: it names a directory")

@@ -1,4 +1,4 @@
-"""The way to an installation, for the commands that need only a kubeconfig."""
+"""Finds nodetide in a cluster, for the commands that need only a kubeconfig and no cloud."""
 
 from argparse import Namespace
 from collections.abc import Iterator

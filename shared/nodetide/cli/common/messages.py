@@ -1,4 +1,4 @@
-"""Errors and logs: one line each, on standard error."""
+"""Prints errors, notes and logs to standard error, one line each."""
 
 import logging
 import sys
@@ -21,7 +21,7 @@ _EXTRAS = {
 
 
 def one_line(text: str) -> str:
-    """Keeps the spaces within a name. Spells out control characters, which a terminal obeys."""
+    """Returns the whole text as one line, with the control characters of a terminal escaped."""
     line = " ".join(filter(None, map(str.strip, text.replace("\t", " ").splitlines())))
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
 

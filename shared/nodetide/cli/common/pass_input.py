@@ -1,4 +1,4 @@
-"""The settings of the deployed function, and what a pass would read, live or from a snapshot."""
+"""Loads the deployed function's settings, and the input of a pass, live or from a snapshot."""
 
 from argparse import Namespace
 from collections.abc import Iterator
@@ -20,14 +20,15 @@ from nodetide.settings.parsing import read_flags
 class WhatIf(NamedTuple):
     real: PassInput
     supposed: PassInput
-    """As the what-if options change it."""
+    """`real`, as the what-if options change it."""
     questions: list[Question]
     live: Autoscaler | None
+    """None with --snapshot."""
 
 
 @contextmanager
 def as_deployed(options: Namespace, *, despite_outage: bool = False) -> Iterator[Settings]:
-    """The published flags and then the user's, with logs on standard error meanwhile."""
+    """Yields the published flags, overridden by the user's. Logs go to standard error meanwhile."""
     words = wiring.own_arguments(options.flags)
     with logging_to_stderr(read_flags(words).get("v", 0)):
         yield published_flags.resolve(words, despite_outage=despite_outage).announced()

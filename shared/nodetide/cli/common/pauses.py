@@ -1,4 +1,4 @@
-"""Words for pauses, and edits of nodetide-pause that leave other pauses' keys as they are."""
+"""Describes pauses, and edits one pause in the ConfigMap without changing the others."""
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +9,7 @@ from nodetide.runtime.reporting.status.last_pass import GroupStatus, LastPass
 
 
 def keys_of(pause: Pause) -> dict[str, str]:
-    """A group's name may hold what a key may not."""
+    """Returns the pause's entries. The group is hashed, as its name may not be a valid key."""
     prefix = hashlib.sha256(pause.group.encode()).hexdigest()[:12] if pause.group else "all"
     fields = {
         "group": pause.group,
@@ -20,12 +20,13 @@ def keys_of(pause: Pause) -> dict[str, str]:
 
 
 def without(data: Mapping[str, str] | None, is_over: Callable[[Pause], bool]) -> dict[str, str]:
+    """Returns the ConfigMap's data without the pauses that `is_over` selects."""
     entries = pause_entries(data) if data is not None else {}
     return {
         prefix + name: value
         for prefix, fields in entries.items()
         if not is_over(parse_pause(fields, "nodetide-pause"))
-        # No data at all pauses everything, and needs a key to go on doing so beside others.
+        # An empty ConfigMap pauses everything. That pause needs a key once there are others.
         for name, value in (fields or {"reason": ""}).items()
     }
 
@@ -39,7 +40,7 @@ def describe(pause: Pause) -> str:
 
 
 def paused_groups(last: LastPass) -> list[GroupStatus]:
-    """Those that a pause names."""
+    """Returns the groups that are paused by name."""
     named = {pause.group for pause in last.pauses if pause.group}
     return [group for group in last.groups if named & {group.name, group.display_name}]
 

@@ -1,4 +1,4 @@
-"""Text for a terminal or a pipe. Names come from the cluster, so none is read as markup."""
+"""Prints to a terminal or a pipe. No text is read as markup, as names come from the cluster."""
 
 import errno
 import io
@@ -52,7 +52,7 @@ def print_line(console: Console, text: str, *, depth: int = 0, style: str = "") 
 
 
 def print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """A header that starts with > is over a column of numbers."""
+    """Prints an indented table. A header that starts with > marks a column of numbers."""
     columns = (
         Column(h[1:], justify="right", no_wrap=True) if h[:1] == ">" else Column(h, overflow="fold")
         for h in headers

@@ -1,4 +1,4 @@
-"""Short forms for money and for long lists, which every command shares."""
+"""Short forms for amounts of money and for long lists."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -20,7 +20,7 @@ def dollars(amount: float) -> str:
 
 
 def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
-    """The largest group first."""
+    """Groups the items by key, with the largest group first."""
     groups: dict[_Key, list[_Item]] = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
@@ -28,6 +28,7 @@ def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, 
 
 
 def some(names: Sequence[str]) -> str:
+    """Lists the names, as in "a, b and 5 more" if there are many."""
     if len(names) <= _MOST_NAMES:
         return ", ".join(names)
     return f"{', '.join(names[: _MOST_NAMES - 1])} and {len(names) - _MOST_NAMES + 1} more"

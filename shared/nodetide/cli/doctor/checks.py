@@ -1,4 +1,4 @@
-"""Runs every check that can be run: a cluster out of reach does not hide a fault in the cloud."""
+"""Runs the checks in order. The cloud is checked even if the cluster is unreachable."""
 
 from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple, Protocol
@@ -49,6 +49,8 @@ _SIGN_IN = {
 
 
 class CloudChecks(Protocol):
+    """The checks that are specific to one cloud."""
+
     def identity(self) -> Finding: ...
 
     def check(self, fleet: Fleet, nodes: Sequence[Node]) -> Iterator[Finding]: ...

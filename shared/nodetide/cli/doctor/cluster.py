@@ -1,4 +1,4 @@
-"""The way to the cluster, who we are there, and what RBAC allows."""
+"""Checks that the API server answers, who the user is, and what RBAC allows."""
 
 from collections.abc import Iterator
 

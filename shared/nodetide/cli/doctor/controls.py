@@ -1,4 +1,4 @@
-"""What sleep will make unavailable, and the pauses that may not do what someone meant."""
+"""Checks for webhooks that sleep would stop, paused groups, and misplaced pause ConfigMaps."""
 
 from collections.abc import Iterator
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Whether resource claims can be simulated, and groups' devices are known."""
+"""Checks that resource claims can be simulated, and that the GPU groups' devices are known."""
 
 from collections.abc import Iterator
 

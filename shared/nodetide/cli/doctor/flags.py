@@ -1,4 +1,4 @@
-"""What the flags name: files, ConfigMaps, namespaces and labels."""
+"""Checks the files, ConfigMaps, namespaces and labels that the flags name."""
 
 from collections.abc import Iterator
 from fnmatch import filter as matching

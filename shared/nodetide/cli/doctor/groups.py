@@ -1,4 +1,4 @@
-"""Discovery, and the settings of groups that are risky on any cloud."""
+"""Checks the discovery of groups, and their settings that are risky on any cloud."""
 
 from collections.abc import Iterator, Mapping
 from difflib import SequenceMatcher
@@ -74,7 +74,7 @@ def _has_unlike_machines(group: Group) -> bool:
 
 
 def missed_tags(wanted: Mapping[str, str], actual: Mapping[str, str]) -> dict[str, str | None]:
-    """Each wanted key that is not matched, with the tag that was probably meant for it."""
+    """Returns each wanted key that is not matched, with the tag that was probably meant for it."""
     return {
         key: next((f"{k}={v}" for k, v in sorted(actual.items()) if _resembles(key, k)), None)
         for key, value in wanted.items()
@@ -83,7 +83,7 @@ def missed_tags(wanted: Mapping[str, str], actual: Mapping[str, str]) -> dict[st
 
 
 def _resembles(wanted: str, key: str) -> bool:
-    """A key often ends in a cluster's name, and the next cluster's is no slip of the hand."""
+    """Whether `key` looks like a typo of `wanted`. Another cluster's name at its end is not one."""
     (prefix, _, name), (its_prefix, _, its_name) = (
         each.strip().lower().replace("_", "-").rpartition("/") for each in (wanted, key)
     )

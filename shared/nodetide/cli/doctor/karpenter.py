@@ -1,4 +1,4 @@
-"""Karpenter, and EKS Auto Mode, which is built on it. Both launch nodes for any pod they can."""
+"""Checks whether Karpenter or EKS Auto Mode would add nodes for the same pods as nodetide."""
 
 from collections.abc import Iterator, Sequence
 
@@ -68,7 +68,7 @@ def _shapes_of(fleet: Fleet, view: ClusterView, settings: Settings) -> list[Node
 def _served_by_both(
     pods: Sequence[Pod], theirs: Sequence[NodeShape], ours: Sequence[NodeShape]
 ) -> list[str]:
-    """One pod for each set of rules on labels and taints."""
+    """Returns pods that match nodes of both, one for each set of selectors and tolerations."""
     work = (pod for pod in pods if not (pod.finished or pod.is_daemon or pod.is_mirror))
     alike = grouped(
         work, lambda p: (*p.shape.node_selector.items(), p.shape.node_terms, p.shape.tolerations)

@@ -1,4 +1,4 @@
-"""The checks that are OCI's own."""
+"""The checks that are specific to OCI."""
 
 from collections.abc import Iterator, Sequence
 

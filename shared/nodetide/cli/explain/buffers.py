@@ -1,4 +1,4 @@
-"""Where a CapacityBuffer stands, and which nodes have its room."""
+"""Explains a CapacityBuffer's status, and which nodes hold its spare capacity."""
 
 from msgspec import Struct
 
@@ -18,7 +18,7 @@ class BufferExplanation(Struct, frozen=True):
     replicas: int
     requests: Resources
     nodes: dict[str, int]
-    """How many of its pods each has room for."""
+    """How many of the buffer's pods fit on each node."""
     conditions: tuple[Condition, ...]
     remedies: tuple[str, ...]
 

@@ -1,4 +1,4 @@
-"""Why a node stays, and when it will go."""
+"""Explains why a node stays, or when it will be removed."""
 
 from collections.abc import Iterator
 
@@ -40,9 +40,9 @@ class NodeExplanation(Struct, frozen=True):
     reasons: tuple[Reason, ...]
     removal_at: float | None
     unneeded_seconds: float | None
-    """How long it must be unneeded before it goes."""
+    """How long it must be unneeded before it is removed."""
     display_name: str
-    """Its group's."""
+    """The display name of its group."""
     remedies: tuple[str, ...]
     prepaid: bool
     """Its removal would save nothing."""
@@ -83,7 +83,7 @@ def hourly_price(decision: Decision, node: NodeInfo) -> float | None:
 
 
 def _with_drain_reasons(decision: Decision, node: NodeInfo, said: list[Reason]) -> list[Reason]:
-    """The plan names only the first pod that a budget holds."""
+    """Adds every pod whose eviction a budget blocks. The plan names only the first."""
     refusals = map(decision.disruptions.blockers.of_budgets, node.work(decision.plan.at))
     is_for_sleep = node.drain and node.drain.for_sleep
     held = [] if is_for_sleep else list(filter(None, refusals))
@@ -101,7 +101,7 @@ def _further_reasons(decision: Decision, node: NodeInfo, said: set[str]) -> Iter
     if in_use := utilization(node).why_in_use():
         yield in_use
     yield from (keeper.reason for keeper in pods_that_keep(decision, node))
-    # These depend on which nodes go first, so the plan's own word on them stands.
+    # These depend on the order of removals, so the plan's reason is kept where it has one.
     rest, (_, cooling) = remainder(decision), decision.disruptions.timers.cool_down
     shared = [*rest.minimums.needs(node), rest.move_pods(node, keeps_buffers=True), cooling]
     yield from (reason for reason in shared if reason and reason.code not in said)

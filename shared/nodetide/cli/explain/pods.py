@@ -1,4 +1,4 @@
-"""Why a pod waits: what a new node of each group would offer it, and what rules that out."""
+"""Explains why a pod is pending: whether a new node of each group would fit, and if not, why."""
 
 from collections.abc import Mapping
 
@@ -97,18 +97,18 @@ def _why_no_verdict(pod: Pod) -> Reason:
 def group_fits(
     decision: Decision, pod: Pod, said: Mapping[str, str] | None = None
 ) -> tuple[GroupFit, ...]:
-    """`said` has the plan's causes by group, whose order is kept."""
+    """Returns how the pod fits each group. `said` has the plan's causes by group, in order."""
     said = said or {}
     provisioner, inventory, found = decision.provisioner, decision.inventory, []
     (batch,) = provisioner.on_own_platforms([batch_of([pod], inventory)])
-    # A pod that got no node met the limits that the pass's other purchases had used up.
+    # A pod that got no node met the limits as the pass's other scale-ups left them.
     limits = provisioner.scale_up if pod.uid in provisioner.unplaceable else provisioner.at_first
     for group, summary in zip(inventory.groups, decision.plan.groups, strict=True):
         causes = [said.get(group.id)]
         if template := decision.capacity.template_of.get(group):
             misfit = provisioner.fits.why_not(batch, template)
             if misfit and pod.claims:
-                causes = []  # The plan's may name another replica's claim.
+                causes = []  # The plan's cause may name another replica's claim.
             causes += [misfit, limits.why_no_room(template)]
         found.append(
             GroupFit(

@@ -1,4 +1,4 @@
-"""What would change an answer, for each reason that a person can do something about."""
+"""The advice that `explain` prints for each reason code that a user can act on."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""Where a ProvisioningRequest stands, and what each group would offer its pods."""
+"""Explains a ProvisioningRequest's status, and how its pods fit each group."""
 
 from msgspec import Struct
 

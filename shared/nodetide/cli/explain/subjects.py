@@ -90,7 +90,7 @@ def find_node(inventory: Inventory, subject: Subject) -> NodeInfo:
 
 
 def _nearest(name: str, names: Iterable[str]) -> str | None:
-    """People give a Deployment's name for its pod's, and a node's without the domain."""
+    """Suggests a name. Users often give a prefix: a Deployment's name, or a node's short name."""
     known = sorted(names)
     longer = [each for each in known if each.startswith(name)]
     return next(iter(longer or get_close_matches(name, known, 1, 0.8)), None)

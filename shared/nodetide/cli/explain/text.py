@@ -1,4 +1,4 @@
-"""The explanation of one pod, node, request or buffer, for people."""
+"""Prints the explanation of one pod, node, request or buffer."""
 
 from collections.abc import Iterable, Sequence
 

@@ -1,1 +1,1 @@
-"""`nodetide import`: turns Cluster Autoscaler's workload into the parameters of `make deploy`."""
+"""Converts Cluster Autoscaler's workload into the parameters of `make deploy`."""

@@ -21,7 +21,7 @@ class Switch(NamedTuple):
 
 
 def switch_for(source: Source, *, live: bool, options: Sequence[str] = ()) -> Switch:
-    """`options` are those by which kubectl finds the cluster."""
+    """Returns both commands. `options` are kubectl's flags that select the cluster."""
     workload = source.workload
     (kind, name), namespace = controller_of(workload), workload.metadata.namespace
     target = f"{kind.lower()}/{name}"

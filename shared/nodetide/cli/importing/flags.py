@@ -1,4 +1,4 @@
-"""Carries flags over, so that whatever changes is either pinned or said."""
+"""Converts Cluster Autoscaler's flags. Old defaults are pinned, and other changes get a note."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ _EARLIER_DEFAULTS = (
     ("expander", "least-waste", float("inf")),
     ("cordon-node-before-terminating", "false", 34),
     ("scale-down-at-threshold", "false", 35),
-    # Such a pod kept its node for ever.
+    # Before this flag, such a pod blocked its node's removal indefinitely.
     ("blocking-system-pod-distruption-timeout", "87600h", 33),
 )
 _LEFT_OUT = {
@@ -33,7 +33,7 @@ class ImportedFlags:
     kept: list[str]
     pinned: list[str]
     settings: Settings
-    """Without the flags to mend."""
+    """Without the flags that must be fixed."""
     to_mend: frozenset[str]
     """The names of the kept flags that a deploy refuses as they stand."""
     notes: list[str] = field(default_factory=list)
@@ -76,7 +76,7 @@ def _name(flag: str) -> str:
 
 
 def _joined(arguments: Sequence[str], notes: list[str]) -> list[str]:
-    """One word for each flag, as Go's pflag reads them: `--v 4` becomes `--v=4`."""
+    """Returns one word for each flag, as Go's pflag reads them: `--v 4` becomes `--v=4`."""
     flags: list[str] = []
     for number, word in enumerate(arguments):
         if word == "--":
@@ -111,7 +111,7 @@ def _without_grpc(flags: Sequence[str], notes: list[str]) -> Iterator[str]:
 
 
 def _faults(flags: list[str], provider: list[str]) -> dict[str, str]:
-    """The flags that are refused by themselves. Raises for a fault that no one flag explains."""
+    """Returns the flags that are invalid alone. Raises for an error that no one flag explains."""
     if (whole := _error(flags)) is None:
         return {}
     alone = {flag: _error([*provider, flag]) for flag in flags}

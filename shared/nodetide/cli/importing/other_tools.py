@@ -1,4 +1,4 @@
-"""What else in a cluster bears on the switch."""
+"""Notes on other tools that affect the cut-over: termination handlers, GitOps and Helm."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""The file for `make deploy PARAMS=`, with what its reader should know as comments."""
+"""Writes the file for `make deploy PARAMS=`, with the notes and the cut-over as comments."""
 
 import re
 import textwrap
@@ -68,7 +68,7 @@ def parameters_file(
 
 
 def _for_aws(settings: Settings) -> list[str]:
-    """A group that is named need not have the tag by which the role allows the others."""
+    """Lists the groups of --nodes in ExtraGroupArns, as they may lack the tag the role needs."""
     arns = [_ANY_GROUP_NAMED + each.id for each in settings.nodes]
     return ["ExtraGroupArns:", *_items(arns)] if arns else []
 
@@ -93,6 +93,6 @@ def _items(values: Sequence[str]) -> list[str]:
 
 
 def _item(value: str) -> str:
-    """Quoted unless it is plain, so that the line also serves in NODETIDE_ARGS."""
+    """Returns a YAML list item, quoted unless it is plain, that also works in NODETIDE_ARGS."""
     style = None if _PLAIN.fullmatch(value) else "'"
     return yaml.safe_dump([value], default_style=style, allow_unicode=True, width=ARGUMENTS.size)

@@ -31,12 +31,12 @@ class Source(NamedTuple):
 
     @property
     def environment(self) -> dict[str, str]:
-        """Only what the manifest spells out: no Secret or ConfigMap is read."""
+        """The variables with literal values. No Secret or ConfigMap is read."""
         return {each.name: each.value for each in self.container.env if each.value is not None}
 
 
 def workloads_in(data: bytes, name: str) -> list[Workload]:
-    """From manifests as kubectl, Helm and Kustomize print them. Others' faults do not matter."""
+    """Parses the output of kubectl, Helm or Kustomize. Unrelated manifests are not validated."""
     documents = load_documents(data, name, MANIFESTS)
     found = [without_nulls(each) for each in _workloads(documents) if PROGRAM in str(each)]
     try:
@@ -49,7 +49,7 @@ def workloads_in(data: bytes, name: str) -> list[Workload]:
 
 
 def _workloads(document: object, implied_kind: str = "") -> Iterator[object]:
-    """The items of a typed list, such as a DaemonSetList, need not say their kind."""
+    """Yields the workloads in a document. Items of a list such as DaemonSetList may lack a kind."""
     match document:
         case list(items):
             for item in items:
@@ -61,7 +61,7 @@ def _workloads(document: object, implied_kind: str = "") -> Iterator[object]:
 
 
 def controller_of(workload: Workload) -> tuple[str, str]:
-    """The kind and name of what must be changed for its pods to stay stopped."""
+    """Returns the kind and name of the object to change for the pods to stay stopped."""
     meta = workload.metadata
     if workload.kind == "Pod" and _MIRROR in meta.annotations:
         return "StaticPod", meta.name.removesuffix(f"-{workload.spec.node_name}")
@@ -87,7 +87,7 @@ def find_source(workloads: Sequence[Workload], wanted: str | None, place: str) -
 
 
 def _sources(workloads: Sequence[Workload]) -> list[Source]:
-    """An owner stands for what it owns, and one pod for its siblings."""
+    """Finds each Cluster Autoscaler once: by its top owner, or else by one of its pods."""
     kinds = list(WORKLOAD_KINDS)
     owners = {(each.metadata.namespace, each.kind, each.metadata.name): each for each in workloads}
     found: dict[tuple[str, ...], Source] = {}
@@ -123,7 +123,7 @@ def minor_version(source: Source, given: str | None) -> int:
 
 
 def arguments_of(source: Source) -> list[str]:
-    """What the program receives, with the container's variables filled in."""
+    """Returns Cluster Autoscaler's arguments, with the container's variables filled in."""
     container, variables = source.container, source.environment
     added = 0
 
@@ -149,7 +149,7 @@ def _is_program(word: str = "") -> bool:
 
 
 def _statement(script: str) -> list[str]:
-    """The line of a shell script that starts the program."""
+    """Returns the words of the line in a shell script that starts Cluster Autoscaler."""
     lines = script.replace("\\\n", " ").splitlines()
     line = next((each for each in lines if re.search(rf"{PROGRAM}\S*\s+-", each)), " ".join(lines))
     try:

@@ -1,4 +1,4 @@
-"""Each cloud's function, called as its platform would. Only the one in use is imported."""
+"""Calls each cloud's function as its platform would. Only the cloud in use is imported."""
 
 import json
 import sys
@@ -20,13 +20,13 @@ _OCI_TIMEOUT = 150
 
 class Platform(Protocol):
     def notices_in(self, function: Function, event: object) -> list[Notice]:
-        """Raises BadInput for an event that the function does not take."""
+        """Parses the event. Raises BadInput for one that the function does not take."""
 
     def call(self, function: Function, event: object, autoscaler: Autoscaler) -> dict[str, Any]: ...
 
 
 class _Context:
-    """The part of Lambda's that the functions use."""
+    """The part of Lambda's context object that the functions use."""
 
     def __init__(self, seconds: float) -> None:
         self.aws_request_id = str(uuid.uuid4())

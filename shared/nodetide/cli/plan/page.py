@@ -1,4 +1,4 @@
-"""The page's sections: the bill, the changes, the blockers, and the pods that wait."""
+"""The page of `plan -o html`: the bill, the actions, the blockers and the pending pods."""
 
 from collections.abc import Sequence
 from functools import partial

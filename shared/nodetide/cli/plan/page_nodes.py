@@ -1,4 +1,4 @@
-"""The groups, with a gauge for each node, and the list of nodes that the gauges lead to."""
+"""The page's table of groups, with a gauge for each node, and the table that those link to."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,6 +21,8 @@ _MOST_NEW_GAUGES = 300
 
 
 class Row(NamedTuple):
+    """What the page shows of one node."""
+
     node: NodeInfo
     kind: str
     amounts: dict[str, tuple[int, int]]

@@ -1,4 +1,4 @@
-"""A Plan for people. Like is grouped with like, so that a large cluster stays readable."""
+"""Prints a plan. Items with the same reason share a line, so a large cluster stays readable."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -120,7 +120,7 @@ def print_buffers(console: Console, buffers: Sequence[BufferVerdict]) -> None:
 
 
 def print_nodes(console: Console, nodes: Sequence[NodeVerdict], now: float) -> None:
-    """A node with several reasons appears under each."""
+    """Prints the nodes by reason. A node with several reasons appears under each."""
     pairs = [(node, reason) for node in nodes for reason in node.reasons]
     for code, alike in grouped(pairs, lambda pair: pair[1].code).items():
         concerned = {node.node: node for node, _ in alike}
@@ -151,7 +151,7 @@ def describe_action(action: Action) -> str:
 
 
 def describe_actions(actions: Sequence[Action]) -> list[str]:
-    """In the plan's order, with one line for all nodes that get the same for the same reason."""
+    """Returns a line for each action. Nodes with the same action and reason share one."""
     singles = [describe(action) for action in actions if not isinstance(action, _OnNode)]
     cases = defaultdict(list)
     for action in actions:
@@ -229,7 +229,7 @@ def _group_row(group: GroupSummary) -> tuple[str, ...]:
 
 
 def describe_zones(names: Sequence[str]) -> str:
-    """As in us-east-1a,b,c."""
+    """Lists zones briefly, as in us-east-1a,b,c."""
     if len({name[:-1] for name in names}) == 1:
         return ",".join([names[0], *(name[-1:] for name in names[1:])])
     return ", ".join(names)

@@ -1,4 +1,4 @@
-"""A World between passes: orders become nodes, drained nodes go, and waiting pods are placed."""
+"""Applies a plan to a World: adds the new nodes, removes drained ones, and schedules pods."""
 
 from collections.abc import Iterable, Sequence
 from itertools import count
@@ -33,7 +33,7 @@ class SimulatedCluster:
         self.pods = {pod.uid: pod for pod in world.cluster.pods if not pod.finished}
         self.sizes = {group.id: group.size for group in world.fleet.groups}
         self.failed_drains: list[str] = []
-        """The nodes that stayed, since one of their pods had nowhere to go."""
+        """The nodes that stayed, since one of their pods fit nowhere else."""
         self._moved: set[str] = set()
         """The uids of the pods that have left the devices which they were allocated."""
         self._names = (name for n in count(1) if (name := f"new-node-{n}") not in self.nodes)
@@ -52,7 +52,7 @@ class SimulatedCluster:
         return waiting_pods(self.pods.values())
 
     def carry_out(self, decision: Decision) -> bool:
-        """Says whether anything but the marks on nodes has changed."""
+        """Applies the plan. Returns whether anything but taints and annotations has changed."""
         before, nodes = self._progress(), decision.inventory.nodes
         self.nodes = {node.name: node.obj for node in nodes}
         for action in decision.plan.actions:
@@ -70,7 +70,7 @@ class SimulatedCluster:
         return dict(self.sizes), len(self.nodes), len(self.failed_drains), len(self.waiting())
 
     def remove(self, nodes: Sequence[NodeInfo]) -> None:
-        """Their pods wait, whether or not there is room for them."""
+        """Removes the nodes. Their pods become pending, whether or not they fit elsewhere."""
         names = {node.name for node in nodes}
         for pod in [pod for pod in self.pods.values() if pod.node_name in names]:
             self._unbind(pod)
@@ -78,7 +78,7 @@ class SimulatedCluster:
             self._end(node)
 
     def schedule(self, draining: Sequence[NodeInfo] = ()) -> None:
-        """Places the waiting pods, and then drains these nodes in turn."""
+        """Schedules the pending pods, and then drains these nodes in turn."""
         for node in draining:
             self.nodes[node.name] = changed(node.obj, undo_drain(node.obj, node.drain))
         waiting = self.waiting()
@@ -125,7 +125,7 @@ class SimulatedCluster:
         self.sizes[group] = replace(left, target=max(size.target - lost, least))
 
     def _boot(self, template: GroupTemplate, now: float) -> bool:
-        """Makes a ready node of all that the group has on its way, and says if it had any."""
+        """Makes the group's starting and requested nodes Ready. Returns whether it had any."""
         group, size = template.group, self.sizes[template.id]
         starting = [node for node in group.nodes if node.status == "starting"]
         for node in starting:

@@ -1,4 +1,4 @@
-"""The report in words and tables, which the terminal and the page both show."""
+"""Turns the report into the sentences and tables that both the terminal and the page show."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -29,7 +29,7 @@ class Section(NamedTuple):
     title: str
     note: str
     headers: Sequence[str] = ()
-    """One that starts with > is over a column of numbers."""
+    """A header that starts with > marks a column of numbers."""
     rows: Sequence[Sequence[str]] = ()
     is_worded: bool = False
     """Its last column explains the one before it."""

@@ -20,7 +20,7 @@ class NamespaceCost(Struct, frozen=True):
 
 
 def cost_by_namespace(inventory: Inventory) -> list[NamespaceCost]:
-    """The dearest first. The rest of the bill is capacity that no pod requests."""
+    """Returns the costs, highest first. The rest of the bill is capacity that no pod requests."""
     costs: defaultdict[str, float] = defaultdict(float)
     for node in inventory.nodes:
         offered = _amounts(node.offered)

@@ -1,4 +1,4 @@
-"""Which new groups are worth a run."""
+"""Chooses the new groups, of other instance types, that are worth simulating."""
 
 import math
 from collections.abc import Container, Iterator, Sequence
@@ -36,7 +36,7 @@ class Candidates:
         self._left = {each: by_name[each.id] for each in templates if each.id in by_name}
 
     def take_best(self, settled: Settled) -> Candidate | None:
-        """The one that would save the most if only resources counted, node by node."""
+        """Removes and returns the candidate that saves most, judged by resources alone."""
         gains, reading = dict.fromkeys(self._left, 0.0), settled.reading
         works = {node: node.work(reading.at) for node in settled.decision.inventory.nodes}
         movable = sum(map(len, works.values())) * reading.settings.replace_max_disruption / 100
@@ -52,7 +52,7 @@ class Candidates:
 
 
 def _nodes_for(pods: Sequence[Pod], template: GroupTemplate, movable: float) -> float:
-    """A fraction where the pods of several such nodes fit on one, and may move at once."""
+    """Returns how many nodes the pods need: a fraction if several nodes' pods can share one."""
 
     def size(load: Resources) -> float:
         return max(n / max(template.node.free.get(name, 0), 1e-9) for name, n in load.items())
@@ -67,7 +67,7 @@ def _nodes_for(pods: Sequence[Pod], template: GroupTemplate, movable: float) -> 
 
 
 def _other_types(settled: Settled, models: Container[str]) -> Iterator[Candidate]:
-    """For the groups that cost the most, unless a group like them has that type."""
+    """Yields other types for the most expensive groups, unless a similar group has that type."""
     groups = {group.id: group for group in settled.reading.world.fleet.groups}
     spent = {g.group: g.current * (g.usd_per_node_hour or 0) for g in settled.decision.plan.groups}
     seen = {(each.instance_type, _pool(g)) for g in groups.values() for each in g.machines}
@@ -87,7 +87,7 @@ def _pool(group: Group) -> tuple[object, ...]:
 def with_group(
     reading: PassInput, candidate: Candidate, live: Autoscaler | None = None
 ) -> tuple[PassInput, str]:
-    """As --add-group adds it, with its name."""
+    """Adds the candidate as --add-group would. Returns the new input and the group's name."""
     instance_type, like = candidate
     names = {name for each in reading.world.fleet.display_names.items() for name in each}
     name = instance_type.replace(".", "-")

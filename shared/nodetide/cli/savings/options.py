@@ -1,4 +1,4 @@
-"""What further flags and groups would save, each by running on from the settled cluster."""
+"""Works out what further flags and groups would save, starting from the settled cluster."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -32,10 +32,10 @@ class Option(Struct, frozen=True):
     flags: tuple[str, ...]
     what: str
     usd_per_hour_saved: float | None
-    """None if it would leave pods waiting."""
+    """None if it would leave pods pending."""
     pods_left_waiting: int = 0
     finished: bool = True
-    """False if its run reached a limit, so that it may save more."""
+    """False if its simulation reached a limit, so that it may save more."""
     estimated: bool = False
 
 
@@ -58,6 +58,8 @@ class _Flag(NamedTuple):
 
 
 class Trials:
+    """Simulates each option from `base`. All of them share one limit on searches."""
+
     def __init__(self, base: Settled, scale: Scale, real: Fleet, live: Autoscaler | None) -> None:
         self._base, self._scale, self._live = base, scale, live
         self._minimums = {group.id: group.size.minimum for group in real.groups}
@@ -99,7 +101,7 @@ class Trials:
         )
 
     def _groups(self, before: Settled) -> Iterator[Option]:
-        """Only a replacement for price moves running pods to a new group."""
+        """Tries new groups. Only consolidation moves running pods to one, so it must be on."""
         if not before.reading.settings.replace_with_cheaper:
             return
         candidates = Candidates(before, self._minimums)
@@ -121,7 +123,7 @@ class Trials:
                 before = after
 
     def _cheapest_mix(self) -> Iterator[Option]:
-        """An expander only chooses what to buy, so both buy for all the pods that can move."""
+        """Tries the default expander. It only affects scale-up, so the nodes are removed first."""
         cheapest = Settings().expander
         if self._base.reading.settings.expander != cheapest:
             emptied = _with(_emptied(self._base), replace_with_cheaper=False)
@@ -130,7 +132,7 @@ class Trials:
             yield self._option((f"--expander={','.join(cheapest)}",), what, before, after)
 
     def _sleep(self) -> Iterator[Option]:
-        """Only where all work comes to an end. How often that is, one reading cannot tell."""
+        """Tries sleep, if all work is finite. One pass cannot tell how often the cluster idles."""
         reading = self._base.reading
         view, settings = reading.world.cluster, reading.settings
         work = [pod for pod in view.pods if not is_passive(pod, settings)]
@@ -146,7 +148,7 @@ class Trials:
 
 
 def _flags(settings: Settings) -> Iterator[_Flag]:
-    """None of these overrides a protection or a PodDisruptionBudget."""
+    """Yields the flags to try. None overrides a protection or a PodDisruptionBudget."""
     if not settings.scale_down_enabled:
         yield _Flag(
             ("--scale-down-enabled",), "remove unneeded nodes", {"scale_down_enabled": True}
@@ -168,7 +170,7 @@ def _with(reading: PassInput, **changes: Any) -> PassInput:
 
 
 def _emptied(settled: Settled) -> PassInput:
-    """Without the nodes that nothing keeps. Their pods wait."""
+    """Returns the input without the nodes that have no blocker. Their pods are pending."""
     decision, reading = settled.decision, settled.reading
     cluster = SimulatedCluster(reading.world, reading.settings)
     nodes = (node for node in decision.inventory.nodes if not any(node_blockers(decision, node)))

@@ -1,4 +1,4 @@
-"""The page of `nodetide savings`."""
+"""The page of `savings -o html`."""
 
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element

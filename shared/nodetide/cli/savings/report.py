@@ -1,4 +1,4 @@
-"""The figures of `nodetide savings`."""
+"""Collects the figures of `nodetide savings` in a Report, which is also its JSON."""
 
 from collections.abc import Iterator, Sequence
 
@@ -29,7 +29,7 @@ class Blocker(Struct, frozen=True):
     nodes: int
     usd_per_hour: float
     usd_per_hour_alone: float
-    """The part for nodes that nothing else keeps."""
+    """The part for nodes that have no other blocker."""
 
 
 class NodePrice(Struct, frozen=True):
@@ -52,13 +52,13 @@ class Report(Struct, frozen=True, kw_only=True):
     usd_per_hour_settled: float
     usd_per_hour_settled_without_what_if: float | None
     usd_per_hour_saved: float | None
-    """None if pods are left waiting, under a what-if question, or with `unknown_because`."""
+    """None if pods are left pending, under a what-if question, or with `unknown_because`."""
     nodes_now: int
     nodes_settled: int
     pods_waiting_now: int
     pods_waiting_settled: int
     pods_left_waiting: int
-    """Those of `pods_waiting_settled` that do not wait now."""
+    """Those of `pods_waiting_settled` that are not pending now."""
     options: Options
     blockers: list[Blocker]
     usd_per_hour_blocked: float
@@ -81,7 +81,7 @@ def report_on(
     questions: Sequence[Question] = (),
     live: Autoscaler | None = None,
 ) -> Report:
-    """`supposed` is the reading as the what-if questions have changed it."""
+    """Returns the report. `supposed` is the input as the what-if questions have changed it."""
     inventory = build_inventory(real.world, real.state, real.settings, real.at)
     bill, waiting = bill_of(Capacity(inventory)), waiting_pods(real.world.cluster.pods)
     now, forecast = round(bill.usd_per_hour, 6), _Forecast(supposed or real)
@@ -132,7 +132,7 @@ def report_on(
 
 
 class _Forecast:
-    """A large cluster is scaled up and down whole. Only a sample of it gets cheaper nodes."""
+    """The settled bill. In a large cluster, consolidation is simulated only on a sample."""
 
     def __init__(self, reading: PassInput) -> None:
         world, self._settings = reading.world, reading.settings

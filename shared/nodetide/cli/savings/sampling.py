@@ -1,4 +1,4 @@
-"""A smaller cluster like the real one, for the runs that would take too long on all of it."""
+"""Samples a large cluster, for the simulations that would take too long on all of it."""
 
 import math
 from collections import Counter
@@ -17,14 +17,14 @@ from nodetide.settings import Bounds, Settings
 
 
 class Scale:
-    """From a sample to the whole. A saving is scaled by the groups that give up nodes for it."""
+    """Extrapolates a sample's saving to the cluster, by the groups that lose nodes for it."""
 
     def __init__(self, whole: Settled, part: Settled) -> None:
         real, sampled = (
             {g.group: g.current for g in e.decision.plan.groups} for e in (whole, part)
         )
         self.times = sum(real.values()) / max(sum(sampled.values()), 1)
-        # A few dear nodes are either missing from the sample, or have more than their share of it.
+        # A small group is either missing from the sample, or has more than its share of it.
         self._of_group = {g: min(real[g] / n, self.times) for g, n in sampled.items() if n}
 
     def saving(self, before: Settled, after: Settled) -> float:
@@ -39,7 +39,7 @@ class Scale:
 
 
 def is_worth_sampling(node: NodeInfo) -> bool:
-    """Fargate has a tainted Node for each pod, which would crowd out the managed ones."""
+    """Leaves out tainted unmanaged nodes: Fargate has one for each pod, and they would dominate."""
     is_tainted = any(taint.effect == NO_SCHEDULE for taint in node.obj.shape.taints)
     return bool(node.group) or not (is_tainted or node.status == "ignored")
 
@@ -50,7 +50,7 @@ def sample_size(whole: list[NodeInfo], most_nodes: int, most_pods: int) -> int:
 
 
 def sample(reading: PassInput, whole: list[NodeInfo], size: int) -> PassInput:
-    """Evenly spaced nodes, in order of group, zone and use, with their pods.
+    """Returns evenly spaced nodes, in order of group, zone and use, with their pods.
 
     Limits, minimums, buffers and prepaid instances shrink in proportion.
     """
@@ -77,7 +77,7 @@ def _rank(node: NodeInfo) -> tuple[str, str, float, str]:
 
 
 def _view(view: ClusterView, nodes: list[NodeInfo], fewest_replicas: int) -> ClusterView:
-    """A controller wants only the replicas that are left, or it would seem to lack the others."""
+    """Returns the sample's view. Controllers are scaled down to the replicas that are in it."""
     pods = [pod for node in nodes for pod in node.pods]
     counts = Counter(pod.owner.uid for pod in pods if pod.owner)
     controllers = {

@@ -16,10 +16,10 @@ from nodetide.settings import Settings
 
 
 class Scheduler:
-    """Expendable pods give way to all others, so they are placed last."""
+    """Schedules pods and drains nodes. Expendable pods can be preempted, so are placed last."""
 
     def __init__(self, world: World, settings: Settings, leaving: Iterable[str] = ()) -> None:
-        """The nodes that are `leaving` get a pod only if no other has room."""
+        """The nodes that are `leaving` get a pod only if it fits on no other."""
         nodes, view = world.cluster.nodes, world.cluster
         self._index = {node.name: index for index, node in enumerate(nodes)}
         self._bound: list[list[Pod]] = [[] for _ in nodes]
@@ -42,7 +42,7 @@ class Scheduler:
         self._filled: set[int] = set()
 
     def place(self, pods: Iterable[Pod]) -> None:
-        """In the queue's order. Those that fit nowhere get another try once others are bound."""
+        """Binds pods in the queue's order, and retries the unschedulable once others are bound."""
         queue = sorted(pods, key=lambda pod: (-pod.shape.priority, pod.created_at, pod.key))
         while queue:
             left, refused = [], set()
@@ -53,7 +53,7 @@ class Scheduler:
             queue = left if len(left) < len(queue) else []
 
     def drain(self, node: str, *, for_sleep: bool = False) -> bool:
-        """If a pod has nowhere to go, the node stays with all of them, but for sleep."""
+        """Moves the node's pods, and returns whether it did. Except for sleep, all must fit."""
         index, placed = self._index[node], list[tuple[Pod, int]]()
         self._simulation.remove(index, "all")
         movers = (pod for pod in self._bound[index] if pod.owner and not is_on_every_node(pod))
@@ -72,7 +72,7 @@ class Scheduler:
         return True
 
     def finish(self, expendable: Sequence[Pod] = ()) -> dict[str, str]:
-        """Places these too. Returns the node of every pod that has one, by uid."""
+        """Places the expendable pods. Returns the node of every pod that has one, by uid."""
         homeless, filled = list(expendable), set(self._filled)
         for index, pods in self._expendable.items():
             for pod in pods:
@@ -100,7 +100,7 @@ class Scheduler:
         self._filled.add(index)
 
     def _as_scored(self, pod: Pod) -> Pod:
-        """With the spreads that the scheduler gives to a replica that has none of its own."""
+        """Adds the scheduler's default topology spreads to a replica that has none of its own."""
         shape, is_replica = pod.shape, pod.owner and pod.owner.kind in LONG_RUNNING
         if not is_replica or shape.spread or shape.apart.spread:
             return pod

@@ -1,6 +1,6 @@
-"""Runs the decision forward until it has nothing left to do.
+"""Simulates passes until nodetide has nothing left to do, when the cluster is called settled.
 
-The clock all but stands still, so that the calendar stays as it is now. Whatever only delays a
+The clock barely advances, so that the same --schedule windows stay open. Whatever only delays a
 change, such as a timer or a limit on parallel drains, is lifted. Whatever forbids one is kept.
 """
 
@@ -25,7 +25,7 @@ _MOST_PASSES, _FEWEST_PASSES = 400, 15
 _MOST_WORK = 900_000
 """Passes times pods."""
 _NODES_SQUARED_A_DRAIN = 1500
-"""Where one node matters, they are drained in turn. A large cluster's passes cost too much."""
+"""Small clusters drain one node at a time, for accuracy. Large ones drain more, for speed."""
 MOST_SEARCHED = 2000
 _ANY_NUMBER = 1_000_000
 _LONGEST_SKIP = 3600
@@ -45,9 +45,9 @@ _LIMITS = ("max_bulk_soft_taint_count", "max_scale_down_parallelism")
 
 class Settled(NamedTuple):
     reading: PassInput
-    """With the settings as they were given, to go on from."""
+    """The settled cluster with the original settings, to start further simulations from."""
     decision: Decision
-    """The last one."""
+    """That of the last pass."""
     waiting: list[Pod]
     searched: int
     """Searches for cheaper nodes, times the nodes at each."""
@@ -63,7 +63,7 @@ class Settled(NamedTuple):
 
 
 def settle(reading: PassInput, mode: Mode = ACTIVE, most_searched: int = MOST_SEARCHED) -> Settled:
-    """As an active nodetide would, also where it is paused or on standby."""
+    """Settles the cluster as an active nodetide would, even if it is paused or on standby."""
     settings = _without_waits(reading.settings, len(reading.world.cluster.nodes))
     state, now, searched, is_cut = reading.state, reading.at, 0, False
     cluster = SimulatedCluster(_at_rest(reading.world, settings, now), settings)
@@ -89,7 +89,7 @@ def settle(reading: PassInput, mode: Mode = ACTIVE, most_searched: int = MOST_SE
 
 
 def left_waiting(after: Iterable[Pod], before: Iterable[Pod]) -> int:
-    """How many more pods wait. Those of one controller stand in for each other."""
+    """Returns how many more pods are pending. One controller's pods are interchangeable."""
 
     def counted(pods: Iterable[Pod]) -> Counter[str]:
         return Counter(pod.owner.uid if pod.owner else pod.uid for pod in pods)
@@ -106,7 +106,7 @@ def _is_replacing(state: State) -> bool:
 
 
 def _due(state: State, failed_drains: list[str], now: float) -> State:
-    """Each pass may move an hour's share of the pods, and the cluster stays awake."""
+    """Resets the hourly limit on moved pods and the idle timer, and backs off failed drains."""
     return replace(
         state,
         trading=replace(state.trading, moved=()),
@@ -117,7 +117,7 @@ def _due(state: State, failed_drains: list[str], now: float) -> State:
 
 
 def _without_waits(settings: Settings, nodes: int) -> Settings:
-    """Steering cannot be simulated, and a node that goes for drift or age gets one like it."""
+    """Lifts the delays. Steering cannot be simulated, and drift and age leave the bill as it is."""
     drains = settings.max_drain_parallelism
     budgets = (
         replace(each, nodes=each.nodes and _ANY_NUMBER, is_percentage=False)
@@ -138,7 +138,7 @@ def _without_waits(settings: Settings, nodes: int) -> Settings:
 
 
 def _at_rest(world: World, settings: Settings, now: float) -> World:
-    """Pods have started or stopped, and a budget that allows one disruption allows them all."""
+    """Lets pods finish starting or stopping. A budget that allows one eviction now allows all."""
     view = world.cluster
     budgets = [
         replace(each, disruptions_allowed=each.disruptions_allowed and _ANY_NUMBER)
@@ -162,7 +162,7 @@ def _pod_at_rest(pod: Pod, settings: Settings, now: float) -> Pod | None:
         return replace(pod, deleted_at=None) if comes_back else None
     is_new = now - pod.created_at < _STARTING_SECONDS
     if not (pod.node_name or pod.scheduling or is_new):
-        # No scheduler has judged it, so it may have none, and then no node is bought for it.
+        # No scheduler has tried it. Its scheduler may not exist, and then it gets no node.
         return pod if pod.shape.scheduler_name in settings.bypassed_scheduler_names else None
     if pod.node_name and not pod.ready and is_new:
         return pod if pod.finished else replace(pod, phase="Running", ready=True)

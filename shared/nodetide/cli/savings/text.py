@@ -1,4 +1,4 @@
-"""The report for a terminal."""
+"""Prints the report for a terminal."""
 
 from rich.console import Console
 

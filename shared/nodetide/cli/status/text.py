@@ -1,4 +1,4 @@
-"""The last pass on one screen: each list shows its most pressing rows, and counts the rest."""
+"""Prints the last pass on one screen. Each list shows its most urgent rows and counts the rest."""
 
 from collections.abc import Sequence
 

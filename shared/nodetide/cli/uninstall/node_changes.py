@@ -1,4 +1,4 @@
-"""Which of a Node's taints, cordon and annotations are ours."""
+"""Finds the taints, cordon, labels and annotations that nodetide has put on a Node."""
 
 from nodetide.model import keys
 from nodetide.model.nodes import Node, NodeChange
@@ -12,11 +12,11 @@ from nodetide.planning import (
 )
 
 _LATEST_END_SECONDS = 120
-"""How long after its deadline a notice is still believed."""
+"""How long after a notice's deadline the instance is still expected to terminate."""
 
 
 def is_ending(node: NodeInfo, now: float) -> bool:
-    """Its marks will go with its Node, and until then keep pods off a dying machine."""
+    """Whether the instance is being terminated. Its taints must then stay, to keep pods off."""
     if node.status == "gone" or (node.instance and node.instance.state == "terminating"):
         return True
     forced = forced_record_on(node.obj)
@@ -26,6 +26,7 @@ def is_ending(node: NodeInfo, now: float) -> bool:
 
 
 def unmarking(node: Node, *, with_soft_taint: bool) -> NodeChange | None:
+    """Returns the patch that undoes nodetide's changes to the Node, if it made any."""
     changes = []
     if keys.DRAIN in node.annotations:
         changes.append(undo_drain(node, recorded_drain(node)))

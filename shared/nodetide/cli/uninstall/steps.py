@@ -1,4 +1,7 @@
-"""The steps, each safe to repeat. The state goes last, as it says what else is ours."""
+"""The steps of an uninstall. Each is safe to repeat.
+
+The state is deleted last, because it records which hooks and protection are nodetide's.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -59,9 +62,9 @@ class Removal:
         self._failures: list[str] = []
 
     def run(self, delete_config_map: Callable[[str, str], None]) -> None:
-        """Goes on past a step that fails, and raises at the end."""
+        """Runs every step. It continues after one that fails, and raises at the end."""
         namespace = self._settings.namespace
-        self._read()  # Taking the Lease is a write, so the wrong cluster must show first.
+        self._read()  # Taking the Lease is a write, so check the cluster's identity first.
         with self._in_charge():
             fleet, state = self._read()
             for warning in fleet.warnings:
@@ -91,7 +94,7 @@ class Removal:
         status = self._cluster.read_status(namespace, self._settings.status_config_map_name)
         if status and is_ours(status):
             yield status.name
-        # The state goes first: while it is there, a paused function writes the others again.
+        # The state comes first: while it exists, a paused function writes the others again.
         reports = keys.HISTORY_CONFIG_MAP, keys.STATUS_CONFIG_MAP
         for name in (keys.STATE_CONFIG_MAP, keys.WAKE_CONFIG_MAP, *reports):
             if self._cluster.read_config_map(namespace, name):
@@ -99,7 +102,7 @@ class Removal:
 
     @contextmanager
     def _in_charge(self) -> Iterator[None]:
-        """Beside Cluster Autoscaler, nodetide stands by, and the Lease is not ours to take."""
+        """Holds the Lease, except in a dry run or while Cluster Autoscaler runs and needs it."""
         if not (self._settings.dry_run or self._has_cluster_autoscaler()):
             self._check_it_has_stopped()
             self._take_lease()
@@ -114,7 +117,7 @@ class Removal:
         return running_cluster_autoscaler(view, fleet, self._settings) is not None
 
     def _check_it_has_stopped(self) -> None:
-        """Between its invocations the Lease is free, so that alone proves nothing."""
+        """Refuses unless nodetide is paused or stopped. A free Lease alone does not show that."""
         if self._lock.was_ours_within(_TWO_TICKS) and not (
             why_cluster_pauses(self._cluster, self._settings, self._clock.now())
             or why_cloud_pauses(self._cloud.read_fleet())
@@ -192,7 +195,7 @@ class Removal:
     def _unhook(self, group: NodeGroup) -> None:
         if not group.cloud.takes_hooks:
             return
-        # Deleting a terminate hook ends the instances that it holds.
+        # Deleting a terminate hook terminates the instances that it holds.
         for node in group.nodes:
             if node.instance and is_held_by_us(group, node.instance, "terminate"):
                 text = f"drain {node.name}, which is waiting on nodetide's lifecycle hook"

@@ -1,4 +1,4 @@
-"""HTML built as a tree, so that no string from the cluster can be anything but text."""
+"""Builds HTML as a tree of elements, so that strings from the cluster are always escaped."""
 
 import base64
 import hashlib
@@ -17,7 +17,7 @@ _SHOWN_AT_FIRST = 6
 
 
 def tag(name: str, *children: Content, **attributes: str) -> Element:
-    """`name` may carry classes, as in `p.note`. An attribute's underscores become hyphens."""
+    """Returns an element. `name` may have classes, as in `p.note`. In attributes, _ becomes -."""
     name, *classes = name.split(".")
     element = Element(name, {k.replace("_", "-"): one_line(v) for k, v in attributes.items()})
     if classes:
@@ -35,7 +35,7 @@ def tag(name: str, *children: Content, **attributes: str) -> Element:
 
 
 def table(headers: Sequence[str], rows: Iterable[Element]) -> Element:
-    """A header that starts with > is over a column of numbers."""
+    """Returns a table. A header that starts with > marks a column of numbers."""
     cells = (tag("th.number", h[1:]) if h.startswith(">") else tag("th", h) for h in headers)
     return tag("div.scroll", tag("table", tag("thead", tag("tr", *cells)), tag("tbody", *rows)))
 
@@ -70,7 +70,7 @@ def figure(name: str, a_month: str, note: str) -> Element:
 
 
 def document(title: str, *body: Content, script: str | None = None) -> bytes:
-    """Its policy lets the browser run only the script of that name, and fetch nothing."""
+    """Returns the page. Its security policy allows only the named script, and no requests."""
     style, policy = Element("style"), "default-src 'none'; style-src 'unsafe-inline'"
     style.text = files(__package__).joinpath("style.css").read_text("utf-8")
     if script:

@@ -1,4 +1,4 @@
-"""--add-group: a node group that does not exist yet."""
+"""--add-group: adds a node group that does not exist, modelled on one that does."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,7 +21,7 @@ from nodetide.runtime.autoscaler import Autoscaler
 from nodetide.runtime.results import PassInput
 
 Sizer = Callable[[str, Group], Machine]
-"""The node that a type gives with the cloud's default bootstrap, beside that group."""
+"""Returns an instance type's node with the cloud's default bootstrap, in a group like this one."""
 
 _TYPE_LABELS = (keys.ARCH, keys.INSTANCE_TYPE, "beta.kubernetes.io/arch")
 _NAME_LABELS = (
@@ -49,7 +49,7 @@ def add_group(
     live: Autoscaler | None = None,
     from_zero: bool = False,
 ) -> PassInput:
-    """The reading with one more group. With `live`, the cloud sizes and prices it."""
+    """Returns the input with one more group. With `live`, the cloud sizes and prices it."""
     size = live.size_type if live else offline_sizer(reading)
     model = model_group(reading, instance_type, like, size)
     from_zero = from_zero or like is None
@@ -85,14 +85,14 @@ def new_group(
 
 
 def sensible_types(reading: PassInput, like: Group) -> list[str]:
-    """Types that can be sized offline, that this group's pods can run on, and that it lacks."""
+    """Returns other instance types that can run this group's pods and be sized offline."""
     own = {machine.instance_type for machine in like.machines}
     offered = _sizing(reading).alternatives_to(like.machines[0]) if own else []
     return [name for name in offered if name not in own]
 
 
 def model_group(reading: PassInput, instance_type: str, like: str | None, size: Sizer) -> Group:
-    """The one that `like` names, or else the largest of those most like a plain group."""
+    """Returns the group that `like` names, or else the largest general-purpose one."""
     fleet = reading.world.fleet
     usable = [each for each in fleet.groups if each.machines and each.zones and not each.problem]
     if like is not None:
@@ -143,7 +143,7 @@ def offline_sizer(reading: PassInput) -> Sizer:
 
 
 def _bare(machine: Machine) -> Machine:
-    """Without what its group adds to the labels and taints."""
+    """Returns the machine without the labels and taints that its group adds."""
     labels = {
         key: value
         for key, value in machine.estimate.labels.items()
@@ -153,14 +153,14 @@ def _bare(machine: Machine) -> Machine:
 
 
 def _machine(reading: PassInput, name: str, plain: Machine, model: Group, size: Sizer) -> Machine:
-    """Where the model's estimate differs from the default bootstrap's, so does the new one."""
+    """Returns the new group's node, with the model group's changes to the default bootstrap."""
     theirs = min(model.machines, key=lambda each: each.estimate.capacity.get(CPU, 0))
     their_plain = _bare(theirs)
     with suppress(BadInput, Refused):
         their_plain = size(theirs.instance_type, model)
     configured = {their_plain.instance_type: LearnedShape(theirs.estimate)}
     shape = corrected(plain, [their_plain], configured).estimate
-    # The volume is the group's, whatever the type.
+    # The size of the root volume comes from the group, not from the instance type.
     capacity, allocatable = (
         own | {DISK: other[DISK]} if DISK in other else own
         for own, other in (
@@ -198,7 +198,7 @@ def _machine(reading: PassInput, name: str, plain: Machine, model: Group, size: 
 
 
 def _seen_shape(reading: PassInput, group: Group) -> NodeShape:
-    """Its real nodes also show the labels and taints that a boot script sets."""
+    """Returns the group's node template, with the labels and taints that its real nodes show."""
     members = {instance.id for instance in group.size.instances}
     view = reading.world.cluster
     nodes = [node for node in view.nodes if node.instance_id in members]

@@ -1,4 +1,4 @@
-"""Says which questions an answer is to, as text and on a page."""
+"""Shows the what-if questions above their answer, as text or on a page."""
 
 from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element

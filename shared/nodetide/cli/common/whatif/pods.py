@@ -1,4 +1,4 @@
-"""What controllers and budgets do when pods go and come."""
+"""Creates the pods that a controller would, and recounts budgets when pods are removed."""
 
 from collections.abc import Iterable, Sequence
 
@@ -14,7 +14,7 @@ from nodetide.runtime.results import PassInput
 def waiting_copies(
     reading: PassInput, originals: Iterable[tuple[Pod, str]]
 ) -> tuple[list[Pod], Storage]:
-    """For each pod and name, the pod that its controller would create. And their new claims."""
+    """Returns a pending copy of each pod under its new name, and the storage with their claims."""
     storage = reading.world.cluster.storage
     claims = dict(storage.claims)
     created_at = reading.at - reading.settings.new_pod_scale_up_delay - 1
@@ -41,7 +41,7 @@ def waiting_copies(
 def _claims_of_copy(
     pod: Pod, name: str, storage: Storage, claims: dict[str, Claim]
 ) -> tuple[str, ...]:
-    """An ephemeral volume's claim is made anew. A StatefulSet's is, unless it exists."""
+    """Returns the copy's claims. Adds ephemeral ones, and a StatefulSet's missing, to `claims`."""
     names, namespace = [], pod.shape.namespace
     for old in pod.claims:
         new, is_ephemeral = old, False
@@ -53,7 +53,7 @@ def _claims_of_copy(
         if claim and (is_ephemeral or f"{namespace}/{new}" not in storage.claims):
             storage_class = storage.classes.get(claim.storage_class)
             if storage_class and not storage_class.waits_for_consumer:
-                continue  # Its driver chooses a zone, and there is no telling which.
+                continue  # Its driver chooses a zone, which cannot be predicted.
             claims[f"{namespace}/{new}"] = replace(
                 claim, volume_name="", bound=False, lost=False, deleting=False, selected_node=""
             )
@@ -68,14 +68,14 @@ def is_stateful(pod: Pod) -> bool:
 def budgets_without(
     budgets: Sequence[PodDisruptionBudget], gone: Sequence[Pod], *, scaled: bool
 ) -> list[PodDisruptionBudget]:
-    """As their controller would count them. `scaled` pods are no longer expected either."""
+    """Recounts the budgets without these pods. If `scaled`, the pods are no longer expected."""
     lost = PodDisruptionBudgets(budgets).disruptions(pod for pod in gone if pod.ready)
     result = []
     for budget in budgets:
         fewer = lost[budget]
         healthy, desired = max(budget.current_healthy - fewer, 0), budget.desired_healthy
         if scaled and fewer and desired > healthy:
-            # The status does not tell, but such a budget is likely a share, or a maxUnavailable.
+            # The status does not say, but such a budget is likely a percentage or maxUnavailable.
             desired = max(desired - fewer, 0)
         allowed = min(budget.disruptions_allowed, max(healthy - desired, 0))
         after = replace(

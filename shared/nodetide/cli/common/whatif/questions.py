@@ -45,7 +45,7 @@ class Question(Struct, frozen=True):
 
 
 class Asked(NamedTuple):
-    """Each by its option, as it was written."""
+    """The parsed what-if options, each keyed by the text that the user wrote."""
 
     groups: dict[str, tuple[str, str, str | None, bool]]
     replicas: dict[str, tuple[Workload, int]]
@@ -53,7 +53,7 @@ class Asked(NamedTuple):
 
 
 def read_options(options: Namespace) -> Asked:
-    """Needs no cluster, so that a slip is reported before anything is read."""
+    """Parses the options. It needs no cluster, so a typo is reported before anything is read."""
     asked = Asked({}, {}, {f"--lose-zone={text}": text.strip() for text in options.lose_zone})
     for text in options.add_group:
         with _naming(option := f"--add-group={text}"):
@@ -74,7 +74,7 @@ def read_options(options: Namespace) -> Asked:
 def suppose(
     reading: PassInput, asked: Asked, live: Autoscaler | None = None
 ) -> tuple[PassInput, list[Question]]:
-    """With `live`, the cloud sizes and prices the new groups."""
+    """Applies the options to the input. With `live`, the cloud sizes and prices new groups."""
     reading, groups = _with_groups(reading, asked, live)
     reading, replicas = _with_replicas(reading, asked)
     reading, zones = _without_zones(reading, asked)

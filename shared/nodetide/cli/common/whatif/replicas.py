@@ -1,4 +1,4 @@
-"""--scale: a Deployment or a StatefulSet with another number of replicas."""
+"""--scale: changes the number of replicas of a Deployment or a StatefulSet."""
 
 from collections import Counter
 from difflib import get_close_matches
@@ -28,7 +28,7 @@ class Workload(NamedTuple):
 
 
 def find_replicas(view: ClusterView, wanted: Workload) -> tuple[Workload, list[Pod]]:
-    """A pass reads no pod templates, so only a workload that has a pod can be found."""
+    """Finds a workload and its pods. It must have one, as a pass reads no pod templates."""
     known: dict[Workload, list[Pod]] = {}
     for pod in view.pods:
         is_active = not (pod.finished or pod.released) and pod.deleted_at is None
@@ -49,7 +49,7 @@ def find_replicas(view: ClusterView, wanted: Workload) -> tuple[Workload, list[P
 
 
 def scale(reading: PassInput, pods: list[Pod], replicas: int) -> PassInput:
-    """`pods` are all those of one workload."""
+    """Adds or removes replicas. `pods` are all those of one workload."""
     view = reading.world.cluster
     gone = _in_order_of_deletion(pods)[: max(len(pods) - replicas, 0)]
     newest = max(pods, key=lambda pod: (pod.created_at, pod.name))
@@ -77,7 +77,7 @@ def scale(reading: PassInput, pods: list[Pod], replicas: int) -> PassInput:
 
 
 def _in_order_of_deletion(pods: list[Pod]) -> list[Pod]:
-    """A ReplicaSet's order, but for deletion costs and restarts, which a pass does not read."""
+    """Sorts as the controller does, without deletion costs and restarts, which are not read."""
     if is_stateful(pods[0]):
         return sorted(pods, key=_ordinal, reverse=True)
     on_node = Counter(pod.node_name for pod in pods)

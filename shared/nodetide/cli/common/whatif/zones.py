@@ -1,4 +1,4 @@
-"""--lose-zone: the cluster without a zone's nodes, and with no way to launch any there."""
+"""--lose-zone: removes a zone's nodes, and stops every group from launching there."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
@@ -40,14 +40,14 @@ class LostPod(Struct, frozen=True):
 
 class Loss(Struct, frozen=True):
     names: Collection[str]
-    """All that the zone goes by."""
+    """The zone's name, and its id if it has one."""
     nodes: Sequence[Node]
     pods: Sequence[Pod]
-    """Those that were at work there."""
+    """The pods that ran there, without DaemonSet and static pods."""
 
 
 def names_of_zone(world: World, zone: str) -> set[str]:
-    """Its name, and its id on AWS. OCI's console puts the tenancy's prefix before the name."""
+    """Returns the zone's name, and its id on AWS. On OCI, `zone` may have the tenancy's prefix."""
     zones = [each for group in world.fleet.groups for each in group.zones]
     spellings = [
         {each.name, *(value for key, value in each.labels.items() if key.endswith("/zone-id"))}
@@ -96,7 +96,7 @@ def lose_zone(reading: PassInput, names: Collection[str]) -> tuple[PassInput, Lo
 
 
 def before_deletion(reading: PassInput, losses: Iterable[Loss]) -> PassInput:
-    """With the lost Nodes still there. They count in topology spreads, and as unready."""
+    """Adds the lost Nodes back as unreachable. They count in topology spreads, and as unready."""
     view = reading.world.cluster
     silent = [
         Node(
@@ -117,7 +117,7 @@ def before_deletion(reading: PassInput, losses: Iterable[Loss]) -> PassInput:
 def lost_pods(
     loss: Loss, view: ClusterView, verdicts: Sequence[PodVerdict], earlier: Sequence[PodVerdict]
 ) -> Iterator[LostPod]:
-    """Those that no controller recreates, or that a plan finds no node for.
+    """Yields the pods that no controller recreates, or that the plan finds no node for.
 
     The `earlier` verdicts are from before the Nodes are deleted.
     """
@@ -159,7 +159,7 @@ def _why_not_recreated(pod: Pod, view: ClusterView) -> str | None:
 
 
 def _without(group: Group, names: Collection[str]) -> Group:
-    """Its size falls with its instances, so that the plan shows what must be launched instead."""
+    """Removes the zone from the group. Its size falls, so the plan shows the launches needed."""
     size = group.size
     zones = tuple(zone for zone in group.zones if zone.name not in names)
     left = replace(size, instances=tuple(i for i in size.instances if i.zone not in names))
@@ -171,7 +171,7 @@ def _without(group: Group, names: Collection[str]) -> Group:
 
 
 def _state_after(reading: PassInput, names: Collection[str]) -> State:
-    """What the lost nodes showed of their groups is kept, and those groups' orders are not."""
+    """Keeps the node templates learned from the lost nodes, and drops their groups' scale-ups."""
     inventory = build_inventory(reading.world, reading.state, reading.settings, reading.at)
     states = dict(reading.state.groups)
     for group in inventory.groups:

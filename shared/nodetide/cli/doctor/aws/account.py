@@ -1,4 +1,4 @@
-"""Reads that only an operator makes. The function's role is not meant to allow them."""
+"""Makes the AWS reads that only `doctor` needs, and that the function's role does not allow."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The checks that are AWS's own."""
+"""Runs the checks of an AWS account."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -61,7 +61,7 @@ class AwsChecks:
 
 
 def check_auto_mode(account: Account, cluster: str) -> Iterator[Finding]:
-    """While it has no node, only EKS can tell."""
+    """Asks EKS whether Auto Mode is on, which the cluster does not show until it has a node."""
     try:
         described = account.get("eks:DescribeCluster", name=cluster)["cluster"]
     except NodetideError:

@@ -1,4 +1,4 @@
-"""Auto Scaling groups that discovery nearly finds, and settings that work against an autoscaler."""
+"""Checks Auto Scaling groups for mistyped tags, and for settings that conflict with nodetide."""
 
 import json
 import shlex
@@ -18,7 +18,7 @@ _TEMPLATE = "k8s.io/cluster-autoscaler/node-template"
 def check_strays(
     strays: Sequence[Json], wanted: Mapping[str, str], nodes: Sequence[Node]
 ) -> Iterator[Finding]:
-    """`strays` are the account's groups that are not managed."""
+    """Warns of unmanaged groups that have a mistyped tag, or nodes in this cluster."""
     in_cluster = {node.instance_id for node in nodes}
     for asg in strays:
         name, missed = asg["AutoScalingGroupName"], missed_tags(wanted, tags_of(asg))
@@ -83,7 +83,7 @@ def _rival(item: Json, kind: str, key: str, command: str) -> Finding:
 
 
 def tagging(group: str, tags: Mapping[str, str]) -> str:
-    """As JSON, since the CLI's shorthand splits a name at a comma."""
+    """Returns the command that tags a group. It uses JSON, as the shorthand splits at commas."""
     place = {"ResourceId": group, "ResourceType": "auto-scaling-group", "PropagateAtLaunch": False}
     items = [place | {"Key": key, "Value": value} for key, value in tags.items()]
     text = json.dumps(items, ensure_ascii=not "".join([group, *tags, *tags.values()]).isprintable())

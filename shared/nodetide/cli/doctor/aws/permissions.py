@@ -1,4 +1,4 @@
-"""What IAM allows, asked of its policy simulator, so that no write has to be tried."""
+"""Checks permissions with IAM's policy simulator, so that no write has to be tried."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -49,7 +49,7 @@ def check_permissions(
     groups: Sequence[Json],
     images: Collection[str] = (),
 ) -> Iterator[Finding]:
-    """Judges `role`, else the role in the cluster's stack, else the caller.
+    """Checks `role`, else the role in the cluster's stack, else the caller.
 
     `images` are those of the groups whose nodes are replaced for drift or age.
     """
@@ -104,7 +104,7 @@ def _simulate_replacing(
 
 
 def _parameter_arn(name: str, principal: str, region: str) -> str:
-    """A name or an ARN may end in a colon and a version or label."""
+    """Returns an SSM parameter's ARN, without any version or label after its name."""
     if name.startswith("arn:"):
         return ":".join(name.split(":")[:6])
     _, partition, _, _, owner, _ = principal.split(":", 5)
@@ -144,7 +144,7 @@ def _deployed_role(account: Account, cluster: str) -> str | None:
 
 
 def _principal(account: Account, caller: str) -> str:
-    """A session's ARN leaves out its role's path, and the simulator takes only the role's."""
+    """Returns the ARN to simulate. For an assumed role that is the role's, with its path."""
     kind, _, rest = caller.split(":", 5)[-1].partition("/")
     if kind != "assumed-role":
         return caller
