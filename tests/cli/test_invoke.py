@@ -65,8 +65,8 @@ def test_a_malformed_event_gets_one_line_before_anything_connects(
         ("sqs-spot-interruption", "--v=0", "the cloud is reclaiming it"),
         ("terminate-hook", "--v=0", "extend the terminate hook"),
         ("launch-hook", "--v=0", "extend the launch hook"),
-        ("launch-failed", "--v=0", "grow spare"),
-        ("rebalance-recommendation", "--drain-on-rebalance", "grow workers"),
+        ("launch-failed", "--v=0", "scale up spare"),
+        ("rebalance-recommendation", "--drain-on-rebalance", "scale up workers"),
         ("oci-preemption", "--cloud-provider=oci", "evicting 1 pod"),
     ],
 )

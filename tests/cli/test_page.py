@@ -119,7 +119,7 @@ def test_the_page_has_the_bill_the_changes_and_a_gauge_that_leads_to_each_node()
     assert "After this plan $3,285 a month $1,460 more" in page.text
     assert "Unneeded, removed soon $365 a month 1 node" in page.text
     assert "Blocked from removal $1,095 a month 3 nodes" in page.text
-    assert "grow large from 0 to 1" in page.text
+    assert "scale up large from 0 to 1" in page.text
     assert [each["style"] for each in page.of_class("gauge needed")] == ["--full:75%"]
     links = {attrs["href"] for tag, attrs in page.elements if tag == "a"}
     assert links == {
@@ -154,7 +154,7 @@ def test_the_command_prints_a_page_that_fetches_nothing_and_allows_its_own_scrip
     (policy,) = (attrs["content"] for _, attrs in page.elements if "http-equiv" in attrs)
     assert policy.startswith("default-src 'none'") and f"'sha256-{digest}'" in policy
     assert not [tag for tag, attrs in page.elements if "src" in attrs or tag == "link"]
-    assert "on standby" in page.text and "grow workers from 0 to 3" in page.text
+    assert "on standby" in page.text and "scale up workers from 0 to 3" in page.text
     assert world.faults.writes == []
 
 

@@ -14,7 +14,7 @@ def test_a_plan_tells_what_would_grow_and_why_and_writes_nothing(nodetide, world
     result = nodetide("plan")
 
     assert (result.status, result.err) == (0, "")
-    assert "grow workers from 0 to 3: " in result.out
+    assert "scale up workers from 0 to 3: " in result.out
     assert "default/huge-" in result.out
     assert "after these actions" in result.out
     assert world.faults.writes == []

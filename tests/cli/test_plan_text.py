@@ -55,7 +55,7 @@ def test_each_action_has_its_reason_and_alike_ones_share_a_line():
     )
 
     assert lines(actions=actions)[1:5] == [
-        "grow web from 1 to 3: 5 pods wait",
+        "scale up web from 1 to 3: 5 pods wait",
         "terminate a, b: it is empty",
         "drain c: evicting 2 pods",
         "start draining d: it is unneeded",

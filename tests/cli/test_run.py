@@ -41,7 +41,7 @@ def test_once_makes_a_single_pass_and_logs_what_it_did(nodetide, world, passes):
     result = nodetide("run", "--once")
 
     assert (result.status, result.out) == (0, "")
-    assert "grow workers from 0 to 3" in result.err
+    assert "scale up workers from 0 to 3" in result.err
     assert world.sizes() == {"workers": 3}
     assert passes == [0]
 
@@ -53,7 +53,7 @@ def test_once_watches_when_told_for_how_long(nodetide, passes):
 
 
 def test_a_dry_run_writes_nothing(nodetide, world):
-    assert "would grow workers" in nodetide("run", "--once", "--dry-run").err
+    assert "would scale up workers" in nodetide("run", "--once", "--dry-run").err
     assert world.faults.writes == []
 
 

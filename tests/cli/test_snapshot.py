@@ -40,7 +40,7 @@ def test_a_snapshot_plans_offline_as_the_cluster_does_live(
     pod = live["pods"][0]
     explained = nodetide("explain", f"pod/{pod['pod']}", "--snapshot", path, "-o", "json").out
     assert json.loads(explained)["reason"] == pod["reason"]
-    assert "grow workers" in nodetide("plan", "--snapshot", path, "-o", "html").out
+    assert "scale up workers" in nodetide("plan", "--snapshot", path, "-o", "html").out
     assert "hunter2" not in printed + path.read_text()
 
 

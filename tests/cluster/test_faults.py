@@ -642,7 +642,7 @@ def cut_off(cluster, server, clock):
         drop(handler)
 
     server.fail("page", "pods", outlast_the_deadline)
-    with pytest.raises(TryLater, match="time ran out after listing 2 pods; the list goes on"):
+    with pytest.raises(TryLater, match="time ran out after listing 2 pods; the list continues"):
         cluster.observe()
     cluster.begin(clock.now() + 600)
     return cluster
@@ -676,12 +676,14 @@ def test_a_list_stops_before_memory_runs_out(warm, server, monkeypatch, variable
     monkeypatch.setattr("sys.getallocatedblocks", lambda: 9000)
     server.put("pods", pod("d"))
     server.fail("watch", "pods", error_event(EXPIRED))
-    with pytest.raises(Refused, match=f"no room for more than 2 pods.* 512 MB; raise {parameter}"):
+    with pytest.raises(
+        Refused, match=f"not enough memory for more than 2 pods.* 512 MB; raise {parameter}"
+    ):
         warm.observe()
-    with pytest.raises(Refused, match="no room"):
+    with pytest.raises(Refused, match="not enough memory"):
         warm.observe()
 
-    # The process stays as large as it was, with room inside it.
+    # The process stays as large as it was, with free memory inside it.
     monkeypatch.setattr("sys.getallocatedblocks", lambda: 5000)
     assert names(warm.observe().pods) == [*ALL, "d"]
 

@@ -36,7 +36,7 @@ def assert_doomed_and_still_guarded(live, instance):
     assert keys.DOOMED in node["metadata"]["annotations"]
     assert node["spec"]["unschedulable"]
     assert homes(live) == [instance.node_name] * 2
-    assert "a disruption budget holds back 2 pods" in live.log
+    assert "a PodDisruptionBudget blocks 2 pods" in live.log
 
 
 def move_one_at_a_time(live, instance):

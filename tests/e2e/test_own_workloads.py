@@ -51,7 +51,7 @@ def test_it_stands_by_for_cluster_autoscaler_then_takes_over_and_reacts_while_wa
 
     standing_by = live.once()
     assert "standby: Cluster Autoscaler's pod" in standing_by
-    assert "would grow workers" in standing_by
+    assert "would scale up workers" in standing_by
     assert live.world.aws.faults.writes == []
     assert live.lease() == {}
 

@@ -108,7 +108,7 @@ def test_a_pause_holds_a_hooked_instance_for_as_long_as_a_real_budget_does(live)
 
     deliver_events(live, "--terminate-hook")
     (wait,) = group.hooks.waiting
-    assert "a disruption budget holds back 1 pod" in live.log
+    assert "a PodDisruptionBudget blocks 1 pod" in live.log
 
     live.set_budget("web", unavailable=1)
     live.passes_until(lambda: wait.ended_by and live.running("web"), "--terminate-hook", *HASTY)

@@ -58,7 +58,7 @@ def test_a_failed_read_confirms_nothing(cloud):
     world.run(6, every=60)
     assert terminated_ids(world) == [dead.id]
     assert not world.running("db")
-    assert any("not freed yet" in each for each in world.plan.warnings)
+    assert any("not released yet" in each for each in world.plan.warnings)
 
     world.faults.clear()
     world.run(3, every=30, until=lambda: world.running("db"))

@@ -143,7 +143,7 @@ def test_a_mark_that_loses_a_race_is_tried_again_and_then_reported(world, spot):
 
     world.aws.ec2.interrupt(spot.launched[1], reclaim=False)
     world.faults.before("change_node", Conflict("changed"), times=100)
-    with pytest.raises(TryLater, match="could not give up"):
+    with pytest.raises(TryLater, match="could not start a forced drain"):
         deliver(world)
 
 
@@ -242,7 +242,7 @@ def test_a_notice_for_a_group_that_cannot_be_read_must_come_again(kind):
     world.settle()
     world.faults.before("GetNodePool", OciError(429, "TooManyRequests"), times=100)
 
-    with pytest.raises(TryLater, match=f"concerned by the {kind} notice for {instance.id}"):
+    with pytest.raises(TryLater, match=f"affected by the {kind} notice for {instance.id}"):
         world.new_autoscaler(world.settings).handle([Notice(kind, world.clock.now(), instance.id)])
 
 
@@ -254,7 +254,7 @@ def test_a_notice_that_comes_before_its_node_must_come_again_and_delays_no_other
     for instance in (first, newcomer):
         world.aws.ec2.interrupt(instance, reclaim=False)
 
-    with pytest.raises(TryLater, match=f"{newcomer.id} .* has no Node to mark yet"):
+    with pytest.raises(TryLater, match=f"{newcomer.id} .* has no Node to drain yet"):
         deliver(world)
     assert spot.detached == [first]
 

@@ -17,7 +17,7 @@ def test_beside_cluster_autoscaler_it_only_logs_what_it_would_do(world, spare, c
     world.deploy("app", 2, cpu=BIG)
 
     assert "kube-system/ca-" in invoke(world).standby
-    assert "would grow g from 0 to 1" in caplog.text
+    assert "would scale up g from 0 to 1" in caplog.text
     assert writes_but_reports(world) == []
 
 

@@ -84,7 +84,7 @@ def test_unreadable_state_is_reported_once_and_costs_only_time(world, spare, dam
     invoke(world)
 
     (warning,) = world.plan.warnings
-    assert warning.startswith("the state in kube-system/nodetide-state is started afresh: ")
+    assert warning.startswith("the state in kube-system/nodetide-state is reset: ")
     assert tainted_nodes(world) == []
     invoke(world)
     assert world.plan.warnings == ()

@@ -30,7 +30,7 @@ class MemoryGuard:
         limit = _limit_exceeded(_PICTURE_SHARE)
         if limit and (blocks := sys.getallocatedblocks()) >= self._full_at:
             self._full_at = self._full_at or blocks
-            raise ShortOfMemory(f"there is no room for {for_what}: {limit}")
+            raise ShortOfMemory(f"there is not enough memory for {for_what}: {limit}")
 
 
 def why_tight() -> str | None:

@@ -64,7 +64,7 @@ class Autoscaler:
                 try:
                     self._invocation(deadline, for_event=True).run(summary, on_pass or _ignore)
                 except NodetideError as error:
-                    log.warning("%s; the next tick will carry on", error)
+                    log.warning("%s; the next scheduled invocation will continue", error)
             responder.check_none_is_left()
         return summary
 

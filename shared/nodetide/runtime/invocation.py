@@ -149,7 +149,7 @@ class Invocation:
                 if self._clock.now() + pause >= self._watch.end:
                     if not summary.passes:
                         raise
-                    log.warning("%s; the next tick will try again", error)
+                    log.warning("%s; the next scheduled invocation will try again", error)
                     self._lift_holds(summary, only_ready=False)
                     return None
                 log.warning("%s; trying again", error)
@@ -163,7 +163,9 @@ class Invocation:
         """A Ready node cannot wait for a pass that succeeds, nor any node for the next tick."""
         with suppress(NodetideError):
             nodes = [n for n in self._cluster.watched_nodes() if n.ready_since or not only_ready]
-            if not self._settings.dry_run and (lifts := lift_holds(nodes, "the pass has failed")):
+            if not self._settings.dry_run and (
+                lifts := lift_holds(nodes, "the reconcile loop failed")
+            ):
                 summary.count(self._responder.take(lifts, ClusterView(nodes)))
 
     def _pass(self) -> PassResult:
@@ -264,7 +266,7 @@ class Invocation:
                 break
         if left := plan.actions[len(results) :]:
             why = "time is up" if self._lock.is_held else "the Lease is lost"
-            log.warning("%s, so the next pass inherits %s", why, count_of(len(left), "action"))
+            log.warning("%s, so the next loop takes over %s", why, count_of(len(left), "action"))
             results += [ActionResult(action, "skipped", why) for action in left]
         return results
 
@@ -276,7 +278,7 @@ class Invocation:
             lease = lock.held or lock.read()
             free = lock.is_free(lease)
             if self._for_event and not free:
-                raise _NotOurTurn(f"the pass is left to {lease.holder}, which holds the Lease")
+                raise _NotOurTurn(f"{lease.holder} holds the Lease, and will handle the event")
             if free or self._settings.dry_run or lock.why_not_ours(lease):
                 reading, store = self._observer.read(lock, lease)
                 if not reading.mode.takes_lease or lock.is_held or (free and lock.take(lease)):

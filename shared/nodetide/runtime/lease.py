@@ -115,7 +115,7 @@ class LeaseLock:
                 return
             self._write(replace(self._held, renewed_at=self._clock.now()))
         if self._held is None:
-            raise LeaseLost(f"the Lease {'/'.join(self._place)} has passed to someone else")
+            raise LeaseLost(f"the Lease {'/'.join(self._place)} was lost to another holder")
         raise TryLater("the API server is too slow to keep the Lease")
 
     def back_up(self, text: str, *, at_once: bool) -> None:

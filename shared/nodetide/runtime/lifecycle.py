@@ -86,7 +86,7 @@ class Responder:
             if fault and not any(map(forced_record_on, self._cluster.cordoned_nodes())):
                 return
             world, state, mode = self._read(Fleet() if fault else self._fleet(), ())
-            mode = replace(mode, degraded=mode.degraded or "the pass has failed")
+            mode = replace(mode, degraded=mode.degraded or "the reconcile loop failed")
             plan = respond(world, state, (), self._in_force(), self._clock.now(), mode)
             summary.count(self.take(plan.actions(), world.cluster))
 
@@ -114,7 +114,7 @@ class Responder:
             if fault and not ours:
                 raise TryLater(fault)
         if not ours:
-            log.info("no managed group is concerned by %s", count_of(len(notices), "notice"))
+            log.info("no managed group is affected by %s", count_of(len(notices), "notice"))
             return False
         summary.note_mode(mode)
         self._journal.mode(mode)
@@ -149,7 +149,7 @@ class Responder:
             lease = lock.read()
         store = self._observer.state_store(lease)
         if fault := self._observer.cloud_fault:
-            log.warning("%s; going on with the instances that the state names", fault)
+            log.warning("%s; continuing with the instances in the stored state", fault)
             groups = (Group(name, Size(0, 0, 0), problem=fault) for name in store.state.groups)
             fleet = Fleet(tuple(groups))
         try:
@@ -195,13 +195,13 @@ class Responder:
         for notice in (each for each in notices if each.instance in coming):
             is_ahead = notice.deadline is None or self._clock.now() < notice.deadline
             if notice.kind in ("interruption", "maintenance") and is_ahead:
-                self._left.append(f"{notice} has no Node to mark yet")
+                self._left.append(f"{notice} has no Node to drain yet")
             else:
                 self._drop([notice], "its instance has no Node")
 
     def _drop(self, notices: Sequence[Notice], why: str) -> None:
         self._journal.warn(
-            f"{notice} is dropped, and no pass will find it again: {why}"
+            f"{notice} is dropped, and will not be seen again: {why}"
             for notice in notices
             if notice.kind in _ONLY_IN_EVENTS
         )
@@ -212,7 +212,7 @@ def _doubts(notices: Sequence[Notice], fleet: Fleet) -> list[str]:
     listed = {each.id for group in fleet.groups for each in group.size.instances}
     unread = [g for g in fleet.groups if g.problem and not g.size.maximum]
     return [
-        f"cannot tell whether {group.id} is concerned by {notice}: {group.problem}"
+        f"cannot tell whether {group.id} is affected by {notice}: {group.problem}"
         for notice in notices
         if notice.kind in _ONLY_IN_EVENTS and notice.instance not in listed
         for group in unread[:1]

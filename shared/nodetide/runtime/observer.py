@@ -118,7 +118,7 @@ class Observer:
             self._prices = self._price_list()
         except TryLater as error:
             awaits_prices = not self._prices.usd_per_hour
-            warnings.append(f"--prices is as it was last read, if ever: {error}")
+            warnings.append(f"--prices keeps its last prices, if any: {error}")
         except (BadInput, Refused) as error:
             # Someone's edit of a ConfigMap must not stop a running autoscaler. Only a limit on
             # cost waits for it, as other prices would make that another limit.
@@ -127,13 +127,13 @@ class Observer:
         try:
             self._priorities = read_priority_config_map(self._cluster, self._settings)
         except (Refused, TryLater) as error:
-            warnings.append(f"the priorities are as they were last read, if ever: {error}")
+            warnings.append(f"the expander keeps its last priorities, if any: {error}")
         terminated: set[str] = set()
         if self._settings.repair_nodes and (ids := awaiting_confirmation(view, fleet)):
             try:
                 terminated = self._cloud.read_terminated(ids)
             except (Refused, TryLater) as error:
-                warnings.append(f"the pods of ending machines are not freed yet: {error}")
+                warnings.append(f"the pods of terminated instances are not released yet: {error}")
         listed = self._prices.usd_per_hour
         return World(
             view,

@@ -85,7 +85,7 @@ class PassTimer:
             except LeaseLost:
                 raise
             except TryLater as error:
-                log.warning("the watch broke off: %s", error)
+                log.warning("the watch on pods failed: %s", error)
                 watching = False
                 self._clock.sleep(min(seconds, _SECOND_LOOK))
         return due < self.end

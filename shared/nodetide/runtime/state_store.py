@@ -128,7 +128,7 @@ class StateStore:
                 self.state = decode_state(self._stored.data[KEY])
             except ValueError as error:
                 place = f"{namespace}/{self._stored.name}"
-                self.fault = f"the state in {place} is started afresh: {error}"
+                self.fault = f"the state in {place} is reset: {error}"
         self._saved = self.state
 
     @property

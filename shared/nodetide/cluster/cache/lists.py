@@ -43,7 +43,7 @@ class Unfinished(TryLater):
 
     def __init__(self, kind: Kind, listing: Listing[Any]) -> None:
         super().__init__(
-            f"time ran out after listing {len(listing.items):,} {kind.name}; the list goes on "
+            f"time ran out after listing {len(listing.items):,} {kind.name}; the list continues "
             "from there, and more memory would give the function more CPU"
         )
         self.listing = listing

@@ -49,7 +49,7 @@ _DEVICES = tuple(kind.name for kind in DEVICE_KINDS)
 _SERVED = {REQUESTS.name: "serves_requests", BUFFERS.name: "serves_buffers"}
 """Each custom resource's field in the picture."""
 _SOURCES = SCALABLES | {POD_TEMPLATE: "podtemplates"}
-_TOO_OLD = "the snapshot is of a release that did not read them"
+_TOO_OLD = "the snapshot is from a release that did not read them"
 _STORAGE = (
     "persistentvolumeclaims",
     "persistentvolumes",

@@ -71,7 +71,9 @@ class Applier:
         """Only a group's terminations come several at a time."""
         action = batch[0]
         if self._is_unrecorded and isinstance(action, Shrink) and action.protect:
-            return [ActionResult(action, "skipped", "its protection could not be recorded first")]
+            return [
+                ActionResult(action, "skipped", "its scale-in protection could not be recorded")
+            ]
         resizes = isinstance(action, Grow | Shrink | Terminate | Discard)
         group: str | None = getattr(action, "group", None) if resizes else None
         if group and group in self._busy:
@@ -118,5 +120,5 @@ class Applier:
                 self._store.save(refused_steering(self._store.state, str(error), self._clock.now()))
             raise
         return ActionResult(
-            action, "done", f"{count_of(left, 'pod')} left for later" if left else ""
+            action, "done", f"{count_of(left, 'pod')} left for the next loop" if left else ""
         )

@@ -52,7 +52,7 @@ class GroupChanges:
         if size.target != action.current or max(size.delivered, size.minimum) != action.target:
             return ActionResult(action, "skipped", f"it now has {size.delivered} of {size.target}")
         if action.protect and any(each.counts and not each.protected for each in size.instances):
-            return ActionResult(action, "skipped", "the protection does not show yet")
+            return ActionResult(action, "skipped", "the cloud does not show the protection yet")
         self._lock.ensure(WRITE_SECONDS)
         self._cloud.shrink(action.group, action.target, size.version)
         return ActionResult(action, "done")

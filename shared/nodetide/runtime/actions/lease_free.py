@@ -85,7 +85,9 @@ class LeaseFreeActions:
         node = self.nodes[action.node]
         # A newcomer is a reason to think again only where there is a choice.
         if not forced_record_on(node) and (pod := self._newcomer(action.node)):
-            return ActionResult(action, "skipped", f"{pod.key} has just arrived or changed")
+            return ActionResult(
+                action, "skipped", f"{pod.key} has just been scheduled there, or has changed"
+            )
         answers: Counter[str] = Counter()
         faults = []
         try:
@@ -105,7 +107,7 @@ class LeaseFreeActions:
         blocked, evictions = answers["blocked"], (answers["evicted"], answers["failed"])
         if faults:
             return ActionResult(action, "failed", faults[0], evictions)
-        detail = f"a disruption budget holds back {count_of(blocked, 'pod')}" if blocked else ""
+        detail = f"a PodDisruptionBudget blocks {count_of(blocked, 'pod')}" if blocked else ""
         return ActionResult(action, "done", detail, evictions)
 
     def _patch(self, action: PatchPod) -> ActionResult:
@@ -135,6 +137,6 @@ class LeaseFreeActions:
             return ActionResult(action, "done")
         ends_a_node = action.node if action.transition == "terminate" else None
         if ends_a_node and (pod := self.work_left_on(ends_a_node)):
-            return ActionResult(action, "skipped", f"{pod.key} has just arrived")
+            return ActionResult(action, "skipped", f"{pod.key} has just been scheduled there")
         self._cloud.complete_hook(action.group, action.instance, action.transition)
         return ActionResult(action, "done")

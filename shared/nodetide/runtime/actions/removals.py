@@ -132,7 +132,7 @@ class Removals:
         """A second call for one instance could lower the group's size twice."""
         node = self._steps.nodes[action.node] if isinstance(action, Terminate) else None
         if node and own_drain(node) and self._was_just_asked_for(node):
-            return "an earlier call may yet take effect"
+            return "an earlier call to terminate it may still take effect"
         return None
 
     def _why_needed(self, action: Ending, size: Size, chosen: Sequence[Ending]) -> str | None:
@@ -157,7 +157,11 @@ class Removals:
                 zones.take(each)
         if why := zones.why_upset(instance, action.group):
             return why
-        return "an earlier termination does not show yet" if size.overage and leaving else None
+        return (
+            "the cloud does not show an earlier termination yet"
+            if size.overage and leaving
+            else None
+        )
 
     def _absorb_overage(self, group: str, size: Size) -> Size:
         """This launches nothing. Without it, the size would fall below what stays."""
@@ -168,7 +172,7 @@ class Removals:
     def _mark(self, action: Terminate) -> str | None:
         """Says why not, if the node is no longer empty."""
         if pod := self._steps.work_left_on(action.node, action.riders):
-            return f"{pod.key} has just arrived"
+            return f"{pod.key} has just been scheduled there"
         self._steps.change(action.node, action.change)
         return None
 

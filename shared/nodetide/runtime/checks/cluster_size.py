@@ -15,7 +15,7 @@ def warnings_of(view: ClusterView) -> Iterator[str]:
         if count > most:
             yield (
                 f"the cluster has more than {most:,} {kind}, the most that nodetide is tested "
-                "with; passes may be slow"
+                "with; reconcile loops may be slow"
             )
     if tight := memory.why_tight():
         yield tight

@@ -92,9 +92,9 @@ def _inherit(
     )
     notes = [f"using {source}"]
     if (last := installation.last_pass) and now - last.at > OVERDUE_SECONDS:
-        notes.append(f"its last pass was {format_duration((now - last.at) // 60 * 60)} ago")
+        notes.append(f"its last loop was {format_duration((now - last.at) // 60 * 60)} ago")
     if replaced := sorted(own.given.intersection(map(name_in, taken))):
         notes.append(f"yours replace --{', --'.join(replaced)}")
     if left_out:
-        notes.append(f"this release cannot take its --{', --'.join(left_out)}")
+        notes.append(f"this release does not accept its --{', --'.join(left_out)}")
     return Resolved(settings, "; ".join(notes), installation)

@@ -166,7 +166,7 @@ class EventRecorder:
             yield PendingEvent(node, "ScaleDown", "marked the node as toBeDeleted/unschedulable")
         elif step == "cancel-drain" and result.status == "done":
             yield PendingEvent(
-                node, "ScaleDownFailed", f"its drain is undone: {action.reason}", "Warning"
+                node, "ScaleDownFailed", f"its drain is cancelled: {action.reason}", "Warning"
             )
         elif step == "terminate" and was_empty:
             message = f"Scale-down: empty node {node.name} removed"

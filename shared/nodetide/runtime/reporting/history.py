@@ -161,7 +161,7 @@ class History:
         try:
             before = decode_history(stored)
         except ValueError as error:
-            log.warning("the history in %s/%s is started afresh: %s", *place, error)
+            log.warning("the history in %s/%s is reset: %s", *place, error)
             before = []
         after = merged(before, self._unwritten, self._settings.max_node_provision_time)
         if after != before:

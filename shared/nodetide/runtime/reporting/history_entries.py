@@ -62,7 +62,7 @@ def entries_of_results(
                     nodes[action.node], event, now, f"{change.namespace}/{change.name}: {why}"
                 )
             case Release():
-                why = "it leaves its group early, so that the group replaces it at once"
+                why = "it is detached early, so that its group replaces it at once"
                 entry = _entry(nodes[action.node], history.DETACHED, now, f"{action.reason}: {why}")
                 yield replace(entry, group=action.group)
             case MarkNode(purpose="start-drain" | "doom") | Terminate():

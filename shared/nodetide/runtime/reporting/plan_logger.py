@@ -42,18 +42,18 @@ _QUIET_NODE_CODES = (
 _VERBS = {"skipped": "no longer able", "failed": "failed"}
 PURPOSES = {
     "start-drain": "start draining",
-    "advance-drain": "go on draining",
+    "advance-drain": "continue draining",
     "cancel-drain": "stop draining",
-    "soft-taint": "steer pods away from",
-    "soft-untaint": "let pods back onto",
-    "doom": "give up",
-    "advance-doom": "go on replacing",
-    "undoom": "take back",
-    "out-of-service": "free the pods and volumes of",
-    "note-maintenance": "note the maintenance of",
-    "note-ownership": "record what is ours on",
-    "hold": "hold",
-    "lift-hold": "lift the hold on",
+    "soft-taint": "add a PreferNoSchedule taint to",
+    "soft-untaint": "remove the PreferNoSchedule taint from",
+    "doom": "start a forced drain of",
+    "advance-doom": "continue the forced drain of",
+    "undoom": "cancel the forced drain of",
+    "out-of-service": "add the out-of-service taint to",
+    "note-maintenance": "record the maintenance schedule on",
+    "note-ownership": "record nodetide's own instances on",
+    "hold": "add the steering taint to",
+    "lift-hold": "remove the steering taint from",
 }
 
 log = logging.getLogger("nodetide")
@@ -62,7 +62,7 @@ log = logging.getLogger("nodetide")
 def describe(action: Action) -> str:
     match action:
         case Grow():
-            what = f"grow {action.group} from {action.current} to {action.target}"
+            what = f"scale up {action.group} from {action.current} to {action.target}"
         case MarkNode():
             what = f"{PURPOSES[action.purpose]} {action.node}"
         case Evict():
@@ -74,25 +74,25 @@ def describe(action: Action) -> str:
         case Terminate():
             what = f"terminate {action.node} ({action.instance}) of {action.group}"
         case Release():
-            what = f"release {action.node} ({action.instance}) from {action.group}"
+            what = f"detach {action.node} ({action.instance}) from {action.group}"
         case Discard():
             what = f"{'replace' if action.replace else 'remove'} an instance of {action.group}"
         case Shrink():
-            what = f"shrink {action.group} from {action.current} to {action.target}"
+            what = f"reduce the size of {action.group} from {action.current} to {action.target}"
         case Unprotect():
             what = f"unprotect {count_of(len(action.instances), 'instance')} of {action.group}"
         case SetHooks():
-            what = f"set the hooks of {action.group}"
+            what = f"set the lifecycle hooks of {action.group}"
         case AnswerHook():
             verb = "complete" if action.answer == "complete" else "extend"
             what = f"{verb} the {action.transition} hook of {action.instance} in {action.group}"
         case UpdateRequest():
             changes = ", ".join(f"{each.type}={each.status}" for each in action.conditions)
-            what = f"set {changes} on request {action.request}"
+            what = f"set {changes} on ProvisioningRequest {action.request}"
         case UpdateBuffer():
             what = f"write the status of CapacityBuffer {action.buffer}"
         case DeleteRequest():
-            what = f"delete request {action.request}"
+            what = f"delete ProvisioningRequest {action.request}"
     return f"{what}: {action.reason}"
 
 

@@ -57,7 +57,7 @@ class Pusher:
                 store.save_note(TOTALS_KEY, msgspec.json.encode(totals).decode())
                 self._totals = totals
             except NodetideError as error:
-                log.warning("Prometheus's counters miss this pass: %s", error)
+                log.warning("Prometheus's counters miss this loop: %s", error)
 
     def push(self, *, failed: bool, kept_lease: bool) -> None:
         seconds = min(PUSH_SECONDS, self._deadline - self._clock.now())

@@ -44,7 +44,7 @@ class Exporter:
             return 404, b"Try /metrics or /health-check"
         idle, failing = self._clock.now() - self._active_at, self._clock.now() - self._passed_at
         if idle > self._settings.max_inactivity or failing > self._settings.max_failing_time:
-            return 500, f"Error: no pass for {failing:.0f} s".encode()
+            return 500, f"Error: no reconcile loop for {failing:.0f} s".encode()
         return 200, b"OK"
 
 

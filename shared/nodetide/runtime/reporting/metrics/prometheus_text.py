@@ -26,7 +26,11 @@ def exposition(last: PassResult | None, totals: Totals | None, *, failed: bool) 
     """Without `totals`, it has no counters."""
     import prometheus_client as client
 
-    families = {TICK_FAILED: client.Metric(TICK_FAILED, "1 if the last tick failed", "gauge")}
+    families = {
+        TICK_FAILED: client.Metric(
+            TICK_FAILED, "1 if the last scheduled invocation failed", "gauge"
+        )
+    }
     families[TICK_FAILED].add_sample(TICK_FAILED, {}, failed)
     for metric, values in _values(last, totals) if last else ():
         name = metric.prometheus
