@@ -71,12 +71,12 @@ class BurstCluster:
 
     def step(self) -> None:
         self.plane.check()
-        self.aws.tick()
+        self.aws.step()
         booting = [each for each in self.aws.instances() if each.node == _BOOTING]
         for each in booting:
             self._wave_of.setdefault(each.id, self.waves + 1)
         self._make_one_ready(booting)
-        self.kubelets.tick()
+        self.kubelets.step()
 
     def is_scheduling_done(self) -> bool:
         """Every pod exists, and the scheduler has bound or refused it."""

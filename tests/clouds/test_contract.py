@@ -29,7 +29,7 @@ SIZE = (1, 2, 5)
 
 
 def on_aws(stack, tags):
-    clock = SimulatedClock(lambda: aws.tick())
+    clock = SimulatedClock(lambda: aws.step())
     aws = SimulatedAws(clock)
     stack.callback(aws.close)
     group = aws.add_group("web", SIZE, tags=tags)
@@ -46,7 +46,7 @@ def on_aws(stack, tags):
 
 
 def on_oci(stack, tags, kind, over_http):
-    clock = SimulatedClock(lambda: oci.tick())
+    clock = SimulatedClock(lambda: oci.step())
     oci = SimulatedOci(clock)
     group = oci.add_pool("web", SIZE, kind=kind, tags=tags)
     if over_http:

@@ -26,7 +26,7 @@ class Scene:
     """One group of two instances, and a cloud that stays warm between reads."""
 
     def __init__(self, kind, flags=("--replace-drifted",), size=2, **options):
-        self.clock = clock = SimulatedClock(lambda: self.account.tick())
+        self.clock = clock = SimulatedClock(lambda: self.account.step())
         self.on_aws, size = kind in ON_AWS, (0, size, 50)
         if self.on_aws:
             self.account = aws = SimulatedAws(clock)

@@ -138,7 +138,7 @@ def test_a_minimum_is_enforced_only_on_request(flags, bought):
     assert grown(scene_of(flags, minimum=2).plan()) == bought
 
 
-def test_a_node_counts_at_every_stage_of_its_arrival():
+def test_a_node_counts_at_every_boot_phase_its_arrival():
     scene = scene_of()
     scene.waiting(4)
     scene.step()

@@ -300,6 +300,6 @@ def test_a_group_of_the_same_name_in_another_account_is_not_taken_for_ours():
         world.cluster.config_maps.update(state)
         for node in nodes:
             world.api.create("nodes", node)
-        world.kubelets.tick = lambda: None
+        world.kubelets.step = lambda: None
 
         assert "no instance of group workers" in refusal(world)

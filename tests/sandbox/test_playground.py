@@ -79,7 +79,7 @@ def parse_aws_batch(event):
     ("playground", "parse"), [(AwsPlayground, parse_aws_batch), (OciPlayground, parse_oci_event)]
 )
 def test_the_cloud_ends_an_interrupted_machine_when_its_notice_says(playground, parse, monkeypatch):
-    clock = SimulatedClock(lambda: world.account.tick())
+    clock = SimulatedClock(lambda: world.account.step())
     monkeypatch.setattr(live, "SystemClock", lambda: clock)
     monkeypatch.setattr(OciPlayground, "add_virtual_nodes", lambda *_: [])
     world = playground(SimpleNamespace(admin=None))

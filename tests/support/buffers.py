@@ -1,4 +1,4 @@
-"""CapacityBuffers as manifests, and what they have been told."""
+"""CapacityBuffers as manifests, and their conditions."""
 
 from nodetide.sandbox import manifests
 

@@ -18,7 +18,7 @@ def set_condition(world, name, kind, status, minutes=0):
 
 def hang(world, instance, minutes=31):
     instance.hung = True
-    world.kubelets.tick()
+    world.kubelets.step()
     set_condition(world, instance.node_name, "Ready", "Unknown", minutes)
 
 

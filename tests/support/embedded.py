@@ -1,11 +1,11 @@
-"""What tests on the embedded world often set up, and often ask afterwards."""
+"""Helpers that set up the embedded world, and read what happened in it."""
 
 import json
 
 from nodetide.cluster.protocol import ConfigMap
 from nodetide.model import keys
 from nodetide.sandbox import manifests
-from nodetide.sandbox.nodes import stage_of
+from nodetide.sandbox.nodes import boot_phase
 
 TEMPLATE = "k8s.io/cluster-autoscaler/node-template/"
 BIG = "3"
@@ -34,7 +34,7 @@ def evictions(world):
 
 
 def why_pending(world):
-    """All that the last pass said about waiting pods."""
+    """The reasons that the last reconcile loop gave for its pending pods."""
     return "\n".join(
         text for each in world.plan.pods for text in (each.reason.message, *each.groups.values())
     )
@@ -51,6 +51,7 @@ def tainted_nodes(world):
 
 
 def forced_drains(world):
+    """The nodes that are under a forced drain."""
     return [node.name for node in world.nodes() if keys.DOOMED in node.annotations]
 
 
@@ -67,13 +68,13 @@ def starts_a_drain(call):
 
 
 def picked_by_cloud(world):
-    """The instances with a Node that the cloud chose to end, to match a size or even out zones."""
+    """The instances with a Node that the cloud terminated, to match a size or even out zones."""
     launched = {each.id: each for g in world.account.groups.values() for each in g.launched}
     return [
         each
         for each in world.account.terminations
         if each.cause in ("scale-in", "rebalance")
-        and stage_of(launched[each.instance_id], each.at) is not None
+        and boot_phase(launched[each.instance_id], each.at) is not None
     ]
 
 
@@ -82,7 +83,7 @@ def terminated_ids(world):
 
 
 def all_warnings(world):
-    """Every warning, and every reason for holding a group back, of every pass so far."""
+    """Every warning, and every reason for holding a group back, of every loop so far."""
     plans = [outcome.plan for outcome in world.outcomes]
     holds = (group.hold for plan in plans for group in plan.groups if group.hold)
     return "\n".join({*holds, *(warning for plan in plans for warning in plan.warnings)})
@@ -111,7 +112,7 @@ def forbid_evictions(world, app):
 
 
 def scale_in(world, instance):
-    """Someone else has Auto Scaling end this instance, and lower its group's size."""
+    """Someone else has Auto Scaling terminate this instance, and lower its group's size."""
     world.aws.call(
         "autoscaling",
         "TerminateInstanceInAutoScalingGroup",

@@ -21,7 +21,7 @@ HASTY = (
     "--node-delete-delay-after-taint=1s",
     "--unremovable-node-recheck-timeout=0s",
 )
-_PATIENCE_SECONDS = 180
+_TIMEOUT_SECONDS = 180
 
 
 def deployment(name, replicas, **pod):
@@ -89,7 +89,7 @@ class Driver:
         return json.loads(ended.stdout)
 
     def one_pass(self, *flags):
-        """A new process makes a pass, and is killed while it waits for the next tick."""
+        """A new process runs one loop, and is killed while it waits for the next invocation."""
         before = self.lease()
         with self.nodetide("--watch-seconds=0", *flags) as process:
             self.wait_for(
@@ -103,10 +103,10 @@ class Driver:
         self.wait_for(done, meanwhile=lambda: self.one_pass(*flags))
 
     def wait_for(self, done, meanwhile=lambda: time.sleep(0.1)):
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         while not done():
             self.world.check()
-            assert time.monotonic() < deadline, f"gave up at sizes {self.sizes()}:\n{self.log}"
+            assert time.monotonic() < deadline, f"timed out at sizes {self.sizes()}:\n{self.log}"
             meanwhile()
 
     def lease(self):

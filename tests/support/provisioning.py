@@ -1,4 +1,4 @@
-"""ProvisioningRequests as manifests, and what they have been told."""
+"""ProvisioningRequests as manifests, and their conditions."""
 
 from nodetide.sandbox import manifests
 

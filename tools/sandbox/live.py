@@ -72,8 +72,8 @@ class LiveCloud(ABC):
 
     def _step_until_stopped(self) -> None:
         while not self._stopping.wait(_STEP_SECONDS):
-            self.account.tick()
-            self.kubelets.tick()
+            self.account.step()
+            self.kubelets.step()
 
 
 class LiveWorld(LiveCloud):

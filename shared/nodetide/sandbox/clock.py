@@ -1,4 +1,4 @@
-"""Simulated time. Whoever sleeps moves the whole world forward."""
+"""Simulated time, which passes only when something sleeps."""
 
 import heapq
 import itertools
@@ -41,5 +41,5 @@ class SimulatedClock:
         self.sleep(moment - self._now)
 
     def after(self, seconds: float, event: Callable[[], object]) -> None:
-        """Has something happen later, even in the middle of a pass's own sleep."""
+        """Has something happen later, even in the middle of nodetide's own sleep."""
         heapq.heappush(self._alarms, (self._now + seconds, next(self._order), event))

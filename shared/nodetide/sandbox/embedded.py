@@ -16,7 +16,7 @@ from nodetide.sandbox.objects import Json
 from nodetide.sandbox.world import SimulatedWorld
 from nodetide.settings import Discovery, Settings
 
-_PRICE_PATIENCE_SECONDS = 60
+_PRICE_WAIT_SECONDS = 60
 
 
 class EmbeddedWorld(SimulatedWorld):
@@ -31,7 +31,9 @@ class EmbeddedWorld(SimulatedWorld):
     def new_autoscaler(self, settings: Settings) -> Autoscaler:
         if not (settings.auto_discovery.tags or settings.nodes):
             settings = replace(settings, auto_discovery=Discovery(DISCOVERY_TAGS))
-        cloud = _PatientCloud(settings, self.clock, Clients(self.clock, self._session, readers=1))
+        cloud = _CloudThatAwaitsPrices(
+            settings, self.clock, Clients(self.clock, self._session, readers=1)
+        )
         return Autoscaler(self.cluster, cloud, settings, self.clock)
 
     def take_events(self) -> list[Json]:
@@ -41,10 +43,10 @@ class EmbeddedWorld(SimulatedWorld):
         return parse_event(event)
 
 
-class _PatientCloud(AwsCloud):
+class _CloudThatAwaitsPrices(AwsCloud):
     """Waits for prices, or the outcome would depend on how a real thread races simulated time."""
 
     def quote(
         self, groups: Sequence[Group], known: Mapping[str, Price], wait: float = 0.0
     ) -> dict[str, Price]:
-        return super().quote(groups, known, _PRICE_PATIENCE_SECONDS)
+        return super().quote(groups, known, _PRICE_WAIT_SECONDS)

@@ -1,4 +1,4 @@
-"""The one door that every call into a simulated world passes: it records, and injects faults."""
+"""Records every call into a simulated world, and injects faults before or after it."""
 
 import threading
 from collections import Counter

@@ -51,7 +51,7 @@ class Api(Protocol):
 
 @dataclass(frozen=True)
 class LostPod:
-    """Its machine was switched off while nobody had asked it to stop."""
+    """A pod whose instance was switched off before the pod had been evicted or deleted."""
 
     at: float
     pod: str
@@ -74,11 +74,11 @@ class Kubelets:
         self.pod_stop_seconds = pod_stop_seconds
         self.lost: list[LostPod] = []
         self.deletes_nodes = True
-        """Whether the cloud's controller deletes the Node of a machine that is gone."""
+        """Whether the cloud's controller deletes the Node of an instance that is gone."""
         self._api = api
         self._instances = instances
         self._clock = clock
-        self._stages: dict[str, nodes.BootPhase] = {}
+        self._phases: dict[str, nodes.BootPhase] = {}
         self._starting_since: dict[str, float] = {}
         self._ready_at: dict[str, float] = {}
         self._addresses = (str(_POD_NETWORK + number) for number in itertools.count(1))
@@ -87,41 +87,41 @@ class Kubelets:
         self._retired: set[str] = set()
         self._with_slices: set[str] = set()
 
-    def tick(self) -> None:
-        """A write that loses a race is simply made again at the next tick."""
+    def step(self) -> None:
+        """A write that loses a race is simply made again at the next step."""
         now = self._clock.now()
         instances = {each.node_name: each for each in self._instances()}
         registered = {name_of(node): node for node in self._api.list("nodes")}
         for name, instance in instances.items():
             with suppress(Conflict):
-                self._tend_node(instance, registered.get(name), now)
-        for name in sorted(self._stages.keys() - instances.keys()) if self.deletes_nodes else ():
+                self._sync_node(instance, registered.get(name), now)
+        for name in sorted(self._phases.keys() - instances.keys()) if self.deletes_nodes else ():
             self._retire(name, registered.get(name))
         for pod in self._api.list("pods"):
             if pod["spec"].get("nodeName"):
                 with suppress(Conflict):
-                    self._tend_pod(pod, now)
+                    self._sync_pod(pod, now)
 
-    def _tend_node(self, instance: nodes.Instance, node: Json | None, now: float) -> None:
-        name, stage = instance.node_name, nodes.stage_of(instance, now)
-        if stage is None:
+    def _sync_node(self, instance: nodes.Instance, node: Json | None, now: float) -> None:
+        name, phase = instance.node_name, nodes.boot_phase(instance, now)
+        if phase is None:
             return
-        if name not in self._stages:
-            if stage.powered:
-                node = self._api.create("nodes", nodes.new_node(instance, stage, now))
+        if name not in self._phases:
+            if phase.powered:
+                node = self._api.create("nodes", nodes.new_node(instance, phase, now))
                 self._api.create("csinodes", nodes.csi_node(instance))
-                # TaintNodesByCondition taints even a ready node. The next tick lifts that.
+                # TaintNodesByCondition taints even a ready node. The next step lifts that.
                 tainted = nodes.NOT_READY in (t["key"] for t in node["spec"].get("taints", ()))
-                self._stages[name] = stage._replace(ready=stage.ready and not tainted)
-        elif node is not None and stage != self._stages[name]:
-            taints = nodes.taints_at(instance, stage, node["spec"].get("taints", []), now)
+                self._phases[name] = phase._replace(ready=phase.ready and not tainted)
+        elif node is not None and phase != self._phases[name]:
+            taints = nodes.taints_at(instance, phase, node["spec"].get("taints", []), now)
             node = self._api.update("nodes", merged(node, {"spec": {"taints": taints}}))
-            status = nodes.status_at(instance, stage, now)
+            status = nodes.status_at(instance, phase, now)
             self._api.update_status("nodes", {**node, "status": status})
-            self._stages[name] = stage
+            self._phases[name] = phase
         elif node is not None:
             self._mirror_cordon(node)
-        if stage.has_slices and name in self._stages and name not in self._with_slices:
+        if phase.has_slices and name in self._phases and name not in self._with_slices:
             self._api.create("resourceslices", nodes.resource_slice(instance))
             self._with_slices.add(name)
 
@@ -141,22 +141,22 @@ class Kubelets:
             self._api.remove("resourceslices", {"metadata": {"name": gpu_driver.slice_name(name)}})
             self._with_slices.remove(name)
         self._retired.add(name)
-        del self._stages[name]
+        del self._phases[name]
 
-    def _tend_pod(self, pod: Json, now: float) -> None:
+    def _sync_pod(self, pod: Json, now: float) -> None:
         node_name, uid = pod["spec"]["nodeName"], pod["metadata"]["uid"]
-        stage = self._stages.get(node_name)
+        phase = self._phases.get(node_name)
         if node_name in self._retired:
             self._note_loss(pod, now)
             self._api.remove("pods", pod)
-        elif stage is not None and not stage.powered:
+        elif phase is not None and not phase.powered:
             self._note_loss(pod, now)
             if is_ready(pod):
                 self._report(pod, ready=False, now=now)
                 self._switched_off.add(uid)
         elif is_deleting(pod):
             self._stop(pod, now)
-        elif stage is not None and stage.ready and uid in self._switched_off:
+        elif phase is not None and phase.ready and uid in self._switched_off:
             self._start(pod, now)
             self._switched_off.remove(uid)
         elif pod["status"]["phase"] == "Pending":
@@ -172,8 +172,8 @@ class Kubelets:
         delay = _seconds(pod, READY_AFTER, math.inf if never else 0)
         kind = "daemons" if owner_of(pod).get("kind") == "DaemonSet" else "workloads"
         if (
-            stage := self._stages.get(pod["spec"]["nodeName"])
-        ) and stage.fault == f"{kind}-unready":
+            phase := self._phases.get(pod["spec"]["nodeName"])
+        ) and phase.fault == f"{kind}-unready":
             delay = math.inf
         self._report(pod, ready=not delay, now=now)
         if delay:

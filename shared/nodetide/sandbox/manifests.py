@@ -1,4 +1,4 @@
-"""Short ways to write the manifests that scenes need, valid on a real API server too."""
+"""Short ways to write the manifests that tests need, valid on a real API server too."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -23,7 +23,7 @@ NOT_READY = "node.kubernetes.io/not-ready"
 UNREACHABLE = "node.kubernetes.io/unreachable"
 _CPU_RESERVATIONS = (60, 10, 5, 5)
 _PARTITIONS_KIB = 77_844
-# What EKS's VPC resource controller advertises for the types that scenes use. It skips t3.
+# What EKS's VPC resource controller advertises for the types that tests use. It skips t3.
 _BRANCH_INTERFACES = {
     "m5.large": 9,
     "m5.xlarge": 18,
@@ -44,7 +44,7 @@ class BootPhase(NamedTuple):
     has_slices: bool = False
 
 
-def stage_of(instance: Instance, now: float) -> BootPhase | None:
+def boot_phase(instance: Instance, now: float) -> BootPhase | None:
     """None before the kubelet registers."""
     profile = instance.node
     joined_for = now - instance.in_service_at - profile.join_seconds
@@ -61,7 +61,7 @@ def stage_of(instance: Instance, now: float) -> BootPhase | None:
     )
 
 
-def new_node(instance: Instance, stage: BootPhase, now: float) -> Json:
+def new_node(instance: Instance, phase: BootPhase, now: float) -> Json:
     taints = [taint_json(taint) for taint in instance.node.taints]
     registration = _registration(instance)
     return {
@@ -75,9 +75,9 @@ def new_node(instance: Instance, stage: BootPhase, now: float) -> Json:
         },
         "spec": {
             "providerID": registration.provider_id,
-            "taints": taints_at(instance, stage, taints, now),
+            "taints": taints_at(instance, phase, taints, now),
         },
-        "status": status_at(instance, stage, now),
+        "status": status_at(instance, phase, now),
     }
 
 
@@ -101,29 +101,29 @@ def taint_json(taint: Taint) -> Json:
     return {"key": taint.key, **value, "effect": taint.effect}
 
 
-def taints_at(instance: Instance, stage: BootPhase, present: list[Json], now: float) -> list[Json]:
-    """The taints present, with those that depend on the stage brought up to date."""
+def taints_at(instance: Instance, phase: BootPhase, present: list[Json], now: float) -> list[Json]:
+    """The taints present, with those that depend on the phase brought up to date."""
     startup = instance.node.startup_taints
-    due = [] if stage.started else [*map(taint_json, startup)]
-    if not stage.ready:
-        key = NOT_READY if stage.powered else UNREACHABLE
+    due = [] if phase.started else [*map(taint_json, startup)]
+    if not phase.ready:
+        key = NOT_READY if phase.powered else UNREACHABLE
         evicting = {"key": key, "effect": NO_EXECUTE, "timeAdded": timestamp(now)}
         due += [{"key": key, "effect": NO_SCHEDULE}, evicting]
-    staged = {NOT_READY, UNREACHABLE, *(taint.key for taint in startup)}
-    return [each for each in present if each["key"] not in staged] + due
+    by_phase = {NOT_READY, UNREACHABLE, *(taint.key for taint in startup)}
+    return [each for each in present if each["key"] not in by_phase] + due
 
 
-def status_at(instance: Instance, stage: BootPhase, now: float) -> Json:
+def status_at(instance: Instance, phase: BootPhase, now: float) -> Json:
     registration = _registration(instance)
     counts = {
         "nvidia.com/gpu": 0 if instance.node.gpu_driver else registration.nvidia_gpus,
         "vpc.amazonaws.com/pod-eni": _branch_interfaces(instance),
     }
-    devices = {name: str(count) for name, count in counts.items() if count and stage.has_gpus}
+    devices = {name: str(count) for name, count in counts.items() if count and phase.has_gpus}
     overrides = instance.node.allocatable
     shared_with_system = ("cpu", "memory", "ephemeral-storage")
     counted = {name: each for name, each in overrides.items() if name not in shared_with_system}
-    ready = "True" if stage.ready else "False" if stage.powered else "Unknown"
+    ready = "True" if phase.ready else "False" if phase.powered else "Unknown"
     return {
         "capacity": {**registration.capacity, **devices, **counted},
         "allocatable": {**registration.allocatable, **devices, **overrides},
@@ -156,18 +156,18 @@ def _registration(instance: Instance) -> Registration:
 
 
 def _labels(instance: SimulatedInstance) -> dict[str, str]:
-    machine = instance.instance_type
-    is_arm = "arm64" in machine["ProcessorInfo"]["SupportedArchitectures"]
+    described = instance.instance_type
+    is_arm = "arm64" in described["ProcessorInfo"]["SupportedArchitectures"]
     architecture = "arm64" if is_arm else "amd64"
     return {
         "beta.kubernetes.io/arch": architecture,
-        "beta.kubernetes.io/instance-type": machine["InstanceType"],
+        "beta.kubernetes.io/instance-type": described["InstanceType"],
         "beta.kubernetes.io/os": "linux",
         "k8s.io/cloud-provider-aws": "5d0e7a1c9b3f4e2a8c6d1f0b7a9e3c54",
         "topology.k8s.aws/zone-id": instance.zone_id,
         keys.ARCH: architecture,
         keys.HOSTNAME: instance.node_name,
-        keys.INSTANCE_TYPE: machine["InstanceType"],
+        keys.INSTANCE_TYPE: described["InstanceType"],
         keys.LEGACY_REGION: instance.region,
         keys.LEGACY_ZONE: instance.zone,
         keys.OS: "linux",
@@ -179,8 +179,8 @@ def _labels(instance: SimulatedInstance) -> dict[str, str]:
 
 
 def _resources(instance: SimulatedInstance) -> tuple[Json, Json]:
-    machine = instance.instance_type
-    cores = machine["VCpuInfo"]["DefaultVCpus"]
+    described = instance.instance_type
+    cores = described["VCpuInfo"]["DefaultVCpus"]
     pods = _pod_limit(instance) if instance.node.eks_bootstrap else 110
     reserved = _reserved(instance.node, cores, pods)
     huge_pages = sum(
@@ -189,7 +189,7 @@ def _resources(instance: SimulatedInstance) -> tuple[Json, Json]:
         if name.startswith("hugepages-")
     )
     # Firmware and the kernel keep a share and a fixed amount; the figures follow real nodes.
-    memory_kib = int((machine["MemoryInfo"]["SizeInMiB"] * 0.97 - 135) * 1024)
+    memory_kib = int((described["MemoryInfo"]["SizeInMiB"] * 0.97 - 135) * 1024)
     disk_kib = instance.root_volume_gib * 2**20 - _PARTITIONS_KIB
     common = {"pods": str(pods), "hugepages-1Gi": "0", "hugepages-2Mi": "0"}
     capacity = {

@@ -1,4 +1,19 @@
-"""A whole cluster and its cloud in one process, on a simulated clock, whichever the cloud."""
+"""The embedded world: a cluster and its cloud in one process, on a simulated clock.
+
+`EmbeddedWorld` is on AWS, and `EmbeddedOciWorld` on OCI. A test looks like this:
+
+    world.aws.add_group("g", (0, 0, 5))  # minimum, desired, maximum
+    world.deploy("app", 2, cpu="3")
+    world.faults.after("SetDesiredCapacity", Crash())
+    world.run(minutes=3)
+    assert world.sizes() == {"g": 2}
+
+`world.aws` or `world.oci` adds groups and disrupts instances, and a group's attributes make its
+launches fail. A `NodeProfile` says how its nodes start, and the annotations in kubelets.py slow a
+pod down. `world.api` edits objects, and `world.clock.sleep` passes time without nodetide.
+
+It has no HTTP, volume provisioning or indexed Jobs, and its preemption ignores budgets.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -19,7 +34,7 @@ from nodetide.sandbox.faults import Crash, Faults
 from nodetide.sandbox.kubelets import Kubelets
 from nodetide.sandbox.memory.api import MemoryApi
 from nodetide.sandbox.memory.attachments import Attachments
-from nodetide.sandbox.memory.claims import tend_claims
+from nodetide.sandbox.memory.claims import sync_claims
 from nodetide.sandbox.memory.cluster import MemoryCluster
 from nodetide.sandbox.memory.controllers import OWNER_KINDS, pod_of, run_controllers
 from nodetide.sandbox.memory.deployments import current_replica_set
@@ -35,14 +50,14 @@ if TYPE_CHECKING:
 
 
 class SimulatedWorld(ABC):
-    """With `fresh`, every pass is made by a new autoscaler that remembers nothing."""
+    """With `fresh`, every invocation gets a new autoscaler, as after a cold start."""
 
     account: "SimulatedAws | SimulatedOci"
 
     def __init__(self, *flags: str, fresh: bool = False) -> None:
         self.fresh = fresh
         self.hears_events = False
-        """Whether `run` delivers the cloud's events before each tick."""
+        """Whether `run` delivers the cloud's events before each invocation."""
         self.scoring = DEFAULT_SCORING
         """The scheduler's. nodetide is not told of it."""
         self.clock = SimulatedClock(self.settle)
@@ -52,6 +67,7 @@ class SimulatedWorld(ABC):
         self.kubelets = Kubelets(self.api, lambda: self.account.instances(), self.clock)
         self.attachments = Attachments(self.api, self.clock)
         self.outcomes: list[PassResult] = []
+        """Of every reconcile loop. In a very long run, clear it and `faults.writes` at times."""
         self._settled_at = -1
         self._warm: dict[str, Autoscaler] = {}
         self.configure(*flags)
@@ -79,7 +95,7 @@ class SimulatedWorld(ABC):
     @abstractmethod
     def notices_in(self, event: Json) -> list[Notice]: ...
 
-    # Setting the scene. Groups are added through the account.
+    # Setting up. Groups are added through the account.
 
     def apply(self, *items: Json) -> None:
         """Creates objects of any kind that nodetide reads."""
@@ -112,17 +128,17 @@ class SimulatedWorld(ABC):
 
     def settle(self) -> None:
         """Lets everything happen that takes no time."""
-        self.account.tick()
-        self.kubelets.tick()
+        self.account.step()
+        self.kubelets.step()
         evict_from_dead_nodes(self.api, self.clock.now())
-        self.attachments.tick()
+        self.attachments.step()
         while self._settled_at != self.api.version:
             self._settled_at = self.api.version
             run_controllers(self.api)
             schedule(self.api, self.clock.now(), self.scoring)
-            tend_claims(self.api)
-            self.kubelets.tick()
-            self.attachments.tick()
+            sync_claims(self.api)
+            self.kubelets.step()
+            self.attachments.step()
             update_budgets(self.api)
 
     # Running nodetide
@@ -139,7 +155,7 @@ class SimulatedWorld(ABC):
     def invoke(self) -> None:
         """One invocation. A Crash ends it and its process; any other error is the caller's."""
         self.settle()
-        self._tick()
+        self._reconcile()
 
     def deliver(self, events: Sequence[Json] | None = None) -> None:
         """One invocation of the lifecycle function, by default with all that the cloud has sent."""
@@ -148,7 +164,7 @@ class SimulatedWorld(ABC):
             self.settle()
             self._call("lifecycle", lambda process: process.handle(notices))
 
-    def _tick(self) -> None:
+    def _reconcile(self) -> None:
         self._call("reconcile", lambda process: process.invoke(on_pass=self.outcomes.append))
 
     def _call(self, function: str, handler: Callable[[Autoscaler], object]) -> None:
@@ -172,7 +188,7 @@ class SimulatedWorld(ABC):
         while (started := self.clock.now()) < end:
             if self.hears_events:
                 self.deliver()
-            self._tick()
+            self._reconcile()
             if until is not None and until():
                 return
             self.clock.sleep(started + every - self.clock.now())
@@ -181,11 +197,11 @@ class SimulatedWorld(ABC):
                 f"still waiting after {minutes:g} minutes, with sizes {self.sizes()}"
             )
 
-    # Looking
+    # Reading the outcome
 
     @property
     def plan(self) -> Plan:
-        """The last pass's."""
+        """The last reconcile loop's."""
         return self.outcomes[-1].plan
 
     def sizes(self) -> dict[str, int]:

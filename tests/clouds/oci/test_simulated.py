@@ -18,7 +18,7 @@ def test_instances_become_nodes_and_take_them_away_again(tenancy, kind):
 
     def ready_after(seconds):
         tenancy.clock.sleep(seconds)
-        kubelets.tick()
+        kubelets.step()
         return {node.instance_id for node in api.store.view().nodes if node.ready}
 
     virtual = ready_after(0)

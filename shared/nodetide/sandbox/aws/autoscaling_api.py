@@ -7,8 +7,7 @@ from nodetide.model.clock import Clock
 from nodetide.sandbox.aws.event_queue import EventQueue
 from nodetide.sandbox.aws.instances import SimulatedInstance
 from nodetide.sandbox.aws.launcher import Launcher
-from nodetide.sandbox.aws.moto_account import AwsError, MotoAccount
-from nodetide.sandbox.aws.refusals import invalid
+from nodetide.sandbox.aws.moto_account import AwsError, MotoAccount, invalid
 from nodetide.sandbox.aws.scaling_group import Delays, ScalingGroup
 from nodetide.sandbox.objects import Json
 
@@ -160,7 +159,7 @@ class AutoScalingApi:
         return {"Reservations": [{"Instances": [each.describe_in_ec2()]} for each in found]}
 
     def _end_detached(self, params: Json) -> Json:
-        """EC2's call, here only for the machines that have left a group."""
+        """EC2's call, here only for the instances that have left a group."""
         owners = {e.id: (g, e) for g in self.groups.values() for e in g.detached}
         for group, instance in map(owners.__getitem__, _existing(params["InstanceIds"], owners)):
             group.end_detached(instance)

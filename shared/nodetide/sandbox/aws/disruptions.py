@@ -1,4 +1,4 @@
-"""What EC2 does to a machine, whatever its group or the group's hooks would like."""
+"""EC2's interruptions, maintenance, reboots and stops, which no group or hook can prevent."""
 
 import math
 from email.utils import formatdate
@@ -7,7 +7,7 @@ from nodetide.model.clock import Clock
 from nodetide.sandbox.aws.event_queue import EventQueue
 from nodetide.sandbox.aws.instances import SimulatedInstance
 from nodetide.sandbox.aws.moto_account import AwsError
-from nodetide.sandbox.aws.timers import Timers
+from nodetide.sandbox.timers import Timers
 
 SPOT_NOTICE_SECONDS = 120
 RESTART_SECONDS = 180
@@ -34,7 +34,7 @@ class Disruptions:
         detail = {"instance-id": instance.id, "instance-action": "terminate"}
         self._events.emit("aws.ec2", "EC2 Spot Instance Interruption Warning", detail)
         if reclaim:
-            self._doom(instance, SPOT_NOTICE_SECONDS, "interruption")
+            self._kill_after(instance, SPOT_NOTICE_SECONDS, "interruption")
 
     def schedule_maintenance(
         self,
@@ -45,9 +45,9 @@ class Disruptions:
     ) -> None:
         """Terminates, stops or reboots it, as the code says, and then closes the event."""
         if "_TERMINATION_" in code:
-            self._doom(instance, after, "scheduled-termination")
+            self._kill_after(instance, after, "scheduled-termination")
         elif "_RETIREMENT_" in code or "_STOP_" in code:
-            self._doom(instance, after, "maintenance")
+            self._kill_after(instance, after, "maintenance")
         else:
             self.timers.after(after, lambda: self.reboot(instance, lasts))
         detail = {
@@ -71,7 +71,7 @@ class Disruptions:
 
     def stop(self, instance: SimulatedInstance, after: float = 30) -> None:
         """As an operator would, from EC2. Its system takes `after` seconds to shut down."""
-        self._doom(instance, after, "stopped")
+        self._kill_after(instance, after, "stopped")
         self._events.emit_state(instance.id, "stopping")
 
     def start(self, instance: SimulatedInstance, ready_after: float = 30) -> None:
@@ -83,6 +83,6 @@ class Disruptions:
         for state in ("pending", "running"):
             self._events.emit_state(instance.id, state)
 
-    def _doom(self, instance: SimulatedInstance, after: float, cause: str) -> None:
+    def _kill_after(self, instance: SimulatedInstance, after: float, cause: str) -> None:
         if self._clock.now() + after < instance.dies_at:
             instance.dies_at, instance.dies_of = self._clock.now() + after, cause

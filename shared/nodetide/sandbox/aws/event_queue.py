@@ -1,4 +1,4 @@
-"""What the account sends to EventBridge, kept until a test delivers it, or does worse."""
+"""The account's EventBridge events, kept until a test delivers, drops or reorders them."""
 
 import hashlib
 import itertools

@@ -96,7 +96,7 @@ class SimulatedInstance:
     dies_at: float = math.inf
     dies_of: str = ""
     dead: bool = False
-    """EC2 has stopped or taken it, which its group may not yet know."""
+    """EC2 has stopped or terminated it, which its group may not yet know."""
     was_warm: bool = False
     restarting_until: float = -math.inf
     """Until then its Node is NotReady, and keeps its pods."""

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from nodetide.model.clock import Clock
 from nodetide.sandbox.aws.event_queue import EventQueue
-from nodetide.sandbox.aws.moto_account import AwsError
-from nodetide.sandbox.aws.refusals import invalid
+from nodetide.sandbox.aws.moto_account import AwsError, invalid
 from nodetide.sandbox.objects import Json
 
 LAUNCHING = "autoscaling:EC2_INSTANCE_LAUNCHING"
@@ -99,7 +98,7 @@ class LifecycleHooks:
             return None
         return "ABANDON" if instance_id in self._abandoned else "CONTINUE"
 
-    def tick(self) -> None:
+    def step(self) -> None:
         now = self._clock.now()
         for wait in list(self.waiting):
             capped = now >= wait.since + wait.hook["GlobalTimeout"]

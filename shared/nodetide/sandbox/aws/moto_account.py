@@ -38,6 +38,11 @@ class AwsError(Exception):
         self.status = status
 
 
+def invalid(message: str) -> AwsError:
+    """Auto Scaling has this one error code for nearly everything."""
+    return AwsError("ValidationError", message)
+
+
 def throttling() -> AwsError:
     return AwsError("Throttling", "Rate exceeded")
 
@@ -48,7 +53,7 @@ def is_write(operation: str) -> bool:
 
 @cache
 def offline_session() -> botocore.session.Session:
-    """Blind to the user's profiles. It is shared because it holds the loaded service models."""
+    """Ignores the user's profiles. It is shared because it holds the loaded service models."""
     unset = (None, None, None, None)
     nothing = (None, None, os.devnull, None)
     # The defaults mode "auto" would ask the instance metadata service where this runs.

@@ -20,13 +20,14 @@ class Prices:
         self._clock = clock
 
     def on_demand(self, type_name: str) -> float:
-        machine = self._launcher.instance_type(type_name)
+        described = self._launcher.instance_type(type_name)
         price: float = (
-            machine["VCpuInfo"]["DefaultVCpus"] * _USD_PER_CPU
-            + machine["MemoryInfo"]["SizeInMiB"] / 1024 * _USD_PER_GIB
-            + sum(gpu["Count"] for gpu in machine.get("GpuInfo", {}).get("Gpus", ())) * _USD_PER_GPU
+            described["VCpuInfo"]["DefaultVCpus"] * _USD_PER_CPU
+            + described["MemoryInfo"]["SizeInMiB"] / 1024 * _USD_PER_GIB
+            + sum(gpu["Count"] for gpu in described.get("GpuInfo", {}).get("Gpus", ()))
+            * _USD_PER_GPU
         )
-        is_arm = "arm64" in machine["ProcessorInfo"]["SupportedArchitectures"]
+        is_arm = "arm64" in described["ProcessorInfo"]["SupportedArchitectures"]
         return round(price * _ARM_DISCOUNT if is_arm else price, 4)
 
     def spot(self, type_name: str, zone: str) -> float:

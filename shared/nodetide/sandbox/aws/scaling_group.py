@@ -1,4 +1,4 @@
-"""What an Auto Scaling group does over time, none of which moto does."""
+"""Simulates an Auto Scaling group over time: launches, scale-in, rebalancing and its warm pool."""
 
 import math
 from collections import Counter
@@ -11,8 +11,7 @@ from nodetide.sandbox.aws.event_queue import EventQueue
 from nodetide.sandbox.aws.instances import STOPS, NodeProfile, SimulatedInstance, Termination
 from nodetide.sandbox.aws.launcher import Launcher
 from nodetide.sandbox.aws.lifecycle_hooks import LAUNCHING, TERMINATING, LifecycleHooks
-from nodetide.sandbox.aws.moto_account import MotoAccount
-from nodetide.sandbox.aws.refusals import invalid
+from nodetide.sandbox.aws.moto_account import MotoAccount, invalid
 from nodetide.sandbox.objects import Json
 
 NO_CAPACITY = (
@@ -28,16 +27,16 @@ _WARM_WAIT = "Warmed:Pending:Wait"
 @dataclass(frozen=True)
 class Delays:
     reaction: float = 5
-    """From a change of desired capacity until instances are launched or picked to go."""
+    """From a change of desired capacity until instances are launched or picked for termination."""
     pending: float = 15
     terminating: float = 30
     """How long a terminated instance stays listed."""
     health_check: float = 60
-    """From EC2 stopping or taking an instance until its group notices."""
+    """From EC2 stopping or terminating an instance until its group notices."""
 
 
 class ScalingGroup:
-    """Its sizes and instances. Tests steer it by setting the public attributes."""
+    """Its sizes and instances. Tests control it by setting the public attributes."""
 
     def __init__(
         self,
@@ -228,9 +227,11 @@ class ScalingGroup:
         instance.state = "ReplacingRootVolume:Wait"
         self.hooks.hold(instance.id, TERMINATING)
 
-    def tick(self) -> None:
+    # What happens as time passes
+
+    def step(self) -> None:
         now = self._clock.now()
-        self.hooks.tick()
+        self.hooks.step()
         if self.capacity_rebalance and self.hooks.has(TERMINATING):
             for instance in (each for each in self.members if each.interrupted):
                 self._end(instance, "capacity-rebalance")
@@ -239,7 +240,7 @@ class ScalingGroup:
                 self._lose(instance, now)
         for instance in self.warm:
             if instance.state == _WARM_WAIT and self.hooks.verdict(instance.id):
-                self._rest(instance)
+                self._settle_in_pool(instance)
         if now >= self._acts_at:
             self._converge(now)
         for instance in list(self.instances):
@@ -265,11 +266,11 @@ class ScalingGroup:
         verdict = self.hooks.verdict(instance.id)
         replaces = not self.suspended & {"ReplaceUnhealthy", "Terminate"}
         if instance.counts and not instance.healthy and replaces:
-            self._give_up(instance, "unhealthy", "Instance became unhealthy.")
+            self._discard(instance, "unhealthy", "Instance became unhealthy.")
         elif instance.state == "Pending" and now >= instance.in_service_at:
             self._boot(instance)
         elif instance.state == "Pending:Wait" and verdict == "ABANDON":
-            self._give_up(instance, "abandoned", "The launch's lifecycle action was abandoned.")
+            self._discard(instance, "abandoned", "The launch's lifecycle action was abandoned.")
         elif instance.state == "Pending:Wait" and verdict:
             self._enter_service(instance)
         elif instance.state == "ReplacingRootVolume:Wait" and verdict:
@@ -297,10 +298,12 @@ class ScalingGroup:
         instance.state = "InService"
         self._log.announce("Launch Successful", instance.id)
 
-    def _give_up(self, instance: SimulatedInstance, cause: str, message: str) -> None:
+    def _discard(self, instance: SimulatedInstance, cause: str, message: str) -> None:
         if instance.state != "InService":
             self._log.fail_launch(message, instance.id)
         self._end(instance, cause)
+
+    # Matching the desired capacity
 
     def _converge(self, now: float) -> None:
         if not (self.instances or self.desired or self.warm_pool):
@@ -327,8 +330,8 @@ class ScalingGroup:
 
     def _scale_out(self, wanted: int, now: float) -> None:
         while self.delivered < wanted:
-            if rested := [each for each in self.warm if each.state != _WARM_WAIT]:
-                self._wake(rested[0], now)
+            if ready := [each for each in self.warm if each.state != _WARM_WAIT]:
+                self._leave_pool(ready[0], now)
             elif self.zone_errors and (zone := self._next_zone()) in self.zone_errors:
                 self._fail_in(zone, now)
                 return
@@ -357,6 +360,8 @@ class ScalingGroup:
             self._failed_zones.add(zone)
         self._acts_at = now + _NEXT_ZONE_SECONDS
 
+    # The warm pool
+
     def _warm_up(self, pool: Json, now: float) -> None:
         prepared = pool.get("MaxGroupPreparedCapacity", -1)
         size = max(pool["MinSize"], (self.maximum if prepared < 0 else prepared) - self.desired)
@@ -371,13 +376,13 @@ class ScalingGroup:
         if self.hooks.hold(instance.id, transition, to="WarmPool"):
             instance.state = _WARM_WAIT
         else:
-            self._rest(instance)
+            self._settle_in_pool(instance)
 
-    def _rest(self, instance: SimulatedInstance) -> None:
+    def _settle_in_pool(self, instance: SimulatedInstance) -> None:
         assert self.warm_pool
         instance.state = f"Warmed:{self.warm_pool['PoolState']}"
 
-    def _wake(self, instance: SimulatedInstance, now: float) -> None:
+    def _leave_pool(self, instance: SimulatedInstance, now: float) -> None:
         was_running, instance.was_warm = instance.powered, True
         self.warm.remove(instance)
         self.instances.append(instance)
@@ -387,6 +392,8 @@ class ScalingGroup:
         else:
             instance.state, instance.in_service_at = "Pending", now + self.delays.pending
             instance.launched_at = now
+
+    # Auto Scaling's own reasons to terminate an instance
 
     def _end_replaced(self, leaving: list[SimulatedInstance]) -> None:
         for instance in leaving:
@@ -433,6 +440,8 @@ class ScalingGroup:
         if movable and all(each.state == "InService" for each in members):
             self._launch(now + self.delays.pending)
             self._end(movable[0], "rebalance")
+
+    # Launching and terminating one instance
 
     def _launch(self, in_service_at: float) -> SimulatedInstance:
         instance = self._new_instance(in_service_at)

@@ -44,7 +44,7 @@ _MOST_TEMPLATES = 200
 
 
 class SimulatedAws:
-    """`serve` is nodetide's door, through the faults. `call` is an operator's, past them."""
+    """nodetide calls `serve`, which injects the faults. A test calls `call`, which does not."""
 
     def __init__(
         self,
@@ -98,11 +98,11 @@ class SimulatedAws:
                 return self._operations[operation](params)
             return self._moto.call(service, operation, **params)
 
-    def tick(self) -> None:
+    def step(self) -> None:
         with self.lock:
-            self.ec2.timers.tick()
+            self.ec2.timers.step()
             for group in self._autoscaling.groups.values():
-                group.tick()
+                group.step()
 
     def instances(self) -> list[SimulatedInstance]:
         with self.lock:
@@ -239,7 +239,7 @@ class SimulatedAws:
         """An Auto Scaling group whose instances have been running for an hour.
 
         `size` is minimum, desired and maximum. Zones are letters: "abc". `mixed` gives instance
-        types with their weights, or None for no weight. `first_*` steer the first launches.
+        types with their weights, or None for no weight. `first_*` set the first launches.
         """
         data: Json = {
             "ImageId": _IMAGES[self._architecture(next(iter(mixed or [instance_type])))],

@@ -1,4 +1,4 @@
-"""Objects with versions and conflicts, mirrored into the store behind nodetide's picture."""
+"""Objects with versions and conflicts, mirrored into the store behind the cluster view."""
 
 import itertools
 from collections import defaultdict

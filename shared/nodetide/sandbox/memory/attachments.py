@@ -16,7 +16,7 @@ class Attachments:
         self._attached: dict[tuple[str, str], Json] = {}
         self._unused_since: dict[tuple[str, str], float] = {}
 
-    def tick(self) -> None:
+    def step(self) -> None:
         used, now = self._in_use(), self._clock.now()
         for key, driver in used.items():
             self._unused_since.pop(key, None)

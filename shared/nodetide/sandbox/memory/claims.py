@@ -13,7 +13,7 @@ from nodetide.sandbox.objects import Json
 _CLAIMS = "resourceclaims"
 
 
-def tend_claims(api: MemoryApi) -> None:
+def sync_claims(api: MemoryApi) -> None:
     """Unlike Kubernetes, it makes the claim of a template only once the pod is bound."""
     if not (api.list("deviceclasses") and api.store.view().devices.classes):
         return

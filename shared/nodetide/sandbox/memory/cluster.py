@@ -1,4 +1,4 @@
-"""The Cluster protocol over the in-memory API, with every call passing the faults."""
+"""The Cluster protocol over the in-memory API, with faults injected into every call."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -69,10 +69,10 @@ class MemoryCluster:
 
     def wait_for_pods(self, seconds: float) -> bool:
         end = self._clock.now() + seconds
-        while not (news := self._unschedulable() - self._reported) and self._clock.now() < end:
+        while not (new := self._unschedulable() - self._reported) and self._clock.now() < end:
             self._clock.sleep(min(_POLL_SECONDS, end - self._clock.now()))
-        self._reported |= news
-        return bool(news)
+        self._reported |= new
+        return bool(new)
 
     def cordoned_nodes(self) -> Sequence[Node]:
         return self._read(

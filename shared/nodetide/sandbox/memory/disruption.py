@@ -38,14 +38,14 @@ def evict(api: MemoryApi, eviction: Eviction) -> EvictionResult:
     update_budgets(api)
     pod = api.store.get("pods", eviction.namespace, eviction.name)
     budgets = [each for each in api.store.view().budgets if _covers(each, pod)]
-    if not (eviction.past_budget or _may_go(pod, budgets)):
+    if not (eviction.past_budget or _allows_eviction(pod, budgets)):
         return "blocked"
     api.delete_pod(item, eviction.grace_seconds)
     update_budgets(api)
     return "evicted"
 
 
-def _may_go(pod: Pod, budgets: list[PodDisruptionBudget]) -> bool:
+def _allows_eviction(pod: Pod, budgets: list[PodDisruptionBudget]) -> bool:
     if pod.phase == "Pending" or pod.finished or pod.deleted_at is not None or not budgets:
         return True
     if len(budgets) > 1:

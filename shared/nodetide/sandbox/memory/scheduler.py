@@ -1,4 +1,4 @@
-"""Binds waiting pods, preempts for them, or marks them Unschedulable. It provisions no volume."""
+"""Binds pending pods, preempts for them, or marks them Unschedulable. It provisions no volume."""
 
 from collections import Counter, defaultdict
 
@@ -41,7 +41,7 @@ def schedule(api: MemoryApi, now: float, scoring: Scoring) -> None:
         if refused and any(each.shape.priority < priority for pods in bound for each in pods):
             for pod in refused:
                 if _preempt(api, simulation, bound, pod):
-                    return  # The rest are tried in the next round, which sees the victims go.
+                    return  # The rest are tried in the next call, without the victims.
 
 
 def _place(simulation: Simulation, batch: list[Pod], view: ClusterView) -> list[int]:
@@ -100,7 +100,7 @@ def _preempt(api: MemoryApi, simulation: Simulation, bound: list[list[Pod]], pod
 
     chosen = min(options, key=harm)
     _patch(api, pod, {"status": {"nominatedNodeName": simulation.name(chosen)}})
-    simulation.bind(pod, chosen)  # The room is held against the pods behind it in the queue.
+    simulation.bind(pod, chosen)  # Keeps the place from the pods behind it in the queue.
     running = [each for each in options[chosen] if each.deleted_at is None]
     for victim in running:
         if stored := api.get("pods", victim.name, victim.shape.namespace):
@@ -109,7 +109,7 @@ def _preempt(api: MemoryApi, simulation: Simulation, bound: list[list[Pod]], pod
 
 
 def _victims(simulation: Simulation, pod: Pod, index: int, lower: list[Pod]) -> list[Pod]:
-    """Those that must go for the pod to fit there, highest priority first. Empty if it cannot."""
+    """The pods to preempt for this one to fit, highest priority first. Empty if it cannot."""
     for each in lower:
         simulation.unbind(each, index)
     if not simulation.feasible(pod)[index]:

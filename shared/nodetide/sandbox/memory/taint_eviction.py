@@ -12,7 +12,7 @@ _DEFAULT_TOLERATION_SECONDS = 300
 
 
 def evict_from_dead_nodes(api: MemoryApi, now: float) -> None:
-    """It asks no budget. A deleted pod stays Terminating while its machine is off."""
+    """It asks no budget. A deleted pod stays Terminating while its instance is off."""
     for node in api.list("nodes"):
         for taint in node["spec"].get("taints") or ():
             if taint["key"] == keys.OUT_OF_SERVICE_TAINT:

@@ -48,7 +48,7 @@ def virtual_nodes(count: int) -> list[Json]:
 
 def virtual_node(name: str) -> Json:
     """It is vast, and belongs to no node pool. Its taint keeps the sandbox's pods off it."""
-    room = {"cpu": "1000", "memory": "4Ti", "pods": "1000"}
+    capacity = {"cpu": "1000", "memory": "4Ti", "pods": "1000"}
     return {
         "apiVersion": "v1",
         "kind": "Node",
@@ -66,8 +66,8 @@ def virtual_node(name: str) -> Json:
             "taints": [{"key": VIRTUAL_TAINT, "effect": "NoSchedule"}],
         },
         "status": {
-            "capacity": room,
-            "allocatable": room,
+            "capacity": capacity,
+            "allocatable": capacity,
             "conditions": [{"type": "Ready", "status": "True"}],
         },
     }

@@ -1,4 +1,4 @@
-"""A pool's life: work requests, launches that may fail, and OCI's own choice of victim."""
+"""Simulates a pool over time: work requests, launches that may fail, and scale-in."""
 
 import itertools
 from collections import Counter
@@ -36,7 +36,7 @@ def tag_namespace_refusal(namespace: str) -> OciError:
 @dataclass(frozen=True)
 class Delays:
     reaction: float = 5
-    """From a write until instances are launched or picked to go."""
+    """From a write until instances are launched or picked for termination."""
     provisioning: float = 15
     terminating: float = 30
     listed: float = 60
@@ -70,7 +70,7 @@ class WorkRequest:
 
 @dataclass(eq=False, kw_only=True)
 class SimulatedPool:
-    """Tests steer it by setting the public attributes."""
+    """Tests control it by setting the public attributes."""
 
     id: str
     name: str
@@ -158,7 +158,7 @@ class SimulatedPool:
             instance.state, instance.ended_at = "TERMINATING", self.clock.now()
             self.terminations.append(Termination(self.clock.now(), self.name, instance.id, cause))
 
-    def tick(self) -> None:
+    def step(self) -> None:
         now = self.clock.now()
         for instance in self.instances:
             if instance.state == "PROVISIONING" and now >= instance.in_service_at:

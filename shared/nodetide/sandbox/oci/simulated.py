@@ -10,13 +10,13 @@ from typing import Any, Literal
 from nodetide.model.clock import Clock
 from nodetide.model.selectors import Taint
 from nodetide.sandbox.aws.instances import ImageFault, NodeProfile, Termination
-from nodetide.sandbox.aws.timers import Timers
 from nodetide.sandbox.faults import Faults
 from nodetide.sandbox.objects import Json, timestamp
 from nodetide.sandbox.oci.api import Api, Reply
 from nodetide.sandbox.oci.instances import SHAPES, Blueprint, OciInstance
 from nodetide.sandbox.oci.pools import Delays, Quirks, SimulatedPool
 from nodetide.sandbox.oci.replies import CLUSTER, COMPARTMENT
+from nodetide.sandbox.timers import Timers
 
 REGION = "us-phoenix-1"
 NODE_POOL_FLAGS = (
@@ -35,7 +35,7 @@ _PREEMPTION_SECONDS = 120
 
 
 class SimulatedOci:
-    """`serve` is nodetide's door, through the faults. A pool's own methods are an operator's."""
+    """nodetide calls `serve`, which injects the faults. A pool's own methods do not."""
 
     def __init__(
         self,
@@ -67,11 +67,11 @@ class SimulatedOci:
         with self.lock:
             return self.api.serve(method, path, query, headers, body)
 
-    def tick(self) -> None:
+    def step(self) -> None:
         with self.lock:
-            self._timers.tick()
+            self._timers.step()
             for pool in self.groups.values():
-                pool.tick()
+                pool.step()
 
     def instances(self) -> list[OciInstance]:
         """Those that could have a Node."""
@@ -86,7 +86,7 @@ class SimulatedOci:
 
     @property
     def flags(self) -> list[str]:
-        """What has nodetide manage every pool, each within its own bounds."""
+        """The flags with which nodetide manages every pool, each within its own bounds."""
         nodes = [f"--nodes={p.minimum}:{p.maximum}:{p.id}" for p in self.groups.values()]
         return ["--cloud-provider=oci", *nodes]
 
@@ -180,7 +180,7 @@ class SimulatedOci:
         self.reconfigure(pool, shape=shape, **({} if shape.endswith(".Flex") else size))
 
     def preempt(self, instance_id: str) -> Json:
-        """Ends that instance in two minutes, and returns the event that says so."""
+        """Terminates that instance in two minutes, and returns the event that says so."""
         with self.lock:
             self._timers.after(_PREEMPTION_SECONDS, lambda: self._end(instance_id, "preemption"))
         return self._event("instancepreemptionaction", instance_id, preemptionAction="TERMINATE")

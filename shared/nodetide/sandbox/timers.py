@@ -1,4 +1,4 @@
-"""What a simulated cloud has promised to do later."""
+"""Actions that a simulated cloud will carry out later."""
 
 from collections.abc import Callable
 
@@ -14,6 +14,6 @@ class Timers:
         self._pending.append((self._clock.now() + seconds, action))
         self._pending.sort(key=lambda each: each[0])
 
-    def tick(self) -> None:
+    def step(self) -> None:
         while self._pending and self._pending[0][0] <= self._clock.now():
             self._pending.pop(0)[1]()
