@@ -8,7 +8,6 @@ from nodetide.model.groups import Fleet, Group, Hook, Machine, Price, Size, Tran
 
 WRITE_SECONDS = 8.0
 """No write takes longer, so a Lease that outlasts this covers the call."""
-MAX_NODE_AGE_TAG = "nodetide/max-node-age"
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ GPU_TYPE = "k8s.amazonaws.com/accelerator"
 CA_PREFIX = "cluster-autoscaler.kubernetes.io/"
 OWN_PREFIX = "nodetide/"
 DEVICES_TAG = OWN_PREFIX + "devices"
+MAX_NODE_AGE_TAG = OWN_PREFIX + "max-node-age"
+PAUSED_TAG = OWN_PREFIX + "paused"
 
 SAFE_TO_EVICT = CA_PREFIX + "safe-to-evict"
 SAFE_LOCAL_VOLUMES = CA_PREFIX + "safe-to-evict-local-volumes"

@@ -8,16 +8,17 @@ from msgspec.structs import replace
 
 from nodetide.clouds.aws.api.clients import Clients, Json
 from nodetide.clouds.aws.api.failures import Rejected, ignoring
-from nodetide.clouds.aws.cluster_access import cluster_access, scoring_of
-from nodetide.clouds.aws.groups.asg import CLUSTER_TAG, NODE_GROUP_TAG, tags_of
-from nodetide.clouds.aws.groups.discovery import cluster_named_by, describe_one, discover, opts_out
+from nodetide.clouds.aws.cluster_access import cluster_access
+from nodetide.clouds.aws.groups.asg import CLUSTER_TAG, cluster_named_by, tags_of
+from nodetide.clouds.aws.groups.discovery import describe_one, discover, opts_out
 from nodetide.clouds.aws.groups.drift import Drift
+from nodetide.clouds.aws.groups.eks import Eks
 from nodetide.clouds.aws.groups.hooks import Hooks
 from nodetide.clouds.aws.groups.instances import read_launch_times, read_terminated
 from nodetide.clouds.aws.groups.members import read_unit_weights, size_of
 from nodetide.clouds.aws.groups.protection import set_protection
 from nodetide.clouds.aws.groups.reading import read_ahead, read_group, read_pause
-from nodetide.clouds.aws.groups.status import read_lifecycle
+from nodetide.clouds.aws.groups.status import with_status
 from nodetide.clouds.aws.groups.zonal_shifts import ZonalShifts
 from nodetide.clouds.aws.prices import Quotes
 from nodetide.clouds.aws.templates.catalog import Catalog
@@ -40,10 +41,11 @@ class AwsCloud:
         self._static = {static.id: static for static in settings.nodes}
         self._clients = clients or Clients(clock)
         self._catalog = Catalog(self._clients, on_eks=bool(settings.cluster_name))
-        self._drift = Drift(settings, self._catalog, self._clients)
+        self._eks = Eks(self._catalog.cache)
+        self._drift = Drift(settings, self._catalog, self._eks)
         self._hooks = Hooks(self._clients)
         self._quotes = Quotes(self._clients)
-        self._shifts = ZonalShifts(self._catalog)
+        self._shifts = ZonalShifts(self._catalog, self._eks)
         self._scoring = DEFAULT_SCORING
         self._cluster_names: dict[str, str] = {}
         self._clusters: dict[str, ClusterAccess] = {}
@@ -55,7 +57,7 @@ class AwsCloud:
         return Location(self._clients.region)
 
     def read_fleet(self) -> Fleet:
-        self._catalog.start_reading()
+        self._catalog.cache.start_reading()
         described, warnings = discover(self._settings, self._clients)
         self._drift.forget_stale(described)
         read_ahead(described, self._catalog, self._clients.readers)
@@ -73,7 +75,7 @@ class AwsCloud:
         )
 
     def read_size(self, group_id: str) -> Size:
-        self._catalog.start_reading()
+        self._catalog.cache.start_reading()
         asg = describe_one(self._clients, group_id)
         return self._bounded(group_id, size_of(asg, read_unit_weights(asg, self._catalog)))
 
@@ -158,28 +160,22 @@ class AwsCloud:
             return set(), []
         # The last scoring stays. The zonal shifts warn of the same failed call.
         with suppress(TryLater, Refused):
-            self._scoring = scoring_of(self._catalog.cluster(name))
+            self._scoring = self._eks.scoring(name)
         return self._shifts.of_cluster(name)
 
     def _read_part(self, shifted: set[str], asg: Json) -> Fleet:
         """A fleet of this one group, or of none if it opts out."""
-        group, faults = read_group(asg, self._catalog, self._clients.region)
-        if self._node_group_opts_out(tags_of(asg)):
+        group, faults = read_group(asg, self._catalog, self._eks, self._clients.region)
+        # EKS tags the Auto Scaling group as enabled, whatever the node group's own tags say.
+        if opts_out(self._eks.last_node_group_tags(asg), self._settings):
             return Fleet()
         self._cluster_names[group.id] = cluster_named_by(asg)
         group, shifts = self._shifts.apply(group, asg, shifted)
-        group, gaps = read_lifecycle(
-            group, asg, self._catalog, self._clients, self._settings.cluster_name
-        )
-        pauses, doubts = read_pause(asg, group, self._catalog)
+        group, gaps = with_status(group, asg, self._catalog.cache, self._settings.cluster_name)
+        pauses, doubts = read_pause(asg, group, self._eks)
         warnings = (*faults, *shifts, *gaps, *doubts, *self._bounds_warnings(group))
         group = replace(group, size=self._bounded(group.id, group.size))
         return Fleet((group,), warnings, group.id if pauses else None)
-
-    def _node_group_opts_out(self, asg_tags: Mapping[str, str]) -> bool:
-        """EKS tags the Auto Scaling group as enabled, whatever the node group's own tags say."""
-        key = asg_tags.get(CLUSTER_TAG, ""), asg_tags.get(NODE_GROUP_TAG, "")
-        return opts_out(self._catalog.last_node_group_tags(*key), self._settings)
 
     def _resize(self, verb: str, group_id: str, target: int) -> None:
         self._clients.attempt(

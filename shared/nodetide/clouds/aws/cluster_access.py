@@ -8,11 +8,10 @@ from botocore.credentials import ReadOnlyCredentials
 from botocore.exceptions import NoCredentialsError
 from botocore.regions import EndpointResolver
 
-from nodetide.clouds.aws.api.clients import Clients, Json
+from nodetide.clouds.aws.api.clients import Clients
 from nodetide.clouds.aws.api.failures import SDK_ERRORS, translate
 from nodetide.clouds.protocol import ClusterAccess
 from nodetide.model.errors import Refused, TryLater
-from nodetide.model.scoring import DEFAULT_WEIGHTS, LEAST_ALLOCATED, Scoring
 
 # EKS accepts a token for 15 minutes. Reusing one spares it a call to STS for each request.
 _RENEW_AFTER = 600.0
@@ -29,15 +28,6 @@ def cluster_access(name: str, clients: Clients) -> ClusterAccess:
         raise Refused(f"the certificate authority of cluster {name} is not PEM") from error
     token = _Token(name, clients)
     return ClusterAccess(cluster["endpoint"], ca_pem, token, token.forget)
-
-
-def scoring_of(cluster: Json) -> Scoring:
-    """EKS leaves out what was never configured."""
-    fit = cluster.get("kubeSchedulerConfig", {}).get("nodeResourcesFit", {})
-    strategy = fit.get("scoringStrategy", {})
-    named = (each for each in strategy.get("resources", ()) if "name" in each)
-    weights = tuple(sorted((each["name"], each.get("weight") or 1) for each in named))
-    return Scoring(strategy.get("type", LEAST_ALLOCATED), weights or DEFAULT_WEIGHTS)
 
 
 class _Token:

@@ -19,15 +19,15 @@ from nodetide.clouds.oci.groups.node_pools import NodePools
 from nodetide.clouds.oci.groups.pools import Pool, PoolApi
 from nodetide.clouds.oci.groups.reading import read_group, size_of
 from nodetide.clouds.oci.groups.work_requests import is_recent
-from nodetide.clouds.oci.templates.hardware import Shapes
+from nodetide.clouds.oci.templates.catalog import Shapes
 from nodetide.clouds.oci.templates.what_if import plain_machine, split_type
 from nodetide.clouds.protocol import WRITE_SECONDS, ClusterAccess, Location
 from nodetide.model.clock import Clock
 from nodetide.model.errors import Busy, Refused, TryLater
 from nodetide.model.groups import Fleet, Group, Hook, Machine, Price, Size, Transition
+from nodetide.model.keys import PAUSED_TAG
 from nodetide.settings import Bounds, Settings
 
-_PAUSED_TAG = "nodetide/paused"
 _LEAST_WRITE_SECONDS = 4.0
 
 
@@ -177,7 +177,7 @@ class OciCloud:
             size = size_of(pool, Bounds(pool.target, pool.target))
             if why := self._why_unmanaged(pool):
                 return _Found(None, [f"group {pool_id} is left alone: {why}"], False)
-            paused = pool.tags.get(_PAUSED_TAG, "false").strip().lower() != "false"
+            paused = pool.tags.get(PAUSED_TAG, "false").strip().lower() != "false"
             group, faults = read_group(pool, self._bounds(pool), self._kind(pool_id), self._shapes)
             return _Found(group, faults, paused, pool)
         except (TryLater, Refused) as error:

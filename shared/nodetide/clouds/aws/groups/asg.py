@@ -11,6 +11,13 @@ def tags_of(asg: Json) -> dict[str, str]:
     return {tag["Key"]: tag.get("Value", "") for tag in asg.get("Tags", [])}
 
 
+def cluster_named_by(asg: Json) -> str:
+    """Empty if its tags name no cluster, or several."""
+    tags = tags_of(asg)
+    owners = [key.removeprefix(_OWNER_TAG) for key in tags if key.startswith(_OWNER_TAG)]
+    return tags.get(CLUSTER_TAG) or (owners[0] if len(owners) == 1 else "")
+
+
 def tags_its_instances(asg: Json, cluster: str) -> bool:
     """Only by the cluster's tag may the role end an instance that has left its group."""
     passed_on = (tag["Key"] for tag in asg.get("Tags", []) if tag.get("PropagateAtLaunch"))

@@ -9,7 +9,6 @@ from nodetide.model.errors import Refused
 from nodetide.settings import Settings
 
 _PAGE = 100
-_OWNER_TAG = "kubernetes.io/cluster/"
 _FALSE = ("false", "f", "0", "no", "n", "off", "disabled")
 
 
@@ -52,13 +51,6 @@ def opts_out(tags: Mapping[str, str], settings: Settings) -> bool:
         return False
     values = (tags.get(key, "") for key in settings.auto_discovery.tags)
     return any(value.strip(" \"'").lower() in _FALSE for value in values)
-
-
-def cluster_named_by(asg: Json) -> str:
-    """Empty if its tags name no cluster, or several."""
-    tags = tags_of(asg)
-    owners = [key.removeprefix(_OWNER_TAG) for key in tags if key.startswith(_OWNER_TAG)]
-    return tags.get(CLUSTER_TAG) or (owners[0] if len(owners) == 1 else "")
 
 
 def describe_one(clients: Clients, name: str) -> Json:

@@ -6,15 +6,19 @@ A newer release or user template reaches that only through an update by EKS.
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nodetide.clouds.aws.api.clients import Clients, Json, batches
+from nodetide.clouds.aws.api.cache import CHANGEABLE
+from nodetide.clouds.aws.api.clients import Json, batches
 from nodetide.clouds.aws.groups.asg import reuses_instances, tags_of
+from nodetide.clouds.aws.groups.eks import Eks
 from nodetide.clouds.aws.groups.instances import MOST_FILTER_VALUES, describe_instances
-from nodetide.clouds.aws.groups.reading import launch_stamp, templates_of
-from nodetide.clouds.aws.templates.catalog import Catalog
+from nodetide.clouds.aws.groups.reading import launch_stamp
+from nodetide.clouds.aws.groups.warm_pools import read_warm_pool
+from nodetide.clouds.aws.templates.catalog import Catalog, templates_of
 from nodetide.clouds.aws.templates.instance_types import read_choices
 from nodetide.clouds.aws.templates.launch import ALIAS, Launch
 from nodetide.clouds.drift import Difference, changed, unknown, with_drift
@@ -37,8 +41,9 @@ class _Origin(NamedTuple):
 
 
 class Drift:
-    def __init__(self, settings: Settings, catalog: Catalog, clients: Clients) -> None:
-        self._settings, self._catalog, self._clients = settings, catalog, clients
+    def __init__(self, settings: Settings, catalog: Catalog, eks: Eks) -> None:
+        self._settings, self._catalog, self._eks = settings, catalog, eks
+        self._cache, self._clients = catalog.cache, catalog.cache.clients
         self._seen: dict[str, object] = {}
         self._origins: dict[str, _Origin] = {}
         self._origins_fault = ""
@@ -48,7 +53,9 @@ class Drift:
         for asg in described:
             seen = self._seen.get(asg["AutoScalingGroupName"])
             if (seen or self._settings.replace_drifted) and seen != _outline(asg):
-                self._catalog.forget(asg, templates_of(asg))
+                self._catalog.forget(asg)
+                self._eks.forget_node_group(asg)
+                self._cache.forget(("refresh", asg["AutoScalingGroupName"]))
 
     def read(self, groups: list[Group], described: Sequence[Json]) -> tuple[list[Group], list[str]]:
         """The groups with their drift, refresh and stamp, and warnings. It never raises."""
@@ -81,7 +88,7 @@ class Drift:
         drifted = [id_ for id_, each in found.items() if each and each.is_sure]
         if drifted or (_max_age(group, self._settings) and group.size.instances):
             try:
-                refresh = self._catalog.latest_refresh(group.id)
+                refresh = self._latest_refresh(group.id)
                 why = _refreshing(refresh, self._clients.clock.now())
                 # Such a refresh launches from a configuration that the group gets only at its end.
                 in_doubt = bool(refresh.get("DesiredConfiguration"))
@@ -92,6 +99,21 @@ class Drift:
                 found |= dict.fromkeys(drifted, unknown(why))
             group = replace(group, updating=group.updating or why)
         return with_drift(group, found), [f"group {group.id}: {each}" for each in faults]
+
+    def _latest_refresh(self, group: str) -> Json:
+        """Empty if there is none. They are listed newest first, and only one runs at a time."""
+
+        def fetch() -> Json:
+            pages = self._clients.pages(
+                "autoscaling:DescribeInstanceRefreshes",
+                f"look for an instance refresh of group {group}",
+                "InstanceRefreshes",
+                AutoScalingGroupName=group,
+                MaxRecords=1,
+            )
+            return next(chain.from_iterable(pages), {})
+
+        return self._cache.get("autoscaling", ("refresh", group), CHANGEABLE, fetch)
 
     def _compare_members(
         self, group: Group, asg: Json, launches: list[Launch]
@@ -111,7 +133,7 @@ class Drift:
         return found | dict.fromkeys(drifted, unknown(f"{why}; run an instance refresh"))
 
     def _warm(self, asg: Json) -> list[Json]:
-        listed = self._catalog.warm_pool(asg) if asg.get("WarmPoolSize") else []
+        listed = read_warm_pool(asg, self._cache) if asg.get("WarmPoolSize") else []
         return [each for each in listed if "Terminat" not in each["LifecycleState"]]
 
     def _compare(

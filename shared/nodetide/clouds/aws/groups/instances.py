@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from nodetide.clouds.aws.api.cache import Cache
 from nodetide.clouds.aws.api.clients import Clients, Json, batches
 
 MOST_FILTER_VALUES = 200
@@ -34,3 +35,20 @@ def read_terminated(clients: Clients, ids: Sequence[str]) -> set[str]:
     """EC2 lists a terminated instance for about an hour."""
     found = describe_instances(clients, ids, "confirm that instances are terminated")
     return {id_ for id_, each in found.items() if each.get("State", {}).get("Name") == "terminated"}
+
+
+def read_stopped(cache: Cache, group: str) -> set[str]:
+    """The group's stopped instances. Never cached: one must not be taken for a dead node's."""
+    reservations = cache.uncached(
+        "ec2",
+        lambda: cache.clients.read_all(
+            "ec2:DescribeInstances",
+            f"look for stopped instances in group {group}",
+            "Reservations",
+            Filters=[
+                {"Name": "tag:aws:autoscaling:groupName", "Values": [group]},
+                {"Name": "instance-state-name", "Values": ["stopping", "stopped"]},
+            ],
+        ),
+    )
+    return {each["InstanceId"] for found in reservations for each in found["Instances"]}

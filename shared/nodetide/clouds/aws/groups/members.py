@@ -6,7 +6,7 @@ from typing import Literal
 from nodetide.clouds.aws.api.clients import Json
 from nodetide.clouds.aws.groups.asg import suspended
 from nodetide.clouds.aws.templates.catalog import Catalog
-from nodetide.clouds.aws.templates.hardware import Hardware
+from nodetide.clouds.aws.templates.instance_types import unit_weight
 from nodetide.clouds.aws.templates.launch import Launch
 from nodetide.model.groups import Instance, Size, Transition
 
@@ -16,12 +16,6 @@ _HELD_AT: dict[str, Transition] = {
     "Terminating:Wait": "terminate",
     "ReplacingRootVolume:Wait": "terminate",
 }
-
-
-def unit_weight(asg: Json, hardware: Hardware) -> int | None:
-    """An instance's weight in a group that is sized in vCPUs or memory."""
-    units = {"vcpu": hardware.vcpus, "memory-mib": hardware.memory_mib}
-    return units.get(asg.get("DesiredCapacityType", "units"))
 
 
 def read_unit_weights(asg: Json, catalog: Catalog) -> dict[str, int]:

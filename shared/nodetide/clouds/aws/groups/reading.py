@@ -1,22 +1,18 @@
 """Puts an Auto Scaling group, its launch settings and its managed node group together."""
 
-import hashlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-import msgspec
 from msgspec.structs import replace
 
 from nodetide.clouds.aws.api.clients import Json
 from nodetide.clouds.aws.groups.asg import (
-    CLUSTER_TAG,
-    NODE_GROUP_TAG,
-    is_managed,
     suspended,
     tags_of,
 )
+from nodetide.clouds.aws.groups.eks import Eks
 from nodetide.clouds.aws.groups.members import read_unit_weights, size_of
-from nodetide.clouds.aws.templates.catalog import Catalog
+from nodetide.clouds.aws.templates.catalog import Catalog, templates_of
 from nodetide.clouds.aws.templates.estimate import estimate_machines
 from nodetide.clouds.aws.templates.instance_types import (
     Choice,
@@ -27,21 +23,22 @@ from nodetide.clouds.aws.templates.instance_types import (
 )
 from nodetide.clouds.aws.templates.launch import Launch
 from nodetide.clouds.aws.templates.tags import TemplateTags, read_tags
+from nodetide.clouds.digest import canonical, digest
 from nodetide.model.errors import Refused, TryLater
 from nodetide.model.groups import Group, GroupOptions
+from nodetide.model.keys import PAUSED_TAG
 from nodetide.model.parallel import parallel_map
 
-_PAUSE_TAG = "nodetide/paused"
 _SETTLED = ("ACTIVE", "DEGRADED")
 _SHAPING_FIELDS = ("labels", "amiType", "releaseVersion", "diskSize", "capacityType")
 
 
-def read_pause(asg: Json, group: Group, catalog: Catalog) -> tuple[bool, list[str]]:
+def read_pause(asg: Json, group: Group, eks: Eks) -> tuple[bool, list[str]]:
     """Whoever sets the tag wants a stop, so a value that is not understood pauses too."""
-    sources = [tags_of(asg), catalog.last_node_group_tags(*_node_group_key(asg))]
-    values = {tags.get(_PAUSE_TAG, "false").strip().lower() for tags in sources} - {"false"}
+    sources = [tags_of(asg), eks.last_node_group_tags(asg)]
+    values = {tags.get(PAUSED_TAG, "false").strip().lower() for tags in sources} - {"false"}
     return bool(values), [
-        f"group {group.id}: tag {_PAUSE_TAG} is {value!r}, not true or false; taken as true"
+        f"group {group.id}: tag {PAUSED_TAG} is {value!r}, not true or false; taken as true"
         for value in sorted(values - {"true"})
     ]
 
@@ -60,12 +57,12 @@ def read_ahead(described: Sequence[Json], catalog: Catalog, readers: int) -> Non
         catalog.hardware(name for names in named for name in names if name)
 
 
-def read_group(asg: Json, catalog: Catalog, region: str) -> tuple[Group, list[str]]:
+def read_group(asg: Json, catalog: Catalog, eks: Eks, region: str) -> tuple[Group, list[str]]:
     """The group and its warnings. What cannot be read becomes its `problem`, not an error."""
     group = Group(asg["AutoScalingGroupName"], size_of(asg, {}))
     try:
         group = replace(group, size=size_of(asg, read_unit_weights(asg, catalog)))
-        group, faults = _read_whole(group, asg, catalog, region)
+        group, faults = _read_whole(group, asg, catalog, eks, region)
     except (TryLater, Refused) as error:
         return replace(group, problem=str(error)), []
     except (LookupError, TypeError, ValueError) as error:
@@ -74,8 +71,10 @@ def read_group(asg: Json, catalog: Catalog, region: str) -> tuple[Group, list[st
     return group, [f"group {group.id}: {fault}" for fault in faults]
 
 
-def _read_whole(group: Group, asg: Json, catalog: Catalog, region: str) -> tuple[Group, list[str]]:
-    node_group = _node_group(asg, catalog)
+def _read_whole(
+    group: Group, asg: Json, catalog: Catalog, eks: Eks, region: str
+) -> tuple[Group, list[str]]:
+    node_group = eks.node_group(asg)
     tags = read_tags(tags_of(asg), node_group.get("tags", {}))
     choices = read_choices(asg, catalog)
     offers = read_offers(asg, choices, node_group, catalog)
@@ -89,7 +88,7 @@ def _read_whole(group: Group, asg: Json, catalog: Catalog, region: str) -> tuple
         machines=estimate_machines(offers, node_group, tags, region, market),
         capacity_type=market,
         mixes_markets=mixes_markets(asg),
-        configuration=_digest(choices, node_group, tags),
+        configuration=_configuration_digest(choices, node_group, tags),
         options=GroupOptions(**tags.options),
         rebalances_zones=len(zones) > 1 and not suspended(asg) & {"AZRebalance", "Launch"},
         growth_hold=_growth_hold(asg, node_group),
@@ -106,24 +105,6 @@ def _read_whole(group: Group, asg: Json, catalog: Catalog, region: str) -> tuple
         *(f"{region} has no instance type {name}" for name in absent),
     ]
     return whole, list(dict.fromkeys(faults))
-
-
-def templates_of(asg: Json) -> list[Json]:
-    mixed = asg.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {})
-    named = [
-        each.get("LaunchTemplateSpecification") for each in (mixed, *mixed.get("Overrides", ()))
-    ]
-    return [each for each in (asg.get("LaunchTemplate"), *named) if each]
-
-
-def _node_group(asg: Json, catalog: Catalog) -> Json:
-    """Empty for a self-managed group."""
-    return catalog.node_group(*_node_group_key(asg)) if is_managed(asg) else {}
-
-
-def _node_group_key(asg: Json) -> tuple[str, str]:
-    tags = tags_of(asg)
-    return tags.get(CLUSTER_TAG, ""), tags.get(NODE_GROUP_TAG, "")
 
 
 def _only_zone_id(asg: Json) -> str | None:
@@ -151,32 +132,22 @@ def _hold(asg: Json, process: str, node_group: Json, statuses: tuple[str, ...]) 
     return None
 
 
-def _digest(choices: list[Choice], node_group: Json, tags: TemplateTags) -> str:
+def _configuration_digest(choices: list[Choice], node_group: Json, tags: TemplateTags) -> str:
     shaping = [
         _identities(choice.launch for choice in choices),
         [tags.labels, tags.taints, tags.resources],
         [node_group.get(name) or None for name in _SHAPING_FIELDS],
-        sorted(map(_canonical, node_group.get("taints", []))),
+        sorted(map(canonical, node_group.get("taints", []))),
     ]
-    return _hashed([*shaping, *tags.devices])
+    return digest([*shaping, *tags.devices])
 
 
 def launch_stamp(launches: Iterable[Launch]) -> str:
-    return _hashed(_identities(launches))
+    return digest(_identities(launches))
 
 
 def _identities(launches: Iterable[Launch]) -> list[bytes]:
     return sorted(
-        _canonical(
-            (each.source, each.version, each.image_id, each.instance_type, each.requirements)
-        )
+        canonical((each.source, each.version, each.image_id, each.instance_type, each.requirements))
         for each in launches
     )
-
-
-def _hashed(value: object) -> str:
-    return hashlib.sha256(_canonical(value)).hexdigest()[:16]
-
-
-def _canonical(value: object) -> bytes:
-    return msgspec.json.encode(value, order="sorted")

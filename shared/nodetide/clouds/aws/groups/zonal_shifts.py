@@ -7,20 +7,21 @@ from msgspec.structs import replace
 
 from nodetide.clouds.aws.api.clients import Json
 from nodetide.clouds.aws.groups.asg import is_managed
+from nodetide.clouds.aws.groups.eks import Eks
 from nodetide.clouds.aws.templates.catalog import Catalog
 from nodetide.model.errors import Refused, TryLater
 from nodetide.model.groups import Group
 
 
 class ZonalShifts:
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    def __init__(self, catalog: Catalog, eks: Eks) -> None:
+        self._catalog, self._eks = catalog, eks
         self._last: dict[str, set[str]] = {}
         """Zone names by what was shifted, so that a failed read does not end a shift."""
 
     def of_cluster(self, name: str) -> tuple[set[str], list[str]]:
         """Zone names and warnings."""
-        return self._read(f"cluster {name}", partial(self._catalog.shiftable_cluster, name))
+        return self._read(f"cluster {name}", partial(self._cluster_arn, name))
 
     def apply(self, group: Group, asg: Json, of_cluster: set[str]) -> tuple[Group, list[str]]:
         """The group without its shifted zones, or held if it has no other."""
@@ -50,7 +51,7 @@ class ZonalShifts:
         warnings = []
         try:
             resource = arn()
-            self._last[subject] = self._catalog.shifted_zones(resource) if resource else set()
+            self._last[subject] = self._shifted_zones(resource) if resource else set()
         except (TryLater, Refused, LookupError) as error:
             warnings.append(f"{subject}: its last known zonal shifts still apply: {error}")
         zones = self._last.get(subject, set())
@@ -58,3 +59,21 @@ class ZonalShifts:
             f"{subject} is shifted away from {zone}: no node is added or removed there"
             for zone in sorted(zones)
         ]
+
+    def _cluster_arn(self, name: str) -> str | None:
+        """None unless it is an EKS cluster with zonal shift enabled."""
+        cluster = self._eks.cluster(name)
+        return cluster["arn"] if cluster.get("zonalShiftConfig", {}).get("enabled") else None
+
+    def _shifted_zones(self, arn: str) -> set[str]:
+        """The zones' names. A shift gives only its zone's id."""
+        resource = self._catalog.cache.get_if_exists(
+            "arc-zonal-shift:GetManagedResource",
+            "read zonal shifts",
+            "zonalShifts",
+            resourceIdentifier=arn,
+        )
+        shifts = (*resource.get("zonalShifts", ()), *resource.get("autoshifts", ()))
+        ids = {each["awayFrom"] for each in shifts if each["appliedStatus"] == "APPLIED"}
+        zones = self._catalog.zone_ids() if ids else {}
+        return {name for name, each in zones.items() if each in ids}

@@ -7,7 +7,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nodetide.clouds.aws.api.clients import Json
-from nodetide.clouds.aws.groups.members import unit_weight
 from nodetide.clouds.aws.templates.catalog import Catalog
 from nodetide.clouds.aws.templates.hardware import Hardware
 from nodetide.clouds.aws.templates.launch import Launch
@@ -86,6 +85,12 @@ def read_offers(
     if not _follows_list_order(asg, choices, node_group):
         offers.sort(key=lambda offer: (-running[offer.hardware.name], offer.price_per_unit))
     return offers
+
+
+def unit_weight(asg: Json, hardware: Hardware) -> int | None:
+    """An instance's weight in a group that is sized in vCPUs or memory."""
+    units = {"vcpu": hardware.vcpus, "memory-mib": hardware.memory_mib}
+    return units.get(asg.get("DesiredCapacityType", "units"))
 
 
 def _choice(mixed: Json, override: Json, catalog: Catalog) -> Choice:

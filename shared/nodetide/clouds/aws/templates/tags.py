@@ -8,9 +8,9 @@ from msgspec import Struct, field
 
 from nodetide.clouds import syntax
 from nodetide.clouds.device_tags import read_device_tags
-from nodetide.clouds.protocol import MAX_NODE_AGE_TAG
 from nodetide.model.device_sets import DeviceSet
 from nodetide.model.durations import parse_non_negative_duration
+from nodetide.model.keys import MAX_NODE_AGE_TAG
 from nodetide.model.resources import Resources
 from nodetide.model.selectors import Labels, Taint
 

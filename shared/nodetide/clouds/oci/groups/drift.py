@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from nodetide.clouds.digest import digest
 from nodetide.clouds.drift import Difference, changed, unknown, with_drift
 from nodetide.clouds.oci.api import operations, wire
 from nodetide.clouds.oci.api.clients import Call, Clients
 from nodetide.clouds.oci.groups.instance_pools import InstancePools
-from nodetide.clouds.oci.groups.pools import Pool, digest
+from nodetide.clouds.oci.groups.pools import Pool
 from nodetide.clouds.oci.templates.hardware import is_flexible
 from nodetide.model.errors import Refused, TryLater
 from nodetide.model.groups import Group

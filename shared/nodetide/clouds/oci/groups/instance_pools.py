@@ -2,10 +2,12 @@
 
 from msgspec.structs import replace as with_fields
 
+from nodetide.clouds.digest import digest
 from nodetide.clouds.oci.api import operations, wire
 from nodetide.clouds.oci.api.clients import Call, Clients
-from nodetide.clouds.oci.groups.pools import Launch, Pool, digest, zone_name
+from nodetide.clouds.oci.groups.pools import Pool, zone_name
 from nodetide.clouds.oci.groups.work_requests import UNDER_WAY, latest_failure
+from nodetide.clouds.oci.templates.launch import Launch
 from nodetide.model.errors import Refused
 from nodetide.model.groups import Instance, LaunchFailure
 from nodetide.settings import PoolRule

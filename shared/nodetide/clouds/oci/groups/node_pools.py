@@ -6,8 +6,9 @@ from typing import Any
 
 from nodetide.clouds.oci.api import operations, wire
 from nodetide.clouds.oci.api.clients import Call, Clients
-from nodetide.clouds.oci.groups.pools import Launch, Pool, zone_name
+from nodetide.clouds.oci.groups.pools import Pool, zone_name
 from nodetide.clouds.oci.groups.work_requests import UNDER_WAY, latest_failure
+from nodetide.clouds.oci.templates.launch import Launch
 from nodetide.model.groups import Instance, LaunchFailure
 from nodetide.settings import PoolRule
 

@@ -1,29 +1,15 @@
 """What node pools and instance pools have in common, and what each kind must offer."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-import msgspec
-from msgspec import Struct, field
+from msgspec import Struct
 
+from nodetide.clouds.digest import digest
 from nodetide.clouds.oci.api import wire
+from nodetide.clouds.oci.templates.launch import Launch
 from nodetide.model.groups import Instance, LaunchFailure
-from nodetide.model.selectors import Labels
 from nodetide.settings import PoolRule
-
-
-class Launch(Struct, frozen=True, kw_only=True):
-    """Everything that shapes one kind of new node."""
-
-    shape: str
-    config: wire.ShapeConfig
-    source: wire.Source
-    metadata: dict[str, str]
-    labels: Labels = field(default_factory=dict)
-    network: wire.PodNetwork = wire.PodNetwork()
-    preemptible: bool = False
-    kubernetes_version: str = ""
 
 
 class Pool(Struct, frozen=True, kw_only=True):
@@ -104,7 +90,3 @@ def is_deleted(summary: wire.PoolSummary) -> bool:
 def zone_name(availability_domain: str) -> str:
     """Labels leave out the tenancy's prefix: `Uocm:PHX-AD-1` is `PHX-AD-1`."""
     return availability_domain.rpartition(":")[2].upper()
-
-
-def digest(value: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]

@@ -1,20 +1,24 @@
 """Puts a pool, its shapes and its kubelet settings together as a group."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from nodetide.clouds.device_tags import read_device_tags, with_devices
+from nodetide.clouds.digest import digest
 from nodetide.clouds.oci.api import wire
-from nodetide.clouds.oci.groups.pools import Pool, PoolApi, digest, zone_name
+from nodetide.clouds.oci.api.ocids import region_of
+from nodetide.clouds.oci.groups.pools import Pool, PoolApi, zone_name
+from nodetide.clouds.oci.templates.catalog import Shapes
 from nodetide.clouds.oci.templates.estimate import estimate_machine
-from nodetide.clouds.oci.templates.hardware import Shapes
+from nodetide.clouds.oci.templates.launch import Launch
 from nodetide.clouds.oci.templates.user_data import DISK_TAG, LABELS_TAG, TAINTS_TAG, read_kubelet
-from nodetide.clouds.protocol import MAX_NODE_AGE_TAG
 from nodetide.model import keys
+from nodetide.model.device_sets import DeviceSet
 from nodetide.model.durations import parse_non_negative_duration
 from nodetide.model.errors import Refused, TryLater
 from nodetide.model.groups import Group, GroupOptions, Instance, LaunchFailure, Machine, Size, Zone
+from nodetide.model.keys import MAX_NODE_AGE_TAG
 from nodetide.settings import Bounds
 
 FAULT_DOMAIN = "oci.oraclecloud.com/fault-domain"
@@ -32,38 +36,17 @@ def read_group(
 ) -> tuple[Group, list[str]]:
     """The group and its warnings. Raises if its machines cannot be worked out."""
     launches = {digest(launch): launch for launch in kind.launches(pool)}
-    machines: dict[str, Machine] = {}
-    names: dict[str, set[str]] = {}
     devices, faults = read_device_tags(pool.tags)
-    for launch in launches.values():
-        hardware = shapes.hardware(launch.shape, launch.config, pool.compartment)
-        kubelet = read_kubelet(launch.metadata, launch.labels, pool.tags)
-        machine = estimate_machine(launch, hardware, kubelet, pool)
-        machine = replace(machine, estimate=with_devices(machine.estimate, devices))
-        machines.setdefault(hardware.name, machine)
-        names.setdefault(hardware.shape, set()).add(hardware.name)
-        faults += kubelet.faults
+    machines, types_by_shape = _machines(pool, launches.values(), devices, shapes, faults)
     try:
         failure = _launch_failure(pool, kind)
     except (TryLater, Refused) as error:
         failure = None
         faults.append(f"a failed launch will be noticed only when it times out: {error}")
+    instances = _typed_instances(pool, types_by_shape, shapes, faults)
+    options = _options(pool, faults)
     tags = [pool.tags.get(key) for key in (LABELS_TAG, TAINTS_TAG, DISK_TAG)]
-    try:
-        sizes = _sampled_sizes(pool, names, shapes)
-    except (TryLater, Refused) as error:
-        sizes = {}
-        faults.append(f"its node template cannot be corrected from its nodes: {error}")
-    instances = tuple(
-        _typed(each, sizes.get(each.id, names.get(each.instance_type, set())))
-        for each in pool.instances
-    )
-    options = GroupOptions()
-    try:
-        if (age := pool.tags.get(MAX_NODE_AGE_TAG)) is not None:
-            options = GroupOptions(max_node_age=parse_non_negative_duration(age.strip()))
-    except ValueError as error:
-        faults.append(f"tag {MAX_NODE_AGE_TAG} is skipped: {error}")
+    is_spot = all(each.preemptible for each in launches.values())
     try:
         hold = updating = _cycling(pool, kind)
     except (TryLater, Refused) as error:
@@ -75,10 +58,8 @@ def read_group(
         id=pool.id,
         size=replace(size_of(pool, bounds), instances=instances),
         zones=_zones(pool.placements),
-        machines=tuple(machines.values()),
-        capacity_type="spot"
-        if all(each.preemptible for each in launches.values())
-        else "on-demand",
+        machines=machines,
+        capacity_type="spot" if is_spot else "on-demand",
         configuration=digest([sorted(launches), tags, *devices]),
         options=options,
         growth_hold=hold,
@@ -92,6 +73,59 @@ def read_group(
         display_name=pool.described.display_name,
     )
     return group, [f"group {group.title}: {fault}" for fault in dict.fromkeys(faults)]
+
+
+def _machines(
+    pool: Pool,
+    launches: Iterable[Launch],
+    devices: Sequence[DeviceSet],
+    shapes: Shapes,
+    faults: list[str],
+) -> tuple[tuple[Machine, ...], dict[str, set[str]]]:
+    """The pool's instance types, and their names by shape. Adds to `faults`."""
+    machines: dict[str, Machine] = {}
+    names: dict[str, set[str]] = {}
+    for launch in launches:
+        hardware = shapes.hardware(launch.shape, launch.config, pool.compartment)
+        kubelet = read_kubelet(launch.metadata, launch.labels, pool.tags)
+        marks = _preemptible_marks(launch, pool)
+        machine = estimate_machine(launch, hardware, kubelet, region_of(pool.id), marks)
+        machine = replace(machine, estimate=with_devices(machine.estimate, devices))
+        machines.setdefault(hardware.name, machine)
+        names.setdefault(hardware.shape, set()).add(hardware.name)
+        faults += kubelet.faults
+    return tuple(machines.values()), names
+
+
+def _typed_instances(
+    pool: Pool, types_by_shape: Mapping[str, set[str]], shapes: Shapes, faults: list[str]
+) -> tuple[Instance, ...]:
+    """The pool's instances, each with its instance type in place of its shape. Adds to `faults`."""
+    try:
+        sizes = _sampled_sizes(pool, types_by_shape, shapes)
+    except (TryLater, Refused) as error:
+        sizes = {}
+        faults.append(f"its node template cannot be corrected from its nodes: {error}")
+    return tuple(
+        _typed(each, sizes.get(each.id, types_by_shape.get(each.instance_type, set())))
+        for each in pool.instances
+    )
+
+
+def _options(pool: Pool, faults: list[str]) -> GroupOptions:
+    try:
+        if (age := pool.tags.get(MAX_NODE_AGE_TAG)) is not None:
+            return GroupOptions(max_node_age=parse_non_negative_duration(age.strip()))
+    except ValueError as error:
+        faults.append(f"tag {MAX_NODE_AGE_TAG} is skipped: {error}")
+    return GroupOptions()
+
+
+def _preemptible_marks(launch: Launch, pool: Pool) -> set[bool]:
+    """Whether OKE marks a new node as preemptible. Both, if that depends on where it lands."""
+    if isinstance(pool.described, wire.NodePool):
+        return {each.preemptible_node_config is not None for each in pool.placements}
+    return {launch.metadata.get("oke-is-preemptible", "").lower() == "true"}
 
 
 def _cycling(pool: Pool, kind: PoolApi) -> str | None:

@@ -3,10 +3,8 @@
 import math
 
 from nodetide.clouds.kubelet import DEFAULT_MAX_PODS, well_known_labels
-from nodetide.clouds.oci.api import wire
-from nodetide.clouds.oci.api.ocids import region_of
-from nodetide.clouds.oci.groups.pools import Launch, Pool
 from nodetide.clouds.oci.templates.hardware import Hardware
+from nodetide.clouds.oci.templates.launch import Launch
 from nodetide.clouds.oci.templates.price_estimate import estimate_price
 from nodetide.clouds.oci.templates.user_data import OciKubelet
 from nodetide.model import keys
@@ -37,13 +35,6 @@ PODS_PER_VNIC = 31
 
 
 def estimate_machine(
-    launch: Launch, hardware: Hardware, kubelet: OciKubelet, pool: Pool
-) -> Machine:
-    marks = _preemptible_marks(launch, pool)
-    return machine_of(launch, hardware, kubelet, region_of(pool.id), marks)
-
-
-def machine_of(
     launch: Launch, hardware: Hardware, kubelet: OciKubelet, region: str, marks: set[bool]
 ) -> Machine:
     memory = hardware.memory_gib * GIB
@@ -74,13 +65,6 @@ def machine_of(
     )
     price = estimate_price(hardware, launch.preemptible)
     return Machine(hardware.name, shape, price, margin=margin, gpu_model=hardware.gpu_model)
-
-
-def _preemptible_marks(launch: Launch, pool: Pool) -> set[bool]:
-    """Whether OKE marks a new node as preemptible. Both, if that depends on where it lands."""
-    if isinstance(pool.described, wire.NodePool):
-        return {each.preemptible_node_config is not None for each in pool.placements}
-    return {launch.metadata.get("oke-is-preemptible", "").lower() == "true"}
 
 
 def _default_pods(launch: Launch, hardware: Hardware) -> int:

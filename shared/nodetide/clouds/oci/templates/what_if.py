@@ -3,9 +3,9 @@
 import re
 
 from nodetide.clouds.oci.api import wire
-from nodetide.clouds.oci.groups.pools import Launch
-from nodetide.clouds.oci.templates.estimate import PODS_PER_VNIC, machine_of
+from nodetide.clouds.oci.templates.estimate import PODS_PER_VNIC, estimate_machine
 from nodetide.clouds.oci.templates.hardware import Hardware, is_flexible
+from nodetide.clouds.oci.templates.launch import Launch
 from nodetide.clouds.oci.templates.user_data import OciKubelet
 from nodetide.model import keys
 from nodetide.model.errors import BadInput
@@ -83,7 +83,7 @@ def plain_machine(hardware: Hardware, like: Group) -> Machine:
         network=network,
         preemptible=like.capacity_type == "spot",
     )
-    return machine_of(launch, hardware, OciKubelet(), "", {False})
+    return estimate_machine(launch, hardware, OciKubelet(), "", {False})
 
 
 def alternatives_to(machine: Machine) -> list[str]:
