@@ -1,6 +1,6 @@
-"""What to do: a pure function of the world, the stored state, the settings and the time.
+"""Decides what to do, as a pure function of the world, the stored state, settings and time.
 
-The other layers import only what `__all__` names.
+Start at `decide.py`. The other layers import only what `__all__` names.
 """
 
 from nodetide.planning.capacity.bill import Bill, bill_without, price_of, rate_of_node

@@ -49,7 +49,7 @@ class PlanBuilder:
         self._actions.append(action)
 
     def mark(self, node: NodeInfo, purpose: Purpose, change: NodeChange, why: str) -> None:
-        """The rest of the pass sees the Node as changed."""
+        """Plans a patch of the Node. The rest of the pass sees the Node as already changed."""
         self.add(MarkNode(node.name, purpose, change, why))
         node.obj = changed(node.obj, change)
 
@@ -57,6 +57,7 @@ class PlanBuilder:
         self._warnings += warnings
 
     def pass_again_at(self, moment: float) -> None:
+        """Asks for another pass at that time, unless an earlier one is asked for."""
         if moment > self._now:
             self._next_pass_at = min(moment, self._next_pass_at or moment)
 
@@ -90,7 +91,11 @@ class PlanBuilder:
         due_at: float = 0.0,
         is_note: bool = False,
     ) -> None:
-        """`due_at` is when its timer runs out. A note comes last, unless the node is leaving."""
+        """Adds reasons to a node's verdict.
+
+        `due_at` is when its timer runs out. A note is listed last, and left out if the node is
+        being removed.
+        """
         if due_at > self._now:
             self.pass_again_at(removal_at := due_at)
         (self._notes if is_note else self._reasons)[node] += reasons
@@ -100,7 +105,7 @@ class PlanBuilder:
             self._removals[node].append(removal_at)
 
     def actions(self) -> tuple[Action, ...]:
-        """What brings capacity comes first. Each node's actions keep their order."""
+        """Returns the actions, with those that add capacity first. Each node's keep their order."""
         soonest: dict[str, int] = {}
         ranks = []
         for action in reversed(self._actions):

@@ -1,4 +1,4 @@
-"""The decision: a pure function of the world, the stored state, the settings and the time."""
+"""Runs one pass's decision: inventory, forced drains, scale-up, then voluntary drains."""
 
 from dataclasses import dataclass
 
@@ -28,7 +28,7 @@ from nodetide.settings import Settings
 
 @dataclass(frozen=True)
 class Decision:
-    """The plan, and the cluster as the pass left it, for whatever reports on that pass."""
+    """The plan, and the cluster as the pass left it. `explain` and the status reports read it."""
 
     plan: Plan
     capacity: Capacity
@@ -45,13 +45,14 @@ class Decision:
 
 
 def decide(world: World, state: State, settings: Settings, now: float, mode: Mode = ACTIVE) -> Plan:
-    """The same inputs give the same plan, in whatever order their lists come."""
+    """Returns the plan. The same inputs give the same plan, whatever the order of their lists."""
     return evaluate(world, state, settings, now, mode).plan
 
 
 def evaluate(
     world: World, state: State, settings: Settings, now: float, mode: Mode = ACTIVE
 ) -> Decision:
+    """Like `decide`, but also returns the objects that the plan was worked out with."""
     plan, inventory = PlanBuilder(now), build_inventory(world, state, settings, now, mode)
     idleness = Idleness(inventory, open_requests(inventory))
     plan.warn(*standing_warnings(inventory), *idleness.warnings)
@@ -65,7 +66,7 @@ def evaluate(
     buffers = Buffers(capacity, idleness, plan)
     await_orders(capacity, queue, buffers)
     review = Review(capacity, disruptions.drains, disruptions.timers, idleness, plan)
-    review.run(queue)  # A drain is cancelled before a node is bought.
+    review.run(queue)  # Before any node is added, as a cancelled drain may free one.
     provisioner = provision(capacity, queue, buffers, plan)
     review.yield_to_bookings()
     review.restore_released_pods()

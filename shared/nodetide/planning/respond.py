@@ -1,4 +1,4 @@
-"""What may be done without the Lease: marking, evicting, and answering our own hooks."""
+"""Responds to cloud events without the Lease: starts forced drains and answers our own hooks."""
 
 from collections.abc import Sequence
 
@@ -21,7 +21,7 @@ from nodetide.settings import Settings
 
 
 def of_concern(notices: Sequence[Notice], fleet: Fleet) -> list[Notice]:
-    """Events come for the whole account, and most name no group."""
+    """Returns the notices about managed groups. Events come for the whole account."""
     groups = {group.id for group in fleet.groups}
     members = {each.id for group in fleet.groups for each in group.size.instances}
     return [notice for notice in notices if notice.group in groups or notice.instance in members]
@@ -30,7 +30,7 @@ def of_concern(notices: Sequence[Notice], fleet: Fleet) -> list[Notice]:
 def with_remembered_instances(
     fleet: Fleet, state: State, nodes: Sequence[Node], notices: Sequence[Notice]
 ) -> Fleet:
-    """Gives each group that could not be read at all the Nodes that it last had."""
+    """Fills in each unreadable group's instances from the stored state and the Nodes."""
     held = {each.instance for each in notices if each.kind == "terminate-hook"}
     groups = []
     for group in fleet.groups:
@@ -54,7 +54,10 @@ def respond(
     now: float,
     mode: Mode,
 ) -> PlanBuilder:
-    """On standby the machines are another autoscaler's, but the hooks are still ours."""
+    """Plans the response to the notices.
+
+    On standby another autoscaler manages the instances, but the hooks are still ours to answer.
+    """
     plan, inventory = PlanBuilder(now), build_inventory(world, state, settings, now, mode)
     disruptions = Controller(inventory, plan)
     note_notices(inventory, notices, plan)
@@ -80,7 +83,7 @@ def respond(
 
 
 def warm_pool_answers(fleet: Fleet, notices: Sequence[Notice]) -> list[AnswerHook]:
-    """An instance on its way into a warm pool has no node to wait for."""
+    """Completes the launch hooks of warm-pool instances, which have no node to wait for."""
     launched = {notice.instance for notice in notices if notice.kind == "launch-hook"}
     return [
         AnswerHook(group.id, instance, None, "launch", "complete", "it is for the warm pool")

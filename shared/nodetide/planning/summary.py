@@ -47,7 +47,7 @@ def summarise(
 
 
 def bill_of(capacity: Capacity, *, planned: bool = False) -> Bill:
-    """For the managed groups at their targets: as the pass found them, or as it has `planned`."""
+    """Returns the managed groups' bill at their current targets, or at their `planned` ones."""
     world = capacity.inventory.world
     bill = Bill(world)
     for group in capacity.inventory.groups:
@@ -81,6 +81,7 @@ def _cost(capacity: Capacity) -> Cost:
 
 
 def _without_replaced(bill: Bill, inventory: Inventory) -> float:
+    """Returns the hourly cost without the nodes that are replaced already or are terminating."""
     bill, replaced = bill.copy(), inventory.state.replacements_bought()
     for node in inventory.nodes:
         is_ending = node.name in replaced or (node.drain and node.status == "gone")
@@ -106,7 +107,7 @@ def longest_waits(inventory: Inventory, queue: Queue, idleness: Idleness) -> Wai
 
 
 def _drain_start(node: NodeInfo, now: float) -> float | None:
-    """A node that waits for room, or for a maintenance that is days away, is not draining yet."""
+    """Returns when the node's drain began. One that waits for capacity or a date has not."""
     forced = node.forced if node.status == "forced" else None
     if forced and (not node.survives or node.work(now)):
         return forced.at if forced.is_urgent else forced.evicting_at

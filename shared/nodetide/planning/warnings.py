@@ -18,6 +18,7 @@ from nodetide.settings import Settings
 
 
 def standing_warnings(inventory: Inventory) -> Iterator[str]:
+    """Yields the warnings about settings and devices that hold whatever the pass decides."""
     yield from (*inventory.settings.warnings, *inventory.world.fleet.warnings)
     yield from unmatched_settings(inventory.world, inventory.settings)
     yield from short_openings(inventory)
@@ -56,7 +57,7 @@ def cost_warnings(capacity: Capacity, cost: Cost) -> Iterator[str]:
 
 
 def unmatched_settings(world: World, settings: Settings) -> Iterator[str]:
-    """The limits, budgets, windows (open or not) and priorities that match no group."""
+    """Warns of each limit, budget, window (open or not) and priority that matches no group."""
     groups = world.fleet.groups
     names = world.fleet.display_names
     named = [("--schedule", name) for window in settings.schedule for name, _ in window.minimums]

@@ -1,1 +1,1 @@
-"""The room that the cluster has, may add, and must keep."""
+"""The cluster's capacity: what it has, what each group can add, and its limits and minimums."""

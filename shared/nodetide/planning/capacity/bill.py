@@ -1,4 +1,4 @@
-"""What a set of nodes costs an hour. Prepaid instances are paid for whether they run or not."""
+"""Computes the hourly cost of a set of nodes. Prepaid instances cost the same, running or not."""
 
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping
@@ -32,7 +32,7 @@ class Bill:
         return twin
 
     def add(self, rate: Rate, count: int = 1) -> None:
-        """A negative count takes nodes away."""
+        """Adds nodes at that rate. A negative count removes them."""
         before = self.paid_hourly(rate)
         self._nodes[rate] += count
         self._by_key[rate.key] += count
@@ -53,7 +53,7 @@ class Bill:
 
     @property
     def prepaid_used(self) -> float:
-        """Dollars an hour, as is `prepaid_unused`."""
+        """The hourly cost of the prepaid instances that run."""
         return sum((n - self._unused(key)) * self._listed[key] for key, n in self._prepaid.items())
 
     @property
@@ -69,6 +69,7 @@ class Bill:
 
 
 def price_of(group: Group, machine: Machine, world: World) -> Price:
+    """Returns an instance type's price: from --prices, or else the cloud, or else an estimate."""
     listed = world.price_list.get(group.list_key(machine.instance_type))
     if listed is not None:
         return Price(listed, "file")
@@ -84,7 +85,10 @@ def rate_of(group: Group, machine: Machine, world: World) -> Rate:
 
 
 def rate_of_launch(group: Group, world: World) -> Rate:
-    """The most that its next node may cost. Where the cloud picks the type, none is prepaid."""
+    """Returns the most that the group's next node may cost.
+
+    Where the cloud picks the instance type, none counts as prepaid.
+    """
     group = _at_most(group)
     rates = [rate_of(group, machine, world) for machine in group.machines]
     if len({rate.key for rate in rates}) == 1 and not group.mixes_markets:
@@ -94,7 +98,7 @@ def rate_of_launch(group: Group, world: World) -> Rate:
 
 
 def rate_of_node(node: NodeInfo, world: World, *, at_most: bool = False) -> Rate | None:
-    """None for a node that is in no group's bill."""
+    """Returns the node's rate, or None if it is in no group's bill."""
     if not (node.group and node.instance and node.instance.counts):
         return None
     cloud = _at_most(node.group.cloud) if at_most else node.group.cloud
@@ -104,7 +108,10 @@ def rate_of_node(node: NodeInfo, world: World, *, at_most: bool = False) -> Rate
 def running(
     group: NodeGroup, world: World, without: Container[str] = (), *, at_most: bool = False
 ) -> Counter[Rate]:
-    """Its instances, but for those with these ids. An unreadable group's are as last recorded."""
+    """Counts the group's instances by rate, `without` those ids.
+
+    An unreadable group's are as last recorded.
+    """
     if group.cloud.problem and group.state.billed:
         return Counter(dict(group.state.billed))
     instances = [each for each in group.size.instances if each.counts and each.id not in without]
@@ -117,14 +124,14 @@ def running(
 
 
 def bill_without(inventory: Inventory, leaving: Iterable[NodeInfo]) -> Bill:
-    """For the instances that there are, less those that are leaving already, and these."""
+    """Returns the bill without these nodes, and without those that are being removed already."""
     nodes = chain(leaving, (node for node in inventory.nodes if node.is_leaving))
     ids, world = {node.instance.id for node in nodes if node.instance}, inventory.world
     return Bill(world, (running(group, world, ids) for group in inventory.groups))
 
 
 def prepaid_among(nodes: Iterable[NodeInfo], bill: Bill, world: World) -> set[NodeInfo]:
-    """Those whose removal would take nothing off the bill, if they went in this order."""
+    """Returns the nodes whose removal, in this order, would not lower the bill."""
     bill, prepaid = bill.copy(), set()
     for node in nodes:
         if (rate := rate_of_node(node, world)) and rate.key in world.prepaid:
@@ -135,7 +142,10 @@ def prepaid_among(nodes: Iterable[NodeInfo], bill: Bill, world: World) -> set[No
 
 
 def _at_most(group: Group) -> Group:
-    """Any instance of a group that mixes spot and on-demand ones may be on-demand."""
+    """Returns the group at its highest prices.
+
+    Any instance of a group that mixes spot and on-demand ones may be on-demand.
+    """
     if not (group.mixes_markets and group.capacity_type == "spot"):
         return group
     machines = (

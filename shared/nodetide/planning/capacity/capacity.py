@@ -1,4 +1,4 @@
-"""The cluster as it will be: starting nodes ready, ordered nodes there, leaving ones gone."""
+"""Simulates the cluster once its starting and ordered nodes are ready, and its drains are over."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -37,7 +37,10 @@ from nodetide.scheduling.simulation import NOWHERE, Domains, Mask, Simulation
 
 
 class Capacity:
-    """Holds only the nodes that have a Node, until `add_ordered_nodes`."""
+    """The simulation that scale-up and scale-down place pods in.
+
+    It has only the nodes that have a Node, until `add_ordered_nodes` is called.
+    """
 
     def __init__(self, inventory: Inventory) -> None:
         self.inventory, view = inventory, inventory.cluster
@@ -58,22 +61,22 @@ class Capacity:
         self.expected: dict[int, list[Pod]] = {}
         """By node, the pods that are not there yet, and that the simulation has put there."""
         self.booked: dict[int, str] = {}
-        """By node, the key of a ProvisioningRequest that it holds room for."""
+        """By node, the key of a ProvisioningRequest that it holds capacity for."""
         self.without_bookings: Simulation | None = None
-        """As the scheduler sees it, which knows nothing of requests."""
+        """The simulation as the scheduler sees it, which knows nothing of requests."""
         self.buffers: list[Replicas] = []
         """The placeholders of each CapacityBuffer. `simulation` has none of them."""
         self.buffered: dict[int, list[Pod]] = {}
-        """By ready node, those that it has room for."""
+        """By ready node, the placeholders that fit on it."""
         self.kept_for_buffers: list[int] = []
-        """The draining nodes that they need."""
+        """The draining nodes that the buffers need."""
         self.buffer_with_unread_claims: str | None = None
-        """The key of one whose room may be on any node with devices."""
+        """The key of a buffer whose capacity may be on any node with devices."""
         self.in_way_of_waiting: set[int] = set()
-        """The nodes that no buffer keeps, as their removal lets waiting pods get one."""
+        """The nodes that no buffer may keep, as their removal lets pending pods get a node."""
         self._expendable: list[tuple[Pod, int]] = []
         self.moving_last: set[str] = set()
-        """The uids of pods on forced nodes that need no room until their siblings have moved."""
+        """The uids of pods under a forced drain that move only after their workload's others."""
         pairs = [self._as_simulated(node) for node in inventory.nodes]
         nodes, pods = [node for node, _ in pairs], [pods for _, pods in pairs]
         self.simulation = Simulation(
@@ -95,7 +98,7 @@ class Capacity:
         """The real nodes that take pods now."""
 
     def fork(self, without: Iterable[NodeInfo] = ()) -> "Capacity":
-        """An independent copy, in which no pod is moved to those nodes."""
+        """Returns an independent copy, in which no pod is moved to those nodes."""
         fork = copy(self)
         fork.simulation, fork.ready, fork.expected = (
             self.simulation.fork(),
@@ -106,21 +109,24 @@ class Capacity:
         return fork
 
     def remove(self, node: NodeInfo) -> None:
-        """Until its drain is over, the scheduler sends the pods of a zone spread to its zone.
+        """Takes a node that is being removed out of the simulation.
 
-        Unless the Node stays, its hostname goes at once, or each such pod would get a new node.
+        Its zone still counts in a topology spread until the drain is over, as it does for the
+        scheduler. Its hostname does not, unless the Node stays, or each such pod would get a new
+        node.
         """
         kept: Domains = "all" if node.survives else "none" if node.status == "gone" else "wide"
         self.simulation.remove(node.index, kept)
 
     def take_back(self, node: NodeInfo) -> None:
+        """Puts a node whose drain is cancelled back in the simulation."""
         self.simulation.restore(node.index)
         self.ready[node.index] = node.obj.ready and not node.is_in_shifted_zone
         if not self.ready[node.index]:
             self.simulation.close(node.index)
 
     def place(self, batch: Sequence[Pod], among: Mask | None = None) -> list[NodeInfo]:
-        """Puts as many as fit on ready nodes, and returns where the leading pods went."""
+        """Puts as many pods as fit on ready nodes, and returns the node of each that was placed."""
         indices = self.spread_out(batch, self.ready if among is None else among)
         for pod, index in zip(batch, indices, strict=False):
             self.expect(pod, index)
@@ -142,12 +148,15 @@ class Capacity:
         self.expected[index] = [*self.expected.get(index, ()), pod]
 
     def placeholders_on(self, index: int) -> list[Pod]:
-        """Each with a uid of its own."""
+        """Returns the buffers' placeholders on a node, each with a uid of its own."""
         pods = enumerate(self.buffered.get(index, ()))
         return [replace(pod, uid=f"{pod.uid} {index} {number}") for number, pod in pods]
 
     def for_buying(self, batches: Sequence[Sequence[Pod]]) -> Simulation:
-        """Room that expendable pods hold is free only to pods that may preempt them."""
+        """Returns the simulation in which to look for nodes for these pods.
+
+        Capacity that expendable pods use is free only to pods that may preempt them.
+        """
         if all(batch[0].shape.preempts for batch in batches):
             return self.simulation
         simulation = self.simulation.fork()
@@ -156,7 +165,10 @@ class Capacity:
         return simulation
 
     def add_ordered_nodes(self) -> None:
-        """Only after ready nodes are filled: a zone with no Node yet is no part of a spread."""
+        """Adds the nodes that are ordered and have no Node yet.
+
+        Call it after ready nodes are filled: a zone with no Node yet is no part of a spread.
+        """
         for template in self.templates:
             self._add_upcoming(
                 template.id, add_launches(self.simulation, template, template.upcoming_zones())
@@ -174,7 +186,7 @@ class Capacity:
         self.ready[added] = True
 
     def empty_nodes(self, templates: Sequence[NodeTemplate]) -> Simulation:
-        """One node of each template, with no cluster around them."""
+        """Returns a simulation with one node of each template, and no cluster around them."""
         nodes = [
             Node(name, replace(each.shape, labels=each.shape.labels | {keys.HOSTNAME: name}))
             for number, each in enumerate(templates)
@@ -186,7 +198,7 @@ class Capacity:
 
     @cached_property
     def _unused_devices(self) -> Devices:
-        """As if no pod held a node's own devices. Only the cluster shows whether one still will."""
+        """The devices as if no pod held any of a node's own."""
         holders = {uid for node in self.inventory.nodes for uid in node.held_devices}
         return self.inventory.cluster.devices.without_consumers(holders)
 
@@ -195,7 +207,7 @@ class Capacity:
             self.upcoming.setdefault(group, []).extend(indices)
 
     def _last_to_move(self, node: NodeInfo) -> list[Pod]:
-        """One pod of each hostname spread whose budget needs replacements while the Node exists."""
+        """Returns one pod of each hostname spread whose budget needs other replicas moved first."""
         inventory, forced = self.inventory, node.forced
         if forced is None or (forced.is_urgent and forced.deadline):
             return []
@@ -219,7 +231,7 @@ class Capacity:
                 continue
             self._expendable.append((pod, node.index))
             if is_on_every_node(pod):
-                # Its room can be taken, but other pods' affinity still finds it.
+                # Its capacity can be taken, but other pods' affinity still finds it.
                 pods.append(replace(pod, shape=replace(pod.shape, requests={})))
         if node.status != "starting" or template is None:
             return obj, pods

@@ -1,4 +1,4 @@
-"""The cluster-wide bounds on nodes, cores, memory, GPUs and cost, as a balance to draw on."""
+"""Tracks what the cluster-wide limits on nodes, cores, memory, GPUs and cost still allow."""
 
 import math
 from collections import Counter
@@ -21,7 +21,7 @@ _ROUNDING = 1e-9
 
 
 def gpu_models(fleet: Fleet) -> dict[str, str]:
-    """By the value of the instance type label."""
+    """Returns each instance type's GPU model, by the value of the instance type label."""
     machines = (machine for group in fleet.groups for machine in group.machines)
     return {type_label(each): each.gpu_model for each in machines if each.gpu_model}
 
@@ -31,13 +31,13 @@ def type_label(machine: Machine) -> str:
 
 
 def capacity_of(shape: NodeShape) -> Resources:
-    """With the GPUs that only a DRA driver publishes."""
+    """Returns a node's capacity, with the GPUs that only a DRA driver publishes."""
     advertised = {name: amount for name, amount in shape.capacity.items() if amount}
     return as_gpus(device_counts(shape.device_pools)) | advertised
 
 
 def gpus_of_type(shape: NodeShape, kind: str, models: Mapping[str, str]) -> int:
-    """`kind` is a resource, an accelerator label's value, a GPU model or an instance type."""
+    """Counts a node's GPUs of a kind: a resource, accelerator label, GPU model or instance type."""
     # A node that has yet to be launched may be of any of its group's types.
     types = shape.labels.get(keys.INSTANCE_TYPE, "").split(",")
     names = [shape.labels.get(keys.GPU_TYPE, ""), *types, *(models.get(t, "") for t in types)]
@@ -53,7 +53,7 @@ def limits_of(inventory: Inventory, nodes: Iterable[NodeInfo]) -> "Limits":
 
 
 def _with_due_gpus(node: NodeInfo) -> NodeShape:
-    """A node counts with its type's GPUs while it shows none, as before its driver has started."""
+    """Returns the node's shape, with its type's GPUs if its driver has not published any yet."""
     shape, group = node.obj.shape, node.group
     if not (group and node.instance) or gpu_count(capacity_of(shape)):
         return shape
@@ -90,7 +90,7 @@ class Limits:
             self._used[flag] += amount * count
 
     def room_for(self, shape: NodeShape) -> tuple[int, str]:
-        """How many more such nodes are allowed, and the flag that says so."""
+        """Returns how many more such nodes are allowed, and the flag that limits them."""
         return min(
             (
                 (max(0, (self._bounds[flag][1] - self._used[flag]) // amount), flag)
@@ -110,6 +110,7 @@ class Limits:
         return max(0, self._bounds["--max-nodes-total"][1] - self._used["--max-nodes-total"])
 
     def minimum_that_needs(self, shape: NodeShape) -> str | None:
+        """Returns the flag whose minimum the cluster would fall below without such a node."""
         for flag, amount in self._amounts(shape).items():
             if self._used[flag] - amount < self._bounds[flag][0]:
                 return flag
@@ -127,7 +128,7 @@ class Limits:
 
 
 class CostLimit:
-    """--max-usd-per-hour. Unlike the others, it counts only the managed groups."""
+    """Tracks --max-usd-per-hour. Unlike the other limits, it counts only the managed groups."""
 
     def __init__(self, most: float, bill: Bill, *, has_prices: bool) -> None:
         self.most, self.bill, self._has_prices = most or math.inf, bill, has_prices
@@ -140,7 +141,7 @@ class CostLimit:
         return max(0.0, self.most - self.bill.usd_per_hour)
 
     def room_for(self, rate: Rate) -> int:
-        """A node that adds nothing to the bill is allowed even above the limit."""
+        """Returns how many more such nodes are allowed. Free ones are, even above the limit."""
         if self.most == math.inf or not rate.usd_per_hour:
             return _UNLIMITED
         if not self._has_prices:
@@ -149,7 +150,7 @@ class CostLimit:
         return self.bill.unused(rate) + int(affordable)
 
     def is_reached_for(self, rate: Rate) -> bool:
-        """Not merely assumed to be, for want of prices."""
+        """Whether the limit is known to be reached, and not just assumed for lack of prices."""
         return self._has_prices and not self.room_for(rate)
 
     def why_no_room(self, rate: Rate) -> str:

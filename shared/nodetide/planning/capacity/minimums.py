@@ -1,4 +1,4 @@
-"""What must be left standing: each group's minimum, the cluster's, and a balance of zones."""
+"""Checks removals against each group's minimum, the cluster's, and the balance of zones."""
 
 from collections.abc import Container, Iterator
 from functools import cached_property
@@ -12,7 +12,7 @@ from nodetide.planning.inventory.nodes import NodeInfo
 
 
 class Minimums:
-    """Starts from the cluster without its leaving nodes, but for those that are `staying`."""
+    """Counts down from the cluster without the nodes being removed, except those `staying`."""
 
     def __init__(self, inventory: Inventory, staying: Container[NodeInfo] = ()) -> None:
         self._inventory = inventory
@@ -35,6 +35,7 @@ class Minimums:
         return limits_of(self._inventory, (node for node in nodes if node.status != "ignored"))
 
     def take(self, node: NodeInfo) -> None:
+        """Counts the node as removed."""
         self._limits.add(node.obj.shape, -1)
         if node.group and node.instance and node.instance.counts and not _is_in_place(node):
             self._sizes[node.group] -= node.instance.weight
@@ -44,6 +45,7 @@ class Minimums:
         return next(self.needs(node), None)
 
     def needs(self, node: NodeInfo) -> Iterator[Reason]:
+        """Yields each minimum that the node's removal would break."""
         assert node.group and node.instance
         if _is_in_place(node):
             return
@@ -52,7 +54,7 @@ class Minimums:
             why = f"{group.id} must keep its minimum of {group.size.minimum}"
             yield Reason(ReasonCode.GROUP_MINIMUM, why)
         elif node.obj.ready and left < group.minimum:
-            # A dead node may go, so that a sound one is bought in its place.
+            # An unready node may be removed, so that a healthy one is added in its place.
             size, until = group.minimum, group.scheduled.minimum_until
             yield Reason(
                 ReasonCode.CALENDAR, f"--schedule keeps {group.id} at {size} until {until}"
@@ -68,6 +70,6 @@ def _is_in_place(node: NodeInfo) -> bool:
 
 
 def surplus(group: NodeGroup) -> int:
-    """What a group that protects all its instances holds beyond its size, and cannot shed."""
+    """Returns the capacity above a group's target that its scale-in protection keeps running."""
     excess = group.size.delivered - group.size.target
     return max(0, excess) if group.cloud.protects_new_instances else 0

@@ -1,4 +1,4 @@
-"""Which CPU architecture and operating system a workload is known to run on."""
+"""Works out which CPU architecture and operating system a workload is known to run on."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -29,13 +29,16 @@ class Platforms:
         self._known: dict[tuple[tuple[str, ...], str], set[str]] = {}
 
     def required(self, pod: Pod) -> Labels:
-        """What its replicas run on, or else the cluster's nodes, where the pod itself is silent."""
+        """Returns the platform labels that the pod needs and does not state itself.
+
+        They are those of its replicas' nodes, or else of all the cluster's nodes.
+        """
         silent = (key for key in self._mixed if not _names_its_own(pod, key))
         known = ((key, self._runs_on(pod, key)) for key in silent)
         return {key: min(values) for key, values in known if len(values) == 1}
 
     def split(self, pods: Sequence[Pod]) -> list[tuple[Labels, Sequence[Pod]]]:
-        """The pods of one batch, by what each requires."""
+        """Splits the pods of one batch by the labels that each requires."""
         if not self._mixed or isinstance(pods, Replicas):
             return [(self.required(pods[0]), pods)]
         parts = defaultdict(list)
@@ -44,7 +47,7 @@ class Platforms:
         return [(dict(labels), part) for labels, part in parts.items()]
 
     def could_leave(self, pod: Pod, simulation: Simulation) -> bool:
-        """Whether a node of another platform has room. Rules among pods change as they move."""
+        """Whether the pod fits a node of another platform. Rules between pods are disregarded."""
         if not (labels := self.required(pod)):
             return False
         free = replace(
@@ -65,6 +68,7 @@ class Platforms:
 
 
 def restricted(pods: Sequence[Pod], labels: Labels) -> Sequence[Pod]:
+    """Returns the pods with these labels added to their node selector."""
     if isinstance(pods, Replicas):
         return Replicas(restricted([pods.pod], labels)[0], len(pods))
     distinct = {pod.shape for pod in pods}

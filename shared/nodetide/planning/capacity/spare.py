@@ -1,8 +1,8 @@
-"""Where CapacityBuffers have their room.
+"""Finds which ready nodes the placeholders of CapacityBuffers fit on.
 
-The scheduler knows nothing of it, so placeholders are never bound in a simulation that places real
-pods. They are fitted afterwards, always in this one way: a removal that leaves them room is then
-not followed by a purchase.
+The scheduler knows nothing of buffers, so placeholders are never bound in a simulation that places
+real pods. They are fitted afterwards, always in this one way, so that a removal which leaves them
+enough capacity is not followed by a scale-up.
 """
 
 from collections import Counter, defaultdict
@@ -17,9 +17,9 @@ class SpareRoom:
     def __init__(self, simulation: Simulation, buffers: Sequence[Replicas], among: Mask) -> None:
         """Binds the placeholders in `simulation`."""
         self.counts = Counter[str]()
-        """By buffer, how many of its pods have room."""
+        """By buffer, how many of its pods fit."""
         self.nodes: set[int] = set()
-        """Those that have any placeholder."""
+        """The nodes that have any placeholder."""
         self._placed: list[tuple[Pod, list[int]]] = []
         for pods in buffers:
             indices = simulation.pack(pods, among)

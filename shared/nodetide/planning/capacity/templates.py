@@ -1,4 +1,4 @@
-"""What a new node of each group would be: its shape, its daemon pods, its zone and its price."""
+"""Builds each group's node template: its next node's shape, daemon pods, zone and price."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -32,11 +32,13 @@ NEW_NODE_OF = keys.OWN_PREFIX + "new-node-of"
 
 @dataclass(frozen=True, eq=False)
 class NodeTemplate:
+    """A new node in one zone."""
+
     shape: NodeShape
     residents: tuple[PodShape, ...]
     """Its DaemonSet and static pods."""
     free: Resources
-    """With its devices, by driver."""
+    """What is left beside those pods, with its devices by driver."""
 
     def resident_pods(self) -> list[Pod]:
         return [Pod("", "", resident) for resident in self.residents]
@@ -44,14 +46,14 @@ class NodeTemplate:
 
 @dataclass(eq=False)
 class GroupTemplate:
-    """A group as something to buy from.
+    """What a scale-up of one group would add.
 
     The cloud picks the instance type, so plans count only on the least that any of them gives.
     """
 
     group: NodeGroup
     machine: Machine
-    """The one that prices the group: the first of the least weight, with what margin is left."""
+    """The instance type that prices the group: the first of the least weight."""
     price: Price
     rate: Rate
     """The most that a launch can add to the bill."""
@@ -61,9 +63,9 @@ class GroupTemplate:
     """The most that a launch can add to the cluster's totals."""
     by_zone: dict[str, NodeTemplate]
     launch_zones: list[str]
-    """Its zones, but for those that the cloud has lately passed over."""
+    """Its zones, except those that the cloud's recent launches skipped."""
     possible: list[tuple[str, NodeTemplate]]
-    """Nodes that a launch might give, by instance type: another type, or a roomier one."""
+    """Nodes that a launch might give, by instance type: another type, or a larger estimate."""
     _zone_counts: Counter[str]
     _next_zones: list[str] = field(default_factory=list)
 
@@ -90,7 +92,7 @@ class GroupTemplate:
         return all(domain.items() <= each.shape.labels.items() for each in self.by_zone.values())
 
     def zone_of_launch(self, number: int) -> str:
-        """Where the cloud will put the launch of that number: in the zone with the fewest."""
+        """Predicts the zone of the nth next launch, which is the zone with the fewest instances."""
         while len(self._next_zones) <= number:
             zone = min(self.launch_zones, key=self._zone_counts.__getitem__)
             self._zone_counts[zone] += 1
@@ -99,6 +101,7 @@ class GroupTemplate:
 
     @property
     def launches_owed(self) -> int:
+        """How many instances the cloud has yet to launch to reach the group's target."""
         group, size = self.group, self.group.size
         target = group.target
         if group.just_terminated and target == size.target:
@@ -107,11 +110,11 @@ class GroupTemplate:
 
     @property
     def _staying(self) -> int:
-        """If a termination has in fact failed, this buys too little, which a later pass mends."""
+        """The capacity that stays. If a termination has failed, a later pass corrects this."""
         return self.group.staying - self.group.just_terminated
 
     def billed(self, world: World) -> Counter[Rate]:
-        """At the most, what its group will cost once the nodes on their way have come."""
+        """Returns the most that the group will cost once its upcoming nodes have launched."""
         ending = (
             node.instance
             for node in self.group.nodes
@@ -121,7 +124,7 @@ class GroupTemplate:
         return rates + Counter({self.rate: self.launches_owed})
 
     def upcoming_zones(self) -> list[str]:
-        """The zone of each node that is on its way and has no Node yet."""
+        """Returns the zone of each node that is on its way and has no Node yet."""
         group = self.group
         zones = [each.zone for each in group.unregistered if not group.why_not_joining(each)]
         if not (group.cloud.growth_hold or group.state.launches_fail):
@@ -129,7 +132,7 @@ class GroupTemplate:
         return zones
 
     def once_started(self, node: NodeInfo) -> NodeTemplate:
-        """What a starting node already reports is kept, and the template fills in the rest."""
+        """Returns a starting node as it will be: what it reports, completed from the template."""
         due = self.by_zone.get(node.instance.zone if node.instance else "", self.node)
         real, given = (
             node.obj.shape,
@@ -148,16 +151,17 @@ class GroupTemplate:
         return NodeTemplate(shape, due.residents, {})
 
     def target_after(self, nodes: int) -> int:
+        """Returns the group's target size with that many more nodes."""
         # Weighted groups overshoot, and launch nothing until the target passes what they hold.
         return self._staying + (self.launches_owed + nodes) * self.weight
 
 
 def price_of_node(node: NodeInfo, world: World) -> Price | None:
-    """None also for an instance type that its group no longer names."""
+    """Returns the node's price, or None if it is unmanaged or its group no longer has its type."""
     if node.group and node.instance:
         cloud, kind = node.group.cloud, node.instance.instance_type
     elif node.forced:
-        # Its group has released it, and it is paid for until it ends.
+        # It is detached from its group, and is paid for until it is terminated.
         cloud = next(each for each in world.fleet.groups if each.id == node.forced.group)
         kind = node.obj.shape.labels.get(keys.INSTANCE_TYPE, "")
     else:
@@ -170,6 +174,7 @@ def price_of_node(node: NodeInfo, world: World) -> Price | None:
 def template_of(
     group: NodeGroup, daemons: Sequence[PodShape], world: World
 ) -> GroupTemplate | None:
+    """Returns the group's template, or None if the group is unreadable or can launch nothing."""
     cloud = group.cloud
     if cloud.problem or not cloud.machines or not cloud.zones:
         return None
@@ -214,7 +219,10 @@ def template_of(
 
 
 def _launch_zones(group: NodeGroup, counts: Counter[str]) -> list[str]:
-    """A launch into a zone that had more than another shows that the other has no capacity."""
+    """Returns the zones that the cloud is expected to launch in.
+
+    A launch into a zone that had more than another shows that the other has no capacity.
+    """
     zones = [zone.name for zone in group.cloud.zones]
     since = group.now - group.settings.max_node_provision_time
     if group.state.grew_at is None or group.state.grew_at < since:
@@ -229,7 +237,7 @@ def _launch_zones(group: NodeGroup, counts: Counter[str]) -> list[str]:
 
 
 def _best_knowledge(group: NodeGroup, machine: Machine) -> tuple[LearnedShape, Resources]:
-    """The node that is counted on, and how much more a real one might offer."""
+    """Returns the shape to count on for an instance type, and how much more it might offer."""
     estimate, shapes = machine.estimate, group.state.shapes
     if learned := shapes.get(machine.instance_type):
         limits = learned.shape.volume_limits or estimate.volume_limits
@@ -240,7 +248,7 @@ def _best_knowledge(group: NodeGroup, machine: Machine) -> tuple[LearnedShape, R
         known = LearnedShape(shape, sibling.static_pods, storage=sibling.storage)
         return _with_sets(known), like.margin
     # Nodes of an earlier configuration are not remembered, but while they live they are the only
-    # witness of the labels and devices that the user's own boot script and plugins add.
+    # source of the labels and devices that the user's own boot script and plugins add.
     older = [node for node in group.nodes if node.status == "ready"]
     labels = (common_labels(group, older) if older else {}) | estimate.labels
     shape = replace(estimate, labels=labels, taints=lasting_taints(estimate, group.settings))
@@ -256,7 +264,7 @@ def _best_knowledge(group: NodeGroup, machine: Machine) -> tuple[LearnedShape, R
 
 
 def _with_drivers_of(shape: NodeShape, real: NodeShape) -> NodeShape:
-    """It gets no GPUs from a device plugin that the real node lacks."""
+    """Returns the shape with a real node's DRA devices, in place of a device plugin's GPUs."""
     absent = as_gpus(device_counts(real.device_pools)).keys() - real.allocatable.keys()
     allocatable = {name: n for name, n in shape.allocatable.items() if name not in absent}
     return replace(shape, allocatable=allocatable, device_pools=real.device_pools)

@@ -1,4 +1,4 @@
-"""Carries a group's upcoming nodes over the passes that cannot read it, so none is bought twice."""
+"""Remembers a group's upcoming nodes for passes that cannot read it, so none is added twice."""
 
 from collections import Counter
 
@@ -9,7 +9,7 @@ from nodetide.planning.inventory.node_groups import NodeGroup
 
 
 def remember_awaited(template: GroupTemplate) -> None:
-    """After the pass's orders have been placed."""
+    """Stores the group's upcoming nodes. Call it after the pass's orders are placed."""
     group, before = template.group, template.group.state.awaited
     starting = (node.instance for node in group.nodes if node.status == "starting")
     names = [*template.upcoming_zones(), *(each.zone for each in starting if each)]

@@ -1,4 +1,4 @@
-"""Whether a removal would make the cloud even out a group's zones."""
+"""Predicts whether a removal would make the cloud rebalance a group's zones."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from nodetide.model.groups import Group, Instance
 
 
 def zones_kept_even(group: Group) -> tuple[str, ...]:
-    """A shifted zone counts, as the cloud evens it out at the latest when the shift ends."""
+    """Returns the zones that the cloud balances. A shifted zone counts, as its shift will end."""
     names = {*(zone.name for zone in group.zones), *group.shifted_zones}
     return tuple(sorted(names)) if group.rebalances_zones else ()
 
@@ -24,7 +24,10 @@ class ZoneBalance:
             self._weights[instance.zone] -= Counter([instance.weight])
 
     def why_upset(self, instance: Instance, group: str) -> str | None:
-        """The cloud acts where moving one instance would narrow the gap between two zones."""
+        """Says why removing the instance would cause a rebalance.
+
+        The cloud acts where moving one instance would narrow the gap between two zones.
+        """
         if instance.zone not in self._weights:
             return None
         left = self._units(instance.zone) - instance.weight

@@ -1,1 +1,1 @@
-"""Every removal of a node."""
+"""Node removal. `controller.py` takes what the `methods` propose through `checks` to a `drain`."""

@@ -1,4 +1,4 @@
-"""What keeps a node: its own marks, its group, its pods and their budgets."""
+"""Finds what blocks a node's removal: its annotations, its group, its pods and their budgets."""
 
 from collections.abc import Iterator
 
@@ -36,7 +36,7 @@ class Blockers:
         self._surges = Surges(inventory)
 
     def of_any_drain(self, node: NodeInfo) -> Iterator[Reason]:
-        """These also cancel one that is under way."""
+        """Yields the blockers of the node and its group that also cancel a drain under way."""
         group, instance = node.group, node.instance
         if group is None or instance is None:
             yield Reason(ReasonCode.UNMANAGED, "it is in no managed group")
@@ -67,7 +67,7 @@ class Blockers:
             yield Reason(ReasonCode.RESOURCE_CLAIMS, why)
 
     def of_node(self, node: NodeInfo, capacity: Capacity, timers: Timers) -> Iterator[Reason]:
-        """Every reason to start no drain, whatever runs on it."""
+        """Yields every reason to start no drain of the node, apart from its pods."""
         if node.group and node.status == "gone":
             yield Reason(ReasonCode.TERMINATING, node.why)
         if node.group and node.status == "ready" and (request := capacity.booked.get(node.index)):
@@ -84,7 +84,7 @@ class Blockers:
             yield backed_off
 
     def of_replacing(self, node: NodeInfo) -> str | None:
-        """For a forced removal that the cloud does not force yet. Any doubt rules it out."""
+        """Says what blocks a forced drain that the cloud does not require yet."""
         assert node.group
         inventory, group = self._inventory, node.group
         if inventory.mode.forced_only:
@@ -97,7 +97,10 @@ class Blockers:
     def of_pods(
         self, node: NodeInfo, *, for_sleep: bool = False, with_budgets: bool = True
     ) -> list[Reason]:
-        """The first reason of each pod. In sleep, a passive pod only must not be lost."""
+        """Returns the first blocker of each pod.
+
+        In sleep, a passive pod blocks only to save data.
+        """
         reasons: list[Reason] = []
         moving = []
         for pod in node.work(self._now):
@@ -120,7 +123,7 @@ class Blockers:
         return self._inventory.budgets.why_refused(pod, with_successor=with_successor)
 
     def why_it_returns(self, pod: Pod, node: NodeInfo) -> Reason | None:
-        """The scheduler would send its replacement back, as the node gets emptiest."""
+        """Says whether the pod's replacement would be scheduled back onto the draining node."""
         if would_return(pod, node) and not (is_safe_to_evict(pod) or must_complete(pod)):
             why = f"{pod.key} tolerates a drain's taints, and would come back"
             return Reason(ReasonCode.WOULD_RETURN, why)
@@ -201,7 +204,7 @@ def would_return(pod: Pod, node: NodeInfo) -> bool:
 
 
 def unfinished_pods(node: NodeInfo, now: float) -> list[Reason]:
-    """These let a node's timer run, but not its drain start."""
+    """Returns the pods that must finish. They let a node's timer run, but not its drain start."""
     pods = filter(must_complete, node.work(now))
     return [Reason(ReasonCode.WAITS_FOR_COMPLETION, why_it_must_complete(pod)) for pod in pods]
 

@@ -1,4 +1,4 @@
-"""How much is disrupted at once: nodes, PodDisruptionBudgets, and each workload's replicas."""
+"""Limits how much is disrupted at once: nodes, PodDisruptionBudgets and workloads' replicas."""
 
 import math
 from collections import Counter
@@ -26,11 +26,11 @@ REPLACEMENT_START_SECONDS = 600
 """As long as a Deployment, by default, gives a rollout to make progress."""
 _CLOCK_SKEW = 30
 _LONGEST_LINE = 2
-"""Empty nodes of a group that ends one at a time: enough that the next is always ready."""
+"""How many empty nodes drain at once in a group that terminates one at a time."""
 
 
 class DisruptionBudget:
-    """One for all voluntary removals. It starts from the drains that are under way."""
+    """The budget that all voluntary drains share. It starts from those that are under way."""
 
     def __init__(self, inventory: Inventory) -> None:
         self._inventory, self._settings, self._now = inventory, inventory.settings, inventory.now
@@ -54,11 +54,11 @@ class DisruptionBudget:
     def why_no_room(
         self, group: NodeGroup, reason: RemovalReason, node: NodeInfo | None = None
     ) -> Reason | None:
-        """Ask before a replacement is bought, or a repair begins."""
+        """Says why no replacement may be ordered in the group, or no repair begin."""
         return why_none_left(self._on_replacing(group, reason, node))
 
     def reserve(self, node: NodeInfo, reason: RemovalReason) -> None:
-        """Counts a node whose replacement this pass buys, or whose repair it begins."""
+        """Counts a node whose replacement this pass orders, or whose repair it begins."""
         self.nodes.reserve(node, reason)
 
     def take(self, node: NodeInfo) -> None:
@@ -74,11 +74,12 @@ class DisruptionBudget:
         self._is_going_to_sleep |= evicts and node.drain.for_sleep
 
     def why_not(self, candidate: "Candidate") -> Reason | None:
+        """Says why the candidate's drain may not start yet."""
         node = candidate.node
         assert node.group
         work = work_to_evict(node, self._now, for_sleep=candidate.for_sleep)
         if candidate.for_sleep and work and self._is_going_to_sleep:
-            return None  # One after another, their pods would only move on to the next to go.
+            return None  # One after another, their pods would only move to the next node.
         evicts = not candidate.for_sleep and any(not pod.deleted_at for pod in work)
         limits = (*self.nodes.on_draining(node, candidate.reason), *self._flags(evicts=evicts))
         if (why := why_none_left(limits)) or candidate.for_sleep:
@@ -93,6 +94,7 @@ class DisruptionBudget:
         return self.why_replicas_wait(node)
 
     def why_replicas_wait(self, node: NodeInfo) -> Reason | None:
+        """Says which pod must stay until another replica of its workload is Ready."""
         workloads = self._inventory.workloads
         for workload, pod in {workload_of(p): p for p in node.work(self._now) if p.ready}.items():
             if not (serving := workloads.serving(pod)):
@@ -120,7 +122,7 @@ class DisruptionBudget:
             yield from self._flags(evicts=True, reserved=len(self.nodes.reserved))
 
     def _flags(self, *, evicts: bool, reserved: int = 0) -> Iterator[Limit]:
-        """Cluster Autoscaler's budgets, which count only removals by choice."""
+        """Yields Cluster Autoscaler's parallelism limits, which count only voluntary drains."""
         left = self._settings.max_scale_down_parallelism - self._removals - reserved
         yield Limit(left, Reason(ReasonCode.QUEUED, "--max-scale-down-parallelism is reached"))
         if evicts:
@@ -128,7 +130,7 @@ class DisruptionBudget:
             yield Limit(left, Reason(ReasonCode.QUEUED, "--max-drain-parallelism is reached"))
 
     def _disruptions(self, work: Sequence[Pod]) -> Counter[PodDisruptionBudget]:
-        """A successor that comes first brings the allowance for its pod's eviction."""
+        """Counts the pods against their budgets, except those whose replacement starts first."""
         return self._inventory.budgets.disruptions(p for p in work if not surges(p, self._settings))
 
     def _is_moved_and_starting(self, pod: Pod) -> bool:
@@ -136,7 +138,7 @@ class DisruptionBudget:
         return is_recent and not (pod.ready or pod.deleted_at)
 
     def _takes_a_turn(self, pod: Pod, drain: DrainRecord) -> bool:
-        """A pod that someone else deleted, or that fails to stop, may take hours."""
+        """Whether the pod keeps a drain active. One deleted by others, or stuck, may take hours."""
         if pod.deleted_at is None:
             return True
         grace = grace_of(pod, self._settings)
@@ -147,7 +149,10 @@ class DisruptionBudget:
 def has_forced_turn(
     inventory: Inventory, started_at: Callable[[ForcedRecord], float | None]
 ) -> bool:
-    """Replacements that can wait are counted apart, and one that is stuck gives up its turn."""
+    """Whether --max-drain-parallelism allows another forced drain that is not urgent.
+
+    Those are counted apart from voluntary drains, and one that is stuck stops counting.
+    """
     turns = sum(
         inventory.now - (started_at(node.forced) or -math.inf) < node.group.longest_start
         for node in inventory.nodes
@@ -160,7 +165,7 @@ def has_forced_turn(
 def without_last_replicas(
     pods: Sequence[Pod], workloads: Workloads, evicted: set[str]
 ) -> list[Pod]:
-    """Those that may be evicted now. Their uids join those `evicted` so far in this pass."""
+    """Returns the pods that are not a workload's last ready replica, and adds them to `evicted`."""
     due = []
     for pod in pods:
         serving = (each.uid for each in workloads.serving(pod) or () if each.uid not in evicted)

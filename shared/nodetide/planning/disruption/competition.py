@@ -1,7 +1,7 @@
-"""Which of a node's pods can be evicted together, wherever the scheduler puts their replacements.
+"""Finds the pods that can be evicted together, wherever the scheduler puts their replacements.
 
 Controllers race to replace pods, and the scheduler has scores that are not simulated. So a pod that
-could take the only room of another waits for a later pass, which first looks for its room again.
+could take the only place of another waits for a later pass, which simulates it again.
 """
 
 import math
@@ -17,7 +17,7 @@ from nodetide.scheduling.arrays import IntArray
 
 
 def without_competitors(due: Sequence[Pod], work: Sequence[Pod], capacity: Capacity) -> list[Pod]:
-    """The first of the `due` pods, up to one that competes with them or with a stopping pod."""
+    """Returns the first `due` pods, up to one that competes with them or with a stopping pod."""
     rooms = _rooms(work, capacity)
     moving = [pod for pod in work if pod.deleted_at is not None and pod.uid in rooms]
     by_shape: dict[PodShape, list[Pod]] = defaultdict(list)
@@ -33,7 +33,7 @@ def without_competitors(due: Sequence[Pod], work: Sequence[Pod], capacity: Capac
 def earlier_competitor(
     work: Sequence[Pod], earlier: Sequence[Pod], capacity: Capacity
 ) -> Pod | None:
-    """One of the pods of `earlier` drains whose room these pods could take."""
+    """Returns a pod of an `earlier` drain whose capacity these pods could take."""
     rooms = _rooms([*earlier, *work], capacity)
     own = [pod for pod in work if pod.deleted_at is None and pod.uid in rooms]
     reach = sum(rooms[pod.uid] for pod in own)
@@ -42,7 +42,7 @@ def earlier_competitor(
 
 
 def _rooms(pods: Sequence[Pod], capacity: Capacity) -> dict[str, IntArray]:
-    """By the uid of each that is yet to be replaced, how many like it each ready node can take."""
+    """Returns, by the uid of each pod yet to be replaced, how many such fit each ready node."""
     simulation, by_uid = capacity.simulation.fork(), {pod.uid: pod for pod in pods}
     reserved = []
     for index, expected in capacity.expected.items():
@@ -60,7 +60,7 @@ def _compete(pods: Sequence[Pod], rooms: Mapping[str, IntArray]) -> bool:
 
 
 def _is_enough(room: IntArray, shape: PodShape, pods: Sequence[Pod]) -> bool:
-    """`room` is how many of this shape each node can take. Any of the pods may use some up."""
+    """Whether a pod of this shape fits wherever the others land. `slots` are by node."""
     asked = [(name, amount) for name, amount in shape.requests.items() if amount]
     most, left = int(room.max(initial=1)), int(room.sum())
     if np.count_nonzero(room) >= len(pods):

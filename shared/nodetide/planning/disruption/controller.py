@@ -1,7 +1,7 @@
-"""The one pipeline of every removal.
+"""Runs every node removal through the same steps.
 
-A method proposes a node. Its blockers are asked, then the budget, and its pods are moved in the
-simulation. It is then tainted, drained and terminated, one step in each pass.
+A method proposes a node. The controller checks its blockers, then the budget, and then moves its
+pods in the simulation. The node is then tainted, drained and terminated, one step in each pass.
 """
 
 from collections import Counter
@@ -58,7 +58,7 @@ VOLUNTARY = (
     underutilized.propose,
     cheaper.propose,
 )
-"""Each sees the nodes that those before it have not claimed."""
+"""Each method sees only the nodes that those before it have not claimed."""
 
 
 class Controller:
@@ -69,6 +69,7 @@ class Controller:
         self.rollouts: dict[NodeGroup, Rollout] = {}
 
     def withdraw_forced(self) -> None:
+        """Cancels the drains whose cause has passed, or whose node has returned to service."""
         repairs = repair.Repairs(self._inventory)
         for node in (each for each in self._inventory.nodes if each.disruption):
             if why := interruption.why_back_in_service(node):
@@ -117,7 +118,7 @@ class Controller:
         self._plan.explain_node(node, reason, is_note=True)
 
     def advance(self, capacity: Capacity, queue: Queue, provisioner: Provisioner) -> None:
-        """Takes every removal that is under way one step further."""
+        """Takes every drain that is under way one step further."""
         inventory, drains, mode = self._inventory, self.drains, self._inventory.mode
         terminations = Terminations(inventory, drains, self._plan)
         for node in inventory.nodes:
@@ -179,6 +180,7 @@ class Controller:
     def start_voluntary(
         self, capacity: Capacity, provisioner: Provisioner, idleness: Idleness
     ) -> None:
+        """Starts the voluntary drains that are due, and gives every other node its reason."""
         inventory, plan, is_frozen = self._inventory, self._plan, are_drains_frozen(self._inventory)
         context = Context(
             capacity, provisioner, idleness, self.blockers, self.timers, plan, self.drains.cancelled
@@ -216,7 +218,7 @@ class Controller:
 
     def _start(self, context: Context) -> None:
         budget, (calm_at, cooling) = context.budget, self.timers.cool_down
-        # Only the nodes that really go are removed here; other unneeded ones still take pods.
+        # Only the nodes whose drain starts are removed here; other unneeded ones still take pods.
         rescheduling = cache(partial(Rescheduling, context.capacity))
         for candidate in (each for method in VOLUNTARY for each in method(context)):
             node = candidate.node
@@ -274,7 +276,7 @@ def _why_repair_waits(node: NodeInfo, budget: DisruptionBudget) -> Reason | None
 
 
 def _why_pause_undoes(node: NodeInfo) -> str | None:
-    """An early replacement is nodetide's own choice."""
+    """Says why a group's pause cancels a forced drain that the cloud does not require yet."""
     assert node.forced and node.group
     is_settled = node.forced.is_unavoidable(node.group.now) or node.is_terminated_by_us
     return None if is_settled or not node.group.pause else f"its group is {node.group.pause}"
@@ -283,12 +285,12 @@ def _why_pause_undoes(node: NodeInfo) -> str | None:
 def _without_room(
     node: NodeInfo, queue: Queue, provisioner: Provisioner, inventory: Inventory
 ) -> set[str]:
-    """The uids of its pods that it waits for. Notes on the node that room is being bought."""
+    """Returns the uids of the node's pods that wait for capacity, and records any scale-up."""
     assert node.forced
     uids = {pod.uid for pod in node.pods} & queue.without_room
     if uids & provisioner.bought_for and not node.forced.is_urgent:
         node.forced = replace(node.forced, room_ordered=True)
-    # A node that must go before its replacement can come waits for no room. Nor does a repair
+    # A node that is removed before it is replaced waits for no capacity. Nor does a repair
     # whose replacement other pods have taken, where the limit on cost allows no second one.
     unplaceable = uids & provisioner.unplaceable
     stuck = [pod for pod in node.pods if pod.uid in unplaceable]
@@ -309,17 +311,17 @@ def _would_stall(pods: Sequence[Pod], inventory: Inventory) -> bool:
 
 
 def _why_pods_stay(candidate: Candidate, rescheduling: Rescheduling) -> Reason | None:
-    """If nothing does, the node is now out of the simulation."""
+    """Says why the node's pods cannot move. If they can, takes the node out of the simulation."""
     node = candidate.node
     if candidate.in_place:
         return rescheduling.why_booking_suffers(node) or rescheduling.move_pods(node)
     if reason := rescheduling.minimums.why_needed(node):
-        # Another node of its group is to go first.
+        # Another node of its group is to be removed first.
         is_queued = reason.code == ReasonCode.ZONE_BALANCE
         return replace(reason, code=ReasonCode.QUEUED) if is_queued else reason
     if not candidate.for_sleep:
         apart: Apartness = "scored" if candidate.reason == "cheaper" else "ignored"
-        # An outdated node goes even where no replacement could take over a buffer's room.
+        # An outdated node is removed even if no replacement could hold a buffer's placeholders.
         keeps = candidate.reason not in REASONS
         return rescheduling.why_booking_suffers(node) or rescheduling.remove(
             node, apart=apart, keeps_buffers=keeps

@@ -1,4 +1,4 @@
-"""Takes each removal one step further: taint, evict, wait, and stop the DaemonSet pods."""
+"""Takes each drain one step further: taint, evict, wait, and stop the DaemonSet pods."""
 
 from collections.abc import Container, Sequence
 from functools import cached_property
@@ -49,12 +49,13 @@ class Drains:
         self.unfinished: dict[NodeInfo, str] = {}
         """What each drain that has been advanced still waits for."""
         self.on_trial: set[NodeInfo] = set()
-        """These evict only the pod that is missed least."""
+        """Nodes that evict only their least important pod, as the trial of a roll-out."""
         self._evicted: set[str] = set()
         self._turns = count()
         self.surges = Surges(inventory)
 
     def start(self, candidate: Candidate) -> None:
+        """Starts a voluntary drain."""
         node, now, settings = candidate.node, self._now, self._settings
         assert node.group
         record = DrainRecord(
@@ -76,6 +77,7 @@ class Drains:
         node.group.remember(shrank_at=now)
 
     def force(self, node: NodeInfo, news: ForcedRecord) -> None:
+        """Starts a forced drain, or merges a new cause into the one under way."""
         record = node.forced.joined_by(news) if node.forced else news
         if record.is_urgent and record.excluded_at is None:
             record = record.advanced("tainted", node.obj, self._now)
@@ -89,13 +91,16 @@ class Drains:
             why = "the date of its maintenance has changed" if is_moved else record.why
             change, note = record.change(), node.obj.annotations.get(keys.MAINTENANCE)
             if note and record.cause == "maintenance":
-                # Were the note's own patch to fail, another pass would take this mark as withdrawn.
+                # Were the annotation's own patch to fail, the next pass would cancel this drain.
                 change = replace(change, annotations={**change.annotations, keys.MAINTENANCE: note})
             self._plan.mark(node, "advance-doom" if is_moved else "doom", change, why)
             node.set_disruption(record)
 
     def cancel(self, node: NodeInfo, why: str, *, is_judged_again: bool = False) -> None:
-        """A node whose forced removal is withdrawn is judged like any other in the same pass."""
+        """Cancels the node's drain.
+
+        After a forced one, it may be proposed again in the same pass.
+        """
         change = undo_drain(node.obj, node.disruption or recorded_drain(node.obj))
         self._plan.mark(node, "undoom" if node.forced else "cancel-drain", change, why)
         if not (node.forced or is_judged_again):
@@ -105,7 +110,7 @@ class Drains:
             node.set_disruption(None)
 
     def work(self, node: NodeInfo) -> list[Pod]:
-        """The pods that are to be evicted, or to stop, at this step."""
+        """Returns the pods that must be evicted, or stop, at this step."""
         for_sleep = bool(node.drain and node.drain.for_sleep)
         work = work_to_evict(node, self._now, for_sleep=for_sleep)
         if for_sleep and self._system_pods_wait:
@@ -115,7 +120,10 @@ class Drains:
     def advance(
         self, node: NodeInfo, capacity: Capacity | None, without_room: Container[str] = ()
     ) -> bool:
-        """Returns whether only the termination is left. A hurried one needs no `capacity`."""
+        """Takes the next step. Returns whether only the termination is left.
+
+        A drain that evicts at once needs no `capacity`.
+        """
         record, now, work = node.disruption, self._now, self.work(node)
         assert record
         if isinstance(record, DrainRecord) and not self._may_go_on(node, record, work):
@@ -153,7 +161,7 @@ class Drains:
             self._plan.explain_node(node, Reason(ReasonCode.DRAINING, message))
 
     def wait(self, node: NodeInfo, message: str, record: Disruption | None = None) -> None:
-        """Stores the record, if it has changed."""
+        """Reports what the drain waits for, and stores its record if that has changed."""
         record = record or node.disruption
         stored = forced_record_on(node.obj) if node.forced else own_drain(node.obj)
         if record and record != stored:
@@ -199,7 +207,11 @@ class Drains:
         return earlier_competitor(work, pods, capacity) if pods else None
 
     def _surging(self, node: NodeInfo, work: Sequence[Pod]) -> list[Pod]:
-        """By choice these go first, so that no pod is evicted in vain if a successor fails."""
+        """Returns the pods that wait for a replacement to start first.
+
+        A voluntary drain handles them before the others, so that no pod is evicted in vain if a
+        replacement fails.
+        """
         if node.drain and not node.drain.for_sleep:
             return [pod for pod in work if surges(pod, self._settings)]
         running = [pod for pod in work if pod.deleted_at is None]
@@ -231,12 +243,12 @@ class Drains:
         without_room: Container[str],
         last: Container[str],
     ) -> None:
-        """For a forced removal that has time. It begins only once all of its pods have room."""
+        """Evicts for a forced drain that has time. It begins only once all of its pods fit."""
         has_begun = node.forced is not None and node.forced.evicting_at is not None
         waiting = [pod for pod in work if pod.uid in without_room and pod.deleted_at is None]
         # The replacements of a hostname spread may have to wait for this Node's deletion.
         due = [pod for pod in work if not is_spread_over_nodes(pod)] or work
-        # A successor that comes first brings the allowance for its pod's eviction.
+        # A replacement that starts first brings the allowance for its pod's eviction.
         first = {p.uid for p in due if p.released or self.surges.awaits_release(p, node)}
         due = [p for p in due if (p.uid in first or p.uid not in last) and p not in waiting]
         if waiting and not (has_begun and due):
@@ -308,6 +320,7 @@ class Drains:
             self._plan.add(action)
 
     def _how_missed(self, pod: Pod) -> tuple[bool, bool, int]:
+        """A sort key that puts first the pod whose eviction matters least."""
         is_refused = self._inventory.budgets.why_refused(pod) is not None
         return is_refused, not pod.ready, -len(self._inventory.workloads.serving(pod) or ())
 
@@ -319,6 +332,7 @@ class Drains:
         return f"the drain is blocked, as {refusals[0].message}{others}"
 
     def _wind_up(self, node: NodeInfo) -> bool:
+        """Takes an emptied node through its waits and DaemonSet evictions. Returns whether done."""
         assert node.disruption
         now, record = self._now, node.disruption.advanced("emptied", node.obj, self._now)
         for until, what in waits(node, record, self._inventory):

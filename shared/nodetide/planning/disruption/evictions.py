@@ -1,4 +1,4 @@
-"""Which of a node's pods are evicted next, and with what grace."""
+"""Chooses which of a node's pods are evicted next, and with what grace period."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -13,13 +13,13 @@ from nodetide.settings import Settings
 
 
 def largest_first(pod: Pod) -> tuple[int, int, int, str]:
-    """The order of evictions within a turn."""
+    """A sort key for evictions: by falling priority, then by falling size."""
     requests = pod.shape.requests
     return -pod.shape.priority, -requests.get(CPU, 0), -requests.get(MEMORY, 0), pod.key
 
 
 def replacement_waves(pods: Iterable[Pod], settings: Settings) -> list[list[Pod]]:
-    """The pods, grouped by when their replacements reach the scheduler."""
+    """Groups the pods by when their replacements reach the scheduler."""
     waves = defaultdict(list)
     for pod in pods:
         waves[not surges(pod, settings), _tier(pod, settings), is_replaced_once_gone(pod)].append(
@@ -29,6 +29,7 @@ def replacement_waves(pods: Iterable[Pod], settings: Settings) -> list[list[Pod]
 
 
 def next_in_turn(work: Sequence[Pod], settings: Settings) -> list[Pod]:
+    """Returns the running pods of the lowest --drain-priority-config tier that has any pods."""
     lowest = min(_tier(pod, settings) for pod in work)
     due = (pod for pod in work if pod.deleted_at is None and _tier(pod, settings) == lowest)
     return sorted(due, key=largest_first)
@@ -70,7 +71,7 @@ def why_grace_is_cut(
 
 
 def _tier(pod: Pod, settings: Settings) -> tuple[int, int]:
-    """The pod's turn and its longest grace period. The lowest tier takes all below it."""
+    """Returns the pod's tier and its longest grace period. The lowest tier takes all below it."""
     tiers = sorted(settings.drain_priority_config)
     if not tiers:
         return 0, settings.max_graceful_termination_sec

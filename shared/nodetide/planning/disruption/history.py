@@ -1,4 +1,8 @@
-"""The stored replacements, the hourly cap on traded pods, and back-offs after a failure."""
+"""Stores the replacements, their back-offs, and how many pods consolidation moved this hour.
+
+Lost state forgets all three. Drains under way go on, and a later search finds the replacement
+again.
+"""
 
 from collections.abc import Container, Iterable
 from typing import Any
@@ -18,7 +22,7 @@ _MOST_NODES = 200
 
 
 class History:
-    """Reads and changes the inventory's state."""
+    """Reads and changes that part of the inventory's state."""
 
     def __init__(self, inventory: Inventory, plan: PlanBuilder) -> None:
         self._inventory, self._now, stored = inventory, inventory.now, inventory.state.trading
@@ -30,7 +34,7 @@ class History:
         pods = sum(not is_on_every_node(pod) for node in inventory.nodes for pod in node.pods)
         self.pods_left = int(share * pods) - sum(pods for _, pods in moved)
         self.allows_any_one_node = share > 0 and not moved
-        """Or a small cluster, where each node holds more than the cap, could replace none."""
+        """Otherwise a small cluster, whose every node exceeds the cap, could replace none."""
         ends = [each.until for each in (*groups.values(), *nodes.values())]
         for moment in ends + [at + _HOUR for at, _ in moved]:
             plan.pass_again_at(moment)
@@ -52,7 +56,7 @@ class History:
         return self._running(self.stored.resting_nodes.get(node))
 
     def cheaper(self, *, ordered: bool) -> list[ReplacementRecord]:
-        """The replacements for price that have been ordered, or else those that have not."""
+        """Returns the consolidations that have been ordered, or else those that have not."""
         records = (each for each in self.stored.records if each.reason == "cheaper")
         return [each for each in records if (each.ordered_at is not None) == ordered]
 
@@ -85,7 +89,7 @@ class History:
         self._inventory.remember(trading=self.stored.with_records(records))
 
     def _recent(self, backoffs: dict[str, Backoff], names: Container[str]) -> dict[str, Backoff]:
-        """One that is over is kept for a day, so that the next is longer."""
+        """Drops old back-offs. One that is over is kept for a day, so that the next is longer."""
         return {
             n: each for n, each in backoffs.items() if n in names and self._now < each.until + _DAY
         }

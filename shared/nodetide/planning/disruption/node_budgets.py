@@ -1,4 +1,4 @@
-"""How many more nodes each --disruption-budget lets go."""
+"""Counts how many more nodes each --disruption-budget allows to be removed."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,7 +20,7 @@ from nodetide.settings.budgets import spell_budget
 _COUNTED = ("ready", "unready", "draining", "forced")
 _BUYING: tuple[RemovalReason, ...] = ("cheaper", "drift", "age")
 _QUICKEST_START = 300
-"""No replacement is bought with less time than this before a window opens."""
+"""No replacement is ordered with less time than this before a window opens."""
 
 
 class Limit(NamedTuple):
@@ -31,7 +31,7 @@ class Limit(NamedTuple):
 
 
 def tightest(limits: Iterable[Limit]) -> Limit | None:
-    """The first of those that allow the fewest."""
+    """Returns the first of the limits that allow the fewest."""
     return min(limits, key=lambda each: max(each.left, 0), default=None)
 
 
@@ -69,7 +69,7 @@ class NodeBudgets:
         )
         bought = map(inventory.by_name.get, inventory.state.replacements_bought())
         self.reserved = {node for node in bought if node and not node.is_leaving}
-        """Their replacements are bought, and their drains have not begun."""
+        """The nodes whose replacements are ordered, and whose drains have not begun."""
         self._repairs = {node for node in nodes if node.forced and node.forced.is_repair}
         self._drains: set[NodeInfo] = set()
         self._unavailable = {
@@ -84,6 +84,7 @@ class NodeBudgets:
         (self._repairs if reason == "repair" else self.reserved).add(node)
 
     def on_draining(self, node: NodeInfo, reason: RemovalReason) -> Iterator[Limit]:
+        """Yields the limits on starting the node's drain now."""
         assert node.group
         for rule in self._rules:
             if rule.applies(node.group, reason, self._now):
@@ -94,17 +95,18 @@ class NodeBudgets:
     def on_replacing(
         self, group: NodeGroup, reason: RemovalReason, node: NodeInfo | None = None
     ) -> Iterator[Limit]:
+        """Yields the limits on ordering a replacement in the group."""
         return (limit for _, limit in self._on_replacing(group, reason, node))
 
     def most_allowed(self, group: NodeGroup, reason: RemovalReason) -> list[float]:
-        """How many may go at once: when a node that is bought now is ready, and now."""
+        """Returns how many nodes may drain at once: when one ordered now is ready, and now."""
         return [
             min((r.allowed for r in self._rules if r.applies(group, reason, by)), default=math.inf)
             for by in (self._ready_by(group, reason), self._now)
         ]
 
     def allow_replacing(self, nodes: Sequence[NodeInfo], reason: RemovalReason) -> bool:
-        """All of them at once."""
+        """Whether all of these nodes may be replaced at once."""
         return all(
             len(rule.covered(nodes)) <= limit.left
             for group in {node.group for node in nodes if node.group}
@@ -112,7 +114,7 @@ class NodeBudgets:
         )
 
     def why_forbidden(self, node: NodeInfo, reason: RemovalReason) -> Reason | None:
-        """A budget of no nodes. Its methods must not count on this node's going."""
+        """Names a budget of zero nodes, under which no method may count on this node's removal."""
         assert node.group
         rules = (rule for rule in self._rules if rule.applies(node.group, reason, self._now))
         return why_none_left(self._limit(rule, ()) for rule in rules)
@@ -120,7 +122,10 @@ class NodeBudgets:
     def _on_replacing(
         self, group: NodeGroup, reason: RemovalReason, node: NodeInfo | None = None
     ) -> Iterator[tuple[_Rule, Limit]]:
-        """A window counts if it may open before the new node is ready. A repair begins at once."""
+        """Yields each rule that applies, with its limit.
+
+        A window counts if it may open before the new node is ready. A repair begins at once.
+        """
         by, others = self._now, self._repairs
         if reason != "repair":
             by = self._ready_by(group, reason)
@@ -133,13 +138,16 @@ class NodeBudgets:
                 yield rule, self._limit(rule, others)
 
     def _ready_by(self, group: NodeGroup, reason: RemovalReason) -> float:
-        """It is sooner just after a window closes, so that half of a short opening is usable."""
+        """Returns by when a new node is taken to be ready.
+
+        That is sooner just after a window closes, so that half of a short opening is usable.
+        """
         closings = (rule.closed_at for rule in self._rules if rule.applies(group, reason))
         open_for = self._now - max(closings, default=-math.inf)
         return self._now + min(group.longest_start, max(open_for, _QUICKEST_START))
 
     def _unavailable_beside(self, node: NodeInfo | None) -> set[NodeInfo]:
-        """Removing a node that is not Ready takes nothing more out of service."""
+        """Returns the other unavailable nodes. None counts against removing an unready node."""
         if node is None:
             return self._unavailable
         return self._unavailable - {node} if node.obj.ready else set()
@@ -163,7 +171,7 @@ class NodeBudgets:
 
 
 def short_openings(inventory: Inventory) -> Iterator[str]:
-    """Warns of budgets that would never let a replacement be bought."""
+    """Warns of budgets that would never let a replacement be ordered."""
     for budget in inventory.settings.disruption_budget:
         if budget.window and not budget.nodes and any(map(budget.is_for, _BUYING)):
             spans = pairwise(islice(budget.window.spans(inventory.now), 8))
@@ -179,7 +187,7 @@ def _too_short(opening: float) -> str:
 def _rule_of(
     budget: NodeBudget, nodes: Sequence[NodeInfo], inventory: Inventory
 ) -> Iterator[_Rule]:
-    """None for a window that never opens again."""
+    """Yields the budget's rule, unless its window never opens again."""
     now, groups, span, closed_at = inventory.now, inventory.groups, None, -math.inf
     if window := budget.window:
         if not (span := next(window.spans(now), None)):

@@ -1,4 +1,4 @@
-"""How a drain for sleep differs from any other: its passive pods stop, and need nowhere to go."""
+"""What is special about a drain for sleep: its passive pods stop, and need no other node."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -15,7 +15,7 @@ from nodetide.scheduling.simulation import Mask
 
 
 def unevictable(node: NodeInfo, now: float) -> list[Pod]:
-    """Passive pods that tolerate the drain's taints. They end with the node, as daemons do."""
+    """Returns the passive pods that tolerate the drain's taints, and so stop with the node."""
     pods = (pod for pod in node.work(now) if would_return(pod, node))
     return [pod for pod in pods if node.group and is_passive(pod, node.group.settings)]
 
@@ -26,7 +26,7 @@ def work_to_evict(node: NodeInfo, now: float, *, for_sleep: bool) -> list[Pod]:
 
 
 def why_system_pods_stay(inventory: Inventory) -> str | None:
-    """Across the cluster, applications stop first, and then their volumes are detached."""
+    """Says what system pods wait for: all applications to stop, then their volumes to detach."""
     now = inventory.now
     for node in inventory.nodes:
         is_up = node.status == "draining" and node.obj.ready
@@ -56,12 +56,12 @@ class PassiveBudgets:
         return [why for pod, why in refused if why and not self._is_excused(pod, staying)]
 
     def excused(self, pods: Iterable[Pod]) -> set[str]:
-        """The uids of those whose budgets refuse, and cannot be met."""
+        """Returns the uids of the pods whose budgets refuse an eviction, and cannot be met."""
         refused = filter(self._budgets.why_refused, pods)
         return {pod.uid for pod in refused if self._is_excused(pod, self._capacity.ready)}
 
     def _why_guarded(self, pod: Pod) -> Reason | None:
-        """It is never evicted, so the API server cannot hold it to its budget's allowance."""
+        """Checks the budget of a pod that is never evicted, as the API server then cannot."""
         for budget in self._budgets.disruptions([pod]):
             if budget.desired_healthy:
                 why = f"{pod.key} tolerates a drain's taints, so it cannot be moved within"
@@ -79,7 +79,7 @@ class PassiveBudgets:
 
     @cached_property
     def _short(self) -> set[PodDisruptionBudget]:
-        """Budgets with a pod that has no room, and will be bought none."""
+        """The budgets with a pod that fits nowhere, and that no node will be added for."""
         placed = {pod.uid for pods in self._capacity.expected.values() for pod in pods}
         waiting = (p for p in self._inventory.unbound if p.unschedulable and p.uid not in placed)
         return {budget for pod in waiting for budget in self._budgets.covering(pod)}

@@ -1,6 +1,7 @@
-"""Buys the nodes that replace others, waits for them, and then proposes the old ones.
+"""Orders the nodes that replace others, waits for them, and then proposes the old ones.
 
-Replacements run side by side. A method says which old nodes go once the new ones are ready.
+Replacements run side by side. A method says which old nodes are drained once the new ones are
+ready.
 """
 
 from abc import ABC, abstractmethod
@@ -22,7 +23,7 @@ from nodetide.planning.provisioning.demand import Demand
 
 
 def why_order_waits(group: NodeGroup) -> str | None:
-    """A termination would lower the new size, and the order would then be sent again."""
+    """Says that the group is shrinking. A termination would lower the newly ordered size."""
     is_shrinking = group.removed or group.just_terminated
     return f"it waits for a node of {group.id} to be terminated" if is_shrinking else None
 
@@ -31,7 +32,7 @@ def order(
     purchases: Sequence[tuple[ReplacementRecord, Mapping[GroupTemplate, int], str]],
     context: Context,
 ) -> list[ReplacementRecord]:
-    """Each comes with its new nodes and the reason for them. A group is resized once for all."""
+    """Orders each record's new nodes, for the given reason. A group is resized once for all."""
     now, records = context.inventory.now, []
     for record, nodes, why in purchases:
         old = [context.inventory.by_name[name] for name in record.nodes]
@@ -44,7 +45,7 @@ def order(
 
 
 class Replacement(ABC):
-    """One that has been ordered."""
+    """A replacement whose new nodes have been ordered."""
 
     def __init__(self, record: ReplacementRecord, context: Context, history: History) -> None:
         self.record, self.context, self.history = record, context, history
@@ -57,21 +58,21 @@ class Replacement(ABC):
 
     @abstractmethod
     def describe(self) -> str:
-        """As words that follow "it was bought in"."""
+        """Returns a noun phrase that can follow "it was added for"."""
 
     @abstractmethod
     def candidate(self, node: NodeInfo, progress: str) -> Candidate: ...
 
     @abstractmethod
     def choose_drains(self) -> str | None:
-        """Sets `due`, or gives up. The pods may have changed while the nodes were starting."""
+        """Sets `due`, or cancels. The pods may have changed while the nodes were starting."""
 
     def note_start(self, node: NodeInfo) -> None:
-        """Its drain has started."""
+        """Records that an old node's drain has started."""
         self.note_progress()
 
     def finish(self) -> None:
-        """Its old nodes are gone."""
+        """Drops the record, once its old nodes are gone."""
         self.history.swap(self.record, None)
         failing = filter(self.history.of_group, self.record.bought)
         self.history.end_back_offs(self.record.bought.keys() - failing)
@@ -112,14 +113,17 @@ class Replacement(ABC):
             self.store(replace(self.record, step_at=self.now))
 
     def give_up(self, why: str, nodes: Sequence[NodeInfo], groups: Iterable[str]) -> str | None:
-        """Drains under way go on. New nodes that nobody needs leave as any others do."""
+        """Cancels the replacement. Its drains go on, and unneeded new nodes are scaled down."""
         self.context.plan.warn(f"{self.describe()} is cancelled: {why}")
         self.history.swap(self.record, None)
         self.history.back_off(nodes, groups, why)
         return None
 
     def has_come(self, group: NodeGroup) -> bool:
-        """A new node counts for one replacement only: the first that was ordered."""
+        """Whether its new nodes in the group are ready.
+
+        Each counts for the earliest replacement.
+        """
         record, since = self.record, int(self.record.ordered_at or 0)
         lacking = record.bought[group.id] * min((m.weight for m in group.cloud.machines), default=1)
         for node in sorted(group.nodes, key=lambda node: node.born_at):
@@ -133,7 +137,7 @@ class Replacement(ABC):
 
     @cached_property
     def progress(self) -> str | None:
-        """Says how far it has come. None once it is done or given up."""
+        """Says how far it has come. None once it is done or cancelled."""
         record, old = self.record, self.old
         if cancelled := [node for node in old if node in self.context.cancelled]:
             return self.give_up("a drain was cancelled", cancelled, record.bought)

@@ -1,4 +1,4 @@
-"""Tries removals on a copy of the cluster: would each pod find another node, as it is evicted?"""
+"""Simulates removals on a copy of the cluster, to see whether each pod finds another node."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,24 +22,24 @@ from nodetide.planning.inventory.protections import must_complete
 from nodetide.scheduling.simulation import Mask
 
 Apartness = Literal["ignored", "scored", "kept"]
-"""What becomes of a pod's preference to run apart. One that is kept is met no worse than now."""
+"""How a pod's preference to run apart is treated. If "kept", it is met no worse than now."""
 
 
 class Rescheduling:
-    """Removals add up: a later one moves the pods that an earlier one put on its node.
+    """A simulation in which removals add up: a later one also moves what earlier ones put there.
 
     Until its Node is deleted, the scheduler counts a drained node as an empty topology domain.
     """
 
     def __init__(self, capacity: Capacity, without: Iterable[NodeInfo] = ()) -> None:
-        """No pod is moved to the nodes that it does `without`."""
+        """No pod is moved to the nodes in `without`."""
         self.capacity, self._inventory = capacity.fork(without), capacity.inventory
         self.simulation = self.capacity.simulation
         self._removed = [node for node in self._inventory.nodes if node.is_leaving]
         for node in self._removed:
             self.simulation.remove(node.index, "all")
         self._spare: SpareRoom | None = None
-        """On the nodes that take pods, if it is known."""
+        """The buffers' placeholders on the nodes that take pods, if that is known."""
         self.buffer_of: dict[NodeInfo, str] = {}
         """For each node that a CapacityBuffer has kept, its key."""
 
@@ -71,7 +71,7 @@ class Rescheduling:
         apart: Apartness = "ignored",
         keeps_buffers: bool = False,
     ) -> Reason | None:
-        """If a pod has nowhere to go, nothing has changed."""
+        """Moves the node's pods, or says which one fits nowhere and changes nothing."""
         capacity = self.capacity
         if keeps_buffers and node.index not in capacity.in_way_of_waiting:
             if (key := capacity.buffer_with_unread_claims) and _had_devices(node):
@@ -92,7 +92,7 @@ class Rescheduling:
         return reason
 
     def _move_beside_buffers(self, node: NodeInfo, apart: Apartness) -> Reason | None:
-        """Its pods go where the scheduler would send them, which may be into a buffer's room."""
+        """Like `move_pods`, but fails if the pods would take a buffer's capacity."""
         capacity, is_open = self.capacity, self.capacity.ready[node.index]
         spare, expected = self._spare, dict(capacity.expected)
         before = spare if spare and is_open else self._spare_room(node)
@@ -134,12 +134,13 @@ class Rescheduling:
         return SpareRoom(simulation, self.capacity.buffers, among)
 
     def movers(self, node: NodeInfo) -> list[Pod]:
+        """Returns the pods that need another node if this one is removed."""
         settings = self._inventory.settings
         own = (pod for pod in node.pods if needs_room(pod, settings) and not must_complete(pod))
         return [*map(replacement_of, own), *self.capacity.expected.get(node.index, ())]
 
     def arrivals(self, pods: Sequence[Pod]) -> Iterator[list[Pod]]:
-        """In batches, in the order in which their replacements reach the scheduler."""
+        """Yields the pods in batches, in the order in which replacements reach the scheduler."""
         for wave in replacement_waves(pods, self._inventory.settings):
             if any(pod.claims for pod in wave):
                 batches = self.simulation.batches(wave)
@@ -152,6 +153,7 @@ class Rescheduling:
                 yield from by_shape.values()
 
     def why_booking_suffers(self, node: NodeInfo) -> Reason | None:
+        """Says which pod could move into capacity that is booked for a ProvisioningRequest."""
         if not (self.capacity.without_bookings and (movers := self.movers(node))):
             return None
         simulation = self.capacity.without_bookings.fork()
@@ -165,7 +167,7 @@ class Rescheduling:
         return None
 
     def _why_too_early(self, node: NodeInfo, movers: Sequence[Pod]) -> Reason | None:
-        """The pods of other drains still count where they are, until they are evicted."""
+        """Checks spread and anti-affinity while other drains' pods still count where they are."""
         terms = (term for pod in movers for term in pod.shape.anti_affinity)
         is_wide = any(term.topology_key != keys.HOSTNAME for term in terms)
         if not (is_wide or any(pod.shape.spread for pod in movers)):
@@ -179,7 +181,7 @@ class Rescheduling:
         return self._place(movers, node, now, None)
 
     def _why_no_successor(self, node: NodeInfo) -> Reason | None:
-        """A successor that comes first must find its node while the old pod is still there."""
+        """Checks that a replacement that starts first fits while the old pod is still there."""
         settings = self._inventory.settings
         pods = [p for p in node.pods if p.wants_surge and surges(p, settings) and not p.released]
         if not pods:
@@ -207,7 +209,7 @@ class Rescheduling:
         preferred: Mask | None,
         apart: Apartness = "ignored",
     ) -> Reason | None:
-        """All of them, or none."""
+        """Places all of the pods, or none and says why."""
         placed: list[tuple[Pod, int]] = []
         batches, separation = self.arrivals(pods), None
         if apart != "ignored" and any(pod.shape.apart.rules for pod in pods):
@@ -234,7 +236,7 @@ class Rescheduling:
         return None
 
     def _why_platform_changes(self, pods: Sequence[Pod]) -> Reason | None:
-        """Pods that already wait go wherever the scheduler puts them, drain or no drain."""
+        """Says which pod could land on another platform. Pending pods would anyway."""
         for pod in (each for each in pods if not each.scheduling):
             if self.capacity.platforms.could_leave(pod, self.simulation):
                 why = f"{pod.key} could land on another architecture or operating system"
@@ -247,7 +249,7 @@ def _had_devices(node: NodeInfo) -> bool:
 
 
 def _no_place(pod: Pod, node: NodeInfo, capacity: Capacity) -> Reason:
-    """Gives the commonest refusal on a sample of the other nodes."""
+    """Explains that a pod fits nowhere, with the commonest refusal on a sample of nodes."""
     others = np.flatnonzero(capacity.ready)
     others = others[others != node.index]
     sample = others[:: max(1, len(others) // 3)][:3].tolist()

@@ -1,4 +1,4 @@
-"""Looks again at every voluntary drain, and undoes those that should not go on."""
+"""Checks every voluntary drain again in each pass, and cancels those that are no longer safe."""
 
 from collections.abc import Sequence
 
@@ -28,7 +28,7 @@ from nodetide.planning.provisioning.sources.pods import Queue
 
 
 def cancel_own_drains(nodes: Sequence[Node], why: str) -> list[MarkNode]:
-    """For handing the cluster over: a drain that has reached its termination is left to end."""
+    """Cancels the voluntary drains for a handover, except those that are already terminating."""
     return [
         MarkNode(node.name, "cancel-drain", drain.undo(node), why)
         for node in sorted(nodes, key=lambda node: node.name)
@@ -37,7 +37,7 @@ def cancel_own_drains(nodes: Sequence[Node], why: str) -> list[MarkNode]:
 
 
 def are_drains_frozen(inventory: Inventory) -> bool:
-    """They then stay as they are, unless a waiting pod needs the node."""
+    """Whether voluntary drains stay as they are, unless a pending pod needs the node."""
     return inventory.mode.kind == "paused" or bool(inventory.cluster.unread)
 
 
@@ -55,7 +55,7 @@ class Review:
         self._blockers, self._now = Blockers(capacity.inventory), capacity.inventory.now
 
     def run(self, queue: Queue) -> None:
-        """Holds room for the pods of those that go on, and gives waiting pods the others."""
+        """Reserves capacity for the drains that go on, and gives pending pods the other nodes."""
         inventory, is_frozen = self._inventory, are_drains_frozen(self._inventory)
         draining = inventory.draining()
         for node in inventory.nodes:
@@ -77,6 +77,7 @@ class Review:
                 queue.place_on(node)
 
     def yield_to_bookings(self) -> None:
+        """Cancels the drains whose nodes a ProvisioningRequest or a CapacityBuffer needs."""
         for index, request in self._capacity.booked.items():
             if (node := self._inventory.nodes[index]).status == "draining":
                 self._note_vain_evictions(node)
@@ -86,7 +87,7 @@ class Review:
             self._cancel(node, "a CapacityBuffer needs its capacity")
 
     def restore_released_pods(self) -> None:
-        """Once every drain that ends in this pass has been cancelled."""
+        """Returns released pods to their ReplicaSets. Call it after all cancellations."""
         mode, is_frozen = self._inventory.mode, are_drains_frozen(self._inventory)
         why = f"drains are on hold ({mode.message or mode.degraded})" if is_frozen else None
         for action in self._drains.surges.restorations(why):
@@ -155,7 +156,7 @@ class Review:
         return f"no pod could be evicted for {format_duration(patience)}{cause}"
 
     def _is_being_replaced(self, staying: Sequence[Pod], drain: DrainRecord) -> bool:
-        """Whether a pod that the drain brought about will let them go once it is ready."""
+        """Whether a replacement that the drain caused will allow their eviction once Ready."""
         covering, workloads = self._inventory.budgets.covering, set(map(workload_of, staying))
         budgets = {budget for pod in staying for budget in covering(pod)}
         pods = (pod for node in self._inventory.nodes for pod in node.pods)
@@ -186,7 +187,7 @@ class Review:
         return f"{taker.key} is pending, and fits on it" if taker else None
 
     def _has_moved_replicas(self, node: NodeInfo, drain: DrainRecord) -> bool:
-        """Of a pod still there that prefers to run apart. How crowded it was is then unknown."""
+        """Whether a replica of a remaining pod that prefers to run apart has already moved."""
         inventory = self._inventory
         staying = (pod for pod in node.pods if needs_room(pod, inventory.settings))
         return drain.step != "tainted" and any(

@@ -1,7 +1,8 @@
-"""Which nodes are drifted or too old, and whether what their group now launches works.
+"""Finds the nodes that have drifted or are too old, and checks that their replacements work.
 
-Until a pod is Ready on a new node, a group replaces one node at a time and moves one pod at a
-time. A new node or a moved pod that never turns Ready stops the group's roll-out.
+Until a pod is Ready on a new node, a group replaces one node at a time and moves one pod at a time.
+A new node or a moved pod that never turns Ready stops the group's roll-out. If the state is lost, a
+stopped roll-out tries one more node.
 """
 
 from collections.abc import Callable, Iterator
@@ -51,7 +52,7 @@ def find_rollouts(inventory: Inventory, plan: PlanBuilder) -> dict[NodeGroup, "R
 
 
 def nodes_that_fail(group: NodeGroup) -> list[NodeInfo]:
-    """Where a pod that its roll-out has moved is not Ready."""
+    """Returns the nodes on which a pod that the group's roll-out moved is not Ready."""
     moved = group.state.rollout.moved if group.state.rollout else ()
     return [
         node
@@ -61,7 +62,7 @@ def nodes_that_fail(group: NodeGroup) -> list[NodeInfo]:
 
 
 def _may_yet_drift(group: NodeGroup) -> bool:
-    """The last old node's replacement has not joined, or cannot be judged."""
+    """Whether the last old node's replacement has not joined, or its drift is unknown."""
     instances = group.size.instances
     is_coming = group.unregistered or group.size.delivered < group.target
     is_unsure = any(each.drift_unknown or each.drift for each in instances)
@@ -71,7 +72,7 @@ def _may_yet_drift(group: NodeGroup) -> bool:
 def _outdated(
     group: NodeGroup, budgets: Callable[[], NodeBudgets], plan: PlanBuilder
 ) -> Iterator[tuple[NodeInfo, Outdated]]:
-    """A node that is both goes for the reason that the budgets allow more of."""
+    """Yields the outdated nodes. One with both reasons gets that which the budgets allow more."""
     minds_drift, oldest = group.settings.replace_drifted, group.settings.max_node_age
     for node in group.nodes if minds_drift or oldest else ():
         assert node.instance
@@ -90,7 +91,7 @@ def _outdated(
 
 
 class Rollout:
-    """Of one group."""
+    """The replacement of one group's outdated nodes."""
 
     def __init__(
         self,
@@ -104,7 +105,7 @@ class Rollout:
         self.waits: dict[NodeInfo, str] = {}
         """Why each old node that has been looked at is not being replaced yet."""
         self.kept: set[NodeInfo] = set()
-        """Those of them that their pods keep."""
+        """Those of them that their pods block."""
         self._record = self._resumed()
         self.new = [
             node
@@ -132,7 +133,7 @@ class Rollout:
         return any(pod.ready for node in working for pod in node.work(self._now))
 
     def is_fit(self, node: NodeInfo) -> bool:
-        """It is ready, and so are the DaemonSet pods that are Ready on the old nodes."""
+        """Whether the node is ready, and so are the DaemonSet pods that are Ready on old nodes."""
         return node.status == "ready" and not any(
             not pod.ready and is_on_every_node(pod) and _owner(pod) in self._expected
             for pod in node.pods
@@ -160,7 +161,7 @@ class Rollout:
         ]
 
     def failed_nodes(self) -> list[NodeInfo]:
-        """Once it is stopped, the new nodes where a moved pod has failed, or nothing works."""
+        """Returns a stopped roll-out's new nodes on which a moved pod failed, or nothing works."""
         if not self.stopped:
             return []
         doubted = {node for _, node in self.doubts}
@@ -179,7 +180,7 @@ class Rollout:
         return self.hold if self.stopped or node.drain.step == "tainted" else None
 
     def why_drain_waits(self, node: NodeInfo) -> str | None:
-        """The old node is there to go back to, until its pods are known to work on a new one."""
+        """Says which moved pod must be Ready first. Until then, the old node is the fallback."""
         assert node.drain
         work = node.work(self._now)
         if self.doubts and not (self.is_proven and work):
@@ -225,7 +226,7 @@ class Rollout:
         )
 
     def _resumed(self) -> RolloutRecord:
-        """A change of what the group launches starts it afresh."""
+        """Returns the stored record, or a new one if what the group launches has changed."""
         group, stored = self.group, self.group.state.rollout
         stamp = group.cloud.launch_stamp or (stored.stamp if stored else "")
         if stored is None:
@@ -268,7 +269,7 @@ class Rollout:
             self._plan.warn(f"group {self.group.id}: {self.hold}")
 
     def _failures(self, doubted_at: float) -> Iterator[tuple[str, str | None]]:
-        """Each with the controller whose pod failed, if it was a pod."""
+        """Yields each failure of a new node, with the controller of the pod that failed, if any."""
         group, patience = self.group, format_duration(self._patience)
         for pod, node in self.doubts:
             why = f"{pod.key} did not turn Ready on the new node {node.name}"
@@ -291,7 +292,7 @@ class Rollout:
                 yield late, None
 
     def _came_drifted(self, node: NodeInfo) -> bool:
-        """Its replacement would be no better."""
+        """Whether the node launched during the roll-out, and has drifted all the same."""
         assert node.instance
         began_at, joining = self._record.began_at, self._record.joining
         is_new = began_at is not None and node.born_at > began_at
@@ -299,7 +300,7 @@ class Rollout:
 
     @cached_property
     def _given_up(self) -> set[str]:
-        """Controllers whose released pod waits no longer. Its successor is about to be deleted."""
+        """Controllers whose released pod has timed out. Its replacement is about to be deleted."""
         pods = (pod for node in self.old for pod in node.pods if pod.deleted_at is None)
         return {_owner(pod) for pod in pods if pod.released and self._now > pod.released.until}
 

@@ -32,7 +32,7 @@ class Separation:
                 self._before[each.rule] = stay
 
     def likeliest(self, pod: Pod) -> tuple[Mask, str | None]:
-        """The node for it, if any. With a topology key in which it might be worse off."""
+        """Returns the pod's likeliest node, and a topology key in which it might be worse off."""
         capacity, simulation = self._capacity, self._capacity.simulation
         self._unplaced[pod.shape.apart] -= 1
         with capacity.expendable_pods_bound():
@@ -56,5 +56,5 @@ class Separation:
         return mask_of(simulation, nodes[:1]), worse
 
     def _most_tolerated(self, rule: PodTerm | Spread) -> int:
-        """The domain that is left still counts, though its last node goes."""
+        """Returns the highest position that a spread allows. The emptied domain still counts."""
         return self._before[rule] + rule.max_skew - 1 if isinstance(rule, Spread) else 0

@@ -1,4 +1,4 @@
-"""Steers new pods away from the nodes that are next to go."""
+"""Keeps a PreferNoSchedule taint on the nodes that are next to be removed."""
 
 from collections.abc import Iterable, Mapping
 

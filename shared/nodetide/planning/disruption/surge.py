@@ -1,7 +1,7 @@
-"""A successor first: the pod is released from its ReplicaSet, which then starts another.
+"""`nodetide/surge`: releases a pod from its ReplicaSet, which then starts a successor first.
 
-The released pod serves on until that one is available, and is then evicted. Restoring its label
-undoes this. All progress is on the pod, so any pass can finish or undo it.
+The released pod serves on until the successor is available, and is then evicted. Restoring its
+label undoes this. All progress is on the pod, so any pass can finish or undo it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ from nodetide.planning.inventory.workloads import workload_of
 _LONGEST_WAIT = 3600
 """For a Deployment whose progress deadline is longer, or turned off."""
 _MARGIN = 15
-"""Before a machine's end, besides the pod's grace period."""
+"""The time left before an instance's deadline, besides the pod's grace period."""
 _SHARED = {"ReadWriteMany", "ReadOnlyMany"}
 
 
@@ -36,13 +36,13 @@ class Surges:
         self._released_now: set[tuple[str, ...]] = set()
 
     def why_declined(self, pod: Pod) -> Reason | None:
-        """Its node then stays, since a plain eviction is what the annotation is there to avoid."""
+        """Says why the pod cannot surge. Its node then stays, as the annotation asks."""
         if not (surges(pod, self._settings) and (why := next(self._obstacles(pod), None))):
             return None
         return Reason(ReasonCode.NO_SURGE, f"{pod.key} has {keys.SURGE}, but {why}")
 
     def release(self, pods: Sequence[Pod]) -> Iterator[PatchPod]:
-        """One pod of a Deployment at a time, which any maxSurge allows."""
+        """Releases one pod of each Deployment at a time, which any maxSurge allows."""
         for pod in () if self._is_frozen else pods:
             replicas, deployment = self._inventory.workloads.replicas_of(pod), self._deployment(pod)
             is_busy = any(each.released and each.deleted_at is None for each in replicas)
@@ -56,7 +56,7 @@ class Surges:
             yield PatchPod(pod.node_name or "", "release", _change(pod, record), why)
 
     def succeeded_at(self, pod: Pod) -> float | None:
-        """When enough others are available without this released pod. None until they are Ready."""
+        """Returns when the released pod's successor counts as available. None until it is Ready."""
         assert pod.released and pod.owner
         wanted = min(pod.released.replicas, self._view.controllers.get(pod.owner.uid, 1))
         since = sorted(each.ready_since for each in self._serving(pod))
@@ -69,7 +69,7 @@ class Surges:
         return (at := self.succeeded_at(pod)) is not None and at <= self._now
 
     def is_held(self, pod: Pod, node: NodeInfo) -> bool:
-        """Whether a released pod is to serve on. One on an ending machine does while it can."""
+        """Whether a released pod is to keep serving. In a forced drain it does while it can."""
         if not pod.released or self.has_successor(pod):
             return False
         if not node.forced:
@@ -79,7 +79,7 @@ class Surges:
         return self._now < pod.released.until and self._has_time(pod, node.forced)
 
     def awaits_release(self, pod: Pod, node: NodeInfo) -> bool:
-        """In a forced drain. A pod that cannot be released, or not in time, is just evicted."""
+        """Whether a forced drain releases the pod first. If not possible in time, it is evicted."""
         forced, now = node.forced, self._now
         if not (forced and surges(pod, self._settings)) or pod.released or forced.is_hurried(now):
             return False
@@ -97,7 +97,7 @@ class Surges:
         return None
 
     def restorations(self, why_none_goes_on: str | None = None) -> Iterator[PatchPod]:
-        """For every released pod that no drain is going to evict."""
+        """Yields a patch that restores each released pod that no drain is going to evict."""
         for node in self._inventory.nodes:
             for pod in sorted((p for p in node.pods if p.released), key=lambda pod: pod.key):
                 if pod.deleted_at is None and (
@@ -106,7 +106,7 @@ class Surges:
                     yield self.restoration(pod, why)
 
     def restoration(self, pod: Pod, why: str) -> PatchPod:
-        """Without the right to patch, a pod that has its successor can still be evicted."""
+        """Returns the patch. If that is forbidden, a pod that has its successor is evicted."""
         spare = evictions_of([pod], self._settings)[0] if self.has_successor(pod) else None
         return PatchPod(pod.node_name or "", "restore", _change(pod, None), why, spare)
 
@@ -179,7 +179,7 @@ class Surges:
         }
 
     def _serving(self, pod: Pod) -> list[Pod]:
-        """The Ready replicas that are behind all of its Services, on machines that will stay up."""
+        """Returns the Ready replicas that are behind all of its Services, on nodes that stay up."""
         workloads, selectors = self._inventory.workloads, self._services(pod).values()
         return [
             each
@@ -192,7 +192,10 @@ class Surges:
 
 
 def _change(pod: Pod, record: str | None) -> PodChange:
-    """The ReplicaSet stays its owner, though not its controller, so the pod goes when that does."""
+    """Returns the patch that releases the pod, or without a record restores it.
+
+    The ReplicaSet stays its owner, though not its controller, so the pod goes when that does.
+    """
     assert pod.owner
     label, kept = (None, pod.template_hash) if record else (pod.template_hash, None)
     return PodChange(

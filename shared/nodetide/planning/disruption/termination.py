@@ -33,7 +33,7 @@ _OUT_OF_SERVICE = Taint(keys.OUT_OF_SERVICE_TAINT, "nodeshutdown", NO_EXECUTE)
 
 
 def awaiting_confirmation(view: ClusterView, fleet: Fleet) -> list[str]:
-    """The instances, out of service, whose silent Nodes nodetide removes and are still in use."""
+    """Returns the instances of unreachable, drained Nodes that still have pods or volumes."""
     silent = (n for n in view.nodes if n.silent_since and not n.taint(_OUT_OF_SERVICE.key))
     ids = {n.name: n.instance_id for n in silent if forced_record_on(n) or own_drain(n)}
     if not ids:
@@ -51,11 +51,15 @@ class Terminations:
         self._ended: Counter[NodeGroup] = Counter()
 
     def release(self, node: NodeInfo) -> bool:
-        """Takes a spot instance out of its group, which then replaces it now, and only once."""
+        """Detaches an interrupted spot instance, so that its group replaces it now, and only once.
+
+        Where it cannot be detached, no node is requested ahead: the notice is two minutes, an OKE
+        node takes several to start, and the group would replace the instance all the same.
+        """
         forced, group, instance = node.forced, node.group, node.instance
         if not (forced and group and instance and group.cloud.can_release):
             return False
-        # Outside its group, a machine that only stops would stay for ever.
+        # Outside its group, an instance that only stops would stay for ever.
         ends = forced.cause == "interruption" and forced.detail not in ("stop", "hibernate")
         is_running = instance.state == "running" and self._now < (forced.deadline or 0)
         if not (ends and is_running and node.is_replaced_by_cloud):
@@ -68,19 +72,20 @@ class Terminations:
         return True
 
     def free_pods(self, node: NodeInfo) -> None:
-        """Kubernetes then deletes its pods and detaches their volumes, with no kubelet's word."""
+        """Taints a terminated node out-of-service, so that its pods and volumes are released."""
         is_gone = node.obj.instance_id in self._inventory.world.terminated
         if is_gone and node.disruption and node.obj.silent_since:
             why = f"the cloud confirms that {node.obj.instance_id} is terminated"
             self._plan.mark(node, "out-of-service", NodeChange((_OUT_OF_SERVICE,)), why)
 
     def end_forced(self, node: NodeInfo, *, is_released: bool) -> None:
+        """Terminates a node whose forced drain is complete."""
         forced, group, instance = node.forced, node.group, node.instance
         assert forced
         if group and instance and instance.counts and not is_released:
             size = group.size
             target = min(group.target, size.target) - sum(each.weight for each in group.removed)
-            # Where the cloud has launched a replacement itself, a lower size would end another.
+            # Where the cloud has launched a replacement, a lower size would terminate another.
             has_surplus = size.delivered - self._ended[group] - instance.weight >= target
             at_minimum = target + size.overage - instance.weight < size.minimum
             in_place = forced.in_place and not forced.room_ordered
@@ -96,7 +101,7 @@ class Terminations:
             self._drains.report(node, "it is fully drained")
 
     def end_drained(self, nodes: Sequence[NodeInfo]) -> None:
-        """In an order that keeps zones even. A node that a minimum needs after all is kept."""
+        """Terminates drained nodes, keeping zones even. One that a minimum needs is kept."""
         draining = set(self._inventory.draining())
         minimums = Minimums(self._inventory, staying=draining)
         # A group's terminations share one call where they follow each other.
@@ -148,6 +153,6 @@ class Terminations:
 
     def _has_outlived_its_notice(self, node: NodeInfo, forced: ForcedRecord) -> bool:
         is_overdue = self._now > (forced.deadline or forced.at) + FALSE_ALARM_SECONDS
-        # The Node of a machine that was reclaimed can linger, and is worth one call at most.
+        # The Node of a reclaimed instance can linger, and is worth one call at most.
         may_be_alive = node.obj.ready or forced.terminating_at is None
         return forced.released and is_overdue and node.instance is None and may_be_alive

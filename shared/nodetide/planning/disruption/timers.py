@@ -1,4 +1,4 @@
-"""How long each node has been unneeded, and the pauses after growth, removals and failures."""
+"""Times how long each node has been unneeded, and the delays after scaling and failed drains."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -44,7 +44,7 @@ class Timers:
             self._checked_at = self._now
 
     def save(self) -> None:
-        """Timers that no pass has run for a while lapse."""
+        """Stores the timers. They lapse if no pass runs them for a while."""
         checked_at = self._checked_at if self.since else None
         self._inventory.remember(unneeded_since=self.since, timers_checked_at=checked_at)
 
@@ -54,7 +54,7 @@ class Timers:
             self._inventory.state = _with_failed_drain(self._inventory.state, node.name, self._now)
 
     def why_backed_off(self, node: NodeInfo) -> Reason | None:
-        """What keeps the node's timer from running at all."""
+        """Says which back-off keeps the node's timer from running at all."""
         if self._is_backed_off(node):
             pause = format_duration(self._back_off_of(node.name))
             return Reason(ReasonCode.DRAIN_FAILED, f"its last drain failed less than {pause} ago")
@@ -79,7 +79,7 @@ class Timers:
         return max(first, min(first * 2.0**doublings, _DAY))
 
     def _is_recent(self, name: str, at: float) -> bool:
-        """A failure is forgotten with its node, or a day after its back-off has ended."""
+        """Whether a failure still counts: until its node is gone, or a day after its back-off."""
         node = self._inventory.by_name.get(name)
         is_same = node is not None and node.obj.created_at <= at
         return self._now - at < self._back_off_of(name) + _DAY * is_same
@@ -102,7 +102,7 @@ class Timers:
 
 
 def unneeded_time(node: NodeInfo) -> float:
-    """How long it must be unneeded before it goes."""
+    """Returns how long the node must be unneeded before it is drained."""
     assert node.group
     own = node.group.settings
     return own.scale_down_unready_time if node.status == "unready" else own.scale_down_unneeded_time

@@ -1,4 +1,4 @@
-"""What a method proposes, and what it has to go by.
+"""The candidates that a method proposes, and the context that it decides from.
 
 A method is one reason to remove nodes. It only proposes them: the controller does the rest.
 """
@@ -26,28 +26,28 @@ from nodetide.planning.provisioning.provisioner import Provisioner
 
 @dataclass(frozen=True)
 class Candidate:
-    """A node to remove by choice."""
+    """A node that is proposed for a voluntary drain."""
 
     node: NodeInfo
     why: str
     until_then: Reason | None = None
-    """Where it stands, for as long as it is not due or is held back."""
+    """The node's reason while the drain is not due, or is held back."""
     due_at: float = 0.0
     is_replaced: bool = False
-    """Nodes were bought to take its place, so that growth is no reason to wait."""
+    """Nodes were added to replace it, so the delay after a scale-up does not apply."""
     reason: RemovalReason = "unneeded"
     in_place: bool = False
-    """Its group can neither grow nor shrink, and launches another once this one has ended."""
+    """Its group can neither grow nor shrink, and launches another once it is terminated."""
 
     @property
     def for_sleep(self) -> bool:
-        """Its passive pods need no room, and it goes together with the other occupied nodes."""
+        """Whether its passive pods just stop, and it drains with the other occupied nodes."""
         return self.reason == "sleep"
 
 
 @dataclass(frozen=True)
 class ForcedCandidate:
-    """A node that the cloud is ending, or that must be replaced."""
+    """A node that is proposed for a forced drain."""
 
     node: NodeInfo
     cause: Cause
@@ -61,6 +61,8 @@ class ForcedCandidate:
 
 @dataclass(eq=False)
 class Context:
+    """What the voluntary methods share in one pass."""
+
     capacity: Capacity
     provisioner: Provisioner
     idleness: Idleness
@@ -68,16 +70,16 @@ class Context:
     timers: Timers
     plan: PlanBuilder
     cancelled: Collection[NodeInfo]
-    """The nodes whose drain this pass has undone."""
+    """The nodes whose drain this pass has cancelled."""
     rollouts: Mapping[NodeGroup, Rollout] = field(default_factory=dict)
     arrived: set[NodeInfo] = field(default_factory=set)
     """The new nodes that a replacement has taken for its own."""
     free: dict[NodeInfo, None] = field(default_factory=dict)
     """In order, the nodes that may be proposed, and that no earlier method has claimed."""
     reserved: list[NodeInfo] = field(default_factory=list)
-    """No removal counts on the room of these."""
+    """No removal counts on the free capacity of these nodes."""
     next_to_go: list[NodeInfo] = field(default_factory=list)
-    """New pods are steered away from these."""
+    """These nodes get a PreferNoSchedule taint."""
     held: dict[NodeInfo, list[Reason]] = field(default_factory=dict)
     """The candidates so far that have not started, and what holds each back besides its timer."""
 
@@ -90,5 +92,6 @@ class Context:
         return DisruptionBudget(self.inventory)
 
     def claim(self, node: NodeInfo, *reasons: Reason) -> None:
+        """Keeps later methods from proposing the node, and gives it these reasons."""
         self.free.pop(node, None)
         self.plan.explain_node(node, *reasons)

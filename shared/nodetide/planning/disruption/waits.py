@@ -1,4 +1,4 @@
-"""What a node without work waits for before its termination, each with a bound."""
+"""What an emptied node waits for before its termination. Each wait has a time limit."""
 
 from collections.abc import Iterator
 
@@ -23,7 +23,7 @@ _STOP_MARGIN = 5
 
 
 def waits(node: NodeInfo, record: Disruption, inventory: Inventory) -> Iterator[tuple[float, str]]:
-    """Until when, and for what."""
+    """Yields each wait: until when, and for what."""
     settings, delay = inventory.settings, inventory.settings.node_delete_delay_after_taint
     yield record.started_at + delay, "the schedulers to see its taint"
     if node.obj.ready and not record.daemons_evicted:
@@ -42,7 +42,7 @@ def waits(node: NodeInfo, record: Disruption, inventory: Inventory) -> Iterator[
 
 
 def has_volumes_to_detach(node: NodeInfo, storage: Storage) -> bool:
-    """Those of the pods that are still there do not count."""
+    """Whether a volume is attached that none of the node's remaining pods uses."""
     attached = {each.volume_name for each in storage.attachments if each.node_name == node.name}
     claims = (f"{pod.shape.namespace}/{name}" for pod in node.pods for name in pod.claims)
     return bool(
@@ -51,7 +51,7 @@ def has_volumes_to_detach(node: NodeInfo, storage: Storage) -> bool:
 
 
 def daemons_to_evict(node: NodeInfo, record: Disruption, settings: Settings) -> list[Pod]:
-    """They stop last, since they forward connections and unmount volumes."""
+    """Returns the DaemonSet pods to evict. They stop last, as they serve network and volumes."""
     if record.daemons_evicted or not node.obj.ready:
         return []
     usual = settings.daemonset_eviction_for_occupied_nodes

@@ -1,1 +1,1 @@
-"""What each group needs whatever the pods do: orders, failed launches, shapes and hooks."""
+"""Each group's upkeep, whatever the pods do: orders, failed launches, learned shapes and hooks."""

@@ -6,7 +6,7 @@ from nodetide.planning.inventory.node_groups import NodeGroup
 
 _RETRY_SECONDS = 30
 _SETTLING_SECONDS = 60
-"""Longer than the cloud's reads lag, and than it takes to pick the victim of a shrink."""
+"""Longer than the cloud's reads lag, and than it takes to pick an instance in a scale-in."""
 
 
 def cancel_failed_launches(group: NodeGroup, plan: PlanBuilder, *, may_shrink: bool) -> None:

@@ -1,4 +1,4 @@
-"""Puts our own lifecycle hooks on the groups, and answers those that hold an instance."""
+"""Sets nodetide's lifecycle hooks on the groups, and answers those that hold an instance."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -15,7 +15,7 @@ HEARTBEAT_SECONDS = 300
 _ANSWERS_PER_TIMEOUT = 5
 _LONGEST_PAUSE = 60
 _SILENCE_SECONDS = 300
-"""By default Kubernetes itself then deletes an unreachable node's pods, whatever their budgets."""
+"""After this long, Kubernetes by default deletes an unreachable node's pods."""
 
 
 def is_held_by_us(group: NodeGroup, instance: Instance, transition: Transition) -> bool:
@@ -24,7 +24,7 @@ def is_held_by_us(group: NodeGroup, instance: Instance, transition: Transition) 
 
 
 def keep_hooks_set(group: NodeGroup, plan: PlanBuilder) -> None:
-    """Hooks are not described in every pass, so setting them is repeated now and then."""
+    """Sets the hooks that the flags ask for, and again hourly, as not every pass reads them."""
     settings, before = group.settings, group.state.hooked
     flags: dict[Transition, bool] = {
         "launch": settings.launch_hook,
@@ -37,7 +37,7 @@ def keep_hooks_set(group: NodeGroup, plan: PlanBuilder) -> None:
         return
     draining = any(is_held_by_us(group, each, "terminate") for each in group.size.instances)
     if draining and "terminate" not in wanted:
-        return  # Deleting the hook would end the instances that it holds.
+        return  # Deleting the hook would terminate the instances that it holds.
     group.remember(hooked=Hooked(wanted, group.now + _LONGEST_PAUSE))
     hooks = tuple(Hook(transition, HEARTBEAT_SECONDS) for transition in wanted)
     asked = " and ".join(f"--{transition}-hook" for transition in wanted) or "no hook"
@@ -45,9 +45,10 @@ def keep_hooks_set(group: NodeGroup, plan: PlanBuilder) -> None:
 
 
 def due_answers(group: NodeGroup, unfinished: Mapping[NodeInfo, str]) -> list[AnswerHook]:
-    """`unfinished` says what each drain still waits for.
+    """Returns the heartbeats and completions that are due.
 
-    An answer is repeated only after a pause, as another's hook may hold the instance on.
+    `unfinished` says what each drain still waits for. An answer is repeated only after a pause, as
+    another controller's hook may still hold the instance.
     """
     if group.cloud.problem and not group.cloud.hooks:
         return []

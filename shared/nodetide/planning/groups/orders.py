@@ -1,4 +1,4 @@
-"""Follows each group's orders: what is on its way, what is overdue, and when to back off."""
+"""Tracks each group's order (a scale-up in progress): its arrival, its timeout and back-off."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,7 +16,7 @@ _CLOCK_SKEW = 2
 _UNSEEN_SECONDS = 120
 """How long a shortfall may have stood before a pass saw it."""
 _OTHER_ZONES_SECONDS = 180
-"""How long without a delivery the cloud may try other zones, after one had no room."""
+"""How long without a launch the cloud may try other zones, after one had no capacity."""
 
 
 def review_orders(groups: Sequence[NodeGroup]) -> None:
@@ -24,15 +24,15 @@ def review_orders(groups: Sequence[NodeGroup]) -> None:
     failed = [order for group in groups if (order := _review_group(group))]
     for group in groups:
         backoff = group.state.backoff
-        # Otherwise groups that fail slowly take turns, and the last resort is never reached.
+        # Otherwise groups that fail slowly alternate, and the last resort is never reached.
         if backoff and any(backoff.failed_at <= each.opened_at < backoff.until for each in failed):
             group.remember(backoff=replace(backoff, failed_at=group.now))
 
 
 def judge_unconfirmed_orders(inventory: Inventory, waiting: Iterable[tuple[str, int]]) -> None:
-    """An order that the cloud does not show is sent again only while its purpose stands.
+    """Drops each order that the cloud does not show, unless it is still needed and is sent again.
 
-    `waiting` has the digest and the size of each batch of waiting pods.
+    `pending` has the digest and the size of each batch of pending pods.
     """
     if not any(group.has_unconfirmed_order for group in inventory.groups):
         return
@@ -61,7 +61,7 @@ def _requested_pods(inventory: Inventory) -> Iterator[tuple[str, int]]:
 
 
 def _is_owed_nodes(group: NodeGroup, inventory: Inventory) -> bool:
-    """For a minimum, or as replacements."""
+    """Whether the group lacks nodes for its minimum, or for a replacement."""
     is_replacing = any(
         group.id in each.bought and group.now - each.step_at < group.longest_start
         for each in inventory.state.trading.ordered
@@ -72,7 +72,7 @@ def _is_owed_nodes(group: NodeGroup, inventory: Inventory) -> bool:
 
 
 def _review_group(group: NodeGroup) -> Order | None:
-    """Returns its order, if that has just failed."""
+    """Updates one group's order and back-off. Returns the order, if it has just failed."""
     _review_order(group)
     _note_ownership(group)
     state, now, backoff = group.state, group.now, group.state.backoff
@@ -124,7 +124,10 @@ def _note_ownership(group: NodeGroup) -> None:
 
 
 def _short_since(group: NodeGroup) -> float:
-    """Each delivery restarts the wait. A further order does not, or a trickle of pods would."""
+    """Returns since when the group has waited for an instance.
+
+    Each launch restarts the wait. A further order does not, or a trickle of pods would.
+    """
     state, now = group.state, group.now
     arrivals = [state.unregistered_since.get(each.id, now) for each in group.unregistered]
     return min(now, max([state.short_since or now, *arrivals, *(n.born_at for n in group.nodes)]))
@@ -147,7 +150,7 @@ def _new_launch_failure(group: NodeGroup) -> str | None:
 
 
 def _earliest_news(state: GroupState, short_since: float) -> float:
-    """A failure from before this belongs to an earlier shortfall."""
+    """Returns the time before which a launch failure belongs to an earlier shortfall."""
     if state.order:
         return state.order.placed_at - _CLOCK_SKEW
     answered = [state.cancelled_at or 0, state.backoff.failed_at if state.backoff else 0]

@@ -1,4 +1,4 @@
-"""Copies onto one Node which scale-in protection is ours, as the state may be lost."""
+"""Records on one Node which scale-in protection nodetide set, in case the state is lost."""
 
 import msgspec
 from msgspec import Struct, field
@@ -17,7 +17,7 @@ class Owned(Struct, frozen=True, omit_defaults=True):
     protected: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """By group, the instances whose scale-in protection is ours to lift."""
     groups: tuple[str, ...] = ()
-    """Those that are this cluster's. Only read here: the Lease has that record."""
+    """The groups that are this cluster's. It is only read here, as the Lease has that record."""
 
 
 def recall_ownership(inventory: Inventory) -> None:
@@ -33,7 +33,7 @@ def recall_ownership(inventory: Inventory) -> None:
 
 
 def note_ownership(inventory: Inventory, plan: PlanBuilder) -> None:
-    """An old copy stays until the new one shows."""
+    """Writes the record to one Node. An old copy is removed only once the new one is seen."""
     record = Owned({g.id: g.state.protected for g in inventory.groups if g.state.protected})
     nodes = [node for node in inventory.nodes if node.group and node.status != "gone"]
     holder = min(nodes, key=_unfitness, default=None) if record.protected else None

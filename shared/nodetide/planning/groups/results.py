@@ -1,4 +1,4 @@
-"""What to remember of the cloud's answer to an action."""
+"""Updates the stored state with the cloud's answer to an action."""
 
 from msgspec.structs import replace
 
@@ -13,16 +13,17 @@ _BUSY_PATIENCE_SECONDS = 120
 
 
 def refused_growth(state: State, action: Grow, cause: str, settings: Settings, now: float) -> State:
-    """The order is dropped and the group passed over, so that the next pass buys elsewhere."""
+    """Drops a refused order and backs the group off, so that the next pass tries another."""
     stored = backed_off(state.groups.get(action.group, GroupState()), cause, settings, now)
     stored = replace(stored, order=None, awaited=None)
     return replace(state, groups=state.groups | {action.group: stored})
 
 
 def busy_growth(state: State, action: Grow, size: Size, now: float) -> State:
-    """An order that has long queued behind other work is withdrawn, and may go elsewhere.
+    """Cancels an order that has long been queued in the cloud, so that another group is tried.
 
-    Behind a launch it stands: that ends or times out, and says nothing against the group.
+    An order that is queued behind a launch stays: that ends or times out, and is no fault of the
+    group.
     """
     stored = state.groups.get(action.group, GroupState())
     launching = size.delivered < size.target or any(i.state == "pending" for i in size.instances)

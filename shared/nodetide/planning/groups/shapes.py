@@ -1,4 +1,4 @@
-"""Remembers what real nodes and DaemonSet pods look like, for when there are none to look at."""
+"""Learns what real nodes and DaemonSet pods look like, for when a group has no nodes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -25,7 +25,10 @@ _DEVICE_SAMPLES = 3
 
 
 def learn_shapes(group: NodeGroup, view: ClusterView) -> None:
-    """A shape is dropped once no node has shown it for --node-info-cache-expire-time."""
+    """Updates the group's learned shapes from its ready nodes.
+
+    A shape is dropped once no node has shown it for --node-info-cache-expire-time.
+    """
     estimates = {machine.instance_type: machine.estimate for machine in group.cloud.machines}
     samples: defaultdict[str, list[NodeInfo]] = defaultdict(list)
     for node in group.nodes:
@@ -53,7 +56,7 @@ def learn_shapes(group: NodeGroup, view: ClusterView) -> None:
 
 
 def common_labels(group: NodeGroup, nodes: Sequence[NodeInfo]) -> Labels:
-    """The labels that all these nodes share, but for those of their zone."""
+    """Returns the labels that all these nodes share, except those of their zone."""
     zonal = {key for zone in group.cloud.zones for key in zone.labels}
     common = {
         key: _portable(value, nodes[0])
@@ -124,7 +127,10 @@ def _common_shape(
 def _common_devices(
     group: NodeGroup, nodes: Sequence[NodeInfo], estimate: NodeShape, before: LearnedShape | None
 ) -> tuple[DeviceSet, ...]:
-    """As most of the newest nodes have them. A device that a known node has lost is faulty."""
+    """Returns the devices that most of the newest nodes have.
+
+    A device that a known node has lost is faulty, and is still expected of new nodes.
+    """
     known = before.devices if before else sets_of(estimate.device_pools)
     whole = (n.obj for n in nodes if all(pool.is_complete for pool in n.obj.shape.device_pools))
     newest = nlargest(_DEVICE_SAMPLES, whole, key=lambda node: (node.created_at, node.name))
@@ -141,7 +147,7 @@ def _common_devices(
 def _own_storage(
     nodes: Sequence[NodeInfo], storage: Storage, known: dict[str, int]
 ) -> dict[str, int]:
-    """The most that a driver has offered on one of these nodes alone. A new one is empty."""
+    """Returns, by storage class, the largest node-local volume that these nodes have offered."""
     names = {n for node in nodes for n in (node.name, node.obj.shape.labels.get(keys.HOSTNAME))}
     largest = dict(known)
     for each in storage.capacities:
@@ -155,7 +161,10 @@ def _own_storage(
 def learn_daemon_sizes(
     daemon_sets: Sequence[DaemonSet], pods: Sequence[Pod], known: dict[str, DaemonSize]
 ) -> dict[str, DaemonSize]:
-    """Webhooks add sidecars and raise requests, which only a DaemonSet's real pods show."""
+    """Returns the real requests of each DaemonSet's pods, where they differ from its template.
+
+    Webhooks add sidecars and raise requests, which only a DaemonSet's real pods show.
+    """
     current = {daemon.uid: daemon for daemon in daemon_sets}
     newest: dict[str, Pod] = {}
     for pod in pods:
@@ -179,7 +188,7 @@ def learn_daemon_sizes(
 
 
 def daemon_pods(daemon_sets: Sequence[DaemonSet], sizes: dict[str, DaemonSize]) -> list[PodShape]:
-    """The pod that each DaemonSet would start on a new node, most important first."""
+    """Returns the pod that each DaemonSet would start on a new node, by falling priority."""
     ordered = sorted(daemon_sets, key=lambda d: (-d.shape.priority, d.shape.namespace, d.name))
     return [
         replace(daemon.shape, requests=sizes[daemon.uid].requests)

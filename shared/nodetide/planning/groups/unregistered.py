@@ -63,7 +63,7 @@ def _review(group: NodeGroup, inventory: Inventory, plan: PlanBuilder) -> None:
 
 
 def _why_in_doubt(inventory: Inventory) -> str | None:
-    """An instance that seems to have no Node may have one that we fail to match."""
+    """Says why no instance is terminated: one without a Node may have one that is not matched."""
     if not any(group.nodes for group in inventory.groups):
         return "no instance matches any Node, so nothing is deleted"
     for node in inventory.nodes:
@@ -81,7 +81,7 @@ def _why_it_must_stay(group: NodeGroup, instance: Instance) -> str | None:
 
 
 def _why_foreign(group: NodeGroup, instance: Instance) -> str | None:
-    """A tag or a name can also match another cluster's group, whose instances are at work there."""
+    """Says why the instance may be another cluster's, whose group a tag or name also matches."""
     if group.state.joined or instance.id in group.state.ordered or instance.failure:
         return None
     return (

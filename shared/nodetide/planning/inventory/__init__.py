@@ -1,1 +1,1 @@
-"""The one view of a pass: nodes matched to instances, and what each pod and node is."""
+"""The state of the cluster in one pass: nodes matched to instances, and what each pod is."""

@@ -1,4 +1,4 @@
-"""A removal's progress, kept on its Node so that any process can carry it on or undo it.
+"""The records of a drain's progress, kept in Node annotations so that any process can resume it.
 
 The records are stored, so only add optional fields. A later release may write other steps and
 causes, which are read as the most careful ones.
@@ -35,25 +35,25 @@ CAUSES: dict[str, str] = {
     "rebalance": "the cloud recommends replacing it",
     "repair": "it has a fatal condition",
 }
-"""In words, the most pressing first."""
+"""The description of each cause, the most urgent first."""
 _REPAIRS = ("repair", "unresponsive")
 REMOVAL_REASONS = (*get_args(RemovalReason), *(each for each in CAUSES if each not in _REPAIRS))
 """Every `removal_reason` that a node's record may have."""
 NEW_ROOT_VOLUME = "root-volume-reboot"
-"""The detail of a terminate hook that holds an instance for that, and not to end it."""
+"""The detail of a terminate hook that holds an instance to replace its root volume."""
 FORCED_TAINT = Taint(keys.DOOMED_TAINT, "", NO_SCHEDULE)
 LAST_HOUR = 3600
-"""This close to its maintenance, nothing keeps a node in service."""
+"""This close to its maintenance, a node is drained whatever would block that."""
 LAST_CALL_SECONDS = 900
-"""This close, its pods no longer wait for room."""
+"""This close to its maintenance, its pods are evicted without waiting for capacity."""
 FALSE_ALARM_SECONDS = 300
-"""A node that is Ready this long after its deadline is not going to be taken."""
+"""A node that is still Ready this long after its deadline is not going to be reclaimed."""
 
 T = TypeVar("T")
 
 
 class DrainRecord(Struct, frozen=True, omit_defaults=True):
-    """The annotation nodetide/drain: a removal by choice, which can be undone."""
+    """The annotation nodetide/drain: a voluntary drain, which can be cancelled."""
 
     taint: str
     """The deletion taint's value. Under any other value, the taint is not this drain's."""
@@ -61,9 +61,9 @@ class DrainRecord(Struct, frozen=True, omit_defaults=True):
     step_at: float
     """When the step began, or last made progress."""
     cordoned: bool = False
-    """The cordon is ours to lift."""
+    """Whether nodetide set the cordon, and so may remove it."""
     turn: int = 0
-    """Among the drains that started in the same pass. Their pods were placed in this order."""
+    """Its position among the drains that started in the same pass, as they were simulated."""
     was_empty: bool = False
     pods_left: int = 0
     pods_stopping: int = 0
@@ -72,11 +72,11 @@ class DrainRecord(Struct, frozen=True, omit_defaults=True):
     """In a drain for sleep, since when only system pods have been left."""
     daemons_evicted: bool = False
     why: str = ""
-    """In words, as of when it began."""
+    """The reason for people to read, as of when the drain began."""
     reason: str = "unneeded"
     """A RemovalReason. Older records have only `for_sleep`."""
     in_place: bool = False
-    """Its group keeps its size, and so launches another once this one has ended."""
+    """Its group keeps its size, and so launches a replacement once this one is terminated."""
 
     deadline: ClassVar[None] = None
     is_urgent: ClassVar[bool] = False
@@ -112,7 +112,7 @@ class DrainRecord(Struct, frozen=True, omit_defaults=True):
         )
 
     def undo(self, node: Node) -> NodeChange:
-        """Leaves a taint or a cordon that is someone else's."""
+        """Returns the change that cancels the drain. Others' taints and cordons stay."""
         taint = node.taint(keys.DELETION_TAINT)
         is_ours = taint is not None and taint.value == self.taint
         return NodeChange(
@@ -123,35 +123,35 @@ class DrainRecord(Struct, frozen=True, omit_defaults=True):
 
 
 class ForcedRecord(Struct, frozen=True, omit_defaults=True):
-    """The annotation nodetide/doomed: the cloud is ending the machine, or it must be replaced."""
+    """The annotation nodetide/doomed: a forced drain, as for an interruption or a repair."""
 
     cause: str
     at: float
-    """When the Node was first marked."""
+    """When the forced drain was first recorded."""
     group: str
     instance: str
     deadline: float | None = None
     detail: str = ""
     cordoned: bool = False
-    """The cordon is ours."""
+    """Whether nodetide set the cordon."""
     room_ordered: bool = False
-    """A node was bought for its pods, so the cloud need not replace it too."""
+    """A node was added for its pods, so the cloud need not replace it too."""
     evicting_at: float | None = None
     released: bool = False
-    """It may be out of its group, where only this record remembers it."""
+    """The instance may be detached from its group, so that only this record remembers it."""
     terminating_at: float | None = None
     in_place: bool = False
-    """Its group is full, so it may have to go before its replacement can come."""
+    """Its group is at its maximum, so it may have to be removed before it is replaced."""
     cloud_replaces: bool = False
     """The cloud launches the replacement, though nothing is urgent."""
     pods: dict[str, int] = field(default_factory=dict)
-    """How many pods it had when it was marked, by the uid of their controller."""
+    """How many pods it had when the drain began, by the uid of their controller."""
     kept: bool = False
-    """It held something when it was marked, which its pods may no longer show."""
+    """Something blocked its removal when the drain began, which its pods may no longer show."""
     excluded_at: float | None = None
-    """When it left the load balancers."""
+    """When it was excluded from load balancers."""
     labelled: bool = False
-    """The label that excludes it from them is ours."""
+    """Whether nodetide set the label that excludes it."""
     emptied_at: float | None = None
     daemons_evicted: bool = False
     fault: str = ""
@@ -171,7 +171,7 @@ class ForcedRecord(Struct, frozen=True, omit_defaults=True):
 
     @property
     def is_dead(self) -> bool:
-        """Its pods cannot stop, so they are neither evicted nor waited for."""
+        """Whether the node is unreachable. Its pods cannot stop, so none is evicted or awaited."""
         return self.cause == "unresponsive" and bool(self.fault)
 
     @property
@@ -180,7 +180,7 @@ class ForcedRecord(Struct, frozen=True, omit_defaults=True):
 
     @property
     def is_urgent(self) -> bool:
-        """Whether its pods go at once, and do not wait for room."""
+        """Whether the cause calls for evicting its pods at once, without waiting for capacity."""
         return self.cause in ("interruption", "stopping", "terminate-hook", "unresponsive")
 
     @property
@@ -201,16 +201,20 @@ class ForcedRecord(Struct, frozen=True, omit_defaults=True):
         return self.deadline is not None and self.deadline - now <= seconds
 
     def is_hurried(self, now: float) -> bool:
-        """Whether its pods go at once, with room or without."""
+        """Whether its pods are evicted at once, because of the cause or a near deadline."""
         return self.is_urgent or self.is_due_within(LAST_CALL_SECONDS, now)
 
     def is_unavoidable(self, now: float) -> bool:
-        """Whether the cloud is ending the machine, or is about to, whatever nodetide does."""
+        """Whether the cloud is about to stop or terminate the instance, whatever nodetide does."""
         by_cloud = self.is_urgent and self.cause != "unresponsive"
         return by_cloud or self.is_due_within(LAST_HOUR, now)
 
     def advanced(self, step: Step, node: Node, now: float) -> Self:
-        """Only now does it leave the load balancers: its pods may have had to serve until here."""
+        """Returns the record at that step.
+
+        The node is excluded from load balancers only now, as its pods may have had to serve until
+        here.
+        """
         record = self
         if record.excluded_at is None:
             is_ours = keys.EXCLUDE_FROM_LOAD_BALANCERS not in node.shape.labels
@@ -225,7 +229,7 @@ class ForcedRecord(Struct, frozen=True, omit_defaults=True):
         return replace(self, daemons_evicted=True, emptied_at=now)
 
     def joined_by(self, news: Self) -> Self:
-        """The more pressing cause and the earlier deadline stand, in whatever order they came."""
+        """Merges in a later record, keeping the more urgent cause and the earlier deadline."""
         if self.cause == news.cause == "maintenance":
             return replace(self, deadline=news.deadline, detail=news.detail)
         worst = min(self, news, key=ForcedRecord._rank)
@@ -238,7 +242,10 @@ class ForcedRecord(Struct, frozen=True, omit_defaults=True):
         return replace(joined, deadline=deadline, kept=kept)
 
     def change(self) -> NodeChange:
-        """Takes over any voluntary drain, whose cancellation would lift the cordon."""
+        """Returns the change that stores the record, and taints and cordons the Node.
+
+        It takes over any voluntary drain, whose cancellation would remove the cordon.
+        """
         # Version 1 has no such cause, and a release that knows no `fault` drains this one alike.
         stored = replace(self, cause="rebalance") if self.cause == "repair" else self
         return NodeChange(
@@ -269,7 +276,7 @@ Disruption = DrainRecord | ForcedRecord
 
 
 def record_on(node: Node, key: str, kind: type[T]) -> T | None:
-    """None also for an annotation that is malformed."""
+    """Decodes a Node's annotation. Returns None if it is missing or malformed."""
     if key not in node.annotations:
         return None
     try:
@@ -279,20 +286,22 @@ def record_on(node: Node, key: str, kind: type[T]) -> T | None:
 
 
 def forced_record_on(node: Node) -> ForcedRecord | None:
+    """Returns the Node's forced drain, unless the record is of another instance."""
     record = record_on(node, keys.DOOMED, ForcedRecord)
     if record and record.fault and record.cause == "rebalance":
         record = replace(record, cause="repair")
     if record and record.is_dead and record.terminating_at and node.ready:
-        record = replace(record, fault="")  # Back while a hook holds it, its pods can stop again.
+        record = replace(record, fault="")  # It is Ready again, so its pods can stop.
     return record if record and record.instance and record.instance == node.instance_id else None
 
 
 def recorded_drain(node: Node) -> DrainRecord | None:
-    """What the annotation says, whether or not the taint is still there."""
+    """Returns the voluntary drain in the annotation, whether or not its taint is still there."""
     return record_on(node, keys.DRAIN, DrainRecord)
 
 
 def own_drain(node: Node) -> DrainRecord | None:
+    """Returns the recorded voluntary drain, if the Node still has that drain's taint."""
     drain = recorded_drain(node)
     taint = drain and node.taint(keys.DELETION_TAINT)
     return drain if drain and taint and taint.value == drain.taint else None
@@ -303,7 +312,7 @@ def undo_drain(node: Node, drain: Disruption | None) -> NodeChange:
 
 
 def changed(node: Node, change: NodeChange) -> Node:
-    """The Node as it will be."""
+    """Returns the Node as it will be once the change is applied."""
     cordoned = node.cordoned if change.cordoned is None else change.cordoned
     lifted = {*change.remove_taints, *(each.key for each in change.add_taints)}
     lifted |= set() if cordoned else {keys.CORDON_TAINT}

@@ -1,4 +1,4 @@
-"""What the Eviction API will say, going by the PodDisruptionBudgets."""
+"""Predicts the Eviction API's answers from the PodDisruptionBudgets."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -26,6 +26,10 @@ class PodDisruptionBudgets:
         return self._covering[shape]
 
     def why_refused(self, pod: Pod, *, with_successor: bool = False) -> Reason | None:
+        """Says why the pod's eviction would be refused.
+
+        `with_successor` counts on a replacement that is Ready before the eviction.
+        """
         budgets = self.covering(pod) if _is_guarded(pod) else []
         if len(budgets) > 1:
             names = " and ".join(budget.key for budget in budgets)
@@ -41,7 +45,7 @@ class PodDisruptionBudgets:
         return None
 
     def disruptions(self, pods: Iterable[Pod]) -> Counter[PodDisruptionBudget]:
-        """What evicting all of them would take from each budget."""
+        """Counts the disruptions that evicting all these pods would take from each budget."""
         return Counter(
             budget
             for pod in pods

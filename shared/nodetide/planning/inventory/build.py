@@ -40,11 +40,11 @@ from nodetide.settings import Settings
 
 @dataclass(eq=False)
 class Inventory:
-    """All that one pass decides from."""
+    """The inputs of one pass, with each Node matched to its instance, group and pods."""
 
     world: World
     state: State
-    """It becomes the next state, with the groups' own."""
+    """Updated during the pass. With the groups' own states, it becomes the next state."""
     settings: Settings
     now: float
     mode: Mode
@@ -78,20 +78,21 @@ class Inventory:
 
     @cached_property
     def why_unhealthy(self) -> str | None:
-        """Why nothing is bought, or removed by choice."""
+        """Says why no node is added or voluntarily drained, if too many are unready."""
         return why_cluster_is_unhealthy(self.nodes, self.groups, self.settings)
 
     @property
     def minds_the_bill(self) -> bool:
-        """Whether what the nodes cost so far bears on what is bought next."""
+        """Whether the current bill affects which nodes are added."""
         return bool(self.settings.max_usd_per_hour or self.world.prepaid)
 
     def draining(self) -> list[NodeInfo]:
-        """In the order in which their drains started."""
+        """Returns the nodes under a voluntary drain, in the order in which the drains started."""
         drains = {n: n.drain for n in self.nodes if n.drain and n.status == "draining"}
         return sorted(drains, key=lambda node: (drains[node].started_at, drains[node].turn))
 
     def remember(self, **fields: Any) -> None:
+        """Changes fields of the state that the pass will store."""
         self.state = replace(self.state, **fields)
 
     def next_state(self) -> State:
@@ -146,7 +147,7 @@ def build_inventory(
 
 
 def _with_group_ids(settings: Settings, fleet: Fleet) -> Settings:
-    """A flag may give a group's display name. `unmatched_settings` warns of one that fails."""
+    """Turns the groups' display names in flags into ids. `unmatched_settings` warns of misses."""
     names = fleet.display_names
 
     def id_of(name: str) -> str:
@@ -188,7 +189,7 @@ def _group(cloud: Group, state: State, due: Scheduled, settings: Settings, now: 
 
 def _match(nodes: list[NodeInfo], groups: list[NodeGroup]) -> None:
     # An instance that registered again under a new name has left a dead Node behind. Removing
-    # that one as idle would end the instance under the live one's pods.
+    # that one as idle would terminate the instance under the live one's pods.
     ranked = sorted(nodes, key=lambda node: (node.obj.ready, node.obj.created_at))
     by_instance = {node.obj.instance_id: node for node in ranked if not node.obj.is_virtual}
     for group in groups:
@@ -201,7 +202,7 @@ def _match(nodes: list[NodeInfo], groups: list[NodeGroup]) -> None:
 
 
 def _adopted(node: NodeInfo, settings: Settings, now: float) -> DrainRecord | None:
-    """The drain that Cluster Autoscaler left."""
+    """Returns a record for the drain that Cluster Autoscaler left on the node, if any."""
     taint = node.obj.taint(keys.DELETION_TAINT)
     if taint is None or node.group is None:
         return None
@@ -238,7 +239,10 @@ def _status(node: NodeInfo, settings: Settings, now: float) -> tuple[Status, str
 
 
 def _note_job_failures(nodes: list[NodeInfo], view: ClusterView) -> None:
-    """Drains under way take a Job's retries first. One that cannot be read may have none."""
+    """Flags the pods whose eviction would fail their Job.
+
+    Drains under way use up a Job's retries first. A Job that cannot be read may have none.
+    """
     jobs = view.jobs
     if "jobs" in view.unread:
         owners = (pod.owner for pod in view.pods)
@@ -266,7 +270,10 @@ def _note_local_data(
 
 
 def _why_data_is_left(node: NodeInfo, now: float) -> str | None:
-    """A pod leaves its hostPath data when it restarts, or is deleted from a node that is away."""
+    """Says why a node may hold data that no running pod shows.
+
+    A pod leaves its hostPath data when it restarts, or is deleted from a node that is away.
+    """
     held_at = maintenance_on(node.obj).held_at
     if why := node.why_host_data_stays(deleted=True):
         return why
@@ -287,6 +294,7 @@ def _note_unstarted(group: NodeGroup) -> None:
 
 
 def _just_terminated(group: NodeGroup) -> int:
+    """Returns the capacity that nodetide has terminated, and that the cloud still lists."""
     ended = [
         node.instance
         for node in group.nodes

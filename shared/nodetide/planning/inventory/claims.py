@@ -1,4 +1,4 @@
-"""The devices that bound pods hold, and the resource claims that keep a pod where it is."""
+"""Finds the devices that bound pods hold, and the resource claims that stop a pod from moving."""
 
 from collections import defaultdict
 from collections.abc import Container, Sequence
@@ -20,7 +20,7 @@ class ResourceClaims:
         self._faults: dict[object, str | None] = {}
 
     def why_unsimulated(self, pod: Pod) -> str | None:
-        """What keeps every node from serving the pod's claims, as far as can be told."""
+        """Says why the pod's claims cannot be simulated, or why no node could serve them."""
         if not pod.shape.resource_claims:
             return None
         if (needs := self._needs(pod)) not in self._faults:
@@ -29,7 +29,7 @@ class ResourceClaims:
         return self._faults[needs]
 
     def asked_by(self, pod: Pod) -> list[ClaimSpec | NodeTerm]:
-        """Its claims' specs, and the nodes that can reach those which are allocated for others."""
+        """Returns its claims' specs, and the node terms of those allocated to other pods."""
         claims = self._needs(pod).claims if pod.shape.resource_claims else ()
         existing = (self._devices.claims[key] for key, _ in claims if key)
         terms = (t for c in existing if pod.uid not in c.reserved_for for t in _node_terms(c))
@@ -99,7 +99,7 @@ def _allocated(claims: Sequence[ResourceClaim]) -> list[DeviceId]:
 
 
 def _allocate(unallocated: dict[NodeInfo, list[Pod]], view: ClusterView) -> None:
-    """For bound pods whose allocation has yet to be seen."""
+    """Simulates an allocation for the bound pods whose real one has not been seen yet."""
     nodes = [node.obj for node in unallocated]
     others = [[p for p in node.pods if p.uid in node.held_devices] for node in unallocated]
     simulation = Simulation(nodes, others, view.storage, {}, devices=view.devices)

@@ -30,7 +30,10 @@ class Fault(NamedTuple):
 
 
 def fault_of(node: NodeInfo, now: float) -> Fault | None:
-    """NotReady if that is due, or else the first to be due. A machine that is off has none."""
+    """Returns the node's fault: NotReady if its repair is due, or else the first to be due.
+
+    A stopped instance has none.
+    """
     obj = node.obj
     conditions = (obj.fault, *obj.fatal) if obj.fault and obj.fault.type == "Ready" else obj.fatal
     if not conditions or not _is_in_service(node):
@@ -42,7 +45,7 @@ def fault_of(node: NodeInfo, now: float) -> Fault | None:
 
 
 class Spread:
-    """How many nodes have a fault, tolerated or not, in each group and zone and in all."""
+    """Counts the nodes that have a fault in each group, each zone and the whole cluster."""
 
     def __init__(self, nodes: Sequence[NodeInfo], now: float) -> None:
         nodes = list(filter(_is_in_service, nodes))
@@ -50,6 +53,7 @@ class Spread:
         self._unhealthy = Counter(s for node in nodes if fault_of(node, now) for s in _scopes(node))
 
     def why_too_wide(self, node: NodeInfo) -> str | None:
+        """Says why faults around the node are too widespread for a repair to help."""
         for scope in _scopes(node):
             unhealthy, total = self._unhealthy[scope], self._all[scope]
             if unhealthy > max(1, total / 5):

@@ -14,7 +14,10 @@ _DROPPED: Any = object()
 
 
 def without_future_times(state: State, now: float) -> State:
-    """An optional field gets its default. A record that needs the time goes with it."""
+    """Returns the state without them.
+
+    An optional field gets its default. A record that requires the field is dropped.
+    """
     cleaned: State = _cleaned(state, "", now)
     return cleaned
 

@@ -1,4 +1,4 @@
-"""The gates that stop scaling when too many nodes are unready."""
+"""The health checks that stop scaling, for the whole cluster or for one group."""
 
 from collections.abc import Sequence
 
@@ -8,15 +8,15 @@ from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.settings import Settings
 
 _BUSY_SECONDS = 90
-"""Long enough for the next pass, at one a minute, to buy elsewhere."""
+"""Long enough for the next pass, at one a minute, to scale up another group."""
 _FEWEST_FAILED_JOINS = 2
-"""One may be chance, and the next node to join would have it cleared away."""
+"""One failure may be chance, and its instance is removed once another node joins."""
 
 
 def why_cluster_is_unhealthy(
     nodes: Sequence[NodeInfo], groups: Sequence[NodeGroup], settings: Settings
 ) -> str | None:
-    # Nodes that never started tell of their group, whose own gate counts them.
+    # Nodes that never started count against their group's health, not the cluster's.
     unstarted = {name for group in groups for name in group.state.unstarted}
     nodes = _judged(nodes)
     unready = sum(_is_unready(node) and node.name not in unstarted for node in nodes)
@@ -30,7 +30,7 @@ def why_cluster_is_unhealthy(
 def why_group_is_unhealthy(group: NodeGroup) -> str | None:
     if group.cloud.problem:
         return group.cloud.problem
-    # A changed configuration may have mended whatever kept the earlier ones out.
+    # A changed configuration may have fixed whatever kept the earlier ones out.
     failed = sum(
         not each.outdated and bool(group.why_not_joining(each)) for each in group.unregistered
     )
@@ -51,7 +51,7 @@ def why_group_cannot_grow(group: NodeGroup) -> str | None:
 
 
 def why_group_is_unable_to_grow(group: NodeGroup) -> str | None:
-    """Even for the pods of ending machines, which a pause allows."""
+    """Says why the group cannot grow, apart from a pause, which displaced pods may override."""
     backoff, busy_at = group.state.backoff, group.state.busy_at
     if hold := group.cloud.problem or group.cloud.growth_hold:
         return hold
@@ -66,7 +66,10 @@ def why_group_is_unable_to_grow(group: NodeGroup) -> str | None:
 
 
 def _judged(nodes: Sequence[NodeInfo]) -> list[NodeInfo]:
-    """A shifted zone's outage is known, and must not stop the other zones from taking its pods."""
+    """Returns the nodes that count toward health.
+
+    A shifted zone's outage is known, and must not stop the other zones from taking its pods.
+    """
     present = (node for node in nodes if node.status not in ("forced", "gone", "ignored"))
     return [node for node in present if not node.is_in_shifted_zone]
 

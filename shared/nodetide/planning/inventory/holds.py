@@ -1,4 +1,4 @@
-"""The marks that keep a new node for the pods that are steered to it.
+"""The taint or cordon that holds a new node for the pods that are steered to it.
 
 A hold is a taint. While a DaemonSet that does not tolerate it needs a pod on the node, the hold is
 a cordon instead, which every DaemonSet tolerates.
@@ -12,7 +12,7 @@ from nodetide.model.plan import MarkNode
 from nodetide.model.selectors import Taint
 
 ONLY_HELD = "it is held for the pods that are planned for it"
-"""Why a node counts as starting, where nothing else keeps it from work."""
+"""Why a node counts as starting, when only the hold keeps pods off it."""
 
 
 def is_held(node: Node) -> bool:
@@ -20,7 +20,7 @@ def is_held(node: Node) -> bool:
 
 
 def has_hold_cordon(node: Node) -> bool:
-    """A forced drain takes the cordon over."""
+    """Whether the cordon belongs to a hold. A forced drain takes it over."""
     return keys.HOLD_CORDON in node.annotations and keys.DOOMED not in node.annotations
 
 

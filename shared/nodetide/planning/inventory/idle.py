@@ -1,4 +1,4 @@
-"""Whether anything keeps the cluster awake, and for how long nothing has."""
+"""Works out whether anything keeps the cluster awake, and for how long it has been idle."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -16,15 +16,15 @@ from nodetide.planning.inventory.schedule import Calendar
 from nodetide.planning.inventory.webhooks import webhooks_against_sleep
 
 LONGEST_GAP = 300
-"""Without a pass for this long, a node may have been busy unseen."""
+"""After this long without a pass, timers restart: a node may have been busy meanwhile."""
 CHECK_EVERY = 60
 """How often a running timer is stored again."""
 _UNJUDGED_SECONDS = 10
-"""A pod that is unjudged for longer may be waiting for a scheduler that is itself asleep."""
+"""A pod that the scheduler ignores for longer may need a scheduler that is itself asleep."""
 
 
 class Idleness:
-    """Lost state cannot wake the cluster."""
+    """The cluster's idleness in one pass. Losing the state never wakes the cluster."""
 
     def __init__(self, inventory: Inventory, open_requests: Sequence[ProvisioningRequest]) -> None:
         self._inventory, settings, now = inventory, inventory.settings, inventory.now
@@ -50,7 +50,7 @@ class Idleness:
             self.warnings.append(
                 f"the cluster is held awake, as {keys.WAKE_CONFIG_MAP} cannot be read: {wake.fault}"
             )
-        # Pods within their scale-up delay do not count yet, so that passive pods share their order.
+        # Pods within their scale-up delay do not count yet, so that one scale-up serves all.
         self.buys_for_passive_pods = bool(causes) or not all(map(self._is_early, active))
         if active:
             others = f" and {len(active) - 1} more" if len(active) > 1 else ""
@@ -66,12 +66,12 @@ class Idleness:
 
     @property
     def buys_for_buffers(self) -> bool:
-        """A CapacityBuffer neither wakes a cluster nor keeps it awake."""
+        """Whether nodes may be added for CapacityBuffers, which never wake a cluster."""
         return self.buys_for_passive_pods or not self._can_sleep
 
     @cached_property
     def keeps_buffers(self) -> bool:
-        """Until sleep is due, as the next work may come before that."""
+        """Whether buffers keep their capacity. They do until sleep is due."""
         if self.why_awake or not self._can_sleep:
             return True
         if (idle := self.timer()) is None or self.is_cut_short(idle):
@@ -83,7 +83,7 @@ class Idleness:
         return any(not group.size.minimum for group in self._inventory.groups)
 
     def is_cut_short(self, idle: Idle) -> bool:
-        """By `nodetide sleep`. Pods that were stopping then get a few minutes to end."""
+        """Whether `nodetide sleep` ended the idle time. Stopping pods get a few minutes to end."""
         wake, revisions = self._inventory.mode.wake, self._inventory.state.revisions
         if wake is None or wake.sleep_at is None or wake.sleep_at > self._inventory.now:
             return False
@@ -91,12 +91,12 @@ class Idleness:
         return not is_revised and idle.since <= wake.sleep_at + LONGEST_GAP
 
     def waiting_since(self, pod: Pod) -> float:
-        """The time that a passive pod slept through is no delay."""
+        """Returns when the pod's wait began. Time that a passive pod slept does not count."""
         has_slept = self._woken_at and is_passive(pod, self._inventory.settings)
         return max(pod.created_at, self._woken_at) if has_slept else pod.created_at
 
     def timer(self) -> Idle | None:
-        """It runs only while there are nodes that sleep could take."""
+        """Returns the idle timer, which runs only while sleep has nodes to remove."""
         inventory, now = self._inventory, int(self._inventory.now)
         before = inventory.state.idle
         if self.why_awake or not self._has_nodes_to_lose():
@@ -127,7 +127,7 @@ class Idleness:
             yield f"a new revision is rolling out: {revisions.rolling_out}"
 
     def _is_active(self, pod: Pod) -> bool:
-        """Some pods could never be bought a node."""
+        """Whether the pod keeps the cluster awake. One that no new node would help does not."""
         settings, is_stuck_daemon = self._inventory.settings, pod.is_daemon and not pod.node_name
         return not (is_passive(pod, settings) or is_expendable(pod, settings) or is_stuck_daemon)
 

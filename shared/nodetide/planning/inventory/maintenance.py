@@ -1,4 +1,4 @@
-"""The note on a Node of the maintenance that the cloud has scheduled. It keeps no pod away."""
+"""The Node annotation that records scheduled maintenance. It does not affect scheduling."""
 
 import math
 
@@ -18,7 +18,7 @@ OVERDUE_SECONDS = 86_400
 
 class Window(Struct, frozen=True, omit_defaults=True):
     sent_at: float
-    """The time of the latest event. One that is called off is kept, to outrank late ones."""
+    """The time of the latest event. A cancelled window is kept, to override late events."""
     start: float | None = None
     detail: str = ""
     called_off: bool = False
@@ -34,7 +34,7 @@ class MaintenanceRecord(Struct, frozen=True, omit_defaults=True):
     windows: dict[str, Window] = field(default_factory=dict)
     """By the cloud's id for the event."""
     given_up_at: float | None = None
-    """When an early replacement last found no room."""
+    """When an early replacement last timed out."""
     held_at: float | None = None
     """When a pod last kept data on its disks, to ten minutes. That pod may only be restarting."""
 
@@ -42,7 +42,10 @@ class MaintenanceRecord(Struct, frozen=True, omit_defaults=True):
         return NodeChange(annotations={keys.MAINTENANCE: msgspec.json.encode(self).decode()})
 
     def after(self, notice: Notice) -> "MaintenanceRecord":
-        """The latest word on each event stands. A cancellation that names none is for them all."""
+        """Returns the record updated by the notice.
+
+        The latest notice of each event wins. A cancellation that names no event cancels them all.
+        """
         is_off = notice.kind == "maintenance-off"
         news = Window(notice.at, notice.deadline, notice.detail, is_off)
         events = {notice.event, *(self.windows if is_off and not notice.event else ())}
@@ -67,7 +70,7 @@ class MaintenanceRecord(Struct, frozen=True, omit_defaults=True):
 
 
 def maintenance_on(node: Node) -> MaintenanceRecord:
-    """Empty also for a note that is malformed, or that names another instance."""
+    """Returns the Node's record, which is empty if it is malformed or of another instance."""
     record = record_on(node, keys.MAINTENANCE, MaintenanceRecord)
     is_ours = record and record.instance == node.instance_id
     return record if record and is_ours else MaintenanceRecord(node.instance_id)

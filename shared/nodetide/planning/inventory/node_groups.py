@@ -30,10 +30,10 @@ class NodeGroup:
     settings: Settings
     """With the group's own overrides."""
     state: GroupState
-    """It becomes the next state."""
+    """Updated during the pass, and then stored."""
     now: float
     target: int
-    """The size that the group has, or has been ordered to have."""
+    """The size that the group has, or that has been requested for it."""
     scheduled: Scheduled
     pause: str | None = None
     """Says that this group alone is paused, and why."""
@@ -42,13 +42,13 @@ class NodeGroup:
     nodes: list[NodeInfo] = field(default_factory=list)
     unregistered: list[Instance] = field(default_factory=list)
     just_terminated: int = 0
-    """Capacity that we have just ended, and that the cloud's size may be too old to leave out."""
+    """Capacity that nodetide has just terminated, and that the cloud's size may still include."""
     removed: list[Instance] = field(default_factory=list)
     """The instances that this pass terminates without a replacement."""
     resends_order: bool = True
-    """False where the pods of an order that the cloud may not have taken no longer wait."""
+    """False once the pods of an unconfirmed order are no longer pending."""
     doubts: dict[str, str] = field(default_factory=dict)
-    """By digest of a pod's needs, why the starting nodes that were bought for it will not do."""
+    """By digest of a pod's needs, why the starting nodes that were added for it cannot run it."""
 
     @property
     def id(self) -> str:
@@ -65,7 +65,7 @@ class NodeGroup:
 
     @property
     def staying(self) -> int:
-        """What the cloud has delivered, less the instances that it will replace itself."""
+        """The capacity that the cloud has launched, less the instances that it will replace."""
         replaced = (node.instance for node in self.nodes if node.is_replaced_by_cloud)
         return self.size.delivered - sum(each.weight for each in replaced if each and each.counts)
 
@@ -76,7 +76,7 @@ class NodeGroup:
 
     @property
     def is_unsettled(self) -> bool:
-        """Whether lowering the size now would leave it to chance, or pass for a stale read."""
+        """Whether an order is unconfirmed, or so recent that a scale-in would race with it."""
         order = self.state.order
         return bool(
             order and (not order.accepted or self.now - order.placed_at < STALE_READ_SECONDS)
@@ -84,7 +84,7 @@ class NodeGroup:
 
     @property
     def longest_start(self) -> float:
-        """From an order to a ready node."""
+        """The longest time from an order to a ready node."""
         return self.settings.max_node_provision_time + self.settings.max_node_startup_time
 
     @property
@@ -99,7 +99,7 @@ class NodeGroup:
         return None
 
     def expected_shape(self, instance_type: str) -> NodeShape:
-        """What a node of that type should come to look like, as far as the last pass knew."""
+        """Returns what a started node of that type should look like, by the stored state."""
         machines, shapes = self.cloud.machines, self.state.shapes
         if learned := shapes.get(instance_type):
             return self.as_seen(replace(learned.shape, device_pools=pools_of(learned.devices)))
@@ -109,11 +109,11 @@ class NodeGroup:
         return NodeShape()
 
     def as_seen(self, shape: NodeShape) -> NodeShape:
-        """Without the devices that no node can show just now."""
+        """Returns the shape without its devices, if ResourceSlices cannot be read just now."""
         return shape if self.sees_devices else replace(shape, device_pools=())
 
     def why_not_joining(self, instance: Instance) -> str | None:
-        """Why an instance without a Node is no longer expected to get one."""
+        """Says why an instance without a Node is no longer expected to get one."""
         if instance.failure:
             return f"instance {instance.id} failed to start: {instance.failure}"
         limit = self.settings.max_node_provision_time
@@ -132,6 +132,7 @@ class NodeGroup:
             self.remember(repaired_at=began_at)
 
     def place_order(self, target: int, bought_for: Mapping[str, int], trial_for: set[str]) -> None:
+        """Records a scale-up to `target`, with the digests of the pods that it is for."""
         now = self.now
         before = self.state.order or Order(target, now, now)
         counts = dict(before.bought_for)
@@ -147,6 +148,7 @@ class NodeGroup:
 
 
 def backed_off(state: GroupState, cause: str, settings: Settings, now: float) -> GroupState:
+    """Returns the state with a back-off, which doubles with each failure up to its limit."""
     before = state.backoff
     if before is None:
         seconds = settings.initial_node_group_backoff_duration
@@ -158,5 +160,5 @@ def backed_off(state: GroupState, cause: str, settings: Settings, now: float) ->
 
 
 def id_end(instance_id: str) -> str:
-    """Enough to tell instances apart. Whole OCIDs would not fit in the state."""
+    """Returns enough of an id to tell instances apart. Whole OCIDs would not fit in the state."""
     return instance_id[-12:]

@@ -26,8 +26,11 @@ if TYPE_CHECKING:
     from nodetide.planning.inventory.node_groups import NodeGroup
 
 Status = Literal["ready", "starting", "unready", "draining", "forced", "gone", "ignored"]
-"""A draining node is removed by choice, and a forced one has a ForcedRecord. One that is gone only
-waits for its Node's deletion. Virtual nodes and those in a warm pool are ignored."""
+""""draining" is a voluntary drain, and "forced" a forced one.
+
+A node that is "gone" only waits for its Node's deletion. Virtual nodes and those in a warm pool are
+"ignored".
+"""
 
 TERMINATION_LAG_SECONDS = 30
 """How long after a termination a read of the cloud may still show the instance as running."""
@@ -36,7 +39,7 @@ TERMINATION_LAG_SECONDS = 30
 @dataclass(eq=False)
 class NodeInfo:
     index: int
-    """Its place in the inventory and in the simulation."""
+    """Its position in the inventory and in the simulation."""
     obj: Node
     """With the changes that the pass has planned so far."""
     pods: list[Pod]
@@ -48,7 +51,7 @@ class NodeInfo:
     drain: DrainRecord | None = None
     forced: ForcedRecord | None = None
     local_claims: set[str] = field(default_factory=set)
-    """Those whose volumes are on its own disks."""
+    """The claims whose volumes are on its own disks."""
     local_data: str | None = None
     """Says what data is, or may be, on its disks without a running pod to show for it."""
     held_devices: dict[str, list[DeviceId]] = field(default_factory=dict)
@@ -67,11 +70,11 @@ class NodeInfo:
 
     @property
     def offered(self) -> Resources:
-        """What is allocatable, and its devices by driver."""
+        """Its allocatable resources, and its number of devices by driver."""
         return self.obj.shape.allocatable | device_counts(self.obj.shape.device_pools)
 
     def requests_of(self, pod: Pod) -> Resources:
-        """In the terms of `offered`. A device that several pods share counts for the first."""
+        """Returns the pod's requests in the terms of `offered`. A shared device counts once."""
         if not (held := self.held_devices.get(pod.uid)):
             return pod.shape.requests
         others = (each for uid, ids in self.held_devices.items() if uid < pod.uid for each in ids)
@@ -107,13 +110,13 @@ class NodeInfo:
 
     @property
     def born_at(self) -> float:
-        """A Node from a warm pool can be far older than its start in the group."""
+        """When it started. A Node from a warm pool can be far older than that."""
         woken = self.group.state.woken_at if self.group else {}
         return max(self.obj.created_at, woken.get(self.obj.instance_id) or 0)
 
     @property
     def counts_toward_limits(self) -> bool:
-        """A node that the cloud is taking leaves its share to its replacement."""
+        """Whether it counts toward the cluster's limits. One being reclaimed does not."""
         is_taken = self.forced and self.forced.is_urgent and not self.survives
         return self.status not in ("gone", "ignored") and not is_taken
 
@@ -126,14 +129,14 @@ class NodeInfo:
 
     @property
     def why_it_must_stay(self) -> str | None:
-        """Why only the cloud may end it."""
+        """Says what blocks a forced drain of it, for as long as the cloud allows."""
         pods = sorted((p for p in self.pods if p.deleted_at is None), key=lambda pod: pod.key)
         work = (pod for pod in pods if not is_on_every_node(pod) or is_pinned(pod))
         reasons = map(self.why_pod_must_stay, work)
         return self.protection or self.local_data or next(filter(None, reasons), None)
 
     def why_host_data_stays(self, *, deleted: bool) -> str | None:
-        """For its pods that are terminating, or for the others."""
+        """Says which hostPath data would be lost, of its terminating pods or of the others."""
         if self.group is None:
             return None
         pods = (p for p in self.pods if bool(p.deleted_at) == deleted and not is_on_every_node(p))
@@ -149,7 +152,7 @@ class NodeInfo:
 
     @property
     def survives(self) -> bool:
-        """Whether it is drained for a reboot or a stop that it comes back from, and is kept."""
+        """Whether it is drained for a reboot or a stop, and returns to service afterwards."""
         forced, group, instance = self.forced, self.group, self.instance
         if not (forced and group and instance and instance.counts) or forced.terminating_at:
             return False
@@ -162,7 +165,7 @@ class NodeInfo:
 
     @property
     def is_in_shifted_zone(self) -> bool:
-        """EKS's taint also tells where the shift itself cannot be read."""
+        """Whether a zonal shift covers its zone, by the cloud's API or by EKS's taint."""
         shifted = self.group.cloud.shifted_zones if self.group else ()
         is_shifted = self.instance is not None and self.instance.zone in shifted
         return is_shifted or self.obj.taint(keys.ZONAL_SHIFT_TAINT) is not None
@@ -178,12 +181,12 @@ class NodeInfo:
         return any(pod.deleted_at is None for pod in self.work(now))
 
     def work(self, now: float) -> list[Pod]:
-        """The pods that must be gone before its machine ends, by name."""
+        """Returns the pods that must be gone before its instance is terminated, by name."""
         if self._work is None:
             self._work = sorted((p for p in self.pods if is_work(p, now)), key=lambda pod: pod.key)
         if not self.forced:
             return self._work
-        # A new root volume takes whatever a pod would stay for.
+        # A new root volume destroys whatever data a pod would stay for.
         survives = self.survives and self.forced.cause != "terminate-hook"
         waited = (pod for pod in self._work if is_waited_for(pod, self.forced, now))
         return [pod for pod in waited if not (survives and self.why_pod_must_stay(pod))]

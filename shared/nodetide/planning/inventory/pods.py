@@ -1,4 +1,4 @@
-"""What a pod is to a removal: work, a daemon, expendable, or passive."""
+"""Classifies pods for a drain: workload, daemon, expendable or passive."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -60,16 +60,17 @@ def is_overdue(pod: Pod, now: float) -> bool:
 
 
 def is_work(pod: Pod, now: float) -> bool:
-    """Whether the pod must be gone before its machine ends."""
+    """Whether the pod must be gone before its instance is terminated."""
     if pod.finished or is_overdue(pod, now):
         return False
     return not is_on_every_node(pod) or is_pinned(pod)
 
 
 def is_waited_for(pod: Pod, forced: ForcedRecord | None, now: float) -> bool:
-    """As `is_work`, on a machine that ends whatever its pods say.
+    """Like `is_work`, for a forced drain.
 
-    A replacement that tolerates its way back would be followed by the next, for ever.
+    A replacement that tolerates the taints and comes back is not waited for, or the drain would
+    never end.
     """
     if is_on_every_node(pod) or not is_work(pod, now) or (forced and forced.is_dead):
         return False
@@ -83,30 +84,31 @@ def tolerates(pod: Pod, *taints: Taint) -> bool:
 
 
 def is_replaced_once_gone(pod: Pod) -> bool:
-    """Other controllers make the replacement as soon as the pod begins to stop."""
+    """Whether its controller replaces it only once it has stopped, as a StatefulSet does."""
     return pod.owner is not None and pod.owner.kind == "StatefulSet"
 
 
 def is_spread_over_nodes(pod: Pod) -> bool:
-    """By a constraint that still counts a tainted node."""
+    """Whether it has a hostname spread constraint that still counts a tainted node."""
     spread = pod.shape.spread
     return any(each.topology_key == keys.HOSTNAME and not each.honours_taints for each in spread)
 
 
 def needs_room(pod: Pod, settings: Settings) -> bool:
-    """Whether a replacement has yet to be made, and must find a node, when this pod's node goes."""
+    """Whether removing the pod's node will create a replacement that must be scheduled."""
     is_replaced = pod.released or (pod.deleted_at is not None and not is_replaced_once_gone(pod))
     return not (is_on_every_node(pod) or is_replaced or is_expendable(pod, settings))
 
 
 def surges(pod: Pod, settings: Settings) -> bool:
-    """Whether a voluntary drain starts its successor first. One that is not Ready serves nobody."""
+    """Whether a voluntary drain starts its replacement first. An unready pod is just evicted."""
     if not (pod.wants_surge or pod.released) or pod.deleted_at is not None:
         return False
     return bool(pod.released) or (pod.ready and not is_expendable(pod, settings))
 
 
 def as_released(pod: Pod) -> Pod:
+    """Returns the pod as it is once `nodetide/surge` has released it from its ReplicaSet."""
     labels = {key: value for key, value in pod.shape.labels.items() if key != keys.TEMPLATE_HASH}
     return replace(pod, shape=replace(pod.shape, labels=labels))
 
@@ -116,7 +118,7 @@ def replacement_of(pod: Pod) -> Pod:
 
 
 def scale_up_delay(pod: Pod, settings: Settings) -> float:
-    """Raises ValueError."""
+    """Returns how long the pod is pending before it causes a scale-up. Raises ValueError."""
     own = parse_duration(pod.annotations.get(keys.SCALE_UP_DELAY, "0"))
     return max(settings.new_pod_scale_up_delay, own)
 
@@ -141,6 +143,6 @@ def _is_passive_namespace(name: str, patterns: tuple[str, ...]) -> bool:
 
 
 def is_system_pod(pod: Pod) -> bool:
-    """Such as DNS and CSI controllers, which applications need in order to stop."""
+    """Whether applications may need it in order to stop, as they do DNS and CSI controllers."""
     is_system = pod.shape.namespace == "kube-system" or pod.shape.priority >= _SYSTEM_PRIORITY
     return is_system and not pod.claims

@@ -1,4 +1,4 @@
-"""What people have protected, and what would be lost with a node.
+"""Finds what protects a node or pod from removal, and the data that would be lost with a node.
 
 A protection counts as an annotation or as a label, in any letter case, and also where its value
 cannot be read. A permission counts only as the annotation that Cluster Autoscaler reads.
@@ -29,17 +29,17 @@ _ON_NODES = dict.fromkeys(
 
 
 def pod_protection(pod: Pod) -> str | None:
-    """The `key=value` that forbids its eviction."""
+    """Returns the `key=value` that forbids the pod's eviction."""
     return next((f"{key}={value}" for key, value in _of_pod(pod)), None)
 
 
 def node_protection(node: Node) -> str | None:
-    """The `key=value` that forbids its removal."""
+    """Returns the `key=value` that forbids the node's removal."""
     return next((f"{key}={value}" for key, value in _of_node(node)), None)
 
 
 def unreadable_protections(node: Node, pods: Sequence[Pod]) -> Iterator[str]:
-    """Warnings."""
+    """Warns of each protection whose value is neither true nor false."""
     found = [(f"node {node.name}", *each) for each in _of_node(node)]
     # Few nodes have any such key, and this looks at every pod in the cluster.
     used = set().union(*[pod.annotations for pod in pods], *[pod.shape.labels for pod in pods])
@@ -79,7 +79,10 @@ def why_it_must_complete(pod: Pod) -> str:
 def with_job_failures(
     pods: Sequence[Pod], jobs: Mapping[str, Job], spent: Counter[str]
 ) -> list[Pod]:
-    """One node's pods. `spent` has, by Job, the retries that other drains are about to take."""
+    """Sets `fails_its_job` on one node's pods.
+
+    `spent` has, by Job, the retries that other drains are about to use.
+    """
     evicted = spent + job_pods(pods, jobs)
     marked = []
     for pod in pods:
@@ -97,7 +100,7 @@ def job_pods(pods: Iterable[Pod], jobs: Mapping[str, Job]) -> Counter[str]:
 
 
 def why_data_is_lost(pod: Pod, settings: Settings, *, has_scratch: bool = False) -> str | None:
-    """With `has_scratch`, its emptyDir volumes hold nothing that matters."""
+    """Says which local volume an eviction would lose. `has_scratch` disregards emptyDir."""
     volumes = pod.host_paths if has_scratch else pod.local_volumes
     if not (volumes and settings.skip_nodes_with_local_storage) or is_safe_to_evict(pod):
         return None
@@ -114,7 +117,7 @@ def is_deployments(pod: Pod) -> bool:
 
 
 def why_pod_must_stay(pod: Pod, settings: Settings) -> str | None:
-    """Why only the end of its machine may move it."""
+    """Says why the pod is evicted only when the cloud leaves no choice."""
     if protection := pod_protection(pod):
         return f"{pod.key} has {protection}"
     if must_complete(pod):
@@ -135,7 +138,7 @@ def why_volume_stays(claim: str) -> str:
 def local_claims(
     nodes: Sequence[Node], pods: Mapping[str | None, Sequence[Pod]], storage: Storage
 ) -> dict[str, set[str]]:
-    """By node name, the claims whose data is on that node's own disks, in use or not."""
+    """Returns, by node name, the claims whose data is on that node's disks, in use or not."""
     claimed = [v for v in storage.volumes.values() if v.claim_key and not v.available]
     if not claimed:
         return {}
@@ -158,7 +161,10 @@ def _holders(
     by_name: Mapping[str | None, Node],
     pods: Mapping[str | None, Sequence[Pod]],
 ) -> list[Node]:
-    """CSI drivers name the node under keys of their own, so any key counts."""
+    """Returns the nodes that a local volume is on.
+
+    CSI drivers name the node under keys of their own, so any key counts.
+    """
     terms = volume.node_terms or ()
     wanted = [each for t in terms for each in (*t.labels, *t.fields) if each.operator == "In"]
     named = [by_name[value] for each in wanted for value in each.values if value in by_name]
@@ -175,7 +181,7 @@ def _uses(pod: Pod, volume: Volume) -> bool:
 
 
 def _is_scratch_of(pod: Pod, volume: Volume) -> bool:
-    """A DaemonSet pod's generic ephemeral volume, which would keep every node."""
+    """Whether it is a DaemonSet pod's generic ephemeral volume, which would block every node."""
     return pod.is_daemon and _uses(pod, volume) and volume.claim_key.startswith(f"{pod.key}-")
 
 

@@ -1,4 +1,4 @@
-"""Whether a node is fit for work yet, and which of its taints will pass."""
+"""Tells whether a node has finished starting, and which of its taints are temporary."""
 
 from nodetide.model import keys
 from nodetide.model.devices import drives_accelerators
@@ -52,7 +52,7 @@ def _holds_back(taint: Taint, settings: Settings) -> bool:
 
 
 def lasting_taints(shape: NodeShape, settings: Settings) -> tuple[Taint, ...]:
-    """Those that a new node of the same group would carry once it is ready."""
+    """Returns the taints that a new node of the same group would have once it is ready."""
     return tuple(
         taint
         for taint in sorted(set(shape.taints))
@@ -86,12 +86,12 @@ def _is_accelerated(shape: NodeShape) -> bool:
 
 
 def lacks_accelerators(node: Node, expected: NodeShape) -> bool:
-    """They may come from a device plugin or from a DRA driver."""
+    """Whether expected accelerators are missing, from both device plugins and DRA drivers."""
     return _is_accelerated(expected) and not _is_accelerated(node.shape)
 
 
 def missing_driver(node: Node, expected: NodeShape) -> str | None:
-    """One whose ResourceSlices for the node have not all come."""
+    """Returns a driver that has not published all of the node's ResourceSlices."""
     partial = {pool.driver for pool in node.shape.device_pools if not pool.is_complete}
     return min(_drivers(expected) - _drivers(node.shape) | partial, default=None)
 
@@ -99,7 +99,7 @@ def missing_driver(node: Node, expected: NodeShape) -> str | None:
 def why_unfinished(
     node: Node, expected: NodeShape, age: float, settings: Settings, *, at_work: bool
 ) -> str | None:
-    """What a young, Ready node still lacks of the node that its group is expected to give."""
+    """Says what a young, Ready node still lacks, compared with its group's node template."""
     if driver := missing_driver(node, expected):
         return f"{driver} has not published its ResourceSlices yet"
     awaits_plugin = _drivers(expected) and _has_accelerators(expected.allocatable)

@@ -12,7 +12,10 @@ _CONTROLLERS = frozenset({"replicasets", "replicationcontrollers", "statefulsets
 
 
 def follow_revisions(inventory: Inventory, pods: Sequence[Pod]) -> Revisions | None:
-    """The first pass only notes what there is, so lost state wakes nothing."""
+    """Updates the stored revisions.
+
+    The first pass only notes what there is, so lost state wakes nothing.
+    """
     view, settings, now = inventory.cluster, inventory.settings, inventory.now
     before = inventory.state.revisions
     if not _CONTROLLERS.isdisjoint(view.unread):

@@ -1,4 +1,4 @@
-"""What the open windows ask of each group. Only the time decides, so nothing is stored."""
+"""What the open --schedule windows ask of each group. Only the time decides: nothing is stored."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -26,7 +26,10 @@ class Calendar:
         return next((format_moment(end) for each, end in self._open if each.forbids_sleep), "")
 
     def of_group(self, group: str) -> Scheduled:
-        """Where windows overlap, the highest minimum holds, and the latest end is named."""
+        """Returns what the open windows ask of the group.
+
+        Where windows overlap, the highest minimum holds, and the latest end is named.
+        """
         minimums = [
             (size, format_moment(end))
             for window, end in self._open
@@ -39,7 +42,7 @@ class Calendar:
 
 
 def next_edges(settings: Settings, now: float) -> Iterator[float]:
-    """When each window next opens or closes."""
+    """Yields the time at which each window next opens or closes."""
     of_budgets = (budget.window for budget in settings.disruption_budget if budget.window)
     for window in (*settings.schedule, *of_budgets):
         for opens, closes in islice(window.spans(now), 1):

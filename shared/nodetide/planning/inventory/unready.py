@@ -1,4 +1,4 @@
-"""Says of a node that is not ready which condition it has, since when, and what will follow."""
+"""Explains an unready node: which condition it has, since when, and what happens next."""
 
 from nodetide.model.durations import format_duration
 from nodetide.model.notices import date_of

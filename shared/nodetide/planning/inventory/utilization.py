@@ -1,4 +1,4 @@
-"""How much of a node its pods have asked for."""
+"""Computes a node's utilization from its pods' requests."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -23,7 +23,7 @@ class Utilization(NamedTuple):
 
 
 def utilization(node: NodeInfo) -> Utilization:
-    """A GPU node is judged by its GPUs and devices alone, and any other by CPU and memory too."""
+    """Returns the node's utilization. On a GPU node, only GPUs and devices count."""
     assert node.group
     settings, now = node.group.settings, node.group.now
     allocatable = node.obj.shape.allocatable
@@ -56,7 +56,7 @@ def utilization(node: NodeInfo) -> Utilization:
 
 
 def _shares_of_pools(node: NodeInfo) -> dict[str, float]:
-    """By driver, that of its fullest pool. A daemon's device would keep every node."""
+    """Returns the used share of each driver's fullest pool. DaemonSet pods do not count."""
     assert node.group
     settings = node.group.settings
     work = [pod for pod in node.pods if not (is_on_every_node(pod) or is_expendable(pod, settings))]

@@ -53,7 +53,7 @@ def webhooks_against_sleep(inventory: Inventory) -> Iterator[str]:
 
 
 def sleeping_webhooks(inventory: Inventory) -> Iterator[tuple[Webhook, str | None]]:
-    """Those whose pods would sleep, each with a call that it would refuse and waking needs."""
+    """Yields each webhook that would sleep, with a call that it would refuse and waking needs."""
     view, settings = inventory.cluster, inventory.settings
     for webhook in sorted(view.webhooks, key=lambda each: (each.name, each.service)):
         if not _outlasts_sleep(webhook, view, inventory):
@@ -61,7 +61,10 @@ def sleeping_webhooks(inventory: Inventory) -> Iterator[tuple[Webhook, str | Non
 
 
 def _refusals(webhook: Webhook, namespaces: dict[str, Labels], settings: Settings) -> Iterator[str]:
-    """Object selectors and match conditions are taken to match: the next pod is unknown."""
+    """Yields the calls that waking needs, and that the webhook covers.
+
+    Object selectors and match conditions are taken to match: the next pod is unknown.
+    """
     covers = webhook.namespace_selector.matches
     calls = [
         *(_TO_RUN_A_POD if any(map(covers, namespaces.values())) else ()),

@@ -29,14 +29,14 @@ class Workloads:
             self._pods[workload_of(pods[0])] += pods
 
     def replicas_of(self, pod: Pod) -> Sequence[Pod]:
-        """The pod among them, and those that wait or are terminating too."""
+        """Returns all pods of the pod's workload, pending and terminating ones included."""
         return self._pods.get(workload_of(pod), [pod])
 
     def node_of(self, pod: Pod) -> NodeInfo | None:
         return self._nodes.get(pod.node_name or "")
 
     def serving(self, pod: Pod) -> list[Pod] | None:
-        """Its workload's ready replicas. None if it need not keep one, as when it has only one."""
+        """Returns its workload's ready replicas, or None if it need not keep one ready."""
         is_service = pod.owner and pod.owner.kind != "Job" and not is_on_every_node(pod)
         if not is_service or is_expendable(pod, self._settings):
             return None

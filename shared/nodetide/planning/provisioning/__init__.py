@@ -1,1 +1,1 @@
-"""Every purchase of a node."""
+"""Scale-up. `provision.py` serves each source of demand, and `Provisioner` adds the nodes."""

@@ -1,4 +1,4 @@
-"""Which groups are alike enough to share a scale-up."""
+"""Tells which groups are similar enough for --balance-similar-node-groups."""
 
 from nodetide.model import keys
 from nodetide.model.devices import device_counts

@@ -1,7 +1,7 @@
-"""Remembers purchases that leave pods to a second round, so that no pass tops them up early.
+"""Defers the second wave of a scale-up until the first wave's nodes have joined.
 
-Which pods the scheduler strands is known only once all the nodes have joined. The wait also ends
-when an order fails, and at the latest after --max-node-provision-time.
+Which pods the scheduler leaves pending is known only then. The wait also ends when an order fails,
+and at the latest after --max-node-provision-time.
 """
 
 from collections.abc import Container, Mapping, Sequence
@@ -24,7 +24,7 @@ def review_deferrals(
     upcoming: Mapping[str, Sequence[int]],
     now: float,
 ) -> list[Deferral]:
-    """Forgets those that are over, and returns one for each purchase whose nodes still boot."""
+    """Forgets finished deferrals, and returns one for each scale-up whose nodes are starting."""
     backoffs = [each.group.state.backoff for each in templates]
     failed_at = max((each.failed_at for each in backoffs if each), default=0.0)
     booting: dict[float, Deferral] = {}
@@ -49,7 +49,7 @@ def review_deferrals(
 def nodes_ordered_since(
     at: float, templates: Sequence[GroupTemplate], upcoming: Mapping[str, Sequence[int]]
 ) -> list[int]:
-    """The upcoming nodes that came after the purchase of that time, and so are for other pods."""
+    """Returns the upcoming nodes that were ordered after that time, and so are for other pods."""
     later: list[int] = []
     for template in templates:
         order, coming = template.group.state.order, upcoming.get(template.id, ())
@@ -63,9 +63,9 @@ def nodes_ordered_since(
 def split_by_cover(
     batches: Sequence[PodBatch], deferrals: Sequence[Deferral], outranked: Container[str]
 ) -> tuple[list[PodBatch], list[PodBatch]]:
-    """The pods that those purchases were made for, and the others.
+    """Splits the pods into those that the deferred scale-ups were for, and the others.
 
-    `outranked` has the uids of those whose planned room has gone to pods of higher priority.
+    `outranked` has the uids of pods whose planned nodes went to pods of higher priority.
     """
     covered: set[str] = set()
     for each in deferrals:
@@ -93,7 +93,7 @@ def split_by_cover(
 def record_deferral(
     batches: Sequence[PodBatch], scale_up: ScaleUp, now: float, *, is_steered: bool
 ) -> None:
-    """On the order of every group in the scale-up, since any of them may be the last to deliver."""
+    """Stores a deferral on every group in the scale-up, as any may be the last to launch."""
     created = [pod.created_at for batch in batches for pod in batch.pods]
     for template in +scale_up.nodes:
         group, target = template.group, scale_up.size(template)

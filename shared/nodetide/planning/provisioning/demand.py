@@ -1,4 +1,4 @@
-"""What nodes are bought for: batches of pods that are alike, or nodes that are already chosen."""
+"""The input of a scale-up: batches of similar pods, or nodes that are already chosen."""
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,13 +22,15 @@ _BYTES_PER_MILLICORE = 4 * GIB / 1000
 
 @dataclass(frozen=True, eq=False)
 class PodBatch:
+    """Pods that are alike to the scheduler."""
+
     pods: Sequence[Pod]
     digest: str
-    """Names what these pods need of a node. It is stored, and the same for their successors."""
+    """A hash of what these pods need of a node. It is stored, and their replacements share it."""
     overrides_pause: bool = False
-    """They come from ending machines, and only a paused group can grow for them."""
+    """The cloud displaced them, and only a paused group can grow for them."""
     domain: Labels = field(default_factory=dict)
-    """Its gang's, which its pods' selector holds too. Only groups that promise it are of use."""
+    """Their gang's topology domain. Only groups that are sure to launch there are used."""
 
     @property
     def pod(self) -> Pod:
@@ -47,18 +49,19 @@ class PodBatch:
 
     @property
     def shares_a_claim(self) -> bool:
-        """The first pod's node then gets the devices, and the others must follow it there."""
+        """Whether the pods share a resource claim, and so must follow the first to its node."""
         return len(self.pods) > 1 and any(each.claim for each in self.shape.resource_claims)
 
     @property
     def minds_neighbours(self) -> bool:
+        """Whether other pods decide where these may run, beyond anti-affinity by hostname."""
         shape = self.shape
         return bool(shape.affinity or shape.spread or self.wide_keys or self.shares_a_claim)
 
 
 @dataclass(frozen=True)
 class Demand:
-    """Has either pods or nodes."""
+    """A request to `Provisioner`, which has either pods or nodes."""
 
     pods: Sequence[PodBatch] = ()
     """In the scheduler's order."""
@@ -66,9 +69,9 @@ class Demand:
     reason: str = ""
     """What the nodes are for, as words that follow their number."""
     replaces: Sequence[NodeInfo] = ()
-    """The nodes that go once those have come."""
+    """The nodes that are removed once the new ones are ready."""
     saves: bool = False
-    """Those cost less than what they replace."""
+    """Whether the new nodes cost less than those that they replace."""
 
 
 def wide_keys_of(rules: Iterable[PodTerm | Spread]) -> tuple[str, ...]:
@@ -90,7 +93,7 @@ def batch_of(pods: Sequence[Pod], inventory: Inventory) -> PodBatch:
         terms = [*shape.affinity, *shape.anti_affinity]
         needs.append([each.topology_key for each in terms] + [e.topology_key for e in shape.spread])
     if wide_keys_of(shape.affinity):
-        needs.append(shape.affinity)  # So that an order tells which gang it is for.
+        needs.append(shape.affinity)  # So that an order shows which gang it is for.
     # Not by name: a template can be made anew, and each job may have one of its own.
     needs += inventory.resource_claims.asked_by(pods[0])
     encoded = msgspec.json.encode(needs, order="deterministic")
@@ -110,7 +113,7 @@ def size_of(shape: PodShape) -> float:
 
 
 def packing_order(batches: Iterable[PodBatch]) -> list[PodBatch]:
-    """The most important first, then the hardest to fit. Followers come after what they follow."""
+    """Sorts batches by priority, then the hardest to fit first. Pods with affinity come last."""
 
     def key(batch: PodBatch) -> tuple[int, bool, bool, bool, float]:
         shape = batch.shape

@@ -1,4 +1,4 @@
-"""Serves the demands in order: waiting pods, ProvisioningRequests, minimums, then buffers."""
+"""Serves each source of demand: pending pods, ProvisioningRequests, minimums, then buffers."""
 
 from itertools import chain
 
@@ -19,7 +19,7 @@ from nodetide.planning.provisioning.steering.steps import steer
 
 
 def await_orders(capacity: Capacity, queue: Queue, buffers: Buffers) -> None:
-    """Counts on the nodes that are ordered, as far as their purpose still stands."""
+    """Adds the ordered nodes to the simulation, after dropping orders that nothing needs."""
     inventory = capacity.inventory
     keep_only_displaced(queue, inventory)
     wanted = chain((batch_of(pods, inventory) for pods in queue.batches), buffers.batches)
@@ -28,6 +28,7 @@ def await_orders(capacity: Capacity, queue: Queue, buffers: Buffers) -> None:
 
 
 def provision(capacity: Capacity, queue: Queue, buffers: Buffers, plan: PlanBuilder) -> Provisioner:
+    """Plans the pass's scale-ups. Returns the provisioner, which replacements use later."""
     inventory, requests = capacity.inventory, Requests(capacity, queue, plan)
     provisioner = Provisioner(capacity, plan)
     if why := inventory.why_unhealthy:
@@ -64,7 +65,7 @@ def provision(capacity: Capacity, queue: Queue, buffers: Buffers, plan: PlanBuil
 def _let_minimums_serve_passive_pods(
     capacity: Capacity, queue: Queue, provisioner: Provisioner, plan: PlanBuilder
 ) -> None:
-    """When the calendar wakes a cluster, its nodes usually have room for all that waits."""
+    """Serves minimums first when --schedule wakes a cluster, as passive pods usually fit those."""
     settings, pods = capacity.inventory.settings, chain.from_iterable(queue.batches)
     if settings.sleep_after and queue.batches and all(is_passive(pod, settings) for pod in pods):
         provision_minimums(capacity, provisioner, plan)

@@ -25,6 +25,8 @@ _OUTRANKED = "other pending pods take the nodes that its gang would need"
 
 @dataclass(frozen=True, eq=False)
 class Attempt:
+    """The result of simulating a gang's scale-up in one domain."""
+
     domain: Labels
     """Empty if the pods may go anywhere."""
     estimate: Estimate
@@ -56,7 +58,7 @@ class DomainChoice:
     def attempt(
         self, domain: Labels, batches: Sequence[PodBatch], simulation: Simulation, base: ScaleUp
     ) -> Attempt:
-        """Buys nothing."""
+        """Estimates the nodes that the pods need in the domain, without adding any."""
         estimator = self.estimator(simulation, base.on_top())
         estimate = estimator.by_expanders(batches, estimator.settings.expander)
         unplaced = estimate.placement.unplaced()
@@ -76,7 +78,10 @@ class DomainChoice:
         simulation: Simulation,
         base: ScaleUp,
     ) -> Attempt | None:
-        """The one that leaves the fewest pods without a node. `batches` are not yet confined."""
+        """Returns the attempt that leaves the fewest pods pending.
+
+        `batches` are not yet confined.
+        """
         none_holds_it = all(each.missing for each in attempts)
         if none_holds_it and (anywhere := self._unconfined(gang, batches, simulation, base)):
             return anywhere
@@ -100,7 +105,7 @@ class DomainChoice:
     def confine_waiting(
         self, batches: Sequence[PodBatch], simulation: Simulation, scale_up: ScaleUp
     ) -> tuple[list[PodBatch], dict[PodBatch, Refusal]]:
-        """The pods to buy for, each gang kept to its domain, and why any others get nothing."""
+        """Returns the pods to add nodes for, each gang kept to a domain, and the refused pods."""
         batches = list(split_by_job(batches, self.capacity.inventory.cluster))
         gangs = [each for each in find_gangs(batches, simulation) if self.suited(each)]
         if not gangs:
@@ -144,7 +149,7 @@ class DomainChoice:
         ]
 
     def _parts(self, gang: Gang, simulation: Simulation, base: ScaleUp) -> list[Gang]:
-        """Jobs that no domain holds together are served one by one, where the most pods fit."""
+        """Splits a gang by Job if no domain holds it whole. The parts go where most pods fit."""
         if self._is_divisible(gang):
             return [gang]
         gang = replace(gang, among=self._half_launched(gang, simulation))
@@ -158,7 +163,7 @@ class DomainChoice:
         return [replace(each, among=among) for each in parts if self.suited(each)]
 
     def _half_launched(self, gang: Gang, simulation: Simulation) -> list[Labels]:
-        """Nodes that did launch come before any bought now, so the scheduler starts it there."""
+        """Returns the domains of a failed scale-up's starting nodes, where the gang will begin."""
         failed = (each for each in self.suited(gang) if why_group_is_unable_to_grow(each.group))
         coming = (index for each in failed for index in self.capacity.upcoming.get(each.id, ()))
         return domains_of(map(simulation.labels, coming), gang.keys)
@@ -183,10 +188,11 @@ class DomainChoice:
     def _unconfined(
         self, gang: Gang, batches: Sequence[PodBatch], simulation: Simulation, base: ScaleUp
     ) -> Attempt | None:
-        """For groups that span domains. One node is in one domain, wherever the cloud puts it.
+        """Tries the gang without a domain, for groups that span several.
 
-        Members that run are idle without the rest, which is worth some launches that miss their
-        domain: as long as the rest need no more nodes than those members hold.
+        One node is in one domain, wherever the cloud puts it. Members that run are idle without the
+        rest, which is worth some launches that miss their domain, as long as the rest need no more
+        nodes than those members are on.
         """
         hosts = gang.hosts(simulation)
         is_confined = not gang.is_only_by_affinity if hosts else gang.among
@@ -202,7 +208,7 @@ class DomainChoice:
     def _ranks(
         self, attempts: Sequence[Attempt], batches: Sequence[PodBatch], base: ScaleUp
     ) -> dict[GroupTemplate, int]:
-        """By the expanders, of each group that would be bought from. The best share 0."""
+        """Ranks the attempts' groups by the expanders. The best share rank 0."""
         used = {t for each in attempts for t in each.estimate.nodes}
         if not (templates := [each for each in self.capacity.templates if each in used]):
             return {}

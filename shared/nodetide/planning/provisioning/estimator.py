@@ -29,11 +29,11 @@ class Estimate:
     bought_for: dict[GroupTemplate, Counter[str]]
     placement: Placement
     bought: dict[int, GroupTemplate]
-    """By index in the placement, the group of each node that is to be bought."""
+    """By index in the placement, the group of each node that is to be added."""
     finalists: Sequence[GroupTemplate] = ()
-    """The groups that the expanders liked best."""
+    """The groups that the expanders ranked best."""
     prepaid: Counter[GroupTemplate] = field(default_factory=Counter)
-    """Those of the nodes that add nothing to the bill. Any revision keeps them."""
+    """Those of the nodes that add nothing to the bill. Any revised estimate keeps them."""
 
     def pods_on_new_nodes(self) -> dict[PodBatch, int]:
         taken = self.placement.indices
@@ -43,7 +43,7 @@ class Estimate:
 
 @dataclass(eq=False)
 class Estimator:
-    """`scale_up` holds the estimate that was last made or adopted."""
+    """Makes estimates. `scale_up` holds the one that was last made or adopted."""
 
     simulation: Simulation
     upcoming: Mapping[str, Sequence[int]]
@@ -54,14 +54,14 @@ class Estimator:
     priorities: Priorities
     now: float
     unreadable: Sequence[NodeGroup] = ()
-    """They have no template, but may have an order."""
+    """Groups that have no template, but may have an order."""
 
     def by_expanders(self, batches: Sequence[PodBatch], chain: Sequence[str]) -> Estimate:
-        """`batches` are in the scheduler's order."""
+        """Chooses nodes for the batches, which are in the scheduler's order, by these expanders."""
         estimate = self._in_stages(batches, chain, cheapest_first=False)
         suited = (t for batch in estimate.placement.unplaced() for t in self.fits.suited(batch))
         if estimate.nodes and any(map(self.scale_up.is_held_by_cost, suited)):
-            # The money has run out, and may have gone on a few large pods.
+            # The cost limit is reached, and a few large pods may have used it up.
             other = self._in_stages(batches, chain, cheapest_first=True)
             estimate = max(estimate, other, key=lambda each: served_by_priority(each.placement))
             self.adopt(estimate)
@@ -86,7 +86,7 @@ class Estimator:
         return self.estimate(placement, bought, finalists[0] if finalists else ())
 
     def of_nodes(self, batches: Sequence[PodBatch], nodes: Counter[GroupTemplate]) -> Estimate:
-        """For nodes that were chosen for the pods as a whole, which the scheduler will spread."""
+        """Returns the estimate for nodes that are already chosen, as the scheduler fills them."""
         self._fill(nodes, {})
         placement, bought = self._place(())
         placement = Placement(placement.simulation, batches)
@@ -101,7 +101,7 @@ class Estimator:
         return self.estimate(*self._place(batches))
 
     def place_first(self, batches: Sequence[PodBatch], reserved: Sequence[int]) -> Estimate:
-        """Buys nothing, and spares the `reserved` nodes. Later estimates get what is left."""
+        """Places pods on upcoming nodes other than the `reserved`, before any later estimate."""
         self.simulation = self.simulation.fork()
         for index in reserved:
             self.simulation.close(index)
@@ -130,7 +130,7 @@ class Estimator:
         pods: Mapping[PodBatch, int],
         bought: dict[int, GroupTemplate],
     ) -> None:
-        """Buys one, and puts on it those of these pods that the scheduler's rules allow."""
+        """Adds one node, and puts on it those of these pods that the scheduler's rules allow."""
         self.scale_up.add(template, 1)
         zones = self.scale_up.zones(template, self.scale_up.nodes[template] - 1)
         added = add_launches(placement.simulation, template, zones)
@@ -139,6 +139,7 @@ class Estimator:
             self.pack(placement, batch, bought, mask_of(placement.simulation, added), count)
 
     def adopt(self, estimate: Estimate) -> None:
+        """Makes `scale_up` hold this estimate's nodes."""
         self._fill(estimate.nodes, estimate.bought_for)
 
     def _fill(
@@ -178,7 +179,7 @@ class Estimator:
     def _add_nodes(
         self, adder: NodeAdder, placement: Placement, due: Sequence[PodBatch], chain: Sequence[str]
     ) -> list[list[GroupTemplate]]:
-        """Buys until no group is of any more use. Returns the finalists of each paid choice."""
+        """Adds nodes until no group helps any more. Returns the finalists of each paid choice."""
         scale_up, fits, finalists = self.scale_up, self.fits, list[list[GroupTemplate]]()
         while True:
             roomy = dict.fromkeys(filter(scale_up.room, self.templates))
@@ -204,7 +205,7 @@ class Estimator:
 
 
 def _keep_together(batch: PodBatch, pods: int, roomy: Iterable[GroupTemplate], fits: Fits) -> None:
-    """Pods that share a claim get one node, so it is to hold as many of them as any does."""
+    """Rules out all but the groups whose node holds the most of the pods that share a claim."""
     rooms = {template: fits.per_node(batch, template) for template in roomy}
     most = min(pods, max(rooms.values()))
     for template, room in rooms.items():

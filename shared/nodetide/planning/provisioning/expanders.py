@@ -1,4 +1,4 @@
-"""Chooses the groups to buy from, by the chain of expanders."""
+"""Chooses the groups to scale up, by the chain of expanders."""
 
 import hashlib
 import math
@@ -31,7 +31,7 @@ class Choice:
 
 
 class Options:
-    """The batches' and the groups' figures as arrays."""
+    """The batches' requests and the groups' free capacity as arrays, a column for each group."""
 
     def __init__(
         self,
@@ -61,14 +61,14 @@ class Options:
         return np.array(table, np.int64)
 
     def price(self, column: int) -> float:
-        """What a useful node costs, counting the launches that land in a zone of no use."""
+        """Returns the cost of a useful node, counting launches into the wrong zones."""
         template = self.templates[column]
         served = [each for each, n in zip(self.batches, self.per_node[:, column], strict=True) if n]
         shares = [self._fits.share_of_zones(batch, template) for batch in served]
         return template.price.usd_per_hour * len(shares) / sum(shares)
 
     def problem(self, kinds: Sequence[Sequence[int]]) -> tuple[Problem, list[int]]:
-        """For these sets of equivalent columns, with the rows of the batches that they serve."""
+        """Returns the packing problem for these sets of columns, and its batches' rows."""
         firsts = [columns[0] for columns in kinds]
         rows: list[int] = np.flatnonzero(self.per_node[:, firsts].any(axis=1)).tolist()
         headroom = [
@@ -87,7 +87,10 @@ class Options:
 
 
 def choose(options: Options, chain: Sequence[str], priorities: Priorities, now: float) -> Choice:
-    """Every group serves some batch and has room."""
+    """Applies the expanders.
+
+    Every group in `options` must serve some batch, and be able to grow.
+    """
     scorer = _Scorer(options, priorities, now)
     deciding = chain[: chain.index("price")] if "price" in chain else chain
     keys = {
@@ -120,6 +123,7 @@ def choose(options: Options, chain: Sequence[str], priorities: Priorities, now: 
 
 
 def equivalents(options: Options, columns: Sequence[int]) -> list[list[int]]:
+    """Groups the columns that have the same price and hold the same pods."""
     alike = defaultdict(list)
     for column in columns:
         figures = options.free[column].tobytes(), options.per_node[:, column].tobytes()
@@ -128,7 +132,7 @@ def equivalents(options: Options, columns: Sequence[int]) -> list[list[int]]:
 
 
 class _Scorer:
-    """Scores a group by one expander, as if it alone were bought from. Lower is better."""
+    """Scores a group by one expander, as if it alone were scaled up. Lower is better."""
 
     def __init__(self, options: Options, priorities: Priorities, now: float) -> None:
         self._options, self._priorities, self._now = options, priorities, now

@@ -1,4 +1,4 @@
-"""How many of a batch's pods a new node of each group takes, and why it takes none."""
+"""Works out how many of a batch's pods fit on a new node of each group, or why none does."""
 
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
@@ -37,12 +37,12 @@ class Fits:
         self._ruled_out: dict[tuple[PodBatch, GroupTemplate], str] = {}
 
     def suited(self, batch: PodBatch) -> list[GroupTemplate]:
-        """The groups that launch a node that could run the pods, by its shape alone."""
+        """Returns the groups whose node template could run the pods."""
         owners = dict.fromkeys(self._owners[place] for place in self._room(batch))
         return [template for template in owners if self.share_of_zones(batch, template)]
 
     def paused(self, batch: PodBatch) -> list[GroupTemplate]:
-        """The groups that suit the pods, and that a pause keeps from growing for them."""
+        """Returns the groups that suit the pods, but are paused."""
         return [] if batch.overrides_pause else [e for e in self.suited(batch) if e.group.pause]
 
     def fits_any(self, batch: PodBatch, templates: Container[GroupTemplate]) -> bool:
@@ -50,7 +50,7 @@ class Fits:
         return any(each in templates and self.per_node(batch, each) for each in owners)
 
     def per_node(self, batch: PodBatch, template: GroupTemplate) -> int:
-        """Zero if the group is of no use to the batch."""
+        """Returns how many of the pods fit on a new node. Zero if the group is ruled out."""
         if (batch, template) in self._ruled_out or why_not_again(template, batch):
             return 0
         if template.group.pause and not batch.overrides_pause:
@@ -60,7 +60,7 @@ class Fits:
         return max(self._by_launch_zone(batch, template))
 
     def free(self, template: GroupTemplate) -> Resources:
-        """On a new node, with the devices that its daemons leave."""
+        """Returns a new node's free capacity, with the devices that its daemon pods leave."""
         free, place = template.node.free, min(self._places[template].values())
         if not self._with_devices[place]:
             return free
@@ -68,7 +68,7 @@ class Fits:
         return free | {pool.driver: left[pool.driver] for pool in template.node.shape.device_pools}
 
     def requests(self, batch: PodBatch) -> Resources:
-        """With the fewest devices, by driver, that one more such pod takes on any new node."""
+        """Returns a pod's requests, with the fewest devices that it takes on a new node."""
         if batch not in self._requests:
             asks = batch.shape.resource_claims or any("/" in each for each in batch.shape.requests)
             places = [each for each in self._room(batch) if asks and self._with_devices[each]]
@@ -77,7 +77,7 @@ class Fits:
         return self._requests[batch]
 
     def share_of_zones(self, batch: PodBatch, template: GroupTemplate) -> float:
-        """The part of the group's launches that land where the pods can run."""
+        """Returns the share of the group's launches that land where the pods can run."""
         return sum(map(bool, self._by_launch_zone(batch, template))) / len(template.launch_zones)
 
     def rule_out(self, batch: PodBatch, template: GroupTemplate, cause: str) -> None:
@@ -109,9 +109,10 @@ class Fits:
         return describe(self._refusals(batch, template), template)
 
     def nearest_first(self, batch: PodBatch) -> Iterator[GroupTemplate]:
-        """Groups with the labels and kinds of resource that the pods ask for come first.
+        """Yields all groups, those that come closest to fitting the pods first.
 
-        Then those that fewer filters refuse, and then those that fall least short in size.
+        They are ordered by the labels and kinds of resource that they lack, then by how many
+        filters refuse them, then by how far they fall short in size.
         """
         if not self._owners:
             return
@@ -130,7 +131,7 @@ class Fits:
                 yield template
 
     def undeclared_label(self, batch: PodBatch, template: GroupTemplate) -> str | None:
-        """One that the pods select, and that a node might get only once it has started."""
+        """Returns a label that the pods select, and that a node might get only after it starts."""
         if template.learned or not (batch.shape.node_selector or batch.shape.node_terms):
             return None
         known = {"", "metadata.name", keys.HOSTNAME, *template.node.shape.labels}
@@ -164,7 +165,7 @@ class Fits:
         return [room.get(places[zone], 0) for zone in template.launch_zones]
 
     def _room(self, batch: PodBatch) -> dict[int, int]:
-        """By place, where there is any."""
+        """Returns how many of the pods fit on each empty node that takes any, by its index."""
         if batch not in self._rooms:
             room = self._nodes.room(batch.pod)
             places = np.flatnonzero(room)

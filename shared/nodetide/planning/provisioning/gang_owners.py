@@ -1,4 +1,4 @@
-"""What its pods' controllers tell of a gang: which of them are of use without the others."""
+"""Uses the pods' controllers to tell which of a gang's pods can run without the others."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,12 +18,12 @@ _LONGEST_CREATION = 300
 
 
 def is_divisible(gang: Gang, view: ClusterView) -> bool:
-    """Each of its pods is of use without the others."""
+    """Whether each of the gang's pods is of use without the others."""
     return all(_works_alone(pod, view) for batch in gang.members for pod in batch.pods)
 
 
 def split_by_job(batches: Iterable[PodBatch], view: ClusterView) -> Iterator[PodBatch]:
-    """Two runs of one manifest make pods that are alike, but do not need each other."""
+    """Splits gangs' batches by Job: two runs of a manifest are alike, but independent."""
     for batch in batches:
         parts: defaultdict[str, list[Pod]] = defaultdict(list)
         for pod in batch.pods if wide_keys_of(batch.shape.affinity) else ():
@@ -32,7 +32,7 @@ def split_by_job(batches: Iterable[PodBatch], view: ClusterView) -> Iterator[Pod
 
 
 def gangs_by_job(gang: Gang) -> list[Gang]:
-    """Itself, unless each member has the affinity and a Job."""
+    """Splits a gang by Job, if each member has the gang's affinity and a Job."""
     parts: defaultdict[str, dict[PodBatch, Sequence[str]]] = defaultdict(dict)
     for batch, own in gang.members.items():
         parts[_own_job(batch.pod) if batch.shape.affinity == gang.affinity else ""][batch] = own
@@ -42,7 +42,7 @@ def gangs_by_job(gang: Gang) -> list[Gang]:
 def incomplete_jobs(
     batches: Iterable[Sequence[Pod]], view: ClusterView, now: float
 ) -> dict[str, float]:
-    """By uid, until when each gang's Job is expected to create more pods."""
+    """Returns, by uid, until when each gang's Job is expected to create more pods."""
     pods = (pod for each in batches if wide_keys_of(each[0].shape.affinity) for pod in each)
     latest: dict[str, float] = {}
     for pod in pods:
@@ -62,7 +62,7 @@ def incomplete_jobs(
 
 
 def _is_judged_member(pod: Pod) -> bool:
-    """The Job replaces one that has failed or is deleted."""
+    """Whether the pod is bound or unschedulable. The Job replaces a failed or deleted one."""
     is_lost = pod.phase == "Failed" or pod.deleted_at is not None
     return bool(pod.node_name or pod.unschedulable) and not is_lost
 
@@ -75,6 +75,6 @@ def _works_alone(pod: Pod, view: ClusterView) -> bool:
 
 
 def _own_job(pod: Pod) -> str:
-    """The uid of its Job, unless that is a part of a JobSet."""
+    """Returns the uid of the pod's Job, unless that is part of a JobSet."""
     owner = pod.owner
     return owner.uid if owner and owner.kind == "Job" and _JOB_SET not in pod.shape.labels else ""

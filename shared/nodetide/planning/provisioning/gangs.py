@@ -35,7 +35,7 @@ class Gang:
         return all({*own} <= {*wide_keys_of(b.shape.affinity)} for b, own in self.members.items())
 
     def hosts(self, simulation: Simulation) -> list[Labels]:
-        """The labels of each node that has a pod which its affinity selects."""
+        """Returns the labels of each node that has a pod which the gang's affinity selects."""
         hosts = _indices(simulation.hosts_of(self.affinity)) if self.affinity else []
         return [simulation.labels(each) for each in hosts]
 
@@ -45,7 +45,7 @@ class Gang:
     def domains(
         self, simulation: Simulation, templates: Iterable[GroupTemplate] = ()
     ) -> list[Labels]:
-        """Those that it may use, of the nodes with room for a member and of these groups."""
+        """Returns the domains that it may use: those of nodes that fit a member, and of groups."""
         roomy = {i for each in self.members for i in _indices(simulation.room(each.pod) > 0)}
         new = [node.shape.labels for each in templates for node in each.by_zone.values()]
         occupied = self.occupied(simulation) or [{}]
@@ -58,6 +58,7 @@ class Gang:
         ]
 
     def confine(self, batches: Iterable[PodBatch], domain: Labels) -> list[PodBatch]:
+        """Returns the batches with a node selector that keeps the gang's members to the domain."""
         return [
             _confined(batch, {key: domain[key] for key in self.members.get(batch, ())})
             for batch in batches
@@ -65,7 +66,7 @@ class Gang:
 
 
 def find_gangs(batches: Sequence[PodBatch], simulation: Simulation) -> Iterator[Gang]:
-    """Pods with required affinity to each other, or to one that waits with them, and no domain."""
+    """Finds the pods with required affinity to each other, or to one pending pod, by topology."""
     by_affinity = defaultdict(list)
     for batch in batches:
         if wide_keys_of(batch.shape.affinity) and not batch.domain:

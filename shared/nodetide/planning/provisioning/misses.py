@@ -1,4 +1,8 @@
-"""Closes orders, and remembers those whose nodes could not run the pods they were bought for."""
+"""Closes orders, and records a miss where the new nodes cannot run the pods they were for.
+
+A miss rules the group out for such pods for a while, so that useless nodes are not added again and
+again.
+"""
 
 from collections.abc import Sequence
 
@@ -25,6 +29,7 @@ _MOST_DOUBLINGS = 2
 
 
 def why_not_again(template: GroupTemplate, batch: PodBatch) -> str | None:
+    """Says why an earlier node rules the group out for these pods."""
     if doubt := template.group.doubts.get(batch.digest):
         return f"a node added for a similar pod is still starting, but cannot run it: {doubt}"
     miss = template.group.state.misses.get(batch.digest)
@@ -35,7 +40,7 @@ def why_not_again(template: GroupTemplate, batch: PodBatch) -> str | None:
 
 
 def tries_allowed(group: Group) -> int:
-    """Where the cloud picks the zone or the type, the next launch may turn out differently."""
+    """Returns the misses that rule a group out: several, if the cloud picks the zone or type."""
     zones = {*(zone.name for zone in group.zones), *group.shifted_zones}
     return _TRIES_WHERE_THE_CLOUD_CHOOSES if len(zones) * len(group.machines) > 1 else 1
 
@@ -43,9 +48,9 @@ def tries_allowed(group: Group) -> int:
 def review_starting_nodes(
     template: GroupTemplate, batches: Sequence[PodBatch], capacity: Capacity
 ) -> None:
-    """Stops buying from a group for pods that its starting nodes cannot run."""
+    """Rules a group out for the pods that its starting nodes cannot run."""
     order = template.group.state.order
-    # While the state cannot be read, they may have been bought for any of these pods.
+    # While the state cannot be read, they may have been added for any of these pods.
     is_unknown = order is None and capacity.inventory.mode.degraded
     served = [each for each in batches if is_unknown or (order and each.digest in order.bought_for)]
     starting = [node for node in template.group.nodes if node.status == "starting"]
@@ -58,7 +63,10 @@ def review_starting_nodes(
 
 
 def review_misses(group: NodeGroup, batches: Sequence[PodBatch], capacity: Capacity) -> None:
-    """`batches` fit no real node. The order closes once the group is expecting no node."""
+    """Updates the group's misses, and closes its order once it expects no more nodes.
+
+    `batches` are the pods that fit no existing node.
+    """
     order, now = group.state.order, group.now
     closing = order if order and order.accepted and group.id not in capacity.upcoming else None
     if not closing and not group.state.misses:
@@ -92,7 +100,7 @@ def _pause(retries: int) -> int:
 
 
 def _with_another_try(miss: Miss, group: NodeGroup, now: float) -> Miss:
-    """The fault may pass. One that lies in the group's learned shape rules it out by itself."""
+    """Allows one more launch once the retry is due, as the fault may have passed."""
     if miss.retry_at is None or now < miss.retry_at:
         return miss
     launches = tries_allowed(group.cloud) - 1
@@ -100,7 +108,10 @@ def _with_another_try(miss: Miss, group: NodeGroup, now: float) -> Miss:
 
 
 def _why_useless(group: NodeGroup, since: float, batch: PodBatch, capacity: Capacity) -> str | None:
-    """Empty if a node that has arrived since then could run the pod, None if none has arrived."""
+    """Says why the nodes that joined since then cannot run the pod.
+
+    Returns an empty string if one of them can, and None if none has joined.
+    """
     arrived = [
         node for node in group.nodes if node.status == "ready" and node.obj.created_at >= int(since)
     ]
@@ -121,7 +132,7 @@ def _own_faults(nodes: Simulation, first: NodeInfo, batch: PodBatch) -> str | No
 
 
 def _why_left_empty(arrived: Sequence[NodeInfo], batch: PodBatch) -> str | None:
-    """A node in the wrong zone suits the pod by itself, and shows only by staying empty."""
+    """Detects a node in the wrong zone, which suits the pod by itself but stays empty."""
     for node in arrived:
         if all(map(is_on_every_node, node.pods)):
             return f"{node.name}: other pods rule out its {batch.wide_keys[0]}"

@@ -25,7 +25,7 @@ class NodeAdder:
         self._similar: dict[tuple[GroupTemplate, GroupTemplate], bool] = {}
 
     def reuse(self, batch: PodBatch) -> list[int]:
-        """Places what it can of the batch on the nodes so far."""
+        """Places as many of the batch's pods as fit on the nodes so far."""
         taken = self._placement.pack(batch)
         for index, count in Counter(taken).items():
             if template := self._owners.get(index):
@@ -60,7 +60,7 @@ class NodeAdder:
         self._extend(batch, self._by_domain(batch, chosen, peers, useful), most)
 
     def _by_domain(self, batch: PodBatch, *tiers: list[GroupTemplate]) -> list[list[GroupTemplate]]:
-        """For each topology domain, the groups of the best tier that can grow there."""
+        """Returns, for each topology domain, the groups of the best tier that can grow there."""
         domains: dict[object, list[GroupTemplate]] = {}
         for tier in tiers:
             found = defaultdict(list)
@@ -140,7 +140,7 @@ class NodeAdder:
     def _prepaid_beside(
         self, chosen: GroupTemplate, batch: PodBatch, stalled: Container[GroupTemplate]
     ) -> GroupTemplate | None:
-        """In the same domains. A spread can use it only in step with other groups' nodes."""
+        """Returns a prepaid group in the same domains. A spread can use it only with the others."""
         scale_up = self._scale_up
         if not batch.wide_keys or scale_up.is_only_prepaid or not scale_up.has_unused_prepaid:
             return None
@@ -187,7 +187,7 @@ class NodeAdder:
         return indices
 
     def _drop_unused(self, template: GroupTemplate, indices: Sequence[int], used: set[int]) -> int:
-        """Only the last launches can be left out, since each one's zone follows from the others."""
+        """Drops trailing unused nodes only, as each launch's zone follows from those before."""
         kept = max((n for n, index in enumerate(indices, start=1) if index in used), default=0)
         for index in indices[kept:]:
             self._placement.simulation.remove(index)

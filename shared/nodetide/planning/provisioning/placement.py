@@ -1,4 +1,4 @@
-"""Finds waiting pods a place on the nodes that are coming, so that nothing is bought twice."""
+"""Places pending pods on the upcoming nodes, so that no node is added for them twice."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ class Placement:
     def __init__(self, simulation: Simulation, batches: Sequence[PodBatch]) -> None:
         self.simulation = simulation.fork()
         self.indices: dict[PodBatch, list[int]] = {batch: [] for batch in batches}
-        """The node of each of a batch's leading pods."""
+        """By batch, the node of each pod that is placed. Those are the batch's first pods."""
 
     def left(self, batch: PodBatch) -> Sequence[Pod]:
         return batch.pods[len(self.indices[batch]) :]
@@ -54,9 +54,9 @@ def place_on_upcoming(
     coming: Mapping[str, Sequence[int]],
     bought_for: Mapping[str, Counter[str]],
 ) -> Placement:
-    """Packs the pods as they were packed when the nodes were bought, or as the scheduler would.
+    """Packs the pods as they were packed when the nodes were ordered, or as the scheduler would.
 
-    If either way holds them all, enough is coming. The batches are in the scheduler's order.
+    If either way holds them all, enough nodes are coming. The batches are in the scheduler's order.
     """
     replayed = Placement(simulation, batches)
     if not coming:
@@ -70,7 +70,7 @@ def place_on_upcoming(
     best = max(replayed, imitated, key=Placement.count)
     if not any(batch.wide_keys for batch in batches) or not best.unplaced():
         return best
-    # Filled by index, one zone's nodes all go to other pods, and a spread finds no room there.
+    # Filled by index, one zone's nodes all go to other pods, and a spread cannot use them.
     by_turns = Placement(simulation, batches)
     _replay(by_turns, coming, bought_for, _turns_of_zones(simulation, coming))
     return max(best, by_turns, key=Placement.count)

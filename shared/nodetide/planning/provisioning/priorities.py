@@ -1,4 +1,4 @@
-"""The priority expander's ConfigMap: numbers, each with patterns over groups' ids and names."""
+"""Parses the priority expander's ConfigMap: priorities, each with patterns of group names."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -29,7 +29,7 @@ Priorities = list[tuple[int, Pattern]]
 
 
 def read_priorities(world: World, settings: Settings, plan: PlanBuilder) -> Priorities:
-    """Warns of a ConfigMap that is needed and cannot be used."""
+    """Returns the priorities, and warns if the ConfigMap is needed and cannot be used."""
     if "priority" not in settings.expander:
         return []
     try:
@@ -43,7 +43,7 @@ def read_priorities(world: World, settings: Settings, plan: PlanBuilder) -> Prio
 def parse_priorities(
     text: str | None, display_names: Mapping[str, str] | None = None
 ) -> Priorities:
-    """Raises ValueError."""
+    """Parses the ConfigMap's `priorities`. Raises ValueError."""
     if text is None:
         raise ValueError("it is missing, or has no key named priorities")
     try:
@@ -71,7 +71,7 @@ def priority_of(group_id: str, priorities: Priorities) -> int | None:
 
 
 def _compiled(pattern: str) -> Callable[[str], object]:
-    """RE2 has Go's syntax, and no pattern makes it backtrack."""
+    """Compiles with RE2, which has Go's syntax and never backtracks."""
     import re2
 
     options = re2.Options()

@@ -1,4 +1,4 @@
-"""Buys nodes, for every kind of demand and within every limit. No other code grows a group."""
+"""Adds nodes for every kind of demand, within every limit. No other code grows a group."""
 
 import dataclasses
 from collections import Counter, defaultdict
@@ -35,15 +35,15 @@ class Provisioner:
     def __init__(self, capacity: Capacity, plan: PlanBuilder) -> None:
         self._capacity, self._inventory, self._plan = capacity, capacity.inventory, plan
         self.scale_up = ScaleUp(capacity)
-        """What is to be bought, and has yet to be ordered."""
+        """The nodes that are to be added, and are not ordered yet."""
         self.at_first = self.scale_up.on_top()
-        """The limits before anything was bought."""
+        """The limits as they were before the pass added anything."""
         self.bought_for: set[str] = set()
-        """The uids of the pods that this pass buys a node for."""
+        """The uids of the pods that this pass adds a node for."""
         self.unplaceable: set[str] = set()
-        """The uids of those that no node can be bought for."""
+        """The uids of the pods that no node can be added for."""
         self.passed_over: set[str] = set()
-        """The uids of those that have had their one purchase beyond the limit on cost."""
+        """The uids of displaced pods that have had their one scale-up beyond the cost limit."""
         self._reasons: defaultdict[GroupTemplate, list[str]] = defaultdict(list)
         self._ordered: set[NodeGroup] = set()
 
@@ -60,7 +60,7 @@ class Provisioner:
         return read_priorities(self._inventory.world, self._inventory.settings, self._plan)
 
     def provision(self, demand: Demand) -> None:
-        """Waiting pods must come first."""
+        """Adds nodes for the demand to `scale_up`. Pending pods must be served before others."""
         if demand.pods:
             batches = self.on_own_platforms(demand.pods)
             self._buy_for(batches, self._capacity.for_buying([each.pods for each in batches]))
@@ -79,7 +79,7 @@ class Provisioner:
         return DomainChoice(self._capacity, self.fits, self._plan, estimator)
 
     def provision_request(self, key: str, estimate: Estimate) -> None:
-        """The estimate was made on top of what is to be bought so far."""
+        """Adds a ProvisioningRequest's nodes, which were estimated on top of `scale_up`."""
         for template, count in estimate.nodes.items():
             self.scale_up.add(template, count)
             self.scale_up.bought_for[template] += estimate.bought_for[template]
@@ -88,7 +88,7 @@ class Provisioner:
     def provision_spare(
         self, batches: Sequence[PodBatch], simulation: Simulation, coming: Mapping[str, list[int]]
     ) -> Estimate:
-        """For CapacityBuffers. `simulation` and `coming` have what is to be bought so far."""
+        """Adds nodes for CapacityBuffers. `simulation` and `coming` include `scale_up`'s nodes."""
         estimator = self._estimator(simulation, self.scale_up.on_top(), with_upcoming=False)
         estimator.upcoming = coming
         estimate = estimator.by_expanders(batches, self._inventory.settings.expander)
@@ -101,7 +101,10 @@ class Provisioner:
         return estimate
 
     def provision_waiting(self, batches: Sequence[PodBatch]) -> None:
-        """Under a limit on cost, the pods of lost nodes come first, and may pass it."""
+        """Adds nodes for pending pods.
+
+        Those of lost nodes come first, and may pass a cost limit.
+        """
         if not self._inventory.settings.max_usd_per_hour:
             self._inventory.remember(lost={})
             self.provision(Demand(batches))
@@ -128,7 +131,7 @@ class Provisioner:
         self.scale_up = first
 
     def order(self) -> None:
-        """Records what is to be bought in each group's state, and asks the cloud for it."""
+        """Records `scale_up` in each group's state, and plans the resizes."""
         scale_up, self.scale_up = self.scale_up, self.scale_up.on_top()
         prepaid = scale_up.prepaid_nodes()
         for template in self._capacity.templates:
@@ -164,7 +167,7 @@ class Provisioner:
         return parts
 
     def _could_ever_run(self, batch: PodBatch) -> bool:
-        """A group that cannot be read just now may be the one."""
+        """Whether any group suits the pods, or an unreadable one might."""
         return bool(self.fits.suited(batch)) or any(g.cloud.problem for g in self._inventory.groups)
 
     def _estimator(
@@ -249,18 +252,18 @@ class Provisioner:
     def _steers(
         self, estimate: Estimate, served: Sequence[PodBatch], *, has_deferrals: bool
     ) -> tuple[bool, str]:
-        """Also returns a remark for the order, if a burst is not steered though steering is on."""
+        """Returns whether to steer this scale-up, with a remark if a burst is not steered."""
         reservations = self.reservations
         if reservations.why_off or not estimate.nodes:
             return False, ""
-        # Steered pods would take any new node that is not held, so any purchase beside them is.
+        # Steered pods would take any new node that is not held, so every new node beside them is.
         if not (reservations.by_index or is_burst(estimate)):
             return False, ""
         why = reservations.why_not_steered(served)
         if not (why or reservations.by_index):
             if has_deferrals:
                 why = "the nodes of an earlier burst are still starting"
-            # What stranded these pods may do so again, so their second round has slack.
+            # What left these pods pending may do so again, so their second wave has slack.
             elif self._have_been_passed_over([each for each in served if each.pod.steered_to]):
                 why = "steering has already left some of them pending"
         return not why, f" (not steered: {why})" if why else ""
@@ -276,7 +279,7 @@ class Provisioner:
         return served
 
     def _note_purchase(self, estimate: Estimate, remark: str = "") -> None:
-        # Not by `estimate.bought_for`, where a pod counts once for each time that it was placed.
+        # Not by `estimate.added_for`, where a pod counts once for each time that it was placed.
         counts: Counter[GroupTemplate] = Counter()
         for batch, indices in estimate.placement.indices.items():
             for pod, index in zip(batch.pods, indices, strict=False):
@@ -289,7 +292,7 @@ class Provisioner:
             self._reasons[template].append(f"for {pods}{remark}")
 
     def _have_been_passed_over(self, batches: Sequence[PodBatch]) -> bool:
-        """Whether a pod has already seen a node join, so that this is its second round."""
+        """Whether a node has joined since a pod was created, so that this is its second wave."""
         nodes = (node for node in self._inventory.nodes if node.group and node.status == "ready")
         joined_at = max((node.obj.created_at for node in nodes), default=0.0)
         return any(batch.pod.created_at < joined_at for batch in batches)

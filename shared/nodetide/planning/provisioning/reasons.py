@@ -1,4 +1,4 @@
-"""Says for each waiting pod which node it will get, or what rules out each group."""
+"""Explains for each pending pod which node it will get, or what rules out each group."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
@@ -21,7 +21,10 @@ from nodetide.planning.provisioning.scale_up import ScaleUp
 from nodetide.planning.provisioning.volume_zones import zonal_volumes
 
 _CAUSES_IN_ALL, _MOST_CAUSES, _FEWEST_CAUSES = 4000, 30, 3
-"""A plan names fewer groups for each pod the more kinds of pod wait. `explain` names them all."""
+"""The more kinds of pod are pending, the fewer groups a plan names for each.
+
+`explain` names all.
+"""
 _LABEL_TAGS = {
     "aws": "k8s.io/cluster-autoscaler/node-template/label/{}=VALUE",
     "oci": "nodetide/labels={}=VALUE",
@@ -123,7 +126,7 @@ class PodReasons:
     def _causes(
         self, batch: PodBatch, in_reach: Set[NodeGroup] | None
     ) -> Iterator[tuple[NodeGroup, str]]:
-        """What rules out each group: those that would suit the pods, then the nearest misses."""
+        """Yields what rules out each group: those that suit the pods, then the nearest misses."""
         useful = dict.fromkeys(self._useful(batch))
         # An Event names only the first, which is to be the limit on cost if that holds any.
         for template in sorted(useful, key=self.scale_up.is_held_by_cost, reverse=True):
@@ -138,7 +141,7 @@ class PodReasons:
                 yield group, group.cloud.problem or "it has no zone"
 
     def _in_reach(self, batch: PodBatch) -> set[NodeGroup] | None:
-        """The groups that may be in the zone of its volumes, if it has any in a zone."""
+        """Returns the groups that may be in its volumes' zone, or None if they have no zone."""
         if not (volumes := list(zonal_volumes(batch.pod, self._storage))):
             return None
         return {

@@ -1,4 +1,4 @@
-"""Pods that seem to fit a ready node, and that the scheduler keeps refusing all the same."""
+"""Handles pods that fit a ready node in the simulation, but that the scheduler keeps refusing."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -28,7 +28,10 @@ def refusal_key(pod: Pod) -> str:
 
 
 class Refusals:
-    """Such pods keep their room, or their node would be removed and then bought again."""
+    """Times such pods.
+
+    They keep their simulated place, or its node would be removed and re-added.
+    """
 
     def __init__(self, inventory: Inventory) -> None:
         self._inventory, self._now, self._before = (
@@ -44,7 +47,7 @@ class Refusals:
         self._refused: dict[str, list[Pod]] = {}
 
     def note_fit(self, pods: Sequence[Pod]) -> None:
-        """Times the first of these pods, which are alike, and which the simulation has placed."""
+        """Times one of these similar pods, which the simulation has placed."""
         known = (
             pod
             for pod in pods
@@ -63,7 +66,7 @@ class Refusals:
             self._timed[key] = Unscheduled(pods[0].uid, int(self._now), trial_at)
 
     def provision(self, provisioner: Provisioner | None, plan: PlanBuilder) -> None:
-        """Tries one new node for each workload, and only now and then."""
+        """Adds one trial node for each refused workload, at most once an hour."""
         for key, pods in self._refused.items():
             record, bought_from = self._timed[key], None
             is_due = self._now - (record.trial_at or 0) > _TRIAL_EVERY

@@ -1,7 +1,8 @@
-"""Revises an estimated purchase, for what the scheduler will really do with its nodes.
+"""Revises a burst's estimate for how the scheduler will really fill its nodes.
 
-The scheduler follows no packing of ours, which strands the large pods. Room for all of them
-costs more than a second round of nodes that are chosen for the stranded pods alone.
+The scheduler does not follow the estimate's packing, which leaves large pods pending. Enough spare
+capacity for all of them costs more than a second wave of nodes that are chosen for those pods
+alone.
 """
 
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ _SMALL_BURST_PODS = 60
 _SMALL_BURST_NODES = 10
 _MOST_PODS = 10_000
 _MOST_DEMANDS = 1000
-"""Beyond these, even one simulation takes too long, and the purchase stays as it was estimated."""
+"""Beyond these, even one simulation takes too long, and the estimate is not revised."""
 
 
 class Revision(NamedTuple):
@@ -29,7 +30,10 @@ class Revision(NamedTuple):
 def revise(
     estimator: Estimator, packed: Estimate, batches: Sequence[PodBatch], *, hurry: bool
 ) -> Revision:
-    """Leaves the result in the scale-up. `packed` is there now, and places all of the `batches`."""
+    """Searches for a better mix of nodes, and leaves it in the estimator's scale-up.
+
+    `packed` is there now, and places all of the `batches`. `hurry` prefers a single wave.
+    """
     counts = packed.pods_on_new_nodes()
     pods, nodes = sum(counts.values()), packed.nodes.total()
     if packed.nodes == packed.prepaid:
@@ -37,7 +41,7 @@ def revise(
     if not 1 < len(counts) <= _MOST_DEMANDS or nodes < 2 or pods > _MOST_PODS:
         return Revision(packed)
     settings, chain = estimator.settings, estimator.settings.expander
-    # Few pods can take many GPU nodes, where room to spare costs too much.
+    # Few pods can take many GPU nodes, where spare capacity costs too much.
     has_gpus = any(gpu_count(each.largest.capacity) for each in packed.nodes)
     small = nodes <= _SMALL_BURST_NODES or (pods <= _SMALL_BURST_PODS and not has_gpus)
     aim = cheapest_mix.ONE_ROUND_IF_AFFORDABLE if hurry else cheapest_mix.LOWEST_BILL

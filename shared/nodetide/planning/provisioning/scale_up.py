@@ -1,4 +1,4 @@
-"""The nodes that this pass means to buy, kept within every limit."""
+"""Counts the nodes that this pass will add, and how many more each limit allows."""
 
 import math
 from collections import Counter, defaultdict
@@ -40,11 +40,11 @@ class ScaleUp:
         most, has_prices = inventory.settings.max_usd_per_hour, not self._world.awaits_price_list
         self.cost = CostLimit(most, _bill_so_far(capacity), has_prices=has_prices)
         self.waited_for: set[GroupTemplate] = set()
-        """The groups whose next node would be taken by pods that nothing is bought for."""
+        """The groups whose next node would be taken by pending pods that no node is added for."""
         self._saves = False
 
     def on_top(self) -> "ScaleUp":
-        """An empty one, for what may be bought on top of this one."""
+        """Returns an empty scale-up, whose limits count this one's nodes as added."""
         on_top = copy(self)
         on_top.nodes, on_top.bought_for = Counter(), defaultdict(Counter)
         on_top.trial_for = defaultdict(set)
@@ -57,7 +57,7 @@ class ScaleUp:
         return on_top
 
     def over_several_passes(self) -> "ScaleUp":
-        """As `on_top`, without --max-nodes-per-scaleup."""
+        """Like `on_top`, but without --max-nodes-per-scaleup."""
         on_top = self.on_top()
         on_top._left = _UNLIMITED
         return on_top
@@ -69,9 +69,9 @@ class ScaleUp:
             self.trial_for[template] |= on_top.trial_for[template]
 
     def replacing(self, old: Iterable[NodeInfo], template: GroupTemplate) -> "ScaleUp":
-        """As `on_top`, for a purchase from that group after which the `old` nodes cost nothing.
+        """Like `on_top`, for nodes of that group after which the `old` ones cost nothing.
 
-        Where waiting pods would take the new node, the old ones would stay, and so they count.
+        Where pending pods would take the new node, the old ones would stay, and so they count.
         """
         on_top = self.on_top()
         for node in () if template in self.waited_for else old:
@@ -80,7 +80,7 @@ class ScaleUp:
         return on_top
 
     def why_no_relaunch(self, old: NodeInfo, template: GroupTemplate) -> str | None:
-        """For a node that goes first, and that the cloud replaces by itself."""
+        """Says why the cost limit forbids terminating a node that the cloud then replaces."""
         cost = self.cost.copy()
         if rate := rate_of_node(old, self._world, at_most=True):
             cost.bill.add(rate, -1)
@@ -91,7 +91,7 @@ class ScaleUp:
         return cost.why_no_room(template.rate) if is_dearer else None
 
     def for_saving(self) -> "ScaleUp":
-        """As `replacing`, where the new nodes cost less: that takes no bill above the limit."""
+        """Like `replacing`, for cheaper nodes, which the cost limit does not hold back."""
         on_top = self.on_top()
         on_top._saves = True
         return on_top
@@ -120,7 +120,7 @@ class ScaleUp:
         return self.cost.bill.unused(template.rate)
 
     def prepaid_nodes(self) -> Counter[GroupTemplate]:
-        """Those of its nodes that add nothing to the bill."""
+        """Returns those of its nodes that add nothing to the bill."""
         bill, prepaid = self.cost.bill.copy(), Counter[GroupTemplate]()
         for template in self._start if self._world.prepaid else ():
             before = bill.unused(template.rate)
@@ -129,18 +129,18 @@ class ScaleUp:
         return +prepaid
 
     def add_prepaid(self, nodes: Counter[GroupTemplate]) -> None:
-        """Adds until it holds as many, as far as they are prepaid and allowed."""
+        """Adds prepaid nodes until it holds as many as `nodes`, as far as the limits allow."""
         with self.only_prepaid():
             for template, count in (nodes - self.nodes).items():
                 self.add(template, min(count, self.room(template)))
 
     def is_held_by_cost(self, template: GroupTemplate) -> bool:
-        """Whether that limit alone keeps the group from growing."""
+        """Whether only the cost limit keeps the group from growing."""
         return not self.cost.room_for(template.rate) and self._tightest(template) == (0, "")
 
     @contextmanager
     def despite_pauses(self) -> Iterator[None]:
-        """For waiting pods, where `Fits` says which of them a paused group may take."""
+        """Lets paused groups grow. `TemplateFit` says which pending pods they may take."""
         self._heeds_pauses = False
         try:
             yield
@@ -157,11 +157,12 @@ class ScaleUp:
         return self._start[template] + self.nodes[template] * template.weight
 
     def zones(self, template: GroupTemplate, start: int = 0) -> list[str]:
-        """Where its nodes will be, from the one of that number on."""
+        """Returns the zones of the group's new nodes, from the one of that number on."""
         numbers = range(start, self.nodes[template])
         return [template.zone_of_launch(self._owed[template] + number) for number in numbers]
 
     def room(self, template: GroupTemplate) -> int:
+        """Returns how many more nodes the group may add."""
         return self._tightest(template)[0]
 
     def room_in_all(self) -> int:
@@ -172,9 +173,9 @@ class ScaleUp:
         return None if room else cause or self.cost.why_no_room(template.rate)
 
     def in_way_of_waiting(self, removable: Sequence[NodeInfo]) -> dict[GroupTemplate, str]:
-        """The groups that use up a limit which keeps a node from waiting pods, with that limit.
+        """Returns the groups that use up a limit which denies pending pods a node, with that limit.
 
-        Only where the node could be bought once the `removable` ones are gone.
+        It counts only where the node could be added once the `removable` ones are gone.
         """
         without, found = self._without(removable), {}
         for template in sorted(self.waited_for, key=lambda each: each.id):
@@ -188,6 +189,7 @@ class ScaleUp:
 
     @contextmanager
     def holding(self, why_not: Mapping[GroupTemplate, str]) -> Iterator[None]:
+        """Keeps these groups from growing, each for the given reason."""
         before, self._holds = self._holds, {**self._holds, **why_not}
         try:
             yield
@@ -225,7 +227,7 @@ class ScaleUp:
 
 
 def _bill_so_far(capacity: Capacity) -> Bill:
-    """With the nodes that are on their way. Empty where nothing depends on it."""
+    """Returns the bill with the upcoming nodes. It is empty if nothing depends on it."""
     inventory, world = capacity.inventory, capacity.inventory.world
     rates = (
         template.billed(world)

@@ -1,4 +1,4 @@
-"""The order in which money is spent on waiting pods: prepaid instances first."""
+"""The order in which pending pods get nodes: prepaid instances first, then within a cost limit."""
 
 import math
 from collections import Counter
@@ -15,7 +15,7 @@ _MOST_STAGES = 20
 def stages(
     placement: Placement, scale_up: ScaleUp, fits: Fits, *, cheapest_first: bool
 ) -> Iterator[Sequence[PodBatch]]:
-    """The batches to buy for next. During a stage, `scale_up` has room only for what is due."""
+    """Yields the batches to serve next. During each stage, `scale_up` allows only what is due."""
     everything = list(placement.indices)
     for batches in _cheapest_first(placement, scale_up, fits) if cheapest_first else [everything]:
         if scale_up.has_unused_prepaid:
@@ -26,7 +26,7 @@ def stages(
 
 
 def served_by_priority(placement: Placement) -> list[int]:
-    """How many pods have a node, the highest priority first."""
+    """Counts the placed pods of each priority, the highest first."""
     served: Counter[int] = Counter()
     for batch, taken in placement.indices.items():
         served[batch.shape.priority] += len(taken)
@@ -36,7 +36,7 @@ def served_by_priority(placement: Placement) -> list[int]:
 def _cheapest_first(
     placement: Placement, scale_up: ScaleUp, fits: Fits
 ) -> Iterator[Sequence[PodBatch]]:
-    """By priority, then by cost per pod. A stage packs together about half of what money allows."""
+    """Yields batches by priority, then cost per pod. Each stage uses about half of what is left."""
 
     def cost_per_pod(batch: PodBatch) -> float:
         rooms = {each: fits.per_node(batch, each) for each in fits.suited(batch)}

@@ -1,4 +1,4 @@
-"""Buys one node for pods that fit no group for sure, but may fit what a launch really gives."""
+"""Adds one trial node for pods that fit no node template, but may fit a real node."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -16,9 +16,9 @@ from nodetide.scheduling.simulation import Simulation
 def order_trials(
     batches: Sequence[PodBatch], capacity: Capacity, scale_up: ScaleUp, cluster: Simulation
 ) -> dict[PodBatch, GroupTemplate]:
-    """The group whose next node would settle the matter, for each batch that has one.
+    """Returns, for each batch that has one, the group whose next node would show whether it fits.
 
-    That node is bought, unless one is coming or the group has no room.
+    That node is added, unless one is coming or the group cannot grow.
     """
     possible = [(each, node) for each in capacity.templates for _, node in each.possible]
     if not (batches and possible):
@@ -31,7 +31,7 @@ def order_trials(
         candidates = sorted(
             (each for each in hopeful if tried < _tries(each)), key=partial(by_cost, scale_up)
         )
-        # A node that is coming anyway tells as much as one bought for the purpose.
+        # A node that is coming anyway shows as much as one added for the purpose.
         coming = (each for each in candidates if is_coming(each, capacity, scale_up))
         if not (chosen := next(coming, None)):
             if not (chosen := next(filter(scale_up.room, candidates), None)):
@@ -54,7 +54,10 @@ def by_cost(scale_up: ScaleUp, template: GroupTemplate) -> tuple[bool, float, st
 
 
 def _would_run(batch: PodBatch, node_template: NodeTemplate, cluster: Simulation) -> bool:
-    """A refusal that lies with other pods is no miss, so nothing else would end the trials."""
+    """Whether the pod would run on such a node in this cluster.
+
+    A refusal that lies with other pods is no miss, so nothing else would end the trials.
+    """
     fork = cluster.fork()
     (index,) = fork.add_nodes(["trial node"], node_template.shape, node_template.residents)
     return bool(fork.feasible(batch.pod)[index])

@@ -1,4 +1,4 @@
-"""The zones to which a pod's bound volumes hold it."""
+"""Finds the zones to which a pod's bound volumes restrict it."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,1 +1,1 @@
-"""The search for a cheaper set of nodes."""
+"""--replace-with-cheaper: the search for cheaper nodes, and the replacements under way."""

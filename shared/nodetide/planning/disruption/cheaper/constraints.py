@@ -1,4 +1,4 @@
-"""Whether a replacement is allowed, and whether its pods would find room by every rule."""
+"""Checks whether a consolidation is allowed, and whether its pods would fit by every rule."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -28,6 +28,8 @@ _MOST_BOUGHT = 8
 
 @dataclass(frozen=True)
 class Proposal:
+    """Old nodes, and the new ones that would replace them."""
+
     leaving: Sequence[PricedNode]
     """In the order of their drains."""
     bought: Counter[GroupTemplate]
@@ -53,6 +55,7 @@ class Constraints:
         self._awaited = {group for each in ordered for group in each.bought}
 
     def why_kept(self, each: PricedNode, *, with_budgets: bool = True) -> str | None:
+        """Says why the node is not consolidated."""
         node, age = each.node, self.settings.replace_min_node_age
         if node.status != "ready" or node.obj.cordoned:
             return "it is cordoned or not ready"
@@ -75,6 +78,7 @@ class Constraints:
         return blockers[0].message if blockers else None
 
     def why_closed(self, template: GroupTemplate) -> str | None:
+        """Says why consolidation adds no node to the group."""
         group = template.group.cloud
         if backoff := self._history.of_group(template.id):
             return f"it is backed off after a failed consolidation: {backoff.cause}"
@@ -85,7 +89,10 @@ class Constraints:
         return self._scale_up.why_no_room(template)
 
     def purchases(self, templates: Sequence[GroupTemplate]) -> list[tuple[int, ...]]:
-        """As positions in `templates`: none, any one or two, and more of one group or its peers."""
+        """Returns the sets of new nodes to try, as positions in `templates`.
+
+        They are none, any one or two, and several of one group or of the groups similar to it.
+        """
         positions = range(len(templates))
         found = [each for n in range(3) for each in combinations_with_replacement(positions, n)]
         for first in templates:
@@ -102,7 +109,7 @@ class Constraints:
         return sum(each.price for each in proposal.leaving) - paid
 
     def allows(self, proposal: Proposal, beside: Proposal) -> bool:
-        """`beside` is what else has been proposed and is not yet ordered."""
+        """Whether the proposal is within every limit, `beside` others that are not ordered."""
         least = sum(each.price for each in proposal.leaving) * self.settings.replace_min_saving
         both = together([beside, proposal])
         moving = [*self.under_way.leaving, *both.leaving]
@@ -115,7 +122,7 @@ class Constraints:
         )
 
     def fits_alone(self, proposal: Proposal) -> bool:
-        """Without the new nodes of any other replacement, which may never come."""
+        """Whether its pods fit without other replacements' new nodes, which may never come."""
         return not self.obstacles([proposal], without=self._context.reserved)
 
     def obstacles(
@@ -124,7 +131,7 @@ class Constraints:
         later: Sequence[Proposal] = (),
         without: Iterable[NodeInfo] = (),
     ) -> dict[NodeInfo, str]:
-        """What keeps each old node that cannot go, when they are drained in turn.
+        """Says what blocks each old node that cannot be removed, when they are drained in order.
 
         The nodes that are on their way count only for those that drain `later`.
         """
@@ -144,7 +151,7 @@ class Constraints:
         return found
 
     def independent(self, proposals: Sequence[Proposal]) -> list[Proposal]:
-        """Those whose pods still find room when all are carried out, after those under way."""
+        """Returns the proposals whose pods still fit when all, and those begun, are done."""
         proposals = list(proposals)
         while proposals:
             obstacles = self.obstacles([], [self.under_way, *proposals])
@@ -160,24 +167,24 @@ class Constraints:
 
     @cached_property
     def _bill(self) -> Bill:
-        """Without the nodes that are to go for other reasons than price."""
+        """The bill without the nodes that are to be removed for other reasons than price."""
         own = {each.node for each in self.under_way.leaving}
         others = (node for node in self._context.next_to_go if node not in own)
         return bill_without(self._inventory, others)
 
     def _has_prepaid(self, leaving: Iterable[PricedNode]) -> bool:
-        """Of a prepaid type, any nodes may go as long as the prepaid number stays."""
+        """Whether removing these nodes would leave a prepaid instance unused."""
         world, nodes = self._inventory.world, (each.node for each in leaving)
         return bool(world.prepaid and prepaid_among(nodes, self._bill, world))
 
     def _is_within_budgets(self, proposal: Proposal, *, buys: bool) -> bool:
-        """A trade that buys nothing is also a scale-down."""
+        """Whether --disruption-budget allows it. One that adds no node is also a scale-down."""
         allow = self._context.budget.nodes.allow_replacing
         nodes = [each.node for each in proposal.leaving]
         return allow(nodes, "cheaper") and (buys or allow(nodes, "unneeded"))
 
     def _is_within_limits(self, proposal: Proposal) -> bool:
-        """Old and new nodes count together."""
+        """Whether the limits allow the new nodes while the old ones are still there."""
         scale_up = self._context.provisioner.scale_up.for_saving()
         for template, count in proposal.bought.items():
             if scale_up.room(template) < count or self.why_closed(template):
@@ -190,7 +197,7 @@ class Constraints:
         return self._keeps_balance(proposal)
 
     def _keeps_balance(self, proposal: Proposal) -> bool:
-        """Similar groups may not drift further apart than one node, or than they are."""
+        """Whether similar groups end no further apart than one node, or than they are now."""
         if not self.settings.balance_similar_node_groups:
             return True
         after = {template.group: template.group.target for template in self.templates}
@@ -207,7 +214,7 @@ class Constraints:
         return True
 
     def _peers_of(self, template: GroupTemplate) -> list[GroupTemplate]:
-        """Spot and on-demand groups of one shape count as similar for a scale-up, but not here."""
+        """Returns the group and those similar to it. Here, spot and on-demand groups never are."""
         if template not in self._peers:
             capacity_type = template.group.cloud.capacity_type
             self._peers[template] = [template] + [
@@ -222,6 +229,6 @@ class Constraints:
 
 
 def _would_start_over(pod: Pod) -> bool:
-    """The work that a Job or the like has done may be worth more than the replacement saves."""
+    """Whether an eviction would lose a Job's progress, which may be worth more than the saving."""
     may_end = pod.owner is not None and pod.owner.kind not in (*LONG_RUNNING, "DaemonSet")
     return must_complete(pod) or (may_end and not is_safe_to_evict(pod))

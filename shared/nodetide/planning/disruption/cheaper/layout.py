@@ -1,4 +1,4 @@
-"""Lays the most promising part of a cluster out as a Table, whose size is bounded."""
+"""Turns the most promising part of a cluster into a `Table` of bounded size."""
 
 import math
 from collections import Counter, defaultdict
@@ -56,7 +56,7 @@ class Layout:
     def lay_out(
         self, priced: Sequence[PricedNode], templates: Sequence[GroupTemplate]
     ) -> LaidOut | None:
-        """None if no pod moves."""
+        """Returns the table for these nodes and groups, or None if no pod would move."""
         priced, templates = self._shortlist(priced, templates)
         rescheduling = self._rescheduling
         queues = [
@@ -119,7 +119,10 @@ class Layout:
     def _shortlist(
         self, priced: Sequence[PricedNode], templates: Sequence[GroupTemplate]
     ) -> tuple[list[PricedNode], list[GroupTemplate]]:
-        """A node's waste is its price, less that of just enough new nodes for its pods."""
+        """Picks the most wasteful nodes and the best groups for them.
+
+        A node's waste is its price, less that of just enough new nodes for its pods.
+        """
         loads = [_load(each.work, each.node) for each in priced]
         names = _resources(loads)
         free = np.maximum(_amounts([template.node.free for template in templates], names), 1e-3)
@@ -147,7 +150,7 @@ class Layout:
         nodes: Sequence[NodeInfo],
         templates: Sequence[GroupTemplate],
     ) -> tuple[Mask, IntArray, IntArray, IntArray]:
-        """A Table's `suits`, `kinds`, `most_alike` and `alike`."""
+        """Returns a Table's `suits`, `kinds`, `most_alike` and `alike`."""
         simulation, indices = self.capacity.simulation.fork(), [node.index for node in nodes]
         zones = [_zone_of(node) for node in nodes]
         for template in templates:

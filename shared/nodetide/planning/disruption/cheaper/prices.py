@@ -1,4 +1,4 @@
-"""Prices as a replacement counts them: wherever one is in doubt, against the replacement."""
+"""Prices for consolidation. An uncertain price is taken at its least favourable."""
 
 from dataclasses import dataclass
 
@@ -29,7 +29,7 @@ def priced(node: NodeInfo, inventory: Inventory) -> PricedNode:
 
 
 def most_paid_for(template: GroupTemplate, context: Context) -> float:
-    """The cloud may pick its dearest instance type. An unused prepaid one is free."""
+    """Returns the most that a new node may cost. An unused prepaid one is free."""
     if context.provisioner.scale_up.unused_prepaid(template):
         return 0.0
     group, world = template.group.cloud, context.inventory.world

@@ -1,7 +1,7 @@
-"""Searches a Table for the replacements that save the most for each pod that they move.
+"""Searches a `Table` for the replacements that save the most for each pod that they move.
 
-A swap gives up to three nodes for one of the purchases. Those that are chosen work alone and
-together. The work is counted, and the draws come from a fixed seed.
+A swap replaces up to three nodes with one set of new nodes. The chosen swaps work both alone and
+together. The seed is fixed, and the work is bounded.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,9 +17,9 @@ _POOLS = (48, 40, 24)
 """How many of the most wasteful candidates are tried alone, in pairs and in threes."""
 
 _PURCHASES_FIRST, _PURCHASES_TRIED = 4, 32
-"""For each set. Room that suffices in sum may not hold the pods, so spare work goes to more."""
+"""For each set of old nodes. Capacity that suffices in total may not hold the pods."""
 _WORK = 3_000_000
-"""Scores of one pod on one node, for each of the two rounds."""
+"""Scores of one pod on one node, for each of the two stages."""
 
 _FIRST_FINALISTS, _FINALISTS = 6, 60
 _SINGLY = 10
@@ -27,7 +27,7 @@ _SINGLY = 10
 _MOST_REFUSALS = 40
 _RUNS = 6
 _NOISE = 0.05
-"""The scheduler has ties and further scores, so a replacement must bear this much chance."""
+"""The random change of scores that a swap must survive, as not all scores are simulated."""
 
 
 class Swap(NamedTuple):
@@ -37,7 +37,7 @@ class Swap(NamedTuple):
 
 
 class Search:
-    """`is_allowed` judges a swap beside others, and is cheap to ask. `pods_fit` is dear."""
+    """`is_allowed` checks a swap beside others, and is cheap. `pods_fit` is expensive."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class Search:
         self._largest_pod = np.where(table.pods_of == NONE, 0, sizes[table.pods_of]).max(axis=1)
 
     def best_swaps(self, most_nodes: int, most_pods: int, *, any_one_node: bool) -> list[Swap]:
-        """In the order of their drains."""
+        """Returns the swaps to make, in the order of their drains."""
         swaps = self._swaps(most_pods, any_one_node)
         chosen: list[Swap] = []
         while swaps := self._open(swaps, chosen, most_nodes):
@@ -69,13 +69,13 @@ class Search:
         return sorted(chosen, key=self._turn)
 
     def places_used(self, swaps: Sequence[Swap]) -> list[int]:
-        """The nodes that stay and that their pods go to."""
+        """Returns the remaining nodes that the swaps' pods move to."""
         joint = self._joint(swaps)
         places = np.unique(self._table.place(_padded([joint.leaving]), _padded([joint.bought])))
         return [each for each in places.tolist() if 0 <= each < self._table.nodes]
 
     def _swaps(self, most_pods: int, any_one_node: bool) -> list[Swap]:
-        """Those that work by themselves, the best first."""
+        """Returns the swaps that work by themselves, the best first."""
         table = self._table
         sets = _padded(
             [
@@ -102,7 +102,7 @@ class Search:
         return [Swap(_unpadded(leaving[each]), _unpadded(bought[each])) for each in order]
 
     def _purchases_for(self, sets: IntArray) -> tuple[IntArray, IntArray, IntArray]:
-        """For each set, the cheapest with room for what the other nodes leave over, and ranks."""
+        """Returns each set with the cheapest new nodes that may hold its other pods, ranked."""
         table, purchases = self._table, self._purchases
         costs = _sums(table.template_prices, purchases)
         order = np.argsort(costs, kind="stable")
@@ -142,7 +142,7 @@ class Search:
         return None
 
     def _many(self, chosen: list[Swap], swaps: list[Swap], most_nodes: int) -> list[Swap]:
-        """Of the best that share no node, as many as strand no pod."""
+        """Returns as many of the best swaps that share no node as leave no pod pending."""
         more: list[Swap] = []
         for _ in range(_FINALISTS):
             if not (swaps := self._open(swaps, chosen + more, most_nodes)):
@@ -170,7 +170,7 @@ class Search:
         return -self._largest_pod[swap.leaving[0]], swap.leaving[0]
 
     def _stranded(self, swaps: list[Swap]) -> Mask:
-        """By swap, whether a pod gets no node in some run."""
+        """Returns, by swap, whether a pod gets no node in some run."""
         if not swaps:
             return np.zeros(0, np.bool_)
         leaving, bought = (np.repeat(_padded(each), _RUNS, 0) for each in zip(*swaps, strict=True))
@@ -181,7 +181,7 @@ class Search:
         return stranded
 
     def _in_turn(self, priced: tuple[int, ...]) -> tuple[int, ...]:
-        """Large pods move first, before small ones have taken their room."""
+        """Orders nodes so that large pods move first, before small ones take their capacity."""
         return tuple(sorted(priced, key=lambda each: (-self._largest_pod[each], each)))
 
     def _affordable(self, leaving: IntArray) -> Mask:

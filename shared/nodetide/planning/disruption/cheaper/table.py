@@ -30,7 +30,7 @@ class Table:
     template_prices: FloatArray
     node_prices: FloatArray
     node_places: IntArray
-    """NONE for a candidate that has no room for others' pods."""
+    """By candidate, its place. NONE if it cannot take other nodes' pods."""
     evictions: IntArray
     """By candidate."""
     pods_of: IntArray
@@ -53,7 +53,7 @@ class Table:
         return len(self.free) - len(self.template_prices)
 
     def queues(self, leaving: IntArray) -> IntArray:
-        """For each row of candidates, their pods in turn."""
+        """Returns, for each row of candidates, their pods in the order of eviction."""
         pods = np.where(leaving[..., None] == NONE, NONE, self.pods_of[leaving])
         pods = pods.reshape(len(leaving), -1)
         packed = np.take_along_axis(pods, np.argsort(pods == NONE, axis=1, kind="stable"), axis=1)
@@ -62,7 +62,7 @@ class Table:
     def unplaced(
         self, leaving: IntArray, bought: IntArray, noise: FloatArray | None = None
     ) -> Mask:
-        """By replacement and turn, whether the pod gets no node, or one of lower priority."""
+        """Returns, by swap and pod, whether the pod gets no node, or one of lower priority."""
         is_pod = self.queues(leaving) != NONE
         unplaced: Mask = (self.place(leaving, bought, noise) == NONE) & is_pod
         return unplaced
@@ -70,9 +70,9 @@ class Table:
     def place(
         self, leaving: IntArray, bought: IntArray, noise: FloatArray | None = None
     ) -> IntArray:
-        """By replacement and turn, the pod's node or NONE. Those bought follow those that stay.
+        """Returns, by swap and pod, the pod's node or NONE. New nodes follow those that stay.
 
-        `noise` adds to the score of each node of each replacement.
+        `noise` adds to the score of each node of each swap.
         """
         swaps, queues = np.arange(len(leaving)), self.queues(leaving)
         staying = np.broadcast_to(np.arange(self.nodes), (len(swaps), self.nodes))

@@ -1,6 +1,6 @@
-"""Says which replacements drain now, of those whose cheaper nodes have been ordered.
+"""Chooses which consolidations drain now, of those whose new nodes have been ordered.
 
-The scheduler may send one's pods to another's new nodes, so they are always tried together.
+The scheduler may send one's pods to another's new nodes, so they are always simulated together.
 """
 
 from collections import Counter
@@ -58,7 +58,7 @@ def candidates(records: Sequence[ReplacementRecord], context: Context) -> Iterat
 
 
 def _choose_drains(trades: Sequence["_Trade"], constraints: Constraints) -> None:
-    """One goes ahead of an earlier one only if that one's pods still find room afterwards."""
+    """Sets each one's `due`. One overtakes an earlier one only if that one's pods still fit."""
     ready = [each for each in trades if each.is_ready]
     later = [each for each in trades if not each.is_ready]
     obstacles = constraints.obstacles(
@@ -115,7 +115,7 @@ class _Trade(replacement.Replacement):
             self.has_come(group)
 
     def end(self, beside: Sequence["_Trade"]) -> None:
-        """Its new nodes stay its own for as long as an earlier trade may count on them."""
+        """Drops the record, unless an earlier consolidation may still count on its new nodes."""
         born_at = max((node.born_at for node in self.arrived), default=-1)
         if all(int(each.record.ordered_at or 0) > born_at for each in beside):
             super().finish()
@@ -123,7 +123,7 @@ class _Trade(replacement.Replacement):
             self.keep_arrived()
 
     def choose_drains(self) -> str | None:
-        """Sets `is_ready`, and leaves `due` to the trial of all together."""
+        """Sets `is_ready`. `due` is set later, when all are simulated together."""
         context = self.context
         kept = {each.node: why for each in self._priced if (why := self._why_kept(each))}
         if self.gives_up_for(kept):
@@ -136,7 +136,10 @@ class _Trade(replacement.Replacement):
         return "the new nodes are ready"
 
     def gives_up_for(self, kept: dict[NodeInfo, str], *, backs_off: bool = True) -> bool:
-        """It goes on without these nodes, if it still saves something."""
+        """Goes on without the `kept` nodes, or cancels if nothing is saved.
+
+        Returns if it cancels.
+        """
         self.kept |= kept
         lost = sum(each.price for each in self._priced if each.node in self.kept)
         is_whole = len(self.leaving) == len(self.record.nodes)
@@ -148,7 +151,7 @@ class _Trade(replacement.Replacement):
         return True
 
     def was_overtaken(self) -> bool:
-        """Whether another's pods may have taken its room. It is then no fault of its own."""
+        """Whether another consolidation's pods may have taken its capacity."""
         drains = sum(at >= (self.record.ordered_at or 0) for at, _ in self.history.stored.moved)
         return drains > len(self.record.nodes) - len(self.leaving)
 

@@ -1,4 +1,4 @@
-"""Nodes that are needed, and that cheaper ones could replace."""
+"""Consolidation: proposes nodes that are in use, and that cheaper ones could replace."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -26,12 +26,12 @@ SEARCH_EVERY = 300
 """Or every --scale-down-unneeded-time, if that is shorter."""
 
 _MOST_NODES = 10
-"""That are being replaced at once, unless --max-drain-parallelism is higher."""
+"""The most nodes that are being replaced at once, unless --max-drain-parallelism is higher."""
 _MOST_PARTS = 8
 
 
 def advance(context: Context) -> Iterator[Candidate]:
-    """Proposes the old nodes of the trades whose new nodes are ready."""
+    """Proposes the old nodes of the consolidations whose new nodes are ready."""
     inventory, stored = context.inventory, context.inventory.state.trading
     others = (each for each in stored.records if each.reason != "cheaper")
     without = replace(stored.with_records(others), searched_at=None)
@@ -47,7 +47,7 @@ def advance(context: Context) -> Iterator[Candidate]:
 
 
 def propose(context: Context) -> Iterable[Candidate]:
-    """It has the new nodes bought first, and `advance` proposes the old ones later."""
+    """Searches for consolidations and orders their nodes. `advance` proposes the old ones later."""
     if context.inventory.settings.replace_with_cheaper and context.idleness.why_awake:
         _Cheaper(context).look_ahead()
     return ()
@@ -83,7 +83,7 @@ class _Cheaper:
             context.claim(each.node, Reason(ReasonCode.NO_TRADE, message))
 
     def _why_soon_kept(self, node: NodeInfo) -> str | None:
-        """Its drain would wait, while both it and the new nodes were paid for."""
+        """Says why its drain would have to wait, while both it and the new nodes were paid for."""
         why = why_none_left(self._limits_on(node)) or self._context.budget.why_replicas_wait(node)
         if why:
             return why.message
@@ -121,7 +121,7 @@ class _Cheaper:
         return None
 
     def _seek(self, proposed: Sequence[ReplacementRecord], free: Mapping[str, PricedNode]) -> str:
-        """Returns what holds for all the nodes that are left out, if anything does."""
+        """Finds and orders proposals. Returns a reason that holds for all other nodes, if any."""
         if proposals := self._confirmed(proposed, free):
             since = max(each.step_at for each in proposed)
         elif self._is_time_to_search():
@@ -132,7 +132,7 @@ class _Cheaper:
         return "other consolidations come first" if proposals or self._ordered else ""
 
     def _is_time_to_search(self) -> bool:
-        """The last trade to end is followed by a search at once."""
+        """Whether a search is due. One follows at once when the last consolidation ends."""
         every, last = float(SEARCH_EVERY), self._history.stored.searched_at
         if not self._ordered:
             every = min(every, self._settings.scale_down_unneeded_time)
@@ -141,7 +141,7 @@ class _Cheaper:
     def _confirmed(
         self, records: Sequence[ReplacementRecord], free: Mapping[str, PricedNode]
     ) -> list[Proposal]:
-        """The proposals of an earlier pass that still hold."""
+        """Returns the proposals of an earlier pass that still hold."""
         templates = {template.id: template for template in self._constraints.templates}
         return self._checked(
             Proposal(
@@ -166,7 +166,7 @@ class _Cheaper:
                 return left
 
     def _search(self, nodes: Sequence[PricedNode]) -> list[Proposal]:
-        """Takes one part of a large cluster after another, for as long as each has a saving."""
+        """Searches one part of a large cluster after another, for as long as each has a saving."""
         constraints = self._constraints
         templates = [each for each in constraints.templates if not constraints.why_closed(each)]
         found: list[Proposal] = []
@@ -186,7 +186,7 @@ class _Cheaper:
     def _search_in(
         self, laid_out: LaidOut, found: Proposal
     ) -> tuple[list[Proposal], list[NodeInfo]]:
-        """With the nodes whose free capacity they count on."""
+        """Returns the proposals, and the nodes whose free capacity they count on."""
         constraints, history = self._constraints, self._history
         moving = [*constraints.under_way.leaving, *found.leaving]
         search = Search(
@@ -209,7 +209,7 @@ class _Cheaper:
         return list(map(laid_out.proposal, swaps)), used
 
     def _order_when_due(self, proposals: Sequence[Proposal], since: float) -> None:
-        """All at once, as they were tried."""
+        """Orders the proposals once they have held long enough: all at once, as they were tried."""
         context, now, whole = self._context, self._now, together(proposals)
         nodes = [each.node for each in whole.leaving]
         due_at = max(since + max(map(unneeded_time, nodes)), context.timers.cool_down[0])

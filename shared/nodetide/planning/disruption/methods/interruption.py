@@ -1,4 +1,4 @@
-"""Machines that the cloud is ending: a spot notice, a stop, or a termination that a hook holds."""
+"""Proposes instances that the cloud is stopping or terminating, as after a spot interruption."""
 
 from collections.abc import Iterator, Sequence
 
@@ -19,9 +19,9 @@ from nodetide.planning.inventory.maintenance import MaintenanceRecord, maintenan
 from nodetide.planning.inventory.nodes import TERMINATION_LAG_SECONDS, NodeInfo
 
 _SILENCE_SECONDS = 90
-"""A Node is no longer Ready this long after its machine has stopped."""
+"""A Node is no longer Ready this long after its instance has stopped."""
 _LONGEST_WINDOW = 4 * 3600
-"""A reboot comes at some time after its date. The cloud's word that it is over may be lost."""
+"""How long after its date a reboot may come. The event that says it is over may be lost."""
 
 
 def propose(
@@ -38,7 +38,7 @@ def propose(
         if keys.DOOMED in node.obj.annotations and not forced_record_on(node.obj):
             plan.warn(f"node {node.name}: {keys.DOOMED} is malformed, and is skipped")
         if (group := node.group) and (instance := node.instance):
-            # One that we ended for lack of a Node can still join, while another's hook holds it.
+            # One terminated for lack of a Node can still join, while another's hook holds it.
             is_late = instance.state == "terminating" and instance.id in group.state.discarded_at
             if is_late or is_held_by_us(group, instance, "terminate"):
                 detail = NEW_ROOT_VOLUME if instance.replacing_root_volume else ""
@@ -57,7 +57,7 @@ def noticed(
 
 
 def why_withdrawn(node: NodeInfo, plan: PlanBuilder) -> str | None:
-    """After the reboot or the stop that it was drained for. A quick one may never show."""
+    """Says that the reboot or stop that it was drained for is over. A quick one may not show."""
     assert node.forced and node.group and node.instance
     forced, now = node.forced, node.group.now
     is_away = node.instance.stopped or node.instance.replacing_root_volume
@@ -73,7 +73,10 @@ def why_withdrawn(node: NodeInfo, plan: PlanBuilder) -> str | None:
 
 
 def why_back_in_service(node: NodeInfo) -> str | None:
-    """A Node keeps its marks through a stay in the warm pool, and through a new root volume."""
+    """Says that the node is back from the warm pool or has its new root volume.
+
+    A Node keeps its taints and annotations through both.
+    """
     group, instance, record = node.group, node.instance, node.disruption
     if not (group and instance and record) or instance.replacing_root_volume:
         return None
@@ -112,7 +115,10 @@ def _why_ignored(node: NodeInfo, notice: Notice, now: float) -> str | None:
 
 
 def _has_started_again(node: Node, notice: Notice, now: float) -> bool:
-    """A Node keeps its age through a stop and a start, and may not even miss a heartbeat."""
+    """Whether the instance has started again since the notice.
+
+    A Node keeps its age through a stop and a start, and may not even miss a heartbeat.
+    """
     if not node.ready or effect_of(notice.kind, notice.detail) == "terminate":
         return False
     outlived = notice.deadline is not None and now - notice.deadline > _SILENCE_SECONDS

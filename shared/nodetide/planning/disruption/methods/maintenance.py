@@ -1,4 +1,4 @@
-"""Keeps a node with scheduled maintenance in service until it can be replaced, or must be."""
+"""Proposes nodes with scheduled maintenance, once they can be replaced or must be."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -50,7 +50,7 @@ def propose(
         elif window and node.instance.counts:
             due.append((node, window))
     queued = Counter(node.group for node, _ in due)
-    # Asked once for each group, until another node is marked.
+    # Asked once for each group, until another drain starts.
     cannot_grow, has_room = cache(why_group_cannot_grow), dict[object, bool]()
     for node, window in sorted(due, key=lambda each: each[1].seconds_left(now)):
         assert node.group
@@ -100,7 +100,7 @@ def why_withdrawn(node: NodeInfo, plan: PlanBuilder) -> str | None:
 
 
 def may_go_first(node: NodeInfo, group: NodeGroup) -> bool:
-    """Before its replacement, in a full group. Only once that is whole again after the last one."""
+    """Whether it may be removed before it is replaced, in a full group that has all its nodes."""
     return not (
         node.why_it_must_stay
         or group.cloud.shrink_hold
@@ -111,7 +111,7 @@ def may_go_first(node: NodeInfo, group: NodeGroup) -> bool:
 
 
 def has_room_for(node: NodeInfo, inventory: Inventory) -> bool:
-    """For its replacement, beside those that other marked nodes are about to get."""
+    """Whether the limits allow its replacement, beside those of the other forced drains."""
     assert node.group and node.instance
     size, nodes = node.group.size, [each for each in inventory.nodes if each.counts_toward_limits]
     marked = [n for n in nodes if n.forced and not (n.forced.is_urgent or n.forced.room_ordered)]

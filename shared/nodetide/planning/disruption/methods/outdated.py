@@ -1,6 +1,6 @@
-"""Nodes that have drifted or are past their maximum age, oldest first.
+"""Proposes nodes that have drifted or are past their maximum age, oldest first.
 
-One whose pods fit on up-to-date nodes just goes. For any other, its own group grows first.
+One whose pods fit on up-to-date nodes is just drained. For any other, its own group grows first.
 """
 
 from collections.abc import Iterator
@@ -24,9 +24,9 @@ from nodetide.planning.inventory.node_groups import NodeGroup
 from nodetide.planning.inventory.nodes import NodeInfo
 
 _MOST_BOUGHT = 8
-"""For one old node."""
+"""The most new nodes for one old node."""
 _MOST_TRIALS = 20
-"""Of purchases in one pass. Each copies the simulation."""
+"""The most scale-ups that one pass simulates. Each copies the simulation."""
 
 
 def propose(context: Context) -> Iterator[Candidate]:
@@ -40,7 +40,7 @@ class _Outdated:
         self.context, self._inventory, self._now = context, context.inventory, context.inventory.now
         self.history = History(context.inventory, context.plan)
         self.movable: dict[NodeInfo, Rollout] = {}
-        """Oldest first, the nodes that nothing keeps for long."""
+        """The outdated nodes that have no lasting blocker, oldest first."""
         self._tainted: list[NodeInfo] = []
         self._trials = 0
         old = {node: each for each in context.rollouts.values() for node in each.old}
@@ -67,7 +67,7 @@ class _Outdated:
             for node in (each for each in rollout.failed_nodes() if each in context.free):
                 why = f"it stopped the roll-out, as {rollout.stopped}"
                 yield Candidate(node, why, is_replaced=True, reason=reason)
-        # A new node is tried before an empty one is given up. After that, empty ones go first.
+        # A new node is tried before an empty one is removed. After that, empty ones go first.
         queue = [(node, each) for node, each in self.movable.items() if node in context.free]
         for node, rollout in sorted(queue, key=lambda e: e[1].is_proven == self._has_work(e[0])):
             outcome = self._why_not_now(node, rollout) or self._start(node, rollout)
@@ -82,7 +82,7 @@ class _Outdated:
                 self._keep_unused(rollout)
 
     def _keep_unused(self, rollout: Rollout) -> None:
-        """A new node that one old node could not use may suit the next."""
+        """Keeps empty new nodes, as one that an old node could not use may suit the next."""
         unused = [n for n in rollout.new if n in self.context.free and not self._has_work(n)]
         for node in unused[: sum(each is rollout for each in self.movable.values())]:
             if node.status == "ready":
@@ -91,7 +91,7 @@ class _Outdated:
 
     @cached_property
     def unwanted(self) -> list[NodeInfo]:
-        """The nodes that no pod is counted onto, so that it moves once."""
+        """The nodes that no pod is moved to in the simulation, so that each pod moves only once."""
         rollouts, ordered = self.context.rollouts.values(), self.history.stored.ordered
         unfit = [node for each in rollouts for node in each.new if not each.is_fit(node)]
         # Under a very short maximum age, a node may have passed it before it is used.
@@ -100,17 +100,17 @@ class _Outdated:
 
     @cached_property
     def on_current(self) -> Rescheduling:
-        """Moves pods to up-to-date nodes only."""
+        """A simulation that moves pods to up-to-date nodes only."""
         return Rescheduling(self.context.capacity, self.unwanted)
 
     def why_not_drained(self, node: NodeInfo) -> str | None:
-        """What passes by itself. No new node is to stand idle meanwhile."""
+        """Says what temporarily blocks its drain, so that no new node stands idle meanwhile."""
         reason = next(iter(self.context.blockers.of_pods(node)), None)
         reason = reason or self.context.budget.why_replicas_wait(node)
         return reason.message if reason else None
 
     def count_needed(self, node: NodeInfo, template: GroupTemplate, most: int) -> int | str:
-        """How many new nodes its pods need, or why they cannot help."""
+        """Returns how many new nodes its pods need, or why new nodes cannot help."""
         trial = Rescheduling(self.context.capacity, [node, *self.unwanted, *self.context.arrived])
         why = "its pods need too many new nodes"
         for count in range(1, most + 1):
@@ -166,12 +166,12 @@ class _Outdated:
 
     @cached_property
     def _are_taints_due(self) -> bool:
-        """More of them than this pass can set."""
+        """Whether more nodes need their soft taint than this pass can set."""
         most = self._inventory.settings.max_bulk_soft_taint_count
         return 0 < most < sum(not node.is_soft_tainted for node in self._tainted)
 
     def _start(self, node: NodeInfo, rollout: Rollout) -> Candidate | str | None:
-        """Returns the node if it can go now, and None if its replacement has been bought."""
+        """Returns the node if it can be drained now, None if it orders nodes, or why it waits."""
         context, group, outdated = self.context, rollout.group, rollout.old[node]
         if not self._unclaimed.remove(node, keeps_buffers=True):
             waits = outdated.says("it needs no new node")
@@ -194,7 +194,7 @@ class _Outdated:
             self.history.back_off([node], [], count)
             rollout.kept.add(node)
             return count
-        # The cloud picks the zone, so the first to arrive may do. More can be bought then.
+        # The cloud picks the zone, so the first to arrive may do. More can be added then.
         count = max(1, count - len(template.launch_zones) + 1) if rollout.is_proven else 1
         count = min(count, scale_up.room(template))
         record = ReplacementRecord(
@@ -207,7 +207,10 @@ class _Outdated:
         return None
 
     def _is_next_zone(self, node: NodeInfo, template: GroupTemplate) -> bool:
-        """Side by side, replacements for one zone would make the cloud fill the others too."""
+        """Whether the group's next launch is in the node's zone, or nothing else is replaced.
+
+        Side by side, replacements for one zone would make the cloud fill the others too.
+        """
         assert node.instance
         is_alone = not self.context.rollouts[template.group].replacing()
         return is_alone or node.instance.zone == template.zone_of_launch(template.launches_owed)
@@ -215,7 +218,7 @@ class _Outdated:
     def _without_purchase(
         self, node: NodeInfo, rollout: Rollout, template: GroupTemplate, limit: str
     ) -> Candidate | str:
-        """It goes first, if its pods fit on any ready nodes."""
+        """Proposes the node without a replacement first, if its pods fit on any ready nodes."""
         group, outdated = rollout.group, rollout.old[node]
         is_busy = any(node.is_leaving for node in group.nodes) or rollout.starting
         if is_busy or any(group.id in each.bought for each in self.history.stored.ordered):
@@ -243,7 +246,7 @@ class _Outdated:
 
     @cached_property
     def _unclaimed(self) -> Rescheduling:
-        """Without what the replacements under way have bought for their own old nodes."""
+        """A simulation without the new nodes that belong to the replacements under way."""
         rescheduling = self.on_current
         for name in self._inventory.state.replacements_bought():
             node = self._inventory.by_name.get(name)
@@ -278,7 +281,7 @@ class _Replacement(replacement.Replacement):
         return self._rollout.is_fit(node)
 
     def has_come(self, group: NodeGroup) -> bool:
-        """A node that an earlier replacement has used does not stand in for one still starting."""
+        """Whether its new nodes are ready. Those that earlier replacements used do not count."""
         ordered = self.history.stored.ordered
         later = sum(e.bought.get(group.id, 0) for e in ordered[ordered.index(self.record) + 1 :])
         return super().has_come(group) and (self._rollout.starting <= later or not self.leaving)
@@ -306,7 +309,7 @@ class _Replacement(replacement.Replacement):
         return "its replacement is ready"
 
     def _is_first(self) -> bool:
-        """Of its group. The next node to come may be all that the others need."""
+        """Whether it is its group's first replacement, whose next node may serve the others too."""
         group = self._rollout.group.id
         return self.record == next(e for e in self.history.stored.ordered if group in e.bought)
 
@@ -325,9 +328,11 @@ class _Replacement(replacement.Replacement):
         template, bought = context.capacity.template_of.get(group), self.record.bought[group.id]
         scale_up = context.provisioner.scale_up
         if not (template and scale_up.replacing([node], template).room(template)):
-            self.history.swap(self.record, None)  # It may yet go first, as in any full group.
+            self.history.swap(
+                self.record, None
+            )  # It may yet be drained first, as in any full group.
             return None
-        # The nodes that it has bought so far are its own to count on.
+        # The nodes that were added for it so far are its own to count on.
         context.arrived.difference_update(self.arrived)
         count = self._method.count_needed(node, template, _MOST_BOUGHT - bought)
         context.arrived.update(self.arrived)

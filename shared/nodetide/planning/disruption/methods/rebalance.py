@@ -1,4 +1,4 @@
-"""Spot machines that the cloud recommends replacing. They are sound, and better than none."""
+"""Proposes spot instances with a rebalance recommendation. They stay if they cannot be replaced."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,7 @@
-"""Replaces nodes that stay NotReady, or have a fatal condition.
+"""Proposes nodes that stay NotReady, or have a fatal condition.
 
 Without --repair-nodes, the flags that force a deletion replace an unready node at its group's
-minimum, where scale-down cannot take it.
+minimum, where scale-down cannot remove it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -83,7 +83,7 @@ class Repairs:
         return Spread(self._inventory.nodes, self._now)
 
     def _why_kept(self, node: NodeInfo, *, is_dead: bool) -> str | None:
-        """These also undo a repair that is under way."""
+        """Says what blocks the repair. These also cancel one that is under way."""
         assert node.group and node.instance
         if node.group.cloud.repaired_by_cloud:
             return "EKS's own node repair is on for its group"
@@ -98,10 +98,10 @@ class Repairs:
         return node.protection or volume or self._unread
 
     def _why_not_drained(self, node: NodeInfo) -> str | None:
-        """What keeps any node from a drain by choice. Its budgets are waited for in the drain."""
+        """Says what would block a voluntary drain. Budgets are waited for in the drain itself."""
         blockers = Blockers(self._inventory)
         of_pods = (each for pod in node.work(self._now) for each in blockers.of_pod(pod))
-        # A pod that can have no successor first is evicted without.
+        # A pod whose replacement cannot start first is evicted without that.
         reasons = chain(blockers.of_any_drain(node), of_pods)
         return next((each.message for each in reasons if each.code != ReasonCode.NO_SURGE), None)
 
@@ -118,7 +118,10 @@ class Repairs:
 
 
 def _why_new_nodes_are_doubted(group: NodeGroup) -> str | None:
-    """Pods that serve on an unhealthy node are better off there than on a bad image."""
+    """Says why the group's new nodes may not work.
+
+    Pods that serve on an unhealthy node are better off there than on a bad image.
+    """
     rollout = group.state.rollout
     if rollout and rollout.stopped:
         return f"its group's roll-out is stopped, as {rollout.stopped}"
@@ -130,7 +133,10 @@ def _note(node: NodeInfo, message: str, plan: PlanBuilder, due_at: float = 0.0) 
 
 
 def _why_it_would_loop(node: NodeInfo, fault: Fault) -> str | None:
-    """Until its group launches something else, or a later node has stayed healthy."""
+    """Says that the node's own launch followed a repair, so that another would not help.
+
+    That holds until its group launches something else, or a later node has stayed healthy.
+    """
     assert node.group and node.instance
     group, began_at = node.group, node.group.state.repaired_at
     if began_at is None or node.born_at < int(began_at):
@@ -147,7 +153,7 @@ def _why_it_would_loop(node: NodeInfo, fault: Fault) -> str | None:
 
 
 def _at_minimum(group: NodeGroup, inventory: Inventory) -> Iterator[ForcedCandidate]:
-    """One at a time."""
+    """Proposes long-unready nodes of a group at its minimum, one at a time."""
     settings, now = inventory.settings, inventory.now
     is_on = settings.force_delete_unregistered_nodes or settings.force_delete_failed_nodes
     is_on &= not settings.repair_nodes

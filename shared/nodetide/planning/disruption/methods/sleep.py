@@ -1,4 +1,4 @@
-"""The nodes of a cluster that has had only passive pods for long enough."""
+"""Proposes the nodes of a cluster that has had only passive pods for --sleep-after."""
 
 from collections.abc import Iterator, Sequence
 
@@ -35,7 +35,10 @@ def propose(context: Context) -> Iterator[Candidate]:
 
 
 def _leaving(nodes: Sequence[NodeInfo], context: Context) -> list[NodeInfo]:
-    """A node that must stay has room, which may make another node's budgets binding."""
+    """Returns the nodes that sleep removes.
+
+    A node that must stay has capacity, which may make the budgets of another node's pods binding.
+    """
     now, budgets = context.inventory.now, PassiveBudgets(context.capacity)
     kept = {node: why for node in nodes if (why := context.blockers.of_pods(node, for_sleep=True))}
     forbids = context.budget.nodes.why_forbidden

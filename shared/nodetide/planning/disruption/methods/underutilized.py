@@ -1,4 +1,4 @@
-"""The nodes that the cluster could do without, all at once."""
+"""Scale-down: proposes the underused nodes that the cluster could do without, all at once."""
 
 from collections.abc import Iterator, Mapping
 
@@ -20,7 +20,10 @@ _MOST_UNNEEDED = 2000
 
 
 def propose(context: Context) -> Iterator[Candidate]:
-    """Leaves unclaimed the nodes that are in use, or whose pods fit nowhere else."""
+    """Proposes the unneeded nodes.
+
+    Leaves unclaimed the nodes that are in use, or whose pods fit nowhere else.
+    """
     plan, timers, now = context.plan, context.timers, context.inventory.now
     shares = {}
     for node in list(context.free):
@@ -48,9 +51,10 @@ def propose(context: Context) -> Iterator[Candidate]:
 
 
 def _select(shares: Mapping[NodeInfo, float], context: Context) -> list[NodeInfo]:
-    """Empty nodes come first, then those whose timers already run, then the dearest.
+    """Returns the nodes whose pods fit elsewhere.
 
-    Prepaid nodes come after all the others, since their removal saves nothing.
+    Empty nodes are tried first, then those whose timers already run, then the most expensive.
+    Prepaid nodes come last, since their removal saves nothing.
     """
     inventory = context.inventory
 

@@ -1,1 +1,1 @@
-"""CapacityBuffers: how many pods each stands for, and its status."""
+"""CapacityBuffers: their size, their status, and the nodes that are added for them."""

@@ -1,4 +1,4 @@
-"""The pod that each buffer keeps room for, and how many of it."""
+"""Works out which pod each buffer keeps capacity for, and how many of it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,23 +18,23 @@ READY = "ReadyForProvisioning"
 
 
 class BadBuffer(Exception):
-    """Its message goes in the buffer's status."""
+    """A buffer that cannot be used. The message is written to its status."""
 
 
 @dataclass(frozen=True)
 class Size:
     pod: Pod
-    """It has the buffer's key."""
+    """The placeholder pod, whose key is the buffer's."""
     count: int
     asked: int
-    """Before quotas and MOST_PODS."""
+    """The count before quotas and MOST_PODS."""
     source: Source
     quotas: Sequence[str] = ()
-    """Those that lower the count."""
+    """The ResourceQuotas that lower the count."""
 
 
 class Sizing:
-    """Buffers that are sized earlier get a quota's room first."""
+    """Sizes buffers. Those that are sized earlier get what a ResourceQuota has left first."""
 
     def __init__(self, view: ClusterView, settings: Settings) -> None:
         self._view, self._admits = view, settings.capacity_buffer_pod_dry_run_enabled
@@ -62,7 +62,7 @@ class Sizing:
         return Size(pod, count, asked, source, sorted(lower))
 
     def from_status(self, buffer: Buffer) -> Size:
-        """As another controller has written it."""
+        """Returns the size that another controller has written in the buffer's status."""
         ready, named = buffer.status.condition(READY), buffer.template_in_status
         if not (ready and ready.status == "True" and named):
             raise BadBuffer(
@@ -74,7 +74,10 @@ class Sizing:
         return Size(pod, min(asked, MOST_PODS), asked, source)
 
     def _resolve(self, named: Reference, buffer: Buffer) -> tuple[Source, Pod]:
-        """A workload's newest pod shows what webhooks add to its template."""
+        """Returns the referenced object and its pod.
+
+        A workload's newest pod shows what webhooks add to its template.
+        """
         if (source := self._view.buffer_sources.get(named)) is None:
             raise BadBuffer(f"{named} does not exist, or cannot be read")
         template = source.pod if self._admits else source.unadmitted
@@ -87,7 +90,7 @@ class Sizing:
 
     @cached_property
     def _newest_pods(self) -> dict[Reference, Pod]:
-        """Scheduled ones come first, as the pods of a stuck roll-out may fit no node."""
+        """Each workload's newest pod. Scheduled ones win, as a stuck roll-out's may fit no node."""
         kinds = {each.partition(".")[0]: each for each in SCALABLES}
         namespaces = {each.namespace for each in self._view.buffers}
         pods = (pod for pod in self._view.pods if pod.shape.namespace in namespaces)
@@ -125,13 +128,13 @@ def _count(buffer: Buffer, source: Source, requests: Resources) -> int:
 
 
 def _how_many(requests: Resources, room: Resources) -> int | None:
-    """None if the room bounds none of the requests."""
+    """Returns how many such pods the amounts allow, or None if they limit none of the requests."""
     bounded = (name for name in requests.keys() & room.keys() if requests[name] > 0)
     return min((max(room[name], 0) // requests[name] for name in bounded), default=None)
 
 
 def _scopes(shape: PodShape, priority_class: str) -> dict[str, str]:
-    """The quota scopes that the pod is in, as labels."""
+    """Returns the quota scopes that the pod is in, as labels."""
     is_best_effort = not (CPU in shape.requests or MEMORY in shape.requests)
     scopes = {"NotTerminating": "", "BestEffort" if is_best_effort else "NotBestEffort": ""}
     if priority_class:

@@ -1,4 +1,4 @@
-"""A buffer's status, with Cluster Autoscaler's conditions and reasons."""
+"""Builds a buffer's status, with Cluster Autoscaler's conditions and reasons."""
 
 from msgspec.structs import replace
 
@@ -26,7 +26,10 @@ def describe_size(size: Size) -> str:
 def status_of(
     buffer: Buffer, size: Size | str, settings: Settings, now: float, *, is_asleep: bool
 ) -> BufferStatus:
-    """`size` may be why it has none. Each flag has its own part, and the rest stays as it is."""
+    """Returns the buffer's new status. `size` may instead say why it has none.
+
+    Each of the two flags owns a part of the status, and the rest stays as it is.
+    """
     status, told = buffer.status, _Told()
     if settings.capacity_buffer_controller_enabled:
         status = BufferStatus(strategy=buffer.strategy)

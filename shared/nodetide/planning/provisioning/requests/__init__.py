@@ -1,1 +1,1 @@
-"""ProvisioningRequests: which are ours, what each is told, and the pods that each stands for."""
+"""ProvisioningRequests: their classes, their conditions, and the nodes that are added for them."""

@@ -1,4 +1,4 @@
-"""What a request is told, in Cluster Autoscaler's conditions, and what the plan says of it."""
+"""Writes a request's status, with Cluster Autoscaler's conditions, and its reason in the plan."""
 
 from msgspec.structs import replace
 
@@ -38,7 +38,10 @@ def all_have_room(domain: Labels) -> str:
 
 
 def retry_time(request: ProvisioningRequest, settings: Settings) -> float | None:
-    """Each wait is the first plus all so far, so it doubles with nothing to remember."""
+    """Returns when a refused request is tried again.
+
+    Each wait is the first plus all so far, so it doubles with nothing to store.
+    """
     refusal, accepted = request.conditions.get(PROVISIONED), request.conditions.get(ACCEPTED)
     if refusal is None:
         return None
@@ -48,7 +51,7 @@ def retry_time(request: ProvisioningRequest, settings: Settings) -> float | None
 
 
 class Answers:
-    """A pass gives each request one of these, which writes to it at most once."""
+    """Answers requests. A pass gives each request one answer, and writes to it at most once."""
 
     def __init__(self, settings: Settings, now: float, plan: PlanBuilder) -> None:
         self._settings, self._now, self._plan = settings, int(now), plan
@@ -74,7 +77,7 @@ class Answers:
         self.explain(request, Reason(ReasonCode.PROVISIONED, message), self._now + booked_for)
 
     def restate(self, request: ProvisioningRequest, message: str) -> None:
-        """For a booking. Its condition keeps its time, from which the booking is counted."""
+        """Changes a booking's message. The condition keeps its time, which starts the booking."""
         if (told := request.conditions[PROVISIONED]).message != message:
             self._plan.add(UpdateRequest(request.key, (replace(told, message=message),), message))
 
@@ -90,7 +93,7 @@ class Answers:
         self.explain(request, Reason(ReasonCode.NO_CAPACITY, why), retry_time(told, self._settings))
 
     def give_up(self, request: ProvisioningRequest, cause: str, why: str) -> None:
-        """Fails one that has been tried."""
+        """Fails a request that has been accepted and tried."""
         self.fail(request, cause, why, *self._accepted(request))
 
     def fail(self, request: ProvisioningRequest, cause: str, why: str, *changes: _Change) -> None:
@@ -108,7 +111,7 @@ class Answers:
         self.explain(request, Reason(ReasonCode.DELETED, why))
 
     def _accepted(self, request: ProvisioningRequest) -> list[_Change]:
-        """Written once, since the retries are timed from it."""
+        """Returns the Accepted condition if it is not set yet. Retries are timed from it."""
         return [] if request.true_condition(ACCEPTED) else [(ACCEPTED, "True", ACCEPTED)]
 
     def _write(

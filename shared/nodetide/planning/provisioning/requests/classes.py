@@ -11,7 +11,7 @@ _WEEK = 7 * 86_400
 @dataclass(frozen=True)
 class RequestClass:
     buys: bool
-    """Nodes are bought for it, and it is provisioned only by nodes that are ready."""
+    """Whether nodes are added for it. It is then provisioned only by nodes that are ready."""
     takes_parameters: bool
     """Whether noRetry and processorInstance apply."""
     booked_for: float = 600
@@ -30,7 +30,7 @@ CLASSES = {
 
 
 def class_of(request: ProvisioningRequest, settings: Settings) -> RequestClass | None:
-    """None if the request is for another controller, or another instance of this one."""
+    """Returns the request's class, or None if it is for another controller or instance."""
     ours = settings.check_capacity_processor_instance
     name, addressee = request.class_name, request.processor_instance
     if ours and not addressee and name.startswith(ours):

@@ -1,4 +1,4 @@
-"""Keeps a request's nodes in one group or topology domain, and says which."""
+"""Keeps a request's nodes in one group or topology domain, and reports which."""
 
 import json
 from collections import defaultdict
@@ -33,7 +33,10 @@ def gang_of(
     order: RequestOrder | None,
     capacity: Capacity,
 ) -> Gang | None:
-    """By its parameters and its pods' affinity. It stays where it was told or bought."""
+    """Returns the gang that its parameters and its pods' affinity make of it, if any.
+
+    The gang keeps the domain that is in the request's status, or that nodes were added in.
+    """
     members = {batch: _asked(request) for batch in batches if _asked(request)}
     drawn = next(find_gangs(batches, capacity.simulation), Gang({}))
     members |= {batch: [*own, *_asked(request)] for batch, own in drawn.members.items()}
@@ -52,7 +55,7 @@ def gang_of(
 def promised(
     request: ProvisioningRequest, batches: Sequence[PodBatch], simulation: Simulation
 ) -> Labels:
-    """Where its parameters keep these of its pods, once it is provisioned."""
+    """Returns the domain to which a provisioned request's parameters keep these pods."""
     told = _told(request)
     return {} if _have_strayed(batches, told, simulation) else told
 
@@ -60,7 +63,10 @@ def promised(
 def details_of(
     domain: Labels, nodes: Iterable[int], simulation: Simulation, capacity: Capacity
 ) -> Labels:
-    """No Node is labelled with its group's id, so the labels that its nodes share are added."""
+    """Returns the labels for the request's provisioningClassDetails.
+
+    No Node is labelled with its group's id, so the labels that its nodes share are added.
+    """
     own = [each for each in capacity.templates if each.id == domain.get(keys.NODE_GROUP)]
     if not own:
         return domain
@@ -73,7 +79,7 @@ def details_of(
 def confine_consumers(
     batches: Iterable[PodBatch], requests: Mapping[str, ProvisioningRequest], simulation: Simulation
 ) -> Iterator[PodBatch]:
-    """After the booking they are ordinary pods, but are still bought for in the same place."""
+    """Keeps a request's pods to its domain, even once its booking has ended."""
     places = {key for key, each in requests.items() if _told(each)}
     for batch in batches:
         parts: defaultdict[str, list[Pod]] = defaultdict(list)
@@ -95,7 +101,10 @@ def _told(request: ProvisioningRequest) -> Labels:
 
 
 def _have_strayed(batches: Sequence[PodBatch], domain: Labels, simulation: Simulation) -> bool:
-    """Without a selector the scheduler may put the first elsewhere, and affinity takes the rest."""
+    """Whether the gang's scheduled pods are all outside the domain.
+
+    Without a selector the scheduler may put the first elsewhere, and affinity takes the rest.
+    """
     rules = (b.shape.affinity for b in batches if domain and wide_keys_of(b.shape.affinity))
     hosts = [labels for each in rules for labels in Gang({}, each).hosts(simulation)]
     return bool(hosts) and not any(domain.items() <= each.items() for each in hosts)

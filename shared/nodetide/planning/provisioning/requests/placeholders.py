@@ -1,4 +1,4 @@
-"""The pods that a request lacks room for: its waiting consumers, and templates for the rest."""
+"""Finds the pods that a request needs capacity for: pending consumers, and placeholders."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -46,7 +46,10 @@ class Placeholders:
         return any(not pod.finished for pod in self._consumers[request.key])
 
     def batches(self, request: ProvisioningRequest, *, only_real: bool = False) -> list[PodBatch]:
-        """With the consumers that have their place, never more pods than it asked for."""
+        """Returns the request's pods that have no node.
+
+        With the others, never more than it asked.
+        """
         templates, inventory = self._view.pod_templates, self._inventory
         pods = [templates[f"{request.namespace}/{each.template}"] for each in request.pod_sets]
         counts = [each.count for each in request.pod_sets]

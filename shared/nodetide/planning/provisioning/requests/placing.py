@@ -1,4 +1,4 @@
-"""Tries a request's pods on the nodes that are there or on their way."""
+"""Simulates a request's pods on the nodes that exist or are on their way."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,7 +10,7 @@ from nodetide.planning.provisioning.demand import PodBatch, packing_order
 from nodetide.scheduling.simulation import NOWHERE, Mask, Simulation
 
 Shares = Sequence[tuple[Sequence[int], Mapping[str, int]]]
-"""For each group that was bought from: its nodes, and by digest the pods meant for them."""
+"""For each group that was scaled up: its nodes, and by digest the pods meant for them."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class RequestPlacement:
     nodes: frozenset[int]
     unplaced: list[PodBatch]
     domain: Labels = field(default_factory=dict)
-    """Of a gang, where its pods are kept."""
+    """The domain that a gang's pods are kept to."""
 
 
 def count_pods(batches: Sequence[PodBatch]) -> int:
@@ -33,7 +33,7 @@ def place(
     among: Sequence[int] | None = None,
     shares: Shares = (),
 ) -> RequestPlacement:
-    """The first way that holds all of the pods, or else the one that holds the most."""
+    """Returns the first placement that holds all of the pods, or else the one that holds most."""
     allowed = mask_of(simulation, range(len(simulation)) if among is None else among)
     tried = []
     for placement in _ways(simulation, packing_order(batches), allowed, shares):
@@ -44,7 +44,7 @@ def place(
 
 
 def take_back(begun: RequestPlacement, leaving: Sequence[int]) -> RequestPlacement:
-    """Goes on with these removed nodes, of which only those that get a pod come back."""
+    """Places the remaining pods on these draining nodes. Only those that get a pod are restored."""
     if not (begun.unplaced and leaving):
         return begun
     simulation = begun.simulation.fork()

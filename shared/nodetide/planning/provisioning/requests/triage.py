@@ -1,4 +1,4 @@
-"""Sorts requests by how far they have come, and settles those that need no simulation."""
+"""Sorts requests by their progress, and answers those that need no simulation."""
 
 from dataclasses import dataclass, field
 
@@ -26,14 +26,14 @@ _MOST_DELETIONS = 100
 
 @dataclass(eq=False)
 class OpenRequest:
-    """A request that holds room, or wants some."""
+    """A request that holds capacity, or needs some."""
 
     request: ProvisioningRequest
     kind: RequestClass
     unplaced: list[PodBatch]
     order: RequestOrder | None
     gang: Gang | None = None
-    """Until it holds room, which settles its domain."""
+    """None once it holds capacity, which fixes its domain."""
     domain: Labels = field(default_factory=dict)
 
 

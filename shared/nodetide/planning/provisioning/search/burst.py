@@ -1,4 +1,4 @@
-"""Waiting pods and kinds of node as the search for a mix sees them."""
+"""A burst of pending pods and the kinds of node, as arrays for the search in `burst_mix`."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,14 +24,14 @@ class Burst:
     """By pod, rising. The order of the pods that share one is not known."""
 
     def sample(self, share: float) -> "Burst":
-        """About that part of every batch, in the same order."""
+        """Returns about that share of every batch, in the same order."""
         by_batch = np.argsort(self.batches, kind="stable")
         taken = np.floor(np.arange(len(by_batch) + 1) * share + 0.5)
         kept = np.sort(by_batch[np.diff(taken) > 0])
         return replace(self, batches=self.batches[kept], moments=self.moments[kept])
 
     def with_room_for_each(self, mixes: FloatArray) -> FloatArray:
-        """Adds nodes where a batch would not fit even alone: its pods would wait for nothing."""
+        """Adds nodes to each mix in which a batch would not fit even alone."""
         mixes = mixes.copy()
         for count, per_node, shares in zip(self._counts, self._per_node, self._shares, strict=True):
             lacking, kind = count - np.floor(mixes) @ per_node, shares.argmin()
@@ -39,11 +39,11 @@ class Burst:
         return mixes
 
     def queues(self, count: int, together: int, random: np.random.RandomState) -> IntArray:
-        """Orders that the queue may have. Replicas keep together in half, and mingle in half.
+        """Returns orders that the queue may have. Replicas are adjacent in half, and mixed in half.
 
-        All but the first `together` are for nodes that join one by one. The scheduler then goes
-        round and round its queue, since every change of a node makes it try all pods again, and
-        each node is filled from wherever it has got to.
+        All but the first `together` are for nodes that join one by one. The scheduler then cycles
+        through its queue, since every change of a node makes it try all pods again, and each node
+        is filled from wherever it has got to.
         """
         pods = len(self.batches)
         keys = random.random_sample((count, pods))
@@ -59,7 +59,7 @@ class Burst:
         return queues
 
     def cost_of_stranded(self, left: IntArray) -> FloatArray:
-        """About what a later round pays for these pods, whose last axis is by batch."""
+        """Estimates what a second wave costs for these pods, whose last axis is by batch."""
         shares = self._shares.min(axis=1)
         smallest = self._node_prices.min(axis=1)
         unfilled = ((left > 0) * (smallest - shares / 2)).max(axis=-1)
@@ -67,7 +67,7 @@ class Burst:
         return costs
 
     def simple_mixes(self) -> FloatArray:
-        """Every batch on its cheapest kind; and for each kind, all that it can take on it."""
+        """Returns starting mixes: each batch on its cheapest kind, and all that fits on each."""
         kinds = np.arange(len(self.prices))
         own = self._shares.argmin(axis=1)
         loads = self.sizes.requests[:, None, :] / np.maximum(self.sizes.free, 1)
@@ -95,5 +95,5 @@ class Burst:
 
     @cached_property
     def _shares(self) -> FloatArray:
-        """By batch and kind, a pod's part of the price of a node that is full of its like."""
+        """By batch and kind, a pod's share of the price of a node that is full of such pods."""
         return self._node_prices / np.maximum(self._per_node, 1)

@@ -1,8 +1,8 @@
 """Searches for the mix of nodes that costs the least once the scheduler has placed the pods.
 
-Mixes are bred from the best so far, and every generation meets new draws of the scheduler's ties
-and of the order in which nodes join, so that none wins by one fortunate run. The draws come from a
-fixed seed, and the work is counted.
+It is a genetic search. Every generation is simulated with new draws of the scheduler's ties and of
+the order in which nodes join, so that no mix wins by one lucky run. The seed is fixed and the work
+is bounded, so the result is deterministic.
 """
 
 from collections.abc import Sequence
@@ -33,10 +33,12 @@ _STEP = 0.12
 
 
 class Aim(NamedTuple):
+    """What the search optimises for, and how hard it tries."""
+
     markup: float
     """What the nodes for stranded pods count for, as a multiple of their price."""
     delay: float
-    """What a second round counts for in itself, as a part of the bill."""
+    """What a second wave counts for in itself, as a share of the bill."""
     together: float
     """The part of the runs in which the nodes join together. Which way they will is not known."""
     effort: int
@@ -66,7 +68,10 @@ class Bounds:
 
 
 def best_mix(burst: Burst, bounds: Bounds, alternatives: Sequence[IntArray], aim: Aim) -> IntArray:
-    """Nodes by kind. The result fares no worse than any rival, and the first of them wins a tie."""
+    """Returns the nodes by kind.
+
+    The result is no worse than any alternative; the first wins ties.
+    """
     bill, entrants = float(alternatives[0] @ burst.prices), np.array(alternatives)
     share = min(1.0, _SAMPLE / len(burst.batches))
     sampled = _Search(burst.sample(share), bounds.scaled(share), bill * share, aim)
@@ -85,7 +90,7 @@ class _Search:
         self._random = np.random.RandomState(0)
 
     def breed(self, entrants: FloatArray) -> IntArray:
-        """The best mixes of the last generation, in order."""
+        """Returns the best mixes of the last generation, in order."""
         effort = self._aim.effort
         runs = _BREEDING_RUNS * effort
         mixes, work = self._founders(entrants), 0
@@ -105,7 +110,7 @@ class _Search:
         return best
 
     def judge(self, mixes: IntArray, runs: int) -> FloatArray:
-        """The bill that each mix leads to, with a price on waiting for a second round."""
+        """Returns the bill that each mix leads to, with a penalty for needing a second wave."""
         burst = self._burst
         together = round(runs * self._aim.together)
         queues = burst.queues(runs, together, self._random)
@@ -117,7 +122,7 @@ class _Search:
         return np.where(is_affordable, prices + later.mean(axis=1), np.inf)
 
     def within_bounds(self, mixes: FloatArray | IntArray) -> IntArray:
-        """Rounds by chance, so that a small step still moves some of the mixes."""
+        """Rounds at random, so that a small step still changes some of the mixes."""
         least, most = self._bounds.least, self._bounds.most
         rounded = np.floor(mixes + self._random.random_sample(mixes.shape))
         extra = np.clip(rounded, least, most).astype(np.int64) - least
@@ -133,7 +138,7 @@ class _Search:
         return _distinct(self.within_bounds(scaled))
 
     def _children(self, parents: IntArray) -> IntArray:
-        """Blends two parents, then moves some money from one kind to another, or in, or out."""
+        """Blends two parents, then moves some cost between kinds, or adds or drops a node."""
         random, prices = self._random, self._burst.prices
         rows = np.arange(_CHILDREN)
         one, other = parents[random.randint(len(parents), size=(2, _CHILDREN))]

@@ -1,4 +1,4 @@
-"""Searches for the cheapest packing. The search is deterministic, and its work is bounded."""
+"""Searches first-fit packings for the cheapest. It is deterministic, and its work is bounded."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,7 +18,7 @@ class _Recipe(NamedTuple):
 
 
 def cheapest_mix(problem: Problem) -> Packing:
-    """Serves the most pods, then costs the least, then has the fewest nodes."""
+    """Returns the packing that serves the most pods, then costs least, then has fewest nodes."""
     search = _Search(problem)
     for recipe in search.first_recipes():
         search.consider(recipe)
@@ -48,7 +48,7 @@ class _Search:
         return len(self._tried) < max(4, _MOST_STEPS // len(self._ranked))
 
     def first_recipes(self) -> Iterator[_Recipe]:
-        """As much as possible on one kind, for each kind: the most promising first."""
+        """Yields, for each kind, a recipe that puts as much as possible on it, the best first."""
         problem, own = self._problem, self._best
         totals = problem.counts @ problem.requests.astype(float)
         least = (totals / np.maximum(problem.free, 1)).max(axis=1) * problem.prices
@@ -86,7 +86,7 @@ class _Search:
 
 
 def score(problem: Problem, packing: Packing) -> tuple[int, float, int]:
-    """Lower is better."""
+    """Returns the packing's pods left, cost and nodes. Lower is better."""
     cost = round(float(problem.prices[packing.kinds].sum()), 6)
     return int(packing.left.sum()), cost, len(packing.kinds)
 

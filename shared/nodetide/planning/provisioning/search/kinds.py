@@ -1,4 +1,4 @@
-"""Groups whose nodes are interchangeable, so that a mix need only count them together."""
+"""Merges groups whose nodes are interchangeable into kinds, for the search in `burst_mix`."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -52,7 +52,10 @@ class NodeKinds:
         return batch.minds_neighbours or any(each not in ({0}, {1}) for each in shares)
 
     def burst(self, scoring: Scoring, *, hopeful: bool) -> Burst:
-        """If `hopeful`, a node that has not been seen yet gets half of its estimate's margin."""
+        """Returns the search's input.
+
+        If `optimistic`, an estimated node gets half of its margin.
+        """
         options = self._options
         allocatable = options.amounts([each.node.shape.allocatable for each in options.templates])
         allocatable = np.maximum(allocatable, options.free)  # Devices are not in it.
@@ -86,10 +89,10 @@ class NodeKinds:
         return np.array([sum(nodes[each] for each in kind) for kind in self._templates], np.int64)
 
     def bounds(self) -> Bounds:
-        """For mixes that keep the nodes which are in the scale-up, and have a pod for each node.
+        """Returns the bounds of mixes that keep the scale-up's nodes, and have a pod for each node.
 
-        Empty nodes would only lower the odds that one pod takes the node which another needs.
-        Nor is that worth a GPU node for a pod that can run without.
+        Empty nodes would only lower the odds that one pod takes the node which another needs. Nor
+        is that worth a GPU node for a pod that can run without.
         """
         scale_up, options = self._scale_up, self._options
         least = self.count(scale_up.nodes)
@@ -103,7 +106,7 @@ class NodeKinds:
         return Bounds(least, np.clip(pods, least, least + rooms), in_all)
 
     def fill_up(self, mix: IntArray) -> bool:
-        """Adds to the scale-up until it holds the mix. False if a limit is in the way."""
+        """Adds to the scale-up until it holds the mix. Returns False if a limit prevents that."""
         scale_up = self._scale_up
         for kind, lacking in zip(self._templates, mix - self.count(scale_up.nodes), strict=True):
             for _ in range(lacking):

@@ -1,4 +1,4 @@
-"""A quick first-fit packing by resources alone, for comparing ways to buy.
+"""A quick first-fit packing by resources alone, for comparing possible scale-ups.
 
 Arrays are by batch, kind of node and resource. Batches come in their packing order.
 """
@@ -31,7 +31,7 @@ class Packing:
     """By node, the batch that it was added for."""
     used: IntArray
     suitable: Mask
-    """By node and kind: whether its pods could all run there, room aside."""
+    """By node and kind: whether its pods could all run there, if they fitted."""
     left: IntArray
     placed: Sequence[tuple[int, IntArray, IntArray]]
     """A batch, some nodes, and how many of its pods each of them has."""

@@ -1,9 +1,8 @@
-"""Packs pods near the lowest price, for nodes on which they will land as planned.
+"""Packs pods near the lowest price, for steered pods, which land as planned.
 
-This is column generation. A pattern is a way to fill one node. A linear program says how many
-nodes get each known pattern, and its prices for the pods lead to better patterns. Whole nodes are
-taken from its answer, and the rest is solved again. The draws come from a fixed seed, and the work
-is counted.
+This is column generation. A pattern is a way to fill one node. A linear program says how many nodes
+get each known pattern, and its prices for the pods lead to better patterns. Whole nodes are taken
+from its answer, and the rest is solved again. The seed is fixed, and the work is bounded.
 """
 
 from dataclasses import replace
@@ -19,7 +18,7 @@ _WORK = 80_000_000
 """In elements of arrays, with `_STEP` more for each step over them."""
 _STEP = 4_000
 _TRIALS = 8
-"""Empty nodes of each kind that are filled in one round of the search for patterns."""
+"""Empty nodes of each kind that are filled in one iteration of the search for patterns."""
 _FIRST_ROUNDS, _LATER_ROUNDS = 60, 6
 _MOST_BATCHES = 200
 """With more, the work runs out before anything is gained."""
@@ -37,7 +36,7 @@ class _Solution(NamedTuple):
 
 
 def tight_packing(problem: Problem) -> Packing:
-    """Never worse than `cheapest_mix`, which also packs what the work does not reach."""
+    """Returns a packing that is never worse than that of `cheapest_packing`."""
     plain = cheapest_mix(problem)
     # Where limits leave pods out, the batches' order must say which, and not their size.
     if plain.left.any() or len(plain.kinds) < 2 or len(problem.counts) > _MOST_BATCHES:
@@ -111,7 +110,7 @@ class _Search:
         return Packing(kinds, openers[order], pods @ problem.requests, suitable, left, placed)
 
     def _starts(self, solution: _Solution) -> IntArray:
-        """Empty nodes of every kind, and the solution's nodes with a few pods taken off."""
+        """Returns empty nodes of every kind, and the solution's nodes with a few pods taken off."""
         random, kinds = self._random, len(self._rest.prices)
         empty = np.zeros((kinds * _TRIALS, self._patterns.shape[1]), np.int64)
         empty[:, 0] = np.arange(len(empty)) % kinds
@@ -122,7 +121,7 @@ class _Search:
         return np.concatenate([empty, used])
 
     def _fill_nodes(self, patterns: IntArray, values: FloatArray) -> IntArray:
-        """Fills these nodes side by side, each greedily for value and with some chance."""
+        """Fills these nodes in parallel, each greedily by value and with some randomness."""
         rest, random = self._rest, self._random
         batches = np.flatnonzero((values > 0) & (rest.counts > 0))
         kinds, pods = patterns[:, 0], patterns[:, 1:]
@@ -151,7 +150,7 @@ class _Search:
 
 
 class _Program:
-    """The least price at which parts of nodes serve the pods, within the limits."""
+    """The linear program: the least price at which fractions of nodes serve the pods."""
 
     def __init__(self, problem: Problem) -> None:
         import highspy  # Only steering needs it, so no other cold start pays for it.

@@ -1,1 +1,1 @@
-"""The kinds of demand."""
+"""The sources of demand: each finds what needs nodes, and hands it to the `Provisioner`."""

@@ -1,4 +1,4 @@
-"""CapacityBuffers, which get the room that all other demands leave, and buy what is lacking."""
+"""Gives CapacityBuffers the capacity that all other demands leave, and adds what is lacking."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -44,7 +44,7 @@ class Buffers:
         self._ready: Mapping[str, int] = {}
         """By buffer, how many of its placeholders fit ready nodes."""
         self.batches: list[PodBatch] = []
-        """The placeholders, one batch for each buffer that is to have room."""
+        """The placeholders, one batch for each active buffer."""
         if not settings.reads_buffers:
             return
         if not view.serves_buffers:
@@ -56,18 +56,18 @@ class Buffers:
         self.batches = sorted(packing_order(map(self._batch, self._sizes.values())), key=_turn)
 
     def lacking(self) -> list[PodBatch]:
-        """The placeholders that fit no ready node."""
+        """Returns the placeholders that fit no ready node."""
         return self._hold(self._simulation()) if self.batches else []
 
     def halt(self, reason: Reason) -> None:
-        """Keeps the room that there is, and buys none."""
+        """Keeps the capacity that exists, and adds none."""
         for batch in self.lacking():
             self._explain_short(batch, reason.code, reason.message)
 
     def serve(
         self, provisioner: Provisioner, waiting: Sequence[PodBatch], *, after_request: bool
     ) -> None:
-        """After all else has been bought, also for the pods that are `waiting`."""
+        """Adds nodes for the buffers, after all other demands and the `pending` pods are served."""
         if not self.batches:
             return
         capacity, scale_up = self._capacity, provisioner.scale_up
@@ -95,7 +95,7 @@ class Buffers:
                 self._explain_short(batch, ReasonCode.NO_CAPACITY, why)
 
     def _yield_to_waiting(self, scale_up: ScaleUp) -> dict[GroupTemplate, str]:
-        """Lets underused nodes go for waiting pods. Returns the groups to buy nothing from."""
+        """Lets underused nodes be removed for pending pods. Returns the groups not to scale up."""
         if not scale_up.waited_for:
             return {}
         capacity = self._capacity
@@ -156,7 +156,7 @@ class Buffers:
         return None if self._idleness.keeps_buffers else ASLEEP
 
     def _batch(self, size: Size) -> PodBatch:
-        """With a digest of its own, so that its orders and misses are never a real pod's."""
+        """Returns the placeholders, under a digest that no real pod's orders or misses share."""
         batch = batch_of(Replicas(size.pod, size.count), self._inventory)
         return replace(batch, digest=f"buffer-{batch.digest}")
 
@@ -187,7 +187,7 @@ class Buffers:
     def _cancel_scale_downs(
         self, simulation: Simulation, lacking: list[PodBatch]
     ) -> tuple[Simulation, list[PodBatch]]:
-        """An unneeded node that is still draining is kept before another is bought."""
+        """Keeps unneeded nodes that are still draining, before any node is added."""
         if not (leaving := list(self._unneeded_nodes())):
             return simulation, lacking
         rest = place(simulation, lacking).unplaced
@@ -226,7 +226,7 @@ def _may_need_devices(shape: PodShape) -> bool:
 
 
 def _turn(batch: PodBatch) -> tuple[int, bool, bool]:
-    """A buffer that only some nodes suit comes before those that could have its room elsewhere."""
+    """A sort key that puts buffers which only some nodes suit before the others."""
     shape = batch.shape
     needs_devices = _may_need_devices(shape)
     is_confined = needs_devices or shape.node_selector or shape.node_terms or batch.pod.claims

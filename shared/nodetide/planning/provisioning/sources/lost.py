@@ -1,8 +1,8 @@
-"""The pods of nodes that the cloud ends or repair removes, which the limit on cost lets through.
+"""Tracks the pods of interrupted and repaired nodes, which may exceed --max-usd-per-hour.
 
-They get room beyond the limit once. The scheduler may give that room to other waiting pods, and
-buying again would then serve all of those in turn. So they get more only if a launch fails, or if
-no other pod has had any of it.
+They get nodes beyond the limit once. The scheduler may give those nodes to other pending pods, and
+scaling up again would then serve all of those in turn. So they get more only if a launch fails, or
+if no other pod runs on the new nodes.
 """
 
 from collections import Counter, defaultdict
@@ -52,7 +52,7 @@ class LostNodes:
         }
         waiting = {pod.uid for batch in batches for pod in batch.pods}
         self._owed: dict[str, str] = {}
-        """By the uid of each pod that may be bought for beyond the limit, its record."""
+        """By the uid of each pod that may exceed the limit, the name of its record."""
         for name, record in self._records.items():
             left = Counter(record.pods) - Counter(record.served)
             for pod in pods[name]:
@@ -62,10 +62,11 @@ class LostNodes:
         self._inventory.remember(lost=self._records)
 
     def owed(self) -> list[PodBatch]:
+        """Returns the pending pods that may exceed the limit."""
         return list(_parts(self._batches, self._owed, inside=True))
 
     def passed_over(self, cost: CostLimit) -> set[str]:
-        """The uids of the pods still on such nodes, whose new nodes have joined at the limit."""
+        """Returns the uids of pods still on lost nodes, whose new nodes joined at the limit."""
         upcoming = self._capacity.upcoming
         at_limit = {each.id for each in self._capacity.templates if cost.is_reached_for(each.rate)}
         return {
@@ -78,7 +79,7 @@ class LostNodes:
         }
 
     def note_served(self, estimate: Estimate) -> list[PodBatch]:
-        """Returns all the waiting pods that this estimate for the `owed` ones leaves."""
+        """Records the estimate for the `owed` pods. Returns all pending pods that it leaves."""
         groups = {i: group for group, each in self._capacity.upcoming.items() for i in each}
         groups |= {index: template.id for index, template in estimate.bought.items()}
         served = {}
@@ -103,7 +104,7 @@ class LostNodes:
                 yield name, LostNode(node.forced.at if node.forced else self._now, counts)
 
     def _vanished(self) -> Iterator[tuple[str, LostNode]]:
-        """Instances that have gone between two passes, and that their group is replacing."""
+        """Yields instances that vanished between two passes, and that their group is replacing."""
         for template in self._capacity.templates:
             group, before = template.group, self._inventory.state.groups.get(template.id)
             if not (before and self._capacity.upcoming.get(group.id)) or group.state.order:
@@ -120,7 +121,7 @@ class LostNodes:
         return [pod for pod in pods if pod.node_name not in self._inventory.by_name]
 
     def _newest(self, template: GroupTemplate, nodes: float) -> Iterator[Pod]:
-        """With no trace of their pods, as many of the newest waiting ones as such nodes hold."""
+        """Guesses the pods of vanished nodes: as many of the newest pending ones as those hold."""
         rooms = {batch: self._fits.per_node(batch, template) for batch in self._batches}
         shares = [(pod, 1 / room) for batch, room in rooms.items() if room for pod in batch.pods]
         for pod, share in sorted(shares, key=lambda each: (-each[0].created_at, each[0].key)):
@@ -128,7 +129,7 @@ class LostNodes:
                 yield pod
 
     def _pods_of(self, records: Mapping[str, LostNode]) -> dict[str, list[Pod]]:
-        """Those still on each node, and a controller's first new ones for the others."""
+        """Returns each node's remaining pods, and the first replacements of its other pods."""
         owners = {uid for each in records.values() for uid in each.pods}
         live = defaultdict(list)
         for pod in self._inventory.cluster.pods if owners else ():

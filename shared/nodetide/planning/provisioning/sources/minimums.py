@@ -1,4 +1,4 @@
-"""The nodes that groups lack for their minimum, or for the calendar's."""
+"""Adds the nodes that groups lack for their own minimum, or for that of --schedule."""
 
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.capacity.capacity import Capacity

@@ -1,4 +1,4 @@
-"""During a pause, nodes are bought only for the pods of the machines that the cloud is ending."""
+"""During a pause, limits scale-up to the pods that the cloud displaces."""
 
 import math
 from collections import Counter, defaultdict
@@ -36,7 +36,7 @@ def keep_only_displaced(queue: Queue, inventory: Inventory) -> None:
 
 
 def batches_of(queue: Queue, inventory: Inventory, provisioner: Provisioner) -> Iterator[PodBatch]:
-    """A paused group grows only for displaced pods, and only if no other group can."""
+    """Batches the queue. A paused group grows only for displaced pods that no other can take."""
     has_pauses = any(each.pause for each in inventory.groups)
     for pods in queue.batches:
         if has_pauses and (displaced := [pod for pod in pods if pod.uid in queue.displaced]):
@@ -52,7 +52,7 @@ def batches_of(queue: Queue, inventory: Inventory, provisioner: Provisioner) -> 
 
 
 def _replacements(records: Sequence[Displaced], view: ClusterView) -> list[Pod]:
-    """A controller's first new pods, and no more than it lost: someone may have scaled it up."""
+    """Returns each controller's first new pods, no more than it lost: it may have scaled up."""
     counts: Counter[str] = Counter()
     since: dict[str, int] = {}
     for each in sorted(records, key=lambda each: each.at):

@@ -1,4 +1,4 @@
-"""Sorts the pods that need a node: those that a ready one takes, and those to buy for."""
+"""Sorts the pods that need a node into those that fit a ready one, and those to scale up for."""
 
 from collections.abc import Callable, Container, Iterator, Sequence
 from functools import cached_property, partial
@@ -27,29 +27,29 @@ from nodetide.planning.provisioning.refusals import Refusals
 from nodetide.planning.provisioning.requests.triage import is_booking_over
 
 _UNJUDGED_SECONDS = 300
-"""A pod that no scheduler has judged by then may have none, and keeps no room."""
+"""A pod that no scheduler has looked at by then may have none, and reserves no capacity."""
 _FARGATE = "fargate-scheduler"
 FOR_VOLUMES = ("persistentvolumeclaims", "persistentvolumes", "storageclasses")
 
 
 class Queue:
-    """Puts the pods on ready nodes, in the scheduler's order."""
+    """The pending and displaced pods, placed on ready nodes in the scheduler's order."""
 
     def __init__(self, capacity: Capacity, idleness: Idleness, plan: PlanBuilder) -> None:
         self._capacity, self._inventory, self._plan = capacity, capacity.inventory, plan
         self._settings, self._now = capacity.inventory.settings, capacity.inventory.now
         self.batches: list[list[Pod]] = []
-        """The pods that fit no ready node, and may be bought for."""
+        """The pods that fit no ready node, and that nodes may be added for."""
         self.without_room: set[str] = set()
-        """The uids of all that may need a node, and fit no ready one."""
+        """The uids of all pods that may need a node, and fit no ready one."""
         self.waiting: dict[str, Pod] = {}
-        """By uid, the unbound pods that have been refused, and that a node would help."""
+        """By uid, the unschedulable pods that a node would help."""
         self.displaced: set[str] = set()
-        """While a group is paused, the uids of those that come from ending machines."""
+        """While a group is paused, the uids of the pods that the cloud displaces."""
         self.ignored = 0
-        """How many others have been refused."""
+        """How many other pods are unschedulable."""
         self.consumers: list[tuple[Pod, str]] = []
-        """Those that get room only through a ProvisioningRequest, each with its key."""
+        """The pods that get nodes only through a ProvisioningRequest, each with its key."""
         self.refusals = Refusals(capacity.inventory)
         self._bystanders: list[Pod] = []
         self._nominated: list[tuple[Pod, NodeInfo]] = []
@@ -72,7 +72,7 @@ class Queue:
             plan.pass_again_at(min(jobs.values()))
 
     def drop(self, chosen: Callable[[Pod], bool], code: ReasonCode, why: str) -> list[Pod]:
-        """Nothing is bought for these."""
+        """Takes the chosen pods out of the queue, so that no node is added for them."""
         dropped = [pod for pods in self.batches for pod in pods if chosen(pod)]
         self._plan.explain_pods(dropped, code, why)
         self.batches = [
@@ -81,7 +81,7 @@ class Queue:
         return dropped
 
     def place_on(self, node: NodeInfo) -> None:
-        """For a node whose drain has just been cancelled."""
+        """Places queued pods on a node whose drain has just been cancelled."""
         here = mask_of(self._capacity.simulation, [node.index])
         for pods in self.batches:
             placed = pods[: len(self._capacity.place(pods, here))]
@@ -111,7 +111,7 @@ class Queue:
             self.waiting[pod.uid] = pod
 
     def _place(self) -> None:
-        """Bystanders keep the room that they would get, but nothing is bought for them yet."""
+        """Places the pods on ready nodes. Deferred pods reserve capacity, but cause no scale-up."""
         capacity, bystanders = self._capacity, {pod.uid for pod in self._bystanders}
         nominated = sorted(self._nominated, key=lambda each: each[0].shape.priority)
         pods = self.waiting.keys() - {pod.uid for pod, _ in nominated}
@@ -119,7 +119,7 @@ class Queue:
             self._displaced()
         )
         for batch in capacity.simulation.batches(wanting + self._bystanders):
-            # A nomination holds room only against pods of the same priority or a lower one.
+            # A nomination holds capacity only against pods of the same priority or a lower one.
             while nominated and nominated[-1][0].shape.priority >= batch[0].shape.priority:
                 self._place_nominated(*nominated.pop())
             self._place_batch(batch, bystanders)
@@ -153,7 +153,7 @@ class Queue:
         self._plan.explain_pods([pod], ReasonCode.NOMINATED, why)
 
     def _displaced(self) -> Iterator[Pod]:
-        """The replacements that controllers are about to make for the pods of ending machines."""
+        """Yields the replacements that controllers will create for pods under a forced drain."""
         capacity, settings = self._capacity, self._settings
         for node in (each for each in self._inventory.nodes if each.status in ("forced", "gone")):
             survives, may_wait = node.survives, node.forced and not node.forced.is_urgent
@@ -171,7 +171,7 @@ class Queue:
                     )
 
     def _awaits_its_volume(self, pod: Pod) -> bool:
-        """The scheduler has then chosen its node."""
+        """Whether the scheduler has chosen the pod's node, and waits for a volume there."""
         claims = self._inventory.cluster.storage.claims
         own = (claims.get(f"{pod.shape.namespace}/{name}") for name in pod.claims)
         return any(each and each.selected_node and not each.bound for each in own)

@@ -1,7 +1,7 @@
-"""Gives requests their room, oldest first, and keeps it from other requests and from scale-down.
+"""Books capacity for requests, oldest first, and keeps it from other requests and scale-down.
 
-Ordinary pods come first on the nodes that are ready, as they do with the scheduler, and first in
-what may still be bought. Only the nodes that were bought for a request are counted as its own.
+Ordinary pods come first on the nodes that are ready, as they do with the scheduler, and first
+within the limits. Only the nodes that were added for a request count as its own.
 """
 
 from collections import Counter
@@ -58,7 +58,10 @@ _ANSWERED = (ReasonCode.PROVISIONED, ReasonCode.BOOKING_ENDED, ReasonCode.FAILED
 
 
 def open_requests(inventory: Inventory) -> list[ProvisioningRequest]:
-    """One that waits between tries counts, or the cluster would wake and sleep for each."""
+    """Returns the requests that keep the cluster awake.
+
+    One that waits between tries counts, or the cluster would wake and sleep for each.
+    """
     settings = inventory.settings
     return [
         each
@@ -95,7 +98,7 @@ class Requests:
                 self._answer.explain(request, self._held)
             else:
                 self._triage.take(request, inventory.state.requests.get(request.uid))
-        # In the order of the promises, so that each finds the room that it was promised.
+        # In the order of the bookings, so that each finds the capacity that it was promised.
         self._triage.booked.sort(key=lambda entry: entry.request.conditions[PROVISIONED].at)
         self._short: list[OpenRequest] = []
 
@@ -123,7 +126,7 @@ class Requests:
         return list(confine_consumers(waiting, self._requests, self._unbooked))
 
     def hold_promised_room(self) -> list[PodBatch]:
-        """Before ordinary pods are bought for. Returns the pods for which nodes were bought."""
+        """Holds booked capacity, before pending pods are served. Returns the pods with orders."""
         awaited = [batch for entry in self._triage.provisioning for batch in entry.unplaced]
         for entry in self._triage.booked:
             self._hold(entry, self._place(entry, ready_only=True))
@@ -136,7 +139,7 @@ class Requests:
         return awaited
 
     def serve(self, provisioner: Provisioner, waiting: Sequence[PodBatch]) -> None:
-        """After the ordinary pods that are `waiting` have been bought for."""
+        """Serves the open requests, after the ordinary `pending` pods."""
         unplaced = [entry for entry in self._triage.booked if entry.unplaced]
         if unplaced or self._short or self._triage.due:
             self._simulation = self._capacity.simulation.fork()
@@ -155,7 +158,7 @@ class Requests:
         self._keep_from_scale_down()
 
     def _follow(self, entry: OpenRequest) -> None:
-        """For a request whose nodes have been ordered."""
+        """Follows up a request whose nodes have been ordered."""
         assert entry.order
         if not (ready := self._place(entry, ready_only=True)).unplaced:
             self._provide(entry, ready, "CapacityIsProvisioned")
@@ -206,7 +209,7 @@ class Requests:
     def _buy(
         self, entry: OpenRequest, placement: RequestPlacement, provisioner: Provisioner
     ) -> None:
-        """Nodes that are on their way anyway may be enough."""
+        """Adds nodes for the request, unless those on their way are enough."""
         if not placement.unplaced:
             entry.order = entry.order or RequestOrder(int(self._inventory.now))
             self._hold(entry, placement)
@@ -216,7 +219,7 @@ class Requests:
         self._await_nodes(entry)
 
     def _make_up(self, entry: OpenRequest, lost: int, provisioner: Provisioner) -> None:
-        """For a booking that ready nodes cannot hold. It stays provisioned in any case."""
+        """Restores a booking that ready nodes no longer hold. It stays provisioned in any case."""
         if not (entry.kind.buys or entry.unplaced):
             self._no_loss(entry)
             return
@@ -242,7 +245,7 @@ class Requests:
             self._answer.restate(entry.request, all_have_room(entry.domain))
 
     def _provide(self, entry: OpenRequest, placement: RequestPlacement, cause: str) -> None:
-        # Kueue gives every pod the same selector, so only what holds for all of them is told.
+        # Kueue gives every pod the same selector, so only what holds for all is reported.
         own = [entry.gang.members.get(each, ()) for each in entry.unplaced] if entry.gang else []
         domain = {k: v for k, v in placement.domain.items() if all(k in each for each in own)}
         details = details_of(domain, placement.nodes, placement.simulation, self._capacity)
@@ -255,7 +258,7 @@ class Requests:
         self._answer.await_nodes(entry.request, until, entry.domain)
 
     def _place(self, entry: OpenRequest, *, ready_only: bool = False) -> RequestPlacement:
-        """A gang goes to the first domain that holds it, or else to the one that holds the most."""
+        """Places the pods. A gang gets the first domain that holds it, or that holds the most."""
         best = RequestPlacement(self._simulation, frozenset(), entry.unplaced)
         if not entry.gang:
             return self._place_in(entry, {}, ready_only=ready_only) if entry.unplaced else best
@@ -293,7 +296,7 @@ class Requests:
     def _purchase(
         self, entry: OpenRequest, begun: RequestPlacement, provisioner: Provisioner
     ) -> str | None:
-        """Holds the room, new nodes included, or else says why there is none."""
+        """Adds nodes and holds their capacity for the request, or else says why it cannot."""
         choice, base = provisioner.domain_choice(with_upcoming=False), provisioner.scale_up
         gang, starts = entry.gang, [begun]
         if gang:
@@ -331,7 +334,7 @@ class Requests:
         return None
 
     def _keep_from_scale_down(self) -> None:
-        """Such a node neither goes, nor is counted on to take the pods of one that does."""
+        """Keeps booked nodes from being removed, and from taking the pods of other drains."""
         capacity, nodes = self._capacity, len(self._inventory.nodes)
         capacity.booked = {i: key for i, key in sorted(self._holders.items()) if i < nodes}
         if capacity.booked:

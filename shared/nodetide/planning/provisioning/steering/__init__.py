@@ -1,1 +1,1 @@
-"""--steer-placement: buys a tight packing, and keeps each new node for the pods planned for it."""
+"""--steer-placement: adds tightly packed nodes, and holds each for the pods planned for it."""

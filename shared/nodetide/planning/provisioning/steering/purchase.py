@@ -1,4 +1,4 @@
-"""Revises an estimated purchase for pods that will land as they are planned."""
+"""Replaces an estimate by a tighter packing, for pods that are steered to their nodes."""
 
 from collections.abc import Sequence
 
@@ -13,14 +13,14 @@ from nodetide.planning.provisioning.stages import stages
 
 
 def is_burst(packed: Estimate) -> bool:
-    """The scheduler strands no pod among pods that are all alike, or on a single node."""
+    """Whether placement matters: there are several kinds of pod, and several new nodes."""
     return len(packed.pods_on_new_nodes()) > 1 and packed.nodes.total() > 1
 
 
 def tighten(
     estimator: Estimator, packed: Estimate, batches: Sequence[PodBatch]
 ) -> tuple[Estimate, float]:
-    """Leaves the result in the scale-up, and also returns the dollars an hour that it saves.
+    """Returns the tighter estimate and the dollars an hour it saves, and leaves it in the scale-up.
 
     `packed` is there now, and places all of the `batches`. It stays unless a cheaper one does too.
     """
@@ -70,7 +70,7 @@ def _add_nodes(
     templates: Sequence[GroupTemplate],
     bought: dict[int, GroupTemplate],
 ) -> None:
-    """For the pods that have no node yet, as far as the limits allow."""
+    """Adds nodes for the pods that have none yet, as far as the limits allow."""
     fits, scale_up = estimator.fits, estimator.scale_up
     counts = {batch: left for batch in batches if (left := len(placement.left(batch)))}
     templates = [

@@ -1,4 +1,4 @@
-"""Which waiting pods are planned for which of the nodes that are coming."""
+"""Tracks which pending pods are planned for which upcoming node."""
 
 import zlib
 from collections import defaultdict
@@ -52,14 +52,14 @@ def why_not_steering(inventory: Inventory) -> str | None:
 
 
 class Reservations:
-    """Those that were stored, matched to the nodes that are still coming, and this pass's own."""
+    """The stored reservations, matched to the upcoming nodes, and this pass's new ones."""
 
     def __init__(self, capacity: Capacity, plan: PlanBuilder) -> None:
         self._capacity, self._inventory, self._plan = capacity, capacity.inventory, plan
         self.why_off = why_not_steering(self._inventory)
         self.by_index: dict[int, ReservedNode] = {}
         self.outranked: set[str] = set()
-        """The uids of the pods whose room this pass gives to pods of higher priority."""
+        """The uids of the pods whose nodes this pass gives to pods of higher priority."""
         if self.why_off:
             return
         waiting = {_hash(p): p for p in self._inventory.unbound if p.deleted_at is None}
@@ -68,7 +68,7 @@ class Reservations:
                 self._match(group, group.state.reservations, waiting)
 
     def why_not_steered(self, batches: Sequence[PodBatch]) -> str | None:
-        """Why no new node can be reserved for these pods."""
+        """Says why no new node can be reserved for these pods."""
         inventory, failure = self._inventory, self._inventory.state.steering_refused
         if why := self.why_off or inventory.mode.degraded:
             return why
@@ -89,7 +89,7 @@ class Reservations:
     def place(
         self, simulation: Simulation, batches: Sequence[PodBatch]
     ) -> tuple[Simulation, Sequence[PodBatch]]:
-        """The cluster with the planned pods on their nodes, and the pods that have no node yet."""
+        """Returns the simulation with the planned pods bound, and the other pods."""
         if not self.by_index:
             return simulation, batches
         placed, homes = self._replay(simulation, batches)
@@ -111,7 +111,10 @@ class Reservations:
         return placed, _without(batches, homes)
 
     def record(self, estimate: Estimate, *, is_steered: bool) -> None:
-        """Pods that it puts on a reserved node join that. A steered purchase reserves the rest."""
+        """Adds the estimate's pods to their reserved nodes.
+
+        If steered, reserves its other nodes.
+        """
         if not (is_steered or self.by_index):
             return
         groups = {index: template.group for index, template in estimate.bought.items()}
@@ -147,7 +150,7 @@ class Reservations:
     def _match(
         self, group: NodeGroup, stored: Sequence[Reservation], waiting: dict[int, Pod]
     ) -> None:
-        """The cloud picks a node's zone. Where nodes are lacking, the fullest reservations stay."""
+        """Matches stored reservations to upcoming nodes, by zone where possible, fullest first."""
         nodes, simulation = self._inventory.nodes, self._capacity.simulation
         coming = self._capacity.upcoming.get(group.id, ())
         free = {index: nodes[index] if index < len(nodes) else None for index in coming}
@@ -172,7 +175,10 @@ class Reservations:
     def _replay(
         self, simulation: Simulation, batches: Sequence[PodBatch]
     ) -> tuple[Simulation, dict[str, int]]:
-        """Checks only each node's own rules: a spread holds for the whole plan, not for a part."""
+        """Binds the planned pods to their nodes.
+
+        Checks only each node's own rules: a spread holds for the whole plan, not for a part.
+        """
         planned = {uid: index for index, each in self.by_index.items() for uid in each.pods}
         simulation, homes = simulation.fork(), {}
         for batch in batches:
@@ -187,7 +193,7 @@ class Reservations:
     def _outranking(
         self, placed: Simulation, batches: Sequence[PodBatch], homes: Collection[str]
     ) -> list[PodBatch]:
-        """The unplanned pods that the scheduler would serve first, and that find no room."""
+        """Returns the unplanned pods that the scheduler would serve first, and that fit nowhere."""
         lowest = min((b.shape.priority for b in batches if b.pod.uid in homes), default=0)
         higher = [b for b in _without(batches, homes) if b.shape.priority > lowest]
         if not higher or self.why_not_steered(higher):
@@ -204,5 +210,5 @@ def _without(batches: Sequence[PodBatch], uids: Collection[str]) -> list[PodBatc
 
 
 def _hash(pod: Pod) -> int:
-    """A collision steers another pod, which is checked like any."""
+    """Returns a short hash of the pod. A collision only steers another pod that also fits."""
     return zlib.crc32(pod.uid.encode())

@@ -20,7 +20,7 @@ from nodetide.planning.provisioning.steering.reservations import Reservations, R
 from nodetide.scheduling.filters.node_selection import suits, untolerated
 
 _HOLD_SECONDS = 20
-"""Past Ready. The rest of 30 s is for the gap between two invocations, and for a pass."""
+"""How long a hold lasts after Ready. With a gap between invocations, it stays under 30 s."""
 _CLOCK_SKEW = 5
 _LOOK_AGAIN_SECONDS = 1.0
 _MOST_PATCHES = 200
@@ -32,12 +32,12 @@ def refused_steering(state: State, cause: str, now: float) -> State:
 
 
 def steering_put_off(state: State, cause: str, now: float) -> State:
-    """Lasts for one decision, which keeps the holds in force and steers no new purchase."""
+    """Records a passing failure: the next decision keeps its holds, but steers no new scale-up."""
     return replace(state, steering_refused=Backoff(now, 0, cause))
 
 
 def steer(inventory: Inventory, reservations: Reservations, plan: PlanBuilder) -> None:
-    """Runs in every pass, since a hold may be left from one with other flags."""
+    """Sets and lifts holds. It runs in every pass, as one with other flags may have left some."""
     why_off, refusal = reservations.why_off, inventory.state.steering_refused
     if why_off and inventory.settings.steer_placement and inventory.mode.kind != "paused":
         plan.warn(f"--steer-placement has no effect: {why_off}")
@@ -106,13 +106,13 @@ def _lift(node: NodeInfo, why: str, inventory: Inventory, plan: PlanBuilder) -> 
 def _mark(
     node: NodeInfo, purpose: Purpose, change: NodeChange, why: str, now: float, plan: PlanBuilder
 ) -> None:
-    """Many controllers edit a new Node, so the patch may well have to be made again."""
+    """Patches the Node and looks again soon, as other controllers' edits often conflict."""
     plan.mark(node, purpose, change, why)
     plan.pass_again_at(now + _LOOK_AGAIN_SECONDS)
 
 
 def _add_tolerations(reserved: Sequence[ReservedNode], now: float, plan: PlanBuilder) -> None:
-    """Begins while the machines boot. The pods of held nodes come first, then the largest."""
+    """Plans the tolerations while nodes boot: held nodes' pods first, then the largest."""
     lacking = sorted(
         (each.node is None, -size_of(pod.shape), pod.shape.namespace, pod.name, pod.uid, each.value)
         for each in reserved
