@@ -13,7 +13,7 @@ from nodetide.model import keys
 from nodetide.model.nodes import NodeCondition
 from nodetide.model.resources import GIB
 from nodetide.model.selectors import Taint
-from nodetide.planning.inventory.annotations import ForcedRecord
+from nodetide.planning.inventory.drain_records import ForcedRecord
 from tests.cli.inquiries import PINNED, inquiry_into
 from tests.planning.builders import Scene, budget, daemon_set, machine, node_codes, shape
 from tests.planning.test_requests import RequestScene

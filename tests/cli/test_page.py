@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from nodetide.cli.common.blocker_costs import find_blocked
 from nodetide.cli.plan.page import plan_page
 from nodetide.model import keys
-from nodetide.planning.inventory.annotations import ForcedRecord
+from nodetide.planning.inventory.drain_records import ForcedRecord
 from tests.cli.inquiries import PINNED, inquiry_into
 from tests.planning.builders import Scene, budget, machine, shape
 from tests.planning.test_requests import RequestScene

@@ -3,7 +3,7 @@
 import pytest
 
 from nodetide.model import keys
-from nodetide.planning.inventory.annotations import ForcedRecord
+from nodetide.planning.inventory.drain_records import ForcedRecord
 from tests.planning.builders import START, Scene, evicted, grown, marked, shape, terminated
 from tests.planning.test_repair import DEAD, DEADLOCK, give
 from tests.planning.test_trades import ON, cluster, fill, oversized, said, until

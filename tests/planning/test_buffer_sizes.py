@@ -6,7 +6,7 @@ import pytest
 from nodetide.cluster.cache.store import view_of
 from nodetide.cluster.kinds import ALL_KINDS, KINDS
 from nodetide.cluster.redaction import redacted
-from nodetide.planning.provisioning.buffers.sizing import MOST_PODS, BadBuffer, Sizing
+from nodetide.planning.provisioning.sources.buffers.sizing import MOST_PODS, BadBuffer, Sizing
 from nodetide.sandbox import manifests
 from nodetide.settings import parse_settings
 from tests.support.buffers import BUFFERS, of_template, of_workload

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from nodetide.model import keys
 from nodetide.model.resources import CPU, MEMORY, PODS
-from nodetide.planning.groups.results import refused_growth
+from nodetide.planning.groups.action_results import refused_growth
 from tests.planning.builders import GPU, Scene, grown, machine, pod_codes, shape, spread, term
 from tests.scheduling.scoring import Host
 

@@ -9,7 +9,7 @@ from nodetide.model.plan import Evict
 from nodetide.model.selectors import NodeTerm, Requirement, Taint
 from nodetide.model.storage import Claim, Storage, Volume
 from nodetide.planning import decide
-from nodetide.planning.inventory.annotations import ForcedRecord
+from nodetide.planning.inventory.drain_records import ForcedRecord
 from nodetide.runtime.reporting.plan_logger import describe
 from tests.planning.builders import GPU, START, Scene, budget, evicted, grown, machine, shape
 

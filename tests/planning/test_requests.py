@@ -11,7 +11,7 @@ from nodetide.model.pods import Pod
 from nodetide.model.requests import Condition, PodSet, ProvisioningRequest
 from nodetide.model.state import State
 from nodetide.planning.decide import decide
-from nodetide.planning.provisioning.requests import classes
+from nodetide.planning.provisioning.sources.requests import classes
 from nodetide.sandbox import manifests
 from tests.cluster.objects import view
 from tests.planning.builders import (

@@ -5,7 +5,7 @@ from nodetide.model.devices import PodClaim
 from nodetide.model.pods import Owner
 from nodetide.model.resources import GIB, MEMORY
 from nodetide.model.selectors import Taint, Toleration
-from nodetide.planning.groups.results import refused_growth
+from nodetide.planning.groups.action_results import refused_growth
 from tests.planning.builders import (
     GPU,
     Scene,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nodetide.planning.provisioning.search.cheapest_packing import cheapest_mix, score
-from nodetide.planning.provisioning.search.packing import Problem
+from nodetide.planning.provisioning.search.first_fit import Problem
 from nodetide.planning.provisioning.search.tight_packing import tight_packing
 from nodetide.scheduling.batch_simulation import room_by_resources
 

@@ -6,7 +6,7 @@ from nodetide.clouds.aws.events import parse_event
 from nodetide.model import keys
 from nodetide.model.errors import Busy, Conflict, TryLater
 from nodetide.model.notices import Notice, date_of
-from nodetide.planning.inventory.annotations import forced_record_on
+from nodetide.planning.inventory.drain_records import forced_record_on
 from nodetide.runtime.lease import LeaseLock
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
 from nodetide.sandbox.objects import timestamp

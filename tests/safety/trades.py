@@ -4,7 +4,7 @@ It adds a rule: a trade leaves a pod that prefers to run apart with no more repl
 """
 
 from nodetide.model import keys
-from nodetide.planning.inventory.annotations import own_drain
+from nodetide.planning.inventory.drain_records import own_drain
 from nodetide.sandbox import manifests
 from nodetide.settings import to_arguments
 from tests.safety.availability import Evictions, is_marked

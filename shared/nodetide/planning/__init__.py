@@ -6,25 +6,26 @@ Start at `decide.py`. The other layers import only what `__all__` names.
 from nodetide.planning.capacity.bill import Bill, bill_without, price_of, rate_of_node
 from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.capacity.templates import GroupTemplate, price_of_node
-from nodetide.planning.capacity.zones import ZoneBalance
+from nodetide.planning.capacity.zone_balance import ZoneBalance
 from nodetide.planning.decide import Decision, decide, evaluate
-from nodetide.planning.disruption.evictions import largest_first, why_grace_is_cut
-from nodetide.planning.disruption.methods.cheaper import SEARCH_EVERY
-from nodetide.planning.disruption.rescheduling import Rescheduling
-from nodetide.planning.disruption.review import cancel_own_drains
-from nodetide.planning.disruption.surge import Surges
-from nodetide.planning.disruption.termination import awaiting_confirmation
-from nodetide.planning.disruption.timers import refused_termination, unneeded_time
-from nodetide.planning.groups.hooks import is_held_by_us
-from nodetide.planning.groups.ownership import recall_ownership
-from nodetide.planning.groups.results import (
+from nodetide.planning.disruption.checks.rescheduling import Rescheduling
+from nodetide.planning.disruption.checks.timers import refused_termination, unneeded_time
+from nodetide.planning.disruption.drain.cancellation import cancel_own_drains
+from nodetide.planning.disruption.drain.evictions import largest_first, why_grace_is_cut
+from nodetide.planning.disruption.drain.surge import Surges
+from nodetide.planning.disruption.drain.termination import awaiting_confirmation
+from nodetide.planning.disruption.methods.consolidation import SEARCH_EVERY
+from nodetide.planning.groups.action_results import (
     busy_growth,
     hooks_set,
     lifted_protection,
     refused_growth,
 )
-from nodetide.planning.groups.shapes import learn_shapes
-from nodetide.planning.inventory.annotations import (
+from nodetide.planning.groups.hooks import is_held_by_us
+from nodetide.planning.groups.learned_shapes import learn_shapes
+from nodetide.planning.groups.ownership import recall_ownership
+from nodetide.planning.inventory.build import Inventory, build_inventory
+from nodetide.planning.inventory.drain_records import (
     REMOVAL_REASONS,
     changed,
     forced_record_on,
@@ -32,13 +33,11 @@ from nodetide.planning.inventory.annotations import (
     recorded_drain,
     undo_drain,
 )
-from nodetide.planning.inventory.budgets import PodDisruptionBudgets
-from nodetide.planning.inventory.build import Inventory, build_inventory
 from nodetide.planning.inventory.health import why_group_is_unhealthy
-from nodetide.planning.inventory.holds import is_held, lift_holds, lifting
 from nodetide.planning.inventory.maintenance import maintenance_on
 from nodetide.planning.inventory.node_groups import NodeGroup, id_end
 from nodetide.planning.inventory.nodes import TERMINATION_LAG_SECONDS, NodeInfo
+from nodetide.planning.inventory.pod_disruption_budgets import PodDisruptionBudgets
 from nodetide.planning.inventory.pods import (
     LONG_RUNNING,
     is_expendable,
@@ -49,15 +48,16 @@ from nodetide.planning.inventory.pods import (
 )
 from nodetide.planning.inventory.protections import must_complete, why_it_must_complete
 from nodetide.planning.inventory.readiness import lacks_accelerators, lasting_taints
+from nodetide.planning.inventory.steering_holds import is_held, lift_holds, lifting
 from nodetide.planning.inventory.unready import why_unready
 from nodetide.planning.inventory.utilization import utilization
+from nodetide.planning.inventory.volume_zones import zonal_volumes
 from nodetide.planning.inventory.webhooks import sleeping_webhooks
 from nodetide.planning.provisioning.demand import batch_of
-from nodetide.planning.provisioning.priorities import parse_priorities, priority_of
-from nodetide.planning.provisioning.sources.buffers import NO_BUFFER_CRD, NO_BUFFER_CRD_FIX
-from nodetide.planning.provisioning.sources.requests import NO_CRD, NO_CRD_FIX
-from nodetide.planning.provisioning.steering.steps import refused_steering, steering_put_off
-from nodetide.planning.provisioning.volume_zones import zonal_volumes
+from nodetide.planning.provisioning.expanders.priorities import parse_priorities, priority_of
+from nodetide.planning.provisioning.sources.buffers.serving import NO_BUFFER_CRD, NO_BUFFER_CRD_FIX
+from nodetide.planning.provisioning.sources.requests.serving import NO_CRD, NO_CRD_FIX
+from nodetide.planning.provisioning.steering.holds import refused_steering, steering_put_off
 from nodetide.planning.respond import of_concern, respond, with_remembered_instances
 from nodetide.planning.summary import bill_of
 from nodetide.planning.warnings import unmatched_settings

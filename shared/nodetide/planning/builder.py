@@ -25,8 +25,8 @@ from nodetide.model.plan import (
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.requests import ProvisioningRequest
-from nodetide.planning.inventory.annotations import changed
 from nodetide.planning.inventory.build import Inventory
+from nodetide.planning.inventory.drain_records import changed
 from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.unready import why_unready
 

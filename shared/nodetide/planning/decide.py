@@ -8,19 +8,19 @@ from nodetide.model.state import State
 from nodetide.model.world import World
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.capacity.capacity import Capacity
-from nodetide.planning.capacity.unreadable import remember_awaited, remember_billed
+from nodetide.planning.capacity.unreadable_groups import remember_awaited, remember_billed
 from nodetide.planning.disruption.controller import Controller
-from nodetide.planning.disruption.review import Review
+from nodetide.planning.disruption.drain.cancellation import Review
 from nodetide.planning.groups.reconcile import reconcile_groups
 from nodetide.planning.groups.unregistered import remove_unregistered
 from nodetide.planning.inventory.build import Inventory, build_inventory
 from nodetide.planning.inventory.idle import Idleness
 from nodetide.planning.inventory.nodes import NodeInfo
-from nodetide.planning.provisioning.demands import await_orders, provision
+from nodetide.planning.provisioning.provision import await_orders, provision
 from nodetide.planning.provisioning.provisioner import Provisioner
-from nodetide.planning.provisioning.sources.buffers import Buffers
-from nodetide.planning.provisioning.sources.pods import Queue
-from nodetide.planning.provisioning.sources.requests import open_requests
+from nodetide.planning.provisioning.sources.buffers.serving import Buffers
+from nodetide.planning.provisioning.sources.pending_pods import Queue
+from nodetide.planning.provisioning.sources.requests.serving import open_requests
 from nodetide.planning.summary import longest_waits, summarise
 from nodetide.planning.warnings import cost_warnings, standing_warnings
 from nodetide.settings import Settings

@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from nodetide.model.plan import Cost, GroupSummary, Waits
 from nodetide.planning.capacity.bill import Bill, rate_of, rate_of_node, running
 from nodetide.planning.capacity.capacity import Capacity
-from nodetide.planning.disruption.rollouts import Rollout
+from nodetide.planning.disruption.replacement.rollouts import Rollout
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.health import why_group_cannot_grow
 from nodetide.planning.inventory.idle import Idleness
 from nodetide.planning.inventory.node_groups import NodeGroup
 from nodetide.planning.inventory.nodes import NodeInfo
-from nodetide.planning.provisioning.sources.pods import Queue
+from nodetide.planning.provisioning.sources.pending_pods import Queue
 
 
 def summarise(

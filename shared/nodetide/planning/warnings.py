@@ -10,10 +10,10 @@ from nodetide.model.plan import Cost
 from nodetide.model.world import World
 from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.capacity.limits import gpu_models, gpus_of_type
-from nodetide.planning.disruption.node_budgets import short_openings
+from nodetide.planning.disruption.checks.budget_flag import short_openings
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.readiness import lacks_accelerators, missing_driver
-from nodetide.planning.provisioning.priorities import parse_priorities
+from nodetide.planning.provisioning.expanders.priorities import parse_priorities
 from nodetide.settings import Settings
 
 

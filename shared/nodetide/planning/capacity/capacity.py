@@ -21,10 +21,10 @@ from nodetide.planning.capacity.templates import (
     template_of,
     with_new_node_storage,
 )
-from nodetide.planning.capacity.unreadable import still_awaited
-from nodetide.planning.groups.shapes import daemon_pods
-from nodetide.planning.inventory.annotations import changed
+from nodetide.planning.capacity.unreadable_groups import still_awaited
+from nodetide.planning.groups.learned_shapes import daemon_pods
 from nodetide.planning.inventory.build import Inventory
+from nodetide.planning.inventory.drain_records import changed
 from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.pods import (
     Replicas,

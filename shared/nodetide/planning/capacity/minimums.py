@@ -5,7 +5,7 @@ from functools import cached_property
 
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.planning.capacity.limits import Limits, limits_of
-from nodetide.planning.capacity.zones import ZoneBalance, zones_kept_even
+from nodetide.planning.capacity.zone_balance import ZoneBalance, zones_kept_even
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.node_groups import NodeGroup
 from nodetide.planning.inventory.nodes import NodeInfo

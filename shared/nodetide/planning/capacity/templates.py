@@ -20,7 +20,7 @@ from nodetide.model.storage import Storage, StorageCapacity
 from nodetide.model.world import World
 from nodetide.planning.capacity.bill import price_of, rate_of_launch, running
 from nodetide.planning.capacity.limits import capacity_of, type_label
-from nodetide.planning.groups.shapes import OWN_ZONE, common_labels
+from nodetide.planning.groups.learned_shapes import OWN_ZONE, common_labels
 from nodetide.planning.inventory.node_groups import NodeGroup
 from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.readiness import lasting_taints

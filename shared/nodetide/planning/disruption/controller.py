@@ -15,15 +15,20 @@ from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.capacity.capacity import Capacity
-from nodetide.planning.disruption.blockers import Blockers, unfinished_pods
-from nodetide.planning.disruption.budget import (
+from nodetide.planning.disruption.candidates import Candidate, Context, ForcedCandidate
+from nodetide.planning.disruption.checks.blockers import Blockers, unfinished_pods
+from nodetide.planning.disruption.checks.disruption_budget import (
     DisruptionBudget,
     has_forced_turn,
     without_last_replicas,
 )
-from nodetide.planning.disruption.drain import Drains
+from nodetide.planning.disruption.checks.rescheduling import Apartness, Rescheduling
+from nodetide.planning.disruption.checks.timers import Timers
+from nodetide.planning.disruption.drain.cancellation import are_drains_frozen
+from nodetide.planning.disruption.drain.drainer import Drains
+from nodetide.planning.disruption.drain.termination import Terminations
 from nodetide.planning.disruption.methods import (
-    cheaper,
+    consolidation,
     interruption,
     maintenance,
     outdated,
@@ -32,31 +37,31 @@ from nodetide.planning.disruption.methods import (
     sleep,
     underutilized,
 )
-from nodetide.planning.disruption.rescheduling import Apartness, Rescheduling
-from nodetide.planning.disruption.review import are_drains_frozen
-from nodetide.planning.disruption.rollouts import REASONS, Rollout, find_rollouts, nodes_that_fail
+from nodetide.planning.disruption.replacement.rollouts import (
+    REASONS,
+    Rollout,
+    find_rollouts,
+    nodes_that_fail,
+)
 from nodetide.planning.disruption.soft_taints import update_soft_taints
-from nodetide.planning.disruption.termination import Terminations
-from nodetide.planning.disruption.timers import Timers
-from nodetide.planning.disruption.types import Candidate, Context, ForcedCandidate
 from nodetide.planning.groups.hooks import due_answers
-from nodetide.planning.inventory.annotations import ForcedRecord
 from nodetide.planning.inventory.build import Inventory
+from nodetide.planning.inventory.drain_records import ForcedRecord
 from nodetide.planning.inventory.idle import Idleness
 from nodetide.planning.inventory.node_groups import NodeGroup
 from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.protections import unreadable_protections
 from nodetide.planning.provisioning.provisioner import Provisioner
-from nodetide.planning.provisioning.sources.pods import Queue
+from nodetide.planning.provisioning.sources.pending_pods import Queue
 
 FORCED = (interruption.propose, rebalance.propose, repair.propose, maintenance.propose)
 WITHDRAWALS = (interruption.why_withdrawn, maintenance.why_withdrawn, rebalance.why_withdrawn)
 VOLUNTARY = (
     sleep.propose,
-    cheaper.advance,
+    consolidation.advance,
     outdated.propose,
     underutilized.propose,
-    cheaper.propose,
+    consolidation.propose,
 )
 """Each method sees only the nodes that those before it have not claimed."""
 

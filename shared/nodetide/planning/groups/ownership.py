@@ -6,8 +6,8 @@ from msgspec import Struct, field
 from nodetide.model import keys
 from nodetide.model.nodes import NodeChange
 from nodetide.planning.builder import PlanBuilder
-from nodetide.planning.inventory.annotations import record_on
 from nodetide.planning.inventory.build import Inventory
+from nodetide.planning.inventory.drain_records import record_on
 from nodetide.planning.inventory.nodes import NodeInfo
 
 

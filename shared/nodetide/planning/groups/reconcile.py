@@ -3,9 +3,9 @@
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.groups.failed_launches import cancel_failed_launches
 from nodetide.planning.groups.hooks import keep_hooks_set
+from nodetide.planning.groups.learned_shapes import learn_daemon_sizes, learn_shapes
 from nodetide.planning.groups.orders import review_orders
 from nodetide.planning.groups.ownership import note_ownership, recall_ownership
-from nodetide.planning.groups.shapes import learn_daemon_sizes, learn_shapes
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.schedule import next_edges
 

@@ -16,15 +16,13 @@ from nodetide.model.pods import Job, Pod
 from nodetide.model.scoring import Scoring
 from nodetide.model.state import GroupState, State
 from nodetide.model.world import ClusterView, World
-from nodetide.planning.inventory.annotations import DrainRecord, forced_record_on, own_drain
-from nodetide.planning.inventory.budgets import PodDisruptionBudgets
-from nodetide.planning.inventory.claims import ResourceClaims
+from nodetide.planning.inventory.drain_records import DrainRecord, forced_record_on, own_drain
 from nodetide.planning.inventory.future_times import without_future_times
 from nodetide.planning.inventory.health import why_cluster_is_unhealthy
-from nodetide.planning.inventory.holds import ONLY_HELD, has_hold_cordon, is_held
 from nodetide.planning.inventory.maintenance import HELD_EVERY, maintenance_on
 from nodetide.planning.inventory.node_groups import NodeGroup, id_end
 from nodetide.planning.inventory.nodes import TERMINATION_LAG_SECONDS, NodeInfo, Status
+from nodetide.planning.inventory.pod_disruption_budgets import PodDisruptionBudgets
 from nodetide.planning.inventory.pods import is_on_every_node
 from nodetide.planning.inventory.protections import (
     job_pods,
@@ -33,7 +31,9 @@ from nodetide.planning.inventory.protections import (
     with_job_failures,
 )
 from nodetide.planning.inventory.readiness import why_not_ready, why_unfinished
+from nodetide.planning.inventory.resource_claims import ResourceClaims
 from nodetide.planning.inventory.schedule import Calendar, Scheduled
+from nodetide.planning.inventory.steering_holds import ONLY_HELD, has_hold_cordon, is_held
 from nodetide.planning.inventory.workloads import Workloads
 from nodetide.settings import Settings
 

@@ -10,8 +10,8 @@ from nodetide.model.pods import Pod
 from nodetide.model.requests import ProvisioningRequest
 from nodetide.model.state import Idle
 from nodetide.planning.inventory.build import Inventory
+from nodetide.planning.inventory.passive_revisions import follow_revisions
 from nodetide.planning.inventory.pods import is_expendable, is_overdue, is_passive, scale_up_delay
-from nodetide.planning.inventory.revisions import follow_revisions
 from nodetide.planning.inventory.schedule import Calendar
 from nodetide.planning.inventory.webhooks import webhooks_against_sleep
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from nodetide.model import keys
 from nodetide.model.nodes import Node, NodeChange
 from nodetide.model.notices import Notice
-from nodetide.planning.inventory.annotations import record_on
+from nodetide.planning.inventory.drain_records import record_on
 
 HELD_EVERY = 600
 OVERDUE_SECONDS = 86_400

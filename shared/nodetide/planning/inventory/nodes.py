@@ -13,7 +13,7 @@ from nodetide.model.nodes import Node
 from nodetide.model.notices import effect_of
 from nodetide.model.pods import Pod
 from nodetide.model.resources import Resources
-from nodetide.planning.inventory.annotations import Disruption, DrainRecord, ForcedRecord
+from nodetide.planning.inventory.drain_records import Disruption, DrainRecord, ForcedRecord
 from nodetide.planning.inventory.pods import is_on_every_node, is_waited_for, is_work
 from nodetide.planning.inventory.protections import (
     is_pinned,

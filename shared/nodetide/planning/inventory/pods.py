@@ -13,7 +13,7 @@ from nodetide.model import keys
 from nodetide.model.durations import parse_duration
 from nodetide.model.pods import Pod
 from nodetide.model.selectors import Taint
-from nodetide.planning.inventory.annotations import FORCED_TAINT, ForcedRecord
+from nodetide.planning.inventory.drain_records import FORCED_TAINT, ForcedRecord
 from nodetide.planning.inventory.protections import is_pinned, must_complete
 from nodetide.settings import Settings
 

@@ -15,19 +15,19 @@ from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.capacity.platforms import restricted
 from nodetide.planning.capacity.templates import GroupTemplate
 from nodetide.planning.inventory.node_groups import NodeGroup
-from nodetide.planning.provisioning import deferrals
 from nodetide.planning.provisioning.demand import Demand, PodBatch
-from nodetide.planning.provisioning.domain_choice import DomainChoice
-from nodetide.planning.provisioning.estimator import Estimate, Estimator
-from nodetide.planning.provisioning.fits import Fits
-from nodetide.planning.provisioning.priorities import Priorities, read_priorities
-from nodetide.planning.provisioning.reasons import PodReasons
-from nodetide.planning.provisioning.revision import revise
+from nodetide.planning.provisioning.estimation import second_wave
+from nodetide.planning.provisioning.estimation.burst_estimate import revise
+from nodetide.planning.provisioning.estimation.estimator import Estimate, Estimator
+from nodetide.planning.provisioning.estimation.template_fit import Fits
+from nodetide.planning.provisioning.estimation.trial_nodes import is_coming, order_trials
+from nodetide.planning.provisioning.expanders.priorities import Priorities, read_priorities
+from nodetide.planning.provisioning.gangs.domain_choice import DomainChoice
+from nodetide.planning.provisioning.pod_reasons import PodReasons
 from nodetide.planning.provisioning.scale_up import ScaleUp
-from nodetide.planning.provisioning.sources.lost import LostNodes
-from nodetide.planning.provisioning.steering.purchase import is_burst, tighten
+from nodetide.planning.provisioning.sources.lost_nodes import LostNodes
 from nodetide.planning.provisioning.steering.reservations import Reservations
-from nodetide.planning.provisioning.trials import is_coming, order_trials
+from nodetide.planning.provisioning.steering.tight_estimate import is_burst, tighten
 from nodetide.scheduling.simulation import Simulation
 
 
@@ -193,13 +193,13 @@ class Provisioner:
         batches = self._confine_gangs(batches, simulation)
         estimator = self._estimator(simulation, scale_up, with_upcoming=True)
         reasons = PodReasons(capacity, fits, scale_up, self._plan)
-        booting = deferrals.review_deferrals(
+        booting = second_wave.review_deferrals(
             capacity.templates, estimator.unreadable, capacity.upcoming, now
         )
-        covered, batches = deferrals.split_by_cover(batches, booting, self.reservations.outranked)
+        covered, batches = second_wave.split_by_cover(batches, booting, self.reservations.outranked)
         batches += [batch for batch in covered if not fits.suited(batch)]
         if covered := [batch for batch in covered if fits.suited(batch)]:
-            later = deferrals.nodes_ordered_since(
+            later = second_wave.nodes_ordered_since(
                 booting[-1].at, capacity.templates, capacity.upcoming
             )
             first = estimator.place_first(covered, later)
@@ -229,9 +229,9 @@ class Provisioner:
         is_short, saving = False, 0.0
         if is_whole and is_steered:
             estimate, saving = tighten(estimator, estimate, served)
-            is_short = is_burst(estimate) and len(booting) < deferrals.MOST_AT_ONCE
+            is_short = is_burst(estimate) and len(booting) < second_wave.MOST_AT_ONCE
         elif is_whole and not any(each.overrides_pause for each in served):
-            hurry = len(booting) >= deferrals.MOST_AT_ONCE or self._have_been_passed_over(served)
+            hurry = len(booting) >= second_wave.MOST_AT_ONCE or self._have_been_passed_over(served)
             estimate, is_short = revise(estimator, estimate, served, hurry=hurry)
         self.reservations.record(estimate, is_steered=is_steered)
         reasons.placed(served, estimate, next_round=is_whole)
@@ -247,7 +247,7 @@ class Provisioner:
             if scale_up.nodes[template] and not self._reasons[template]:
                 self._reasons[template].append("as a trial, for pods that may not fit")
         if is_short:
-            deferrals.record_deferral(batches, scale_up, now, is_steered=is_steered)
+            second_wave.record_deferral(batches, scale_up, now, is_steered=is_steered)
 
     def _steers(
         self, estimate: Estimate, served: Sequence[PodBatch], *, has_deferrals: bool

@@ -12,7 +12,7 @@ from nodetide.planning.capacity.bill import Bill, rate_of_node, running
 from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.capacity.limits import CostLimit, limits_of
 from nodetide.planning.capacity.templates import GroupTemplate
-from nodetide.planning.capacity.unreadable import still_awaited
+from nodetide.planning.capacity.unreadable_groups import still_awaited
 from nodetide.planning.inventory.health import why_group_is_unable_to_grow
 from nodetide.planning.inventory.nodes import NodeInfo
 

@@ -6,15 +6,15 @@ from nodetide.model import keys
 from nodetide.model.nodes import Node
 from nodetide.model.notices import Notice, date_of, effect_of
 from nodetide.planning.builder import PlanBuilder
-from nodetide.planning.disruption.types import ForcedCandidate
+from nodetide.planning.disruption.candidates import ForcedCandidate
 from nodetide.planning.groups.hooks import is_held_by_us
-from nodetide.planning.inventory.annotations import (
+from nodetide.planning.inventory.build import Inventory
+from nodetide.planning.inventory.drain_records import (
     FALSE_ALARM_SECONDS,
     NEW_ROOT_VOLUME,
     Cause,
     forced_record_on,
 )
-from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.maintenance import MaintenanceRecord, maintenance_on
 from nodetide.planning.inventory.nodes import TERMINATION_LAG_SECONDS, NodeInfo
 

@@ -10,10 +10,10 @@ from nodetide.model import keys
 from nodetide.model.notices import Notice
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.capacity.limits import limits_of
+from nodetide.planning.disruption.candidates import ForcedCandidate
 from nodetide.planning.disruption.methods.interruption import note_maintenance, noticed
-from nodetide.planning.disruption.types import ForcedCandidate
-from nodetide.planning.inventory.annotations import LAST_CALL_SECONDS, LAST_HOUR
 from nodetide.planning.inventory.build import Inventory
+from nodetide.planning.inventory.drain_records import LAST_CALL_SECONDS, LAST_HOUR
 from nodetide.planning.inventory.health import why_group_cannot_grow
 from nodetide.planning.inventory.maintenance import HELD_EVERY, maintenance_on
 from nodetide.planning.inventory.node_groups import NodeGroup

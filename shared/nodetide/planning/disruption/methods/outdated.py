@@ -13,12 +13,12 @@ from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.state import ReplacementRecord
 from nodetide.planning.capacity.capacity import mask_of
 from nodetide.planning.capacity.templates import GroupTemplate
-from nodetide.planning.disruption import replacement
-from nodetide.planning.disruption.blockers import unfinished_pods
-from nodetide.planning.disruption.history import History
-from nodetide.planning.disruption.rescheduling import Rescheduling
-from nodetide.planning.disruption.rollouts import REASONS, Rollout
-from nodetide.planning.disruption.types import Candidate, Context
+from nodetide.planning.disruption.candidates import Candidate, Context
+from nodetide.planning.disruption.checks.blockers import unfinished_pods
+from nodetide.planning.disruption.checks.rescheduling import Rescheduling
+from nodetide.planning.disruption.replacement import replacement
+from nodetide.planning.disruption.replacement.rollouts import REASONS, Rollout
+from nodetide.planning.disruption.replacement.store import History
 from nodetide.planning.inventory.health import why_group_cannot_grow
 from nodetide.planning.inventory.node_groups import NodeGroup
 from nodetide.planning.inventory.nodes import NodeInfo

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from nodetide.model.durations import format_duration
 from nodetide.model.notices import Notice
 from nodetide.planning.builder import PlanBuilder
+from nodetide.planning.disruption.candidates import ForcedCandidate
 from nodetide.planning.disruption.methods.interruption import noticed
-from nodetide.planning.disruption.types import ForcedCandidate
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.nodes import NodeInfo
 

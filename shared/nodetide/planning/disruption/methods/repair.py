@@ -11,12 +11,12 @@ from itertools import chain
 from nodetide.model.notices import Notice, date_of
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.planning.builder import PlanBuilder
-from nodetide.planning.disruption.blockers import Blockers
+from nodetide.planning.disruption.candidates import ForcedCandidate
+from nodetide.planning.disruption.checks.blockers import Blockers
 from nodetide.planning.disruption.methods.maintenance import has_room_for, may_go_first
-from nodetide.planning.disruption.rollouts import nodes_that_fail
-from nodetide.planning.disruption.types import ForcedCandidate
+from nodetide.planning.disruption.replacement.rollouts import nodes_that_fail
 from nodetide.planning.inventory.build import Inventory
-from nodetide.planning.inventory.faults import Fault, Spread, fault_of
+from nodetide.planning.inventory.node_faults import Fault, Spread, fault_of
 from nodetide.planning.inventory.node_groups import REPAIR_RUN_SECONDS, NodeGroup
 from nodetide.planning.inventory.nodes import NodeInfo
 

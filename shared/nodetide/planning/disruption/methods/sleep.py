@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from nodetide.model.durations import format_duration
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.planning.capacity.minimums import Minimums
-from nodetide.planning.disruption.passive_pods import PassiveBudgets, work_to_evict
-from nodetide.planning.disruption.types import Candidate, Context
+from nodetide.planning.disruption.candidates import Candidate, Context
+from nodetide.planning.disruption.drain.passive_pods import PassiveBudgets, work_to_evict
 from nodetide.planning.inventory.nodes import NodeInfo
 
 

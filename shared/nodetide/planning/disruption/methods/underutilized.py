@@ -8,9 +8,9 @@ from nodetide.model.text import count_of
 from nodetide.planning.capacity.bill import bill_without, prepaid_among
 from nodetide.planning.capacity.capacity import mask_of
 from nodetide.planning.capacity.templates import price_of_node
-from nodetide.planning.disruption.rescheduling import Rescheduling
-from nodetide.planning.disruption.timers import unneeded_time
-from nodetide.planning.disruption.types import Candidate, Context
+from nodetide.planning.disruption.candidates import Candidate, Context
+from nodetide.planning.disruption.checks.rescheduling import Rescheduling
+from nodetide.planning.disruption.checks.timers import unneeded_time
 from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.protections import must_complete
 from nodetide.planning.inventory.utilization import utilization

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nodetide.planning.provisioning.search.packing import Packing, Problem, first_fit
+from nodetide.planning.provisioning.search.first_fit import Packing, Problem, first_fit
 
 _MOST_STEPS = 600
 """Batches packed, over all the mixes that are tried."""

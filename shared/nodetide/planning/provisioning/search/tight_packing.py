@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nodetide.planning.provisioning.search.cheapest_packing import cheapest_mix, right_sized, score
-from nodetide.planning.provisioning.search.packing import Packing, Problem
+from nodetide.planning.provisioning.search.first_fit import Packing, Problem
 from nodetide.scheduling.arrays import FloatArray, IntArray
 
 _WORK = 80_000_000

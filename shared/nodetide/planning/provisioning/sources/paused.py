@@ -12,7 +12,7 @@ from nodetide.model.world import ClusterView
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.provisioning.demand import PodBatch, batch_of
 from nodetide.planning.provisioning.provisioner import Provisioner
-from nodetide.planning.provisioning.sources.pods import Queue
+from nodetide.planning.provisioning.sources.pending_pods import Queue
 
 
 def keep_only_displaced(queue: Queue, inventory: Inventory) -> None:

@@ -19,8 +19,8 @@ from nodetide.planning.inventory.node_groups import NodeGroup
 from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.pods import tolerates
 from nodetide.planning.provisioning.demand import PodBatch
-from nodetide.planning.provisioning.estimator import Estimate
-from nodetide.planning.provisioning.placement import Placement
+from nodetide.planning.provisioning.estimation.estimator import Estimate
+from nodetide.planning.provisioning.estimation.placement import Placement
 from nodetide.scheduling.simulation import Simulation
 
 _MOST_PODS = 3000

@@ -1,0 +1,1 @@
+"""What a proposed removal must pass: blockers, timers, budgets and a place for each pod."""

@@ -1,0 +1,1 @@
+"""Carries out a drain, one step in each pass, and cancels it if it stops being safe."""

@@ -1,0 +1,1 @@
+"""Adds nodes before others are drained, for consolidation, drift and maximum age."""

@@ -1,0 +1,1 @@
+"""Chooses among the groups that could serve a pod: --expander and balancing."""

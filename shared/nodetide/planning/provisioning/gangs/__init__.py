@@ -1,0 +1,1 @@
+"""Keeps pods that must share a topology domain, such as a zone, in one domain."""
