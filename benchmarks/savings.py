@@ -73,8 +73,8 @@ def _sampling_error(pass_input: PassInput, share: float) -> Measurement:
     """Against the whole cluster, run forward for as long as that takes."""
     sampled, whole = report_on(pass_input).usd_per_hour_settled, settle(pass_input)
     while not whole.is_finished:
-        whole = settle(whole.reading, most_searched=sys.maxsize)
-    if whole.waiting:
+        whole = settle(whole.inputs, most_searched=sys.maxsize)
+    if whole.pending:
         raise Failed("pods were left pending")
     error = 100 * (sampled / whole.usd_per_hour - 1)
     detail = f"${sampled:,.0f} an hour from the sample, ${whole.usd_per_hour:,.0f} from all nodes"

@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from nodetide.cli.uninstall.steps import Removal
+from nodetide.cli.uninstall.steps import Uninstaller
 from nodetide.clouds.aws.api.clients import Clients
 from nodetide.clouds.aws.cloud import AwsCloud
 from nodetide.model import keys
@@ -36,8 +36,8 @@ def uninstall(world, *flags, deleted=None, paused=True):
     if paused:
         put_config_map(world, "nodetide-pause")
     world.cluster.begin(world.clock.now() + 3600)
-    removal = Removal(world.cluster, cloud, settings, world.clock, said.append)
-    removal.run(lambda *place: deleted.append(place))
+    uninstaller = Uninstaller(world.cluster, cloud, settings, world.clock, said.append)
+    uninstaller.run(lambda *place: deleted.append(place))
     return "\n".join(said)
 
 

@@ -276,7 +276,7 @@ def test_savings_moves_claims_as_passes_would_and_explain_shows_the_devices(worl
     nodes = [explain_node(settled.decision, node) for node in settled.decision.inventory.nodes]
     assert [each.allocatable[DRIVER] for each in nodes] == [4, 4]
     assert sum(each.requested[DRIVER] for each in nodes) == 5
-    assert not settled.waiting
+    assert not settled.pending
 
 
 def test_a_group_that_is_only_imagined_has_the_driver_of_its_model(world):

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from nodetide.cli.common.messages import describe, one_line
+from nodetide.cli.common.messages import describe_error, printable_line
 from nodetide.cluster.client.api import Api
 from nodetide.cluster.client.connection import Connection
 from nodetide.cluster.operations.administration import Administration
@@ -115,7 +115,7 @@ def run_and_clean_up(run: Run, read: Callable[[], PassInput]) -> tuple[Verdict, 
     except KeyboardInterrupt as interrupt:
         verdict = Verdict("INTERRUPTED", f"by {interrupt}")
     except Exception as error:
-        verdict = Verdict("INCONCLUSIVE", f"the test could not go on: {describe(error)}")
+        verdict = Verdict("INCONCLUSIVE", f"the test could not go on: {describe_error(error)}")
     job, left = run.job, []
     if job.may_exist:
         _say(f"Deleting Job {job.namespace}/{job.name}.")
@@ -157,7 +157,7 @@ def _interruptible() -> Iterator[None]:
 
 def _say(text: str) -> None:
     with suppress(OSError):  # A closed terminal must not stop the clean-up.
-        print(text if text.isprintable() else one_line(text), file=sys.stderr, flush=True)
+        print(text if text.isprintable() else printable_line(text), file=sys.stderr, flush=True)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from nodetide.cli.common.messages import one_line
+from nodetide.cli.common.messages import printable_line
 from nodetide.cli.common.wording import dollars
 from nodetide.cli.explain.nodes import explain_node
 from nodetide.cli.explain.pods import explain_pod
@@ -64,7 +64,7 @@ def report(
     flags = portable_arguments(settings)
     machine = f"{template.machine.instance_type}, {template.group.cloud.capacity_type}"
     facts = [
-        f"nodetide:   {one_line(version)} (tested from {__version__})",
+        f"nodetide:   {printable_line(version)} (tested from {__version__})",
         f"Kubernetes: {kubernetes}",
         f"Cloud:      {settings.cloud_provider}",
         f"Flags:      {' '.join(flags)}",
@@ -72,7 +72,7 @@ def report(
         f"Started:    {time.strftime('%Y-%m-%d %H:%M:%S UTC', time.gmtime(run.started_at))}",
     ]
     sections = {
-        "Verdict": [f"{verdict.word}: {one_line(verdict.why)}"],
+        "Verdict": [f"{verdict.word}: {printable_line(verdict.why)}"],
         "Set-up": facts,
         "Timeline": list(_timeline(run)),
         "Left behind": left or ["nothing"],
@@ -132,7 +132,7 @@ def _reasons(run: Run) -> Iterator[str]:
         if node.name == run.node_name or (is_new and node.group and node.group.id == run.group_id):
             reasons = explain_node(decision, node).reasons
             lines += [f"node {node.name}: {each.code}: {each.message}" for each in reasons]
-    return map(one_line, lines)
+    return map(printable_line, lines)
 
 
 def _events(run: Run, api: Api) -> Iterator[str]:
@@ -148,6 +148,6 @@ def _events(run: Run, api: Api) -> Iterator[str]:
             events = sorted(events_of(api, kind, name, namespace), key=lambda each: each.at)
             for event in [each for each in events if each.at >= run.started_at - 1][-_MOST_EVENTS:]:
                 at = format_duration(max(0, round(event.at - run.started_at)))
-                yield f"{at:>7}  {one_line(f'{kind} {event.reason}: {event.message}')}"
+                yield f"{at:>7}  {printable_line(f'{kind} {event.reason}: {event.message}')}"
     except NodetideError as error:
         yield f"not read: {error}"

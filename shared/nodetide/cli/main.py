@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from importlib import import_module
 
 from nodetide.cli.arguments import parse_command_line
-from nodetide.cli.common.messages import describe, tell
+from nodetide.cli.common.messages import describe_error, tell
 from nodetide.model.errors import BadInput
 from nodetide.model.text import shortened
 
@@ -36,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
     except Exception as error:
-        tell(shortened(describe(error, demo=demo)))
+        tell(shortened(describe_error(error, demo=demo)))
         return _BAD_INPUT if isinstance(error, BadInput) else _FAILED
     return status or 0
 

@@ -7,10 +7,10 @@ import msgspec
 from rich.console import Console
 
 from nodetide.cli.common import files
-from nodetide.cli.common.messages import one_line
+from nodetide.cli.common.messages import printable_line
 from nodetide.cli.common.pass_input import as_deployed
 from nodetide.cli.common.terminal import new_console, print_line
-from nodetide.cli.doctor.checks import examine
+from nodetide.cli.doctor.checks import run_checks
 from nodetide.cli.doctor.findings import Finding
 from nodetide.model.errors import BadInput, NodetideError
 from nodetide.model.text import count_of
@@ -26,7 +26,7 @@ def execute(options: Namespace) -> None:
     with as_deployed(options, despite_outage=True) as settings:
         if options.role is not None and settings.cloud_provider != "aws":
             raise BadInput("--role names an IAM role, and is only for AWS")
-        for finding in examine(settings, options.role):
+        for finding in run_checks(settings, options.role):
             findings.append(finding)
             if options.output == "text":
                 _print(console, finding)
@@ -41,4 +41,4 @@ def _print(console: Console, finding: Finding) -> None:
     print_line(console, text, style=_STYLES[finding.status])
     if finding.fix:
         # Unwrapped, so that a command can be copied.
-        console.out(f"  fix: {one_line(finding.fix)}")
+        console.out(f"  fix: {printable_line(finding.fix)}")

@@ -5,7 +5,7 @@ from argparse import Namespace
 import msgspec
 
 from nodetide.cli.common import files
-from nodetide.cli.common.pass_input import reading_for
+from nodetide.cli.common.pass_input import pass_input_for
 from nodetide.cli.common.terminal import new_console
 from nodetide.cli.explain.buffers import BufferExplanation, explain_buffer
 from nodetide.cli.explain.nodes import NodeExplanation, explain_node
@@ -27,22 +27,22 @@ from nodetide.runtime.reporting.json_output import VERSION
 
 def execute(options: Namespace) -> None:
     subject = parse_subject(options.subject, options.pod_namespace)
-    with reading_for(options) as reading:
-        explanation = _explain(reading.decision(), subject)
+    with pass_input_for(options) as inputs:
+        explanation = _explain(inputs.decision(), subject)
     if options.output == "json":
-        heading = {"version": VERSION, "at": reading.at, "standby": reading.standby}
+        heading = {"version": VERSION, "at": inputs.at, "standby": inputs.standby}
         files.print_bytes(msgspec.json.encode(heading | msgspec.to_builtins(explanation)))
         return
     console = new_console()
-    print_mode(console, reading.mode)
+    print_mode(console, inputs.mode)
     if isinstance(explanation, PodExplanation):
         print_pod(console, explanation)
     elif isinstance(explanation, BufferExplanation):
         print_buffer(console, explanation)
     elif isinstance(explanation, RequestExplanation):
-        print_request(console, explanation, reading.at)
+        print_request(console, explanation, inputs.at)
     else:
-        print_node(console, explanation, reading.at)
+        print_node(console, explanation, inputs.at)
 
 
 def _explain(

@@ -8,8 +8,8 @@ from pathlib import Path
 from nodetide.cli.common import files
 from nodetide.cli.common.messages import logging_to_stderr, tell
 from nodetide.cli.importing import other_tools
-from nodetide.cli.importing.cut_over import switch_for
-from nodetide.cli.importing.flags import carry_over
+from nodetide.cli.importing.cut_over import cut_over_for
+from nodetide.cli.importing.flags import import_flags
 from nodetide.cli.importing.parameters import group_notes, parameters_file
 from nodetide.cli.importing.source import arguments_of, find_source, minor_version, workloads_in
 from nodetide.cluster.decode.cluster_autoscaler import runs_cluster_autoscaler
@@ -51,25 +51,25 @@ def _import(options: Namespace, settings: Settings) -> bytes:
     source = find_source(workloads, options.deployment, place)
     minor = minor_version(source, options.autoscaler_version)
     try:
-        carried = carry_over(arguments_of(source), minor)
+        imported = import_flags(arguments_of(source), minor)
     except BadInput as error:
         raise BadInput(f"{source.title}: {error}") from None
     for_kubectl = _for_kubectl(settings, context)
-    switch = switch_for(source, live=options.manifest is None, options=for_kubectl)
+    cut_over = cut_over_for(source, live=options.manifest is None, options=for_kubectl)
     notes = [
-        *carried.notes,
-        *group_notes(carried),
-        *other_tools.self_healing(source.workload),
-        *switch.notes,
+        *imported.notes,
+        *group_notes(imported),
+        *other_tools.manager_notes(source.workload),
+        *cut_over.notes,
         *([] if context else [_CONTEXT_UNKNOWN]),
         *seen,
     ]
     for note in notes:
         tell(f"note: {note}")
-    steps = [f"To cut over: {switch.cut_over}", f"To roll back: {switch.roll_back}"]
+    steps = [f"To cut over: {cut_over.stop}", f"To roll back: {cut_over.start}"]
     for step in steps:
         tell(step)
-    return parameters_file(source, origin, minor, carried, notes, steps)
+    return parameters_file(source, origin, minor, imported, notes, steps)
 
 
 def _for_kubectl(settings: Settings, context: str) -> list[str]:
@@ -88,7 +88,7 @@ def _read_cluster(settings: Settings) -> tuple[Sequence[Workload], list[str], En
     clock = wiring.SystemClock()
     connection = wiring.open_connection(settings, clock)
     workloads = Administration(connection, clock).workloads(_matters)
-    notes = [*other_tools.termination_handlers(workloads)]
+    notes = [*other_tools.termination_handler_notes(workloads)]
     return workloads, notes, connection.endpoint
 
 

@@ -12,7 +12,7 @@ from nodetide.model.text import count_of
 from nodetide.runtime import wiring
 from nodetide.settings import inputs
 
-_TELLTALE_KEYS = {
+_KEYS_BY_CLOUD = {
     "aws": ("detail-type", "Records", "LifecycleTransition"),
     "oci": ("eventType", "alarmMetaData"),
 }
@@ -58,6 +58,6 @@ def _read_event(
 
 def _check_cloud(event: object, cloud: str) -> None:
     keys = set(event) if isinstance(event, dict) else set()
-    senders = [name for name, telltale in _TELLTALE_KEYS.items() if keys.intersection(telltale)]
+    senders = [name for name, typical in _KEYS_BY_CLOUD.items() if keys.intersection(typical)]
     if senders and cloud not in senders:
         raise BadInput(f"it is an {senders[0].upper()} event: use --cloud-provider={senders[0]}")

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from nodetide.cli.common.controls import control_for
 from nodetide.cli.common.messages import tell
-from nodetide.cli.common.pauses import describe, display_names, keys_of, without
+from nodetide.cli.common.pauses import describe_pause, display_names, entries_of, without_pauses
 from nodetide.model import keys
 from nodetide.model.controls import LONGEST_REASON, MOST_PAUSES, Pause, parse_pauses, pause_entries
 from nodetide.model.errors import BadInput, Refused
@@ -40,23 +40,23 @@ def execute(options: Namespace) -> int:
             earlier[:] = (p for p in stored if p.group == group and p.holds_at(control.clock.now()))
             if any(_end(other) > _end(pause) for other in earlier):
                 return dict(data or {})
-            others = without(data, is_over)
+            others = without_pauses(data, is_over)
             if len(pause_entries(others)) >= MOST_PAUSES:
                 raise BadInput(f"at most {MOST_PAUSES} groups can be paused one by one")
-            return others | keys_of(pause)
+            return others | entries_of(pause)
 
         control.edit(keys.PAUSE_CONFIG_MAP, add)
         longest = max([pause, *earlier], key=_end)
         if longest != pause:
             resume = shlex.join(["nodetide", "resume", *([f"--group={group}"] if group else [])])
-            tell(f"an earlier pause lasts longer, and stays: {describe(longest)}")
+            tell(f"an earlier pause lasts longer, and stays: {describe_pause(longest)}")
             tell(f"to end it sooner, run `{resume}`")
         else:
             for other in (each for each in earlier if each != pause):
-                tell(f"this replaces an earlier pause: {describe(other)}")
+                tell(f"this replaces an earlier pause: {describe_pause(other)}")
         if not control.await_pass(lambda last: any(map(is_enough, last.pauses))):
             return control.unconfirmed()
-        return control.confirmed(f"nodetide has seen it: {describe(longest)}")
+        return control.confirmed(f"nodetide has seen it: {describe_pause(longest)}")
 
 
 def _end(pause: Pause) -> float:

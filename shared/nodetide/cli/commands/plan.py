@@ -16,12 +16,12 @@ from nodetide.runtime.reporting.json_output import plan_json
 def execute(options: Namespace) -> None:
     if options.output == "html" and sys.stdout.isatty():
         raise BadInput("-o html writes a web page, not text for a terminal: add > plan.html")
-    with what_if_for(options) as (_, reading, questions, _):
+    with what_if_for(options) as (_, inputs, questions, _):
         if options.output == "html":
-            sys.stdout.buffer.write(plan_page(reading.decision(), questions_section(questions)))
+            sys.stdout.buffer.write(plan_page(inputs.decision(), questions_section(questions)))
         elif options.output == "json":
-            files.print_bytes(plan_json(reading.plan(), reading.standby, questions))
+            files.print_bytes(plan_json(inputs.plan(), inputs.standby, questions))
         else:
             console = new_console()
             print_questions(console, questions)
-            print_plan(console, reading.plan(), reading.mode)
+            print_plan(console, inputs.plan(), inputs.mode)

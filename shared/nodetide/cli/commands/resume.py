@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from nodetide.cli.common.controls import control_for
 from nodetide.cli.common.messages import tell
-from nodetide.cli.common.pauses import describe, display_names, without
+from nodetide.cli.common.pauses import describe_pause, display_names, without_pauses
 from nodetide.model import keys
 from nodetide.model.controls import Pause
 from nodetide.model.groups import resolve_group
@@ -25,11 +25,11 @@ def execute(options: Namespace) -> int:
             return is_named and not pause.is_tag
 
         def remove(data: Mapping[str, str] | None) -> dict[str, str] | None:
-            return without(data, is_chosen) or None
+            return without_pauses(data, is_chosen) or None
 
         control.edit(keys.PAUSE_CONFIG_MAP, remove)
         for pause in (p for p in pauses if is_chosen(p) and p.holds_at(control.clock.now())):
-            tell(f"ending this pause: {describe(pause)}")
+            tell(f"ending this pause: {describe_pause(pause)}")
         if not (last := control.await_pass(lambda last: not any(map(is_chosen, last.pauses)))):
             return control.unconfirmed()
         if whole := next((each for each in last.pauses if each.group is None), None):

@@ -6,14 +6,14 @@ from argparse import Namespace
 from typing import NoReturn
 
 from nodetide.api import run_once
-from nodetide.cli.common.messages import describe, log, logging_to_stderr
+from nodetide.cli.common.messages import describe_error, log, logging_to_stderr
 from nodetide.model.errors import Conflict, NodetideError, TryLater
 from nodetide.model.text import count_of
 from nodetide.runtime import wiring
 from nodetide.runtime.reporting.metrics.prometheus_server import Exporter, serving
 from nodetide.settings import Settings
 
-_TICK_SECONDS = 60
+_SCHEDULE_SECONDS = 60
 
 
 def execute(options: Namespace) -> None:
@@ -25,7 +25,7 @@ def execute(options: Namespace) -> None:
             else:
                 exporter = Exporter(settings, wiring.SystemClock())
                 with serving(exporter, settings):
-                    _play_schedule(settings, exporter)
+                    _invoke_every_minute(settings, exporter)
         except KeyboardInterrupt:
             log.info("stopped")
 
@@ -35,12 +35,12 @@ def _invoke_once(flags: list[str]) -> None:
         raise NodetideError(f"{count_of(failed, 'action')} failed; the log above says why")
 
 
-def _play_schedule(settings: Settings, exporter: Exporter) -> NoReturn:
+def _invoke_every_minute(settings: Settings, exporter: Exporter) -> NoReturn:
     """Invokes once a minute. A permanent error stops it only before the first success."""
     autoscaler = None
     has_worked = False
     while True:
-        next_tick = time.monotonic() + _TICK_SECONDS
+        next_start = time.monotonic() + _SCHEDULE_SECONDS
         try:
             autoscaler = autoscaler or wiring.connect(settings)
             autoscaler.invoke(on_pass=exporter.add)
@@ -50,8 +50,8 @@ def _play_schedule(settings: Settings, exporter: Exporter) -> NoReturn:
             exporter.end_invocation(failed=True)
             if not (has_worked or isinstance(error, TryLater | Conflict)):
                 raise
-            log.error("%s; trying again at the next invocation", describe(error))
+            log.error("%s; trying again at the next invocation", describe_error(error))
             log.debug("the invocation failed here", exc_info=True)
             if wiring.must_reconnect(error):
                 autoscaler = None
-        time.sleep(max(0, next_tick - time.monotonic()))
+        time.sleep(max(0, next_start - time.monotonic()))

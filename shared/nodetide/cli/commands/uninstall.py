@@ -6,7 +6,7 @@ from functools import partial
 from nodetide.cli.common.messages import tell
 from nodetide.cli.common.pass_input import as_deployed
 from nodetide.cli.common.terminal import new_console, print_line
-from nodetide.cli.uninstall.steps import Removal
+from nodetide.cli.uninstall.steps import Uninstaller
 from nodetide.cluster.live import LiveCluster
 from nodetide.cluster.operations.administration import Administration
 from nodetide.runtime import wiring
@@ -20,8 +20,8 @@ def execute(options: Namespace) -> None:
             wiring.open_cloud(settings, clock),
         )
         say = partial(print_line, new_console())
-        removal = Removal(LiveCluster(connection, clock), cloud, settings, clock, say)
-        removal.run(Administration(connection, clock).delete_config_map)
+        uninstaller = Uninstaller(LiveCluster(connection, clock), cloud, settings, clock, say)
+        uninstaller.run(Administration(connection, clock).delete_config_map)
     if settings.dry_run:
         tell("nothing was changed, as --dry-run is set")
     else:

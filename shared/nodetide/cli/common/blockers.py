@@ -22,11 +22,13 @@ class NodeBlocker(NamedTuple):
     """What to change: a workload, a budget or a group."""
 
 
-def pods_that_keep(decision: Decision, node: NodeInfo) -> list[NodeBlocker]:
-    return [each for pod in node.work(decision.plan.at) for each in keepers_of(decision, node, pod)]
+def blocking_pods(decision: Decision, node: NodeInfo) -> list[NodeBlocker]:
+    return [
+        each for pod in node.work(decision.plan.at) for each in pod_blockers(decision, node, pod)
+    ]
 
 
-def keepers_of(decision: Decision, node: NodeInfo, pod: Pod) -> Iterator[NodeBlocker]:
+def pod_blockers(decision: Decision, node: NodeInfo, pod: Pod) -> Iterator[NodeBlocker]:
     blockers, budgets = decision.disruptions.blockers, decision.inventory.budgets
     for reason in filter(None, (*blockers.of_pod(pod), blockers.why_it_returns(pod, node))):
         yield NodeBlocker(reason, _workload(pod))
@@ -56,7 +58,7 @@ def fate_of(decision: Decision, node: NodeInfo) -> Fate:
     return "unneeded" if node.name in decision.plan.state.unneeded_since else "stays"
 
 
-def remainder(decision: Decision) -> Rescheduling:
+def after_planned_removals(decision: Decision) -> Rescheduling:
     """Simulates the removals that are already planned, so that further ones can be tried."""
     rest = Rescheduling(decision.capacity)
     for node in decision.inventory.nodes:

@@ -20,17 +20,17 @@ _EXTRAS = {
 }
 
 
-def one_line(text: str) -> str:
+def printable_line(text: str) -> str:
     """Returns the whole text as one line, with the control characters of a terminal escaped."""
     line = " ".join(filter(None, map(str.strip, text.replace("\t", " ").splitlines())))
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
 
 
 def tell(text: str) -> None:
-    print(f"nodetide: {one_line(text)}", file=sys.stderr)
+    print(f"nodetide: {printable_line(text)}", file=sys.stderr)
 
 
-def describe(error: Exception, *, demo: bool = False) -> str:
+def describe_error(error: Exception, *, demo: bool = False) -> str:
     if isinstance(error, NodetideError):
         return str(error)
     if isinstance(error, ModuleNotFoundError):
@@ -64,5 +64,5 @@ def logging_to_stderr(verbosity: int, level: int = logging.WARNING) -> Iterator[
 
 class _LineFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
-        record.message = one_line(record.message)
+        record.message = printable_line(record.message)
         return super().formatMessage(record)

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from nodetide.cli.common import files
 from nodetide.cli.common.messages import logging_to_stderr
-from nodetide.cli.common.whatif.questions import Question, read_options, suppose
+from nodetide.cli.common.whatif.questions import Question, apply_options, parse_options
 from nodetide.runtime import wiring
 from nodetide.runtime.autoscaler import Autoscaler
 from nodetide.runtime.flags import published_flags
 from nodetide.runtime.results import PassInput
 from nodetide.runtime.snapshots import snapshot
-from nodetide.settings import Settings, inputs, parse_settings
+from nodetide.settings import Settings, parse_settings
+from nodetide.settings.inputs import SNAPSHOT
 from nodetide.settings.parsing import read_flags
 
 
@@ -35,22 +36,22 @@ def as_deployed(options: Namespace, *, despite_outage: bool = False) -> Iterator
 
 
 @contextmanager
-def reading_for(options: Namespace) -> Iterator[PassInput]:
+def pass_input_for(options: Namespace) -> Iterator[PassInput]:
     with what_if_for(options) as found:
         yield found.real
 
 
 @contextmanager
 def what_if_for(options: Namespace) -> Iterator[WhatIf]:
-    asked = read_options(options)
+    asked = parse_options(options)
     if options.snapshot is None:
         with as_deployed(options) as settings:
             autoscaler = wiring.connect(settings)
-            reading = autoscaler.read()
-            yield WhatIf(reading, *suppose(reading, asked, autoscaler), autoscaler)
+            inputs = autoscaler.read()
+            yield WhatIf(inputs, *apply_options(inputs, asked, autoscaler), autoscaler)
     else:
         with logging_to_stderr(parse_settings(options.flags).v):
-            data = files.read(options.snapshot, inputs.SNAPSHOT)
+            data = files.read(options.snapshot, SNAPSHOT)
             name = files.name_of(options.snapshot)
-            reading = snapshot.read_snapshot(data, options.flags, name)
-            yield WhatIf(reading, *suppose(reading, asked), None)
+            inputs = snapshot.read_snapshot(data, options.flags, name)
+            yield WhatIf(inputs, *apply_options(inputs, asked), None)

@@ -8,7 +8,7 @@ from nodetide.model.controls import Pause, format_time, parse_pause, pause_entri
 from nodetide.runtime.reporting.status.last_pass import GroupStatus, LastPass
 
 
-def keys_of(pause: Pause) -> dict[str, str]:
+def entries_of(pause: Pause) -> dict[str, str]:
     """Returns the pause's entries. The group is hashed, as its name may not be a valid key."""
     prefix = hashlib.sha256(pause.group.encode()).hexdigest()[:12] if pause.group else "all"
     fields = {
@@ -19,7 +19,9 @@ def keys_of(pause: Pause) -> dict[str, str]:
     return {f"{prefix}.{name}": str(value) for name, value in fields.items() if value}
 
 
-def without(data: Mapping[str, str] | None, is_over: Callable[[Pause], bool]) -> dict[str, str]:
+def without_pauses(
+    data: Mapping[str, str] | None, is_over: Callable[[Pause], bool]
+) -> dict[str, str]:
     """Returns the ConfigMap's data without the pauses that `is_over` selects."""
     entries = pause_entries(data) if data is not None else {}
     return {
@@ -35,7 +37,7 @@ def display_names(last: LastPass | None) -> dict[str, str]:
     return {group.name: group.display_name or "" for group in last.groups} if last else {}
 
 
-def describe(pause: Pause) -> str:
+def describe_pause(pause: Pause) -> str:
     return f"{f'group {pause.group}' if pause.group else 'everything'} is {pause}"
 
 

@@ -12,7 +12,7 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from nodetide.cli.common.messages import one_line
+from nodetide.cli.common.messages import printable_line
 
 # Wide enough that a pipe gets each row on one line, for grep.
 _PIPE_WIDTH = 1000
@@ -41,7 +41,7 @@ def print_heading(console: Console, text: str) -> None:
 def print_line(console: Console, text: str, *, depth: int = 0, style: str = "") -> None:
     indent = "  " * depth
     wrapped = textwrap.fill(
-        one_line(text),
+        printable_line(text),
         console.width,
         initial_indent=indent,
         subsequent_indent=f"{indent}    " if depth else "",
@@ -59,7 +59,7 @@ def print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequenc
     )
     table = Table(*columns, box=None, pad_edge=False, header_style="dim")
     for row in rows:
-        table.add_row(*(Text(one_line(cell)) for cell in row))
+        table.add_row(*(Text(printable_line(cell)) for cell in row))
     for segments in console.render_lines(Padding.indent(table, 2), pad=False):
         line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
         line.rstrip()

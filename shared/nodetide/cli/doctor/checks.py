@@ -62,11 +62,11 @@ class _Reached(NamedTuple):
     state: State
 
 
-def examine(settings: Settings, role: str | None) -> Iterator[Finding]:
+def run_checks(settings: Settings, role: str | None) -> Iterator[Finding]:
     clock = wiring.SystemClock()
     for text in settings.warnings:
         yield warning("flags", text, "change or remove the flag")
-    reached = yield from _examine_cluster(settings, clock)
+    reached = yield from _check_cluster(settings, clock)
     if reached and settings.args_from:
         try:
             settings, _ = read_args(reached.cluster, settings)
@@ -104,7 +104,7 @@ def examine(settings: Settings, role: str | None) -> Iterator[Finding]:
         yield fault("cloud", str(error), fix)
 
 
-def _examine_cluster(settings: Settings, clock: Clock) -> Generator[Finding, None, _Reached | None]:
+def _check_cluster(settings: Settings, clock: Clock) -> Generator[Finding, None, _Reached | None]:
     try:
         connection = wiring.open_connection(settings, clock)
         findings = [*check_access(Administration(connection, clock), connection.server, settings)]

@@ -6,10 +6,10 @@ from msgspec import Struct
 
 from nodetide.cli.common.blockers import (
     Fate,
+    after_planned_removals,
+    blocking_pods,
     fate_of,
     node_blockers,
-    pods_that_keep,
-    remainder,
 )
 from nodetide.cli.explain.remedies import FOR_NODES, remedies
 from nodetide.model.reasons import Reason
@@ -100,8 +100,8 @@ def _further_reasons(decision: Decision, node: NodeInfo, said: set[str]) -> Iter
     yield from node_blockers(decision, node)
     if in_use := utilization(node).why_in_use():
         yield in_use
-    yield from (keeper.reason for keeper in pods_that_keep(decision, node))
+    yield from (blocker.reason for blocker in blocking_pods(decision, node))
     # These depend on the order of removals, so the plan's reason is kept where it has one.
-    rest, (_, cooling) = remainder(decision), decision.disruptions.timers.cool_down
+    rest, (_, cooling) = after_planned_removals(decision), decision.disruptions.timers.cool_down
     shared = [*rest.minimums.needs(node), rest.move_pods(node, keeps_buffers=True), cooling]
     yield from (reason for reason in shared if reason and reason.code not in said)

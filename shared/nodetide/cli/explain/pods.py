@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from nodetide.cli.common.blockers import keepers_of
+from nodetide.cli.common.blockers import pod_blockers
 from nodetide.cli.explain.remedies import FOR_NODES, FOR_PODS, remedies
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
@@ -38,12 +38,12 @@ class PodExplanation(Struct, frozen=True):
 def explain_pod(decision: Decision, pod: Pod) -> PodExplanation:
     verdict = next((each for each in decision.plan.pods if each.pod == pod.key), None)
     node = decision.inventory.by_name.get(pod.node_name or "")
-    keepers = (
-        keepers_of(decision, node, pod) if node and is_work(pod, decision.inventory.now) else ()
+    blockers = (
+        pod_blockers(decision, node, pod) if node and is_work(pod, decision.inventory.now) else ()
     )
     waits = verdict or not (pod.node_name or pod.finished or pod.deleted_at)
     reason = verdict.reason if verdict else _why_no_verdict(pod)
-    keeps_node = tuple(keeper.reason for keeper in keepers)
+    keeps_node = tuple(blocker.reason for blocker in blockers)
     return PodExplanation(
         pod=pod.key,
         node=pod.node_name,

@@ -14,13 +14,13 @@ _SAVED_POD = "cluster-autoscaler-pod.yaml"
 _UNBOUND = json.dumps({"spec": {"nodeName": None, "ephemeralContainers": None}})
 
 
-class Switch(NamedTuple):
-    cut_over: str
-    roll_back: str
+class CutOver(NamedTuple):
+    stop: str
+    start: str
     notes: Sequence[str] = ()
 
 
-def switch_for(source: Source, *, live: bool, options: Sequence[str] = ()) -> Switch:
+def cut_over_for(source: Source, *, live: bool, options: Sequence[str] = ()) -> CutOver:
     """Returns both commands. `options` are kubectl's flags that select the cluster."""
     workload = source.workload
     (kind, name), namespace = controller_of(workload), workload.metadata.namespace
@@ -36,12 +36,12 @@ def switch_for(source: Source, *, live: bool, options: Sequence[str] = ()) -> Sw
 
     match kind:
         case "StaticPod":
-            return Switch(
+            return CutOver(
                 f"on each node that runs {name}, move its file out of {_MANIFESTS}",
                 "move each file back",
             )
         case "DaemonSet":
-            return Switch(select_nodes("true"), select_nodes(None), notes)
+            return CutOver(select_nodes("true"), select_nodes(None), notes)
         case "Pod":
             if not live:
                 notes.append(
@@ -54,14 +54,14 @@ def switch_for(source: Source, *, live: bool, options: Sequence[str] = ()) -> Sw
             )
             # A failed read must leave no empty file in the way of the next try.
             save = f'pod=$({read}) && printf "%s\\n" "$pod" > {_SAVED_POD}'
-            return Switch(
+            return CutOver(
                 f"(set -C; {save}) && {kubectl('delete', target)}",
                 kubectl("create", "-f", _SAVED_POD),
                 notes,
             )
         case "Deployment" | "StatefulSet" | "ReplicaSet" | "ReplicationController":
             replicas = f"--replicas={max(workload.spec.replicas, 1)}"
-            return Switch(
+            return CutOver(
                 kubectl("scale", target, "--replicas=0"), kubectl("scale", target, replicas), notes
             )
-    return Switch(f"make the {kind} {name} stop its pods", "make it start them again")
+    return CutOver(f"make the {kind} {name} stop its pods", "make it start them again")

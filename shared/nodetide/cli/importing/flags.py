@@ -34,12 +34,12 @@ class ImportedFlags:
     pinned: list[str]
     settings: Settings
     """Without the flags that must be fixed."""
-    to_mend: frozenset[str]
+    to_fix: frozenset[str]
     """The names of the kept flags that a deploy refuses as they stand."""
     notes: list[str] = field(default_factory=list)
 
 
-def carry_over(arguments: Sequence[str], minor: int) -> ImportedFlags:
+def import_flags(arguments: Sequence[str], minor: int) -> ImportedFlags:
     check_arguments(arguments)
     notes: list[str] = []
     flags = list(_without_grpc(_joined(arguments, notes), notes))
@@ -53,22 +53,22 @@ def carry_over(arguments: Sequence[str], minor: int) -> ImportedFlags:
         refused |= faults
     settings = parse_settings([flag for flag in flags if flag not in left_out | refused])
     # Without such a flag, a default would quietly take the place of what the cluster runs with.
-    to_mend = {f: why for f, why in refused.items() if is_honoured(_name(f)) or "$(" in f}
-    left_out |= {flag: why for flag, why in refused.items() if flag not in to_mend}
+    to_fix = {f: why for f, why in refused.items() if is_honoured(_name(f)) or "$(" in f}
+    left_out |= {flag: why for flag, why in refused.items() if flag not in to_fix}
     kept = [flag for flag in flags if flag not in left_out]
-    names_to_mend = frozenset(map(_name, to_mend))
+    names_to_fix = frozenset(map(_name, to_fix))
 
     defaults: dict[str, str] = {}
     for name, value, until in _EARLIER_DEFAULTS:
-        if minor < until and name not in settings.given | names_to_mend:
+        if minor < until and name not in settings.given | names_to_fix:
             defaults.setdefault(name, value)
     notes += [f"{flag} is left out: {why}" for flag, why in left_out.items()]
-    notes += [f"{flag} stops the deploy until you fix it: {why}" for flag, why in to_mend.items()]
+    notes += [f"{flag} stops the deploy until you fix it: {why}" for flag, why in to_fix.items()]
     if not OLDEST <= minor <= NEWEST:
         nearest = OLDEST if minor < OLDEST else NEWEST
         notes.append(f"the defaults of 1.{minor} are not known, so those of 1.{nearest} are pinned")
     pinned = [f"--{name}={value}" for name, value in defaults.items()]
-    return ImportedFlags(kept, pinned, settings, names_to_mend, [*notes, *settings.warnings])
+    return ImportedFlags(kept, pinned, settings, names_to_fix, [*notes, *settings.warnings])
 
 
 def _name(flag: str) -> str:

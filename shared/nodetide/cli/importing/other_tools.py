@@ -6,7 +6,7 @@ from nodetide.cluster.operations.administration import WORKLOAD_KINDS, Workload
 
 _TERMINATION_HANDLER = "aws-node-termination-handler"
 _CHANGES = {"DaemonSet": "add the node selector", "Pod": "remove it"}
-_KEEPERS = {
+_MANAGERS = {
     "argocd.argoproj.io/": "Argo CD",
     "kustomize.toolkit.fluxcd.io/": "Flux",
     "helm.toolkit.fluxcd.io/": "Flux",
@@ -19,7 +19,7 @@ def runs_termination_handler(workload: Workload) -> bool:
     return any(_TERMINATION_HANDLER in container.image for container in workload.containers)
 
 
-def termination_handlers(workloads: Sequence[Workload]) -> Iterator[str]:
+def termination_handler_notes(workloads: Sequence[Workload]) -> Iterator[str]:
     for workload in filter(runs_termination_handler, workloads):
         if workload.spec.replicas and workload.kind in ("Deployment", "DaemonSet"):
             yield (
@@ -28,10 +28,10 @@ def termination_handlers(workloads: Sequence[Workload]) -> Iterator[str]:
             )
 
 
-def self_healing(workload: Workload) -> Iterator[str]:
+def manager_notes(workload: Workload) -> Iterator[str]:
     meta = workload.metadata
     keys = [*meta.labels, *meta.annotations]
-    tools = [tool for prefix, tool in _KEEPERS.items() if any(k.startswith(prefix) for k in keys)]
+    tools = [tool for prefix, tool in _MANAGERS.items() if any(k.startswith(prefix) for k in keys)]
     if meta.labels.get("app.kubernetes.io/managed-by") == "Helm":
         tools.append("Helm")
     if workload.kind != "Pod":

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import yaml
 
-from nodetide.cli.common.messages import one_line
+from nodetide.cli.common.messages import printable_line
 from nodetide.cli.importing.flags import ImportedFlags
 from nodetide.cli.importing.source import Source
 from nodetide.settings import Settings
@@ -17,13 +17,13 @@ _CLUSTER_TAG = "k8s.io/cluster-autoscaler/"
 _ANY_GROUP_NAMED = "arn:*:autoscaling:*:*:autoScalingGroup:*:autoScalingGroupName/"
 
 
-def group_notes(carried: ImportedFlags) -> Iterator[str]:
-    settings = carried.settings
+def group_notes(imported: ImportedFlags) -> Iterator[str]:
+    settings = imported.settings
     if settings.cloud_provider != "aws":
         return
-    if "nodes" in carried.to_mend:
+    if "nodes" in imported.to_fix:
         yield f"once --nodes is fixed, add {_ANY_GROUP_NAMED}<NAME> to ExtraGroupArns"
-    if carried.to_mend & {"nodes", "node-group-auto-discovery"}:
+    if imported.to_fix & {"nodes", "node-group-auto-discovery"}:
         return
     tags = settings.auto_discovery.tags
     if not (tags or settings.nodes):
@@ -42,7 +42,7 @@ def parameters_file(
     source: Source,
     origin: str,
     minor: int,
-    carried: ImportedFlags,
+    imported: ImportedFlags,
     notes: Sequence[str],
     steps: Sequence[str],
 ) -> bytes:
@@ -52,18 +52,18 @@ def parameters_file(
         lines += _comment(f"It runs in {region}.")
     for note in notes:
         lines += ["#", *_comment(f"Note: {note}.")]
-    lines += ["#", *(f"# {one_line(step)}" for step in steps)]
-    on_aws = carried.settings.cloud_provider == "aws"
+    lines += ["#", *(f"# {printable_line(step)}" for step in steps)]
+    on_aws = imported.settings.cloud_provider == "aws"
     lines += ["AutoscalerArgs:" if on_aws else "autoscaler_args:"]
     lines += ["  # Remove this once the logs show what you expect."]
     lines += _items(["--dry-run"])
-    if carried.pinned:
+    if imported.pinned:
         lines += [
             f"  # The defaults of 1.{minor}, where nodetide's differ.",
-            *_items(carried.pinned),
+            *_items(imported.pinned),
         ]
-    lines += [f"  # The {source.workload.kind}'s own.", *_items(carried.kept)]
-    lines += _for_aws(carried.settings) if on_aws else _for_oci(source, carried.settings)
+    lines += [f"  # The {source.workload.kind}'s own.", *_items(imported.kept)]
+    lines += _for_aws(imported.settings) if on_aws else _for_oci(source, imported.settings)
     return "".join(f"{line}\n" for line in lines).encode()
 
 
@@ -84,7 +84,9 @@ def _for_oci(source: Source, settings: Settings) -> list[str]:
 
 
 def _comment(text: str) -> list[str]:
-    wrapped = textwrap.wrap(one_line(text), 98, break_long_words=False, break_on_hyphens=False)
+    wrapped = textwrap.wrap(
+        printable_line(text), 98, break_long_words=False, break_on_hyphens=False
+    )
     return [f"# {line}" for line in wrapped]
 
 

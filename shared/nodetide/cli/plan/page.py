@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from xml.etree.ElementTree import Element
 
-from nodetide.cli.common.blocker_costs import Blocked, Blocker, find_blocked
+from nodetide.cli.common.blocker_costs import BlockedNodes, BlockerCost, find_blocked
 from nodetide.cli.common.blockers import Fate, fate_of
 from nodetide.cli.common.page.markup import (
     Content,
@@ -43,17 +43,17 @@ def plan_page(decision: Decision, what_if: Content = None) -> bytes:
         section("What blockers cost", *_blockers(blocked)),
         section(f"Groups ({len(plan.groups)})", legend(), groups_table(plan.groups, rows)),
         section(f"Pending pods ({len(plan.pods):,})", _pods(plan.pods)) if plan.pods else None,
-        _standings(
+        _reasons_table(
             "ProvisioningRequests", "Requests", {e.request: e.reason for e in plan.requests}
         ),
-        _standings("CapacityBuffers", "Buffers", {e.buffer: e.reason for e in plan.buffers}),
+        _reasons_table("CapacityBuffers", "Buffers", {e.buffer: e.reason for e in plan.buffers}),
         _warnings(plan),
         section(f"Nodes ({len(rows):,})", *nodes_table(rows)),
         script="filter.js",
     )
 
 
-def _figures(decision: Decision, blocked: Blocked) -> Element:
+def _figures(decision: Decision, blocked: BlockedNodes) -> Element:
     cost, nodes = decision.plan.cost, decision.inventory.nodes
     change = cost.after - cost.before
     difference = f"{monthly(abs(change))} {'less' if change < 0 else 'more'}"
@@ -82,7 +82,7 @@ def _changes(actions: Sequence[Action]) -> Element:
     return long_list([tag("li", line) for line in describe_actions(actions)])
 
 
-def _standings(kind: str, noun: str, reasons: dict[str, Reason]) -> Element | None:
+def _reasons_table(kind: str, noun: str, reasons: dict[str, Reason]) -> Element | None:
     rows = [
         tag(
             "tr",
@@ -101,7 +101,7 @@ def _warnings(plan: Plan) -> Element | None:
     return section(f"Warnings ({len(items):,})", long_list(items)) if items else None
 
 
-def _blockers(blocked: Blocked) -> list[Element]:
+def _blockers(blocked: BlockedNodes) -> list[Element]:
     if not blocked.blockers:
         return [tag("p.quiet", "Nothing blocks the removal of an underused node.")]
     headers = ("Blocker", "For example", ">Nodes", ">A month", ">Alone")
@@ -112,7 +112,7 @@ def _blockers(blocked: Blocked) -> list[Element]:
     return [tag("p.quiet", note), long_table(headers, [*map(_blocker, blocked.blockers)])]
 
 
-def _blocker(blocker: Blocker) -> Element:
+def _blocker(blocker: BlockerCost) -> Element:
     return tag(
         "tr",
         tag("td.name", tag("div", tag("b", blocker.subject)), tag("code", blocker.example.code)),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
-from nodetide.cli.common.blocker_costs import Blocked
+from nodetide.cli.common.blocker_costs import BlockedNodes
 from nodetide.cli.common.blockers import fate_of
 from nodetide.cli.common.page.markup import table, tag
 from nodetide.cli.common.wording import dollars, grouped, monthly
@@ -40,7 +40,7 @@ class Row(NamedTuple):
         return self.node.group.id if self.node.group else None
 
 
-def rows_of(decision: Decision, blocked: Blocked) -> list[Row]:
+def rows_of(decision: Decision, blocked: BlockedNodes) -> list[Row]:
     return [
         _row(decision, node, blocked.nodes.get(node.name, [])) for node in decision.inventory.nodes
     ]

@@ -48,8 +48,8 @@ class SimulatedCluster:
             fleet=replace(world.fleet, groups=groups),
         )
 
-    def waiting(self) -> list[Pod]:
-        return waiting_pods(self.pods.values())
+    def pending(self) -> list[Pod]:
+        return pending_pods(self.pods.values())
 
     def carry_out(self, decision: Decision) -> bool:
         """Applies the plan. Returns whether anything but taints and annotations has changed."""
@@ -67,7 +67,7 @@ class SimulatedCluster:
         return any(started) or before != self._progress()
 
     def _progress(self) -> tuple[object, ...]:
-        return dict(self.sizes), len(self.nodes), len(self.failed_drains), len(self.waiting())
+        return dict(self.sizes), len(self.nodes), len(self.failed_drains), len(self.pending())
 
     def remove(self, nodes: Sequence[NodeInfo]) -> None:
         """Removes the nodes. Their pods become pending, whether or not they fit elsewhere."""
@@ -81,23 +81,23 @@ class SimulatedCluster:
         """Schedules the pending pods, and then drains these nodes in turn."""
         for node in draining:
             self.nodes[node.name] = changed(node.obj, undo_drain(node.obj, node.drain))
-        waiting = self.waiting()
-        if not (waiting or draining):
+        pending = self.pending()
+        if not (pending or draining):
             return
         scheduler = Scheduler(self.world(), self._settings, [node.name for node in draining])
-        scheduler.place([pod for pod in waiting if not is_expendable(pod, self._settings)])
+        scheduler.place([pod for pod in pending if not is_expendable(pod, self._settings)])
         for node in draining:
             if scheduler.drain(node.name, for_sleep=bool(node.drain and node.drain.for_sleep)):
                 self._end(node)
             else:
                 self.failed_drains.append(node.name)
-        homes = scheduler.finish([pod for pod in waiting if is_expendable(pod, self._settings)])
+        node_of = scheduler.finish([pod for pod in pending if is_expendable(pod, self._settings)])
         for pod in list(self.pods.values()):
-            if (home := homes.get(pod.uid)) is None:
+            if (target := node_of.get(pod.uid)) is None:
                 self._unbind(pod)
-            elif home != pod.node_name:
+            elif target != pod.node_name:
                 self._moved.add(pod.uid)
-                self.pods[pod.uid] = _running(pod, home)
+                self.pods[pod.uid] = _running(pod, target)
 
     def _unbind(self, pod: Pod) -> None:
         self._moved.add(pod.uid)
@@ -164,7 +164,7 @@ class SimulatedCluster:
             self.pods[name] = _running(pod, node.name)
 
 
-def waiting_pods(pods: Iterable[Pod]) -> list[Pod]:
+def pending_pods(pods: Iterable[Pod]) -> list[Pod]:
     unbound = (pod for pod in pods if not (pod.node_name or pod.finished or pod.deleted_at))
     return [pod for pod in unbound if not pod.is_daemon and pod.scheduling != "SchedulingGated"]
 

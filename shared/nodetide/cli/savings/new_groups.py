@@ -26,7 +26,7 @@ class Candidate(NamedTuple):
 class Candidates:
     def __init__(self, settled: Settled, models: Container[str]) -> None:
         """`models` are the ids of the groups that a new one may be like."""
-        offered, by_name = settled.reading, {}
+        offered, by_name = settled.inputs, {}
         for each in _other_types(settled, models):
             with suppress(BadInput):
                 offered, name = with_group(offered, each)
@@ -37,11 +37,11 @@ class Candidates:
 
     def take_best(self, settled: Settled) -> Candidate | None:
         """Removes and returns the candidate that saves most, judged by resources alone."""
-        gains, reading = dict.fromkeys(self._left, 0.0), settled.reading
-        works = {node: node.work(reading.at) for node in settled.decision.inventory.nodes}
-        movable = sum(map(len, works.values())) * reading.settings.replace_max_disruption / 100
+        gains, inputs = dict.fromkeys(self._left, 0.0), settled.inputs
+        works = {node: node.work(inputs.at) for node in settled.decision.inventory.nodes}
+        movable = sum(map(len, works.values())) * inputs.settings.replace_max_disruption / 100
         for node, work in works.items():
-            if not (node.group and work and (rate := rate_of_node(node, reading.world))):
+            if not (node.group and work and (rate := rate_of_node(node, inputs.world))):
                 continue
             for template, candidate in self._left.items():
                 if _pool(candidate.like) == _pool(node.group.cloud):
@@ -68,13 +68,13 @@ def _nodes_for(pods: Sequence[Pod], template: GroupTemplate, movable: float) -> 
 
 def _other_types(settled: Settled, models: Container[str]) -> Iterator[Candidate]:
     """Yields other types for the most expensive groups, unless a similar group has that type."""
-    groups = {group.id: group for group in settled.reading.world.fleet.groups}
+    groups = {group.id: group for group in settled.inputs.world.fleet.groups}
     spent = {g.group: g.current * (g.usd_per_node_hour or 0) for g in settled.decision.plan.groups}
     seen = {(each.instance_type, _pool(g)) for g in groups.values() for each in g.machines}
     used = (name for name in spent if spent[name] and name in models)
     for name in sorted(used, key=lambda name: -spent[name])[:_MOST_MODELS]:
         with suppress(BadInput):
-            for instance_type in sensible_types(settled.reading, groups[name]):
+            for instance_type in sensible_types(settled.inputs, groups[name]):
                 if (kind := (instance_type, _pool(groups[name]))) not in seen:
                     seen.add(kind)
                     yield Candidate(instance_type, groups[name])
@@ -85,12 +85,12 @@ def _pool(group: Group) -> tuple[object, ...]:
 
 
 def with_group(
-    reading: PassInput, candidate: Candidate, live: Autoscaler | None = None
+    inputs: PassInput, candidate: Candidate, live: Autoscaler | None = None
 ) -> tuple[PassInput, str]:
     """Adds the candidate as --add-group would. Returns the new input and the group's name."""
     instance_type, like = candidate
-    names = {name for each in reading.world.fleet.display_names.items() for name in each}
+    names = {name for each in inputs.world.fleet.display_names.items() for name in each}
     name = instance_type.replace(".", "-")
     while name in names:
         name += "-new"
-    return add_group(reading, name, instance_type, like.id, live=live, from_zero=True), name
+    return add_group(inputs, name, instance_type, like.id, live=live, from_zero=True), name

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nodetide.cli.common.blockers import node_blockers, pods_that_keep
+from nodetide.cli.common.blockers import blocking_pods, node_blockers
 from nodetide.cli.savings.cluster import SimulatedCluster
 from nodetide.cli.savings.new_groups import Candidates, with_group
 from nodetide.cli.savings.sampling import Scale
-from nodetide.cli.savings.settling import MOST_SEARCHED, Settled, left_waiting, settle, spot_nodes
+from nodetide.cli.savings.settling import MOST_SEARCHED, Settled, newly_pending, settle, spot_nodes
 from nodetide.model.controls import Wake
 from nodetide.model.errors import BadInput
 from nodetide.model.groups import Fleet
@@ -66,34 +66,36 @@ class Trials:
         self.is_finished, self._searches_left = base.is_finished, MOST_SEARCHED - base.searched
 
     def options(self) -> Options:
-        base, flags = self._base, list(_flags(self._base.reading.settings))
-        runs = [self._settle(_with(base.reading, **flag.changes)) for flag in flags]
+        base, flags = self._base, list(_flags(self._base.inputs.settings))
+        runs = [self._settle(_with(base.inputs, **flag.changes)) for flag in flags]
         alone = [self._option(f.words, f.what, base, r) for f, r in zip(flags, runs, strict=True)]
-        sound = [(f, r) for f, r in zip(flags, runs, strict=True) if not self._strands(r, base)]
+        safe = [
+            (f, r) for f, r in zip(flags, runs, strict=True) if not self._leaves_pending(r, base)
+        ]
         best, together = base, None
-        if sound:
-            changes = {name: value for flag, _ in sound for name, value in flag.changes.items()}
-            first = min((run for _, run in sound), key=lambda run: run.usd_per_hour)
-            best = self._settle(_with(first.reading, **changes)) if sound[1:] else first
-            words = tuple(word for flag, _ in sound for word in flag.words)
+        if safe:
+            changes = {name: value for flag, _ in safe for name, value in flag.changes.items()}
+            first = min((run for _, run in safe), key=lambda run: run.usd_per_hour)
+            best = self._settle(_with(first.inputs, **changes)) if safe[1:] else first
+            words = tuple(word for flag, _ in safe for word in flag.words)
             together = self._option(words, "", base, best)
-            best = base if self._strands(best, base) else best
+            best = base if self._leaves_pending(best, base) else best
         at_times = (*self._cheapest_mix(), *self._sleep())
         return Options(tuple(alone), together, tuple(self._groups(best)), at_times)
 
-    def _settle(self, reading: PassInput) -> Settled:
-        settled = settle(reading, most_searched=self._searches_left)
+    def _settle(self, inputs: PassInput) -> Settled:
+        settled = settle(inputs, most_searched=self._searches_left)
         self._searches_left -= settled.searched
         self.is_finished &= settled.is_finished
         return settled
 
-    def _strands(self, after: Settled, before: Settled) -> int:
-        return left_waiting(after.waiting, before.waiting)
+    def _leaves_pending(self, after: Settled, before: Settled) -> int:
+        return newly_pending(after.pending, before.pending)
 
     def _option(self, flags: tuple[str, ...], what: str, before: Settled, after: Settled) -> Option:
-        if stranded := self._strands(after, before):
-            return Option(flags, what, None, round(stranded * self._scale.times))
-        if spot_nodes(after.reading.world) > spot_nodes(before.reading.world):
+        if left_pending := self._leaves_pending(after, before):
+            return Option(flags, what, None, round(left_pending * self._scale.times))
+        if spot_nodes(after.inputs.world) > spot_nodes(before.inputs.world):
             what = "; ".join(filter(None, (what, "it uses more spot nodes")))
         is_estimated = before.is_estimated or after.is_estimated
         return Option(
@@ -102,20 +104,20 @@ class Trials:
 
     def _groups(self, before: Settled) -> Iterator[Option]:
         """Tries new groups. Only consolidation moves running pods to one, so it must be on."""
-        if not before.reading.settings.replace_with_cheaper:
+        if not before.inputs.settings.replace_with_cheaper:
             return
         candidates = Candidates(before, self._minimums)
         for _ in range(_MOST_GROUPS):
             if not (candidate := candidates.take_best(before)):
                 return
             try:
-                reading, name = with_group(before.reading, candidate, self._live)
+                inputs, name = with_group(before.inputs, candidate, self._live)
             except BadInput:
                 continue  # The region does not have that type.
-            after = self._settle(reading)
+            after = self._settle(inputs)
             nodes = next(g.current for g in after.decision.plan.groups if g.group == name)
             is_worth_it = after.usd_per_hour < before.usd_per_hour * (1 - _LEAST_GAIN)
-            if nodes and is_worth_it and not self._strands(after, before):
+            if nodes and is_worth_it and not self._leaves_pending(after, before):
                 flag = f"--add-group={name}={candidate.instance_type},like={candidate.like.id}"
                 flag += ",min=0" if self._minimums[candidate.like.id] else ""
                 what = f"{candidate.instance_type}, otherwise like {candidate.like.title}"
@@ -125,7 +127,7 @@ class Trials:
     def _cheapest_mix(self) -> Iterator[Option]:
         """Tries the default expander. It only affects scale-up, so the nodes are removed first."""
         cheapest = Settings().expander
-        if self._base.reading.settings.expander != cheapest:
+        if self._base.inputs.settings.expander != cheapest:
             emptied = _with(_emptied(self._base), replace_with_cheaper=False)
             before, after = self._settle(emptied), self._settle(_with(emptied, expander=cheapest))
             what = "once every node has been replaced, by the cheapest mix of the groups"
@@ -133,16 +135,16 @@ class Trials:
 
     def _sleep(self) -> Iterator[Option]:
         """Tries sleep, if all work is finite. One pass cannot tell how often the cluster idles."""
-        reading = self._base.reading
-        view, settings = reading.world.cluster, reading.settings
+        inputs = self._base.inputs
+        view, settings = inputs.world.cluster, inputs.settings
         work = [pod for pod in view.pods if not is_passive(pod, settings)]
         if settings.sleep_after or any(p.owner and p.owner.kind in LONG_RUNNING for p in work):
             return
         pods = [pod for pod in view.pods if is_passive(pod, settings)]
-        idle = replace(reading, world=replace(reading.world, cluster=replace(view, pods=pods)))
+        idle = replace(inputs, world=replace(inputs.world, cluster=replace(view, pods=pods)))
         before = self._settle(idle)
-        at_once = Mode(wake=Wake(sleep_at=before.reading.at))
-        after = settle(_with(before.reading, sleep_after=1800.0), at_once)
+        at_once = Mode(wake=Wake(sleep_at=before.inputs.at))
+        after = settle(_with(before.inputs, sleep_after=1800.0), at_once)
         what = "while no work runs and all nodes stop, unless a webhook forbids it"
         yield Option(("--sleep-after=30m",), what, self._scale.saving(before, after))
 
@@ -165,14 +167,14 @@ def _flags(settings: Settings) -> Iterator[_Flag]:
         yield _Flag((word,), what, {"scale_down_utilization_threshold": _THRESHOLD})
 
 
-def _with(reading: PassInput, **changes: Any) -> PassInput:
-    return replace(reading, settings=replace(reading.settings, **changes))
+def _with(inputs: PassInput, **changes: Any) -> PassInput:
+    return replace(inputs, settings=replace(inputs.settings, **changes))
 
 
 def _emptied(settled: Settled) -> PassInput:
     """Returns the input without the nodes that have no blocker. Their pods are pending."""
-    decision, reading = settled.decision, settled.reading
-    cluster = SimulatedCluster(reading.world, reading.settings)
+    decision, inputs = settled.decision, settled.inputs
+    cluster = SimulatedCluster(inputs.world, inputs.settings)
     nodes = (node for node in decision.inventory.nodes if not any(node_blockers(decision, node)))
-    cluster.remove([node for node in nodes if not pods_that_keep(decision, node)])
-    return replace(_with(reading, one_boot_round=True), world=cluster.world())
+    cluster.remove([node for node in nodes if not blocking_pods(decision, node)])
+    return replace(_with(inputs, one_boot_round=True), world=cluster.world())

@@ -29,12 +29,12 @@ class Scale:
 
     def saving(self, before: Settled, after: Settled) -> float:
         left = {each.group: each.current for each in after.decision.plan.groups}
-        given_up = {
+        removed = {
             each.group: max(each.current - left[each.group], 0) * (each.usd_per_node_hour or 0)
             for each in before.decision.plan.groups
         }
-        scaled = sum(cost * self._of_group.get(g, self.times) for g, cost in given_up.items())
-        times = scaled / sum(given_up.values()) if scaled else self.times
+        scaled = sum(cost * self._of_group.get(g, self.times) for g, cost in removed.items())
+        times = scaled / sum(removed.values()) if scaled else self.times
         return round((before.usd_per_hour - after.usd_per_hour) * times, 6)
 
 
@@ -49,25 +49,25 @@ def sample_size(whole: list[NodeInfo], most_nodes: int, most_pods: int) -> int:
     return min(nodes, most_nodes, max(1, nodes * most_pods // max(pods, 1)))
 
 
-def sample(reading: PassInput, whole: list[NodeInfo], size: int) -> PassInput:
+def sample(inputs: PassInput, whole: list[NodeInfo], size: int) -> PassInput:
     """Returns evenly spaced nodes, in order of group, zone and use, with their pods.
 
     Limits, minimums, buffers and prepaid instances shrink in proportion.
     """
-    ranked, world = sorted(whole, key=_rank), reading.world
+    ranked, world = sorted(whole, key=_rank), inputs.world
     nodes = [ranked[(2 * number + 1) * len(ranked) // (2 * size)] for number in range(size)]
     share, instances = size / len(ranked), {node.obj.instance_id for node in nodes}
     groups = tuple(_group(each, instances, share) for each in world.fleet.groups)
     world = replace(
         world,
         cluster=_with_smaller_buffers(
-            _view(world.cluster, nodes, reading.settings.min_replica_count), share
+            _view(world.cluster, nodes, inputs.settings.min_replica_count), share
         ),
         fleet=replace(world.fleet, groups=groups),
         prepaid={key: round(count * share) for key, count in world.prepaid.items()},
     )
-    state = State(reading.state.groups, daemon_sizes=reading.state.daemon_sizes)
-    return PassInput(world, state, _settings(reading.settings, share, size), reading.at)
+    state = State(inputs.state.groups, daemon_sizes=inputs.state.daemon_sizes)
+    return PassInput(world, state, _settings(inputs.settings, share, size), inputs.at)
 
 
 def _rank(node: NodeInfo) -> tuple[str, str, float, str]:

@@ -56,10 +56,10 @@ class Scheduler:
         """Moves the node's pods, and returns whether it did. Except for sleep, all must fit."""
         index, placed = self._index[node], list[tuple[Pod, int]]()
         self._simulation.remove(index, "all")
-        movers = (pod for pod in self._bound[index] if pod.owner and not is_on_every_node(pod))
-        for pod in (replace(pod, node_name=None) for pod in sorted(movers, key=largest_first)):
-            if (home := self._bind(pod)) is not None:
-                placed.append((pod, home))
+        evicted = (pod for pod in self._bound[index] if pod.owner and not is_on_every_node(pod))
+        for pod in (replace(pod, node_name=None) for pod in sorted(evicted, key=largest_first)):
+            if (target := self._bind(pod)) is not None:
+                placed.append((pod, target))
             elif not for_sleep:
                 for moved, at in reversed(placed):
                     self._simulation.unbind(moved, at)
@@ -73,15 +73,15 @@ class Scheduler:
 
     def finish(self, expendable: Sequence[Pod] = ()) -> dict[str, str]:
         """Places the expendable pods. Returns the node of every pod that has one, by uid."""
-        homeless, filled = list(expendable), set(self._filled)
+        unplaced, filled = list(expendable), set(self._filled)
         for index, pods in self._expendable.items():
             for pod in pods:
                 is_preempted = index in filled and not self._simulation.feasible(pod)[index]
                 if index not in self._gone and not is_preempted:
                     self._put(pod, index)
                 elif pod.owner:
-                    homeless.append(replace(pod, node_name=None))
-        self.place(homeless)
+                    unplaced.append(replace(pod, node_name=None))
+        self.place(unplaced)
         return {pod.uid: name for name, index in self._index.items() for pod in self._bound[index]}
 
     def _bind(self, pod: Pod) -> int | None:

@@ -44,11 +44,11 @@ _LIMITS = ("max_bulk_soft_taint_count", "max_scale_down_parallelism")
 
 
 class Settled(NamedTuple):
-    reading: PassInput
+    inputs: PassInput
     """The settled cluster with the original settings, to start further simulations from."""
     decision: Decision
     """That of the last pass."""
-    waiting: list[Pod]
+    pending: list[Pod]
     searched: int
     """Searches for cheaper nodes, times the nodes at each."""
     is_finished: bool
@@ -62,11 +62,11 @@ class Settled(NamedTuple):
         return self.decision.plan.cost.estimated
 
 
-def settle(reading: PassInput, mode: Mode = ACTIVE, most_searched: int = MOST_SEARCHED) -> Settled:
+def settle(inputs: PassInput, mode: Mode = ACTIVE, most_searched: int = MOST_SEARCHED) -> Settled:
     """Settles the cluster as an active nodetide would, even if it is paused or on standby."""
-    settings = _without_waits(reading.settings, len(reading.world.cluster.nodes))
-    state, now, searched, is_cut = reading.state, reading.at, 0, False
-    cluster = SimulatedCluster(_at_rest(reading.world, settings, now), settings)
+    settings = _without_waits(inputs.settings, len(inputs.world.cluster.nodes))
+    state, now, searched, is_cut = inputs.state, inputs.at, 0, False
+    cluster = SimulatedCluster(_steady(inputs.world, settings, now), settings)
     cluster.schedule()
     most_passes = min(_MOST_PASSES, max(_FEWEST_PASSES, _MOST_WORK // max(len(cluster.pods), 1)))
     for _ in range(most_passes):
@@ -74,21 +74,21 @@ def settle(reading: PassInput, mode: Mode = ACTIVE, most_searched: int = MOST_SE
         if searched >= most_searched and settings.replace_with_cheaper:
             # The replacements that are under way are finished, and no others are sought.
             settings, is_cut = replace(settings, replace_max_disruption=0.0), True
-        decision, waiting = evaluate(cluster.world(), state, settings, now, mode), cluster.waiting()
+        decision, pending = evaluate(cluster.world(), state, settings, now, mode), cluster.pending()
         plan = decision.plan
         searched += len(cluster.nodes) * (plan.state.trading.searched_at == now)
         is_busy = cluster.carry_out(decision) or _is_replacing(state) or _is_replacing(plan.state)
         before, state, now = state, plan.state, now + 1
         if is_busy:
             continue
-        if settings.schedule or (plan.next_pass_at or math.inf) > reading.at + _LONGEST_SKIP:
+        if settings.schedule or (plan.next_pass_at or math.inf) > inputs.at + _LONGEST_SKIP:
             break
         now, is_busy = max(now, plan.next_pass_at or now), True
-    last = PassInput(decision.inventory.world, before, reading.settings, plan.at)
-    return Settled(last, decision, waiting, searched, not (is_busy or is_cut))
+    last = PassInput(decision.inventory.world, before, inputs.settings, plan.at)
+    return Settled(last, decision, pending, searched, not (is_busy or is_cut))
 
 
-def left_waiting(after: Iterable[Pod], before: Iterable[Pod]) -> int:
+def newly_pending(after: Iterable[Pod], before: Iterable[Pod]) -> int:
     """Returns how many more pods are pending. One controller's pods are interchangeable."""
 
     def counted(pods: Iterable[Pod]) -> Counter[str]:
@@ -137,14 +137,14 @@ def _without_waits(settings: Settings, nodes: int) -> Settings:
     )
 
 
-def _at_rest(world: World, settings: Settings, now: float) -> World:
+def _steady(world: World, settings: Settings, now: float) -> World:
     """Lets pods finish starting or stopping. A budget that allows one eviction now allows all."""
     view = world.cluster
     budgets = [
         replace(each, disruptions_allowed=each.disruptions_allowed and _ANY_NUMBER)
         for each in view.budgets
     ]
-    pods = [at_rest for pod in view.pods if (at_rest := _pod_at_rest(pod, settings, now))]
+    pods = [steady for pod in view.pods if (steady := _steady_pod(pod, settings, now))]
     groups = tuple(
         replace(each, options=_without_timers(each.options), ends_one_at_a_time=False)
         for each in world.fleet.groups
@@ -156,7 +156,7 @@ def _at_rest(world: World, settings: Settings, now: float) -> World:
     )
 
 
-def _pod_at_rest(pod: Pod, settings: Settings, now: float) -> Pod | None:
+def _steady_pod(pod: Pod, settings: Settings, now: float) -> Pod | None:
     if pod.deleted_at is not None:
         comes_back = pod.owner and pod.owner.kind == "StatefulSet"
         return replace(pod, deleted_at=None) if comes_back else None

@@ -15,7 +15,7 @@ _LATEST_END_SECONDS = 120
 """How long after a notice's deadline the instance is still expected to terminate."""
 
 
-def is_ending(node: NodeInfo, now: float) -> bool:
+def is_terminating(node: NodeInfo, now: float) -> bool:
     """Whether the instance is being terminated. Its taints must then stay, to keep pods off."""
     if node.status == "gone" or (node.instance and node.instance.state == "terminating"):
         return True
@@ -25,7 +25,7 @@ def is_ending(node: NodeInfo, now: float) -> bool:
     )
 
 
-def unmarking(node: Node, *, with_soft_taint: bool) -> NodeChange | None:
+def undo_changes(node: Node, *, with_soft_taint: bool) -> NodeChange | None:
     """Returns the patch that undoes nodetide's changes to the Node, if it made any."""
     changes = []
     if keys.DRAIN in node.annotations:

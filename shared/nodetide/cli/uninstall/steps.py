@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from nodetide.cli.common.wording import some
-from nodetide.cli.uninstall.node_changes import is_ending, unmarking
+from nodetide.cli.uninstall.node_changes import is_terminating, undo_changes
 from nodetide.clouds.protocol import Cloud
 from nodetide.cluster.protocol import Cluster
 from nodetide.model import keys
@@ -42,11 +42,11 @@ from nodetide.settings import Settings
 
 _TRIES = 3
 _POLL_SECONDS = 2.0
-_TWO_TICKS = 120
+_TWO_INVOCATIONS_SECONDS = 120
 _RUNNING = "nodetide is running, and would undo the uninstall: pause it first"
 
 
-class Removal:
+class Uninstaller:
     def __init__(
         self,
         cluster: Cluster,
@@ -65,18 +65,18 @@ class Removal:
         """Runs every step. It continues after one that fails, and raises at the end."""
         namespace = self._settings.namespace
         self._read()  # Taking the Lease is a write, so check the cluster's identity first.
-        with self._in_charge():
+        with self._holding_lease():
             fleet, state = self._read()
             for warning in fleet.warnings:
                 self._say(f"warning: {warning}")
-            inventory = self._unmark_nodes(fleet, state)
+            inventory = self._restore_nodes(fleet, state)
             self._restore_pods(inventory)
             recall_ownership(inventory)
             for group in inventory.groups:
                 with self._noting_failure():
-                    self._unprotect(group)
+                    self._remove_protection(group)
                 with self._noting_failure():
-                    self._unhook(group)
+                    self._remove_hooks(group)
             self._check_all_were_seen(fleet, state)
             if self._failures:
                 raise NodetideError(f"not finished, so run it again: {'; '.join(self._failures)}")
@@ -101,7 +101,7 @@ class Removal:
                 yield name
 
     @contextmanager
-    def _in_charge(self) -> Iterator[None]:
+    def _holding_lease(self) -> Iterator[None]:
         """Holds the Lease, except in a dry run or while Cluster Autoscaler runs and needs it."""
         if not (self._settings.dry_run or self._has_cluster_autoscaler()):
             self._check_it_has_stopped()
@@ -118,7 +118,7 @@ class Removal:
 
     def _check_it_has_stopped(self) -> None:
         """Refuses unless nodetide is paused or stopped. A free Lease alone does not show that."""
-        if self._lock.was_ours_within(_TWO_TICKS) and not (
+        if self._lock.was_ours_within(_TWO_INVOCATIONS_SECONDS) and not (
             why_cluster_pauses(self._cluster, self._settings, self._clock.now())
             or why_cloud_pauses(self._cloud.read_fleet())
         ):
@@ -134,17 +134,19 @@ class Removal:
                 raise Refused(_RUNNING)
             self._clock.sleep(_POLL_SECONDS)
 
-    def _unmark_nodes(self, fleet: Fleet, state: State) -> Inventory:
+    def _restore_nodes(self, fleet: Fleet, state: State) -> Inventory:
         for attempt in range(1, _TRIES + 1):
             view, stale = self._cluster.observe(), False
             inventory = build_inventory(
                 World(view, fleet), state, self._settings, self._clock.now()
             )
-            rival = running_cluster_autoscaler(view, fleet, self._settings)
+            autoscaler_pod = running_cluster_autoscaler(view, fleet, self._settings)
             for node in inventory.nodes:
                 with self._noting_failure():
                     try:
-                        self._unmark(node, with_soft_taint=bool(node.group and not rival))
+                        self._restore_node(
+                            node, with_soft_taint=bool(node.group and not autoscaler_pod)
+                        )
                     except Conflict:
                         stale = True
                         if attempt == _TRIES:
@@ -153,11 +155,11 @@ class Removal:
                 break
         return inventory
 
-    def _unmark(self, node: NodeInfo, *, with_soft_taint: bool) -> None:
-        obj, change = node.obj, unmarking(node.obj, with_soft_taint=with_soft_taint)
+    def _restore_node(self, node: NodeInfo, *, with_soft_taint: bool) -> None:
+        obj, change = node.obj, undo_changes(node.obj, with_soft_taint=with_soft_taint)
         if change is None:
             return
-        if is_ending(node, self._clock.now()):
+        if is_terminating(node, self._clock.now()):
             self._say(f"leave {node.name} as it is: its instance is being terminated")
             return
         text = f"remove nodetide's taints, cordon and annotations from {node.name}"
@@ -178,7 +180,7 @@ class Removal:
                     restore = partial(self._cluster.change_pod, change)
                     self._do(f"give {pod.key} back to its ReplicaSet", restore)
 
-    def _unprotect(self, group: NodeGroup) -> None:
+    def _remove_protection(self, group: NodeGroup) -> None:
         ours = group.state.protected
         if ours:
             instances = count_of(len(ours), "instance")
@@ -192,7 +194,7 @@ class Removal:
                 erase = partial(self._cluster.change_node, node, change)
                 self._do(f"remove the annotation {keys.OWNED} from {node.name}", erase)
 
-    def _unhook(self, group: NodeGroup) -> None:
+    def _remove_hooks(self, group: NodeGroup) -> None:
         if not group.cloud.takes_hooks:
             return
         # Deleting a terminate hook terminates the instances that it holds.

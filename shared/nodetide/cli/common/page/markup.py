@@ -8,7 +8,7 @@ from functools import partial
 from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring
 
-from nodetide.cli.common.messages import one_line
+from nodetide.cli.common.messages import printable_line
 from nodetide.version import __version__
 
 Content = Element | str | None
@@ -19,7 +19,7 @@ _SHOWN_AT_FIRST = 6
 def tag(name: str, *children: Content, **attributes: str) -> Element:
     """Returns an element. `name` may have classes, as in `p.note`. In attributes, _ becomes -."""
     name, *classes = name.split(".")
-    element = Element(name, {k.replace("_", "-"): one_line(v) for k, v in attributes.items()})
+    element = Element(name, {k.replace("_", "-"): printable_line(v) for k, v in attributes.items()})
     if classes:
         element.set("class", " ".join(classes))
     # Every part is followed by a space, so that words stay apart for the filter and the clipboard.
@@ -28,9 +28,9 @@ def tag(name: str, *children: Content, **attributes: str) -> Element:
             child.tail = " "
             element.append(child)
         elif child and len(element):
-            element[-1].tail = f"{element[-1].tail}{one_line(child)} "
+            element[-1].tail = f"{element[-1].tail}{printable_line(child)} "
         elif child:
-            element.text = f"{element.text or ''}{one_line(child)} "
+            element.text = f"{element.text or ''}{printable_line(child)} "
     return element
 
 

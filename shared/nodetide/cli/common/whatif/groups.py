@@ -41,7 +41,7 @@ class _Sizing(Protocol):
 
 
 def add_group(
-    reading: PassInput,
+    inputs: PassInput,
     name: str,
     instance_type: str,
     like: str | None = None,
@@ -50,25 +50,25 @@ def add_group(
     from_zero: bool = False,
 ) -> PassInput:
     """Returns the input with one more group. With `live`, the cloud sizes and prices it."""
-    size = live.size_type if live else offline_sizer(reading)
-    model = model_group(reading, instance_type, like, size)
+    size = live.size_type if live else offline_sizer(inputs)
+    model = model_group(inputs, instance_type, like, size)
     from_zero = from_zero or like is None
-    group = new_group(reading, name, instance_type, model, size, from_zero=from_zero)
-    return add_group_to(reading, group, live)
+    group = new_group(inputs, name, instance_type, model, size, from_zero=from_zero)
+    return add_group_to(inputs, group, live)
 
 
-def add_group_to(reading: PassInput, group: Group, live: Autoscaler | None) -> PassInput:
-    fleet = reading.world.fleet
+def add_group_to(inputs: PassInput, group: Group, live: Autoscaler | None) -> PassInput:
+    fleet = inputs.world.fleet
     if groups_named(group.id, fleet.display_names):
         raise BadInput(f"there is a group named {group.id} already")
     groups = tuple(sorted([*fleet.groups, group], key=lambda each: each.id))
-    quotes = (live.quote([group]) if live else {}) | reading.world.quotes
-    world = replace(reading.world, fleet=replace(fleet, groups=groups), quotes=quotes)
-    return replace(reading, world=world)
+    quotes = (live.quote([group]) if live else {}) | inputs.world.quotes
+    world = replace(inputs.world, fleet=replace(fleet, groups=groups), quotes=quotes)
+    return replace(inputs, world=world)
 
 
 def new_group(
-    reading: PassInput, name: str, instance_type: str, model: Group, size: Sizer, *, from_zero: bool
+    inputs: PassInput, name: str, instance_type: str, model: Group, size: Sizer, *, from_zero: bool
 ) -> Group:
     weight = model.machines[0].weight
     minimum = 0 if from_zero else -(-model.size.minimum // weight)
@@ -76,7 +76,7 @@ def new_group(
         id=name,
         size=Size(minimum, minimum, max(model.size.maximum // weight, minimum)),
         zones=model.zones,
-        machines=(_machine(reading, name, size(instance_type, model), model, size),),
+        machines=(_machine(inputs, name, size(instance_type, model), model, size),),
         capacity_type=model.capacity_type,
         options=model.options,
         rebalances_zones=model.rebalances_zones,
@@ -84,16 +84,16 @@ def new_group(
     )
 
 
-def sensible_types(reading: PassInput, like: Group) -> list[str]:
+def sensible_types(inputs: PassInput, like: Group) -> list[str]:
     """Returns other instance types that can run this group's pods and be sized offline."""
     own = {machine.instance_type for machine in like.machines}
-    offered = _sizing(reading).alternatives_to(like.machines[0]) if own else []
+    offered = _sizing(inputs).alternatives_to(like.machines[0]) if own else []
     return [name for name in offered if name not in own]
 
 
-def model_group(reading: PassInput, instance_type: str, like: str | None, size: Sizer) -> Group:
+def model_group(inputs: PassInput, instance_type: str, like: str | None, size: Sizer) -> Group:
     """Returns the group that `like` names, or else the largest general-purpose one."""
-    fleet = reading.world.fleet
+    fleet = inputs.world.fleet
     usable = [each for each in fleet.groups if each.machines and each.zones and not each.problem]
     if like is not None:
         ids = groups_named(like, fleet.display_names)
@@ -111,7 +111,7 @@ def model_group(reading: PassInput, instance_type: str, like: str | None, size: 
         return (
             machine.estimate.labels.get(keys.OS) == "windows",
             bool(gpu_count(machine.estimate.capacity)) != has_gpus,
-            bool(_seen_shape(reading, group).taints),
+            bool(_seen_shape(inputs, group).taints),
             group.capacity_type == "spot",
             -group.size.delivered,
             -group.size.maximum,
@@ -120,20 +120,20 @@ def model_group(reading: PassInput, instance_type: str, like: str | None, size: 
     return min(usable, key=unlikeness)
 
 
-def _sizing(reading: PassInput) -> _Sizing:
-    cloud = "aws" if reading.settings.cloud_provider == "aws" else "oci"
+def _sizing(inputs: PassInput) -> _Sizing:
+    cloud = "aws" if inputs.settings.cloud_provider == "aws" else "oci"
     try:
         return cast(_Sizing, import_module(f"nodetide.clouds.{cloud}.templates.what_if"))
     except ModuleNotFoundError as error:
         raise BadInput(f"sizing a type needs nodetide's {cloud} extra: {error}") from None
 
 
-def offline_sizer(reading: PassInput) -> Sizer:
+def offline_sizer(inputs: PassInput) -> Sizer:
     def size(instance_type: str, like: Group) -> Machine:
         try:
-            return _sizing(reading).size_offline(instance_type, like)
+            return _sizing(inputs).size_offline(instance_type, like)
         except BadInput:
-            groups = sorted(reading.world.fleet.groups, key=lambda each: each.id != like.id)
+            groups = sorted(inputs.world.fleet.groups, key=lambda each: each.id != like.id)
             for machine in (each for group in groups for each in group.machines):
                 if machine.instance_type == instance_type.lower():
                     return _bare(machine)
@@ -152,7 +152,7 @@ def _bare(machine: Machine) -> Machine:
     return replace(machine, estimate=replace(machine.estimate, labels=labels, taints=()), weight=1)
 
 
-def _machine(reading: PassInput, name: str, plain: Machine, model: Group, size: Sizer) -> Machine:
+def _machine(inputs: PassInput, name: str, plain: Machine, model: Group, size: Sizer) -> Machine:
     """Returns the new group's node, with the model group's changes to the default bootstrap."""
     theirs = min(model.machines, key=lambda each: each.estimate.capacity.get(CPU, 0))
     their_plain = _bare(theirs)
@@ -168,7 +168,7 @@ def _machine(reading: PassInput, name: str, plain: Machine, model: Group, size: 
             (shape.allocatable, theirs.estimate.allocatable),
         )
     )
-    seen = _seen_shape(reading, model)
+    seen = _seen_shape(inputs, model)
     if seen.device_pools:
         # Its GPUs come from the model's driver too, and not from a device plugin.
         learned = {
@@ -190,24 +190,24 @@ def _machine(reading: PassInput, name: str, plain: Machine, model: Group, size: 
         allocatable=allocatable,
     )
     # The model's real price corrects the estimate for the region, the market and any discount.
-    real = price_of(model, theirs, reading.world).usd_per_hour
+    real = price_of(model, theirs, inputs.world).usd_per_hour
     is_comparable = real and plain.gpu_model == theirs.gpu_model
     ratio = real / (theirs.estimated_usd_per_hour or real) if is_comparable else 1
     price = round(plain.estimated_usd_per_hour * ratio, 6)
     return replace(plain, estimate=estimate, estimated_usd_per_hour=price)
 
 
-def _seen_shape(reading: PassInput, group: Group) -> NodeShape:
+def _seen_shape(inputs: PassInput, group: Group) -> NodeShape:
     """Returns the group's node template, with the labels and taints that its real nodes show."""
     members = {instance.id for instance in group.size.instances}
-    view = reading.world.cluster
+    view = inputs.world.cluster
     nodes = [node for node in view.nodes if node.instance_id in members]
     world = replace(
-        reading.world,
+        inputs.world,
         cluster=replace(view, nodes=nodes, pods=()),
-        fleet=replace(reading.world.fleet, groups=(group,)),
+        fleet=replace(inputs.world.fleet, groups=(group,)),
     )
-    (inventoried,) = build_inventory(world, reading.state, reading.settings, reading.at).groups
+    (inventoried,) = build_inventory(world, inputs.state, inputs.settings, inputs.at).groups
     learn_shapes(inventoried, world.cluster)
     shapes = inventoried.state.shapes
     return inventoried.expected_shape(min(shapes, default=group.machines[0].instance_type))

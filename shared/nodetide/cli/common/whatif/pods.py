@@ -11,13 +11,13 @@ from nodetide.planning import PodDisruptionBudgets
 from nodetide.runtime.results import PassInput
 
 
-def waiting_copies(
-    reading: PassInput, originals: Iterable[tuple[Pod, str]]
+def pending_copies(
+    inputs: PassInput, originals: Iterable[tuple[Pod, str]]
 ) -> tuple[list[Pod], Storage]:
     """Returns a pending copy of each pod under its new name, and the storage with their claims."""
-    storage = reading.world.cluster.storage
+    storage = inputs.world.cluster.storage
     claims = dict(storage.claims)
-    created_at = reading.at - reading.settings.new_pod_scale_up_delay - 1
+    created_at = inputs.at - inputs.settings.new_pod_scale_up_delay - 1
     copies = [
         Pod(
             uid=f"what-if/{pod.shape.namespace}/{name}",

@@ -44,7 +44,7 @@ class Question(Struct, frozen=True):
     lost_pods: tuple[LostPod, ...] = ()
 
 
-class Asked(NamedTuple):
+class WhatIfOptions(NamedTuple):
     """The parsed what-if options, each keyed by the text that the user wrote."""
 
     groups: dict[str, tuple[str, str, str | None, bool]]
@@ -52,9 +52,11 @@ class Asked(NamedTuple):
     zones: dict[str, str]
 
 
-def read_options(options: Namespace) -> Asked:
+def parse_options(options: Namespace) -> WhatIfOptions:
     """Parses the options. It needs no cluster, so a typo is reported before anything is read."""
-    asked = Asked({}, {}, {f"--lose-zone={text}": text.strip() for text in options.lose_zone})
+    asked = WhatIfOptions(
+        {}, {}, {f"--lose-zone={text}": text.strip() for text in options.lose_zone}
+    )
     for text in options.add_group:
         with _naming(option := f"--add-group={text}"):
             if not (match := _GROUP.fullmatch(text.strip())):
@@ -71,14 +73,14 @@ def read_options(options: Namespace) -> Asked:
     return asked
 
 
-def suppose(
-    reading: PassInput, asked: Asked, live: Autoscaler | None = None
+def apply_options(
+    inputs: PassInput, asked: WhatIfOptions, live: Autoscaler | None = None
 ) -> tuple[PassInput, list[Question]]:
     """Applies the options to the input. With `live`, the cloud sizes and prices new groups."""
-    reading, groups = _with_groups(reading, asked, live)
-    reading, replicas = _with_replicas(reading, asked)
-    reading, zones = _without_zones(reading, asked)
-    return reading, [*groups, *replicas, *zones]
+    inputs, groups = _with_groups(inputs, asked, live)
+    inputs, replicas = _with_replicas(inputs, asked)
+    inputs, zones = _without_zones(inputs, asked)
+    return inputs, [*groups, *replicas, *zones]
 
 
 @contextmanager
@@ -90,22 +92,22 @@ def _naming(option: str) -> Iterator[None]:
 
 
 def _with_groups(
-    before: PassInput, asked: Asked, live: Autoscaler | None
+    before: PassInput, asked: WhatIfOptions, live: Autoscaler | None
 ) -> tuple[PassInput, list[Question]]:
-    reading, questions = before, []
+    inputs, questions = before, []
     size = live.size_type if live else offline_sizer(before)
     for option, (name, instance_type, like, from_zero) in asked.groups.items():
         with _naming(option):
             model = model_group(before, instance_type, like, size)
             group = new_group(before, name, instance_type, model, size, from_zero=from_zero)
-            reading = add_group_to(reading, group, live)
-        questions.append(Question(option, _about_group(group, model, reading)))
-    return reading, questions
+            inputs = add_group_to(inputs, group, live)
+        questions.append(Question(option, _about_group(group, model, inputs)))
+    return inputs, questions
 
 
-def _about_group(group: Group, model: Group, reading: PassInput) -> str:
+def _about_group(group: Group, model: Group, inputs: PassInput) -> str:
     (machine,) = group.machines
-    price = price_of(group, machine, reading.world)
+    price = price_of(group, machine, inputs.world)
     source = _PRICES.get(price.source, "the cloud's price")
     return (
         f"there were a group {group.id} of {group.size.minimum} to {group.size.maximum} "
@@ -114,27 +116,27 @@ def _about_group(group: Group, model: Group, reading: PassInput) -> str:
     )
 
 
-def _with_replicas(reading: PassInput, asked: Asked) -> tuple[PassInput, list[Question]]:
-    view, questions = reading.world.cluster, dict[Workload, Question]()
+def _with_replicas(inputs: PassInput, asked: WhatIfOptions) -> tuple[PassInput, list[Question]]:
+    view, questions = inputs.world.cluster, dict[Workload, Question]()
     for option, (wanted, replicas) in asked.replicas.items():
         with _naming(option):
             workload, pods = find_replicas(view, wanted)
             if workload in questions:
                 raise BadInput(f"{questions[workload].option} scales it too: give only one")
-        reading = scale(reading, pods, replicas)
+        inputs = scale(inputs, pods, replicas)
         text = f"{workload} had {count_of(replicas, 'replica')}, not {len(pods):,}"
         questions[workload] = Question(option, text)
-    return reading, list(questions.values())
+    return inputs, list(questions.values())
 
 
-def _without_zones(reading: PassInput, asked: Asked) -> tuple[PassInput, Sequence[Question]]:
-    before, losses = reading.world, {}
+def _without_zones(inputs: PassInput, asked: WhatIfOptions) -> tuple[PassInput, Sequence[Question]]:
+    before, losses = inputs.world, {}
     for option, zone in asked.zones.items():
         with _naming(option):
-            reading, losses[option] = lose_zone(reading, names_of_zone(before, zone))
-    verdicts = reading.plan().pods if losses else ()
-    earlier = before_deletion(reading, losses.values()).plan().pods if losses else ()
-    return reading, [
+            inputs, losses[option] = lose_zone(inputs, names_of_zone(before, zone))
+    verdicts = inputs.plan().pods if losses else ()
+    earlier = before_deletion(inputs, losses.values()).plan().pods if losses else ()
+    return inputs, [
         Question(
             option,
             f"zone {asked.zones[option]} were lost, with {count_of(len(loss.nodes), 'node')} "

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nodetide.cli.common.whatif.pods import budgets_without, is_stateful, waiting_copies
+from nodetide.cli.common.whatif.pods import budgets_without, is_stateful, pending_copies
 from nodetide.model.errors import BadInput
 from nodetide.model.pods import Pod
 from nodetide.model.world import ClusterView
@@ -48,9 +48,9 @@ def find_replicas(view: ClusterView, wanted: Workload) -> tuple[Workload, list[P
     return found[0], known[found[0]]
 
 
-def scale(reading: PassInput, pods: list[Pod], replicas: int) -> PassInput:
+def scale(inputs: PassInput, pods: list[Pod], replicas: int) -> PassInput:
     """Adds or removes replicas. `pods` are all those of one workload."""
-    view = reading.world.cluster
+    view = inputs.world.cluster
     gone = _in_order_of_deletion(pods)[: max(len(pods) - replicas, 0)]
     newest = max(pods, key=lambda pod: (pod.created_at, pod.name))
     assert newest.owner
@@ -59,7 +59,7 @@ def scale(reading: PassInput, pods: list[Pod], replicas: int) -> PassInput:
     first = min(map(_ordinal, pods)) if is_stateful(newest) else 1
     names = (f"{newest.owner.name}-{infix}{number}" for number in count(first))
     free = islice((name for name in names if name not in taken), max(replicas - len(pods), 0))
-    added, storage = waiting_copies(reading, ((newest, name) for name in free))
+    added, storage = pending_copies(inputs, ((newest, name) for name in free))
     # A StatefulSet's pod that is stopping has the name of its successor.
     gone_keys = {pod.key for pod in (*gone, *added)}
     desired = Counter({pod.owner.uid: 0 for pod in pods if pod.owner})
@@ -73,7 +73,7 @@ def scale(reading: PassInput, pods: list[Pod], replicas: int) -> PassInput:
         devices=view.devices.without_consumers({pod.uid for pod in gone}),
         budgets=budgets_without(view.budgets, gone, scaled=True),
     )
-    return replace(reading, world=replace(reading.world, cluster=view))
+    return replace(inputs, world=replace(inputs.world, cluster=view))
 
 
 def _in_order_of_deletion(pods: list[Pod]) -> list[Pod]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nodetide.cli.common.whatif.pods import budgets_without, is_stateful, waiting_copies
+from nodetide.cli.common.whatif.pods import budgets_without, is_stateful, pending_copies
 from nodetide.model import keys
 from nodetide.model.errors import BadInput
 from nodetide.model.groups import Group
@@ -61,15 +61,15 @@ def names_of_zone(world: World, zone: str) -> set[str]:
     raise BadInput(f"no group or node is in {zone}; the zones are {', '.join(known) or 'unknown'}")
 
 
-def lose_zone(reading: PassInput, names: Collection[str]) -> tuple[PassInput, Loss]:
-    world, view = reading.world, reading.world.cluster
+def lose_zone(inputs: PassInput, names: Collection[str]) -> tuple[PassInput, Loss]:
+    world, view = inputs.world, inputs.world.cluster
     ended = {i.id for g in world.fleet.groups for i in g.size.instances if i.zone in names} - {""}
     lost = {n.name for n in view.nodes if _zone_of(n) in names or n.instance_id in ended}
     nodes = [node for node in view.nodes if node.name in lost]
     gone = [pod for pod in view.pods if pod.node_name in lost]
     work = [pod for pod in gone if _is_missed(pod)]
-    recreated, storage = waiting_copies(
-        reading, ((pod, pod.name) for pod in work if not _why_not_recreated(pod, view))
+    recreated, storage = pending_copies(
+        inputs, ((pod, pod.name) for pod in work if not _why_not_recreated(pod, view))
     )
     others = (
         replace(pod, nominated_node=None) if pod.nominated_node in lost else pod
@@ -91,13 +91,13 @@ def lose_zone(reading: PassInput, names: Collection[str]) -> tuple[PassInput, Lo
     )
     fleet = replace(world.fleet, groups=tuple(_without(each, names) for each in world.fleet.groups))
     world = replace(world, cluster=view, fleet=fleet)
-    changed = replace(reading, world=world, state=_state_after(reading, names))
+    changed = replace(inputs, world=world, state=_state_after(inputs, names))
     return changed, Loss(names, nodes, work)
 
 
-def before_deletion(reading: PassInput, losses: Iterable[Loss]) -> PassInput:
+def before_deletion(inputs: PassInput, losses: Iterable[Loss]) -> PassInput:
     """Adds the lost Nodes back as unreachable. They count in topology spreads, and as unready."""
-    view = reading.world.cluster
+    view = inputs.world.cluster
     silent = [
         Node(
             node.name,
@@ -105,13 +105,13 @@ def before_deletion(reading: PassInput, losses: Iterable[Loss]) -> PassInput:
             provider_id=f"what-if/{node.name}",
             ready=False,
             created_at=node.created_at,
-            silent_since=reading.at,
+            silent_since=inputs.at,
         )
         for loss in losses
         for node in loss.nodes
     ]
     view = replace(view, nodes=[*view.nodes, *silent])
-    return replace(reading, world=replace(reading.world, cluster=view))
+    return replace(inputs, world=replace(inputs.world, cluster=view))
 
 
 def lost_pods(
@@ -170,12 +170,12 @@ def _without(group: Group, names: Collection[str]) -> Group:
     return replace(group, zones=zones, size=replace(left, target=target))
 
 
-def _state_after(reading: PassInput, names: Collection[str]) -> State:
+def _state_after(inputs: PassInput, names: Collection[str]) -> State:
     """Keeps the node templates learned from the lost nodes, and drops their groups' scale-ups."""
-    inventory = build_inventory(reading.world, reading.state, reading.settings, reading.at)
-    states = dict(reading.state.groups)
+    inventory = build_inventory(inputs.world, inputs.state, inputs.settings, inputs.at)
+    states = dict(inputs.state.groups)
     for group in inventory.groups:
         if any(zone.name in names for zone in group.cloud.zones):
-            learn_shapes(group, reading.world.cluster)
+            learn_shapes(group, inputs.world.cluster)
             states[group.id] = replace(group.state, order=None, awaited=None)
-    return replace(reading.state, groups=states)
+    return replace(inputs.state, groups=states)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from nodetide.cli.doctor.aws.account import Account
-from nodetide.cli.doctor.aws.groups import check_other_scalers, check_settings, check_strays
+from nodetide.cli.doctor.aws.groups import check_other_scalers, check_settings, check_unmanaged
 from nodetide.cli.doctor.aws.permissions import check_permissions
 from nodetide.cli.doctor.findings import Finding, ok, warning
 from nodetide.cli.doctor.karpenter import KEEP_APART, is_of_auto_mode
@@ -37,9 +37,9 @@ class AwsChecks:
     def check(self, fleet: Fleet, nodes: Sequence[Node]) -> Iterator[Finding]:
         account, settings = self._account, self._settings
         listed = account.list_all("autoscaling:DescribeAutoScalingGroups", "AutoScalingGroups")
-        strays = {asg["AutoScalingGroupName"]: asg for asg in listed}
-        managed = {each.id: strays.pop(each.id) for each in fleet.groups if each.id in strays}
-        yield from check_strays([*strays.values()], settings.auto_discovery.tags, nodes)
+        unmanaged = {asg["AutoScalingGroupName"]: asg for asg in listed}
+        managed = {each.id: unmanaged.pop(each.id) for each in fleet.groups if each.id in unmanaged}
+        yield from check_unmanaged([*unmanaged.values()], settings.auto_discovery.tags, nodes)
         for group in fleet.groups:
             asg = managed.get(group.id, {})
             yield from check_settings(group, asg, drains_first=settings.terminate_hook)

@@ -15,12 +15,12 @@ from nodetide.model.nodes import Node
 _TEMPLATE = "k8s.io/cluster-autoscaler/node-template"
 
 
-def check_strays(
-    strays: Sequence[Json], wanted: Mapping[str, str], nodes: Sequence[Node]
+def check_unmanaged(
+    unmanaged: Sequence[Json], wanted: Mapping[str, str], nodes: Sequence[Node]
 ) -> Iterator[Finding]:
     """Warns of unmanaged groups that have a mistyped tag, or nodes in this cluster."""
     in_cluster = {node.instance_id for node in nodes}
-    for asg in strays:
+    for asg in unmanaged:
         name, missed = asg["AutoScalingGroupName"], missed_tags(wanted, tags_of(asg))
         has_nodes = any(each["InstanceId"] in in_cluster for each in asg.get("Instances", []))
         if missed and all(missed.values()):
@@ -29,7 +29,7 @@ def check_strays(
             why = f"has nodes in this cluster, but lacks {' and '.join(missed)}"
         else:
             continue
-        command = tagging(name, {key: wanted[key] or "true" for key in missed})
+        command = tag_command(name, {key: wanted[key] or "true" for key in missed})
         yield warning(
             "tags", f"group {name} is not managed: it {why}", f"if it should be: {command}"
         )
@@ -64,15 +64,17 @@ def check_settings(group: Group, asg: Json, *, drains_first: bool) -> Iterator[F
 def check_other_scalers(account: Account, managed: set[str]) -> Iterator[Finding]:
     for policy in account.list_all("autoscaling:DescribePolicies", "ScalingPolicies"):
         if policy["AutoScalingGroupName"] in managed and policy.get("Enabled", True):
-            yield _rival(policy, "scaling policy", "PolicyName", "delete-policy --policy-name")
+            yield _other_scaler(
+                policy, "scaling policy", "PolicyName", "delete-policy --policy-name"
+            )
     key = "ScheduledUpdateGroupActions"
     for action in account.list_all("autoscaling:DescribeScheduledActions", key):
         if action["AutoScalingGroupName"] in managed and "DesiredCapacity" in action:
             command = "delete-scheduled-action --scheduled-action-name"
-            yield _rival(action, "scheduled action", "ScheduledActionName", command)
+            yield _other_scaler(action, "scheduled action", "ScheduledActionName", command)
 
 
-def _rival(item: Json, kind: str, key: str, command: str) -> Finding:
+def _other_scaler(item: Json, kind: str, key: str, command: str) -> Finding:
     group = item["AutoScalingGroupName"]
     return warning(
         "groups",
@@ -82,7 +84,7 @@ def _rival(item: Json, kind: str, key: str, command: str) -> Finding:
     )
 
 
-def tagging(group: str, tags: Mapping[str, str]) -> str:
+def tag_command(group: str, tags: Mapping[str, str]) -> str:
     """Returns the command that tags a group. It uses JSON, as the shorthand splits at commas."""
     place = {"ResourceId": group, "ResourceType": "auto-scaling-group", "PropagateAtLaunch": False}
     items = [place | {"Key": key, "Value": value} for key, value in tags.items()]

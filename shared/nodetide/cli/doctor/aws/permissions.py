@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from nodetide.cli.doctor.aws.account import Account
-from nodetide.cli.doctor.aws.groups import tagging
+from nodetide.cli.doctor.aws.groups import tag_command
 from nodetide.cli.doctor.findings import Finding, fault, ok, warning
 from nodetide.clouds.aws.api.clients import Json
 from nodetide.clouds.aws.api.failures import Rejected
@@ -158,5 +158,5 @@ def _cluster_tag(cluster: str) -> str:
 def _how_to_allow(asg: Json, cluster: str) -> str:
     if not cluster or _cluster_tag(cluster) in tags_of(asg):
         return "allow them as template.yaml does, and check permission boundaries and SCPs"
-    command = tagging(asg["AutoScalingGroupName"], {_cluster_tag(cluster): "owned"})
+    command = tag_command(asg["AutoScalingGroupName"], {_cluster_tag(cluster): "owned"})
     return f"add it to the parameter ExtraGroupArns, or: {command}"
