@@ -12,7 +12,7 @@ class Tenancy(SimulatedOci):
     """A simulated tenancy, and clouds that manage its pools."""
 
     def __init__(self):
-        self.clock = SimulatedClock(self.tick)
+        self.clock = SimulatedClock(self.step)
         super().__init__(self.clock)
 
     def settings(self, *flags):
