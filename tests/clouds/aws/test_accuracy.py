@@ -1,4 +1,10 @@
-"""The estimates against real nodes and published tables. `pytest -s` prints the figures."""
+"""The estimates against real nodes and published tables. `pytest -s` prints the figures.
+
+The node figures come from output that their owners published in GitHub issues and repositories,
+among them 2i2c-org/infrastructure, aws/karpenter-provider-aws and aws/aws-k8s-tester. The pod
+table is from aws/amazon-vpc-cni-k8s and the prices from aws/karpenter-provider-aws, both
+Apache-2.0 and copyright Amazon.com, Inc. or its affiliates.
+"""
 
 import csv
 import math
