@@ -16,8 +16,7 @@ from nodetide.runtime.reporting.metrics.metric_table import METRICS
 from nodetide.sandbox.embedded import EmbeddedWorld
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
 from nodetide.settings import parse_settings
-from tests.field_cases.test_pause import set_paused
-from tests.support.embedded import delete_config_map, put_config_map
+from tests.support.embedded import delete_config_map, put_config_map, set_paused
 
 SLEEPY = ("--sleep-after=1h", "--scale-down-delay-after-add=0s")
 

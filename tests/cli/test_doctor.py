@@ -7,7 +7,7 @@ from botocore.stub import ANY, Stubber
 from nodetide.cli.doctor.aws import permissions
 from nodetide.cli.doctor.aws.account import Account
 from nodetide.cli.doctor.aws.checks import check_auto_mode
-from nodetide.cli.doctor.checks import _check_scoring
+from nodetide.cli.doctor.flags import check_scoring
 from nodetide.cli.doctor.groups import missed_tags
 from nodetide.cli.doctor.karpenter import check_karpenter
 from nodetide.clouds.aws.api.clients import new_session
@@ -309,6 +309,6 @@ def test_auto_mode_is_found_before_it_has_a_node(monkeypatch, is_on):
 )
 def test_it_names_the_scoring_strategy_and_a_flag_that_contradicts_eks(flag, eks, status, said):
     settings = parse_settings(f"--scheduler-scoring={flag}")
-    found = _check_scoring(Fleet((), scoring=Scoring(eks)), settings)
+    found = check_scoring(Fleet((), scoring=Scoring(eks)), settings)
 
     assert (found.status, said in found.message) == (status, True)

@@ -1,6 +1,5 @@
 import base64
 import hashlib
-from html.parser import HTMLParser
 
 from msgspec.structs import replace
 
@@ -9,28 +8,10 @@ from nodetide.cli.plan.page import plan_page
 from nodetide.model import keys
 from nodetide.planning.inventory.drain_records import ForcedRecord
 from tests.cli.inquiries import PINNED, inquiry_into
+from tests.cli.pages import MARKUP, Page
 from tests.planning.builders import Scene, budget, machine, shape
 from tests.planning.test_requests import RequestScene
 from tests.support.provisioning import CHECK
-
-MARKUP = "\"'></title></script><img src=x onerror=alert(1)>&amp;"
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.elements, self.texts = [], []
-        self.feed(html)
-        self.text = " ".join(" ".join(self.texts).split())
-
-    def handle_starttag(self, tag, attrs):
-        self.elements.append((tag, dict(attrs)))
-
-    def handle_data(self, data):
-        self.texts.append(data)
-
-    def of_class(self, name):
-        return [attrs for tag, attrs in self.elements if tag == "a" and attrs["class"] == name]
 
 
 def blocked_scene():

@@ -4,8 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from nodetide.cli.common.terminal import new_console
-from nodetide.cli.savings import options, settling
-from nodetide.cli.savings import report as reporting
+from nodetide.cli.savings import forecast, options, settling
 from nodetide.cli.savings.page import savings_page
 from nodetide.cli.savings.report import report_on
 from nodetide.cli.savings.text import print_report
@@ -20,8 +19,8 @@ from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from nodetide.sandbox.embedded import EmbeddedWorld
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
 from tests.cli.inquiries import PINNED
-from tests.cli.test_page import MARKUP, Page
-from tests.cli.test_what_if import save
+from tests.cli.pages import MARKUP, Page
+from tests.cli.snapshots import save
 from tests.planning.builders import GPU, Scene, budget, daemon_set, machine, shape, term
 
 CHEAPER = "--replace-with-cheaper"
@@ -318,7 +317,7 @@ def test_namespaces_and_idle_capacity_sum_to_the_bill_with_prepaid_instances_too
 
 
 def test_a_sample_is_scaled_up_with_its_share_of_the_minimum_and_is_named(monkeypatch, capsys):
-    monkeypatch.setattr(reporting, "SAMPLE_NODES", 4)
+    monkeypatch.setattr(forecast, "SAMPLE_NODES", 4)
     scene = spread_thin(CHEAPER, nodes=12, cpu=3.5, minimum=6)
     scene.group("small", machine(4, 8, 0.5))
     scene.world_fields["price_list"]["c4m8/on-demand"] = 0.5
@@ -373,7 +372,7 @@ def test_hostile_names_stay_text_on_the_page_and_in_the_terminal(capsys):
 
 
 def test_fargate_nodes_are_not_counted_and_take_no_place_in_a_sample(monkeypatch):
-    monkeypatch.setattr(reporting, "SAMPLE_NODES", 4)
+    monkeypatch.setattr(forecast, "SAMPLE_NODES", 4)
     scene = spread_thin(CHEAPER)
     for number in range(40):
         scene.node(name := f"fargate-{number}", None)
@@ -425,7 +424,7 @@ def test_a_bill_that_rises_for_waiting_pods_says_why(capsys):
 
 
 def test_a_few_dear_nodes_do_not_multiply_what_the_others_save(monkeypatch):
-    monkeypatch.setattr(reporting, "SAMPLE_NODES", 4)
+    monkeypatch.setattr(forecast, "SAMPLE_NODES", 4)
     scene = spread_thin(CHEAPER, nodes=12, cpu=3.5)
     scene.group("small", machine(4, 8, 0.5))
     scene.world_fields["price_list"]["c4m8/on-demand"] = 0.5

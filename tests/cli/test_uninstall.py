@@ -1,20 +1,16 @@
 import pytest
 from msgspec.structs import replace
 
-from nodetide.cli.uninstall.steps import Uninstaller
-from nodetide.clouds.aws.api.clients import Clients
-from nodetide.clouds.aws.cloud import AwsCloud
 from nodetide.model import keys
 from nodetide.model.errors import Conflict, NodetideError, Refused
 from nodetide.model.nodes import NodeChange
 from nodetide.model.selectors import Taint
 from nodetide.sandbox import manifests
-from nodetide.sandbox.aws.in_process import InProcessSession
 from nodetide.sandbox.aws.scaling_group import NO_CAPACITY
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from nodetide.sandbox.embedded import EmbeddedWorld
-from nodetide.settings import parse_settings
-from tests.support.embedded import delete_config_map, occupy, put_config_map, tainted_nodes
+from tests.cli.uninstalling import uninstall
+from tests.support.embedded import delete_config_map, occupy, tainted_nodes
 
 HOOKS = ("--terminate-hook", "--launch-hook")
 DELETED = [("kube-system", f"nodetide-{name}") for name in ("state", "history", "status")]
@@ -24,21 +20,6 @@ DELETED = [("kube-system", f"nodetide-{name}") for name in ("state", "history", 
 def world():
     with EmbeddedWorld(*HOOKS) as world:
         yield world
-
-
-def uninstall(world, *flags, deleted=None, paused=True):
-    """Returns what it said. `deleted` gets each ConfigMap that it deletes."""
-    settings, said = parse_settings(flags or [DISCOVERY_FLAG]), []
-    cloud = AwsCloud(
-        settings, world.clock, Clients(world.clock, InProcessSession(world.aws), readers=1)
-    )
-    deleted = [] if deleted is None else deleted
-    if paused:
-        put_config_map(world, "nodetide-pause")
-    world.cluster.begin(world.clock.now() + 3600)
-    uninstaller = Uninstaller(world.cluster, cloud, settings, world.clock, said.append)
-    uninstaller.run(lambda *place: deleted.append(place))
-    return "\n".join(said)
 
 
 def marks(world):

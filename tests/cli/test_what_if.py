@@ -1,40 +1,22 @@
 import json
 
-import msgspec
 import pytest
 from msgspec.structs import replace
 
-from nodetide.cli.common.whatif.groups import add_group, sensible_types
+from nodetide.cli.common.whatif.groups import add_group
 from nodetide.cli.common.whatif.replicas import Workload, find_replicas, scale
+from nodetide.cli.common.whatif.sizing import sensible_types
 from nodetide.cli.common.whatif.zones import lose_zone, names_of_zone
-from nodetide.cluster.kinds import KINDS
 from nodetide.model import keys
 from nodetide.model.pods import PodDisruptionBudget
 from nodetide.model.selectors import Requirement, Selector
 from nodetide.runtime import wiring
-from nodetide.runtime.snapshots.snapshot import Snapshot
 from nodetide.sandbox import manifests
 from nodetide.sandbox.embedded import EmbeddedWorld
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
+from tests.cli.snapshots import read, save
 
 TEMPLATE = "k8s.io/cluster-autoscaler/node-template/"
-
-
-def read(world):
-    return world.new_autoscaler(world.settings).read()
-
-
-def save(world, path, *arguments):
-    seen = read(world)
-    taken = Snapshot(
-        at=seen.at,
-        arguments=list(arguments),
-        fleet=seen.world.fleet,
-        quotes=seen.world.quotes,
-        cluster={kind: list(world.api.list(kind)) for kind in KINDS},
-    )
-    path.write_bytes(msgspec.json.encode(taken))
-    return path
 
 
 @pytest.fixture(scope="module")

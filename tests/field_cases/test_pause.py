@@ -7,7 +7,6 @@ from tests.runtime.records import STRANGER, invoke, keep_holding, start_rival
 from tests.support.embedded import (
     QUICK,
     codes,
-    delete_config_map,
     evictions,
     forbid_evictions,
     forced_drains,
@@ -15,23 +14,13 @@ from tests.support.embedded import (
     occupy,
     put_config_map,
     scale_in,
+    set_paused,
     start_a_drain,
     tainted_nodes,
     terminated_ids,
 )
 
 HOUR, DAY = 3600, 86_400
-
-
-def set_paused(world, way, paused):
-    if way == "tag":
-        tag = {"ResourceId": "g", "ResourceType": "auto-scaling-group", "Key": "nodetide/paused"}
-        tag |= {"Value": str(paused).lower(), "PropagateAtLaunch": False}
-        world.aws.call("autoscaling", "CreateOrUpdateTags", Tags=[tag])
-    elif paused:
-        put_config_map(world, "nodetide-pause")
-    else:
-        delete_config_map(world, "nodetide-pause")
 
 
 STOPS = {

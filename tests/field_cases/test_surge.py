@@ -9,7 +9,7 @@ from nodetide.model.errors import Refused
 from nodetide.runtime.reporting.history import decode_history
 from nodetide.sandbox import manifests
 from nodetide.sandbox.kubelets import READY_AFTER
-from tests.cli.test_uninstall import uninstall
+from tests.cli.uninstalling import uninstall
 from tests.runtime.records import start_rival
 from tests.support.conditions import set_condition
 from tests.support.embedded import (

@@ -162,3 +162,14 @@ def start_a_drain(world):
 def writes_but_reports(world):
     """nodetide-status is written on standby and after a failure too."""
     return [call for call in world.faults.writes if call.operation != "write_report"]
+
+
+def set_paused(world, way, paused):
+    if way == "tag":
+        tag = {"ResourceId": "g", "ResourceType": "auto-scaling-group", "Key": "nodetide/paused"}
+        tag |= {"Value": str(paused).lower(), "PropagateAtLaunch": False}
+        world.aws.call("autoscaling", "CreateOrUpdateTags", Tags=[tag])
+    elif paused:
+        put_config_map(world, "nodetide-pause")
+    else:
+        delete_config_map(world, "nodetide-pause")

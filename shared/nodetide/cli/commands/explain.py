@@ -6,7 +6,7 @@ import msgspec
 
 from nodetide.cli.common import files
 from nodetide.cli.common.pass_input import pass_input_for
-from nodetide.cli.common.terminal import new_console
+from nodetide.cli.common.terminal import new_console, print_mode
 from nodetide.cli.explain.buffers import BufferExplanation, explain_buffer
 from nodetide.cli.explain.nodes import NodeExplanation, explain_node
 from nodetide.cli.explain.pods import PodExplanation, explain_pod
@@ -20,7 +20,6 @@ from nodetide.cli.explain.subjects import (
     parse_subject,
 )
 from nodetide.cli.explain.text import print_buffer, print_node, print_pod, print_request
-from nodetide.cli.plan.text import print_mode
 from nodetide.planning import Decision
 from nodetide.runtime.reporting.json_output import VERSION
 

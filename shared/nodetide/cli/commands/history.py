@@ -6,9 +6,9 @@ from argparse import Namespace
 import msgspec
 
 from nodetide.cli.common import files
-from nodetide.cli.common.controls import seconds_of
 from nodetide.cli.common.installation import installation_for
 from nodetide.cli.common.messages import tell
+from nodetide.cli.common.options import seconds_of
 from nodetide.cli.common.terminal import new_console, print_table
 from nodetide.model import keys
 from nodetide.model.errors import BadInput, NodetideError

@@ -8,10 +8,11 @@ from pathlib import Path
 from nodetide.cli.common import files
 from nodetide.cli.common.messages import logging_to_stderr, tell
 from nodetide.cli.importing import other_tools
+from nodetide.cli.importing.arguments import arguments_of
 from nodetide.cli.importing.cut_over import cut_over_for
 from nodetide.cli.importing.flags import import_flags
 from nodetide.cli.importing.parameters import group_notes, parameters_file
-from nodetide.cli.importing.source import arguments_of, find_source, minor_version, workloads_in
+from nodetide.cli.importing.source import find_source, minor_version, workloads_in
 from nodetide.cluster.decode.cluster_autoscaler import runs_cluster_autoscaler
 from nodetide.cluster.operations.administration import Administration, Workload
 from nodetide.cluster.protocol import Endpoint

@@ -7,9 +7,9 @@ from nodetide.cli.common.blockers import (
     NodeBlocker,
     after_planned_removals,
     blocking_pods,
-    fate_of,
     node_blockers,
 )
+from nodetide.cli.common.nodes import fate_of
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.planning import Bill, Decision, NodeInfo, bill_without, rate_of_node, utilization
 

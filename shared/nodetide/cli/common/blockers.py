@@ -1,8 +1,9 @@
 """Finds everything that blocks a node's removal, using the planner's own rules."""
 
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from nodetide.cli.common.nodes import fate_of
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.planning import (
@@ -12,8 +13,6 @@ from nodetide.planning import (
     must_complete,
     why_it_must_complete,
 )
-
-Fate = Literal["unmanaged", "stays", "unneeded", "leaving"]
 
 
 class NodeBlocker(NamedTuple):
@@ -47,15 +46,6 @@ def node_blockers(decision: Decision, node: NodeInfo) -> Iterator[Reason]:
 
 def _workload(pod: Pod) -> str:
     return f"{pod.owner.kind} {pod.shape.namespace}/{pod.owner.name}" if pod.owner else pod.key
-
-
-def fate_of(decision: Decision, node: NodeInfo) -> Fate:
-    is_replaced = node.name in decision.plan.state.replacements_bought()
-    if node.forced or (node.group and (node.is_leaving or is_replaced)):
-        return "leaving"
-    if node.group is None:
-        return "unmanaged"
-    return "unneeded" if node.name in decision.plan.state.unneeded_since else "stays"
 
 
 def after_planned_removals(decision: Decision) -> Rescheduling:

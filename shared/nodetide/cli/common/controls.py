@@ -11,11 +11,12 @@ from msgspec.structs import replace
 from nodetide.cli.common import files
 from nodetide.cli.common.installation import installation_for
 from nodetide.cli.common.messages import tell
+from nodetide.cli.common.options import seconds_of
 from nodetide.cli.common.terminal import new_console, print_line
 from nodetide.cluster.protocol import Cluster, ConfigMap
 from nodetide.model import keys
 from nodetide.model.clock import Clock
-from nodetide.model.durations import format_duration, parse_non_negative_duration
+from nodetide.model.durations import format_duration
 from nodetide.model.errors import BadInput, Conflict, Refused, TryLater
 from nodetide.runtime.reporting.json_output import VERSION
 from nodetide.runtime.reporting.status.installation import Installation
@@ -26,13 +27,6 @@ Edit = Callable[[Mapping[str, str] | None], dict[str, str] | None]
 
 _TRIES = 10
 _POLL_SECONDS = 1.0
-
-
-def seconds_of(option: str, text: str) -> float:
-    try:
-        return parse_non_negative_duration(text)
-    except ValueError as error:
-        raise BadInput(f"{option}: {error}") from None
 
 
 @contextmanager

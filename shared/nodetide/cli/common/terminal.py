@@ -13,6 +13,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from nodetide.cli.common.messages import printable_line
+from nodetide.cli.common.wording import describe_mode
+from nodetide.model.mode import Mode
 
 # Wide enough that a pipe gets each row on one line, for grep.
 _PIPE_WIDTH = 1000
@@ -64,3 +66,9 @@ def print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequenc
         line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
         line.rstrip()
         console.print(line, soft_wrap=True)
+
+
+def print_mode(console: Console, mode: Mode) -> None:
+    if mode.message:
+        print_line(console, describe_mode(mode), style="yellow")
+        console.print()

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
+from nodetide.model.mode import Mode
+
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key", bound=Hashable)
 
@@ -32,3 +34,9 @@ def some(names: Sequence[str]) -> str:
     if len(names) <= _MOST_NAMES:
         return ", ".join(names)
     return f"{', '.join(names[: _MOST_NAMES - 1])} and {len(names) - _MOST_NAMES + 1} more"
+
+
+def describe_mode(mode: Mode) -> str:
+    if mode.kind == "paused":
+        return f"nodetide is {mode.message}. Add --dry-run to see what it would do once resumed"
+    return f"nodetide is on standby, and would only log these actions: {mode.message}"

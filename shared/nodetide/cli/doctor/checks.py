@@ -3,13 +3,17 @@
 from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
-from nodetide.cli.common.wording import some
-from nodetide.cli.doctor.cluster import check_access, check_buffer_flags
+from nodetide.cli.doctor.cluster import check_access
 from nodetide.cli.doctor.controls import check_pauses, check_webhooks
 from nodetide.cli.doctor.devices import check_devices
 from nodetide.cli.doctor.findings import Finding, fault, ok, warning
-from nodetide.cli.doctor.flags import check_in_cluster, check_prices
-from nodetide.cli.doctor.groups import check_fleet
+from nodetide.cli.doctor.flags import (
+    check_buffer_flags,
+    check_in_cluster,
+    check_prices,
+    check_scoring,
+)
+from nodetide.cli.doctor.groups import check_fleet, check_membership
 from nodetide.cli.doctor.karpenter import check_karpenter
 from nodetide.cluster.live import LiveCluster
 from nodetide.cluster.operations.administration import Administration
@@ -18,9 +22,7 @@ from nodetide.model.clock import Clock
 from nodetide.model.errors import NodetideError
 from nodetide.model.groups import Fleet
 from nodetide.model.nodes import Node
-from nodetide.model.scoring import DEFAULT_SCORING
 from nodetide.model.state import State
-from nodetide.model.text import count_of
 from nodetide.model.world import ClusterView, World
 from nodetide.planning import (
     NO_BUFFER_CRD,
@@ -97,8 +99,8 @@ def run_checks(settings: Settings, role: str | None) -> Iterator[Finding]:
             yield from check_webhooks(world, settings, clock.now())
             yield from check_devices(world, reached.state, settings, clock.now())
         yield from check_fleet(fleet)
-        yield _check_scoring(fleet, settings)
-        yield from _check_membership(fleet, nodes)
+        yield check_scoring(fleet, settings)
+        yield from check_membership(fleet, nodes)
         yield from checks.check(fleet, nodes or ())
     except NodetideError as error:
         yield fault("cloud", str(error), fix)
@@ -154,14 +156,6 @@ def _check_together(reached: _Reached, fleet: Fleet, settings: Settings) -> Iter
         yield warning("flags", text, "correct the name, or remove it")
 
 
-def _check_scoring(fleet: Fleet, settings: Settings) -> Finding:
-    given, shown = settings.scheduler_scoring, fleet.scoring
-    if given and shown not in (given, DEFAULT_SCORING):
-        text = f"--scheduler-scoring says {given}, but the cluster's scheduler has {shown}"
-        return warning("scheduler", text, "remove the flag, unless pods use a second scheduler")
-    return ok("scheduler", f"nodetide assumes that nodes are scored by {given or shown}")
-
-
 def _checks_for(settings: Settings, clock: Clock, role: str | None) -> CloudChecks:
     if settings.cloud_provider == "oci":
         from nodetide.cli.doctor.oci import OciChecks
@@ -170,21 +164,3 @@ def _checks_for(settings: Settings, clock: Clock, role: str | None) -> CloudChec
     from nodetide.cli.doctor.aws.checks import AwsChecks
 
     return AwsChecks(settings, clock, role)
-
-
-def _check_membership(fleet: Fleet, nodes: Sequence[Node] | None) -> Iterator[Finding]:
-    if nodes is None:
-        return
-    joined = {node.instance_id for node in nodes}
-    members = {each.id for group in fleet.groups for each in group.size.instances}
-    managed = sum(node.instance_id in members for node in nodes)
-    yield ok("discovery", f"{managed} of {count_of(len(nodes), 'node')} are in those groups")
-    for group in fleet.groups:
-        running = [each.id for each in group.size.instances if each.state == "running"]
-        if running and joined.isdisjoint(running):
-            yield warning(
-                "discovery",
-                f"no instance of group {group.title} is a node of this cluster: {some(running)}",
-                "unless they are still starting, take the group out of discovery or fix its "
-                "bootstrap: instances that never join are terminated",
-            )

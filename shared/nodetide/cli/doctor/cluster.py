@@ -31,15 +31,6 @@ def check_access(cluster: Administration, server: str, settings: Settings) -> It
         yield _check_function(cluster, needed, apply)
 
 
-def check_buffer_flags(settings: Settings) -> Iterator[Finding]:
-    if settings.reads_buffers and not settings.capacity_buffer_pod_injection_enabled:
-        text = "CapacityBuffers get a status, but no spare capacity"
-        yield warning("flags", text, "add --capacity-buffer-pod-injection-enabled")
-    if settings.reads_buffers and not settings.capacity_buffer_controller_enabled:
-        text = "CapacityBuffers get capacity only if another controller writes their status"
-        yield warning("flags", text, "add --capacity-buffer-controller-enabled")
-
-
 def _check_function(cluster: Administration, needed: list[Call], apply: str) -> Finding:
     subject = f"the function's group, {GROUP},"
     denied = [call for call in needed if not cluster.allows(call, GROUP)]

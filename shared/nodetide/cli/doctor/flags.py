@@ -7,6 +7,8 @@ from nodetide.cli.doctor.findings import Finding, fault, ok, warning
 from nodetide.cluster.protocol import Cluster
 from nodetide.model import keys
 from nodetide.model.errors import NodetideError
+from nodetide.model.groups import Fleet
+from nodetide.model.scoring import DEFAULT_SCORING
 from nodetide.model.text import count_of, shortened
 from nodetide.model.world import ClusterView
 from nodetide.planning import parse_priorities
@@ -61,3 +63,20 @@ def _check_namespaces(view: ClusterView, settings: Settings) -> Iterator[Finding
         if not matching(view.namespaces, name):
             text = f"--passive-namespace names {name}, which matches no namespace"
             yield warning("flags", text, "correct the name, unless you create that namespace later")
+
+
+def check_scoring(fleet: Fleet, settings: Settings) -> Finding:
+    given, shown = settings.scheduler_scoring, fleet.scoring
+    if given and shown not in (given, DEFAULT_SCORING):
+        text = f"--scheduler-scoring says {given}, but the cluster's scheduler has {shown}"
+        return warning("scheduler", text, "remove the flag, unless pods use a second scheduler")
+    return ok("scheduler", f"nodetide assumes that nodes are scored by {given or shown}")
+
+
+def check_buffer_flags(settings: Settings) -> Iterator[Finding]:
+    if settings.reads_buffers and not settings.capacity_buffer_pod_injection_enabled:
+        text = "CapacityBuffers get a status, but no spare capacity"
+        yield warning("flags", text, "add --capacity-buffer-pod-injection-enabled")
+    if settings.reads_buffers and not settings.capacity_buffer_controller_enabled:
+        text = "CapacityBuffers get capacity only if another controller writes their status"
+        yield warning("flags", text, "add --capacity-buffer-controller-enabled")

@@ -1,11 +1,12 @@
 """Checks the discovery of groups, and their settings that are risky on any cloud."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 
 from nodetide.cli.common.wording import some
 from nodetide.cli.doctor.findings import Finding, fault, ok, warning
 from nodetide.model.groups import Fleet, Group
+from nodetide.model.nodes import Node
 from nodetide.model.resources import CPU, MEMORY
 from nodetide.model.text import count_of
 
@@ -89,3 +90,21 @@ def _resembles(wanted: str, key: str) -> bool:
     )
     same_name = name == its_name or (name, its_name) == ("enabled", "enable")
     return same_name and SequenceMatcher(None, prefix, its_prefix).ratio() >= _TYPO_RATIO
+
+
+def check_membership(fleet: Fleet, nodes: Sequence[Node] | None) -> Iterator[Finding]:
+    if nodes is None:
+        return
+    joined = {node.instance_id for node in nodes}
+    members = {each.id for group in fleet.groups for each in group.size.instances}
+    managed = sum(node.instance_id in members for node in nodes)
+    yield ok("discovery", f"{managed} of {count_of(len(nodes), 'node')} are in those groups")
+    for group in fleet.groups:
+        running = [each.id for each in group.size.instances if each.state == "running"]
+        if running and joined.isdisjoint(running):
+            yield warning(
+                "discovery",
+                f"no instance of group {group.title} is a node of this cluster: {some(running)}",
+                "unless they are still starting, take the group out of discovery or fix its "
+                "bootstrap: instances that never join are terminated",
+            )

@@ -4,21 +4,15 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from nodetide.cli.common.blockers import (
-    Fate,
-    after_planned_removals,
-    blocking_pods,
-    fate_of,
-    node_blockers,
-)
+from nodetide.cli.common.blockers import after_planned_removals, blocking_pods, node_blockers
+from nodetide.cli.common.nodes import Fate, fate_of, hourly_price, requested
 from nodetide.cli.explain.remedies import FOR_NODES, remedies
 from nodetide.model.reasons import Reason
-from nodetide.model.resources import PODS, Resources, total
+from nodetide.model.resources import Resources
 from nodetide.planning import (
     Decision,
     NodeInfo,
     bill_without,
-    price_of_node,
     rate_of_node,
     unneeded_time,
     utilization,
@@ -71,15 +65,6 @@ def explain_node(decision: Decision, node: NodeInfo) -> NodeExplanation:
         remedies=(*remedies(reasons, FOR_NODES), *_about_grace(decision, node)),
         prepaid=bool(rate and bill_without(decision.inventory, ()).is_prepaid(rate)),
     )
-
-
-def requested(node: NodeInfo) -> Resources:
-    return total(map(node.requests_of, node.pods)) | {PODS: len(node.pods)}
-
-
-def hourly_price(decision: Decision, node: NodeInfo) -> float | None:
-    price = price_of_node(node, decision.inventory.world)
-    return price.usd_per_hour or None if price else None
 
 
 def _with_drain_reasons(decision: Decision, node: NodeInfo, said: list[Reason]) -> list[Reason]:

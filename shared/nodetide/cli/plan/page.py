@@ -5,7 +5,7 @@ from functools import partial
 from xml.etree.ElementTree import Element
 
 from nodetide.cli.common.blocker_costs import BlockedNodes, BlockerCost, find_blocked
-from nodetide.cli.common.blockers import Fate, fate_of
+from nodetide.cli.common.nodes import Fate, fate_of, hourly_price
 from nodetide.cli.common.page.markup import (
     Content,
     document,
@@ -16,10 +16,9 @@ from nodetide.cli.common.page.markup import (
     section,
     tag,
 )
-from nodetide.cli.common.wording import grouped, monthly, some
-from nodetide.cli.explain.nodes import hourly_price
+from nodetide.cli.common.wording import describe_mode, grouped, monthly, some
 from nodetide.cli.plan.page_nodes import groups_table, legend, nodes_table, rows_of
-from nodetide.cli.plan.text import describe_actions, describe_mode
+from nodetide.cli.plan.text import describe_actions
 from nodetide.model.plan import Action, Plan, PodVerdict
 from nodetide.model.reasons import Reason
 from nodetide.model.text import count_of

@@ -5,10 +5,9 @@ from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from nodetide.cli.common.blocker_costs import BlockedNodes
-from nodetide.cli.common.blockers import fate_of
+from nodetide.cli.common.nodes import fate_of, hourly_price, requested
 from nodetide.cli.common.page.markup import table, tag
 from nodetide.cli.common.wording import dollars, grouped, monthly
-from nodetide.cli.explain.nodes import hourly_price, requested
 from nodetide.cli.plan.text import describe_zones
 from nodetide.model.durations import format_duration
 from nodetide.model.plan import GroupSummary

@@ -6,7 +6,7 @@ from typing import assert_never
 
 from rich.console import Console
 
-from nodetide.cli.common.terminal import print_heading, print_line, print_table
+from nodetide.cli.common.terminal import print_heading, print_line, print_mode, print_table
 from nodetide.cli.common.wording import dollars, grouped, monthly, some
 from nodetide.model.durations import format_duration
 from nodetide.model.groups import group_title
@@ -61,12 +61,6 @@ def print_plan(console: Console, plan: Plan, mode: Mode = ACTIVE) -> None:
         for warning in plan.warnings[:_MOST_WARNINGS]:
             print_line(console, warning, depth=1, style="yellow")
         _print_rest(console, len(plan.warnings[_MOST_WARNINGS:]), "other warning", depth=1)
-
-
-def print_mode(console: Console, mode: Mode) -> None:
-    if mode.message:
-        print_line(console, describe_mode(mode), style="yellow")
-        console.print()
 
 
 def print_actions(console: Console, actions: Sequence[Action]) -> None:
@@ -158,12 +152,6 @@ def describe_actions(actions: Sequence[Action]) -> list[str]:
         if isinstance(action, _OnNode):
             cases[_kind(action), action.reason].append(action)
     return singles + [_describe_alike(case) for case in cases.values()]
-
-
-def describe_mode(mode: Mode) -> str:
-    if mode.kind == "paused":
-        return f"nodetide is {mode.message}. Add --dry-run to see what it would do once resumed"
-    return f"nodetide is on standby, and would only log these actions: {mode.message}"
 
 
 def describe_cost(cost: Cost) -> str:

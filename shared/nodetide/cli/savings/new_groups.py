@@ -5,7 +5,8 @@ from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from nodetide.cli.common.whatif.groups import add_group, sensible_types
+from nodetide.cli.common.whatif.groups import add_group
+from nodetide.cli.common.whatif.sizing import sensible_types
 from nodetide.cli.savings.settling import Settled
 from nodetide.model.errors import BadInput
 from nodetide.model.groups import Group

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from nodetide.cli.common.whatif.groups import add_group_to, model_group, new_group, offline_sizer
+from nodetide.cli.common.whatif.groups import add_group_to, model_group, new_group
 from nodetide.cli.common.whatif.replicas import Workload, find_replicas, scale
+from nodetide.cli.common.whatif.sizing import offline_sizer
 from nodetide.cli.common.whatif.zones import (
     LostPod,
     before_deletion,
