@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from nodetide.planning.provisioning.search.cheapest_packing import cheapest_mix, score
+from nodetide.planning.provisioning.search.cheapest_packing import cheapest_packing, score
 from nodetide.planning.provisioning.search.first_fit import Problem
 from nodetide.planning.provisioning.search.tight_packing import tight_packing
 from nodetide.scheduling.batch_simulation import room_by_resources
@@ -22,7 +22,7 @@ def test_it_finds_the_full_nodes_that_first_fit_misses():
     # First fit needs 11 nodes: the textbook case against taking the largest pods first.
     problem = problem_of([[51], [27], [26], [23]], [6, 6, 6, 12], [[100]], [1.0])
 
-    assert len(cheapest_mix(problem).kinds) == 11
+    assert len(cheapest_packing(problem).kinds) == 11
     assert len(tight_packing(problem).kinds) == 9
 
 
@@ -49,5 +49,5 @@ def test_every_pod_has_a_node_that_holds_it_within_the_limits(seed):
     assert (pods <= problem.per_node.T[packing.kinds]).all()
     assert (np.bincount(packing.kinds, minlength=kinds) <= problem.headroom).all()
     assert len(pods) <= problem.most_nodes
-    assert score(problem, packing) <= score(problem, cheapest_mix(problem))
+    assert score(problem, packing) <= score(problem, cheapest_packing(problem))
     assert (tight_packing(problem).pods() == pods).all()

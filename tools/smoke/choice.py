@@ -103,7 +103,7 @@ def _groups_named(wanted: str, decision: Decision) -> list[str]:
 def _obstacles(template: GroupTemplate, decision: Decision) -> Iterator[str]:
     group, node = template.group, template.node
     summary = next(each for each in decision.plan.groups if each.group == group.id)
-    if hold := decision.provisioner.at_first.why_no_room(template) or group.cloud.shrink_hold:
+    if hold := decision.provisioner.at_first.why_no_headroom(template) or group.cloud.shrink_hold:
         yield hold
     is_changing = summary.upcoming_nodes or any(each.is_leaving for each in group.nodes)
     if is_changing or summary.planned != summary.current:

@@ -10,16 +10,16 @@ from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.capacity.unreadable_groups import remember_awaited, remember_billed
 from nodetide.planning.disruption.controller import Controller
-from nodetide.planning.disruption.drain.cancellation import Review
+from nodetide.planning.disruption.drain.cancellation import DrainReview
 from nodetide.planning.groups.reconcile import reconcile_groups
 from nodetide.planning.groups.unregistered import remove_unregistered
 from nodetide.planning.inventory.build import Inventory, build_inventory
 from nodetide.planning.inventory.idle import Idleness
 from nodetide.planning.inventory.nodes import NodeInfo
-from nodetide.planning.provisioning.provision import await_orders, provision
+from nodetide.planning.provisioning.provision import count_ordered_nodes, provision
 from nodetide.planning.provisioning.provisioner import Provisioner
 from nodetide.planning.provisioning.sources.buffers.serving import Buffers
-from nodetide.planning.provisioning.sources.pending_pods import Queue
+from nodetide.planning.provisioning.sources.pending_pods import PodQueue
 from nodetide.planning.provisioning.sources.requests.serving import open_requests
 from nodetide.planning.summary import longest_waits, summarise
 from nodetide.planning.warnings import cost_warnings, standing_warnings
@@ -62,10 +62,10 @@ def evaluate(
     disruptions.start_forced()  # Their pods become demand.
 
     capacity = Capacity(inventory)
-    queue = Queue(capacity, idleness, plan)
+    queue = PodQueue(capacity, idleness, plan)
     buffers = Buffers(capacity, idleness, plan)
-    await_orders(capacity, queue, buffers)
-    review = Review(capacity, disruptions.drains, disruptions.timers, idleness, plan)
+    count_ordered_nodes(capacity, queue, buffers)
+    review = DrainReview(capacity, disruptions.drainer, disruptions.timers, idleness, plan)
     review.run(queue)  # Before any node is added, as a cancelled drain may free one.
     provisioner = provision(capacity, queue, buffers, plan)
     review.yield_to_bookings()

@@ -68,12 +68,12 @@ def respond(
         group, instance = node.group, node.instance
         is_held = group and instance and is_held_by_us(group, instance, "terminate")
         is_unavoidable = node.forced.is_unavoidable(now)
-        if is_held or (mode.takes_lease and is_unavoidable and node.forced.is_hurried(now)):
-            disruptions.drains.advance(node, None)
+        if is_held or (mode.takes_lease and is_unavoidable and node.forced.evicts_at_once(now)):
+            disruptions.drainer.advance(node, None)
         elif not (mode.takes_lease or is_unavoidable or node.is_terminated_by_us):
-            disruptions.drains.cancel(node, str(mode.message))
+            disruptions.drainer.cancel(node, str(mode.message))
     if mode.kind == "standby":
-        for action in disruptions.drains.surges.restorations(mode.message):
+        for action in disruptions.drainer.surges.restorations(mode.message):
             plan.add(action)
     # Heartbeats are left to a pass, if there is to be one that records them.
     disruptions.answer_hooks(with_heartbeats=not mode.takes_lease or bool(mode.degraded))

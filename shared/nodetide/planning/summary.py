@@ -15,7 +15,7 @@ from nodetide.planning.inventory.health import why_group_cannot_grow
 from nodetide.planning.inventory.idle import Idleness
 from nodetide.planning.inventory.node_groups import NodeGroup
 from nodetide.planning.inventory.nodes import NodeInfo
-from nodetide.planning.provisioning.sources.pending_pods import Queue
+from nodetide.planning.provisioning.sources.pending_pods import PodQueue
 
 
 def summarise(
@@ -95,15 +95,15 @@ def _planned(group: NodeGroup) -> int:
     return group.target - sum(each.weight for each in group.removed)
 
 
-def longest_waits(inventory: Inventory, queue: Queue, idleness: Idleness) -> Waits:
+def longest_waits(inventory: Inventory, queue: PodQueue, idleness: Idleness) -> Waits:
     def longest(starts: Iterable[float]) -> int:
         return max(0, int(inventory.now - min(starts, default=inventory.now)))
 
-    pods = map(idleness.waiting_since, queue.waiting.values())
+    pods = map(idleness.waiting_since, queue.pending.values())
     held = (each for group in inventory.groups for each in group.state.held.values())
     hooks = (each.since for each in held if not each.completed)
     drains = filter(None, (_drain_start(node, inventory.now) for node in inventory.nodes))
-    return Waits(longest(pods), longest(drains), longest(hooks), len(queue.waiting) + queue.ignored)
+    return Waits(longest(pods), longest(drains), longest(hooks), len(queue.pending) + queue.ignored)
 
 
 def _drain_start(node: NodeInfo, now: float) -> float | None:

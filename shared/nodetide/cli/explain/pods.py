@@ -74,7 +74,7 @@ def _obstacle_after_pause(decision: Decision, pod: Pod) -> ReasonCode | None:
     (batch,) = provisioner.on_own_platforms([batch_of([pod], decision.inventory)])
     if not (suited := provisioner.fits.suited(batch)):
         return ReasonCode.NO_GROUP_FITS
-    may_grow = any(each.group.pause or provisioner.at_first.room(each) for each in suited)
+    may_grow = any(each.group.pause or provisioner.at_first.headroom(each) for each in suited)
     return None if may_grow else ReasonCode.CANNOT_GROW
 
 
@@ -109,7 +109,7 @@ def group_fits(
             misfit = provisioner.fits.why_not(batch, template)
             if misfit and pod.claims:
                 causes = []  # The plan's cause may name another replica's claim.
-            causes += [misfit, limits.why_no_room(template)]
+            causes += [misfit, limits.why_no_headroom(template)]
         found.append(
             GroupFit(
                 group.id,

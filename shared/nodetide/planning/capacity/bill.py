@@ -93,8 +93,8 @@ def rate_of_launch(group: Group, world: World) -> Rate:
     rates = [rate_of(group, machine, world) for machine in group.machines]
     if len({rate.key for rate in rates}) == 1 and not group.mixes_markets:
         return rates[0]
-    dearest = max(rate.usd_per_hour for rate in rates)
-    return Rate("", dearest, any(rate.estimated for rate in rates))
+    highest = max(rate.usd_per_hour for rate in rates)
+    return Rate("", highest, any(rate.estimated for rate in rates))
 
 
 def rate_of_node(node: NodeInfo, world: World, *, at_most: bool = False) -> Rate | None:

@@ -13,7 +13,7 @@ from nodetide.planning.inventory.pods import Replicas
 from nodetide.scheduling.simulation import NOWHERE, Mask, Simulation
 
 
-class SpareRoom:
+class BufferPlacement:
     def __init__(self, simulation: Simulation, buffers: Sequence[Replicas], among: Mask) -> None:
         """Binds the placeholders in `simulation`."""
         self.counts = Counter[str]()

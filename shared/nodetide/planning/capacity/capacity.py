@@ -72,7 +72,7 @@ class Capacity:
         """The draining nodes that the buffers need."""
         self.buffer_with_unread_claims: str | None = None
         """The key of a buffer whose capacity may be on any node with devices."""
-        self.in_way_of_waiting: set[int] = set()
+        self.in_way_of_pending: set[int] = set()
         """The nodes that no buffer may keep, as their removal lets pending pods get a node."""
         self._expendable: list[tuple[Pod, int]] = []
         self.moving_last: set[str] = set()
@@ -118,7 +118,7 @@ class Capacity:
         kept: Domains = "all" if node.survives else "none" if node.status == "gone" else "wide"
         self.simulation.remove(node.index, kept)
 
-    def take_back(self, node: NodeInfo) -> None:
+    def restore(self, node: NodeInfo) -> None:
         """Puts a node whose drain is cancelled back in the simulation."""
         self.simulation.restore(node.index)
         self.ready[node.index] = node.obj.ready and not node.is_in_shifted_zone
@@ -152,7 +152,7 @@ class Capacity:
         pods = enumerate(self.buffered.get(index, ()))
         return [replace(pod, uid=f"{pod.uid} {index} {number}") for number, pod in pods]
 
-    def for_buying(self, batches: Sequence[Sequence[Pod]]) -> Simulation:
+    def for_scale_up(self, batches: Sequence[Sequence[Pod]]) -> Simulation:
         """Returns the simulation in which to look for nodes for these pods.
 
         Capacity that expendable pods use is free only to pods that may preempt them.

@@ -89,7 +89,7 @@ class Limits:
         for flag, amount in self._amounts(shape).items():
             self._used[flag] += amount * count
 
-    def room_for(self, shape: NodeShape) -> tuple[int, str]:
+    def headroom_for(self, shape: NodeShape) -> tuple[int, str]:
         """Returns how many more such nodes are allowed, and the flag that limits them."""
         return min(
             (
@@ -140,7 +140,7 @@ class CostLimit:
     def usd_left(self) -> float:
         return max(0.0, self.most - self.bill.usd_per_hour)
 
-    def room_for(self, rate: Rate) -> int:
+    def headroom_for(self, rate: Rate) -> int:
         """Returns how many more such nodes are allowed. Free ones are, even above the limit."""
         if self.most == math.inf or not rate.usd_per_hour:
             return _UNLIMITED
@@ -151,9 +151,9 @@ class CostLimit:
 
     def is_reached_for(self, rate: Rate) -> bool:
         """Whether the limit is known to be reached, and not just assumed for lack of prices."""
-        return self._has_prices and not self.room_for(rate)
+        return self._has_prices and not self.headroom_for(rate)
 
-    def why_no_room(self, rate: Rate) -> str:
+    def why_no_headroom(self, rate: Rate) -> str:
         if not self._has_prices:
             return "--max-usd-per-hour cannot be checked until --prices has been read"
         doubt = ", at estimated prices" if rate.estimated or self.bill.is_estimated else ""

@@ -61,8 +61,8 @@ class Minimums:
             )
         if flag := self._limits.minimum_that_needs(node.obj.shape):
             yield Reason(ReasonCode.CLUSTER_MINIMUM, f"the cluster must keep the minimum of {flag}")
-        if upset := self._zones[group].why_upset(node.instance, group.id):
-            yield Reason(ReasonCode.ZONE_BALANCE, upset)
+        if imbalance := self._zones[group].why_unbalanced(node.instance, group.id):
+            yield Reason(ReasonCode.ZONE_BALANCE, imbalance)
 
 
 def _is_in_place(node: NodeInfo) -> bool:

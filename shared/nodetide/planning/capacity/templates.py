@@ -179,7 +179,7 @@ def template_of(
     if cloud.problem or not cloud.machines or not cloud.zones:
         return None
     machines = sorted(cloud.machines, key=lambda machine: machine.weight)
-    known, margins = zip(*(_best_knowledge(group, machine) for machine in machines), strict=True)
+    known, margins = zip(*(_known_shape(group, machine) for machine in machines), strict=True)
     smallest = NodeShape(
         labels=known[0].shape.labels,
         taints=tuple(sorted({taint for each in known for taint in each.shape.taints})),
@@ -236,7 +236,7 @@ def _launch_zones(group: NodeGroup, counts: Counter[str]) -> list[str]:
     return [zone for zone in zones if counts[zone] >= fullest - 1]
 
 
-def _best_knowledge(group: NodeGroup, machine: Machine) -> tuple[LearnedShape, Resources]:
+def _known_shape(group: NodeGroup, machine: Machine) -> tuple[LearnedShape, Resources]:
     """Returns the shape to count on for an instance type, and how much more it might offer."""
     estimate, shapes = machine.estimate, group.state.shapes
     if learned := shapes.get(machine.instance_type):
@@ -257,9 +257,9 @@ def _best_knowledge(group: NodeGroup, machine: Machine) -> tuple[LearnedShape, R
     offered = _most(node.obj.shape.allocatable for node in same_type if node.status == "ready")
     unexplained = {name: n for name, n in offered.items() if name not in estimate.allocatable}
     # Even a node that is being drained shows the devices that its replacement will have.
-    witness = next((n.obj.shape for n in same_type if n.obj.shape.device_pools), None)
-    if witness and not shape.device_pools:
-        shape = _with_drivers_of(shape, witness)
+    example = next((n.obj.shape for n in same_type if n.obj.shape.device_pools), None)
+    if example and not shape.device_pools:
+        shape = _with_drivers_of(shape, example)
     return _with_sets(LearnedShape(shape)), machine.margin | unexplained
 
 

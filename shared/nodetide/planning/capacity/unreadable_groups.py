@@ -22,7 +22,7 @@ def remember_awaited(template: GroupTemplate) -> None:
 
 
 def remember_billed(template: GroupTemplate, inventory: Inventory) -> None:
-    billed = template.billed(inventory.world) if inventory.minds_the_bill else {}
+    billed = template.billed(inventory.world) if inventory.uses_bill else {}
     template.group.remember(billed=tuple(sorted(billed.items())))
 
 

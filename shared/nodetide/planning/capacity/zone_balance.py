@@ -23,7 +23,7 @@ class ZoneBalance:
         if instance.zone in self._weights:
             self._weights[instance.zone] -= Counter([instance.weight])
 
-    def why_upset(self, instance: Instance, group: str) -> str | None:
+    def why_unbalanced(self, instance: Instance, group: str) -> str | None:
         """Says why removing the instance would cause a rebalance.
 
         The cloud acts where moving one instance would narrow the gap between two zones.

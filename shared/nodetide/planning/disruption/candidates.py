@@ -78,7 +78,7 @@ class Context:
     """In order, the nodes that may be proposed, and that no earlier method has claimed."""
     reserved: list[NodeInfo] = field(default_factory=list)
     """No removal counts on the free capacity of these nodes."""
-    next_to_go: list[NodeInfo] = field(default_factory=list)
+    next_to_remove: list[NodeInfo] = field(default_factory=list)
     """These nodes get a PreferNoSchedule taint."""
     held: dict[NodeInfo, list[Reason]] = field(default_factory=dict)
     """The candidates so far that have not started, and what holds each back besides its timer."""

@@ -19,13 +19,13 @@ from nodetide.planning.disruption.candidates import Candidate, Context, ForcedCa
 from nodetide.planning.disruption.checks.blockers import Blockers, unfinished_pods
 from nodetide.planning.disruption.checks.disruption_budget import (
     DisruptionBudget,
-    has_forced_turn,
+    has_forced_slot,
     without_last_replicas,
 )
 from nodetide.planning.disruption.checks.rescheduling import Apartness, Rescheduling
 from nodetide.planning.disruption.checks.timers import Timers
 from nodetide.planning.disruption.drain.cancellation import are_drains_frozen
-from nodetide.planning.disruption.drain.drainer import Drains
+from nodetide.planning.disruption.drain.drainer import Drainer
 from nodetide.planning.disruption.drain.termination import Terminations
 from nodetide.planning.disruption.methods import (
     consolidation,
@@ -52,7 +52,7 @@ from nodetide.planning.inventory.node_groups import NodeGroup
 from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.protections import unreadable_protections
 from nodetide.planning.provisioning.provisioner import Provisioner
-from nodetide.planning.provisioning.sources.pending_pods import Queue
+from nodetide.planning.provisioning.sources.pending_pods import PodQueue
 
 FORCED = (interruption.propose, rebalance.propose, repair.propose, maintenance.propose)
 WITHDRAWALS = (interruption.why_withdrawn, maintenance.why_withdrawn, rebalance.why_withdrawn)
@@ -70,7 +70,7 @@ class Controller:
     def __init__(self, inventory: Inventory, plan: PlanBuilder) -> None:
         self._inventory, self._plan, self._now = inventory, plan, inventory.now
         self.blockers, self.timers = Blockers(inventory), Timers(inventory)
-        self.drains = Drains(inventory, plan)
+        self.drainer = Drainer(inventory, plan)
         self.rollouts: dict[NodeGroup, Rollout] = {}
 
     def withdraw_forced(self) -> None:
@@ -78,20 +78,20 @@ class Controller:
         repairs = repair.Repairs(self._inventory)
         for node in (each for each in self._inventory.nodes if each.disruption):
             if why := interruption.why_back_in_service(node):
-                self.drains.cancel(node, why, is_judged_again=True)
+                self.drainer.cancel(node, why, may_be_proposed=True)
                 if not node.obj.ready:
                     node.status, node.why = "starting", why
             elif node.status == "forced" and node.group:
                 causes = (why_withdrawn(node, self._plan) for why_withdrawn in WITHDRAWALS)
                 cause = next(filter(None, causes), None) or repairs.why_withdrawn(node)
                 if cause := cause or _why_pause_undoes(node):
-                    self.drains.cancel(node, cause)
+                    self.drainer.cancel(node, cause)
 
     def start_forced(self, notices: Sequence[Notice] | None = None) -> None:
         """With `notices` it runs without the Lease, and so leaves alone what needs the budget."""
         inventory, holds_lease = self._inventory, notices is None
         only_hooks = not (holds_lease or inventory.mode.takes_lease)
-        has_turn = holds_lease and has_forced_turn(inventory, lambda each: each.at)
+        has_slot = holds_lease and has_forced_slot(inventory, lambda each: each.at)
         budget = cache(partial(DisruptionBudget, inventory))
         for method in FORCED:
             for candidate in method(inventory, notices or (), self._plan):
@@ -101,16 +101,16 @@ class Controller:
                 if not is_ours or (node.is_terminated_by_us and not node.work(self._now)):
                     continue
                 if node.forced or record.is_unavoidable(self._now):
-                    self.drains.force(node, record)
+                    self.drainer.force(node, record)
                 elif record.is_repair and (hold := _why_repair_waits(node, budget())):
                     self._plan.explain_node(node, hold, is_note=True)
                 # A notice is seen only once, so its node is marked now, and takes its turn later.
-                elif candidate.notice or record.cause == "unresponsive" or has_turn:
+                elif candidate.notice or record.cause == "unresponsive" or has_slot:
                     if not (why := None if record.is_dead else self.blockers.of_replacing(node)):
-                        self.drains.force(node, record)
+                        self.drainer.force(node, record)
                         if record.is_repair:
                             budget().reserve(node, "repair")
-                        has_turn = has_turn and has_forced_turn(inventory, lambda each: each.at)
+                        has_slot = has_slot and has_forced_slot(inventory, lambda each: each.at)
                     elif candidate.notice:
                         self._plan.warn(f"node {node.name}: {candidate.notice} is skipped: {why}")
                     elif record.fault:
@@ -122,26 +122,26 @@ class Controller:
         reason = Reason(ReasonCode.REPAIR, f"its repair for {record.fault} waits: {why}")
         self._plan.explain_node(node, reason, is_note=True)
 
-    def advance(self, capacity: Capacity, queue: Queue, provisioner: Provisioner) -> None:
+    def advance(self, capacity: Capacity, queue: PodQueue, provisioner: Provisioner) -> None:
         """Takes every drain that is under way one step further."""
-        inventory, drains, mode = self._inventory, self.drains, self._inventory.mode
-        terminations = Terminations(inventory, drains, self._plan)
+        inventory, drainer, mode = self._inventory, self.drainer, self._inventory.mode
+        terminations = Terminations(inventory, drainer, self._plan)
         for node in inventory.nodes:
             if inventory.world.terminated:
                 terminations.free_pods(node)
             if node.forced and node.status == "gone":
                 self._plan.explain_node(node, Reason(ReasonCode.TERMINATING, node.why))
             elif node.forced and mode.forced_only and not node.forced.is_unavoidable(self._now):
-                drains.wait(node, f"its replacement waits ({mode.degraded or mode.message})")
+                drainer.wait(node, f"its replacement waits ({mode.degraded or mode.message})")
             elif node.forced:
-                without_room = _without_room(node, queue, provisioner, inventory)
+                without_node = _pods_without_node(node, queue, provisioner, inventory)
                 is_released = terminations.release(node)
-                if drains.advance(node, capacity, without_room):
+                if drainer.advance(node, capacity, without_node):
                     terminations.end_forced(node, is_released=is_released)
         self.rollouts = find_rollouts(inventory, self._plan)
         draining = [] if are_drains_frozen(inventory) else inventory.draining()
         draining = [node for node in draining if self._rollout_lets_go_on(node, capacity)]
-        if drained := [node for node in draining if drains.advance(node, capacity)]:
+        if drained := [node for node in draining if drainer.advance(node, capacity)]:
             terminations.end_drained(drained)
         self.answer_hooks()
 
@@ -157,7 +157,7 @@ class Controller:
             if self._now - drain.step_at > group.settings.max_node_startup_time:
                 self._cancel(node, f"its drift cannot be read: {unknown}", capacity)
             else:
-                self.drains.wait(node, f"it waits until its drift can be read again: {unknown}")
+                self.drainer.wait(node, f"it waits until its drift can be read again: {unknown}")
         elif not is_old and rollout and rollout.stopped:
             return True  # It is the new node that failed.
         elif not (rollout and is_old):
@@ -165,20 +165,20 @@ class Controller:
         elif why := rollout.why_drain_is_undone(node):
             self._cancel(node, why, capacity)
         elif why := rollout.why_drain_waits(node):
-            self.drains.wait(node, why)
+            self.drainer.wait(node, why)
         else:
             if rollout.new and not rollout.is_proven:
-                self.drains.on_trial.add(node)
+                self.drainer.on_trial.add(node)
             return True
         return False
 
     def _cancel(self, node: NodeInfo, why: str, capacity: Capacity) -> None:
-        self.drains.cancel(node, why)
-        capacity.take_back(node)
+        self.drainer.cancel(node, why)
+        capacity.restore(node)
 
     def answer_hooks(self, *, with_heartbeats: bool = True) -> None:
         for group in self._inventory.groups:
-            for answer in due_answers(group, self.drains.unfinished):
+            for answer in due_answers(group, self.drainer.unfinished):
                 if with_heartbeats or answer.answer == "complete":
                     self._plan.add(answer)
 
@@ -188,7 +188,13 @@ class Controller:
         """Starts the voluntary drains that are due, and gives every other node its reason."""
         inventory, plan, is_frozen = self._inventory, self._plan, are_drains_frozen(self._inventory)
         context = Context(
-            capacity, provisioner, idleness, self.blockers, self.timers, plan, self.drains.cancelled
+            capacity,
+            provisioner,
+            idleness,
+            self.blockers,
+            self.timers,
+            plan,
+            self.drainer.cancelled,
         )
         context.rollouts, hold = self.rollouts, self._why_none_starts()
         for group in (each for each in inventory.groups if each not in self.rollouts):
@@ -214,7 +220,7 @@ class Controller:
         if not hold:
             self._start(context)
             old = {n: e.why for each in self.rollouts.values() for n, e in each.old.items()}
-            update_soft_taints(inventory, context.next_to_go, old, plan)
+            update_soft_taints(inventory, context.next_to_remove, old, plan)
         for rollout in self.rollouts.values():
             rollout.report()
         if not inventory.mode.forced_only:
@@ -222,13 +228,15 @@ class Controller:
         self.timers.save()
 
     def _start(self, context: Context) -> None:
-        budget, (calm_at, cooling) = context.budget, self.timers.cool_down
+        budget, (cool_down_ends, cooling) = context.budget, self.timers.cool_down
         # Only the nodes whose drain starts are removed here; other unneeded ones still take pods.
         rescheduling = cache(partial(Rescheduling, context.capacity))
         for candidate in (each for method in VOLUNTARY for each in method(context)):
             node = candidate.node
             context.claim(node)
-            due_at = candidate.due_at if candidate.is_replaced else max(candidate.due_at, calm_at)
+            due_at = (
+                candidate.due_at if candidate.is_replaced else max(candidate.due_at, cool_down_ends)
+            )
             holds = [cooling] if cooling and not candidate.is_replaced else []
             holds += unfinished_pods(node, self._now)
             if self._now >= due_at and not holds:
@@ -237,7 +245,7 @@ class Controller:
                     blockers = self.blockers.of_pods(node, for_sleep=candidate.for_sleep)
                     hold = next(iter(blockers), hold)
                 if not (hold := hold or _why_pods_stay(candidate, rescheduling())):
-                    self.drains.start(candidate)
+                    self.drainer.start(candidate)
                     budget.take(node)
                     continue
                 holds = [hold]
@@ -277,7 +285,7 @@ class Controller:
 
 def _why_repair_waits(node: NodeInfo, budget: DisruptionBudget) -> Reason | None:
     assert node.group
-    return budget.why_no_room(node.group, "repair", node)
+    return budget.why_not_replacing(node.group, "repair", node)
 
 
 def _why_pause_undoes(node: NodeInfo) -> str | None:
@@ -287,22 +295,22 @@ def _why_pause_undoes(node: NodeInfo) -> str | None:
     return None if is_settled or not node.group.pause else f"its group is {node.group.pause}"
 
 
-def _without_room(
-    node: NodeInfo, queue: Queue, provisioner: Provisioner, inventory: Inventory
+def _pods_without_node(
+    node: NodeInfo, queue: PodQueue, provisioner: Provisioner, inventory: Inventory
 ) -> set[str]:
     """Returns the uids of the node's pods that wait for capacity, and records any scale-up."""
     assert node.forced
-    uids = {pod.uid for pod in node.pods} & queue.without_room
-    if uids & provisioner.bought_for and not node.forced.is_urgent:
+    uids = {pod.uid for pod in node.pods} & queue.without_node
+    if uids & provisioner.added_for and not node.forced.is_urgent:
         node.forced = replace(node.forced, room_ordered=True)
     # A node that is removed before it is replaced waits for no capacity. Nor does a repair
     # whose replacement other pods have taken, where the limit on cost allows no second one.
     unplaceable = uids & provisioner.unplaceable
     stuck = [pod for pod in node.pods if pod.uid in unplaceable]
-    goes_first = node.forced.in_place or (
-        node.forced.is_repair and unplaceable <= provisioner.passed_over
+    drains_first = node.forced.in_place or (
+        node.forced.is_repair and unplaceable <= provisioner.served_once
     )
-    if not goes_first or (node.forced.is_repair and _would_stall(stuck, inventory)):
+    if not drains_first or (node.forced.is_repair and _would_stall(stuck, inventory)):
         return uids
     return uids - unplaceable
 
@@ -319,7 +327,7 @@ def _why_pods_stay(candidate: Candidate, rescheduling: Rescheduling) -> Reason |
     """Says why the node's pods cannot move. If they can, takes the node out of the simulation."""
     node = candidate.node
     if candidate.in_place:
-        return rescheduling.why_booking_suffers(node) or rescheduling.move_pods(node)
+        return rescheduling.why_booking_is_at_risk(node) or rescheduling.move_pods(node)
     if reason := rescheduling.minimums.why_needed(node):
         # Another node of its group is to be removed first.
         is_queued = reason.code == ReasonCode.ZONE_BALANCE
@@ -328,7 +336,7 @@ def _why_pods_stay(candidate: Candidate, rescheduling: Rescheduling) -> Reason |
         apart: Apartness = "scored" if candidate.reason == "cheaper" else "ignored"
         # An outdated node is removed even if no replacement could hold a buffer's placeholders.
         keeps = candidate.reason not in REASONS
-        return rescheduling.why_booking_suffers(node) or rescheduling.remove(
+        return rescheduling.why_booking_is_at_risk(node) or rescheduling.remove(
             node, apart=apart, keeps_buffers=keeps
         )
     rescheduling.minimums.take(node)

@@ -14,12 +14,12 @@ _UNTAINTS_WHEN_OFF = 10
 
 def update_soft_taints(
     inventory: Inventory,
-    next_to_go: Iterable[NodeInfo],
+    next_to_remove: Iterable[NodeInfo],
     outdated: Mapping[NodeInfo, str],
     plan: PlanBuilder,
 ) -> None:
     most = inventory.settings.max_bulk_soft_taint_count
-    wanted = set(next_to_go) if most else set()
+    wanted = set(next_to_remove) if most else set()
     taint = Taint(keys.CANDIDATE_TAINT, str(int(inventory.now)), PREFER_NO_SCHEDULE)
     nodes = (node for node in inventory.nodes if node.group and not node.is_leaving)
     wrong = [node for node in nodes if (node in wanted) != node.is_soft_tainted]

@@ -9,7 +9,7 @@ from nodetide.planning.inventory.node_groups import backed_off
 from nodetide.settings import Settings
 
 _HOOKS_LAST_SECONDS = 3600
-_BUSY_PATIENCE_SECONDS = 120
+_BUSY_TIMEOUT_SECONDS = 120
 
 
 def refused_growth(state: State, action: Grow, cause: str, settings: Settings, now: float) -> State:
@@ -27,7 +27,7 @@ def busy_growth(state: State, action: Grow, size: Size, now: float) -> State:
     """
     stored = state.groups.get(action.group, GroupState())
     launching = size.delivered < size.target or any(i.state == "pending" for i in size.instances)
-    if launching or not stored.order or now - (stored.short_since or now) < _BUSY_PATIENCE_SECONDS:
+    if launching or not stored.order or now - (stored.short_since or now) < _BUSY_TIMEOUT_SECONDS:
         return state
     order = replace(stored.order, target=size.target, accepted=True, deferrals=())
     stored = replace(stored, order=order, awaited=None, busy_at=now)

@@ -40,7 +40,7 @@ def learn_shapes(group: NodeGroup, view: ClusterView) -> None:
             and node.obj.shape.allocatable
             and not node.instance.outdated
             and node.obj.created_at >= int(group.state.configured_at)
-            and not readiness.lacks_accelerators(node.obj, group.as_seen(estimate))
+            and not readiness.lacks_accelerators(node.obj, group.as_observable(estimate))
         ):
             samples[node.instance.instance_type].append(node)
     shapes = {}

@@ -29,7 +29,7 @@ def review_orders(groups: Sequence[NodeGroup]) -> None:
             group.remember(backoff=replace(backoff, failed_at=group.now))
 
 
-def judge_unconfirmed_orders(inventory: Inventory, waiting: Iterable[tuple[str, int]]) -> None:
+def review_unconfirmed_orders(inventory: Inventory, pending: Iterable[tuple[str, int]]) -> None:
     """Drops each order that the cloud does not show, unless it is still needed and is sent again.
 
     `pending` has the digest and the size of each batch of pending pods.
@@ -37,14 +37,14 @@ def judge_unconfirmed_orders(inventory: Inventory, waiting: Iterable[tuple[str, 
     if not any(group.has_unconfirmed_order for group in inventory.groups):
         return
     wanted: Counter[str] = Counter()
-    for digest, count in (*waiting, *_requested_pods(inventory)):
+    for digest, count in (*pending, *_requested_pods(inventory)):
         wanted[digest] += count
     for group in sorted(inventory.groups, key=lambda group: group.has_unconfirmed_order):
         if (order := group.state.order) is None:
             continue
-        bought_for = Counter(order.bought_for)
-        stands = bought_for <= wanted if bought_for else _is_owed_nodes(group, inventory)
-        wanted -= bought_for
+        added_for = Counter(order.bought_for)
+        stands = added_for <= wanted if added_for else _is_owed_nodes(group, inventory)
+        wanted -= added_for
         if (stands and not group.pause) or not group.has_unconfirmed_order:
             continue
         group.resends_order = False
@@ -137,7 +137,7 @@ def _new_launch_failure(group: NodeGroup) -> str | None:
     state, failure = group.state, group.cloud.launch_failure
     if state.short_since is None or state.launches_fail:
         return None
-    earliest = _earliest_news(state, state.short_since)
+    earliest = _earliest_failure(state, state.short_since)
     if failure and (failure.at is None or failure.at >= earliest):
         tried = {zone for zone, at in failure.by_zone.items() if at >= earliest}
         has_other_zones = tried and any(zone.name not in tried for zone in group.cloud.zones)
@@ -149,7 +149,7 @@ def _new_launch_failure(group: NodeGroup) -> str | None:
     return None
 
 
-def _earliest_news(state: GroupState, short_since: float) -> float:
+def _earliest_failure(state: GroupState, short_since: float) -> float:
     """Returns the time before which a launch failure belongs to an earlier shortfall."""
     if state.order:
         return state.order.placed_at - _CLOCK_SKEW

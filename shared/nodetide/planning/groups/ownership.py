@@ -36,7 +36,7 @@ def note_ownership(inventory: Inventory, plan: PlanBuilder) -> None:
     """Writes the record to one Node. An old copy is removed only once the new one is seen."""
     record = Owned({g.id: g.state.protected for g in inventory.groups if g.state.protected})
     nodes = [node for node in inventory.nodes if node.group and node.status != "gone"]
-    holder = min(nodes, key=_unfitness, default=None) if record.protected else None
+    holder = min(nodes, key=_holder_rank, default=None) if record.protected else None
     if holder and record_on(holder.obj, keys.OWNED, Owned) != record:
         change = NodeChange(annotations={keys.OWNED: msgspec.json.encode(record).decode()})
         plan.mark(holder, "note-ownership", change, "this record must survive a loss of state")
@@ -47,5 +47,5 @@ def note_ownership(inventory: Inventory, plan: PlanBuilder) -> None:
             plan.mark(node, "note-ownership", NodeChange(annotations={keys.OWNED: None}), why)
 
 
-def _unfitness(node: NodeInfo) -> tuple[bool, bool]:
+def _holder_rank(node: NodeInfo) -> tuple[bool, bool]:
     return node.status != "ready", keys.OWNED not in node.obj.annotations

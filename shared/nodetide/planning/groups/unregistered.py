@@ -42,7 +42,7 @@ def _review(group: NodeGroup, inventory: Inventory, plan: PlanBuilder) -> None:
     overdue = [(each, why) for each in group.unregistered if (why := group.why_not_joining(each))]
     spare = min(group.target, size.target) + size.overage - size.minimum
     spare -= sum(each.weight for each, _ in overdue if each.id in asked)
-    hold = overdue and (_why_in_doubt(inventory) or group.cloud.shrink_hold)
+    hold = overdue and (_why_matching_is_unsure(inventory) or group.cloud.shrink_hold)
     replaced = None
     for instance, why in (each for each in overdue if each[0].id not in asked):
         replaces = spare < instance.weight
@@ -62,7 +62,7 @@ def _review(group: NodeGroup, inventory: Inventory, plan: PlanBuilder) -> None:
         group.back_off(replaced)
 
 
-def _why_in_doubt(inventory: Inventory) -> str | None:
+def _why_matching_is_unsure(inventory: Inventory) -> str | None:
     """Says why no instance is terminated: one without a Node may have one that is not matched."""
     if not any(group.nodes for group in inventory.groups):
         return "no instance matches any Node, so nothing is deleted"

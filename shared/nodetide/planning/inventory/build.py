@@ -82,7 +82,7 @@ class Inventory:
         return why_cluster_is_unhealthy(self.nodes, self.groups, self.settings)
 
     @property
-    def minds_the_bill(self) -> bool:
+    def uses_bill(self) -> bool:
         """Whether the current bill affects which nodes are added."""
         return bool(self.settings.max_usd_per_hour or self.world.prepaid)
 

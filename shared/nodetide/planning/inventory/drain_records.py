@@ -42,9 +42,9 @@ REMOVAL_REASONS = (*get_args(RemovalReason), *(each for each in CAUSES if each n
 NEW_ROOT_VOLUME = "root-volume-reboot"
 """The detail of a terminate hook that holds an instance to replace its root volume."""
 FORCED_TAINT = Taint(keys.DOOMED_TAINT, "", NO_SCHEDULE)
-LAST_HOUR = 3600
+UNAVOIDABLE_SECONDS = 3600
 """This close to its maintenance, a node is drained whatever would block that."""
-LAST_CALL_SECONDS = 900
+EVICT_AT_ONCE_SECONDS = 900
 """This close to its maintenance, its pods are evicted without waiting for capacity."""
 FALSE_ALARM_SECONDS = 300
 """A node that is still Ready this long after its deadline is not going to be reclaimed."""
@@ -200,14 +200,14 @@ class ForcedRecord(Struct, frozen=True, omit_defaults=True):
     def is_due_within(self, seconds: float, now: float) -> bool:
         return self.deadline is not None and self.deadline - now <= seconds
 
-    def is_hurried(self, now: float) -> bool:
+    def evicts_at_once(self, now: float) -> bool:
         """Whether its pods are evicted at once, because of the cause or a near deadline."""
-        return self.is_urgent or self.is_due_within(LAST_CALL_SECONDS, now)
+        return self.is_urgent or self.is_due_within(EVICT_AT_ONCE_SECONDS, now)
 
     def is_unavoidable(self, now: float) -> bool:
         """Whether the cloud is about to stop or terminate the instance, whatever nodetide does."""
         by_cloud = self.is_urgent and self.cause != "unresponsive"
-        return by_cloud or self.is_due_within(LAST_HOUR, now)
+        return by_cloud or self.is_due_within(UNAVOIDABLE_SECONDS, now)
 
     def advanced(self, step: Step, node: Node, now: float) -> Self:
         """Returns the record at that step.
@@ -228,16 +228,16 @@ class ForcedRecord(Struct, frozen=True, omit_defaults=True):
     def with_daemons_evicted(self, now: float) -> Self:
         return replace(self, daemons_evicted=True, emptied_at=now)
 
-    def joined_by(self, news: Self) -> Self:
+    def joined_by(self, update: Self) -> Self:
         """Merges in a later record, keeping the more urgent cause and the earlier deadline."""
-        if self.cause == news.cause == "maintenance":
-            return replace(self, deadline=news.deadline, detail=news.detail)
-        worst = min(self, news, key=ForcedRecord._rank)
-        deadlines = [each.deadline for each in (self, news) if each.deadline is not None]
-        if news.cause == "stopping" and not (self.is_urgent or news.deadline):
-            deadlines.append(news.at)  # Or the node would wait for its maintenance to come back.
+        if self.cause == update.cause == "maintenance":
+            return replace(self, deadline=update.deadline, detail=update.detail)
+        worst = min(self, update, key=ForcedRecord._rank)
+        deadlines = [each.deadline for each in (self, update) if each.deadline is not None]
+        if update.cause == "stopping" and not (self.is_urgent or update.deadline):
+            deadlines.append(update.at)  # Or the node would wait for its maintenance to come back.
         deadline = min(deadlines, default=None)
-        kept = self.kept or news.kept
+        kept = self.kept or update.kept
         joined = replace(self, cause=worst.cause, detail=worst.detail, fault=worst.fault)
         return replace(joined, deadline=deadline, kept=kept)
 

@@ -18,7 +18,7 @@ def why_cluster_is_unhealthy(
 ) -> str | None:
     # Nodes that never started count against their group's health, not the cluster's.
     unstarted = {name for group in groups for name in group.state.unstarted}
-    nodes = _judged(nodes)
+    nodes = _counted(nodes)
     unready = sum(_is_unready(node) and node.name not in unstarted for node in nodes)
     if _are_too_many(unready, len(nodes), settings):
         return f"{unready} of {len(nodes)} nodes are not ready, so no node is added or removed"
@@ -39,7 +39,7 @@ def why_group_is_unhealthy(group: NodeGroup) -> str | None:
             f"{failed} of its instances never joined, and none is known to have: "
             "fix its configuration, or terminate them"
         )
-    nodes = _judged(group.nodes)
+    nodes = _counted(group.nodes)
     unready, total = sum(map(_is_unready, nodes)) + failed, len(nodes) + failed
     if _are_too_many(unready, total, group.settings):
         return f"{unready} of its {total} nodes are not ready{', or never joined' * bool(failed)}"
@@ -65,7 +65,7 @@ def why_group_is_unable_to_grow(group: NodeGroup) -> str | None:
     return why_group_is_unhealthy(group)
 
 
-def _judged(nodes: Sequence[NodeInfo]) -> list[NodeInfo]:
+def _counted(nodes: Sequence[NodeInfo]) -> list[NodeInfo]:
     """Returns the nodes that count toward health.
 
     A shifted zone's outage is known, and must not stop the other zones from taking its pods.

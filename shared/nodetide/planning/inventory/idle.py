@@ -19,7 +19,7 @@ LONGEST_GAP = 300
 """After this long without a pass, timers restart: a node may have been busy meanwhile."""
 CHECK_EVERY = 60
 """How often a running timer is stored again."""
-_UNJUDGED_SECONDS = 10
+_NO_SCHEDULER_SECONDS = 10
 """A pod that the scheduler ignores for longer may need a scheduler that is itself asleep."""
 
 
@@ -30,7 +30,7 @@ class Idleness:
         self._inventory, settings, now = inventory, inventory.settings, inventory.now
         self.why_awake: str | None = "--sleep-after is off"
         self.warnings: list[str] = []
-        self.buys_for_passive_pods = True
+        self.scales_up_for_passive_pods = True
         self._woken_at = 0.0
         if not settings.sleep_after:
             inventory.remember(revisions=None)
@@ -51,7 +51,7 @@ class Idleness:
                 f"the cluster is held awake, as {keys.WAKE_CONFIG_MAP} cannot be read: {wake.fault}"
             )
         # Pods within their scale-up delay do not count yet, so that one scale-up serves all.
-        self.buys_for_passive_pods = bool(causes) or not all(map(self._is_early, active))
+        self.scales_up_for_passive_pods = bool(causes) or not all(map(self._is_early, active))
         if active:
             others = f" and {len(active) - 1} more" if len(active) > 1 else ""
             causes.insert(0, f"there is work: {min(pod.key for pod in active)}{others}")
@@ -62,12 +62,12 @@ class Idleness:
     @property
     def is_asleep(self) -> bool:
         """Nothing keeps it awake, and only the nodes of groups with a minimum are left."""
-        return self._can_sleep and not (self.why_awake or self._has_nodes_to_lose())
+        return self._can_sleep and not (self.why_awake or self._has_nodes_to_remove())
 
     @property
-    def buys_for_buffers(self) -> bool:
+    def scales_up_for_buffers(self) -> bool:
         """Whether nodes may be added for CapacityBuffers, which never wake a cluster."""
-        return self.buys_for_passive_pods or not self._can_sleep
+        return self.scales_up_for_passive_pods or not self._can_sleep
 
     @cached_property
     def keeps_buffers(self) -> bool:
@@ -99,7 +99,7 @@ class Idleness:
         """Returns the idle timer, which runs only while sleep has nodes to remove."""
         inventory, now = self._inventory, int(self._inventory.now)
         before = inventory.state.idle
-        if self.why_awake or not self._has_nodes_to_lose():
+        if self.why_awake or not self._has_nodes_to_remove():
             return None
         if before is None or abs(now - before.checked_at) > LONGEST_GAP:
             return Idle(now, now)
@@ -111,7 +111,7 @@ class Idleness:
         is_due = now - before.checked_at >= CHECK_EVERY
         return Idle(min(now, since), now if is_due else before.checked_at)
 
-    def _has_nodes_to_lose(self) -> bool:
+    def _has_nodes_to_remove(self) -> bool:
         return any(group.nodes and not group.size.minimum for group in self._inventory.groups)
 
     def _holds(self) -> Iterator[str]:
@@ -134,7 +134,7 @@ class Idleness:
     def _is_early(self, pod: Pod) -> bool:
         age = self._inventory.now - pod.created_at
         if pod.node_name is None and not pod.scheduling:
-            return age < _UNJUDGED_SECONDS
+            return age < _NO_SCHEDULER_SECONDS
         with suppress(ValueError):
             return pod.unschedulable and 0 < scale_up_delay(pod, self._inventory.settings) >= age
         return False

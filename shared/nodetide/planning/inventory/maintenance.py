@@ -47,12 +47,12 @@ class MaintenanceRecord(Struct, frozen=True, omit_defaults=True):
         The latest notice of each event wins. A cancellation that names no event cancels them all.
         """
         is_off = notice.kind == "maintenance-off"
-        news = Window(notice.at, notice.deadline, notice.detail, is_off)
+        update = Window(notice.at, notice.deadline, notice.detail, is_off)
         events = {notice.event, *(self.windows if is_off and not notice.event else ())}
         windows = dict(self.windows)
         for event in sorted(events):
-            known = windows.get(event, news)
-            windows[event] = max(news, known, key=lambda each: (each.sent_at, each.called_off))
+            known = windows.get(event, update)
+            windows[event] = max(update, known, key=lambda each: (each.sent_at, each.called_off))
         return self if windows == self.windows else replace(self, windows=windows, given_up_at=None)
 
     def without_past(self, now: float) -> "MaintenanceRecord":

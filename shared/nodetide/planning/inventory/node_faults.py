@@ -44,7 +44,7 @@ def fault_of(node: NodeInfo, now: float) -> Fault | None:
     return min(faults, key=lambda each: (not (each.is_dead and each.due_at <= now), each.due_at))
 
 
-class Spread:
+class FaultExtent:
     """Counts the nodes that have a fault in each group, each zone and the whole cluster."""
 
     def __init__(self, nodes: Sequence[NodeInfo], now: float) -> None:

@@ -102,13 +102,15 @@ class NodeGroup:
         """Returns what a started node of that type should look like, by the stored state."""
         machines, shapes = self.cloud.machines, self.state.shapes
         if learned := shapes.get(instance_type):
-            return self.as_seen(replace(learned.shape, device_pools=pools_of(learned.devices)))
+            return self.as_observable(
+                replace(learned.shape, device_pools=pools_of(learned.devices))
+            )
         for machine in machines:
             if machine.instance_type == instance_type:
-                return self.as_seen(corrected(machine, machines, shapes).estimate)
+                return self.as_observable(corrected(machine, machines, shapes).estimate)
         return NodeShape()
 
-    def as_seen(self, shape: NodeShape) -> NodeShape:
+    def as_observable(self, shape: NodeShape) -> NodeShape:
         """Returns the shape without its devices, if ResourceSlices cannot be read just now."""
         return shape if self.sees_devices else replace(shape, device_pools=())
 
@@ -131,12 +133,12 @@ class NodeGroup:
         if began_at > (self.state.repaired_at or 0) + REPAIR_RUN_SECONDS:
             self.remember(repaired_at=began_at)
 
-    def place_order(self, target: int, bought_for: Mapping[str, int], trial_for: set[str]) -> None:
+    def place_order(self, target: int, added_for: Mapping[str, int], trial_for: set[str]) -> None:
         """Records a scale-up to `target`, with the digests of the pods that it is for."""
         now = self.now
         before = self.state.order or Order(target, now, now)
         counts = dict(before.bought_for)
-        for digest, count in bought_for.items():
+        for digest, count in added_for.items():
             counts[digest] = counts.pop(digest, 0) + count
         trials = tuple(sorted({*before.trial_for, *trial_for})[:_MOST_DIGESTS])
         kept = dict(list(counts.items())[-_MOST_DIGESTS:]) | {t: counts.get(t, 1) for t in trials}

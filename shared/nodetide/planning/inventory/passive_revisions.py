@@ -36,8 +36,8 @@ def follow_revisions(inventory: Inventory, pods: Sequence[Pod]) -> Revisions | N
     if new := [pod.owner for digest, pod in passive if digest not in known and pod.owner]:
         return Revisions(after, now, min(f"{owner.kind} {owner.name}" for owner in new))
     is_recent = abs(now - before.changed_at) < settings.max_node_provision_time
-    goes_on = is_recent and not all(pod.ready for _, pod in passive)
-    return Revisions(after, before.changed_at, before.rolling_out if goes_on else None)
+    continues = is_recent and not all(pod.ready for _, pod in passive)
+    return Revisions(after, before.changed_at, before.rolling_out if continues else None)
 
 
 def _digest(uid: str, revision: str) -> str:

@@ -94,7 +94,7 @@ def is_spread_over_nodes(pod: Pod) -> bool:
     return any(each.topology_key == keys.HOSTNAME and not each.honours_taints for each in spread)
 
 
-def needs_room(pod: Pod, settings: Settings) -> bool:
+def needs_node(pod: Pod, settings: Settings) -> bool:
     """Whether removing the pod's node will create a replacement that must be scheduled."""
     is_replaced = pod.released or (pod.deleted_at is not None and not is_replaced_once_gone(pod))
     return not (is_on_every_node(pod) or is_replaced or is_expendable(pod, settings))

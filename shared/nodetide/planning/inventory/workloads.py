@@ -66,5 +66,5 @@ def workload_of(pod: Pod) -> tuple[str, ...]:
 
 
 def _stays_up(node: NodeInfo) -> bool:
-    is_ending = node.forced and node.forced.is_hurried(node.group.now if node.group else 0)
+    is_ending = node.forced and node.forced.evicts_at_once(node.group.now if node.group else 0)
     return node.obj.ready and node.status != "gone" and not is_ending

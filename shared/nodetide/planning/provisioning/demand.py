@@ -53,7 +53,7 @@ class PodBatch:
         return len(self.pods) > 1 and any(each.claim for each in self.shape.resource_claims)
 
     @property
-    def minds_neighbours(self) -> bool:
+    def depends_on_other_pods(self) -> bool:
         """Whether other pods decide where these may run, beyond anti-affinity by hostname."""
         shape = self.shape
         return bool(shape.affinity or shape.spread or self.wide_keys or self.shares_a_claim)

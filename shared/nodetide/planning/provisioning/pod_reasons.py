@@ -17,7 +17,7 @@ from nodetide.planning.inventory.volume_zones import zonal_volumes
 from nodetide.planning.provisioning.demand import PodBatch
 from nodetide.planning.provisioning.estimation.estimator import Estimate
 from nodetide.planning.provisioning.estimation.placement import Placement
-from nodetide.planning.provisioning.estimation.template_fit import Fits
+from nodetide.planning.provisioning.estimation.template_fit import TemplateFit
 from nodetide.planning.provisioning.scale_up import ScaleUp
 
 _CAUSES_IN_ALL, _MOST_CAUSES, _FEWEST_CAUSES = 4000, 30, 3
@@ -34,23 +34,23 @@ _LABEL_TAGS = {
 @dataclass(eq=False)
 class PodReasons:
     capacity: Capacity
-    fits: Fits
+    fits: TemplateFit
     scale_up: ScaleUp
     plan: PlanBuilder
 
-    def placed(self, batches: Sequence[PodBatch], estimate: Estimate, *, next_round: bool) -> None:
+    def placed(self, batches: Sequence[PodBatch], estimate: Estimate, *, next_wave: bool) -> None:
         upcoming = {
             index: group.cloud.title
             for group in self.capacity.inventory.groups
             for index in self.capacity.upcoming.get(group.id, ())
         }
-        placement, bought = estimate.placement, estimate.bought
+        placement, new_nodes = estimate.placement, estimate.new_nodes
         for batch in batches:
             by_node = defaultdict(list)
             for pod, index in zip(batch.pods, placement.indices[batch], strict=False):
                 by_node[index].append(pod)
             for index, pods in by_node.items():
-                if template := bought.get(index):
+                if template := new_nodes.get(index):
                     why = f"a node of {template.group.cloud.title} is being added for it"
                     self.plan.explain_pods(pods, ReasonCode.SCALE_UP, why, bought_from=template.id)
                     continue
@@ -60,11 +60,11 @@ class PodReasons:
                     name = placement.simulation.name(index)
                     why = f"it will fit {name} once the new nodes have their pods"
                 self.plan.explain_pods(pods, ReasonCode.NODE_ON_ITS_WAY, why)
-            if next_round:
+            if next_wave:
                 why = "if it does not fit the new nodes once they have joined, more are added"
                 self.plan.explain_pods(placement.left(batch), ReasonCode.NEXT_ROUND, why)
             if batch.shape.spread:
-                self._warn_of_thin_spread(batch, {i: len(by_node[i]) for i in by_node}, bought)
+                self._warn_of_thin_spread(batch, {i: len(by_node[i]) for i in by_node}, new_nodes)
 
     def trial(self, batch: PodBatch, template: GroupTemplate, placement: Placement) -> None:
         group = template.group.cloud.title
@@ -73,7 +73,7 @@ class PodReasons:
         self.plan.explain_pods(pods, ReasonCode.TRIAL, why, bought_from=template.id)
 
     def held_trial(self, batch: PodBatch, template: GroupTemplate, placement: Placement) -> None:
-        group, cause = template.group.cloud.title, str(self.scale_up.why_no_room(template))
+        group, cause = template.group.cloud.title, str(self.scale_up.why_no_headroom(template))
         why = f"no group is certain to fit it, and no trial node can be added ({group}: {cause})"
         code = ReasonCode.PAUSED if template.group.pause else ReasonCode.CANNOT_GROW
         self.plan.explain_pods(placement.left(batch), code, why, {template.id: cause})
@@ -95,7 +95,7 @@ class PodReasons:
                 volumes = {each.zones: str(each) for each in zonal_volumes(pod, self._storage)}
                 self.plan.explain_pods([pod], code, ", and ".join([*volumes.values(), why]), by_id)
 
-    def in_short(self, batch: PodBatch) -> str:
+    def summary(self, batch: PodBatch) -> str:
         causes = islice(self._causes(batch, self._in_reach(batch)), _FEWEST_CAUSES)
         named = [f"{group.cloud.title}: {why}" for group, why in causes]
         more = _more(len(self.capacity.inventory.groups) - len(named))
@@ -130,7 +130,7 @@ class PodReasons:
         useful = dict.fromkeys(self._useful(batch))
         # An Event names only the first, which is to be the limit on cost if that holds any.
         for template in sorted(useful, key=self.scale_up.is_held_by_cost, reverse=True):
-            why = self.scale_up.why_no_room(template) or "the next loop will consider it"
+            why = self.scale_up.why_no_headroom(template) or "the next loop will consider it"
             yield template.group, why
         nearest = (each.group for each in self.fits.nearest_first(batch) if each not in useful)
         misses = chain(nearest, self._without_template)
@@ -163,10 +163,10 @@ class PodReasons:
         return [each for each in self.fits.suited(batch) if self.fits.per_node(batch, each)]
 
     def _warn_of_thin_spread(
-        self, batch: PodBatch, counts: Mapping[int, int], bought: Mapping[int, GroupTemplate]
+        self, batch: PodBatch, counts: Mapping[int, int], new_nodes: Mapping[int, GroupTemplate]
     ) -> None:
-        new = [index for index in counts if index in bought]
-        is_thin = all(2 * counts[i] <= self.fits.per_node(batch, bought[i]) for i in new)
+        new = [index for index in counts if index in new_nodes]
+        is_thin = all(2 * counts[i] <= self.fits.per_node(batch, new_nodes[i]) for i in new)
         if len(new) > 1 and is_thin and (blockers := self._blockers_of_spread(batch)):
             self.plan.warn(f"pods such as {batch.pod.key} need {len(new)} new nodes, as {blockers}")
 

@@ -5,7 +5,7 @@ from itertools import chain
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.capacity.capacity import Capacity
-from nodetide.planning.groups.orders import judge_unconfirmed_orders
+from nodetide.planning.groups.orders import review_unconfirmed_orders
 from nodetide.planning.inventory.pods import is_passive
 from nodetide.planning.provisioning.demand import batch_of
 from nodetide.planning.provisioning.estimation.unsuitable_nodes import (
@@ -16,21 +16,23 @@ from nodetide.planning.provisioning.provisioner import Provisioner
 from nodetide.planning.provisioning.sources.buffers.serving import Buffers
 from nodetide.planning.provisioning.sources.minimums import provision_minimums
 from nodetide.planning.provisioning.sources.paused import batches_of, keep_only_displaced
-from nodetide.planning.provisioning.sources.pending_pods import Queue
+from nodetide.planning.provisioning.sources.pending_pods import PodQueue
 from nodetide.planning.provisioning.sources.requests.serving import Requests
 from nodetide.planning.provisioning.steering.holds import steer
 
 
-def await_orders(capacity: Capacity, queue: Queue, buffers: Buffers) -> None:
+def count_ordered_nodes(capacity: Capacity, queue: PodQueue, buffers: Buffers) -> None:
     """Adds the ordered nodes to the simulation, after dropping orders that nothing needs."""
     inventory = capacity.inventory
     keep_only_displaced(queue, inventory)
     wanted = chain((batch_of(pods, inventory) for pods in queue.batches), buffers.batches)
-    judge_unconfirmed_orders(inventory, ((each.digest, len(each.pods)) for each in wanted))
+    review_unconfirmed_orders(inventory, ((each.digest, len(each.pods)) for each in wanted))
     capacity.add_ordered_nodes()
 
 
-def provision(capacity: Capacity, queue: Queue, buffers: Buffers, plan: PlanBuilder) -> Provisioner:
+def provision(
+    capacity: Capacity, queue: PodQueue, buffers: Buffers, plan: PlanBuilder
+) -> Provisioner:
     """Plans the pass's scale-ups. Returns the provisioner, which replacements use later."""
     inventory, requests = capacity.inventory, Requests(capacity, queue, plan)
     provisioner = Provisioner(capacity, plan)
@@ -45,28 +47,28 @@ def provision(capacity: Capacity, queue: Queue, buffers: Buffers, plan: PlanBuil
         if not is_paused:
             _let_minimums_serve_passive_pods(capacity, queue, provisioner, plan)
         batches = requests.confine(batches_of(queue, inventory, provisioner))
-        wanted = [*requests.hold_promised_room(), *batches, *buffers.lacking()]
+        wanted = [*requests.hold_booked_capacity(), *batches, *buffers.lacking()]
         for template in capacity.templates:
             review_misses(template.group, wanted, capacity)
             review_starting_nodes(template, wanted, capacity)
-        provisioner.provision_waiting(batches)
+        provisioner.provision_pending(batches)
         queue.refusals.provision(None if is_paused else provisioner, plan)
-        bought = provisioner.scale_up.nodes.total()
+        before = provisioner.scale_up.nodes.total()
         requests.serve(provisioner, batches)
-        has_served_request = provisioner.scale_up.nodes.total() > bought
+        has_served_request = provisioner.scale_up.nodes.total() > before
         if not is_paused:
             provision_minimums(capacity, provisioner, plan)
         buffers.serve(provisioner, batches, after_request=has_served_request)
         provisioner.order()
     steer(inventory, provisioner.reservations, plan)
     for pod in requests.finish():
-        queue.waiting[pod.uid] = pod
+        queue.pending[pod.uid] = pod
         queue.ignored -= 1
     return provisioner
 
 
 def _let_minimums_serve_passive_pods(
-    capacity: Capacity, queue: Queue, provisioner: Provisioner, plan: PlanBuilder
+    capacity: Capacity, queue: PodQueue, provisioner: Provisioner, plan: PlanBuilder
 ) -> None:
     """Serves minimums first when --schedule wakes a cluster, as passive pods usually fit those."""
     settings, pods = capacity.inventory.settings, chain.from_iterable(queue.batches)

@@ -19,7 +19,7 @@ from nodetide.planning.provisioning.demand import Demand, PodBatch
 from nodetide.planning.provisioning.estimation import second_wave
 from nodetide.planning.provisioning.estimation.burst_estimate import revise
 from nodetide.planning.provisioning.estimation.estimator import Estimate, Estimator
-from nodetide.planning.provisioning.estimation.template_fit import Fits
+from nodetide.planning.provisioning.estimation.template_fit import TemplateFit
 from nodetide.planning.provisioning.estimation.trial_nodes import is_coming, order_trials
 from nodetide.planning.provisioning.expanders.priorities import Priorities, read_priorities
 from nodetide.planning.provisioning.gangs.domain_choice import DomainChoice
@@ -38,18 +38,18 @@ class Provisioner:
         """The nodes that are to be added, and are not ordered yet."""
         self.at_first = self.scale_up.on_top()
         """The limits as they were before the pass added anything."""
-        self.bought_for: set[str] = set()
+        self.added_for: set[str] = set()
         """The uids of the pods that this pass adds a node for."""
         self.unplaceable: set[str] = set()
         """The uids of the pods that no node can be added for."""
-        self.passed_over: set[str] = set()
+        self.served_once: set[str] = set()
         """The uids of displaced pods that have had their one scale-up beyond the cost limit."""
         self._reasons: defaultdict[GroupTemplate, list[str]] = defaultdict(list)
         self._ordered: set[NodeGroup] = set()
 
     @cached_property
-    def fits(self) -> Fits:
-        return Fits(self._capacity)
+    def fits(self) -> TemplateFit:
+        return TemplateFit(self._capacity)
 
     @cached_property
     def reservations(self) -> Reservations:
@@ -63,14 +63,16 @@ class Provisioner:
         """Adds nodes for the demand to `scale_up`. Pending pods must be served before others."""
         if demand.pods:
             batches = self.on_own_platforms(demand.pods)
-            self._buy_for(batches, self._capacity.for_buying([each.pods for each in batches]))
+            self._provision_pods(
+                batches, self._capacity.for_scale_up([each.pods for each in batches])
+            )
         for template, count in demand.nodes.items():
             scale_up = self.scale_up
             if demand.saves:
                 scale_up = scale_up.for_saving()
             elif demand.replaces:
                 scale_up = scale_up.replacing(demand.replaces, template)
-            if count := min(count, scale_up.room(template)):
+            if count := min(count, scale_up.headroom(template)):
                 self.scale_up.add(template, count)
                 self._reasons[template].append(demand.reason)
 
@@ -82,10 +84,10 @@ class Provisioner:
         """Adds a ProvisioningRequest's nodes, which were estimated on top of `scale_up`."""
         for template, count in estimate.nodes.items():
             self.scale_up.add(template, count)
-            self.scale_up.bought_for[template] += estimate.bought_for[template]
+            self.scale_up.added_for[template] += estimate.added_for[template]
             self._reasons[template].append(f"for request {key}")
 
-    def provision_spare(
+    def provision_buffers(
         self, batches: Sequence[PodBatch], simulation: Simulation, coming: Mapping[str, list[int]]
     ) -> Estimate:
         """Adds nodes for CapacityBuffers. `simulation` and `coming` include `scale_up`'s nodes."""
@@ -94,13 +96,13 @@ class Provisioner:
         estimate = estimator.by_expanders(batches, self._inventory.settings.expander)
         self.scale_up.merge(estimator.scale_up)
         for batch, indices in estimate.placement.indices.items():
-            for template in dict.fromkeys(filter(None, map(estimate.bought.get, indices))):
+            for template in dict.fromkeys(filter(None, map(estimate.new_nodes.get, indices))):
                 self._reasons[template].append(f"for CapacityBuffer {batch.pod.key}")
         for template in estimate.nodes:
             self._reasons[template] = self._reasons[template] or ["for CapacityBuffers"]
         return estimate
 
-    def provision_waiting(self, batches: Sequence[PodBatch]) -> None:
+    def provision_pending(self, batches: Sequence[PodBatch]) -> None:
         """Adds nodes for pending pods.
 
         Those of lost nodes come first, and may pass a cost limit.
@@ -111,22 +113,22 @@ class Provisioner:
             return
         batches, first = self.on_own_platforms(batches), self.scale_up
         lost = LostNodes(self._capacity, self.fits, batches)
-        self.passed_over = lost.passed_over(first.cost)
+        self.served_once = lost.served_once(first.cost)
         if not batches:
             return
-        simulation = self._capacity.for_buying([each.pods for each in batches])
+        simulation = self._capacity.for_scale_up([each.pods for each in batches])
         if owed := lost.owed():
             estimator = self._estimator(simulation, first, with_upcoming=True)
             with first.despite_pauses(), first.despite_cost():
                 choice = self.domain_choice(with_upcoming=True)
-                owed, _ = choice.confine_waiting(owed, simulation, first)
+                owed, _ = choice.confine_pending(owed, simulation, first)
                 estimate = estimator.by_expanders(owed, self._inventory.settings.expander)
             reasons = PodReasons(self._capacity, self.fits, first, self._plan)
-            reasons.placed(owed, estimate, next_round=False)
-            self._note_purchase(estimate, " of lost nodes, which --max-usd-per-hour does not limit")
+            reasons.placed(owed, estimate, next_wave=False)
+            self._note_scale_up(estimate, " of lost nodes, which --max-usd-per-hour does not limit")
             batches, simulation = lost.note_served(estimate), estimate.placement.simulation
         self.scale_up = first.on_top()
-        self._buy_for(batches, simulation)
+        self._provision_pods(batches, simulation)
         first.merge(self.scale_up)
         self.scale_up = first
 
@@ -140,10 +142,10 @@ class Provisioner:
             if count := scale_up.nodes[template]:
                 target = scale_up.size(template)
                 group.place_order(
-                    target, scale_up.bought_for[template], scale_up.trial_for[template]
+                    target, scale_up.added_for[template], scale_up.trial_for[template]
                 )
                 nodes = count_of(count, f"{template.machine.instance_type} node")
-                reason = f"{nodes} {_in_short(self._reasons.pop(template))}"
+                reason = f"{nodes} {_summary(self._reasons.pop(template))}"
                 if free := prepaid[template]:
                     saved = free * template.rate.usd_per_hour
                     reason += f"; {free} prepaid, which saves ${saved:,.3f} an hour"
@@ -186,7 +188,7 @@ class Provisioner:
             [group for group in inventory.groups if group.cloud.problem],
         )
 
-    def _buy_for(self, batches: Sequence[PodBatch], simulation: Simulation) -> None:
+    def _provision_pods(self, batches: Sequence[PodBatch], simulation: Simulation) -> None:
         capacity, scale_up, fits = self._capacity, self.scale_up, self.fits
         now = self._inventory.now
         simulation, batches = self.reservations.place(simulation, batches)
@@ -204,9 +206,9 @@ class Provisioner:
             )
             first = estimator.place_first(covered, later)
             self.reservations.record(first, is_steered=False)
-            reasons.placed(covered, first, next_round=True)
+            reasons.placed(covered, first, next_wave=True)
 
-        roomy = set(filter(scale_up.room, capacity.templates))
+        growable = set(filter(scale_up.headroom, capacity.templates))
         with scale_up.despite_pauses():
             estimate = estimator.by_expanders(batches, self._inventory.settings.expander)
             unplaced = estimate.placement.unplaced()
@@ -223,7 +225,7 @@ class Provisioner:
         served = [batch for batch in batches if estimate.placement.indices[batch]]
         # At a limit the estimate stands: it has given what there was to the highest priority.
         is_whole = set(served).isdisjoint(unplaced) and not any(
-            fits.fits_any(each, roomy) for each in unplaced
+            fits.fits_any(each, growable) for each in unplaced
         )
         is_steered, remark = self._steers(estimate, served, has_deferrals=bool(booting))
         is_short, saving = False, 0.0
@@ -231,11 +233,15 @@ class Provisioner:
             estimate, saving = tighten(estimator, estimate, served)
             is_short = is_burst(estimate) and len(booting) < second_wave.MOST_AT_ONCE
         elif is_whole and not any(each.overrides_pause for each in served):
-            hurry = len(booting) >= second_wave.MOST_AT_ONCE or self._have_been_passed_over(served)
-            estimate, is_short = revise(estimator, estimate, served, hurry=hurry)
+            prefers_one_wave = len(booting) >= second_wave.MOST_AT_ONCE or self._is_second_wave(
+                served
+            )
+            estimate, is_short = revise(
+                estimator, estimate, served, prefers_one_wave=prefers_one_wave
+            )
         self.reservations.record(estimate, is_steered=is_steered)
-        reasons.placed(served, estimate, next_round=is_whole)
-        self._note_purchase(estimate, _of_steering(saving) if is_steered else remark)
+        reasons.placed(served, estimate, next_wave=is_whole)
+        self._note_scale_up(estimate, _of_steering(saving) if is_steered else remark)
 
         trials = order_trials(misfits, capacity, scale_up, estimate.placement.simulation)
         for batch, template in trials.items():
@@ -264,13 +270,13 @@ class Provisioner:
             if has_deferrals:
                 why = "the nodes of an earlier burst are still starting"
             # What left these pods pending may do so again, so their second wave has slack.
-            elif self._have_been_passed_over([each for each in served if each.pod.steered_to]):
+            elif self._is_second_wave([each for each in served if each.pod.steered_to]):
                 why = "steering has already left some of them pending"
         return not why, f" (not steered: {why})" if why else ""
 
     def _confine_gangs(self, batches: Sequence[PodBatch], simulation: Simulation) -> list[PodBatch]:
         choice = self.domain_choice(with_upcoming=True)
-        served, refused = choice.confine_waiting(batches, simulation, self.scale_up)
+        served, refused = choice.confine_pending(batches, simulation, self.scale_up)
         for batch, each in refused.items():
             why = f"no node is added for it, as {each.why}"
             self._plan.explain_pods(batch.pods, ReasonCode.CANNOT_GROW, why, each.groups)
@@ -278,20 +284,20 @@ class Provisioner:
             self.scale_up.waited_for.update(self.fits.suited(batch))
         return served
 
-    def _note_purchase(self, estimate: Estimate, remark: str = "") -> None:
+    def _note_scale_up(self, estimate: Estimate, remark: str = "") -> None:
         # Not by `estimate.added_for`, where a pod counts once for each time that it was placed.
         counts: Counter[GroupTemplate] = Counter()
         for batch, indices in estimate.placement.indices.items():
             for pod, index in zip(batch.pods, indices, strict=False):
-                if template := estimate.bought.get(index):
-                    self.bought_for.add(pod.uid)
+                if template := estimate.new_nodes.get(index):
+                    self.added_for.add(pod.uid)
                     counts[template] += 1
         for template in estimate.nodes:
             count = counts[template]
             pods = count_of(count, "pending pod") if count else "pending pods"
             self._reasons[template].append(f"for {pods}{remark}")
 
-    def _have_been_passed_over(self, batches: Sequence[PodBatch]) -> bool:
+    def _is_second_wave(self, batches: Sequence[PodBatch]) -> bool:
         """Whether a node has joined since a pod was created, so that this is its second wave."""
         nodes = (node for node in self._inventory.nodes if node.group and node.status == "ready")
         joined_at = max((node.obj.created_at for node in nodes), default=0.0)
@@ -305,6 +311,6 @@ def _of_steering(saving: float) -> str:
     return f" (steered{saved})"
 
 
-def _in_short(reasons: Sequence[str]) -> str:
+def _summary(reasons: Sequence[str]) -> str:
     more = [f"for {len(reasons) - 2} more"] if len(reasons) > 2 else []
     return " and ".join([*reasons[:2], *more])

@@ -23,11 +23,11 @@ class ScaleUp:
     def __init__(self, capacity: Capacity) -> None:
         inventory, templates = capacity.inventory, capacity.templates
         self.nodes: Counter[GroupTemplate] = Counter()
-        self.bought_for: defaultdict[GroupTemplate, Counter[str]] = defaultdict(Counter)
+        self.added_for: defaultdict[GroupTemplate, Counter[str]] = defaultdict(Counter)
         self.trial_for: defaultdict[GroupTemplate, set[str]] = defaultdict(set)
         self._left = inventory.settings.max_nodes_per_scaleup or _UNLIMITED
         self._holds = {each: why_group_is_unable_to_grow(each.group) for each in templates}
-        self._heeds_pauses = True
+        self._respects_pauses = True
         self._owed = {template: template.launches_owed for template in templates}
         self._start = {template: template.target_after(0) for template in templates}
         self._limits = limits_of(inventory, (n for n in inventory.nodes if n.counts_toward_limits))
@@ -46,7 +46,7 @@ class ScaleUp:
     def on_top(self) -> "ScaleUp":
         """Returns an empty scale-up, whose limits count this one's nodes as added."""
         on_top = copy(self)
-        on_top.nodes, on_top.bought_for = Counter(), defaultdict(Counter)
+        on_top.nodes, on_top.added_for = Counter(), defaultdict(Counter)
         on_top.trial_for = defaultdict(set)
         on_top._limits = self._limits.copy()
         on_top.cost = self.cost.copy()
@@ -65,7 +65,7 @@ class ScaleUp:
     def merge(self, on_top: "ScaleUp") -> None:
         for template, count in on_top.nodes.items():
             self.add(template, count)
-            self.bought_for[template] += on_top.bought_for[template]
+            self.added_for[template] += on_top.added_for[template]
             self.trial_for[template] |= on_top.trial_for[template]
 
     def replacing(self, old: Iterable[NodeInfo], template: GroupTemplate) -> "ScaleUp":
@@ -84,11 +84,11 @@ class ScaleUp:
         cost = self.cost.copy()
         if rate := rate_of_node(old, self._world, at_most=True):
             cost.bill.add(rate, -1)
-        if cost.room_for(template.rate):
+        if cost.headroom_for(template.rate):
             return None
         cost.bill.add(template.rate)
-        is_dearer = round(cost.bill.usd_per_hour - self.cost.bill.usd_per_hour, 6) > 0
-        return cost.why_no_room(template.rate) if is_dearer else None
+        costs_more = round(cost.bill.usd_per_hour - self.cost.bill.usd_per_hour, 6) > 0
+        return cost.why_no_headroom(template.rate) if costs_more else None
 
     def for_saving(self) -> "ScaleUp":
         """Like `replacing`, for cheaper nodes, which the cost limit does not hold back."""
@@ -132,20 +132,20 @@ class ScaleUp:
         """Adds prepaid nodes until it holds as many as `nodes`, as far as the limits allow."""
         with self.only_prepaid():
             for template, count in (nodes - self.nodes).items():
-                self.add(template, min(count, self.room(template)))
+                self.add(template, min(count, self.headroom(template)))
 
     def is_held_by_cost(self, template: GroupTemplate) -> bool:
         """Whether only the cost limit keeps the group from growing."""
-        return not self.cost.room_for(template.rate) and self._tightest(template) == (0, "")
+        return not self.cost.headroom_for(template.rate) and self._tightest(template) == (0, "")
 
     @contextmanager
     def despite_pauses(self) -> Iterator[None]:
         """Lets paused groups grow. `TemplateFit` says which pending pods they may take."""
-        self._heeds_pauses = False
+        self._respects_pauses = False
         try:
             yield
         finally:
-            self._heeds_pauses = True
+            self._respects_pauses = True
 
     def add(self, template: GroupTemplate, count: int) -> None:
         self.nodes[template] += count
@@ -161,29 +161,29 @@ class ScaleUp:
         numbers = range(start, self.nodes[template])
         return [template.zone_of_launch(self._owed[template] + number) for number in numbers]
 
-    def room(self, template: GroupTemplate) -> int:
+    def headroom(self, template: GroupTemplate) -> int:
         """Returns how many more nodes the group may add."""
         return self._tightest(template)[0]
 
-    def room_in_all(self) -> int:
+    def total_headroom(self) -> int:
         return min(self._left, self._limits.nodes_left())
 
-    def why_no_room(self, template: GroupTemplate) -> str | None:
-        room, cause = self._tightest(template)
-        return None if room else cause or self.cost.why_no_room(template.rate)
+    def why_no_headroom(self, template: GroupTemplate) -> str | None:
+        headroom, cause = self._tightest(template)
+        return None if headroom else cause or self.cost.why_no_headroom(template.rate)
 
-    def in_way_of_waiting(self, removable: Sequence[NodeInfo]) -> dict[GroupTemplate, str]:
+    def in_way_of_pending(self, removable: Sequence[NodeInfo]) -> dict[GroupTemplate, str]:
         """Returns the groups that use up a limit which denies pending pods a node, with that limit.
 
         It counts only where the node could be added once the `removable` ones are gone.
         """
         without, found = self._without(removable), {}
         for template in sorted(self.waited_for, key=lambda each: each.id):
-            if without.room(template) and (why := self.why_no_room(template)):
-                is_too_dear = not self.cost.room_for(template.rate)
+            if without.headroom(template) and (why := self.why_no_headroom(template)):
+                is_over_cost_limit = not self.cost.headroom_for(template.rate)
                 for other in self._start:
                     is_shared = self._limits.is_short_of(template.largest, other.largest)
-                    if other is template or is_too_dear or is_shared:
+                    if other is template or is_over_cost_limit or is_shared:
                         found[other] = f"{template.group.cloud.title}: {why}"
         return found
 
@@ -207,10 +207,10 @@ class ScaleUp:
         return without
 
     def _tightest(self, template: GroupTemplate) -> tuple[int, str]:
-        if hold := (self._heeds_pauses and template.group.pause) or self._holds[template]:
+        if hold := (self._respects_pauses and template.group.pause) or self._holds[template]:
             return 0, hold
         maximum = template.group.size.maximum
-        in_cluster, flag = self._limits.room_for(template.largest)
+        in_cluster, flag = self._limits.headroom_for(template.largest)
         bounds = [
             (
                 max(0, (maximum - self.size(template)) // template.weight),
@@ -220,7 +220,7 @@ class ScaleUp:
             (self._left, "this loop has reached --max-nodes-per-scaleup"),
         ]
         if not self._saves or template in self.waited_for:
-            bounds.append((self.cost.room_for(template.rate), ""))  # Worded only when asked.
+            bounds.append((self.cost.headroom_for(template.rate), ""))  # Worded only when asked.
         if self.is_only_prepaid:
             bounds.append((self.unused_prepaid(template), "no prepaid instance is unused"))
         return min(bounds, key=lambda bound: bound[0])
@@ -235,4 +235,4 @@ def _bill_so_far(capacity: Capacity) -> Bill:
         else running(group, world)
         for group in inventory.groups
     )
-    return Bill(world, rates if inventory.minds_the_bill else ())
+    return Bill(world, rates if inventory.uses_bill else ())

@@ -155,7 +155,7 @@ class Removals:
             # A call whose outcome is unknown counts whichever way is worse.
             if each.id in ended or each.zone == instance.zone:
                 zones.take(each)
-        if why := zones.why_upset(instance, action.group):
+        if why := zones.why_unbalanced(instance, action.group):
             return why
         return (
             "the cloud does not show an earlier termination yet"

@@ -131,10 +131,10 @@ class Blockers:
 
     def of_pod(self, pod: Pod) -> Iterator[Reason]:
         settings = self._settings
-        may_go = is_safe_to_evict(pod) or is_safe_on_completion(pod)
+        is_evictable = is_safe_to_evict(pod) or is_safe_on_completion(pod)
         if protection := pod_protection(pod):
             yield Reason(ReasonCode.NOT_SAFE_TO_EVICT, f"{pod.key} has {protection}")
-        if pod.owner is None and not may_go:
+        if pod.owner is None and not is_evictable:
             yield _no_controller(pod)
         if is_expendable(pod, settings):
             # Any preemption would take its emptyDir volumes too.
@@ -149,7 +149,7 @@ class Blockers:
             yield Reason(ReasonCode.NO_PLACE, why)
         if reason := self._controller_blocker(pod) or self._surges.why_declined(pod):
             yield reason
-        if may_go:
+        if is_evictable:
             return
         if (
             pod.owner

@@ -18,7 +18,7 @@ from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.settings.budgets import spell_budget
 
 _COUNTED = ("ready", "unready", "draining", "forced")
-_BUYING: tuple[RemovalReason, ...] = ("cheaper", "drift", "age")
+_REPLACING: tuple[RemovalReason, ...] = ("cheaper", "drift", "age")
 _QUICKEST_START = 300
 """No replacement is ordered with less time than this before a window opens."""
 
@@ -67,8 +67,8 @@ class NodeBudgets:
             (rule for budget in budgets for rule in _rule_of(budget, nodes, inventory)),
             key=lambda r: (r.allowed, -(r.span.closes.timestamp() if r.span else math.inf)),
         )
-        bought = map(inventory.by_name.get, inventory.state.replacements_bought())
-        self.reserved = {node for node in bought if node and not node.is_leaving}
+        replaced = map(inventory.by_name.get, inventory.state.replacements_bought())
+        self.reserved = {node for node in replaced if node and not node.is_leaving}
         """The nodes whose replacements are ordered, and whose drains have not begun."""
         self._repairs = {node for node in nodes if node.forced and node.forced.is_repair}
         self._drains: set[NodeInfo] = set()
@@ -173,7 +173,7 @@ class NodeBudgets:
 def short_openings(inventory: Inventory) -> Iterator[str]:
     """Warns of budgets that would never let a replacement be ordered."""
     for budget in inventory.settings.disruption_budget:
-        if budget.window and not budget.nodes and any(map(budget.is_for, _BUYING)):
+        if budget.window and not budget.nodes and any(map(budget.is_for, _REPLACING)):
             spans = pairwise(islice(budget.window.spans(inventory.now), 8))
             gaps = (after.opens.timestamp() - before.closes.timestamp() for before, after in spans)
             if 0 < (opening := max(gaps, default=0)) <= _QUICKEST_START:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 REPLACEMENT_START_SECONDS = 600
 """As long as a Deployment, by default, gives a rollout to make progress."""
 _CLOCK_SKEW = 30
-_LONGEST_LINE = 2
+_MOST_QUEUED_EMPTY = 2
 """How many empty nodes drain at once in a group that terminates one at a time."""
 
 
@@ -56,7 +56,7 @@ class DisruptionBudget:
         limit = tightest(self._on_replacing(group, reason))
         return max(limit.left, 0) if limit else len(group.nodes)
 
-    def why_no_room(
+    def why_not_replacing(
         self, group: NodeGroup, reason: RemovalReason, node: NodeInfo | None = None
     ) -> Reason | None:
         """Says why no replacement may be ordered in the group, or no repair begin."""
@@ -70,7 +70,7 @@ class DisruptionBudget:
         """Counts a node whose drain has started."""
         assert node.drain
         work = work_to_evict(node, self._now, for_sleep=node.drain.for_sleep)
-        evicts = any(self._takes_a_turn(pod, node.drain) for pod in work)
+        evicts = any(self._keeps_drain_active(pod, node.drain) for pod in work)
         self.nodes.take(node)
         self._removals += evicts or not work
         self._drains += evicts
@@ -89,7 +89,7 @@ class DisruptionBudget:
         limits = (*self.nodes.on_draining(node, candidate.reason), *self._flags(evicts=evicts))
         if (why := why_none_left(limits)) or candidate.for_sleep:
             return why
-        if node.group.cloud.ends_one_at_a_time and self._empty[node.group] >= _LONGEST_LINE:
+        if node.group.cloud.ends_one_at_a_time and self._empty[node.group] >= _MOST_QUEUED_EMPTY:
             return Reason(ReasonCode.QUEUED, f"{node.group.id} deletes one node at a time")
         for budget in self._disruptions(work):
             if budget.disruptions_allowed <= self._promised[budget]:
@@ -142,7 +142,7 @@ class DisruptionBudget:
         is_recent = self._now - REPLACEMENT_START_SECONDS < pod.created_at <= self._evicted_until
         return is_recent and not (pod.ready or pod.deleted_at)
 
-    def _takes_a_turn(self, pod: Pod, drain: DrainRecord) -> bool:
+    def _keeps_drain_active(self, pod: Pod, drain: DrainRecord) -> bool:
         """Whether the pod keeps a drain active. One deleted by others, or stuck, may take hours."""
         if pod.deleted_at is None:
             return True
@@ -151,7 +151,7 @@ class DisruptionBudget:
         return is_near and pod.deleted_at >= drain.started_at + grace - _CLOCK_SKEW
 
 
-def has_forced_turn(
+def has_forced_slot(
     inventory: Inventory, started_at: Callable[[ForcedRecord], float | None]
 ) -> bool:
     """Whether --max-drain-parallelism allows another forced drain that is not urgent.

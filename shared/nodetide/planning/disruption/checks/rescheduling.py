@@ -11,13 +11,13 @@ from nodetide.model import keys
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.text import count_of
-from nodetide.planning.capacity.buffer_placement import SpareRoom
+from nodetide.planning.capacity.buffer_placement import BufferPlacement
 from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.capacity.minimums import Minimums
-from nodetide.planning.disruption.checks.spread_preferences import Separation
+from nodetide.planning.disruption.checks.spread_preferences import SpreadPreferences
 from nodetide.planning.disruption.drain.evictions import largest_first, replacement_waves
 from nodetide.planning.inventory.nodes import NodeInfo
-from nodetide.planning.inventory.pods import as_released, needs_room, replacement_of, surges
+from nodetide.planning.inventory.pods import as_released, needs_node, replacement_of, surges
 from nodetide.planning.inventory.protections import must_complete
 from nodetide.scheduling.simulation import Mask
 
@@ -38,7 +38,7 @@ class Rescheduling:
         self._removed = [node for node in self._inventory.nodes if node.is_leaving]
         for node in self._removed:
             self.simulation.remove(node.index, "all")
-        self._spare: SpareRoom | None = None
+        self._spare: BufferPlacement | None = None
         """The buffers' placeholders on the nodes that take pods, if that is known."""
         self.buffer_of: dict[NodeInfo, str] = {}
         """For each node that a CapacityBuffer has kept, its key."""
@@ -73,7 +73,7 @@ class Rescheduling:
     ) -> Reason | None:
         """Moves the node's pods, or says which one fits nowhere and changes nothing."""
         capacity = self.capacity
-        if keeps_buffers and node.index not in capacity.in_way_of_waiting:
+        if keeps_buffers and node.index not in capacity.in_way_of_pending:
             if (key := capacity.buffer_with_unread_claims) and _had_devices(node):
                 self.buffer_of[node] = key
                 why = f"CapacityBuffer {key} may need its devices, which cannot be read"
@@ -95,7 +95,7 @@ class Rescheduling:
         """Like `move_pods`, but fails if the pods would take a buffer's capacity."""
         capacity, is_open = self.capacity, self.capacity.ready[node.index]
         spare, expected = self._spare, dict(capacity.expected)
-        before = spare if spare and is_open else self._spare_room(node)
+        before = spare if spare and is_open else self._place_buffers(node)
         spare = before if is_open else spare
         if reason := self.move_pods(node, apart=apart):
             self._spare = spare
@@ -110,7 +110,7 @@ class Rescheduling:
             for shape in (each.pod.shape for each in capacity.buffers)
         )
         is_untouched = is_local and before.nodes.isdisjoint([node.index, *(i for _, i in moved)])
-        after = before if is_untouched else self._spare_room()
+        after = before if is_untouched else self._place_buffers()
         if not (lost := before.counts - after.counts):
             self._spare = after
             return None
@@ -124,19 +124,19 @@ class Rescheduling:
         )
         return Reason(ReasonCode.BUFFER, why)
 
-    def _spare_room(self, also_on: NodeInfo | None = None) -> SpareRoom:
-        simulation = self.capacity.for_buying(self.capacity.buffers).fork()
+    def _place_buffers(self, also_on: NodeInfo | None = None) -> BufferPlacement:
+        simulation = self.capacity.for_scale_up(self.capacity.buffers).fork()
         among = self.capacity.ready.copy()
         for node in self._removed:
             simulation.remove(node.index, "wide")
         if also_on and also_on.status == "ready":
             among[also_on.index] = True
-        return SpareRoom(simulation, self.capacity.buffers, among)
+        return BufferPlacement(simulation, self.capacity.buffers, among)
 
     def movers(self, node: NodeInfo) -> list[Pod]:
         """Returns the pods that need another node if this one is removed."""
         settings = self._inventory.settings
-        own = (pod for pod in node.pods if needs_room(pod, settings) and not must_complete(pod))
+        own = (pod for pod in node.pods if needs_node(pod, settings) and not must_complete(pod))
         return [*map(replacement_of, own), *self.capacity.expected.get(node.index, ())]
 
     def arrivals(self, pods: Sequence[Pod]) -> Iterator[list[Pod]]:
@@ -152,7 +152,7 @@ class Rescheduling:
                     by_shape[pod.shape].append(pod)
                 yield from by_shape.values()
 
-    def why_booking_suffers(self, node: NodeInfo) -> Reason | None:
+    def why_booking_is_at_risk(self, node: NodeInfo) -> Reason | None:
         """Says which pod could move into capacity that is booked for a ProvisioningRequest."""
         if not (self.capacity.without_bookings and (movers := self.movers(node))):
             return None
@@ -214,7 +214,7 @@ class Rescheduling:
         batches, separation = self.arrivals(pods), None
         if apart != "ignored" and any(pod.shape.apart.rules for pod in pods):
             batches = ([pod] for batch in batches for pod in batch)
-            separation = Separation(pods, node.index, capacity)
+            separation = SpreadPreferences(pods, node.index, capacity)
         for batch in batches:
             pod, first, worse = batch[0], preferred, None
             if separation and pod.shape.apart.rules:

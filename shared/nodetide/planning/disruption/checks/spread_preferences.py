@@ -14,7 +14,7 @@ from nodetide.planning.capacity.capacity import Capacity, mask_of
 from nodetide.scheduling.simulation import Mask
 
 
-class Separation:
+class SpreadPreferences:
     def __init__(self, pods: Sequence[Pod], origin: int, capacity: Capacity) -> None:
         """The `origin` has been removed from the simulation, and none of its pods is placed."""
         self._origin, self._capacity = origin, capacity

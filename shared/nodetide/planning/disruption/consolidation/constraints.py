@@ -16,14 +16,14 @@ from nodetide.planning.capacity.templates import GroupTemplate
 from nodetide.planning.disruption.candidates import Context
 from nodetide.planning.disruption.checks.rescheduling import Rescheduling
 from nodetide.planning.disruption.consolidation.prices import PricedNode, most_paid_for, priced
-from nodetide.planning.disruption.replacement.store import History
+from nodetide.planning.disruption.replacement.store import ReplacementStore
 from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.pods import LONG_RUNNING
 from nodetide.planning.inventory.protections import is_safe_to_evict, must_complete
 from nodetide.planning.provisioning.expanders.balancing import are_similar
 from nodetide.planning.provisioning.scale_up import ScaleUp
 
-_MOST_BOUGHT = 8
+_MOST_NEW_NODES = 8
 
 
 @dataclass(frozen=True)
@@ -32,22 +32,22 @@ class Proposal:
 
     leaving: Sequence[PricedNode]
     """In the order of their drains."""
-    bought: Counter[GroupTemplate]
+    new_nodes: Counter[GroupTemplate]
 
 
 def together(proposals: Sequence[Proposal]) -> Proposal:
-    bought: Counter[GroupTemplate] = Counter()
+    new_nodes: Counter[GroupTemplate] = Counter()
     for each in proposals:
-        bought.update(each.bought)
-    return Proposal([node for each in proposals for node in each.leaving], bought)
+        new_nodes.update(each.new_nodes)
+    return Proposal([node for each in proposals for node in each.leaving], new_nodes)
 
 
 class Constraints:
-    def __init__(self, context: Context, history: History) -> None:
-        self._context, self._history, self._inventory = context, history, context.inventory
+    def __init__(self, context: Context, store: ReplacementStore) -> None:
+        self._context, self._store, self._inventory = context, store, context.inventory
         self.templates, self.settings = context.capacity.templates, context.inventory.settings
         self._peers: dict[GroupTemplate, list[GroupTemplate]] = {}
-        ordered = history.cheaper(ordered=True)
+        ordered = store.cheaper(ordered=True)
         old = (self._inventory.by_name.get(name) for each in ordered for name in each.nodes)
         waiting = (node for node in old if node and node.group and not node.is_leaving)
         self.under_way = Proposal([priced(node, self._inventory) for node in waiting], Counter())
@@ -67,7 +67,7 @@ class Constraints:
             return "it is prepaid"
         if not each.price:
             return "its price is zero or unknown"
-        if backoff := self._history.of_node(node.name):
+        if backoff := self._store.of_node(node.name):
             return f"it is backed off for {format_duration(backoff.seconds)}: {backoff.cause}"
         if self._inventory.now < node.born_at + age:
             self._context.plan.pass_again_at(node.born_at + age)
@@ -80,15 +80,15 @@ class Constraints:
     def why_closed(self, template: GroupTemplate) -> str | None:
         """Says why consolidation adds no node to the group."""
         group = template.group.cloud
-        if backoff := self._history.of_group(template.id):
+        if backoff := self._store.of_group(template.id):
             return f"it is backed off after a failed consolidation: {backoff.cause}"
         if group.mixes_markets:
             return "it mixes spot and on-demand instances, so a new one's price is unknown"
         if len(platforms_of(each.estimate for each in group.machines)) > 1:
             return "its instance types differ in architecture or operating system"
-        return self._scale_up.why_no_room(template)
+        return self._scale_up.why_no_headroom(template)
 
-    def purchases(self, templates: Sequence[GroupTemplate]) -> list[tuple[int, ...]]:
+    def additions(self, templates: Sequence[GroupTemplate]) -> list[tuple[int, ...]]:
         """Returns the sets of new nodes to try, as positions in `templates`.
 
         They are none, any one or two, and several of one group or of the groups similar to it.
@@ -98,14 +98,14 @@ class Constraints:
         for first in templates:
             peers = [templates.index(each) for each in self._peers_of(first) if each in templates]
             run = [templates.index(first)]
-            while len(run) < _MOST_BOUGHT:
+            while len(run) < _MOST_NEW_NODES:
                 run.append(min(peers, key=lambda n: templates[n].target_after(run.count(n))))
                 found.append(tuple(sorted(run)))
         proposals = {each: Proposal((), Counter(templates[n] for n in each)) for each in found}
         return [each for each, proposal in proposals.items() if self._is_within_limits(proposal)]
 
     def saving(self, proposal: Proposal) -> float:
-        paid = sum(most_paid_for(each, self._context) * n for each, n in proposal.bought.items())
+        paid = sum(most_paid_for(each, self._context) * n for each, n in proposal.new_nodes.items())
         return sum(each.price for each in proposal.leaving) - paid
 
     def allows(self, proposal: Proposal, beside: Proposal) -> bool:
@@ -115,9 +115,9 @@ class Constraints:
         moving = [*self.under_way.leaving, *both.leaving]
         return (
             self.saving(proposal) >= max(least / 100 - 1e-9, 1e-9)
-            and self._history.allows(len(moving), sum(len(each.work) for each in moving))
+            and self._store.allows(len(moving), sum(len(each.work) for each in moving))
             and not self._has_prepaid(moving)
-            and self._is_within_budgets(both, buys=bool(proposal.bought))
+            and self._is_within_budgets(both, adds_nodes=bool(proposal.new_nodes))
             and self._is_within_limits(both)
         )
 
@@ -136,11 +136,11 @@ class Constraints:
         The nodes that are on their way count only for those that drain `later`.
         """
         leaving = (each.node for each in together([*now, *later]).leaving)
-        closed = [*leaving, *self._context.next_to_go, *without]
+        closed = [*leaving, *self._context.next_to_remove, *without]
         rescheduling, found = Rescheduling(self._context.capacity, closed), {}
         capacity = rescheduling.capacity
         for stage in map(together, (now, later)):
-            for template, count in stage.bought.items():
+            for template, count in stage.new_nodes.items():
                 launches = range(template.launches_owed, template.launches_owed + count)
                 capacity.add_ready_nodes(template, list(map(template.zone_of_launch, launches)))
             for node in (each.node for each in stage.leaving):
@@ -169,7 +169,7 @@ class Constraints:
     def _bill(self) -> Bill:
         """The bill without the nodes that are to be removed for other reasons than price."""
         own = {each.node for each in self.under_way.leaving}
-        others = (node for node in self._context.next_to_go if node not in own)
+        others = (node for node in self._context.next_to_remove if node not in own)
         return bill_without(self._inventory, others)
 
     def _has_prepaid(self, leaving: Iterable[PricedNode]) -> bool:
@@ -177,17 +177,17 @@ class Constraints:
         world, nodes = self._inventory.world, (each.node for each in leaving)
         return bool(world.prepaid and prepaid_among(nodes, self._bill, world))
 
-    def _is_within_budgets(self, proposal: Proposal, *, buys: bool) -> bool:
+    def _is_within_budgets(self, proposal: Proposal, *, adds_nodes: bool) -> bool:
         """Whether --disruption-budget allows it. One that adds no node is also a scale-down."""
         allow = self._context.budget.nodes.allow_replacing
         nodes = [each.node for each in proposal.leaving]
-        return allow(nodes, "cheaper") and (buys or allow(nodes, "unneeded"))
+        return allow(nodes, "cheaper") and (adds_nodes or allow(nodes, "unneeded"))
 
     def _is_within_limits(self, proposal: Proposal) -> bool:
         """Whether the limits allow the new nodes while the old ones are still there."""
         scale_up = self._context.provisioner.scale_up.for_saving()
-        for template, count in proposal.bought.items():
-            if scale_up.room(template) < count or self.why_closed(template):
+        for template, count in proposal.new_nodes.items():
+            if scale_up.headroom(template) < count or self.why_closed(template):
                 return False
             # Its nodes are counted as free, so all of them must be.
             is_free = self._scale_up.unused_prepaid(template)
@@ -201,7 +201,7 @@ class Constraints:
         if not self.settings.balance_similar_node_groups:
             return True
         after = {template.group: template.group.target for template in self.templates}
-        for template, count in proposal.bought.items():
+        for template, count in proposal.new_nodes.items():
             after[template.group] += count * template.weight
         for node in (each.node for each in (*self.under_way.leaving, *proposal.leaving)):
             if node.group in after and node.instance:

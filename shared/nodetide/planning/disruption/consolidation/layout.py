@@ -41,14 +41,14 @@ class LaidOut(NamedTuple):
     templates: list[GroupTemplate]
 
     def proposal(self, swap: Swap) -> Proposal:
-        bought = Counter(self.templates[each] for each in sorted(swap.bought))
-        return Proposal([self.candidates[each] for each in swap.leaving], bought)
+        new_nodes = Counter(self.templates[each] for each in sorted(swap.new_nodes))
+        return Proposal([self.candidates[each] for each in swap.leaving], new_nodes)
 
 
 class Layout:
     def __init__(self, context: Context, taken: Iterable[NodeInfo]) -> None:
         """Other replacements count on the free capacity of the nodes that are `taken`."""
-        closed = [*context.next_to_go, *context.reserved, *taken]
+        closed = [*context.next_to_remove, *context.reserved, *taken]
         self._rescheduling = Rescheduling(context.capacity, closed)
         self.capacity, self._inventory = self._rescheduling.capacity, context.inventory
         self._context, self._priorities = context, context.provisioner.priorities

@@ -16,7 +16,7 @@ from nodetide.scheduling.arrays import FloatArray, IntArray, Mask
 _POOLS = (48, 40, 24)
 """How many of the most wasteful candidates are tried alone, in pairs and in threes."""
 
-_PURCHASES_FIRST, _PURCHASES_TRIED = 4, 32
+_ADDITIONS_FIRST, _ADDITIONS_TRIED = 4, 32
 """For each set of old nodes. Capacity that suffices in total may not hold the pods."""
 _WORK = 3_000_000
 """Scores of one pod on one node, for each of the two stages."""
@@ -33,7 +33,7 @@ _NOISE = 0.05
 class Swap(NamedTuple):
     leaving: tuple[int, ...] = ()
     """In the order of their drains."""
-    bought: tuple[int, ...] = ()
+    new_nodes: tuple[int, ...] = ()
 
 
 class Search:
@@ -42,14 +42,14 @@ class Search:
     def __init__(
         self,
         table: Table,
-        purchases: Sequence[tuple[int, ...]],
+        additions: Sequence[tuple[int, ...]],
         least_saving: float,
         is_allowed: Callable[[Swap, Swap], bool],
         pods_fit: Callable[[Swap], bool],
     ) -> None:
         self._table, self._least_saving = table, least_saving
         self._is_allowed, self._pods_fit = is_allowed, pods_fit
-        self._purchases = _padded(purchases)
+        self._additions = _padded(additions)
         self._random = np.random.RandomState(0)
         self._refused: set[Swap] = set()
         sizes = table.requests[:, :2].sum(axis=1)
@@ -71,7 +71,7 @@ class Search:
     def places_used(self, swaps: Sequence[Swap]) -> list[int]:
         """Returns the remaining nodes that the swaps' pods move to."""
         joint = self._joint(swaps)
-        places = np.unique(self._table.place(_padded([joint.leaving]), _padded([joint.bought])))
+        places = np.unique(self._table.place(_padded([joint.leaving]), _padded([joint.new_nodes])))
         return [each for each in places.tolist() if 0 <= each < self._table.nodes]
 
     def _swaps(self, most_pods: int, any_one_node: bool) -> list[Swap]:
@@ -89,38 +89,38 @@ class Search:
         if not len(sets):
             return []
         sets = sets[self._affordable(sets)]
-        leaving, bought, ranks = self._purchases_for(sets)
-        saved = _sums(table.node_prices, leaving) - _sums(table.template_prices, bought)
+        leaving, new_nodes, ranks = self._additions_for(sets)
+        saved = _sums(table.node_prices, leaving) - _sums(table.template_prices, new_nodes)
         merits = saved / np.maximum(_sums(table.evictions, leaving), 1)
         # Single nodes are tried first: their swaps are the likeliest to work.
-        order = np.lexsort((-merits, (leaving != NONE).sum(axis=1) > 1, ranks // _PURCHASES_FIRST))
+        order = np.lexsort((-merits, (leaving != NONE).sum(axis=1) > 1, ranks // _ADDITIONS_FIRST))
         if not len(order):
             return []
         order = order[self._affordable(leaving[order])]
-        order = order[~table.unplaced(leaving[order], bought[order]).any(axis=1)]
+        order = order[~table.unplaced(leaving[order], new_nodes[order]).any(axis=1)]
         order = order[np.argsort(-merits[order].round(9), kind="stable")]
-        return [Swap(_unpadded(leaving[each]), _unpadded(bought[each])) for each in order]
+        return [Swap(_unpadded(leaving[each]), _unpadded(new_nodes[each])) for each in order]
 
-    def _purchases_for(self, sets: IntArray) -> tuple[IntArray, IntArray, IntArray]:
+    def _additions_for(self, sets: IntArray) -> tuple[IntArray, IntArray, IntArray]:
         """Returns each set with the cheapest new nodes that may hold its other pods, ranked."""
-        table, purchases = self._table, self._purchases
-        costs = _sums(table.template_prices, purchases)
+        table, additions = self._table, self._additions
+        costs = _sums(table.template_prices, additions)
         order = np.argsort(costs, kind="stable")
-        purchases, costs = purchases[order], costs[order]
+        additions, costs = additions[order], costs[order]
 
         queues, unplaced = table.queues(sets), table.unplaced(sets, np.zeros((len(sets), 0), int))
         left = np.zeros((len(sets), len(table.requests)), np.float32)
         row, turn = np.nonzero(unplaced)
         left[row, queues[row, turn]] = 1
-        suited = np.pad(table.suits[:, table.nodes :], ((0, 0), (0, 1)))[:, purchases].any(axis=2)
+        suited = np.pad(table.suits[:, table.nodes :], ((0, 0), (0, 1)))[:, additions].any(axis=2)
         works = left @ (~suited).astype(np.float32) == 0
         for needs, free in zip((left @ table.requests).T, table.free.T, strict=True):
-            works &= needs[:, None] <= _sums(free[table.nodes :], purchases) + 1e-6
+            works &= needs[:, None] <= _sums(free[table.nodes :], additions) + 1e-6
         prices = _sums(table.node_prices, sets)[:, None]
         works &= (costs <= prices * (1 - self._least_saving)) & (costs < prices - 1e-9)
         ranks = works.cumsum(axis=1) - 1
-        row, purchase = np.nonzero(works & (ranks < _PURCHASES_TRIED))
-        return sets[row], purchases[purchase], ranks[row, purchase]
+        row, addition = np.nonzero(works & (ranks < _ADDITIONS_TRIED))
+        return sets[row], additions[addition], ranks[row, addition]
 
     def _open(self, swaps: list[Swap], chosen: list[Swap], most_nodes: int) -> list[Swap]:
         gone = set(self._joint(chosen).leaving)
@@ -163,7 +163,7 @@ class Search:
         swaps = sorted(swaps, key=self._turn)
         return Swap(
             tuple(node for each in swaps for node in each.leaving),
-            tuple(template for each in swaps for template in each.bought),
+            tuple(template for each in swaps for template in each.new_nodes),
         )
 
     def _turn(self, swap: Swap) -> tuple[float, int]:
@@ -173,10 +173,14 @@ class Search:
         """Returns, by swap, whether a pod gets no node in some run."""
         if not swaps:
             return np.zeros(0, np.bool_)
-        leaving, bought = (np.repeat(_padded(each), _RUNS, 0) for each in zip(*swaps, strict=True))
-        noise = self._random.uniform(0, _NOISE, (len(bought), self._table.nodes + bought.shape[1]))
+        leaving, new_nodes = (
+            np.repeat(_padded(each), _RUNS, 0) for each in zip(*swaps, strict=True)
+        )
+        noise = self._random.uniform(
+            0, _NOISE, (len(new_nodes), self._table.nodes + new_nodes.shape[1])
+        )
         noise[::_RUNS] = 0
-        unplaced = self._table.unplaced(leaving, bought, noise)
+        unplaced = self._table.unplaced(leaving, new_nodes, noise)
         stranded: Mask = unplaced.reshape(len(swaps), -1).sum(axis=1) > 0
         return stranded
 
@@ -186,7 +190,7 @@ class Search:
 
     def _affordable(self, leaving: IntArray) -> Mask:
         pods = _sums((self._table.pods_of != NONE).sum(axis=1), leaving)
-        affordable: Mask = np.cumsum(pods) * (self._table.nodes + self._purchases.shape[1]) <= _WORK
+        affordable: Mask = np.cumsum(pods) * (self._table.nodes + self._additions.shape[1]) <= _WORK
         return affordable
 
 

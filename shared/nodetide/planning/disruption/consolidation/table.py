@@ -60,15 +60,15 @@ class Table:
         return packed[:, : max(1, int((pods != NONE).sum(axis=1).max(initial=0)))]
 
     def unplaced(
-        self, leaving: IntArray, bought: IntArray, noise: FloatArray | None = None
+        self, leaving: IntArray, new_nodes: IntArray, noise: FloatArray | None = None
     ) -> Mask:
         """Returns, by swap and pod, whether the pod gets no node, or one of lower priority."""
         is_pod = self.queues(leaving) != NONE
-        unplaced: Mask = (self.place(leaving, bought, noise) == NONE) & is_pod
+        unplaced: Mask = (self.place(leaving, new_nodes, noise) == NONE) & is_pod
         return unplaced
 
     def place(
-        self, leaving: IntArray, bought: IntArray, noise: FloatArray | None = None
+        self, leaving: IntArray, new_nodes: IntArray, noise: FloatArray | None = None
     ) -> IntArray:
         """Returns, by swap and pod, the pod's node or NONE. New nodes follow those that stay.
 
@@ -76,9 +76,13 @@ class Table:
         """
         swaps, queues = np.arange(len(leaving)), self.queues(leaving)
         staying = np.broadcast_to(np.arange(self.nodes), (len(swaps), self.nodes))
-        places = np.concatenate([staying, np.where(bought == NONE, 0, self.nodes + bought)], axis=1)
+        places = np.concatenate(
+            [staying, np.where(new_nodes == NONE, 0, self.nodes + new_nodes)], axis=1
+        )
         gone = np.where(leaving == NONE, NONE, self.node_places[leaving])
-        is_open = np.concatenate([(staying[..., None] != gone[:, None]).all(2), bought != NONE], 1)
+        is_open = np.concatenate(
+            [(staying[..., None] != gone[:, None]).all(2), new_nodes != NONE], 1
+        )
         # Indexing would leave resources as the innermost axis, which is several times slower.
         free = self.free.T.astype(np.float32).take(places, axis=1)
         scored = self.scorer.columns

@@ -13,7 +13,7 @@ from nodetide.planning.disruption.candidates import Candidate, Context
 from nodetide.planning.disruption.consolidation.constraints import Constraints, Proposal
 from nodetide.planning.disruption.consolidation.prices import PricedNode, priced
 from nodetide.planning.disruption.replacement import replacement
-from nodetide.planning.disruption.replacement.store import History
+from nodetide.planning.disruption.replacement.store import ReplacementStore
 from nodetide.planning.inventory.nodes import NodeInfo
 
 
@@ -38,10 +38,10 @@ def saving_of(record: ReplacementRecord) -> str:
 
 
 def candidates(records: Sequence[ReplacementRecord], context: Context) -> Iterator[Candidate]:
-    history = History(context.inventory, context.plan)
-    constraints = Constraints(context, history)
-    trades = [_Trade(record, context, history, constraints) for record in records]
-    going = [each for each in trades if each.progress]
+    store = ReplacementStore(context.inventory, context.plan)
+    constraints = Constraints(context, store)
+    consolidations = [_Consolidation(record, context, store, constraints) for record in records]
+    going = [each for each in consolidations if each.progress]
     if any(len(each.leaving) < len(each.old) for each in going):
         for each in going:
             each.note_progress()
@@ -51,21 +51,21 @@ def candidates(records: Sequence[ReplacementRecord], context: Context) -> Iterat
         yield from each.candidates()
         for node, hold in each.holds.items():
             context.plan.explain_node(node, hold)
-    for each in (each for each in trades if each.is_finished):
+    for each in (each for each in consolidations if each.is_finished):
         each.end(beside=going)
-    if not history.cheaper(ordered=True):
-        history.remember(searched_at=None)
+    if not store.cheaper(ordered=True):
+        store.remember(searched_at=None)
 
 
-def _choose_drains(trades: Sequence["_Trade"], constraints: Constraints) -> None:
+def _choose_drains(consolidations: Sequence["_Consolidation"], constraints: Constraints) -> None:
     """Sets each one's `due`. One overtakes an earlier one only if that one's pods still fit."""
-    ready = [each for each in trades if each.is_ready]
-    later = [each for each in trades if not each.is_ready]
+    ready = [each for each in consolidations if each.is_ready]
+    later = [each for each in consolidations if not each.is_ready]
     obstacles = constraints.obstacles(
         [each.proposal for each in ready], [each.proposal for each in later]
     )
     is_overtaking = False
-    for each in trades:
+    for each in consolidations:
         kept = {node: obstacles[node] for node in each.leaving if node in obstacles}
         if not each.is_ready:
             is_overtaking |= bool(kept)
@@ -73,19 +73,19 @@ def _choose_drains(trades: Sequence["_Trade"], constraints: Constraints) -> None
             each.progress = "it waits for an earlier consolidation that needs the same capacity"
         elif kept and (later or any(other.due for other in ready)):
             each.progress = f"it waits for other consolidations, as {next(iter(kept.values()))}"
-        elif not each.gives_up_for(kept, backs_off=not each.was_overtaken()):
+        elif not each.cancels_for(kept, backs_off=not each.was_overtaken()):
             each.due = [node for node in each.leaving if node not in each.kept]
 
 
-class _Trade(replacement.Replacement):
+class _Consolidation(replacement.Replacement):
     def __init__(
         self,
         record: ReplacementRecord,
         context: Context,
-        history: History,
+        store: ReplacementStore,
         constraints: Constraints,
     ) -> None:
-        super().__init__(record, context, history)
+        super().__init__(record, context, store)
         self._constraints = constraints
         self._priced = [priced(node, self.inventory) for node in self.leaving]
         self.is_ready = self.is_finished = False
@@ -107,14 +107,14 @@ class _Trade(replacement.Replacement):
 
     def note_start(self, node: NodeInfo) -> None:
         pods = len(priced(node, self.inventory).work)
-        self.history.remember(moved=(*self.history.stored.moved, (self.now, pods)))
+        self.store.remember(moved=(*self.store.stored.moved, (self.now, pods)))
 
     def finish(self) -> None:
         self.is_finished = True
         for group in (each for each in self.inventory.groups if each.id in self.record.bought):
-            self.has_come(group)
+            self.has_arrived(group)
 
-    def end(self, beside: Sequence["_Trade"]) -> None:
+    def end(self, beside: Sequence["_Consolidation"]) -> None:
         """Drops the record, unless an earlier consolidation may still count on its new nodes."""
         born_at = max((node.born_at for node in self.arrived), default=-1)
         if all(int(each.record.ordered_at or 0) > born_at for each in beside):
@@ -126,7 +126,7 @@ class _Trade(replacement.Replacement):
         """Sets `is_ready`. `due` is set later, when all are simulated together."""
         context = self.context
         kept = {each.node: why for each in self._priced if (why := self._why_kept(each))}
-        if self.gives_up_for(kept):
+        if self.cancels_for(kept):
             return None
         first = self._movable()[0].node
         hold = next(iter(context.blockers.of_pods(first)), None)
@@ -135,7 +135,7 @@ class _Trade(replacement.Replacement):
         self.is_ready = not hold
         return "the new nodes are ready"
 
-    def gives_up_for(self, kept: dict[NodeInfo, str], *, backs_off: bool = True) -> bool:
+    def cancels_for(self, kept: dict[NodeInfo, str], *, backs_off: bool = True) -> bool:
         """Goes on without the `kept` nodes, or cancels if nothing is saved.
 
         Returns if it cancels.
@@ -147,12 +147,12 @@ class _Trade(replacement.Replacement):
             return False
         why = next(iter(self.kept.values()))
         nodes, groups = (list(self.kept), self.record.bought) if backs_off else ([], {})
-        self.progress = self.give_up(why, nodes, groups)
+        self.progress = self.cancel(why, nodes, groups)
         return True
 
     def was_overtaken(self) -> bool:
         """Whether another consolidation's pods may have taken its capacity."""
-        drains = sum(at >= (self.record.ordered_at or 0) for at, _ in self.history.stored.moved)
+        drains = sum(at >= (self.record.ordered_at or 0) for at, _ in self.store.stored.moved)
         return drains > len(self.record.nodes) - len(self.leaving)
 
     def _movable(self) -> list[PricedNode]:

@@ -15,16 +15,16 @@ from nodetide.planning.disruption.checks.blockers import Blockers
 from nodetide.planning.disruption.checks.disruption_budget import REPLACEMENT_START_SECONDS
 from nodetide.planning.disruption.checks.rescheduling import Apartness, Rescheduling
 from nodetide.planning.disruption.checks.timers import Timers
-from nodetide.planning.disruption.drain.drainer import Drains
+from nodetide.planning.disruption.drain.drainer import Drainer
 from nodetide.planning.disruption.drain.passive_pods import work_to_evict
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.drain_records import DrainRecord, own_drain, recorded_drain
 from nodetide.planning.inventory.idle import Idleness
 from nodetide.planning.inventory.nodes import NodeInfo
-from nodetide.planning.inventory.pods import needs_room, surges
+from nodetide.planning.inventory.pods import needs_node, surges
 from nodetide.planning.inventory.protections import must_complete, why_it_must_complete
 from nodetide.planning.inventory.workloads import workload_of
-from nodetide.planning.provisioning.sources.pending_pods import Queue
+from nodetide.planning.provisioning.sources.pending_pods import PodQueue
 
 
 def cancel_own_drains(nodes: Sequence[Node], why: str) -> list[MarkNode]:
@@ -41,20 +41,20 @@ def are_drains_frozen(inventory: Inventory) -> bool:
     return inventory.mode.kind == "paused" or bool(inventory.cluster.unread)
 
 
-class Review:
+class DrainReview:
     def __init__(
         self,
         capacity: Capacity,
-        drains: Drains,
+        drainer: Drainer,
         timers: Timers,
         idleness: Idleness,
         plan: PlanBuilder,
     ) -> None:
         self._capacity, self._inventory, self._plan = capacity, capacity.inventory, plan
-        self._drains, self._timers, self._idleness = drains, timers, idleness
+        self._drainer, self._timers, self._idleness = drainer, timers, idleness
         self._blockers, self._now = Blockers(capacity.inventory), capacity.inventory.now
 
-    def run(self, queue: Queue) -> None:
+    def run(self, queue: PodQueue) -> None:
         """Reserves capacity for the drains that go on, and gives pending pods the other nodes."""
         inventory, is_frozen = self._inventory, are_drains_frozen(self._inventory)
         draining = inventory.draining()
@@ -69,7 +69,7 @@ class Review:
             why = inventory.why_unhealthy or (
                 None if is_frozen else self._why_cancel(node, minimums)
             )
-            if not (why := why or self._why_room_is_short(node, queue, is_frozen=is_frozen)):
+            if not (why := why or self._why_capacity_is_short(node, queue, is_frozen=is_frozen)):
                 minimums.take(node)
                 continue
             self._cancel(node, why)
@@ -80,29 +80,29 @@ class Review:
         """Cancels the drains whose nodes a ProvisioningRequest or a CapacityBuffer needs."""
         for index, request in self._capacity.booked.items():
             if (node := self._inventory.nodes[index]).status == "draining":
-                self._note_vain_evictions(node)
+                self._note_wasted_evictions(node)
                 self._cancel(node, f"ProvisioningRequest {request} needs its capacity")
         for index in self._capacity.kept_for_buffers:
-            self._note_vain_evictions(node := self._inventory.nodes[index])
+            self._note_wasted_evictions(node := self._inventory.nodes[index])
             self._cancel(node, "a CapacityBuffer needs its capacity")
 
     def restore_released_pods(self) -> None:
         """Returns released pods to their ReplicaSets. Call it after all cancellations."""
         mode, is_frozen = self._inventory.mode, are_drains_frozen(self._inventory)
         why = f"drains are on hold ({mode.message or mode.degraded})" if is_frozen else None
-        for action in self._drains.surges.restorations(why):
+        for action in self._drainer.surges.restorations(why):
             self._plan.add(action)
 
     def _cancel(self, node: NodeInfo, why: str) -> None:
-        self._drains.cancel(node, why)
-        self._capacity.take_back(node)
+        self._drainer.cancel(node, why)
+        self._capacity.restore(node)
 
     def _clear_leftover(self, node: NodeInfo) -> None:
         drain = recorded_drain(node.obj)
         if drain is None:
             self._plan.warn(f"node {node.name}: {keys.DRAIN} is malformed")
         if drain or node.group:
-            self._drains.cancel(
+            self._drainer.cancel(
                 node, "its taint was removed" if node.group else "its group is no longer managed"
             )
 
@@ -117,7 +117,7 @@ class Review:
         work = work_to_evict(node, self._now, for_sleep=drain.for_sleep)
         running = [pod for pod in work if pod.deleted_at is None]
         if running and (drain.was_empty or drain.step in ("emptied", "terminating")):
-            self._note_vain_evictions(node)
+            self._note_wasted_evictions(node)
             return f"{running[0].key} has arrived on it"
         seen_at = drain.started_at + max(self._inventory.settings.node_delete_delay_after_taint, 0)
         if late := next((pod for pod in running if pod.created_at > seen_at), None):
@@ -126,7 +126,7 @@ class Review:
             return f"{late.key} has arrived on it in spite of the taint"
         if unfinished := next(filter(must_complete, running), None):
             return why_it_must_complete(unfinished)
-        if why := self._drains.surges.why_given_up(running):
+        if why := self._drainer.surges.why_timed_out(running):
             self._timers.note_failure(node)
             return why
         blockers = self._blockers.of_pods(
@@ -136,24 +136,24 @@ class Review:
 
     def _why_stuck(self, node: NodeInfo, drain: DrainRecord) -> str | None:
         assert node.group
-        patience, waited = self._inventory.settings.max_pod_eviction_time, self._now - drain.step_at
-        if waited <= patience:
+        timeout, waited = self._inventory.settings.max_pod_eviction_time, self._now - drain.step_at
+        if waited <= timeout:
             return None
-        work = self._drains.work(node)
+        work = self._drainer.work(node)
         is_unchanged = drain.step == "evicting" and 0 < len(work) == drain.pods_left
-        is_waiting = any(p.deleted_at or self._drains.surges.is_held(p, node) for p in work)
+        is_waiting = any(p.deleted_at or self._drainer.surges.is_held(p, node) for p in work)
         if not is_unchanged or drain.pods_stopping or is_waiting:
             return node.group.cloud.problem
-        patience += REPLACEMENT_START_SECONDS * self._is_being_replaced(work, drain)
-        if waited <= patience:
+        timeout += REPLACEMENT_START_SECONDS * self._is_being_replaced(work, drain)
+        if waited <= timeout:
             return None
         self._timers.note_failure(node)
         first = [pod for pod in work if surges(pod, self._inventory.settings)]
         if first and not (drain.for_sleep or any(pod.released for pod in first)):
-            return f"{first[0].key} was not released within {format_duration(patience)}"
+            return f"{first[0].key} was not released within {format_duration(timeout)}"
         refusal = next(filter(None, map(self._inventory.budgets.why_refused, work)), None)
         cause = f": {refusal.message}" if refusal else ""
-        return f"no pod could be evicted for {format_duration(patience)}{cause}"
+        return f"no pod could be evicted for {format_duration(timeout)}{cause}"
 
     def _is_being_replaced(self, staying: Sequence[Pod], drain: DrainRecord) -> bool:
         """Whether a replacement that the drain caused will allow their eviction once Ready."""
@@ -165,17 +165,19 @@ class Review:
             workload_of(pod) in workloads or not budgets.isdisjoint(covering(pod)) for pod in new
         )
 
-    def _note_vain_evictions(self, node: NodeInfo) -> None:
+    def _note_wasted_evictions(self, node: NodeInfo) -> None:
         if node.drain and node.drain.step != "tainted" and not node.drain.was_empty:
             self._timers.note_failure(node)
 
-    def _why_room_is_short(self, node: NodeInfo, queue: Queue, *, is_frozen: bool) -> str | None:
-        why = self._why_wanted(node, queue) or (None if is_frozen else self._reserve_room(node))
+    def _why_capacity_is_short(
+        self, node: NodeInfo, queue: PodQueue, *, is_frozen: bool
+    ) -> str | None:
+        why = self._why_wanted(node, queue) or (None if is_frozen else self._reserve_capacity(node))
         if why:
-            self._note_vain_evictions(node)
+            self._note_wasted_evictions(node)
         return why
 
-    def _why_wanted(self, node: NodeInfo, queue: Queue) -> str | None:
+    def _why_wanted(self, node: NodeInfo, queue: PodQueue) -> str | None:
         if node.is_terminated_by_us or not (node.obj.ready and queue.batches):
             return None
         simulation = self._capacity.simulation
@@ -189,7 +191,7 @@ class Review:
     def _has_moved_replicas(self, node: NodeInfo, drain: DrainRecord) -> bool:
         """Whether a replica of a remaining pod that prefers to run apart has already moved."""
         inventory = self._inventory
-        staying = (pod for pod in node.pods if needs_room(pod, inventory.settings))
+        staying = (pod for pod in node.pods if needs_node(pod, inventory.settings))
         return drain.step != "tainted" and any(
             each.created_at >= drain.started_at or (each.deleted_at and each.node_name == node.name)
             for pod in staying
@@ -197,7 +199,7 @@ class Review:
             for each in inventory.workloads.replicas_of(pod)
         )
 
-    def _reserve_room(self, node: NodeInfo) -> str | None:
+    def _reserve_capacity(self, node: NodeInfo) -> str | None:
         assert node.drain
         if node.drain.for_sleep or not node.work(self._now):
             return None

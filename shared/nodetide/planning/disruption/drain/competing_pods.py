@@ -18,13 +18,13 @@ from nodetide.scheduling.arrays import IntArray
 
 def without_competitors(due: Sequence[Pod], work: Sequence[Pod], capacity: Capacity) -> list[Pod]:
     """Returns the first `due` pods, up to one that competes with them or with a stopping pod."""
-    rooms = _rooms(work, capacity)
-    moving = [pod for pod in work if pod.deleted_at is not None and pod.uid in rooms]
+    slots = _slots(work, capacity)
+    moving = [pod for pod in work if pod.deleted_at is not None and pod.uid in slots]
     by_shape: dict[PodShape, list[Pod]] = defaultdict(list)
     for pod in sorted(due, key=is_replaced_once_gone):
         by_shape[pod.shape].append(pod)
     for alike in by_shape.values():
-        if _compete([*moving, *alike], rooms):
+        if _compete([*moving, *alike], slots):
             break
         moving += alike
     return [pod for pod in moving if pod.deleted_at is None]
@@ -34,14 +34,14 @@ def earlier_competitor(
     work: Sequence[Pod], earlier: Sequence[Pod], capacity: Capacity
 ) -> Pod | None:
     """Returns a pod of an `earlier` drain whose capacity these pods could take."""
-    rooms = _rooms([*earlier, *work], capacity)
-    own = [pod for pod in work if pod.deleted_at is None and pod.uid in rooms]
-    reach = sum(rooms[pod.uid] for pod in own)
-    near = [pod for pod in earlier if pod.uid in rooms and (rooms[pod.uid] * reach).any()]
-    return near[0] if near and _compete([*near, *own], rooms) else None
+    slots = _slots([*earlier, *work], capacity)
+    own = [pod for pod in work if pod.deleted_at is None and pod.uid in slots]
+    reach = sum(slots[pod.uid] for pod in own)
+    near = [pod for pod in earlier if pod.uid in slots and (slots[pod.uid] * reach).any()]
+    return near[0] if near and _compete([*near, *own], slots) else None
 
 
-def _rooms(pods: Sequence[Pod], capacity: Capacity) -> dict[str, IntArray]:
+def _slots(pods: Sequence[Pod], capacity: Capacity) -> dict[str, IntArray]:
     """Returns, by the uid of each pod yet to be replaced, how many such fit each ready node."""
     simulation, by_uid = capacity.simulation.fork(), {pod.uid: pod for pod in pods}
     reserved = []
@@ -50,20 +50,20 @@ def _rooms(pods: Sequence[Pod], capacity: Capacity) -> dict[str, IntArray]:
             simulation.unbind(pod, index)
             reserved.append(by_uid[pod.uid])
     shapes = {pod.shape: pod for pod in reserved}
-    rooms = {s: simulation.room(replacement_of(pod))[capacity.ready] for s, pod in shapes.items()}
-    return {pod.uid: rooms[pod.shape] for pod in reserved}
+    slots = {s: simulation.room(replacement_of(pod))[capacity.ready] for s, pod in shapes.items()}
+    return {pod.uid: slots[pod.shape] for pod in reserved}
 
 
-def _compete(pods: Sequence[Pod], rooms: Mapping[str, IntArray]) -> bool:
-    shapes = {pod.shape: rooms[pod.uid] for pod in pods if pod.uid in rooms}
+def _compete(pods: Sequence[Pod], slots: Mapping[str, IntArray]) -> bool:
+    shapes = {pod.shape: slots[pod.uid] for pod in pods if pod.uid in slots}
     return len(shapes) > 1 and not all(_is_enough(shapes[each], each, pods) for each in shapes)
 
 
-def _is_enough(room: IntArray, shape: PodShape, pods: Sequence[Pod]) -> bool:
+def _is_enough(fit_count: IntArray, shape: PodShape, pods: Sequence[Pod]) -> bool:
     """Whether a pod of this shape fits wherever the others land. `slots` are by node."""
     asked = [(name, amount) for name, amount in shape.requests.items() if amount]
-    most, left = int(room.max(initial=1)), int(room.sum())
-    if np.count_nonzero(room) >= len(pods):
+    most, left = int(fit_count.max(initial=1)), int(fit_count.sum())
+    if np.count_nonzero(fit_count) >= len(pods):
         return True
     for pod in pods:
         size = max([1, *(pod.shape.requests.get(name, 0) / own for name, own in asked)])

@@ -15,7 +15,7 @@ from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.disruption.candidates import Candidate
 from nodetide.planning.disruption.checks.disruption_budget import (
-    has_forced_turn,
+    has_forced_slot,
     without_last_replicas,
 )
 from nodetide.planning.disruption.drain.competing_pods import (
@@ -48,10 +48,10 @@ from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.pods import is_spread_over_nodes, is_system_pod, surges
 
 _RETRY_SECONDS = 5
-_LAST_MOMENTS = 5
+_DEADLINE_MARGIN = 5
 
 
-class Drains:
+class Drainer:
     def __init__(self, inventory: Inventory, plan: PlanBuilder) -> None:
         self._inventory, self._plan = inventory, plan
         self._settings, self._now = inventory.settings, inventory.now
@@ -86,9 +86,9 @@ class Drains:
         self._plan.pass_again_at(now + max(settings.node_delete_delay_after_taint, 0.1))
         node.group.remember(shrank_at=now)
 
-    def force(self, node: NodeInfo, news: ForcedRecord) -> None:
+    def force(self, node: NodeInfo, update: ForcedRecord) -> None:
         """Starts a forced drain, or merges a new cause into the one under way."""
-        record = node.forced.joined_by(news) if node.forced else news
+        record = node.forced.joined_by(update) if node.forced else update
         if record.is_urgent and record.excluded_at is None:
             record = record.advanced("tainted", node.obj, self._now)
         is_new_hold = record.cause == "terminate-hook" and not node.forced
@@ -106,14 +106,14 @@ class Drains:
             self._plan.mark(node, "advance-doom" if is_moved else "doom", change, why)
             node.set_disruption(record)
 
-    def cancel(self, node: NodeInfo, why: str, *, is_judged_again: bool = False) -> None:
+    def cancel(self, node: NodeInfo, why: str, *, may_be_proposed: bool = False) -> None:
         """Cancels the node's drain.
 
         After a forced one, it may be proposed again in the same pass.
         """
         change = undo_drain(node.obj, node.disruption or recorded_drain(node.obj))
         self._plan.mark(node, "undoom" if node.forced else "cancel-drain", change, why)
-        if not (node.forced or is_judged_again):
+        if not (node.forced or may_be_proposed):
             self._plan.explain_node(node, Reason(ReasonCode.DRAIN_CANCELLED, why))
             self.cancelled.add(node)
         if node.disruption:
@@ -128,7 +128,7 @@ class Drains:
         return work
 
     def advance(
-        self, node: NodeInfo, capacity: Capacity | None, without_room: Container[str] = ()
+        self, node: NodeInfo, capacity: Capacity | None, without_node: Container[str] = ()
     ) -> bool:
         """Takes the next step. Returns whether only the termination is left.
 
@@ -136,9 +136,9 @@ class Drains:
         """
         record, now, work = node.disruption, self._now, self.work(node)
         assert record
-        if isinstance(record, DrainRecord) and not self._may_go_on(node, record, work):
+        if isinstance(record, DrainRecord) and not self._may_continue(node, record, work):
             return False
-        has_time = node.forced is not None and not node.forced.is_hurried(now)
+        has_time = node.forced is not None and not node.forced.evicts_at_once(now)
         is_early = (
             record.step == "tainted" if work else not (node.survives or node.is_terminated_by_us)
         )
@@ -147,20 +147,24 @@ class Drains:
         elif first := self._surging(node, work):
             self._surge(node, first, work)
         elif work and has_time and capacity:
-            self._evict_with_room(node, work, without_room, capacity.moving_last)
-        elif node.drain and capacity and (rival := self._earlier_competitor(node, work, capacity)):
+            self._evict_once_pods_fit(node, work, without_node, capacity.moving_last)
+        elif (
+            node.drain
+            and capacity
+            and (competitor := self._earlier_competitor(node, work, capacity))
+        ):
             # The earlier drain has its own time limit, so this wait counts as no failed eviction.
-            why = f"it waits for {rival.key} to move, as its own pods could take that one's place"
+            why = f"it waits for {competitor.key} to move, as both need the same capacity"
             self.wait(node, why, replace(node.drain, pods_left=0))
         elif work:
             self._evict(node, work, capacity)
         elif node.survives:
             is_held = node.instance and node.instance.held_at == "terminate"
-            if not is_held or self._wind_up(node):
+            if not is_held or self._finish(node):
                 why = node.why_it_must_stay or "its group keeps it"
                 self.report(node, f"it is uncordoned once its instance is back, as {why}")
         else:
-            return record.step == "terminating" or self._wind_up(node)
+            return record.step == "terminating" or self._finish(node)
         return False
 
     def report(self, node: NodeInfo, message: str) -> None:
@@ -185,7 +189,7 @@ class Drains:
     def _system_pods_wait(self) -> str | None:
         return why_system_pods_stay(self._inventory)
 
-    def _may_go_on(self, node: NodeInfo, drain: DrainRecord, work: Sequence[Pod]) -> bool:
+    def _may_continue(self, node: NodeInfo, drain: DrainRecord, work: Sequence[Pod]) -> bool:
         assert node.group
         settled_at = drain.step_at + self._settings.node_delete_delay_after_taint
         if own_drain(node.obj) is None:
@@ -246,16 +250,16 @@ class Drains:
         elif pod.released:
             self._plan.pass_again_at(self.surges.succeeded_at(pod) or pod.released.until + 1)
 
-    def _evict_with_room(
+    def _evict_once_pods_fit(
         self,
         node: NodeInfo,
         work: Sequence[Pod],
-        without_room: Container[str],
+        without_node: Container[str],
         last: Container[str],
     ) -> None:
         """Evicts for a forced drain that has time. It begins only once all of its pods fit."""
         has_begun = node.forced is not None and node.forced.evicting_at is not None
-        waiting = [pod for pod in work if pod.uid in without_room and pod.deleted_at is None]
+        waiting = [pod for pod in work if pod.uid in without_node and pod.deleted_at is None]
         # The replacements of a hostname spread may have to wait for this Node's deletion.
         due = [pod for pod in work if not is_spread_over_nodes(pod)] or work
         # A replacement that starts first brings the allowance for its pod's eviction.
@@ -269,7 +273,7 @@ class Drains:
             held = [pod for pod in work if pod.uid in last] or work
             waits_for = f"it waits for the PodDisruptionBudget of {held[0].key}"
             self.wait(node, self._why_blocked(held) or waits_for)
-        elif not (has_begun or has_forced_turn(self._inventory, lambda each: each.evicting_at)):
+        elif not (has_begun or has_forced_slot(self._inventory, lambda each: each.evicting_at)):
             self.wait(node, "--max-drain-parallelism is reached")
         else:
             self._evict(node, due, None)
@@ -282,7 +286,7 @@ class Drains:
         only: Sequence[Pod] = (),
     ) -> None:
         record, now = node.disruption, self._now
-        is_hurried = node.forced is not None and node.forced.is_hurried(now)
+        evicts_at_once = node.forced is not None and node.forced.evicts_at_once(now)
         assert record
         left = record.deadline - now if record.deadline and record.deadline > now else None
         running = [pod for pod in work if pod.deleted_at is None]
@@ -295,15 +299,15 @@ class Drains:
         is_for_sleep = isinstance(record, DrainRecord) and record.for_sleep
         if due and capacity and node.drain and node.drain.reason == "cheaper":
             due = in_turn = without_competitors(due, work, capacity)
-        if not (is_for_sleep or is_hurried):
+        if not (is_for_sleep or evicts_at_once):
             due = without_last_replicas(due, self._inventory.workloads, self._evicted)
         if node in self.on_trial:
-            due = sorted(due, key=self._how_missed)[:1]
+            due = sorted(due, key=self._importance)[:1]
         if isinstance(record, DrainRecord):
             progress = replace(record, step="evicting", pods_left=len(work), pods_stopping=stopping)
             record = record if progress == record else replace(progress, step_at=now)
         else:
-            self._plan.pass_again_at(now + _RETRY_SECONDS * is_hurried)
+            self._plan.pass_again_at(now + _RETRY_SECONDS * evicts_at_once)
             if due or not running:
                 record = record.advanced("evicting" if due else "tainted", node.obj, now)
             elif first:  # It stays in the load balancers while its pods serve.
@@ -316,7 +320,7 @@ class Drains:
             self.wait(node, f"it waits for {one}{more} to stop", record)
         else:
             # A grace period of zero would delete the pod without waiting for it to stop.
-            longest = max(1, int(left - _LAST_MOMENTS)) if left else None
+            longest = max(1, int(left - _DEADLINE_MARGIN)) if left else None
             evictions = evictions_of(due, self._settings, longest)
             message = f"evicting {count_of(len(due), 'pod')}"
             if is_for_sleep and capacity and (excused := PassiveBudgets(capacity).excused(due)):
@@ -329,7 +333,7 @@ class Drains:
         for action in self.surges.release(first):
             self._plan.add(action)
 
-    def _how_missed(self, pod: Pod) -> tuple[bool, bool, int]:
+    def _importance(self, pod: Pod) -> tuple[bool, bool, int]:
         """A sort key that puts first the pod whose eviction matters least."""
         is_refused = self._inventory.budgets.why_refused(pod) is not None
         return is_refused, not pod.ready, -len(self._inventory.workloads.serving(pod) or ())
@@ -341,7 +345,7 @@ class Drains:
         others = f" (and {count_of(len(refusals) - 1, 'more pod')})" if refusals[1:] else ""
         return f"the drain is blocked, as {refusals[0].message}{others}"
 
-    def _wind_up(self, node: NodeInfo) -> bool:
+    def _finish(self, node: NodeInfo) -> bool:
         """Takes an emptied node through its waits and DaemonSet evictions. Returns whether done."""
         assert node.disruption
         now, record = self._now, node.disruption.advanced("emptied", node.obj, self._now)

@@ -49,7 +49,7 @@ class Surges:
             if is_busy or deployment is None or workload_of(pod) in self._released_now:
                 continue
             self._released_now.add(workload_of(pod))
-            until = int(self._now) + self._patience(pod)
+            until = int(self._now) + self._timeout(pod)
             others = [each for each in self._serving(pod) if each.uid != pod.uid]
             record = msgspec.json.encode(Released(until, len(others) + 1)).decode()
             why = "its ReplicaSet starts a replacement while it still serves"
@@ -74,34 +74,38 @@ class Surges:
             return False
         if not node.forced:
             return True
-        if node.forced.is_hurried(self._now) and not pod.ready:
+        if node.forced.evicts_at_once(self._now) and not pod.ready:
             return False
         return self._now < pod.released.until and self._has_time(pod, node.forced)
 
     def awaits_release(self, pod: Pod, node: NodeInfo) -> bool:
         """Whether a forced drain releases the pod first. If not possible in time, it is evicted."""
         forced, now = node.forced, self._now
-        if not (forced and surges(pod, self._settings)) or pod.released or forced.is_hurried(now):
+        if (
+            not (forced and surges(pod, self._settings))
+            or pod.released
+            or forced.evicts_at_once(now)
+        ):
             return False
         began_at = forced.evicting_at or now
         newest = max(each.created_at for each in self._inventory.workloads.replicas_of(pod))
-        until = min(max(began_at, newest) + self._patience(pod), began_at + _LONGEST_WAIT)
+        until = min(max(began_at, newest) + self._timeout(pod), began_at + _LONGEST_WAIT)
         if now >= until or not self._has_time(pod, forced):
             return False
         return not (forced.is_unavoidable(now) if self._is_frozen else self.why_declined(pod))
 
-    def why_given_up(self, pods: Sequence[Pod]) -> str | None:
+    def why_timed_out(self, pods: Sequence[Pod]) -> str | None:
         for pod in pods:
             if pod.released and self._now > pod.released.until and not self.has_successor(pod):
                 return f"the replacement of {pod.key} did not become available in time"
         return None
 
-    def restorations(self, why_none_goes_on: str | None = None) -> Iterator[PatchPod]:
+    def restorations(self, why_drains_stop: str | None = None) -> Iterator[PatchPod]:
         """Yields a patch that restores each released pod that no drain is going to evict."""
         for node in self._inventory.nodes:
             for pod in sorted((p for p in node.pods if p.released), key=lambda pod: pod.key):
                 if pod.deleted_at is None and (
-                    why := self._why_restored(pod, node, why_none_goes_on)
+                    why := self._why_restored(pod, node, why_drains_stop)
                 ):
                     yield self.restoration(pod, why)
 
@@ -110,14 +114,14 @@ class Surges:
         spare = evictions_of([pod], self._settings)[0] if self.has_successor(pod) else None
         return PatchPod(pod.node_name or "", "restore", _change(pod, None), why, spare)
 
-    def _patience(self, pod: Pod) -> float:
+    def _timeout(self, pod: Pod) -> float:
         each = self._deployment(pod) or Deployment()
         return min(each.progress_deadline_seconds, _LONGEST_WAIT) + each.min_ready_seconds
 
     def _has_time(self, pod: Pod, forced: ForcedRecord) -> bool:
         return not forced.is_due_within(grace_of(pod, self._settings) + _MARGIN, self._now)
 
-    def _why_restored(self, pod: Pod, node: NodeInfo, why_none_goes_on: str | None) -> str | None:
+    def _why_restored(self, pod: Pod, node: NodeInfo, why_drains_stop: str | None) -> str | None:
         assert pod.owner
         if self._view.controllers.get(pod.owner.uid) == 0:
             return "its ReplicaSet is scaled to zero"
@@ -127,7 +131,7 @@ class Surges:
             return None
         if not (pod.ready or node.obj.ready or self.has_successor(pod)):
             return None  # The ReplicaSet would keep this pod, and delete the one that can run.
-        return why_none_goes_on or (None if node.is_leaving else "its node is no longer drained")
+        return why_drains_stop or (None if node.is_leaving else "its node is no longer drained")
 
     def _obstacles(self, pod: Pod) -> Iterator[str]:
         if not self._settings.patch_pods:

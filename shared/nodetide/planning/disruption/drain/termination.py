@@ -15,7 +15,7 @@ from nodetide.model.world import ClusterView
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.capacity.minimums import Minimums, surplus
 from nodetide.planning.capacity.zone_balance import zones_kept_even
-from nodetide.planning.disruption.drain.drainer import Drains
+from nodetide.planning.disruption.drain.drainer import Drainer
 from nodetide.planning.disruption.drain.passive_pods import unevictable
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.drain_records import (
@@ -45,9 +45,9 @@ def awaiting_confirmation(view: ClusterView, fleet: Fleet) -> list[str]:
 
 
 class Terminations:
-    def __init__(self, inventory: Inventory, drains: Drains, plan: PlanBuilder) -> None:
+    def __init__(self, inventory: Inventory, drainer: Drainer, plan: PlanBuilder) -> None:
         self._inventory, self._now = inventory, inventory.now
-        self._drains, self._plan = drains, plan
+        self._drainer, self._plan = drainer, plan
         self._ended: Counter[NodeGroup] = Counter()
 
     def release(self, node: NodeInfo) -> bool:
@@ -98,7 +98,7 @@ class Terminations:
             action = Terminate(node.name, forced.group, forced.instance, self._change(node), why)
             self._add(node, replace(action, released=True))
         else:
-            self._drains.report(node, "it is fully drained")
+            self._drainer.report(node, "it is fully drained")
 
     def end_drained(self, nodes: Sequence[NodeInfo]) -> None:
         """Terminates drained nodes, keeping zones even. One that a minimum needs is kept."""
@@ -116,11 +116,11 @@ class Terminations:
                 node.group.remember(shrank_at=self._now)
         for node in left:
             if any(each.group is node.group for each in draining.difference(left)):
-                self._drains.report(
+                self._drainer.report(
                     node, "it waits for a node in a fuller zone to be removed first"
                 )
             elif reason := minimums.why_needed(node):
-                self._drains.cancel(node, reason.message)
+                self._drainer.cancel(node, reason.message)
 
     def _terminate(self, node: NodeInfo, why: str, *, keeps_size: bool) -> bool:
         group, instance = node.group, node.instance
@@ -129,7 +129,7 @@ class Terminations:
         if not (hold or keeps_size) and group.is_unsettled:
             hold = "the cloud has not accepted a scale-up yet"
         if hold:
-            self._drains.report(node, f"it waits for {group.id}: {hold}")
+            self._drainer.report(node, f"it waits for {group.id}: {hold}")
             return False
         action = Terminate(node.name, group.id, instance.id, self._change(node), why, keeps_size)
         if node.drain:

@@ -17,7 +17,7 @@ from nodetide.planning.disruption.consolidation.layout import LaidOut, Layout
 from nodetide.planning.disruption.consolidation.prices import PricedNode, most_paid_for, priced
 from nodetide.planning.disruption.consolidation.search import Search
 from nodetide.planning.disruption.replacement import replacement
-from nodetide.planning.disruption.replacement.store import History
+from nodetide.planning.disruption.replacement.store import ReplacementStore
 from nodetide.planning.inventory.node_groups import NodeGroup
 from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.schedule import holds_soon
@@ -49,7 +49,7 @@ def advance(context: Context) -> Iterator[Candidate]:
 def propose(context: Context) -> Iterable[Candidate]:
     """Searches for consolidations and orders their nodes. `advance` proposes the old ones later."""
     if context.inventory.settings.replace_with_cheaper and context.idleness.why_awake:
-        _Cheaper(context).look_ahead()
+        _ConsolidationSearch(context).run()
     return ()
 
 
@@ -57,29 +57,31 @@ def _purpose(record: ReplacementRecord) -> str:
     return f"to consolidate {under_way.old_nodes_of(record)}, {under_way.saving_of(record)}"
 
 
-class _Cheaper:
+class _ConsolidationSearch:
     def __init__(self, context: Context) -> None:
         self._context, self._inventory = context, context.inventory
         self._settings, self._now = context.inventory.settings, context.inventory.now
-        self._history = History(context.inventory, context.plan)
-        self._constraints = Constraints(context, self._history)
-        self._ordered = self._history.cheaper(ordered=True)
+        self._store = ReplacementStore(context.inventory, context.plan)
+        self._constraints = Constraints(context, self._store)
+        self._ordered = self._store.cheaper(ordered=True)
         most = max(_MOST_NODES, self._settings.max_drain_parallelism)
         self._nodes_left = most - len(self._constraints.under_way.leaving)
 
-    def look_ahead(self) -> None:
-        context, history = self._context, self._history
+    def run(self) -> None:
+        context, store = self._context, self._store
         nodes = [priced(node, self._inventory) for node in context.free]
         kept = {
             each: self._constraints.why_kept(each) or self._why_soon_kept(each.node)
             for each in nodes
         }
         free = {each.node.name: each for each in nodes if not kept[each]}
-        proposed = history.cheaper(ordered=False)
-        history.forget(proposed)
-        why = self._why_not_now() or (self._seek(proposed, free) if free else "")
+        proposed = store.cheaper(ordered=False)
+        store.forget(proposed)
+        why = self._why_not_now() or (self._find_and_order(proposed, free) if free else "")
         for each in (each for each in nodes if each.node in context.free):
-            message = f"it is not consolidated: {kept[each] or why or self._why_best(each)}"
+            message = (
+                f"it is not consolidated: {kept[each] or why or self._why_nothing_cheaper(each)}"
+            )
             context.claim(each.node, Reason(ReasonCode.NO_TRADE, message))
 
     def _why_soon_kept(self, node: NodeInfo) -> str | None:
@@ -109,23 +111,25 @@ class _Cheaper:
         awaited = {group for each in self._ordered for group in each.bought}
         if any(e.group.state.order for e in context.capacity.templates if e.id not in awaited):
             return "nodes are on their way"
-        traded = {name for each in self._ordered for name in each.nodes}
+        replaced = {name for each in self._ordered for name in each.nodes}
         for node, holds in context.held.items():
             passing = (ReasonCode.COOL_DOWN, ReasonCode.QUEUED)
-            is_next = node.name not in traded and all(each.code in passing for each in holds)
+            is_next = node.name not in replaced and all(each.code in passing for each in holds)
             if is_next and node.has_pods_to_evict(self._now):
                 return "unneeded nodes are removed first"
-        draining = (node for node in self._inventory.draining() if node.name not in traded)
+        draining = (node for node in self._inventory.draining() if node.name not in replaced)
         if any(node.has_pods_to_evict(self._now) for node in draining):
             return "a drain is under way"
         return None
 
-    def _seek(self, proposed: Sequence[ReplacementRecord], free: Mapping[str, PricedNode]) -> str:
+    def _find_and_order(
+        self, proposed: Sequence[ReplacementRecord], free: Mapping[str, PricedNode]
+    ) -> str:
         """Finds and orders proposals. Returns a reason that holds for all other nodes, if any."""
         if proposals := self._confirmed(proposed, free):
             since = max(each.step_at for each in proposed)
         elif self._is_time_to_search():
-            self._history.remember(searched_at=self._now)
+            self._store.remember(searched_at=self._now)
             proposals, since = self._search(list(free.values())), self._now
         if proposals:
             self._order_when_due(proposals, since)
@@ -133,7 +137,7 @@ class _Cheaper:
 
     def _is_time_to_search(self) -> bool:
         """Whether a search is due. One follows at once when the last consolidation ends."""
-        every, last = float(SEARCH_EVERY), self._history.stored.searched_at
+        every, last = float(SEARCH_EVERY), self._store.stored.searched_at
         if not self._ordered:
             every = min(every, self._settings.scale_down_unneeded_time)
         return self._nodes_left > 0 and (last is None or not 0 <= self._now - last < every)
@@ -187,11 +191,11 @@ class _Cheaper:
         self, laid_out: LaidOut, found: Proposal
     ) -> tuple[list[Proposal], list[NodeInfo]]:
         """Returns the proposals, and the nodes whose free capacity they count on."""
-        constraints, history = self._constraints, self._history
+        constraints, store = self._constraints, self._store
         moving = [*constraints.under_way.leaving, *found.leaving]
         search = Search(
             laid_out.table,
-            constraints.purchases(laid_out.templates),
+            constraints.additions(laid_out.templates),
             self._settings.replace_min_saving / 100,
             lambda swap, beside: constraints.allows(
                 laid_out.proposal(swap), together([found, laid_out.proposal(beside)])
@@ -202,8 +206,8 @@ class _Cheaper:
         allowed = max(limit.left if limit else self._nodes_left for limit in limits)
         swaps = search.best_swaps(
             min(allowed, self._nodes_left - len(found.leaving)),
-            history.pods_left - sum(len(each.work) for each in moving),
-            any_one_node=history.allows_any_one_node and not moving,
+            store.pods_left - sum(len(each.work) for each in moving),
+            any_one_node=store.allows_any_one_node and not moving,
         )
         used = [laid_out.places[each] for each in search.places_used(swaps)]
         return list(map(laid_out.proposal, swaps)), used
@@ -215,15 +219,15 @@ class _Cheaper:
         due_at = max(since + max(map(unneeded_time, nodes)), context.timers.cool_down[0])
         waits = []
         if now >= due_at:
-            shrinking = (replacement.why_order_waits(each.group) for each in whole.bought)
+            shrinking = (replacement.why_order_waits(each.group) for each in whole.new_nodes)
             waits = [Reason(ReasonCode.QUEUED, why) for why in shrinking if why]
         records = [self._record_of(each, since) for each in proposals]
         if is_ordered := now >= due_at and not waits:
             orders = zip(records, proposals, strict=True)
-            records = replacement.order([(r, p.bought, _purpose(r)) for r, p in orders], context)
-            is_bought = all(each.bought for each in proposals)
-            context.plan.pass_again_at(now + (0 if is_bought else 0.1))
-        self._history.add(records)
+            records = replacement.order([(r, p.new_nodes, _purpose(r)) for r, p in orders], context)
+            all_add_nodes = all(each.new_nodes for each in proposals)
+            context.plan.pass_again_at(now + (0 if all_add_nodes else 0.1))
+        self._store.add(records)
         for record, proposal in zip(records, proposals, strict=True):
             why = under_way.describe(record)
             reason = Reason(ReasonCode.TRADED, why)
@@ -235,11 +239,13 @@ class _Cheaper:
 
     def _record_of(self, proposal: Proposal, since: float) -> ReplacementRecord:
         names = tuple(each.node.name for each in proposal.leaving)
-        bought = dict(sorted((template.id, count) for template, count in proposal.bought.items()))
-        return ReplacementRecord(names, bought, round(self._constraints.saving(proposal), 6), since)
+        counts = dict(
+            sorted((template.id, count) for template, count in proposal.new_nodes.items())
+        )
+        return ReplacementRecord(names, counts, round(self._constraints.saving(proposal), 6), since)
 
-    def _why_best(self, each: PricedNode) -> str:
-        if not self._history.allows(1, len(each.work)):
+    def _why_nothing_cheaper(self, each: PricedNode) -> str:
+        if not self._store.allows(1, len(each.work)):
             return "its pods would exceed this hour's --replace-max-disruption"
         saving = f"{self._settings.replace_min_saving:g}%"
         found = f"the last search found no set of nodes that is certain to be {saving} cheaper"

@@ -13,7 +13,7 @@ from nodetide.planning.capacity.limits import limits_of
 from nodetide.planning.disruption.candidates import ForcedCandidate
 from nodetide.planning.disruption.methods.interruption import note_maintenance, noticed
 from nodetide.planning.inventory.build import Inventory
-from nodetide.planning.inventory.drain_records import LAST_CALL_SECONDS, LAST_HOUR
+from nodetide.planning.inventory.drain_records import EVICT_AT_ONCE_SECONDS, UNAVOIDABLE_SECONDS
 from nodetide.planning.inventory.health import why_group_cannot_grow
 from nodetide.planning.inventory.maintenance import HELD_EVERY, maintenance_on
 from nodetide.planning.inventory.node_groups import NodeGroup
@@ -51,26 +51,28 @@ def propose(
             due.append((node, window))
     queued = Counter(node.group for node, _ in due)
     # Asked once for each group, until another drain starts.
-    cannot_grow, has_room = cache(why_group_cannot_grow), dict[object, bool]()
+    cannot_grow, can_add = cache(why_group_cannot_grow), dict[object, bool]()
     for node, window in sorted(due, key=lambda each: each[1].seconds_left(now)):
         assert node.group
         left, given_up_at = window.seconds_left(now), maintenance_on(node.obj).given_up_at
         may_be_early = not node.forced and (
             given_up_at is None or now - given_up_at >= _RETRY_SECONDS
         )
-        if (node.forced and node.forced.is_urgent) or not (may_be_early or left <= LAST_HOUR):
+        if (node.forced and node.forced.is_urgent) or not (
+            may_be_early or left <= UNAVOIDABLE_SECONDS
+        ):
             continue
         is_held = inventory.mode.forced_only or inventory.why_unhealthy
-        if (kind := (node.group, node.instance and node.instance.instance_type)) not in has_room:
-            has_room[kind] = has_room_for(node, inventory)
+        if (kind := (node.group, node.instance and node.instance.instance_type)) not in can_add:
+            can_add[kind] = can_add_replacement(node, inventory)
         is_near = left <= (queued[node.group] + 1) * node.group.longest_replacement
-        cannot_buy = is_held or cannot_grow(node.group)
-        if node.forced or left <= LAST_CALL_SECONDS or cannot_buy or has_room[kind]:
+        cannot_add = is_held or cannot_grow(node.group)
+        if node.forced or left <= EVICT_AT_ONCE_SECONDS or cannot_add or can_add[kind]:
             yield ForcedCandidate(node, "maintenance", window.start, window.detail)
-        elif is_near and may_go_first(node, node.group):
+        elif is_near and may_drain_first(node, node.group):
             yield ForcedCandidate(node, "maintenance", window.start, window.detail, in_place=True)
         if node.forced:
-            has_room.clear()
+            can_add.clear()
 
 
 def why_withdrawn(node: NodeInfo, plan: PlanBuilder) -> str | None:
@@ -78,7 +80,7 @@ def why_withdrawn(node: NodeInfo, plan: PlanBuilder) -> str | None:
     forced, now, record = node.forced, node.group.now, maintenance_on(node.obj)
     window = record.next_window(now)
     has_begun = forced.evicting_at is not None or forced.terminating_at is not None
-    is_near = window and window.seconds_left(now) <= LAST_HOUR
+    is_near = window and window.seconds_left(now) <= UNAVOIDABLE_SECONDS
     if forced.cause != "maintenance" or is_near:
         return None
     if has_begun and not node.survives:
@@ -99,7 +101,7 @@ def why_withdrawn(node: NodeInfo, plan: PlanBuilder) -> str | None:
     return None
 
 
-def may_go_first(node: NodeInfo, group: NodeGroup) -> bool:
+def may_drain_first(node: NodeInfo, group: NodeGroup) -> bool:
     """Whether it may be removed before it is replaced, in a full group that has all its nodes."""
     return not (
         node.why_it_must_stay
@@ -110,7 +112,7 @@ def may_go_first(node: NodeInfo, group: NodeGroup) -> bool:
     )
 
 
-def has_room_for(node: NodeInfo, inventory: Inventory) -> bool:
+def can_add_replacement(node: NodeInfo, inventory: Inventory) -> bool:
     """Whether the limits allow its replacement, beside those of the other forced drains."""
     assert node.group and node.instance
     size, nodes = node.group.size, [each for each in inventory.nodes if each.counts_toward_limits]
@@ -118,4 +120,4 @@ def has_room_for(node: NodeInfo, inventory: Inventory) -> bool:
     promised = sum(n.instance.weight for n in marked if n.instance and n.group is node.group)
     if max(node.group.target, size.delivered) + promised + node.instance.weight > size.maximum:
         return False
-    return limits_of(inventory, [*nodes, *marked]).room_for(node.obj.shape)[0] > 0
+    return limits_of(inventory, [*nodes, *marked]).headroom_for(node.obj.shape)[0] > 0

@@ -18,12 +18,12 @@ from nodetide.planning.disruption.checks.blockers import unfinished_pods
 from nodetide.planning.disruption.checks.rescheduling import Rescheduling
 from nodetide.planning.disruption.replacement import replacement
 from nodetide.planning.disruption.replacement.rollouts import REASONS, Rollout
-from nodetide.planning.disruption.replacement.store import History
+from nodetide.planning.disruption.replacement.store import ReplacementStore
 from nodetide.planning.inventory.health import why_group_cannot_grow
 from nodetide.planning.inventory.node_groups import NodeGroup
 from nodetide.planning.inventory.nodes import NodeInfo
 
-_MOST_BOUGHT = 8
+_MOST_NEW_NODES = 8
 """The most new nodes for one old node."""
 _MOST_TRIALS = 20
 """The most scale-ups that one pass simulates. Each copies the simulation."""
@@ -38,7 +38,7 @@ def propose(context: Context) -> Iterator[Candidate]:
 class _Outdated:
     def __init__(self, context: Context) -> None:
         self.context, self._inventory, self._now = context, context.inventory, context.inventory.now
-        self.history = History(context.inventory, context.plan)
+        self.store = ReplacementStore(context.inventory, context.plan)
         self.movable: dict[NodeInfo, Rollout] = {}
         """The outdated nodes that have no lasting blocker, oldest first."""
         self._tainted: list[NodeInfo] = []
@@ -48,20 +48,20 @@ class _Outdated:
             self._sort(node, old[node])
 
     def candidates(self) -> Iterator[Candidate]:
-        context, history = self.context, self.history
-        context.next_to_go += self._tainted
+        context, store = self.context, self.store
+        context.next_to_remove += self._tainted
         context.reserved += self.movable
-        for record in (each for each in history.stored.ordered if each.reason in REASONS):
+        for record in (each for each in store.stored.ordered if each.reason in REASONS):
             node = self._inventory.by_name.get(record.nodes[0]) if record.nodes else None
             rollout = context.rollouts.get(node.group) if node and node.group else None
             if node and rollout and (node in self.movable or node.drain) and node in rollout.old:
                 yield from _Replacement(record, rollout, self).candidates()
             elif node and node in context.cancelled and rollout and not rollout.hold:
-                history.back_off([node], [], "its drain was cancelled")
-                history.swap(record, None)
+                store.back_off([node], [], "its drain was cancelled")
+                store.swap(record, None)
             elif not (node and node.group and node.group.cloud.problem):
-                history.swap(record, None)
-                history.end_back_offs(record.bought if node is None or node.is_leaving else ())
+                store.swap(record, None)
+                store.end_back_offs(record.bought if node is None or node.is_leaving else ())
         for rollout in context.rollouts.values():
             reason = next(iter(rollout.old.values())).reason
             for node in (each for each in rollout.failed_nodes() if each in context.free):
@@ -92,7 +92,7 @@ class _Outdated:
     @cached_property
     def unwanted(self) -> list[NodeInfo]:
         """The nodes that no pod is moved to in the simulation, so that each pod moves only once."""
-        rollouts, ordered = self.context.rollouts.values(), self.history.stored.ordered
+        rollouts, ordered = self.context.rollouts.values(), self.store.stored.ordered
         unfit = [node for each in rollouts for node in each.new if not each.is_fit(node)]
         # Under a very short maximum age, a node may have passed it before it is used.
         since = min((int(each.ordered_at or 0) for each in ordered), default=self._now)
@@ -143,7 +143,7 @@ class _Outdated:
 
     def _why_not_now(self, node: NodeInfo, rollout: Rollout) -> str | None:
         context, group = self.context, rollout.group
-        if backoff := self.history.of_node(node.name):
+        if backoff := self.store.of_node(node.name):
             return f"it is backed off for {format_duration(backoff.seconds)}: {backoff.cause}"
         if blockers := context.blockers.of_pods(node):
             # While pods are being moved, a PodDisruptionBudget is only in use.
@@ -152,14 +152,14 @@ class _Outdated:
             return blockers[0].message
         if self._are_taints_due:
             return "the old nodes get their PreferNoSchedule taint first"
-        if reason := context.budget.why_no_room(group, rollout.old[node].reason, node):
+        if reason := context.budget.why_not_replacing(group, rollout.old[node].reason, node):
             return f"it waits its turn: {reason.message}"
-        bought = sum(each.bought.get(group.id, 0) for each in self.history.stored.ordered)
-        if rollout.starting > bought:
+        added = sum(each.bought.get(group.id, 0) for each in self.store.stored.ordered)
+        if rollout.starting > added:
             return "it waits for the nodes that are starting in its group"
         if rollout.doubts:
             return f"it waits for {rollout.doubts[0][0].key} to be Ready on a new node"
-        if not rollout.is_proven and (bought or any(n.is_leaving for n in group.nodes)):
+        if not rollout.is_proven and (added or any(n.is_leaving for n in group.nodes)):
             return "one node is replaced at a time until a pod is Ready on a new one"
         reason = context.budget.why_replicas_wait(node)
         return reason.message if reason else None
@@ -176,32 +176,32 @@ class _Outdated:
         if not self._unclaimed.remove(node, keeps_buffers=True):
             waits = outdated.says("it needs no new node")
             return Candidate(node, outdated.why, waits, is_replaced=True, reason=outdated.reason)
-        template, rest = context.capacity.template_of.get(group), self.history.of_group(group.id)
-        if (why := why_group_cannot_grow(group) or (rest and rest.cause)) or template is None:
+        template, backoff = context.capacity.template_of.get(group), self.store.of_group(group.id)
+        if (why := why_group_cannot_grow(group) or (backoff and backoff.cause)) or template is None:
             return f"its group cannot grow: {why or 'what it would launch is unknown'}"
         if why := replacement.why_order_waits(group):
             return why
         scale_up = context.provisioner.scale_up.replacing([node], template)
-        if limit := scale_up.why_no_room(template):
-            return self._without_purchase(node, rollout, template, limit)
+        if limit := scale_up.why_no_headroom(template):
+            return self._without_new_node(node, rollout, template, limit)
         if not self._is_next_zone(node, template):
             return "it waits until its group's next launch is in its zone"
         self._trials += 1
         if self._trials > _MOST_TRIALS:
             return "it waits its turn"
-        count = self.count_needed(node, template, _MOST_BOUGHT)
+        count = self.count_needed(node, template, _MOST_NEW_NODES)
         if isinstance(count, str):
-            self.history.back_off([node], [], count)
+            self.store.back_off([node], [], count)
             rollout.kept.add(node)
             return count
         # The cloud picks the zone, so the first to arrive may do. More can be added then.
         count = max(1, count - len(template.launch_zones) + 1) if rollout.is_proven else 1
-        count = min(count, scale_up.room(template))
+        count = min(count, scale_up.headroom(template))
         record = ReplacementRecord(
             (node.name,), {group.id: count}, 0, self._now, reason=outdated.reason
         )
         why = f"to replace {node.name}, as {outdated.why}"
-        self.history.add(replacement.order([(record, {template: count}, why)], context))
+        self.store.add(replacement.order([(record, {template: count}, why)], context))
         context.budget.reserve(node, outdated.reason)
         context.claim(node, outdated.says("its replacement is requested"))
         return None
@@ -215,13 +215,13 @@ class _Outdated:
         is_alone = not self.context.rollouts[template.group].replacing()
         return is_alone or node.instance.zone == template.zone_of_launch(template.launches_owed)
 
-    def _without_purchase(
+    def _without_new_node(
         self, node: NodeInfo, rollout: Rollout, template: GroupTemplate, limit: str
     ) -> Candidate | str:
         """Proposes the node without a replacement first, if its pods fit on any ready nodes."""
         group, outdated = rollout.group, rollout.old[node]
         is_busy = any(node.is_leaving for node in group.nodes) or rollout.starting
-        if is_busy or any(group.id in each.bought for each in self.history.stored.ordered):
+        if is_busy or any(group.id in each.bought for each in self.store.stored.ordered):
             return f"its group cannot grow ({limit}), so one node is replaced at a time"
         anywhere, scale_up = self._anywhere, self.context.provisioner.scale_up
         in_place = anywhere.minimums.why_needed(node) is not None
@@ -266,7 +266,7 @@ class _Outdated:
 
 class _Replacement(replacement.Replacement):
     def __init__(self, record: ReplacementRecord, rollout: Rollout, method: _Outdated) -> None:
-        super().__init__(record, method.context, method.history)
+        super().__init__(record, method.context, method.store)
         self._rollout, self._method = rollout, method
 
     def describe(self) -> str:
@@ -280,11 +280,11 @@ class _Replacement(replacement.Replacement):
     def is_fit(self, node: NodeInfo) -> bool:
         return self._rollout.is_fit(node)
 
-    def has_come(self, group: NodeGroup) -> bool:
+    def has_arrived(self, group: NodeGroup) -> bool:
         """Whether its new nodes are ready. Those that earlier replacements used do not count."""
-        ordered = self.history.stored.ordered
+        ordered = self.store.stored.ordered
         later = sum(e.bought.get(group.id, 0) for e in ordered[ordered.index(self.record) + 1 :])
-        return super().has_come(group) and (self._rollout.starting <= later or not self.leaving)
+        return super().has_arrived(group) and (self._rollout.starting <= later or not self.leaving)
 
     def why_not_coming(self, group: NodeGroup | None) -> str | None:
         is_coming = self._rollout.starting or self._rollout.doubts
@@ -296,49 +296,47 @@ class _Replacement(replacement.Replacement):
             self.note_progress()
         if not (reason := method.on_current.remove(node)):
             self.due = [node]
-        elif other := next(filter(self._can_go_instead, method.movable), None):
+        elif other := next(filter(self._can_drain_instead, method.movable), None):
             # The new node has come in another zone than this one needs.
             self.context.budget.nodes.reserved.discard(node)
             self.context.budget.reserve(other, self._rollout.old[other].reason)
-            self.store(replace(self.record, nodes=(other.name,), step_at=self.now))
+            self.save(replace(self.record, nodes=(other.name,), step_at=self.now))
             self.leaving, self.due = [other], [other]
         elif self._rollout.starting or self.inventory.draining() or not self._is_first():
             return f"it waits for other nodes to start or drain, as {reason.message}"
         else:
-            return self._buy_another(node, reason.message)
+            return self._add_another(node, reason.message)
         return "its replacement is ready"
 
     def _is_first(self) -> bool:
         """Whether it is its group's first replacement, whose next node may serve the others too."""
         group = self._rollout.group.id
-        return self.record == next(e for e in self.history.stored.ordered if group in e.bought)
+        return self.record == next(e for e in self.store.stored.ordered if group in e.bought)
 
-    def _can_go_instead(self, node: NodeInfo) -> bool:
+    def _can_drain_instead(self, node: NodeInfo) -> bool:
         method = self._method
         is_free = node.group is self._rollout.group and node in self.context.free
         is_taken = node.name in self.inventory.state.replacements_bought()
-        if not is_free or is_taken or self.history.of_node(node.name):
+        if not is_free or is_taken or self.store.of_node(node.name):
             return False
         return not (method.why_not_drained(node) or method.on_current.remove(node))
 
-    def _buy_another(self, node: NodeInfo, why: str) -> str | None:
+    def _add_another(self, node: NodeInfo, why: str) -> str | None:
         context, group = self.context, self._rollout.group
         if waits := replacement.why_order_waits(group):
             return waits
-        template, bought = context.capacity.template_of.get(group), self.record.bought[group.id]
+        template, added = context.capacity.template_of.get(group), self.record.bought[group.id]
         scale_up = context.provisioner.scale_up
-        if not (template and scale_up.replacing([node], template).room(template)):
-            self.history.swap(
-                self.record, None
-            )  # It may yet be drained first, as in any full group.
+        if not (template and scale_up.replacing([node], template).headroom(template)):
+            self.store.swap(self.record, None)  # It may yet be drained first, as in any full group.
             return None
         # The nodes that were added for it so far are its own to count on.
         context.arrived.difference_update(self.arrived)
-        count = self._method.count_needed(node, template, _MOST_BOUGHT - bought)
+        count = self._method.count_needed(node, template, _MOST_NEW_NODES - added)
         context.arrived.update(self.arrived)
         if isinstance(count, str):
-            return self.give_up(why, [node], [group.id])
-        record = replace(self.record, bought={group.id: bought + 1})
+            return self.cancel(why, [node], [group.id])
+        record = replace(self.record, bought={group.id: added + 1})
         purpose = f"to replace {node.name}, as {why}"
-        self.store(*replacement.order([(record, {template: 1}, purpose)], context))
+        self.save(*replacement.order([(record, {template: 1}, purpose)], context))
         return "one more node is requested"

@@ -37,10 +37,10 @@ def propose(
 
 def why_withdrawn(node: NodeInfo, plan: PlanBuilder) -> str | None:
     assert node.forced and node.group
-    now, patience = node.group.now, node.group.longest_replacement
-    is_late = node.forced.cause == "rebalance" and now - node.forced.step_at > patience
+    now, timeout = node.group.now, node.group.longest_replacement
+    is_late = node.forced.cause == "rebalance" and now - node.forced.step_at > timeout
     if not is_late or node.is_terminated_by_us:
         return None
     if node.why_it_must_stay or node.has_pods_to_evict(now):
-        return f"its replacement timed out after {format_duration(patience)}"
+        return f"its replacement timed out after {format_duration(timeout)}"
     return None

@@ -13,10 +13,10 @@ from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.disruption.candidates import ForcedCandidate
 from nodetide.planning.disruption.checks.blockers import Blockers
-from nodetide.planning.disruption.methods.maintenance import has_room_for, may_go_first
+from nodetide.planning.disruption.methods.maintenance import can_add_replacement, may_drain_first
 from nodetide.planning.disruption.replacement.rollouts import nodes_that_fail
 from nodetide.planning.inventory.build import Inventory
-from nodetide.planning.inventory.node_faults import Fault, Spread, fault_of
+from nodetide.planning.inventory.node_faults import Fault, FaultExtent, fault_of
 from nodetide.planning.inventory.node_groups import REPAIR_RUN_SECONDS, NodeGroup
 from nodetide.planning.inventory.nodes import NodeInfo
 
@@ -52,13 +52,15 @@ class Repairs:
                 _note(node, f"{has}, and is not repaired: {why}", plan)
             elif not is_due:
                 _note(node, f"{has}, and is repaired if that lasts", plan, fault.due_at)
-            elif why := self._spread.why_too_wide(node) or _why_it_would_loop(node, fault):
+            elif why := self._extent.why_too_wide(node) or _why_it_would_loop(node, fault):
                 reason = Reason(ReasonCode.REPAIR_STOPPED, f"{has}, but repair is stopped: {why}")
                 plan.explain_node(node, reason, is_note=True)
                 plan.warn(f"repair is stopped: {why}")
             elif fault.is_dead:
                 yield ForcedCandidate(node, "unresponsive", fault=str(fault))
-            elif (fits := has_room_for(node, self._inventory)) or may_go_first(node, node.group):
+            elif (fits := can_add_replacement(node, self._inventory)) or may_drain_first(
+                node, node.group
+            ):
                 yield ForcedCandidate(node, "repair", in_place=not fits, fault=str(fault))
             else:
                 _note(node, f"{has}, and is repaired once its full group has all its nodes", plan)
@@ -76,11 +78,11 @@ class Repairs:
         fault = fault_of(node, self._now)
         if fault is None or (forced.is_dead and not fault.is_dead):
             return f"it has recovered from {forced.fault}"
-        return self._why_kept(node, is_dead=forced.is_dead) or self._spread.why_too_wide(node)
+        return self._why_kept(node, is_dead=forced.is_dead) or self._extent.why_too_wide(node)
 
     @cached_property
-    def _spread(self) -> Spread:
-        return Spread(self._inventory.nodes, self._now)
+    def _extent(self) -> FaultExtent:
+        return FaultExtent(self._inventory.nodes, self._now)
 
     def _why_kept(self, node: NodeInfo, *, is_dead: bool) -> str | None:
         """Says what blocks the repair. These also cancel one that is under way."""
@@ -93,7 +95,7 @@ class Repairs:
         if node.is_in_shifted_zone:
             return "a zonal shift has moved away from its zone"
         if not is_dead:
-            return node.why_it_must_stay or _why_new_nodes_are_doubted(node.group)
+            return node.why_it_must_stay or _why_new_nodes_may_fail(node.group)
         volume = node.local_data if node.local_claims else None
         return node.protection or volume or self._unread
 
@@ -117,7 +119,7 @@ class Repairs:
         return self._unread
 
 
-def _why_new_nodes_are_doubted(group: NodeGroup) -> str | None:
+def _why_new_nodes_may_fail(group: NodeGroup) -> str | None:
     """Says why the group's new nodes may not work.
 
     Pods that serve on an unhealthy node are better off there than on a bad image.

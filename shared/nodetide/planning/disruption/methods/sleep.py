@@ -21,8 +21,8 @@ def propose(context: Context) -> Iterator[Candidate]:
         return
     is_asked = idleness.is_cut_short(idle)
     if now < (due_at := max(idle.since + (0 if is_asked else after), context.timers.cool_down[0])):
-        spell = format_duration(int(now) - idle.since)
-        why = f"only passive pods have been running for {spell}"
+        duration = format_duration(int(now) - idle.since)
+        why = f"only passive pods have been running for {duration}"
         for node in nodes:
             plan.explain_node(node, Reason(ReasonCode.IDLE, why), due_at=due_at, is_note=True)
         return

@@ -39,14 +39,14 @@ def propose(context: Context) -> Iterator[Candidate]:
             shares[node] = used.share
     unneeded = _select(shares, context) if shares else []
     timers.run_for(unneeded)
-    context.next_to_go += unneeded
+    context.next_to_remove += unneeded
     for node in unneeded:
         since = timers.since[node.name]
-        spell = format_duration(int(now) - since)
-        why = f"it is empty, and has been unneeded for {spell}"
+        duration = format_duration(int(now) - since)
+        why = f"it is empty, and has been unneeded for {duration}"
         if work := node.work(now):
             used_now = f"{shares[node]:.0%} used, with {count_of(len(work), 'pod')} that can move"
-            why = f"it has been unneeded for {spell} ({used_now})"
+            why = f"it has been unneeded for {duration} ({used_now})"
         yield Candidate(node, why, Reason(ReasonCode.UNNEEDED, why), since + unneeded_time(node))
 
 
@@ -75,7 +75,7 @@ def _select(shares: Mapping[NodeInfo, float], context: Context) -> list[NodeInfo
     kept: dict[NodeInfo, Reason] = {}
     queue = sorted(shares, key=rank)
     if inventory.world.prepaid:
-        bill = bill_without(inventory, context.next_to_go)
+        bill = bill_without(inventory, context.next_to_remove)
         queue.sort(key=prepaid_among(queue, bill, inventory.world).__contains__)
     while queue:
         found = len(unneeded)

@@ -15,7 +15,7 @@ from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.state import ReplacementRecord
 from nodetide.planning.capacity.templates import GroupTemplate
 from nodetide.planning.disruption.candidates import Candidate, Context
-from nodetide.planning.disruption.replacement.store import History
+from nodetide.planning.disruption.replacement.store import ReplacementStore
 from nodetide.planning.inventory.idle import CHECK_EVERY
 from nodetide.planning.inventory.node_groups import NodeGroup
 from nodetide.planning.inventory.nodes import NodeInfo
@@ -29,16 +29,16 @@ def why_order_waits(group: NodeGroup) -> str | None:
 
 
 def order(
-    purchases: Sequence[tuple[ReplacementRecord, Mapping[GroupTemplate, int], str]],
+    orders: Sequence[tuple[ReplacementRecord, Mapping[GroupTemplate, int], str]],
     context: Context,
 ) -> list[ReplacementRecord]:
     """Orders each record's new nodes, for the given reason. A group is resized once for all."""
     now, records = context.inventory.now, []
-    for record, nodes, why in purchases:
+    for record, nodes, why in orders:
         old = [context.inventory.by_name[name] for name in record.nodes]
         saves = record.reason == "cheaper"
         context.provisioner.provision(Demand(nodes=nodes, reason=why, replaces=old, saves=saves))
-        context.next_to_go += old
+        context.next_to_remove += old
         records.append(replace(record, step_at=now, ordered_at=record.ordered_at or now))
     context.provisioner.order()
     return records
@@ -47,8 +47,10 @@ def order(
 class Replacement(ABC):
     """A replacement whose new nodes have been ordered."""
 
-    def __init__(self, record: ReplacementRecord, context: Context, history: History) -> None:
-        self.record, self.context, self.history = record, context, history
+    def __init__(
+        self, record: ReplacementRecord, context: Context, store: ReplacementStore
+    ) -> None:
+        self.record, self.context, self.store = record, context, store
         self.inventory, self.now = context.inventory, context.inventory.now
         named = filter(None, map(context.inventory.by_name.get, record.nodes))
         self.old = [node for node in named if node.group and node.status not in ("forced", "gone")]
@@ -73,9 +75,9 @@ class Replacement(ABC):
 
     def finish(self) -> None:
         """Drops the record, once its old nodes are gone."""
-        self.history.swap(self.record, None)
-        failing = filter(self.history.of_group, self.record.bought)
-        self.history.end_back_offs(self.record.bought.keys() - failing)
+        self.store.swap(self.record, None)
+        failing = filter(self.store.of_group, self.record.bought)
+        self.store.end_back_offs(self.record.bought.keys() - failing)
 
     def is_fit(self, node: NodeInfo) -> bool:
         """Whether a new node can take pods."""
@@ -86,7 +88,7 @@ class Replacement(ABC):
         if not (progress := self.progress):
             return
         context.reserved += self.leaving
-        context.next_to_go += self.leaving
+        context.next_to_remove += self.leaving
         self.keep_arrived()
         waiting = list(self.leaving)
         for node in self.due:
@@ -100,26 +102,26 @@ class Replacement(ABC):
 
     def keep_arrived(self) -> None:
         self.context.reserved += self.arrived
-        bought = Reason(ReasonCode.REPLACEMENT, f"it was added for {self.describe()}")
+        reason = Reason(ReasonCode.REPLACEMENT, f"it was added for {self.describe()}")
         for node in self.arrived:
-            self.context.claim(node, bought)
+            self.context.claim(node, reason)
 
-    def store(self, record: ReplacementRecord) -> None:
-        self.history.swap(self.record, record)
+    def save(self, record: ReplacementRecord) -> None:
+        self.store.swap(self.record, record)
         self.record = record
 
     def note_progress(self) -> None:
         if self.now - self.record.step_at >= CHECK_EVERY:
-            self.store(replace(self.record, step_at=self.now))
+            self.save(replace(self.record, step_at=self.now))
 
-    def give_up(self, why: str, nodes: Sequence[NodeInfo], groups: Iterable[str]) -> str | None:
+    def cancel(self, why: str, nodes: Sequence[NodeInfo], groups: Iterable[str]) -> str | None:
         """Cancels the replacement. Its drains go on, and unneeded new nodes are scaled down."""
         self.context.plan.warn(f"{self.describe()} is cancelled: {why}")
-        self.history.swap(self.record, None)
-        self.history.back_off(nodes, groups, why)
+        self.store.swap(self.record, None)
+        self.store.back_off(nodes, groups, why)
         return None
 
-    def has_come(self, group: NodeGroup) -> bool:
+    def has_arrived(self, group: NodeGroup) -> bool:
         """Whether its new nodes in the group are ready.
 
         Each counts for the earliest replacement.
@@ -140,7 +142,7 @@ class Replacement(ABC):
         """Says how far it has come. None once it is done or cancelled."""
         record, old = self.record, self.old
         if cancelled := [node for node in old if node in self.context.cancelled]:
-            return self.give_up("a drain was cancelled", cancelled, record.bought)
+            return self.cancel("a drain was cancelled", cancelled, record.bought)
         if not old:
             self.finish()
             return None
@@ -148,18 +150,18 @@ class Replacement(ABC):
         awaited = [
             name
             for name in record.bought
-            if not (group := groups.get(name)) or group.cloud.problem or not self.has_come(group)
+            if not (group := groups.get(name)) or group.cloud.problem or not self.has_arrived(group)
         ]
         for name in awaited:
             if why := self.why_not_coming(groups.get(name)):
-                return self.give_up(why, [], [name])
+                return self.cancel(why, [], [name])
         if len(self.leaving) < len(old):
             self.note_progress()
             return "it waits for another node's drain"
-        patience = max(node.group.longest_start for node in old if node.group)
-        if abs(self.now - record.step_at) > patience:
-            why = f"it made no progress for {format_duration(patience)}"
-            return self.give_up(why, [] if awaited else old, awaited or record.bought)
+        timeout = max(node.group.longest_start for node in old if node.group)
+        if abs(self.now - record.step_at) > timeout:
+            why = f"it made no progress for {format_duration(timeout)}"
+            return self.cancel(why, [] if awaited else old, awaited or record.bought)
         return "it waits for the new nodes to be ready" if awaited else self.choose_drains()
 
     def why_not_coming(self, group: NodeGroup | None) -> str | None:

@@ -21,7 +21,7 @@ from nodetide.model.state import RolloutRecord
 from nodetide.model.text import count_of
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.disruption.checks.budget_flag import NodeBudgets
-from nodetide.planning.disruption.replacement.store import History
+from nodetide.planning.disruption.replacement.store import ReplacementStore
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.node_groups import NodeGroup, id_end
 from nodetide.planning.inventory.nodes import NodeInfo
@@ -73,20 +73,20 @@ def _outdated(
     group: NodeGroup, budgets: Callable[[], NodeBudgets], plan: PlanBuilder
 ) -> Iterator[tuple[NodeInfo, Outdated]]:
     """Yields the outdated nodes. One with both reasons gets that which the budgets allow more."""
-    minds_drift, oldest = group.settings.replace_drifted, group.settings.max_node_age
-    for node in group.nodes if minds_drift or oldest else ():
+    replaces_drifted, oldest = group.settings.replace_drifted, group.settings.max_node_age
+    for node in group.nodes if replaces_drifted or oldest else ():
         assert node.instance
         if node.status in ("forced", "gone", "ignored"):
             continue
         whys: dict[RemovalReason, str] = {}
-        if minds_drift and node.instance.drift:
+        if replaces_drifted and node.instance.drift:
             whys["drift"] = f"it has drifted: {node.instance.drift}"
         if oldest and group.now >= node.born_at + oldest:
             whys["age"] = f"it is past its maximum age of {format_duration(oldest)}"
         if whys:
             reason = max(whys, key=partial(budgets().most_allowed, group))
             yield node, Outdated(reason, whys[reason], "drift" in whys, "age" in whys)
-        elif minds_drift and (why := node.instance.drift_unknown):
+        elif replaces_drifted and (why := node.instance.drift_unknown):
             plan.warn(f"group {group.id} may have drifted nodes, which are not replaced: {why}")
 
 
@@ -101,7 +101,7 @@ class Rollout:
         plan: PlanBuilder,
     ) -> None:
         self.group, self.old, self._inventory, self._plan = group, old, inventory, plan
-        self._now, self._patience = group.now, group.settings.max_node_startup_time
+        self._now, self._timeout = group.now, group.settings.max_node_startup_time
         self.waits: dict[NodeInfo, str] = {}
         """Why each old node that has been looked at is not being replaced yet."""
         self.kept: set[NodeInfo] = set()
@@ -114,7 +114,7 @@ class Rollout:
             if node.instance and self._is_current(node.instance, node.born_at)
         ]
         """The nodes that show what the group launches now."""
-        self._judge()
+        self._update()
 
     @property
     def stopped(self) -> str | None:
@@ -143,7 +143,7 @@ class Rollout:
     def starting(self) -> int:
         """How many new nodes are on their way."""
         group, size = self.group, self.group.size
-        young = (n for n in self.new if self._now - n.born_at < self._patience and not n.is_leaving)
+        young = (n for n in self.new if self._now - n.born_at < self._timeout and not n.is_leaving)
         joining = (e for e in group.unregistered if not (e.drift or group.why_not_joining(e)))
         weight = min((machine.weight for machine in group.cloud.machines), default=1)
         owed = max(0, -((size.delivered - group.target) // weight))
@@ -189,7 +189,7 @@ class Rollout:
         if self.is_proven or not self.new:
             return None
         moving = [pod for pod in work if (pod.deleted_at or 0) > self._now]
-        since = max(int(node.drain.started_at), self._now - self._patience)
+        since = max(int(node.drain.started_at), self._now - self._timeout)
         moving += (p for p in self._unready if p.created_at >= since and _owner(p) in self._moved)
         return f"it waits for {moving[0].key}, which is moved first as a trial" if moving else None
 
@@ -209,8 +209,8 @@ class Rollout:
             )
 
     def replacing(self) -> int:
-        bought = self._inventory.state.replacements_bought()
-        return sum(node.is_leaving or node.name in bought for node in self.old)
+        replaced = self._inventory.state.replacements_bought()
+        return sum(node.is_leaving or node.name in replaced for node in self.old)
 
     def summary(self) -> RolloutSummary:
         replacing = self.replacing()
@@ -236,11 +236,11 @@ class Rollout:
             return replace(stored, stamp=stamp)
         if stored.stopped:
             group.remember(backoff=None)
-        history = History(self._inventory, self._plan)
-        history.end_back_offs([group.id], [node.name for node in self.old])
-        for record in history.stored.ordered:
+        store = ReplacementStore(self._inventory, self._plan)
+        store.end_back_offs([group.id], [node.name for node in self.old])
+        for record in store.stored.ordered:
             if record.reason in REASONS and group.id in record.bought:
-                history.swap(record, None)
+                store.swap(record, None)
         return RolloutRecord(stamp, group.cloud.configuration, int(self._now), moved=stored.moved)
 
     def _is_current(self, instance: Instance, launched_at: float) -> bool:
@@ -248,7 +248,7 @@ class Rollout:
             return not instance.drift
         return not instance.outdated and launched_at >= self._record.since
 
-    def _judge(self) -> None:
+    def _update(self) -> None:
         record = self._record
         if self.group.cloud.updating:  # It may launch from another configuration meanwhile.
             record = replace(record, began_at=None, joining=())
@@ -270,12 +270,12 @@ class Rollout:
 
     def _failures(self, doubted_at: float) -> Iterator[tuple[str, str | None]]:
         """Yields each failure of a new node, with the controller of the pod that failed, if any."""
-        group, patience = self.group, format_duration(self._patience)
+        group, timeout = self.group, format_duration(self._timeout)
         for pod, node in self.doubts:
             why = f"{pod.key} did not turn Ready on the new node {node.name}"
-            if self._now - max(pod.created_at, doubted_at) > self._patience:
-                yield f"{why} in {patience}", _owner(pod)
-            elif _owner(pod) in self._given_up:
+            if self._now - max(pod.created_at, doubted_at) > self._timeout:
+                yield f"{why} in {timeout}", _owner(pod)
+            elif _owner(pod) in self._timed_out:
                 yield f"{why} within its Deployment's progress deadline", _owner(pod)
         for node in filter(self._came_drifted, self.old):
             assert node.instance
@@ -299,7 +299,7 @@ class Rollout:
         return is_new and self.old[node].has_drifted and id_end(node.instance.id) not in joining
 
     @cached_property
-    def _given_up(self) -> set[str]:
+    def _timed_out(self) -> set[str]:
         """Controllers whose released pod has timed out. Its replacement is about to be deleted."""
         pods = (pod for node in self.old for pod in node.pods if pod.deleted_at is None)
         return {_owner(pod) for pod in pods if pod.released and self._now > pod.released.until}

@@ -21,7 +21,7 @@ _LONGEST_FOR_GROUPS = 4 * _HOUR
 _MOST_NODES = 200
 
 
-class History:
+class ReplacementStore:
     """Reads and changes that part of the inventory's state."""
 
     def __init__(self, inventory: Inventory, plan: PlanBuilder) -> None:

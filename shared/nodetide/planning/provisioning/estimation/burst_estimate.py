@@ -28,11 +28,11 @@ class Revision(NamedTuple):
 
 
 def revise(
-    estimator: Estimator, packed: Estimate, batches: Sequence[PodBatch], *, hurry: bool
+    estimator: Estimator, packed: Estimate, batches: Sequence[PodBatch], *, prefers_one_wave: bool
 ) -> Revision:
     """Searches for a better mix of nodes, and leaves it in the estimator's scale-up.
 
-    `packed` is there now, and places all of the `batches`. `hurry` prefers a single wave.
+    `packed` is there now, and places all of the `batches`.
     """
     counts = packed.pods_on_new_nodes()
     pods, nodes = sum(counts.values()), packed.nodes.total()
@@ -44,9 +44,9 @@ def revise(
     # Few pods can take many GPU nodes, where spare capacity costs too much.
     has_gpus = any(gpu_count(each.largest.capacity) for each in packed.nodes)
     small = nodes <= _SMALL_BURST_NODES or (pods <= _SMALL_BURST_PODS and not has_gpus)
-    aim = burst_mix.ONE_ROUND_IF_AFFORDABLE if hurry else burst_mix.LOWEST_BILL
-    aim = burst_mix.ONE_ROUND if small or settings.one_boot_round else aim
-    one_round = aim is not burst_mix.LOWEST_BILL
+    aim = burst_mix.ONE_WAVE_IF_AFFORDABLE if prefers_one_wave else burst_mix.LOWEST_BILL
+    aim = burst_mix.ONE_WAVE if small or settings.one_boot_round else aim
+    one_wave = aim is not burst_mix.LOWEST_BILL
     by_price = "price" in chain and packed.nodes.keys() <= set(packed.finalists)
     if not by_price and not (small or settings.one_boot_round):
         return Revision(packed)
@@ -61,10 +61,10 @@ def revise(
     zonal = [batch for batch in batches if kinds.is_zonal(batch)]
     if counts.keys() <= set(zonal):
         return Revision(packed)
-    burst = kinds.burst(estimator.simulation.scoring, hopeful=not one_round)
+    burst = kinds.burst(estimator.simulation.scoring, optimistic=not one_wave)
     # The simulation knows nothing of zones, so the nodes that pods with zones need are kept.
     alternatives, kept = [packed], packed
-    if by_price and not (one_round and zonal):
+    if by_price and not (one_wave and zonal):
         by_waste = ["least-waste" if name == "price" else name for name in chain]
         alternative = estimator.by_expanders(batches, by_waste)
         if not alternative.placement.unplaced() and alternative.nodes.keys() <= set(templates):
@@ -85,6 +85,6 @@ def revise(
         unplaced = estimate.placement.unplaced()
         # Later, such pods would each take a node, with few others left to share it.
         if not any(batch.shape.anti_affinity for batch in unplaced):
-            return Revision(estimate, not one_round or bool(unplaced))
+            return Revision(estimate, not one_wave or bool(unplaced))
     estimator.adopt(chosen or packed)
-    return Revision(chosen or packed, not one_round)
+    return Revision(chosen or packed, not one_wave)

@@ -8,7 +8,7 @@ from nodetide.planning.capacity.capacity import add_launches
 from nodetide.planning.capacity.templates import GroupTemplate
 from nodetide.planning.provisioning.demand import PodBatch
 from nodetide.planning.provisioning.estimation.placement import Placement
-from nodetide.planning.provisioning.estimation.template_fit import Fits, describe
+from nodetide.planning.provisioning.estimation.template_fit import TemplateFit, describe
 from nodetide.planning.provisioning.expanders.balancing import are_similar
 from nodetide.planning.provisioning.expanders.choice import Choice
 from nodetide.planning.provisioning.scale_up import ScaleUp
@@ -17,7 +17,7 @@ from nodetide.settings import Settings
 
 class NodeAdder:
     def __init__(
-        self, placement: Placement, scale_up: ScaleUp, fits: Fits, settings: Settings
+        self, placement: Placement, scale_up: ScaleUp, fits: TemplateFit, settings: Settings
     ) -> None:
         self._placement, self._scale_up = placement, scale_up
         self._fits, self._settings = fits, settings
@@ -29,7 +29,7 @@ class NodeAdder:
         taken = self._placement.pack(batch)
         for index, count in Counter(taken).items():
             if template := self._owners.get(index):
-                self._scale_up.bought_for[template][batch.digest] += count
+                self._scale_up.added_for[template][batch.digest] += count
         return taken
 
     def build(self, choice: Choice) -> None:
@@ -65,7 +65,7 @@ class NodeAdder:
         for tier in tiers:
             found = defaultdict(list)
             for template in tier:
-                if self._scale_up.room(template):
+                if self._scale_up.headroom(template):
                     found[_domains(batch, template)].append(template)
             for key, templates in found.items():
                 domains.setdefault(key, templates if tier is tiers[0] else templates[:1])
@@ -125,7 +125,7 @@ class NodeAdder:
             heads = {n: min(v, key=scale_up.size) if balancing else v[0] for n, v in live.items()}
             domain = min(heads, key=lambda n: (turns[n], scale_up.size(heads[n])))
             template = heads[domain]
-            if not scale_up.room(template):
+            if not scale_up.headroom(template):
                 live[domain].remove(template)
                 continue
             if prepaid := self._prepaid_beside(template, batch, stalled):
@@ -147,7 +147,7 @@ class NodeAdder:
         for each in filter(scale_up.unused_prepaid, self._fits.suited(batch)):
             is_usable = each not in stalled and self._fits.per_node(batch, each)
             is_beside = _domains(batch, each) == _domains(batch, chosen)
-            if is_usable and is_beside and scale_up.room(each):
+            if is_usable and is_beside and scale_up.headroom(each):
                 return each
         return None
 
@@ -165,7 +165,7 @@ class NodeAdder:
             while (
                 not taken
                 and len(indices) < len(template.launch_zones)
-                and self._scale_up.room(template)
+                and self._scale_up.headroom(template)
             ):
                 self._scale_up.add(template, 1)
                 indices += self._add(template, 1)

@@ -52,7 +52,7 @@ def place_on_upcoming(
     simulation: Simulation,
     batches: Sequence[PodBatch],
     coming: Mapping[str, Sequence[int]],
-    bought_for: Mapping[str, Counter[str]],
+    added_for: Mapping[str, Counter[str]],
 ) -> Placement:
     """Packs the pods as they were packed when the nodes were ordered, or as the scheduler would.
 
@@ -61,7 +61,7 @@ def place_on_upcoming(
     replayed = Placement(simulation, batches)
     if not coming:
         return replayed
-    _replay(replayed, coming, bought_for)
+    _replay(replayed, coming, added_for)
     if not replayed.unplaced():
         return replayed
     imitated = Placement(simulation, batches)
@@ -72,7 +72,7 @@ def place_on_upcoming(
         return best
     # Filled by index, one zone's nodes all go to other pods, and a spread cannot use them.
     by_turns = Placement(simulation, batches)
-    _replay(by_turns, coming, bought_for, _turns_of_zones(simulation, coming))
+    _replay(by_turns, coming, added_for, _turns_of_zones(simulation, coming))
     return max(best, by_turns, key=Placement.count)
 
 
@@ -88,18 +88,18 @@ def _turns_of_zones(simulation: Simulation, coming: Mapping[str, Sequence[int]])
 def _replay(
     placement: Placement,
     coming: Mapping[str, Sequence[int]],
-    bought_for: Mapping[str, Counter[str]],
+    added_for: Mapping[str, Counter[str]],
     ranks: IntArray | None = None,
 ) -> None:
     masks = {group: mask_of(placement.simulation, indices) for group, indices in coming.items()}
     owed: defaultdict[str, dict[str, int]] = defaultdict(dict)
     for group in sorted(coming):
-        for digest, count in bought_for.get(group, {}).items():
+        for digest, count in added_for.get(group, {}).items():
             owed[digest][group] = count
     order = packing_order(placement.indices)
     for batch in order:
         shares = owed[batch.digest]
-        if batch.minds_neighbours and shares:
+        if batch.depends_on_other_pods and shares:
             # One group's share may only be placeable in step with the others'.
             others = [index for group in coming if group not in shares for index in coming[group]]
             placement.pack(batch, ~mask_of(placement.simulation, others), ranks=ranks)

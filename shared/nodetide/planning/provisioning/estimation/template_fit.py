@@ -13,14 +13,14 @@ from nodetide.model.resources import Resources
 from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.capacity.templates import GroupTemplate
 from nodetide.planning.provisioning.demand import PodBatch
-from nodetide.planning.provisioning.estimation.unsuitable_nodes import why_not_again
+from nodetide.planning.provisioning.estimation.unsuitable_nodes import why_unsuitable
 from nodetide.scheduling.arrays import IntArray
 from nodetide.scheduling.filters.result import Refusal
 
 _LABEL_REFUSALS = ("node-selector", "node-affinity")
 
 
-class Fits:
+class TemplateFit:
     def __init__(self, capacity: Capacity) -> None:
         self._places: dict[GroupTemplate, dict[str, int]] = {}
         self._owners: list[GroupTemplate] = []
@@ -33,12 +33,12 @@ class Fits:
         self._with_devices = np.array([bool(n.shape.device_pools) for n in nodes], np.bool_)
         self._requests: dict[PodBatch, Resources] = {}
         self._free_columns: dict[str, IntArray] = {}
-        self._rooms: dict[PodBatch, dict[int, int]] = {}
+        self._slots: dict[PodBatch, dict[int, int]] = {}
         self._ruled_out: dict[tuple[PodBatch, GroupTemplate], str] = {}
 
     def suited(self, batch: PodBatch) -> list[GroupTemplate]:
         """Returns the groups whose node template could run the pods."""
-        owners = dict.fromkeys(self._owners[place] for place in self._room(batch))
+        owners = dict.fromkeys(self._owners[place] for place in self._slots_of(batch))
         return [template for template in owners if self.share_of_zones(batch, template)]
 
     def paused(self, batch: PodBatch) -> list[GroupTemplate]:
@@ -46,12 +46,12 @@ class Fits:
         return [] if batch.overrides_pause else [e for e in self.suited(batch) if e.group.pause]
 
     def fits_any(self, batch: PodBatch, templates: Container[GroupTemplate]) -> bool:
-        owners = (self._owners[place] for place in self._room(batch))
+        owners = (self._owners[place] for place in self._slots_of(batch))
         return any(each in templates and self.per_node(batch, each) for each in owners)
 
     def per_node(self, batch: PodBatch, template: GroupTemplate) -> int:
         """Returns how many of the pods fit on a new node. Zero if the group is ruled out."""
-        if (batch, template) in self._ruled_out or why_not_again(template, batch):
+        if (batch, template) in self._ruled_out or why_unsuitable(template, batch):
             return 0
         if template.group.pause and not batch.overrides_pause:
             return 0
@@ -71,7 +71,7 @@ class Fits:
         """Returns a pod's requests, with the fewest devices that it takes on a new node."""
         if batch not in self._requests:
             asks = batch.shape.resource_claims or any("/" in each for each in batch.shape.requests)
-            places = [each for each in self._room(batch) if asks and self._with_devices[each]]
+            places = [each for each in self._slots_of(batch) if asks and self._with_devices[each]]
             taken = self._devices_taken(batch, places) if places else {}
             self._requests[batch] = batch.shape.requests | taken
         return self._requests[batch]
@@ -94,14 +94,14 @@ class Fits:
     def why_not(self, batch: PodBatch, template: GroupTemplate) -> str | None:
         if self.per_node(batch, template):
             return None
-        if cause := self._ruled_out.get((batch, template)) or why_not_again(template, batch):
+        if cause := self._ruled_out.get((batch, template)) or why_unsuitable(template, batch):
             return cause
         if template.group.pause and self.share_of_zones(batch, template):
             return template.group.pause
         places = self._places[template]
         if batch.domain.get(keys.NODE_GROUP, template.id) != template.id:
             return "it is another group"
-        if zones := [zone for zone, place in places.items() if place in self._room(batch)]:
+        if zones := [zone for zone, place in places.items() if place in self._slots_of(batch)]:
             if batch.domain and not template.promises(batch.domain):
                 names = " and ".join(sorted(batch.domain.keys() - {keys.NODE_GROUP}))
                 return f"the cloud chooses where its nodes go, so it cannot guarantee one {names}"
@@ -161,16 +161,16 @@ class Fits:
         return self._free_columns[resource]
 
     def _by_launch_zone(self, batch: PodBatch, template: GroupTemplate) -> list[int]:
-        room, places = self._room(batch), self._places[template]
-        return [room.get(places[zone], 0) for zone in template.launch_zones]
+        fit_count, places = self._slots_of(batch), self._places[template]
+        return [fit_count.get(places[zone], 0) for zone in template.launch_zones]
 
-    def _room(self, batch: PodBatch) -> dict[int, int]:
+    def _slots_of(self, batch: PodBatch) -> dict[int, int]:
         """Returns how many of the pods fit on each empty node that takes any, by its index."""
-        if batch not in self._rooms:
-            room = self._nodes.room(batch.pod)
-            places = np.flatnonzero(room)
-            self._rooms[batch] = dict(zip(places.tolist(), room[places].tolist(), strict=True))
-        return self._rooms[batch]
+        if batch not in self._slots:
+            fit_count = self._nodes.room(batch.pod)
+            places = np.flatnonzero(fit_count)
+            self._slots[batch] = dict(zip(places.tolist(), fit_count[places].tolist(), strict=True))
+        return self._slots[batch]
 
 
 def describe(refusals: Sequence[Refusal], template: GroupTemplate) -> str:

@@ -25,16 +25,18 @@ def order_trials(
         return {}
     nodes, trials = capacity.empty_nodes([node for _, node in possible]), {}
     for batch in batches:
-        roomy = (possible[each] for each in np.flatnonzero(nodes.room(batch.pod)))
-        hopeful = {template for template, node in roomy if _would_run(batch, node, cluster)}
-        tried = sum(_launches_missed(each, batch) for each in capacity.templates) if hopeful else 0
+        fitting = (possible[each] for each in np.flatnonzero(nodes.room(batch.pod)))
+        promising = {template for template, node in fitting if _would_run(batch, node, cluster)}
+        tried = (
+            sum(_launches_missed(each, batch) for each in capacity.templates) if promising else 0
+        )
         candidates = sorted(
-            (each for each in hopeful if tried < _tries(each)), key=partial(by_cost, scale_up)
+            (each for each in promising if tried < _tries(each)), key=partial(by_cost, scale_up)
         )
         # A node that is coming anyway shows as much as one added for the purpose.
         coming = (each for each in candidates if is_coming(each, capacity, scale_up))
         if not (chosen := next(coming, None)):
-            if not (chosen := next(filter(scale_up.room, candidates), None)):
+            if not (chosen := next(filter(scale_up.headroom, candidates), None)):
                 if candidates:
                     trials[batch] = candidates[0]
                 continue

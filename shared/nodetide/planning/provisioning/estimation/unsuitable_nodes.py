@@ -28,7 +28,7 @@ _FIRST_PAUSE = 3600
 _MOST_DOUBLINGS = 2
 
 
-def why_not_again(template: GroupTemplate, batch: PodBatch) -> str | None:
+def why_unsuitable(template: GroupTemplate, batch: PodBatch) -> str | None:
     """Says why an earlier node rules the group out for these pods."""
     if doubt := template.group.doubts.get(batch.digest):
         return f"a node added for a similar pod is still starting, but cannot run it: {doubt}"

@@ -12,10 +12,10 @@ import numpy as np
 from nodetide.model.resources import CPU, MEMORY, PODS
 from nodetide.planning.capacity.templates import GroupTemplate
 from nodetide.planning.provisioning.demand import PodBatch
-from nodetide.planning.provisioning.estimation.template_fit import Fits
+from nodetide.planning.provisioning.estimation.template_fit import TemplateFit
 from nodetide.planning.provisioning.expanders.priorities import Priorities, priority_of
 from nodetide.planning.provisioning.scale_up import ScaleUp
-from nodetide.planning.provisioning.search.cheapest_packing import cheapest_mix
+from nodetide.planning.provisioning.search.cheapest_packing import cheapest_packing
 from nodetide.planning.provisioning.search.first_fit import Packing, Problem, first_fit
 from nodetide.scheduling.arrays import IntArray
 from nodetide.scheduling.index.node_table import MOST_ALLOCATABLE
@@ -37,7 +37,7 @@ class Options:
         self,
         counts: Mapping[PodBatch, int],
         templates: Sequence[GroupTemplate],
-        fits: Fits,
+        fits: TemplateFit,
         scale_up: ScaleUp,
     ) -> None:
         self.batches, self.templates = list(counts), list(templates)
@@ -47,8 +47,8 @@ class Options:
         self.requests = self.amounts([{**each, PODS: 1} for each in requests])
         self.free = self.amounts([fits.free(template) for template in templates])
         self.counts = np.array(list(counts.values()), np.int64)
-        rooms = [[fits.per_node(batch, template) for template in templates] for batch in counts]
-        self.per_node = np.minimum(np.array(rooms, np.int64), self.counts.sum())
+        slots = [[fits.per_node(batch, template) for template in templates] for batch in counts]
+        self.per_node = np.minimum(np.array(slots, np.int64), self.counts.sum())
         # A node that runs a pod without a resource serves it another way: by devices, or a plugin.
         unbounded = (self.per_node.T @ self.requests) * (self.free == 0)
         self.free += np.minimum(unbounded, MOST_ALLOCATABLE)
@@ -72,7 +72,7 @@ class Options:
         firsts = [columns[0] for columns in kinds]
         rows: list[int] = np.flatnonzero(self.per_node[:, firsts].any(axis=1)).tolist()
         headroom = [
-            sum(self._scale_up.room(self.templates[each]) for each in kind) for kind in kinds
+            sum(self._scale_up.headroom(self.templates[each]) for each in kind) for kind in kinds
         ]
         problem = Problem(
             self.requests[rows],
@@ -81,7 +81,7 @@ class Options:
             self.per_node[rows][:, firsts],
             np.array([self.price(column) for column in firsts]),
             np.array(headroom, np.int64),
-            self._scale_up.room_in_all(),
+            self._scale_up.total_headroom(),
         )
         return problem, rows
 
@@ -104,7 +104,7 @@ def choose(options: Options, chain: Sequence[str], priorities: Priorities, now: 
     if "price" in chain:
         kinds = equivalents(options, finalists)
         problem, rows = options.problem(kinds)
-        packing = cheapest_mix(problem)
+        packing = cheapest_packing(problem)
     else:
         kinds = [ranked[:1]]
         packing, rows = scorer.alone(ranked[0])

@@ -11,7 +11,7 @@ from nodetide.planning.capacity.templates import GroupTemplate
 from nodetide.planning.inventory.health import why_group_is_unable_to_grow
 from nodetide.planning.provisioning.demand import PodBatch
 from nodetide.planning.provisioning.estimation.estimator import Estimate, Estimator
-from nodetide.planning.provisioning.estimation.template_fit import Fits
+from nodetide.planning.provisioning.estimation.template_fit import TemplateFit
 from nodetide.planning.provisioning.expanders.choice import Options, choose
 from nodetide.planning.provisioning.gangs.gang import (
     Gang,
@@ -25,7 +25,7 @@ from nodetide.planning.provisioning.pod_reasons import PodReasons
 from nodetide.planning.provisioning.scale_up import ScaleUp
 from nodetide.scheduling.simulation import Simulation
 
-_MOST_ROUNDS = 4
+_MOST_ITERATIONS = 4
 _OUTRANKED = "other pending pods take the nodes that its gang would need"
 
 
@@ -57,7 +57,7 @@ class Refusal:
 @dataclass(eq=False)
 class DomainChoice:
     capacity: Capacity
-    fits: Fits
+    fits: TemplateFit
     plan: PlanBuilder
     estimator: Callable[[Simulation, ScaleUp], Estimator]
 
@@ -70,7 +70,7 @@ class DomainChoice:
         unplaced = estimate.placement.unplaced()
         reasons = PodReasons(self.capacity, self.fits, estimator.scale_up, self.plan)
         missing = sum(len(estimate.placement.left(each)) for each in unplaced)
-        causes = reasons.in_short(unplaced[0]) if unplaced else ""
+        causes = reasons.summary(unplaced[0]) if unplaced else ""
         return Attempt(domain, estimate, estimator, missing, causes)
 
     def suited(self, gang: Gang) -> list[GroupTemplate]:
@@ -101,14 +101,14 @@ class DomainChoice:
             estimate, paid = attempt.estimate, attempt.estimate.nodes - attempt.estimate.prepaid
             return (
                 sum(estimate.pods_on_new_nodes().values()),
-                bool(estimate.nodes) or not self._was_bought_in(attempt.domain, batches),
+                bool(estimate.nodes) or not self._was_ordered_in(attempt.domain, batches),
                 max((ranks[each] for each in paid), default=0),
                 sum(each.price.usd_per_hour * count for each, count in paid.items()),
             )
 
         return min(attempts, key=key)
 
-    def confine_waiting(
+    def confine_pending(
         self, batches: Sequence[PodBatch], simulation: Simulation, scale_up: ScaleUp
     ) -> tuple[list[PodBatch], dict[PodBatch, Refusal]]:
         """Returns the pods to add nodes for, each gang kept to a domain, and the refused pods."""
@@ -121,7 +121,7 @@ class DomainChoice:
             outranked: dict[Gang, list[Labels]] = {
                 part: [] for gang in gangs for part in self._parts(gang, simulation, base)
             }
-            for _ in range(_MOST_ROUNDS):
+            for _ in range(_MOST_ITERATIONS):
                 chosen = dict(self._choose_each(outranked, simulation, base))
                 served, refused = _apply(chosen, batches)
                 whole = {
@@ -224,7 +224,7 @@ class DomainChoice:
         choice = choose(options, how.settings.expander, how.priorities, how.now)
         return {each: 0 if each in choice.finalists else n for n, each in enumerate(choice.ranked)}
 
-    def _was_bought_in(self, domain: Labels, batches: Sequence[PodBatch]) -> bool:
+    def _was_ordered_in(self, domain: Labels, batches: Sequence[PodBatch]) -> bool:
         orders = (t.group.state.order for t in self.capacity.templates if t.promises(domain))
         return any(batch.digest in each.bought_for for each in orders if each for batch in batches)
 

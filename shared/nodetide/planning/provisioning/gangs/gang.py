@@ -46,13 +46,13 @@ class Gang:
         self, simulation: Simulation, templates: Iterable[GroupTemplate] = ()
     ) -> list[Labels]:
         """Returns the domains that it may use: those of nodes that fit a member, and of groups."""
-        roomy = {i for each in self.members for i in _indices(simulation.room(each.pod) > 0)}
+        fitting = {i for each in self.members for i in _indices(simulation.room(each.pod) > 0)}
         new = [node.shape.labels for each in templates for node in each.by_zone.values()]
         occupied = self.occupied(simulation) or [{}]
         allowed = [one | other for one in self.among or [{}] for other in occupied]
         return [
             domain
-            for domain in domains_of([*map(simulation.labels, roomy), *new], self.keys)
+            for domain in domains_of([*map(simulation.labels, fitting), *new], self.keys)
             if any(each.items() <= domain.items() for each in allowed)
             if all(_may_run_in(batch, domain, own) for batch, own in self.members.items())
         ]

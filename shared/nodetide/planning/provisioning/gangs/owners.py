@@ -56,12 +56,12 @@ def incomplete_jobs(
     return {
         uid: until
         for uid, each in own.items()
-        if sum(map(_is_judged_member, each)) < view.controllers.get(uid, 0)
+        if sum(map(_is_created_member, each)) < view.controllers.get(uid, 0)
         if now < (until := min(latest[uid], max(p.created_at for p in each) + _CREATION_PAUSE))
     }
 
 
-def _is_judged_member(pod: Pod) -> bool:
+def _is_created_member(pod: Pod) -> bool:
     """Whether the pod is bound or unschedulable. The Job replaces a failed or deleted one."""
     is_lost = pod.phase == "Failed" or pod.deleted_at is not None
     return bool(pod.node_name or pod.unschedulable) and not is_lost

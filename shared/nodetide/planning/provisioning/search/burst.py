@@ -30,7 +30,7 @@ class Burst:
         kept = np.sort(by_batch[np.diff(taken) > 0])
         return replace(self, batches=self.batches[kept], moments=self.moments[kept])
 
-    def with_room_for_each(self, mixes: FloatArray) -> FloatArray:
+    def with_capacity_for_each(self, mixes: FloatArray) -> FloatArray:
         """Adds nodes to each mix in which a batch would not fit even alone."""
         mixes = mixes.copy()
         for count, per_node, shares in zip(self._counts, self._per_node, self._shares, strict=True):

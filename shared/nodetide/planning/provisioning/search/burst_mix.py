@@ -51,8 +51,8 @@ class Aim(NamedTuple):
 
 
 LOWEST_BILL = Aim(1.1, 0.02, 0.25, 2, (0.9, 1.0, 1.1, 1.25), (0.96, 1.0))
-ONE_ROUND = Aim(2.2, 2.0, 0.5, 1, (1.0, 1.15, 1.35, 1.7), (1.0, 1.06, 1.15, 1.3))
-ONE_ROUND_IF_AFFORDABLE = ONE_ROUND._replace(most_price=1.5)
+ONE_WAVE = Aim(2.2, 2.0, 0.5, 1, (1.0, 1.15, 1.35, 1.7), (1.0, 1.06, 1.15, 1.3))
+ONE_WAVE_IF_AFFORDABLE = ONE_WAVE._replace(most_price=1.5)
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def best_mix(burst: Burst, bounds: Bounds, alternatives: Sequence[IntArray], aim
     search = _Search(burst, bounds, bill, aim)
     blends = np.outer(aim.blends, parents.mean(axis=0))
     bred = np.concatenate([parents[:_FINALISTS], blends])
-    bred = search.within_bounds(burst.with_room_for_each(bred))
+    bred = search.within_bounds(burst.with_capacity_for_each(bred))
     return search.winner(_distinct(np.concatenate([entrants, bred])))
 
 
@@ -95,7 +95,7 @@ class _Search:
         runs = _BREEDING_RUNS * effort
         mixes, work = self._founders(entrants), 0
         for _ in range(_MOST_GENERATIONS * effort):
-            parents = mixes[np.argsort(self.judge(mixes, runs), kind="stable")[:_PARENTS]]
+            parents = mixes[np.argsort(self.expected_cost(mixes, runs), kind="stable")[:_PARENTS]]
             work += work_of(len(self._burst.batches), runs, mixes)
             if work > _BREEDING_WORK * effort**2:
                 break
@@ -106,10 +106,10 @@ class _Search:
         runs, pods = _MOST_FINAL_RUNS, len(self._burst.batches)
         while runs > _FEWEST_FINAL_RUNS and work_of(pods, runs, mixes) > _FINAL_WORK:
             runs //= 2
-        best: IntArray = mixes[self.judge(mixes, runs).round(6).argmin()]
+        best: IntArray = mixes[self.expected_cost(mixes, runs).round(6).argmin()]
         return best
 
-    def judge(self, mixes: IntArray, runs: int) -> FloatArray:
+    def expected_cost(self, mixes: IntArray, runs: int) -> FloatArray:
         """Returns the bill that each mix leads to, with a penalty for needing a second wave."""
         burst = self._burst
         together = round(runs * self._aim.together)

@@ -17,13 +17,13 @@ class _Recipe(NamedTuple):
     splits: tuple[bool, ...]
 
 
-def cheapest_mix(problem: Problem) -> Packing:
+def cheapest_packing(problem: Problem) -> Packing:
     """Returns the packing that serves the most pods, then costs least, then has fewest nodes."""
     search = _Search(problem)
     for recipe in search.first_recipes():
         search.consider(recipe)
     improved = True
-    while improved and search.can_go_on():
+    while improved and search.can_continue():
         improved = False
         for batch in range(len(problem.counts)):
             for recipe in search.variations(batch):
@@ -44,7 +44,7 @@ class _Search:
         self._tried = {self._best}
         self.packing = self._pack(self._best)
 
-    def can_go_on(self) -> bool:
+    def can_continue(self) -> bool:
         return len(self._tried) < max(4, _MOST_STEPS // len(self._ranked))
 
     def first_recipes(self) -> Iterator[_Recipe]:
@@ -61,14 +61,14 @@ class _Search:
     def variations(self, batch: int) -> Iterator[_Recipe]:
         for kind in self._ranked[batch]:
             for split in (False, True):
-                if not self.can_go_on():
+                if not self.can_continue():
                     return
                 favourites, splits = list(self._best.favourites), list(self._best.splits)
                 favourites[batch], splits[batch] = kind, split
                 yield _Recipe(tuple(favourites), tuple(splits))
 
     def consider(self, recipe: _Recipe) -> bool:
-        if recipe in self._tried or not self.can_go_on():
+        if recipe in self._tried or not self.can_continue():
             return False
         self._tried.add(recipe)
         packing = self._pack(recipe)
@@ -95,9 +95,9 @@ def right_sized(problem: Problem, packing: Packing) -> Packing:
     """Swaps each node for the cheapest kind that holds the same pods."""
     kinds = packing.kinds.copy()
     for kind in np.argsort(problem.prices, kind="stable").tolist():
-        dearer = np.flatnonzero(
+        costlier = np.flatnonzero(
             (problem.prices[kinds] > problem.prices[kind]) & packing.suitable[:, kind]
         )
-        holds = dearer[(packing.used[dearer] <= problem.free[kind]).all(axis=1)]
+        holds = costlier[(packing.used[costlier] <= problem.free[kind]).all(axis=1)]
         kinds[holds[: problem.headroom[kind] - np.count_nonzero(kinds == kind)]] = kind
     return replace(packing, kinds=kinds)

@@ -10,7 +10,7 @@ from nodetide.model.resources import gpu_count
 from nodetide.model.scoring import Scoring
 from nodetide.planning.capacity.templates import GroupTemplate
 from nodetide.planning.provisioning.demand import PodBatch
-from nodetide.planning.provisioning.estimation.template_fit import Fits
+from nodetide.planning.provisioning.estimation.template_fit import TemplateFit
 from nodetide.planning.provisioning.expanders.balancing import are_similar
 from nodetide.planning.provisioning.expanders.choice import Options, equivalents
 from nodetide.planning.provisioning.scale_up import ScaleUp
@@ -29,7 +29,7 @@ class NodeKinds:
         self,
         counts: Mapping[PodBatch, int],
         templates: Sequence[GroupTemplate],
-        fits: Fits,
+        fits: TemplateFit,
         scale_up: ScaleUp,
         settings: Settings,
     ) -> None:
@@ -49,9 +49,9 @@ class NodeKinds:
         shares = (
             {self._fits.share_of_zones(batch, each) for each in kind} for kind in self._templates
         )
-        return batch.minds_neighbours or any(each not in ({0}, {1}) for each in shares)
+        return batch.depends_on_other_pods or any(each not in ({0}, {1}) for each in shares)
 
-    def burst(self, scoring: Scoring, *, hopeful: bool) -> Burst:
+    def burst(self, scoring: Scoring, *, optimistic: bool) -> Burst:
         """Returns the search's input.
 
         If `optimistic`, an estimated node gets half of its margin.
@@ -60,12 +60,13 @@ class NodeKinds:
         allocatable = options.amounts([each.node.shape.allocatable for each in options.templates])
         allocatable = np.maximum(allocatable, options.free)  # Devices are not in it.
         margins = (
-            options.amounts([_margin(each) if hopeful else {} for each in options.templates]) // 2
+            options.amounts([_margin(each) if optimistic else {} for each in options.templates])
+            // 2
         )
-        rooms = np.minimum(
+        slots = np.minimum(
             room_by_resources(options.free, options.requests), options.counts[:, None]
         )
-        caps = np.where(options.per_node < np.maximum(rooms, 1), options.per_node, UNLIMITED)
+        caps = np.where(options.per_node < np.maximum(slots, 1), options.per_node, UNLIMITED)
         sizes = Sizes(
             np.array([(allocatable + margins)[kind].min(axis=0) for kind in self._columns]),
             np.array([(options.free + margins)[kind].min(axis=0) for kind in self._columns]),
@@ -96,23 +97,25 @@ class NodeKinds:
         """
         scale_up, options = self._scale_up, self._options
         least = self.count(scale_up.nodes)
-        rooms = [sum(map(scale_up.room, kind)) for kind in self._templates]
+        slots = [sum(map(scale_up.headroom, kind)) for kind in self._templates]
         fits = np.array([options.per_node[:, kind].any(axis=1) for kind in self._columns])
         has_gpus = np.array([_has_gpus(kind[0]) for kind in self._templates])
         fits[has_gpus] &= ~fits[~has_gpus].any(axis=0)
         pods = fits @ options.counts
         kept = int(least.sum())
-        in_all = min(kept + scale_up.room_in_all(), max(kept, int(options.counts.sum())))
-        return Bounds(least, np.clip(pods, least, least + rooms), in_all)
+        in_all = min(kept + scale_up.total_headroom(), max(kept, int(options.counts.sum())))
+        return Bounds(least, np.clip(pods, least, least + slots), in_all)
 
     def fill_up(self, mix: IntArray) -> bool:
         """Adds to the scale-up until it holds the mix. Returns False if a limit prevents that."""
         scale_up = self._scale_up
         for kind, lacking in zip(self._templates, mix - self.count(scale_up.nodes), strict=True):
             for _ in range(lacking):
-                if not (roomy := [each for each in kind if scale_up.room(each)]):
+                if not (growable := [each for each in kind if scale_up.headroom(each)]):
                     return False
-                scale_up.add(min(roomy, key=scale_up.size) if self._balancing else roomy[0], 1)
+                scale_up.add(
+                    min(growable, key=scale_up.size) if self._balancing else growable[0], 1
+                )
         return True
 
 

@@ -100,15 +100,15 @@ class _Nodes:
             return pods
         request, per_node = self._problem.requests[batch], self._problem.per_node[batch]
         free = self._free[:, start : self._count]
-        room = per_node[self._kinds[start : self._count]]
+        fit_count = per_node[self._kinds[start : self._count]]
         for resource, amount in enumerate(request.tolist()):
             if amount:
-                np.minimum(room, free[resource] // amount, out=room)
-        roomy = np.flatnonzero(room > 0)[:pods]
-        room = room[roomy]
-        taken = np.minimum(room, np.maximum(pods - (np.cumsum(room) - room), 0))
-        free[:, roomy] -= request[:, None] * taken
-        nodes = start + roomy
+                np.minimum(fit_count, free[resource] // amount, out=fit_count)
+        fitting = np.flatnonzero(fit_count > 0)[:pods]
+        fit_count = fit_count[fitting]
+        taken = np.minimum(fit_count, np.maximum(pods - (np.cumsum(fit_count) - fit_count), 0))
+        free[:, fitting] -= request[:, None] * taken
+        nodes = start + fitting
         self._suitable[nodes] &= per_node >= taken[:, None]
         self._placed.append((batch, nodes, taken))
         return pods - int(taken.sum())

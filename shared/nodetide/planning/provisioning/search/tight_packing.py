@@ -10,7 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nodetide.planning.provisioning.search.cheapest_packing import cheapest_mix, right_sized, score
+from nodetide.planning.provisioning.search.cheapest_packing import (
+    cheapest_packing,
+    right_sized,
+    score,
+)
 from nodetide.planning.provisioning.search.first_fit import Packing, Problem
 from nodetide.scheduling.arrays import FloatArray, IntArray
 
@@ -19,7 +23,7 @@ _WORK = 80_000_000
 _STEP = 4_000
 _TRIALS = 8
 """Empty nodes of each kind that are filled in one iteration of the search for patterns."""
-_FIRST_ROUNDS, _LATER_ROUNDS = 60, 6
+_FIRST_ITERATIONS, _LATER_ITERATIONS = 60, 6
 _MOST_BATCHES = 200
 """With more, the work runs out before anything is gained."""
 _LEAST_PRICE = 1e-4
@@ -37,14 +41,14 @@ class _Solution(NamedTuple):
 
 def tight_packing(problem: Problem) -> Packing:
     """Returns a packing that is never worse than that of `cheapest_packing`."""
-    plain = cheapest_mix(problem)
+    plain = cheapest_packing(problem)
     # Where limits leave pods out, the batches' order must say which, and not their size.
     if plain.left.any() or len(plain.kinds) < 2 or len(problem.counts) > _MOST_BATCHES:
         return plain
     search = _Search(problem, plain)
-    solution = search.solve(_FIRST_ROUNDS, until=_WORK // 2)
+    solution = search.solve(_FIRST_ITERATIONS, until=_WORK // 2)
     while search.take_nodes(solution) and search.work < _WORK:
-        solution = search.solve(_LATER_ROUNDS, until=_WORK)
+        solution = search.solve(_LATER_ITERATIONS, until=_WORK)
     return min(plain, right_sized(problem, search.packing()), key=lambda p: score(problem, p))
 
 
@@ -58,10 +62,10 @@ class _Search:
         self._patterns = np.unique(np.column_stack([start.kinds, start.pods()]), axis=0)
         self._taken = self._patterns[:0]
 
-    def solve(self, rounds: int, until: int) -> _Solution:
+    def solve(self, iterations: int, until: int) -> _Solution:
         program = _Program(self._rest)
         solution = program.solve_with(self._patterns)
-        for _ in range(rounds):
+        for _ in range(iterations):
             if self.work > until:
                 break
             found = self._fill_nodes(self._starts(solution), solution.values)
@@ -99,7 +103,7 @@ class _Search:
     def packing(self) -> Packing:
         problem, kinds, pods = self._whole, self._taken[:, 0], self._taken[:, 1:]
         if self._rest.counts.any():
-            rest = cheapest_mix(self._rest)
+            rest = cheapest_packing(self._rest)
             kinds, pods = np.concatenate([kinds, rest.kinds]), np.concatenate([pods, rest.pods()])
         openers = (pods > 0).argmax(axis=1)
         order = np.lexsort((kinds, openers))

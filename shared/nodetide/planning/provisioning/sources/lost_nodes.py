@@ -21,7 +21,7 @@ from nodetide.planning.inventory.node_groups import id_end
 from nodetide.planning.inventory.pods import is_on_every_node
 from nodetide.planning.provisioning.demand import PodBatch
 from nodetide.planning.provisioning.estimation.estimator import Estimate
-from nodetide.planning.provisioning.estimation.template_fit import Fits
+from nodetide.planning.provisioning.estimation.template_fit import TemplateFit
 
 _REPLACED_WITHIN = 600
 """Seconds in which a controller makes new pods for those of a node that has gone."""
@@ -30,7 +30,7 @@ _UNSEEN_SECONDS = 180
 
 
 class LostNodes:
-    def __init__(self, capacity: Capacity, fits: Fits, batches: Sequence[PodBatch]) -> None:
+    def __init__(self, capacity: Capacity, fits: TemplateFit, batches: Sequence[PodBatch]) -> None:
         self._capacity, self._inventory, self._batches = capacity, capacity.inventory, batches
         self._fits, self._now = fits, capacity.inventory.now
         self._present = {
@@ -50,13 +50,13 @@ class LostNodes:
             or self._now - each.at < _REPLACED_WITHIN
             or any(not pod.node_name for pod in pods[name])
         }
-        waiting = {pod.uid for batch in batches for pod in batch.pods}
+        pending = {pod.uid for batch in batches for pod in batch.pods}
         self._owed: dict[str, str] = {}
         """By the uid of each pod that may exceed the limit, the name of its record."""
         for name, record in self._records.items():
             left = Counter(record.pods) - Counter(record.served)
             for pod in pods[name]:
-                if pod.uid in waiting and pod.owner and left[pod.owner.uid] > 0:
+                if pod.uid in pending and pod.owner and left[pod.owner.uid] > 0:
                     left[pod.owner.uid] -= 1
                     self._owed[pod.uid] = name
         self._inventory.remember(lost=self._records)
@@ -65,7 +65,7 @@ class LostNodes:
         """Returns the pending pods that may exceed the limit."""
         return list(_parts(self._batches, self._owed, inside=True))
 
-    def passed_over(self, cost: CostLimit) -> set[str]:
+    def served_once(self, cost: CostLimit) -> set[str]:
         """Returns the uids of pods still on lost nodes, whose new nodes joined at the limit."""
         upcoming = self._capacity.upcoming
         at_limit = {each.id for each in self._capacity.templates if cost.is_reached_for(each.rate)}
@@ -81,7 +81,7 @@ class LostNodes:
     def note_served(self, estimate: Estimate) -> list[PodBatch]:
         """Records the estimate for the `owed` pods. Returns all pending pods that it leaves."""
         groups = {i: group for group, each in self._capacity.upcoming.items() for i in each}
-        groups |= {index: template.id for index, template in estimate.bought.items()}
+        groups |= {index: template.id for index, template in estimate.new_nodes.items()}
         served = {}
         for batch, indices in estimate.placement.indices.items():
             for pod, index in zip(batch.pods, indices, strict=False):
@@ -122,8 +122,13 @@ class LostNodes:
 
     def _newest(self, template: GroupTemplate, nodes: float) -> Iterator[Pod]:
         """Guesses the pods of vanished nodes: as many of the newest pending ones as those hold."""
-        rooms = {batch: self._fits.per_node(batch, template) for batch in self._batches}
-        shares = [(pod, 1 / room) for batch, room in rooms.items() if room for pod in batch.pods]
+        slots = {batch: self._fits.per_node(batch, template) for batch in self._batches}
+        shares = [
+            (pod, 1 / fit_count)
+            for batch, fit_count in slots.items()
+            if fit_count
+            for pod in batch.pods
+        ]
         for pod, share in sorted(shares, key=lambda each: (-each[0].created_at, each[0].key)):
             if (nodes := nodes - share) > -1e-9 and self._now - pod.created_at < _UNSEEN_SECONDS:
                 yield pod

@@ -22,5 +22,5 @@ def provision_minimums(capacity: Capacity, provisioner: Provisioner, plan: PlanB
         if scale_up.size(template) < scheduled.minimum:
             plan.warn(
                 f"group {group.id} stays below the {scheduled.minimum} that --schedule asks for: "
-                f"{scale_up.why_no_room(template)}"
+                f"{scale_up.why_no_headroom(template)}"
             )

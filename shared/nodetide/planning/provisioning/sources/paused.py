@@ -12,10 +12,10 @@ from nodetide.model.world import ClusterView
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.provisioning.demand import PodBatch, batch_of
 from nodetide.planning.provisioning.provisioner import Provisioner
-from nodetide.planning.provisioning.sources.pending_pods import Queue
+from nodetide.planning.provisioning.sources.pending_pods import PodQueue
 
 
-def keep_only_displaced(queue: Queue, inventory: Inventory) -> None:
+def keep_only_displaced(queue: PodQueue, inventory: Inventory) -> None:
     is_all_paused = inventory.mode.kind == "paused"
     if not (is_all_paused or any(group.pause for group in inventory.groups)):
         inventory.remember(displaced={})
@@ -35,15 +35,17 @@ def keep_only_displaced(queue: Queue, inventory: Inventory) -> None:
     inventory.remember(displaced=kept | present)
 
 
-def batches_of(queue: Queue, inventory: Inventory, provisioner: Provisioner) -> Iterator[PodBatch]:
+def batches_of(
+    queue: PodQueue, inventory: Inventory, provisioner: Provisioner
+) -> Iterator[PodBatch]:
     """Batches the queue. A paused group grows only for displaced pods that no other can take."""
     has_pauses = any(each.pause for each in inventory.groups)
     for pods in queue.batches:
         if has_pauses and (displaced := [pod for pod in pods if pod.uid in queue.displaced]):
             batch, fits = batch_of(displaced, inventory), provisioner.fits
             with provisioner.scale_up.despite_cost():
-                roomy = set(filter(provisioner.scale_up.room, fits.suited(batch)))
-            if not fits.fits_any(provisioner.on_own_platforms([batch])[0], roomy):
+                growable = set(filter(provisioner.scale_up.headroom, fits.suited(batch)))
+            if not fits.fits_any(provisioner.on_own_platforms([batch])[0], growable):
                 yield replace(batch, overrides_pause=True)
                 if others := [pod for pod in pods if pod.uid not in queue.displaced]:
                     yield batch_of(others, inventory)

@@ -18,21 +18,21 @@ from nodetide.planning.inventory.pods import (
     is_expendable,
     is_overdue,
     is_passive,
-    needs_room,
+    needs_node,
     replacement_of,
     scale_up_delay,
 )
 from nodetide.planning.provisioning.gangs.owners import incomplete_jobs
-from nodetide.planning.provisioning.sources.refused_pods import Refusals
+from nodetide.planning.provisioning.sources.refused_pods import RefusedPods
 from nodetide.planning.provisioning.sources.requests.triage import is_booking_over
 
-_UNJUDGED_SECONDS = 300
+_NO_SCHEDULER_SECONDS = 300
 """A pod that no scheduler has looked at by then may have none, and reserves no capacity."""
 _FARGATE = "fargate-scheduler"
 FOR_VOLUMES = ("persistentvolumeclaims", "persistentvolumes", "storageclasses")
 
 
-class Queue:
+class PodQueue:
     """The pending and displaced pods, placed on ready nodes in the scheduler's order."""
 
     def __init__(self, capacity: Capacity, idleness: Idleness, plan: PlanBuilder) -> None:
@@ -40,9 +40,9 @@ class Queue:
         self._settings, self._now = capacity.inventory.settings, capacity.inventory.now
         self.batches: list[list[Pod]] = []
         """The pods that fit no ready node, and that nodes may be added for."""
-        self.without_room: set[str] = set()
+        self.without_node: set[str] = set()
         """The uids of all pods that may need a node, and fit no ready one."""
-        self.waiting: dict[str, Pod] = {}
+        self.pending: dict[str, Pod] = {}
         """By uid, the unschedulable pods that a node would help."""
         self.displaced: set[str] = set()
         """While a group is paused, the uids of the pods that the cloud displaces."""
@@ -50,18 +50,18 @@ class Queue:
         """How many other pods are unschedulable."""
         self.consumers: list[tuple[Pod, str]] = []
         """The pods that get nodes only through a ProvisioningRequest, each with its key."""
-        self.refusals = Refusals(capacity.inventory)
-        self._bystanders: list[Pod] = []
+        self.refusals = RefusedPods(capacity.inventory)
+        self._deferred: list[Pod] = []
         self._nominated: list[tuple[Pod, NodeInfo]] = []
         for pod in sorted(self._inventory.unbound, key=lambda pod: pod.key):
             if pod.deleted_at is None and pod.scheduling != "SchedulingGated":
                 self._sort(pod)
         self._place()
-        if not idleness.buys_for_passive_pods:
+        if not idleness.scales_up_for_passive_pods:
             why = "it is passive, so it waits until other work or `nodetide wake` wakes the cluster"
             passive = partial(is_passive, settings=self._settings)
             for pod in self.drop(passive, ReasonCode.PASSIVE, why):
-                self.waiting.pop(pod.uid, None)
+                self.pending.pop(pod.uid, None)
         unread = self._inventory.cluster.unread
         if fault := next(filter(None, map(unread.get, FOR_VOLUMES)), None):
             why = f"its volumes cannot be simulated: {fault}"
@@ -87,7 +87,7 @@ class Queue:
             placed = pods[: len(self._capacity.place(pods, here))]
             why = f"it fits on {node.name}, whose drain is cancelled"
             self._plan.explain_pods(placed, ReasonCode.FITS, why)
-            self.without_room.difference_update(pod.uid for pod in placed)
+            self.without_node.difference_update(pod.uid for pod in placed)
             del pods[: len(placed)]
         self.batches = list(filter(None, self.batches))
 
@@ -95,47 +95,47 @@ class Queue:
         settings, node = self._settings, self._inventory.by_name.get(pod.nominated_node or "")
         is_bypassed = pod.shape.scheduler_name in settings.bypassed_scheduler_names
         is_refused = pod.unschedulable or (is_bypassed and not pod.scheduling)
-        if reason := _why_never_bought_for(pod, self._inventory):
+        if reason := _why_no_node_is_added(pod, self._inventory):
             self._plan.explain_pods([pod] * is_refused, reason.code, reason.message)
             self.ignored += is_refused
         elif node and node.status == "ready":
             self._nominated.append((pod, node))
-            self.waiting[pod.uid] = pod
+            self.pending[pod.uid] = pod
         elif not is_refused:
-            if self._now - pod.created_at <= _UNJUDGED_SECONDS or self._awaits_its_volume(pod):
-                self._bystanders.append(pod)
+            if self._now - pod.created_at <= _NO_SCHEDULER_SECONDS or self._awaits_its_volume(pod):
+                self._deferred.append(pod)
         elif self._is_consumer(pod) or self._is_too_new(pod):
-            self._bystanders.append(pod)
+            self._deferred.append(pod)
             self.ignored += 1
         else:
-            self.waiting[pod.uid] = pod
+            self.pending[pod.uid] = pod
 
     def _place(self) -> None:
         """Places the pods on ready nodes. Deferred pods reserve capacity, but cause no scale-up."""
-        capacity, bystanders = self._capacity, {pod.uid for pod in self._bystanders}
+        capacity, deferred = self._capacity, {pod.uid for pod in self._deferred}
         nominated = sorted(self._nominated, key=lambda each: each[0].shape.priority)
-        pods = self.waiting.keys() - {pod.uid for pod, _ in nominated}
-        wanting = [pod for pod in self.waiting.values() if pod.uid in pods] + list(
+        pods = self.pending.keys() - {pod.uid for pod, _ in nominated}
+        wanting = [pod for pod in self.pending.values() if pod.uid in pods] + list(
             self._displaced()
         )
-        for batch in capacity.simulation.batches(wanting + self._bystanders):
+        for batch in capacity.simulation.batches(wanting + self._deferred):
             # A nomination holds capacity only against pods of the same priority or a lower one.
             while nominated and nominated[-1][0].shape.priority >= batch[0].shape.priority:
                 self._place_nominated(*nominated.pop())
-            self._place_batch(batch, bystanders)
+            self._place_batch(batch, deferred)
         for each in reversed(nominated):
             self._place_nominated(*each)
 
-    def _place_batch(self, batch: Sequence[Pod], bystanders: Container[str] = ()) -> None:
+    def _place_batch(self, batch: Sequence[Pod], deferred: Container[str] = ()) -> None:
         nodes = self._capacity.place(batch)
-        placed = [(p, n) for p, n in zip(batch, nodes, strict=False) if p.uid not in bystanders]
+        placed = [(p, n) for p, n in zip(batch, nodes, strict=False) if p.uid not in deferred]
         for pod, node in placed:
             self._plan.explain_pods([pod], ReasonCode.FITS, f"it fits on {node.name}")
         if refused := [pod for pod, _ in placed if pod.unschedulable]:
             self.refusals.note_fit(refused)
-        if left := [pod for pod in batch[len(nodes) :] if pod.uid not in bystanders]:
+        if left := [pod for pod in batch[len(nodes) :] if pod.uid not in deferred]:
             self.batches.append(left)
-            self.without_room.update(pod.uid for pod in left)
+            self.without_node.update(pod.uid for pod in left)
 
     def _place_nominated(self, pod: Pod, node: NodeInfo) -> None:
         capacity, priority = self._capacity, pod.shape.priority
@@ -161,8 +161,8 @@ class Queue:
                 stays = pod.uid in capacity.moving_last or (
                     survives and node.why_pod_must_stay(pod)
                 )
-                is_bought_for = pod.owner and not _why_never_bought_for(pod, self._inventory)
-                if is_bought_for and needs_room(pod, settings) and not stays:
+                is_served = pod.owner and not _why_no_node_is_added(pod, self._inventory)
+                if is_served and needs_node(pod, settings) and not stays:
                     labels = capacity.platforms.required(pod) if may_wait else {}
                     yield (
                         restricted([replacement_of(pod)], labels)[0]
@@ -202,7 +202,7 @@ class Queue:
         return True
 
 
-def _why_never_bought_for(pod: Pod, inventory: Inventory) -> Reason | None:
+def _why_no_node_is_added(pod: Pod, inventory: Inventory) -> Reason | None:
     settings = inventory.settings
     allowed, scheduler = settings.allowed_scheduler_names, pod.shape.scheduler_name
     if allowed and scheduler not in allowed:

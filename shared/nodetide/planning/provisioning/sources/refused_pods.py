@@ -15,7 +15,7 @@ from nodetide.planning.provisioning.demand import Demand, batch_of
 from nodetide.planning.provisioning.estimation.trial_nodes import by_cost
 from nodetide.planning.provisioning.provisioner import Provisioner
 
-_PATIENCE = 360
+_REFUSED_SECONDS = 360
 """The scheduler retries every pod at least each five minutes, so it has a rule that we lack."""
 _TRIAL_EVERY = 3600
 _KEPT_SECONDS = 86_400
@@ -27,7 +27,7 @@ def refusal_key(pod: Pod) -> str:
     return "/".join(workload_of(pod))
 
 
-class Refusals:
+class RefusedPods:
     """Times such pods.
 
     They keep their simulated place, or its node would be removed and re-added.
@@ -58,7 +58,7 @@ class Refusals:
         if timed:
             self._timed[key] = self._before[key]
             self._timers += 1
-            if self._now - self._timed[key].since >= _PATIENCE:
+            if self._now - self._timed[key].since >= _REFUSED_SECONDS:
                 self._refused[key] = list(pods)
         elif self._timers < _MOST_TIMED and not (key in self._timed and self._timed[key].pod):
             self._timers += 1
@@ -71,12 +71,12 @@ class Refusals:
             record, bought_from = self._timed[key], None
             is_due = self._now - (record.trial_at or 0) > _TRIAL_EVERY
             # Other refused pods may well run on the last trial's node.
-            if provisioner and is_due and self._now - self._last_trial_at >= _PATIENCE:
+            if provisioner and is_due and self._now - self._last_trial_at >= _REFUSED_SECONDS:
                 batch = batch_of(pods[:1], self._inventory)
                 suited = provisioner.fits.suited(provisioner.on_own_platforms([batch])[0])
-                roomy = filter(provisioner.scale_up.room, suited)
+                growable = filter(provisioner.scale_up.headroom, suited)
                 cost = partial(by_cost, provisioner.scale_up)
-                if chosen := min(roomy, key=cost, default=None):
+                if chosen := min(growable, key=cost, default=None):
                     reason = "as a trial, for a pod that the scheduler refuses"
                     provisioner.provision(Demand(nodes={chosen: 1}, reason=reason))
                     record = self._timed[key] = replace(record, trial_at=self._now)

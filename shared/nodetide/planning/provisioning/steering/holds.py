@@ -30,11 +30,11 @@ _HOLD_SECONDS = 20
 _CLOCK_SKEW = 5
 _LOOK_AGAIN_SECONDS = 1.0
 _MOST_PATCHES = 200
-_REST_AFTER_REFUSAL = 900
+_BACK_OFF_AFTER_REFUSAL = 900
 
 
 def refused_steering(state: State, cause: str, now: float) -> State:
-    return replace(state, steering_refused=Backoff(now, _REST_AFTER_REFUSAL, cause))
+    return replace(state, steering_refused=Backoff(now, _BACK_OFF_AFTER_REFUSAL, cause))
 
 
 def steering_put_off(state: State, cause: str, now: float) -> State:

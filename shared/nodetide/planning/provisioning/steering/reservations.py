@@ -62,10 +62,10 @@ class Reservations:
         """The uids of the pods whose nodes this pass gives to pods of higher priority."""
         if self.why_off:
             return
-        waiting = {_hash(p): p for p in self._inventory.unbound if p.deleted_at is None}
+        pending = {_hash(p): p for p in self._inventory.unbound if p.deleted_at is None}
         for group in self._inventory.groups:
             if group.state.reservations and not group.pause:
-                self._match(group, group.state.reservations, waiting)
+                self._match(group, group.state.reservations, pending)
 
     def why_not_steered(self, batches: Sequence[PodBatch]) -> str | None:
         """Says why no new node can be reserved for these pods."""
@@ -92,23 +92,23 @@ class Reservations:
         """Returns the simulation with the planned pods bound, and the other pods."""
         if not self.by_index:
             return simulation, batches
-        placed, homes = self._replay(simulation, batches)
-        if urgent := self._outranking(placed, batches, homes):
+        placed, node_of = self._replay(simulation, batches)
+        if urgent := self._outranking(placed, batches, node_of):
             first, reserved = Placement(simulation, urgent), mask_of(simulation, self.by_index)
             for batch in urgent:
                 for pod, index in zip(batch.pods, first.pack(batch, reserved), strict=False):
                     self._add(pod, index)
-            before = set(homes)
-            placed, homes = self._replay(simulation, batches)
-            self.outranked = before - homes.keys()
+            before = set(node_of)
+            placed, node_of = self._replay(simulation, batches)
+            self.outranked = before - node_of.keys()
         wanting = {pod.uid for batch in batches for pod in batch.pods}
         for index, each in self.by_index.items():
-            for uid in [uid for uid in each.pods if uid in wanting and homes.get(uid) != index]:
+            for uid in [uid for uid in each.pods if uid in wanting and node_of.get(uid) != index]:
                 del each.pods[uid]
             node = each.node.name if each.node else f"a new node of {each.group.cloud.title}"
-            pods = (pod for uid, pod in each.pods.items() if uid in homes)
+            pods = (pod for uid, pod in each.pods.items() if uid in node_of)
             self._plan.explain_pods(pods, ReasonCode.NODE_ON_ITS_WAY, f"it is steered to {node}")
-        return placed, _without(batches, homes)
+        return placed, _without(batches, node_of)
 
     def record(self, estimate: Estimate, *, is_steered: bool) -> None:
         """Adds the estimate's pods to their reserved nodes.
@@ -117,7 +117,7 @@ class Reservations:
         """
         if not (is_steered or self.by_index):
             return
-        groups = {index: template.group for index, template in estimate.bought.items()}
+        groups = {index: template.group for index, template in estimate.new_nodes.items()}
         for group in (each for each in self._inventory.groups if not each.pause):
             groups |= dict.fromkeys(self._capacity.upcoming.get(group.id, ()), group)
         placement, nodes = estimate.placement, self._inventory.nodes
@@ -148,7 +148,7 @@ class Reservations:
         self.by_index[index].pods[pod.uid] = pod
 
     def _match(
-        self, group: NodeGroup, stored: Sequence[Reservation], waiting: dict[int, Pod]
+        self, group: NodeGroup, stored: Sequence[Reservation], pending: dict[int, Pod]
     ) -> None:
         """Matches stored reservations to upcoming nodes, by zone where possible, fullest first."""
         nodes, simulation = self._inventory.nodes, self._capacity.simulation
@@ -157,7 +157,7 @@ class Reservations:
         named = {node.name: index for index, node in free.items() if node}
         unmatched = []
         for each in stored:
-            pods = {waiting[key].uid: waiting[key] for key in each.pods if key in waiting}
+            pods = {pending[key].uid: pending[key] for key in each.pods if key in pending}
             reserved = ReservedNode(group, each.value, each.zone, pods)
             if not each.node:
                 unmatched.append(reserved)
@@ -180,22 +180,22 @@ class Reservations:
         Checks only each node's own rules: a spread holds for the whole plan, not for a part.
         """
         planned = {uid: index for index, each in self.by_index.items() for uid in each.pods}
-        simulation, homes = simulation.fork(), {}
+        simulation, node_of = simulation.fork(), {}
         for batch in batches:
             pods = sorted((p for p in batch.pods if p.uid in planned), key=lambda p: planned[p.uid])
-            room = simulation.room(pods[0]) if pods else ()
+            fit_count = simulation.room(pods[0]) if pods else ()
             for index, alike in groupby(pods, lambda pod: planned[pod.uid]):
-                for pod in list(alike)[: max(room[index], 0)]:
+                for pod in list(alike)[: max(fit_count[index], 0)]:
                     simulation.bind(pod, index)
-                    homes[pod.uid] = index
-        return simulation, homes
+                    node_of[pod.uid] = index
+        return simulation, node_of
 
     def _outranking(
-        self, placed: Simulation, batches: Sequence[PodBatch], homes: Collection[str]
+        self, placed: Simulation, batches: Sequence[PodBatch], node_of: Collection[str]
     ) -> list[PodBatch]:
         """Returns the unplanned pods that the scheduler would serve first, and that fit nowhere."""
-        lowest = min((b.shape.priority for b in batches if b.pod.uid in homes), default=0)
-        higher = [b for b in _without(batches, homes) if b.shape.priority > lowest]
+        lowest = min((b.shape.priority for b in batches if b.pod.uid in node_of), default=0)
+        higher = [b for b in _without(batches, node_of) if b.shape.priority > lowest]
         if not higher or self.why_not_steered(higher):
             return []
         placement = Placement(placed, higher)
@@ -205,8 +205,8 @@ class Reservations:
 
 
 def _without(batches: Sequence[PodBatch], uids: Collection[str]) -> list[PodBatch]:
-    rests = ((each, [pod for pod in each.pods if pod.uid not in uids]) for each in batches)
-    return [with_fields(batch, pods=rest) for batch, rest in rests if rest]
+    remainders = ((each, [pod for pod in each.pods if pod.uid not in uids]) for each in batches)
+    return [with_fields(batch, pods=rest) for batch, rest in remainders if rest]
 
 
 def _hash(pod: Pod) -> int:

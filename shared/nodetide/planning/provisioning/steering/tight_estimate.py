@@ -41,26 +41,26 @@ def _tight_estimate(
     bound = [
         batch
         for batch in batches
-        if batch.minds_neighbours
+        if batch.depends_on_other_pods
         or batch.pod.claims
         or any(0 < fits.share_of_zones(batch, each) < 1 for each in templates)
     ]
     start = estimator.by_expanders(bound, chain)
-    placement, bought = start.placement, dict(start.bought)
+    placement, new_nodes = start.placement, dict(start.new_nodes)
     for prepaid, count in packed.prepaid.items():
-        for _ in range(min(count, scale_up.unused_prepaid(prepaid), scale_up.room(prepaid))):
-            estimator.add_node(placement, prepaid, {}, bought)
+        for _ in range(min(count, scale_up.unused_prepaid(prepaid), scale_up.headroom(prepaid))):
+            estimator.add_node(placement, prepaid, {}, new_nodes)
     others = packing_order(each for each in batches if each not in placement.indices)
     for batch in others:
         placement.indices[batch] = []
-        estimator.pack(placement, batch, bought)
+        estimator.pack(placement, batch, new_nodes)
     for _ in stages(placement, scale_up, fits, cheapest_first=False):
-        _add_nodes(estimator, placement, others, templates, bought)
+        _add_nodes(estimator, placement, others, templates, new_nodes)
     # The pods of different batches may refuse each other, which only the simulation shows.
     for batch in placement.unplaced():
-        estimator.pack(placement, batch, bought)
-    _add_nodes(estimator, placement, others, templates, bought)
-    return None if placement.unplaced() else estimator.estimate(placement, bought)
+        estimator.pack(placement, batch, new_nodes)
+    _add_nodes(estimator, placement, others, templates, new_nodes)
+    return None if placement.unplaced() else estimator.estimate(placement, new_nodes)
 
 
 def _add_nodes(
@@ -68,7 +68,7 @@ def _add_nodes(
     placement: Placement,
     batches: Sequence[PodBatch],
     templates: Sequence[GroupTemplate],
-    bought: dict[int, GroupTemplate],
+    new_nodes: dict[int, GroupTemplate],
 ) -> None:
     """Adds nodes for the pods that have none yet, as far as the limits allow."""
     fits, scale_up = estimator.fits, estimator.scale_up
@@ -76,7 +76,7 @@ def _add_nodes(
     templates = [
         each
         for each in templates
-        if scale_up.room(each) and any(fits.per_node(batch, each) for batch in counts)
+        if scale_up.headroom(each) and any(fits.per_node(batch, each) for batch in counts)
     ]
     if not templates:
         return
@@ -85,20 +85,22 @@ def _add_nodes(
     problem, rows = options.problem(kinds)
     packing = tight_packing(problem)
     for kind, pods, used in zip(packing.kinds, packing.pods(), packing.used, strict=True):
-        roomy = [t for t, free in zip(templates, options.free, strict=True) if (used <= free).all()]
-        if template := _next_to_grow([templates[each] for each in kinds[kind]], roomy, estimator):
+        fitting = [
+            t for t, free in zip(templates, options.free, strict=True) if (used <= free).all()
+        ]
+        if template := _next_to_grow([templates[each] for each in kinds[kind]], fitting, estimator):
             shares = {options.batches[rows[row]]: int(pods[row]) for row in pods.nonzero()[0]}
-            estimator.add_node(placement, template, shares, bought)
+            estimator.add_node(placement, template, shares, new_nodes)
 
 
 def _next_to_grow(
-    equivalent: Sequence[GroupTemplate], roomy: Sequence[GroupTemplate], estimator: Estimator
+    equivalent: Sequence[GroupTemplate], fitting: Sequence[GroupTemplate], estimator: Estimator
 ) -> GroupTemplate | None:
     settings, scale_up = estimator.settings, estimator.scale_up
     if not settings.balance_similar_node_groups:
-        return next(filter(scale_up.room, equivalent), None)
-    similar = (each for each in roomy if are_similar(equivalent[0], each, settings))
-    return min(filter(scale_up.room, [*equivalent, *similar]), key=scale_up.size, default=None)
+        return next(filter(scale_up.headroom, equivalent), None)
+    similar = (each for each in fitting if are_similar(equivalent[0], each, settings))
+    return min(filter(scale_up.headroom, [*equivalent, *similar]), key=scale_up.size, default=None)
 
 
 def _price(estimate: Estimate) -> float:

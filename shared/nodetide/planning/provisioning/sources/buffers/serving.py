@@ -9,7 +9,7 @@ from nodetide.model.pods import PodShape
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.text import count_of
 from nodetide.planning.builder import PlanBuilder
-from nodetide.planning.capacity.buffer_placement import SpareRoom
+from nodetide.planning.capacity.buffer_placement import BufferPlacement
 from nodetide.planning.capacity.capacity import Capacity, add_launches
 from nodetide.planning.capacity.templates import GroupTemplate
 from nodetide.planning.inventory.idle import Idleness
@@ -26,7 +26,7 @@ from nodetide.planning.provisioning.sources.pending_pods import FOR_VOLUMES
 from nodetide.planning.provisioning.sources.requests.placing import (
     RequestPlacement,
     place,
-    take_back,
+    place_on_draining,
 )
 from nodetide.scheduling.simulation import Simulation
 
@@ -69,14 +69,14 @@ class Buffers:
             self._explain_short(batch, reason.code, reason.message)
 
     def serve(
-        self, provisioner: Provisioner, waiting: Sequence[PodBatch], *, after_request: bool
+        self, provisioner: Provisioner, pending: Sequence[PodBatch], *, after_request: bool
     ) -> None:
         """Adds nodes for the buffers, after all other demands and the `pending` pods are served."""
         if not self.batches:
             return
         capacity, scale_up = self._capacity, provisioner.scale_up
-        in_the_way = self._yield_to_waiting(scale_up)
-        if reason := self._why_none_is_bought(after_request=after_request):
+        in_the_way = self._yield_to_pending(scale_up)
+        if reason := self._why_no_node_is_added(after_request=after_request):
             self.halt(reason)
             return
         simulation = self._simulation()
@@ -86,28 +86,28 @@ class Buffers:
         for template in capacity.templates:
             if added := add_launches(simulation, template, scale_up.zones(template)):
                 coming.setdefault(template.id, []).extend(added)
-        simulation = place(simulation, waiting).simulation
+        simulation = place(simulation, pending).simulation
         for batch in lacking:
             self._explain_short(batch, ReasonCode.PROVISIONING, "nodes are on their way")
         simulation, lacking = self._cancel_scale_downs(simulation, lacking)
         with scale_up.holding(in_the_way):
-            placement = provisioner.provision_spare(lacking, simulation, coming).placement
+            placement = provisioner.provision_buffers(lacking, simulation, coming).placement
             reasons = PodReasons(capacity, provisioner.fits, scale_up, self._plan)
             for batch in placement.unplaced():
                 pods = count_of(len(placement.left(batch)), "pod")
-                why = f"no node can be added for {pods} ({reasons.in_short(batch)})"
+                why = f"no node can be added for {pods} ({reasons.summary(batch)})"
                 self._explain_short(batch, ReasonCode.NO_CAPACITY, why)
 
-    def _yield_to_waiting(self, scale_up: ScaleUp) -> dict[GroupTemplate, str]:
+    def _yield_to_pending(self, scale_up: ScaleUp) -> dict[GroupTemplate, str]:
         """Lets underused nodes be removed for pending pods. Returns the groups not to scale up."""
         if not scale_up.waited_for:
             return {}
         capacity = self._capacity
         managed = (node for node in self._inventory.nodes if node.group)
-        nodes = [n for n in managed if n.counts_toward_limits and _may_go(n)]
-        limits = scale_up.in_way_of_waiting(nodes)
+        nodes = [n for n in managed if n.counts_toward_limits and _may_be_removed(n)]
+        limits = scale_up.in_way_of_pending(nodes)
         groups = {template.group for template in limits}
-        capacity.in_way_of_waiting = {node.index for node in nodes if node.group in groups}
+        capacity.in_way_of_pending = {node.index for node in nodes if node.group in groups}
         return {each: f"pending pods come first ({limit})" for each, limit in limits.items()}
 
     def _take(self, buffer: Buffer, sizing: Sizing) -> None:
@@ -165,24 +165,24 @@ class Buffers:
         return replace(batch, digest=f"buffer-{batch.digest}")
 
     def _simulation(self) -> Simulation:
-        return self._capacity.for_buying([each.pods for each in self.batches]).fork()
+        return self._capacity.for_scale_up([each.pods for each in self.batches]).fork()
 
     def _hold(self, simulation: Simulation) -> list[PodBatch]:
         """Binds the placeholders on ready nodes, and returns the others."""
         capacity = self._capacity
         capacity.buffers = [Replicas(each.pod, len(each.pods)) for each in self.batches]
-        room = SpareRoom(simulation, capacity.buffers, capacity.ready)
-        capacity.buffered, self._ready = room.by_node(), room.counts
+        fitted = BufferPlacement(simulation, capacity.buffers, capacity.ready)
+        capacity.buffered, self._ready = fitted.by_node(), fitted.counts
         for key, size in self._sizes.items():
             reason = Reason(ReasonCode.PROVISIONED, f"there is capacity for {describe_size(size)}")
             self._explain(key, reason, size.count)
-        rests = ((each, each.pods[self._ready[each.pod.key] :]) for each in self.batches)
-        return [replace(batch, pods=rest) for batch, rest in rests if rest]
+        remainders = ((each, each.pods[self._ready[each.pod.key] :]) for each in self.batches)
+        return [replace(batch, pods=rest) for batch, rest in remainders if rest]
 
-    def _why_none_is_bought(self, *, after_request: bool) -> Reason | None:
+    def _why_no_node_is_added(self, *, after_request: bool) -> Reason | None:
         if self._inventory.mode.kind == "paused":
             return Reason(ReasonCode.PAUSED, str(self._inventory.mode.message))
-        if not self._idleness.buys_for_buffers:
+        if not self._idleness.scales_up_for_buffers:
             return Reason(ReasonCode.INACTIVE, "no node is added while only passive pods run")
         if after_request:
             return Reason(ReasonCode.PROVISIONING, "the next loop adds nodes, after requests")
@@ -195,15 +195,15 @@ class Buffers:
         if not (leaving := list(self._unneeded_nodes())):
             return simulation, lacking
         rest = place(simulation, lacking).unplaced
-        kept = take_back(RequestPlacement(simulation, frozenset(), rest), leaving)
+        kept = place_on_draining(RequestPlacement(simulation, frozenset(), rest), leaving)
         self._capacity.kept_for_buffers = sorted(kept.nodes)
         left = {each.pod.key: len(each.pods) for each in kept.unplaced}
         taken = {each.pod.key: len(each.pods) - left.get(each.pod.key, 0) for each in rest}
-        rests = ((each, each.pods[taken.get(each.pod.key, 0) :]) for each in lacking)
-        return kept.simulation, [replace(batch, pods=pods) for batch, pods in rests if pods]
+        remainders = ((each, each.pods[taken.get(each.pod.key, 0) :]) for each in lacking)
+        return kept.simulation, [replace(batch, pods=pods) for batch, pods in remainders if pods]
 
     def _unneeded_nodes(self) -> Iterator[int]:
-        taken = self._capacity.booked.keys() | self._capacity.in_way_of_waiting
+        taken = self._capacity.booked.keys() | self._capacity.in_way_of_pending
         for node in self._inventory.draining():
             is_whole = node.obj.ready and not node.is_terminated_by_us
             is_free = node.index not in taken
@@ -237,5 +237,5 @@ def _turn(batch: PodBatch) -> tuple[int, bool, bool]:
     return -shape.priority, bool(shape.affinity), not is_confined
 
 
-def _may_go(node: NodeInfo) -> bool:
+def _may_be_removed(node: NodeInfo) -> bool:
     return node.is_leaving or (node.status == "ready" and utilization(node).is_low)

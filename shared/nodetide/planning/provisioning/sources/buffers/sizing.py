@@ -53,10 +53,14 @@ class Sizing:
         source, pod = self._resolve(named, buffer)
         asked, requests = _count(buffer, source, pod.shape.requests), pod.shape.requests
         allowed = min(asked, MOST_PODS)
-        room = [(quota, _how_many(requests, quota.left)) for quota in self._quotas_of(pod, source)]
-        lower = {quota.name: most for quota, most in room if most is not None and most < allowed}
+        available = [
+            (quota, _how_many(requests, quota.left)) for quota in self._quotas_of(pod, source)
+        ]
+        lower = {
+            quota.name: most for quota, most in available if most is not None and most < allowed
+        }
         count = min(lower.values(), default=allowed)
-        for quota, _ in room:
+        for quota, _ in available:
             for name in quota.left.keys() & requests.keys():
                 quota.left[name] -= count * requests[name]
         return Size(pod, count, asked, source, sorted(lower))
@@ -127,10 +131,10 @@ def _count(buffer: Buffer, source: Source, requests: Resources) -> int:
     return min(most, max(counts, default=most))
 
 
-def _how_many(requests: Resources, room: Resources) -> int | None:
+def _how_many(requests: Resources, available: Resources) -> int | None:
     """Returns how many such pods the amounts allow, or None if they limit none of the requests."""
-    bounded = (name for name in requests.keys() & room.keys() if requests[name] > 0)
-    return min((max(room[name], 0) // requests[name] for name in bounded), default=None)
+    bounded = (name for name in requests.keys() & available.keys() if requests[name] > 0)
+    return min((max(available[name], 0) // requests[name] for name in bounded), default=None)
 
 
 def _scopes(shape: PodShape, priority_class: str) -> dict[str, str]:

@@ -12,7 +12,7 @@ _PROVISIONING, _LIMITED = "Provisioning", "LimitedByQuotas"
 _LONGEST_MESSAGE = 1024
 ASLEEP = "no spare capacity is kept while the cluster sleeps"
 
-_Told = dict[str, tuple[bool, str, str]]
+_Conditions = dict[str, tuple[bool, str, str]]
 """By type of condition: whether it holds, its reason and its message."""
 
 
@@ -30,27 +30,27 @@ def status_of(
 
     Each of the two flags owns a part of the status, and the rest stays as it is.
     """
-    status, told = buffer.status, _Told()
+    status, wanted = buffer.status, _Conditions()
     if settings.capacity_buffer_controller_enabled:
         status = BufferStatus(strategy=buffer.strategy)
         if isinstance(size, str):
-            told[READY] = False, "error", size
+            wanted[READY] = False, "error", size
         else:
             template = buffer.template.name if buffer.template else None
             status = BufferStatus(size.count, template, size.source.generation, buffer.strategy)
-            told[READY] = (
+            wanted[READY] = (
                 True,
                 "AttributesSetSuccessfully",
                 f"it reserves capacity for {describe_size(size)}",
             )
         is_limited = isinstance(size, Size) and bool(size.quotas)
         if is_limited or buffer.status.condition(_LIMITED):
-            why = told[READY][2] if is_limited else "no ResourceQuota lowers it"
-            told[_LIMITED] = is_limited, "ResourceQuotasAllocated", why
+            why = wanted[READY][2] if is_limited else "no ResourceQuota lowers it"
+            wanted[_LIMITED] = is_limited, "ResourceQuotasAllocated", why
     if settings.capacity_buffer_pod_injection_enabled:
-        told[_PROVISIONING] = _provisioning(size, is_asleep=is_asleep)
+        wanted[_PROVISIONING] = _provisioning(size, is_asleep=is_asleep)
     conditions = {each.type: each for each in buffer.status.conditions}
-    for kind, (holds, reason, message) in told.items():
+    for kind, (holds, reason, message) in wanted.items():
         before = conditions.get(kind)
         since = before.at if before and before.status == str(holds) else int(now)
         message = message[:_LONGEST_MESSAGE]

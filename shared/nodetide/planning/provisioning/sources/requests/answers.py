@@ -25,15 +25,15 @@ _Change = tuple[str, str, str]
 
 
 def awaits_nodes(request: ProvisioningRequest) -> bool:
-    told = request.conditions.get(PROVISIONED)
-    return told is not None and told.reason == NODES_STARTING
+    condition = request.conditions.get(PROVISIONED)
+    return condition is not None and condition.reason == NODES_STARTING
 
 
 def within(domain: Labels) -> str:
     return f" in {describe(domain)}" if domain else ""
 
 
-def all_have_room(domain: Labels) -> str:
+def all_fit(domain: Labels) -> str:
     return f"there is capacity for all of its pods{within(domain)}"
 
 
@@ -72,14 +72,16 @@ class Answers:
         domain: Labels,
         details: Labels,
     ) -> None:
-        message, provided = all_have_room(domain), (PROVISIONED, "True", cause)
+        message, provided = all_fit(domain), (PROVISIONED, "True", cause)
         self._write(request, message, *self._accepted(request), provided, details=details)
         self.explain(request, Reason(ReasonCode.PROVISIONED, message), self._now + booked_for)
 
     def restate(self, request: ProvisioningRequest, message: str) -> None:
         """Changes a booking's message. The condition keeps its time, which starts the booking."""
-        if (told := request.conditions[PROVISIONED]).message != message:
-            self._plan.add(UpdateRequest(request.key, (replace(told, message=message),), message))
+        if (condition := request.conditions[PROVISIONED]).message != message:
+            self._plan.add(
+                UpdateRequest(request.key, (replace(condition, message=message),), message)
+            )
 
     def await_nodes(self, request: ProvisioningRequest, until: float, domain: Labels) -> None:
         message = f"it waits until all of its nodes are ready{within(domain)}"
@@ -88,11 +90,15 @@ class Answers:
             self._write(request, message, *self._accepted(request), waiting)
         self.explain(request, Reason(ReasonCode.PROVISIONING, message), until)
 
-    def put_off(self, request: ProvisioningRequest, cause: str, why: str) -> None:
-        told = self._write(request, why, *self._accepted(request), (PROVISIONED, "False", cause))
-        self.explain(request, Reason(ReasonCode.NO_CAPACITY, why), retry_time(told, self._settings))
+    def retry_later(self, request: ProvisioningRequest, cause: str, why: str) -> None:
+        condition = self._write(
+            request, why, *self._accepted(request), (PROVISIONED, "False", cause)
+        )
+        self.explain(
+            request, Reason(ReasonCode.NO_CAPACITY, why), retry_time(condition, self._settings)
+        )
 
-    def give_up(self, request: ProvisioningRequest, cause: str, why: str) -> None:
+    def fail_accepted(self, request: ProvisioningRequest, cause: str, why: str) -> None:
         """Fails a request that has been accepted and tried."""
         self.fail(request, cause, why, *self._accepted(request))
 

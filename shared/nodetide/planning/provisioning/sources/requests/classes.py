@@ -10,7 +10,7 @@ _WEEK = 7 * 86_400
 
 @dataclass(frozen=True)
 class RequestClass:
-    buys: bool
+    adds_nodes: bool
     """Whether nodes are added for it. It is then provisioned only by nodes that are ready."""
     takes_parameters: bool
     """Whether noRetry and processorInstance apply."""
@@ -22,9 +22,9 @@ class RequestClass:
 
 
 CLASSES = {
-    "check-capacity.autoscaling.x-k8s.io": RequestClass(buys=False, takes_parameters=True),
+    "check-capacity.autoscaling.x-k8s.io": RequestClass(adds_nodes=False, takes_parameters=True),
     "best-effort-atomic-scale-up.autoscaling.x-k8s.io": RequestClass(
-        buys=True, takes_parameters=False
+        adds_nodes=True, takes_parameters=False
     ),
 }
 

@@ -42,22 +42,22 @@ def gang_of(
     members |= {batch: [*own, *_asked(request)] for batch, own in drawn.members.items()}
     if not members:
         return None
-    if _have_strayed(batches, _told(request), capacity.simulation):
+    if _are_outside(batches, _reported_domain(request), capacity.simulation):
         return drawn if drawn.members else None
     gang = Gang(members, drawn.affinity)
-    if told := {key: request.details[key] for key in gang.keys if key in request.details}:
-        return replace(gang, among=[told])
-    bought = [each for each in capacity.templates if order and each.id in order.pods]
-    domains = domains_of((each.node.shape.labels for each in bought), gang.keys)
-    return replace(gang, among=[d for d in domains if any(each.promises(d) for each in bought)])
+    if reported := {key: request.details[key] for key in gang.keys if key in request.details}:
+        return replace(gang, among=[reported])
+    ordered = [each for each in capacity.templates if order and each.id in order.pods]
+    domains = domains_of((each.node.shape.labels for each in ordered), gang.keys)
+    return replace(gang, among=[d for d in domains if any(each.promises(d) for each in ordered)])
 
 
 def promised(
     request: ProvisioningRequest, batches: Sequence[PodBatch], simulation: Simulation
 ) -> Labels:
     """Returns the domain to which a provisioned request's parameters keep these pods."""
-    told = _told(request)
-    return {} if _have_strayed(batches, told, simulation) else told
+    reported = _reported_domain(request)
+    return {} if _are_outside(batches, reported, simulation) else reported
 
 
 def details_of(
@@ -80,7 +80,7 @@ def confine_consumers(
     batches: Iterable[PodBatch], requests: Mapping[str, ProvisioningRequest], simulation: Simulation
 ) -> Iterator[PodBatch]:
     """Keeps a request's pods to its domain, even once its booking has ended."""
-    places = {key for key, each in requests.items() if _told(each)}
+    places = {key for key, each in requests.items() if _reported_domain(each)}
     for batch in batches:
         parts: defaultdict[str, list[Pod]] = defaultdict(list)
         for pod in batch.pods if places else ():
@@ -96,11 +96,11 @@ def confine_consumers(
             yield replace(batch, pods=restricted(pods, domain))
 
 
-def _told(request: ProvisioningRequest) -> Labels:
+def _reported_domain(request: ProvisioningRequest) -> Labels:
     return {key: request.details[key] for key in _asked(request) if key in request.details}
 
 
-def _have_strayed(batches: Sequence[PodBatch], domain: Labels, simulation: Simulation) -> bool:
+def _are_outside(batches: Sequence[PodBatch], domain: Labels, simulation: Simulation) -> bool:
     """Whether the gang's scheduled pods are all outside the domain.
 
     Without a selector the scheduler may put the first elsewhere, and affinity takes the rest.

@@ -29,7 +29,7 @@ class Placeholders:
         self._inventory = capacity.inventory
         expected = {pod.uid: pod for pods in capacity.expected.values() for pod in pods}
         self._expected = _by_request(expected.values())
-        self._waiting = _by_request(pod for pod in consumers if pod.uid not in expected)
+        self._pending = _by_request(pod for pod in consumers if pod.uid not in expected)
 
     def missing_template(self, request: ProvisioningRequest) -> str | None:
         keys = (f"{request.namespace}/{each.template}" for each in request.pod_sets)
@@ -55,9 +55,9 @@ class Placeholders:
         counts = [each.count for each in request.pod_sets]
         placed = [*self._scheduled(request), *self._expected[request.key]]
         _count_off([pod for pod in placed if not pod.finished], pods, counts)
-        waiting = _count_off(self._waiting[request.key], pods, counts)
+        pending = _count_off(self._pending[request.key], pods, counts)
         _count_off([pod for pod in placed if pod.finished], pods, counts)
-        return [batch_of(alike, inventory) for alike in self._simulation.batches(waiting)] + [
+        return [batch_of(alike, inventory) for alike in self._simulation.batches(pending)] + [
             batch_of(Replicas(pod, min(count, MOST_PODS)), inventory)
             for pod, count in zip(pods, counts, strict=True)
             if count and not only_real

@@ -43,7 +43,7 @@ def place(
     return min(tried, key=lambda each: count_pods(each.unplaced))
 
 
-def take_back(begun: RequestPlacement, leaving: Sequence[int]) -> RequestPlacement:
+def place_on_draining(begun: RequestPlacement, leaving: Sequence[int]) -> RequestPlacement:
     """Places the remaining pods on these draining nodes. Only those that get a pod are restored."""
     if not (begun.unplaced and leaving):
         return begun

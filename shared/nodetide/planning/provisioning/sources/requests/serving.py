@@ -26,14 +26,14 @@ from nodetide.planning.provisioning.demand import PodBatch
 from nodetide.planning.provisioning.gangs.domain_choice import Refusal, why_no_domain
 from nodetide.planning.provisioning.gangs.gang import names_of
 from nodetide.planning.provisioning.provisioner import Provisioner
-from nodetide.planning.provisioning.sources.pending_pods import Queue
+from nodetide.planning.provisioning.sources.pending_pods import PodQueue
 from nodetide.planning.provisioning.sources.requests.answers import (
     BOOKING_EXPIRED,
     FAILED,
     HAS_LOST,
     PROVISIONED,
     Answers,
-    all_have_room,
+    all_fit,
     within,
 )
 from nodetide.planning.provisioning.sources.requests.classes import class_of
@@ -43,11 +43,11 @@ from nodetide.planning.provisioning.sources.requests.placing import (
     RequestPlacement,
     count_pods,
     place,
-    take_back,
+    place_on_draining,
 )
 from nodetide.planning.provisioning.sources.requests.triage import OpenRequest, Triage
 
-_MOST_PURCHASES = 3
+_MOST_SCALE_UPS = 3
 """For one request. Other pods can take its nodes as they join, since nothing reserves them."""
 
 NO_CRD = "--enable-provisioning-requests is on, but the cluster has no such resource"
@@ -72,7 +72,7 @@ def open_requests(inventory: Inventory) -> list[ProvisioningRequest]:
 
 
 class Requests:
-    def __init__(self, capacity: Capacity, queue: Queue, plan: PlanBuilder) -> None:
+    def __init__(self, capacity: Capacity, queue: PodQueue, plan: PlanBuilder) -> None:
         self._capacity, self._inventory, self._plan = capacity, capacity.inventory, plan
         inventory = self._inventory
         settings, view = inventory.settings, inventory.cluster
@@ -111,8 +111,10 @@ class Requests:
             self._inventory.remember(requests={e.request.uid: e.order for e in entries if e.order})
         for pod, key in self._consumers:
             reason = reasons.get(key, self._held)
-            fate = f"{reason.code}: {reason.message}" if reason else "there is none"
-            why = f"it consumes ProvisioningRequest {key}, and gets a node only through it ({fate})"
+            status = f"{reason.code}: {reason.message}" if reason else "there is none"
+            why = (
+                f"it consumes ProvisioningRequest {key}, and gets a node only through it ({status})"
+            )
             self._plan.explain_pods([pod], ReasonCode.CONSUMES_REQUEST, why)
         return [
             p for p, key in self._consumers if key in reasons and reasons[key].code in _ANSWERED
@@ -122,37 +124,37 @@ class Requests:
         for entry in (*self._triage.provisioning, *self._triage.due):
             self._answer.explain(entry.request, Reason(ReasonCode.CLUSTER_UNHEALTHY, why))
 
-    def confine(self, waiting: Iterable[PodBatch]) -> list[PodBatch]:
-        return list(confine_consumers(waiting, self._requests, self._unbooked))
+    def confine(self, pending: Iterable[PodBatch]) -> list[PodBatch]:
+        return list(confine_consumers(pending, self._requests, self._unbooked))
 
-    def hold_promised_room(self) -> list[PodBatch]:
+    def hold_booked_capacity(self) -> list[PodBatch]:
         """Holds booked capacity, before pending pods are served. Returns the pods with orders."""
         awaited = [batch for entry in self._triage.provisioning for batch in entry.unplaced]
         for entry in self._triage.booked:
             self._hold(entry, self._place(entry, ready_only=True))
             awaited += entry.unplaced if entry.order else []
             if not entry.unplaced:
-                self._no_loss(entry)
+                self._clear_loss(entry)
         for entry in self._triage.provisioning:
             self._follow(entry)
         self._capacity.simulation = self._simulation
         return awaited
 
-    def serve(self, provisioner: Provisioner, waiting: Sequence[PodBatch]) -> None:
+    def serve(self, provisioner: Provisioner, pending: Sequence[PodBatch]) -> None:
         """Serves the open requests, after the ordinary `pending` pods."""
         unplaced = [entry for entry in self._triage.booked if entry.unplaced]
         if unplaced or self._short or self._triage.due:
             self._simulation = self._capacity.simulation.fork()
             for template in self._capacity.templates:
                 add_launches(self._simulation, template, provisioner.scale_up.zones(template))
-            self._simulation = place(self._simulation, waiting).simulation
+            self._simulation = place(self._simulation, pending).simulation
             lost = {entry: count_pods(entry.unplaced) for entry in unplaced}
             for entry in unplaced:
                 self._hold(entry, self._place(entry))
             for entry in unplaced:
-                self._make_up(entry, lost[entry], provisioner)
+                self._restore_booking(entry, lost[entry], provisioner)
             for entry in self._short:
-                self._buy(entry, self._place(entry), provisioner)
+                self._provision(entry, self._place(entry), provisioner)
             for entry in self._triage.due:
                 self._try(entry, provisioner)
         self._keep_from_scale_down()
@@ -164,7 +166,7 @@ class Requests:
             self._provide(entry, ready, "CapacityIsProvisioned")
             return
         placement = self._place(entry)
-        if why := self._why_hopeless(entry.order, is_short=bool(placement.unplaced)):
+        if why := self._why_failed(entry.order, is_short=bool(placement.unplaced)):
             self._triage.refuse(entry, why)
             return
         self._hold(entry, placement)
@@ -173,19 +175,19 @@ class Requests:
         else:
             self._await_nodes(entry)
 
-    def _why_hopeless(self, order: RequestOrder, *, is_short: bool) -> str | None:
+    def _why_failed(self, order: RequestOrder, *, is_short: bool) -> str | None:
         if is_short:
             for group in sorted(order.pods.keys() & self._groups.keys()):
                 backoff = self._groups[group].state.backoff
                 if backoff and backoff.failed_at >= order.at:
                     return f"not all of its nodes arrived ({group}: {backoff.cause})"
-            if order.purchases >= _MOST_PURCHASES:
+            if order.purchases >= _MOST_SCALE_UPS:
                 return f"its pods still do not fit after {order.purchases} scale-ups"
-        if self._inventory.now >= order.at + (patience := self._patience(order)):
-            return f"not all of its nodes were ready in {format_duration(patience)}"
+        if self._inventory.now >= order.at + (timeout := self._timeout(order)):
+            return f"not all of its nodes were ready in {format_duration(timeout)}"
         return None
 
-    def _patience(self, order: RequestOrder) -> float:
+    def _timeout(self, order: RequestOrder) -> float:
         settings = self._inventory.settings
         own = (self._groups[each].longest_start for each in order.pods if each in self._groups)
         return max(own, default=settings.max_node_provision_time + settings.max_node_startup_time)
@@ -194,8 +196,8 @@ class Requests:
         placement = self._place(entry, ready_only=True)
         if placement.unplaced:
             placement = self._place(entry)
-            if entry.kind.buys:
-                self._buy(entry, placement, provisioner)
+            if entry.kind.adds_nodes:
+                self._provision(entry, placement, provisioner)
                 return
         if missing := count_pods(placement.unplaced):
             pods = count_of(entry.request.pod_count, "pod")
@@ -206,33 +208,33 @@ class Requests:
         else:
             self._provide(entry, placement, "CapacityIsFound")
 
-    def _buy(
+    def _provision(
         self, entry: OpenRequest, placement: RequestPlacement, provisioner: Provisioner
     ) -> None:
         """Adds nodes for the request, unless those on their way are enough."""
         if not placement.unplaced:
             entry.order = entry.order or RequestOrder(int(self._inventory.now))
             self._hold(entry, placement)
-        elif why := self._purchase(entry, placement, provisioner):
+        elif why := self._add_nodes(entry, placement, provisioner):
             self._triage.refuse(entry, f"no node is added for it, as {why}")
             return
         self._await_nodes(entry)
 
-    def _make_up(self, entry: OpenRequest, lost: int, provisioner: Provisioner) -> None:
+    def _restore_booking(self, entry: OpenRequest, lost: int, provisioner: Provisioner) -> None:
         """Restores a booking that ready nodes no longer hold. It stays provisioned in any case."""
-        if not (entry.kind.buys or entry.unplaced):
-            self._no_loss(entry)
+        if not (entry.kind.adds_nodes or entry.unplaced):
+            self._clear_loss(entry)
             return
         why = f"{HAS_LOST} the capacity for {count_of(lost, 'pod')}{within(entry.domain)}"
         placement = self._place(entry)
         if not placement.unplaced:
             self._hold(entry, placement)
             why += ", and nodes are on their way"
-        elif not entry.kind.buys:
+        elif not entry.kind.adds_nodes:
             why += ", and its class adds no nodes"
-        elif entry.order and entry.order.purchases >= _MOST_PURCHASES:
+        elif entry.order and entry.order.purchases >= _MOST_SCALE_UPS:
             why += f", and no more nodes are added after {entry.order.purchases} scale-ups"
-        elif obstacle := self._purchase(entry, placement, provisioner):
+        elif obstacle := self._add_nodes(entry, placement, provisioner):
             why += f", and no node is added, as {obstacle}"
         else:
             why += ", and nodes are on their way"
@@ -240,9 +242,9 @@ class Requests:
         self._answer.restate(entry.request, why)
         self._answer.explain(entry.request, Reason(ReasonCode.PROVISIONED, why), until)
 
-    def _no_loss(self, entry: OpenRequest) -> None:
+    def _clear_loss(self, entry: OpenRequest) -> None:
         if entry.request.conditions[PROVISIONED].message.startswith(HAS_LOST):
-            self._answer.restate(entry.request, all_have_room(entry.domain))
+            self._answer.restate(entry.request, all_fit(entry.domain))
 
     def _provide(self, entry: OpenRequest, placement: RequestPlacement, cause: str) -> None:
         # Kueue gives every pod the same selector, so only what holds for all is reported.
@@ -254,7 +256,7 @@ class Requests:
 
     def _await_nodes(self, entry: OpenRequest) -> None:
         assert entry.order
-        until = entry.order.at + self._patience(entry.order)
+        until = entry.order.at + self._timeout(entry.order)
         self._answer.await_nodes(entry.request, until, entry.domain)
 
     def _place(self, entry: OpenRequest, *, ready_only: bool = False) -> RequestPlacement:
@@ -275,12 +277,12 @@ class Requests:
         self, entry: OpenRequest, domain: Labels, *, ready_only: bool = False
     ) -> RequestPlacement:
         batches = entry.gang.confine(entry.unplaced, domain) if entry.gang else entry.unplaced
-        bought_for = entry.order.pods if entry.order else {}
-        shares = [(self._nodes_of(group), bought_for[group]) for group in sorted(bought_for)]
+        added_for = entry.order.pods if entry.order else {}
+        shares = [(self._nodes_of(group), added_for[group]) for group in sorted(added_for)]
         among = np.flatnonzero(self._capacity.ready).tolist() if ready_only else None
         placement = place(self._simulation, batches, among, shares)
         leaving = [] if ready_only else [i for i in self._leaving if i not in self._holders]
-        return replace(take_back(placement, leaving), domain=domain)
+        return replace(place_on_draining(placement, leaving), domain=domain)
 
     def _nodes_of(self, group: str) -> list[int]:
         members = self._groups[group].nodes if group in self._groups else []
@@ -293,7 +295,7 @@ class Requests:
         for index in placement.nodes:
             self._holders.setdefault(index, entry.request.key)
 
-    def _purchase(
+    def _add_nodes(
         self, entry: OpenRequest, begun: RequestPlacement, provisioner: Provisioner
     ) -> str | None:
         """Adds nodes and holds their capacity for the request, or else says why it cannot."""
@@ -306,7 +308,7 @@ class Requests:
         tried, refusals = {}, list[Refusal]()
         for start in starts:
             # Its other pod sets may be gangs of their own.
-            served, refused = choice.confine_waiting(own(start.unplaced), start.simulation, base)
+            served, refused = choice.confine_pending(own(start.unplaced), start.simulation, base)
             refusals += refused.values()
             if not refused:
                 tried[choice.attempt(start.domain, served, start.simulation, base)] = start
@@ -320,17 +322,17 @@ class Requests:
         assert best
         if best.missing:
             return best.shortfall
-        bought, held = best.estimate, tried[best].nodes if best in tried else frozenset()
-        provisioner.provision_request(entry.request.key, bought)
+        estimate, held = best.estimate, tried[best].nodes if best in tried else frozenset()
+        provisioner.provision_request(entry.request.key, estimate)
         order = entry.order or RequestOrder(int(self._inventory.now))
         pods = {group: Counter(counts) for group, counts in order.pods.items()}
-        for template in bought.nodes:
-            pods[template.id] = pods.get(template.id, Counter()) + bought.bought_for[template]
+        for template in estimate.nodes:
+            pods[template.id] = pods.get(template.id, Counter()) + estimate.added_for[template]
         entry.order = RequestOrder(
             order.at, {g: dict(n) for g, n in pods.items()}, order.purchases + 1, order.consumed
         )
-        nodes = held.union(*bought.placement.indices.values())
-        self._hold(entry, RequestPlacement(bought.placement.simulation, nodes, [], best.domain))
+        nodes = held.union(*estimate.placement.indices.values())
+        self._hold(entry, RequestPlacement(estimate.placement.simulation, nodes, [], best.domain))
         return None
 
     def _keep_from_scale_down(self) -> None:

@@ -113,17 +113,19 @@ class Triage:
     def _take_open(
         self, request: ProvisioningRequest, kind: RequestClass, order: RequestOrder | None
     ) -> None:
-        told = request.conditions.get(answers.PROVISIONED)
-        if order is None and told and answers.awaits_nodes(request):
-            order = RequestOrder(told.at)  # The state was lost.
+        condition = request.conditions.get(answers.PROVISIONED)
+        if order is None and condition and answers.awaits_nodes(request):
+            order = RequestOrder(condition.at)  # The state was lost.
         retry_at = None if order else answers.retry_time(request, self.settings)
         if self.now - request.created_at > kind.expires_after:
             why = f"it was not provisioned in {format_duration(kind.expires_after)}"
             self.answer.fail(request, "Expired", why)
         elif fault := domains.why_invalid(request, self.capacity):
             self.answer.fail(request, "InvalidParameter", fault)
-        elif told and retry_at is not None and self.now < retry_at:
-            self.answer.explain(request, Reason(ReasonCode.NO_CAPACITY, told.message), retry_at)
+        elif condition and retry_at is not None and self.now < retry_at:
+            self.answer.explain(
+                request, Reason(ReasonCode.NO_CAPACITY, condition.message), retry_at
+            )
         elif missing := self.placeholders.missing_template(request):
             why, until = f"there is no PodTemplate {missing}", request.created_at + _TEMPLATE_GRACE
             if self.now < until:
@@ -150,6 +152,6 @@ class Triage:
 
     def refuse(self, entry: OpenRequest, why: str, cause: str = answers.NOT_FOUND) -> None:
         if entry.order or (entry.kind.takes_parameters and entry.request.no_retry):
-            self.answer.give_up(entry.request, cause, why)
+            self.answer.fail_accepted(entry.request, cause, why)
         else:
-            self.answer.put_off(entry.request, cause, why)
+            self.answer.retry_later(entry.request, cause, why)
