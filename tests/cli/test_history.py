@@ -12,7 +12,7 @@ from nodetide.runtime.reporting import history as stored
 from nodetide.runtime.reporting.history import Entry, History
 from nodetide.sandbox.faults import Crash
 from tests.runtime.records import GROW
-from tests.safety.clouds import CLOUDS
+from tests.support.clouds import CLOUDS
 from tests.support.embedded import BIG, occupy, put_config_map, scale_in
 
 PLACE = ("kube-system", "nodetide-history")

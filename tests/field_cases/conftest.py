@@ -3,7 +3,7 @@
 import pytest
 
 from nodetide.sandbox.embedded import EmbeddedWorld
-from tests.safety.clouds import CLOUDS
+from tests.support.clouds import CLOUDS
 from tests.support.embedded import picked_by_cloud
 
 

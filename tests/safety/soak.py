@@ -13,25 +13,25 @@ from collections import Counter
 from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
 
 import tests.conftest  # noqa: F401 (dummy credentials and endpoints)
-from tests.safety.budgets import BudgetTrial
-from tests.safety.buffers import BufferTrial
-from tests.safety.clouds import CLOUDS
-from tests.safety.devices import DeviceTrial
-from tests.safety.drains import DrainTrial
-from tests.safety.repairs import RepairTrial
-from tests.safety.rollouts import RolloutTrial
-from tests.safety.sleep import SleepTrial
-from tests.safety.spending import SpendingTrial
-from tests.safety.steering import SteeringTrial
-from tests.safety.surges import SurgeTrial
-from tests.safety.trades import TradeTrial
-from tests.safety.trial import Trial
+from tests.safety.trials.base import Trial
+from tests.safety.trials.budgets import BudgetTrial
+from tests.safety.trials.buffers import BufferTrial
+from tests.safety.trials.consolidation import ConsolidationTrial
+from tests.safety.trials.devices import DeviceTrial
+from tests.safety.trials.drains import DrainTrial
+from tests.safety.trials.repairs import RepairTrial
+from tests.safety.trials.rollouts import RolloutTrial
+from tests.safety.trials.sleep import SleepTrial
+from tests.safety.trials.spending import SpendingTrial
+from tests.safety.trials.steering import SteeringTrial
+from tests.safety.trials.surges import SurgeTrial
+from tests.support.clouds import CLOUDS
 
 KINDS = {
     "plain": Trial,
     "nights": SleepTrial,
     "rollouts": RolloutTrial,
-    "trades": TradeTrial,
+    "trades": ConsolidationTrial,
     "drains": DrainTrial,
     "budgets": BudgetTrial,
     "surges": SurgeTrial,
@@ -98,8 +98,8 @@ def _run(choice):
         trial.run()
     except Exception as error:
         trial.tally["failed trials"] += 1
-        story = error if isinstance(error, AssertionError) else traceback.format_exc()
-        print(f"--kind={kind} --cloud={cloud} --seed={seed}: {story}", flush=True)
+        cause = error if isinstance(error, AssertionError) else traceback.format_exc()
+        print(f"--kind={kind} --cloud={cloud} --seed={seed}: {cause}", flush=True)
     return trial.tally + Counter(trials=1)
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from nodetide.runtime.reporting.metrics.metric_table import METRICS
 from nodetide.sandbox import manifests
-from tests.safety.clouds import CLOUDS
 from tests.safety.invariants import InvariantChecker
+from tests.support.clouds import CLOUDS
 from tests.support.surges import released, surging
 
 FLAGS = ("--max-node-provision-time=3m", "--max-node-startup-time=3m")
@@ -33,8 +33,8 @@ def test_a_bad_image_stops_the_roll_out_until_the_group_is_changed(name, flag, f
         world.clock.skip_to(world.clock.now() + 86_400)
         world.account.new_image(group, fault)
         cloud.configure(*FLAGS, flag, "--max-drain-parallelism=3")
-        referee = InvariantChecker(cloud)
-        referee.watch()
+        checker = InvariantChecker(cloud)
+        checker.watch()
 
         world.run(15, every=30)
         world.clock.skip_to(world.clock.now() + 5 * 3600)  # Past every back-off.
@@ -52,7 +52,7 @@ def test_a_bad_image_stops_the_roll_out_until_the_group_is_changed(name, flag, f
         world.run(1, every=30)
         assert (len(group.launched), len(world.running())) == (5, len(before))
         assert world.plan.groups[0].rollout is None
-        referee.check()
+        checker.check()
 
 
 def test_a_lone_replica_that_gets_a_successor_first_serves_throughout():

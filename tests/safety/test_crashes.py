@@ -10,9 +10,9 @@ from nodetide.model.errors import NodetideError
 from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.faults import Crash
-from tests.safety.clouds import CLOUDS, HEALTHY
 from tests.safety.invariants import InvariantChecker
-from tests.safety.sleep import named_by_id
+from tests.safety.trials.sleep import named_by_id
+from tests.support.clouds import CLOUDS, HEALTHY
 from tests.support.conditions import hang, marks_out_of_service
 from tests.support.embedded import BIG, launches, occupy, scale_in
 from tests.support.surges import surging
@@ -104,7 +104,7 @@ def wake(cloud):
     return {"early": (1, 1), "g": (2, 2)}
 
 
-def trade(cloud):
+def consolidation(cloud):
     """A busy node makes way for a spot one, under a budget that it alone uses up."""
     cloud.add_group("cheap", (0, 0, 5), cheap=True)
     cloud.add_group("g", (0, 1, 5))
@@ -161,7 +161,7 @@ def repair(cloud):
     return {"g": (1, 2)}
 
 
-NIGHT_FLAGS = (
+SLEEP_FLAGS = (
     "--sleep-after=30s",
     "--schedule=start=0_10_*_*_*,end=0_12_*_*_*,zone=UTC,min=early:1",
 )
@@ -175,7 +175,7 @@ JOBS = {
         stray_instance,
         sleep,
         wake,
-        trade,
+        consolidation,
         surge,
         steering,
         rollout,
@@ -189,7 +189,7 @@ JOBS = {
         stray_instance,
         sleep,
         wake,
-        trade,
+        consolidation,
         surge,
         rollout,
         repair,
@@ -197,24 +197,35 @@ JOBS = {
 }
 
 
-def carry_out(cloud_name, job, mishap=None, at_write=None):
+def carry_out(cloud_name, job, fault=None, at_write=None):
     """Returns the writes that took effect."""
     cloud = CLOUDS[cloud_name](fresh=True)
     with cloud.world as world:
         expected = job(cloud)
         own_hooks = ("--terminate-hook", "--launch-hook") if job is hooks else ()
-        nights = named_by_id(NIGHT_FLAGS, cloud) if job in (sleep, wake) else ()
-        trades = ("--replace-with-cheaper", "--disruption-budget=nodes=1") if job is trade else ()
+        sleep_flags = named_by_id(SLEEP_FLAGS, cloud) if job in (sleep, wake) else ()
+        consolidation_flags = (
+            ("--replace-with-cheaper", "--disruption-budget=nodes=1")
+            if job is consolidation
+            else ()
+        )
         drift = ("--replace-drifted",) if job is rollout else ()
         patches = ("--patch-pods",) if job is surge else ()
         patches += ("--steer-placement", "--watch-seconds=1") if job is steering else ()
         repairs = ("--repair-nodes",) if job is repair else ()
         world.configure(
-            *FLAGS, *cloud.flags, *drift, *patches, *repairs, *nights, *trades, *own_hooks
+            *FLAGS,
+            *cloud.flags,
+            *drift,
+            *patches,
+            *repairs,
+            *sleep_flags,
+            *consolidation_flags,
+            *own_hooks,
         )
-        referee = InvariantChecker(cloud)
-        referee.watch()
-        struck = strike(cloud, mishap, at_write) if mishap else []
+        checker = InvariantChecker(cloud)
+        checker.watch()
+        injected = inject(cloud, fault, at_write) if fault else []
 
         def unfinished():
             sizes = {name: size for name, (size, _) in expected.items()}
@@ -223,47 +234,47 @@ def carry_out(cloud_name, job, mishap=None, at_write=None):
                 left.append("its replacement is not launched")
             pods = () if job is sleep else world.pods()
             left += [f"{pod.key} is not running" for pod in pods if not pod.ready]
-            return left + referee.leftovers()
+            return left + checker.leftovers()
 
         events = []
         for _ in range(MOST_PASSES):
-            events = invoke_both_functions(world, events, struck)
-            referee.check()
+            events = invoke_both_functions(world, events, injected)
+            checker.check()
             if not events and not unfinished():
                 break
             world.clock.sleep(PASS_SECONDS)
         assert unfinished() == []
         assert launches(world) == {name: count for name, (_, count) in expected.items()}
-        assert struck or not mishap
+        assert injected or not fault
         return world.faults.writes
 
 
-def invoke_both_functions(world, undelivered, struck):
+def invoke_both_functions(world, undelivered, injected):
     """Returns the events that must come again, as their function did not end well."""
-    events, strikes = [*undelivered, *world.take_events()], len(struck)
+    events, earlier = [*undelivered, *world.take_events()], len(injected)
     with suppress(NodetideError):
         world.deliver(events)
-    undelivered = events if len(struck) > strikes else []
+    undelivered = events if len(injected) > earlier else []
     with suppress(NodetideError):
         world.invoke()
     return undelivered
 
 
-def strike(cloud, mishap, at_write):
-    faults, struck = cloud.world.faults, []
+def inject(cloud, fault, at_write):
+    faults, injected = cloud.world.faults, []
 
     def fail(call):
-        struck.append(call)
-        raise cloud.lost_reply(call) if mishap == "reply lost" else Crash
+        injected.append(call)
+        raise cloud.lost_reply(call) if fault == "reply lost" else Crash
 
-    if mishap == "killed before":
+    if fault == "killed before":
         faults.before("*", fail, when=lambda call: call.writes and len(faults.writes) == at_write)
     else:
         faults.after("*", fail, when=lambda call: len(faults.writes) == at_write + 1)
-    return struck
+    return injected
 
 
-def worth_striking(writes):
+def worth_interrupting(writes):
     """Every one, but only the first of each kind of report, as no pass acts on a report."""
     operations = [call.operation for call in writes]
     for number, call in enumerate(writes):
@@ -281,10 +292,10 @@ def test_a_job_cut_short_at_any_write_ends_as_a_clean_one_does(cloud, job):
         "cordoned=True" in str(c.params.get("change")) for c in writes
     )
 
-    mishaps = ("killed before", "killed after", "reply lost")
-    for (number, call), mishap in itertools.product(worth_striking(writes), mishaps):
+    faults = ("killed before", "killed after", "reply lost")
+    for (number, call), fault in itertools.product(worth_interrupting(writes), faults):
         try:
-            carry_out(cloud, job, mishap, number)
+            carry_out(cloud, job, fault, number)
         except AssertionError as error:
-            error.add_note(f"{mishap}: write {number} of {len(writes)}, {call.operation}")
+            error.add_note(f"{fault}: write {number} of {len(writes)}, {call.operation}")
             raise

@@ -8,17 +8,17 @@ from dataclasses import dataclass, field
 from nodetide.sandbox.faults import Crash
 
 
-def _baton():
+def _held_lock():
     """A lock that one thread waits on and another releases: far cheaper than a Semaphore."""
-    baton = threading.Lock()
-    baton.acquire()
-    return baton
+    lock = threading.Lock()
+    lock.acquire()
+    return lock
 
 
 @dataclass(eq=False)
 class _Process:
     wakes_at: float
-    turn: threading.Lock = field(default_factory=_baton)
+    turn: threading.Lock = field(default_factory=_held_lock)
     ended: Future = field(default_factory=Future)
 
 
@@ -29,7 +29,7 @@ class Turns:
         self._world, self._random = world, random
         self._processes = []
         self._own = threading.local()
-        self._handed_back = _baton()
+        self._handed_back = _held_lock()
         self._closing = False
         self._pass_time, world.clock.sleep = world.clock.sleep, self.sleep
         # A process may give up its turn in the middle of a call, and nothing else runs at once.

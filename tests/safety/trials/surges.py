@@ -2,8 +2,8 @@
 
 from nodetide.sandbox import manifests
 from nodetide.settings import to_arguments
-from tests.safety.trades import FLAGS
-from tests.safety.trial import Trial
+from tests.safety.trials.base import Trial
+from tests.safety.trials.consolidation import FLAGS
 from tests.support.surges import service, surging
 
 _APPS = ("a", "b", "c", "d")
@@ -14,7 +14,7 @@ class SurgeTrial(Trial):
         super().__init__(cloud, seed)
         self._world.configure(*to_arguments(self._world.settings), *FLAGS, "--patch-pods")
 
-    def _set_scene(self):
+    def _set_up(self):
         cloud, world, random = self._cloud, self._world, self._random
         self._general = [
             cloud.add_group("cheap", (0, 0, 12), cheap=True),
@@ -26,8 +26,8 @@ class SurgeTrial(Trial):
         for app in _APPS[:2]:
             world.apply(manifests.budget(app, maxUnavailable=0))
 
-    def _mishaps(self):
-        return super()._mishaps() | {self._roll_out: 0.04}
+    def _faults(self):
+        return super()._faults() | {self._roll_out: 0.04}
 
     def _change_load(self):
         if self._random.random() < 0.3:
@@ -38,17 +38,17 @@ class SurgeTrial(Trial):
         template = {"template": {"metadata": {"labels": labels}}}
         self._world.api.patch("deployments", self._random.choice(_APPS), {"spec": template})
 
-    def _check_purchases(self):
+    def _check_scale_ups(self):
         """The referee's bound is all that there is to check: no group here is a misfit."""
 
     def _converge(self):
         world = self._world
-        self._calm_down()
+        self._stop_faults()
         # A forced drain starts no successor first, so these budgets would hold it to its deadline.
         for app in _APPS[:2]:
             world.api.patch(
                 "poddisruptionbudgets", f"{app}-budget", {"spec": {"maxUnavailable": 1}}
             )
-        self._await_calm(
+        self._await_convergence(
             lambda: [f"{pod.key} is not running" for pod in world.pods() if not pod.ready]
         )

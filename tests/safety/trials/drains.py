@@ -2,11 +2,11 @@
 
 from nodetide.sandbox import manifests
 from nodetide.settings import to_arguments
-from tests.safety import trades
-from tests.safety.trial import Trial
+from tests.safety.trials import consolidation
+from tests.safety.trials.base import Trial
 from tests.support.workloads import random_workloads
 
-_FLAGS = (*trades.FLAGS, "--sleep-after=40s", "--scale-down-utilization-threshold=0.7")
+_FLAGS = (*consolidation.FLAGS, "--sleep-after=40s", "--scale-down-utilization-threshold=0.7")
 _MOST_REPLICAS = 5
 _A_WEEK = 7 * 86_400
 """No deadline ends a drain that is stuck."""
@@ -18,7 +18,7 @@ class DrainTrial(Trial):
         rebalance = ["--drain-on-rebalance"] if cloud == "aws" else []
         self._world.configure(*to_arguments(self._world.settings), *_FLAGS, *rebalance)
 
-    def _set_scene(self):
+    def _set_up(self):
         cloud, world, random = self._cloud, self._world, self._random
         self._general = [
             cloud.add_group(f"steady{zone}", (0, random.randint(1, 2), 12), zone=zone)
@@ -40,18 +40,18 @@ class DrainTrial(Trial):
         for workload in self._workloads:
             world.apply(*workload.manifests)
         world.deploy("filler", random.choice((0, 2)), cpu="1", priority=-100)
-        self._is_night = False
+        self._is_idle = False
 
-    def _mishaps(self):
-        return super()._mishaps() | {self._retire: 0.03}
+    def _faults(self):
+        return super()._faults() | {self._retire: 0.03}
 
     def _change_load(self):
         random = self._random
         if random.random() < 0.6:
             return
-        if self._is_night or random.random() < 0.15:
-            self._is_night = not self._is_night
-            self._scale_all(lambda each: 0 if self._is_night else each.replicas)
+        if self._is_idle or random.random() < 0.15:
+            self._is_idle = not self._is_idle
+            self._scale_all(lambda each: 0 if self._is_idle else each.replicas)
         else:
             name = random.choice(self._workloads).name
             self._world.scale(name, random.randint(2, _MOST_REPLICAS))
@@ -64,24 +64,24 @@ class DrainTrial(Trial):
         for workload in self._workloads:
             self._world.scale(workload.name, replicas(workload))
 
-    def _check_purchases(self):
+    def _check_scale_ups(self):
         """The referee's bound is all that there is to check: no group here is a misfit."""
-        self.tally["drains in a trade"] = self._referee.drains_in_trades
+        self.tally["drains for a replacement"] = self._checker.drains_for_replacements
         self.tally["steps asleep"] += not any(self._world.sizes().values())
 
     def _converge(self):
         """The budgets stay as they are throughout."""
         world = self._world
-        self._calm_down()
+        self._stop_faults()
         self._scale_all(lambda each: each.replicas)
-        self._await_calm(self._unready)
+        self._await_convergence(self._unready)
 
         homes = {pod.node_name for pod in world.pods(self._workloads[0].name)}
         hosts = [each for each in self._members() if each.node_name in homes]
         retired = self._random.sample(hosts, min(2, len(hosts)))
         for instance in retired:
             self._cloud.schedule_retirement(instance, _A_WEEK)
-        self._await_calm(
+        self._await_convergence(
             lambda: [
                 *self._unready(),
                 *(
@@ -94,11 +94,13 @@ class DrainTrial(Trial):
 
         self._scale_all(lambda _: 2)
         for _ in range(10):  # Time for the nodes that are now unneeded or dear to go.
-            self._invoke(ticks=1, seconds=30)
-        self._await_calm(self._unready)
+            self._invoke(invocations=1, seconds=30)
+        self._await_convergence(self._unready)
 
         self._scale_all(lambda _: 0)
-        self._await_calm(lambda: [f"{name} is awake" for name, n in world.sizes().items() if n])
+        self._await_convergence(
+            lambda: [f"{name} is awake" for name, n in world.sizes().items() if n]
+        )
 
     def _members(self):
         return [each for group in self._general for each in group.members]

@@ -4,7 +4,7 @@ import math
 
 from nodetide.model import keys
 from nodetide.settings import to_arguments
-from tests.safety.trial import Trial
+from tests.safety.trials.base import Trial
 from tests.support.conditions import hang, marks_out_of_service, set_condition
 
 
@@ -13,20 +13,22 @@ class RepairTrial(Trial):
         super().__init__(cloud, seed)
         world = self._world
         world.configure(*to_arguments(world.settings), "--repair-nodes")
-        world.faults.after("change_node", self._judge, when=marks_out_of_service, times=math.inf)
-        self._ill = []
+        world.faults.after("change_node", self._check, when=marks_out_of_service, times=math.inf)
+        self._unhealthy = []
 
-    def _mishaps(self):
-        return super()._mishaps() | {self._fall_ill: 0.3, self._recover: 0.06}
+    def _faults(self):
+        return super()._faults() | {self._make_unhealthy: 0.3, self._recover: 0.06}
 
-    def _fall_ill(self):
+    def _make_unhealthy(self):
         """One at a time, as more would stop repair. Its toleration is nearly over."""
         instance, world = self._some_instance(), self._world
         node = instance and world.api.store.get("nodes", None, instance.node_name)
-        is_one_ill = any(each in group.members for group in self._general for each in self._ill)
-        if not node or node.taint(keys.DOOMED_TAINT) or is_one_ill:
+        is_one_unhealthy = any(
+            each in group.members for group in self._general for each in self._unhealthy
+        )
+        if not node or node.taint(keys.DOOMED_TAINT) or is_one_unhealthy:
             return
-        self._ill = [instance]
+        self._unhealthy = [instance]
         if self._random.random() < 0.5:
             set_condition(world, node.name, "KernelDeadlock", "True", minutes=29.9)
         else:
@@ -34,16 +36,16 @@ class RepairTrial(Trial):
             hang(world, instance, minutes=29.9)
 
     def _recover(self):
-        for instance in self._ill:
+        for instance in self._unhealthy:
             instance.hung = False
             if self._world.api.get("nodes", instance.node_name):
                 set_condition(self._world, instance.node_name, "KernelDeadlock", "False")
-        self._ill = []
+        self._unhealthy = []
 
-    def _calm_down(self):
-        super()._calm_down()
+    def _stop_faults(self):
+        super()._stop_faults()
         for group in self._general:
-            self._ill += group.members
+            self._unhealthy += group.members
         self._recover()
 
     def _count(self, outcome):
@@ -51,9 +53,9 @@ class RepairTrial(Trial):
         done = (each.action for each in outcome.results if each.status == "done")
         self.tally["steps of repairs"] += sum("repaired" in each.reason for each in done)
 
-    def _judge(self, call):
+    def _check(self, call):
         name = call.params["node"].name
-        machines = (each for each in self._world.account.instances() if each.node_name == name)
+        instances = (each for each in self._world.account.instances() if each.node_name == name)
         # A group still lists a reclaimed instance for a while.
-        if any(self._cloud.name == "oci" or each.ec2_state != "terminated" for each in machines):
-            self._referee.broken.append(f"the pods of {name} were freed before its machine ended")
+        if any(self._cloud.name == "oci" or each.ec2_state != "terminated" for each in instances):
+            self._checker.broken.append(f"the pods of {name} were freed before its machine ended")

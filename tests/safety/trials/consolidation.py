@@ -7,11 +7,11 @@ from nodetide.model import keys
 from nodetide.planning.inventory.drain_records import own_drain
 from nodetide.sandbox import manifests
 from nodetide.settings import to_arguments
-from tests.safety.availability import Evictions, is_marked
-from tests.safety.trial import Trial
+from tests.safety.availability import Evictions, is_draining
+from tests.safety.trials.base import Trial
 
 FLAGS = ("--replace-with-cheaper", "--replace-min-node-age=1m", "--replace-max-disruption=100")
-_LONGEST_REST = 86_400
+_LONGEST_BACKOFF = 86_400
 _TERM = {"topologyKey": keys.HOSTNAME, "labelSelector": {"matchLabels": {"app": "chart"}}}
 _PREFERRED = {
     "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "podAffinityTerm": _TERM}]
@@ -29,10 +29,10 @@ _PREFERENCES = (
 class _ApartEvictions(Evictions):
     """Judges a workload's first evictions in a drain, unless the cluster has changed meanwhile."""
 
-    judged_apart = 0
+    checked_apart = 0
 
-    def judge(self, pod):
-        super().judge(pod)
+    def check(self, pod):
+        super().check(pod)
         world, seen = self._world, self._pass.view
         drain = next((own_drain(each) for each in seen.nodes if each.name == pod.node_name), None)
         if not (drain and drain.reason == "cheaper" and pod.shape.apart.rules):
@@ -44,35 +44,35 @@ class _ApartEvictions(Evictions):
         most = sum(p.owner == pod.owner and p.node_name == pod.node_name for p in seen.pods)
         earlier = {each.uid for each in world.pods()}
 
-        def judge_replacement():
+        def check_replacement():
             world.settle()
             now = world.api.store.view()
-            if _outline(now) != _outline(seen):
+            if _summary_of(now) != _summary_of(seen):
                 return
-            self.judged_apart += 1
+            self.checked_apart += 1
             own = [p for p in now.pods if p.owner == pod.owner and not p.deleted_at]
             for new in (each for each in own if each.uid not in earlier and each.node_name):
                 together = sum(each.node_name == new.node_name for each in own)
                 why = f"a trade put {together} replicas on {new.node_name}, from a node of {most}"
-                self._demand(together <= most, why)
+                self._require(together <= most, why)
 
-        world.clock.after(0, judge_replacement)
+        world.clock.after(0, check_replacement)
 
 
-def _outline(view):
+def _summary_of(view):
     """The nodes that take pods, and how many pods each controller has."""
-    open_nodes = (each for each in view.nodes if each.ready and not is_marked(each))
+    open_nodes = (each for each in view.nodes if each.ready and not is_draining(each))
     owners = (pod.owner.uid for pod in view.pods if pod.owner and not pod.deleted_at)
     return {(node.name, node.cordoned, node.shape.taints) for node in open_nodes}, sorted(owners)
 
 
-class TradeTrial(Trial):
+class ConsolidationTrial(Trial):
     def __init__(self, cloud, seed):
         super().__init__(cloud, seed)
         self._world.configure(*to_arguments(self._world.settings), *FLAGS)
-        self._referee.evictions = _ApartEvictions(self._world, self._referee._demand)
+        self._checker.evictions = _ApartEvictions(self._world, self._checker._require)
 
-    def _set_scene(self):
+    def _set_up(self):
         cloud, world = self._cloud, self._world
         self._general = [
             cloud.add_group("cheap", (0, 0, 12), cheap=True),
@@ -89,24 +89,24 @@ class TradeTrial(Trial):
         if self._random.random() < 0.15:
             self._world.scale(self._random.choice(("big", "web")), self._random.randint(2, 5))
 
-    def _check_purchases(self):
+    def _check_scale_ups(self):
         """The referee's bound is all that there is to check: no group here is a misfit."""
-        self.tally["drains in a trade"] = self._referee.drains_in_trades
-        self.tally["moves of pods that prefer to run apart"] = self._referee.evictions.judged_apart
-        self.tally["steps with trades side by side"] += len(self._referee._replacements()) > 1
+        self.tally["drains for a replacement"] = self._checker.drains_for_replacements
+        self.tally["moves of pods that prefer to run apart"] = self._checker.evictions.checked_apart
+        self.tally["steps with concurrent replacements"] += len(self._checker._replacements()) > 1
 
     def _converge(self):
         world, steady = self._world, self._general[1]
-        self._calm_down()
+        self._stop_faults()
 
         def unready():
             return [f"{pod.key} is not running" for pod in world.pods() if not pod.ready]
 
-        self._await_calm(unready)
-        world.clock.skip_to(world.clock.now() + _LONGEST_REST)
-        self._await_calm(
+        self._await_convergence(unready)
+        world.clock.skip_to(world.clock.now() + _LONGEST_BACKOFF)
+        self._await_convergence(
             lambda: [
                 *unready(),
-                *{each.node_name for each in steady.members} - self._referee.operators_cordons,
+                *{each.node_name for each in steady.members} - self._checker.operators_cordons,
             ]
         )

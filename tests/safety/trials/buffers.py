@@ -1,7 +1,7 @@
 """A trial with a CapacityBuffer, whose room must end up there, and then be left in peace."""
 
 from nodetide.settings import to_arguments
-from tests.safety.trial import Trial
+from tests.safety.trials.base import Trial
 from tests.support.buffers import BUFFERS, of_template
 from tests.support.provisioning import template
 
@@ -14,14 +14,14 @@ class BufferTrial(Trial):
         self._world.configure(*to_arguments(self._world.settings), *BUFFERS)
         self._resize(1)
 
-    def _set_scene(self):
-        super()._set_scene()
+    def _set_up(self):
+        super()._set_up()
         pod = template("pod", cpu="2500m", nodeSelector=self._cloud.in_zone(1))
         self._world.apply(pod, of_template("spare", replicas=0))
 
     def _resize(self, replicas):
         self._world.api.patch("capacitybuffers", "spare", {"spec": {"replicas": replicas}})
-        self._referee.spare_pods = replicas
+        self._checker.spare_pods = replicas
 
     def _change_load(self):
         super()._change_load()
@@ -33,21 +33,21 @@ class BufferTrial(Trial):
         self._buffers = outcome.plan.buffers
 
     def _converge(self):
-        self._calm_down()
+        self._stop_faults()
         self._resize(_MOST_SPARE)
         self._buffers = ()
-        self._await_calm(self._lacking)
+        self._await_convergence(self._lacking)
         launched = self._launched()
         for _ in range(10):
-            self._invoke(ticks=1, seconds=30)
+            self._invoke(invocations=1, seconds=30)
         assert self._launched() == launched, "a buffer's room was removed, and bought again"
         self._resize(0)
         super()._converge()
 
     def _lacking(self):
         waiting = [pod.key for pod in self._pods_that_can_run() if not pod.ready]
-        has_room = [each.ready for each in self._buffers] == [_MOST_SPARE]
-        return waiting if has_room else ["the buffer's room"]
+        is_ready = [each.ready for each in self._buffers] == [_MOST_SPARE]
+        return waiting if is_ready else ["the buffer's room"]
 
     def _launched(self):
         return [len(group.launched) for group in self._general]

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from nodetide.sandbox.gpu_driver import GpuDriver, claim_template, device_class, using
-from tests.safety.trial import Trial
+from tests.safety.trials.base import Trial
 
 _DRIVER = GpuDriver(seconds=25, count=2)
 
@@ -11,10 +11,10 @@ _DRIVER = GpuDriver(seconds=25, count=2)
 class DeviceTrial(Trial):
     """No tag declares the devices. Those of a group at zero are known only to the state."""
 
-    def _set_scene(self):
+    def _set_up(self):
         cloud, world = self._cloud, self._world
         cloud.with_profile = lambda profile: replace(profile, gpu_driver=_DRIVER)
-        super()._set_scene()
+        super()._set_up()
         world.apply(device_class(), claim_template("one"))
         world.deploy("train", 2, nodeSelector=cloud.in_zone(1), **using(template="one"))
 
@@ -24,8 +24,8 @@ class DeviceTrial(Trial):
 
     def _count(self, outcome):
         super()._count(outcome)
-        bought = (v for v in outcome.plan.pods if v.bought_from and "/train-" in v.pod)
-        self.tally["purchases for claims"] += any(bought)
+        provisioned = (v for v in outcome.plan.pods if v.bought_from and "/train-" in v.pod)
+        self.tally["scale-ups for claims"] += any(provisioned)
 
     def _pods_that_can_run(self):
         return [*super()._pods_that_can_run(), *self._world.pods("train")]

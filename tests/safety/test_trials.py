@@ -4,18 +4,18 @@ from collections import Counter
 
 import pytest
 
-from tests.safety.budgets import BudgetTrial
-from tests.safety.buffers import BufferTrial
-from tests.safety.devices import DeviceTrial
-from tests.safety.drains import DrainTrial
-from tests.safety.repairs import RepairTrial
-from tests.safety.rollouts import RolloutTrial
-from tests.safety.sleep import SleepTrial
-from tests.safety.spending import SpendingTrial
-from tests.safety.steering import SteeringTrial
-from tests.safety.surges import SurgeTrial
-from tests.safety.trades import TradeTrial
-from tests.safety.trial import Trial
+from tests.safety.trials.base import Trial
+from tests.safety.trials.budgets import BudgetTrial
+from tests.safety.trials.buffers import BufferTrial
+from tests.safety.trials.consolidation import ConsolidationTrial
+from tests.safety.trials.devices import DeviceTrial
+from tests.safety.trials.drains import DrainTrial
+from tests.safety.trials.repairs import RepairTrial
+from tests.safety.trials.rollouts import RolloutTrial
+from tests.safety.trials.sleep import SleepTrial
+from tests.safety.trials.spending import SpendingTrial
+from tests.safety.trials.steering import SteeringTrial
+from tests.safety.trials.surges import SurgeTrial
 
 SEEDS = {"aws": (0, 1, 2, 3, 4, 7), "oci": (0, 1, 3)}
 FAULTS = {
@@ -57,10 +57,10 @@ def test_they_hold_too_for_a_cluster_that_sleeps_wakes_and_follows_a_calendar(cl
 @pytest.mark.parametrize("cloud", SEEDS)
 def test_they_hold_too_for_a_cluster_that_trades_its_nodes(cloud):
     """Two seeds, as a storm may take the dear nodes before any trade does."""
-    seen = TradeTrial(cloud, 0).run() + TradeTrial(cloud, 1).run()
+    seen = ConsolidationTrial(cloud, 0).run() + ConsolidationTrial(cloud, 1).run()
 
-    assert all(seen[each] for each in ("drains in a trade", "crashes", "Grow", "Terminate"))
-    assert seen["steps with trades side by side"]
+    assert all(seen[each] for each in ("drains for a replacement", "crashes", "Grow", "Terminate"))
+    assert seen["steps with concurrent replacements"]
     assert seen["moves of pods that prefer to run apart"]
 
 
@@ -102,13 +102,13 @@ def test_they_hold_too_for_steered_bursts_whose_holds_end_in_time():
 def test_they_hold_too_while_new_images_are_rolled_out(cloud):
     seen = RolloutTrial(cloud, 0).run()
 
-    assert all(seen[each] for each in ("drains in a trade", "change image", "crashes"))
+    assert all(seen[each] for each in ("drains for a replacement", "change image", "crashes"))
 
 
 def test_they_hold_too_under_a_limit_on_cost_which_only_lost_nodes_pass():
     seen = SpendingTrial("aws", 1).run()
 
-    assert all(seen[f"purchases {where} the limit"] for where in ("within", "above"))
+    assert all(seen[f"scale-ups {where} the limit"] for where in ("within", "above"))
 
 
 def test_they_hold_too_with_a_buffer_whose_room_is_then_left_in_peace():
@@ -120,4 +120,4 @@ def test_they_hold_too_with_a_buffer_whose_room_is_then_left_in_peace():
 def test_they_hold_too_for_pods_that_claim_devices():
     seen = DeviceTrial("aws", 0).run()
 
-    assert all(seen[each] for each in ("purchases for claims", "crashes", "Evict", "Terminate"))
+    assert all(seen[each] for each in ("scale-ups for claims", "crashes", "Evict", "Terminate"))

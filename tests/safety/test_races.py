@@ -27,7 +27,7 @@ def group_that_cannot_grow(world):
     return group
 
 
-def keepers(world):
+def record_holders(world):
     return [node.name for node in world.nodes() if keys.OWNED in node.annotations]
 
 
@@ -42,20 +42,20 @@ def test_our_protection_is_lifted_though_the_state_is_lost_as_soon_as_it_is_set(
     world.run(20)
 
     assert [each.protected for each in group.instances] == [True, False, False]
-    assert (group.desired, keepers(world)) == (3, [])
+    assert (group.desired, record_holders(world)) == (3, [])
 
 
 def test_the_record_of_our_protection_moves_off_a_node_that_is_to_end(world):
     group = group_that_cannot_grow(world)
     world.run(5, until=lambda: group.instances[0].protected)
-    assert keepers(world) == [group.instances[0].node_name]
-    heir = group.instances[1].node_name
+    assert record_holders(world) == [group.instances[0].node_name]
+    successor = group.instances[1].node_name
 
     world.aws.ec2.interrupt(group.instances[0])
     world.deliver()
     world.run(0.5)
 
-    assert heir in keepers(world)
+    assert successor in record_holders(world)
 
 
 def test_nothing_is_protected_until_that_is_recorded_on_a_node(world):

@@ -11,10 +11,10 @@ from nodetide.model.errors import NodetideError, TryLater
 from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.faults import Crash
-from tests.safety.clouds import CLOUDS, HEALTHY
 from tests.safety.invariants import InvariantChecker
 from tests.safety.protected import Protected
 from tests.safety.turns import Turns
+from tests.support.clouds import CLOUDS, HEALTHY
 from tests.support.embedded import delete_config_map, put_config_map, scale_in
 
 STEPS = 120
@@ -36,7 +36,7 @@ _AWS_FLAGS = ("--terminate-hook", "--launch-hook", "--drain-on-rebalance")
 _MOST_REPLICAS = {"big": 4, "web": 6, "db": 2, "pinned": 1}
 _CLAIMS = {"resourceClaims": [{"name": "device", "resourceClaimName": "device"}]}
 _OPERATORS_TAINT = "example.com/under-repair"
-_CALM_MINUTES = 60
+_CONVERGENCE_MINUTES = 60
 _SHORT_STALL, _LONG_STALL = 3, 25
 """A request is on its way for less than its timeout. A process may freeze for a whole Lease."""
 
@@ -49,7 +49,7 @@ class Trial:
         jitter.seed(seed)
         self._cloud = CLOUDS[cloud]()
         self._world = world = self._cloud.world
-        self._set_scene()
+        self._set_up()
         offered = (*_OPTIONAL_FLAGS, *(_AWS_FLAGS if cloud == "aws" else ()))
         chosen = [flag for flag in offered if random.random() < 0.5]
         world.configure(*_FLAGS, *self._cloud.flags, *chosen)
@@ -57,14 +57,14 @@ class Trial:
         if random.random() < 0.3:
             self._cloud.keep_stopped(self._general[1])
         self._protected = Protected(self._cloud, random)
-        self._turns, self._referee = (
+        self._turns, self._checker = (
             Turns(world, random),
             InvariantChecker(self._cloud, self._protected),
         )
         world.faults.before("*", self._before_call, times=math.inf)
-        self._referee.watch()
+        self._checker.watch()
         world.faults.after("*", self._after_call, times=math.inf)
-        self._is_calm, self._throttled_until = False, -math.inf
+        self._faults_stopped, self._throttled_until = False, -math.inf
         self._warm, self._events, self._unwritable_until = [], [], -math.inf
 
     def run(self):
@@ -77,7 +77,7 @@ class Trial:
                 self._turns.close()
         return self.tally
 
-    def _set_scene(self):
+    def _set_up(self):
         cloud, world, random = self._cloud, self._world, self._random
         if cloud.name == "oci":
             world.oci.quirks.arrivals_change_etag = random.random() < 0.5
@@ -107,18 +107,18 @@ class Trial:
 
     # The storm
 
-    def _mishaps(self):
+    def _faults(self):
         """Each with its chance at every step."""
         return {
             self._change_load: 0.3,
             self._fail_launches: 0.05,
             self._break_nodes: 0.03,
-            self._mend_launches: 0.12,
+            self._restore_launches: 0.12,
             self._interrupt: 0.06,
             self._delay_reads: 0.15,
             self._throttle: 0.04,
             self._lose_state: 0.03,
-            self._meddle: 0.04,
+            self._taint_or_cordon: 0.04,
             self._protect: 0.08,
             self._lift_protections: 0.03,
             self._schedule_a_reboot: 0.03,
@@ -129,22 +129,24 @@ class Trial:
 
     def _step(self):
         random = self._random
-        for mishap, chance in self._mishaps().items():
+        for fault, chance in self._faults().items():
             if random.random() < chance:
-                self.tally[mishap.__name__.strip("_").replace("_", " ")] += 1
+                self.tally[fault.__name__.strip("_").replace("_", " ")] += 1
                 # In the middle of an invocation, as often as not.
-                self._world.clock.after(random.choice((0, random.uniform(0, 10))), mishap)
-        self._invoke(ticks=random.choice((1, 1, 1, 2)), seconds=random.choice((2, 10, 10, 20, 30)))
+                self._world.clock.after(random.choice((0, random.uniform(0, 10))), fault)
+        self._invoke(
+            invocations=random.choice((1, 1, 1, 2)), seconds=random.choice((2, 10, 10, 20, 30))
+        )
 
-    def _invoke(self, ticks, seconds):
+    def _invoke(self, invocations, seconds):
         self._send_events()
-        for _ in range(ticks):
+        for _ in range(invocations):
             if self._turns.running < 4:
                 self._turns.start(lambda: self._call(lambda each: each.invoke(on_pass=self._count)))
         self._turns.sleep(seconds)
-        self._referee.check()
-        self.tally["voluntary evictions"] = self._referee.evictions.judged
-        self._check_purchases()
+        self._checker.check()
+        self.tally["voluntary evictions"] = self._checker.evictions.checked
+        self._check_scale_ups()
         self._world.faults.writes.clear()
 
     def _change_load(self):
@@ -154,17 +156,17 @@ class Trial:
     def _fail_launches(self):
         group = self._random.choice(self._general)
         self._cloud.fail_launches(group, silently=self._random.random() < 0.3)
-        self._referee.unreliable_until[group.name] = math.inf
+        self._checker.unreliable_until[group.name] = math.inf
 
     def _break_nodes(self):
         """They never join, or only at about the time when they are given up."""
         group = self._random.choice(self._general)
         late = NodeProfile(join_seconds=_PROVISION_SECONDS + self._random.uniform(-20, 30))
         self._cloud.set_nodes(group, self._random.choice((NodeProfile(joins=False), late)))
-        self._referee.unreliable_until[group.name] = math.inf
+        self._checker.unreliable_until[group.name] = math.inf
 
-    def _mend_launches(self):
-        unreliable_until = self._referee.unreliable_until
+    def _restore_launches(self):
+        unreliable_until = self._checker.unreliable_until
         for group in self._general:
             group.launch_error = None
             self._cloud.set_nodes(group, HEALTHY)
@@ -219,7 +221,7 @@ class Trial:
             self._world.clock.after(seconds, lambda: setattr(cluster, "unreadable", set()))
         else:
             self._unwritable_until = self._world.clock.now() + seconds
-            self._doubt_orders(seconds + 60)
+            self._excuse_repeated_scale_ups(seconds + 60)
 
     def _delay_reads(self):
         self._cloud.delay_reads(self._random.uniform(1, self._cloud.longest_lag))
@@ -228,38 +230,38 @@ class Trial:
         self._throttled_until = self._world.clock.now() + self._random.uniform(5, 60)
 
     def _lose_state(self):
-        self._referee.note_state_loss()
+        self._checker.note_state_loss()
         delete_config_map(self._world, "nodetide-state")
-        self._doubt_orders(60)
+        self._excuse_repeated_scale_ups(60)
 
-    def _doubt_orders(self, seconds):
+    def _excuse_repeated_scale_ups(self, seconds):
         """Orders that a lagging read does not show yet were known only to the state."""
-        until, unreliable_until = self._world.clock.now() + seconds, self._referee.unreliable_until
+        until, unreliable_until = self._world.clock.now() + seconds, self._checker.unreliable_until
         unreliable_until.update({name: max(at, until) for name, at in unreliable_until.items()})
 
-    def _meddle(self):
+    def _taint_or_cordon(self):
         """An operator taints or cordons a node, and lifts the last such mark."""
-        api, referee, instance = self._world.api, self._referee, self._some_instance()
-        for name in [*referee.operators_taints, *referee.operators_cordons]:
+        api, checker, instance = self._world.api, self._checker, self._some_instance()
+        for name in [*checker.operators_taints, *checker.operators_cordons]:
             if node := api.get("nodes", name):
                 kept = [
                     each
                     for each in node["spec"].get("taints", ())
                     if each["key"] != _OPERATORS_TAINT
                 ]
-                uncordon = {"unschedulable": None} if name in referee.operators_cordons else {}
+                uncordon = {"unschedulable": None} if name in checker.operators_cordons else {}
                 api.patch("nodes", name, {"spec": {"taints": kept, **uncordon}})
-        referee.operators_taints, referee.operators_cordons = {}, set()
+        checker.operators_taints, checker.operators_cordons = {}, set()
         node = instance and api.get("nodes", name := instance.node_name)
         if not node:
             return
         if node["spec"].get("unschedulable") or self._random.random() < 0.5:
             taint = {"key": _OPERATORS_TAINT, "effect": "NoSchedule"}
             api.patch("nodes", name, {"spec": {"taints": [*node["spec"].get("taints", ()), taint]}})
-            referee.operators_taints[name] = _OPERATORS_TAINT
+            checker.operators_taints[name] = _OPERATORS_TAINT
         else:
             api.patch("nodes", name, {"spec": {"unschedulable": True}})
-            referee.operators_cordons.add(name)
+            checker.operators_cordons.add(name)
 
     def _some_instance(self):
         """Never a young one: its marks would pass for what its group always gives."""
@@ -277,7 +279,7 @@ class Trial:
         random.shuffle(events)
         self._events, batch = [], []
         for event in events:
-            fate = 1 if self._is_calm else random.random()
+            fate = 1 if self._faults_stopped else random.random()
             if fate > 0.25:
                 batch.append(event)
             if 0.1 < fate < 0.4:
@@ -312,31 +314,31 @@ class Trial:
         self.tally.update(done)
 
     def _before_call(self, call):
-        self._referee.note_attempt(call)
-        if self._is_calm or not self._turns.in_a_process:
+        self._checker.note_attempt(call)
+        if self._faults_stopped or not self._turns.in_a_process:
             return
         if call.operation == "write_config_map" and call.at < self._unwritable_until:
             raise TryLater("failed calling webhook")
-        self._give_way(_SHORT_STALL, chance=0.04 if call.writes else 0.005)
+        self._maybe_stall(_SHORT_STALL, chance=0.04 if call.writes else 0.005)
         if self._world.clock.now() < self._throttled_until and self._random.random() < 0.3:
             raise self._cloud.throttling(call)
         self._perhaps_crash(call)
 
     def _after_call(self, call):
-        if self._is_calm or not self._turns.in_a_process:
+        if self._faults_stopped or not self._turns.in_a_process:
             return
         self._perhaps_crash(call)
         if self._random.random() < _risk(call):
             self.tally["lost replies"] += 1
             raise self._cloud.lost_reply(call)
-        self._give_way(_LONG_STALL, chance=0.004)
+        self._maybe_stall(_LONG_STALL, chance=0.004)
 
     def _perhaps_crash(self, call):
         if self._random.random() < _risk(call):
             self.tally["crashes"] += 1
             raise Crash
 
-    def _give_way(self, longest, chance):
+    def _maybe_stall(self, longest, chance):
         if self._random.random() < chance:
             self.tally["stalls"] += 1
             self._turns.sleep(self._random.uniform(0, longest))
@@ -346,30 +348,30 @@ class Trial:
 
     # Judging
 
-    def _check_purchases(self):
+    def _check_scale_ups(self):
         groups = self._cloud.managed
         assert groups["devices"].launched == [], "rule 5: a node was bought for a missing claim"
         trials = len(groups["small"].launched)
         assert trials <= 1 + self.tally["lose state"], f"rule 4: {trials} nodes for one misfit"
 
-    def _calm_down(self):
+    def _stop_faults(self):
         self._turns.sleep(_LONG_STALL)
-        self._is_calm = True
+        self._faults_stopped = True
         self._protected.lift_all()
-        self._mend_launches()
+        self._restore_launches()
 
     def _converge(self):
         world = self._world
-        self._calm_down()
+        self._stop_faults()
         # With no node of ours at all, nodetide rightly trusts no instance to be stray.
         world.scale("big", _MOST_REPLICAS["big"])
-        self._await_calm(
+        self._await_convergence(
             lambda: [
                 f"{pod.key} is not running" for pod in self._pods_that_can_run() if not pod.ready
             ]
         )
         self._stop_workloads()
-        self._await_calm(
+        self._await_convergence(
             lambda: [
                 f"{name} is still at {group.desired}"
                 for name, group in self._cloud.managed.items()
@@ -384,13 +386,13 @@ class Trial:
     def _pods_that_can_run(self):
         return [pod for app in _MOST_REPLICAS for pod in self._world.pods(app)]
 
-    def _await_calm(self, unfinished):
-        end = self._world.clock.now() + _CALM_MINUTES * 60
-        while left := [*unfinished(), *self._referee.leftovers()]:
+    def _await_convergence(self, unfinished):
+        end = self._world.clock.now() + _CONVERGENCE_MINUTES * 60
+        while left := [*unfinished(), *self._checker.leftovers()]:
             assert self._world.clock.now() < end, f"no convergence: {left}"
             self._protected.start_stopped(self._general)
-            self._invoke(ticks=1, seconds=30)
-            self._referee.check_progress()
+            self._invoke(invocations=1, seconds=30)
+            self._checker.check_progress()
 
 
 def _risk(call):

@@ -4,7 +4,7 @@ from nodetide.model import keys
 from nodetide.model.controls import format_time
 from nodetide.sandbox import manifests
 from nodetide.settings import to_arguments
-from tests.safety.trial import Trial
+from tests.safety.trials.base import Trial
 from tests.support.embedded import put_config_map
 
 _FLAGS = (
@@ -27,7 +27,7 @@ class SleepTrial(Trial):
         flags = named_by_id(_FLAGS, self._cloud)
         self._world.configure(*to_arguments(self._world.settings), *flags)
 
-    def _set_scene(self):
+    def _set_up(self):
         cloud, world = self._cloud, self._world
         self._general = [
             cloud.add_group("cheap", (0, 1, 5), cheap=True),
@@ -50,20 +50,24 @@ class SleepTrial(Trial):
             at = format_time(world.clock.now() + seconds)
             put_config_map(world, keys.WAKE_CONFIG_MAP, **{key: at})
             if seconds:
-                self._referee.awake_until = world.clock.now() + seconds
+                self._checker.awake_until = world.clock.now() + seconds
         elif chance > 0.85:
             (group,) = named_by_id(["=cheap:"], self._cloud)
             until = format_time(world.clock.now() + 90)
             put_config_map(world, keys.PAUSE_CONFIG_MAP, group=group.strip("=:"), until=until)
 
-    def _check_purchases(self):
+    def _check_scale_ups(self):
         """The referee's bound is all that there is to check: no group here is a misfit."""
         self.tally["steps asleep"] += not any(self._world.sizes().values())
 
     def _converge(self):
         world = self._world
-        self._calm_down()
+        self._stop_faults()
         world.scale("web", 4)
-        self._await_calm(lambda: [f"{p.key} is not running" for p in world.pods() if not p.ready])
+        self._await_convergence(
+            lambda: [f"{p.key} is not running" for p in world.pods() if not p.ready]
+        )
         world.scale("web", 0)
-        self._await_calm(lambda: [f"{name} is awake" for name, n in world.sizes().items() if n])
+        self._await_convergence(
+            lambda: [f"{name} is awake" for name, n in world.sizes().items() if n]
+        )

@@ -2,7 +2,7 @@
 
 from nodetide.sandbox import manifests
 from nodetide.settings import to_arguments
-from tests.safety.trial import Trial
+from tests.safety.trials.base import Trial
 
 FLAGS = ("--replace-drifted", "--max-node-age=12h", "--max-node-startup-time=3m")
 
@@ -12,7 +12,7 @@ class RolloutTrial(Trial):
         super().__init__(cloud, seed)
         self._world.configure(*to_arguments(self._world.settings), *FLAGS)
 
-    def _set_scene(self):
+    def _set_up(self):
         cloud, world = self._cloud, self._world
         self._general = [
             cloud.add_group("cheap", (0, 2, 12), cheap=True),
@@ -24,29 +24,29 @@ class RolloutTrial(Trial):
         world.apply(manifests.budget("web", maxUnavailable=1))
         world.account.new_image(self._general[1])
 
-    def _mishaps(self):
-        return super()._mishaps() | {self._change_image: 0.04}
+    def _faults(self):
+        return super()._faults() | {self._change_image: 0.04}
 
     def _change_image(self):
         fault = self._random.choice((None, None, "daemons-unready"))
-        if not self._is_calm:
+        if not self._faults_stopped:
             self._world.account.new_image(self._random.choice(self._general), fault)
 
     def _change_load(self):
         if self._random.random() < 0.15:
             self._world.scale(self._random.choice(("big", "web")), self._random.randint(2, 5))
 
-    def _check_purchases(self):
+    def _check_scale_ups(self):
         """The referee's bound is all that there is to check: no group here is a misfit."""
-        self.tally["drains in a trade"] = self._referee.drains_in_trades
+        self.tally["drains for a replacement"] = self._checker.drains_for_replacements
 
     def _converge(self):
         world = self._world
-        self._calm_down()
+        self._stop_faults()
         old = {each.id for group in self._general for each in group.members}
         for group in self._general:
             world.account.new_image(group)
-        self._await_calm(
+        self._await_convergence(
             lambda: [
                 *(f"{pod.key} is not running" for pod in world.pods() if not pod.ready),
                 *(f"{e.id} is old" for g in self._general for e in g.members if e.id in old),

@@ -6,7 +6,7 @@ In the storm, where no pass may run for long, every pass that sees an older one 
 import threading
 
 from nodetide.settings import to_arguments
-from tests.safety.trial import Trial
+from tests.safety.trials.base import Trial
 from tests.support.steering import FLAGS, held, longest_hold
 
 _LONGEST_HOLD = 30
@@ -19,7 +19,7 @@ class SteeringTrial(Trial):
         self._world.configure(*to_arguments(self._world.settings), *FLAGS)
         self._process, self._is_on_schedule = threading.local(), False
 
-    def _set_scene(self):
+    def _set_up(self):
         cloud, world = self._cloud, self._world
         self._general = [
             cloud.add_group("cheap", (0, 0, 6), cheap=True),
@@ -44,7 +44,7 @@ class SteeringTrial(Trial):
             ready = (node for node in held(self._world) if node.ready_since)
             self._process.overdue = {node.name for node in ready if node.ready_since < since}
         if self._is_on_schedule and longest_hold(self._world) > _LONGEST_HOLD:
-            self._referee.broken.append("a hold lasted too long, though every tick ran")
+            self._checker.broken.append("a hold lasted too long, though every tick ran")
 
     def _count(self, outcome):
         super()._count(outcome)
@@ -52,21 +52,21 @@ class SteeringTrial(Trial):
         self.tally.update(purpose for purpose, _ in marks)
         lifted = {each.node for purpose, each in marks if purpose == "lift-hold"}
         if left := self._process.overdue - lifted:
-            self._referee.broken.append(f"a pass left the holds on {left}")
+            self._checker.broken.append(f"a pass left the holds on {left}")
 
-    def _check_purchases(self):
+    def _check_scale_ups(self):
         """The referee's bound is all that there is to check: no group here is a misfit."""
 
     def _converge(self):
         """Ends with one more burst, under a tick a minute."""
         world = self._world
-        self._calm_down()
+        self._stop_faults()
         self._scale(0)
-        self._await_calm(lambda: ["nodes are left"] * (sum(world.sizes().values()) > 2))
+        self._await_convergence(lambda: ["nodes are left"] * (sum(world.sizes().values()) > 2))
         self._is_on_schedule, holds, began_at = True, self.tally["hold"], world.clock.now()
         self._scale(sum(world.sizes().values()) + 2)
         for _ in range(3):
-            self._invoke(ticks=1, seconds=60)
+            self._invoke(invocations=1, seconds=60)
         self.tally["holds on schedule"] = self.tally["hold"] - holds
 
         def not_running():
@@ -74,4 +74,4 @@ class SteeringTrial(Trial):
             new = (pod for pod in world.pods() if pod.created_at >= int(began_at))
             return [f"{pod.key} is not running" for pod in new if not pod.ready]
 
-        self._await_calm(not_running)
+        self._await_convergence(not_running)
