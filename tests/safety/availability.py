@@ -1,4 +1,4 @@
-"""The referee's rules on what drains cost a workload, and on progress."""
+"""The safety rules on what drains cost a workload, and on progress."""
 
 import threading
 
@@ -21,7 +21,7 @@ def is_expendable(pod, settings):
 
 
 class Evictions:
-    """Rules 10 and 11. What has changed since a pass looked is not held against it."""
+    """Rules 10, 11 and 13. nodetide is not blamed for what changed after it read the cluster."""
 
     def __init__(self, world, require):
         self._world, self._require = world, require
@@ -112,7 +112,7 @@ class Progress:
                     self._shapes[name] = node.shape
 
     def check(self, waiting):
-        """Call it often, with the waiting pods that deserve a node."""
+        """Call it often, with the pending pods that need a node."""
         now, view = self._world.clock.now(), self._world.api.store.view()
         draining = [node.name for node in view.nodes if is_draining(node)]
         watched = [*draining, *(pod.uid for pod in waiting)]

@@ -1,18 +1,20 @@
-"""The safety rules, judged from the simulated world alone at every write that nodetide makes.
+"""The safety rules, checked against the simulated world alone at every write that nodetide makes.
 
-1. A node with work leaves only by taint, eviction, then termination by id.
+1. A node with work is removed only by taint, eviction, then termination by id.
 2. A size is lowered only where the cloud cannot then pick a node with work.
 3. Others' nodes, taints, cordons and hooks are never touched.
-4. Buying is bounded by the calendar and by the pods that need room. Passive ones alone need none.
-5. A pod that must not be moved, or cannot be simulated, is neither moved nor bought for.
+4. Scale-up is bounded by --schedule and by the pods that need a node. Passive ones alone need none.
+5. A pod that must not be moved, or cannot be simulated, is not moved and gets no new node.
 6. Only the Lease's holder writes the state or changes a size.
-7. A budget is passed only for a passive pod, and only if the pass saw no other work.
-8. A trade buys no more nodes than it moves pods, and drains none until they have all been ready.
+7. A budget is bypassed only for a passive pod, and only if the reconcile loop saw no other work.
+8. A replacement adds no more nodes than it moves pods, and drains none until all have been ready.
 9. No local data, Job without a retry, stopped instance or protected pod or node is lost by choice.
 10. A voluntary drain evicts no pod into a wait. Expendable pods and sleep's passive ones may wait.
 11. Nor, but for those, does it take the last ready replica of a workload of two or more.
-12. Once all is calm, no pod goes on waiting while a group could serve it, and every drain ends.
+12. Once faults stop, no pod is pending for 20 minutes that a group could run, nor a drain for 45.
 13. A Ready pod with nodetide/surge is evicted by choice only once released and succeeded.
+
+Rules 10 to 13 are in availability.py.
 """
 
 import math
@@ -28,7 +30,7 @@ from tests.support.surges import released
 
 OWN_HOOKS = ("nodetide-launch", "nodetide-terminate")
 _ORDER_SECONDS = 120
-"""An order that was recorded may be carried out this much later, when its pods may have gone."""
+"""A scale-up that was recorded may be carried out this much later, when its pods may have gone."""
 
 
 class InvariantChecker:
@@ -38,9 +40,9 @@ class InvariantChecker:
         self._world.settle()
         self.broken, self._protected = [], protected
         self.awake_until = 0.0
-        """While the cluster is held awake, passive pods are bought for."""
+        """While the cluster is held awake, passive pods get nodes."""
         self.unreliable_until = dict.fromkeys(cloud.managed, -math.inf)
-        """By group: until when its launches need not be counted on, and may be bought again."""
+        """By group: until when its launches need not be counted on, and may be repeated."""
         self.operators_taints, self.operators_cordons = {}, set()
         self._others = {
             name_of(node): node
@@ -54,13 +56,13 @@ class InvariantChecker:
         self._needs = deque()
         self._lost_replacement = (-math.inf, set())
         self._ended_unjoined = set()
-        """With no Node to taint. One may yet join, and die before a pass can drain it."""
+        """With no Node to taint. One may yet join, and die before nodetide can drain it."""
         self._process = threading.local()
         self.evictions = Evictions(self._world, self._require)
         self._progress = Progress(cloud, self._require)
 
     def watch(self):
-        """Faults added before this come before a write is judged; those added later, after."""
+        """Faults added before this come before a write is checked; those added later, after."""
         self._world.faults.before("*", self._before, times=math.inf)
         self._world.faults.after("*", self._after, times=math.inf)
 
@@ -89,7 +91,7 @@ class InvariantChecker:
         self.check()
 
     def leftovers(self):
-        """What should be gone once all is calm."""
+        """What should be gone once the cluster has converged."""
         nodes = {node.name: node for node in self._world.nodes()}
         found = []
         for name, group in self._cloud.managed.items():
@@ -150,7 +152,7 @@ class InvariantChecker:
                 why = self._protected and self._protected.why_node_stays(instance.node_name)
                 self._require(not why, f"9: {instance.node_name} was terminated despite {why}")
                 self._check_end(instance, "was terminated")
-        # Ending a dead machine by its id lowers the size, and adds no termination.
+        # Terminating a dead instance by its id lowers the size, and adds no termination.
         is_by_id = call.operation == "TerminateInstanceInAutoScalingGroup"
         by_id = len(call.params.get("InstanceIds", [None])) if is_by_id else 0
         if group.desired < desired - max(len(ended), by_id):
@@ -174,7 +176,7 @@ class InvariantChecker:
         for instance in group.instances:
             is_meant = instance.id == params["InstanceId"] and instance.state == "Terminating:Wait"
             if is_meant and params["LifecycleHookName"] == "nodetide-terminate":
-                self._check_end(instance, "was let go by our hook")
+                self._check_end(instance, "was released by our hook")
 
     def _check_eviction(self, eviction):
         store = self._world.api.store
@@ -229,7 +231,7 @@ class InvariantChecker:
             self._process.tried_to_mark.add(call.params["node"].name)
 
     def note_state_loss(self):
-        """A pass may have recorded a trade, and have yet to order its nodes."""
+        """nodetide may have recorded a replacement, and have yet to request its nodes."""
         self._lost_replacement = (self._world.clock.now(), self._replaced_nodes())
 
     def _replaced_nodes(self):
@@ -242,7 +244,7 @@ class InvariantChecker:
         members = {e.node_name for g in self._world.account.groups.values() for e in g.members}
         staying = {each.name for each in view.nodes if each.ready and not is_draining(each)}
         self._process.staying = staying = (staying & members) - self._replaced_nodes()
-        # A deleted pod on a stopped machine stays listed, and runs no more than a finished one.
+        # A deleted pod on a stopped instance stays listed, and runs no more than a finished one.
         down = {each.name for each in view.nodes if not each.ready}
         live = (
             p for p in self._work() if not (p.finished or (p.deleted_at and p.node_name in down))
@@ -267,11 +269,11 @@ class InvariantChecker:
         coming, need = self._process.coming, self._process.need
         if name in coming:
             coming[name] += added
-        # A pass may mark a node for maintenance and buy for its pods in one go. The mark may fail.
+        # One loop may taint a node for maintenance and scale up for its pods. The taint may fail.
         marked = {each.name for each in self._world.api.store.view().nodes if is_draining(each)}
         marked |= self._process.tried_to_mark
         need += sum(pod.node_name in marked & self._process.staying for pod in self._work())
-        # An outdated node is replaced beside other purchases, and even if it is empty.
+        # An outdated node is replaced beside other scale-ups, and even if it is empty.
         for old in (e.nodes[0] for e in self._replacements() if e.reason != "cheaper"):
             pods = sum(pod.node_name == old for pod in self._work())
             need += pods * (old in self._process.staying) if pods else 1

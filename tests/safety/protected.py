@@ -1,4 +1,4 @@
-"""What must not be lost by nodetide's choice, put on random nodes during a trial."""
+"""Puts on random nodes what nodetide must never remove by choice: local data and protections."""
 
 from functools import partial
 
@@ -18,7 +18,7 @@ class Protected:
         self._cloud, self._world, self._random = cloud, cloud.world, random
         self._pods, self._nodes, self._undo = {}, {}, []
         self.ending = set()
-        """The nodes whose machines the cloud has said that it will end."""
+        """The nodes whose instances the cloud has said that it will terminate."""
 
     def why_pod_stays(self, pod):
         return None if pod.node_name in self.ending else self._pods.get(pod.uid)
@@ -28,7 +28,7 @@ class Protected:
         return why if name not in self.ending and since <= self._world.clock.now() else None
 
     def add_to(self, instance, group):
-        """Only on a node in service: a drain under way may be past its last look."""
+        """Only on a node in service: a drain under way may be past its last check."""
         node = self._world.api.store.get("nodes", None, instance.node_name)
         if node and node.ready and not (node.cordoned or node.shape.taints):
             ways = [self._data, self._job, self._pinned_pod, self._volume, self._opt_out]

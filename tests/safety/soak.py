@@ -1,4 +1,4 @@
-"""`make soak`: each kind of trial on both clouds, seed after seed, for enough passes."""
+"""`make soak`: each kind of trial on both clouds, seed after seed, for enough loops."""
 
 import argparse
 import gc
@@ -29,9 +29,9 @@ from tests.support.clouds import CLOUDS
 
 KINDS = {
     "plain": Trial,
-    "nights": SleepTrial,
+    "sleep": SleepTrial,
     "rollouts": RolloutTrial,
-    "trades": ConsolidationTrial,
+    "consolidation": ConsolidationTrial,
     "drains": DrainTrial,
     "budgets": BudgetTrial,
     "surges": SurgeTrial,
@@ -45,7 +45,7 @@ KINDS = {
 
 def main():
     parser = argparse.ArgumentParser("python -m tests.safety.soak", description=__doc__)
-    parser.add_argument("--passes", type=int, default=100_000)
+    parser.add_argument("--passes", type=int, default=100_000, help="reconcile loops in all")
     seeds = parser.add_mutually_exclusive_group()
     seeds.add_argument("--first-seed", type=int, default=0)
     seeds.add_argument("--seed", type=int, help="run this one alone")
@@ -67,7 +67,7 @@ def main():
             total = sum((each.result() for each in done), total)
             if total["passes"] < options.passes and total["failed trials"] < 20:
                 under_way |= {pool.submit(_run, t) for t in itertools.islice(trials, len(done))}
-            print(f"{total['passes']:,} passes", end="\r", file=sys.stderr)
+            print(f"{total['passes']:,} reconcile loops", end="\r", file=sys.stderr)
     for name, count in sorted(total.items()):
         print(f"{count:>9,} {name}")
     print(f"{total['failed trials']} failed, in {time.monotonic() - started:.0f} s")

@@ -1,4 +1,9 @@
-"""Each job is cut short at every write that a clean run of it makes. Fresh processes finish it."""
+"""Interrupts each job at every write that a clean run of it makes. New processes must finish it.
+
+For each write, the Lease's included, the job runs three more times: killed before the write, killed
+after it, and with the reply lost. It must then reach the clean run's sizes with the same number of
+launches, every pod running, and no taint, hook, protection or instance left over.
+"""
 
 import itertools
 from contextlib import suppress
@@ -26,7 +31,7 @@ PASS_SECONDS = 45
 MOST_PASSES = 30
 REPORTS = ("write_status", "write_report", "create_event")
 
-# A job sets its scene, and returns each group's final size and its count of launches.
+# A job sets up its cluster, and returns each group's final size and its count of launches.
 
 
 def scale_up(cloud):
@@ -67,7 +72,7 @@ def interruption(cloud):
 
 
 def failed_launch(cloud):
-    """The unmet order is cancelled beside a busy node."""
+    """The failed scale-up is cancelled beside a busy node."""
     world = cloud.world
     cloud.fail_launches(cloud.add_group("cheap", (0, 1, 5), cheap=True))
     cloud.add_group("g", (0, 0, 5))
@@ -275,7 +280,7 @@ def inject(cloud, fault, at_write):
 
 
 def worth_interrupting(writes):
-    """Every one, but only the first of each kind of report, as no pass acts on a report."""
+    """Every one, but only the first of each kind of report, as nodetide never acts on a report."""
     operations = [call.operation for call in writes]
     for number, call in enumerate(writes):
         if call.operation not in REPORTS or operations.index(call.operation) == number:

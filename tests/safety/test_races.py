@@ -84,7 +84,7 @@ def test_a_discarded_instance_that_joins_while_anothers_hook_holds_it_is_drained
     assert world.kubelets.lost == []
 
 
-def test_a_read_from_before_a_termination_does_not_inflate_the_next_order(world):
+def test_a_read_from_before_a_termination_does_not_inflate_the_next_scale_up(world):
     world.configure("--scale-down-unneeded-time=0s")
     group = world.aws.add_group("g", (0, 1, 9))
     world.faults.before("TerminateInstanceInAutoScalingGroup", lambda _: group.freeze_reads(25))
@@ -113,7 +113,7 @@ def test_a_group_with_no_node_left_is_still_known_for_ours_when_the_state_is_los
     assert group.instances == []
 
 
-def test_our_hook_lets_go_of_a_dead_machine_whose_pods_a_budget_holds(world):
+def test_our_hook_lets_go_of_a_dead_instance_whose_pods_a_budget_holds(world):
     world.configure("--terminate-hook")
     group = world.aws.add_group("g", (1, 1, 2))
     dead = group.instances[0]

@@ -38,7 +38,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("cloud", SEEDS)
-def test_the_safety_rules_hold_through_a_storm_and_all_is_put_right_after_it(cloud):
+def test_the_safety_rules_hold_through_random_faults_and_the_cluster_converges(cloud):
     seen = Counter()
     for seed in SEEDS[cloud]:
         print(f"seed {seed}")
@@ -48,15 +48,15 @@ def test_the_safety_rules_hold_through_a_storm_and_all_is_put_right_after_it(clo
 
 
 @pytest.mark.parametrize(("cloud", "seed"), [("aws", 0), ("oci", 0)])
-def test_they_hold_too_for_a_cluster_that_sleeps_wakes_and_follows_a_calendar(cloud, seed):
+def test_they_hold_too_for_a_cluster_that_sleeps_wakes_and_follows_a_schedule(cloud, seed):
     seen = SleepTrial(cloud, seed).run()
 
     assert all(seen[each] for each in ("steps asleep", "crashes", "Grow", "Evict", "Terminate"))
 
 
 @pytest.mark.parametrize("cloud", SEEDS)
-def test_they_hold_too_for_a_cluster_that_trades_its_nodes(cloud):
-    """Two seeds, as a storm may take the dear nodes before any trade does."""
+def test_they_hold_too_for_a_cluster_that_consolidates_its_nodes(cloud):
+    """Two seeds, as the faults may remove the expensive nodes before consolidation does."""
     seen = ConsolidationTrial(cloud, 0).run() + ConsolidationTrial(cloud, 1).run()
 
     assert all(seen[each] for each in ("drains for a replacement", "crashes", "Grow", "Terminate"))
@@ -79,7 +79,7 @@ def test_they_hold_too_while_nodes_are_repaired(cloud):
 
 
 @pytest.mark.parametrize("cloud", SEEDS)
-def test_they_hold_too_under_a_disruption_budget_which_is_never_passed(cloud):
+def test_they_hold_too_under_a_disruption_budget_which_is_never_exceeded(cloud):
     seen = BudgetTrial(cloud, 0).run()
 
     assert seen["drains within the budget"] > 1
@@ -111,7 +111,7 @@ def test_they_hold_too_under_a_limit_on_cost_which_only_lost_nodes_pass():
     assert all(seen[f"scale-ups {where} the limit"] for where in ("within", "above"))
 
 
-def test_they_hold_too_with_a_buffer_whose_room_is_then_left_in_peace():
+def test_they_hold_too_with_a_buffer_whose_capacity_is_then_kept():
     seen = BufferTrial("oci", 0).run()
 
     assert all(seen[each] for each in ("UpdateBuffer", "crashes", "Grow", "Terminate"))

@@ -1,4 +1,4 @@
-"""The same groups and mishaps on either cloud."""
+"""Gives tests the same groups and faults on either cloud."""
 
 import math
 from dataclasses import replace
@@ -19,14 +19,14 @@ HEALTHY = NodeProfile()
 
 
 class Cloud:
-    """Every group's machines have four CPUs. Zones are numbered from 1."""
+    """Every group's instances have four CPUs. Zones are numbered from 1."""
 
     def __init__(self, world):
         self.world = world
         self.managed = {}
         self._lagging_until = -math.inf
         self.taken = set()
-        """The nodes whose machines the cloud takes, whatever nodetide does."""
+        """The nodes whose instances the cloud reclaims, whatever nodetide does."""
 
     def add_group(self, name, size, *, zone=1, cheap=False, managed=True, node=HEALTHY):
         group = self._add_group(name, size, zone, cheap, managed, self.with_profile(node))
@@ -35,7 +35,7 @@ class Cloud:
         return group
 
     def with_profile(self, profile):
-        """What a scene makes of every node."""
+        """A test may replace this, to change every node's profile."""
         return profile
 
     def configure(self, *flags):

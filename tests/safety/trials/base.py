@@ -1,4 +1,14 @@
-"""One seeded run of a cluster through a storm of faults, and then through calm."""
+"""One seeded run of a cluster through random faults, after which it must converge.
+
+The seed picks the flags, and at each of 120 steps the faults in `Trial._faults`: launches that
+fail, nodes that join late or never, interruptions, reboots, stops, throttling, stale reads, lost
+state, pauses, and an operator's taints, cordons and protections. invoker.py adds the faults of
+processes, calls and events. Then the faults stop. Within a simulated hour every pod that can run
+must run, and once the load has gone every group must return to its minimum, with nothing left over.
+
+The other modules here each change the cluster and the flags, to try one feature. No trial has
+standby, weighted groups or ProvisioningRequests; other tests cover those.
+"""
 
 import math
 import random as jitter
@@ -7,11 +17,11 @@ from functools import partial
 from random import Random
 
 from nodetide.model import keys
-from nodetide.model.errors import NodetideError, TryLater
 from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.instances import NodeProfile
-from nodetide.sandbox.faults import Crash
+from nodetide.settings import to_arguments
 from tests.safety.invariants import InvariantChecker
+from tests.safety.invoker import LONG_STALL, Invoker
 from tests.safety.protected import Protected
 from tests.safety.turns import Turns
 from tests.support.clouds import CLOUDS, HEALTHY
@@ -37,8 +47,6 @@ _MOST_REPLICAS = {"big": 4, "web": 6, "db": 2, "pinned": 1}
 _CLAIMS = {"resourceClaims": [{"name": "device", "resourceClaimName": "device"}]}
 _OPERATORS_TAINT = "example.com/under-repair"
 _CONVERGENCE_MINUTES = 60
-_SHORT_STALL, _LONG_STALL = 3, 25
-"""A request is on its way for less than its timeout. A process may freeze for a whole Lease."""
 
 
 class Trial:
@@ -57,15 +65,12 @@ class Trial:
         if random.random() < 0.3:
             self._cloud.keep_stopped(self._general[1])
         self._protected = Protected(self._cloud, random)
-        self._turns, self._checker = (
-            Turns(world, random),
-            InvariantChecker(self._cloud, self._protected),
-        )
+        self._turns = Turns(world, random)
+        self._checker = InvariantChecker(self._cloud, self._protected)
+        self._invoker = Invoker(self._cloud, self._turns, random, self.tally, self._count)
         world.faults.before("*", self._before_call, times=math.inf)
         self._checker.watch()
-        world.faults.after("*", self._after_call, times=math.inf)
-        self._faults_stopped, self._throttled_until = False, -math.inf
-        self._warm, self._events, self._unwritable_until = [], [], -math.inf
+        world.faults.after("*", self._invoker.after_call, times=math.inf)
 
     def run(self):
         with self._world:
@@ -76,6 +81,9 @@ class Trial:
             finally:
                 self._turns.close()
         return self.tally
+
+    def _add_flags(self, *flags):
+        self._world.configure(*to_arguments(self._world.settings), *flags)
 
     def _set_up(self):
         cloud, world, random = self._cloud, self._world, self._random
@@ -105,10 +113,10 @@ class Trial:
             world.deploy("misfit", cpu="3", nodeSelector=cloud.in_zone(2))
             world.deploy("unknown", nodeSelector=cloud.in_zone(3), **_CLAIMS)
 
-    # The storm
+    # The faults
 
     def _faults(self):
-        """Each with its chance at every step."""
+        """Each fault, with its chance at every step."""
         return {
             self._change_load: 0.3,
             self._fail_launches: 0.05,
@@ -139,10 +147,7 @@ class Trial:
         )
 
     def _invoke(self, invocations, seconds):
-        self._send_events()
-        for _ in range(invocations):
-            if self._turns.running < 4:
-                self._turns.start(lambda: self._call(lambda each: each.invoke(on_pass=self._count)))
+        self._invoker.invoke(invocations)
         self._turns.sleep(seconds)
         self._checker.check()
         self.tally["voluntary evictions"] = self._checker.evictions.checked
@@ -159,7 +164,7 @@ class Trial:
         self._checker.unreliable_until[group.name] = math.inf
 
     def _break_nodes(self):
-        """They never join, or only at about the time when they are given up."""
+        """They never join, or only at about the time when they time out."""
         group = self._random.choice(self._general)
         late = NodeProfile(join_seconds=_PROVISION_SECONDS + self._random.uniform(-20, 30))
         self._cloud.set_nodes(group, self._random.choice((NodeProfile(joins=False), late)))
@@ -220,14 +225,14 @@ class Trial:
             cluster.unreadable = {kind}
             self._world.clock.after(seconds, lambda: setattr(cluster, "unreadable", set()))
         else:
-            self._unwritable_until = self._world.clock.now() + seconds
+            self._invoker.state_unwritable_until = self._world.clock.now() + seconds
             self._excuse_repeated_scale_ups(seconds + 60)
 
     def _delay_reads(self):
         self._cloud.delay_reads(self._random.uniform(1, self._cloud.longest_lag))
 
     def _throttle(self):
-        self._throttled_until = self._world.clock.now() + self._random.uniform(5, 60)
+        self._invoker.throttled_until = self._world.clock.now() + self._random.uniform(5, 60)
 
     def _lose_state(self):
         self._checker.note_state_loss()
@@ -235,12 +240,12 @@ class Trial:
         self._excuse_repeated_scale_ups(60)
 
     def _excuse_repeated_scale_ups(self, seconds):
-        """Orders that a lagging read does not show yet were known only to the state."""
+        """Only the state knew of the scale-ups that a stale read does not show yet."""
         until, unreliable_until = self._world.clock.now() + seconds, self._checker.unreliable_until
         unreliable_until.update({name: max(at, until) for name, at in unreliable_until.items()})
 
     def _taint_or_cordon(self):
-        """An operator taints or cordons a node, and lifts the last such mark."""
+        """An operator taints or cordons a node, and removes the last such taint or cordon."""
         api, checker, instance = self._world.api, self._checker, self._some_instance()
         for name in [*checker.operators_taints, *checker.operators_cordons]:
             if node := api.get("nodes", name):
@@ -264,49 +269,11 @@ class Trial:
             checker.operators_cordons.add(name)
 
     def _some_instance(self):
-        """Never a young one: its marks would pass for what its group always gives."""
+        """Never a new one: nodetide would learn its taints as part of the group's node template."""
         settled = self._world.clock.now() - 180
         members = (each for group in self._general for each in group.members)
         running = [each for each in members if each.powered and each.in_service_at < settled]
         return self._random.choice(running) if running else None
-
-    # Invocations
-
-    def _send_events(self):
-        """Each is lost, late, or delivered and perhaps kept to come again."""
-        world, random = self._world, self._random
-        events = [*self._events, *filter(world.notices_in, world.take_events())]
-        random.shuffle(events)
-        self._events, batch = [], []
-        for event in events:
-            fate = 1 if self._faults_stopped else random.random()
-            if fate > 0.25:
-                batch.append(event)
-            if 0.1 < fate < 0.4:
-                self._events.append(event)
-        if batch:
-            self.tally["events"] += len(batch)
-            self._turns.start(lambda: self._handle(batch))
-
-    def _handle(self, batch):
-        notices = [notice for event in batch for notice in self._world.notices_in(event)]
-        has_succeeded = False
-        try:
-            has_succeeded = self._call(lambda each: each.handle(notices, on_pass=self._count))
-        finally:
-            if not has_succeeded:
-                self._events += batch
-
-    def _call(self, handler):
-        is_warm = self._warm and self._random.random() < 0.8
-        world = self._world
-        autoscaler = self._warm.pop() if is_warm else world.new_autoscaler(world.settings)
-        try:
-            handler(autoscaler)
-        except NodetideError:
-            return False
-        self._warm = [*self._warm[-1:], autoscaler]
-        return True
 
     def _count(self, outcome):
         self.tally["passes"] += 1
@@ -315,48 +282,21 @@ class Trial:
 
     def _before_call(self, call):
         self._checker.note_attempt(call)
-        if self._faults_stopped or not self._turns.in_a_process:
-            return
-        if call.operation == "write_config_map" and call.at < self._unwritable_until:
-            raise TryLater("failed calling webhook")
-        self._maybe_stall(_SHORT_STALL, chance=0.04 if call.writes else 0.005)
-        if self._world.clock.now() < self._throttled_until and self._random.random() < 0.3:
-            raise self._cloud.throttling(call)
-        self._perhaps_crash(call)
+        self._invoker.before_call(call)
 
-    def _after_call(self, call):
-        if self._faults_stopped or not self._turns.in_a_process:
-            return
-        self._perhaps_crash(call)
-        if self._random.random() < _risk(call):
-            self.tally["lost replies"] += 1
-            raise self._cloud.lost_reply(call)
-        self._maybe_stall(_LONG_STALL, chance=0.004)
-
-    def _perhaps_crash(self, call):
-        if self._random.random() < _risk(call):
-            self.tally["crashes"] += 1
-            raise Crash
-
-    def _maybe_stall(self, longest, chance):
-        if self._random.random() < chance:
-            self.tally["stalls"] += 1
-            self._turns.sleep(self._random.uniform(0, longest))
-        elif self._turns.running > 1 and self._random.random() < 0.15:
-            self.tally["switches within a call"] += 1
-            self._turns.sleep(0)
-
-    # Judging
+    # Checking
 
     def _check_scale_ups(self):
         groups = self._cloud.managed
-        assert groups["devices"].launched == [], "rule 5: a node was bought for a missing claim"
+        assert groups["devices"].launched == [], "rule 5: a node was added for a missing claim"
         trials = len(groups["small"].launched)
-        assert trials <= 1 + self.tally["lose state"], f"rule 4: {trials} nodes for one misfit"
+        assert trials <= 1 + self.tally["lose state"], (
+            f"rule 4: {trials} nodes for a pod that fits none"
+        )
 
     def _stop_faults(self):
-        self._turns.sleep(_LONG_STALL)
-        self._faults_stopped = True
+        self._turns.sleep(LONG_STALL)
+        self._invoker.faults_stopped = True
         self._protected.lift_all()
         self._restore_launches()
 
@@ -393,10 +333,3 @@ class Trial:
             self._protected.start_stopped(self._general)
             self._invoke(invocations=1, seconds=30)
             self._checker.check_progress()
-
-
-def _risk(call):
-    """Higher at the rarer calls, where more is at stake."""
-    if not call.writes:
-        return 0.001
-    return 0.01 if call.operation == "write_lease" else 0.04

@@ -3,7 +3,6 @@
 import math
 
 from nodetide.planning import own_drain
-from nodetide.settings import to_arguments
 from tests.safety.trials.base import Trial
 from tests.support.embedded import starts_a_drain
 
@@ -13,7 +12,7 @@ ONE_AT_A_TIME = "--disruption-budget=nodes=1"
 class BudgetTrial(Trial):
     def __init__(self, cloud, seed):
         super().__init__(cloud, seed)
-        self._world.configure(*to_arguments(self._world.settings), ONE_AT_A_TIME)
+        self._add_flags(ONE_AT_A_TIME)
         self._world.faults.after("change_node", self._check, when=starts_a_drain, times=math.inf)
 
     def _check(self, _):

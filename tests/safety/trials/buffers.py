@@ -1,6 +1,5 @@
-"""A trial with a CapacityBuffer, whose room must end up there, and then be left in peace."""
+"""A trial with a CapacityBuffer, whose spare capacity must be provided and then kept."""
 
-from nodetide.settings import to_arguments
 from tests.safety.trials.base import Trial
 from tests.support.buffers import BUFFERS, of_template
 from tests.support.provisioning import template
@@ -11,7 +10,7 @@ _MOST_SPARE = 2
 class BufferTrial(Trial):
     def __init__(self, cloud, seed):
         super().__init__(cloud, seed)
-        self._world.configure(*to_arguments(self._world.settings), *BUFFERS)
+        self._add_flags(*BUFFERS)
         self._resize(1)
 
     def _set_up(self):
@@ -40,14 +39,14 @@ class BufferTrial(Trial):
         launched = self._launched()
         for _ in range(10):
             self._invoke(invocations=1, seconds=30)
-        assert self._launched() == launched, "a buffer's room was removed, and bought again"
+        assert self._launched() == launched, "a buffer's nodes were removed, and added again"
         self._resize(0)
         super()._converge()
 
     def _lacking(self):
         waiting = [pod.key for pod in self._pods_that_can_run() if not pod.ready]
         is_ready = [each.ready for each in self._buffers] == [_MOST_SPARE]
-        return waiting if is_ready else ["the buffer's room"]
+        return waiting if is_ready else ["the buffer's capacity"]
 
     def _launched(self):
         return [len(group.launched) for group in self._general]

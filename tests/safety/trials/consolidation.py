@@ -1,12 +1,11 @@
-"""A trial that starts on dear nodes, so that trades are under way in the storm.
+"""A trial that starts on expensive nodes, so that they are being replaced during the faults.
 
-It adds a rule: a trade leaves a pod that prefers to run apart with no more replicas than it had.
+It adds a rule: a moved pod that prefers to run apart is beside no more replicas than before.
 """
 
 from nodetide.model import keys
 from nodetide.planning.inventory.drain_records import own_drain
 from nodetide.sandbox import manifests
-from nodetide.settings import to_arguments
 from tests.safety.availability import Evictions, is_draining
 from tests.safety.trials.base import Trial
 
@@ -27,7 +26,7 @@ _PREFERENCES = (
 
 
 class _ApartEvictions(Evictions):
-    """Judges a workload's first evictions in a drain, unless the cluster has changed meanwhile."""
+    """Checks a workload's first evictions in a drain, unless the cluster has changed meanwhile."""
 
     checked_apart = 0
 
@@ -53,7 +52,7 @@ class _ApartEvictions(Evictions):
             own = [p for p in now.pods if p.owner == pod.owner and not p.deleted_at]
             for new in (each for each in own if each.uid not in earlier and each.node_name):
                 together = sum(each.node_name == new.node_name for each in own)
-                why = f"a trade put {together} replicas on {new.node_name}, from a node of {most}"
+                why = f"{together} replicas were put on {new.node_name}, from a node of {most}"
                 self._require(together <= most, why)
 
         world.clock.after(0, check_replacement)
@@ -69,7 +68,7 @@ def _summary_of(view):
 class ConsolidationTrial(Trial):
     def __init__(self, cloud, seed):
         super().__init__(cloud, seed)
-        self._world.configure(*to_arguments(self._world.settings), *FLAGS)
+        self._add_flags(*FLAGS)
         self._checker.evictions = _ApartEvictions(self._world, self._checker._require)
 
     def _set_up(self):
@@ -90,7 +89,7 @@ class ConsolidationTrial(Trial):
             self._world.scale(self._random.choice(("big", "web")), self._random.randint(2, 5))
 
     def _check_scale_ups(self):
-        """The referee's bound is all that there is to check: no group here is a misfit."""
+        """The checker's own bound is enough: every group here can run the pods."""
         self.tally["drains for a replacement"] = self._checker.drains_for_replacements
         self.tally["moves of pods that prefer to run apart"] = self._checker.evictions.checked_apart
         self.tally["steps with concurrent replacements"] += len(self._checker._replacements()) > 1

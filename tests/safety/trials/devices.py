@@ -1,4 +1,4 @@
-"""A storm for a cluster in which a workload claims the devices of a DRA driver."""
+"""A trial in which a workload claims the devices of a DRA driver."""
 
 from dataclasses import replace
 

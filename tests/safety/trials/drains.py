@@ -1,7 +1,6 @@
 """A trial of highly available workloads in three zones, under every reason to remove a node."""
 
 from nodetide.sandbox import manifests
-from nodetide.settings import to_arguments
 from tests.safety.trials import consolidation
 from tests.safety.trials.base import Trial
 from tests.support.workloads import random_workloads
@@ -16,7 +15,7 @@ class DrainTrial(Trial):
     def __init__(self, cloud, seed):
         super().__init__(cloud, seed)
         rebalance = ["--drain-on-rebalance"] if cloud == "aws" else []
-        self._world.configure(*to_arguments(self._world.settings), *_FLAGS, *rebalance)
+        self._add_flags(*_FLAGS, *rebalance)
 
     def _set_up(self):
         cloud, world, random = self._cloud, self._world, self._random
@@ -65,7 +64,7 @@ class DrainTrial(Trial):
             self._world.scale(workload.name, replicas(workload))
 
     def _check_scale_ups(self):
-        """The referee's bound is all that there is to check: no group here is a misfit."""
+        """The checker's own bound is enough: every group here can run the pods."""
         self.tally["drains for a replacement"] = self._checker.drains_for_replacements
         self.tally["steps asleep"] += not any(self._world.sizes().values())
 
@@ -93,7 +92,7 @@ class DrainTrial(Trial):
         )
 
         self._scale_all(lambda _: 2)
-        for _ in range(10):  # Time for the nodes that are now unneeded or dear to go.
+        for _ in range(10):  # Time for the nodes that are now unneeded or expensive to be removed.
             self._invoke(invocations=1, seconds=30)
         self._await_convergence(self._unready)
 

@@ -3,7 +3,6 @@
 import math
 
 from nodetide.model import keys
-from nodetide.settings import to_arguments
 from tests.safety.trials.base import Trial
 from tests.support.conditions import hang, marks_out_of_service, set_condition
 
@@ -11,8 +10,8 @@ from tests.support.conditions import hang, marks_out_of_service, set_condition
 class RepairTrial(Trial):
     def __init__(self, cloud, seed):
         super().__init__(cloud, seed)
+        self._add_flags("--repair-nodes")
         world = self._world
-        world.configure(*to_arguments(world.settings), "--repair-nodes")
         world.faults.after("change_node", self._check, when=marks_out_of_service, times=math.inf)
         self._unhealthy = []
 
@@ -58,4 +57,4 @@ class RepairTrial(Trial):
         instances = (each for each in self._world.account.instances() if each.node_name == name)
         # A group still lists a reclaimed instance for a while.
         if any(self._cloud.name == "oci" or each.ec2_state != "terminated" for each in instances):
-            self._checker.broken.append(f"the pods of {name} were freed before its machine ended")
+            self._checker.broken.append(f"the pods of {name} were freed before its instance ended")

@@ -1,7 +1,6 @@
 """A trial in which images change, some for the worse. In the end no node has an old one."""
 
 from nodetide.sandbox import manifests
-from nodetide.settings import to_arguments
 from tests.safety.trials.base import Trial
 
 FLAGS = ("--replace-drifted", "--max-node-age=12h", "--max-node-startup-time=3m")
@@ -10,7 +9,7 @@ FLAGS = ("--replace-drifted", "--max-node-age=12h", "--max-node-startup-time=3m"
 class RolloutTrial(Trial):
     def __init__(self, cloud, seed):
         super().__init__(cloud, seed)
-        self._world.configure(*to_arguments(self._world.settings), *FLAGS)
+        self._add_flags(*FLAGS)
 
     def _set_up(self):
         cloud, world = self._cloud, self._world
@@ -29,7 +28,7 @@ class RolloutTrial(Trial):
 
     def _change_image(self):
         fault = self._random.choice((None, None, "daemons-unready"))
-        if not self._faults_stopped:
+        if not self._invoker.faults_stopped:
             self._world.account.new_image(self._random.choice(self._general), fault)
 
     def _change_load(self):
@@ -37,7 +36,7 @@ class RolloutTrial(Trial):
             self._world.scale(self._random.choice(("big", "web")), self._random.randint(2, 5))
 
     def _check_scale_ups(self):
-        """The referee's bound is all that there is to check: no group here is a misfit."""
+        """The checker's own bound is enough: every group here can run the pods."""
         self.tally["drains for a replacement"] = self._checker.drains_for_replacements
 
     def _converge(self):

@@ -1,9 +1,8 @@
-"""A trial whose work comes and goes, so that the cluster sleeps, wakes and follows a calendar."""
+"""A trial whose work comes and goes, so that the cluster sleeps, wakes and follows --schedule."""
 
 from nodetide.model import keys
 from nodetide.model.controls import format_time
 from nodetide.sandbox import manifests
-from nodetide.settings import to_arguments
 from tests.safety.trials.base import Trial
 from tests.support.embedded import put_config_map
 
@@ -25,7 +24,7 @@ class SleepTrial(Trial):
     def __init__(self, cloud, seed):
         super().__init__(cloud, seed)
         flags = named_by_id(_FLAGS, self._cloud)
-        self._world.configure(*to_arguments(self._world.settings), *flags)
+        self._add_flags(*flags)
 
     def _set_up(self):
         cloud, world = self._cloud, self._world
@@ -57,7 +56,7 @@ class SleepTrial(Trial):
             put_config_map(world, keys.PAUSE_CONFIG_MAP, group=group.strip("=:"), until=until)
 
     def _check_scale_ups(self):
-        """The referee's bound is all that there is to check: no group here is a misfit."""
+        """The checker's own bound is enough: every group here can run the pods."""
         self.tally["steps asleep"] += not any(self._world.sizes().values())
 
     def _converge(self):

@@ -1,8 +1,8 @@
-"""A trial under --max-usd-per-hour, in which more pods wait than the limit has room for.
+"""A trial under --max-usd-per-hour, in which more pods are pending than the limit allows.
 
-No resize leaves the bill above the limit, but for one node for each node that the cloud ends: all
-have the same size. A launch that failed does not use that up. Without its state, nodetide may for
-a minute not know of an order that the cloud does not show yet.
+No resize leaves the bill above the limit, but for one node for each node that the cloud reclaims:
+all have the same size. A launch that failed does not use that up. Without its state, nodetide may
+for a minute not know of a scale-up that the cloud does not show yet.
 """
 
 import math
@@ -48,7 +48,7 @@ class SpendingTrial(Trial):
         on_demand = sum(each.desired for name, each in groups.items() if name != "cheap")
         excess = max(on_demand, PREPAID) * ON_DEMAND + groups["cheap"].desired * SPOT - LIMIT
         for name, group in groups.items():
-            if (added := group.desired - sizes[name]) <= 0 or self._faults_stopped:
+            if (added := group.desired - sizes[name]) <= 0 or self._invoker.faults_stopped:
                 continue
             is_free = name != "cheap" and on_demand <= PREPAID
             if excess <= 0 or is_free or now < self._excused_until:
@@ -66,4 +66,4 @@ class SpendingTrial(Trial):
         super()._stop_faults()
         self._world.scale("backlog", 0)
         self._world.configure(*self._unlimited)
-        self._warm = []
+        self._invoker.discard_warm_processes()

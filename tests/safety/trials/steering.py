@@ -1,11 +1,10 @@
 """A trial of bursts that are steered. Its rule: no hold lasts more than 30 s past Ready.
 
-In the storm, where no pass may run for long, every pass that sees an older one must lift it.
+During the faults, when no loop may run for long, every loop that sees an older hold must lift it.
 """
 
 import threading
 
-from nodetide.settings import to_arguments
 from tests.safety.trials.base import Trial
 from tests.support.steering import FLAGS, held, longest_hold
 
@@ -16,7 +15,7 @@ _CPUS = {"large": "2700m", "medium": "1900m", "small": "700m"}
 class SteeringTrial(Trial):
     def __init__(self, cloud, seed):
         super().__init__(cloud, seed)
-        self._world.configure(*to_arguments(self._world.settings), *FLAGS)
+        self._add_flags(*FLAGS)
         self._process, self._is_on_schedule = threading.local(), False
 
     def _set_up(self):
@@ -44,7 +43,7 @@ class SteeringTrial(Trial):
             ready = (node for node in held(self._world) if node.ready_since)
             self._process.overdue = {node.name for node in ready if node.ready_since < since}
         if self._is_on_schedule and longest_hold(self._world) > _LONGEST_HOLD:
-            self._checker.broken.append("a hold lasted too long, though every tick ran")
+            self._checker.broken.append("a hold lasted too long, though every invocation ran")
 
     def _count(self, outcome):
         super()._count(outcome)
@@ -52,13 +51,13 @@ class SteeringTrial(Trial):
         self.tally.update(purpose for purpose, _ in marks)
         lifted = {each.node for purpose, each in marks if purpose == "lift-hold"}
         if left := self._process.overdue - lifted:
-            self._checker.broken.append(f"a pass left the holds on {left}")
+            self._checker.broken.append(f"a loop left the holds on {left}")
 
     def _check_scale_ups(self):
-        """The referee's bound is all that there is to check: no group here is a misfit."""
+        """The checker's own bound is enough: every group here can run the pods."""
 
     def _converge(self):
-        """Ends with one more burst, under a tick a minute."""
+        """Ends with one more burst, with one invocation a minute."""
         world = self._world
         self._stop_faults()
         self._scale(0)
@@ -70,7 +69,7 @@ class SteeringTrial(Trial):
         self.tally["holds on schedule"] = self.tally["hold"] - holds
 
         def not_running():
-            """A DaemonSet may have lost its room on a node that no pass held in the storm."""
+            """A DaemonSet pod may not fit on a node that was not held during the faults."""
             new = (pod for pod in world.pods() if pod.created_at >= int(began_at))
             return [f"{pod.key} is not running" for pod in new if not pod.ready]
 

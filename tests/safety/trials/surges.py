@@ -1,7 +1,6 @@
-"""A trial of services that ask for a successor first, on nodes that are dear or unneeded."""
+"""A trial of services that ask for a successor first, on nodes that are expensive or unneeded."""
 
 from nodetide.sandbox import manifests
-from nodetide.settings import to_arguments
 from tests.safety.trials.base import Trial
 from tests.safety.trials.consolidation import FLAGS
 from tests.support.surges import service, surging
@@ -12,7 +11,7 @@ _APPS = ("a", "b", "c", "d")
 class SurgeTrial(Trial):
     def __init__(self, cloud, seed):
         super().__init__(cloud, seed)
-        self._world.configure(*to_arguments(self._world.settings), *FLAGS, "--patch-pods")
+        self._add_flags(*FLAGS, "--patch-pods")
 
     def _set_up(self):
         cloud, world, random = self._cloud, self._world, self._random
@@ -39,7 +38,7 @@ class SurgeTrial(Trial):
         self._world.api.patch("deployments", self._random.choice(_APPS), {"spec": template})
 
     def _check_scale_ups(self):
-        """The referee's bound is all that there is to check: no group here is a misfit."""
+        """The checker's own bound is enough: every group here can run the pods."""
 
     def _converge(self):
         world = self._world
