@@ -34,7 +34,7 @@ tests:
       - {<<: *firing, eval_time: 10m, exp_samples: []}
       - {<<: *firing, eval_time: 11m, exp_samples: [{labels: '{alertname="NodetideSilence"}', value: 1}]}
 
-  - name: two ticks fail, and later all do
+  - name: two invocations fail, and later all do
     interval: 1m
     input_series:
       - series: nodetide_last_pass_timestamp_seconds{cluster="a", job="nodetide"}

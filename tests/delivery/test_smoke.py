@@ -17,7 +17,7 @@ from nodetide.sandbox import manifests
 from nodetide.sandbox.embedded import EmbeddedWorld
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
 from nodetide.version import __version__
-from tests.support.live import HASTY, Driver, deployment
+from tests.support.live import FAST_SCALE_DOWN, Driver, deployment
 from tests.support.wiring import wire
 from tools.paths import ROOT
 from tools.sandbox.live import LiveWorld
@@ -28,7 +28,11 @@ from tools.smoke.job import Job
 from tools.smoke.report import masked, offer
 from tools.smoke.run import Run
 
-BRISK = ("--scale-down-unneeded-time=1m", "--scale-down-delay-after-add=2m", "--scan-interval=20s")
+SHORT_TIMERS = (
+    "--scale-down-unneeded-time=1m",
+    "--scale-down-delay-after-add=2m",
+    "--scan-interval=20s",
+)
 DEDICATED = {"key": "dedicated", "value": "batch", "effect": "NO_SCHEDULE"}
 
 
@@ -61,7 +65,7 @@ def test_it_takes_the_published_flags_and_not_the_shells(monkeypatch):
 
 @pytest.fixture
 def world():
-    with EmbeddedWorld(*BRISK) as world:
+    with EmbeddedWorld(*SHORT_TIMERS) as world:
         yield world
 
 
@@ -155,7 +159,7 @@ def smoke(world, meanwhile, group="", job=None):
 
 
 def test_it_passes_on_oci():
-    with EmbeddedOciWorld(*BRISK) as world:
+    with EmbeddedOciWorld(*SHORT_TIMERS) as world:
         pool = world.oci.add_pool("general", (1, 1, 3))
         world.add_virtual_nodes(1)
         world.deploy("web")
@@ -246,7 +250,7 @@ def test_the_report_masks_what_identifies_an_account():
 
 # Whole runs, beside a real `nodetide run`
 
-FLAGS = (*HASTY, "--scan-interval=1s")
+FLAGS = (*FAST_SCALE_DOWN, "--scan-interval=1s")
 
 
 @pytest.fixture(scope="module")
@@ -281,7 +285,7 @@ def flags(live, monkeypatch):
     assert live.pods() == live.running("web")
 
 
-def test_make_smoke_sees_a_node_come_and_go_although_the_group_has_room(live, flags):
+def test_make_smoke_adds_and_removes_a_node_although_the_group_has_free_capacity(live, flags):
     (group,) = (each for name, each in live.world.aws.groups.items() if "batch" in name)
     (older,) = group.instances
     make = ["make", "--silent", "--old-file=.venv/.installed"]

@@ -17,7 +17,7 @@ def empty_world(control_plane):
 
 @pytest.fixture
 def live(empty_world, tmp_path):
-    """Whatever the test, no pod may die with its machine, and no call may be refused."""
+    """Whatever the test, no pod may die with its instance, and no call may be refused."""
     with empty_world as world:
         driver = Driver(world, tmp_path / "nodetide.log")
         yield driver

@@ -4,11 +4,11 @@ from nodetide.runtime import wiring
 from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from tests.support.buffers import BUFFERS, CONTROLLER, conditions, of_template, of_workload
-from tests.support.live import HASTY
+from tests.support.live import FAST_SCALE_DOWN
 from tests.support.provisioning import template
 from tools.admin import ApiError
 
-FLAGS = (DISCOVERY_FLAG, *BUFFERS, *HASTY, "--watch-seconds=0")
+FLAGS = (DISCOVERY_FLAG, *BUFFERS, *FAST_SCALE_DOWN, "--watch-seconds=0")
 CRD = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/capacitybuffers.autoscaling.x-k8s.io"
 CLUSTER_SCOPED = "/apis/autoscaling.x-k8s.io/v1alpha1/capacitybuffers"
 NAMESPACED = "/apis/autoscaling.x-k8s.io/v1beta1/namespaces/default/capacitybuffers"
@@ -21,7 +21,7 @@ def exists(live, path):
         assert error.status in (404, 429)
 
 
-def test_room_is_kept_under_either_crd_and_within_a_quota(live, monkeypatch, capsys):
+def test_spare_capacity_is_kept_under_either_crd_and_within_a_quota(live, monkeypatch, capsys):
     for name, value in live.world.environment.items():
         monkeypatch.setenv(name, value)
     live.world.aws.add_group("main", (0, 0, 5))
@@ -30,7 +30,7 @@ def test_room_is_kept_under_either_crd_and_within_a_quota(live, monkeypatch, cap
     def one_pass():
         assert warm.invoke(on_pass=outcomes.append).failed_actions == 0
 
-    def has_room(nodes):
+    def has_capacity(nodes):
         buffers = outcomes[-1].plan.buffers
         return [each.reason.code for each in buffers] == ["provisioned"] and (
             len(live.nodes()) == live.sizes()["main"] == nodes
@@ -47,7 +47,7 @@ def test_room_is_kept_under_either_crd_and_within_a_quota(live, monkeypatch, cap
     live.wait_for(lambda: exists(live, CLUSTER_SCOPED))
     buffer = of_template("spare", version="v1alpha1", replicas=1)
     live.admin.create(CLUSTER_SCOPED, buffer | {"metadata": {"name": "spare"}})
-    live.wait_for(lambda: has_room(1), meanwhile=one_pass)
+    live.wait_for(lambda: has_capacity(1), meanwhile=one_pass)
     status = live.admin.get(f"{CLUSTER_SCOPED}/spare")["status"]
     assert (status["podTemplateRef"], status["podTemplateGeneration"]) == ({"name": "pod"}, 1)
 
@@ -68,7 +68,7 @@ def test_room_is_kept_under_either_crd_and_within_a_quota(live, monkeypatch, cap
     counted = {"status": quota["spec"] | {"used": {"requests.cpu": "3"}}}
     live.admin.replace(f"{path}/status", live.admin.get(path) | counted)
     live.admin.create(NAMESPACED, of_workload("share", "web", percentage=300))
-    live.wait_for(lambda: has_room(2), meanwhile=one_pass)
+    live.wait_for(lambda: has_capacity(2), meanwhile=one_pass)
     stored = live.admin.get(f"{NAMESPACED}/share")
     assert (stored["status"]["replicas"], conditions(stored)) == (
         1,

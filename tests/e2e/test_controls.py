@@ -16,8 +16,8 @@ from nodetide.model.mode import ACTIVE
 from nodetide.runtime import wiring
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from nodetide.settings import parse_settings
-from tests.e2e.test_sleep import guard
 from tests.support.live import deployment
+from tests.support.webhooks import guard
 from tools.rbac import manifests_for
 
 FLAGS = [DISCOVERY_FLAG, "--watch-seconds=0", "--sleep-after=1h", "--passive-namespace=p*"]
@@ -45,19 +45,19 @@ def test_a_rollout_wakes_the_cluster_once_its_group_is_resumed(live, monkeypatch
     live.wait_for(live.waiting)
     for name, value in live.world.environment.items():
         monkeypatch.setenv(name, value)
-    # A crowded machine may take over a second to answer.
+    # A busy host may take over a second to answer.
     monkeypatch.setattr("nodetide.cluster.live.REPORT_SECONDS", 10)
     autoscaler = wiring.connect(wiring.load_settings(FLAGS))
     autoscaler.invoke()
     access = f"--kubeconfig={live.world.plane.admin_kubeconfig}"
 
-    class Ticking(wiring.SystemClock):
+    class SteppingClock(wiring.SystemClock):
         def sleep(self, seconds):
             autoscaler.invoke()
 
     def confirmed(*words, status=0):
         with monkeypatch.context() as patch:
-            patch.setattr(wiring, "SystemClock", Ticking)
+            patch.setattr(wiring, "SystemClock", SteppingClock)
             capsys.readouterr()
             assert main([*words, access, "-o", "json"]) == status
         return json.loads(capsys.readouterr().out)

@@ -2,7 +2,7 @@ import pytest
 
 from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.gpu_driver import DRIVER, TAGS, GpuDriver, claim_template, device_class, using
-from tests.support.live import HASTY, deployment
+from tests.support.live import FAST_SCALE_DOWN, deployment
 
 CLAIMS = "/apis/resource.k8s.io/v1/resourceclaims"
 NODE = NodeProfile(join_seconds=0, not_ready_seconds=0.5, gpu_driver=GpuDriver(seconds=1.5))
@@ -33,7 +33,7 @@ def test_claims_go_from_zero_by_tag_are_moved_and_come_back_from_what_was_learne
         allocations = (each.get("status", {}).get("allocation") for each in live.admin.list(CLAIMS))
         return sorted(d["pool"] for each in allocations if each for d in each["devices"]["results"])
 
-    with live.nodetide(*HASTY, "--watch-seconds=600", "--scan-interval=1s"):
+    with live.nodetide(*FAST_SCALE_DOWN, "--watch-seconds=600", "--scan-interval=1s"):
         live.wait_for(lambda: len(live.running("large")) == 2)
         live.admin.apply([small])
         live.wait_for(lambda: len(live.running()) == 4)

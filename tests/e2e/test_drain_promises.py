@@ -14,7 +14,7 @@ import pytest
 
 from nodetide.model import keys
 from nodetide.sandbox.objects import is_deleting, name_of
-from tests.support.live import HASTY, LEASE, is_unschedulable
+from tests.support.live import FAST_SCALE_DOWN, LEASE, is_unschedulable
 from tests.support.workloads import PRIORITIES, random_workloads
 from tools.admin import ApiError
 
@@ -67,7 +67,7 @@ def scale_down(live, workloads, random):
     for name in random.sample(others, len(others) - 1):
         opt_out(live, name, "true")
     flags = (
-        *HASTY,
+        *FAST_SCALE_DOWN,
         "--scale-down-utilization-threshold=1",
         f"--max-drain-parallelism={random.randint(1, 3)}",
     )

@@ -31,7 +31,7 @@ def homes(live):
     return [pod["spec"]["nodeName"] for pod in live.running("web")]
 
 
-def assert_doomed_and_still_guarded(live, instance):
+def assert_draining_and_still_guarded(live, instance):
     (node,) = (each for each in live.nodes() if name_of(each) == instance.node_name)
     assert keys.DOOMED in node["metadata"]["annotations"]
     assert node["spec"]["unschedulable"]
@@ -54,7 +54,7 @@ def test_a_spot_notice_is_drained_within_a_real_budget_and_replaced_once(live):
     with live.world.aws.lock:
         live.world.aws.ec2.interrupt(leaving)
     deliver_events(live)
-    assert_doomed_and_still_guarded(live, leaving)
+    assert_draining_and_still_guarded(live, leaving)
     assert group.detached == [leaving]
 
     with live.nodetide(*WATCHING):
@@ -71,7 +71,7 @@ def test_a_terminate_hook_holds_its_instance_until_a_real_budget_lets_the_pods_g
     with live.world.aws.lock:
         scale_in(live.world, leaving)
     deliver_events(live)
-    assert_doomed_and_still_guarded(live, leaving)
+    assert_draining_and_still_guarded(live, leaving)
     (wait,) = group.hooks.waiting
     assert wait.heartbeats == 1
 

@@ -5,7 +5,7 @@ import pytest
 from nodetide.model import keys
 from nodetide.sandbox.objects import name_of
 from nodetide.sandbox.oci.oke_nodes import ON_VIRTUAL_NODES
-from tests.support.live import HASTY, deployment
+from tests.support.live import FAST_SCALE_DOWN, deployment
 from tools.sandbox.live import LiveOciWorld
 
 
@@ -29,7 +29,7 @@ def test_both_kinds_of_pool_go_from_zero_to_all_pods_running_and_back_beside_vir
     webhook = [name_of(pod) for pod in live.running("webhook")]
 
     # The virtual nodes alone would be far over both limits.
-    flags = (*HASTY, "--cores-total=0:16", "--max-nodes-total=4")
+    flags = (*FAST_SCALE_DOWN, "--cores-total=0:16", "--max-nodes-total=4")
     live.passes_until(lambda: any(live.sizes().values()), *flags)
     live.wait_for(lambda: len(live.running()) == 5)
     assert live.sizes() == {"managed": 2, "own": 2}

@@ -1,9 +1,9 @@
 from nodetide.model import keys
 from nodetide.sandbox import manifests
 from nodetide.sandbox.objects import name_of
-from tests.support.live import HASTY, deployment
+from tests.support.live import FAST_SCALE_DOWN, deployment
 
-FLAGS = (*HASTY, "--balance-similar-node-groups")
+FLAGS = (*FAST_SCALE_DOWN, "--balance-similar-node-groups")
 
 
 def test_a_cluster_grows_from_nothing_and_shrinks_as_far_as_a_real_budget_allows(live):
@@ -17,7 +17,7 @@ def test_a_cluster_grows_from_nothing_and_shrinks_as_far_as_a_real_budget_allows
     live.passes_until(lambda: len(live.running("batch")) == 3, *FLAGS)
     assert live.sizes() == {"a": 1, "b": 1, "c": 1}
 
-    # Each node has room for one of these beside its batch pod.
+    # Each node fits one of these beside its batch pod.
     web = deployment("web", 3, cpu="500m")
     live.admin.apply([web])
     live.wait_for(lambda: len(live.running("web")) == 3)
@@ -62,7 +62,7 @@ def test_it_stands_by_for_cluster_autoscaler_then_takes_over_and_reacts_while_wa
     killed = live.lease()["holderIdentity"]
     assert killed
 
-    # With no second pass due for an hour, only the watch can tell it of the third pod.
+    # With no second loop due for an hour, only the watch can tell it of the third pod.
     with live.nodetide("--scan-interval=1h", "--watch-seconds=600"):
         live.admin.apply([deployment("web", 2, **in_zone_b)])
         live.wait_for(lambda: len(live.running("web")) == 2)

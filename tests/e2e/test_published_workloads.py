@@ -5,10 +5,10 @@ import yaml
 from nodetide.model import keys
 from nodetide.sandbox.objects import name_of, owner_of
 from tests.support.data import DATA, needs_data
-from tests.support.live import HASTY
+from tests.support.live import FAST_SCALE_DOWN
 
 FLAGS = (
-    *HASTY,
+    *FAST_SCALE_DOWN,
     "--balance-similar-node-groups",
     "--skip-nodes-with-local-storage=false",
     "--max-drain-parallelism=10",

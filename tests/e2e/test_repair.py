@@ -51,7 +51,7 @@ def attach_volume(live, name):
     live.wait_for(lambda: live.admin.get(f"/api/v1/nodes/{name}")["status"].get("volumesAttached"))
 
 
-def test_a_dead_node_and_an_ill_one_are_repaired_and_the_stateful_set_comes_back(live):
+def test_a_dead_node_and_an_unhealthy_one_are_repaired_and_the_stateful_set_comes_back(live):
     aws, admin = live.world.aws, live.admin
     (dead,) = aws.add_group("db", (1, 1, 1), zones="a").instances
     (ill,) = aws.add_group("web", (1, 1, 2), zones="b").instances

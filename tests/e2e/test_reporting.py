@@ -34,7 +34,7 @@ def test_the_status_and_the_events_pass_the_real_api_server_and_the_shipped_rbac
         monkeypatch.setenv(name, value)
     flags = [DISCOVERY_FLAG, f"--cloud-config=configmap:{CONFIG}", "--watch-seconds=0"]
     flags += ["--scale-down-unneeded-time=0s", "--scale-down-delay-after-add=0s"]
-    # A crowded machine may take over a second to answer.
+    # A busy host may take over a second to answer.
     monkeypatch.setattr("nodetide.cluster.live.REPORT_SECONDS", 10)
     monkeypatch.setattr("nodetide.runtime.reporting.reporter._SECONDS_FOR_EVENTS", 10)
 

@@ -7,7 +7,7 @@ from nodetide.runtime import wiring
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from nodetide.sandbox.objects import timestamp
 from tests.support import kueue
-from tests.support.live import HASTY
+from tests.support.live import FAST_SCALE_DOWN
 from tests.support.provisioning import (
     CHECK,
     ENABLE,
@@ -18,7 +18,7 @@ from tests.support.provisioning import (
 )
 from tools.admin import ApiError
 
-FLAGS = (DISCOVERY_FLAG, ENABLE, *HASTY, "--watch-seconds=0")
+FLAGS = (DISCOVERY_FLAG, ENABLE, *FAST_SCALE_DOWN, "--watch-seconds=0")
 BY_ZONE = {"nodetide/topology-key": keys.ZONE, "example.com/other": "ignored"}
 WEEK = 7 * 86_400
 

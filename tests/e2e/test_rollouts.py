@@ -1,8 +1,8 @@
 from nodetide.sandbox.objects import is_deleting, is_ready, name_of
-from tests.support.live import HASTY, deployment
+from tests.support.live import FAST_SCALE_DOWN, deployment
 
 FLAGS = (
-    *HASTY,
+    *FAST_SCALE_DOWN,
     "--watch-seconds=600",
     "--scan-interval=1s",
     "--replace-drifted",

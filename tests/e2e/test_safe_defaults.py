@@ -7,16 +7,16 @@ from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.disruptions import REBOOT
 from nodetide.sandbox.objects import is_deleting, name_of
 from tests.support.embedded import HOST_PATH, local_volume, scale_in
-from tests.support.live import HASTY, Driver, deployment
+from tests.support.live import FAST_SCALE_DOWN, Driver, deployment
 from tools.admin import ApiError
 
-WATCHING = (*HASTY, "--scan-interval=1s", "--watch-seconds=600")
+WATCHING = (*FAST_SCALE_DOWN, "--scan-interval=1s", "--watch-seconds=600")
 CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
 
 
 @pytest.fixture
 def broken(empty_world, tmp_path):
-    """As `live`, for scenes in which errors are to be logged."""
+    """As `live`, for tests in which errors are to be logged."""
     with empty_world as world:
         yield Driver(world, tmp_path / "nodetide.log")
 
@@ -111,22 +111,24 @@ def test_a_pause_holds_a_hooked_instance_for_as_long_as_a_real_budget_does(live)
     assert "a PodDisruptionBudget blocks 1 pod" in live.log
 
     live.set_budget("web", unavailable=1)
-    live.passes_until(lambda: wait.ended_by and live.running("web"), "--terminate-hook", *HASTY)
+    live.passes_until(
+        lambda: wait.ended_by and live.running("web"), "--terminate-hook", *FAST_SCALE_DOWN
+    )
     assert (wait.ended_by, group.desired) == ("completed", 1)
 
 
 def test_a_node_with_local_data_comes_back_from_its_reboot_with_its_pod(live):
-    (machine,) = add_group(live, (0, 1, 1)).instances
+    (instance,) = add_group(live, (0, 1, 1)).instances
     live.admin.apply([manifests.workload("db", kind="StatefulSet", **HOST_PATH)])
     live.wait_for(lambda: live.running("db"))
     (before,) = live.running("db")
     with live.world.aws.lock:
-        live.world.aws.ec2.schedule_maintenance(machine, 8, REBOOT, lasts=3)
+        live.world.aws.ec2.schedule_maintenance(instance, 8, REBOOT, lasts=3)
 
-    deliver_events(live, *HASTY)
-    assert node_of(live, machine)["spec"]["unschedulable"]
+    deliver_events(live, *FAST_SCALE_DOWN)
+    assert node_of(live, instance)["spec"]["unschedulable"]
     with live.nodetide(*WATCHING):
-        live.wait_for(lambda: not node_of(live, machine)["spec"].get("unschedulable"))
+        live.wait_for(lambda: not node_of(live, instance)["spec"].get("unschedulable"))
 
     assert live.world.aws.terminations == []
     assert [pod["metadata"]["uid"] for pod in live.pods("db")] == [before["metadata"]["uid"]]
@@ -146,7 +148,7 @@ def test_a_webhook_that_refuses_the_state_gets_a_node_for_its_own_pod(broken):
 
 
 def test_a_webhook_that_fails_one_eviction_stops_no_other(broken):
-    (machine,) = add_group(broken, (0, 1, 1), spot=True).instances
+    (instance,) = add_group(broken, (0, 1, 1), spot=True).instances
     broken.admin.apply([deployment("web", 5)])
     broken.wait_for(lambda: len(broken.running("web")) == 5)
     first = min(map(name_of, broken.pods("web")))
@@ -154,12 +156,12 @@ def test_a_webhook_that_fails_one_eviction_stops_no_other(broken):
     only_first = [{"name": "first", "expression": f"request.name == '{first}'"}]
     break_webhook(broken, ["pods/eviction"], ["CREATE"], probe, matchConditions=only_first)
     with broken.world.aws.lock:
-        broken.world.aws.ec2.interrupt(machine)
+        broken.world.aws.ec2.interrupt(instance)
 
     deliver_events(broken)
 
     staying = [pod for pod in broken.pods("web") if not is_deleting(pod)]
-    assert [name_of(p) for p in staying if p["spec"].get("nodeName") == machine.node_name] == [
+    assert [name_of(p) for p in staying if p["spec"].get("nodeName") == instance.node_name] == [
         first
     ]
     assert "guard.example.com" in broken.log

@@ -1,11 +1,12 @@
 from nodetide.sandbox import manifests
 from nodetide.sandbox.objects import name_of
 from nodetide.settings import parse_settings
-from tests.support.live import HASTY, LEASE, deployment
+from tests.support.live import FAST_SCALE_DOWN, LEASE, deployment
+from tests.support.webhooks import guard
 from tools.rbac import manifests_for
 
 FLAGS = (
-    *HASTY,
+    *FAST_SCALE_DOWN,
     "--sleep-after=1s",
     "--passive-namespace=policy",
     "--scan-interval=1s",
@@ -24,36 +25,8 @@ def job(name, cpu):
     }
 
 
-def guard(failure_policy):
-    """The API server routes to no headless Service, so it fails as if the pods were asleep."""
-    pods = {"apiGroups": [""], "resources": ["pods"]}
-    webhook = {
-        "name": "guard.example.com",
-        "clientConfig": {"service": {"namespace": "policy", "name": "guard"}},
-        "rules": [{"operations": ["CREATE"], "apiVersions": ["v1"], **pods}],
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "default"}},
-        "failurePolicy": failure_policy,
-        "sideEffects": "None",
-        "admissionReviewVersions": ["v1"],
-    }
-    return [
-        {
-            "apiVersion": "v1",
-            "kind": "Service",
-            "metadata": {"name": "guard", "namespace": "policy"},
-            "spec": {"clusterIP": "None", "selector": {"app": "guard"}, "ports": [{"port": 443}]},
-        },
-        {
-            "apiVersion": "admissionregistration.k8s.io/v1",
-            "kind": "ValidatingWebhookConfiguration",
-            "metadata": {"name": "guard"},
-            "webhooks": [webhook],
-        },
-    ]
-
-
 def outlast_some_passes(live):
-    """The Lease is renewed less often than a pass is made."""
+    """The Lease is renewed less often than a reconcile loop runs."""
     renewals = {None}
     live.wait_for(lambda: renewals.add(live.lease().get("renewTime")) or len(renewals) > 3)
 

@@ -10,13 +10,13 @@ from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 
 
-def test_status_and_history_tell_of_passes_under_the_shipped_rbac(live, monkeypatch, capsys):
+def test_status_and_history_report_loops_under_the_shipped_rbac(live, monkeypatch, capsys):
     live.world.aws.add_group("workers")
     live.admin.apply([manifests.workload("web", cpu="3")])
     live.wait_for(live.waiting)
     for name, value in live.world.environment.items():
         monkeypatch.setenv(name, value)
-    # A crowded machine may take over a second to answer.
+    # A busy host may take over a second to answer.
     monkeypatch.setattr("nodetide.cluster.live.REPORT_SECONDS", 10)
     settings = wiring.load_settings([DISCOVERY_FLAG, "--watch-seconds=0"])
     autoscaler = wiring.connect(settings)

@@ -32,8 +32,8 @@ def live(start_control_plane, tmp_path_factory):
         yield Driver(world, folder / "nodetide.log")
 
 
-def test_each_pod_lands_as_planned_and_the_daemon_sets_keep_their_room(live):
-    """The first node is Ready while the others' small pods wait, and would fit in that room."""
+def test_each_pod_lands_as_planned_and_the_daemon_sets_still_fit(live):
+    """The first node is Ready while the others' small pods are pending, and would fit on it."""
     profile = NodeProfile(join_seconds=0, not_ready_seconds=600)
     group = live.world.aws.add_group("g", (0, 0, 9), node=profile)
     everywhere = [{"operator": "Exists"}]

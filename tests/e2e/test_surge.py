@@ -15,7 +15,7 @@ from nodetide.runtime.wiring import SystemClock
 from nodetide.sandbox import manifests
 from nodetide.sandbox.objects import name_of, owner_of
 from nodetide.settings import Settings
-from tests.support.live import HASTY, Driver, deployment
+from tests.support.live import FAST_SCALE_DOWN, Driver, deployment
 from tests.support.surges import service, surging
 from tools.admin import AdminClient, ApiError
 from tools.deploy import rbac
@@ -133,7 +133,9 @@ def test_a_lone_replica_is_moved_and_its_service_is_never_empty(live):
     (old,), generation = live.running("web"), live.admin.get(WEB)["metadata"]["generation"]
     slices = live.admin.get(SLICES, labelSelector="kubernetes.io/service-name=web")
 
-    with live.nodetide("--watch-seconds=600", "--scan-interval=1s", "--patch-pods", *HASTY):
+    with live.nodetide(
+        "--watch-seconds=600", "--scan-interval=1s", "--patch-pods", *FAST_SCALE_DOWN
+    ):
         live.wait_for(lambda: live.sizes() == {"g": 1})
 
     (new,) = live.pods("web")

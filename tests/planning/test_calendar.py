@@ -3,7 +3,7 @@
 from nodetide.model.state import State
 from tests.planning.builders import Scene, grown, marked, node_codes
 
-HASTY = "--scale-down-unneeded-time=0s --scale-down-delay-after-add=0s"
+FAST_SCALE_DOWN = "--scale-down-unneeded-time=0s --scale-down-delay-after-add=0s"
 
 
 def window(effect, start="0_9", end="0_10"):
@@ -11,7 +11,7 @@ def window(effect, start="0_9", end="0_10"):
 
 
 def scene_with(flags, nodes=0, **group):
-    scene = Scene(HASTY + flags)
+    scene = Scene(FAST_SCALE_DOWN + flags)
     scene.group(**group)
     for number in range(nodes):
         scene.node(f"n{number}")

@@ -40,7 +40,7 @@ def test_an_unreadable_kind_is_named_and_empty_until_it_is_readable_again(world)
     assert (seen.unread, len(seen.daemon_sets)) == ({}, 1)
 
 
-def test_pods_wait_until_there_is_room_and_every_node_gets_its_daemon(world):
+def test_pods_are_pending_until_they_fit_and_every_node_gets_its_daemon(world):
     group = world.aws.add_group("g", (0, 1, 2))
     world.deploy("agent", kind="DaemonSet")
     world.deploy("app", 2, cpu=BIG)
@@ -53,7 +53,7 @@ def test_pods_wait_until_there_is_room_and_every_node_gets_its_daemon(world):
         assert sorted(pod.node_name for pod in world.running(app)) == world.node_names()
 
 
-def test_a_deleted_pod_holds_its_room_for_its_grace_period(world):
+def test_a_deleted_pod_keeps_its_requests_for_its_grace_period(world):
     world.aws.add_group("g", (1, 1, 1))
     world.deploy("old", cpu=BIG, terminationGracePeriodSeconds=100)
     world.deploy("new", cpu=BIG)
@@ -86,7 +86,7 @@ def test_a_crashed_process_cannot_clean_up_after_itself(world):
 
 
 @pytest.mark.parametrize("fresh", [False, True])
-def test_only_a_fresh_world_makes_a_new_autoscaler_for_each_pass(world, monkeypatch, fresh):
+def test_only_a_fresh_world_makes_a_new_autoscaler_for_each_invocation(world, monkeypatch, fresh):
     made, make = [], world.new_autoscaler
     monkeypatch.setattr(world, "new_autoscaler", lambda given: made.append(given) or make(given))
     world.fresh = fresh

@@ -1,4 +1,4 @@
-"""The safety tests are worth only as much as this world's will to punish a mistake."""
+"""The simulated AWS must be as strict as the real one, or the safety tests would show little."""
 
 import boto3
 import pytest

@@ -1,4 +1,4 @@
-"""Hooks, interruptions and the other ways in which the simulated account takes a machine."""
+"""Hooks, interruptions and the other ways in which the simulated account ends an instance."""
 
 import math
 from random import Random
@@ -129,7 +129,7 @@ def test_a_refresh_waits_for_each_launch_hook(world):
     assert (causes(group), group.instances) == (["refresh"] * 2, group.launched[2:])
 
 
-def test_a_part_of_an_order_may_arrive_and_not_all_of_that_work(world):
+def test_a_part_of_a_scale_up_may_arrive_and_not_all_of_that_work(world):
     group = world.aws.add_group("g", instance_type="g4dn.2xlarge")
     group.launch_error, group.launches_left = NO_CAPACITY, 2
     group.next_nodes = [NodeProfile(joins=False), NodeProfile(gpu_seconds=math.inf)]
@@ -172,7 +172,7 @@ def test_events_can_be_duplicated_reordered_dropped_and_batched(world):
     assert (bad["body"], events.pending) == ("{", [])
 
 
-def test_a_reboot_leaves_the_machine_and_its_pods_and_closes_its_event(world):
+def test_a_reboot_leaves_the_instance_and_its_pods_and_closes_its_event(world):
     group = world.aws.add_group("g", (0, 1, 1))
     world.deploy("app")
     world.aws.ec2.schedule_maintenance(group.instances[0], after=600, code=REBOOT)

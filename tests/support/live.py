@@ -15,7 +15,7 @@ from tools.admin import ApiError
 
 NODETIDE = Path(sys.executable).with_name("nodetide")
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cluster-autoscaler"
-HASTY = (
+FAST_SCALE_DOWN = (
     "--scale-down-unneeded-time=1s",
     "--scale-down-delay-after-add=0s",
     "--node-delete-delay-after-taint=1s",

@@ -143,13 +143,13 @@ class Run:
             group, node = self.group(self.now), self.node
             self._follow_removal(group, node)
             if not node and self.instance_id not in _instances(group):
-                verdict = self._judge_size(was, group)
+                verdict = self._verdict_on_size(was, group)
                 if verdict.word != "FAIL":  # The cloud may show the lower size late.
                     return verdict
             if node and self._clock.now() > timers_end_at and (kept := self._if_kept(node)):
                 return kept
         if not self.node and self.instance_id not in _instances(self.group(self.now)):
-            return self._judge_size(was, self.group(self.now))
+            return self._verdict_on_size(was, self.group(self.now))
         waited = format_duration(limit)
         if self.node and self.other_pods:
             return self._kept_by_others()
@@ -174,7 +174,7 @@ class Run:
         if self.instance_id not in _instances(group):
             self._note(f"the cloud no longer lists {self.instance_id} in the group")
 
-    def _judge_size(self, was: NodeGroup, group: NodeGroup) -> Verdict:
+    def _verdict_on_size(self, was: NodeGroup, group: NodeGroup) -> Verdict:
         size, earlier = group.size.target, was.size.target
         if group.state.shrank_at == was.state.shrank_at:
             return Verdict("INCONCLUSIVE", "the node is gone, but nodetide did not record that")

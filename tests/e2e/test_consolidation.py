@@ -1,13 +1,18 @@
 from nodetide.model.keys import HOSTNAME, ZONE
 from nodetide.sandbox import manifests
 from nodetide.sandbox.objects import is_deleting, is_ready, name_of
-from tests.support.live import HASTY, deployment
+from tests.support.live import FAST_SCALE_DOWN, deployment
 
-FLAGS = (*HASTY, "--replace-with-cheaper", "--replace-min-node-age=0s", "--scan-interval=1s")
+FLAGS = (
+    *FAST_SCALE_DOWN,
+    "--replace-with-cheaper",
+    "--replace-min-node-age=0s",
+    "--scan-interval=1s",
+)
 REPLICAS = 4
 
 
-def test_a_large_node_is_traded_for_a_small_one_with_no_budget_broken(live):
+def test_a_large_node_is_replaced_by_a_small_one_with_no_budget_broken(live):
     live.world.aws.add_group("large", (0, 1, 1), instance_type="m5.4xlarge")
     live.world.aws.add_group("small", instance_type="m5.xlarge")
     live.admin.apply([deployment("web", REPLICAS, cpu="700m")])
