@@ -15,9 +15,10 @@ from benchmarks.bill.workloads import GPU, daemon_sets, deployments
 from nodetide.model.resources import CPU, MEMORY, MIB, PODS, parse_amount
 from nodetide.runtime.wiring import SystemClock
 from nodetide.sandbox import nodes
-from nodetide.sandbox.aws.instances import NodeProfile, SimulatedInstance
+from nodetide.sandbox.aws.instances import SimulatedInstance
 from nodetide.sandbox.aws.scaling_group import Delays
 from nodetide.sandbox.aws.simulated import SimulatedAws
+from nodetide.sandbox.instances import NodeProfile
 from nodetide.sandbox.kubelets import Kubelets
 from nodetide.sandbox.objects import Json, is_deleting, is_ready, name_of
 from tools.sandbox.aws_server import AwsServer

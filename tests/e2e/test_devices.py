@@ -1,7 +1,7 @@
 import pytest
 
-from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.gpu_driver import DRIVER, TAGS, GpuDriver, claim_template, device_class, using
+from nodetide.sandbox.instances import NodeProfile
 from tests.support.live import FAST_SCALE_DOWN, deployment
 
 CLAIMS = "/apis/resource.k8s.io/v1/resourceclaims"

@@ -8,7 +8,7 @@ import pytest
 from nodetide.cluster.client.connection import from_token
 from nodetide.model import keys
 from nodetide.sandbox import manifests
-from nodetide.sandbox.aws.instances import NodeProfile
+from nodetide.sandbox.instances import NodeProfile
 from nodetide.sandbox.objects import name_of
 from nodetide.settings import Settings
 from tests.support.live import Driver, deployment

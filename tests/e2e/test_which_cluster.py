@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from nodetide.sandbox.aws.instances import NodeProfile
+from nodetide.sandbox.instances import NodeProfile
 from nodetide.version import __version__
 from tests.support.eks import describe_as
 from tests.support.live import NODETIDE, Driver, deployment

@@ -3,8 +3,8 @@ import pytest
 from nodetide.model import keys
 from nodetide.model.plan import UpdateBuffer
 from nodetide.sandbox import manifests
-from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.gpu_driver import GpuDriver, claim_template, device_class, using
+from nodetide.sandbox.instances import NodeProfile
 from tests.support.buffers import (
     BUFFERS,
     CONTROLLER,

@@ -5,8 +5,8 @@ from botocore.exceptions import ReadTimeoutError
 
 from nodetide.cluster.protocol import Endpoint
 from nodetide.model import keys
-from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.aws.scaling_group import Delays
+from nodetide.sandbox.instances import NodeProfile
 from tests.support.eks import describe_as
 from tests.support.embedded import BIG, all_warnings, launches, occupy, resizes, terminated_ids
 

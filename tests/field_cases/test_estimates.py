@@ -7,8 +7,8 @@ import json
 import pytest
 import yaml
 
-from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
+from nodetide.sandbox.instances import NodeProfile
 from tests.support.embedded import BIG, QUICK, launches, occupy, resizes, why_pending
 
 POD_ENI = {"vpc.amazonaws.com/pod-eni": "1"}

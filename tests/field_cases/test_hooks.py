@@ -5,7 +5,7 @@ import pytest
 
 from nodetide.model import keys
 from nodetide.model.errors import Refused, TryLater
-from nodetide.sandbox.aws.instances import NodeProfile
+from nodetide.sandbox.instances import NodeProfile
 from tests.support.embedded import (
     BIG,
     evictions,

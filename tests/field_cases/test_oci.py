@@ -6,8 +6,8 @@ import pytest
 from nodetide.model import keys
 from nodetide.model.selectors import NO_SCHEDULE, Taint
 from nodetide.planning import maintenance_on
-from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
+from nodetide.sandbox.instances import NodeProfile
 from nodetide.sandbox.oci.instances import PREEMPTIBLE
 from nodetide.sandbox.oci.oke_nodes import ON_VIRTUAL_NODES, TOLERATES_PREEMPTION
 from nodetide.sandbox.oci.pools import (

@@ -8,8 +8,8 @@ import pytest
 from nodetide.model import keys
 from nodetide.model.errors import Refused, TryLater
 from nodetide.sandbox import manifests
-from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.aws.moto_account import throttling
+from nodetide.sandbox.instances import NodeProfile
 from tests.runtime.records import invoke, state
 from tests.support.embedded import (
     BIG,

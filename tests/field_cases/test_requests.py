@@ -2,11 +2,11 @@ import math
 
 import pytest
 
-from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.aws.scaling_group import NO_CAPACITY
 from nodetide.sandbox.embedded import EmbeddedWorld
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
 from nodetide.sandbox.faults import Crash
+from nodetide.sandbox.instances import NodeProfile
 from tests.support.embedded import BIG, launches
 from tests.support.provisioning import CHECK, CONSUMES, ENABLE, request, template, true_conditions
 

@@ -1,7 +1,7 @@
 import pytest
 
-from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.aws.simulated import CLUSTER
+from nodetide.sandbox.instances import NodeProfile
 from tests.support.embedded import BIG, TEMPLATE, launches, why_pending
 
 RUNNER = NodeProfile(labels={"app": "runner"})

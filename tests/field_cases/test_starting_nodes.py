@@ -3,7 +3,7 @@ import math
 import pytest
 
 from nodetide.model.selectors import NO_SCHEDULE, Taint
-from nodetide.sandbox.aws.instances import NodeProfile
+from nodetide.sandbox.instances import NodeProfile
 from nodetide.sandbox.objects import merged
 from tests.support.embedded import (
     BIG,

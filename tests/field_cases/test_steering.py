@@ -12,8 +12,8 @@ from nodetide.model.plan import Grow
 from nodetide.model.selectors import Taint
 from nodetide.planning.provisioning.steering import reservations
 from nodetide.sandbox import manifests
-from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.embedded import EmbeddedWorld
+from nodetide.sandbox.instances import NodeProfile
 from tests.support.embedded import (
     all_warnings,
     evictions,

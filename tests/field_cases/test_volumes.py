@@ -1,7 +1,7 @@
 import pytest
 
 from nodetide.sandbox import manifests
-from nodetide.sandbox.aws.instances import NodeProfile
+from nodetide.sandbox.instances import NodeProfile
 from tests.support.embedded import launches, occupy, why_pending
 
 CLAIMS = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]

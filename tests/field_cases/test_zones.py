@@ -1,5 +1,5 @@
 from nodetide.model import keys
-from nodetide.sandbox.aws.instances import NodeProfile
+from nodetide.sandbox.instances import NodeProfile
 from tests.support.embedded import BIG, occupy, why_staying
 
 PINNED = {keys.SAFE_TO_EVICT: "false"}

@@ -12,7 +12,6 @@ from nodetide.model.pods import Pod, PodShape
 from nodetide.model.requests import PodSet, ProvisioningRequest
 from nodetide.planning import batch_of, decide, evaluate
 from nodetide.runtime.state_store import encode_state
-from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.embedded import EmbeddedWorld
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
 from nodetide.sandbox.gpu_driver import (
@@ -25,6 +24,7 @@ from nodetide.sandbox.gpu_driver import (
     slice_name,
     using,
 )
+from nodetide.sandbox.instances import NodeProfile
 from tests.planning.builders import grown, node_codes, pod_codes
 from tests.support.provisioning import ATOMIC
 

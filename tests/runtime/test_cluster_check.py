@@ -9,10 +9,10 @@ import pytest
 
 from nodetide.cluster.protocol import ConfigMap, Endpoint
 from nodetide.runtime.checks.cluster_check import WrongCluster
-from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.aws.moto_account import throttling
 from nodetide.sandbox.embedded import EmbeddedWorld
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
+from nodetide.sandbox.instances import NodeProfile
 from nodetide.sandbox.oci import replies
 from nodetide.sandbox.oci.pools import OciError
 from tests.support.eks import describe_as

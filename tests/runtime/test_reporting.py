@@ -14,9 +14,9 @@ from nodetide.runtime.reporting import event_rate
 from nodetide.runtime.reporting.ca_status import LAST_UPDATED, is_ours
 from nodetide.runtime.reporting.metrics.collector import MetricsCollector
 from nodetide.runtime.reporting.metrics.metric_table import METRICS
-from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
 from nodetide.sandbox.faults import Crash
+from nodetide.sandbox.instances import NodeProfile
 from tests.runtime.records import (
     GROW,
     STATE,

@@ -13,8 +13,8 @@ import pytest
 
 from nodetide.model.errors import NodetideError
 from nodetide.sandbox import manifests
-from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.faults import Crash
+from nodetide.sandbox.instances import NodeProfile
 from tests.safety.invariants import InvariantChecker
 from tests.safety.trials.sleep import named_by_id
 from tests.support.clouds import CLOUDS, HEALTHY

@@ -7,10 +7,10 @@ import pytest
 from nodetide.model import keys
 from nodetide.model.errors import TryLater
 from nodetide.sandbox import manifests
-from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.aws.scaling_group import NO_CAPACITY
 from nodetide.sandbox.embedded import EmbeddedWorld
 from nodetide.sandbox.faults import Crash
+from nodetide.sandbox.instances import NodeProfile
 from tests.support.embedded import delete_config_map
 
 

@@ -3,8 +3,8 @@ import pytest
 from nodetide.model.errors import Conflict
 from nodetide.model.nodes import NodeChange
 from nodetide.model.selectors import Taint
-from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.faults import Crash
+from nodetide.sandbox.instances import NodeProfile
 from tests.support.embedded import BIG
 
 

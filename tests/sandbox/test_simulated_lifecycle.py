@@ -7,9 +7,9 @@ import pytest
 
 from nodetide.clouds.aws.events import parse_event
 from nodetide.sandbox.aws.disruptions import REBOOT
-from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.aws.moto_account import AwsError
 from nodetide.sandbox.aws.scaling_group import NO_CAPACITY
+from nodetide.sandbox.instances import NodeProfile
 from tests.support.embedded import occupy
 
 

@@ -8,11 +8,11 @@ from botocore.exceptions import ReadTimeoutError
 from nodetide.model import keys
 from nodetide.model.errors import TryLater
 from nodetide.sandbox.aws.disruptions import REBOOT
-from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.aws.moto_account import throttling
 from nodetide.sandbox.aws.scaling_group import NO_CAPACITY
 from nodetide.sandbox.embedded import EmbeddedWorld
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
+from nodetide.sandbox.instances import NodeProfile
 from nodetide.sandbox.oci.pools import OUT_OF_CAPACITY, OciError
 
 HEALTHY = NodeProfile()

@@ -11,8 +11,8 @@ from nodetide.cluster.kinds import ALL_KINDS
 from nodetide.model.errors import Conflict
 from nodetide.runtime.wiring import SystemClock
 from nodetide.sandbox.aws import scaling_group
-from nodetide.sandbox.aws.instances import NodeProfile
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG, SimulatedAws
+from nodetide.sandbox.instances import NodeProfile
 from nodetide.sandbox.kubelets import Kubelets
 from nodetide.sandbox.objects import Json, name_of
 from nodetide.sandbox.oci import pools

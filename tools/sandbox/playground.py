@@ -10,7 +10,7 @@ import yaml
 from nodetide.model.errors import BadInput
 from nodetide.model.selectors import NO_SCHEDULE, Taint
 from nodetide.sandbox import gpu_driver, manifests
-from nodetide.sandbox.aws.instances import NodeProfile
+from nodetide.sandbox.instances import NodeProfile
 from nodetide.sandbox.objects import Json
 from nodetide.sandbox.oci.simulated import NODE_POOL_FLAGS
 from tools.paths import EXAMPLES

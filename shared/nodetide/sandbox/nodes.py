@@ -8,11 +8,11 @@ from typing import NamedTuple
 from nodetide.model import keys
 from nodetide.model.resources import parse_amount
 from nodetide.model.selectors import NO_EXECUTE, NO_SCHEDULE, Taint
-from nodetide.sandbox.aws.instances import ImageFault, NodeProfile, SimulatedInstance
+from nodetide.sandbox.aws.instances import SimulatedInstance
+from nodetide.sandbox.instances import ImageFault, NodeProfile, Registration
 from nodetide.sandbox.objects import Json, timestamp
 from nodetide.sandbox.oci import oke_nodes
 from nodetide.sandbox.oci.instances import OciInstance
-from nodetide.sandbox.registration import Registration
 
 Instance = SimulatedInstance | OciInstance
 

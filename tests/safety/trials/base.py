@@ -18,7 +18,7 @@ from random import Random
 
 from nodetide.model import keys
 from nodetide.sandbox import manifests
-from nodetide.sandbox.aws.instances import NodeProfile
+from nodetide.sandbox.instances import NodeProfile
 from nodetide.settings import to_arguments
 from tests.safety.invariants import InvariantChecker
 from tests.safety.invoker import LONG_STALL, Invoker

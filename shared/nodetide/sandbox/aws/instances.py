@@ -1,13 +1,10 @@
-"""Simulated instances, and how the nodes on them start."""
+"""A simulated EC2 instance, as Auto Scaling and EC2 describe it."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Literal
 
-from nodetide.model.selectors import Taint
-from nodetide.sandbox.gpu_driver import GpuDriver
+from nodetide.sandbox.instances import NodeProfile
 from nodetide.sandbox.objects import Json
 
 _POWERED = (
@@ -30,36 +27,6 @@ _EC2_CODES = {
 }
 STOPS = ("stopped", "maintenance")
 """The causes for which EC2 stops an instance. For any other, it terminates it."""
-ImageFault = Literal["never-joins", "never-ready", "daemons-unready", "workloads-unready"]
-"""With the last two the node turns Ready, and its DaemonSet pods, or all its others, never do."""
-
-
-@dataclass(frozen=True)
-class NodeProfile:
-    """What a group's image and user data make of an instance. No AWS API shows any of it."""
-
-    labels: Mapping[str, str] = field(default_factory=dict)
-    taints: Sequence[Taint] = ()
-    allocatable: Mapping[str, str] = field(default_factory=dict)
-    """Quantities that replace, or add to, what the instance type would offer."""
-    eks_bootstrap: bool = True
-    """Without it, the kubelet has its own defaults: 110 pods, and nothing reserved."""
-    reserved: Mapping[str, str] = field(default_factory=dict)
-    """CPU and memory that the kubelet is told to reserve, in place of its bootstrap's."""
-    pod_eni: bool = False
-    """Security groups for pods are on. Branch interfaces are advertised when GPUs would be."""
-    volume_limit: int | None = None
-    joins: bool = True
-    join_seconds: float = 20
-    """From the instance entering service until its Node appears."""
-    not_ready_seconds: float = 10
-    startup_taints: Sequence[Taint] = ()
-    startup_seconds: float = 60
-    """From Ready until the start-up taints go."""
-    gpu_seconds: float = 0
-    """From Ready until the GPUs are advertised."""
-    gpu_driver: GpuDriver | None = None
-    fault: ImageFault | None = None
 
 
 @dataclass(eq=False)
@@ -152,16 +119,3 @@ class SimulatedInstance:
             **self.source,
             **({"WeightedCapacity": str(self.weight)} if self.weight else {}),
         }
-
-
-@dataclass(frozen=True)
-class Termination:
-    at: float
-    group: str
-    instance_id: str
-    cause: str
-    """It was "requested" by its id; or Auto Scaling's choice: "scale-in", "rebalance" (of zones),
-    "capacity-rebalance", "refresh", "unhealthy" or "abandoned" (by a launch hook); or EC2's doing:
-    "interruption", "scheduled-termination", "maintenance" or "stopped". Only an instance's first
-    cause is recorded. A stop that its group leaves alone is none, nor is a return to a warm pool.
-    """

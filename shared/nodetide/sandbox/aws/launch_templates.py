@@ -8,10 +8,10 @@ from typing import Any
 
 from moto.ec2.models.amis import Ami
 
-from nodetide.sandbox.aws.instances import ImageFault
 from nodetide.sandbox.aws.launcher import Launcher
 from nodetide.sandbox.aws.moto_account import AwsError, MotoAccount
 from nodetide.sandbox.aws.scaling_group import ScalingGroup
+from nodetide.sandbox.instances import ImageFault
 from nodetide.sandbox.objects import Json
 
 _IMAGES = {"x86_64": "ami-0a1b2c3d4e5f60001", "arm64": "ami-0a1b2c3d4e5f60002"}

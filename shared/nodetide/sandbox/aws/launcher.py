@@ -5,8 +5,9 @@ import itertools
 from dataclasses import replace
 
 from nodetide.model.selectors import Taint
-from nodetide.sandbox.aws.instances import NodeProfile, SimulatedInstance
+from nodetide.sandbox.aws.instances import SimulatedInstance
 from nodetide.sandbox.aws.moto_account import AwsError, MotoAccount
+from nodetide.sandbox.instances import NodeProfile
 from nodetide.sandbox.objects import Json
 
 _IMAGE_VOLUME_GIB = 20

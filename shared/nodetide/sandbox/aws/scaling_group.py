@@ -8,10 +8,11 @@ from datetime import UTC, datetime
 from nodetide.model.clock import Clock
 from nodetide.sandbox.aws.activity_log import ActivityLog
 from nodetide.sandbox.aws.event_queue import EventQueue
-from nodetide.sandbox.aws.instances import STOPS, NodeProfile, SimulatedInstance, Termination
+from nodetide.sandbox.aws.instances import STOPS, SimulatedInstance
 from nodetide.sandbox.aws.launcher import Launcher
 from nodetide.sandbox.aws.lifecycle_hooks import LAUNCHING, TERMINATING, LifecycleHooks
 from nodetide.sandbox.aws.moto_account import MotoAccount, invalid
+from nodetide.sandbox.instances import NodeProfile, Termination
 from nodetide.sandbox.objects import Json
 
 NO_CAPACITY = (

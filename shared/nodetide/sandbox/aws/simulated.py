@@ -11,7 +11,7 @@ from nodetide.model.groups import Transition
 from nodetide.sandbox.aws.autoscaling_api import AutoScalingApi
 from nodetide.sandbox.aws.disruptions import Disruptions
 from nodetide.sandbox.aws.event_queue import EventQueue
-from nodetide.sandbox.aws.instances import ImageFault, NodeProfile, SimulatedInstance, Termination
+from nodetide.sandbox.aws.instances import SimulatedInstance
 from nodetide.sandbox.aws.launch_templates import LaunchTemplates
 from nodetide.sandbox.aws.launcher import Launcher
 from nodetide.sandbox.aws.lifecycle_hooks import LAUNCHING, TERMINATING
@@ -20,6 +20,7 @@ from nodetide.sandbox.aws.prices import Prices
 from nodetide.sandbox.aws.scaling_group import Delays, ScalingGroup
 from nodetide.sandbox.aws.zonal_shifts import ZonalShifts
 from nodetide.sandbox.faults import Call, Faults
+from nodetide.sandbox.instances import ImageFault, NodeProfile, Termination
 from nodetide.sandbox.objects import Json
 
 CLUSTER = "sandbox"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from nodetide.model.selectors import Taint
-from nodetide.sandbox.aws.instances import NodeProfile
+from nodetide.sandbox.instances import NodeProfile
 from nodetide.sandbox.objects import Json
 
 PREEMPTIBLE = "oci.oraclecloud.com/oke-is-preemptible"

@@ -4,9 +4,9 @@ They share no arithmetic with nodetide's own estimate, so that tests can catch t
 """
 
 from nodetide.model import keys
+from nodetide.sandbox.instances import Registration
 from nodetide.sandbox.objects import Json
 from nodetide.sandbox.oci.instances import PREEMPTIBLE, SHAPES, OciInstance
-from nodetide.sandbox.registration import Registration
 
 BLOCK_VOLUME_DRIVER = "blockvolume.csi.oraclecloud.com"
 VIRTUAL_TAINT = "sandbox/virtual-node"

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from nodetide.model.clock import Clock
-from nodetide.sandbox.aws.instances import Termination
+from nodetide.sandbox.instances import Termination
 from nodetide.sandbox.objects import Json
 from nodetide.sandbox.oci.instances import Blueprint, OciInstance
 

@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 from nodetide.model.clock import Clock
 from nodetide.model.selectors import Taint
-from nodetide.sandbox.aws.instances import ImageFault, NodeProfile, Termination
 from nodetide.sandbox.faults import Faults
+from nodetide.sandbox.instances import ImageFault, NodeProfile, Termination
 from nodetide.sandbox.objects import Json, timestamp
 from nodetide.sandbox.oci.api import Api, Reply
 from nodetide.sandbox.oci.instances import SHAPES, Blueprint, OciInstance
