@@ -139,6 +139,19 @@ def test_a_node_that_our_hook_holds_is_drained_before_the_hook_goes(world):
     assert (len(world.running()), world.kubelets.lost) == (1, [])
 
 
+def test_that_drain_follows_the_drain_priority_config(world):
+    hold_a_busy_node(world)
+    occupy(world, world.node_names()[:1], cpu="1", name="agent", priority=1000)
+
+    uninstall(world, DISCOVERY_FLAG, "--drain-priority-config=1000:20,0:5")
+
+    sent = [call.params["eviction"] for call in world.faults.written("evict")]
+    assert [(each.name.partition("-")[0], each.grace_seconds) for each in sent] == [
+        ("busy", 5),
+        ("agent", 20),
+    ]
+
+
 def test_a_budget_that_holds_that_drain_keeps_the_hook_and_the_state(world):
     group, deleted = hold_a_busy_node(world), []
     world.apply(manifests.budget("busy", minAvailable=1))

@@ -11,7 +11,12 @@ from nodetide.planning.decide import Decision, decide, evaluate
 from nodetide.planning.disruption.checks.rescheduling import Rescheduling
 from nodetide.planning.disruption.checks.timers import refused_termination, unneeded_time
 from nodetide.planning.disruption.drain.cancellation import cancel_own_drains
-from nodetide.planning.disruption.drain.evictions import largest_first, why_grace_is_cut
+from nodetide.planning.disruption.drain.evictions import (
+    evictions_of,
+    largest_first,
+    next_in_turn,
+    why_grace_is_cut,
+)
 from nodetide.planning.disruption.drain.surge import Surges
 from nodetide.planning.disruption.drain.termination import awaiting_confirmation
 from nodetide.planning.disruption.methods.consolidation import SEARCH_EVERY
@@ -92,6 +97,7 @@ __all__ = [
     "changed",
     "decide",
     "evaluate",
+    "evictions_of",
     "forced_record_on",
     "hooks_set",
     "id_end",
@@ -111,6 +117,7 @@ __all__ = [
     "lifting",
     "maintenance_on",
     "must_complete",
+    "next_in_turn",
     "of_concern",
     "own_drain",
     "parse_priorities",

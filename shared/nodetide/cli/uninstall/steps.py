@@ -16,7 +16,6 @@ from nodetide.model.clock import Clock
 from nodetide.model.errors import Conflict, NodetideError, Refused, TryLater
 from nodetide.model.groups import Fleet
 from nodetide.model.nodes import NodeChange
-from nodetide.model.plan import Eviction
 from nodetide.model.state import State
 from nodetide.model.text import count_of
 from nodetide.model.world import World
@@ -26,10 +25,12 @@ from nodetide.planning import (
     NodeInfo,
     Surges,
     build_inventory,
+    evictions_of,
     forced_record_on,
     is_held_by_us,
     is_work,
     maintenance_on,
+    next_in_turn,
     recall_ownership,
 )
 from nodetide.runtime import state_store
@@ -206,6 +207,7 @@ class Uninstaller:
         self._do(text, lambda: self._cloud.set_hooks(group.id, ()))
 
     def _drain(self, node: NodeInfo) -> None:
+        """Evicts the node's pods, in the order and with the grace periods of any other drain."""
         assert node.group and node.instance
         self._cloud.heartbeat(node.group.id, node.instance.id, "terminate")
         until = self._clock.now() + self._settings.max_pod_eviction_time
@@ -214,8 +216,7 @@ class Uninstaller:
         ]:
             if self._clock.now() > until:
                 raise TryLater(f"{node.name} still runs {some([pod.key for pod in work])}")
-            for pod in (pod for pod in work if pod.deleted_at is None):
-                eviction = Eviction(pod.shape.namespace, pod.name, pod.uid, pod.grace_seconds)
+            for eviction in evictions_of(next_in_turn(work, self._settings), self._settings):
                 self._cluster.evict(eviction)
             self._clock.sleep(_POLL_SECONDS)
             self._renew()
