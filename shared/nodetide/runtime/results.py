@@ -11,7 +11,7 @@ from nodetide.model.mode import ACTIVE, Mode
 from nodetide.model.plan import Action, Plan
 from nodetide.model.state import State
 from nodetide.model.world import World
-from nodetide.planning import Decision, evaluate
+from nodetide.planning import Decision, Inventory, build_inventory, evaluate
 from nodetide.runtime.lease import LeaseLost
 from nodetide.runtime.reporting.health import HealthReport
 from nodetide.settings import Settings
@@ -47,6 +47,9 @@ class PassInput(Struct, frozen=True):
     @property
     def standby(self) -> str | None:
         return self.mode.message
+
+    def inventory(self) -> Inventory:
+        return build_inventory(self.world, self.state, self.settings, self.at)
 
     def plan(self) -> Plan:
         return self.decision().plan

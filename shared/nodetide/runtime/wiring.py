@@ -90,24 +90,23 @@ def must_reconnect(error: Exception) -> bool:
 
 
 def open_edges(settings: Settings, clock: Clock) -> tuple[LiveCluster, Cloud]:
+    cloud, find_cluster = _open(settings, clock)
+    return cluster_for(_announced(settings, clock, find_cluster), settings, clock), cloud
+
+
+def cluster_for(connection: Connection, settings: Settings, clock: Clock) -> LiveCluster:
+    """Returns a cluster that also reads the optional kinds of object that the settings need."""
     from nodetide.cluster.live import LiveCluster
 
-    cloud, find_cluster = _open(settings, clock)
-    connection, enabled = (
-        _announced(settings, clock, find_cluster),
-        settings.enable_provisioning_requests,
-    )
-    sleeps = bool(settings.sleep_after)
-    cluster = LiveCluster(
+    return LiveCluster(
         connection,
         clock,
-        with_requests=enabled,
-        with_webhooks=sleeps,
+        with_requests=settings.enable_provisioning_requests,
+        with_webhooks=bool(settings.sleep_after),
         with_surges=settings.patch_pods,
         with_devices=settings.enable_dynamic_resource_allocation,
         with_buffers=settings.reads_buffers,
     )
-    return cluster, cloud
 
 
 def open_cloud(settings: Settings, clock: Clock) -> Cloud:

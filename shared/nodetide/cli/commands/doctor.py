@@ -3,7 +3,6 @@
 import re
 from argparse import Namespace
 
-import msgspec
 from rich.console import Console
 
 from nodetide.cli.common import files
@@ -31,7 +30,7 @@ def execute(options: Namespace) -> None:
             if options.output == "text":
                 _print(console, finding)
     if options.output == "json":
-        files.print_bytes(msgspec.json.encode({"version": VERSION, "findings": findings}))
+        files.print_json({"version": VERSION, "findings": findings})
     if faults := sum(finding.status == "fault" for finding in findings):
         raise NodetideError(f"found {count_of(faults, 'fault')}")
 

@@ -30,7 +30,7 @@ def execute(options: Namespace) -> None:
         explanation = _explain(inputs.decision(), subject)
     if options.output == "json":
         heading = {"version": VERSION, "at": inputs.at, "standby": inputs.standby}
-        files.print_bytes(msgspec.json.encode(heading | msgspec.to_builtins(explanation)))
+        files.print_json(heading | msgspec.to_builtins(explanation))
         return
     console = new_console()
     print_mode(console, inputs.mode)

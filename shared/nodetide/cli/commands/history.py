@@ -3,8 +3,6 @@
 import time
 from argparse import Namespace
 
-import msgspec
-
 from nodetide.cli.common import files
 from nodetide.cli.common.installation import installation_for
 from nodetide.cli.common.messages import tell
@@ -36,7 +34,7 @@ def execute(options: Namespace) -> None:
     if options.output == "json":
         begins_at = everything[0].at if everything else None
         report = {"version": VERSION, "begins_at": begins_at, "entries": entries}
-        files.print_bytes(msgspec.json.encode(report))
+        files.print_json(report)
     elif entries:
         headers = ("TIME (UTC)", "EVENT", "GROUP", "NODE", "INSTANCE", "REASON")
         print_table(new_console(), headers, map(_row, entries))

@@ -4,18 +4,17 @@ import sys
 from argparse import Namespace
 
 from nodetide.cli.common import files
+from nodetide.cli.common.options import refuse_html_in_terminal
 from nodetide.cli.common.pass_input import what_if_for
 from nodetide.cli.common.terminal import new_console
 from nodetide.cli.common.whatif.output import print_questions, questions_section
 from nodetide.cli.plan.page import plan_page
 from nodetide.cli.plan.text import print_plan
-from nodetide.model.errors import BadInput
 from nodetide.runtime.reporting.json_output import plan_json
 
 
 def execute(options: Namespace) -> None:
-    if options.output == "html" and sys.stdout.isatty():
-        raise BadInput("-o html writes a web page, not text for a terminal: add > plan.html")
+    refuse_html_in_terminal(options)
     with what_if_for(options) as (_, inputs, questions, _):
         if options.output == "html":
             sys.stdout.buffer.write(plan_page(inputs.decision(), questions_section(questions)))

@@ -3,25 +3,22 @@
 import sys
 from argparse import Namespace
 
-import msgspec
-
 from nodetide.cli.common import files
+from nodetide.cli.common.options import refuse_html_in_terminal
 from nodetide.cli.common.pass_input import what_if_for
 from nodetide.cli.common.terminal import new_console
 from nodetide.cli.savings.page import savings_page
 from nodetide.cli.savings.report import report_on
 from nodetide.cli.savings.text import print_report
-from nodetide.model.errors import BadInput
 
 
 def execute(options: Namespace) -> None:
-    if options.output == "html" and sys.stdout.isatty():
-        raise BadInput("-o html writes a web page, not text for a terminal: add > savings.html")
+    refuse_html_in_terminal(options)
     with what_if_for(options) as asked:
         report = report_on(*asked)
     if options.output == "html":
         sys.stdout.buffer.write(savings_page(report))
     elif options.output == "json":
-        files.print_bytes(msgspec.json.encode(report))
+        files.print_json(report)
     else:
         print_report(new_console(), report)

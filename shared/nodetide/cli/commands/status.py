@@ -3,8 +3,6 @@
 from argparse import Namespace
 from contextlib import suppress
 
-import msgspec
-
 from nodetide.cli.common import files
 from nodetide.cli.common.installation import installation_for
 from nodetide.cli.common.terminal import new_console, print_line
@@ -29,7 +27,7 @@ def execute(options: Namespace) -> int:
     if options.output == "json":
         report = {"version": VERSION, "at": now, "namespace": installation.namespace}
         report |= health._asdict() | {"in_charge": in_charge, "last_pass": last}
-        files.print_bytes(msgspec.json.encode(report))
+        files.print_json(report)
     else:
         console = new_console()
         print_line(console, f"{health.state.capitalize()}: {health.message}", style="bold")

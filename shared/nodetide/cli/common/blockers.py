@@ -18,7 +18,7 @@ from nodetide.planning import (
 class NodeBlocker(NamedTuple):
     reason: Reason
     subject: str
-    """What to change: a workload, a budget or a group."""
+    """What a user would change: a workload, a budget or a group."""
 
 
 def blocking_pods(decision: Decision, node: NodeInfo) -> list[NodeBlocker]:

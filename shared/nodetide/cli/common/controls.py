@@ -5,7 +5,6 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
-import msgspec
 from msgspec.structs import replace
 
 from nodetide.cli.common import files
@@ -130,7 +129,7 @@ class Control:
             "pauses": self._seen and self._seen.pauses,
             "wake": self._seen and self._seen.wake,
         }
-        files.print_bytes(msgspec.json.encode(report))
+        files.print_json(report)
 
     def require_sleep(self) -> None:
         if self.before is None:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import mkstemp
 
+import msgspec
+
 from nodetide.model.errors import BadInput
 from nodetide.settings.inputs import Limit, read_file, read_stream
 
@@ -22,6 +24,10 @@ def read(path: str, limit: Limit) -> bytes:
 
 def print_bytes(document: bytes) -> None:
     sys.stdout.buffer.write(document.rstrip() + b"\n")
+
+
+def print_json(value: object) -> None:
+    print_bytes(msgspec.json.encode(value))
 
 
 def save(path: str, produce: Callable[[], bytes]) -> None:

@@ -59,6 +59,8 @@ class CloudChecks(Protocol):
 
 
 class _Reached(NamedTuple):
+    """A cluster that could be reached, and what was read from it."""
+
     cluster: LiveCluster
     view: ClusterView
     state: State
@@ -78,6 +80,12 @@ def run_checks(settings: Settings, role: str | None) -> Iterator[Finding]:
     yield from check_prices(reached.cluster if reached else None, settings)
     if reached:
         yield from check_in_cluster(reached.cluster, reached.view, settings)
+    yield from _check_cloud(settings, clock, role, reached)
+
+
+def _check_cloud(
+    settings: Settings, clock: Clock, role: str | None, reached: _Reached | None
+) -> Iterator[Finding]:
     nodes = reached.view.nodes if reached else None
     fix = _SIGN_IN[settings.cloud_provider]
     try:
@@ -93,11 +101,7 @@ def run_checks(settings: Settings, role: str | None) -> Iterator[Finding]:
             except WrongCluster as error:
                 yield fault("cluster", error.mismatch, error.fix)
                 nodes = None
-            yield from _check_together(reached, fleet, settings)
-            yield from check_pauses(reached.cluster, settings, clock.now())
-            world = World(reached.view, fleet)
-            yield from check_webhooks(world, settings, clock.now())
-            yield from check_devices(world, reached.state, settings, clock.now())
+            yield from _check_together(reached, fleet, settings, clock.now())
         yield from check_fleet(fleet)
         yield check_scoring(fleet, settings)
         yield from check_membership(fleet, nodes)
@@ -113,16 +117,7 @@ def _check_cluster(settings: Settings, clock: Clock) -> Generator[Finding, None,
         yield from findings
         if any(each.status == "fault" for each in findings):
             return None
-        with_requests, sleeps = settings.enable_provisioning_requests, bool(settings.sleep_after)
-        cluster = LiveCluster(
-            connection,
-            clock,
-            with_requests=with_requests,
-            with_webhooks=sleeps,
-            with_surges=settings.patch_pods,
-            with_devices=settings.enable_dynamic_resource_allocation,
-            with_buffers=settings.reads_buffers,
-        )
+        cluster = wiring.cluster_for(connection, settings, clock)
         view, store = cluster.observe(), StateStore(cluster, settings.namespace)
         pause = why_cluster_pauses(cluster, settings, clock.now())
     except NodetideError as error:
@@ -146,14 +141,21 @@ def _check_cluster(settings: Settings, clock: Clock) -> Generator[Finding, None,
     return _Reached(cluster, view, store.state)
 
 
-def _check_together(reached: _Reached, fleet: Fleet, settings: Settings) -> Iterator[Finding]:
+def _check_together(
+    reached: _Reached, fleet: Fleet, settings: Settings, now: float
+) -> Iterator[Finding]:
+    """Runs the checks that need both the cluster and the groups."""
     if pod := running_cluster_autoscaler(reached.view, fleet, settings):
         text = f"Cluster Autoscaler's pod {pod.key} exists, so nodetide is on standby"
         yield warning("cluster", text, "to cut over, scale it to zero")
     yield from check_karpenter(reached.view, fleet, settings)
     priorities = read_priority_config_map(reached.cluster, settings)
-    for text in unmatched_settings(World(reached.view, fleet, priorities=priorities), settings):
+    world = World(reached.view, fleet, priorities=priorities)
+    for text in unmatched_settings(world, settings):
         yield warning("flags", text, "correct the name, or remove it")
+    yield from check_pauses(reached.cluster, settings, now)
+    yield from check_webhooks(world, settings, now)
+    yield from check_devices(world, reached.state, settings, now)
 
 
 def _checks_for(settings: Settings, clock: Clock, role: str | None) -> CloudChecks:

@@ -28,14 +28,12 @@ from nodetide.planning import Decision
 def plan_page(decision: Decision, what_if: Content = None) -> bytes:
     plan, blocked = decision.plan, find_blocked(decision)
     rows = rows_of(decision, blocked)
-    cluster = decision.inventory.settings.cluster_name
+    cluster, mode = decision.inventory.settings.cluster_name, decision.inventory.mode
     title = f"Plan for {cluster}" if cluster else "Plan"
     return document(
         title,
         page_header(title, plan.at),
-        tag("p.notice", describe_mode(decision.inventory.mode))
-        if decision.inventory.mode.message
-        else None,
+        tag("p.notice", describe_mode(mode)) if mode.message else None,
         what_if,
         _figures(decision, blocked),
         section("What would change", _changes(plan.actions)),
@@ -60,9 +58,8 @@ def _figures(decision: Decision, blocked: BlockedNodes) -> Element:
 
     def priced(fate: Fate) -> tuple[float, str]:
         alike = fates.get(fate, [])
-        return sum(hourly_price(decision, node) or 0 for node in alike), count_of(
-            len(alike), "node"
-        )
+        hourly = sum(hourly_price(decision, node) or 0 for node in alike)
+        return hourly, count_of(len(alike), "node")
 
     figures = (
         ("Now", cost.before, "some prices are estimates" if cost.estimated else "managed groups"),

@@ -16,6 +16,7 @@ from nodetide.model.resources import CPU, GPUS, MEMORY, format_amount
 from nodetide.planning import Decision, NodeInfo
 
 _KINDS = ("needed", "blocked", "unneeded", "leaving", "unmanaged")
+_LABELS = {kind: kind for kind in (*_KINDS, "new")} | {"leaving": "being removed"}
 _MOST_NEW_GAUGES = 300
 
 
@@ -63,7 +64,7 @@ def _row(decision: Decision, node: NodeInfo, blockers: list[Reason]) -> Row:
 
 
 def legend() -> Element:
-    keys = (tag("span", tag(f"i.gauge.{kind}"), kind) for kind in (*_KINDS, "new"))
+    keys = (tag("span", tag(f"i.gauge.{kind}"), label) for kind, label in _LABELS.items())
     note = "Each bar is a node, filled to the share of its most requested resource."
     return tag("p.legend.quiet", *keys, tag("span", note))
 
@@ -102,7 +103,7 @@ def _gauges(rows: Sequence[Row], new: int) -> Element:
         tag(
             f"a.gauge.{row.kind}",
             href=f"#node-{row.node.index}",
-            title=f"{row.node.name}: {row.share:.0%} requested, {row.kind}",
+            title=f"{row.node.name}: {row.share:.0%} requested, {_LABELS[row.kind]}",
             style=_filled(row.share),
             tabindex="-1",
         )
@@ -124,7 +125,7 @@ def nodes_table(rows: Sequence[Row]) -> list[Element]:
 
 def _node(row: Row) -> Element:
     labels = [tag("li", f"{k}={v}") for k, v in sorted(row.node.obj.shape.labels.items())]
-    kind = tag("span.kind", row.kind)
+    kind = tag("span.kind", _LABELS[row.kind])
     group = row.node.group.cloud.display_name if row.node.group else "no group"
     about = tag("details.quiet", tag("summary", group or row.group, kind), tag("ul", *labels))
     bars = (

@@ -12,7 +12,7 @@ from nodetide.model.errors import BadInput
 from nodetide.model.groups import Group
 from nodetide.model.pods import Pod
 from nodetide.model.resources import PODS, Resources, total
-from nodetide.planning import Capacity, GroupTemplate, build_inventory, rate_of_node
+from nodetide.planning import Capacity, GroupTemplate, rate_of_node
 from nodetide.runtime.autoscaler import Autoscaler
 from nodetide.runtime.results import PassInput
 
@@ -32,7 +32,7 @@ class Candidates:
             with suppress(BadInput):
                 offered, name = with_group(offered, each)
                 by_name[name] = each
-        inventory = build_inventory(offered.world, offered.state, offered.settings, offered.at)
+        inventory = offered.inventory()
         templates = Capacity(inventory).templates
         self._left = {each: by_name[each.id] for each in templates if each.id in by_name}
 

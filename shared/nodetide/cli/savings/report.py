@@ -14,7 +14,7 @@ from nodetide.cli.savings.settling import newly_pending
 from nodetide.model.groups import PriceSource
 from nodetide.model.reasons import Reason
 from nodetide.model.text import count_of
-from nodetide.planning import Capacity, Inventory, bill_of, build_inventory, price_of
+from nodetide.planning import Capacity, Inventory, bill_of, price_of
 from nodetide.runtime.autoscaler import Autoscaler
 from nodetide.runtime.results import PassInput
 from nodetide.settings.published import published_arguments
@@ -79,7 +79,7 @@ def report_on(
     live: Autoscaler | None = None,
 ) -> Report:
     """Returns the report. `supposed` is the input as the what-if questions have changed it."""
-    inventory = build_inventory(real.world, real.state, real.settings, real.at)
+    inventory = real.inventory()
     bill, pending = bill_of(Capacity(inventory)), pending_pods(real.world.cluster.pods)
     now, forecast = round(bill.usd_per_hour, 6), Forecast(supposed or real)
     whole, trials = forecast.whole, Trials(forecast.part, forecast.scale, real.world.fleet, live)

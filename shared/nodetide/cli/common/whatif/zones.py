@@ -16,7 +16,7 @@ from nodetide.model.reasons import ReasonCode
 from nodetide.model.selectors import NO_SCHEDULE, Taint
 from nodetide.model.state import State
 from nodetide.model.world import ClusterView, World
-from nodetide.planning import build_inventory, learn_shapes, zonal_volumes
+from nodetide.planning import learn_shapes, zonal_volumes
 from nodetide.runtime.results import PassInput
 
 _SERVED = (
@@ -172,7 +172,7 @@ def _without(group: Group, names: Collection[str]) -> Group:
 
 def _state_after(inputs: PassInput, names: Collection[str]) -> State:
     """Keeps the node templates learned from the lost nodes, and drops their groups' scale-ups."""
-    inventory = build_inventory(inputs.world, inputs.state, inputs.settings, inputs.at)
+    inventory = inputs.inventory()
     states = dict(inputs.state.groups)
     for group in inventory.groups:
         if any(zone.name in names for zone in group.cloud.zones):
