@@ -1,3 +1,5 @@
+"""Manifests of Cluster Autoscaler, for the tests of `import`."""
+
 import re
 
 from nodetide.sandbox import manifests

@@ -26,7 +26,7 @@ def live(start_control_plane):
 
 @pytest.fixture
 def as_admin(live, monkeypatch, no_real_kubeconfig):
-    """The flag for that. Without it, a command has the shipped RBAC."""
+    """The flag that runs a command as an administrator. Without it, it has the shipped RBAC."""
     for name, value in live.environment.items():
         monkeypatch.setenv(name, value)
     return f"--kubeconfig={live.plane.admin_kubeconfig}"

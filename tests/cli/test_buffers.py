@@ -16,7 +16,7 @@ def node(world):
 
 
 @pytest.mark.parametrize("form", [(), ("-o", "html"), ("-o", "json")])
-def test_a_plan_shows_the_buffer_and_the_nodes_that_it_keeps(nodetide, node, form):
+def test_a_plan_shows_the_buffer_and_the_nodes_that_hold_its_capacity(nodetide, node, form):
     out = " ".join(nodetide("plan", *BUFFERS, *form).out.split())
 
     assert "there is capacity for 2 pods" in out
@@ -32,7 +32,7 @@ def test_explain_names_the_nodes_of_a_buffer_and_the_buffer_of_a_node(nodetide, 
     assert "without --capacity-buffer-controller" in nodetide("explain", "buffer/spare").error()
 
 
-def test_savings_keeps_the_room_and_says_what_it_costs(nodetide, node):
+def test_savings_keeps_the_spare_capacity_and_says_what_it_costs(nodetide, node):
     report = json.loads(nodetide("savings", "-o", "json", *BUFFERS).out)
 
     (blocker,) = report["blockers"]

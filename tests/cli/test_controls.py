@@ -1,4 +1,4 @@
-"""pause, resume, wake and sleep, beside a function that ticks every minute."""
+"""pause, resume, wake and sleep, beside a function that is invoked every minute."""
 
 import json
 
@@ -21,7 +21,7 @@ from tests.support.embedded import delete_config_map, put_config_map, set_paused
 SLEEPY = ("--sleep-after=1h", "--scale-down-delay-after-add=0s")
 
 
-class Ticking:
+class ScheduledClock:
     """The command's clock. While it waits, the function is invoked."""
 
     def __init__(self, world):
@@ -34,9 +34,9 @@ class Ticking:
 
 
 def attach(world, monkeypatch):
-    world.ticking = Ticking(world)
+    world.scheduled_clock = ScheduledClock(world)
     monkeypatch.setattr(wiring, "open_cluster", lambda *_, **__: world.cluster)
-    monkeypatch.setattr(wiring, "SystemClock", lambda: world.ticking)
+    monkeypatch.setattr(wiring, "SystemClock", lambda: world.scheduled_clock)
 
 
 @pytest.fixture
@@ -87,7 +87,7 @@ def test_the_alarm_counts_pauses_that_do_not_end_soon(world, nodetide, words, fo
 
 def test_it_says_when_no_pass_has_seen_it(world, nodetide):
     world.invoke()
-    world.ticking.is_invoked = False
+    world.scheduled_clock.is_invoked = False
 
     for command in ("pause", "resume"):
         result = nodetide(command)

@@ -145,7 +145,7 @@ def test_on_oci_it_finds_near_misses_and_names_the_policy_without_a_write(nodeti
         ("kubernetes.io/cluster/prod", "owned", False),
     ],
 )
-def test_a_slip_in_a_tag_is_a_near_miss_and_another_clusters_tag_is_not(key, value, is_near):
+def test_a_typo_in_a_tag_is_a_near_miss_and_another_clusters_tag_is_not(key, value, is_near):
     missed = missed_tags({PREFIX + "prod": "owned"}, {key: value})
 
     assert missed == {PREFIX + "prod": f"{key}={value}" if is_near else None}
@@ -226,7 +226,7 @@ def test_replacing_nodes_needs_refreshes_and_the_images_parameter(stubs, name, a
     assert "DescribeInstanceRefreshes" in refreshes.message and "ImageParameterArns" in image.fix
 
 
-def test_a_simulator_that_refuses_us_is_not_taken_for_a_pass(stubs):
+def test_a_simulator_that_refuses_us_is_not_reported_as_ok(stubs):
     account, iam, _ = stubs
     iam.add_client_error("simulate_principal_policy", "AccessDenied")
 

@@ -14,7 +14,7 @@ from nodetide.model.nodes import NodeCondition
 from nodetide.model.resources import GIB
 from nodetide.model.selectors import Taint
 from nodetide.planning.inventory.drain_records import ForcedRecord
-from tests.cli.inquiries import PINNED, inquiry_into
+from tests.cli.decisions import PINNED, decision_of
 from tests.planning.builders import Scene, budget, daemon_set, machine, node_codes, shape
 from tests.planning.test_requests import RequestScene
 from tests.support.embedded import put_config_map
@@ -22,12 +22,12 @@ from tests.support.provisioning import ATOMIC
 
 
 def about_node(scene, name):
-    decision = inquiry_into(scene)
+    decision = decision_of(scene)
     return explain_node(decision, find_node(decision.inventory, Subject("node", name)))
 
 
 def about_pod(scene, name):
-    return explain_pod(inquiry_into(scene), scene.pods[name])
+    return explain_pod(decision_of(scene), scene.pods[name])
 
 
 def codes(reasons):
@@ -46,7 +46,7 @@ def test_a_busy_node_says_when_the_cluster_will_sleep_or_what_keeps_it_awake(nod
     assert "In 1h at the earliest" in idle
 
 
-def test_a_node_lists_everything_that_keeps_it_where_the_plan_has_only_the_first():
+def test_a_node_lists_every_blocker_where_the_plan_has_only_the_first():
     scene = Scene("--cores-total=4:100")
     scene.group(minimum=1, shrink_hold="its Terminate process is suspended")
     scene.node("a", annotations={keys.SCALE_DOWN_DISABLED: "true"})
@@ -81,7 +81,7 @@ def test_a_busy_node_is_kept_by_that_alone_if_its_pods_could_move():
     assert (node.requested["cpu"], node.allocatable["cpu"]) == (3000, 4000)
 
 
-def test_room_on_a_node_that_is_about_to_go_does_not_count():
+def test_capacity_on_a_node_that_is_about_to_be_removed_does_not_count():
     scene = Scene()
     scene.group(minimum=1)
     scene.node("a")
@@ -91,7 +91,7 @@ def test_room_on_a_node_that_is_about_to_go_does_not_count():
     assert codes(about_node(scene, "a").reasons) == ["in-use", "group-minimum", "no-place"]
 
 
-def test_a_node_goes_when_it_is_said_to():
+def test_a_node_is_removed_at_the_time_that_explain_gives():
     scene = Scene("--scale-down-unneeded-time=4m")
     scene.group()
     scene.node("a")
@@ -139,7 +139,7 @@ def test_a_pod_has_each_groups_obstacles_with_their_numbers():
     assert bound == "at its maximum of 0"
 
 
-def test_a_pod_that_the_last_node_was_not_bought_for_is_told_of_the_maximum():
+def test_a_pod_that_did_not_get_the_last_node_is_told_of_the_maximum():
     scene = Scene()
     scene.group(maximum=1)
     served, left = scene.waiting(2, shape(3))
@@ -157,7 +157,7 @@ def test_a_pod_that_the_last_node_was_not_bought_for_is_told_of_the_maximum():
         ({"phase": "Failed"}, "finished"),
     ],
 )
-def test_a_pod_that_the_plan_passes_over_still_has_a_reason(fields, code):
+def test_a_pod_that_the_plan_skips_still_has_a_reason(fields, code):
     scene = Scene()
     scene.group()
     (name,) = scene.waiting(**fields)
@@ -165,7 +165,7 @@ def test_a_pod_that_the_plan_passes_over_still_has_a_reason(fields, code):
     assert about_pod(scene, name).reason.code == code
 
 
-def test_a_running_pod_tells_whether_it_keeps_its_node():
+def test_a_running_pod_tells_whether_it_blocks_its_nodes_removal():
     scene = Scene()
     scene.group()
     scene.node("a")
@@ -190,7 +190,7 @@ def test_the_command_prints_a_pod_as_text_and_as_json_and_writes_nothing(nodetid
     assert world.faults.writes == []
 
 
-def test_the_command_says_when_a_node_will_go(nodetide, world):
+def test_the_command_says_when_a_node_will_be_removed(nodetide, world):
     world.remove("web")
     world.aws.add_group("idle", (0, 1, 1))
     (node,) = world.nodes()
@@ -228,7 +228,7 @@ def test_a_faulty_subject_gets_one_line(nodetide, world, line, cause):
     assert cause in nodetide("explain", *line.split()).error()
 
 
-def test_a_node_that_the_cloud_is_taking_is_going(nodetide, world):
+def test_a_node_that_the_cloud_is_reclaiming_is_being_removed(nodetide, world):
     (instance,) = world.aws.add_group("spot", (0, 1, 2)).instances
     world.settle()
     world.aws.ec2.interrupt(instance)
@@ -239,20 +239,20 @@ def test_a_node_that_the_cloud_is_taking_is_going(nodetide, world):
     assert node["fate"] == "leaving"
 
 
-def test_a_doomed_node_counts_once_against_its_groups_minimum():
+def test_a_node_under_a_forced_drain_counts_once_against_its_groups_minimum():
     scene = Scene()
     scene.group(minimum=1)
-    scene.node("doomed")
+    scene.node("forced")
     for name in "ab":
         scene.node(name)
         scene.running(name, shape(3))
-    forced = ForcedRecord("maintenance", scene.now, "main", "i-doomed", scene.now + 86400)
-    scene.edit_node("doomed", annotations={keys.DOOMED: forced.change().annotations[keys.DOOMED]})
+    forced = ForcedRecord("maintenance", scene.now, "main", "i-forced", scene.now + 86400)
+    scene.edit_node("forced", annotations={keys.DOOMED: forced.change().annotations[keys.DOOMED]})
 
     assert "group-minimum" not in codes(about_node(scene, "a").reasons)
 
 
-def test_a_node_says_what_it_is_to_be_traded_for_or_why_it_is_not():
+def test_a_node_says_what_will_replace_it_or_why_nothing_will():
     scene = Scene("--replace-with-cheaper")
     scene.group("main", machine(price=1.0))
     scene.group("spot", machine(price=0.3))
@@ -280,7 +280,7 @@ def test_the_plan_gives_a_few_groups_causes_for_a_pod_and_explain_gives_them_all
     assert ["cpu" in str(each.obstacles).lower() for each in groups] == [True] * 200
 
 
-def test_a_pod_that_is_bought_for_is_not_also_said_to_exceed_the_limit_on_nodes():
+def test_a_pod_that_gets_a_node_is_not_also_said_to_exceed_the_limit_on_nodes():
     scene = Scene("--max-nodes-total=1")
     scene.group(warm_instances=("i-warm",))
     scene.node("warm", group=None, ready=False)
@@ -327,7 +327,7 @@ def test_a_blocked_drain_lists_each_held_pod_and_the_clouds_deadline(capsys):
 def test_a_request_says_why_it_waits_and_what_rules_out_each_group(capsys, name):
     scene = RequestScene()
     scene.ask("job", ATOMIC, (2, shape(64)))
-    decision = inquiry_into(scene)
+    decision = decision_of(scene)
     request = find_request(decision.inventory, parse_subject(name, None))
 
     print_request(new_console(), explain_request(decision, request), scene.now)

@@ -33,7 +33,7 @@ def is_history(call):
 
 
 def live_and_go(world):
-    """Returns the node that was bought and removed."""
+    """Returns the node that was added and removed."""
     world.deploy("app", cpu=BIG)
     world.run(5, every=30, until=lambda: world.running("app"))
     (node,) = world.nodes("g")

@@ -187,7 +187,7 @@ def test_public_clusters_lists_lose_only_a_forks_private_flags(run_import):
     ]
 
 
-def test_a_cut_over_in_the_middle_of_a_scale_up_buys_nothing_twice(run_import, world):
+def test_a_cut_over_in_the_middle_of_a_scale_up_adds_no_node_twice(run_import, world):
     deployment = autoscaler("--cloud-provider=aws", "--nodes=0:10:workers")
     world.configure(*flags_in(run_import(deployment)), "--dry-run=false")
     ordered = {"AutoScalingGroupName": "workers", "DesiredCapacity": 3}

@@ -7,7 +7,7 @@ from nodetide.cli.common.blocker_costs import find_blocked
 from nodetide.cli.plan.page import plan_page
 from nodetide.model import keys
 from nodetide.planning.inventory.drain_records import ForcedRecord
-from tests.cli.inquiries import PINNED, inquiry_into
+from tests.cli.decisions import PINNED, decision_of
 from tests.cli.pages import MARKUP, Page
 from tests.planning.builders import Scene, budget, machine, shape
 from tests.planning.test_requests import RequestScene
@@ -29,8 +29,8 @@ def blocked_scene():
     return scene
 
 
-def test_a_blocker_costs_the_underused_nodes_that_it_keeps_and_a_shared_node_counts_once():
-    blocked = find_blocked(inquiry_into(blocked_scene()))
+def test_a_blocker_costs_the_underused_nodes_that_it_blocks_and_a_shared_node_counts_once():
+    blocked = find_blocked(decision_of(blocked_scene()))
 
     assert {
         each.example.code: (sorted(each.nodes), each.usd_per_hour, each.usd_per_hour_alone)
@@ -47,7 +47,7 @@ def test_a_blocker_costs_only_the_nodes_beyond_the_prepaid_ones():
     key = scene.groups["main"].list_key(scene.groups["main"].machines[0].instance_type)
     scene.world_fields |= {"price_list": {key: 2.0}, "prepaid": {key: len(scene.nodes)}}
 
-    blocked = find_blocked(inquiry_into(scene))
+    blocked = find_blocked(decision_of(scene))
 
     assert (len(blocked.nodes), blocked.usd_per_hour) == (3, 0)
 
@@ -59,21 +59,21 @@ def test_a_node_that_would_have_to_take_the_others_pods_is_no_saving():
         scene.node(name)
         scene.running(name, shape(2), annotations=PINNED)
 
-    assert len(find_blocked(inquiry_into(scene)).nodes) == 1
+    assert len(find_blocked(decision_of(scene)).nodes) == 1
 
 
 def test_a_booked_node_is_no_saving_and_takes_no_blocked_pod():
     scene = RequestScene(nodes=2)
     scene.edit_node("n0", annotations={keys.SCALE_DOWN_DISABLED: "true"})
     scene.running("n1", shape(1.5), annotations=PINNED)
-    assert list(find_blocked(inquiry_into(scene)).nodes) != []
+    assert list(find_blocked(decision_of(scene)).nodes) != []
 
     scene.ask("a", CHECK, 1)
 
-    assert find_blocked(inquiry_into(scene)).nodes == {}
+    assert find_blocked(decision_of(scene)).nodes == {}
 
 
-def test_a_minimum_and_an_opt_out_cost_the_idle_nodes_that_they_keep():
+def test_a_minimum_and_an_opt_out_cost_the_idle_nodes_that_they_block():
     scene = Scene()
     scene.group("floored", minimum=2)
     scene.group("other")
@@ -81,7 +81,7 @@ def test_a_minimum_and_an_opt_out_cost_the_idle_nodes_that_they_keep():
         scene.node(name, "floored")
     scene.node("d", "other", annotations={keys.SCALE_DOWN_DISABLED: "true"})
 
-    blockers = find_blocked(inquiry_into(scene)).blockers
+    blockers = find_blocked(decision_of(scene)).blockers
 
     assert [(each.example.code, each.subject, each.usd_per_hour) for each in blockers] == [
         ("group-minimum", "group floored", 2.0),
@@ -94,7 +94,7 @@ def test_the_page_has_the_bill_the_changes_and_a_gauge_that_leads_to_each_node()
     scene.group("large", machine(16, 64, price=2))
     scene.waiting(1, shape(12, app="big"))
 
-    page = Page(plan_page(inquiry_into(scene)).decode())
+    page = Page(plan_page(decision_of(scene)).decode())
 
     assert "Now $1,825 a month" in page.text
     assert "After this plan $3,285 a month $1,460 more" in page.text
@@ -118,7 +118,7 @@ def test_names_and_labels_stay_text():
         scene.nodes["a"] = replace(scene.nodes["a"], name=text)
         scene.running(text, shape(namespace=text), annotations=PINNED)
         scene.waiting(1, shape(99, namespace=text))
-        return Page(plan_page(inquiry_into(scene)).decode())
+        return Page(plan_page(decision_of(scene)).decode())
 
     plain, marked = page_with("a-plain-name"), page_with(MARKUP)
 
@@ -143,7 +143,7 @@ def test_the_page_gives_each_request_its_reason():
     scene = RequestScene()
     scene.ask("training", CHECK, 2)
 
-    text = Page(plan_page(inquiry_into(scene)).decode()).text
+    text = Page(plan_page(decision_of(scene)).decode()).text
 
     assert "ProvisioningRequests (1)" in text
     assert "default/training no-capacity the cluster has no capacity for 2 of its 2 pods" in text
@@ -161,6 +161,6 @@ def test_a_tile_counts_the_nodes_that_are_draining_and_their_cost():
     # A spot notice takes the instance out of its group.
     scene.resize("main", instances=scene.groups["main"].size.instances[1:])
 
-    page = Page(plan_page(inquiry_into(scene)).decode())
+    page = Page(plan_page(decision_of(scene)).decode())
 
     assert "Being removed $730 a month 2 nodes" in page.text

@@ -39,8 +39,8 @@ def test_a_plan_with_nothing_to_do_says_so():
 
 
 def test_standby_comes_first():
-    assert lines(Mode("standby", "a rival holds the Lease"))[0].endswith(
-        ": a rival holds the Lease"
+    assert lines(Mode("standby", "someone else holds the Lease"))[0].endswith(
+        ": someone else holds the Lease"
     )
 
 

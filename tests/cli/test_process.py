@@ -1,4 +1,4 @@
-"""What only a process of its own can show."""
+"""Signals and pipes, which can be tested only in a separate process."""
 
 import os
 import subprocess

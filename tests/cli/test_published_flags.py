@@ -50,19 +50,19 @@ def test_plan_answers_as_deployed_unless_told_otherwise(deployed, nodetide, capl
 
 
 def test_a_command_is_degraded_while_the_function_has_no_good_flags(world, monkeypatch):
-    def reading():
+    def pass_input():
         world.invoke()
         return wiring.connect(resolve([]).settings).read()
 
     world.configure("--args-from=configmap:args")
     wire(world, monkeypatch)
-    assert reading().mode.degraded == world.outcomes[-1].mode.degraded is not None
+    assert pass_input().mode.degraded == world.outcomes[-1].mode.degraded is not None
 
     set_config_map(world, ("kube-system", "args"), {"args": ""})
-    assert reading().mode.degraded is None
+    assert pass_input().mode.degraded is None
 
     set_config_map(world, ("kube-system", "args"), {"args": "--typo"})
-    kept = reading()
+    kept = pass_input()
     assert kept.mode.degraded is None
     assert any("keeps its last good flags" in each for each in kept.plan().warnings)
 

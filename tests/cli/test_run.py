@@ -16,7 +16,7 @@ SIGNALS = [signal.SIGINT, signal.SIGTERM]
 
 
 @pytest.fixture(autouse=True)
-def ticks_on_the_worlds_clock(world, monkeypatch):
+def run_on_the_worlds_clock(world, monkeypatch):
     clock = SimpleNamespace(monotonic=world.clock.now, sleep=world.clock.sleep)
     monkeypatch.setattr(run, "time", clock)
 
@@ -48,7 +48,7 @@ def test_once_makes_a_single_pass_and_logs_what_it_did(nodetide, world, passes):
 
 def test_once_watches_when_told_for_how_long(nodetide, passes):
     assert nodetide("run", "--once", "--watch-seconds=25").status == 0
-    # The first pass spends a quiet spell on its new pods.
+    # The first pass waits briefly for more new pods.
     assert passes == [0, 10.5, 20.5]
 
 
@@ -109,7 +109,7 @@ def test_a_signal_stops_it_and_frees_the_lease(nodetide, world, number):
     assert signal.getsignal(number) is handler
 
 
-def test_a_passing_fault_is_logged_and_the_next_tick_goes_on(nodetide, world):
+def test_a_temporary_error_is_logged_and_the_next_invocation_runs(nodetide, world):
     world.faults.before("observe", TryLater("throttled"))
     stop_after(world, 90)
 
@@ -119,7 +119,7 @@ def test_a_passing_fault_is_logged_and_the_next_tick_goes_on(nodetide, world):
     assert (result.status, world.sizes()) == (0, {"workers": 3})
 
 
-def test_a_lasting_fault_at_the_start_ends_it(nodetide, world):
+def test_a_permanent_error_at_the_start_stops_it(nodetide, world):
     world.faults.before("observe", Refused("forbidden"))
     stop_after(world, 90)
 
@@ -129,7 +129,7 @@ def test_a_lasting_fault_at_the_start_ends_it(nodetide, world):
 @pytest.mark.parametrize(
     ("fault", "looks"), [(Refused("forbidden"), [0, 60, 60, 120]), (KeyError("odd"), [0, 60, 120])]
 )
-def test_no_fault_ends_it_once_it_has_worked(nodetide, world, passes, fault, looks):
+def test_no_error_stops_it_once_it_has_worked(nodetide, world, passes, fault, looks):
     """After a refusal it looks once more, for forced drains."""
     world.clock.after(30, lambda: world.faults.before("observe", fault))
     stop_after(world, 150)

@@ -18,7 +18,7 @@ from nodetide.runtime.results import PassInput
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from nodetide.sandbox.embedded import EmbeddedWorld
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
-from tests.cli.inquiries import PINNED
+from tests.cli.decisions import PINNED
 from tests.cli.pages import MARKUP, Page
 from tests.cli.snapshots import save
 from tests.planning.builders import GPU, Scene, budget, daemon_set, machine, shape, term
@@ -27,12 +27,12 @@ CHEAPER = "--replace-with-cheaper"
 THRESHOLD = "--scale-down-utilization-threshold=0.8"
 
 
-def reading(scene, **fields):
+def pass_input(scene, **fields):
     return PassInput(scene.world(), scene.state, scene.settings, scene.now, **fields)
 
 
 def report(scene, **fields):
-    return report_on(reading(scene, **fields))
+    return report_on(pass_input(scene, **fields))
 
 
 def text(found, capsys):
@@ -180,7 +180,7 @@ def test_a_pause_is_looked_past_and_named():
     assert "paused" in found.notes[0]
 
 
-def test_a_drain_and_an_order_that_are_under_way_are_finished():
+def test_a_drain_and_a_scale_up_that_are_under_way_are_finished():
     scene = spread_thin("--scale-down-unneeded-time=0s", nodes=2)
     scene.step()
     scene.waiting(1, shape(4, app="large"))
@@ -199,7 +199,7 @@ def test_a_pod_that_no_scheduler_has_judged_gets_a_node_only_if_it_is_new(age, n
     assert report(scene).nodes_settled == nodes
 
 
-def test_new_nodes_keep_room_for_their_daemon_sets():
+def test_new_nodes_keep_capacity_for_their_daemon_sets():
     scene = Scene()
     scene.group()
     scene.daemon_sets = [daemon_set(shape(1, app="agent"))]
@@ -220,7 +220,7 @@ def test_each_flag_that_is_not_given_is_tried_alone_and_with_the_others():
     assert tried.flags_together.usd_per_hour_saved == 1.6
 
 
-def test_the_cheapest_mix_is_compared_with_an_expander_on_buying_anew():
+def test_the_cheapest_mix_is_compared_with_an_expander_on_replacing_every_node():
     found = report(spread_thin("--expander=least-nodes"))
     assert saved(found.options.at_times) == {"--expander=price": 0.2}
     assert found.usd_per_hour_settled == 1
@@ -240,7 +240,7 @@ def test_sleep_is_offered_only_where_all_work_ends_and_is_never_in_the_settled_b
     assert report(scene).usd_per_hour_settled == 1
 
 
-def test_pods_left_waiting_never_pass_for_a_saving(capsys):
+def test_pods_left_pending_never_count_as_a_saving(capsys):
     scene = spread_thin(nodes=1, cpu=4)
     scene.node("spare")
     scene.running("spare", shape(4, app="batch", priority=-100))
@@ -255,7 +255,7 @@ def test_pods_left_waiting_never_pass_for_a_saving(capsys):
     assert "less" not in shown.partition("waiting")[0]
 
 
-def test_a_flag_that_would_leave_pods_waiting_is_given_no_saving():
+def test_a_flag_that_would_leave_pods_pending_is_given_no_saving():
     scene = spread_thin("--scale-down-enabled=false", nodes=1, cpu=4)
     scene.node("spare")
     scene.running("spare", shape(4, app="batch", priority=-100))
@@ -417,13 +417,13 @@ def test_a_saving_that_comes_from_spot_says_so():
     assert "relies on more spot nodes" in on_spot(CHEAPER).notes[0]
 
 
-def test_a_bill_that_rises_for_waiting_pods_says_why(capsys):
+def test_a_bill_that_rises_for_pending_pods_says_why(capsys):
     scene = spread_thin(nodes=1, cpu=4)
     scene.waiting(2, shape(4))
     assert "includes capacity for 2 pods pending now" in text(report(scene), capsys)
 
 
-def test_a_few_dear_nodes_do_not_multiply_what_the_others_save(monkeypatch):
+def test_a_few_expensive_nodes_do_not_multiply_what_the_others_save(monkeypatch):
     monkeypatch.setattr(forecast, "SAMPLE_NODES", 4)
     scene = spread_thin(CHEAPER, nodes=12, cpu=3.5)
     scene.group("small", machine(4, 8, 0.5))

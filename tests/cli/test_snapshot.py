@@ -57,7 +57,7 @@ def test_a_format_is_not_taken_for_a_file_name(nodetide, word):
     assert "-o names its file" in nodetide("snapshot", "-o", word).error()
 
 
-def test_a_snapshot_is_not_poured_into_a_terminal(nodetide, monkeypatch):
+def test_a_snapshot_is_not_printed_to_a_terminal(nodetide, monkeypatch):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
 
     assert "give -o FILE" in nodetide("snapshot").error()

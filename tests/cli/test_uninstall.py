@@ -39,7 +39,7 @@ def change(world, name, **fields):
     world.cluster.change_node(node, NodeChange(**fields))
 
 
-def test_it_lifts_the_holds_of_steering_and_leaves_another_s_cordon(world):
+def test_it_removes_what_steering_added_and_leaves_anyone_elses_cordon(world):
     world.aws.add_group("g", (0, 3, 9))
     tainted, cordoned, theirs = world.node_names()
     hold = (Taint(keys.HOLD_TAINT, "1"),)
@@ -90,7 +90,7 @@ def test_a_dry_run_says_what_it_would_do_and_writes_nothing(world):
     assert (len(world.faults.writes), deleted) == (writes, [])
 
 
-def test_a_doom_is_withdrawn_with_the_drain_that_it_took_over(world):
+def test_a_forced_drain_is_undone_with_the_drain_that_it_took_over(world):
     group = start_a_drain(world)
     (node,) = (each for each in world.nodes() if each.taint(keys.DELETION_TAINT))
     world.aws.ec2.schedule_maintenance(
@@ -105,7 +105,7 @@ def test_a_doom_is_withdrawn_with_the_drain_that_it_took_over(world):
     assert f"{node.name} was to be replaced, for maintenance" in said
 
 
-def test_a_reclaimed_node_keeps_its_marks_until_the_notice_proves_false(world):
+def test_a_reclaimed_node_keeps_its_taints_until_the_notice_proves_false(world):
     group = world.aws.add_group("workers", (0, 1, 3))
     (name,), (instance,) = world.node_names(), group.instances
     occupy(world, [name])
@@ -129,7 +129,7 @@ def hold_a_busy_node(world):
     return group
 
 
-def test_a_node_that_our_hook_holds_is_drained_before_the_hook_goes(world):
+def test_a_node_that_our_hook_holds_is_drained_before_the_hook_is_removed(world):
     group = hold_a_busy_node(world)
 
     uninstall(world)
@@ -204,7 +204,7 @@ def test_it_refuses_while_nodetide_keeps_the_lease(world):
     assert marks(world) == before
 
 
-def test_unpaused_it_refuses_until_nodetide_has_missed_two_ticks(world):
+def test_unpaused_it_refuses_until_nodetide_has_missed_two_invocations(world):
     start_a_drain(world)
     world.clock.sleep(30)
 

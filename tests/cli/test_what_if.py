@@ -78,11 +78,11 @@ def growth(plan):
     }
 
 
-def group_of(reading, name):
-    return next(each for each in reading.world.fleet.groups if each.id == name)
+def group_of(inputs, name):
+    return next(each for each in inputs.world.fleet.groups if each.id == name)
 
 
-def test_more_replicas_are_bought_for_and_no_question_leaves_no_trace(plan):
+def test_more_replicas_get_nodes_and_no_question_leaves_no_trace(plan):
     answer = plan("--scale=deploy/web=8", "--new-pod-scale-up-delay=5m")
 
     assert sum(growth(answer).values()) == 3
@@ -92,26 +92,26 @@ def test_more_replicas_are_bought_for_and_no_question_leaves_no_trace(plan):
     assert "what_if" not in plan()
 
 
-def test_fewer_replicas_go_in_the_order_of_a_replica_set(world):
+def test_replicas_are_removed_in_the_order_of_a_replica_set(world):
     world.aws.add_group("big", (2, 2, 2), instance_type="m5.2xlarge")
     world.scale("web", 0)
     alone, shared = world.node_names("big")
     world.deploy("app", 5, kind="Deployment", cpu="3", on=[shared, shared, alone, alone])
     world.apply(manifests.budget("app", minAvailable=2))
-    reading = read(world)
-    _, pods = find_replicas(reading.world.cluster, Workload("deploy", "", "app"))
+    inputs = read(world)
+    _, pods = find_replicas(inputs.world.cluster, Workload("deploy", "", "app"))
     dropped = next(pod for pod in pods if pod.node_name == alone)
     pods.remove(dropped)
 
     def after(replicas):
-        view = scale(reading, pods, replicas).world.cluster
+        view = scale(inputs, pods, replicas).world.cluster
         left = [pod.node_name for pod in view.pods if pod.uid != dropped.uid]
         return sorted(left), view.controllers[dropped.owner.uid]
 
     assert after(3) == (sorted([alone, shared, shared]), 3)
     assert after(1) == ([alone], 1)
     assert after(0) == ([], 0)
-    assert scale(reading, pods, 1).world.cluster.budgets[0].disruptions_allowed == 0
+    assert scale(inputs, pods, 1).world.cluster.budgets[0].disruptions_allowed == 0
 
 
 def test_a_new_replica_of_a_stateful_set_gets_a_claim_of_its_own(world):
@@ -124,14 +124,14 @@ def test_a_new_replica_of_a_stateful_set_gets_a_claim_of_its_own(world):
     world.apply(volume, claim, {"kind": "StorageClass", "metadata": {"name": "gp3"}, **gp3})
     mount = {"name": "data", "persistentVolumeClaim": {"claimName": "data-db-0"}}
     world.deploy("db", kind="StatefulSet", cpu="3", volumes=[mount])
-    reading = read(world)
+    inputs = read(world)
 
-    scaled = scale(reading, world.pods("db"), 2)
+    scaled = scale(inputs, world.pods("db"), 2)
 
     assert [(each.pod, each.bought_from) for each in scaled.plan().pods] == [("default/db-1", "b")]
 
 
-def test_a_lost_zone_shows_what_is_bought_and_what_cannot_come_back(plan):
+def test_a_lost_zone_shows_the_scale_up_and_what_cannot_come_back(plan):
     answer = plan("--lose-zone=us-east-1a")
 
     lost = {each["pod"].split("-")[0]: each["why"] for each in answer["what_if"][0]["lost_pods"]}
@@ -159,14 +159,14 @@ def test_a_zone_spread_waits_for_the_lost_nodes_to_be_deleted(plan, tmp_path, po
 
 
 def test_the_pods_of_a_lost_zone_use_up_their_budget(shop):
-    reading = read(shop)
+    inputs = read(shop)
     budget = PodDisruptionBudget(
         "default", "web", Selector((Requirement("app", "In", ("web",)),)), 3, 5, 2
     )
-    view = replace(reading.world.cluster, budgets=[budget])
-    reading = replace(reading, world=replace(reading.world, cluster=view))
+    view = replace(inputs.world.cluster, budgets=[budget])
+    inputs = replace(inputs, world=replace(inputs.world, cluster=view))
 
-    after, _ = lose_zone(reading, names_of_zone(reading.world, "use1-az6"))
+    after, _ = lose_zone(inputs, names_of_zone(inputs.world, "use1-az6"))
 
     assert after.world.cluster.budgets == [
         replace(budget, disruptions_allowed=1, current_healthy=3)
@@ -215,11 +215,11 @@ def test_the_price_list_prices_an_added_group(plan, tmp_path):
 
 
 def test_like_copies_the_group_but_not_what_belongs_to_its_type(shop):
-    reading = read(shop)
+    inputs = read(shop)
 
-    group = group_of(add_group(reading, "new", "m7g.4xlarge", "team"), "new")
+    group = group_of(add_group(inputs, "new", "m7g.4xlarge", "team"), "new")
 
-    team, node = group_of(reading, "team"), group.machines[0].estimate
+    team, node = group_of(inputs, "team"), group.machines[0].estimate
     assert (group.zones, group.capacity_type, group.size.maximum) == (team.zones, "spot", 7)
     assert node.taints == team.machines[0].estimate.taints != ()
     assert (node.labels["team"], node.labels[keys.ARCH]) == ("ml", "arm64")
@@ -259,12 +259,12 @@ def test_on_oci_a_flexible_shape_is_sized_alike_live_and_offline(
 
         live = json.loads(nodetide("plan", "-o", "json", "--cloud-provider=oci", option).out)
         path = save(world, tmp_path / "oci.json", "--cloud-provider=oci")
-        reading = read(world)
+        inputs = read(world)
 
     assert growth(live) == growth(plan(option, path=path)) == {"wide": 1}
-    (pool,) = reading.world.fleet.groups
-    for kind in sensible_types(reading, pool):
-        assert group_of(add_group(reading, "x", kind), "x").machines[0].instance_type == kind
+    (pool,) = inputs.world.fleet.groups
+    for kind in sensible_types(inputs, pool):
+        assert group_of(add_group(inputs, "x", kind), "x").machines[0].instance_type == kind
     for zone in (pool.zones[0].name, f"Uocm:{pool.zones[0].name}"):
         assert len(plan(f"--lose-zone={zone}", path=path)["nodes"]) == 1
     assert "the zones are" in nodetide("plan", "--snapshot", path, "--lose-zone=FAULT-DOMAIN-1").err

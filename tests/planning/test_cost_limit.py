@@ -10,7 +10,7 @@ from nodetide.model.pods import Owner
 from nodetide.model.resources import GIB, MEMORY
 from nodetide.model.selectors import Taint
 from nodetide.settings import parse_settings
-from tests.cli.inquiries import inquiry_into
+from tests.cli.decisions import decision_of
 from tests.planning.builders import Scene, grown, machine, shape
 from tests.planning.test_prepaid import priced
 from tests.planning.test_repair import DEADLOCK, give
@@ -216,7 +216,7 @@ def test_explain_names_it_also_where_it_holds_back_a_trial(gib):
     scene.group("main", machine(margin={MEMORY: GIB}))
     (name,) = scene.waiting(1, shape(1, gib))
 
-    answer = explain_pod(inquiry_into(scene), scene.pods[name])
+    answer = explain_pod(decision_of(scene), scene.pods[name])
 
     assert answer.reason.code == "cannot-grow"
     assert FLAG in answer.reason.message

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from nodetide.cli.explain.nodes import explain_node
 from nodetide.settings import parse_settings
-from tests.cli.inquiries import inquiry_into
+from tests.cli.decisions import decision_of
 from tests.planning.builders import grown, machine, node_codes, shape, spread
 from tests.planning.imitation import Imitation
 from tests.planning.test_trades import ON, fill, said
@@ -146,6 +146,6 @@ def test_nothing_is_replaced_for_price_while_the_list_cannot_be_used():
 
 @pytest.mark.parametrize(("count", "prepaid"), [(1, False), (2, True)])
 def test_explain_says_where_a_nodes_removal_would_save_nothing(count, prepaid):
-    decision = inquiry_into(fill(reserved(count=count), "dear", nodes=2))
+    decision = decision_of(fill(reserved(count=count), "dear", nodes=2))
 
     assert explain_node(decision, decision.inventory.by_name["dear0"]).prepaid == prepaid
