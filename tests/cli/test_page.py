@@ -98,7 +98,7 @@ def test_the_page_has_the_bill_the_changes_and_a_gauge_that_leads_to_each_node()
 
     assert "Now $1,825 a month" in page.text
     assert "After this plan $3,285 a month $1,460 more" in page.text
-    assert "Unneeded, removed soon $365 a month 1 node" in page.text
+    assert "Unneeded $365 a month 1 node" in page.text
     assert "Blocked from removal $1,095 a month 3 nodes" in page.text
     assert "scale up large from 0 to 1" in page.text
     assert [each["style"] for each in page.of_class("gauge needed")] == ["--full:75%"]

@@ -6,13 +6,7 @@ from typing import NamedTuple
 from nodetide.cli.common.nodes import fate_of
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import Reason, ReasonCode
-from nodetide.planning import (
-    Decision,
-    NodeInfo,
-    Rescheduling,
-    must_complete,
-    why_it_must_complete,
-)
+from nodetide.planning import Decision, NodeInfo, Rescheduling, must_complete, why_it_must_complete
 
 
 class NodeBlocker(NamedTuple):

@@ -3,11 +3,7 @@
 from typing import Literal
 
 from nodetide.model.resources import PODS, Resources, total
-from nodetide.planning import (
-    Decision,
-    NodeInfo,
-    price_of_node,
-)
+from nodetide.planning import Decision, NodeInfo, price_of_node
 
 Fate = Literal["unmanaged", "stays", "unneeded", "leaving"]
 

@@ -21,7 +21,7 @@ _EARLIER_DEFAULTS = (
     ("blocking-system-pod-distruption-timeout", "87600h", 33),
 )
 _LEFT_OUT = {
-    "cluster-name": "CLUSTER names the cluster",
+    "cluster-name": "the CLUSTER variable of make deploy names the cluster",
     "kubeconfig": "a function has no files, and finds the cluster by CLUSTER",
     "kubernetes": "a function finds the API server by CLUSTER",
     "cloud-config": "a function has no files; put it in a ConfigMap, and give configmap:NAME",

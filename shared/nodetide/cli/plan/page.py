@@ -65,7 +65,7 @@ def _figures(decision: Decision, blocked: BlockedNodes) -> Element:
         ("Now", cost.before, "some prices are estimates" if cost.estimated else "managed groups"),
         ("After this plan", cost.after, difference if change else "no change"),
         ("Being removed", *priced("leaving")),
-        ("Unneeded, removed soon", *priced("unneeded")),
+        ("Unneeded", *priced("unneeded")),
         ("Blocked from removal", blocked.usd_per_hour, count_of(len(blocked.nodes), "node")),
     )
     cards = (figure(name, monthly(hourly), note) for name, hourly, note in figures)

@@ -65,7 +65,7 @@ def _row(decision: Decision, node: NodeInfo, blockers: list[Reason]) -> Row:
 
 def legend() -> Element:
     keys = (tag("span", tag(f"i.gauge.{kind}"), label) for kind, label in _LABELS.items())
-    note = "Each bar is a node, filled to the share of its most requested resource."
+    note = "Each node is filled by its most requested resource."
     return tag("p.legend.quiet", *keys, tag("span", note))
 
 

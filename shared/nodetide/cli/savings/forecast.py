@@ -13,7 +13,10 @@ SAMPLE_NODES, SAMPLE_PODS = 100, 4000
 
 
 class Forecast:
-    """The settled bill. In a large cluster, consolidation is simulated only on a sample."""
+    """The settled bill. In a large cluster, consolidation is simulated only on a sample.
+
+    `whole` is the settled cluster. `part` is the settled sample, or the same if none is needed.
+    """
 
     def __init__(self, inputs: PassInput) -> None:
         world, self._settings = inputs.world, inputs.settings
@@ -26,12 +29,12 @@ class Forecast:
         self.left_pending, self.sampled_nodes, self._sample_gains_spot = 0, None, False
         inventory = self.whole.decision.inventory
         settled = replace(self.whole.inputs, settings=self._settings)
-        machines = list(filter(is_worth_sampling, inventory.nodes))
-        size = sample_size(machines, SAMPLE_NODES, SAMPLE_PODS)
+        eligible = list(filter(is_worth_sampling, inventory.nodes))
+        size = sample_size(eligible, SAMPLE_NODES, SAMPLE_PODS)
         self.nodes, self._spot_nodes = count_instances(inventory), spot_nodes(world)
-        if size < len(machines):
+        if size < len(eligible):
             self.sampled_nodes = size
-            self._settle_sample(sample(settled, machines, size))
+            self._settle_sample(sample(settled, eligible, size))
         elif first != self._settings:
             self.whole = self.part = settle(settled)
             self.usd_per_hour = self.whole.usd_per_hour
