@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from benchmarks import scale
+from benchmarks import many_groups, scale
 from benchmarks.harness.autoscalers import Artifact
 from benchmarks.harness.bench import Bench
 from benchmarks.harness.measuring import Baseline, Measurement
@@ -18,6 +18,18 @@ def test_the_handler_can_be_measured_on_a_replayed_cluster(tmp_path, monkeypatch
 
     assert cold.detail.startswith("300 running pods, 30 pending")
     assert min(cold.value, warm.value, memory.value) > 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
+def test_the_handler_reads_every_group_through_the_slow_proxy(tmp_path, monkeypatch):
+    monkeypatch.setattr(many_groups, "_STARTS", 1)
+    bench = Bench(1, tmp_path)
+    bench.artifact = Artifact.from_source()
+
+    (cold,) = many_groups.run(bench, groups=2)
+
+    assert cold.case == "2 groups: cold loop"
+    assert cold.value > many_groups.LATENCY_SECONDS
 
 
 @pytest.mark.parametrize(("ours", "met"), [(2.0, True), (2.1, False)])
