@@ -46,7 +46,7 @@ def simulate_bursts(
     sizes: Sizes,
     queues: IntArray,
     together: int,
-    purchases: IntArray,
+    candidates: IntArray,
     random: np.random.RandomState,
 ) -> IntArray:
     """The pods left without a node, by purchase, queue and batch.
@@ -55,41 +55,43 @@ def simulate_bursts(
     The nodes join `together` for so many of the first queues. For the rest they join
     one by one, and each is filled before the next is there, so that scores play no part.
     """
-    left = np.zeros((len(purchases), len(queues), len(sizes.requests)), np.int64)
-    for rows, width in _chunks(len(queues), purchases):
-        nodes = _Nodes(sizes, _lined_up(purchases[rows], width, len(queues), random), together)
+    left = np.zeros((len(candidates), len(queues), len(sizes.requests)), np.int64)
+    for rows, width in _chunks(len(queues), candidates):
+        nodes = _Nodes(
+            sizes, _shuffled_kinds(candidates[rows], width, len(queues), random), together
+        )
         placed = np.array([nodes.place(batches) for batches in queues.T])
         pod, queue, row = np.nonzero(~placed)
         np.add.at(left, (rows[row], queue, queues[queue, pod]), 1)
     return left
 
 
-def work_of(pods: int, plays: int, purchases: IntArray) -> int:
+def work_of(pods: int, runs: int, candidates: IntArray) -> int:
     """What `simulate_bursts` costs, in scores of one pod on one node."""
-    cells = (plays * len(rows) * width for rows, width in _chunks(plays, purchases))
+    cells = (runs * len(rows) * width for rows, width in _chunks(runs, candidates))
     return sum(each + _STEP_OVERHEAD for each in cells) * pods
 
 
-def _chunks(plays: int, purchases: IntArray) -> Iterator[tuple[IntArray, int]]:
+def _chunks(runs: int, candidates: IntArray) -> Iterator[tuple[IntArray, int]]:
     """Purchases of a like size, with the most nodes that any of them has."""
-    sizes = np.maximum(purchases.sum(axis=1), 1)
+    sizes = np.maximum(candidates.sum(axis=1), 1)
     rows = np.argsort(-sizes, kind="stable")
     while len(rows):
         width = int(sizes[rows[0]])
-        at_once = max(1, _CELLS_AT_ONCE // (width * plays))
+        at_once = max(1, _CELLS_AT_ONCE // (width * runs))
         yield rows[:at_once], width
         rows = rows[at_once:]
 
 
-def _lined_up(
-    purchases: IntArray, width: int, plays: int, random: np.random.RandomState
+def _shuffled_kinds(
+    candidates: IntArray, width: int, runs: int, random: np.random.RandomState
 ) -> IntArray:
     """Each node's kind, by queue, purchase and place. The first place wins a tie.
 
     A place without a node has the kind after the last.
     """
-    places = np.array([random.permutation(width) for _ in range(plays)])
-    ends = purchases.cumsum(axis=1)
+    places = np.array([random.permutation(width) for _ in range(runs)])
+    ends = candidates.cumsum(axis=1)
     kinds: IntArray = (places[:, None, :, None] >= ends[None, :, None, :]).sum(axis=3)
     return kinds
 
@@ -98,10 +100,10 @@ class _Nodes:
     """Arrays are by resource, queue, purchase and place."""
 
     def __init__(self, sizes: Sizes, kinds: IntArray, together: int) -> None:
-        plays, purchases, width = kinds.shape
-        self._plays = np.arange(plays)
+        runs, candidates, width = kinds.shape
+        self._runs = np.arange(runs)
         self._together = together
-        self._firsts = np.arange(0, kinds.size, width).reshape(plays, purchases)
+        self._firsts = np.arange(0, kinds.size, width).reshape(runs, candidates)
         largest = sizes.allocatable.max(axis=0).tolist()
         units = np.array([2 ** max(0, each.bit_length() - _EXACT_BITS) for each in largest])
         self._scorer = Scorer(sizes.scoring, sizes.resources, sizes.requests)
@@ -133,7 +135,7 @@ class _Nodes:
         after = self._free - requests
         fits = after.min(axis=0) >= 0
         if self._slots is not None:
-            fits &= self._slots[batches, self._plays] > 0
+            fits &= self._slots[batches, self._runs] > 0
         scores = fits.astype(np.float32)
         scores[: self._together] *= self._scores(batches[: self._together], after)
         best = self._firsts + scores.argmax(axis=2)
@@ -157,8 +159,8 @@ class _Nodes:
 def room_by_resources(free: IntArray, requests: IntArray) -> IntArray:
     """By batch and kind, how many pods an empty node has room for."""
     asked = requests[:, None, :]
-    rooms = np.where(asked > 0, free[None] // np.maximum(asked, 1), np.iinfo(np.int64).max)
-    least: IntArray = rooms.min(axis=2)
+    slots = np.where(asked > 0, free[None] // np.maximum(asked, 1), np.iinfo(np.int64).max)
+    least: IntArray = slots.min(axis=2)
     return least
 
 

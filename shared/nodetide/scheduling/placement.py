@@ -50,39 +50,39 @@ def choose_one(feasible: Mask, shares: list[Share]) -> int | None:
 
 
 def choose(
-    wanted: int, room: IntArray, shares: list[Share], quotas: list[SpreadLimit]
+    wanted: int, slots: IntArray, shares: list[Share], limits: list[SpreadLimit]
 ) -> list[int]:
     """A node for each pod, in order, until no node is left."""
-    nodes = np.flatnonzero(room)
+    nodes = np.flatnonzero(slots)
     moving = []
-    for quota in quotas:
-        quota = _settled(quota, nodes, wanted)
-        if quota.setters is None:
-            slack = np.maximum(quota.floor + quota.skew - quota.counts, 0)
+    for limit in limits:
+        limit = _with_fixed_floor(limit, nodes, wanted)
+        if limit.setters is None:
+            slack = np.maximum(limit.floor + limit.skew - limit.counts, 0)
             slack[MISSING] = UNLIMITED
-            room = np.minimum(room, slack[quota.domains])
-            nodes = np.flatnonzero(room)
-        if quota.setters is not None or not _is_per_node(quota, nodes):
-            moving.append(quota)
+            slots = np.minimum(slots, slack[limit.domains])
+            nodes = np.flatnonzero(slots)
+        if limit.setters is not None or not _is_per_node(limit, nodes):
+            moving.append(limit)
     if not len(nodes):
         return []
     if moving:
-        return _Turns(wanted, nodes, room, shares, moving).take(wanted)
-    return _best_slots(wanted, nodes, room, shares)
+        return _LimitedPlacement(wanted, nodes, slots, shares, moving).take(wanted)
+    return _best_slots(wanted, nodes, slots, shares)
 
 
-def _settled(quota: SpreadLimit, nodes: IntArray, wanted: int) -> SpreadLimit:
+def _with_fixed_floor(limit: SpreadLimit, nodes: IntArray, wanted: int) -> SpreadLimit:
     """Pins the floor if these pods cannot lift every domain off it before the last is placed."""
-    if quota.setters is None:
-        return quota
-    lowest = quota.setters & (quota.counts == quota.floor)
+    if limit.setters is None:
+        return limit
+    lowest = limit.setters & (limit.counts == limit.floor)
     too_many = np.count_nonzero(lowest) >= wanted
-    lowest[quota.domains[nodes]] = False
-    return quota._replace(setters=None) if too_many or lowest.any() else quota
+    lowest[limit.domains[nodes]] = False
+    return limit._replace(setters=None) if too_many or lowest.any() else limit
 
 
-def _is_per_node(quota: SpreadLimit, nodes: IntArray) -> bool:
-    return bool(np.bincount(quota.domains[nodes])[MISSING + 1 :].max(initial=0) <= 1)
+def _is_per_node(limit: SpreadLimit, nodes: IntArray) -> bool:
+    return bool(np.bincount(limit.domains[nodes])[MISSING + 1 :].max(initial=0) <= 1)
 
 
 def _loads(shares: list[Share], nodes: IntArray, pods: IntArray | int) -> FloatArray:
@@ -102,9 +102,9 @@ def _lowest(loads: FloatArray, count: int) -> IntArray:
     return np.concatenate([below[np.argsort(loads[below], kind="stable")], ties])
 
 
-def _best_slots(wanted: int, nodes: IntArray, room: IntArray, shares: list[Share]) -> list[int]:
+def _best_slots(wanted: int, nodes: IntArray, slots: IntArray, shares: list[Share]) -> list[int]:
     nodes = np.sort(nodes[_lowest(_loads(shares, nodes, 1), wanted)])
-    slots = np.minimum(room[nodes], wanted)
+    slots = np.minimum(slots[nodes], wanted)
     owners = np.repeat(nodes, slots)
     depths = np.arange(1, len(owners) + 1) - np.repeat(np.cumsum(slots) - slots, slots)
     loads = np.maximum(_loads(shares, owners, depths), _loads(shares, owners, 1))
@@ -112,17 +112,17 @@ def _best_slots(wanted: int, nodes: IntArray, room: IntArray, shares: list[Share
     return chosen
 
 
-class _Meter:
+class _LimitCounter:
     """A quota as it fills, over the candidate nodes only."""
 
-    def __init__(self, quota: SpreadLimit, nodes: IntArray) -> None:
-        domains = quota.domains[nodes]
+    def __init__(self, limit: SpreadLimit, nodes: IntArray) -> None:
+        domains = limit.domains[nodes]
         self.domains: list[int] = domains.tolist()
-        self.counts = dict(zip(self.domains, quota.counts[domains].tolist(), strict=True))
+        self.counts = dict(zip(self.domains, limit.counts[domains].tolist(), strict=True))
         self.counts[MISSING] = -UNLIMITED
-        self.ceiling = quota.floor + quota.skew
-        self._skew = quota.skew
-        setters = [] if quota.setters is None else quota.counts[quota.setters].tolist()
+        self.ceiling = limit.floor + limit.skew
+        self._skew = limit.skew
+        setters = [] if limit.setters is None else limit.counts[limit.setters].tolist()
         self._domains_at = Counter(setters) if setters else None
 
     def add(self, position: int) -> bool:
@@ -144,7 +144,7 @@ _Slot = tuple[float, int, int]
 """Load once taken, the node's position among the candidates, and which of its slots this is."""
 
 
-class _Turns:
+class _LimitedPlacement:
     """Takes slots one by one, while quotas open and close domains.
 
     Nodes that share all their wide domains, such as zones, form a cell with one heap, so that a
@@ -155,27 +155,27 @@ class _Turns:
         self,
         wanted: int,
         nodes: IntArray,
-        room: IntArray,
+        slots: IntArray,
         shares: list[Share],
-        quotas: list[SpreadLimit],
+        limits: list[SpreadLimit],
     ) -> None:
-        per_node = [_is_per_node(quota, nodes) for quota in quotas]
-        wide = [quota for quota, narrow in zip(quotas, per_node, strict=True) if not narrow]
-        narrow = [quota for quota, narrow in zip(quotas, per_node, strict=True) if narrow]
+        per_node = [_is_per_node(limit, nodes) for limit in limits]
+        wide = [limit for limit, narrow in zip(limits, per_node, strict=True) if not narrow]
+        narrow = [limit for limit, narrow in zip(limits, per_node, strict=True) if narrow]
         loads = _loads(shares, nodes, 1)
         if len(wide) == 1 and not narrow:
             kept = _best_of_each(wide[0].domains[nodes], loads, wanted)
             nodes, loads = nodes[kept], loads[kept]
         self._nodes: list[int] = nodes.tolist()
-        self._room: list[int] = room[nodes].tolist()
+        self._slots: list[int] = slots[nodes].tolist()
         self._shares = [
             (used[nodes].tolist(), allocatable[nodes].tolist(), request)
             for used, allocatable, request in shares
         ]
-        self._wide = [_Meter(quota, nodes) for quota in wide]
-        self._narrow = [_Meter(quota, nodes) for quota in narrow]
+        self._wide = [_LimitCounter(limit, nodes) for limit in wide]
+        self._narrow = [_LimitCounter(limit, nodes) for limit in narrow]
         self._cells: dict[tuple[int, ...], list[_Slot]] = defaultdict(list)
-        cells = zip(*(meter.domains for meter in self._wide), strict=True)
+        cells = zip(*(counter.domains for counter in self._wide), strict=True)
         for position, load in enumerate(loads.tolist()):
             self._cells[next(cells, ())].append((load, position, 1))
         for heap in self._cells.values():
@@ -190,12 +190,12 @@ class _Turns:
                 aside.append((heap, slot))
                 continue
             chosen.append(self._nodes[position])
-            if depth < self._room[position]:
+            if depth < self._slots[position]:
                 heappush(heap, self._slot(position, depth + 1))
-            for meter in self._wide:
-                meter.add(position)
-            for meter in self._narrow:
-                if meter.add(position):
+            for counter in self._wide:
+                counter.add(position)
+            for counter in self._narrow:
+                if counter.add(position):
                     while aside:
                         heappush(*aside.pop())
         return chosen
@@ -214,9 +214,9 @@ class _Turns:
         return load, position, depth
 
 
-def _allow(meters: list[_Meter], position: int) -> bool:
-    for meter in meters:  # noqa: SIM110 - runs for each pod, and all() takes thrice as long
-        if meter.counts[meter.domains[position]] >= meter.ceiling:
+def _allow(counters: list[_LimitCounter], position: int) -> bool:
+    for counter in counters:  # noqa: SIM110 - runs for each pod, and all() takes thrice as long
+        if counter.counts[counter.domains[position]] >= counter.ceiling:
             return False
     return True
 

@@ -15,19 +15,22 @@ def batches(
     for shape in shapes:
         watched |= selected_keys([*shape.affinity, *shape.anti_affinity, *shape.spread])
     numbers: dict[Hashable, int] = {}
-    kinds = {shape: numbers.setdefault(_essence(shape, watched), len(numbers)) for shape in shapes}
+    kinds = {
+        shape: numbers.setdefault(_equivalence_key(shape, watched), len(numbers))
+        for shape in shapes
+    }
     grouped = defaultdict(list)
     for pod, claim_kind in zip(pods, claim_kinds, strict=True):
         grouped[kinds[pod.shape], claim_kind, pod.deleted_at is None].append(pod)
-    ordered = [sorted(batch, key=_seniority) for batch in grouped.values()]
-    return sorted(ordered, key=lambda batch: (-batch[0].shape.priority, _seniority(batch[0])))
+    ordered = [sorted(batch, key=_age_order) for batch in grouped.values()]
+    return sorted(ordered, key=lambda batch: (-batch[0].shape.priority, _age_order(batch[0])))
 
 
-def _seniority(pod: Pod) -> tuple[float, str, str]:
+def _age_order(pod: Pod) -> tuple[float, str, str]:
     return pod.created_at, pod.key, pod.uid
 
 
-def _essence(shape: PodShape, watched: frozenset[str]) -> Hashable:
+def _equivalence_key(shape: PodShape, watched: frozenset[str]) -> Hashable:
     return (
         shape.namespace,
         frozenset(label for label in shape.labels.items() if label[0] in watched),

@@ -18,10 +18,10 @@ from nodetide.model.storage import Storage
 from nodetide.scheduling import queue
 from nodetide.scheduling.arrays import IntArray, Mask, Where
 from nodetide.scheduling.devices.filter import DeviceFilter
-from nodetide.scheduling.filters.inter_pod import Domains, Neighbours, Skew
-from nodetide.scheduling.filters.node_resources import Usage, requested
-from nodetide.scheduling.filters.result import Check, Refusal, check, passing
-from nodetide.scheduling.filters.volumes import Mounts, has_volumes
+from nodetide.scheduling.filters.inter_pod import Domains, InterPodFilters, Skew
+from nodetide.scheduling.filters.node_resources import NodeResources, requested
+from nodetide.scheduling.filters.result import FilterResult, Refusal, filter_result, passing
+from nodetide.scheduling.filters.volumes import VolumeFilter, has_volumes
 from nodetide.scheduling.index.node_table import NodeTable
 from nodetide.scheduling.index.pod_counts import PodCounts
 from nodetide.scheduling.index.shape_index import Selection, ShapeIndex, selected_keys
@@ -56,9 +56,9 @@ class Simulation:
         shape_index = ShapeIndex(bound, namespaces)
         self.scoring = scoring
         self._table = NodeTable(nodes, devices.extended_resources())
-        self._usage = Usage(shape_index, len(nodes))
+        self._resources = NodeResources(shape_index, len(nodes))
         self._pod_counts = PodCounts(shape_index, len(nodes))
-        self._mounts = Mounts(storage, self._table, shape_index.bound)
+        self._volumes = VolumeFilter(storage, self._table, shape_index.bound)
         self._devices = DeviceFilter(devices, nodes, self._table, bound)
         self._needs_devices = self._devices.needs.has_any
         self._present: Mask = np.ones(len(nodes), np.bool_)
@@ -79,37 +79,37 @@ class Simulation:
 
     def fork(self) -> Simulation:
         fork = copy(self)
-        fork._mounts = self._mounts.fork()
+        fork._volumes = self._volumes.fork()
         fork._empty_domains = dict(self._empty_domains)
         fork._resize(len(self))
         return fork
 
     def add_nodes(
-        self, names: Sequence[str], shape: NodeShape, residents: Sequence[PodShape]
+        self, names: Sequence[str], shape: NodeShape, initial_pods: Sequence[PodShape]
     ) -> range:
         """Each gets its name as its hostname label, and one pod of each resident shape."""
         added = range(len(self), len(self) + len(names))
         self._table = self._table.extended(names, shape)
         self._resize(added.stop)
         indices = np.arange(added.start, added.stop)
-        for resident in residents:
-            self._bind_all([Pod("", "", resident)] * len(added), indices)
+        for initial in initial_pods:
+            self._bind_all([Pod("", "", initial)] * len(added), indices)
         return added
 
     def bind(self, pod: Pod, index: int) -> None:
         """Whether or not it fits."""
-        self._usage.add(pod.shape, int(index), 1)
-        self._enter(pod, int(index))
+        self._resources.add(pod.shape, int(index), 1)
+        self._count_pod(pod, int(index))
         if has_volumes(pod):
-            self._mounts.bind(pod, int(index), self._table, self._present)
+            self._volumes.bind(pod, int(index), self._table, self._present)
         if self._needs_devices(pod):
             self._devices.bind(pod, int(index), self._table, self._present)
 
     def unbind(self, pod: Pod, index: int) -> None:
-        self._usage.add(pod.shape, int(index), -1)
+        self._resources.add(pod.shape, int(index), -1)
         self._pod_counts.add(pod.shape, int(index), -1, pod.deleted_at is not None)
         if has_volumes(pod):
-            self._mounts.unbind(pod, int(index), self._table)
+            self._volumes.unbind(pod, int(index), self._table)
         if self._needs_devices(pod):
             self._devices.unbind(pod, int(index))
 
@@ -141,29 +141,29 @@ class Simulation:
         """
         kinds: Sequence[Hashable] = [()] * len(pods)
         if any(pod.claims for pod in pods):
-            kinds = self._mounts.kinds(pods, self._present)
+            kinds = self._volumes.kinds(pods, self._present)
         if any(pod.shape.resource_claims for pod in pods):
             kinds = list(zip(kinds, map(self._devices.needs, pods), strict=True))
         return queue.batches(pods, kinds, self._watched)
 
     def feasible(self, pod: Pod) -> Mask:
         """Where the scheduler's filters would pass now."""
-        return passing(self._checks(pod))
+        return passing(self._filters(pod))
 
     def refusals(self, pod: Pod, index: int) -> list[Refusal]:
         """Every filter that fails there, the node's own faults first."""
-        failed = [each for each in self._checks(pod) if not each.passes[index]]
+        failed = [each for each in self._filters(pod) if not each.passes[index]]
         refusals = {refusal for each in failed for refusal in each.explain(index)}
         return sorted(refusals, key=lambda refusal: (not refusal.local, refusal))
 
     def failed_filters(self, pod: Pod) -> IntArray:
         """For each node, how many filters refuse the pod."""
-        counts: IntArray = np.sum([~each.passes for each in self._checks(pod)], axis=0)
+        counts: IntArray = np.sum([~each.passes for each in self._filters(pod)], axis=0)
         return counts
 
     def preferences(self, pod: Pod) -> Preferences:
-        parts = self._table, self._pod_counts, self._usage, self._present, self.scoring
-        return Preferences(pod.shape, self._neighbours(pod), *parts)
+        parts = self._table, self._pod_counts, self._resources, self._present, self.scoring
+        return Preferences(pod.shape, self._inter_pod(pod), *parts)
 
     def selected_by(self, pod: Pod) -> Mask:
         """The nodes that meet its selector and its required node affinity."""
@@ -181,14 +181,14 @@ class Simulation:
 
         Replicas are taken to have a claim each, unless it is in use or made for many nodes.
         """
-        neighbours = self._neighbours(pod)
-        room = self._local_room(pod, neighbours)
-        for key in neighbours.self_repelling_keys():
-            np.minimum(room, 1, out=room, where=self._table.having(key))
+        inter_pod = self._inter_pod(pod)
+        slots = self._local_slots(pod, inter_pod)
+        for key in inter_pod.self_anti_affinity_keys():
+            np.minimum(slots, 1, out=slots, where=self._table.having(key))
         if pod.claims:
-            own = self._mounts.likely_own_disks(pod, self._present)
-            np.minimum(room, self._mounts.room(pod, own, self._table), out=room)
-        return room
+            own = self._volumes.likely_own_disks(pod, self._present)
+            np.minimum(slots, self._volumes.slots(pod, own, self._table), out=slots)
+        return slots
 
     def free_devices(self, index: int) -> Counter[str]:
         """By driver, how many of the node's own devices no claim has."""
@@ -213,9 +213,9 @@ class Simulation:
 
     def blockers_of_spread(self, pod: Pod) -> list[str]:
         """A few domains that hold a spread constraint's minimum down, yet cannot take the pod."""
-        neighbours = self._neighbours(pod)
-        skews = neighbours.skews()
-        able = self._open_room(pod, neighbours) > 0
+        inter_pod = self._inter_pod(pod)
+        skews = inter_pod.skews()
+        able = self._open_slots(pod, inter_pod) > 0
         blockers: set[str] = set()
         for skew in skews:
             stuck = skew.eligible & (skew.counts == skew.floor)
@@ -230,51 +230,51 @@ class Simulation:
         added = np.ones(size - len(self._present), np.bool_)
         self._present = np.concatenate([self._present, added])
         self._open = np.concatenate([self._open, added])
-        self._usage = self._usage.resized(size)
+        self._resources = self._resources.resized(size)
         self._pod_counts = self._pod_counts.resized(size)
         self._devices = self._devices.resized(size)
 
-    def _neighbours(self, pod: Pod) -> Neighbours:
-        return Neighbours(
+    def _inter_pod(self, pod: Pod) -> InterPodFilters:
+        return InterPodFilters(
             pod.shape, self._table, self._pod_counts, self._present, self._empty_domains
         )
 
-    def _checks(self, pod: Pod) -> Iterator[Check]:
-        shape, table, neighbours = pod.shape, self._table, self._neighbours(pod)
-        fits = self._usage.fits(shape, table)
-        yield Check(fits, lambda index: self._usage.refusals(shape, table, index))
-        yield from self._local_checks(pod, neighbours)
-        yield from self._distant_checks(pod, neighbours)
-        yield from map(neighbours.skew_check, neighbours.skews())
+    def _filters(self, pod: Pod) -> Iterator[FilterResult]:
+        shape, table, inter_pod = pod.shape, self._table, self._inter_pod(pod)
+        fits = self._resources.fits(shape, table)
+        yield FilterResult(fits, lambda index: self._resources.refusals(shape, table, index))
+        yield from self._local_filters(pod, inter_pod)
+        yield from self._cross_node_filters(pod, inter_pod)
+        yield from map(inter_pod.skew_filter, inter_pod.skews())
 
-    def _local_checks(self, pod: Pod, neighbours: Neighbours) -> Iterator[Check]:
-        yield check(self._present, _REMOVED)
-        yield check(self._open, _CLOSED)
-        yield from self._table.checks(pod.shape)
-        yield from neighbours.local_checks()
+    def _local_filters(self, pod: Pod, inter_pod: InterPodFilters) -> Iterator[FilterResult]:
+        yield filter_result(self._present, _REMOVED)
+        yield filter_result(self._open, _CLOSED)
+        yield from self._table.filters(pod.shape)
+        yield from inter_pod.local_filters()
         if has_volumes(pod):
-            yield from self._mounts.local_checks(pod, self._table, self._present)
+            yield from self._volumes.local_filters(pod, self._table, self._present)
         if self._needs_devices(pod):
-            yield from self._devices.checks(pod, self._table, self._present)
+            yield from self._devices.filters(pod, self._table, self._present)
 
-    def _distant_checks(self, pod: Pod, neighbours: Neighbours) -> Iterator[Check]:
-        yield from neighbours.affinity_checks()
+    def _cross_node_filters(self, pod: Pod, inter_pod: InterPodFilters) -> Iterator[FilterResult]:
+        yield from inter_pod.affinity_filters()
         if pod.claims:
-            yield from self._mounts.single_pod_checks(pod, self._present)
+            yield from self._volumes.single_pod_filters(pod, self._present)
 
-    def _local_room(self, pod: Pod, neighbours: Neighbours) -> IntArray:
-        room = self._usage.room(pod.shape, self._table)
-        room *= passing(self._local_checks(pod, neighbours))
+    def _local_slots(self, pod: Pod, inter_pod: InterPodFilters) -> IntArray:
+        slots = self._resources.slots(pod.shape, self._table)
+        slots *= passing(self._local_filters(pod, inter_pod))
         if self._needs_devices(pod):
-            np.minimum(room, self._devices.room(pod, self._table, self._present), out=room)
-        return np.minimum(room, 1) if neighbours.excludes_itself() else room
+            np.minimum(slots, self._devices.slots(pod, self._table, self._present), out=slots)
+        return np.minimum(slots, 1) if inter_pod.excludes_itself() else slots
 
-    def _open_room(self, pod: Pod, neighbours: Neighbours) -> IntArray:
+    def _open_slots(self, pod: Pod, inter_pod: InterPodFilters) -> IntArray:
         """Zero wherever any rule but skew refuses the pod."""
-        room = self._local_room(pod, neighbours)
-        for each in self._distant_checks(pod, neighbours):
-            room *= each.passes
-        return room
+        slots = self._local_slots(pod, inter_pod)
+        for each in self._cross_node_filters(pod, inter_pod):
+            slots *= each.passes
+        return slots
 
     def _place(
         self,
@@ -289,15 +289,19 @@ class Simulation:
             rest = batch[len(placed) :]
             shape, table = rest[0].shape, self._table
             shares = [
-                Share(self._usage.used(each), table.divisor(each) / factor, requested(shape, each))
+                Share(
+                    self._resources.used(each), table.divisor(each) / factor, requested(shape, each)
+                )
                 for each, factor in load_factors(self.scoring, shape.requests)
                 if scored
             ]
             if ranks is not None:
                 shares.append(Share(ranks, np.ones(len(ranks)), 0))
-            if len(rest) > 1 and (limits := self._limits_by_count(rest)):
-                room, quotas = limits
-                chosen = choose(len(rest), room if among is None else room * among, shares, quotas)
+            if len(rest) > 1 and (by_count := self._limits_by_count(rest)):
+                slots, limits = by_count
+                chosen = choose(
+                    len(rest), slots if among is None else slots * among, shares, limits
+                )
                 self._bind_all(rest[: len(chosen)], np.array(chosen))
                 placed += chosen
                 break
@@ -311,55 +315,55 @@ class Simulation:
 
     def _limits_by_count(self, batch: Sequence[Pod]) -> tuple[IntArray, list[SpreadLimit]] | None:
         """The room and the quotas for all of these pods, or None if the first must go alone."""
-        pod, neighbours = batch[0], self._neighbours(batch[0])
-        own = self._mounts.own_disks(batch, self._present) if pod.claims else set()
-        if own is None or neighbours.is_first_of_its_kind():
+        pod, inter_pod = batch[0], self._inter_pod(batch[0])
+        own = self._volumes.own_disks(batch, self._present) if pod.claims else set()
+        if own is None or inter_pod.is_first_matching_pod():
             return None
         if self._needs_devices(pod) and not self._devices.are_independent(
             batch, self._table, self._present
         ):
             return None
-        room = self._open_room(pod, neighbours)
+        slots = self._open_slots(pod, inter_pod)
         if own:
-            np.minimum(room, self._mounts.room(pod, own, self._table), out=room)
-        quotas = []
-        for skew in neighbours.skews():
+            np.minimum(slots, self._volumes.slots(pod, own, self._table), out=slots)
+        limits = []
+        for skew in inter_pod.skews():
             if skew.counts_itself and pod.deleted_at is None:
-                quotas.append(_spread_quota(skew))
+                limits.append(_spread_limit(skew))
             else:
-                room *= skew.within_limit()
-        for key in neighbours.self_repelling_keys():
+                slots *= skew.within_limit()
+        for key in inter_pod.self_anti_affinity_keys():
             domains = self._table.domains(key)
-            quotas.append(
+            limits.append(
                 SpreadLimit(domains, np.zeros(self._table.domain_count(key), np.int64), 1, 0)
             )
-        return room, quotas
+        return slots, limits
 
     def _bind_all(self, pods: Sequence[Pod], indices: IntArray) -> None:
         """Interchangeable pods, each to its own index."""
         if not pods:
             return
-        self._usage.add(pods[0].shape, indices, 1)
+        self._resources.add(pods[0].shape, indices, 1)
         start = 0
         for _, alike in groupby(pod.shape for pod in pods):
             stop = start + len(list(alike))
-            self._enter(
+            self._count_pod(
                 pods[start], indices[start:stop] if stop > start + 1 else int(indices[start])
             )
             start = stop
         if has_volumes(pods[0]):
             for pod, index in zip(pods, indices.tolist(), strict=True):
-                self._mounts.bind(pod, index, self._table, self._present)
+                self._volumes.bind(pod, index, self._table, self._present)
         if self._needs_devices(pods[0]):
             for pod, index in zip(pods, indices.tolist(), strict=True):
                 self._devices.bind(pod, index, self._table, self._present)
 
-    def _enter(self, pod: Pod, where: Where) -> None:
+    def _count_pod(self, pod: Pod, where: Where) -> None:
         self._pod_counts.add(pod.shape, where, 1, pod.deleted_at is not None)
         if pod.shape.anti_affinity and not self._pod_counts.shape_index.was_bound(pod.shape):
             self._watched |= selected_keys(pod.shape.anti_affinity)
 
 
-def _spread_quota(skew: Skew) -> SpreadLimit:
+def _spread_limit(skew: Skew) -> SpreadLimit:
     setters = skew.eligible if skew.floor_can_rise else None
     return SpreadLimit(skew.domains, skew.counts, skew.constraint.max_skew, skew.floor, setters)

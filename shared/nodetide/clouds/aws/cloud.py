@@ -22,7 +22,7 @@ from nodetide.clouds.aws.groups.status import with_status
 from nodetide.clouds.aws.groups.zonal_shifts import ZonalShifts
 from nodetide.clouds.aws.prices import Quotes
 from nodetide.clouds.aws.templates.catalog import Catalog
-from nodetide.clouds.aws.templates.what_if import plain_machine
+from nodetide.clouds.aws.templates.what_if import default_machine
 from nodetide.clouds.drift import READING_SECONDS
 from nodetide.clouds.protocol import ClusterAccess, Location
 from nodetide.model.clock import Clock
@@ -65,8 +65,10 @@ class AwsCloud:
         parts = parallel_map(partial(self._read_part, shifted), described, self._clients.readers)
         # Last, so that its calls cannot cost a group the ones that scaling needs.
         with self._clients.within(READING_SECONDS):
-            groups, gaps = self._drift.read([each for p in parts for each in p.groups], described)
-        warnings += (*shifts, *(each for part in parts for each in part.warnings), *gaps)
+            groups, drift_warnings = self._drift.read(
+                [each for p in parts for each in p.groups], described
+            )
+        warnings += (*shifts, *(each for part in parts for each in part.warnings), *drift_warnings)
         return Fleet(
             tuple(groups),
             tuple(dict.fromkeys(warnings)),
@@ -95,7 +97,7 @@ class AwsCloud:
 
     def size_type(self, instance_type: str, like: Group) -> Machine:
         for hardware in self._catalog.hardware([instance_type.lower()]).values():
-            return plain_machine(hardware, like)
+            return default_machine(hardware, like)
         raise BadInput(f"{self._clients.region} has no instance type {instance_type}")
 
     def grow(self, group_id: str, target: int) -> None:
@@ -171,9 +173,17 @@ class AwsCloud:
             return Fleet()
         self._cluster_names[group.id] = cluster_named_by(asg)
         group, shifts = self._shifts.apply(group, asg, shifted)
-        group, gaps = with_status(group, asg, self._catalog.cache, self._settings.cluster_name)
-        pauses, doubts = read_pause(asg, group, self._eks)
-        warnings = (*faults, *shifts, *gaps, *doubts, *self._bounds_warnings(group))
+        group, status_warnings = with_status(
+            group, asg, self._catalog.cache, self._settings.cluster_name
+        )
+        pauses, pause_warnings = read_pause(asg, group, self._eks)
+        warnings = (
+            *faults,
+            *shifts,
+            *status_warnings,
+            *pause_warnings,
+            *self._bounds_warnings(group),
+        )
         group = replace(group, size=self._bounded(group.id, group.size))
         return Fleet((group,), warnings, group.id if pauses else None)
 

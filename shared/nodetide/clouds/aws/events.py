@@ -10,7 +10,7 @@ from email.utils import parsedate_to_datetime
 
 from nodetide.clouds.aws.api.clients import Json
 from nodetide.clouds.aws.groups import hooks
-from nodetide.clouds.aws.groups.activities import failure_cause, tells_of_capacity
+from nodetide.clouds.aws.groups.activities import failure_cause, is_capacity_failure
 from nodetide.model.errors import BadInput
 from nodetide.model.groups import Transition
 from nodetide.model.notices import Notice, NoticeKind
@@ -119,7 +119,7 @@ def _hook(detail: _Fields, at: float) -> list[Notice]:
 
 def _failed_launch(detail: _Fields, at: float) -> list[Notice]:
     group = detail.text("AutoScalingGroupName")
-    if detail.get("Destination") == "WarmPool" or not tells_of_capacity(detail.values):
+    if detail.get("Destination") == "WarmPool" or not is_capacity_failure(detail.values):
         return []
     instance = detail.instance("EC2InstanceId") if detail.get("EC2InstanceId") else ""
     return [Notice("launch-failed", at, instance, group, detail=failure_cause(detail.values))]

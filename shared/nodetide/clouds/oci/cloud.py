@@ -20,7 +20,7 @@ from nodetide.clouds.oci.groups.pools import Pool, PoolApi
 from nodetide.clouds.oci.groups.reading import read_group, size_of
 from nodetide.clouds.oci.groups.work_requests import is_recent
 from nodetide.clouds.oci.templates.catalog import Shapes
-from nodetide.clouds.oci.templates.what_if import plain_machine, split_type
+from nodetide.clouds.oci.templates.what_if import default_machine, split_type
 from nodetide.clouds.protocol import WRITE_SECONDS, ClusterAccess, Location
 from nodetide.model.clock import Clock
 from nodetide.model.errors import Busy, Refused, TryLater
@@ -47,9 +47,9 @@ class OciCloud:
         self._clients = clients = clients or Clients.from_environment(clock)
         self._cluster = settings.cluster_name if kind_of(settings.cluster_name) == "cluster" else ""
         pools = InstancePools(clients)
-        self._kinds: dict[str, PoolApi] = {"nodepool": NodePools(clients), "instancepool": pools}
+        self._apis: dict[str, PoolApi] = {"nodepool": NodePools(clients), "instancepool": pools}
         self._drift = Drift(clients, pools) if settings.replace_drifted else None
-        self._discovery = Discovery(settings, self._kinds, clock, clients)
+        self._discovery = Discovery(settings, self._apis, clock, clients)
         self._shapes = Shapes(clients)
         self._described: dict[str, wire.PoolSummary] = {}
         self._clusters: dict[str, ClusterAccess] = {}
@@ -64,15 +64,17 @@ class OciCloud:
         # Credentials that do not load are a fault of the whole pass, not of each pool.
         region = self._clients.identity.region
         ids, warnings = self._discovery.find()
-        found = self._clients.side_by_side(lambda each: self._read_group(each, region), ids)
+        found = self._clients.in_parallel(lambda each: self._read_group(each, region), ids)
         groups = [each.group for each in found if each.group]
-        gaps: list[str] = []
+        drift_warnings: list[str] = []
         if self._drift:
             with self._clients.within(READING_SECONDS):
-                groups, gaps = self._drift.read(groups, [each.pool for each in found if each.pool])
+                groups, drift_warnings = self._drift.read(
+                    groups, [each.pool for each in found if each.pool]
+                )
         return Fleet(
             tuple(groups),
-            (*warnings, *(warning for each in found for warning in each.warnings), *gaps),
+            (*warnings, *(warning for each in found for warning in each.warnings), *drift_warnings),
             next((name for name, each in zip(ids, found, strict=True) if each.paused), None),
         )
 
@@ -104,7 +106,7 @@ class OciCloud:
     def size_type(self, instance_type: str, like: Group) -> Machine:
         shape, config = split_type(instance_type)
         hardware = self._shapes.hardware(shape, config, self.compartment_of(like.id))
-        return plain_machine(hardware, like)
+        return default_machine(hardware, like)
 
     def grow(self, group_id: str, target: int) -> None:
         started, pool = self._clock.now(), self._read_managed(group_id)
@@ -112,7 +114,7 @@ class OciCloud:
             raise Refused(f"cannot grow {group_id} to {target}: its maximum is {maximum}")
         if target > pool.target:
             with self._writing(pool, started) as seconds:
-                self._kind(group_id).resize(pool, target, seconds)
+                self._api(group_id).resize(pool, target, seconds)
 
     def terminate(self, group_id: str, *instance_ids: str, replace: bool = False) -> None:
         (instance_id,) = instance_ids
@@ -123,7 +125,7 @@ class OciCloud:
         if not replace and pool.target <= (minimum := self._bounds(pool).minimum):
             raise Refused(f"{refusal}: the pool is at its minimum of {minimum}")
         with self._writing(pool, started) as seconds:
-            self._kind(group_id).remove(pool, instance_id, replace, seconds)
+            self._api(group_id).remove(pool, instance_id, replace, seconds)
 
     def shrink(self, group_id: str, target: int, version: str) -> None:
         started, pool = self._clock.now(), self._read_managed(group_id)
@@ -136,13 +138,13 @@ class OciCloud:
             )
         if target < (minimum := self._bounds(pool).minimum):
             raise Refused(f"{refusal}: its minimum is {minimum}")
-        if pool.unlisted and not self._kind(group_id).failed_work(pool):
+        if pool.unlisted and not self._api(group_id).failed_work(pool):
             raise Refused(f"{refusal}: OCI lists neither its nodes nor a failed launch")
         if not pool.etag:
             raise Refused(f"{refusal}: OCI gave no etag to make the write conditional on")
         if target < pool.target:
             with self._writing(pool, started) as seconds:
-                self._kind(group_id).resize(pool, target, seconds)
+                self._api(group_id).resize(pool, target, seconds)
 
     def protect(self, group_id: str, instance_ids: Sequence[str], on: bool) -> None:
         raise Refused(f"cannot protect instances of {group_id}: OCI has no scale-in protection")
@@ -172,13 +174,13 @@ class OciCloud:
     def _read_group(self, pool_id: str, region: str) -> _Found:
         size, paused = Size(0, 0, 0), False
         try:
-            pool = self._kind(pool_id).read(pool_id)
+            pool = self._api(pool_id).read(pool_id)
             self._described[pool_id] = pool.described
             size = size_of(pool, Bounds(pool.target, pool.target))
             if why := self._why_unmanaged(pool):
                 return _Found(None, [f"group {pool_id} is left alone: {why}"], False)
             paused = pool.tags.get(PAUSED_TAG, "false").strip().lower() != "false"
-            group, faults = read_group(pool, self._bounds(pool), self._kind(pool_id), self._shapes)
+            group, faults = read_group(pool, self._bounds(pool), self._api(pool_id), self._shapes)
             return _Found(group, faults, paused, pool)
         except (TryLater, Refused) as error:
             problem = f"{error}{_region_hint(pool_id, region)}"
@@ -186,13 +188,13 @@ class OciCloud:
             group = Group(pool_id, size, problem=problem, keeps_stopped=True, display_name=name)
             return _Found(group, [], paused)
 
-    def _kind(self, pool_id: str) -> PoolApi:
+    def _api(self, pool_id: str) -> PoolApi:
         if not is_pool(pool_id):
             raise Refused(not_a_pool(pool_id))
-        return self._kinds[kind_of(pool_id)]
+        return self._apis[kind_of(pool_id)]
 
     def _read_managed(self, pool_id: str) -> Pool:
-        pool = self._kind(pool_id).read(pool_id)
+        pool = self._api(pool_id).read(pool_id)
         if why := self._why_unmanaged(pool):
             raise Refused(f"group {pool_id} is left alone: {why}")
         return pool
@@ -213,7 +215,7 @@ class OciCloud:
             raise Refused(f"cannot change {pool.id}: {pool.hold}")
         # The state alone will not do: a pool can stay UPDATING after its work has failed.
         try:
-            work = self._kind(pool.id).work_under_way(pool) if pool.changing else []
+            work = self._api(pool.id).work_in_progress(pool) if pool.changing else []
         except Refused:
             work = []  # OCI answers 409 if there is any.
         if work:
@@ -224,13 +226,13 @@ class OciCloud:
         try:
             yield seconds
         except Conflicting as error:
-            if self._may_be_at_work(pool):
+            if self._may_be_busy(pool):
                 raise Busy(str(error)) from error
             raise
 
-    def _may_be_at_work(self, pool: Pool) -> bool:
+    def _may_be_busy(self, pool: Pool) -> bool:
         try:
-            work = self._kind(pool.id).recent_work(pool)
+            work = self._api(pool.id).recent_work(pool)
         except (TryLater, Refused):
             return True
         return any(is_recent(each, self._clock.now()) for each in work)

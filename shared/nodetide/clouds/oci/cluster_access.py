@@ -36,7 +36,7 @@ def find_cluster(settings: Settings, clients: Clients) -> str | None:
             return error
 
     pools = [each.id for each in settings.nodes if kind_of(each.id) == "nodepool"]
-    found = clients.side_by_side(cluster_of, pools)
+    found = clients.in_parallel(cluster_of, pools)
     clusters |= {each for each in found if isinstance(each, str)}
     faults = [each for each in found if isinstance(each, Exception)]
     if len(clusters) > 1:

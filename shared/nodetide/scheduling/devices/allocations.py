@@ -19,7 +19,7 @@ from nodetide.scheduling.index.node_table import NodeTable
 NO_NODE = -1
 
 
-class Grant(Struct, frozen=True, cache_hash=True):
+class ClaimAllocation(Struct, frozen=True, cache_hash=True):
     """One allocation of a claim. It lasts while it has a consumer."""
 
     claim: str
@@ -31,74 +31,81 @@ class Grant(Struct, frozen=True, cache_hash=True):
     node_terms: tuple[NodeTerm, ...] | None = None
 
 
-class Ledger:
+class AllocationTracker:
     def __init__(self, devices: Devices, table: NodeTable, bound: Sequence[Sequence[Pod]]) -> None:
         self.taken: IntArray = np.zeros(len(table), np.int64)
         """For each node, an index into `device_sets`."""
         # These two only grow, and serve every fork.
         self.device_sets = [0]
         self._set_numbers = {0: 0}
-        self._consumers: dict[Grant, tuple[int, ...]] = {}
+        self._consumers: dict[ClaimAllocation, tuple[int, ...]] = {}
         """The node of each. NO_NODE for one that is not in the simulation, and so never leaves."""
-        self._of_claim: dict[str, tuple[Grant, ...]] = {}
-        self._of_shared: tuple[Grant, ...] = ()
-        self._of_pod: dict[tuple[str, int], tuple[Sequence[Grant], ...]] = {}
+        self._of_claim: dict[str, tuple[ClaimAllocation, ...]] = {}
+        self._of_shared: tuple[ClaimAllocation, ...] = ()
+        self._of_pod: dict[tuple[str, int], tuple[Sequence[ClaimAllocation], ...]] = {}
         """By uid and node. The pods made from one template may share a uid."""
-        self.reserved: dict[str, list[Grant]] = defaultdict(list)
+        self.reserved: dict[str, list[ClaimAllocation]] = defaultdict(list)
         """By uid, what each consumer had at the start."""
         if devices.claims:
             self._read(devices, table, bound)
 
-    def resized(self, size: int) -> Ledger:
+    def resized(self, size: int) -> AllocationTracker:
         """An independent copy."""
-        ledger = copy(self)
-        ledger.taken = padded(self.taken, size)
-        ledger._consumers, ledger._of_claim = self._consumers.copy(), self._of_claim.copy()
-        ledger._of_pod = self._of_pod.copy()
-        return ledger
+        tracker = copy(self)
+        tracker.taken = padded(self.taken, size)
+        tracker._consumers, tracker._of_claim = self._consumers.copy(), self._of_claim.copy()
+        tracker._of_pod = self._of_pod.copy()
+        return tracker
 
-    def enter(self, pod: Pod, index: int, grants: Sequence[Grant]) -> None:
-        self._of_pod[pod.uid, index] = (*self._of_pod.get((pod.uid, index), ()), grants)
-        for grant in grants:
-            self._add(grant, [index])
+    def bind(self, pod: Pod, index: int, allocations: Sequence[ClaimAllocation]) -> None:
+        self._of_pod[pod.uid, index] = (*self._of_pod.get((pod.uid, index), ()), allocations)
+        for allocation in allocations:
+            self._add(allocation, [index])
 
-    def leave(self, pod: Pod, index: int) -> None:
+    def unbind(self, pod: Pod, index: int) -> None:
         if not (held := self._of_pod.get((pod.uid, index))):
             return
         self._of_pod[pod.uid, index] = held[:-1]
-        for grant in held[-1]:
-            consumers = list(self._consumers[grant])
+        for allocation in held[-1]:
+            consumers = list(self._consumers[allocation])
             consumers.remove(index)
-            self._consumers[grant] = tuple(consumers)
-            if grant.own_devices and not consumers:
-                self._set_taken(grant.node, self.taken_on(grant.node) & ~grant.own_devices)
+            self._consumers[allocation] = tuple(consumers)
+            if allocation.own_devices and not consumers:
+                self._set_taken(
+                    allocation.node, self.taken_on(allocation.node) & ~allocation.own_devices
+                )
 
     def taken_on(self, index: int) -> int:
         return self.device_sets[int(self.taken[index])]
 
     def shared_taken(self, present: Mask) -> int:
         taken = 0
-        for grant in self._of_shared:
-            taken |= grant.shared_devices if self.consumers(grant, present) else 0
+        for allocation in self._of_shared:
+            taken |= allocation.shared_devices if self.consumers(allocation, present) else 0
         return taken
 
-    def consumers(self, grant: Grant, present: Mask) -> int:
-        return sum(1 for node in self._consumers[grant] if node == NO_NODE or present[node])
+    def consumers(self, allocation: ClaimAllocation, present: Mask) -> int:
+        return sum(1 for node in self._consumers[allocation] if node == NO_NODE or present[node])
 
-    def grant_of(self, claim: str, present: Mask) -> Grant | None:
+    def allocation_of(self, claim: str, present: Mask) -> ClaimAllocation | None:
         """Kubernetes deallocates a claim when its last consumer has gone."""
-        grants = self._of_claim.get(claim, ())
-        return next((each for each in grants if self.consumers(each, present)), None)
+        allocations = self._of_claim.get(claim, ())
+        return next((each for each in allocations if self.consumers(each, present)), None)
 
-    def _add(self, grant: Grant, nodes: Iterable[int]) -> None:
-        if grant not in self._consumers:
-            if grant.claim:
-                self._of_claim[grant.claim] = (*self._of_claim.get(grant.claim, ()), grant)
-            if grant.shared_devices:
-                self._of_shared += (grant,)
-        self._consumers[grant] = (*self._consumers.get(grant, ()), *nodes)
-        if grant.own_devices:
-            self._set_taken(grant.node, self.taken_on(grant.node) | grant.own_devices)
+    def _add(self, allocation: ClaimAllocation, nodes: Iterable[int]) -> None:
+        if allocation not in self._consumers:
+            if allocation.claim:
+                self._of_claim[allocation.claim] = (
+                    *self._of_claim.get(allocation.claim, ()),
+                    allocation,
+                )
+            if allocation.shared_devices:
+                self._of_shared += (allocation,)
+        self._consumers[allocation] = (*self._consumers.get(allocation, ()), *nodes)
+        if allocation.own_devices:
+            self._set_taken(
+                allocation.node, self.taken_on(allocation.node) | allocation.own_devices
+            )
 
     def _set_taken(self, index: int, devices: int) -> None:
         self.taken[index] = number = self._set_numbers.setdefault(devices, len(self.device_sets))
@@ -121,9 +128,11 @@ class Ledger:
                     shared |= bit
                 else:
                     node, own = index, own | bit
-            grant = Grant(key, node, own, shared, claim.allocation.node_terms)
-            self._add(grant, [node_of.get(uid, NO_NODE) for uid in claim.reserved_for] or [NO_NODE])
+            allocation = ClaimAllocation(key, node, own, shared, claim.allocation.node_terms)
+            self._add(
+                allocation, [node_of.get(uid, NO_NODE) for uid in claim.reserved_for] or [NO_NODE]
+            )
             for uid in claim.reserved_for:
-                self.reserved[uid].append(grant)
+                self.reserved[uid].append(allocation)
         for uid in self.reserved.keys() & node_of.keys():
             self._of_pod[uid, node_of[uid]] = (self.reserved[uid],)

@@ -37,7 +37,7 @@ Names = frozenset[str] | None
 class Outcome(NamedTuple):
     """What one node, with some of its devices taken, does for pods with the same claims."""
 
-    room: int
+    slots: int
     choices: tuple[Choice, ...] = ()
     """For the first of them."""
     refusal: Refusal | None = None
@@ -114,7 +114,7 @@ class Matcher:
         for expression in self._cel(request):
             selector, verdicts = _compiled(expression), self._verdicts[expression]
             assert not isinstance(selector, str)
-            key = _essence(driver, device, selector.reads)
+            key = _equivalence_key(driver, device, selector.reads)
             if key not in verdicts:
                 if (cost := (len(verdicts) + 1) * selector.cost) > _COST_ALWAYS_ALLOWED:
                     is_cheap = selector.cost <= _MOST_COST_OF_A_CHEAP_ONE
@@ -141,7 +141,10 @@ class Matcher:
 
     def _layout(self, pools: tuple[DevicePool, ...], names: Names) -> int:
         key = tuple(
-            (pool.is_complete, *(_essence(pool.driver, each, names) for each in pool.devices))
+            (
+                pool.is_complete,
+                *(_equivalence_key(pool.driver, each, names) for each in pool.devices),
+            )
             for pool in pools
         )
         number = self._numbers.setdefault(key, len(self._numbers))
@@ -170,7 +173,7 @@ class Fit:
             if reached and pool.is_complete
         }
         self._is_incomplete = any(reached and not pool.is_complete for pool, reached in pools)
-        self._doubts: dict[int, Refusal] = {}
+        self._unsimulated: dict[int, Refusal] = {}
         """By device, why it is left out although a request may match it."""
         self._errors: list[tuple[int, Refusal]] = []
         """The devices on which a selector fails. -1 if it is tried even on one that is taken."""
@@ -197,7 +200,7 @@ class Fit:
                 self._outcomes[taken] = Outcome(UNLIMITED, found)
         outcome = self._outcomes[taken]
         for taken, found in reversed(chain):
-            outcome = self._outcomes[taken] = Outcome(outcome.room + 1, found)
+            outcome = self._outcomes[taken] = Outcome(outcome.slots + 1, found)
         return outcome
 
     def _allocate(self, taken: int) -> tuple[Choice, ...] | Refusal:
@@ -210,8 +213,8 @@ class Fit:
             return unsimulated(str(error))
         if found is not None:
             return found
-        doubts = (doubt for device, doubt in self._doubts.items() if not device & taken)
-        return next(doubts, None) or self._shortage(taken)
+        refusals = (refusal for device, refusal in self._unsimulated.items() if not device & taken)
+        return next(refusals, None) or self._shortage(taken)
 
     def _option(self, request: DeviceRequest, spec: ClaimSpec, first_constraint: int) -> Option:
         matching, is_certain = 0, not self._is_incomplete
@@ -220,7 +223,7 @@ class Fit:
             if verdict is False:
                 continue
             if what := device.unsimulated or (verdict == _TOO_COSTLY and _TOO_COSTLY):
-                self._doubts[bit], is_certain = unsimulated(what), False
+                self._unsimulated[bit], is_certain = unsimulated(what), False
             elif verdict is True:
                 matching |= bit
             else:
@@ -272,7 +275,7 @@ def _compiled(expression: str) -> Selector | str:
     return compiled(expression)
 
 
-def _essence(driver: str, device: Device, names: Names) -> Hashable:
+def _equivalence_key(driver: str, device: Device, names: Names) -> Hashable:
     """The same for devices that differ only in the values of other names."""
     attributes, capacity = device.attributes, device.capacity
     present = (*attributes, "", *capacity)

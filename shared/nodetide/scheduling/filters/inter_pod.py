@@ -13,7 +13,7 @@ from nodetide.model.pods import HostPort, InlineVolume, PodShape, PodTerm, Sprea
 from nodetide.model.selectors import Selector, Taint
 from nodetide.scheduling.arrays import IntArray, Mask
 from nodetide.scheduling.filters.node_selection import describe
-from nodetide.scheduling.filters.result import Check, Refusal, check
+from nodetide.scheduling.filters.result import FilterResult, Refusal, filter_result
 from nodetide.scheduling.index.node_table import MISSING, NodeTable
 from nodetide.scheduling.index.pod_counts import PodCounts
 from nodetide.scheduling.index.shape_index import PodFilter, Selection
@@ -53,7 +53,7 @@ class Skew(NamedTuple):
         return within[self.domains]
 
 
-class Neighbours:
+class InterPodFilters:
     """One pod's view of the others. It holds only until a pod or a node changes."""
 
     def __init__(
@@ -71,32 +71,34 @@ class Neighbours:
         self._present = present
         self._empty_domains = empty_domains
 
-    def local_checks(self) -> Iterator[Check]:
+    def local_filters(self) -> Iterator[FilterResult]:
         for port in self._pod.host_ports:
             for other in self._shape_index.ports.get(port.port, ()):
                 if _ports_clash(port, other):
                     message = f"host port {port.port}/{port.protocol} is in use"
-                    yield check(~self._pod_counts.occupied(other), Refusal("host-port", message))
+                    yield filter_result(
+                        ~self._pod_counts.occupied(other), Refusal("host-port", message)
+                    )
         for disk in self._pod.inline_volumes:
-            for rival in _rivals(disk):
+            for other_disk in _conflicting_disks(disk):
                 refusal = Refusal("disk-conflict", f"another pod here uses disk {disk.handle}")
-                yield check(~self._pod_counts.occupied(rival), refusal)
+                yield filter_result(~self._pod_counts.occupied(other_disk), refusal)
         terms: list[PodTerm | Spread] = [*self._pod.affinity, *self._pod.spread]
         for key in {term.topology_key for term in terms}:
             refusal = Refusal("topology-label", f"lacks topology label {key}", key)
-            yield check(self._table.having(key), refusal)
+            yield filter_result(self._table.having(key), refusal)
 
-    def affinity_checks(self) -> Iterator[Check]:
+    def affinity_filters(self) -> Iterator[FilterResult]:
         pod = self._pod
-        if pod.affinity and not self.is_first_of_its_kind():
+        if pod.affinity and not self.is_first_matching_pod():
             for term in pod.affinity:
                 near = self._near(Selection(pod.affinity), term.topology_key)
                 passes = near | ~self._table.having(term.topology_key)
-                yield self._affinity_check(passes, term)
+                yield self._affinity_filter(passes, term)
         if avoided := self._shape_index.avoided(pod):
-            yield self._anti_affinity_check(avoided)
+            yield self._anti_affinity_filter(avoided)
 
-    def is_first_of_its_kind(self) -> bool:
+    def is_first_matching_pod(self) -> bool:
         """A pod that is drawn to its own kind may go anywhere while there is none."""
         terms = self._pod.affinity
         if not terms or not self._shape_index.matches(terms, self._pod):
@@ -106,9 +108,9 @@ class Neighbours:
     def excludes_itself(self) -> bool:
         """Whether its ports or disks keep a second such pod off any node."""
         disks = self._pod.inline_volumes
-        return bool(self._pod.host_ports) or any(disk in _rivals(disk) for disk in disks)
+        return bool(self._pod.host_ports) or any(disk in _conflicting_disks(disk) for disk in disks)
 
-    def self_repelling_keys(self) -> set[str]:
+    def self_anti_affinity_keys(self) -> set[str]:
         terms = self._pod.anti_affinity
         return {
             term.topology_key for term in terms if self._shape_index.matches((term,), self._pod)
@@ -123,7 +125,7 @@ class Neighbours:
             labelled = labelled & self._table.having(constraint.topology_key)
         return [self._skew(constraint, labelled) for constraint in constraints]
 
-    def skew_check(self, skew: Skew) -> Check:
+    def skew_filter(self, skew: Skew) -> FilterResult:
         def explain(index: int) -> Iterator[Refusal]:
             key = skew.constraint.topology_key
             reached = skew.counts[skew.domains[index]] + skew.selects_itself - skew.floor
@@ -133,7 +135,7 @@ class Neighbours:
             )
             yield Refusal("topology-spread", message, key, local=False)
 
-        return Check(skew.within_limit(), explain)
+        return FilterResult(skew.within_limit(), explain)
 
     def _skew(self, constraint: Spread, nodes: Mask) -> Skew:
         pod, table, selector = self._pod, self._table, constraint.selector
@@ -164,9 +166,9 @@ class Neighbours:
             constraint, domains, counts, eligible, floor, enough, itself, itself and counts_any
         )
 
-    def _near(self, tally: PodFilter, key: str) -> Mask:
+    def _near(self, pod_filter: PodFilter, key: str) -> Mask:
         """The nodes that share a topology domain with one of these pods."""
-        hosts = self._pod_counts.occupied(tally)
+        hosts = self._pod_counts.occupied(pod_filter)
         hosts &= self._present
         if self._table.is_per_node(key):
             return hosts
@@ -176,21 +178,21 @@ class Neighbours:
         occupied[MISSING] = False
         return occupied[domains]
 
-    def _affinity_check(self, passes: Mask, term: PodTerm) -> Check:
-        return Check(
+    def _affinity_filter(self, passes: Mask, term: PodTerm) -> FilterResult:
+        return FilterResult(
             passes, lambda i: [self._refusal("pod-affinity", "has no pod matching", term, i)]
         )
 
-    def _anti_affinity_check(self, avoided: Sequence[tuple[PodFilter, PodTerm]]) -> Check:
-        near = [self._near(tally, term.topology_key) for tally, term in avoided]
+    def _anti_affinity_filter(self, avoided: Sequence[tuple[PodFilter, PodTerm]]) -> FilterResult:
+        near = [self._near(pod_filter, term.topology_key) for pod_filter, term in avoided]
 
         def explain(index: int) -> Iterator[Refusal]:
-            for (tally, term), nodes in zip(avoided, near, strict=True):
+            for (pod_filter, term), nodes in zip(avoided, near, strict=True):
                 if nodes[index]:
-                    code, words = _OWN_TERM if isinstance(tally, Selection) else _OTHERS_TERM
+                    code, words = _OWN_TERM if isinstance(pod_filter, Selection) else _OTHERS_TERM
                     yield self._refusal(code, words, term, index)
 
-        return Check(~reduce(or_, near), explain)
+        return FilterResult(~reduce(or_, near), explain)
 
     def _refusal(self, code: str, words: str, term: PodTerm, index: int) -> Refusal:
         message = f"{self._domain(term.topology_key, index)} {words} {_pods(term.selector)}"
@@ -211,7 +213,7 @@ def _ports_clash(one: HostPort, other: HostPort) -> bool:
     return one.protocol == other.protocol and same_address
 
 
-def _rivals(disk: InlineVolume) -> list[InlineVolume]:
+def _conflicting_disks(disk: InlineVolume) -> list[InlineVolume]:
     """The ways of mounting this disk that cannot share a node with this one."""
     if disk.kind not in _NEVER_SHARED + _SHARED_IF_READ_ONLY:
         return []

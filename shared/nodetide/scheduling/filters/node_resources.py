@@ -20,7 +20,7 @@ def requested(pod: PodShape, resource: str) -> int:
     return amount if amount <= MOST_ALLOCATABLE else MOST_ALLOCATABLE + 1
 
 
-class Usage:
+class NodeResources:
     def __init__(self, shape_index: ShapeIndex, size: int) -> None:
         self._size = size
         self._used: dict[str, IntArray] = {PODS: np.bincount(shape_index.pod_nodes, minlength=size)}
@@ -32,12 +32,14 @@ class Usage:
             by_pod = np.array(amounts, np.int64)[shape_index.pod_shapes]
             np.add.at(self.used(resource), shape_index.pod_nodes, by_pod)
 
-    def resized(self, size: int) -> Usage:
+    def resized(self, size: int) -> NodeResources:
         """An independent copy."""
-        usage = copy(self)
-        usage._size = size
-        usage._used = {resource: padded(used, size) for resource, used in self._used.items()}
-        return usage
+        node_resources = copy(self)
+        node_resources._size = size
+        node_resources._used = {
+            resource: padded(used, size) for resource, used in self._used.items()
+        }
+        return node_resources
 
     def used(self, resource: str) -> IntArray:
         if resource not in self._used:
@@ -49,14 +51,14 @@ class Usage:
         for resource in pod.requests:
             add_at(self.used(resource), where, sign * requested(pod, resource))
 
-    def room(self, pod: PodShape, table: NodeTable) -> IntArray:
-        room = table.allocatable(PODS) - self._used[PODS]
+    def slots(self, pod: PodShape, table: NodeTable) -> IntArray:
+        slots = table.allocatable(PODS) - self._used[PODS]
         for resource in pod.requests:
             if amount := requested(pod, resource):
                 free = table.allocatable(resource) - self.used(resource)
-                np.minimum(room, free // amount, out=room)
-        np.maximum(room, 0, out=room)
-        return room
+                np.minimum(slots, free // amount, out=slots)
+        np.maximum(slots, 0, out=slots)
+        return slots
 
     def fits(self, pod: PodShape, table: NodeTable) -> Mask:
         """Where `room` is not zero, without the cost of dividing."""

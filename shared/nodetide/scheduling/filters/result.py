@@ -17,20 +17,20 @@ class Refusal(Struct, frozen=True, order=True):
     """The cause is this node's own; otherwise it is pods elsewhere, or no node could help."""
 
 
-class Check(NamedTuple):
+class FilterResult(NamedTuple):
     passes: Mask
     explain: Callable[[int], Iterable[Refusal]]
     """Called only with the index of a node that fails."""
 
 
-def check(passes: Mask, refusal: Refusal) -> Check:
+def filter_result(passes: Mask, refusal: Refusal) -> FilterResult:
     """A check whose refusal reads the same on every node."""
-    return Check(passes, lambda _: [refusal])
+    return FilterResult(passes, lambda _: [refusal])
 
 
-def passing(checks: Iterable[Check]) -> Mask:
+def passing(filters: Iterable[FilterResult]) -> Mask:
     """A new array. There must be at least one check."""
-    first, *others = checks
+    first, *others = filters
     mask = first.passes.copy()
     for each in others:
         mask &= each.passes

@@ -14,7 +14,7 @@ from nodetide.model.selectors import NodeTerm, Requirement
 from nodetide.model.storage import Claim, Storage, Volume
 from nodetide.scheduling.arrays import IntArray, Mask
 from nodetide.scheduling.filters.node_selection import describe, nearest_misses
-from nodetide.scheduling.filters.result import Check, Refusal, check
+from nodetide.scheduling.filters.result import FilterResult, Refusal, filter_result
 from nodetide.scheduling.index.node_table import NodeTable
 
 _NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")
@@ -33,7 +33,7 @@ class Disk(NamedTuple):
     handle: str
 
 
-class Reach(Struct, frozen=True, cache_hash=True):
+class VolumeTopology(Struct, frozen=True, cache_hash=True):
     """Where a bound volume can be used."""
 
     node_terms: tuple[NodeTerm, ...] | None
@@ -47,11 +47,11 @@ class Need(NamedTuple):
     claim: Claim
     disk: Disk | None
     problem: Refusal | None
-    reach: Reach | None
+    topology: VolumeTopology | None
 
     @property
     def waits(self) -> bool:
-        return self.problem is None and self.reach is None
+        return self.problem is None and self.topology is None
 
     @property
     def single_pod(self) -> bool:
@@ -78,14 +78,16 @@ class Claims:
         needs = [self._need(f"{pod.shape.namespace}/{name}") for name in pod.claims]
         return sorted(needs, key=lambda need: need.claim.size)
 
-    def spare_volumes(self, storage_class: str) -> list[str]:
+    def available_volumes(self, storage_class: str) -> list[str]:
         """Those that a waiting claim might take, smallest first."""
-        return self._spare.get(storage_class, [])
+        return self._available.get(storage_class, [])
 
     def suitable(self, need: Need) -> Mask:
         """By spare volume of its class, whether the claim can take it, on a node in its reach."""
         claim = need.claim
-        volumes = [self.storage.volumes[name] for name in self.spare_volumes(claim.storage_class)]
+        volumes = [
+            self.storage.volumes[name] for name in self.available_volumes(claim.storage_class)
+        ]
         if need.key in self.promised:
             own = [each.claim_key == need.key and _holds(each, claim) for each in volumes]
             if any(own):
@@ -98,45 +100,49 @@ class Claims:
         """Every pair of a spare volume's position and a node that it can be used on."""
 
         def judge() -> tuple[IntArray, IntArray]:
-            volumes = [self.storage.volumes[name] for name in self.spare_volumes(storage_class)]
+            volumes = [self.storage.volumes[name] for name in self.available_volumes(storage_class)]
             nodes = [np.flatnonzero(_within(volume.node_terms, table)) for volume in volumes]
             positions = np.repeat(np.arange(len(nodes)), [len(each) for each in nodes])
             return positions, np.concatenate(nodes)
 
-        return table.remember(("offers", storage_class), judge)
+        return table.cached(("offers", storage_class), judge)
 
-    def provisioning_checks(self, need: Need, table: NodeTable) -> Iterator[Check]:
+    def provisioning_filters(self, need: Need, table: NodeTable) -> Iterator[FilterResult]:
         name, size = need.claim.storage_class, need.claim.size
         storage_class = self.storage.classes[name]
         if storage_class.provisioner in _NO_PROVISIONER:
             message = f"has no free volume of class {name} for claim {need.key}"
-            yield check(np.zeros(len(table), np.bool_), Refusal("no-volume", message, need.key))
+            yield filter_result(
+                np.zeros(len(table), np.bool_), Refusal("no-volume", message, need.key)
+            )
             return
         if terms := storage_class.allowed_topologies:
-            yield _terms_check(terms, table, "volume-topology", f"storage class {name}")
+            yield _terms_filter(terms, table, "volume-topology", f"storage class {name}")
         if size and storage_class.provisioner in self.storage.capacity_tracking_drivers:
-            roomy = table.remember(("capacity", name, size), lambda: self._roomy(name, size, table))
+            has_capacity = table.cached(
+                ("capacity", name, size), lambda: self._with_capacity(name, size, table)
+            )
             message = f"lacks {format_amount(DISK, size)} of class {name} for claim {need.key}"
-            yield check(roomy, Refusal("storage-capacity", message, need.key))
+            yield filter_result(has_capacity, Refusal("storage-capacity", message, need.key))
 
     @cached_property
     def promised(self) -> set[str]:
         """The unbound claims that a volume is already reserved for."""
         volumes = self.storage.volumes
-        return {volumes[name].claim_key for names in self._spare.values() for name in names}
+        return {volumes[name].claim_key for names in self._available.values() for name in names}
 
     @cached_property
-    def _spare(self) -> dict[str, list[str]]:
-        spare: dict[str, list[str]] = {}
+    def _available(self) -> dict[str, list[str]]:
+        available: dict[str, list[str]] = {}
         volumes = self.storage.volumes
         for name in sorted(volumes, key=lambda name: (volumes[name].size, name)):
             volume = volumes[name]
             owner = self.storage.claims.get(volume.claim_key)
             if not volume.claim_key or (owner is not None and not owner.volume_name):
-                spare.setdefault(volume.storage_class, []).append(name)
-        return spare
+                available.setdefault(volume.storage_class, []).append(name)
+        return available
 
-    def _roomy(self, storage_class: str, size: int, table: NodeTable) -> Mask:
+    def _with_capacity(self, storage_class: str, size: int, table: NodeTable) -> Mask:
         mask = np.zeros(len(table), np.bool_)
         for each in self.storage.capacities:
             if each.storage_class == storage_class and each.largest_volume >= size and each.nodes:
@@ -150,9 +156,11 @@ class Claims:
                 need = Need(key, Claim(), None, _problem(key, "missing", "does not exist"), None)
             else:
                 volume = self.storage.volumes.get(claim.volume_name)
-                reach = None if volume is None else Reach(volume.node_terms, _zones(volume))
+                topology = (
+                    None if volume is None else VolumeTopology(volume.node_terms, _zones(volume))
+                )
                 disk = self._disk(key, claim, volume)
-                need = Need(key, claim, disk, self._fault(key, claim, volume), reach)
+                need = Need(key, claim, disk, self._fault(key, claim, volume), topology)
             self._needs[key] = need
         return self._needs[key]
 
@@ -174,24 +182,28 @@ class Claims:
         return _problem(key, "unbound", "is not bound, and is not waiting for a node")
 
 
-def reach_checks(key: str, reach: Reach, table: NodeTable) -> Iterator[Check]:
-    if reach.node_terms is not None:
-        yield _terms_check(reach.node_terms, table, "volume-affinity", f"claim {key}")
-    for zone in reach.zones:
+def topology_filters(
+    key: str, topology: VolumeTopology, table: NodeTable
+) -> Iterator[FilterResult]:
+    if topology.node_terms is not None:
+        yield _terms_filter(topology.node_terms, table, "volume-affinity", f"claim {key}")
+    for zone in topology.zones:
         current = Requirement(_CURRENT_KEY[zone.key], "In", zone.values)
         passes = np.where(table.having(zone.key), table.meeting(zone), table.meeting(current))
         # A node with no zone or region label at all is taken to be in a one-zone cluster.
         passes |= table.meeting_all(Requirement(each, "DoesNotExist") for each in _CURRENT_KEY)
         message = f"lacks label {describe(zone)}, for claim {key}"
-        yield check(passes, Refusal("volume-zone", message, zone.key))
+        yield filter_result(passes, Refusal("volume-zone", message, zone.key))
 
 
-def _terms_check(terms: tuple[NodeTerm, ...], table: NodeTable, code: str, owner: str) -> Check:
+def _terms_filter(
+    terms: tuple[NodeTerm, ...], table: NodeTable, code: str, owner: str
+) -> FilterResult:
     def explain(index: int) -> Iterator[Refusal]:
         for key, miss in nearest_misses(terms, table.labels(index), None):
             yield Refusal(code, f"{miss}, for {owner}", key)
 
-    return Check(_within(terms, table), explain)
+    return FilterResult(_within(terms, table), explain)
 
 
 def _within(terms: tuple[NodeTerm, ...] | None, table: NodeTable) -> Mask:

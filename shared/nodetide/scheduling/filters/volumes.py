@@ -12,8 +12,14 @@ import numpy as np
 from nodetide.model.pods import Pod
 from nodetide.model.storage import Storage
 from nodetide.scheduling.arrays import UNLIMITED, IntArray, Mask, padded
-from nodetide.scheduling.filters.result import Check, Refusal, check
-from nodetide.scheduling.filters.volume_claims import Claims, Disk, Need, inline_disks, reach_checks
+from nodetide.scheduling.filters.result import FilterResult, Refusal, filter_result
+from nodetide.scheduling.filters.volume_claims import (
+    Claims,
+    Disk,
+    Need,
+    inline_disks,
+    topology_filters,
+)
 from nodetide.scheduling.index.node_table import NodeTable
 
 _NO_VOLUME = -1
@@ -35,7 +41,7 @@ def _used(pod: Pod, needs: list[Need]) -> list[Used]:
     return [*(need.key for need in needs), *_disks(pod, needs)]
 
 
-class _Start:
+class _InitialUse:
     """The mounts before any pod was moved, worked out only if a pod with volumes comes up."""
 
     def __init__(self, claims: Claims, table: NodeTable, bound: Sequence[Sequence[Pod]]) -> None:
@@ -72,22 +78,22 @@ class _Start:
         return {driver: np.bincount(indices) for driver, indices in nodes.items()}
 
 
-class Mounts:
+class VolumeFilter:
     def __init__(self, storage: Storage, table: NodeTable, bound: Sequence[Sequence[Pod]]) -> None:
         self._claims = Claims(storage)
-        self._start = _Start(self._claims, table, bound)
+        self._initial = _InitialUse(self._claims, table, bound)
         self._users: dict[Used, list[int]] = {}
         """A node for each pod that uses it, where that has changed. Lists are replaced whole."""
         self._attached: dict[str, IntArray] = {}
         self._given: dict[tuple[str, int], tuple[str, int]] = {}
         """By claim and node, the class and position of the spare volume that it took."""
 
-    def fork(self) -> Mounts:
-        mounts = copy(self)
-        mounts._users = dict(self._users)
-        mounts._attached = {driver: counts.copy() for driver, counts in self._attached.items()}
-        mounts._given = dict(self._given)
-        return mounts
+    def fork(self) -> VolumeFilter:
+        fork = copy(self)
+        fork._users = dict(self._users)
+        fork._attached = {driver: counts.copy() for driver, counts in self._attached.items()}
+        fork._given = dict(self._given)
+        return fork
 
     def bind(self, pod: Pod, index: int, table: NodeTable, present: Mask) -> None:
         needs = self._claims.of(pod)
@@ -109,35 +115,35 @@ class Mounts:
                 if isinstance(used, str):
                     self._given.pop((used, index), None)
 
-    def local_checks(self, pod: Pod, table: NodeTable, present: Mask) -> Iterator[Check]:
+    def local_filters(self, pod: Pod, table: NodeTable, present: Mask) -> Iterator[FilterResult]:
         needs = self._claims.of(pod)
         matches = {need.key: volumes for need, volumes in self._matches(needs, table, present)}
         for need in needs:
             if need.problem is not None:
-                yield check(np.zeros(len(table), np.bool_), need.problem)
-            elif need.reach is not None:
-                yield from reach_checks(need.key, need.reach, table)
+                yield filter_result(np.zeros(len(table), np.bool_), need.problem)
+            elif need.topology is not None:
+                yield from topology_filters(need.key, need.topology, table)
             else:
-                yield from self._waiting_checks(need, matches.get(need.key), table, present)
+                yield from self._unbound_filters(need, matches.get(need.key), table, present)
         disks = _disks(pod, needs)
         for driver in {disk.driver for disk in disks}:
-            yield self._limit_check(driver, disks, table)
+            yield self._limit_filter(driver, disks, table)
 
-    def single_pod_checks(self, pod: Pod, present: Mask) -> Iterator[Check]:
+    def single_pod_filters(self, pod: Pod, present: Mask) -> Iterator[FilterResult]:
         for need in self._claims.of(pod):
             if need.single_pod and self._nodes_using(need.key, present):
                 message = f"claim {need.key} is ReadWriteOncePod, and another pod uses it"
                 refusal = Refusal("claim-in-use", message, need.key, local=False)
-                yield check(np.zeros(len(present), np.bool_), refusal)
+                yield filter_result(np.zeros(len(present), np.bool_), refusal)
 
-    def room(self, pod: Pod, own: set[Disk], table: NodeTable) -> IntArray:
+    def slots(self, pod: Pod, own: set[Disk], table: NodeTable) -> IntArray:
         """How many pods the attach limits allow, if they share all disks but `own`."""
-        room = np.full(len(table), UNLIMITED)
+        slots = np.full(len(table), UNLIMITED)
         shared = _disks(pod, self._claims.of(pod)) - own
         for driver, each in Counter(disk.driver for disk in own).items():
             taken = self._attached_to(driver, len(table)) + self._new(driver, shared, len(table))
-            np.minimum(room, np.maximum(table.volume_limit(driver) - taken, 0) // each, out=room)
-        return room
+            np.minimum(slots, np.maximum(table.volume_limit(driver) - taken, 0) // each, out=slots)
+        return slots
 
     def likely_own_disks(self, pod: Pod, present: Mask) -> set[Disk]:
         """Those that its replicas would each have their own of."""
@@ -158,7 +164,7 @@ class Mounts:
         if any(self._may_match(need, present) for need in first):
             return None
         shared = _disks(batch[1], second)
-        held = (node for disk in shared for node in self._start.held.get(disk, ()))
+        held = (node for disk in shared for node in self._initial.held.get(disk, ()))
         return None if any(present[node] for node in held) else _disks(batch[0], first) - shared
 
     def kinds(self, pods: Sequence[Pod], present: Mask) -> list[Hashable]:
@@ -169,7 +175,7 @@ class Mounts:
         def is_alone(used: Used | None) -> bool:
             if used is None:
                 return True
-            held = self._start.held.get(used, ()) if isinstance(used, Disk) else ()
+            held = self._initial.held.get(used, ()) if isinstance(used, Disk) else ()
             in_use = self._nodes_using(used, present) or any(present[node] for node in held)
             return uses[used] == 1 and not in_use
 
@@ -177,27 +183,31 @@ class Mounts:
             promised = need.waits and need.key in self._claims.promised
             if need.problem or promised or not (is_alone(need.key) and is_alone(need.disk)):
                 return need.key
-            return need.claim if need.waits else (need.reach, need.disk and need.disk.driver)
+            return need.claim if need.waits else (need.topology, need.disk and need.disk.driver)
 
         return [tuple(map(kind, each)) for each in needs]
 
-    def _waiting_checks(
+    def _unbound_filters(
         self, need: Need, volumes: IntArray | None, table: NodeTable, present: Mask
-    ) -> Iterator[Check]:
+    ) -> Iterator[FilterResult]:
         users = self._nodes_using(need.key, present)
         if name := need.claim.selected_node or (users and table.names[min(users)]):
             message = f"claim {need.key} is being provisioned on node {name}"
-            yield check(table.named([name]), Refusal("selected-node", message, need.key, False))
+            yield filter_result(
+                table.named([name]), Refusal("selected-node", message, need.key, False)
+            )
         if any((need.key, node) in self._given for node in users):
             return
-        for passes, explain in self._claims.provisioning_checks(need, table):
-            yield Check(passes if volumes is None else passes | (volumes != _NO_VOLUME), explain)
+        for passes, explain in self._claims.provisioning_filters(need, table):
+            yield FilterResult(
+                passes if volumes is None else passes | (volumes != _NO_VOLUME), explain
+            )
 
     def _may_match(self, need: Need, present: Mask) -> bool:
         return (
             need.waits
             and not need.claim.selected_node
-            and bool(self._claims.spare_volumes(need.claim.storage_class))
+            and bool(self._claims.available_volumes(need.claim.storage_class))
             and not self._nodes_using(need.key, present)
             and bool(self._claims.suitable(need).any())
         )
@@ -225,7 +235,7 @@ class Mounts:
             matches.append((need, np.where(smallest == UNLIMITED, _NO_VOLUME, smallest)))
         return matches
 
-    def _limit_check(self, driver: str, disks: set[Disk], table: NodeTable) -> Check:
+    def _limit_filter(self, driver: str, disks: set[Disk], table: NodeTable) -> FilterResult:
         attached, limit = self._attached_to(driver, len(table)), table.volume_limit(driver)
         new = self._new(driver, disks, len(table))
 
@@ -235,7 +245,7 @@ class Mounts:
             )
             yield Refusal("volume-limit", message, driver)
 
-        return Check((new == 0) | (attached + new <= limit), explain)
+        return FilterResult((new == 0) | (attached + new <= limit), explain)
 
     def _new(self, driver: str, disks: set[Disk], size: int) -> IntArray:
         """As in the scheduler, a disk that only a VolumeAttachment holds is counted again."""
@@ -247,19 +257,19 @@ class Mounts:
         return new
 
     def _count(self, used: Used, index: int, sign: int, size: int) -> None:
-        if isinstance(used, Disk) and index not in self._start.held.get(used, ()):
+        if isinstance(used, Disk) and index not in self._initial.held.get(used, ()):
             self._attached_to(used.driver, size)[index] += sign
 
     def _attached_to(self, driver: str, size: int) -> IntArray:
         counts = self._attached.get(driver)
         if counts is None or len(counts) < size:
             if counts is None:
-                counts = self._start.attached.get(driver, np.zeros(0, np.int64))
+                counts = self._initial.attached.get(driver, np.zeros(0, np.int64))
             counts = self._attached[driver] = padded(counts, size)
         return counts
 
     def _users_of(self, used: Used) -> list[int]:
-        return self._users[used] if used in self._users else self._start.users.get(used, [])
+        return self._users[used] if used in self._users else self._initial.users.get(used, [])
 
     def _nodes_using(self, used: Used, present: Mask) -> list[int]:
         return [node for node in self._users_of(used) if present[node]]

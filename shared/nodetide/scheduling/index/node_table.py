@@ -16,7 +16,7 @@ from nodetide.model.pods import PodShape
 from nodetide.model.selectors import Labels, NodeTerm, Requirement, Taint, Toleration
 from nodetide.scheduling.arrays import UNLIMITED, FloatArray, IntArray, Mask
 from nodetide.scheduling.filters.node_selection import label_refusals, taint_refusals, untolerated
-from nodetide.scheduling.filters.result import Check, Refusal, check
+from nodetide.scheduling.filters.result import FilterResult, Refusal, filter_result
 
 T = TypeVar("T")
 Key = TypeVar("Key", bound=Hashable)
@@ -31,16 +31,16 @@ _CORDON = (Taint(keys.CORDON_TAINT),)
 _CORDONED = Refusal("cordoned", "is cordoned")
 
 
-def _remembered(method: Callable[[NodeTable, Key], T]) -> Callable[[NodeTable, Key], T]:
+def _cached(method: Callable[[NodeTable, Key], T]) -> Callable[[NodeTable, Key], T]:
     @wraps(method)
-    def recall(table: NodeTable, key: Key) -> T:
+    def lookup(table: NodeTable, key: Key) -> T:
         try:
-            result: T = table._judged[method, key]
+            result: T = table._cache[method, key]
         except KeyError:
-            result = table._judged[method, key] = method(table, key)
+            result = table._cache[method, key] = method(table, key)
         return result
 
-    return recall
+    return lookup
 
 
 class NodeTable:
@@ -55,7 +55,7 @@ class NodeTable:
         self._real: NodeTable | None = None
         self._real_count = len(nodes)
         self._columns: dict[Hashable, IntArray] = {}
-        self._judged: dict[Hashable, Any] = {}
+        self._cache: dict[Hashable, Any] = {}
         # These only grow, and serve every table that extends this one.
         self._values: dict[str, dict[str | None, int]] = defaultdict(lambda: {None: MISSING})
         self._taint_sets: dict[tuple[Taint, ...], int] = {}
@@ -70,21 +70,21 @@ class NodeTable:
         table.shapes = self.shapes + (shape,) * len(names)
         table._real = self if self._real is None else self._real
         table._columns = dict(self._columns)
-        table._judged = {}
+        table._cache = {}
         return table
 
-    def remember(self, key: Hashable, judge: Callable[[], T]) -> T:
+    def cached(self, key: Hashable, judge: Callable[[], T]) -> T:
         """Keeps a result that depends on these nodes and on nothing that placing pods changes."""
-        if key not in self._judged:
-            self._judged[key] = judge()
-        result: T = self._judged[key]
+        if key not in self._cache:
+            self._cache[key] = judge()
+        result: T = self._cache[key]
         return result
 
     def labels(self, index: int) -> Labels:
         labels = self.shapes[index].labels
         return labels if index < self._real_count else {**labels, keys.HOSTNAME: self.names[index]}
 
-    @_remembered
+    @_cached
     def domains(self, key: str) -> IntArray:
         """The number of each node's value for a label. The numbers' order means nothing."""
         values = self._values[key]
@@ -103,18 +103,18 @@ class NodeTable:
         """More than any number in `domains(key)`, once that has been called."""
         return len(self._values[key])
 
-    @_remembered
+    @_cached
     def is_per_node(self, key: str) -> bool:
         """Whether every node has this label, and no two share its value."""
         sizes = np.bincount(self.domains(key), minlength=MISSING + 1)
         return bool(sizes[MISSING] == 0 and sizes.max() <= 1)
 
-    @_remembered
+    @_cached
     def divisor(self, resource: str) -> FloatArray:
         """Turns an amount into a share of each node."""
         return np.maximum(self.allocatable(resource), 1).astype(float)
 
-    @_remembered
+    @_cached
     def allocatable(self, resource: str) -> IntArray:
         """Without a limit where it is for the device filter to judge."""
         otherwise = MOST_ALLOCATABLE if resource in self._from_devices else 0
@@ -123,7 +123,7 @@ class NodeTable:
             lambda shape: min(shape.allocatable.get(resource) or otherwise, MOST_ALLOCATABLE),
         )
 
-    @_remembered
+    @_cached
     def lacks(self, resource: str) -> Mask:
         """The nodes that advertise none."""
         amounts = self.shape_column(("has", resource), lambda s: s.allocatable.get(resource, 0) > 0)
@@ -134,11 +134,11 @@ class NodeTable:
             ("volumes", driver), lambda shape: shape.volume_limits.get(driver, UNLIMITED)
         )
 
-    @_remembered
+    @_cached
     def having(self, key: str) -> Mask:
         return self.meeting(Requirement(key, "Exists"))
 
-    @_remembered
+    @_cached
     def meeting(self, requirement: Requirement) -> Mask:
         domains, values = self.domains(requirement.key), self._values[requirement.key]
         if requirement.operator in ("Gt", "Lt"):
@@ -172,33 +172,35 @@ class NodeTable:
         return mask
 
     def indices(self) -> dict[str, int]:
-        return self.remember("indices", lambda: {name: i for i, name in enumerate(self.names)})
+        return self.cached("indices", lambda: {name: i for i, name in enumerate(self.names)})
 
-    @_remembered
+    @_cached
     def selected_by(self, pod: PodShape) -> Mask:
         def judge() -> Mask:
             pairs = pod.node_selector.items()
             mask = self.meeting_all(Requirement(key, "In", (value,)) for key, value in pairs)
             return mask if pod.node_terms is None else mask & self.matching(pod.node_terms)
 
-        return self.remember(("selected", *pod.node_selector.items(), pod.node_terms), judge)
+        return self.cached(("selected", *pod.node_selector.items(), pod.node_terms), judge)
 
     def tolerated_by(self, pod: PodShape) -> Mask:
-        return self.remember(("tolerated", pod.tolerations), lambda: self._tolerated_by(pod))
+        return self.cached(("tolerated", pod.tolerations), lambda: self._tolerated_by(pod))
 
-    @_remembered
-    def checks(self, pod: PodShape) -> list[Check]:
-        checks = [
-            Check(self.tolerated_by(pod), lambda i: taint_refusals(pod, self.shapes[i].taints))
+    @_cached
+    def filters(self, pod: PodShape) -> list[FilterResult]:
+        filters = [
+            FilterResult(
+                self.tolerated_by(pod), lambda i: taint_refusals(pod, self.shapes[i].taints)
+            )
         ]
         if pod.node_selector or pod.node_terms is not None:
             selected = self.selected_by(pod)
-            checks.append(
-                Check(selected, lambda i: label_refusals(pod, self.labels(i), self.names[i]))
+            filters.append(
+                FilterResult(selected, lambda i: label_refusals(pod, self.labels(i), self.names[i]))
             )
         if self._cordoned and untolerated(pod.tolerations, _CORDON):
-            checks.append(check(self.remember("uncordoned", self._uncordoned), _CORDONED))
-        return checks
+            filters.append(filter_result(self.cached("uncordoned", self._uncordoned), _CORDONED))
+        return filters
 
     def _uncordoned(self) -> Mask:
         mask = np.ones(len(self), np.bool_)

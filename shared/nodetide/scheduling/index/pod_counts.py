@@ -46,29 +46,29 @@ class PodCounts:
     def add(self, shape: PodShape, where: Where, sign: int, terminating: bool) -> None:
         number = self.shape_index.number(shape)
         move = self._moves[number] = _Move(where, sign, terminating, self._moves.get(number))
-        for tally in self.shape_index.tallies(number):
-            if (counts := self._counts.get(tally)) is not None:
-                self._counts[tally] = self._after(move, tally, counts)
+        for pod_filter in self.shape_index.pod_filters(number):
+            if (counts := self._counts.get(pod_filter)) is not None:
+                self._counts[pod_filter] = self._after(move, pod_filter, counts)
 
-    def counts(self, tally: PodFilter) -> IntArray:
+    def counts(self, pod_filter: PodFilter) -> IntArray:
         """Pods on removed nodes are included. The array must not be written to, or kept."""
-        return self._current(tally).array(self._size)
+        return self._current(pod_filter).array(self._size)
 
-    def occupied(self, tally: PodFilter) -> Mask:
+    def occupied(self, pod_filter: PodFilter) -> Mask:
         """A new array of the nodes that have such a pod, removed nodes included."""
-        return self._current(tally).occupied(self._size)
+        return self._current(pod_filter).occupied(self._size)
 
-    def _current(self, tally: PodFilter) -> NodeCounts:
-        counts = self._counts.get(tally)
+    def _current(self, pod_filter: PodFilter) -> NodeCounts:
+        counts = self._counts.get(pod_filter)
         if counts is None:
-            counts = self.shape_index.first_counts(tally)
-            for number in self.shape_index.members(tally):
+            counts = self.shape_index.first_counts(pod_filter)
+            for number in self.shape_index.members(pod_filter):
                 for move in _oldest_first(self._moves.get(number)):
-                    counts = self._after(move, tally, counts)
-            self._counts[tally] = counts
+                    counts = self._after(move, pod_filter, counts)
+            self._counts[pod_filter] = counts
         return counts
 
-    def _after(self, move: _Move, tally: PodFilter, counts: NodeCounts) -> NodeCounts:
-        if move.terminating and not counts_terminating(tally):
+    def _after(self, move: _Move, pod_filter: PodFilter, counts: NodeCounts) -> NodeCounts:
+        if move.terminating and not counts_terminating(pod_filter):
             return counts
         return counts.plus(move.where, move.sign, self._size)

@@ -66,7 +66,7 @@ class ShapeIndex:
         self._bound_shapes = len(self.shapes)
         self._members: dict[PodFilter, list[int]] = {}
         # Sparse, since an empty list for each shape keeps the garbage collector busy.
-        self._tallies: dict[int, list[PodFilter]] = defaultdict(list)
+        self._pod_filters: dict[int, list[PodFilter]] = defaultdict(list)
         self._by_label: dict[str, dict[str | None, list[int]]] = {}
         self._selections: SelectorIndex[Selection] = SelectorIndex()
         self._anti_terms: SelectorIndex[PodTerm] = SelectorIndex()
@@ -75,7 +75,7 @@ class ShapeIndex:
         self.ports: dict[int, list[HostPort]] = defaultdict(list)
         for number, shape in enumerate(self.shapes):
             if shape.anti_affinity or shape.host_ports or shape.inline_volumes:
-                self._join_holdings(shape, number)
+                self._join_declared(shape, number)
         self.pod_shapes: IntArray = np.array(by_pod, np.int64)
         self.pod_nodes: IntArray = np.repeat(
             np.arange(len(bound)), np.array([len(pods) for pods in bound], np.int64)
@@ -89,22 +89,24 @@ class ShapeIndex:
         """Whether a pod of this shape was on a node from the start."""
         return self.number(shape) < self._bound_shapes
 
-    def tallies(self, number: int) -> Sequence[PodFilter]:
+    def pod_filters(self, number: int) -> Sequence[PodFilter]:
         """Of those that anyone has asked about, the ones that count pods of this shape."""
-        return self._tallies.get(number, ())
+        return self._pod_filters.get(number, ())
 
-    def members(self, tally: PodFilter) -> list[int]:
-        if isinstance(tally, Selection) and tally not in self._members:
-            self._select(tally)
-        return self._members.get(tally, [])
+    def members(self, pod_filter: PodFilter) -> list[int]:
+        if isinstance(pod_filter, Selection) and pod_filter not in self._members:
+            self._select(pod_filter)
+        return self._members.get(pod_filter, [])
 
-    def first_counts(self, tally: PodFilter) -> NodeCounts:
+    def first_counts(self, pod_filter: PodFilter) -> NodeCounts:
         """By real node, before any pod was moved."""
-        if tally not in self._first_counts:
-            by_shape = self._first_nodes if counts_terminating(tally) else self._staying_nodes
-            nodes = [node for number in self.members(tally) for node in by_shape.get(number, ())]
-            self._first_counts[tally] = node_counts(nodes, len(self.bound))
-        return self._first_counts[tally]
+        if pod_filter not in self._first_counts:
+            by_shape = self._first_nodes if counts_terminating(pod_filter) else self._staying_nodes
+            nodes = [
+                node for number in self.members(pod_filter) for node in by_shape.get(number, ())
+            ]
+            self._first_counts[pod_filter] = node_counts(nodes, len(self.bound))
+        return self._first_counts[pod_filter]
 
     def avoided(self, shape: PodShape) -> tuple[tuple[PodFilter, PodTerm], ...]:
         """The pods that anti-affinity keeps this shape away from, each with the term that does so.
@@ -157,15 +159,15 @@ class ShapeIndex:
         self.shapes.append(shape)
         for key, by_value in self._by_label.items():
             by_value[shape.labels.get(key)].append(number)
-        self._join_holdings(shape, number)
+        self._join_declared(shape, number)
         for selection in self._selections.candidates(shape.labels):
             if self.matches(selection.terms, shape):
                 self._join(selection, number)
         return number
 
-    def _join_holdings(self, shape: PodShape, number: int) -> None:
-        holdings: list[PodFilter] = [*shape.anti_affinity, *shape.host_ports, *shape.inline_volumes]
-        for held in dict.fromkeys(holdings):
+    def _join_declared(self, shape: PodShape, number: int) -> None:
+        declared: list[PodFilter] = [*shape.anti_affinity, *shape.host_ports, *shape.inline_volumes]
+        for held in dict.fromkeys(declared):
             if held not in self._members:
                 self._members[held] = []
                 if isinstance(held, PodTerm):
@@ -194,13 +196,13 @@ class ShapeIndex:
                 by_value[shape.labels.get(key)].append(number)
         return self._by_label[key]
 
-    def _join(self, tally: PodFilter, number: int) -> None:
-        self._members[tally].append(number)
-        self._tallies[number].append(tally)
+    def _join(self, pod_filter: PodFilter, number: int) -> None:
+        self._members[pod_filter].append(number)
+        self._pod_filters[number].append(pod_filter)
 
 
-def counts_terminating(tally: PodFilter) -> bool:
-    return not isinstance(tally, Selection) or tally.counts_terminating
+def counts_terminating(pod_filter: PodFilter) -> bool:
+    return not isinstance(pod_filter, Selection) or pod_filter.counts_terminating
 
 
 def selected_keys(terms: Iterable[PodTerm | Spread]) -> frozenset[str]:

@@ -9,8 +9,8 @@ from nodetide.model.pods import PodShape, PodTerm, Spread
 from nodetide.model.resources import CPU, MEMORY
 from nodetide.model.scoring import Scoring
 from nodetide.scheduling.arrays import UNLIMITED, FloatArray, IntArray, Mask
-from nodetide.scheduling.filters.inter_pod import Neighbours
-from nodetide.scheduling.filters.node_resources import Usage, requested
+from nodetide.scheduling.filters.inter_pod import InterPodFilters
+from nodetide.scheduling.filters.node_resources import NodeResources, requested
 from nodetide.scheduling.index.node_table import MISSING, NodeTable
 from nodetide.scheduling.index.pod_counts import PodCounts
 from nodetide.scheduling.index.shape_index import Selection
@@ -18,13 +18,13 @@ from nodetide.scheduling.scores.resources import Scorer
 
 _PLUGIN_POINTS = 200
 """InterPodAffinity and PodTopologySpread each give up to 100 points, at a weight of 2."""
-_DOUBT = 15
+_UNSIMULATED_POINTS = 15
 """Points for the scores that are not simulated, such as that for images on the node."""
 _SURELY_SCORED = 100
 """Of more nodes that fit, the scheduler scores only a sample."""
 
 
-class Crowding(NamedTuple):
+class PreferenceCounts(NamedTuple):
     """Where the pods are that one preference selects. Those that are stopping do not count."""
 
     rule: PodTerm | Spread
@@ -50,16 +50,16 @@ class Preferences:
     def __init__(
         self,
         pod: PodShape,
-        neighbours: Neighbours,
+        inter_pod: InterPodFilters,
         table: NodeTable,
         pod_counts: PodCounts,
-        usage: Usage,
+        node_resources: NodeResources,
         present: Mask,
         scoring: Scoring,
     ) -> None:
         self._pod, self._table, self._pod_counts = pod, table, pod_counts
-        self._usage, self._present, self._scoring = usage, present, scoring
-        self.crowdings = list(self._crowdings(neighbours))
+        self._resources, self._present, self._scoring = node_resources, present, scoring
+        self.crowdings = list(self._count_preferences(inter_pod))
 
     def best_node(self, feasible: Mask) -> Mask:
         """By the scores alone. None is set if none is feasible."""
@@ -87,50 +87,54 @@ class Preferences:
         is_likely |= self._pod.apart.has_other_preferences
         return nodes[is_likely][np.argsort(-scores[is_likely], kind="stable")]
 
-    def _crowdings(self, neighbours: Neighbours) -> Iterator[Crowding]:
+    def _count_preferences(self, inter_pod: InterPodFilters) -> Iterator[PreferenceCounts]:
         pod = self._pod
         for weight, term in pod.apart.anti_affinity:
             domains = self._table.domains(term.topology_key)
             by_node = self._pod_counts.counts(Selection((term,), False))
             by_domain = self._by_domain(term.topology_key, by_node * self._present)
             itself = self._pod_counts.shape_index.matches((term,), pod)
-            yield Crowding(term, weight, domains, by_domain, by_node, itself, 0)
-        for skew in neighbours.skews(pod.apart.spread):
+            yield PreferenceCounts(term, weight, domains, by_domain, by_node, itself, 0)
+        for skew in inter_pod.skews(pod.apart.spread):
             rule = skew.constraint
             selection = Selection((PodTerm("", rule.selector, (pod.namespace,)),), False)
             by_node = self._pod_counts.counts(selection)
             most = skew.floor + rule.max_skew - 1
-            yield Crowding(rule, 1, skew.domains, skew.counts, by_node, skew.counts_itself, most)
+            yield PreferenceCounts(
+                rule, 1, skew.domains, skew.counts, by_node, skew.counts_itself, most
+            )
 
     def _by_domain(self, key: str, by_node: IntArray) -> IntArray:
         counts = np.bincount(self._table.domains(key), by_node, self._table.domain_count(key))
         counts[MISSING] = 0
         return counts.astype(np.int64)
 
-    def _with_leaving(self, crowding: Crowding, origin: int, yet_to_leave: int) -> IntArray:
-        rule = crowding.rule
+    def _with_leaving(
+        self, preference: PreferenceCounts, origin: int, yet_to_leave: int
+    ) -> IntArray:
+        rule = preference.rule
         if isinstance(rule, PodTerm):
             return self._by_domain(rule.topology_key, self._pod_counts.counts(Selection((rule,))))
-        counts = crowding.by_domain.copy()
-        most = int(crowding.by_node[origin])
-        counts[crowding.domains[origin]] += (
-            min(most, yet_to_leave) if crowding.selects_itself else most
+        counts = preference.by_domain.copy()
+        most = int(preference.by_node[origin])
+        counts[preference.domains[origin]] += (
+            min(most, yet_to_leave) if preference.selects_itself else most
         )
         return counts
 
     def _scores(self, nodes: IntArray, counts: list[IntArray]) -> FloatArray:
         """`counts` has, for each preference, the pods by domain."""
-        repelled, skewed = np.zeros(len(nodes)), np.zeros(len(nodes))
+        anti_affinity, skewed = np.zeros(len(nodes)), np.zeros(len(nodes))
         is_labelled = np.ones(len(nodes), np.bool_)
-        for crowding, by_domain in zip(self.crowdings, counts, strict=True):
-            rule, domains = crowding.rule, crowding.domains[nodes]
+        for preference, by_domain in zip(self.crowdings, counts, strict=True):
+            rule, domains = preference.rule, preference.domains[nodes]
             if isinstance(rule, PodTerm):
-                repelled += crowding.weight * by_domain[domains]
+                anti_affinity += preference.weight * by_domain[domains]
             else:
                 is_labelled &= domains != MISSING
                 size = np.count_nonzero(np.bincount(domains[domains != MISSING]))
                 skewed += by_domain[domains] * np.log(size + 2) + rule.max_skew - 1
-        scores: FloatArray = (repelled.max() - repelled) / max(np.ptp(repelled), 1)
+        scores: FloatArray = (anti_affinity.max() - anti_affinity) / max(np.ptp(anti_affinity), 1)
         if is_labelled.any():
             skewed = skewed.round()
             least, most = skewed[is_labelled].min(), skewed[is_labelled].max()
@@ -142,7 +146,7 @@ class Preferences:
         names = [CPU, MEMORY, *sorted(pod.requests.keys() - {CPU, MEMORY})]
         scorer = Scorer(self._scoring, names, np.array([[requested(pod, each) for each in names]]))
         used = [
-            (self._usage.used(name) + requested(pod, name))[nodes]
+            (self._resources.used(name) + requested(pod, name))[nodes]
             / self._table.divisor(name)[nodes]
             for name in map(names.__getitem__, scorer.columns)
         ]
@@ -156,5 +160,5 @@ class Preferences:
 def _is_near_best(scores: FloatArray) -> Mask:
     """In a large cluster, the best that is sampled is almost surely one of the best few."""
     rank = 3 * len(scores) // _SURELY_SCORED if len(scores) > _SURELY_SCORED else 0
-    is_near: Mask = scores >= -np.partition(-scores, rank)[rank] - _DOUBT
+    is_near: Mask = scores >= -np.partition(-scores, rank)[rank] - _UNSIMULATED_POINTS
     return is_near

@@ -29,7 +29,7 @@ _BUSY = {
     "TooManyRequestsException",
 }
 _DENIED = {"AccessDenied", "AccessDeniedException", "UnauthorizedOperation"}
-_SILENCES = (exceptions.ConnectionError, exceptions.ReadTimeoutError)
+_NO_ANSWER = (exceptions.ConnectionError, exceptions.ReadTimeoutError)
 _BROKEN_REPLIES = (exceptions.HTTPClientError, exceptions.IncompleteReadError)
 
 
@@ -61,7 +61,7 @@ def translate(error: Exception, action: str, purpose: str) -> NodetideError:
     if isinstance(error, ResponseParserError | KeyError):
         return garbled(action, purpose)
     message = f"cannot {purpose}: {action}: {one_line(error)}"
-    if isinstance(error, _SILENCES):
+    if isinstance(error, _NO_ANSWER):
         return Unreachable(message)
     return TryLater(message) if isinstance(error, _BROKEN_REPLIES) else Refused(message)
 

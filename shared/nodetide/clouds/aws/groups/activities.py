@@ -43,7 +43,7 @@ def failure_cause(activity: Json) -> str:
     return " ".join(str(activity.get("StatusMessage") or "AWS gives no reason").split())
 
 
-def tells_of_capacity(activity: Json) -> bool:
+def is_capacity_failure(activity: Json) -> bool:
     """Whether this failed launch was for the group itself, and was really tried."""
     return not _is_for_warm_pool(activity) and not _THROTTLED.search(failure_cause(activity))
 
@@ -74,7 +74,7 @@ def _is_failed_launch(activity: Json) -> bool:
     return (
         activity["StatusCode"] in ("Failed", "Cancelled")
         and activity.get("Description", "").startswith(("Launching", "Placing Spot"))
-        and tells_of_capacity(activity)
+        and is_capacity_failure(activity)
     )
 
 

@@ -52,7 +52,7 @@ class Drift:
         """A member must not be judged by anything that was read before it was launched."""
         for asg in described:
             seen = self._seen.get(asg["AutoScalingGroupName"])
-            if (seen or self._settings.replace_drifted) and seen != _outline(asg):
+            if (seen or self._settings.replace_drifted) and seen != _launch_state(asg):
                 self._catalog.forget(asg)
                 self._eks.forget_node_group(asg)
                 self._cache.forget(("refresh", asg["AutoScalingGroupName"]))
@@ -61,7 +61,7 @@ class Drift:
         """The groups with their drift, refresh and stamp, and warnings. It never raises."""
         asgs = {asg["AutoScalingGroupName"]: asg for asg in described}
         asked = [each for each in groups if replaces_nodes(each, self._settings)]
-        self._seen = {each.id: _outline(asgs[each.id]) for each in asked}
+        self._seen = {each.id: _launch_state(asgs[each.id]) for each in asked}
         whole = [each for each in asked if not each.problem]
         if self._settings.replace_drifted:
             self._read_origins([asgs[each.id] for each in whole])
@@ -227,6 +227,6 @@ def _refreshing(refresh: Json, now: float) -> str | None:
     return None
 
 
-def _outline(asg: Json) -> object:
+def _launch_state(asg: Json) -> object:
     """What changes when the group launches an instance, or is told to launch differently."""
     return {each["InstanceId"] for each in asg.get("Instances", [])}, templates_of(asg)

@@ -19,7 +19,7 @@ from nodetide.clouds.aws.templates.instance_types import (
     capacity_type,
     mixes_markets,
     read_choices,
-    read_offers,
+    read_launch_options,
 )
 from nodetide.clouds.aws.templates.launch import Launch
 from nodetide.clouds.aws.templates.tags import TemplateTags, read_tags
@@ -77,7 +77,7 @@ def _read_whole(
     node_group = eks.node_group(asg)
     tags = read_tags(tags_of(asg), node_group.get("tags", {}))
     choices = read_choices(asg, catalog)
-    offers = read_offers(asg, choices, node_group, catalog)
+    options = read_launch_options(asg, choices, node_group, catalog)
     market = capacity_type(asg, choices, node_group)
     launches = [choice.launch for choice in choices]
     zones = sorted(set(asg["AvailabilityZones"]))
@@ -85,7 +85,7 @@ def _read_whole(
         id=group.id,
         size=size_of(asg, read_unit_weights(asg, catalog), launches),
         zones=tuple(catalog.zone(name, _only_zone_id(asg)) for name in zones),
-        machines=estimate_machines(offers, node_group, tags, region, market),
+        machines=estimate_machines(options, node_group, tags, region, market),
         capacity_type=market,
         mixes_markets=mixes_markets(asg),
         configuration=_configuration_digest(choices, node_group, tags),
@@ -98,7 +98,7 @@ def _read_whole(
         repaired_by_cloud=bool(node_group.get("nodeRepairConfig", {}).get("enabled")),
     )
     named = {launch.instance_type for launch in launches if launch.instance_type}
-    absent = sorted(named - {offer.hardware.name for offer in offers})
+    absent = sorted(named - {option.hardware.name for option in options})
     faults = [
         *tags.faults,
         *(fault for launch in launches for fault in launch.kubelet.faults),

@@ -30,7 +30,7 @@ class Choice(Struct, frozen=True):
     weight: int = 1
 
 
-class Offer(Struct, frozen=True):
+class LaunchOption(Struct, frozen=True):
     hardware: Hardware
     launch: Launch
     system: System
@@ -68,23 +68,23 @@ def mixes_markets(asg: Json) -> bool:
     return bool(base or share) and share < 100 and base < max(asg["MaxSize"], 1)
 
 
-def read_offers(
+def read_launch_options(
     asg: Json, choices: list[Choice], node_group: Json, catalog: Catalog
-) -> list[Offer]:
+) -> list[LaunchOption]:
     # One call for all the types that are named.
     catalog.hardware(filter(None, (choice.launch.instance_type for choice in choices)))
     running = Counter(instance.get("InstanceType") for instance in asg.get("Instances", []))
-    by_type: dict[str, Offer] = {}
+    by_type: dict[str, LaunchOption] = {}
     for choice in choices:
-        for offer in _few(list(_offers(asg, choice, node_group, catalog)), running):
-            by_type.setdefault(offer.hardware.name, offer)
-    offers = list(by_type.values())
-    if not offers:
+        for option in _representative(list(_options(asg, choice, node_group, catalog)), running):
+            by_type.setdefault(option.hardware.name, option)
+    options = list(by_type.values())
+    if not options:
         named = [choice.launch.instance_type or "its requirements" for choice in choices]
         raise Refused(f"no instance type in this region matches {', '.join(named)}")
     if not _follows_list_order(asg, choices, node_group):
-        offers.sort(key=lambda offer: (-running[offer.hardware.name], offer.price_per_unit))
-    return offers
+        options.sort(key=lambda option: (-running[option.hardware.name], option.price_per_unit))
+    return options
 
 
 def unit_weight(asg: Json, hardware: Hardware) -> int | None:
@@ -107,7 +107,9 @@ def _choice(mixed: Json, override: Json, catalog: Catalog) -> Choice:
     return Choice(launch, int(override.get("WeightedCapacity") or 1))
 
 
-def _offers(asg: Json, choice: Choice, node_group: Json, catalog: Catalog) -> Iterator[Offer]:
+def _options(
+    asg: Json, choice: Choice, node_group: Json, catalog: Catalog
+) -> Iterator[LaunchOption]:
     launch = choice.launch
     system = identify(launch, catalog.image(launch.image_id), node_group, on_eks=catalog.on_eks)
     if launch.instance_type:
@@ -117,17 +119,17 @@ def _offers(asg: Json, choice: Choice, node_group: Json, catalog: Catalog) -> It
     else:
         raise Refused(f"launch template {launch.source} names no instance type")
     for hardware in catalog.hardware(names).values():
-        yield Offer(hardware, launch, system, unit_weight(asg, hardware) or choice.weight)
+        yield LaunchOption(hardware, launch, system, unit_weight(asg, hardware) or choice.weight)
 
 
-def _few(offers: list[Offer], running: Counter[str]) -> list[Offer]:
+def _representative(options: list[LaunchOption], running: Counter[str]) -> list[LaunchOption]:
     """Requirements can match hundreds of types. A pod that fits the smallest fits them all."""
-    if not offers:
+    if not options:
         return []
-    offers.sort(key=lambda offer: offer.price_per_unit)
-    hardware = [offer.hardware for offer in offers]
+    options.sort(key=lambda option: option.price_per_unit)
+    hardware = [option.hardware for option in options]
     kept = {hardware[0].name, *running, *(min(hardware, key=size).name for size in _SIZES)}
-    return [offer for offer in offers if offer.hardware.name in kept]
+    return [option for option in options if option.hardware.name in kept]
 
 
 def _follows_list_order(asg: Json, choices: list[Choice], node_group: Json) -> bool:

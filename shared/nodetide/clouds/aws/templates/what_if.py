@@ -4,7 +4,7 @@ import re
 
 from nodetide.clouds.aws.templates.estimate import estimate_machines
 from nodetide.clouds.aws.templates.hardware import Hardware
-from nodetide.clouds.aws.templates.instance_types import Offer
+from nodetide.clouds.aws.templates.instance_types import LaunchOption
 from nodetide.clouds.aws.templates.launch import Launch
 from nodetide.clouds.aws.templates.operating_system import System
 from nodetide.clouds.aws.templates.tags import TemplateTags
@@ -77,15 +77,15 @@ def size_offline(instance_type: str, like: Group) -> Machine:
             f"{instance_type} is not an instance type that can be sized offline: "
             "try a common one such as m6i.xlarge, or ask without --snapshot"
         )
-    return plain_machine(hardware, like)
+    return default_machine(hardware, like)
 
 
-def plain_machine(hardware: Hardware, like: Group) -> Machine:
+def default_machine(hardware: Hardware, like: Group) -> Machine:
     """With EKS's default bootstrap. It is managed by EKS, or spot, if `like` is."""
     name = like.machines[0].estimate.labels.get(_NODE_GROUP_LABEL)
     node_group = {"nodegroupName": name} if name else {}
-    offer = Offer(hardware, Launch("", ""), _SYSTEM, 1)
-    return estimate_machines([offer], node_group, TemplateTags(), "", like.capacity_type)[0]
+    option = LaunchOption(hardware, Launch("", ""), _SYSTEM, 1)
+    return estimate_machines([option], node_group, TemplateTags(), "", like.capacity_type)[0]
 
 
 def alternatives_to(machine: Machine) -> list[str]:

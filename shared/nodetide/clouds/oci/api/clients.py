@@ -33,7 +33,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _CONNECT_SECONDS = 1.25
-_SILENCE_SECONDS = 5.0
+_UNREACHABLE_SECONDS = 5.0
 _THROTTLED_SECONDS = 10.0
 
 
@@ -56,7 +56,7 @@ class Clients:
         self._deadline = Deadline(clock)
         self._idle: dict[Service, list[Any]] = {}
         self._idle_lock = threading.Lock()
-        self._silent_until: dict[Service, float] = {}
+        self._unreachable_until: dict[Service, float] = {}
         self._throttled_until: dict[Service, float] = {}
         self._one_at_a_time = threading.Lock()
 
@@ -75,13 +75,13 @@ class Clients:
 
     def begin(self, deadline: float) -> None:
         self._deadline.at = deadline
-        self._silent_until.clear()
+        self._unreachable_until.clear()
 
     def within(self, seconds: float) -> AbstractContextManager[None]:
         """Inside the block, no call starts later than so many seconds from now."""
         return self._deadline.within(seconds + WRITE_SECONDS)
 
-    def side_by_side(self, read: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    def in_parallel(self, read: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """The results in the items' order."""
         return parallel_map(read, items, self.workers)
 
@@ -101,14 +101,14 @@ class Clients:
         """The SDK's response to a call that changes nothing. Throttled calls take turns."""
         service, has_turn = call.operation.service, False
 
-        def is_silent() -> bool:
-            return self.clock.now() < self._silent_until.get(service, 0)
+        def is_unreachable() -> bool:
+            return self.clock.now() < self._unreachable_until.get(service, 0)
 
         def read() -> Any:
             nonlocal has_turn
             if not has_turn and self.clock.now() < self._throttled_until.get(service, 0):
                 has_turn = turn.enter_context(self._one_at_a_time)
-            if is_silent():
+            if is_unreachable():
                 raise Unreachable(f"cannot {call.purpose}: no answer from OCI to a recent call")
             try:
                 return self.attempt(call, **parameters)
@@ -122,11 +122,11 @@ class Clients:
                     read,
                     self.clock,
                     self._deadline.at - WRITE_SECONDS,
-                    retry_after=lambda error: None if is_silent() else retry_try_later(error),
+                    retry_after=lambda error: None if is_unreachable() else retry_try_later(error),
                 )
             except Unreachable:
-                if not is_silent():
-                    self._silent_until[service] = self.clock.now() + _SILENCE_SECONDS
+                if not is_unreachable():
+                    self._unreachable_until[service] = self.clock.now() + _UNREACHABLE_SECONDS
                 raise
 
     def get(self, call: Call, kind: type[T], /, **parameters: Any) -> tuple[T, str]:

@@ -11,7 +11,7 @@ from nodetide.model.text import one_line
 SDK_ERRORS = (ServiceError, OSError, ValueError)
 
 _CAUSE = re.compile(r"\[(?:Errno|SSL)[^\]]*\] ?([\w :-]+)|(timed out|Connection aborted)")
-_PASSING_CONFLICTS = ("IncorrectState", "ExternalServerIncorrectState", "LockConflict")
+_TEMPORARY_CONFLICTS = ("IncorrectState", "ExternalServerIncorrectState", "LockConflict")
 
 
 class Conflicting(Refused):
@@ -43,7 +43,7 @@ def garbled(purpose: str, detail: object) -> TryLater:
 def _from_reply(error: ServiceError, purpose: str, policy: str) -> NodetideError:
     said = f"{error.code or f'HTTP {error.status}'}: {one_line(error.message or '')}".rstrip(". :")
     message = f"cannot {purpose}: {said}"
-    if error.status == 412 or (error.status == 409 and error.code in _PASSING_CONFLICTS):
+    if error.status == 412 or (error.status == 409 and error.code in _TEMPORARY_CONFLICTS):
         return Busy(message)
     if error.status == 409 and error.code == "Conflict":
         return Conflicting(message)

@@ -16,13 +16,13 @@ from nodetide.settings import Bounds, PoolRule, Settings
 
 class Discovery:
     def __init__(
-        self, settings: Settings, kinds: Mapping[str, PoolApi], clock: Clock, clients: Clients
+        self, settings: Settings, apis: Mapping[str, PoolApi], clock: Clock, clients: Clients
     ) -> None:
         self._rules = settings.auto_discovery.pools
         self._named = {each.id: Bounds(each.minimum, each.maximum) for each in settings.nodes}
         self._cluster = settings.cluster_name
         self._names = [name for name in self._named if is_display_name(name, self._cluster)]
-        self._kinds, self._clock, self._clients = kinds, clock, clients
+        self._apis, self._clock, self._clients = apis, clock, clients
         self._listed: dict[PoolRule, tuple[float, Sequence[wire.PoolSummary]]] = {}
 
     def find(self) -> tuple[list[str], list[str]]:
@@ -93,8 +93,8 @@ class Discovery:
     def _summaries(self, rule: PoolRule) -> Sequence[wire.PoolSummary]:
         now, listed = self._clock.now(), self._listed.get(rule)
         if listed is None or now - listed[0] >= self._clients.options.refresh_seconds:
-            kind = self._kinds["nodepool" if rule.cluster else "instancepool"]
-            listed = self._listed[rule] = (now, kind.summaries(rule))
+            api = self._apis["nodepool" if rule.cluster else "instancepool"]
+            listed = self._listed[rule] = (now, api.summaries(rule))
         return listed[1]
 
 

@@ -54,7 +54,7 @@ class Drift:
             why = updating.get(pool.id) or faults.get(pool.compartment)
             return self._compare_nodes(pool, pool.described, why or "Compute has not described it")
 
-        found = dict(self._clients.side_by_side(lambda each: (each.id, compare(each)), pools))
+        found = dict(self._clients.in_parallel(lambda each: (each.id, compare(each)), pools))
         warnings = [f"some nodes' drift cannot be checked: {each}" for each in faults.values()]
         return [with_drift(each, found.get(each.id, {})) for each in groups], warnings
 
@@ -154,7 +154,7 @@ class Drift:
             call = Call(operations.GET_INSTANCE, f"read the image of {id_}", compartment)
             self._keep(id_, self._clients.get(call, wire.ComputeInstance, instance_id=id_)[0])
 
-        self._clients.side_by_side(read, sorted(missing)[:_MOST_SINGLE_READS])
+        self._clients.in_parallel(read, sorted(missing)[:_MOST_SINGLE_READS])
 
     def _keep(self, id_: str, found: wire.ComputeInstance) -> None:
         pairs = (each.partition("=") for each in str(found.metadata.get(_LABELS_KEY)).split(","))

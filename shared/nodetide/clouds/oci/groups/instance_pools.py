@@ -6,7 +6,7 @@ from nodetide.clouds.digest import digest
 from nodetide.clouds.oci.api import operations, wire
 from nodetide.clouds.oci.api.clients import Call, Clients
 from nodetide.clouds.oci.groups.pools import Pool, zone_name
-from nodetide.clouds.oci.groups.work_requests import UNDER_WAY, latest_failure
+from nodetide.clouds.oci.groups.work_requests import IN_PROGRESS, latest_failure
 from nodetide.clouds.oci.templates.launch import Launch
 from nodetide.model.errors import Refused
 from nodetide.model.groups import Instance, LaunchFailure
@@ -69,8 +69,8 @@ class InstancePools:
                 launches += [_overridden(launch, override) for launch in configured]
         return launches or configured
 
-    def work_under_way(self, pool: Pool) -> list[wire.WorkRequest]:
-        return [each for each in self.recent_work(pool) if each.status in UNDER_WAY]
+    def work_in_progress(self, pool: Pool) -> list[wire.WorkRequest]:
+        return [each for each in self.recent_work(pool) if each.status in IN_PROGRESS]
 
     def recent_work(self, pool: Pool) -> list[wire.WorkRequest]:
         """All of it, since Compute can neither sort nor filter this list."""

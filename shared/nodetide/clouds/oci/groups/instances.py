@@ -25,7 +25,7 @@ def read_terminated(clients: Clients, ids: Sequence[str]) -> set[str]:
         call = Call(operations.GET_INSTANCE, f"confirm that {id_} is terminated")
         return clients.get(call, _State, instance_id=id_)[0].lifecycle_state
 
-    states = clients.side_by_side(state_of, ids)
+    states = clients.in_parallel(state_of, ids)
     return {id_ for id_, state in zip(ids, states, strict=True) if state == "TERMINATED"}
 
 
@@ -37,7 +37,7 @@ def read_launch_times(
     if isinstance(pool, wire.NodePool):
         call = Call(operations.GET_INSTANCE, purpose, compartment)
         sample = ids[:_MOST_SINGLE_READS]
-        found = clients.side_by_side(
+        found = clients.in_parallel(
             lambda id_: clients.get(call, _Launched, instance_id=id_)[0], sample
         )
     else:

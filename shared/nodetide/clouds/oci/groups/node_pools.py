@@ -7,14 +7,14 @@ from typing import Any
 from nodetide.clouds.oci.api import operations, wire
 from nodetide.clouds.oci.api.clients import Call, Clients
 from nodetide.clouds.oci.groups.pools import Pool, zone_name
-from nodetide.clouds.oci.groups.work_requests import UNDER_WAY, latest_failure
+from nodetide.clouds.oci.groups.work_requests import IN_PROGRESS, latest_failure
 from nodetide.clouds.oci.templates.launch import Launch
 from nodetide.model.groups import Instance, LaunchFailure
 from nodetide.settings import PoolRule
 
 _USABLE = ("ACTIVE", "UPDATING", "NEEDS_ATTENTION")
 _LAUNCHING = ("NODEPOOL_CREATE", "NODEPOOL_UPDATE", "NODEPOOL_RECONCILE")
-_LEAVING = ("DELETING", "DELETED")
+_DELETING = ("DELETING", "DELETED")
 _WORK_PER_PAGE = 20
 
 
@@ -37,7 +37,7 @@ class NodePools:
         listed = pool.nodes or ()
         nodes = [node for node in listed if node.id and node.lifecycle_state != "DELETED"]
         instances = tuple(_instance(node, pool) for node in sorted(nodes, key=lambda n: n.id))
-        slots = [node for node in listed if not (node.id or node.lifecycle_state in _LEAVING)]
+        slots = [node for node in listed if not (node.id or node.lifecycle_state in _DELETING)]
         config = pool.node_config_details
         return Pool(
             described=pool,
@@ -68,8 +68,8 @@ class NodePools:
         )
         return [launch]
 
-    def work_under_way(self, pool: Pool) -> list[wire.WorkRequest]:
-        return list(self._work(pool, status=list(UNDER_WAY)))
+    def work_in_progress(self, pool: Pool) -> list[wire.WorkRequest]:
+        return list(self._work(pool, status=list(IN_PROGRESS)))
 
     def recent_work(self, pool: Pool) -> list[wire.WorkRequest]:
         return list(islice(self._work(pool), _WORK_PER_PAGE))
@@ -131,7 +131,7 @@ def _instance(node: wire.Node, pool: wire.NodePool) -> Instance:
         zone_name(node.availability_domain),
         pool.node_shape,
         # A stopped node, or one in a state that is new to us, still fills its place in the pool.
-        state="terminating" if state in _LEAVING else "pending" if starting else "running",
+        state="terminating" if state in _DELETING else "pending" if starting else "running",
         outdated=node.kubernetes_version not in ("", pool.kubernetes_version),
         failure=error if starting and error else None,
         stopped=state == "INACTIVE",

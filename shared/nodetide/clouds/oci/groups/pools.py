@@ -71,7 +71,7 @@ class PoolApi(Protocol):
     def launches(self, pool: Pool) -> list[Launch]:
         """The likeliest first."""
 
-    def work_under_way(self, pool: Pool) -> list[wire.WorkRequest]: ...
+    def work_in_progress(self, pool: Pool) -> list[wire.WorkRequest]: ...
 
     def recent_work(self, pool: Pool) -> list[wire.WorkRequest]:
         """At least the newest few requests."""

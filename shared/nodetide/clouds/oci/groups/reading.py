@@ -31,15 +31,13 @@ def size_of(pool: Pool, bounds: Bounds) -> Size:
     return Size(bounds.minimum, pool.target, bounds.maximum, pool.instances, pool.version)
 
 
-def read_group(
-    pool: Pool, bounds: Bounds, kind: PoolApi, shapes: Shapes
-) -> tuple[Group, list[str]]:
+def read_group(pool: Pool, bounds: Bounds, api: PoolApi, shapes: Shapes) -> tuple[Group, list[str]]:
     """The group and its warnings. Raises if its machines cannot be worked out."""
-    launches = {digest(launch): launch for launch in kind.launches(pool)}
+    launches = {digest(launch): launch for launch in api.launches(pool)}
     devices, faults = read_device_tags(pool.tags)
     machines, types_by_shape = _machines(pool, launches.values(), devices, shapes, faults)
     try:
-        failure = _launch_failure(pool, kind)
+        failure = _launch_failure(pool, api)
     except (TryLater, Refused) as error:
         failure = None
         faults.append(f"a failed launch will be noticed only when it times out: {error}")
@@ -48,7 +46,7 @@ def read_group(
     tags = [pool.tags.get(key) for key in (LABELS_TAG, TAINTS_TAG, DISK_TAG)]
     is_spot = all(each.preemptible for each in launches.values())
     try:
-        hold = updating = _cycling(pool, kind)
+        hold = updating = _cycling(pool, api)
     except (TryLater, Refused) as error:
         # It is no hold, since a write then finds the pool busy.
         hold, updating = None, f"OKE may be cycling its nodes: {error}"
@@ -88,8 +86,8 @@ def _machines(
     for launch in launches:
         hardware = shapes.hardware(launch.shape, launch.config, pool.compartment)
         kubelet = read_kubelet(launch.metadata, launch.labels, pool.tags)
-        marks = _preemptible_marks(launch, pool)
-        machine = estimate_machine(launch, hardware, kubelet, region_of(pool.id), marks)
+        preemptible_flags = _preemptible_flags(launch, pool)
+        machine = estimate_machine(launch, hardware, kubelet, region_of(pool.id), preemptible_flags)
         machine = replace(machine, estimate=with_devices(machine.estimate, devices))
         machines.setdefault(hardware.name, machine)
         names.setdefault(hardware.shape, set()).add(hardware.name)
@@ -121,24 +119,24 @@ def _options(pool: Pool, faults: list[str]) -> GroupOptions:
     return GroupOptions()
 
 
-def _preemptible_marks(launch: Launch, pool: Pool) -> set[bool]:
+def _preemptible_flags(launch: Launch, pool: Pool) -> set[bool]:
     """Whether OKE marks a new node as preemptible. Both, if that depends on where it lands."""
     if isinstance(pool.described, wire.NodePool):
         return {each.preemptible_node_config is not None for each in pool.placements}
     return {launch.metadata.get("oke-is-preemptible", "").lower() == "true"}
 
 
-def _cycling(pool: Pool, kind: PoolApi) -> str | None:
+def _cycling(pool: Pool, api: PoolApi) -> str | None:
     if not (pool.changing and isinstance(pool.described, wire.NodePool)):
         return None
-    jobs = {each.operation_type for each in kind.work_under_way(pool)}
+    jobs = {each.operation_type for each in api.work_in_progress(pool)}
     return "OKE is cycling its nodes" if "NODEPOOL_CYCLING" in jobs else None
 
 
-def _launch_failure(pool: Pool, kind: PoolApi) -> LaunchFailure | None:
+def _launch_failure(pool: Pool, api: PoolApi) -> LaunchFailure | None:
     if pool.delivered >= pool.target:
         return None
-    return LaunchFailure(None, pool.failed_slot) if pool.failed_slot else kind.failed_work(pool)
+    return LaunchFailure(None, pool.failed_slot) if pool.failed_slot else api.failed_work(pool)
 
 
 def _sampled_sizes(

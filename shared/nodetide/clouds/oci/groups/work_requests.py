@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable
 from nodetide.clouds.oci.api import wire
 from nodetide.model.groups import LaunchFailure
 
-UNDER_WAY = ("ACCEPTED", "IN_PROGRESS", "CANCELING")
+IN_PROGRESS = ("ACCEPTED", "IN_PROGRESS", "CANCELING")
 
 _HOLDS_SECONDS = 300
-_LACK_OF_ROOM = ("limitexceeded", "quotaexceeded", "outofcapacity", "outofhostcapacity")
+_NO_CAPACITY = ("limitexceeded", "quotaexceeded", "outofcapacity", "outofhostcapacity")
 
 
 def latest_failure(
@@ -19,10 +19,10 @@ def latest_failure(
     if request is None or request.status not in ("FAILED", "IN_PROGRESS"):
         return None
     errors = errors_of(request.id)
-    telling = [error for error in errors if _is_lack_of_room(error)]
-    if not telling and request.status != "FAILED":
+    of_capacity = [error for error in errors if _is_capacity_error(error)]
+    if not of_capacity and request.status != "FAILED":
         return None
-    error = (telling or errors or [wire.WorkError(message=f"{request.id} failed")])[-1]
+    error = (of_capacity or errors or [wire.WorkError(message=f"{request.id} failed")])[-1]
     at = request.time_finished or error.timestamp or request.time_accepted
     return LaunchFailure(at.timestamp(), str(error))
 
@@ -30,9 +30,9 @@ def latest_failure(
 def is_recent(request: wire.WorkRequest, now: float) -> bool:
     """Whether it may still hold its pool."""
     at = request.time_finished or request.time_accepted
-    return request.status in UNDER_WAY or now - at.timestamp() < _HOLDS_SECONDS
+    return request.status in IN_PROGRESS or now - at.timestamp() < _HOLDS_SECONDS
 
 
-def _is_lack_of_room(error: wire.Error) -> bool:
+def _is_capacity_error(error: wire.Error) -> bool:
     text = str(error).lower().replace(" ", "")
-    return any(phrase in text for phrase in _LACK_OF_ROOM)
+    return any(phrase in text for phrase in _NO_CAPACITY)

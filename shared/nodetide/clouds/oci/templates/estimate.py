@@ -35,7 +35,11 @@ PODS_PER_VNIC = 31
 
 
 def estimate_machine(
-    launch: Launch, hardware: Hardware, kubelet: OciKubelet, region: str, marks: set[bool]
+    launch: Launch,
+    hardware: Hardware,
+    kubelet: OciKubelet,
+    region: str,
+    preemptible_flags: set[bool],
 ) -> Machine:
     memory = hardware.memory_gib * GIB
     volume_gib = launch.source.boot_volume or _DEFAULT_BOOT_VOLUME_GIB
@@ -57,8 +61,8 @@ def estimate_machine(
         capacity[DISK] = allocatable[DISK] = kubelet.disk
         del margin[DISK]
     shape = NodeShape(
-        labels=_labels(hardware, kubelet, region, preemptible=marks == {True}),
-        taints=_taints(hardware, kubelet, preemptible=True in marks),
+        labels=_labels(hardware, kubelet, region, preemptible=preemptible_flags == {True}),
+        taints=_taints(hardware, kubelet, preemptible=True in preemptible_flags),
         capacity=capacity,
         allocatable=allocatable,
         volume_limits=_BLOCK_VOLUMES,

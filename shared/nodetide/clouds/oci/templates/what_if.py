@@ -67,10 +67,10 @@ def size_offline(instance_type: str, like: Group) -> Machine:
         )
     ocpus, gb, gpus = _FIXED_SHAPES.get(shape, (config.ocpus, config.memory, 0))
     vnics = min(max(int(ocpus), 2), _MOST_VNICS)
-    return plain_machine(Hardware(shape, ocpus, gb, gpus, vnics), like)
+    return default_machine(Hardware(shape, ocpus, gb, gpus, vnics), like)
 
 
-def plain_machine(hardware: Hardware, like: Group) -> Machine:
+def default_machine(hardware: Hardware, like: Group) -> Machine:
     """With OKE's default bootstrap, and the pod networking and capacity type of `like`."""
     pods = like.machines[0].estimate.capacity.get(PODS, 0)
     # Only VCN-native networking gives pods by the VNIC.
