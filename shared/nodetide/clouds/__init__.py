@@ -1,1 +1,1 @@
-"""The cloud edges, one subpackage for each. Importing this package loads no SDK."""
+"""The clouds, with one subpackage for each: see protocol.py. Importing this loads no SDK."""

@@ -1,4 +1,4 @@
-"""The INI text that --cloud-config names."""
+"""Reads the INI file that --cloud-config names."""
 
 import configparser
 import re
@@ -19,7 +19,7 @@ class CloudConfig(NamedTuple):
     """Where it came from, for messages."""
 
     def sections(self) -> dict[str, dict[str, str]]:
-        """As Go's reader takes them: keys in lower case, no quotes, and a bare key true."""
+        """Parses it as Go's reader does: keys in lower case, no quotes, and a bare key true."""
         inputs.CLOUD_CONFIG.check(len(self.text), f"--cloud-config: {self.source}")
         parser = _Parser(
             # Go's reader has no section that is copied into every other.

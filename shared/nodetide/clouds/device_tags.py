@@ -1,7 +1,7 @@
-"""The tags that declare the devices of a group's nodes, on either cloud.
+"""Reads the tags that declare the devices of a group's nodes, on any cloud.
 
-An OCI key may have no period, and an EKS value no comma, brace or quote. So the driver is the
-first word of the value, and blanks part the rest.
+An OCI key may have no period, and an EKS value no comma, brace or quote. So the driver is the first
+word of the value, and blanks separate the rest.
 """
 
 import re
@@ -29,7 +29,7 @@ _FORM = "write the driver and then NAME=VALUE items, as in gpu.nvidia.com count=
 
 
 def read_device_tags(tags: Mapping[str, str]) -> tuple[list[DeviceSet], list[str]]:
-    """The sets, with a count of zero where none is given, and the faults of the skipped tags."""
+    """The declared devices, with a count of zero where none is given, and warnings."""
     sets, faults = [], []
     for key in sorted(filter(_NEAR_KEY.match, tags)):
         try:
@@ -44,7 +44,7 @@ def read_device_tags(tags: Mapping[str, str]) -> tuple[list[DeviceSet], list[str
 def with_devices(
     shape: NodeShape, declared: Sequence[DeviceSet], tagged: Container[str] = ()
 ) -> NodeShape:
-    """A driver takes the place of the device plugin, unless its resource is `tagged` too."""
+    """Adds the devices. A driver replaces its device plugin's resource, unless that is `tagged`."""
     sets, allocatable = [], dict(shape.allocatable)
     for each in declared:
         resource = PLUGIN_RESOURCES.get(each.driver, "")

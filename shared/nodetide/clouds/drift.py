@@ -1,4 +1,4 @@
-"""What both clouds do with their findings about drift."""
+"""Records on a group how its instances differ from what it would launch now."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from nodetide.model.groups import Group
 
 READING_SECONDS = 15.0
-"""The longest that a pass reads for drift. What is then unread waits for a later one."""
+"""The longest that a pass reads for drift. The rest is left for a later pass."""
 
 
 class Difference(NamedTuple):
@@ -27,7 +27,7 @@ def changed(what: str, has: object, wanted: object) -> Difference:
 
 
 def with_drift(group: Group, found: Mapping[str, Difference | None]) -> Group:
-    """`found` is by instance id. An instance that is leaving has not drifted."""
+    """The group with `found`, which is by instance id. A terminating instance has not drifted."""
     instances = tuple(
         replace(each, **{"drift" if difference.is_sure else "drift_unknown": difference.text})
         if (difference := found.get(each.id)) and each.state != "terminating"

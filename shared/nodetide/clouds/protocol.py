@@ -1,4 +1,21 @@
-"""All that the core asks of a cloud. Every method raises only TryLater or Refused."""
+"""What nodetide needs from a cloud, and how a cloud's package is laid out.
+
+Each cloud has these parts, and each part imports only those below it:
+
+- `cloud.py`: the class that implements `Cloud`.
+- `events.py`: `parse_event`, which turns the cloud's events into `Notice`s.
+- `cluster_access.py`: the API server's address and a token, as a `ClusterAccess`.
+- `prices.py`: fetches real prices, if the cloud's vary.
+- `groups/`: finds the groups (`discovery.py`), reads each as a `Group` (`reading.py`), and checks
+  its instances (`instances.py`, `drift.py`).
+- `templates/`: estimates each instance type's node as a `Machine` (`estimate.py`), from its
+  hardware (`catalog.py`, `hardware.py`), its launch settings (`launch.py`, `user_data.py`) and a
+  price formula (`price_estimate.py`). `what_if.py` does so for a type that no group launches.
+- `api/`: makes the calls within the deadline (`clients.py`), translates the SDK's errors
+  (`failures.py`), and reads --cloud-config (`config.py`).
+
+The modules beside this one are for every cloud to use. `runtime/wiring.py` chooses the cloud.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,14 +29,14 @@ WRITE_SECONDS = 8.0
 
 @dataclass(frozen=True)
 class ClusterAccess:
-    """A cluster as its cloud describes it."""
+    """How to reach a cluster's API server."""
 
     server: str
     ca_pem: str
     token: Callable[[], str]
-    """Cheap: call it for every request."""
+    """Returns a bearer token. It is cheap, so call it for every request."""
     forget_token: Callable[[], None] = lambda: None
-    """Has the next call of `token` sign a new one."""
+    """Makes the next call of `token` sign a new one."""
 
 
 class Location(NamedTuple):
@@ -29,7 +46,15 @@ class Location(NamedTuple):
 
 
 class Cloud(Protocol):
+    """A cloud's node groups.
+
+    Every method raises only TryLater or Refused, unless it says otherwise. A write is sent once,
+    and never retried. A cloud without scale-in protection, detaching or lifecycle hooks leaves
+    `can_protect`, `can_release` or `takes_hooks` false in its groups.
+    """
+
     terminations_per_call: int
+    """The most instances that `terminate` takes."""
 
     def begin(self, deadline: float) -> None:
         """Starts an invocation. No call or retry may run past `deadline`."""
@@ -38,57 +63,63 @@ class Cloud(Protocol):
         """Where the groups are. After `read_fleet`, it makes no call."""
 
     def read_fleet(self) -> Fleet:
-        """Every managed group, with live sizes. A failed or partial list of groups raises."""
+        """Reads every managed group, with its live size.
+
+        It raises if the groups cannot all be listed. One that cannot be read gets a `problem`.
+        """
 
     def read_size(self, group_id: str) -> Size:
-        """One group's size, read just now."""
+        """Reads one group's live size."""
 
     def cluster_of(self, group_id: str) -> str:
-        """The cluster that the group named as its own in the last `read_fleet`, if any. No call."""
+        """The cluster that the group named in the last `read_fleet`, if any. Makes no call."""
 
     def describe_cluster(self, name: str) -> ClusterAccess:
-        """Asks the cloud once. Refused if it has no cluster of that name."""
+        """How to reach the cluster. It is read once, and Refused if there is none of that name."""
 
     def read_launch_times(self, group_id: str, instance_ids: Sequence[str]) -> dict[str, float]:
-        """By instance id, for a group of the last `read_fleet`. It may leave some out."""
+        """By instance id, for a group of the last `read_fleet`. Some may be missing."""
 
     def read_terminated(self, instance_ids: Sequence[str]) -> set[str]:
-        """Those that the cloud says have ended for good: not ending, stopped or merely unlisted."""
+        """The ids that the cloud confirms as terminated: not terminating, stopped or unlisted."""
 
     def size_type(self, instance_type: str, like: Group) -> Machine:
-        """With the default bootstrap, beside a group of the last `read_fleet`. Or BadInput."""
+        """Estimates a node of this type in a group like one of the last `read_fleet`.
+
+        It assumes the default bootstrap, and raises BadInput for an unknown type.
+        """
 
     def grow(self, group_id: str, target: int) -> None:
-        """Sets an absolute size, in one attempt."""
+        """Raises the group's size to `target`."""
 
     def terminate(self, group_id: str, *instance_ids: str, replace: bool = False) -> None:
-        """Ends these instances in one attempt. The size falls by their weight, unless `replace`."""
+        """Terminates these instances. The group's size falls by their weight, unless `replace`."""
 
     def shrink(self, group_id: str, target: int, version: str) -> None:
-        """Lowers the size to cancel launches, in one attempt. TryLater if `version` is stale."""
+        """Lowers the group's size to cancel launches. TryLater if `version` is stale."""
 
     def protect(self, group_id: str, instance_ids: Sequence[str], on: bool) -> None:
-        """Sets or lifts scale-in protection. Only for a group that `can_protect`."""
+        """Sets or removes scale-in protection. Only for a group that `can_protect`."""
 
     def release(self, group_id: str, instance_id: str) -> None:
-        """Takes a running instance out of a group that `can_release`, which then replaces it."""
+        """Detaches a running instance from a group that `can_release`, which then replaces it."""
 
     def end_released(self, instance_id: str) -> None:
-        """Ends an instance that was released. One that is already gone is no error."""
+        """Terminates a detached instance. One that is already gone is no error."""
 
     def set_hooks(self, group_id: str, hooks: Sequence[Hook]) -> None:
-        """Makes our own hooks exactly these, and touches no other. Safe to repeat."""
+        """Makes nodetide's lifecycle hooks exactly these, and touches no other. Safe to repeat."""
 
     def heartbeat(self, group_id: str, instance_id: str, transition: Transition) -> None:
-        """Restarts our own hook's timeout. A hook that no longer waits is no error."""
+        """Restarts the timeout of nodetide's hook. A hook that no longer waits is no error."""
 
     def complete_hook(self, group_id: str, instance_id: str, transition: Transition) -> None:
-        """Lets our own hook continue. A hook that no longer waits is no error."""
+        """Completes nodetide's hook. A hook that no longer waits is no error."""
 
     def quote(
         self, groups: Sequence[Group], known: Mapping[str, Price], wait: float = 0.0
     ) -> dict[str, Price]:
-        """The freshest prices at hand for these groups, `known` included, by price key.
+        """The newest known prices for these groups, `known` included, by price key.
 
         Missing and stale ones are fetched in the background, for a later call to return. This
         blocks for at most `wait` seconds, and never raises.

@@ -1,6 +1,6 @@
-"""Kubernetes' rules for the labels, taints and amounts that people write in tags and user data.
+"""Validates the labels, taints and amounts that people write in tags and user data.
 
-Every function raises ValueError, saying what is wrong.
+Every function follows Kubernetes' rules, and raises ValueError saying what is wrong.
 """
 
 import re
@@ -29,7 +29,7 @@ def label_value(key: str, value: str) -> str:
 
 
 def taint(key: str, value_and_effect: str) -> Taint:
-    """Takes Kubernetes' spelling of the effect, or EKS's."""
+    """Parses `VALUE:EFFECT`, with Kubernetes' spelling of the effect or EKS's."""
     value, colon, effect = value_and_effect.rpartition(":")
     if not colon or effect not in _EFFECTS:
         raise ValueError(

@@ -51,11 +51,12 @@ def table(value: object, *path: str) -> dict[str, Any]:
 
 
 def items(value: object) -> list[Any]:
+    """The value if it is a list, or else a list of that one value."""
     return value if isinstance(value, list) else [value]
 
 
 def scalar(value: object) -> str:
-    """As YAML and TOML would write it. Empty for a list, a mapping or nothing."""
+    """The value as YAML and TOML would write it. Empty for a list, a mapping or None."""
     if isinstance(value, bool):
         return str(value).lower()
     return "" if isinstance(value, list | dict | None) else str(value)

@@ -1,1 +1,4 @@
-"""Plain values. Times are seconds since the epoch, and durations are seconds."""
+"""Immutable values that every layer shares, and a few small helpers.
+
+Times are seconds since the epoch, and durations are seconds.
+"""

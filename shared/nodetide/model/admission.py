@@ -1,4 +1,4 @@
-"""Admission webhooks that the API server reaches through a Service, and cannot do without."""
+"""Admission webhooks that fail closed, and that the API server reaches through a Service."""
 
 from msgspec import Struct
 

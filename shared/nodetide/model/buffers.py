@@ -1,4 +1,4 @@
-"""CapacityBuffers: spare room, kept for pods that do not exist yet."""
+"""CapacityBuffers: spare capacity, kept for pods that do not exist yet."""
 
 from msgspec import Struct, field
 
@@ -20,6 +20,8 @@ SCALABLES = {
 
 
 class Reference(Struct, frozen=True):
+    """Names the PodTemplate or the workload that a buffer is sized from."""
+
     kind: str
     """With its API group, unless that is the core one."""
     namespace: str
@@ -37,9 +39,9 @@ class Source(Struct, frozen=True):
     unadmitted: Pod
     priority_class: str = ""
     generation: int | None = None
-    """A PodTemplate's."""
+    """A PodTemplate's generation."""
     replicas: int | None = None
-    """What a workload asks for."""
+    """A workload's desired replicas."""
 
 
 class BufferStatus(Struct, frozen=True):
@@ -54,6 +56,8 @@ class BufferStatus(Struct, frozen=True):
 
 
 class Buffer(Struct, frozen=True):
+    """A CapacityBuffer."""
+
     namespace: str
     name: str
     template: Reference | None = None
@@ -63,14 +67,14 @@ class Buffer(Struct, frozen=True):
     limits: Resources | None = None
     strategy: str = ACTIVE_CAPACITY
     fault: str = ""
-    """Why its spec cannot be understood."""
+    """Why its spec is invalid."""
     status: BufferStatus = BufferStatus()
     created_at: float = 0.0
     deleted_at: float | None = None
     resource_version: str = ""
     generation: int = 0
     is_namespaced: bool = True
-    """Cluster Autoscaler 1.34's are not, and name objects in `default`."""
+    """False under Cluster Autoscaler 1.34's CRD, whose buffers name objects in `default`."""
 
     @property
     def key(self) -> str:

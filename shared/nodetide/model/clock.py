@@ -1,4 +1,4 @@
-"""Time as a dependency, so that the embedded world can run hours in a moment."""
+"""Time as a dependency, so that tests and the demo can simulate hours in a moment."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -11,4 +11,4 @@ class Clock(Protocol):
     def sleep(self, seconds: float) -> None: ...
 
     def repeating(self, seconds: float, work: Callable[[], None]) -> AbstractContextManager[None]:
-        """Does the work every so many seconds, beside the block, and never after it."""
+        """Calls `work` in the background every so many seconds while the block runs."""

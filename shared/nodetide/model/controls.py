@@ -1,6 +1,6 @@
 """What operators ask for in the ConfigMaps nodetide-pause and nodetide-wake.
 
-People write these with kubectl too, so what cannot be read errs towards keeping nodes.
+People write these with kubectl too, so an entry that cannot be read keeps nodes.
 """
 
 from collections import defaultdict
@@ -21,12 +21,14 @@ _PAUSE_FIELDS = ("group", "until", "reason")
 
 
 class Pause(Struct, frozen=True, omit_defaults=True):
-    """It is stored, so only add optional fields."""
+    """A pause of voluntary changes. It is stored, so only add optional fields."""
 
     group: str | None = None
-    """None for every group."""
+    """The id or display name of the paused group. None for every group."""
     until: float | None = None
+    """When it ends. None if it lasts until it is removed."""
     reason: str = ""
+    """The operator's reason."""
     is_tag: bool = False
     """It comes from the tag nodetide/paused, and not from the ConfigMap."""
 
@@ -43,11 +45,12 @@ class Pause(Struct, frozen=True, omit_defaults=True):
 
 
 class Wake(Struct, frozen=True, omit_defaults=True):
-    """Holds the cluster awake, unless it has `sleep_at`."""
+    """Keeps the cluster awake, or with `sleep_at` lets it sleep at once."""
 
     until: float | None = None
+    """When it stops keeping the cluster awake. None if it has no end."""
     sleep_at: float | None = None
-    """When the idle timer was asked to run out."""
+    """When `nodetide sleep` asked for the idle timer to run out."""
     fault: str | None = None
     """Why its data cannot be read."""
 
@@ -65,7 +68,7 @@ def pause_entries(data: Mapping[str, str]) -> dict[str, dict[str, str]]:
 
 
 def parse_pauses(data: Mapping[str, str], place: str) -> tuple[Pause, ...]:
-    """`place` names the ConfigMap."""
+    """The pauses in a ConfigMap's data. `place` names the ConfigMap."""
     entries = pause_entries(data)
     if len(entries) > MOST_PAUSES:
         return (Pause(reason=f"the ConfigMap {place} holds over {MOST_PAUSES} pauses"),)
@@ -73,7 +76,7 @@ def parse_pauses(data: Mapping[str, str], place: str) -> tuple[Pause, ...]:
 
 
 def parse_pause(fields: Mapping[str, str], place: str) -> Pause:
-    """One that cannot be read pauses everything, with no end."""
+    """One pause. If it cannot be read, it pauses everything, with no end."""
     try:
         _check_keys(fields, _PAUSE_FIELDS)
         if "group" in fields and not 0 < len(fields["group"]) <= _LONGEST_GROUP:

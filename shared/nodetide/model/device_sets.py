@@ -1,4 +1,4 @@
-"""A node's devices in the short form that is remembered for its group."""
+"""A node's devices in the short form that is stored in its group's node template."""
 
 import re
 from collections import defaultdict
@@ -17,13 +17,17 @@ class DeviceSet(Struct, frozen=True, omit_defaults=True):
     """Devices of one driver with the same names of attributes, and the same capacity. Stored."""
 
     driver: str
+    """The DRA driver's name."""
     count: int
+    """How many devices."""
     attributes: dict[str, Attribute] = field(default_factory=dict)
-    """Those that all of them share."""
+    """The attributes whose values all of them share, by domain/name."""
     varying: dict[str, tuple[Attribute, ...]] = field(default_factory=dict)
-    """The others, with a value for each device."""
+    """The other attributes, with a value for each device."""
     capacity: dict[str, str] = field(default_factory=dict)
+    """Each device's quantities, by domain/name."""
     unsimulated: str = ""
+    """A feature that they use and that is not simulated."""
 
     def first(self, count: int) -> "DeviceSet":
         varying = {name: values[:count] for name, values in self.varying.items()}
@@ -33,9 +37,10 @@ class DeviceSet(Struct, frozen=True, omit_defaults=True):
 def sets_of(
     pools: Sequence[DevicePool], others: Iterable[Sequence[DevicePool]] = ()
 ) -> tuple[DeviceSet, ...]:
-    """Without taints, and without identifiers: text that says so, or that `others` do not share.
+    """A node's devices without their taints and identifiers.
 
-    Each identifier becomes a number, so that matchAttribute still sees which devices share it.
+    An attribute is an identifier if its name says so, or if the `others` nodes do not share its
+    values. Each value becomes a number, so that matchAttribute still sees which devices share it.
     """
     texts = _texts(pools)
     own = set(filter(_IDENTIFIER.search, texts))
@@ -64,7 +69,7 @@ def sets_of(
 
 
 def pools_of(sets: Iterable[DeviceSet]) -> tuple[DevicePool, ...]:
-    """One for each driver."""
+    """Expands the sets into one pool for each driver."""
     devices: defaultdict[str, list[Device]] = defaultdict(list)
     for each in sets:
         for number in range(each.count):
@@ -76,7 +81,7 @@ def pools_of(sets: Iterable[DeviceSet]) -> tuple[DevicePool, ...]:
 
 
 def least_of(first: Sequence[DeviceSet], *others: Sequence[DeviceSet]) -> tuple[DeviceSet, ...]:
-    """What a node is sure to have, if it may be any of these."""
+    """The devices that a node is sure to have, if it may have any of these lists."""
     for other in others:
         left, common = list(other), []
         for each in first:

@@ -34,9 +34,10 @@ Attribute = bool | int | str | Version
 
 
 class Device(Struct, frozen=True, omit_defaults=True, gc=False):
-    """It is stored, so only add optional fields."""
+    """A device in a ResourceSlice. It is stored, so only add optional fields."""
 
     name: str
+    """Unique in its pool."""
     attributes: dict[str, Attribute] = field(default_factory=dict)
     """By domain/name."""
     capacity: dict[str, str] = field(default_factory=dict)
@@ -49,17 +50,20 @@ class DevicePool(Struct, frozen=True, omit_defaults=True):
     """The devices of a pool's newest generation that the same nodes reach. It is stored."""
 
     driver: str
+    """The DRA driver's name."""
     name: str = ""
+    """The pool's name. Empty in a node template."""
     devices: tuple[Device, ...] = ()
+    """Those of all its ResourceSlices."""
     is_complete: bool = True
     """False while slices are missing, or name a device twice. Nothing is allocated from it."""
 
 
 class SharedPool(DevicePool, frozen=True):
-    """One that several nodes reach."""
+    """A pool that several nodes reach."""
 
     node_terms: tuple[NodeTerm, ...] | None = None
-    """None for all nodes."""
+    """Selects those nodes. None for all nodes."""
 
 
 class DeviceClass(Struct, frozen=True):
@@ -118,7 +122,7 @@ class PodClaim(Struct, frozen=True, gc=False):
 
 
 class Devices(Struct, frozen=True):
-    """All but the nodes' own pools, which are in their shapes."""
+    """The cluster's DRA objects, but for the nodes' own pools, which are in their NodeShapes."""
 
     classes: dict[str, DeviceClass] = field(default_factory=dict)
     claims: dict[str, ResourceClaim] = field(default_factory=dict)
@@ -127,7 +131,7 @@ class Devices(Struct, frozen=True):
     """By namespace/name."""
     shared_pools: tuple[SharedPool, ...] = ()
     unread: str = ""
-    """Why none of this is known. A node that shows no pools may then have some."""
+    """Why none of this was read. A node that shows no pools may then have some."""
 
     def extended_resources(self) -> dict[str, str]:
         """By resource name, the class that serves it where no device plugin does."""
@@ -139,7 +143,7 @@ class Devices(Struct, frozen=True):
         return served
 
     def without_consumers(self, uids: Container[str]) -> "Devices":
-        """Kubernetes deallocates a claim when the last of its pods has gone."""
+        """A copy without these pods. A claim is deallocated with its last consumer."""
         claims = dict(self.claims)
         for key, claim in self.claims.items():
             left = tuple(uid for uid in claim.reserved_for if uid not in uids)
@@ -154,7 +158,7 @@ def drives_accelerators(driver: str) -> bool:
 
 
 def device_counts(pools: Iterable[DevicePool]) -> Resources:
-    """By driver."""
+    """How many devices each driver has."""
     counts: Counter[str] = Counter()
     for pool in pools:
         counts[pool.driver] += len(pool.devices)

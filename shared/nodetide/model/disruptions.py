@@ -1,4 +1,4 @@
-"""Why nodetide chooses to remove a node, and how many may go at once."""
+"""The reasons for voluntary removals, and the budgets that limit how many run at once."""
 
 from typing import Literal
 
@@ -19,14 +19,14 @@ class NodeBudget(Struct, frozen=True):
     window: Window | None = None
 
     def allowed(self, total: int) -> int:
-        """A percentage rounds up."""
+        """How many of `total` nodes may be disrupted at once. A percentage rounds up."""
         return -(-self.nodes * total // 100) if self.is_percentage else self.nodes
 
     def covers(self, group: str) -> bool:
         return self.group in ("", group)
 
     def is_for(self, reason: RemovalReason) -> bool:
-        """Nodes go to sleep together, so sleep can be forbidden but not slowed."""
+        """Whether it applies. Sleep removes all nodes together, so it can only be forbidden."""
         if reason == "sleep":
             return not self.nodes and self.is_for("unneeded")
         return not self.reasons or reason in self.reasons

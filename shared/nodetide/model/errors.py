@@ -1,4 +1,4 @@
-"""Errors, named for what the caller does next. The edges translate SDK errors into these."""
+"""Errors, named for what the caller does next. The API clients translate SDK errors into these."""
 
 from nodetide.model.text import shortened
 
@@ -24,7 +24,7 @@ class Unreachable(TryLater):
 
 
 class Busy(TryLater):
-    """The group takes one write at a time, and another is under way. Nothing was written."""
+    """The group accepts one write at a time, and another is in progress. Nothing was written."""
 
 
 class Refused(NodetideError):

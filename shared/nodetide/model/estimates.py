@@ -1,7 +1,7 @@
 """Corrects the estimate of one instance type by the real nodes of its group's other types.
 
 They share an image and user data. So where a real node differs from its own estimate, a node of
-another type is taken to differ likewise.
+another type is assumed to differ likewise.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,7 +22,7 @@ _ACCELERATORS_BY_VENDOR = {name.partition("/")[0]: name for name in (*GPUS, NEUR
 def corrected(
     machine: Machine, machines: Sequence[Machine], learned: Mapping[str, LearnedShape]
 ) -> Machine:
-    """Where the real nodes disagree with each other, the least counts."""
+    """The type with a corrected estimate. Where real nodes disagree, the least counts."""
     seen = [(m, learned[m.instance_type].shape) for m in machines if m.instance_type in learned]
     if not seen:
         return machine
@@ -50,7 +50,7 @@ def corrected(
 
 
 def _like(machine: Machine, other: Machine, devices: Sequence[DeviceSet]) -> Iterator[DeviceSet]:
-    """GPUs of the same model are alike, and no more are counted on than have been seen."""
+    """The type's likely devices. GPUs count only if they are of the same model."""
     own, theirs = (gpu_count(each.estimate.capacity) for each in (machine, other))
     for each in devices:
         if not drives_accelerators(each.driver):
@@ -60,7 +60,7 @@ def _like(machine: Machine, other: Machine, devices: Sequence[DeviceSet]) -> Ite
 
 
 def _shown(machine: Machine, other: Machine, real: NodeShape) -> dict[str, tuple[int, int]]:
-    """The allocatable amount and the capacity, for each resource that `real` tells of."""
+    """The allocatable amount and the capacity of each resource that `real` gives evidence for."""
     shown = {}
     for name in {*real.allocatable, *other.estimate.allocatable, *other.margin}:
         if name in _RESERVABLE:
@@ -78,7 +78,7 @@ def _after_reservations(
 ) -> tuple[int, int]:
     capacity = own.capacity[name] * real.capacity[name] // other.capacity[name]
     if name == MEMORY and own.capacity[name] < other.capacity[name]:
-        # The kernel takes a larger share of a smaller machine.
+        # The kernel takes a larger share of a smaller instance.
         capacity = min(capacity, own.capacity[name])
     expected, estimated, seen = (
         each.capacity[name] - each.allocatable.get(name, 0) for each in (own, other, real)
@@ -89,7 +89,7 @@ def _after_reservations(
 
 
 def _count(name: str, real: int, machine: Machine, other: Machine) -> int:
-    """What hardware provides goes by that hardware. Anything else is the same on every type."""
+    """The likely amount of a countable resource. Only a device's scales with the hardware."""
     if name == PODS:
         # A limit below the estimate caps a larger type, and raises no smaller one.
         is_cap = real < other.estimate.allocatable.get(PODS, 0)

@@ -14,78 +14,97 @@ CapacityType = Literal["on-demand", "spot"]
 Transition = Literal["launch", "terminate"]
 PriceSource = Literal["file", "list", "spot-history", "estimate"]
 ESTIMATED_SPOT_SHARE = 0.4
-"""Of the on-demand price, on AWS."""
+"""A spot price's usual share of the on-demand price, on AWS."""
 
 
 class Price(Struct, frozen=True):
+    """An instance type's price."""
+
     usd_per_hour: float
+    """For one instance."""
     source: PriceSource
+    """Where it comes from: --prices, the cloud's list, its spot history, or a formula."""
     quoted_at: float = 0.0
+    """When it was fetched."""
 
 
 class Rate(Struct, frozen=True, order=True):
     """What one instance costs, unless it is prepaid."""
 
     key: str
-    """Its type's in the price list. Empty if it cannot be counted as prepaid."""
+    """Its type's key in the --prices list. Empty if it cannot be counted as prepaid."""
     usd_per_hour: float
+    """Its price."""
     estimated: bool = False
+    """Whether that price comes from a formula."""
 
 
 class Machine(Struct, frozen=True):
-    """An instance type that a group may launch."""
+    """An instance type that a group may launch, with the node that it would become."""
 
     instance_type: str
+    """As the cloud names it. On OCI, a flexible shape's name ends with its size."""
     estimate: NodeShape
-    """Its node, with the group's labels, taints and resource tags, but no zone or hostname."""
+    """Its node template: the group's labels, taints and resources, but no zone or hostname."""
     estimated_usd_per_hour: float
+    """A price from its size alone, for use until a real one is known."""
     weight: int = 1
     """Units of the group's size that one instance counts for."""
     margin: dict[str, int] = field(default_factory=dict)
     """By resource, how much more than the cautious estimate a real node might offer."""
     gpu_model: str = ""
-    """As the cloud names it, such as A10G."""
+    """Its GPUs' model as the cloud names it, such as A10G."""
 
 
 class Zone(Struct, frozen=True):
+    """An availability zone, or on OCI an availability domain."""
+
     name: str
+    """As the label topology.kubernetes.io/zone has it."""
     labels: Labels
     """Every label that a node gets from being here."""
 
 
 class Instance(Struct, frozen=True):
+    """A member of a group."""
+
     id: str
+    """The cloud's id, with which its Node's provider id ends."""
     zone: str
+    """Its zone's name."""
     instance_type: str = ""
+    """As in `Machine`. Empty if the cloud does not say."""
     weight: int = 1
+    """Units of the group's size that it counts for."""
     state: Literal["pending", "running", "standby", "terminating"] = "running"
     """Only pending and running instances count toward the group's size."""
     outdated: bool = False
     """Launched from an earlier configuration, so its node says nothing about new ones."""
     held_at: Transition | None = None
-    """A lifecycle hook, ours or another's, is holding up this transition."""
+    """A lifecycle hook, nodetide's or another's, is delaying this transition."""
     protected: bool = False
-    """The cloud will not pick it when the group's size is lowered."""
+    """It has scale-in protection: the cloud will not pick it when the size is lowered."""
     failure: str | None = None
-    """The cloud's word that it failed to start and never will."""
+    """The cloud's reason, if it failed to start and never will."""
     stopped: bool = False
     """Stopping or stopped, and not terminated. Read only in a group that `keeps_stopped`."""
     replacing_root_volume: bool = False
     """The cloud is giving it a new root volume. It reboots, and stays in its group."""
     drift: str | None = None
-    """How it surely differs from what its group would launch. Read under --replace-drifted."""
+    """How it is known to differ from what its group would launch. Read under --replace-drifted."""
     drift_unknown: str | None = None
-    """Why it cannot be told whether it has drifted. Never set beside `drift`."""
+    """Why its drift cannot be checked. Never set together with `drift`."""
     being_replaced: str | None = None
-    """The cloud's word that it is already replacing this instance, or about to."""
+    """The cloud's reason, if it is already replacing this instance or about to."""
 
     @property
     def counts(self) -> bool:
+        """Whether it counts toward its group's size."""
         return self.state in ("pending", "running")
 
 
 class GroupOptions(Struct, frozen=True, omit_defaults=True):
-    """One group's overrides, each named as the setting that it replaces."""
+    """A group's overrides, from its tags. Each is named for its flag, and None if not set."""
 
     scale_down_utilization_threshold: float | None = None
     scale_down_gpu_utilization_threshold: float | None = None
@@ -98,22 +117,27 @@ class GroupOptions(Struct, frozen=True, omit_defaults=True):
 
 
 class Size(Struct, frozen=True):
-    """A group's bounds and members, in its own units."""
+    """A group's bounds and members, in the units of its desired capacity."""
 
     minimum: int
+    """The least size that it may be scaled to."""
     target: int
+    """The size that the cloud has been asked for."""
     maximum: int
+    """The greatest size that it may be scaled to."""
     instances: tuple[Instance, ...] = ()
+    """Its members, sorted by id."""
     version: str = ""
-    """For a conditional resize, where the cloud has one."""
+    """A token for a conditional resize, where the cloud has one."""
 
     @property
     def delivered(self) -> int:
+        """The size that its pending and running instances add up to."""
         return sum(instance.weight for instance in self.instances if instance.counts)
 
     @property
     def overage(self) -> int:
-        """What a heavy instance brought beyond the target, as far as the target can rise to it."""
+        """How far an instance's weight took it past the target, if the target can rise so far."""
         heaviest = max((each.weight for each in self.instances if each.counts), default=1)
         excess = self.delivered - self.target
         return max(0, min(excess, self.maximum - self.target)) if excess < heaviest else 0
@@ -123,54 +147,67 @@ class LaunchFailure(Struct, frozen=True):
     """A launch that gave no instance."""
 
     at: float | None
-    """None where the cloud gives no time, and lists the failure only while it stands."""
+    """When it failed. None if the cloud gives no time, and lists it only while it lasts."""
     cause: str
+    """The cloud's message."""
     by_zone: dict[str, float] = field(default_factory=dict)
-    """When each zone last had no room. Empty unless the cloud goes on to try the other zones."""
+    """When each zone last lacked capacity. Empty unless the cloud then tries the other zones."""
 
 
 class Hook(Struct, frozen=True):
-    """One of our own lifecycle hooks."""
+    """One of nodetide's own lifecycle hooks."""
 
     transition: Transition
+    """What it delays."""
     heartbeat_seconds: int
+    """How long it waits for a heartbeat before it continues."""
 
 
 class Group(Struct, frozen=True):
+    """A node group: an Auto Scaling group, an OKE node pool or an OCI instance pool."""
+
     id: str
     """The name that --nodes and the priority expander use."""
     size: Size
+    """Its bounds and members."""
     zones: tuple[Zone, ...] = ()
+    """Where it may launch."""
     machines: tuple[Machine, ...] = ()
+    """The instance types that it may launch, the likeliest first."""
     capacity_type: CapacityType = "on-demand"
+    """That of most of the instances that it would add."""
     mixes_markets: bool = False
     """Some of its instances may be of the other capacity type."""
     configuration: str = ""
-    """A digest of everything that shapes new nodes, and of nothing else."""
+    """A digest of all that affects its node templates, and of nothing else."""
     options: GroupOptions = GroupOptions()
+    """The flags that its tags override."""
     rebalances_zones: bool = False
     """The cloud replaces instances of its choice when zone counts differ by more than one."""
     growth_hold: str | None = None
+    """Why it must not be scaled up just now."""
     shrink_hold: str | None = None
-    """Why the group must not grow, or shrink, just now."""
+    """Why it must not be scaled down just now."""
     problem: str | None = None
-    """Why it could not be read whole. Such a group is left alone, and may lack machines."""
+    """Why it could not be read in full. It is then not scaled, and may lack `machines`."""
     near_misses: dict[str, str] = field(default_factory=dict)
-    """Label or resource name to a tag that was probably meant to declare it."""
+    """By label or resource name, a misspelt tag that was probably meant to declare it."""
     launch_failure: LaunchFailure | None = None
-    """The latest one. Read only while the cloud owes the group instances."""
+    """The latest one. Read only while it has fewer instances than its target."""
     hooks: tuple[Hook, ...] = ()
-    """Read only while an instance is held."""
+    """nodetide's lifecycle hooks on it. Read only while an instance waits on a hook."""
     takes_hooks: bool = False
+    """nodetide may put lifecycle hooks on it."""
     can_protect: bool = False
     """Its size is lowered under scale-in protection. Without that, `Size.version` guards it."""
     can_release: bool = False
+    """A running instance can be detached, so that the group launches its replacement early."""
     replaces_at_risk: bool = False
-    """The cloud launches a replacement itself when it recommends one."""
+    """The cloud itself replaces an instance that has a rebalance recommendation."""
     ends_one_at_a_time: bool = False
-    """It takes no further termination until the last has finished."""
+    """It accepts no further termination until the last has finished."""
     warm_instances: tuple[str, ...] = ()
-    """Ids in its warm pool. Their Nodes, if any, are not yet the group's."""
+    """The ids of the instances in its warm pool. Their Nodes are not yet the group's."""
     keeps_stopped: bool = False
     """It does not replace a stopped instance, which can therefore be started again."""
     protects_new_instances: bool = False
@@ -178,9 +215,9 @@ class Group(Struct, frozen=True):
     tag_keys: tuple[str, ...] = ()
     """The keys of its tags, sorted. Empty if they are not known."""
     shifted_zones: tuple[str, ...] = ()
-    """Those that a zonal shift has moved away from. They are not in `zones`, if it has others."""
+    """The zones that a zonal shift avoids. They are not in `zones`, if it has others."""
     display_name: str = ""
-    """What people call it, where its id is no name, as on OCI. It need not be unique."""
+    """Its name for people where its id is not one, as on OCI. It need not be unique."""
     updating: str | None = None
     """Why no node may be replaced for drift or age: the cloud is updating the group, or may be."""
     repaired_by_cloud: bool = False
@@ -193,23 +230,26 @@ class Group(Struct, frozen=True):
         return group_title(self.id, self.display_name)
 
     def list_key(self, instance_type: str) -> str:
-        """In the user's price list."""
+        """The key of one of its instance types in the --prices list."""
         return f"{instance_type}/{self.capacity_type}"
 
     def price_key(self, machine: Machine) -> str:
-        """Spot prices differ by zone; a group over several is quoted their mean."""
+        """The key of the cloud's price. Spot prices differ by zone, so it names the zones."""
         zones = [zone.name for zone in self.zones] if self.capacity_type == "spot" else []
         return "/".join([machine.instance_type, self.capacity_type, *zones])
 
 
 class Fleet(Struct, frozen=True):
+    """All the managed groups, as one read found them."""
+
     groups: tuple[Group, ...] = ()
     """Sorted by id."""
     warnings: tuple[str, ...] = ()
+    """Faults that were found while reading, as text for people."""
     paused: str | None = None
-    """Which group's nodetide/paused tag stops everything."""
+    """The id of a group whose nodetide/paused tag pauses everything."""
     scoring: Scoring = DEFAULT_SCORING
-    """That of the cluster's scheduler, where the cloud shows it."""
+    """The scoring strategy of the cluster's scheduler, where the cloud shows it."""
 
     @property
     def display_names(self) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""How much nodetide may do just now."""
+"""The mode, which says how much nodetide may do just now."""
 
 from typing import Literal
 
@@ -8,11 +8,11 @@ from nodetide.model.controls import Pause, Wake
 
 
 class Mode(Struct, frozen=True):
-    """Worked out once for each pass or event.
+    """Decided once for each pass or event.
 
     - active: everything.
-    - paused: it only drains the machines that the cloud is ending, and buys for their pods.
-    - standby: it drains for its own hooks and notes maintenance dates, without the Lease.
+    - paused: it only drains the instances that the cloud terminates, and scales up for their pods.
+    - standby: it drains for its own hooks and records maintenance dates, without the Lease.
     - dry-run: nothing.
     """
 
@@ -20,9 +20,9 @@ class Mode(Struct, frozen=True):
     message: str | None = None
     """Why it is not active."""
     degraded: str | None = None
-    """What cannot be read or written. Growth and forced drains go on without it."""
+    """What cannot be read or written. Scale-up and forced drains go on without it."""
     pauses: tuple[Pause, ...] = ()
-    """Those in force, of single groups or of all, the tag's included. None in a dry run."""
+    """The pauses in force, of single groups or of all, the tag's included. Empty in a dry run."""
     wake: Wake | None = None
 
     @property
@@ -32,7 +32,7 @@ class Mode(Struct, frozen=True):
 
     @property
     def forced_only(self) -> bool:
-        """Whether nodes are removed only where the cloud is ending them."""
+        """Whether only forced drains may remove nodes."""
         return self.kind == "paused" or self.degraded is not None
 
 

@@ -1,4 +1,4 @@
-"""Nodes, and the marks that nodetide leaves on them."""
+"""Nodes, and changes to them."""
 
 from msgspec import Struct, field
 
@@ -9,12 +9,16 @@ from nodetide.model.selectors import Labels, Taint
 
 
 class NodeShape(Struct, frozen=True, omit_defaults=True):
-    """What the scheduler sees of a node, real or planned."""
+    """What the scheduler sees of a node, real or planned. It is stored in node templates."""
 
     labels: Labels = field(default_factory=dict)
+    """The Node's labels."""
     taints: tuple[Taint, ...] = ()
+    """Its spec.taints."""
     capacity: Resources = field(default_factory=dict)
+    """Its status.capacity, with CPU in millicores."""
     allocatable: Resources = field(default_factory=dict)
+    """Its status.allocatable, likewise."""
     volume_limits: dict[str, int] = field(default_factory=dict)
     """Attachable volumes by CSI driver. A driver that is not named has no limit."""
     device_pools: tuple[DevicePool, ...] = ()
@@ -48,11 +52,11 @@ class Node(Struct, frozen=True):
     fault: NodeCondition | None = None
     """The condition for which it is not `ready`."""
     fatal: tuple[NodeCondition, ...] = ()
-    """What a monitoring agent reports that only a new machine mends. It may still be `ready`."""
+    """What a monitoring agent reports that only a new instance fixes. It may still be `ready`."""
 
     @property
     def instance_id(self) -> str:
-        """Every cloud ends the provider id with it. Nodes of OCI's instance pools may have none."""
+        """The end of its provider id. Nodes of OCI's instance pools may have it in labels."""
         if self.provider_id:
             return self.provider_id.rpartition("/")[2]
         halves = [self.shape.labels.get(key, "") for key in keys.OCI_INSTANCE_HALVES]

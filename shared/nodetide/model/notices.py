@@ -1,4 +1,4 @@
-"""What a cloud's event says, whichever cloud sent it. It is a hint: the APIs have the last word."""
+"""What a cloud's event says, whichever cloud sent it. It is a hint: the cloud's APIs decide."""
 
 from datetime import UTC, datetime
 from typing import Literal
@@ -25,10 +25,10 @@ class Notice(Struct, frozen=True):
     group: str = ""
     """Empty where the event names none."""
     deadline: float | None = None
-    """When the cloud will take the instance."""
+    """When the cloud will stop or terminate the instance."""
     detail: str = ""
     event: str = ""
-    """The cloud's id for a maintenance, which stays when that is moved or called off."""
+    """The cloud's id for a maintenance, which stays when that is moved or cancelled."""
 
     def __str__(self) -> str:
         when = f"due {date_of(self.deadline)}" if self.deadline else f"sent {date_of(self.at)}"
@@ -47,7 +47,7 @@ _USUAL_EFFECTS: dict[str, Effect] = {"maintenance": "reboot", "stopping": "stop"
 
 
 def effect_of(kind: str, detail: str) -> Effect:
-    """What a notice does to the machine, by the cloud's code. Unknown maintenance spares it."""
+    """What happens to the instance, by the cloud's code. Unknown maintenance is a reboot."""
     named = (each for each, words in _WORDS.items() if any(w in detail.upper() for w in words))
     return next(named, _USUAL_EFFECTS.get(kind, "terminate"))
 

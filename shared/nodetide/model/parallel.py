@@ -1,4 +1,4 @@
-"""Runs independent calls side by side."""
+"""Runs independent calls in parallel."""
 
 from collections.abc import Callable, Iterable
 from threading import Thread

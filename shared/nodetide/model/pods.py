@@ -1,4 +1,4 @@
-"""Pods, split into the shape that replicas share and the facts of each one."""
+"""Pods and their controllers. A pod is split into the spec that replicas share, and the rest."""
 
 from msgspec import Struct, field
 
@@ -41,12 +41,12 @@ class Spread(Struct, frozen=True, cache_hash=True, gc=False):
 
 
 class Apart(Struct, frozen=True, cache_hash=True, gc=False):
-    """What a pod prefers to keep away from. The scheduler scores these, and refuses no node."""
+    """A pod's preferences to run apart from others. The scheduler only scores these."""
 
     anti_affinity: tuple[tuple[int, PodTerm], ...] = ()
-    """Each with its weight."""
+    """The preferred anti-affinity terms, each with its weight."""
     spread: tuple[Spread, ...] = ()
-    """ScheduleAnyway."""
+    """The spread constraints with ScheduleAnyway."""
     has_other_preferences: bool = False
     """Preferred node or pod affinity, which may outweigh these."""
 
@@ -108,9 +108,9 @@ class Released(Struct, frozen=True, gc=False):
     """The annotation nodetide/released. It is stored, so only add optional fields."""
 
     until: float = 0.0
-    """When the wait for the pod's successor is given up."""
+    """When the wait for the pod's successor times out."""
     replicas: int = 1
-    """How many were available, this one among them."""
+    """How many replicas were available, this one among them."""
 
 
 class Pod(Struct, frozen=True, gc=False):
@@ -150,9 +150,9 @@ class Pod(Struct, frozen=True, gc=False):
     ready_since: float = 0.0
     """Known only if it `wants_surge`."""
     released: Released | None = None
-    """We have taken it out of its ReplicaSet, which `owner` still names."""
+    """nodetide has taken it out of its ReplicaSet, which `owner` still names."""
     steered_to: tuple[str, ...] = ()
-    """The values of the tolerations that we have added, which `shape` leaves out."""
+    """The values of the tolerations that nodetide has added, which `shape` leaves out."""
     generated_claims: tuple[tuple[str, str], ...] = ()
     """Until it is bound: by entry of `resource_claims`, the claim made from its template."""
 
@@ -186,7 +186,7 @@ class Pod(Struct, frozen=True, gc=False):
 
 
 class PodChange(Struct, frozen=True):
-    """A value of None removes its key."""
+    """One patch of a pod. A value of None removes its key."""
 
     namespace: str
     name: str
@@ -200,7 +200,7 @@ class PodChange(Struct, frozen=True):
 
 
 class PodToleration(Struct, frozen=True):
-    """Lets one pod onto the node whose hold has this value."""
+    """Lets one pod onto the node whose --steer-placement taint has this value."""
 
     namespace: str
     name: str
@@ -250,7 +250,7 @@ class Job(Struct, frozen=True):
 
 
 class PodDisruptionBudget(Struct, frozen=True):
-    """A PodDisruptionBudget."""
+    """A PodDisruptionBudget's selector and status."""
 
     namespace: str
     name: str

@@ -1,4 +1,4 @@
-"""ProvisioningRequests: room that is asked for before the pods that need it exist."""
+"""ProvisioningRequests: capacity that is asked for before the pods that need it exist."""
 
 from msgspec import Struct, field
 from msgspec.structs import replace

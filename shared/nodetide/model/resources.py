@@ -60,7 +60,7 @@ def parse_amount(resource: str, text: str) -> int:
 
 
 def format_amount(resource: str, amount: int) -> str:
-    """A short form for people; large byte counts are rounded."""
+    """A short form for people. Large byte counts are rounded."""
     if resource == CPU:
         return str(amount // 1000) if amount % 1000 == 0 else f"{amount}m"
     if resource in (MEMORY, DISK) or resource.startswith("hugepages-"):

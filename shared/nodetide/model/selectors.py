@@ -38,7 +38,7 @@ class Requirement(Struct, frozen=True, gc=False):
 
 
 class Selector(Struct, frozen=True, cache_hash=True, gc=False):
-    """With no requirements it matches everything. A null selector, matching nothing, is None."""
+    """A label selector. An empty one matches everything. A null one, matching nothing, is None."""
 
     requirements: tuple[Requirement, ...] = ()
 

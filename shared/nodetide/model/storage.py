@@ -6,6 +6,8 @@ from nodetide.model.selectors import Labels, NodeTerm, Selector
 
 
 class Claim(Struct, frozen=True):
+    """A PersistentVolumeClaim."""
+
     volume_name: str = ""
     bound: bool = False
     """It names a volume and carries the bind-completed annotation."""
@@ -20,6 +22,8 @@ class Claim(Struct, frozen=True):
 
 
 class Volume(Struct, frozen=True):
+    """A PersistentVolume."""
+
     labels: Labels = field(default_factory=dict)
     node_terms: tuple[NodeTerm, ...] | None = None
     driver: str | None = None
@@ -46,12 +50,16 @@ class StorageClass(Struct, frozen=True):
 
 
 class StorageCapacity(Struct, frozen=True):
+    """A CSIStorageCapacity."""
+
     storage_class: str
     nodes: Selector | None
     largest_volume: int
 
 
 class Attachment(Struct, frozen=True):
+    """A VolumeAttachment."""
+
     node_name: str
     driver: str
     volume_name: str

@@ -18,6 +18,6 @@ def one_line(text: object) -> str:
 
 
 def shortened(message: str) -> str:
-    """Without the middle of any very long word, or of the whole if that is still too long."""
+    """Cuts the middle out of any very long word, and of the whole if that is still too long."""
     message = _LONG_WORD.sub(lambda word: f"{word[0][:80]}...{word[0][-40:]}", message)
     return message if len(message) <= _LONGEST_MESSAGE else f"{message[:300]} ... {message[-150:]}"

@@ -42,7 +42,7 @@ class Window(Struct, frozen=True):
         return _moment(_next(self.end, wall), self.zone)
 
     def spans(self, now: float) -> Iterator[Span]:
-        """The one that is open, if any, and then those to come."""
+        """Yields the span that is open, if any, and then those to come."""
         closed, empty = _last(self.end, _wall_time(now, self.zone)), 0
         while empty < _MOST_EMPTY_SPANS:
             opened = _next(self.start, closed)
@@ -64,7 +64,7 @@ def zone_names() -> list[str]:
 
 @cache
 def _zone(name: str) -> ZoneInfo:
-    """Never the system's rules, which a function may lack and a laptop may have otherwise."""
+    """The zone from the tzdata package, since the system's rules may be missing or differ."""
     with files("tzdata").joinpath(f"zoneinfo/{name}").open("rb") as file:
         return ZoneInfo.from_file(file, name)
 
@@ -74,12 +74,12 @@ def _next(cron: str, wall: datetime) -> datetime:
 
 
 def _last(cron: str, wall: datetime) -> datetime:
-    """At or before."""
+    """The latest match at or before this time."""
     return next(CronSim(cron, wall + _SECOND, reverse=True))
 
 
 def _wall_time(now: float, zone: str) -> datetime:
-    """It stands still while an hour is repeated."""
+    """The local time, which stands still while an hour is repeated."""
     minute = int(now // 60) * 60
     while (local := datetime.fromtimestamp(minute, _zone(zone))).fold:
         minute -= 60

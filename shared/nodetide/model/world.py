@@ -32,7 +32,7 @@ class ClusterView(Struct, frozen=True):
     pod_templates: dict[str, Pod] = field(default_factory=dict)
     """By namespace/name, the pod that each stands for."""
     serves_requests: bool = True
-    """False once their CRD has been looked for in vain."""
+    """False once their CRD is known to be missing."""
     webhooks: Sequence[Webhook] = ()
     services: dict[str, Service] = field(default_factory=dict)
     """By namespace/name."""
@@ -51,6 +51,8 @@ class ClusterView(Struct, frozen=True):
 
 
 class World(Struct, frozen=True):
+    """The input of a decision: the cluster, the groups and their prices."""
+
     cluster: ClusterView
     fleet: Fleet
     quotes: dict[str, Price] = field(default_factory=dict)
@@ -60,8 +62,8 @@ class World(Struct, frozen=True):
     priorities: str | None = None
     """The text of the priority expander's ConfigMap."""
     terminated: tuple[str, ...] = ()
-    """Of the instances that `awaiting_confirmation` names, those that the cloud says have ended."""
+    """Of the instances that `awaiting_confirmation` names, those confirmed as terminated."""
     prepaid: dict[str, int] = field(default_factory=dict)
     """For keys of `price_list`, how many instances are paid for whether they run or not."""
     awaits_price_list: bool = False
-    """Its ConfigMap has yet to be read, for a cause that will pass."""
+    """The price list's ConfigMap has not been read yet, for a temporary cause."""

@@ -1,1 +1,5 @@
-"""Would this pod run on that node, and where would it go: kube-scheduler, over arrays."""
+"""Simulates kube-scheduler: whether a pod fits a node, and which node it would get.
+
+Start at `Simulation` in simulation.py. Every rule is evaluated for all nodes at once, as numpy
+arrays, and pods with the same spec are placed by count.
+"""

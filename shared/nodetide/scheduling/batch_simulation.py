@@ -1,7 +1,10 @@
-"""Plays a queue of pods onto many candidate sets of new nodes at once, as kube-scheduler would.
+"""Simulates a burst of pods on many candidate sets of new nodes at once.
 
 Each pod goes to the node with the best score for resources, which is a whole number. The scheduler
-breaks ties by chance, so every candidate is played several times.
+breaks ties at random, so every candidate is run several times.
+
+It knows resources, and through `caps` taints, node selection and one replica to a node. It knows no
+other rule between pods. The tests check its scores against a real kube-scheduler.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,7 +24,7 @@ _EXACT_BITS = 24
 """Single precision is twice as fast, and exact for whole numbers of this length."""
 
 _CELLS_AT_ONCE = 2**14
-"""Plays times nodes: small enough for the processor's cache."""
+"""Runs times nodes: small enough for the processor's cache."""
 
 _STEP_OVERHEAD = 6000
 """What numpy's calls cost for each pod, in cells."""
@@ -29,7 +32,7 @@ _STEP_OVERHEAD = 6000
 
 @dataclass(frozen=True)
 class Sizes:
-    """Kinds of node and batches of pods. Resources start with CPU and memory, and include slots."""
+    """Kinds of node and batches of pods. Resources start with CPU and memory, and include pods."""
 
     allocatable: IntArray
     """By kind and resource, as is `free`."""
@@ -37,7 +40,7 @@ class Sizes:
     requests: IntArray
     """By batch and resource."""
     caps: IntArray
-    """By batch and kind: the most pods that one node takes, room aside."""
+    """By batch and kind: the most pods that one node takes, whatever its resources."""
     resources: Sequence[str] = (CPU, MEMORY, PODS)
     scoring: Scoring = DEFAULT_SCORING
 
@@ -49,11 +52,11 @@ def simulate_bursts(
     candidates: IntArray,
     random: np.random.RandomState,
 ) -> IntArray:
-    """The pods left without a node, by purchase, queue and batch.
+    """Counts the pods left without a node, by candidate, queue and batch.
 
-    A queue holds each pod's batch, in order. A purchase holds the number of nodes of each kind.
-    The nodes join `together` for so many of the first queues. For the rest they join
-    one by one, and each is filled before the next is there, so that scores play no part.
+    A queue holds each pod's batch, in order. A candidate holds the number of nodes of each kind.
+    The nodes join `together` for so many of the first queues. For the rest they join one by one,
+    and each is filled before the next is there, so that scores play no part.
     """
     left = np.zeros((len(candidates), len(queues), len(sizes.requests)), np.int64)
     for rows, width in _chunks(len(queues), candidates):
@@ -73,7 +76,7 @@ def work_of(pods: int, runs: int, candidates: IntArray) -> int:
 
 
 def _chunks(runs: int, candidates: IntArray) -> Iterator[tuple[IntArray, int]]:
-    """Purchases of a like size, with the most nodes that any of them has."""
+    """Yields candidates of a similar size, with the most nodes that any of them has."""
     sizes = np.maximum(candidates.sum(axis=1), 1)
     rows = np.argsort(-sizes, kind="stable")
     while len(rows):
@@ -86,9 +89,9 @@ def _chunks(runs: int, candidates: IntArray) -> Iterator[tuple[IntArray, int]]:
 def _shuffled_kinds(
     candidates: IntArray, width: int, runs: int, random: np.random.RandomState
 ) -> IntArray:
-    """Each node's kind, by queue, purchase and place. The first place wins a tie.
+    """Each node's kind, by queue, candidate and position. The first position wins a tie.
 
-    A place without a node has the kind after the last.
+    A position without a node has the kind after the last.
     """
     places = np.array([random.permutation(width) for _ in range(runs)])
     ends = candidates.cumsum(axis=1)
@@ -97,7 +100,7 @@ def _shuffled_kinds(
 
 
 class _Nodes:
-    """Arrays are by resource, queue, purchase and place."""
+    """The new nodes of every run. Arrays are by resource, queue, candidate and position."""
 
     def __init__(self, sizes: Sizes, kinds: IntArray, together: int) -> None:
         runs, candidates, width = kinds.shape
@@ -130,7 +133,7 @@ class _Nodes:
             self._slots = np.pad(caps, ((0, 0), (0, 1))).take(kinds, axis=1)
 
     def place(self, batches: IntArray) -> Mask:
-        """Binds the next pod of each queue. Says by queue and purchase whether it found a node."""
+        """Binds each queue's next pod. Returns by queue and candidate whether it found a node."""
         requests = self._requests.take(batches, axis=1)
         after = self._free - requests
         fits = after.min(axis=0) >= 0
@@ -148,7 +151,7 @@ class _Nodes:
         return placed
 
     def _scores(self, batches: IntArray, after: Floats) -> Floats:
-        """For the first queues, whose next pods these are."""
+        """The scores in the first queues, whose next pods are of these batches."""
         first, assumed = np.s_[:, : len(batches)], None
         to_percent = self._to_percent[first]
         if self._unset is not None:
@@ -157,7 +160,7 @@ class _Nodes:
 
 
 def room_by_resources(free: IntArray, requests: IntArray) -> IntArray:
-    """By batch and kind, how many pods an empty node has room for."""
+    """By batch and kind, how many pods fit on an empty node."""
     asked = requests[:, None, :]
     slots = np.where(asked > 0, free[None] // np.maximum(asked, 1), np.iinfo(np.int64).max)
     least: IntArray = slots.min(axis=2)

@@ -1,8 +1,9 @@
-"""Where a run of equal pods goes, worked out without running the filters for each one.
+"""Chooses the nodes for a batch of equal pods, without running the filters for each pod.
 
-The node with the least load wins. Where the scheduler spreads, a load rises as its node fills, so
-free slots are taken in the order of the loads that they lead to. Where it packs, a load falls, so
-the node that wins once is filled.
+A slot is free capacity for one pod, and a load is NodeResourcesFit's score, negated: the node with
+the least load wins. Under LeastAllocated a load rises as its node fills, so slots are taken in the
+order of the loads that they lead to. Under MostAllocated it falls, so the node that wins once is
+filled.
 """
 
 from collections import Counter, defaultdict
@@ -27,7 +28,7 @@ class Share(NamedTuple):
 
 
 class SpreadLimit(NamedTuple):
-    """No domain may come to hold over `skew` pods more than the floor."""
+    """A spread or anti-affinity rule: no domain may have over `skew` pods more than `floor`."""
 
     domains: IntArray
     counts: IntArray
@@ -52,7 +53,7 @@ def choose_one(feasible: Mask, shares: list[Share]) -> int | None:
 def choose(
     wanted: int, slots: IntArray, shares: list[Share], limits: list[SpreadLimit]
 ) -> list[int]:
-    """A node for each pod, in order, until no node is left."""
+    """A node for each of `wanted` pods, in order, until no node is left."""
     nodes = np.flatnonzero(slots)
     moving = []
     for limit in limits:
@@ -72,7 +73,7 @@ def choose(
 
 
 def _with_fixed_floor(limit: SpreadLimit, nodes: IntArray, wanted: int) -> SpreadLimit:
-    """Pins the floor if these pods cannot lift every domain off it before the last is placed."""
+    """Fixes the floor if these pods cannot raise it before the last is placed."""
     if limit.setters is None:
         return limit
     lowest = limit.setters & (limit.counts == limit.floor)
@@ -113,7 +114,7 @@ def _best_slots(wanted: int, nodes: IntArray, slots: IntArray, shares: list[Shar
 
 
 class _LimitCounter:
-    """A quota as it fills, over the candidate nodes only."""
+    """Counts the pods that are placed under a SpreadLimit, over the candidate nodes only."""
 
     def __init__(self, limit: SpreadLimit, nodes: IntArray) -> None:
         domains = limit.domains[nodes]
@@ -145,10 +146,10 @@ _Slot = tuple[float, int, int]
 
 
 class _LimitedPlacement:
-    """Takes slots one by one, while quotas open and close domains.
+    """Takes slots one by one, while spread limits open and close domains.
 
     Nodes that share all their wide domains, such as zones, form a cell with one heap, so that a
-    full zone is passed over at once. A node over its own quota waits aside until the floor rises.
+    full zone is skipped at once. A node at its own limit is set aside until the floor rises.
     """
 
     def __init__(

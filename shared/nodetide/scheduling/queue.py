@@ -1,4 +1,4 @@
-"""Sorts waiting pods into batches that the scheduler cannot tell apart, in its queue's order."""
+"""Sorts pending pods into batches that the scheduler cannot tell apart, in its queue's order."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -10,7 +10,7 @@ from nodetide.scheduling.index.shape_index import selected_keys
 def batches(
     pods: Sequence[Pod], claim_kinds: Iterable[Hashable], watched: frozenset[str]
 ) -> list[list[Pod]]:
-    """`watched` holds the label keys that the anti-affinity of running pods selects on."""
+    """The batches. `watched` has the label keys that running pods' anti-affinity selects on."""
     shapes = dict.fromkeys(pod.shape for pod in pods)
     for shape in shapes:
         watched |= selected_keys([*shape.affinity, *shape.anti_affinity, *shape.spread])

@@ -1,4 +1,4 @@
-"""A cluster to try things on: add or remove nodes, and see where the scheduler would put pods."""
+"""A simulated cluster: add or remove nodes, and see where the scheduler would put pods."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _NO_DEVICES = Devices()
 
 
 class Simulation:
-    """Node `i` has index `i` and holds `bound[i]`. Indices are never reused."""
+    """Node `i` has index `i` and starts with the pods `bound[i]`. Indices are never reused."""
 
     def __init__(
         self,
@@ -78,6 +78,7 @@ class Simulation:
         return self._table.labels(index)
 
     def fork(self) -> Simulation:
+        """An independent copy, which is cheap to make."""
         fork = copy(self)
         fork._volumes = self._volumes.fork()
         fork._empty_domains = dict(self._empty_domains)
@@ -87,7 +88,7 @@ class Simulation:
     def add_nodes(
         self, names: Sequence[str], shape: NodeShape, initial_pods: Sequence[PodShape]
     ) -> range:
-        """Each gets its name as its hostname label, and one pod of each resident shape."""
+        """Adds nodes and returns their indices. Each gets its hostname label and `initial_pods`."""
         added = range(len(self), len(self) + len(names))
         self._table = self._table.extended(names, shape)
         self._resize(added.stop)
@@ -97,7 +98,7 @@ class Simulation:
         return added
 
     def bind(self, pod: Pod, index: int) -> None:
-        """Whether or not it fits."""
+        """Puts the pod on the node, whether or not it fits."""
         self._resources.add(pod.shape, int(index), 1)
         self._count_pod(pod, int(index))
         if has_volumes(pod):
@@ -114,16 +115,17 @@ class Simulation:
             self._devices.unbind(pod, int(index))
 
     def close(self, index: int) -> None:
-        """It takes no more pods, but is still a topology domain, and its pods still count."""
+        """Stops the node taking pods. It is still a topology domain, and its pods still count."""
         self._open[index] = False
 
     def reopen(self, index: int) -> None:
         self._open[index] = True
 
     def remove(self, index: int, keeping: Domains = "none") -> None:
-        """Neither it nor its pods exist, until it is restored.
+        """Takes the node and its pods out, until `restore`.
 
-        A spread still counts the topology domains of a drained node until its Node is deleted.
+        A spread still counts the topology domains of a drained node until its Node is deleted:
+        `keeping` says which of them.
         """
         self._present[index] = False
         self._empty_domains.pop(index, None)
@@ -135,9 +137,9 @@ class Simulation:
         self._empty_domains.pop(index, None)
 
     def batches(self, pods: Sequence[Pod]) -> list[list[Pod]]:
-        """Interchangeable pods together, by priority and then by age.
+        """Groups interchangeable pods, in the order of priority and then of age.
 
-        Whether a claim is in use is judged now, so remove a node before batching its pods.
+        Whether a claim is in use is decided now, so remove a node before batching its pods.
         """
         kinds: Sequence[Hashable] = [()] * len(pods)
         if any(pod.claims for pod in pods):
@@ -147,11 +149,11 @@ class Simulation:
         return queue.batches(pods, kinds, self._watched)
 
     def feasible(self, pod: Pod) -> Mask:
-        """Where the scheduler's filters would pass now."""
+        """The nodes on which the pod passes every filter."""
         return passing(self._filters(pod))
 
     def refusals(self, pod: Pod, index: int) -> list[Refusal]:
-        """Every filter that fails there, the node's own faults first."""
+        """Why each filter that fails on the node does so, the node's own causes first."""
         failed = [each for each in self._filters(pod) if not each.passes[index]]
         refusals = {refusal for each in failed for refusal in each.explain(index)}
         return sorted(refusals, key=lambda refusal: (not refusal.local, refusal))
@@ -162,6 +164,7 @@ class Simulation:
         return counts
 
     def preferences(self, pod: Pod) -> Preferences:
+        """The pod's preferred anti-affinity and spread, valid until a pod or a node changes."""
         parts = self._table, self._pod_counts, self._resources, self._present, self.scoring
         return Preferences(pod.shape, self._inter_pod(pod), *parts)
 
@@ -177,9 +180,9 @@ class Simulation:
         return self._pod_counts.occupied(Selection(terms)) & self._present
 
     def room(self, pod: Pod) -> IntArray:
-        """At most how many such pods each node takes, whatever runs on the others.
+        """At most how many such pods fit on each node, whatever runs on the others.
 
-        Replicas are taken to have a claim each, unless it is in use or made for many nodes.
+        Replicas are assumed to have a claim each, unless it is in use or made for many nodes.
         """
         inter_pod = self._inter_pod(pod)
         slots = self._local_slots(pod, inter_pod)
@@ -212,7 +215,7 @@ class Simulation:
         return self._place(batch, among, scored=False, ranks=ranks)
 
     def blockers_of_spread(self, pod: Pod) -> list[str]:
-        """A few domains that hold a spread constraint's minimum down, yet cannot take the pod."""
+        """A few domains that keep a spread constraint's minimum low, yet cannot take the pod."""
         inter_pod = self._inter_pod(pod)
         skews = inter_pod.skews()
         able = self._open_slots(pod, inter_pod) > 0
@@ -270,7 +273,7 @@ class Simulation:
         return np.minimum(slots, 1) if inter_pod.excludes_itself() else slots
 
     def _open_slots(self, pod: Pod, inter_pod: InterPodFilters) -> IntArray:
-        """Zero wherever any rule but skew refuses the pod."""
+        """How many such pods fit on each node, by every filter but the spread constraints' skew."""
         slots = self._local_slots(pod, inter_pod)
         for each in self._cross_node_filters(pod, inter_pod):
             slots *= each.passes
@@ -314,7 +317,7 @@ class Simulation:
         return placed + [NOWHERE] * (len(batch) - len(placed))
 
     def _limits_by_count(self, batch: Sequence[Pod]) -> tuple[IntArray, list[SpreadLimit]] | None:
-        """The room and the quotas for all of these pods, or None if the first must go alone."""
+        """The free slots and the spread limits for a batch. None if its first pod must go alone."""
         pod, inter_pod = batch[0], self._inter_pod(batch[0])
         own = self._volumes.own_disks(batch, self._present) if pod.claims else set()
         if own is None or inter_pod.is_first_matching_pod():
@@ -340,7 +343,7 @@ class Simulation:
         return slots, limits
 
     def _bind_all(self, pods: Sequence[Pod], indices: IntArray) -> None:
-        """Interchangeable pods, each to its own index."""
+        """Binds interchangeable pods, each to its own index."""
         if not pods:
             return
         self._resources.add(pods[0].shape, indices, 1)

@@ -1,4 +1,9 @@
-"""The Cloud protocol on AWS. Every group, managed by EKS or not, is resized through its ASG."""
+"""The Cloud protocol on AWS.
+
+Every group is resized through its Auto Scaling group, even if EKS manages it. EKS's
+UpdateNodegroupConfig cannot name the node to remove, overrides PodDisruptionBudgets after a time
+limit, and is asynchronous. A node group's desiredSize follows its Auto Scaling group after a delay.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -63,7 +68,7 @@ class AwsCloud:
         read_ahead(described, self._catalog, self._clients.readers)
         shifted, shifts = self._read_cluster(described)
         parts = parallel_map(partial(self._read_part, shifted), described, self._clients.readers)
-        # Last, so that its calls cannot cost a group the ones that scaling needs.
+        # Last, so that its calls cannot use up the time or the rate that scaling needs.
         with self._clients.within(READING_SECONDS):
             groups, drift_warnings = self._drift.read(
                 [each for p in parts for each in p.groups], described
@@ -104,7 +109,7 @@ class AwsCloud:
         self._resize("grow", group_id, target)
 
     def shrink(self, group_id: str, target: int, version: str) -> None:
-        """AWS has no conditional resize, and so no version: protection is the guard."""
+        """AWS has no conditional resize, so `version` is unused: scale-in protection guards it."""
         self._resize("shrink", group_id, target)
 
     def terminate(self, group_id: str, *instance_ids: str, replace: bool = False) -> None:
@@ -155,7 +160,7 @@ class AwsCloud:
         return self._quotes.quote(groups, known, wait)
 
     def _read_cluster(self, described: Sequence[Json]) -> tuple[set[str], list[str]]:
-        """Notes its scoring, and returns its shifted zones and warnings."""
+        """Updates the scoring strategy, and returns the cluster's shifted zones and warnings."""
         of_groups = filter(None, (tags_of(asg).get(CLUSTER_TAG) for asg in described))
         name = self._settings.cluster_name or next(of_groups, "")
         if not (name and described):
@@ -166,7 +171,7 @@ class AwsCloud:
         return self._shifts.of_cluster(name)
 
     def _read_part(self, shifted: set[str], asg: Json) -> Fleet:
-        """A fleet of this one group, or of none if it opts out."""
+        """Reads one group as a Fleet, which is empty if the group opts out."""
         group, faults = read_group(asg, self._catalog, self._eks, self._clients.region)
         # EKS tags the Auto Scaling group as enabled, whatever the node group's own tags say.
         if opts_out(self._eks.last_node_group_tags(asg), self._settings):
@@ -197,7 +202,7 @@ class AwsCloud:
         )
 
     def _bounded(self, group_id: str, size: Size) -> Size:
-        """--nodes can narrow a group's bounds. AWS would refuse any size outside its own."""
+        """Narrows the bounds to those of --nodes. AWS would refuse a size outside its own."""
         static = self._static.get(group_id)
         if static is None:
             return size

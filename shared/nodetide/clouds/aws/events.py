@@ -26,7 +26,7 @@ _CALLED_OFF = re.compile(r"CANCEL|COMPLETE")
 
 
 def parse_event(value: object) -> list[Notice]:
-    """Nothing for an event that is not our concern, and BadInput for a malformed one."""
+    """The event's notices: none for an irrelevant one. Raises BadInput for a malformed one."""
     event = _Fields(value)
     if "detail-type" not in event.values and event.get("Service") == "AWS Auto Scaling":
         return _hook(event, event.time("Time")) if "LifecycleTransition" in event.values else []
@@ -64,7 +64,7 @@ class _Fields:
         return value
 
     def term(self, key: str, known: Iterable[str]) -> str:
-        """Any text but a misspelling of a known one, which would silently pass for foreign."""
+        """A text field. It refuses a misspelt known term, which would be silently ignored."""
         value = self.text(key)
         for each in known:
             if value != each and _letters(value) == _letters(each):
@@ -82,9 +82,9 @@ class _Fields:
         return value
 
     def time(self, key: str) -> float:
-        """AWS Health writes times as mail does. All of AWS's are UTC, even without a zone."""
+        """A time in ISO or, as AWS Health writes it, email format. Without a zone it is UTC."""
         value = self.text(key)
-        # A date alone would pass for midnight, and put a deadline in the past.
+        # A date alone would be read as midnight, and put a deadline in the past.
         for parse in (datetime.fromisoformat, parsedate_to_datetime) if ":" in value else ():
             with suppress(ValueError, OverflowError):
                 parsed = parse(value)
@@ -149,7 +149,7 @@ def _health(detail: _Fields, at: float) -> list[Notice]:
     if any(detail.term(key, [ours]) != ours for key, ours in _MAINTENANCE.items()):
         return []
     code = detail.text("eventTypeCode")
-    # A code that itself calls a maintenance off is an event of its own, under another ARN.
+    # A code that itself cancels a maintenance is an event of its own, under another ARN.
     ends_all = bool(_CALLED_OFF.search(code))
     event = "" if ends_all else detail.text("eventArn", "")
     is_over = ends_all or detail.get("statusCode") == "closed"

@@ -1,4 +1,4 @@
-"""List and spot prices, fetched beside the pass so that slow or absent pricing never delays it."""
+"""Fetches list and spot prices in the background, so that slow pricing never delays a pass."""
 
 import json
 import logging
@@ -105,8 +105,8 @@ class Quotes:
 
     def _note_failure(self, market: CapacityType, error: Exception, now: float) -> None:
         _log.warning("%s prices are not being refreshed: %s", market, error)
-        may_pass = isinstance(error, TryLater) and market not in self._retry_at
-        self._retry_at[market] = now + (_RETRY_BUSY_AFTER if may_pass else _RETRY_AFTER)
+        is_temporary = isinstance(error, TryLater) and market not in self._retry_at
+        self._retry_at[market] = now + (_RETRY_BUSY_AFTER if is_temporary else _RETRY_AFTER)
 
     def _fetch(self, wanted: _Wanted, now: float) -> Price | None:
         partition = self._clients.session.get_partition_for_region(self._clients.region)
@@ -151,7 +151,7 @@ class Quotes:
         return round(statistics.fmean(latest.values()), 6) if latest else None
 
     def _pages(self, action: str, region: str, **parameters: Any) -> Iterator[Json]:
-        """Without retries, whose pauses belong to the pass's own clock and thread."""
+        """Yields a call's pages, without retries: only the pass's thread may sleep."""
         while True:
             page = self._clients.attempt(action, "fetch prices", region, **parameters)
             yield page

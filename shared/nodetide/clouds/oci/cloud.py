@@ -87,7 +87,7 @@ class OciCloud:
         return pool.cluster_id if isinstance(pool, wire.NodePool) else ""
 
     def compartment_of(self, group_id: str) -> str:
-        """Of a pool that has been read."""
+        """The compartment of a pool that has been read."""
         return self._described[group_id].compartment_id
 
     def describe_cluster(self, name: str) -> ClusterAccess:
@@ -160,10 +160,10 @@ class OciCloud:
             raise Refused(f"cannot set hooks on {group_id}: OCI has no lifecycle hooks")
 
     def heartbeat(self, group_id: str, instance_id: str, transition: Transition) -> None:
-        """No hook ever waits."""
+        """OCI has no lifecycle hooks."""
 
     def complete_hook(self, group_id: str, instance_id: str, transition: Transition) -> None:
-        """No hook ever waits."""
+        """OCI has no lifecycle hooks."""
 
     def quote(
         self, groups: Sequence[Group], known: Mapping[str, Price], wait: float = 0.0
@@ -210,7 +210,7 @@ class OciCloud:
 
     @contextmanager
     def _writing(self, pool: Pool, started: float) -> Iterator[float]:
-        """Gives the seconds that the write may take, if the pool is free for one."""
+        """Yields the seconds that a write may take. Raises if the pool cannot accept one now."""
         if pool.hold:
             raise Refused(f"cannot change {pool.id}: {pool.hold}")
         # The state alone will not do: a pool can stay UPDATING after its work has failed.

@@ -16,7 +16,7 @@ from nodetide.clouds.protocol import ClusterAccess
 from nodetide.model.errors import BadInput, Refused, TryLater
 from nodetide.settings import Settings
 
-# Oracle's CLI treats a token as good for four minutes.
+# Oracle's CLI treats a token as good for four minutes. How long OKE accepts one is unconfirmed.
 _RENEW_AFTER = 120.0
 
 

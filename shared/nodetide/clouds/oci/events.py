@@ -1,4 +1,4 @@
-"""What OCI Events and the alarm that ticks send to the function."""
+"""Turns OCI Events into notices, and recognises the alarm that schedules the function."""
 
 import re
 from datetime import UTC, datetime
@@ -43,12 +43,12 @@ class _Event(wire.Reply, frozen=True):
 
 
 def is_tick(value: object) -> bool:
-    """An alarm's message, or `{}` as a schedule's empty body stands for."""
+    """Whether it is a scheduled invocation: an alarm's message, or `{}` for an empty body."""
     return isinstance(value, dict) and (not value or "alarmMetaData" in value)
 
 
 def parse_event(value: object) -> list[Notice]:
-    """Raises BadInput for a malformed event. A tick or a foreign kind gives no notice."""
+    """The event's notices: none for an irrelevant one. Raises BadInput for a malformed one."""
     if is_tick(value):
         return []
     name = value.get("eventType") if isinstance(value, dict) else None

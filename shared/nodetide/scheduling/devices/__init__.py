@@ -1,1 +1,1 @@
-"""The filter for ResourceClaims: which devices a pod would be given on each node."""
+"""The DynamicResources filter: which devices a pod's ResourceClaims would get on each node."""

@@ -34,12 +34,12 @@ class ClaimAllocation(Struct, frozen=True, cache_hash=True):
 class AllocationTracker:
     def __init__(self, devices: Devices, table: NodeTable, bound: Sequence[Sequence[Pod]]) -> None:
         self.taken: IntArray = np.zeros(len(table), np.int64)
-        """For each node, an index into `device_sets`."""
+        """For each node, its allocated devices, as an index into `device_sets`."""
         # These two only grow, and serve every fork.
         self.device_sets = [0]
         self._set_numbers = {0: 0}
         self._consumers: dict[ClaimAllocation, tuple[int, ...]] = {}
-        """The node of each. NO_NODE for one that is not in the simulation, and so never leaves."""
+        """Each consumer's node. NO_NODE for one outside the simulation, which is never unbound."""
         self._of_claim: dict[str, tuple[ClaimAllocation, ...]] = {}
         self._of_shared: tuple[ClaimAllocation, ...] = ()
         self._of_pod: dict[tuple[str, int], tuple[Sequence[ClaimAllocation], ...]] = {}
@@ -88,7 +88,7 @@ class AllocationTracker:
         return sum(1 for node in self._consumers[allocation] if node == NO_NODE or present[node])
 
     def allocation_of(self, claim: str, present: Mask) -> ClaimAllocation | None:
-        """Kubernetes deallocates a claim when its last consumer has gone."""
+        """The claim's allocation, if it has one. That ends with its last consumer."""
         allocations = self._of_claim.get(claim, ())
         return next((each for each in allocations if self.consumers(each, present)), None)
 

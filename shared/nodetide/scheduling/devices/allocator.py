@@ -41,7 +41,7 @@ class TooManySteps(Exception):
 
 
 class Budget:
-    """Long searches share it, since one claim can need one on every node."""
+    """The steps that all long searches share, since one claim can need one on every node."""
 
     left = _MOST_STEPS_FOR_ALL
 

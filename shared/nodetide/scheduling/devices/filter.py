@@ -50,7 +50,7 @@ class _Verdicts(NamedTuple):
 
 
 class DeviceFilter:
-    """Its methods are only for pods that `needs.has_any`."""
+    """Filters nodes by their devices. Call it only for pods for which `needs.has_any`."""
 
     def __init__(
         self,
@@ -119,7 +119,7 @@ class DeviceFilter:
         return not any(isinstance(case, _Case) and case.shared_pools for case, _ in cases)
 
     def bind(self, pod: Pod, index: int, table: NodeTable, present: Mask) -> None:
-        """On the node where it runs, a pod gets what it has. One that does not fit gets nothing."""
+        """Allocates the pod's claims, if they fit. On its real node it keeps what it has."""
         if pod.node_name == table.names[index] and pod.uid in self._allocations.reserved:
             self._allocations.bind(pod, index, self._allocations.reserved[pod.uid])
             return
@@ -210,7 +210,7 @@ class DeviceFilter:
     def _cases(
         self, pod: Pod, pending: Sequence[tuple[str, ClaimSpec]], table: NodeTable, nodes: IntArray
     ) -> Iterator[tuple[_Case | Refusal, IntArray]]:
-        """Leaves out the nodes where nothing has to be allocated."""
+        """Groups the nodes by the claims to allocate there, leaving out those that need none."""
         needs = self.needs(pod)
         if needs.fault:
             yield needs.fault, nodes

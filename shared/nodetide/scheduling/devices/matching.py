@@ -1,4 +1,4 @@
-"""Judges claims against devices once for all the nodes that the claims cannot tell apart."""
+"""Matches claims to devices, once for all the nodes that the claims cannot tell apart."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ SELECTOR_FAILS = "device-selector"
 
 _MOST_COST_FOR_A_SELECTOR = 1_000_000_000
 _MOST_COST_FOR_ALL = 2_000_000_000
-"""Cheap selectors have this much, and the others as much again, so they cannot stop cheap ones."""
+"""The budget of the cheap selectors. The others have one of their own, as large."""
 _MOST_COST_OF_A_CHEAP_ONE = 250_000
 """On one device."""
 _COST_ALWAYS_ALLOWED = 2_000_000
@@ -35,11 +35,11 @@ Names = frozenset[str] | None
 
 
 class Outcome(NamedTuple):
-    """What one node, with some of its devices taken, does for pods with the same claims."""
+    """How many pods with the same claims fit on one node, with some of its devices taken."""
 
     slots: int
     choices: tuple[Choice, ...] = ()
-    """For the first of them."""
+    """The devices for the first of them."""
     refusal: Refusal | None = None
 
 
@@ -48,12 +48,12 @@ def unsimulated(what: str, *, local: bool = True) -> Refusal:
 
 
 def devices_of(pools: Iterable[DevicePool]) -> Iterator[tuple[DevicePool, Device]]:
-    """In the order of their bits."""
+    """Each device with its pool, in the order of their bits."""
     return ((pool, device) for pool in pools for device in pool.devices)
 
 
 class Matcher:
-    """One serves all forks of a simulation. It only grows, and knows nothing of where pods went."""
+    """Evaluates selectors and caches the results. All forks of a simulation share one."""
 
     def __init__(self, classes: Mapping[str, DeviceClass], shared: Sequence[DevicePool]) -> None:
         self._classes, self._shared = classes, shared
@@ -90,7 +90,7 @@ class Matcher:
         )
 
     def shared_pools(self, specs: tuple[ClaimSpec, ...]) -> tuple[int, ...]:
-        """The indices of those that have a bearing on these claims."""
+        """The indices of the shared pools that matter to these claims."""
         if specs not in self._reaching:
             self._reaching[specs] = tuple(
                 index
@@ -102,7 +102,7 @@ class Matcher:
         return self._reaching[specs]
 
     def fit(self, specs: tuple[ClaimSpec, ...], layout: int, shared: tuple[int, ...]) -> Fit:
-        """For the nodes of a layout that reach these shared pools."""
+        """The claims matched to the nodes of a layout that reach these shared pools."""
         key = (specs, layout, shared)
         if key not in self._fits:
             pools = [(pool, i in shared) for i, pool in enumerate(self._shared)] if shared else []
@@ -154,7 +154,7 @@ class Matcher:
 
 
 class Fit:
-    """A pod's claims against the devices of one kind of node. Its own come first."""
+    """A pod's claims matched to the devices of one kind of node, whose own devices come first."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""What a pod that is to be placed asks of devices, from its claims, templates and requests."""
+"""What a pod requires of devices, from its claims, claim templates and extended resources."""
 
 from collections.abc import Hashable
 
@@ -11,7 +11,7 @@ from nodetide.scheduling.filters.result import Refusal
 
 
 class Needs(Struct, frozen=True, cache_hash=True):
-    """Equal for pods that are interchangeable."""
+    """What one pod requires. It is equal for pods that are interchangeable."""
 
     claims: tuple[tuple[str, ClaimSpec], ...] = ()
     """Each with its key, or with "" if it is the pod's own and has yet to be allocated."""

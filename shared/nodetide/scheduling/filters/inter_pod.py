@@ -1,4 +1,7 @@
-"""The rules between a pod and other pods: ports, disks, affinity and topology spread."""
+"""The filters that depend on other pods.
+
+They are NodePorts, InterPodAffinity, PodTopologySpread, and the inline disks of VolumeRestrictions.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
@@ -28,20 +31,20 @@ _OTHERS_TERM = ("existing-anti-affinity", "has a pod with anti-affinity to")
 _CORDON = Taint(keys.CORDON_TAINT)
 
 Domains = Literal["none", "wide", "all"]
-"""Of a node's topology domains: none, all but its hostname, or all."""
+"""Which of a removed node's topology domains still count: none, all but its hostname, or all."""
 
 
 class Skew(NamedTuple):
-    """Where one spread constraint stands."""
+    """The pod counts of one spread constraint."""
 
     constraint: Spread
     domains: IntArray
     counts: IntArray
     """By domain."""
     eligible: Mask
-    """By domain: it has a node that the constraint looks at."""
+    """By domain: it has a node that the constraint includes."""
     floor: int
-    """The count that skew is measured from."""
+    """The global minimum, which skew is measured from."""
     floor_can_rise: bool
     selects_itself: bool
     counts_itself: bool
@@ -54,7 +57,7 @@ class Skew(NamedTuple):
 
 
 class InterPodFilters:
-    """One pod's view of the others. It holds only until a pod or a node changes."""
+    """The filters for one pod. They are valid only until a pod or a node changes."""
 
     def __init__(
         self,
@@ -72,6 +75,7 @@ class InterPodFilters:
         self._empty_domains = empty_domains
 
     def local_filters(self) -> Iterator[FilterResult]:
+        """The results that depend only on each node and its own pods."""
         for port in self._pod.host_ports:
             for other in self._shape_index.ports.get(port.port, ()):
                 if _ports_clash(port, other):
@@ -99,7 +103,7 @@ class InterPodFilters:
             yield self._anti_affinity_filter(avoided)
 
     def is_first_matching_pod(self) -> bool:
-        """A pod that is drawn to its own kind may go anywhere while there is none."""
+        """Whether it matches its own affinity and no other pod does. It may then go anywhere."""
         terms = self._pod.affinity
         if not terms or not self._shape_index.matches(terms, self._pod):
             return False
@@ -111,13 +115,14 @@ class InterPodFilters:
         return bool(self._pod.host_ports) or any(disk in _conflicting_disks(disk) for disk in disks)
 
     def self_anti_affinity_keys(self) -> set[str]:
+        """The topology keys by which its anti-affinity keeps its own replicas apart."""
         terms = self._pod.anti_affinity
         return {
             term.topology_key for term in terms if self._shape_index.matches((term,), self._pod)
         }
 
     def skews(self, constraints: Sequence[Spread] | None = None) -> list[Skew]:
-        """Of its DoNotSchedule constraints, unless others are given."""
+        """The counts of its DoNotSchedule constraints, unless others are given."""
         if not (constraints := self._pod.spread if constraints is None else constraints):
             return []
         labelled = np.ones(len(self._present), np.bool_)

@@ -1,4 +1,4 @@
-"""What the pods on each node request, and how many more fit."""
+"""The NodeResourcesFit filter: what the pods on each node request, and how many more fit."""
 
 from __future__ import annotations
 
@@ -52,6 +52,7 @@ class NodeResources:
             add_at(self.used(resource), where, sign * requested(pod, resource))
 
     def slots(self, pod: PodShape, table: NodeTable) -> IntArray:
+        """How many more such pods fit on each node."""
         slots = table.allocatable(PODS) - self._used[PODS]
         for resource in pod.requests:
             if amount := requested(pod, resource):
@@ -61,7 +62,7 @@ class NodeResources:
         return slots
 
     def fits(self, pod: PodShape, table: NodeTable) -> Mask:
-        """Where `room` is not zero, without the cost of dividing."""
+        """Where `slots` is not zero, without the cost of dividing."""
         fits = self._used[PODS] < table.allocatable(PODS)
         for resource in pod.requests:
             if amount := requested(pod, resource):

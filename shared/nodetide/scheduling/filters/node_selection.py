@@ -1,4 +1,4 @@
-"""The rules between one pod and one node's labels and taints, whatever else runs there."""
+"""The NodeAffinity and TaintToleration filters, for one pod and one node."""
 
 from collections.abc import Iterator, Sequence
 
@@ -50,7 +50,7 @@ def label_refusals(pod: PodShape, labels: Labels, name: str) -> Iterator[Refusal
 def nearest_misses(
     terms: Sequence[NodeTerm], labels: Labels, name: str | None
 ) -> list[tuple[str, str]]:
-    """The key and the words for each unmet requirement of the term that comes closest.
+    """The key and a message for each unmet requirement of the term that comes closest.
 
     Without a name, requirements on fields are skipped.
     """
@@ -79,7 +79,7 @@ def describe_miss(wanted: Requirement, value: str | None) -> str:
 
 
 def describe(requirement: Requirement) -> str:
-    """As kubectl writes a selector."""
+    """A requirement as kubectl writes it in a selector."""
     key, values = requirement.key, ",".join(requirement.values)
     single = len(requirement.values) == 1
     return {

@@ -1,4 +1,4 @@
-"""What a pod's claims ask of a node, as far as the storage objects alone can say."""
+"""What a pod's PersistentVolumeClaims require of a node, from the storage objects alone."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -41,7 +41,7 @@ class VolumeTopology(Struct, frozen=True, cache_hash=True):
 
 
 class Need(NamedTuple):
-    """One claim. With neither a problem nor a reach, it waits for its first consumer."""
+    """What one claim requires. With neither a problem nor a topology, it waits for a consumer."""
 
     key: str
     claim: Claim
@@ -63,7 +63,7 @@ def inline_disks(shape: PodShape) -> set[Disk]:
 
 
 class Claims:
-    """One serves all forks of a simulation."""
+    """Looks up claims and volumes. All forks of a simulation share one."""
 
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
@@ -71,19 +71,19 @@ class Claims:
         self._suitable: dict[Claim, Mask] = {}
 
     def of(self, pod: Pod) -> list[Need]:
-        """Smallest first, the order in which the scheduler finds them volumes.
+        """The pod's claims, smallest first: the order in which the scheduler finds them volumes.
 
-        A claim that is listed twice comes twice: the scheduler wants two spare volumes for it.
+        A claim that is listed twice comes twice: the scheduler wants two available volumes for it.
         """
         needs = [self._need(f"{pod.shape.namespace}/{name}") for name in pod.claims]
         return sorted(needs, key=lambda need: need.claim.size)
 
     def available_volumes(self, storage_class: str) -> list[str]:
-        """Those that a waiting claim might take, smallest first."""
+        """The names of the volumes that an unbound claim might take, smallest first."""
         return self._available.get(storage_class, [])
 
     def suitable(self, need: Need) -> Mask:
-        """By spare volume of its class, whether the claim can take it, on a node in its reach."""
+        """For each available volume of its class, whether the claim can take it on some node."""
         claim = need.claim
         volumes = [
             self.storage.volumes[name] for name in self.available_volumes(claim.storage_class)
@@ -97,15 +97,15 @@ class Claims:
         return self._suitable[claim]
 
     def offers(self, storage_class: str, table: NodeTable) -> tuple[IntArray, IntArray]:
-        """Every pair of a spare volume's position and a node that it can be used on."""
+        """Every pair of an available volume's position and a node that it can be used on."""
 
-        def judge() -> tuple[IntArray, IntArray]:
+        def compute() -> tuple[IntArray, IntArray]:
             volumes = [self.storage.volumes[name] for name in self.available_volumes(storage_class)]
             nodes = [np.flatnonzero(_within(volume.node_terms, table)) for volume in volumes]
             positions = np.repeat(np.arange(len(nodes)), [len(each) for each in nodes])
             return positions, np.concatenate(nodes)
 
-        return table.cached(("offers", storage_class), judge)
+        return table.cached(("offers", storage_class), compute)
 
     def provisioning_filters(self, need: Need, table: NodeTable) -> Iterator[FilterResult]:
         name, size = need.claim.storage_class, need.claim.size
@@ -207,7 +207,7 @@ def _terms_filter(
 
 
 def _within(terms: tuple[NodeTerm, ...] | None, table: NodeTable) -> Mask:
-    """The scheduler shows a volume's terms only the node's labels, so matchFields always holds."""
+    """The nodes that match. The scheduler gives these terms only labels, so matchFields holds."""
     return np.ones(len(table), np.bool_) if terms is None else table.matching(terms, by_name=False)
 
 

@@ -1,4 +1,4 @@
-"""Which nodes use which claims and disks, and the volume rules that follow from that."""
+"""The filters for volumes: VolumeBinding, VolumeZone, NodeVolumeLimits and ReadWriteOncePod."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def _used(pod: Pod, needs: list[Need]) -> list[Used]:
 
 
 class _InitialUse:
-    """The mounts before any pod was moved, worked out only if a pod with volumes comes up."""
+    """Which nodes used each claim and disk at the start. Calculated only if a pod has volumes."""
 
     def __init__(self, claims: Claims, table: NodeTable, bound: Sequence[Sequence[Pod]]) -> None:
         self._claims = claims
@@ -79,6 +79,8 @@ class _InitialUse:
 
 
 class VolumeFilter:
+    """Tracks which nodes use which claims and disks, and filters nodes by that."""
+
     def __init__(self, storage: Storage, table: NodeTable, bound: Sequence[Sequence[Pod]]) -> None:
         self._claims = Claims(storage)
         self._initial = _InitialUse(self._claims, table, bound)
@@ -86,7 +88,7 @@ class VolumeFilter:
         """A node for each pod that uses it, where that has changed. Lists are replaced whole."""
         self._attached: dict[str, IntArray] = {}
         self._given: dict[tuple[str, int], tuple[str, int]] = {}
-        """By claim and node, the class and position of the spare volume that it took."""
+        """By claim and node, the class and position of the available volume that it took."""
 
     def fork(self) -> VolumeFilter:
         fork = copy(self)
@@ -137,7 +139,7 @@ class VolumeFilter:
                 yield filter_result(np.zeros(len(present), np.bool_), refusal)
 
     def slots(self, pod: Pod, own: set[Disk], table: NodeTable) -> IntArray:
-        """How many pods the attach limits allow, if they share all disks but `own`."""
+        """How many pods the attach limits allow on each node, if they share all disks but `own`."""
         slots = np.full(len(table), UNLIMITED)
         shared = _disks(pod, self._claims.of(pod)) - own
         for driver, each in Counter(disk.driver for disk in own).items():
@@ -146,7 +148,7 @@ class VolumeFilter:
         return slots
 
     def likely_own_disks(self, pod: Pod, present: Mask) -> set[Disk]:
-        """Those that its replicas would each have their own of."""
+        """The pod's disks of which each replica would have its own."""
         return {
             need.disk
             for need in self._claims.of(pod)
@@ -156,7 +158,7 @@ class VolumeFilter:
         }
 
     def own_disks(self, batch: Sequence[Pod], present: Mask) -> set[Disk] | None:
-        """The first pod's disks that the others lack; None if pods must be judged one by one."""
+        """The first pod's disks that the others lack. None if they must be placed one by one."""
         first, second = (self._claims.of(pod) for pod in batch[:2])
         common = {need.key for need in first} & {need.key for need in second}
         if any(need.key in common and (need.waits or need.single_pod) for need in first):
@@ -215,7 +217,7 @@ class VolumeFilter:
     def _matches(
         self, needs: list[Need], table: NodeTable, present: Mask
     ) -> list[tuple[Need, IntArray]]:
-        """For each claim that might take a spare volume, which it would take on each node."""
+        """For each claim that might take an available volume, which it would take on each node."""
         matches: list[tuple[Need, IntArray]] = []
         for need in needs:
             if not self._may_match(need, present):
@@ -248,7 +250,10 @@ class VolumeFilter:
         return FilterResult((new == 0) | (attached + new <= limit), explain)
 
     def _new(self, driver: str, disks: set[Disk], size: int) -> IntArray:
-        """As in the scheduler, a disk that only a VolumeAttachment holds is counted again."""
+        """How many disks each node would have to attach.
+
+        As in the scheduler, a disk that only a VolumeAttachment holds is counted again.
+        """
         new = np.zeros(size, np.int64)
         for disk in disks:
             if disk.driver == driver:

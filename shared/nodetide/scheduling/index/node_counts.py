@@ -59,6 +59,6 @@ NodeCounts = _Sparse | _Dense
 
 
 def node_counts(nodes: Sequence[int], size: int) -> NodeCounts:
-    """Of one pod for each entry of `nodes`, in a cluster of this size."""
+    """Counts one pod for each entry of `nodes`, in a cluster of this size."""
     sparse = _Sparse(tuple(nodes))
     return sparse if len(nodes) * _NODES_PER_LISTED_POD <= size else _Dense(sparse.array(size))

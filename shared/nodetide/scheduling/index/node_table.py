@@ -1,4 +1,4 @@
-"""Nodes as columns, so that a rule is judged once per distinct value and not once per node."""
+"""Nodes as columns, so that a rule is evaluated once per distinct value and not once per node."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def _cached(method: Callable[[NodeTable, Key], T]) -> Callable[[NodeTable, Key],
 
 
 class NodeTable:
-    """Never changes. Its arrays are shared, and must not be written to."""
+    """An immutable table of nodes. Its arrays are shared, and must not be written to."""
 
     def __init__(self, nodes: Sequence[Node], from_devices: Container[str] = ()) -> None:
         """`from_devices` has the extended resources that a DeviceClass serves."""
@@ -73,10 +73,10 @@ class NodeTable:
         table._cache = {}
         return table
 
-    def cached(self, key: Hashable, judge: Callable[[], T]) -> T:
-        """Keeps a result that depends on these nodes and on nothing that placing pods changes."""
+    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Caches a result that depends on these nodes, and on nothing that placing pods changes."""
         if key not in self._cache:
-            self._cache[key] = judge()
+            self._cache[key] = compute()
         result: T = self._cache[key]
         return result
 
@@ -116,7 +116,7 @@ class NodeTable:
 
     @_cached
     def allocatable(self, resource: str) -> IntArray:
-        """Without a limit where it is for the device filter to judge."""
+        """Each node's amount. It has no limit where the device filter decides instead."""
         otherwise = MOST_ALLOCATABLE if resource in self._from_devices else 0
         return self.shape_column(
             ("allocatable", resource),
@@ -176,18 +176,19 @@ class NodeTable:
 
     @_cached
     def selected_by(self, pod: PodShape) -> Mask:
-        def judge() -> Mask:
+        def compute() -> Mask:
             pairs = pod.node_selector.items()
             mask = self.meeting_all(Requirement(key, "In", (value,)) for key, value in pairs)
             return mask if pod.node_terms is None else mask & self.matching(pod.node_terms)
 
-        return self.cached(("selected", *pod.node_selector.items(), pod.node_terms), judge)
+        return self.cached(("selected", *pod.node_selector.items(), pod.node_terms), compute)
 
     def tolerated_by(self, pod: PodShape) -> Mask:
         return self.cached(("tolerated", pod.tolerations), lambda: self._tolerated_by(pod))
 
     @_cached
     def filters(self, pod: PodShape) -> list[FilterResult]:
+        """The results of the filters for taints, node selection and cordons."""
         filters = [
             FilterResult(
                 self.tolerated_by(pod), lambda i: taint_refusals(pod, self.shapes[i].taints)

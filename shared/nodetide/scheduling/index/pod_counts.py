@@ -1,4 +1,4 @@
-"""How many pods of each tally are on each node, counted only once somebody asks."""
+"""How many pods that match a PodFilter are on each node, counted when first asked for."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from nodetide.scheduling.index.shape_index import PodFilter, ShapeIndex, counts_
 
 
 class _Move(NamedTuple):
-    """The head of a list that forks share, since it never changes."""
+    """A bind or an unbind. It heads an immutable linked list that forks share."""
 
     where: Where
     sign: int

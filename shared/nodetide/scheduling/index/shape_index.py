@@ -1,6 +1,6 @@
-"""Which pod shapes a selector picks, and which selectors pick a shape, without trying every pair.
+"""Which pod specs a selector matches, and which selectors match a spec, without trying every pair.
 
-One index serves all forks of a simulation. It only grows, and says nothing of where pods went.
+All forks of a simulation share one index. It only grows, and knows nothing of where pods went.
 """
 
 from collections import defaultdict
@@ -27,7 +27,7 @@ class Selection(Struct, frozen=True, cache_hash=True, gc=False):
 
 
 PodFilter = Selection | PodTerm | HostPort | InlineVolume
-"""Pods worth counting: a selection, or those that have an anti-affinity term, a port or a disk."""
+"""Pods to count: a selection, or those that have an anti-affinity term, a port or a disk."""
 
 
 def _anchor(selector: Selector | None, listed: Callable[[str, str], Sized]) -> Requirement | None:
@@ -39,6 +39,8 @@ def _anchor(selector: Selector | None, listed: Callable[[str, str], Sized]) -> R
 
 
 class SelectorIndex(Generic[T]):
+    """Finds the items whose selectors may match some labels."""
+
     def __init__(self) -> None:
         self._by_label: dict[tuple[str, str], list[T]] = defaultdict(list)
         self._unanchored: list[T] = []
@@ -90,7 +92,7 @@ class ShapeIndex:
         return self.number(shape) < self._bound_shapes
 
     def pod_filters(self, number: int) -> Sequence[PodFilter]:
-        """Of those that anyone has asked about, the ones that count pods of this shape."""
+        """Of the filters that have been asked about, those that match this shape."""
         return self._pod_filters.get(number, ())
 
     def members(self, pod_filter: PodFilter) -> list[int]:
@@ -99,7 +101,7 @@ class ShapeIndex:
         return self._members.get(pod_filter, [])
 
     def first_counts(self, pod_filter: PodFilter) -> NodeCounts:
-        """By real node, before any pod was moved."""
+        """The matching pods on each real node, before any pod was moved."""
         if pod_filter not in self._first_counts:
             by_shape = self._first_nodes if counts_terminating(pod_filter) else self._staying_nodes
             nodes = [
@@ -111,7 +113,8 @@ class ShapeIndex:
     def avoided(self, shape: PodShape) -> tuple[tuple[PodFilter, PodTerm], ...]:
         """The pods that anti-affinity keeps this shape away from, each with the term that does so.
 
-        Its own terms give a Selection. Any term seen so far that matches it gives its holders.
+        Each of its own terms gives a Selection. Another pod's term that matches it gives the pods
+        that have that term.
         """
         avoided = self._avoided.get(shape)
         if avoided is None:

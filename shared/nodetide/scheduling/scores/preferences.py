@@ -1,4 +1,4 @@
-"""Where kube-scheduler puts a pod that prefers to run apart from others, and how near they are."""
+"""The scores of InterPodAffinity and PodTopologySpread, for pods that prefer to run apart."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -25,27 +25,27 @@ _SURELY_SCORED = 100
 
 
 class PreferenceCounts(NamedTuple):
-    """Where the pods are that one preference selects. Those that are stopping do not count."""
+    """Where the pods are that one preference selects. Terminating pods do not count."""
 
     rule: PodTerm | Spread
     weight: int
     domains: IntArray
     by_domain: IntArray
-    """Without those on removed nodes."""
+    """Without the pods on removed nodes."""
     by_node: IntArray
-    """With them."""
+    """With the pods on removed nodes."""
     selects_itself: bool
     tolerated: int
     """The most that a domain may have for one more to keep within maxSkew."""
 
     def near(self, nodes: IntArray | int) -> IntArray:
-        """A node that lacks the label is not known to be apart from any."""
+        """How many such pods share each node's domain. Unlimited if it lacks the label."""
         domains = self.domains[nodes]
         return np.where(domains == MISSING, UNLIMITED, self.by_domain[domains])
 
 
 class Preferences:
-    """One pod's view. It holds only until a pod or a node changes."""
+    """The scores for one pod. They are valid only until a pod or a node changes."""
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class Preferences:
         self.crowdings = list(self._count_preferences(inter_pod))
 
     def best_node(self, feasible: Mask) -> Mask:
-        """By the scores alone. None is set if none is feasible."""
+        """A mask of the feasible node with the best score. It is empty if none is feasible."""
         nodes, best = np.flatnonzero(feasible), np.zeros_like(feasible)
         if len(nodes):
             scores = self._scores(nodes, [each.by_domain for each in self.crowdings])
@@ -70,10 +70,10 @@ class Preferences:
         return best
 
     def likely_nodes(self, feasible: Mask, origin: int, yet_to_leave: int) -> IntArray:
-        """Those that the scheduler might choose, the likeliest first.
+        """The nodes that the scheduler might choose, the likeliest first.
 
-        It may still count the pods that are leaving: for anti-affinity until they have stopped,
-        and for a spread the others of the `origin` that are yet to be evicted.
+        It may still count the pods that are being drained: for anti-affinity until they have
+        stopped, and for a spread the others on `origin` that are yet to be evicted.
         """
         nodes = np.flatnonzero(feasible)
         if len(nodes) <= 1:
@@ -123,7 +123,7 @@ class Preferences:
         return counts
 
     def _scores(self, nodes: IntArray, counts: list[IntArray]) -> FloatArray:
-        """`counts` has, for each preference, the pods by domain."""
+        """Both plugins' scores. `counts` has, for each preference, the pods by domain."""
         anti_affinity, skewed = np.zeros(len(nodes)), np.zeros(len(nodes))
         is_labelled = np.ones(len(nodes), np.bool_)
         for preference, by_domain in zip(self.crowdings, counts, strict=True):
@@ -158,7 +158,7 @@ class Preferences:
 
 
 def _is_near_best(scores: FloatArray) -> Mask:
-    """In a large cluster, the best that is sampled is almost surely one of the best few."""
+    """The nodes that may win. In a large cluster, the best of a sample is among the best few."""
     rank = 3 * len(scores) // _SURELY_SCORED if len(scores) > _SURELY_SCORED else 0
     is_near: Mask = scores >= -np.partition(-scores, rank)[rank] - _UNSIMULATED_POINTS
     return is_near

@@ -20,7 +20,7 @@ def _counts(resource: str, is_requested: bool) -> bool:
 
 
 def load_factors(scoring: Scoring, requests: Resources) -> Iterator[tuple[str, int]]:
-    """NodeResourcesFit prefers the node with the least sum of used shares times these."""
+    """Each resource's factor. The node with the least sum of used shares times these wins."""
     for resource, weight in scoring.weights:
         if _counts(resource, bool(requests.get(resource))):
             yield resource, -weight if scoring.packs else weight
@@ -53,11 +53,11 @@ class Scorer:
     def scores(
         self, pods: IntArray, left: Floats, assumed: Floats | None = None, *, whole: bool = True
     ) -> Floats:
-        """Positive wherever the pod fits. The scheduler's own are `whole` numbers.
+        """The scores, positive wherever the pod fits. The scheduler's own are `whole` numbers.
 
-        `left`, which is overwritten, is the percentage that each node would have free with the
-        pod: by column, then by entry of `pods`, then by any axes of nodes. `assumed` is the
-        percentage of CPU and memory that counts as used for pods that ask for none.
+        `left`, which is overwritten, is the percentage that each node would have free with the pod:
+        by column, then by entry of `pods`, then by any axes of nodes. `assumed` is the percentage
+        of CPU and memory that counts as used for pods that ask for none.
         """
         by_pod = (len(pods), *[1] * (left.ndim - 2))
         balance = np.abs(left[0] - left[1])

@@ -1,4 +1,4 @@
-"""The one way to AWS: every call has a timeout, fits the deadline and raises our own errors.
+"""Makes every call to AWS: each has a timeout, fits the deadline and raises nodetide's errors.
 
 The SDK's retries are off, because it would repeat writes and knows no deadline.
 """
@@ -38,7 +38,7 @@ _CONFIG = Config(
 
 
 def new_session(region: str = "") -> Session:
-    """The region comes after the environment's, and before the profile's."""
+    """A session. `region` yields to the environment's, and overrides the profile's."""
     session = Session()
     # Other AWS tools honour this variable, but botocore reads only AWS_DEFAULT_REGION.
     if region := os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or region:
@@ -69,7 +69,7 @@ class Clients:
         self._clients: dict[tuple[str, str], BaseClient] = {}
         self._creating = threading.Lock()
         self._throttled: dict[str, threading.RLock] = {}
-        """By service. Its reads take turns, or they would use up each other's retries."""
+        """A lock for each throttled service. Its reads run in turn, to save their retries."""
 
     @cached_property
     def region(self) -> str:
@@ -94,7 +94,7 @@ class Clients:
         return self._deadline.allows(WRITE_SECONDS)
 
     def attempt(self, action: str, purpose: str, region: str = "", /, **parameters: Any) -> Json:
-        """One try, which is all that a write gets."""
+        """Makes the call once. A write is never retried."""
         if not self.has_time():
             raise TryLater(f"cannot {purpose}: the invocation is nearly out of time")
         service, _, operation = action.partition(":")
@@ -106,12 +106,12 @@ class Clients:
         return reply
 
     def read(self, action: str, purpose: str, key: str, /, **parameters: Any) -> Json:
-        """The one item that the reply has under `key`."""
+        """Reads with retries, and returns the item that the reply has under `key`."""
         item: Json = self.read_reply(action, purpose, key, **parameters)[key]
         return item
 
     def read_reply(self, action: str, purpose: str, key: str, /, **parameters: Any) -> Json:
-        """The whole reply, which is not AWS's unless it has `key`."""
+        """Reads with retries, and returns the whole reply, which must have `key`."""
         reply = self._retry(action, purpose, parameters)
         if key not in reply:
             raise garbled(action, purpose)

@@ -1,4 +1,4 @@
-"""Turns botocore's errors into what the caller does next."""
+"""Translates botocore's errors into nodetide's."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -44,7 +44,7 @@ class Rejected(Refused):
 
 @contextmanager
 def ignoring(*phrases: str) -> Iterator[None]:
-    """Auto Scaling gives most refusals one code, so only the message tells them apart."""
+    """Ignores refusals by their message, since Auto Scaling gives most of them one code."""
     try:
         yield
     except Rejected as error:
@@ -53,7 +53,7 @@ def ignoring(*phrases: str) -> Iterator[None]:
 
 
 def translate(error: Exception, action: str, purpose: str) -> NodetideError:
-    """`action` is spelt as in IAM, and `purpose` completes "cannot ..."."""
+    """The error to raise. `action` is spelt as in IAM, and `purpose` completes "cannot ..."."""
     if isinstance(error, exceptions.ClientError):
         return _from_reply(error, action, purpose)
     if isinstance(error, exceptions.NoCredentialsError):

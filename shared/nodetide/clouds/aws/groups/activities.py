@@ -17,7 +17,7 @@ _INSTANCE_ID = re.compile(r"\bi-[0-9a-f]+")
 
 
 def latest_launch_failure(clients: Clients, asg: Json) -> LaunchFailure | None:
-    """The newest page is enough: AWS retries a launch, so a failure that stands comes again."""
+    """Reads only the newest page: AWS retries a launch, so a lasting failure recurs."""
     failed = list(filter(_is_failed_launch, _newest(clients, asg["AutoScalingGroupName"])))
     if (latest := max(failed, key=_ended_at, default=None)) is None:
         return None
@@ -49,7 +49,7 @@ def is_capacity_failure(activity: Json) -> bool:
 
 
 def _newest(clients: Clients, group: str) -> list[Json]:
-    """Those still in progress are listed first."""
+    """The newest page of activities. Those still in progress are listed first."""
     pages = clients.pages(
         "autoscaling:DescribeScalingActivities",
         f"read the scaling activities of group {group}",
@@ -60,7 +60,7 @@ def _newest(clients: Clients, group: str) -> list[Json]:
 
 
 def _full_zone(activity: Json) -> str | None:
-    """None for a failure that another zone would not mend, such as a quota."""
+    """The zone that lacked capacity. None if another zone would not help, as with a quota."""
     named = _ZONE_DETAIL.search(activity.get("Details", ""))
     return named[1] if named and _ZONE_IS_FULL.search(failure_cause(activity)) else None
 

@@ -1,4 +1,4 @@
-"""The tags that say whose an Auto Scaling group is, and its switches."""
+"""Reads the tags and switches in an Auto Scaling group's description."""
 
 from nodetide.clouds.aws.api.clients import Json
 
@@ -12,14 +12,14 @@ def tags_of(asg: Json) -> dict[str, str]:
 
 
 def cluster_named_by(asg: Json) -> str:
-    """Empty if its tags name no cluster, or several."""
+    """The cluster that its tags name. Empty if they name none, or several."""
     tags = tags_of(asg)
     owners = [key.removeprefix(_OWNER_TAG) for key in tags if key.startswith(_OWNER_TAG)]
     return tags.get(CLUSTER_TAG) or (owners[0] if len(owners) == 1 else "")
 
 
 def tags_its_instances(asg: Json, cluster: str) -> bool:
-    """Only by the cluster's tag may the role end an instance that has left its group."""
+    """Whether instances get the cluster's tag, which the role needs to terminate a detached one."""
     passed_on = (tag["Key"] for tag in asg.get("Tags", []) if tag.get("PropagateAtLaunch"))
     names = [key.removeprefix(_OWNER_TAG) for key in passed_on if key.startswith(_OWNER_TAG)]
     return cluster in names if cluster else bool(names)

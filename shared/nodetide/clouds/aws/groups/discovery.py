@@ -13,7 +13,7 @@ _FALSE = ("false", "f", "0", "no", "n", "off", "disabled")
 
 
 def discover(settings: Settings, clients: Clients) -> tuple[list[Json], list[str]]:
-    """The groups in order of name, and warnings about those that were looked for in vain."""
+    """The groups in order of name, and warnings about those that were not found."""
     found: dict[str, Json] = {}
     warnings = []
     if tags := settings.auto_discovery.tags:
@@ -30,7 +30,7 @@ def discover(settings: Settings, clients: Clients) -> tuple[list[Json], list[str
         for name in names
         if name not in found
     ]
-    ours = []
+    managed = []
     for name, asg in sorted(found.items()):
         cluster = tags_of(asg).get(CLUSTER_TAG)
         if cluster and settings.cluster_name and cluster != settings.cluster_name:
@@ -39,14 +39,14 @@ def discover(settings: Settings, clients: Clients) -> tuple[list[Json], list[str
                 f"not {settings.cluster_name}"
             )
         elif not opts_out(tags_of(asg), settings):
-            ours.append(asg)
-    if found and not (ours or warnings):
+            managed.append(asg)
+    if found and not (managed or warnings):
         warnings.append("no groups are managed: every group's discovery tag is set to false")
-    return ours, warnings
+    return managed, warnings
 
 
 def opts_out(tags: Mapping[str, str], settings: Settings) -> bool:
-    """Whether a tag of our default discovery says false. A flag's own tags mean what it says."""
+    """Whether a default discovery tag is false. Tags that a flag names are matched literally."""
     if "node-group-auto-discovery" in settings.given:
         return False
     values = (tags.get(key, "") for key in settings.auto_discovery.tags)
@@ -74,7 +74,7 @@ def _describe_tagged(clients: Clients, tags: Mapping[str, str]) -> dict[str, Jso
         for key, value in tags.items()
     ]
     found = _describe(clients, "list the tagged Auto Scaling groups", Filters=filters)
-    # AWS does not document how two tag-key filters combine, and a stranger's group is at stake.
+    # AWS does not document how two tag-key filters combine, so the result is checked.
     return {name: asg for name, asg in found.items() if _has_all(tags_of(asg), tags)}
 
 

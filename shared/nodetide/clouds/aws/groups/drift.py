@@ -1,7 +1,7 @@
-"""Whether members are still what their group would launch, and whether a refresh is at work.
+"""Finds the instances that differ from what their group would launch, and instance refreshes.
 
-A managed node group is compared with its Auto Scaling group's template, which is what launches.
-A newer release or user template reaches that only through an update by EKS.
+A managed node group is compared with its Auto Scaling group's template, which is what launches. A
+newer release or user template reaches that only through an update by EKS.
 """
 
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ from nodetide.settings import Settings
 _FAULTS = (TryLater, Refused, LookupError, TypeError, ValueError)
 _REFRESH_OVER = ("Successful", "Failed", "Cancelled", "RollbackFailed", "RollbackSuccessful")
 _SETTLING_SECONDS = 120
-"""The group was read before its refresh, so it may not yet show what that has changed."""
+"""How long an ended refresh still counts, as the group may have been read before its end."""
 
 
 class _Origin(NamedTuple):
@@ -49,7 +49,7 @@ class Drift:
         self._origins_fault = ""
 
     def forget_stale(self, described: Sequence[Json]) -> None:
-        """A member must not be judged by anything that was read before it was launched."""
+        """Drops changed groups from the cache, so no instance is compared with older settings."""
         for asg in described:
             seen = self._seen.get(asg["AutoScalingGroupName"])
             if (seen or self._settings.replace_drifted) and seen != _launch_state(asg):
@@ -139,7 +139,7 @@ class Drift:
     def _compare(
         self, member: Json, launches: list[Launch], types: set[str] | None = None
     ) -> Difference | None:
-        """With the launch that it is most like. `types` are those known to meet requirements."""
+        """Compares with the most similar launch. `types` are those known to meet requirements."""
         if not (name := member.get("InstanceType")):
             return unknown("Auto Scaling does not give its instance type")
         fitting = [each for each in launches if each.instance_type in (name, None)]
@@ -156,7 +156,7 @@ class Drift:
         return None
 
     def _read_origins(self, asgs: Sequence[Json]) -> None:
-        """Once for each instance, and only where its template's version does not tell all."""
+        """Reads what each instance was launched from: once, and only if its group does not say."""
         wanted: list[str] = []
         for asg in asgs:
             with suppress(*_FAULTS):
@@ -182,7 +182,7 @@ class Drift:
 
 
 def replaces_nodes(group: Group, settings: Settings) -> bool:
-    """For drift or for age."""
+    """Whether the group's nodes are replaced for drift or for age."""
     return bool(settings.replace_drifted or _max_age(group, settings))
 
 

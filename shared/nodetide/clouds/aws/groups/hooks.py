@@ -1,4 +1,4 @@
-"""Our own lifecycle hooks. They are known by name, and no call here can name another's."""
+"""nodetide's own lifecycle hooks. They are known by name, so no call here can touch another's."""
 
 from collections.abc import Sequence
 

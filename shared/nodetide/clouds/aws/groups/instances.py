@@ -1,4 +1,4 @@
-"""What EC2 knows of instances, and Auto Scaling does not list."""
+"""Reads from EC2 what Auto Scaling does not list about instances."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ MOST_FILTER_VALUES = 200
 
 
 def describe_instances(clients: Clients, ids: Sequence[str], purpose: str) -> dict[str, Json]:
-    """By filter, since one unknown id in InstanceIds would fail the whole call."""
+    """Descriptions by id. It uses a filter, as one unknown id in InstanceIds fails the call."""
     return {
         instance["InstanceId"]: instance
         for batch in batches(ids, MOST_FILTER_VALUES)
@@ -32,7 +32,7 @@ def read_launch_times(clients: Clients, group: str, ids: Sequence[str]) -> dict[
 
 
 def read_terminated(clients: Clients, ids: Sequence[str]) -> set[str]:
-    """EC2 lists a terminated instance for about an hour."""
+    """The ids that are terminated. EC2 lists such an instance for about an hour."""
     found = describe_instances(clients, ids, "confirm that instances are terminated")
     return {id_ for id_, each in found.items() if each.get("State", {}).get("Name") == "terminated"}
 

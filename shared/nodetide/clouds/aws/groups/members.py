@@ -26,7 +26,7 @@ def read_unit_weights(asg: Json, catalog: Catalog) -> dict[str, int]:
 
 
 def size_of(asg: Json, unit_weights: Mapping[str, int], launches: Sequence[Launch] = ()) -> Size:
-    """Without `launches`, no instance is marked as outdated."""
+    """The group's size and members. Without `launches`, no instance is marked as outdated."""
     overrides = asg.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {}).get("Overrides", [])
     weights = {each.get("InstanceType"): each.get("WeightedCapacity") for each in overrides}
     weights |= unit_weights

@@ -12,7 +12,7 @@ _IDS_PER_CALL = 50
 
 
 def set_protection(clients: Clients, group: str, instance_ids: Sequence[str], on: bool) -> None:
-    """Instances that have gone, or are going, are passed over. A pending one is TryLater."""
+    """Skips instances that are terminating or gone. Raises TryLater for a pending one."""
     try:
         _send(clients, group, instance_ids, on)
     except Rejected as error:

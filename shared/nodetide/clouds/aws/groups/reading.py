@@ -1,4 +1,4 @@
-"""Puts an Auto Scaling group, its launch settings and its managed node group together."""
+"""Builds a Group from an Auto Scaling group, its launch settings and its managed node group."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -34,7 +34,7 @@ _SHAPING_FIELDS = ("labels", "amiType", "releaseVersion", "diskSize", "capacityT
 
 
 def read_pause(asg: Json, group: Group, eks: Eks) -> tuple[bool, list[str]]:
-    """Whoever sets the tag wants a stop, so a value that is not understood pauses too."""
+    """Whether the group is tagged as paused, and warnings. Any value but false pauses."""
     sources = [tags_of(asg), eks.last_node_group_tags(asg)]
     values = {tags.get(PAUSED_TAG, "false").strip().lower() for tags in sources} - {"false"}
     return bool(values), [
@@ -108,7 +108,7 @@ def _read_whole(
 
 
 def _only_zone_id(asg: Json) -> str | None:
-    """Saves a call. With several zones, AWS does not promise its two lists in the same order."""
+    """The id of a group's only zone. With several, AWS's two lists may differ in order."""
     ids = asg.get("AvailabilityZoneIds", [])
     return ids[0] if len(ids) == len(asg["AvailabilityZones"]) == 1 else None
 

@@ -1,4 +1,4 @@
-"""What a group's description leaves out. Each part is read only when there is cause to."""
+"""Adds a group's stopped instances, warm pool, hooks and failed launches, each only if needed."""
 
 from msgspec.structs import replace
 
@@ -24,14 +24,14 @@ _NEEDED_TO_REPLACE = {"HealthCheck", "ReplaceUnhealthy", "Terminate"}
 
 
 def with_status(group: Group, asg: Json, cache: Cache, cluster: str) -> tuple[Group, list[str]]:
-    """Also for a group whose template is unreadable, as its hooks must still be completed."""
-    ours = not is_managed(asg) and not asg.get("Status")
-    can_release = ours and not group.growth_hold and tags_its_instances(asg, cluster)
+    """The group and warnings. An unreadable group needs this too, as its hooks must complete."""
+    takes_hooks = not is_managed(asg) and not asg.get("Status")
+    can_release = takes_hooks and not group.growth_hold and tags_its_instances(asg, cluster)
     # Capacity Rebalancing answers a spot notice itself, and then refuses a detachment.
     replaces_at_risk = bool(asg.get("CapacityRebalance"))
     group = replace(
         group,
-        takes_hooks=ours,
+        takes_hooks=takes_hooks,
         can_protect=True,
         can_release=can_release and not replaces_at_risk,
         replaces_at_risk=replaces_at_risk,

@@ -32,7 +32,7 @@ def read_warm_pool(asg: Json, cache: Cache) -> list[Json]:
 
 
 def with_warm_pool(group: Group, asg: Json, cache: Cache) -> Group:
-    """An instance on its way back to the pool may still run pods, so it stays a member."""
+    """Adds the warm pool. A returning instance may still run pods, so it stays a member."""
     members = {each.id: each for each in group.size.instances}
     warm = {
         e["InstanceId"]: e for e in read_warm_pool(asg, cache) if e["InstanceId"] not in members

@@ -20,11 +20,11 @@ class ZonalShifts:
         """Zone names by what was shifted, so that a failed read does not end a shift."""
 
     def of_cluster(self, name: str) -> tuple[set[str], list[str]]:
-        """Zone names and warnings."""
+        """The names of the cluster's shifted zones, and warnings."""
         return self._read(f"cluster {name}", partial(self._cluster_arn, name))
 
     def apply(self, group: Group, asg: Json, of_cluster: set[str]) -> tuple[Group, list[str]]:
-        """The group without its shifted zones, or held if it has no other."""
+        """The group without its shifted zones, and warnings. With no other zone, it cannot grow."""
         own: set[str] = set()
         warnings: list[str] = []
         if asg.get("AvailabilityZoneImpairmentPolicy", {}).get("ZonalShiftEnabled"):

@@ -1,4 +1,4 @@
-"""What a node will offer pods, worked out as its bootstrap and its kubelet work it out."""
+"""Estimates a node's capacity and allocatable resources, as its bootstrap and kubelet set them."""
 
 from msgspec import Struct
 
@@ -27,7 +27,7 @@ class EstimatedResources(Struct, frozen=True):
 
 
 def managed_pod_limit(types: list[Hardware]) -> int:
-    """EKS gives every node of a managed group the limit of its most limited type."""
+    """The max pods of a managed node group: EKS uses that of its most limited type."""
     return min(min(each.addressable_pods, 250 if each.vcpus > 30 else 110) for each in types)
 
 

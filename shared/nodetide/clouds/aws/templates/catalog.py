@@ -22,7 +22,7 @@ ZONE_ID_LABEL = "topology.k8s.aws/zone-id"
 _TYPES_PER_CALL = 100
 _TEMPLATES_PER_PAGE = 200
 _CALLS_WORTH_A_PAGE = 20
-"""A listing also brings the account's other templates, however many there are."""
+"""A page must be able to save so many calls: it lists the account's other templates too."""
 
 
 class Catalog:
@@ -43,7 +43,7 @@ class Catalog:
         self._aliases.clear()
 
     def resolved_image(self, template: Launch) -> str:
-        """Its image's id, which for a resolve:ssm: alias changes with no new version."""
+        """The template's image id. A resolve:ssm: alias changes it with no new version."""
         alias = template.image_id
 
         def fetch() -> str:
@@ -66,7 +66,7 @@ class Catalog:
         return self.cache.get("ec2", ("alias", alias), CHANGEABLE, fetch)
 
     def list_templates(self, references: Sequence[Json]) -> None:
-        """Saves `template` its calls where EC2 can list them: numbered versions have no listing."""
+        """Fills the cache for `template` with few calls. Numbered versions cannot be listed."""
         for alias in ("$Latest", "$Default"):
             names = {_name_of(each) for each in references if _version_of(each) == alias}
             with suppress(TryLater, Refused, LookupError):
@@ -102,7 +102,7 @@ class Catalog:
         return self.cache.get("autoscaling", ("configuration", name), CHANGEABLE, fetch)
 
     def image(self, image_id: str) -> Image:
-        """An image that is gone, or hidden from us, tells nothing and stops nothing."""
+        """The image's description. It is empty for one that is deleted or not shared."""
         if not image_id.startswith("ami-"):
             # The path in a resolve:ssm: alias names the system, and needs no further permission.
             return Image(name=image_id)
@@ -125,7 +125,7 @@ class Catalog:
         return self.cache.get("ec2", image_id, FIXED, fetch)
 
     def hardware(self, names: Iterable[str]) -> dict[str, Hardware]:
-        """Those of these instance types that the region has."""
+        """By name, those of these instance types that the region has."""
         wanted = sorted(set(names))
         missing = [name for name in wanted if name not in self._hardware]
         for batch in batches(missing, _TYPES_PER_CALL):

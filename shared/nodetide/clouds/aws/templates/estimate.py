@@ -1,4 +1,4 @@
-"""The node that each of a group's instance types would become, before any has been seen."""
+"""Builds the node template of each of a group's instance types."""
 
 from nodetide.clouds import syntax
 from nodetide.clouds.aws.api.clients import Json
@@ -56,13 +56,13 @@ def estimate_machines(
 
 
 def _tagged_capacity(capacity: Resources, tagged: Resources) -> Resources:
-    """A tag that offers pods less CPU or memory does not make the machine smaller."""
+    """Applies resource tags. One that lowers CPU or memory lowers only what is allocatable."""
     whole = {name: max(capacity[name], tagged.get(name, 0)) for name in (CPU, MEMORY)}
     return capacity | tagged | whole
 
 
 def _tagged_allocatable(allocatable: Resources, tagged: Resources) -> Resources:
-    """The kubelet takes huge pages out of the memory that it offers."""
+    """Applies resource tags. The kubelet takes huge pages out of allocatable memory."""
     huge = sum(amount for name, amount in tagged.items() if name.startswith("hugepages-"))
     return allocatable | {MEMORY: max(allocatable[MEMORY] - huge, 0)} | tagged
 

@@ -1,4 +1,4 @@
-"""What an instance type has, reduced from EC2's description to what a node's shape needs."""
+"""What an instance type has, reduced from EC2's description to what a node template needs."""
 
 import math
 
@@ -36,7 +36,7 @@ class Hardware(Struct, frozen=True):
 
     @property
     def addressable_pods(self) -> int:
-        """Each interface keeps one address, and two pods of every node use the host's network."""
+        """The VPC CNI's max pods. Each interface keeps one address, and two pods need none."""
         return self.interfaces * (self.addresses_per_interface - 1) + 2
 
 
@@ -70,7 +70,7 @@ def parse_hardware(described: Json) -> Hardware:
 
 
 def _branch_interfaces(described: Json) -> int:
-    """They hang on a trunk interface, which Xen and burstable types cannot have."""
+    """The number of branch interfaces. Xen and burstable types have no trunk for them."""
     if described.get("Hypervisor") == "xen" or described.get("BurstablePerformanceSupported"):
         return 0
     vcpus = described["VCpuInfo"]["DefaultVCpus"]

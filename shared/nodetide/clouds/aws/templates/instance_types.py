@@ -31,6 +31,8 @@ class Choice(Struct, frozen=True):
 
 
 class LaunchOption(Struct, frozen=True):
+    """One instance type that a group may launch, and how it would be launched."""
+
     hardware: Hardware
     launch: Launch
     system: System
@@ -52,7 +54,7 @@ def read_choices(asg: Json, catalog: Catalog) -> list[Choice]:
 
 
 def capacity_type(asg: Json, choices: list[Choice], node_group: Json) -> CapacityType:
-    """A group that mixes both is named for most of what it adds above its on-demand base."""
+    """That of most of the instances that the group adds above its on-demand base."""
     distribution = _distribution(asg)
     mostly_spot = distribution.get(
         "OnDemandPercentageAboveBaseCapacity", 100
@@ -123,7 +125,10 @@ def _options(
 
 
 def _representative(options: list[LaunchOption], running: Counter[str]) -> list[LaunchOption]:
-    """Requirements can match hundreds of types. A pod that fits the smallest fits them all."""
+    """The cheapest, the running and the smallest of the many types that requirements match.
+
+    A pod that fits the smallest fits them all.
+    """
     if not options:
         return []
     options.sort(key=lambda option: option.price_per_unit)

@@ -19,7 +19,7 @@ class Launch(Struct, frozen=True):
     requirements: Json | None = None
     image_id: str = ""
     image_is_fixed: bool = True
-    """Its source and version tell the image, as they do not with an alias or an override."""
+    """The source and version determine the image: there is no alias or override."""
     volumes_gib: dict[str, int | None] = field(default_factory=dict)
     """EBS volumes by device. One without a size has its snapshot's."""
     efa_interfaces: int = 0

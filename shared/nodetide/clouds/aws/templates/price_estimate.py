@@ -1,4 +1,7 @@
-"""A price from an instance's size alone, for ranking groups until a real one is known."""
+"""Estimates a price from an instance's size, to rank groups until a real one is known.
+
+It is too low for instance types with much local storage.
+"""
 
 from nodetide.clouds.aws.templates.hardware import Hardware
 from nodetide.model.groups import ESTIMATED_SPOT_SHARE, CapacityType

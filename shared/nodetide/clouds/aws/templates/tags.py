@@ -70,6 +70,7 @@ class TemplateTags(Struct):
 
 
 def read_tags(*weakest_first: Mapping[str, str]) -> TemplateTags:
+    """Reads the tags of each mapping. A later one overrides an earlier one."""
     found = TemplateTags()
     for tags in weakest_first:
         # Of a resource's two spellings, the one that Cluster Autoscaler reads comes last and wins.
@@ -99,7 +100,7 @@ def _read_tag(found: TemplateTags, key: str, value: str) -> None:
             found.options[option] = _OPTION_PARSERS[option](value)
         else:
             raise ValueError(f"the options are {', '.join(_OPTIONS)}")
-    # No waiting pod would draw attention to a missing option or taint, so these are reported now.
+    # No pending pod would draw attention to a missing option or taint, so these are reported now.
     elif _NEAR_OPTION.search(key):
         raise ValueError(f"an option's tag is {_PREFIX}autoscaling-options/OPTION")
     elif match := _NEAR_MISS.search(key):

@@ -61,7 +61,7 @@ class AwsKubelet(Kubelet):
 
 @lru_cache(maxsize=1024)
 def read_user_data(encoded: str) -> AwsKubelet:
-    """The result is shared between callers, so do not change it."""
+    """The settings in base64 user data. The result is cached, so do not change it."""
     kubelet, flags = AwsKubelet(), Flags()
     parts = list(script_parts(encoded))
     code = "\n".join(map(without_comments, parts))
@@ -110,7 +110,7 @@ def _read_nodeadm(kubelet: AwsKubelet, spec: dict[str, Any]) -> Flags:
 
 
 def _read_kubeadm(kubelet: AwsKubelet, registration: dict[str, Any]) -> Flags:
-    """Cluster API writes this too. Since v1beta4 the flags are a list, and before it a mapping."""
+    """Reads kubeadm's or Cluster API's form. Flags are a mapping, or since v1beta4 a list."""
     kubelet.add_taints(registration.get("taints"), _SOURCE)
     flags = registration.get("kubeletExtraArgs")
     if isinstance(flags, list):
@@ -143,7 +143,7 @@ def _read_bottlerocket(kubelet: AwsKubelet, text: str) -> bool:
 
 
 def _k3s_flags(config: dict[str, Any]) -> Iterator[tuple[str, object]]:
-    """RKE2's config.yaml is the same. A key that ends in + adds to the lists of earlier files."""
+    """Reads k3s's or RKE2's config.yaml. A key that ends in + adds to earlier files' lists."""
     for key, values in config.items():
         name = key.removesuffix("+")
         for value in map(scalar, items(values)):

@@ -1,4 +1,7 @@
-"""Sizes an instance type that no group launches yet, from EC2's description or from its name."""
+"""Estimates the node of an instance type that no group launches, for what-if questions.
+
+Offline, its hardware is derived from its name.
+"""
 
 import re
 
@@ -45,7 +48,7 @@ _BURSTABLE = {
     "xlarge": (4, 16, 4, 15),
     "2xlarge": (8, 32, 4, 15),
 }
-# The model, its MiB, the machine's GiB for a vCPU, and the vCPUs of each size.
+# The model, its MiB, the instance's GiB for a vCPU, and the vCPUs of each size.
 _G_SIZES = (4, 8, 16, 32, 48, 64, 96, 192)
 _GPU_FAMILIES = {
     "g4dn": ("T4", 16384, 4, _G_SIZES[:6]),
@@ -81,7 +84,7 @@ def size_offline(instance_type: str, like: Group) -> Machine:
 
 
 def default_machine(hardware: Hardware, like: Group) -> Machine:
-    """With EKS's default bootstrap. It is managed by EKS, or spot, if `like` is."""
+    """The type with EKS's default bootstrap. It is managed by EKS, or spot, if `like` is."""
     name = like.machines[0].estimate.labels.get(_NODE_GROUP_LABEL)
     node_group = {"nodegroupName": name} if name else {}
     option = LaunchOption(hardware, Launch("", ""), _SYSTEM, 1)
@@ -104,7 +107,7 @@ def alternatives_to(machine: Machine) -> list[str]:
 
 
 def hardware_named(name: str) -> Hardware | None:
-    """None for any type that these rules are not known to get right."""
+    """The hardware that a type's name implies. None if these rules are not known to hold."""
     family, _, size = name.partition(".")
     if family in ("t3", "t3a", "t4g") and size in _BURSTABLE:
         vcpus, gib, interfaces, addresses = _BURSTABLE[size]

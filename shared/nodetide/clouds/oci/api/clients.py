@@ -1,4 +1,4 @@
-"""The one way to OCI: every call has a timeout, fits the deadline and raises our own errors.
+"""Makes every call to OCI: each has a timeout, fits the deadline and raises nodetide's errors.
 
 The SDK's retries and pagination would repeat writes and know no deadline, and its circuit breaker
 lets one throttled service stop the others. None of them is used.
@@ -82,11 +82,11 @@ class Clients:
         return self._deadline.within(seconds + WRITE_SECONDS)
 
     def in_parallel(self, read: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        """The results in the items' order."""
+        """Maps `read` over the items on threads. The results keep the items' order."""
         return parallel_map(read, items, self.workers)
 
     def attempt(self, call: Call, seconds: float = WRITE_SECONDS, /, **parameters: Any) -> Any:
-        """One try, which is all that a write gets. It times out within `seconds`."""
+        """Makes the call once, with a timeout of `seconds`. A write is never retried."""
         if not self._deadline.allows(seconds):
             raise TryLater(f"cannot {call.purpose}: the invocation is nearly out of time")
         try:
@@ -98,7 +98,7 @@ class Clients:
             raise translate(error, call.purpose, self._policy(call)) from error
 
     def retry(self, call: Call, /, **parameters: Any) -> Any:
-        """The SDK's response to a call that changes nothing. Throttled calls take turns."""
+        """Reads with retries, and returns the SDK's response. Throttled reads run in turn."""
         service, has_turn = call.operation.service, False
 
         def is_unreachable() -> bool:
@@ -139,7 +139,7 @@ class Clients:
         return list(self.iterate(call, kind, **parameters))
 
     def iterate(self, call: Call, kind: type[T], /, **parameters: Any) -> Iterator[T]:
-        """Asks for a page only when its first item is wanted."""
+        """Yields the items of a list, and reads a page only when its first item is needed."""
         pages: set[str] = set()
         while True:
             response = self.retry(call, **parameters)

@@ -1,4 +1,4 @@
-"""Cluster Autoscaler's OCI variables and its cloud config, which wins over them."""
+"""Reads Cluster Autoscaler's OCI variables, and its cloud config, which overrides them."""
 
 import re
 from collections.abc import Mapping
@@ -34,7 +34,7 @@ class Options(Struct, frozen=True):
 
 
 def read_options(environment: Mapping[str, str], config: CloudConfig | None = None) -> Options:
-    """Raises BadInput."""
+    """Raises BadInput for a malformed value."""
     variables = {name: value.strip() for name, value in environment.items() if value.strip()}
     configured = _configured(config or CloudConfig())
     if "OCI_RESOURCE_PRINCIPAL_VERSION" in variables:

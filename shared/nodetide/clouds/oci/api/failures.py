@@ -1,4 +1,4 @@
-"""Turns the SDK's errors into what the caller does next."""
+"""Translates the SDK's errors into nodetide's."""
 
 import re
 
@@ -15,7 +15,7 @@ _TEMPORARY_CONFLICTS = ("IncorrectState", "ExternalServerIncorrectState", "LockC
 
 
 class Conflicting(Refused):
-    """OCI documents the code Conflict as lasting, but a pool at work may answer with it too."""
+    """OCI documents the code Conflict as permanent, but a busy pool may answer with it too."""
 
 
 class Throttled(TryLater):

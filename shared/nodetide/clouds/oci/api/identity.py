@@ -1,4 +1,4 @@
-"""Who nodetide is to OCI, and in which region."""
+"""Signs in to OCI, and finds the region."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -8,7 +8,7 @@ _OCID = re.compile(
 
 
 def kind_of(text: str) -> str:
-    """Empty for what is not an OCID."""
+    """The resource type, such as nodepool. Empty if the text is not an OCID."""
     match = _OCID.fullmatch(text)
     return match[1] if match else ""
 
@@ -24,6 +24,7 @@ def is_pool(text: str) -> bool:
 
 
 def not_a_pool(name: str) -> str:
+    """The warning for an entry of --nodes that names no pool."""
     if kind_of(name) == "virtualnodepool":
         return f"--nodes names {name}, a virtual node pool, which needs no autoscaler"
     hint = "" if name.startswith("ocid1.") else " (a node pool's name needs --cluster-name=OCID)"
@@ -31,5 +32,5 @@ def not_a_pool(name: str) -> str:
 
 
 def is_display_name(name: str, cluster: str) -> bool:
-    """Whether --nodes can look for it, as a name is only looked for in one cluster."""
+    """Whether --nodes can find a pool by this name, which needs the cluster's OCID."""
     return not name.startswith("ocid1.") and kind_of(cluster) == "cluster"

@@ -1,4 +1,8 @@
-"""Every call that nodetide makes to OCI, with what a policy must grant for it."""
+"""Every call that nodetide makes to OCI, with what a policy must grant for it.
+
+The grants follow Cluster Autoscaler's documentation, with `use clusters` and the reading of work
+requests added. Whether they suffice, or are the least, is unconfirmed.
+"""
 
 from typing import Literal, NamedTuple
 

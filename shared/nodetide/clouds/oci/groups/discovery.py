@@ -26,7 +26,7 @@ class Discovery:
         self._listed: dict[PoolRule, tuple[float, Sequence[wire.PoolSummary]]] = {}
 
     def find(self) -> tuple[list[str], list[str]]:
-        """The pools' ids in order, and warnings about those that were looked for in vain."""
+        """The pools' ids in order, and warnings about those that were not found."""
         found = {name for name in self._named if is_pool(name)}
         warnings = [not_a_pool(name) for name in self._named if name not in {*found, *self._names}]
         if self._names:
@@ -54,7 +54,7 @@ class Discovery:
         return None
 
     def bounds(self, pool: wire.PoolSummary) -> Bounds:
-        """For a managed pool. --nodes comes first, then the first rule that matches."""
+        """A managed pool's bounds: those of --nodes, or else of the first rule that matches."""
         if pool.id in self._named:
             return self._named[pool.id]
         if self._is_named(pool):
@@ -110,7 +110,7 @@ def _tag(pool: wire.PoolSummary, key: str) -> object:
 
 
 def _tagged_bounds(rule: PoolRule, tags: Mapping[str, str]) -> Bounds:
-    """A bound that cannot be read is not guessed: that could remove nodes which it was to keep."""
+    """The bounds in a pool's tags. A bad one is refused, as a guess could remove nodes."""
     sizes = []
     for key, default in (("minSize", rule.bounds.minimum), ("maxSize", rule.bounds.maximum)):
         text = tags.get(key, str(default)).strip()

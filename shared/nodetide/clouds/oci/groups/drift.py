@@ -1,4 +1,7 @@
-"""Whether instances are still what their pool would launch."""
+"""Finds the instances that differ from what their pool would launch.
+
+It is unconfirmed that OKE lists a new node with its pool's Kubernetes version.
+"""
 
 import math
 from collections.abc import Sequence
@@ -19,7 +22,7 @@ _MOST_SINGLE_READS = 12
 _PER_PAGE = 1000
 _LISTED_FOR_A_READ = 100
 _KEPT_SECONDS = 3600
-"""An instance can be resized, or given a new boot volume, in place."""
+"""How long an instance's description is cached. It can be resized or reimaged in place."""
 _LABELS_KEY = "oke-initial-node-labels"
 _USER_DATA = "metadata user_data"
 
@@ -173,7 +176,7 @@ def _settings(metadata: dict[str, str], labels: dict[str, str]) -> dict[str, str
 
 
 def _version_difference(node: wire.Node, pool: wire.NodePool) -> Difference | None:
-    """Only in the parts that both give: v1.34 is no different from v1.34.1."""
+    """Compares only the parts that both versions give: v1.34 equals v1.34.1."""
     has, wanted = node.kubernetes_version, pool.kubernetes_version
     parts = zip(*(each.removeprefix("v").split(".") for each in (has, wanted)), strict=False)
     differs = has and wanted and any(one != other for one, other in parts)

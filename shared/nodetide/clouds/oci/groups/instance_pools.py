@@ -1,4 +1,8 @@
-"""Compute's instance pools, whose nodes join the cluster by their own boot script."""
+"""Compute's instance pools, whose nodes join the cluster by their own boot script.
+
+Instances are listed in the pool's compartment. It is unconfirmed that this finds those that are
+launched in another.
+"""
 
 from msgspec.structs import replace as with_fields
 
@@ -73,7 +77,7 @@ class InstancePools:
         return [each for each in self.recent_work(pool) if each.status in IN_PROGRESS]
 
     def recent_work(self, pool: Pool) -> list[wire.WorkRequest]:
-        """All of it, since Compute can neither sort nor filter this list."""
+        """All its work requests, since Compute can neither sort nor filter this list."""
         return self._clients.list_all(
             Call(operations.LIST_WORK, f"list the work requests of {pool.id}", pool.compartment),
             wire.WorkRequest,

@@ -1,4 +1,4 @@
-"""What Compute knows of instances, and their pools do not list."""
+"""Reads from Compute what the pools do not list about instances."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -19,7 +19,7 @@ class _State(wire.Reply, frozen=True):
 
 
 def read_terminated(clients: Clients, ids: Sequence[str]) -> set[str]:
-    """A 404 confirms nothing, and raises: OCI answers so for what the caller may not see."""
+    """The ids that are terminated. A 404 raises, as it may only mean a missing permission."""
 
     def state_of(id_: str) -> str:
         call = Call(operations.GET_INSTANCE, f"confirm that {id_} is terminated")
@@ -32,7 +32,7 @@ def read_terminated(clients: Clients, ids: Sequence[str]) -> set[str]:
 def read_launch_times(
     clients: Clients, pool: wire.PoolSummary, ids: Sequence[str]
 ) -> dict[str, float]:
-    """OKE lists no times, so a node pool costs a call for each instance, and is only sampled."""
+    """Launch times by id. A node pool needs a call for each instance, so it is only sampled."""
     purpose, compartment = f"read the launch times of {pool.id}", pool.compartment_id
     if isinstance(pool, wire.NodePool):
         call = Call(operations.GET_INSTANCE, purpose, compartment)

@@ -1,4 +1,8 @@
-"""OKE's managed node pools."""
+"""OKE's managed node pools.
+
+It is unconfirmed that a pool leaves ACTIVE while it cycles its nodes, and that DeleteNode calls may
+overlap. So a 409 also counts as busy, and nodes are deleted one at a time.
+"""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -107,7 +111,7 @@ class NodePools:
         )
 
     def _work(self, pool: Pool, **selection: Any) -> Iterator[wire.WorkRequest]:
-        """The newest first."""
+        """The pool's work requests, the newest first."""
         purpose = f"list the work requests of {pool.id}"
         return self._clients.iterate(
             Call(operations.LIST_OKE_WORK, purpose, pool.compartment),

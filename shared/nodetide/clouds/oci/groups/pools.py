@@ -47,7 +47,7 @@ class Pool(Struct, frozen=True, kw_only=True):
 
     @property
     def tag_keys(self) -> tuple[str, ...]:
-        """A defined tag's is `namespace.key`, as in a discovery rule."""
+        """The keys of its tags. A defined tag's is `namespace.key`, as in a discovery rule."""
         defined = self.described.defined_tags
         return tuple(sorted([*self.tags, *(f"{n}.{key}" for n in defined for key in defined[n])]))
 
@@ -57,19 +57,19 @@ class Pool(Struct, frozen=True, kw_only=True):
 
     @property
     def version(self) -> str:
-        """OCI does not promise that an instance's arrival changes the etag."""
+        """A digest of the etag, size and members. A new instance may not change the etag."""
         return digest([self.etag, self.target, [each.id for each in self.instances if each.counts]])
 
 
 class PoolApi(Protocol):
-    """One kind of pool. A write times out within `seconds`."""
+    """The calls for one kind of pool. A write times out within `seconds`."""
 
     def summaries(self, rule: PoolRule) -> Sequence[wire.PoolSummary]: ...
 
     def read(self, pool_id: str) -> Pool: ...
 
     def launches(self, pool: Pool) -> list[Launch]:
-        """The likeliest first."""
+        """The ways in which the pool may launch an instance, the likeliest first."""
 
     def work_in_progress(self, pool: Pool) -> list[wire.WorkRequest]: ...
 

@@ -1,4 +1,4 @@
-"""Puts a pool, its shapes and its kubelet settings together as a group."""
+"""Builds a Group from a pool, its shapes and its kubelet settings."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -32,7 +32,7 @@ def size_of(pool: Pool, bounds: Bounds) -> Size:
 
 
 def read_group(pool: Pool, bounds: Bounds, api: PoolApi, shapes: Shapes) -> tuple[Group, list[str]]:
-    """The group and its warnings. Raises if its machines cannot be worked out."""
+    """The group and its warnings. Raises if its node templates cannot be estimated."""
     launches = {digest(launch): launch for launch in api.launches(pool)}
     devices, faults = read_device_tags(pool.tags)
     machines, types_by_shape = _machines(pool, launches.values(), devices, shapes, faults)
@@ -120,7 +120,7 @@ def _options(pool: Pool, faults: list[str]) -> GroupOptions:
 
 
 def _preemptible_flags(launch: Launch, pool: Pool) -> set[bool]:
-    """Whether OKE marks a new node as preemptible. Both, if that depends on where it lands."""
+    """Whether OKE labels a new node as preemptible. Both, if that depends on its placement."""
     if isinstance(pool.described, wire.NodePool):
         return {each.preemptible_node_config is not None for each in pool.placements}
     return {launch.metadata.get("oke-is-preemptible", "").lower() == "true"}
@@ -142,7 +142,7 @@ def _launch_failure(pool: Pool, api: PoolApi) -> LaunchFailure | None:
 def _sampled_sizes(
     pool: Pool, names: Mapping[str, set[str]], shapes: Shapes
 ) -> dict[str, set[str]]:
-    """OCI lists a member's shape but not its size. Where that is in doubt, a few are read."""
+    """Reads the instance types of a few members whose shape alone does not tell it."""
     in_doubt = [
         each
         for each in pool.instances
@@ -157,7 +157,7 @@ def _sampled_sizes(
 
 
 def _typed(instance: Instance, names: set[str]) -> Instance:
-    """Nothing is learned from an instance whose size is not known to be one of the pool's."""
+    """Sets the instance's type. One of unknown size counts as outdated, and is not learned from."""
     if len(names) != 1:
         return replace(instance, instance_type=instance.instance_type.lower(), outdated=True)
     return replace(instance, instance_type=min(names))

@@ -1,4 +1,4 @@
-"""Work requests: how OCI tells that a change is under way, or why it failed."""
+"""Work requests, by which OCI shows that a change is in progress, or why it failed."""
 
 from collections.abc import Callable, Iterable
 
@@ -14,7 +14,7 @@ _NO_CAPACITY = ("limitexceeded", "quotaexceeded", "outofcapacity", "outofhostcap
 def latest_failure(
     launches: Iterable[wire.WorkRequest], errors_of: Callable[[str], list[wire.WorkError]]
 ) -> LaunchFailure | None:
-    """Only the newest request counts. One that still runs has failed if it has met no room."""
+    """The newest request's failure. One in progress has failed only if capacity is lacking."""
     request = max(launches, key=lambda each: each.time_accepted.timestamp(), default=None)
     if request is None or request.status not in ("FAILED", "IN_PROGRESS"):
         return None
@@ -28,7 +28,7 @@ def latest_failure(
 
 
 def is_recent(request: wire.WorkRequest, now: float) -> bool:
-    """Whether it may still hold its pool."""
+    """Whether it may still keep its pool busy."""
     at = request.time_finished or request.time_accepted
     return request.status in IN_PROGRESS or now - at.timestamp() < _HOLDS_SECONDS
 

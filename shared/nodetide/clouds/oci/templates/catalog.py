@@ -11,7 +11,7 @@ _RELIST_SECONDS = 50
 
 
 class Shapes:
-    """A shape never changes, so a compartment's are listed again only to find a new one."""
+    """A cache of shapes. They never change, so they are listed again only to find a new one."""
 
     def __init__(self, clients: Clients) -> None:
         self._clients = clients
@@ -20,7 +20,7 @@ class Shapes:
         self._lock = threading.Lock()
 
     def hardware(self, name: str, config: wire.ShapeConfig, compartment: str) -> Hardware:
-        with self._lock:  # Pools that are read side by side wait for one list.
+        with self._lock:  # Pools that are read in parallel wait for one list.
             shape = self._find(name, compartment)
         if not is_flexible(name):
             return Hardware(name, shape.ocpus, shape.memory, shape.gpus, shape.max_vnic_attachments)

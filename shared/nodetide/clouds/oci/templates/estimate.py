@@ -1,4 +1,9 @@
-"""The node that a launch would become, worked out as OKE's boot script works it out."""
+"""Builds a node template as OKE's boot script would set the node up.
+
+The reservations, root file system and pod limits agree with two published nodes. The taint value
+"present" and the preemptible metadata follow Oracle's Karpenter provider. A real node corrects
+them.
+"""
 
 import math
 

@@ -1,4 +1,4 @@
-"""What a shape, at a given size, is made of."""
+"""What a shape has at a given size: CPUs, memory, GPUs and VNICs."""
 
 import re
 
@@ -33,7 +33,7 @@ class Hardware(Struct, frozen=True):
 
     @property
     def gpu_model(self) -> str:
-        """Newer shapes are named for it: VM.GPU.A10.1, BM.GPU.A100-v2.8."""
+        """Its GPUs' model. Newer shapes are named for it: VM.GPU.A10.1, BM.GPU.A100-v2.8."""
         match = _GPU_MODEL.search(self.shape)
         name = (match[1] or match[2]) if match else ""
         return _GPU_GENERATIONS.get(name, name)

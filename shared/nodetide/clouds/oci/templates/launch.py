@@ -7,7 +7,7 @@ from nodetide.model.selectors import Labels
 
 
 class Launch(Struct, frozen=True, kw_only=True):
-    """Everything that shapes one kind of new node."""
+    """Everything that decides what one kind of new node is like."""
 
     shape: str
     config: wire.ShapeConfig

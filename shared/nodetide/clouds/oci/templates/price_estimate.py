@@ -1,4 +1,4 @@
-"""A price from a machine's OCPUs, memory and GPUs, as OCI bills them. It only ranks pools."""
+"""Estimates a price from an instance's OCPUs, memory and GPUs, as OCI bills them, to rank pools."""
 
 from nodetide.clouds.oci.templates.hardware import Hardware
 
@@ -16,7 +16,7 @@ _RATES = {
     ".DenseIO": (0.08, 0.002),
 }
 _OTHER_RATES = (0.03, 0.002)
-# A GPU's price covers the rest of its machine.
+# A GPU's price covers the rest of its instance.
 _PER_GPU = {
     ".GPU2.": 1.275,
     ".GPU3.": 2.95,

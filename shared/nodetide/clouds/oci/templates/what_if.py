@@ -1,4 +1,7 @@
-"""Sizes a shape that no pool launches yet, from OCI's description or from its name."""
+"""Estimates the node of a shape that no pool launches, for what-if questions.
+
+Offline, its hardware is derived from its name.
+"""
 
 import re
 
@@ -71,7 +74,7 @@ def size_offline(instance_type: str, like: Group) -> Machine:
 
 
 def default_machine(hardware: Hardware, like: Group) -> Machine:
-    """With OKE's default bootstrap, and the pod networking and capacity type of `like`."""
+    """The shape with OKE's default bootstrap, and the networking and capacity type of `like`."""
     pods = like.machines[0].estimate.capacity.get(PODS, 0)
     # Only VCN-native networking gives pods by the VNIC.
     network = wire.PodNetwork("" if pods % PODS_PER_VNIC else "OCI_VCN_IP_NATIVE", pods)
