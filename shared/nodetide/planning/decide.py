@@ -10,7 +10,6 @@ from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.capacity.unreadable_groups import remember_awaited, remember_billed
 from nodetide.planning.disruption.controller import Controller
-from nodetide.planning.disruption.drain.cancellation import DrainReview
 from nodetide.planning.groups.reconcile import reconcile_groups
 from nodetide.planning.groups.unregistered import remove_unregistered
 from nodetide.planning.inventory.build import Inventory, build_inventory
@@ -58,20 +57,16 @@ def evaluate(
     plan.warn(*standing_warnings(inventory), *idleness.warnings)
     reconcile_groups(inventory, plan)
     disruptions = Controller(inventory, plan)
-    disruptions.withdraw_forced()
     disruptions.start_forced()  # Their pods become demand.
 
     capacity = Capacity(inventory)
     queue = PodQueue(capacity, idleness, plan)
     buffers = Buffers(capacity, idleness, plan)
     count_ordered_nodes(capacity, queue, buffers)
-    review = DrainReview(capacity, disruptions.drainer, disruptions.timers, idleness, plan)
-    review.run(queue)  # Before any node is added, as a cancelled drain may free one.
+    disruptions.review(capacity, queue, idleness)  # First, as a cancelled drain frees a node.
     provisioner = provision(capacity, queue, buffers, plan)
-    review.yield_to_bookings()
-    review.restore_released_pods()
 
-    disruptions.advance(capacity, queue, provisioner)
+    disruptions.advance(capacity, queue, provisioner, idleness)
     remove_unregistered(inventory, plan)
     disruptions.start_voluntary(capacity, provisioner, idleness)
     for template in capacity.templates:

@@ -61,7 +61,6 @@ def respond(
     plan, inventory = PlanBuilder(now), build_inventory(world, state, settings, now, mode)
     disruptions = Controller(inventory, plan)
     note_notices(inventory, notices, plan)
-    disruptions.withdraw_forced()
     disruptions.start_forced(notices)
     for node in (each for each in inventory.nodes if each.status == "forced"):
         assert node.forced

@@ -13,7 +13,7 @@ from nodetide.model.estimates import corrected
 from nodetide.model.groups import Machine, Price, Rate, Zone
 from nodetide.model.nodes import NodeShape
 from nodetide.model.pods import Pod, PodShape
-from nodetide.model.resources import PODS, Resources, total
+from nodetide.model.resources import PODS, Resources, gpu_count, total
 from nodetide.model.selectors import Labels, Requirement, Selector
 from nodetide.model.state import LearnedShape
 from nodetide.model.storage import Storage, StorageCapacity
@@ -80,6 +80,11 @@ class GroupTemplate:
     @property
     def learned(self) -> bool:
         return self.machine.instance_type in self.group.state.shapes
+
+    @property
+    def has_gpus(self) -> bool:
+        """Whether a launch may give a node with GPUs, from a device plugin or a DRA driver."""
+        return bool(gpu_count(self.largest.capacity))
 
     @property
     def node(self) -> NodeTemplate:

@@ -1,1 +1,1 @@
-"""Node removal. `controller.py` takes what the `methods` propose through `checks` to a `drain`."""
+"""Node removal. `controller.py` takes what `methods/` propose through `checks/` to `drain/`."""

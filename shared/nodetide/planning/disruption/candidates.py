@@ -3,12 +3,11 @@
 A method is one reason to remove nodes. It only proposes them: the controller does the rest.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from nodetide.model.disruptions import RemovalReason
-from nodetide.model.notices import Notice
 from nodetide.model.reasons import Reason
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.capacity.capacity import Capacity
@@ -54,9 +53,13 @@ class ForcedCandidate:
     deadline: float | None = None
     detail: str = ""
     in_place: bool = False
-    notice: Notice | None = None
-    """It is named in the warning if the node stays, since no pass will see it again."""
+    """Its group is at its maximum, so it may have to be removed before it is replaced."""
     fault: str = ""
+    """The node condition that it is repaired for."""
+    needs_slot: bool = True
+    """Whether the drain waits for --max-drain-parallelism before it starts."""
+    on_hold: Callable[[str], None] = lambda why: None
+    """Is called with the reason, if the drain cannot start in this pass."""
 
 
 @dataclass(eq=False)

@@ -1,15 +1,15 @@
 """The input of a scale-up: batches of similar pods, or nodes that are already chosen."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import msgspec
 
 from nodetide.model import keys
 from nodetide.model.pods import Pod, PodShape, PodTerm, Spread
-from nodetide.model.resources import CPU, GIB, MEMORY
+from nodetide.model.resources import CPU, GIB, MEMORY, PODS, Resources
 from nodetide.model.selectors import Labels
 from nodetide.model.storage import Storage
 from nodetide.planning.capacity.templates import GroupTemplate
@@ -17,7 +17,7 @@ from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.nodes import NodeInfo
 
 _BYTES_PER_MILLICORE = 4 * GIB / 1000
-"""A general-purpose machine's proportions, by which CPU and memory are added up."""
+"""A general-purpose instance's proportions, by which CPU and memory are added up."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +108,29 @@ def _placement_of_claim(key: str, storage: Storage) -> object:
     return [claim.storage_class, volume and volume.node_terms, volume and volume.labels]
 
 
+def split_pods(
+    batches: Iterable[PodBatch], uids: Container[str]
+) -> tuple[list[PodBatch], list[PodBatch]]:
+    """Returns the batches of the pods with these uids, and those of the other pods."""
+    inside, outside = list[PodBatch](), list[PodBatch]()
+    for batch in batches:
+        for side, is_inside in (inside, True), (outside, False):
+            if pods := [pod for pod in batch.pods if (pod.uid in uids) == is_inside]:
+                side.append(batch if len(pods) == len(batch.pods) else replace(batch, pods=pods))
+    return inside, outside
+
+
+def may_need_devices(shape: PodShape) -> bool:
+    """Whether the pod has a resource claim, or requests an extended resource."""
+    return shape.has_resource_claims or any("/" in name for name in shape.requests)
+
+
+def resource_columns(amounts: Iterable[Resources]) -> list[str]:
+    """Returns the resources of an array's columns: CPU, memory, pods, then any others."""
+    named = {name for each in amounts for name in each}
+    return [CPU, MEMORY, PODS, *sorted(named - {CPU, MEMORY, PODS})]
+
+
 def size_of(shape: PodShape) -> float:
     return shape.requests.get(CPU, 0) + shape.requests.get(MEMORY, 0) / _BYTES_PER_MILLICORE
 
@@ -117,7 +140,7 @@ def packing_order(batches: Iterable[PodBatch]) -> list[PodBatch]:
 
     def key(batch: PodBatch) -> tuple[int, bool, bool, bool, float]:
         shape = batch.shape
-        needs_devices = shape.has_resource_claims or any("/" in name for name in shape.requests)
+        needs_devices = may_need_devices(shape)
         needs_many_nodes = bool(shape.host_ports) or any(
             each.topology_key == keys.HOSTNAME for each in shape.anti_affinity
         )

@@ -78,6 +78,11 @@ class PodReasons:
         code = ReasonCode.PAUSED if template.group.pause else ReasonCode.CANNOT_GROW
         self.plan.explain_pods(placement.left(batch), code, why, {template.id: cause})
 
+    def paused(self, batch: PodBatch, template: GroupTemplate, placement: Placement) -> None:
+        pause = str(template.group.pause)
+        why = f"it fits {template.group.cloud.title}, which is {pause}"
+        self.plan.explain_pods(placement.left(batch), ReasonCode.PAUSED, why, {template.id: pause})
+
     def unplaced(self, batches: Sequence[PodBatch], placement: Placement) -> None:
         for batch in batches:
             most = max(_FEWEST_CAUSES, min(_MOST_CAUSES, _CAUSES_IN_ALL // len(batches)))

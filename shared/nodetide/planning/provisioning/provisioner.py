@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from nodetide.model.plan import Grow
 from nodetide.model.reasons import ReasonCode
+from nodetide.model.state import Deferral
 from nodetide.model.text import count_of
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.capacity.capacity import Capacity
@@ -19,6 +20,7 @@ from nodetide.planning.provisioning.demand import Demand, PodBatch
 from nodetide.planning.provisioning.estimation import second_wave
 from nodetide.planning.provisioning.estimation.burst_estimate import revise
 from nodetide.planning.provisioning.estimation.estimator import Estimate, Estimator
+from nodetide.planning.provisioning.estimation.placement import Placement
 from nodetide.planning.provisioning.estimation.template_fit import TemplateFit
 from nodetide.planning.provisioning.estimation.trial_nodes import is_coming, order_trials
 from nodetide.planning.provisioning.expanders.priorities import Priorities, read_priorities
@@ -123,8 +125,7 @@ class Provisioner:
                 choice = self.domain_choice(with_upcoming=True)
                 owed, _ = choice.confine_pending(owed, simulation, first)
                 estimate = estimator.by_expanders(owed, self._inventory.settings.expander)
-            reasons = PodReasons(self._capacity, self.fits, first, self._plan)
-            reasons.placed(owed, estimate, next_wave=False)
+            self._pod_reasons.placed(owed, estimate, next_wave=False)
             self._note_scale_up(estimate, " of lost nodes, which --max-usd-per-hour does not limit")
             batches, simulation = lost.note_served(estimate), estimate.placement.simulation
         self.scale_up = first.on_top()
@@ -189,71 +190,93 @@ class Provisioner:
         )
 
     def _provision_pods(self, batches: Sequence[PodBatch], simulation: Simulation) -> None:
-        capacity, scale_up, fits = self._capacity, self.scale_up, self.fits
-        now = self._inventory.now
+        """Estimates the nodes that the pods need, improves the estimate, and explains each pod."""
+        capacity, scale_up, fits, now = (
+            self._capacity,
+            self.scale_up,
+            self.fits,
+            self._inventory.now,
+        )
         simulation, batches = self.reservations.place(simulation, batches)
         batches = self._confine_gangs(batches, simulation)
         estimator = self._estimator(simulation, scale_up, with_upcoming=True)
-        reasons = PodReasons(capacity, fits, scale_up, self._plan)
-        booting = second_wave.review_deferrals(
+        deferrals = second_wave.review_deferrals(
             capacity.templates, estimator.unreadable, capacity.upcoming, now
         )
-        covered, batches = second_wave.split_by_cover(batches, booting, self.reservations.outranked)
-        batches += [batch for batch in covered if not fits.suited(batch)]
-        if covered := [batch for batch in covered if fits.suited(batch)]:
-            later = second_wave.nodes_ordered_since(
-                booting[-1].at, capacity.templates, capacity.upcoming
-            )
-            first = estimator.place_first(covered, later)
-            self.reservations.record(first, is_steered=False)
-            reasons.placed(covered, first, next_wave=True)
+        batches = self._without_deferred(batches, deferrals, estimator)
 
         growable = set(filter(scale_up.headroom, capacity.templates))
         with scale_up.despite_pauses():
             estimate = estimator.by_expanders(batches, self._inventory.settings.expander)
             unplaced = estimate.placement.unplaced()
-            reasons.unplaced(unplaced, estimate.placement)
-        paused = {batch: groups[0] for batch in unplaced if (groups := fits.paused(batch))}
-        for batch, template in paused.items():
-            why = f"it fits {template.group.cloud.title}, which is {template.group.pause}"
-            causes = {template.id: str(template.group.pause)}
-            self._plan.explain_pods(estimate.placement.left(batch), ReasonCode.PAUSED, why, causes)
-        self.unplaceable.update(p.uid for each in unplaced for p in estimate.placement.left(each))
-        scale_up.waited_for.update(each for batch in unplaced for each in fits.suited(batch))
-        misfits = [b for b in unplaced if not (b in paused or fits.fits_any(b, capacity.templates))]
-        misfits = [batch for batch in misfits if not batch.domain]
+            self._pod_reasons.unplaced(unplaced, estimate.placement)
+        misfits = self._note_unplaced(estimate.placement)
         served = [batch for batch in batches if estimate.placement.indices[batch]]
         # At a limit the estimate stands: it has given what there was to the highest priority.
-        is_whole = set(served).isdisjoint(unplaced) and not any(
-            fits.fits_any(each, growable) for each in unplaced
+        is_limited = any(
+            estimate.placement.indices[b] or fits.fits_any(b, growable) for b in unplaced
         )
-        is_steered, remark = self._steers(estimate, served, has_deferrals=bool(booting))
-        is_short, saving = False, 0.0
-        if is_whole and is_steered:
-            estimate, saving = tighten(estimator, estimate, served)
-            is_short = is_burst(estimate) and len(booting) < second_wave.MOST_AT_ONCE
-        elif is_whole and not any(each.overrides_pause for each in served):
-            prefers_one_wave = len(booting) >= second_wave.MOST_AT_ONCE or self._is_second_wave(
-                served
-            )
-            estimate, is_short = revise(
-                estimator, estimate, served, prefers_one_wave=prefers_one_wave
-            )
-        self.reservations.record(estimate, is_steered=is_steered)
-        reasons.placed(served, estimate, next_wave=is_whole)
-        self._note_scale_up(estimate, _of_steering(saving) if is_steered else remark)
 
-        trials = order_trials(misfits, capacity, scale_up, estimate.placement.simulation)
-        for batch, template in trials.items():
+        is_steered, remark = self._steers(estimate, served, has_deferrals=bool(deferrals))
+        may_defer, is_short, saving = len(deferrals) < second_wave.MOST_AT_ONCE, False, 0.0
+        if is_steered and not is_limited:
+            estimate, saving = tighten(estimator, estimate, served)
+            is_short = is_burst(estimate) and may_defer
+        elif not (is_limited or any(each.overrides_pause for each in served)):
+            is_late = not may_defer or self._is_second_wave(served)
+            estimate, is_short = revise(estimator, estimate, served, prefers_one_wave=is_late)
+        self.reservations.record(estimate, is_steered=is_steered)
+        self._pod_reasons.placed(served, estimate, next_wave=not is_limited)
+        self._note_scale_up(estimate, _of_steering(saving) if is_steered else remark)
+        self._add_trial_nodes(misfits, estimate.placement)
+        if is_short:
+            second_wave.record_deferral(batches, scale_up, now, is_steered=is_steered)
+
+    @property
+    def _pod_reasons(self) -> PodReasons:
+        return PodReasons(self._capacity, self.fits, self.scale_up, self._plan)
+
+    def _without_deferred(
+        self, batches: Sequence[PodBatch], deferrals: Sequence[Deferral], estimator: Estimator
+    ) -> list[PodBatch]:
+        """Places the pods that wait for a first wave's nodes, and returns the others."""
+        capacity, fits = self._capacity, self.fits
+        covered, others = second_wave.split_by_cover(
+            batches, deferrals, self.reservations.outranked
+        )
+        others += [batch for batch in covered if not fits.suited(batch)]
+        if covered := [batch for batch in covered if fits.suited(batch)]:
+            since = deferrals[-1].at
+            later = second_wave.nodes_ordered_since(since, capacity.templates, capacity.upcoming)
+            first = estimator.place_first(covered, later)
+            self.reservations.record(first, is_steered=False)
+            self._pod_reasons.placed(covered, first, next_wave=True)
+        return others
+
+    def _note_unplaced(self, placement: Placement) -> list[PodBatch]:
+        """Records the pods that get no node. Returns the batches that fit no node template."""
+        misfits = []
+        for batch in placement.unplaced():
+            self.unplaceable.update(pod.uid for pod in placement.left(batch))
+            self.scale_up.waited_for.update(self.fits.suited(batch))
+            if paused := self.fits.paused(batch):
+                self._pod_reasons.paused(batch, paused[0], placement)
+            elif not (batch.domain or self.fits.fits_any(batch, self._capacity.templates)):
+                misfits.append(batch)
+        return misfits
+
+    def _add_trial_nodes(self, misfits: Sequence[PodBatch], placement: Placement) -> None:
+        capacity, scale_up = self._capacity, self.scale_up
+        for batch, template in order_trials(
+            misfits, capacity, scale_up, placement.simulation
+        ).items():
             if not is_coming(template, capacity, scale_up):
-                reasons.held_trial(batch, template, estimate.placement)
+                self._pod_reasons.held_trial(batch, template, placement)
                 continue
-            reasons.trial(batch, template, estimate.placement)
+            self._pod_reasons.trial(batch, template, placement)
             self.unplaceable.difference_update(pod.uid for pod in batch.pods)
             if scale_up.nodes[template] and not self._reasons[template]:
                 self._reasons[template].append("as a trial, for pods that may not fit")
-        if is_short:
-            second_wave.record_deferral(batches, scale_up, now, is_steered=is_steered)
 
     def _steers(
         self, estimate: Estimate, served: Sequence[PodBatch], *, has_deferrals: bool

@@ -9,12 +9,7 @@ from typing import TYPE_CHECKING
 from nodetide.model.disruptions import RemovalReason
 from nodetide.model.pods import Pod, PodDisruptionBudget
 from nodetide.model.reasons import Reason, ReasonCode
-from nodetide.planning.disruption.checks.budget_flag import (
-    Limit,
-    NodeBudgets,
-    tightest,
-    why_none_left,
-)
+from nodetide.planning.disruption.checks.budget_flag import Limit, NodeBudgets, why_none_left
 from nodetide.planning.disruption.drain.evictions import grace_of
 from nodetide.planning.disruption.drain.passive_pods import work_to_evict
 from nodetide.planning.inventory.build import Inventory
@@ -50,11 +45,6 @@ class DisruptionBudget:
         self.nodes = NodeBudgets(inventory)
         for node in draining:
             self.take(node)
-
-    def room(self, group: NodeGroup, reason: RemovalReason) -> int:
-        """How many more of its nodes may be replaced, besides those that are reserved."""
-        limit = tightest(self._on_replacing(group, reason))
-        return max(limit.left, 0) if limit else len(group.nodes)
 
     def why_not_replacing(
         self, group: NodeGroup, reason: RemovalReason, node: NodeInfo | None = None

@@ -12,7 +12,7 @@ from nodetide.model import keys
 from nodetide.model.devices import device_counts
 from nodetide.model.nodes import NodeShape
 from nodetide.model.pods import Pod, PodShape
-from nodetide.model.resources import CPU, MEMORY, PODS, Resources, total
+from nodetide.model.resources import PODS, Resources, total
 from nodetide.planning.capacity.capacity import add_launches
 from nodetide.planning.capacity.templates import GroupTemplate
 from nodetide.planning.disruption.candidates import Context
@@ -23,7 +23,7 @@ from nodetide.planning.disruption.consolidation.search import Swap
 from nodetide.planning.disruption.consolidation.table import NONE, Table
 from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.pods import is_expendable
-from nodetide.planning.provisioning.demand import PodBatch
+from nodetide.planning.provisioning.demand import PodBatch, resource_columns
 from nodetide.planning.provisioning.expanders.priorities import priority_of
 from nodetide.scheduling.arrays import FloatArray, IntArray, Mask
 from nodetide.scheduling.scores.resources import Scorer
@@ -82,7 +82,7 @@ class Layout:
         nodes = [nodes[each] for each in kept]
 
         loads = [_load([pod], node) for pod, node in zip(pods, origins, strict=True)]
-        names = _resources(loads)
+        names = resource_columns(loads)
         allocatable = _amounts([_offered(shape) for shape in _shapes(nodes, templates)], names)
         used = _amounts([self._used(node) for node in nodes], names)
         offered = _amounts([template.node.free for template in templates], names)
@@ -124,7 +124,7 @@ class Layout:
         A node's waste is its price, less that of just enough new nodes for its pods.
         """
         loads = [_load(each.work, each.node) for each in priced]
-        names = _resources(loads)
+        names = resource_columns(loads)
         free = np.maximum(_amounts([template.node.free for template in templates], names), 1e-3)
         prices = np.array([most_paid_for(template, self._context) for template in templates])
         sizes = (_amounts(loads, names)[:, None] / free).max(axis=2, initial=0)
@@ -222,11 +222,6 @@ def _offered(shape: NodeShape) -> Resources:
 
 def _load(pods: Sequence[Pod], node: NodeInfo) -> Resources:
     return total(map(node.requests_of, pods)) | {PODS: len(pods)}
-
-
-def _resources(amounts: Iterable[Resources]) -> list[str]:
-    named = {name for each in amounts for name in each}
-    return [CPU, MEMORY, PODS, *sorted(named - {CPU, MEMORY, PODS})]
 
 
 def _amounts(rows: Sequence[Resources], names: Sequence[str]) -> FloatArray:

@@ -1,6 +1,6 @@
 """Checks every voluntary drain again in each pass, and cancels those that are no longer safe."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from nodetide.model import keys
 from nodetide.model.durations import format_duration
@@ -17,9 +17,11 @@ from nodetide.planning.disruption.checks.rescheduling import Apartness, Reschedu
 from nodetide.planning.disruption.checks.timers import Timers
 from nodetide.planning.disruption.drain.drainer import Drainer
 from nodetide.planning.disruption.drain.passive_pods import work_to_evict
+from nodetide.planning.disruption.replacement.rollouts import REASONS, Rollout
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.drain_records import DrainRecord, own_drain, recorded_drain
 from nodetide.planning.inventory.idle import Idleness
+from nodetide.planning.inventory.node_groups import NodeGroup
 from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.pods import needs_node, surges
 from nodetide.planning.inventory.protections import must_complete, why_it_must_complete
@@ -92,6 +94,36 @@ class DrainReview:
         why = f"drains are on hold ({mode.message or mode.degraded})" if is_frozen else None
         for action in self._drainer.surges.restorations(why):
             self._plan.add(action)
+
+    def rollout_allows(self, node: NodeInfo, rollouts: Mapping[NodeGroup, Rollout]) -> bool:
+        """Whether the drain may take its next step. If not, it is cancelled or made to wait.
+
+        Only this keeps a drain for drift or age from moving pods to a bad image.
+        """
+        drain, group = node.drain, node.group
+        assert drain and group and node.instance
+        if drain.reason not in REASONS or drain.step == "terminating" or group.cloud.problem:
+            return True
+        rollout, unknown = rollouts.get(group), node.instance.drift_unknown
+        is_old = rollout is not None and node in rollout.old
+        if not is_old and unknown and group.settings.replace_drifted:
+            if self._now - drain.step_at > group.settings.max_node_startup_time:
+                self._cancel(node, f"its drift cannot be read: {unknown}")
+            else:
+                self._drainer.wait(node, f"it waits until its drift can be read again: {unknown}")
+        elif not is_old and rollout and rollout.stopped:
+            return True  # It is the new node that failed.
+        elif not (rollout and is_old):
+            self._cancel(node, "it is no longer to be replaced for drift or age")
+        elif why := rollout.why_drain_is_undone(node):
+            self._cancel(node, why)
+        elif why := rollout.why_drain_waits(node):
+            self._drainer.wait(node, why)
+        else:
+            if rollout.new and not rollout.is_proven:
+                self._drainer.on_trial.add(node)
+            return True
+        return False
 
     def _cancel(self, node: NodeInfo, why: str) -> None:
         self._drainer.cancel(node, why)

@@ -31,7 +31,7 @@ def propose(
     for cause in causes:
         for node, notice in noticed(inventory, notices, cause):
             if why := _why_ignored(node, notice, inventory.now):
-                plan.warn(f"node {node.name}: {notice} is skipped: {why}")
+                warn_of_skipped(plan, node, notice, why)
             else:
                 yield ForcedCandidate(node, cause, notice.deadline, notice.detail)
     for node in inventory.nodes:
@@ -54,6 +54,10 @@ def noticed(
         for each in notices
         if each.kind in kinds and each.instance in nodes
     ]
+
+
+def warn_of_skipped(plan: PlanBuilder, node: NodeInfo, notice: Notice, why: str) -> None:
+    plan.warn(f"node {node.name}: {notice} is skipped: {why}")
 
 
 def why_withdrawn(node: NodeInfo, plan: PlanBuilder) -> str | None:

@@ -1,12 +1,13 @@
 """Proposes spot instances with a rebalance recommendation. They stay if they cannot be replaced."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from nodetide.model.durations import format_duration
 from nodetide.model.notices import Notice
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.disruption.candidates import ForcedCandidate
-from nodetide.planning.disruption.methods.interruption import noticed
+from nodetide.planning.disruption.methods.interruption import noticed, warn_of_skipped
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.nodes import NodeInfo
 
@@ -23,6 +24,7 @@ def propose(
         began_at = min(times, default=None)
         inventory.remember(rebalanced_at=began_at)
     for node, notice in noticed(inventory, notices, "rebalance"):
+        skip = partial(warn_of_skipped, plan, node, notice)
         if now - (notice.deadline or notice.at) > _HOUR and node.obj.ready:
             why = "it is out of date"
         elif node.instance and node.instance.state == "standby":
@@ -30,9 +32,12 @@ def propose(
         elif not node.forced and began_at is not None and node.obj.created_at > began_at:
             why = "the node is itself a recent replacement"
         else:
-            yield ForcedCandidate(node, "rebalance", notice.deadline, notice.detail, notice=notice)
+            # A notice is seen only once, so the drain starts now, and gets its slot later.
+            yield ForcedCandidate(
+                node, "rebalance", notice.deadline, notice.detail, needs_slot=False, on_hold=skip
+            )
             continue
-        plan.warn(f"node {node.name}: {notice} is skipped: {why}")
+        skip(why)
 
 
 def why_withdrawn(node: NodeInfo, plan: PlanBuilder) -> str | None:

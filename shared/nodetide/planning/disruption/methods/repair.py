@@ -5,7 +5,7 @@ minimum, where scale-down cannot remove it.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import chain
 
 from nodetide.model.notices import Notice, date_of
@@ -13,6 +13,7 @@ from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.disruption.candidates import ForcedCandidate
 from nodetide.planning.disruption.checks.blockers import Blockers
+from nodetide.planning.disruption.checks.disruption_budget import DisruptionBudget
 from nodetide.planning.disruption.methods.maintenance import can_add_replacement, may_drain_first
 from nodetide.planning.disruption.replacement.rollouts import nodes_that_fail
 from nodetide.planning.inventory.build import Inventory
@@ -26,6 +27,22 @@ _PROVEN_SECONDS = 3600
 def propose(
     inventory: Inventory, notices: Sequence[Notice], plan: PlanBuilder
 ) -> Iterator[ForcedCandidate]:
+    """Proposes the repairs that --disruption-budget allows."""
+    budget = cache(partial(DisruptionBudget, inventory))
+    for candidate in _due(inventory, plan):
+        node = candidate.node
+        assert node.group
+        if node.forced:
+            yield candidate  # It has died during its drain, which is counted already.
+        elif hold := budget().why_not_replacing(node.group, "repair", node):
+            plan.explain_node(node, hold, is_note=True)
+        else:
+            yield candidate
+            if node.forced:
+                budget().reserve(node, "repair")
+
+
+def _due(inventory: Inventory, plan: PlanBuilder) -> Iterator[ForcedCandidate]:
     for group in inventory.groups:
         if not (group.cloud.problem or group.pause or inventory.mode.forced_only):
             yield from _at_minimum(group, inventory)
@@ -57,11 +74,11 @@ class Repairs:
                 plan.explain_node(node, reason, is_note=True)
                 plan.warn(f"repair is stopped: {why}")
             elif fault.is_dead:
-                yield ForcedCandidate(node, "unresponsive", fault=str(fault))
+                yield _candidate(node, fault, plan)
             elif (fits := can_add_replacement(node, self._inventory)) or may_drain_first(
                 node, node.group
             ):
-                yield ForcedCandidate(node, "repair", in_place=not fits, fault=str(fault))
+                yield _candidate(node, fault, plan, in_place=not fits)
             else:
                 _note(node, f"{has}, and is repaired once its full group has all its nodes", plan)
 
@@ -119,6 +136,19 @@ class Repairs:
         return self._unread
 
 
+def _candidate(
+    node: NodeInfo, fault: Fault, plan: PlanBuilder, *, in_place: bool = False
+) -> ForcedCandidate:
+    return ForcedCandidate(
+        node,
+        "unresponsive" if fault.is_dead else "repair",
+        in_place=in_place,
+        fault=str(fault),
+        needs_slot=not fault.is_dead,
+        on_hold=lambda why: _note(node, f"its repair for {fault} waits: {why}", plan),
+    )
+
+
 def _why_new_nodes_may_fail(group: NodeGroup) -> str | None:
     """Says why the group's new nodes may not work.
 
@@ -166,7 +196,7 @@ def _at_minimum(group: NodeGroup, inventory: Inventory) -> Iterator[ForcedCandid
     for node in silent:
         is_due = now - since[node.name] >= group.settings.scale_down_unready_time
         if is_due and not any(each.forced for each in group.nodes):
-            yield ForcedCandidate(node, "unresponsive")
+            yield ForcedCandidate(node, "unresponsive", needs_slot=False)
 
 
 def _is_unresponsive(node: NodeInfo, group: NodeGroup) -> bool:

@@ -8,7 +8,6 @@ alone.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nodetide.model.resources import gpu_count
 from nodetide.planning.provisioning.demand import PodBatch
 from nodetide.planning.provisioning.estimation.estimator import Estimate, Estimator
 from nodetide.planning.provisioning.search import burst_mix
@@ -17,7 +16,7 @@ from nodetide.planning.provisioning.search.equivalent_groups import NodeKinds
 _SMALL_BURST_PODS = 60
 _SMALL_BURST_NODES = 10
 _MOST_PODS = 10_000
-_MOST_DEMANDS = 1000
+_MOST_BATCHES = 1000
 """Beyond these, even one simulation takes too long, and the estimate is not revised."""
 
 
@@ -34,22 +33,18 @@ def revise(
 
     `packed` is there now, and places all of the `batches`.
     """
-    counts = packed.pods_on_new_nodes()
+    counts, settings = packed.pods_on_new_nodes(), estimator.settings
     pods, nodes = sum(counts.values()), packed.nodes.total()
-    if packed.nodes == packed.prepaid:
+    is_searchable = 1 < len(counts) <= _MOST_BATCHES and nodes > 1 and pods <= _MOST_PODS
+    by_price = packed.is_by_price(settings.expander)
+    needs_one_wave = settings.one_boot_round or _is_small(packed, pods)
+    if packed.nodes == packed.prepaid or not (is_searchable and (by_price or needs_one_wave)):
         return Revision(packed)
-    if not 1 < len(counts) <= _MOST_DEMANDS or nodes < 2 or pods > _MOST_PODS:
-        return Revision(packed)
-    settings, chain = estimator.settings, estimator.settings.expander
-    # Few pods can take many GPU nodes, where spare capacity costs too much.
-    has_gpus = any(gpu_count(each.largest.capacity) for each in packed.nodes)
-    small = nodes <= _SMALL_BURST_NODES or (pods <= _SMALL_BURST_PODS and not has_gpus)
-    aim = burst_mix.ONE_WAVE_IF_AFFORDABLE if prefers_one_wave else burst_mix.LOWEST_BILL
-    aim = burst_mix.ONE_WAVE if small or settings.one_boot_round else aim
-    one_wave = aim is not burst_mix.LOWEST_BILL
-    by_price = "price" in chain and packed.nodes.keys() <= set(packed.finalists)
-    if not by_price and not (small or settings.one_boot_round):
-        return Revision(packed)
+    if needs_one_wave:
+        aim = burst_mix.ONE_WAVE
+    else:
+        aim = burst_mix.ONE_WAVE_IF_AFFORDABLE if prefers_one_wave else burst_mix.LOWEST_BILL
+    one_wave = needs_one_wave or prefers_one_wave
 
     estimator.fits.forget_ruled_out()
     templates = [
@@ -62,14 +57,14 @@ def revise(
     if counts.keys() <= set(zonal):
         return Revision(packed)
     burst = kinds.burst(estimator.simulation.scoring, optimistic=not one_wave)
-    # The simulation knows nothing of zones, so the nodes that pods with zones need are kept.
     alternatives, kept = [packed], packed
     if by_price and not (one_wave and zonal):
-        by_waste = ["least-waste" if name == "price" else name for name in chain]
+        by_waste = ["least-waste" if name == "price" else name for name in settings.expander]
         alternative = estimator.by_expanders(batches, by_waste)
         if not alternative.placement.unplaced() and alternative.nodes.keys() <= set(templates):
             alternatives.append(alternative)
-        kept = estimator.by_expanders(zonal, chain)
+        # The search knows nothing of zones, so the nodes that zonal pods need are kept.
+        kept = estimator.by_expanders(zonal, settings.expander)
         if not kept.nodes.keys() <= set(templates):
             kept = packed
     estimator.adopt(kept)
@@ -88,3 +83,11 @@ def revise(
             return Revision(estimate, not one_wave or bool(unplaced))
     estimator.adopt(chosen or packed)
     return Revision(chosen or packed, not one_wave)
+
+
+def _is_small(packed: Estimate, pods: int) -> bool:
+    """Whether spare capacity costs little. It does not where few pods take many GPU nodes."""
+    has_gpus = any(each.has_gpus for each in packed.nodes)
+    return packed.nodes.total() <= _SMALL_BURST_NODES or (
+        pods <= _SMALL_BURST_PODS and not has_gpus
+    )

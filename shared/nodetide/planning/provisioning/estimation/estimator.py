@@ -35,6 +35,15 @@ class Estimate:
     prepaid: Counter[GroupTemplate] = field(default_factory=Counter)
     """Those of the nodes that add nothing to the bill. Any revised estimate keeps them."""
 
+    @property
+    def usd_per_hour(self) -> float:
+        paid = self.nodes - self.prepaid
+        return sum(each.price.usd_per_hour * count for each, count in paid.items())
+
+    def is_by_price(self, chain: Sequence[str]) -> bool:
+        """Whether price alone chose among the finalists, so that a search may use any of them."""
+        return "price" in chain and self.nodes.keys() <= set(self.finalists)
+
     def pods_on_new_nodes(self) -> dict[PodBatch, int]:
         taken = self.placement.indices
         counts = {each: sum(index in self.new_nodes for index in taken[each]) for each in taken}

@@ -5,14 +5,13 @@ and at the latest after --max-node-provision-time.
 """
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import replace as with_fields
 
 from msgspec.structs import replace
 
 from nodetide.model.state import Deferral, Order
 from nodetide.planning.capacity.templates import GroupTemplate
 from nodetide.planning.inventory.node_groups import NodeGroup
-from nodetide.planning.provisioning.demand import PodBatch
+from nodetide.planning.provisioning.demand import PodBatch, split_pods
 from nodetide.planning.provisioning.scale_up import ScaleUp
 
 MOST_AT_ONCE = 3
@@ -70,24 +69,14 @@ def split_by_cover(
     covered: set[str] = set()
     for each in deferrals:
         pods = sorted(
-            (pod.created_at, pod.key)
+            (pod.created_at, pod.key, pod.uid)
             for batch in batches
             for pod in batch.pods
-            if each.oldest_pod <= pod.created_at <= each.newest_pod and pod.key not in covered
+            if each.oldest_pod <= pod.created_at <= each.newest_pod and pod.uid not in covered
             if not each.steered or (pod.steered_to and pod.uid not in outranked)
         )
-        covered.update(key for _, key in pods[: each.pods])
-    if not covered:
-        return [], list(batches)
-    inside, outside = (
-        [
-            with_fields(batch, pods=part)
-            for batch in batches
-            if (part := [pod for pod in batch.pods if (pod.key in covered) == side])
-        ]
-        for side in (True, False)
-    )
-    return inside, outside
+        covered.update(uid for *_, uid in pods[: each.pods])
+    return split_pods(batches, covered) if covered else ([], list(batches))
 
 
 def record_deferral(

@@ -12,7 +12,7 @@ from nodetide.model import keys
 from nodetide.model.resources import Resources
 from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.capacity.templates import GroupTemplate
-from nodetide.planning.provisioning.demand import PodBatch
+from nodetide.planning.provisioning.demand import PodBatch, may_need_devices
 from nodetide.planning.provisioning.estimation.unsuitable_nodes import why_unsuitable
 from nodetide.scheduling.arrays import IntArray
 from nodetide.scheduling.filters.result import Refusal
@@ -70,7 +70,7 @@ class TemplateFit:
     def requests(self, batch: PodBatch) -> Resources:
         """Returns a pod's requests, with the fewest devices that it takes on a new node."""
         if batch not in self._requests:
-            asks = batch.shape.resource_claims or any("/" in each for each in batch.shape.requests)
+            asks = may_need_devices(batch.shape)
             places = [each for each in self._slots_of(batch) if asks and self._with_devices[each]]
             taken = self._devices_taken(batch, places) if places else {}
             self._requests[batch] = batch.shape.requests | taken

@@ -9,9 +9,9 @@ from itertools import groupby
 
 import numpy as np
 
-from nodetide.model.resources import CPU, MEMORY, PODS
+from nodetide.model.resources import PODS
 from nodetide.planning.capacity.templates import GroupTemplate
-from nodetide.planning.provisioning.demand import PodBatch
+from nodetide.planning.provisioning.demand import PodBatch, resource_columns
 from nodetide.planning.provisioning.estimation.template_fit import TemplateFit
 from nodetide.planning.provisioning.expanders.priorities import Priorities, priority_of
 from nodetide.planning.provisioning.scale_up import ScaleUp
@@ -42,8 +42,7 @@ class Options:
     ) -> None:
         self.batches, self.templates = list(counts), list(templates)
         requests = [fits.requests(batch) for batch in counts]
-        named = {name for each in requests for name in each}
-        self.resources = [CPU, MEMORY, PODS, *sorted(named - {CPU, MEMORY, PODS})]
+        self.resources = resource_columns(requests)
         self.requests = self.amounts([{**each, PODS: 1} for each in requests])
         self.free = self.amounts([fits.free(template) for template in templates])
         self.counts = np.array(list(counts.values()), np.int64)

@@ -103,7 +103,7 @@ class DomainChoice:
                 sum(estimate.pods_on_new_nodes().values()),
                 bool(estimate.nodes) or not self._was_ordered_in(attempt.domain, batches),
                 max((ranks[each] for each in paid), default=0),
-                sum(each.price.usd_per_hour * count for each, count in paid.items()),
+                estimate.usd_per_hour,
             )
 
         return min(attempts, key=key)

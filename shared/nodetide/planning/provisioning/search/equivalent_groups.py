@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from nodetide.model.devices import as_gpus, device_counts
-from nodetide.model.resources import gpu_count
 from nodetide.model.scoring import Scoring
 from nodetide.planning.capacity.templates import GroupTemplate
 from nodetide.planning.provisioning.demand import PodBatch
@@ -16,12 +14,10 @@ from nodetide.planning.provisioning.expanders.choice import Options, equivalents
 from nodetide.planning.provisioning.scale_up import ScaleUp
 from nodetide.planning.provisioning.search.burst import Burst
 from nodetide.planning.provisioning.search.burst_mix import Bounds
+from nodetide.planning.provisioning.search.first_fit import LEAST_PRICE
 from nodetide.scheduling.arrays import UNLIMITED, IntArray
 from nodetide.scheduling.batch_simulation import Sizes, room_by_resources
 from nodetide.settings import Settings
-
-_LEAST_PRICE = 1e-4
-"""So that nodes which are listed as free are not bought without need."""
 
 
 class NodeKinds:
@@ -83,7 +79,7 @@ class NodeKinds:
         )
         moments = np.unique(np.array(queue)[:, :2], axis=0, return_inverse=True)[1].ravel()
         return Burst(
-            sizes, np.maximum(prices, _LEAST_PRICE), np.array([row for *_, row in queue]), moments
+            sizes, np.maximum(prices, LEAST_PRICE), np.array([row for *_, row in queue]), moments
         )
 
     def count(self, nodes: Counter[GroupTemplate]) -> IntArray:
@@ -99,7 +95,7 @@ class NodeKinds:
         least = self.count(scale_up.nodes)
         slots = [sum(map(scale_up.headroom, kind)) for kind in self._templates]
         fits = np.array([options.per_node[:, kind].any(axis=1) for kind in self._columns])
-        has_gpus = np.array([_has_gpus(kind[0]) for kind in self._templates])
+        has_gpus = np.array([kind[0].has_gpus for kind in self._templates])
         fits[has_gpus] &= ~fits[~has_gpus].any(axis=0)
         pods = fits @ options.counts
         kept = int(least.sum())
@@ -129,11 +125,6 @@ def _similar(templates: Sequence[GroupTemplate], settings: Settings) -> list[lis
         else:
             kinds.append([column])
     return kinds
-
-
-def _has_gpus(template: GroupTemplate) -> bool:
-    shape = template.node.shape
-    return bool(gpu_count(shape.allocatable) or as_gpus(device_counts(shape.device_pools)))
 
 
 def _margin(template: GroupTemplate) -> Mapping[str, int]:

@@ -10,9 +10,14 @@ import numpy as np
 
 from nodetide.scheduling.arrays import FloatArray, IntArray, Mask
 
+LEAST_PRICE = 1e-4
+"""The price that searches assume for a free node, so that none is added without need."""
+
 
 @dataclass(frozen=True)
 class Problem:
+    """The pods to pack, and the kinds of node that may be added for them."""
+
     requests: IntArray
     counts: IntArray
     free: IntArray

@@ -15,7 +15,7 @@ from nodetide.planning.provisioning.search.cheapest_packing import (
     right_sized,
     score,
 )
-from nodetide.planning.provisioning.search.first_fit import Packing, Problem
+from nodetide.planning.provisioning.search.first_fit import LEAST_PRICE, Packing, Problem
 from nodetide.scheduling.arrays import FloatArray, IntArray
 
 _WORK = 80_000_000
@@ -26,8 +26,6 @@ _TRIALS = 8
 _FIRST_ITERATIONS, _LATER_ITERATIONS = 60, 6
 _MOST_BATCHES = 200
 """With more, the work runs out before anything is gained."""
-_LEAST_PRICE = 1e-4
-"""So that nodes which are listed as free are not bought without need."""
 
 
 class _Solution(NamedTuple):
@@ -56,7 +54,7 @@ class _Search:
     def __init__(self, problem: Problem, start: Packing) -> None:
         self.work = 0
         self._whole = problem
-        self._rest = replace(problem, prices=np.maximum(problem.prices, _LEAST_PRICE))
+        self._rest = replace(problem, prices=np.maximum(problem.prices, LEAST_PRICE))
         self._random = np.random.RandomState(0)
         # A pattern is a row: the kind of node, then its pods by batch.
         self._patterns = np.unique(np.column_stack([start.kinds, start.pods()]), axis=0)

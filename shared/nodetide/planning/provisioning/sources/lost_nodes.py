@@ -7,7 +7,6 @@ if no other pod runs on the new nodes.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace as with_fields
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -19,7 +18,7 @@ from nodetide.planning.capacity.limits import CostLimit
 from nodetide.planning.capacity.templates import GroupTemplate
 from nodetide.planning.inventory.node_groups import id_end
 from nodetide.planning.inventory.pods import is_on_every_node
-from nodetide.planning.provisioning.demand import PodBatch
+from nodetide.planning.provisioning.demand import PodBatch, split_pods
 from nodetide.planning.provisioning.estimation.estimator import Estimate
 from nodetide.planning.provisioning.estimation.template_fit import TemplateFit
 
@@ -63,7 +62,7 @@ class LostNodes:
 
     def owed(self) -> list[PodBatch]:
         """Returns the pending pods that may exceed the limit."""
-        return list(_parts(self._batches, self._owed, inside=True))
+        return split_pods(self._batches, self._owed)[0]
 
     def served_once(self, cost: CostLimit) -> set[str]:
         """Returns the uids of pods still on lost nodes, whose new nodes joined at the limit."""
@@ -95,7 +94,7 @@ class LostNodes:
                         served_at=self._now,
                     )
         self._inventory.remember(lost=self._records)
-        return list(_parts(self._batches, served, inside=False))
+        return split_pods(self._batches, served)[1]
 
     def _leaving(self) -> Iterator[tuple[str, LostNode]]:
         for name, node in self._present.items():
@@ -170,11 +169,3 @@ class LostNodes:
 def _by_owner(pods: Iterable[Pod]) -> dict[str, int]:
     counts = Counter(pod.owner.uid for pod in pods if pod.owner and not is_on_every_node(pod))
     return dict(sorted(counts.items()))
-
-
-def _parts(
-    batches: Sequence[PodBatch], uids: Mapping[str, str], *, inside: bool
-) -> Iterator[PodBatch]:
-    for batch in batches:
-        if pods := [pod for pod in batch.pods if (pod.uid in uids) == inside]:
-            yield batch if len(pods) == len(batch.pods) else with_fields(batch, pods=pods)

@@ -18,7 +18,7 @@ from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.node_groups import NodeGroup
 from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.pods import tolerates
-from nodetide.planning.provisioning.demand import PodBatch
+from nodetide.planning.provisioning.demand import PodBatch, split_pods
 from nodetide.planning.provisioning.estimation.estimator import Estimate
 from nodetide.planning.provisioning.estimation.placement import Placement
 from nodetide.scheduling.simulation import Simulation
@@ -108,7 +108,7 @@ class Reservations:
             node = each.node.name if each.node else f"a new node of {each.group.cloud.title}"
             pods = (pod for uid, pod in each.pods.items() if uid in node_of)
             self._plan.explain_pods(pods, ReasonCode.NODE_ON_ITS_WAY, f"it is steered to {node}")
-        return placed, _without(batches, node_of)
+        return placed, split_pods(batches, node_of)[1]
 
     def record(self, estimate: Estimate, *, is_steered: bool) -> None:
         """Adds the estimate's pods to their reserved nodes.
@@ -195,18 +195,13 @@ class Reservations:
     ) -> list[PodBatch]:
         """Returns the unplanned pods that the scheduler would serve first, and that fit nowhere."""
         lowest = min((b.shape.priority for b in batches if b.pod.uid in node_of), default=0)
-        higher = [b for b in _without(batches, node_of) if b.shape.priority > lowest]
+        higher = [b for b in split_pods(batches, node_of)[1] if b.shape.priority > lowest]
         if not higher or self.why_not_steered(higher):
             return []
         placement = Placement(placed, higher)
         for batch in higher:
             placement.pack(batch)
         return [with_fields(each, pods=placement.left(each)) for each in placement.unplaced()]
-
-
-def _without(batches: Sequence[PodBatch], uids: Collection[str]) -> list[PodBatch]:
-    remainders = ((each, [pod for pod in each.pods if pod.uid not in uids]) for each in batches)
-    return [with_fields(batch, pods=rest) for batch, rest in remainders if rest]
 
 
 def _hash(pod: Pod) -> int:

@@ -25,7 +25,7 @@ def tighten(
     `packed` is there now, and places all of the `batches`. It stays unless a cheaper one does too.
     """
     tight = _tight_estimate(estimator, packed, batches) if is_burst(packed) else None
-    saving = _price(packed) - _price(tight) if tight else 0.0
+    saving = packed.usd_per_hour - tight.usd_per_hour if tight else 0.0
     chosen = tight if tight and saving > 0 else packed
     estimator.adopt(chosen)
     return chosen, max(saving, 0.0)
@@ -35,8 +35,7 @@ def _tight_estimate(
     estimator: Estimator, packed: Estimate, batches: Sequence[PodBatch]
 ) -> Estimate | None:
     fits, scale_up, chain = estimator.fits, estimator.scale_up, estimator.settings.expander
-    by_price = "price" in chain and packed.nodes.keys() <= set(packed.finalists)
-    templates = list(packed.finalists if by_price else packed.nodes)
+    templates = list(packed.finalists if packed.is_by_price(chain) else packed.nodes)
     # The packer knows nothing of zones, volumes or other pods, so such pods get their nodes first.
     bound = [
         batch
@@ -101,8 +100,3 @@ def _next_to_grow(
         return next(filter(scale_up.headroom, equivalent), None)
     similar = (each for each in fitting if are_similar(equivalent[0], each, settings))
     return min(filter(scale_up.headroom, [*equivalent, *similar]), key=scale_up.size, default=None)
-
-
-def _price(estimate: Estimate) -> float:
-    paid = estimate.nodes - estimate.prepaid
-    return sum(each.price.usd_per_hour * count for each, count in paid.items())

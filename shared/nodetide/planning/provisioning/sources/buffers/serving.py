@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from nodetide.model.buffers import ACTIVE_CAPACITY, SCALABLES, Buffer
 from nodetide.model.plan import BufferVerdict, UpdateBuffer
-from nodetide.model.pods import PodShape
 from nodetide.model.reasons import Reason, ReasonCode
 from nodetide.model.text import count_of
 from nodetide.planning.builder import PlanBuilder
@@ -16,7 +15,12 @@ from nodetide.planning.inventory.idle import Idleness
 from nodetide.planning.inventory.nodes import NodeInfo
 from nodetide.planning.inventory.pods import Replicas
 from nodetide.planning.inventory.utilization import utilization
-from nodetide.planning.provisioning.demand import PodBatch, batch_of, packing_order
+from nodetide.planning.provisioning.demand import (
+    PodBatch,
+    batch_of,
+    may_need_devices,
+    packing_order,
+)
 from nodetide.planning.provisioning.pod_reasons import PodReasons
 from nodetide.planning.provisioning.provisioner import Provisioner
 from nodetide.planning.provisioning.scale_up import ScaleUp
@@ -127,7 +131,7 @@ class Buffers:
             size = sizing.from_spec(buffer) if is_ours else sizing.from_status(buffer)
             unread = self._inventory.cluster.devices.unread
             # An extended resource may be served by a DeviceClass.
-            if unread and _may_need_devices(size.pod.shape) and not self._why_inactive(size):
+            if unread and may_need_devices(size.pod.shape) and not self._why_inactive(size):
                 self._capacity.buffer_with_unread_claims = buffer.key
             if unread and size.pod.shape.resource_claims:
                 self._leave(buffer, ReasonCode.DEGRADED, unread)
@@ -225,14 +229,10 @@ class Buffers:
         self._plan.explain_buffer(BufferVerdict(buffer.key, Reason(code, why), count, 0, {}))
 
 
-def _may_need_devices(shape: PodShape) -> bool:
-    return bool(shape.resource_claims) or any("/" in name for name in shape.requests)
-
-
 def _turn(batch: PodBatch) -> tuple[int, bool, bool]:
     """A sort key that puts buffers which only some nodes suit before the others."""
     shape = batch.shape
-    needs_devices = _may_need_devices(shape)
+    needs_devices = may_need_devices(shape)
     is_confined = needs_devices or shape.node_selector or shape.node_terms or batch.pod.claims
     return -shape.priority, bool(shape.affinity), not is_confined
 
