@@ -16,7 +16,7 @@ from nodetide.model.selectors import Taint
 from nodetide.planning.inventory.drain_records import ForcedRecord
 from tests.cli.decisions import PINNED, decision_of
 from tests.planning.builders import Scene, budget, daemon_set, machine, node_codes, shape
-from tests.planning.test_requests import RequestScene
+from tests.planning.request_scene import RequestScene
 from tests.support.embedded import put_config_map
 from tests.support.provisioning import ATOMIC
 

@@ -10,7 +10,7 @@ from nodetide.planning.inventory.drain_records import ForcedRecord
 from tests.cli.decisions import PINNED, decision_of
 from tests.cli.pages import MARKUP, Page
 from tests.planning.builders import Scene, budget, machine, shape
-from tests.planning.test_requests import RequestScene
+from tests.planning.request_scene import RequestScene
 from tests.support.provisioning import CHECK
 
 

@@ -1,4 +1,4 @@
-"""Buying for what the scheduler will do, in one round of nodes or two."""
+"""Scaling up for what the scheduler will do, in one wave of nodes or two."""
 
 from random import Random
 
@@ -47,15 +47,15 @@ def schedule(scene):
 
 
 def settle(scene):
-    """The bill and the boot rounds, once every pod has a node."""
-    for rounds in range(1, 10):
+    """The bill and the number of waves, once every pod has a node."""
+    for waves in range(1, 10):
         assert grown(scene.step(10))
         assert grown(scene.step(10)) == {}
         join(scene)
         schedule(scene)
         if all(pod.node_name for pod in scene.pods.values()):
             bill = sum(MACHINES[name][2] * each.size.target for name, each in scene.groups.items())
-            return bill, rounds
+            return bill, waves
     raise AssertionError("pods still wait")
 
 
@@ -75,17 +75,17 @@ def left_by_joining_in_turn(scene, seed):
     return len(queue)
 
 
-def short_purchase(flags=""):
+def first_wave(flags=""):
     scene = burst(SEEDS[0], flags)
     assert pod_codes(scene.step()) == {"scale-up", "next-round"}
     return scene
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_large_burst_costs_less_than_by_least_waste_and_takes_two_rounds_at_most(seed):
-    bill, rounds = settle(burst(seed))
+def test_a_large_burst_costs_less_than_by_least_waste_and_takes_two_waves_at_most(seed):
+    bill, waves = settle(burst(seed))
     assert bill < settle(burst(seed, "--expander=least-waste"))[0]
-    assert rounds <= 2
+    assert waves <= 2
 
 
 def test_nodes_that_turn_ready_one_by_one_leave_under_a_tenth_of_the_pods_on_average():
@@ -99,18 +99,18 @@ def test_nodes_that_turn_ready_one_by_one_leave_under_a_tenth_of_the_pods_on_ave
 @pytest.mark.parametrize("expander", ["price", "least-waste"])
 @pytest.mark.parametrize(("flag", "replicas"), [("", 4), ("--one-boot-round", 20)])
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_small_burst_gets_one_round_and_so_does_any_on_request(seed, flag, replicas, expander):
+def test_a_small_burst_gets_one_wave_and_so_does_any_on_request(seed, flag, replicas, expander):
     assert settle(burst(seed, f"--expander={expander} {flag}", replicas))[1] == 1
 
 
-def test_a_burst_too_large_to_search_whole_still_buys_for_its_one_odd_pod():
+def test_a_burst_too_large_to_search_whole_still_adds_a_node_for_its_one_odd_pod():
     scene = burst(SEEDS[0], replicas=100)
     scene.group("gpu", machine(4, 16, 3.0, extra={GPU: 1}))
     scene.waiting(1, shape(app="model", extra={GPU: 1}))
     assert grown(scene.plan())["gpu"] == 1
 
 
-def test_a_node_is_added_where_small_pods_may_take_the_room_of_a_large_one():
+def test_a_node_is_added_where_small_pods_may_take_the_capacity_of_a_large_one():
     scene = Scene()
     scene.group()
     scene.waiting(4, shape(1), created_at=scene.now - 9)
@@ -126,8 +126,8 @@ def test_no_node_is_added_where_the_scheduler_packs():
     assert grown(scene.plan()) == {"main": 2}
 
 
-def test_a_short_purchase_is_not_topped_up_until_its_last_node_has_joined():
-    scene = short_purchase()
+def test_a_first_wave_is_not_topped_up_until_its_last_node_has_joined():
+    scene = first_wave()
     ordered = sum(group.size.target for group in scene.groups.values())
     for joined in (1, ordered // 2, ordered - 1):
         assert grown(scene.step(60)) == {}
@@ -140,9 +140,9 @@ def test_a_short_purchase_is_not_topped_up_until_its_last_node_has_joined():
 
 
 @pytest.mark.parametrize("age", [1, 13])
-def test_pods_that_come_later_are_bought_for_at_once(age):
+def test_pods_that_come_later_get_nodes_at_once(age):
     """Even those that were created in the burst's last second."""
-    scene = short_purchase()
+    scene = first_wave()
     scene.waiting(5, shape(15, app="late"), created_at=scene.now - age)
     assert grown(scene.step(10))
     assert grown(scene.step(10)) == {}
@@ -166,7 +166,7 @@ def test_a_refused_order_ends_the_wait():
 
 
 def test_nodes_that_were_ordered_later_do_not_prolong_the_wait():
-    scene = short_purchase()
+    scene = first_wave()
     scene.now += 60
     join(scene)
     schedule(scene)
@@ -176,7 +176,7 @@ def test_nodes_that_were_ordered_later_do_not_prolong_the_wait():
 
 
 def test_a_node_that_never_joins_ends_the_wait_at_the_provision_time():
-    scene = short_purchase("--max-node-provision-time=5m")
+    scene = first_wave("--max-node-provision-time=5m")
     join(scene, sum(group.size.target for group in scene.groups.values()) - 1)
     schedule(scene)
     assert grown(scene.run(290)) == {}
@@ -187,9 +187,9 @@ def test_a_node_that_never_joins_ends_the_wait_at_the_provision_time():
 def test_the_search_keeps_within_the_limits(cores):
     scene = burst(SEEDS[0], f"--cores-total=0:{cores} --one-boot-round")
     scene.resize("lean", maximum=7)
-    bought = grown(scene.plan())
-    assert bought.get("lean", 0) <= 7
-    assert sum(MACHINES[name][0] * count for name, count in bought.items()) <= cores
+    added = grown(scene.plan())
+    assert added.get("lean", 0) <= 7
+    assert sum(MACHINES[name][0] * count for name, count in added.items()) <= cores
 
 
 def test_the_search_keeps_to_the_groups_of_the_highest_priority():
@@ -206,14 +206,14 @@ def test_similar_groups_share_the_mix_and_zonal_pods_keep_their_nodes():
     scene.waiting(3, shape(3, app="wide", spread=spread("wide")))
     scene.waiting(2, shape(3, app="pinned", node_selector={keys.ZONE: "c"}))
     scene.waiting(10, shape(0.1, app="apart", anti_affinity=term("apart")))
-    bought = grown(scene.step())
-    assert bought["far"] >= 2
-    assert all(abs(bought.get(each, 0) - bought.get(f"{each}-b", 0)) <= 1 for each in MACHINES)
+    added = grown(scene.step())
+    assert added["far"] >= 2
+    assert all(abs(added.get(each, 0) - added.get(f"{each}-b", 0)) <= 1 for each in MACHINES)
     assert grown(scene.step(10)) == {}
 
 
 @pytest.mark.parametrize("others", [1, 3])
-def test_no_empty_node_is_bought_to_draw_pods_away_from_a_full_group(others):
+def test_no_empty_node_is_added_to_draw_pods_away_from_a_full_group(others):
     scene = Scene()
     scene.group("a", maximum=1)
     scene.group("b", machine(price=0.9), zones="b")
@@ -224,7 +224,7 @@ def test_no_empty_node_is_bought_to_draw_pods_away_from_a_full_group(others):
 
 
 def test_pods_that_have_seen_a_node_join_get_at_most_half_more_than_a_plain_packing():
-    def bought(flags=""):
+    def added(flags=""):
         scene = Scene(flags)
         scene.group(maximum=500)
         scene.group("other", machine(0.5, 1, 9.0))
@@ -233,10 +233,10 @@ def test_pods_that_have_seen_a_node_join_get_at_most_half_more_than_a_plain_pack
         scene.waiting(40, shape(4), created_at=scene.now - 30)
         return grown(scene.plan())["main"]
 
-    assert 50 <= bought() <= 75 < bought("--one-boot-round")
+    assert 50 <= added() <= 75 < added("--one-boot-round")
 
 
-def test_no_pod_with_required_anti_affinity_is_planned_for_a_second_round():
+def test_no_pod_with_required_anti_affinity_is_planned_for_a_second_wave():
     for seed in SEEDS[:3]:
         scene = burst(seed)
         for name, pod in list(scene.pods.items()):

@@ -12,10 +12,15 @@ from nodetide.model.selectors import Taint
 from nodetide.settings import parse_settings
 from tests.cli.decisions import decision_of
 from tests.planning.builders import Scene, grown, machine, shape
-from tests.planning.test_prepaid import priced
-from tests.planning.test_repair import DEADLOCK, give
-from tests.planning.test_rollouts import Fleet
-from tests.planning.test_trades import ON, fill, said
+from tests.planning.scenes import (
+    CONSOLIDATE,
+    DEADLOCK,
+    RolloutScene,
+    fill,
+    node_reasons,
+    priced,
+    set_condition,
+)
 
 FLAG = "--max-usd-per-hour"
 
@@ -41,7 +46,7 @@ def test_groups_share_it_with_the_nodes_on_their_way_and_the_reason_names_it():
     assert grown(scene.step(10)) == {}
 
 
-def test_a_group_of_several_types_counts_at_its_dearest_and_estimates_are_named():
+def test_a_group_of_several_types_counts_at_its_highest_price_and_estimates_are_named():
     scene = Scene(f"{FLAG}=7")
     scene.group("main", machine(4, 16, 1.0), machine(8, 32, 3.0))
     scene.waiting(100)
@@ -76,7 +81,7 @@ def test_a_group_that_cannot_be_read_counts_as_it_last_did():
     assert grown(scene.step(10)) == {"main": 1}
 
 
-def test_no_purchase_is_judged_by_other_prices_while_the_list_has_yet_to_be_read():
+def test_no_scale_up_is_checked_by_other_prices_while_the_list_has_yet_to_be_read():
     scene = Scene(f"{FLAG}=3")
     scene.group()
     scene.waiting(1)
@@ -88,7 +93,7 @@ def test_no_purchase_is_judged_by_other_prices_while_the_list_has_yet_to_be_read
     assert "until --prices has been read" in plan.pods[0].reason.message
 
 
-def test_the_calendar_obeys_it_and_says_so():
+def test_the_schedule_obeys_it_and_says_so():
     window = "start=0_0_*_*_*,end=59_23_*_*_*,zone=UTC,min=main:5"
     scene = priced(f"{FLAG}=2 --schedule={window}", main=(4, 1.0))
 
@@ -98,7 +103,7 @@ def test_the_calendar_obeys_it_and_says_so():
     assert FLAG in plan.warnings[0]
 
 
-def test_above_it_nothing_is_removed_and_only_prepaid_nodes_are_bought():
+def test_above_it_nothing_is_removed_and_only_prepaid_nodes_are_added():
     scene = priced(f"{FLAG}=1", {"paid": 1}, main=(4, 2.0), paid=(2, 1.0))
     scene.node("one")
     scene.running("one", number=4)
@@ -121,23 +126,23 @@ def test_a_tight_limit_serves_the_highest_priority_and_then_the_most_pods(expand
 
 
 def test_a_drifted_node_does_not_count_against_its_replacement():
-    scene = Fleet(f"--replace-drifted {FLAG}=3")
+    scene = RolloutScene(f"--replace-drifted {FLAG}=3")
 
     assert scene.roll() == ["old0", "old1", "old2"]
     assert (scene.largest, {plan.cost.excess for plan in scene.plans}) == (4, {0})
 
 
 def test_a_drifted_node_waits_where_its_replacement_would_stay_above_it():
-    scene = Fleet(f"--replace-drifted {FLAG}=2.5")
+    scene = RolloutScene(f"--replace-drifted {FLAG}=2.5")
 
     plan = scene.run(300)
 
     assert scene.groups["main"].size.target == 3
-    assert FLAG in said(plan, "old0")
+    assert FLAG in node_reasons(plan, "old0")
 
 
-def test_no_replacement_passes_it_that_waiting_pods_would_take():
-    scene = Fleet(f"--replace-drifted {FLAG}=3")
+def test_no_replacement_passes_it_that_pending_pods_would_take():
+    scene = RolloutScene(f"--replace-drifted {FLAG}=3")
     scene.waiting(4, shape(2))
 
     scene.run(300)
@@ -146,8 +151,8 @@ def test_no_replacement_passes_it_that_waiting_pods_would_take():
 
 
 @pytest.mark.parametrize(("waiting", "after"), [(0, {"small": 1}), (4, {"large": 1})])
-def test_above_it_nodes_are_replaced_for_price_unless_waiting_pods_would_stay(waiting, after):
-    scene = fill(priced(f"{ON} {FLAG}=0.5", large=(16, 4.0), small=(4, 1.0)), "large")
+def test_above_it_nodes_are_replaced_for_price_unless_pending_pods_would_stay(waiting, after):
+    scene = fill(priced(f"{CONSOLIDATE} {FLAG}=0.5", large=(16, 4.0), small=(4, 1.0)), "large")
     scene.edit_node("large0", taints=[Taint("closed", "", "NoSchedule")])
     scene.waiting(waiting)
 
@@ -159,7 +164,7 @@ def test_above_it_nodes_are_replaced_for_price_unless_waiting_pods_would_stay(wa
 
 def at_the_limit():
     """Twenty pods wait for the limit, beside four that run."""
-    scene = priced(f"{FLAG}=1 --repair-nodes", main=(4, 1.0), dear=(5, 5.0))
+    scene = priced(f"{FLAG}=1 --repair-nodes", main=(4, 1.0), costly=(5, 5.0))
     scene.node("n0")
     scene.running("n0", number=4)
     other = Owner("ReplicaSet", "other", "other")
@@ -169,7 +174,7 @@ def at_the_limit():
 @pytest.mark.parametrize("takers", [0, 1])
 def test_a_repair_passes_it_but_not_again_if_others_take_the_new_node(takers):
     scene, others = at_the_limit()
-    give(scene, "n0", DEADLOCK)
+    set_condition(scene, "n0", DEADLOCK)
 
     plan = scene.step()
     assert grown(plan) == {"main": 1}
@@ -184,7 +189,7 @@ def test_a_repair_passes_it_but_not_again_if_others_take_the_new_node(takers):
 
 
 @pytest.mark.parametrize("pods_linger", [True, False])
-def test_a_node_that_vanished_is_replaced_by_a_dearer_one_if_its_own_group_cannot(pods_linger):
+def test_a_node_that_vanished_is_replaced_by_a_costlier_one_if_its_own_group_cannot(pods_linger):
     scene, _ = at_the_limit()
     scene.step()
     del scene.nodes["n0"]
@@ -199,12 +204,12 @@ def test_a_node_that_vanished_is_replaced_by_a_dearer_one_if_its_own_group_canno
     scene.edit_group("main", size=replace(scene.groups["main"].size, target=0, maximum=0))
     plan = scene.step(60)
 
-    assert (grown(plan), served(plan)) == ({"dear": 1}, set(replacements))
+    assert (grown(plan), served(plan)) == ({"costly": 1}, set(replacements))
     assert grown(scene.step(10)) == {}
 
 
 def test_at_the_limit_a_drifted_node_of_mixed_markets_is_replaced():
-    scene = Fleet(f"--replace-drifted {FLAG}=7.5")
+    scene = RolloutScene(f"--replace-drifted {FLAG}=7.5")
     scene.edit_group("main", capacity_type="spot", mixes_markets=True)
 
     assert scene.roll() == ["old0", "old1", "old2"]
@@ -226,7 +231,7 @@ def test_explain_names_it_also_where_it_holds_back_a_trial(gib):
 @pytest.mark.parametrize(("siblings", "left"), [(1, ["new"]), (0, ["n0", "new"])])
 def test_a_repair_ends_though_others_took_its_new_node_unless_no_replica_would_run(siblings, left):
     scene, others = at_the_limit()
-    give(scene, "n0", DEADLOCK)
+    set_condition(scene, "n0", DEADLOCK)
     plans = [scene.step(10) for _ in range(3)]
     assert not any(isinstance(each, Evict) for plan in plans for each in plan.actions)
     scene.node("new", age=0)
@@ -241,24 +246,28 @@ def test_a_repair_ends_though_others_took_its_new_node_unless_no_replica_would_r
 
 
 @pytest.mark.parametrize(("maximum", "awaits_prices"), [(2, False), (9, True)])
-def test_a_limit_that_is_far_off_makes_no_repair_evict_without_room(maximum, awaits_prices):
+def test_a_limit_that_is_far_off_makes_no_repair_evict_pods_that_fit_nowhere(
+    maximum, awaits_prices
+):
     scene = priced(f"{FLAG}=100 --repair-nodes", main=(4, 1.0, {"maximum": maximum}))
     scene.node("n0")
     scene.running("n0", number=4)
-    give(scene, "n0", DEADLOCK)
+    set_condition(scene, "n0", DEADLOCK)
     assert grown(scene.step()) == {"main": 1}
     scene.node("new", age=0)
     scene.running("new", shape(app="other"), 3, owner=Owner("ReplicaSet", "other", "other"))
     scene.running("new", shape(0, 0))
     scene.world_fields["awaits_price_list"] = awaits_prices
 
-    assert "it waits for free capacity" in said(scene.step(10), "n0")
+    assert "it waits for free capacity" in node_reasons(scene.step(10), "n0")
 
 
 @pytest.mark.parametrize("maximum", [3, 9])
 @pytest.mark.parametrize(("limit", "price", "stay"), [(3, 2.0, 3), (5, 2.0, 1), (2, 1.0, 0)])
-def test_no_node_goes_first_that_the_cloud_would_relaunch_above_it(maximum, limit, price, stay):
-    scene = Fleet(f"--replace-drifted {FLAG}={limit}", pods=1, minimum=3, maximum=maximum)
+def test_no_node_is_drained_first_that_the_cloud_would_relaunch_above_it(
+    maximum, limit, price, stay
+):
+    scene = RolloutScene(f"--replace-drifted {FLAG}={limit}", pods=1, minimum=3, maximum=maximum)
     scene.edit_instances(instance_type="earlier")
     scene.world_fields["price_list"] = {"earlier/on-demand": 1.0, "c4m16/on-demand": price}
 
@@ -266,4 +275,4 @@ def test_no_node_goes_first_that_the_cloud_would_relaunch_above_it(maximum, limi
         plan = scene.tick()
 
     assert len(scene.old()) == stay
-    assert all(FLAG in said(plan, name) for name in scene.old())
+    assert all(FLAG in node_reasons(plan, name) for name in scene.old())

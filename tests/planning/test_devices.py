@@ -105,7 +105,7 @@ def test_a_node_whose_slices_have_not_come_is_starting(world):
 
 
 @pytest.mark.parametrize("driver", [GpuDriver(seconds=1e9), GpuDriver(product="Tesla T4")])
-def test_a_node_without_the_devices_that_it_was_bought_for_is_not_bought_again(world, driver):
+def test_a_node_without_the_devices_that_it_was_added_for_is_not_added_again(world, driver):
     world.configure(*SOON, "--max-node-startup-time=2m")
     group = add_gpus(world, node=NodeProfile(gpu_driver=driver))
     world.apply(
@@ -120,7 +120,7 @@ def test_a_node_without_the_devices_that_it_was_bought_for_is_not_bought_again(w
     assert warned == (driver.seconds > 60)
 
 
-def test_the_cheapest_mix_is_bought_for_claims_and_extended_resources(world):
+def test_the_cheapest_mix_is_added_for_claims_and_extended_resources(world):
     add_gpus(world, "four")
     add_gpus(world, "one", instance_type="g5.xlarge")
     world.apply(claim_template("three", 3))
@@ -171,7 +171,7 @@ def test_a_pod_moves_unless_its_claim_would_stay(world, pods, uses, left, said):
     assert said in messages(world)
 
 
-def test_a_pod_whose_template_is_gone_is_neither_moved_nor_bought_for(world):
+def test_a_pod_whose_template_is_gone_is_not_moved_and_gets_no_node(world):
     add_gpus(world, nodes=2)
     world.deploy("train", 2, on=world.node_names(), **ONE)
     world.api.remove("resourceclaimtemplates", world.api.get("resourceclaimtemplates", "one"))
@@ -183,7 +183,7 @@ def test_a_pod_whose_template_is_gone_is_neither_moved_nor_bought_for(world):
     assert "cannot be moved: ResourceClaimTemplate one does not exist" in messages(world)
 
 
-def test_unread_devices_stop_moves_and_purchases_and_nothing_is_forgotten(world):
+def test_unread_devices_stop_moves_and_scale_ups_and_nothing_is_forgotten(world):
     add_gpus(world, nodes=2, tags={})
     world.deploy("train", 2, on=world.node_names(), **ONE)
     world.invoke()
@@ -319,7 +319,7 @@ def test_a_steered_burst_of_claims_fills_its_nodes(world):
     assert all(pod.steered_to for pod in world.running())
 
 
-def test_a_group_of_several_types_is_bought_from_once_one_has_shown_its_devices(world):
+def test_a_group_of_several_types_is_scaled_up_once_one_has_shown_its_devices(world):
     types = {"g5.xlarge": None, "g5.2xlarge": None}
     add_gpus(world, nodes=1, instance_type="g5.xlarge", mixed=types, tags={})
     world.deploy("train", 3, **ONE)
@@ -378,7 +378,7 @@ def test_a_template_that_is_made_anew_is_not_held_to_the_old_one_s_miss(world):
     world.run(3, every=30, until=world.running)
 
 
-def test_jobs_with_claims_of_their_own_buy_no_more_nodes_without_a_driver(world):
+def test_jobs_with_claims_of_their_own_add_no_more_nodes_without_a_driver(world):
     world.configure(*SOON, "--max-node-startup-time=1m")
     group = add_gpus(world, node=NodeProfile(gpu_driver=GpuDriver(seconds=1e9)))
     for name in ("first", "second"):
@@ -396,11 +396,11 @@ def test_a_few_pods_that_take_many_gpu_nodes_get_the_lowest_bill(world):
         world.deploy(f"train-{count}", 10, **using(template=f"of-{count}"))
     reading = world.new_autoscaler(world.settings).read()
 
-    def bought(**changes):
+    def added(**changes):
         settings = replace(reading.settings, **changes)
         return grown(decide(reading.world, reading.state, settings, reading.at))["gpus"]
 
-    assert bought() < bought(one_boot_round=True)
+    assert added() < added(one_boot_round=True)
 
 
 def test_a_managed_node_group_s_own_tag_declares_its_devices(world):
@@ -412,7 +412,7 @@ def test_a_managed_node_group_s_own_tag_declares_its_devices(world):
 
 
 @pytest.mark.parametrize(("template", "nodes"), [("one", 3), ("missing", 0)])
-def test_a_provisioning_request_is_bought_for_by_its_claims(world, template, nodes):
+def test_a_provisioning_request_gets_nodes_by_its_claims(world, template, nodes):
     add_gpus(world)
     reading = world.new_autoscaler(world.settings).read()
     pod = Pod("", "worker", PodShape("default", resource_claims=(PodClaim("gpu", "", template),)))

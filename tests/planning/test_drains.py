@@ -6,7 +6,6 @@ from nodetide.model.selectors import Taint
 from nodetide.model.state import State
 from tests.planning.builders import (
     START,
-    Scene,
     budget,
     evicted,
     grown,
@@ -15,17 +14,10 @@ from tests.planning.builders import (
     shape,
     terminated,
 )
+from tests.planning.scenes import idle
 
 AGENT = Owner("DaemonSet", "agent", "agent")
 FOREIGN = Taint("theirs", effect="PreferNoSchedule")
-
-
-def idle(flags="", pods=1):
-    scene = Scene(f"--scale-down-unneeded-time=0s {flags}")
-    scene.group()
-    scene.node("n")
-    scene.node("spare", None)
-    return scene, scene.running("n", number=pods)
 
 
 def marks(scene):
@@ -137,7 +129,7 @@ CHANGES = {
     "a pinned pod": lambda s: s.running("n", annotations={keys.SAFE_TO_EVICT: "false"}),
     "a bare pod": lambda s: s.running("n", owner=None),
     "a job to finish": lambda s: s.running("n", annotations={keys.SAFE_TO_EVICT: "on-completion"}),
-    "no room elsewhere": lambda s: s.running("spare", shape(4)),
+    "no capacity elsewhere": lambda s: s.running("spare", shape(4)),
     "a higher minimum": lambda s: s.resize("main", minimum=1),
     "a held group": lambda s: s.edit_group("main", shrink_hold="a refresh runs"),
     "an unmanaged group": lambda s: s.groups.clear(),
@@ -158,14 +150,14 @@ def test_a_drain_is_undone_leaving_what_others_set(change, evicting, cordoned):
     assert marks(scene) == ([FOREIGN.key], cordoned, [])
 
 
-def test_an_empty_node_that_gains_a_pod_is_given_back():
+def test_an_empty_node_that_gains_a_pod_is_kept():
     scene, _ = idle(pods=0)
     scene.step()
     scene.running("n")
     assert node_codes(scene.step(5), "n") == ["drain-cancelled"]
 
 
-def test_a_draining_node_is_taken_back_before_another_is_bought():
+def test_a_draining_node_is_kept_before_another_is_added():
     scene, _ = idle(pods=0)
     scene.step()
     scene.waiting(2, shape(4))
@@ -173,7 +165,7 @@ def test_a_draining_node_is_taken_back_before_another_is_bought():
     assert (marked(plan, "cancel-drain"), grown(plan)) == (["n"], {})
 
 
-def test_refused_evictions_end_the_drain_and_the_node_rests():
+def test_refused_evictions_end_the_drain_and_the_node_is_backed_off():
     scene, (pod,) = idle()
     scene.run(5)
     scene.budgets = [budget(0)]

@@ -19,7 +19,7 @@ def market(expander, priorities=None):
 
 
 @pytest.mark.parametrize(
-    ("expander", "priorities", "bought"),
+    ("expander", "priorities", "added"),
     [
         ("price", None, {"cheap": 6}),
         ("least-waste", None, {"snug": 3}),
@@ -32,8 +32,8 @@ def market(expander, priorities=None):
         ("priority,least-nodes", "10: [no-such-group]", {"huge": 1}),
     ],
 )
-def test_each_expander_breaks_the_ties_of_the_one_before(expander, priorities, bought):
-    assert grown(market(expander, priorities).plan()) == bought
+def test_each_expander_breaks_the_ties_of_the_one_before(expander, priorities, added):
+    assert grown(market(expander, priorities).plan()) == added
 
 
 def test_most_pods_prefers_the_group_that_serves_every_shape():
@@ -73,15 +73,15 @@ def test_what_a_full_favourite_leaves_goes_to_the_next_in_the_same_pass():
 
 
 @pytest.mark.parametrize(
-    ("pods", "bought"),
+    ("pods", "added"),
     [(1, {"small": 1}), (6, {"large": 1}), (10, {"large": 1, "small": 1}), (16, {"large": 2})],
 )
-def test_the_cheapest_mix_puts_the_remainder_on_a_smaller_node(pods, bought):
+def test_the_cheapest_mix_puts_the_remainder_on_a_smaller_node(pods, added):
     scene = Scene()
     scene.group("small", machine(2, 8, 1.0))
     scene.group("large", machine(8, 32, 2.5))
     scene.waiting(pods)
-    assert grown(scene.plan()) == bought
+    assert grown(scene.plan()) == added
 
 
 def test_opposite_shapes_share_a_node_that_is_cheapest_for_neither():
@@ -94,7 +94,7 @@ def test_opposite_shapes_share_a_node_that_is_cheapest_for_neither():
     assert grown(scene.plan()) == {"general": 1}
 
 
-def test_plain_pods_fill_a_gpu_node_but_never_buy_one():
+def test_plain_pods_fill_a_gpu_node_but_never_add_one():
     scene = Scene()
     scene.group("plain")
     scene.group("gpu", machine(4, 16, 5.0, extra={GPU: 1}))

@@ -7,8 +7,8 @@ from nodetide.model import keys
 from nodetide.model.groups import LaunchFailure
 from nodetide.model.pods import Owner
 from tests.planning.builders import grown, machine, pod_codes, shape, term
-from tests.planning.test_repair import DEADLOCK, give
-from tests.planning.test_requests import BOUGHT, FOUND, NO_ROOM, WHOLE, RequestScene, why
+from tests.planning.request_scene import FOUND, NO_CAPACITY, PROVISIONED, WHOLE, RequestScene, why
+from tests.planning.scenes import DEADLOCK, set_condition
 from tests.support.provisioning import ATOMIC, CHECK, CONSUMES
 
 BLOCK = "example.com/block"
@@ -49,7 +49,7 @@ def said(plan):
 
 
 @pytest.mark.parametrize("key", [keys.ZONE, BLOCK])
-def test_the_domain_that_can_hold_them_all_is_bought_in_once(want, key):
+def test_the_domain_that_can_hold_them_all_is_scaled_up_once(want, key):
     scene = zones(a=2, b=6, c=6)
     want(scene, 4, key)
 
@@ -64,18 +64,16 @@ def test_a_domains_groups_add_up(want):
     assert grown(scene.step()) == {"b": 2, "b2": 2}
 
 
-@pytest.mark.parametrize(
-    ("flags", "bought"), [("", {"a": 4}), ("--expander=least-nodes", {"b": 1})]
-)
-def test_the_expander_chooses_among_the_domains(want, flags, bought):
+@pytest.mark.parametrize(("flags", "added"), [("", {"a": 4}), ("--expander=least-nodes", {"b": 1})])
+def test_the_expander_chooses_among_the_domains(want, flags, added):
     scene = zones(flags, a=9)
     scene.group("b", machine(16, 64, price=9), zones="b")
     want(scene, 4)
 
-    assert grown(scene.step()) == bought
+    assert grown(scene.step()) == added
 
 
-def test_nothing_is_bought_if_no_domain_can_hold_them(want):
+def test_no_node_is_added_if_no_domain_can_hold_them(want):
     scene = zones(a=2, b=3)
     want(scene, 4)
 
@@ -121,19 +119,19 @@ def test_a_group_that_is_backed_off_is_passed_over(want):
     assert grown(scene.step()) == {"a": 4}
 
     scene.edit_group("a", launch_failure=LaunchFailure(at=scene.now + 5, cause="no capacity"))
-    bought = grown(scene.step(10))
+    added = grown(scene.step(10))
     if scene.requests:
         assert scene.requests.pop("default/a").true_condition("Failed")
         scene.resize("a", target=0)
         scene.step(10)
         want(scene, 4)
-        bought = grown(scene.step(10))
+        added = grown(scene.step(10))
 
-    assert bought == {"b": 4}
+    assert added == {"b": 4}
 
 
-@pytest.mark.parametrize(("maximum", "bought"), [(4, {"b": 3}), (3, {})])
-def test_members_that_run_settle_the_domain(maximum, bought):
+@pytest.mark.parametrize(("maximum", "added"), [(4, {"b": 3}), (3, {})])
+def test_members_that_run_settle_the_domain(maximum, added):
     scene = zones(a=9, b=maximum)
     scene.node("n0", "b")
     scene.running("n0", together(), owner=JOB)
@@ -141,8 +139,8 @@ def test_members_that_run_settle_the_domain(maximum, bought):
 
     plan = scene.step()
 
-    assert grown(plan) == bought
-    assert bought or f"must join the others in {keys.ZONE}=b" in said(plan)
+    assert grown(plan) == added
+    assert added or f"must join the others in {keys.ZONE}=b" in said(plan)
 
 
 @pytest.mark.parametrize("leader", [together(cpu=2), shape(2, app="job")])
@@ -155,7 +153,7 @@ def test_a_leader_of_another_shape_counts(leader):
     assert grown(scene.step()) == {"b": 4}
 
 
-def test_each_of_several_gangs_keeps_the_domain_that_was_bought_for_it():
+def test_each_of_several_gangs_keeps_the_domain_that_was_scaled_up_for_it():
     scene = zones(a=4, b=5)
     for age, (app, count) in enumerate([("z", 3), ("y", 2), ("x", 4)]):
         scene.waiting(count, together(app=app), owner=JOB, created_at=scene.now - 10 - age)
@@ -177,12 +175,12 @@ def test_a_gang_that_loses_its_nodes_stays_whole_under_a_limit_on_cost():
     scene.group("old", machine(8, price=9), zones="c", maximum=1)
     scene.node("n0", "old")
     scene.running("n0", together(), 2)
-    give(scene, "n0", DEADLOCK)
+    set_condition(scene, "n0", DEADLOCK)
 
     assert grown(scene.step()) == {"b": 2}
 
 
-def test_a_gang_may_take_several_passes_to_buy():
+def test_a_gang_may_take_several_passes_to_scale_up():
     scene = zones("--max-nodes-per-scaleup=3", a=3, b=6)
     scene.waiting(4, together(), owner=JOB)
 
@@ -210,7 +208,7 @@ def test_free_capacity_counts_only_within_one_domain(class_name):
 
     plan = scene.step()
 
-    assert (scene.told("large"), scene.told("a")) == (NO_ROOM, FOUND)
+    assert (scene.told("large"), scene.told("a")) == (NO_CAPACITY, FOUND)
     assert details(scene) == {keys.ZONE: "b"}
     assert f"in {keys.ZONE}=b" in why(scene.step(10))
     assert [each.reasons[0].code for each in plan.nodes[1:]] == ["booked", "booked"]
@@ -228,12 +226,12 @@ def test_one_group_may_span_zones_and_its_labels_are_told():
     scene.node("n3", "wide", age=0)
     scene.step(10)
 
-    assert scene.told("a") == BOUGHT
+    assert scene.told("a") == PROVISIONED
     assert details(scene) == {"nodetide/node-group": "wide", "pool": "wide"}
 
 
 @pytest.mark.parametrize("parameters", [BY_ZONE, ONE_GROUP])
-def test_a_lost_node_and_a_late_consumer_are_bought_for_in_the_same_place(parameters):
+def test_a_lost_node_and_a_late_consumer_get_nodes_in_the_same_place(parameters):
     scene = zones(a=9, b=3)
     scene.node("n0", "b")
     scene.ask("a", ATOMIC, 1, parameters=parameters)
@@ -279,7 +277,7 @@ def test_a_bad_parameter_fails_the_request_by_name(name, value):
     assert f'{name}: "{value}"' in why(plan)
 
 
-def test_a_late_consumer_is_bought_for_in_a_group_that_spans_zones():
+def test_a_late_consumer_gets_a_node_in_a_group_that_spans_zones():
     scene = RequestScene(zones="ab")
     scene.node("n0")
     scene.ask("a", ATOMIC, 1, parameters=BY_ZONE)
@@ -309,14 +307,14 @@ def test_consumers_follow_a_first_member_that_was_scheduled_elsewhere(parameters
     assert f"{keys.ZONE}=b" not in why(plan)
 
 
-@pytest.mark.parametrize(("waiting", "bought"), [(1, {"main": 2}), (4, {})])
-def test_a_few_members_join_the_others_through_a_group_that_spans_zones(waiting, bought):
+@pytest.mark.parametrize(("waiting", "added"), [(1, {"main": 2}), (4, {})])
+def test_a_few_members_join_the_others_through_a_group_that_spans_zones(waiting, added):
     scene = RequestScene(zones="ab")
     scene.node("n0")
     scene.running("n0", together(), owner=JOB)
     scene.waiting(waiting, together(), owner=JOB)
 
-    assert (grown(scene.step()), grown(scene.step(10))) == (bought, {})
+    assert (grown(scene.step()), grown(scene.step(10))) == (added, {})
 
 
 def jobs(scene, *sizes, pods=None):
@@ -333,23 +331,23 @@ def jobs(scene, *sizes, pods=None):
 IN_A_JOB_SET = replace(together(), labels={"app": "job", "jobset.sigs.k8s.io/jobset-name": "set"})
 
 
-@pytest.mark.parametrize(("pods", "bought"), [(together(), {"b": 3}), (IN_A_JOB_SET, {})])
-def test_jobs_of_one_pod_do_not_wait_for_each_other_outside_a_job_set(pods, bought):
+@pytest.mark.parametrize(("pods", "added"), [(together(), {"b": 3}), (IN_A_JOB_SET, {})])
+def test_jobs_of_one_pod_do_not_wait_for_each_other_outside_a_job_set(pods, added):
     scene = zones(a=2, b=3)
     jobs(scene, 1, 1, 1, 1, pods=pods)
 
-    assert (grown(scene.step()), grown(scene.step(10))) == (bought, {})
+    assert (grown(scene.step()), grown(scene.step(10))) == (added, {})
 
 
 @pytest.mark.parametrize(
-    ("pods", "maximum", "bought"),
+    ("pods", "maximum", "added"),
     [(together(), 9, {"b": 9}), (together(), 7, {"b": 6}), (IN_A_JOB_SET, 7, {})],
 )
-def test_jobs_with_one_selector_are_served_whole_as_far_as_they_fit(pods, maximum, bought):
+def test_jobs_with_one_selector_are_served_whole_as_far_as_they_fit(pods, maximum, added):
     scene = zones(a=3, b=maximum)
     jobs(scene, 3, 3, 3, pods=pods)
 
-    assert (grown(scene.step()), grown(scene.step(10))) == (bought, {})
+    assert (grown(scene.step()), grown(scene.step(10))) == (added, {})
 
 
 def test_a_job_that_no_node_can_hold_keeps_no_other_waiting():
@@ -361,8 +359,8 @@ def test_a_job_that_no_node_can_hold_keeps_no_other_waiting():
     assert any("needs 99 cpu" in each.reason.message for each in plan.pods)
 
 
-@pytest.mark.parametrize(("more", "after", "bought"), [(2, 1, {"b": 4}), (0, 10, {"a": 2})])
-def test_a_job_that_is_still_creating_its_pods_is_bought_for_once(more, after, bought):
+@pytest.mark.parametrize(("more", "after", "added"), [(2, 1, {"b": 4}), (0, 10, {"a": 2})])
+def test_a_job_that_is_still_creating_its_pods_gets_nodes_once(more, after, added):
     scene = zones(a=2, b=9)
     scene.controllers[JOB.uid] = 4
     scene.waiting(2, together(), owner=JOB)
@@ -370,11 +368,11 @@ def test_a_job_that_is_still_creating_its_pods_is_bought_for_once(more, after, b
 
     scene.waiting(more, together(), owner=JOB)
 
-    assert grown(scene.step(after)) == bought
+    assert grown(scene.step(after)) == added
 
 
-@pytest.mark.parametrize(("maximum", "bought"), [(4, {"a": 1, "b": 4}), (3, {})])
-def test_each_of_a_requests_gangs_gets_a_domain_that_holds_it(maximum, bought):
+@pytest.mark.parametrize(("maximum", "added"), [(4, {"a": 1, "b": 4}), (3, {})])
+def test_each_of_a_requests_gangs_gets_a_domain_that_holds_it(maximum, added):
     scene = zones(a=2, b=maximum)
     scene.group("wide", machine(price=0.5), zones="cd")
     scene.ask(
@@ -386,11 +384,11 @@ def test_each_of_a_requests_gangs_gets_a_domain_that_holds_it(maximum, bought):
 
     plan = scene.step()
 
-    assert (grown(plan), grown(scene.step(10))) == (bought, {})
-    assert bought or f"4 pods must share one {keys.ZONE}" in why(plan)
+    assert (grown(plan), grown(scene.step(10))) == (added, {})
+    assert added or f"4 pods must share one {keys.ZONE}" in why(plan)
 
 
-def test_a_job_that_keeps_replacing_pods_is_bought_for_in_the_end():
+def test_a_job_that_keeps_replacing_pods_gets_nodes_in_the_end():
     scene = zones(a=9)
     scene.controllers[JOB.uid] = 4
     scene.waiting(2, together(), owner=JOB)

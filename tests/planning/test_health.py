@@ -1,4 +1,4 @@
-"""Launches and nodes that go wrong, and what must not be bought again and again because of it."""
+"""Launches and nodes that go wrong, and what must not be added again and again because of it."""
 
 from itertools import pairwise
 
@@ -27,10 +27,10 @@ def actions(plan, kind):
     return [each for each in plan.actions if isinstance(each, kind)]
 
 
-def cheap_and_dear(flags="", **fields):
+def cheap_and_expensive(flags="", **fields):
     scene = Scene(flags)
     scene.group("main", machine(price=1), **fields)
-    scene.group("dear", machine(price=2))
+    scene.group("costly", machine(price=2))
     return scene
 
 
@@ -40,9 +40,9 @@ def edit_instance(scene, name, **fields):
     scene.resize("main", instances=tuple(edited))
 
 
-@pytest.mark.parametrize(("age", "fallback"), [(0, {"dear": 1}), (None, {"dear": 1}), (60, {})])
+@pytest.mark.parametrize(("age", "fallback"), [(0, {"costly": 1}), (None, {"costly": 1}), (60, {})])
 def test_only_a_failure_newer_than_the_order_ends_it(age, fallback):
-    scene = cheap_and_dear()
+    scene = cheap_and_expensive()
     scene.waiting()
     scene.step()
     at = None if age is None else scene.now - age
@@ -52,7 +52,9 @@ def test_only_a_failure_newer_than_the_order_ends_it(age, fallback):
 
 
 def test_a_shrink_waits_for_pending_instances_and_protection_for_the_excess_to_go():
-    scene = cheap_and_dear(KEEP_NODES, can_protect=True, launch_failure=LaunchFailure(None, "no"))
+    scene = cheap_and_expensive(
+        KEEP_NODES, can_protect=True, launch_failure=LaunchFailure(None, "no")
+    )
     scene.node("n")
     scene.resize("main", target=2)
     edit_instance(scene, "n", state="pending")
@@ -70,39 +72,39 @@ def test_a_shrink_waits_for_pending_instances_and_protection_for_the_excess_to_g
 
 
 def test_a_trickle_of_pods_does_not_keep_a_silent_order_alive():
-    scene = cheap_and_dear()
+    scene = cheap_and_expensive()
     for _ in range(2):
         scene.waiting(1, shape(4))
         scene.run(480)
 
-    assert (scene.groups["main"].size.target, scene.groups["dear"].size.target) == (0, 2)
+    assert (scene.groups["main"].size.target, scene.groups["costly"].size.target) == (0, 2)
 
 
 @pytest.mark.parametrize("kind", ["unregistered", "failed"])
 @pytest.mark.parametrize("forced", [False, True])
-def test_a_stray_at_the_minimum_is_replaced_only_by_force(kind, forced):
-    scene = cheap_and_dear(f"--force-delete-{kind}-nodes={forced}".lower(), minimum=2)
+def test_an_unregistered_instance_at_the_minimum_is_replaced_only_by_force(kind, forced):
+    scene = cheap_and_expensive(f"--force-delete-{kind}-nodes={forced}".lower(), minimum=2)
     scene.node("n")
-    scene.instance("stray")
+    scene.instance("unregistered")
     scene.step()
-    edit_instance(scene, "stray", failure="it broke" if kind == "failed" else None)
+    edit_instance(scene, "unregistered", failure="it broke" if kind == "failed" else None)
     plan = scene.step(10 if kind == "failed" else 901)
 
     assert [each.replace for each in actions(plan, Discard)] == [True] * forced
     assert (f"--force-delete-{kind}-nodes" in str(plan.warnings)) != forced
 
 
-def test_a_stray_that_is_heavier_than_its_order_is_not_taken_for_the_minimum():
-    scene = cheap_and_dear(KEEP_NODES)
-    scene.node("n", "dear")
-    scene.instance("stray")
-    edit_instance(scene, "stray", weight=4, failure="it broke")
+def test_an_unregistered_instance_that_is_heavier_than_its_order_is_not_taken_for_the_minimum():
+    scene = cheap_and_expensive(KEEP_NODES)
+    scene.node("n", "costly")
+    scene.instance("unregistered")
+    edit_instance(scene, "unregistered", weight=4, failure="it broke")
 
     assert [each.replace for each in actions(scene.step(), Discard)] == [False]
 
 
-def test_no_stray_goes_while_a_busy_node_names_no_instance():
-    scene = cheap_and_dear()
+def test_no_unregistered_instance_is_removed_while_a_busy_node_names_no_instance():
+    scene = cheap_and_expensive()
     for name in ("matched", "nameless"):
         scene.node(name)
         scene.running(name, shape(4))
@@ -114,7 +116,7 @@ def test_no_stray_goes_while_a_busy_node_names_no_instance():
     assert "nameless runs pods and names no instance" in str(plan.warnings)
 
 
-def test_a_group_whose_strays_cannot_be_removed_stops_growing_until_it_is_mended():
+def test_a_group_whose_instances_never_join_stops_growing_until_it_is_fixed():
     scene = Scene()
     scene.group()
     scene.waiting(5, shape(4))
@@ -131,14 +133,14 @@ def test_a_group_whose_strays_cannot_be_removed_stops_growing_until_it_is_mended
 
 
 def test_new_nodes_that_never_start_halt_only_their_own_group():
-    scene = cheap_and_dear()
+    scene = cheap_and_expensive()
     scene.waiting(5, shape(4))
     scene.step()
     for number in range(5):
         scene.node(f"n{number}", age=0, ready=False)
     scene.step()
 
-    assert grown(scene.step(901)) == {"dear": 5}
+    assert grown(scene.step(901)) == {"costly": 5}
 
 
 def test_a_gpu_that_never_comes_fails_the_order_while_other_nodes_still_start():
@@ -156,14 +158,14 @@ def test_a_gpu_that_never_comes_fails_the_order_while_other_nodes_still_start():
 
 
 def test_an_unknown_taint_gets_the_whole_startup_time():
-    scene = cheap_and_dear()
+    scene = cheap_and_expensive()
     scene.waiting()
     scene.step()
     scene.node("n", real=machine(taints=(Taint("example.com/warming"),)), age=0)
     plan = scene.run(840)
     assert (pod_codes(plan), "--startup-taint" in str(plan.nodes)) == ({"node-on-its-way"}, True)
 
-    assert grown(scene.step(61)) == {"dear": 1}
+    assert grown(scene.step(61)) == {"costly": 1}
 
 
 def test_a_taint_set_by_hand_on_a_young_node_is_not_learned():
@@ -189,7 +191,7 @@ def test_a_taint_that_only_one_old_node_shows_earns_one_trial():
     assert (pod_codes(scene.run(7200)), scene.groups["main"].size.target) == ({"no-group-fits"}, 2)
 
 
-def test_launches_into_the_wrong_zone_are_tried_ever_more_rarely_but_not_given_up():
+def test_launches_into_the_wrong_zone_are_tried_ever_more_rarely_but_not_abandoned():
     scene, lonely = Scene(KEEP_NODES), shape(anti_affinity=term(key=keys.ZONE))
     scene.group(zones="ab")
     scene.node("old")
@@ -206,7 +208,7 @@ def test_launches_into_the_wrong_zone_are_tried_ever_more_rarely_but_not_given_u
 
 
 def test_a_node_from_a_warm_pool_counts_as_starting_however_old_its_node_is():
-    scene = cheap_and_dear(warm_instances=("i-warm",))
+    scene = cheap_and_expensive(warm_instances=("i-warm",))
     scene.node("warm", group=None, ready=False)
     scene.waiting()
     assert grown(scene.step()) == {"main": 1}
@@ -218,8 +220,8 @@ def test_a_node_from_a_warm_pool_counts_as_starting_however_old_its_node_is():
 
 
 @pytest.mark.parametrize("ready", [True, False])
-def test_virtual_nodes_count_toward_no_limit_health_figure_or_room(ready):
-    scene = cheap_and_dear("--max-nodes-total=1")
+def test_virtual_nodes_count_toward_no_limit_health_figure_or_capacity(ready):
+    scene = cheap_and_expensive("--max-nodes-total=1")
     for number in range(5):
         scene.node(name := f"virtual-{number}", group=None, ready=ready)
         scene.edit_node(name, provider_id=f"ocid1.virtualnode.oc1.phx.{number}")
@@ -248,7 +250,7 @@ def make_unreadable(scene):
 
 @pytest.mark.parametrize("has_registered", [False, True])
 def test_an_unreadable_groups_upcoming_nodes_count_until_they_are_overdue(has_registered):
-    scene = cheap_and_dear()
+    scene = cheap_and_expensive()
     scene.waiting(1, shape(3))
     scene.step()
     if has_registered:
@@ -259,22 +261,22 @@ def test_an_unreadable_groups_upcoming_nodes_count_until_they_are_overdue(has_re
     plan = scene.step(10)
     assert (grown(plan), pod_codes(plan)) == ({}, {"node-on-its-way"})
 
-    assert grown(scene.step(900)) == {"dear": 1}
+    assert grown(scene.step(900)) == {"costly": 1}
 
 
 def test_an_unreadable_groups_upcoming_nodes_count_toward_the_limits():
-    scene = cheap_and_dear("--max-nodes-total=3")
+    scene = cheap_and_expensive("--max-nodes-total=3")
     scene.waiting(2, shape(4))
     scene.step()
     make_unreadable(scene)
     scene.waiting(2, shape(4))
 
-    assert grown(scene.step(10)) == {"dear": 1}
+    assert grown(scene.step(10)) == {"costly": 1}
 
 
 def test_a_group_that_never_had_a_node_loses_only_the_instances_that_were_ordered():
-    scene = cheap_and_dear(KEEP_NODES)
-    scene.node("n", "dear")
+    scene = cheap_and_expensive(KEEP_NODES)
+    scene.node("n", "costly")
     scene.running("n", shape(4))
     scene.instance("theirs")
     scene.waiting()
@@ -286,9 +288,9 @@ def test_a_group_that_never_had_a_node_loses_only_the_instances_that_were_ordere
     assert [each.instance for each in actions(scene.step(901), Discard)] == ["i-ours"]
 
 
-def test_a_group_that_once_had_a_node_loses_any_stray():
-    scene = cheap_and_dear(KEEP_NODES)
-    scene.node("n", "dear")
+def test_a_group_that_once_had_a_node_loses_any_unregistered_instance():
+    scene = cheap_and_expensive(KEEP_NODES)
+    scene.node("n", "costly")
     scene.node("former")
     scene.step()
     del scene.nodes["former"]
@@ -309,10 +311,10 @@ def test_with_no_node_to_vouch_for_a_deletion_a_broken_group_is_tried_only_twice
     assert "2 of its instances never joined" in plan.groups[0].hold
 
 
-def test_a_second_round_is_not_bought_early_while_the_first_ones_group_is_unreadable():
+def test_a_second_wave_is_not_ordered_early_while_the_first_ones_group_is_unreadable():
     scene = Scene()
     scene.group("main", machine(8, 16))
-    scene.group("roomy", machine(4, 32))
+    scene.group("spacious", machine(4, 32))
     for number, *needs in [(7, 1, 10), (7, 4, 3), (5, 4, 1), (3, 1, 11), (3, 4, 4), (3, 3, 10)]:
         scene.waiting(number, shape(*needs))
         scene.now += 2

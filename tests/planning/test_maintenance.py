@@ -74,7 +74,7 @@ def test_a_voluntary_drain_does_not_count_on_a_replica_whose_maintenance_is_immi
     assert [name for name in evicted(scene.step(10)) if scene.pods[name].owner == OWNER] == [ending]
 
 
-def test_a_node_that_stops_and_starts_is_taken_back_though_its_maintenance_is_far_off():
+def test_a_node_that_stops_and_starts_is_uncordoned_though_its_maintenance_is_far_off():
     scene = pair()
     scene.edit_group("main", keeps_stopped=True)
     scene.running("n")
@@ -107,7 +107,7 @@ def test_a_node_that_is_protected_during_its_drain_is_not_terminated_early():
     assert "n" in scene.nodes
 
 
-def test_the_mark_carries_the_note_in_case_the_notes_own_patch_fails():
+def test_the_forced_drain_carries_the_note_in_case_the_notes_own_patch_fails():
     scene = pair()
     scene.running("n")
     notice = Notice("maintenance", instance="i-n", at=scene.now, deadline=scene.now + 60)

@@ -93,7 +93,7 @@ def test_the_order_of_the_input_never_changes_the_plan(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_limits_hold_everything_has_a_reason_and_nothing_is_bought_twice(seed):
+def test_limits_hold_everything_has_a_reason_and_no_node_is_added_twice(seed):
     scene = random_scene(seed)
     plan = scene.step()
     waiting = sorted(pod.key for pod in scene.pods.values() if pod.unschedulable)
@@ -114,7 +114,7 @@ def test_limits_hold_everything_has_a_reason_and_nothing_is_bought_twice(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS[:30])
-def test_no_purchase_takes_the_bill_above_its_limit(seed):
+def test_no_scale_up_takes_the_bill_above_its_limit(seed):
     scene, random = random_scene(seed), Random(-seed)
     kinds = {name: group.machines[0] for name, group in scene.groups.items()}
     prices = {f"{e.instance_type}/on-demand": e.estimated_usd_per_hour for e in kinds.values()}

@@ -6,13 +6,10 @@ from nodetide.cluster.decode.objects import node as decode_node
 from nodetide.cluster.wire import nodes as wire
 from nodetide.model import keys
 from nodetide.model.mode import Mode
-from nodetide.model.nodes import NodeCondition
 from nodetide.model.pods import Owner
 from nodetide.planning import decide
 from tests.planning.builders import Scene, evicted, marked, node_codes, terminated
-
-DEAD, GPU = ("Ready", "Unknown"), ("AcceleratedHardwareReady", "False")
-DEADLOCK = ("KernelDeadlock", "True")
+from tests.planning.scenes import DEAD, DEADLOCK, GPU, set_condition
 
 
 def scene_of(nodes=2, flags="--repair-nodes", **group):
@@ -21,14 +18,6 @@ def scene_of(nodes=2, flags="--repair-nodes", **group):
     for number in range(nodes):
         scene.node(f"n{number}")
     return scene
-
-
-def give(scene, name, condition, minutes=31):
-    found = NodeCondition(*condition, since=scene.now - minutes * 60)
-    if found.type in ("Ready", "DiskPressure"):
-        scene.edit_node(name, ready=False, fault=found)
-    else:
-        scene.edit_node(name, fatal=(found,))
 
 
 def edit_instance(scene, **fields):
@@ -62,7 +51,7 @@ def test_which_conditions_are_fatal(kind, status, is_fatal):
 )
 def test_a_fault_is_tolerated_from_its_own_transition(condition, minutes):
     scene = scene_of()
-    give(scene, "n0", condition, minutes - 1)
+    set_condition(scene, "n0", condition, minutes - 1)
     plan = scene.step()
     assert (marked(plan, "doom"), plan.nodes[0].removal_at) == ([], scene.now + 60)
     assert marked(scene.step(60), "doom") == ["n0"]
@@ -73,7 +62,7 @@ def test_a_fault_is_tolerated_from_its_own_transition(condition, minutes):
 )
 def test_nothing_is_repaired_unasked_or_for_pressure(flags, condition):
     scene = scene_of(flags=flags)
-    give(scene, "n0", condition)
+    set_condition(scene, "n0", condition)
     assert marked(scene.step(), "doom") == []
 
 
@@ -85,7 +74,7 @@ HOLDS = {
     "replacing it already": lambda s: edit_instance(s, being_replaced="Unhealthy"),
     "EKS's own": lambda s: s.edit_group("main", repaired_by_cloud=True),
     "zonal shift": lambda s: s.edit_group("main", shifted_zones=("a",)),
-    "over a fifth": lambda s: give(s, "n1", DEADLOCK, minutes=1),
+    "over a fifth": lambda s: set_condition(s, "n1", DEADLOCK, minutes=1),
 }
 
 
@@ -93,7 +82,7 @@ HOLDS = {
 @pytest.mark.parametrize("hold", HOLDS)
 def test_what_holds_a_repair_back_also_undoes_it(hold, condition):
     scene = scene_of()
-    give(scene, "n0", condition)
+    set_condition(scene, "n0", condition)
     assert marked(scene.step(), "doom") == ["n0"]
     HOLDS[hold](scene)
     plan = scene.step(60)
@@ -105,9 +94,9 @@ def test_what_holds_a_repair_back_also_undoes_it(hold, condition):
 def test_a_pods_protection_holds_only_while_its_node_lives():
     scene = scene_of()
     scene.running("n0", annotations={keys.SAFE_TO_EVICT: "false"})
-    give(scene, "n0", DEADLOCK)
+    set_condition(scene, "n0", DEADLOCK)
     assert "is not repaired: default/pod-001 has" in reasons(scene.step())
-    give(scene, "n0", DEAD)
+    set_condition(scene, "n0", DEAD)
     assert evicted(scene.step()) == {}
     assert terminated(scene.step(10)) == ["n0"]
 
@@ -115,7 +104,7 @@ def test_a_pods_protection_holds_only_while_its_node_lives():
 def test_what_keeps_a_node_from_scale_down_keeps_a_live_one_from_repair():
     scene = scene_of()
     scene.running("n0", owner=Owner("Cluster.postgresql.cnpg.io", "db"))
-    give(scene, "n0", DEADLOCK)
+    set_condition(scene, "n0", DEADLOCK)
     assert "is not repaired: default/pod-001" in reasons(scene.step())
     assert evicted(scene.step(60)) == {}
 
@@ -123,23 +112,23 @@ def test_what_keeps_a_node_from_scale_down_keeps_a_live_one_from_repair():
 def test_a_pod_that_can_have_no_successor_first_does_not_keep_its_node_from_repair():
     scene = scene_of()
     scene.running("n0", annotations={keys.SURGE: "true"})
-    give(scene, "n0", DEADLOCK)
+    set_condition(scene, "n0", DEADLOCK)
     assert "is not repaired" not in reasons(scene.step())
 
 
 def test_a_node_that_dies_in_its_drain_is_no_longer_waited_for():
     scene = scene_of()
     scene.running("n0")
-    give(scene, "n0", DEADLOCK)
+    set_condition(scene, "n0", DEADLOCK)
     scene.run(60)
-    give(scene, "n0", DEAD)
+    set_condition(scene, "n0", DEAD)
     assert terminated(scene.step(10)) == ["n0"]
 
 
 @pytest.mark.parametrize("condition", [DEAD, DEADLOCK])
-def test_a_node_that_recovers_is_given_back(condition):
+def test_a_node_that_recovers_is_kept(condition):
     scene = scene_of()
-    give(scene, "n0", condition)
+    set_condition(scene, "n0", condition)
     scene.step()
     scene.edit_node("n0", ready=True, fault=None, fatal=())
     assert terminated(scene.step(60)) == []
@@ -149,8 +138,8 @@ def test_a_node_that_recovers_is_given_back(condition):
 @pytest.mark.parametrize(("nodes", "repairs"), [(9, 0), (10, 2)])
 def test_a_fifth_may_be_unhealthy_and_no_more(nodes, repairs):
     scene = scene_of(nodes)
-    give(scene, "n0", DEAD)
-    give(scene, "n1", DEAD)
+    set_condition(scene, "n0", DEAD)
+    set_condition(scene, "n1", DEAD)
     plan = scene.step()
     assert len(marked(plan, "doom")) == repairs
     assert ("repair-stopped" in node_codes(plan, "n0")) == (not repairs)
@@ -164,8 +153,8 @@ def test_other_groups_nodes_count_in_the_zone_and_the_cluster(zone, healthy, sco
     scene.node("theirs", None, zone=zone)
     for number in range(healthy):
         scene.node(f"far{number}", None, zone="c")
-    give(scene, "n0", DEAD)
-    give(scene, "theirs", DEAD)
+    set_condition(scene, "n0", DEAD)
+    set_condition(scene, "theirs", DEAD)
     plan = scene.step()
     assert marked(plan, "doom") == []
     assert f"2 of the 3 nodes of {scope}" in reasons(plan)
@@ -177,15 +166,15 @@ def test_other_groups_nodes_count_in_the_zone_and_the_cluster(zone, healthy, sco
 )
 def test_a_disruption_budget_holds(budget, repairs):
     scene = scene_of(10, f"--repair-nodes --disruption-budget={budget}")
-    give(scene, "n0", DEAD)
-    give(scene, "n1", DEAD)
+    set_condition(scene, "n0", DEAD)
+    set_condition(scene, "n1", DEAD)
     assert len(marked(scene.step(), "doom")) == repairs
 
 
 @pytest.mark.parametrize("mode", [Mode("paused", "by hand"), Mode("active", degraded="no state")])
 def test_none_starts_in_a_pause_or_a_degraded_pass(mode):
     scene = scene_of()
-    give(scene, "n0", DEAD)
+    set_condition(scene, "n0", DEAD)
     plan = decide(scene.world(), scene.state, scene.settings, scene.now, mode)
     assert marked(plan, "doom") == []
     assert "is not repaired" in reasons(plan)

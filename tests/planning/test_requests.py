@@ -7,8 +7,7 @@ from nodetide.model import keys
 from nodetide.model.devices import PodClaim
 from nodetide.model.groups import LaunchFailure
 from nodetide.model.plan import DeleteRequest, Grow, UpdateRequest
-from nodetide.model.pods import Pod
-from nodetide.model.requests import Condition, PodSet, ProvisioningRequest
+from nodetide.model.requests import Condition
 from nodetide.model.state import State
 from nodetide.planning.decide import decide
 from nodetide.planning.provisioning.sources.requests import classes
@@ -28,69 +27,21 @@ from tests.planning.builders import (
     term,
     terminated,
 )
+from tests.planning.request_scene import (
+    FAILED,
+    FOUND,
+    NO_CAPACITY,
+    PROVISIONED,
+    STARTING,
+    WHOLE,
+    RequestScene,
+    why,
+)
 from tests.support.provisioning import ATOMIC, CHECK, CONSUMES, ENABLE
-
-WHOLE = shape(3, app="job")
-"""One to a node."""
-
-
-class RequestScene(Scene):
-    def __init__(self, flags="", nodes=0, **group):
-        super().__init__(f"{ENABLE} {flags}")
-        self.requests, self.templates = {}, {}
-        self.group(**group)
-        for number in range(nodes):
-            self.node(f"n{number}")
-
-    def ask(self, name, class_name, *pod_sets, age=0, **fields):
-        """Each pod set is a count of WHOLE pods, or a count with a shape."""
-        sets = []
-        for number, each in enumerate(pod_sets):
-            count, pod_shape = each if isinstance(each, tuple) else (each, WHOLE)
-            self.templates[f"default/{name}{number}"] = Pod("", f"{name}{number}", pod_shape)
-            sets.append(PodSet(f"{name}{number}", count))
-        self.requests[f"default/{name}"] = ProvisioningRequest(
-            "default", name, name, class_name, tuple(sets), self.now - age, **fields
-        )
-
-    def world(self):
-        world = super().world()
-        requests = list(self.requests.values())
-        cluster = replace(world.cluster, requests=requests, pod_templates=self.templates)
-        return replace(world, cluster=cluster)
-
-    def step(self, after=0, *, writes_arrive=True):
-        self.now += after
-        plan = self.plan()
-        self.state = plan.state
-        for action in plan.actions:
-            if isinstance(action, Grow):
-                self.resize(action.group, target=action.target)
-            elif isinstance(action, UpdateRequest) and writes_arrive:
-                before = self.requests[action.request].with_details(action.details)
-                self.requests[action.request] = before.with_conditions(action.conditions)
-            elif isinstance(action, DeleteRequest):
-                del self.requests[action.request]
-        return plan
-
-    def told(self, name):
-        conditions = self.requests[f"default/{name}"].conditions.values()
-        return {f"{c.type}={c.status}": c.reason for c in conditions if c.type != "Accepted"}
-
-
-FOUND = {"Provisioned=True": "CapacityIsFound"}
-BOUGHT = {"Provisioned=True": "CapacityIsProvisioned"}
-STARTING = {"Provisioned=False": "NodesAreStarting"}
-NO_ROOM = {"Provisioned=False": "CapacityIsNotFound"}
-GAVE_UP = NO_ROOM | {"Failed=True": "CapacityIsNotFound"}
 
 
 def writes(plan):
     return [a for a in plan.actions if isinstance(a, UpdateRequest | DeleteRequest)]
-
-
-def why(plan):
-    return "\n".join(each.reason.message for each in plan.requests)
 
 
 @pytest.mark.parametrize("class_name", [CHECK, ATOMIC])
@@ -111,10 +62,10 @@ def test_one_pass_answers_every_request_oldest_first_and_promises_nothing_twice(
 
     plan = scene.step()
 
-    assert [scene.told(f"r{age}") for age in range(40)] == [NO_ROOM] * 10 + [FOUND] * 30
+    assert [scene.told(f"r{age}") for age in range(40)] == [NO_CAPACITY] * 10 + [FOUND] * 30
     assert (grown(plan), len(plan.requests)) == ({}, 40)
     scene.step(61)
-    assert scene.told("r9") == NO_ROOM
+    assert scene.told("r9") == NO_CAPACITY
 
 
 def test_the_order_of_the_list_changes_nothing():
@@ -156,7 +107,7 @@ def test_no_retry_makes_a_miss_final_only_for_a_check():
     scene.step()
 
     assert scene.told("check") == {"Failed=True": "CapacityIsNotFound"}
-    assert scene.told("atomic") == NO_ROOM
+    assert scene.told("atomic") == NO_CAPACITY
 
 
 @pytest.mark.parametrize(
@@ -197,7 +148,7 @@ def test_a_request_of_another_class_is_never_booked_expired_or_deleted():
 
 
 def test_a_new_class_is_one_entry(monkeypatch):
-    brief = classes.RequestClass(buys=True, takes_parameters=False, booked_for=30)
+    brief = classes.RequestClass(adds_nodes=True, takes_parameters=False, booked_for=30)
     monkeypatch.setitem(classes.CLASSES, "brief.example.com", brief)
     scene = RequestScene()
     scene.ask("a", "brief.example.com", 1)
@@ -222,7 +173,7 @@ def test_without_the_flag_requests_are_unknown_and_consumers_are_ordinary():
 @pytest.mark.parametrize(
     "key", [CONSUMES, "cluster-autoscaler.kubernetes.io/consume-provisioning-request"]
 )
-def test_nothing_is_bought_for_a_consumer_even_without_its_request(key):
+def test_no_node_is_added_for_a_consumer_even_without_its_request(key):
     scene = RequestScene()
     scene.waiting(2, WHOLE, annotations={key: "absent"})
 
@@ -233,16 +184,16 @@ def test_nothing_is_bought_for_a_consumer_even_without_its_request(key):
 
 def test_an_atomic_request_spans_groups_and_waits_for_its_last_node():
     scene = RequestScene(maximum=2)
-    scene.group("dear", machine(price=2))
+    scene.group("costly", machine(price=2))
     scene.ask("a", ATOMIC, 3)
 
-    assert grown(scene.step()) == {"main": 2, "dear": 1}
-    for name, group in (("n0", "main"), ("n1", "dear"), ("n2", "main")):
+    assert grown(scene.step()) == {"main": 2, "costly": 1}
+    for name, group in (("n0", "main"), ("n1", "costly"), ("n2", "main")):
         plan = scene.step(60)
         assert (grown(plan), writes(plan), scene.told("a")) == ({}, [], STARTING)
         scene.node(name, group, age=0)
     scene.step(60)
-    assert scene.told("a") == BOUGHT
+    assert scene.told("a") == PROVISIONED
     assert scene.requests["default/a"].conditions["Provisioned"].at == scene.now
 
 
@@ -255,7 +206,7 @@ def test_an_atomic_request_spans_groups_and_waits_for_its_last_node():
         ("", (1, shape(64)), "cpu"),
     ],
 )
-def test_nothing_is_bought_unless_everything_fits(flags, second, cause):
+def test_no_node_is_added_unless_everything_fits(flags, second, cause):
     scene = RequestScene(flags, maximum=10)
     scene.ask("large", ATOMIC, 2, second, age=1)
     scene.ask("small", ATOMIC, 1)
@@ -263,7 +214,7 @@ def test_nothing_is_bought_unless_everything_fits(flags, second, cause):
     plan = scene.step()
 
     assert grown(plan) == {"main": 1}
-    assert (scene.told("large"), scene.told("small")) == (NO_ROOM, STARTING)
+    assert (scene.told("large"), scene.told("small")) == (NO_CAPACITY, STARTING)
     assert cause in why(plan)
 
 
@@ -275,7 +226,7 @@ def test_ordinary_pods_come_first_and_their_nodes_are_not_promised():
 
     assert grown(scene.step()) == {"main": 2}
     scene.step(61)
-    assert (scene.told("a"), scene.told("b")) == (NO_ROOM, NO_ROOM)
+    assert (scene.told("a"), scene.told("b")) == (NO_CAPACITY, NO_CAPACITY)
 
 
 def test_pods_and_requests_each_get_their_own_nodes_once():
@@ -314,7 +265,7 @@ def test_a_check_counts_a_node_on_its_way_and_books_it():
     scene.ask("b", CHECK, 1)
     scene.step(10)
 
-    assert (scene.told("a"), scene.told("b")) == (FOUND, NO_ROOM)
+    assert (scene.told("a"), scene.told("b")) == (FOUND, NO_CAPACITY)
 
 
 def test_a_node_is_not_ready_for_a_request_until_it_has_its_gpus():
@@ -329,7 +280,7 @@ def test_a_node_is_not_ready_for_a_request_until_it_has_its_gpus():
     amounts = scene.groups["main"].machines[0].estimate.allocatable
     scene.edit_node("n0", shape=replace(scene.nodes["n0"].shape, allocatable=amounts))
     scene.step(10)
-    assert scene.told("a") == BOUGHT
+    assert scene.told("a") == PROVISIONED
 
 
 def test_nodes_that_have_arrived_wait_for_the_rest_and_are_let_go_if_it_fails():
@@ -341,17 +292,17 @@ def test_nodes_that_have_arrived_wait_for_the_rest_and_are_let_go_if_it_fails():
     scene.ask("b", CHECK, 1)
 
     assert node_codes(scene.step(60), "n0") == ["booked"]
-    assert scene.told("b") == NO_ROOM
+    assert scene.told("b") == NO_CAPACITY
     scene.edit_group("main", launch_failure=LaunchFailure(at=scene.now, cause="no capacity"))
     lost = scene.step(10, writes_arrive=False)
     plan = scene.step(10)
-    assert scene.told("a") == GAVE_UP
+    assert scene.told("a") == FAILED
     assert "main: a launch failed: no capacity" in why(plan)
     assert (grown(lost), grown(plan), marked(plan, "start-drain")) == ({}, {}, ["n0"])
     assert scene.step(10).state.requests == {}
 
 
-def test_a_node_that_others_take_is_bought_again_but_not_for_ever():
+def test_a_node_that_others_take_is_added_again_but_not_for_ever():
     scene = RequestScene()
     scene.ask("a", ATOMIC, 1)
     for number in range(3):
@@ -360,10 +311,10 @@ def test_a_node_that_others_take_is_bought_again_but_not_for_ever():
         scene.running(f"n{number}", shape(3))
 
     assert grown(scene.step(10)) == {}
-    assert scene.told("a") == GAVE_UP
+    assert scene.told("a") == FAILED
 
 
-def test_lost_state_neither_buys_again_nor_forgets_the_deadline():
+def test_lost_state_neither_scales_up_again_nor_forgets_the_deadline():
     scene = RequestScene()
     scene.ask("a", ATOMIC, 2)
     scene.step()
@@ -373,10 +324,10 @@ def test_lost_state_neither_buys_again_nor_forgets_the_deadline():
 
     assert scene.told("a") == STARTING
     scene.step(60)
-    assert scene.told("a") == GAVE_UP
+    assert scene.told("a") == FAILED
 
 
-def test_booked_room_stays_for_ten_minutes_and_takes_no_moved_pod():
+def test_booked_capacity_stays_for_ten_minutes_and_takes_no_moved_pod():
     scene = RequestScene(nodes=2)
     scene.running("n1", shape(1.5))
     scene.ask("a", CHECK, 1)
@@ -403,7 +354,7 @@ def test_a_booking_covers_only_the_pods_that_have_no_node_yet(sidecar):
 
     scene.step(10)
 
-    assert [scene.told(name) for name in "abc"] == [FOUND, FOUND, NO_ROOM]
+    assert [scene.told(name) for name in "abc"] == [FOUND, FOUND, NO_CAPACITY]
 
 
 def test_a_booking_lasts_its_time_though_all_its_pods_are_scheduled_or_have_finished():
@@ -420,7 +371,7 @@ def test_a_booking_lasts_its_time_though_all_its_pods_are_scheduled_or_have_fini
     assert scene.told("a") == FOUND | {"BookingExpired=True": "CapacityReservationTimeExpired"}
 
 
-def test_a_preempted_job_yields_its_room_and_is_bought_for_only_when_it_is_back():
+def test_a_preempted_job_yields_its_capacity_and_gets_nodes_only_when_it_is_back():
     scene = RequestScene(nodes=1)
     scene.ask("a", ATOMIC, 1)
     scene.step()
@@ -453,7 +404,7 @@ def test_a_consumer_is_an_ordinary_pod_after_the_booking_however_long_its_job_ru
 
 
 @pytest.mark.parametrize("finished", [0, 3])
-def test_real_consumers_are_bought_for_and_not_their_template(finished):
+def test_real_consumers_get_nodes_and_not_their_template(finished):
     scene = RequestScene(nodes=1)
     scene.ask("a", ATOMIC, (3, shape(1)))
     scene.step()
@@ -485,7 +436,7 @@ def test_requests_expire_after_a_week_and_are_deleted_a_week_after_their_end():
     scene.ask("unmet", CHECK, 2)
     scene.step()
     scene.step(7 * DAY)
-    assert (len(scene.requests), scene.told("unmet")) == (2, NO_ROOM)
+    assert (len(scene.requests), scene.told("unmet")) == (2, NO_CAPACITY)
 
     scene.step(1)
     assert list(scene.requests) == ["default/unmet"]
@@ -502,7 +453,7 @@ def test_a_failure_leaves_no_word_that_nodes_are_coming():
 
     scene.step(10)
 
-    assert scene.told("a") == dict.fromkeys(GAVE_UP, "FailedToCreatePods")
+    assert scene.told("a") == dict.fromkeys(FAILED, "FailedToCreatePods")
 
 
 def test_pods_that_share_a_claim_get_nodes_where_its_volume_is():
@@ -555,7 +506,11 @@ def test_huge_counts_are_answered_in_little_memory(count):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
 
-    assert (grown(plan), scene.told("check"), scene.told("atomic")) == ({}, NO_ROOM, NO_ROOM)
+    assert (grown(plan), scene.told("check"), scene.told("atomic")) == (
+        {},
+        NO_CAPACITY,
+        NO_CAPACITY,
+    )
     assert peak < 20_000_000
 
 
@@ -568,7 +523,7 @@ def booked_scene(class_name, **group):
     return scene
 
 
-def test_lost_room_shows_and_is_made_up_at_once_without_prolonging_the_booking():
+def test_lost_capacity_shows_and_is_made_up_at_once_without_prolonging_the_booking():
     scene = booked_scene(ATOMIC)
     promised = scene.requests["default/a"].conditions["Provisioned"]
 
@@ -583,7 +538,7 @@ def test_lost_room_shows_and_is_made_up_at_once_without_prolonging_the_booking()
     assert scene.requests["default/a"].conditions["Provisioned"] == promised
 
 
-def test_a_check_says_that_it_has_lost_its_room():
+def test_a_check_says_that_it_has_lost_its_capacity():
     scene = booked_scene(CHECK)
 
     assert grown(scene.step(10)) == {}
@@ -593,7 +548,7 @@ def test_a_check_says_that_it_has_lost_its_room():
     )
 
 
-def test_lost_room_is_bought_again_but_not_for_ever():
+def test_lost_capacity_is_added_again_but_not_for_ever():
     scene = booked_scene(ATOMIC)
     scene.waiting(5, WHOLE, annotations={CONSUMES: "a"})
 
@@ -608,7 +563,7 @@ def test_lost_room_is_bought_again_but_not_for_ever():
 
 
 @pytest.mark.parametrize(("class_name", "maximum"), [(CHECK, 9), (ATOMIC, 1)])
-def test_a_consumer_that_gets_no_room_counts_as_waiting_and_is_told_why(class_name, maximum):
+def test_a_consumer_that_gets_no_node_counts_as_waiting_and_is_told_why(class_name, maximum):
     scene = booked_scene(class_name, maximum=maximum)
     scene.waiting(1, WHOLE, annotations={CONSUMES: "a"}, created_at=scene.now)
 
@@ -627,7 +582,7 @@ def test_a_consumer_of_an_open_request_is_not_overdue():
 
 
 @pytest.mark.parametrize("class_name", [CHECK, ATOMIC])
-def test_no_drain_starts_whose_pod_could_land_in_booked_room(class_name):
+def test_no_drain_starts_whose_pod_could_land_in_booked_capacity(class_name):
     scene = RequestScene("--scale-down-unneeded-time=0s", nodes=4)
     scene.running("n0", shape(2.5))
     scene.running("n1", shape(1.5))
@@ -642,7 +597,7 @@ def test_no_drain_starts_whose_pod_could_land_in_booked_room(class_name):
 
 
 @pytest.mark.parametrize(
-    ("class_name", "pods", "maximum", "undone", "bought"),
+    ("class_name", "pods", "maximum", "undone", "added"),
     [
         (ATOMIC, 2, 2, ["n0", "n1"], {}),
         (CHECK, 1, 2, ["n0"], {}),
@@ -652,7 +607,7 @@ def test_no_drain_starts_whose_pod_could_land_in_booked_room(class_name):
     ],
 )
 def test_a_request_takes_back_the_draining_nodes_that_help_it(
-    class_name, pods, maximum, undone, bought
+    class_name, pods, maximum, undone, added
 ):
     scene = RequestScene("--scale-down-unneeded-time=0s", nodes=2, maximum=maximum)
     assert marked(Scene.step(scene), "start-drain") == ["n0", "n1"]
@@ -661,5 +616,5 @@ def test_a_request_takes_back_the_draining_nodes_that_help_it(
 
     plan = scene.plan()
 
-    assert (marked(plan, "cancel-drain"), grown(plan)) == (undone, bought)
+    assert (marked(plan, "cancel-drain"), grown(plan)) == (undone, added)
     assert sorted(terminated(plan)) == sorted({"n0", "n1"} - set(undone))

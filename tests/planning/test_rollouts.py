@@ -7,60 +7,8 @@ from nodetide.model import keys
 from nodetide.model.groups import GroupOptions
 from nodetide.model.pods import Owner
 from nodetide.model.state import State
-from tests.planning.builders import DAY, budget, grown, marked, node_codes, shape, terminated
-from tests.planning.imitation import Imitation
-from tests.planning.test_trades import said, until
-
-ON = "--replace-drifted"
-
-
-class Fleet(Imitation):
-    """One group of full nodes, of which `old0` is the oldest. It launches in the emptiest zone."""
-
-    def __init__(self, flags=ON, nodes=3, pods=3, zones="a", drifted=True, **group):
-        super().__init__(flags)
-        self.group(zones=zones, **group)
-        self.launched = self.largest = 0
-        for number in range(nodes):
-            zone = zones[number % len(zones)]
-            self.node(f"old{number}", zone=zone, age=(10 - number) * DAY)
-            self.running(f"old{number}", number=pods)
-        if drifted:
-            self.change_image()
-
-    def change_image(self):
-        self.edit_instances(drift="its image is old")
-        self.edit_group("main", launch_stamp=f"stamp {self.now}")
-
-    def edit_instances(self, **fields):
-        instances = self.groups["main"].size.instances
-        self.resize("main", instances=tuple(replace(each, **fields) for each in instances))
-
-    def old(self):
-        return [name for name in self.nodes if name.startswith("old")]
-
-    def roll(self):
-        until(self, lambda _: not self.old())
-        return [name for plan in self.plans for name in terminated(plan)]
-
-    def _schedule(self):
-        for pod in [each for each in self.pods.values() if each.shape.node_selector]:
-            taken = {each.node_name for each in self.pods.values()}
-            for name, node in self.nodes.items():
-                suits = pod.shape.node_selector.items() <= node.shape.labels.items()
-                if suits and not (pod.node_name or node.cordoned or name in taken):
-                    self.edit_pod(pod.name, node_name=name, scheduling="", ready=True)
-        super()._schedule()
-
-    def _boot(self):
-        group = self.groups["main"]
-        self.largest = max(self.largest, group.size.target)
-        for _ in range(0 if self.short else group.size.target - group.size.delivered):
-            counts = Counter(each.zone for each in self.groups["main"].size.instances)
-            # Of equal zones it takes the last, where the planner expects the first.
-            zone = min((each.name for each in reversed(group.zones)), key=counts.__getitem__)
-            self.launched += 1
-            self.node(f"new{self.launched}", zone=zone, age=0)
+from tests.planning.builders import DAY, budget, grown, marked, node_codes, shape
+from tests.planning.scenes import REPLACE_DRIFTED, RolloutScene, node_reasons, until
 
 
 def progress(plan):
@@ -68,18 +16,18 @@ def progress(plan):
 
 
 def test_nothing_is_replaced_unless_asked_for():
-    plan = Fleet("").plan()
+    plan = RolloutScene("").plan()
 
     assert (plan.actions, progress(plan)) == ((), None)
 
 
 @pytest.mark.parametrize("minimum", [0, 3])
-@pytest.mark.parametrize("flags", [ON, "--max-node-age=120h"])
+@pytest.mark.parametrize("flags", [REPLACE_DRIFTED, "--max-node-age=120h"])
 def test_nodes_are_replaced_oldest_first_and_each_pod_moves_once(flags, minimum):
-    scene = Fleet(flags, minimum=minimum)
+    scene = RolloutScene(flags, minimum=minimum)
     first = scene.tick()
     assert (grown(first), marked(first, "soft-taint")) == ({"main": 1}, scene.old())
-    assert node_codes(first, "old0") == ["drifted" if flags == ON else "expired"]
+    assert node_codes(first, "old0") == ["drifted" if flags == REPLACE_DRIFTED else "expired"]
     assert progress(first).replacing == 1
 
     assert scene.roll() == ["old0", "old1", "old2"]
@@ -89,35 +37,37 @@ def test_nodes_are_replaced_oldest_first_and_each_pod_moves_once(flags, minimum)
 
 
 def test_a_groups_tag_sets_its_maximum_age():
-    scene = Fleet("", options=GroupOptions(max_node_age=9.5 * DAY))
+    scene = RolloutScene("", options=GroupOptions(max_node_age=9.5 * DAY))
     scene.settle()
 
     assert scene.old() == ["old1", "old2"]
 
 
 def test_nothing_starts_until_the_soft_taints_are_set():
-    scene = Fleet(f"{ON} --max-bulk-soft-taint-count=2", nodes=5)
+    scene = RolloutScene(f"{REPLACE_DRIFTED} --max-bulk-soft-taint-count=2", nodes=5)
 
     assert [bool(grown(scene.tick())) for _ in range(3)] == [False, False, True]
 
 
 def test_replacements_run_side_by_side_within_the_budget_once_one_has_worked():
-    scene = Fleet(f"{ON} --max-drain-parallelism=9 --disruption-budget=nodes=3", nodes=8)
+    scene = RolloutScene(
+        f"{REPLACE_DRIFTED} --max-drain-parallelism=9 --disruption-budget=nodes=3", nodes=8
+    )
     assert grown(scene.tick()) == {"main": 1}
     scene.roll()
 
     assert (scene.largest, scene.launched, scene.evictions) == (11, 7, 24)
 
 
-def test_a_closed_budget_neither_buys_nor_taints():
-    plan = Fleet(f"{ON} --disruption-budget=nodes=0,reason=drift").plan()
+def test_a_closed_budget_neither_scales_up_nor_taints():
+    plan = RolloutScene(f"{REPLACE_DRIFTED} --disruption-budget=nodes=0,reason=drift").plan()
 
     assert plan.actions == ()
     assert "allows no removal" in progress(plan).waits
 
 
-def test_nodes_whose_pods_fit_on_new_ones_need_no_purchase():
-    scene = Fleet(pods=1)
+def test_nodes_whose_pods_fit_on_new_ones_need_no_scale_up():
+    scene = RolloutScene(pods=1)
     scene.roll()
 
     assert (scene.launched, scene.evictions) == (1, 3)
@@ -125,14 +75,16 @@ def test_nodes_whose_pods_fit_on_new_ones_need_no_purchase():
 
 @pytest.mark.parametrize("minimum", [0, 2])
 def test_empty_nodes_are_replaced_only_for_the_minimum(minimum):
-    scene = Fleet(nodes=2, pods=0, minimum=minimum)
+    scene = RolloutScene(nodes=2, pods=0, minimum=minimum)
     scene.roll()
 
     assert scene.launched == len(scene.nodes) == minimum
 
 
 def test_a_new_node_is_not_unneeded_while_the_drain_is_held():
-    scene = Fleet(f"{ON} --scale-down-unneeded-time=0s --scale-down-delay-after-add=0s")
+    scene = RolloutScene(
+        f"{REPLACE_DRIFTED} --scale-down-unneeded-time=0s --scale-down-delay-after-add=0s"
+    )
     scene.tick()
     scene.budgets = [budget(0)]
     for _ in range(5):
@@ -145,7 +97,7 @@ def test_a_new_node_is_not_unneeded_while_the_drain_is_held():
 
 @pytest.mark.parametrize("rebalances", [False, True])
 def test_pods_that_need_their_zone_get_it_wherever_the_cloud_launches(rebalances):
-    scene = Fleet(nodes=6, pods=0, zones="abc", rebalances_zones=rebalances)
+    scene = RolloutScene(nodes=6, pods=0, zones="abc", rebalances_zones=rebalances)
     for name, node in scene.nodes.items():
         scene.running(name, shape(3, node_selector={keys.ZONE: node.shape.labels[keys.ZONE]}))
     scene.roll()
@@ -158,8 +110,8 @@ def test_pods_that_need_their_zone_get_it_wherever_the_cloud_launches(rebalances
 
 
 def test_side_by_side_the_zones_stay_even_though_the_oldest_are_all_in_one():
-    flags = f"{ON} --max-drain-parallelism=6"
-    scene = Fleet(flags, nodes=12, pods=4, zones="abc", minimum=12, rebalances_zones=True)
+    flags = f"{REPLACE_DRIFTED} --max-drain-parallelism=6"
+    scene = RolloutScene(flags, nodes=12, pods=4, zones="abc", minimum=12, rebalances_zones=True)
     for name in scene.old()[::3]:
         scene.edit_node(name, created_at=scene.now - 30 * DAY)
     for name in scene.old():
@@ -171,8 +123,10 @@ def test_side_by_side_the_zones_stay_even_though_the_oldest_are_all_in_one():
 
 
 @pytest.mark.parametrize("minimum", [0, 3])
-def test_in_a_group_at_its_maximum_a_node_goes_first_if_its_pods_fit(minimum):
-    scene = Fleet(f"{ON} --max-drain-parallelism=3", pods=2, minimum=minimum, maximum=3)
+def test_in_a_group_at_its_maximum_a_node_is_drained_first_if_its_pods_fit(minimum):
+    scene = RolloutScene(
+        f"{REPLACE_DRIFTED} --max-drain-parallelism=3", pods=2, minimum=minimum, maximum=3
+    )
     scene.roll()
     scene.settle()
 
@@ -183,16 +137,16 @@ def test_in_a_group_at_its_maximum_a_node_goes_first_if_its_pods_fit(minimum):
 
 
 def test_otherwise_the_reason_says_what_to_raise():
-    scene = Fleet(maximum=3)
+    scene = RolloutScene(maximum=3)
     plan = scene.run(600)
 
     assert (scene.evictions, len(scene.old())) == (0, 3)
-    assert "at its maximum of 3" in said(plan, "old0")
+    assert "at its maximum of 3" in node_reasons(plan, "old0")
     assert progress(plan).waits.endswith("raise the group's maximum")
 
 
 def test_it_keeps_out_of_the_clouds_own_update():
-    scene = Fleet(updating="an instance refresh is InProgress")
+    scene = RolloutScene(updating="an instance refresh is InProgress")
     plan = scene.plan()
     assert (plan.actions, progress(plan).waits) == ((), "an instance refresh is InProgress")
 
@@ -202,7 +156,7 @@ def test_it_keeps_out_of_the_clouds_own_update():
 
 
 def test_a_node_that_its_pods_keep_past_its_age_is_reported_and_stays():
-    scene = Fleet("--max-node-age=120h")
+    scene = RolloutScene("--max-node-age=120h")
     scene.running("old0", shape(0.1), annotations={keys.SAFE_TO_EVICT: "false"})
     scene.settle()
 
@@ -211,18 +165,18 @@ def test_a_node_that_its_pods_keep_past_its_age_is_reported_and_stays():
     assert "keeps 1 node past the maximum age, such as old0" in plan.warnings[0]
 
 
-def test_nothing_is_bought_for_pods_that_a_new_node_could_not_run():
-    scene = Fleet(nodes=1, pods=0)
+def test_no_node_is_added_for_pods_that_a_new_node_could_not_run():
+    scene = RolloutScene(nodes=1, pods=0)
     scene.running("old0", shape(node_selector={keys.HOSTNAME: "old0"}))
     plan = scene.run(3600)
 
     assert scene.sizes() == {"main": 1}
-    assert "new nodes of its group would not help" in said(plan, "old0")
+    assert "new nodes of its group would not help" in node_reasons(plan, "old0")
 
 
 @pytest.mark.parametrize("minimum", [0, 3])
-def test_losing_the_state_at_every_pass_buys_nothing_twice(minimum):
-    scene = Fleet(minimum=minimum)
+def test_losing_the_state_at_every_pass_adds_no_node_twice(minimum):
+    scene = RolloutScene(minimum=minimum)
     scene.short = {"main"}
     for tick in range(60):
         scene.tick()
@@ -232,7 +186,7 @@ def test_losing_the_state_at_every_pass_buys_nothing_twice(minimum):
 
 
 def test_a_lack_of_capacity_backs_off_and_is_no_bad_image():
-    scene = Fleet()
+    scene = RolloutScene()
     scene.short = {"main"}
     plan = until(scene, lambda plan: any("is cancelled" in each for each in plan.warnings))
     assert progress(plan).stopped is None
@@ -244,7 +198,7 @@ def test_a_lack_of_capacity_backs_off_and_is_no_bad_image():
 def test_a_pod_that_fails_where_others_work_goes_back_to_its_old_node():
     owner = Owner("ReplicaSet", "picky", "picky")
 
-    class Picky(Fleet):
+    class Picky(RolloutScene):
         def _schedule(self):
             super()._schedule()
             for pod in [p for p in self.pods.values() if p.shape.labels["app"] == "picky"]:
@@ -260,7 +214,7 @@ def test_a_pod_that_fails_where_others_work_goes_back_to_its_old_node():
     assert all(pod.ready for pod in scene.pods.values())
 
 
-class EverDrifted(Fleet):
+class EverDrifted(RolloutScene):
     def _boot(self):
         super()._boot()
         self.edit_instances(drift="its image is old")
@@ -284,7 +238,7 @@ def test_it_stops_when_a_new_node_is_drifted_too(group):
 
 
 def test_a_node_that_was_launched_before_the_change_and_joins_after_it_stops_nothing():
-    scene = Fleet()
+    scene = RolloutScene()
     late = scene.nodes.pop("old2")
     scene.pods = {key: pod for key, pod in scene.pods.items() if pod.node_name != "old2"}
     scene.step()
@@ -295,7 +249,9 @@ def test_a_node_that_was_launched_before_the_change_and_joins_after_it_stops_not
 
 @pytest.mark.parametrize(("closed", "code"), [("drift", "expired"), ("age", "drifted")])
 def test_a_node_that_is_drifted_and_too_old_goes_for_the_reason_that_is_allowed(closed, code):
-    scene = Fleet(f"{ON} --max-node-age=120h --disruption-budget=nodes=0,reason={closed}")
+    scene = RolloutScene(
+        f"{REPLACE_DRIFTED} --max-node-age=120h --disruption-budget=nodes=0,reason={closed}"
+    )
     scene.running("old2", shape(0.1), annotations={keys.SAFE_TO_EVICT: "false"})
     assert node_codes(scene.tick(), "old0") == [code]
     scene.settle()
@@ -305,7 +261,7 @@ def test_a_node_that_is_drifted_and_too_old_goes_for_the_reason_that_is_allowed(
 
 
 def test_an_empty_node_that_is_not_ready_does_not_wait_for_itself():
-    scene = Fleet(f"{ON} --disruption-budget=nodes=10%", pods=0)
+    scene = RolloutScene(f"{REPLACE_DRIFTED} --disruption-budget=nodes=10%", pods=0)
     scene.edit_node("old1", ready=False)
 
     assert marked(scene.step(), "start-drain") == ["old1"]
@@ -314,9 +270,9 @@ def test_an_empty_node_that_is_not_ready_does_not_wait_for_itself():
 @pytest.mark.parametrize(("minutes", "is_used"), [(30, True), (10, True), (5, False)])
 def test_a_short_opening_is_used_or_else_warned_of(minutes, is_used):
     window = f"start={minutes}_8_*_*_*,end=0_8_*_*_*,zone=UTC"
-    scene = Fleet(f"{ON} --disruption-budget=nodes=0,{window}", nodes=1)
+    scene = RolloutScene(f"{REPLACE_DRIFTED} --disruption-budget=nodes=0,{window}", nodes=1)
     plans = [scene.tick() for _ in range(10)]
 
     assert bool(scene.old()) != is_used
-    for text in (" ".join(plans[0].warnings), said(plans[0], "old0")):
+    for text in (" ".join(plans[0].warnings), node_reasons(plans[0], "old0")):
         assert ("too short to start a new node" in text) != is_used

@@ -171,7 +171,7 @@ def test_two_drains_do_not_count_on_the_same_disruption():
     assert [started(scene.step()), started(scene.step(1))] == [["m"], []]
 
 
-def test_two_nodes_do_not_count_on_the_same_room():
+def test_two_nodes_do_not_count_on_the_same_capacity():
     scene = scene_of(f"{AT_ONCE} --max-drain-parallelism=5", "mn", spare=2)
     for name in "mn":
         scene.running(name, shape(2))
@@ -290,3 +290,13 @@ def test_no_drain_starts_whose_pods_would_wait_for_its_node_to_be_deleted(honour
     for name in ("n", "spare"):
         scene.running(name, shape(spread=(by_node,)), 2)
     assert node_codes(scene.plan(), "n")[-1] == code
+
+
+def test_of_nodes_unneeded_equally_long_the_most_expensive_are_removed_first():
+    scene = Scene("--scale-down-unneeded-time=0s --max-drain-parallelism=2")
+    scene.node("spare", None)
+    for name, price in (("a", 1.0), ("b", 3.0), ("c", 2.0)):
+        scene.group(name, machine(price=price))
+        scene.node(name, name)
+        scene.running(name)
+    assert marked(scene.plan(), "start-drain") == ["b", "c"]

@@ -6,6 +6,7 @@ from nodetide.model.pods import Owner
 from nodetide.model.resources import GIB, MEMORY
 from nodetide.model.selectors import Taint, Toleration
 from nodetide.planning.groups.action_results import refused_growth
+from nodetide.sandbox.embedded import EmbeddedWorld
 from tests.planning.builders import (
     GPU,
     Scene,
@@ -46,7 +47,7 @@ def test_pods_that_repel_each_other_get_a_node_each():
     assert grown(scene.plan()) == {"main": 5}
 
 
-def test_room_on_a_real_node_is_used_first():
+def test_free_capacity_on_a_real_node_is_used_first():
     scene = scene_of()
     scene.node("old")
     scene.waiting(5)
@@ -69,7 +70,7 @@ def test_room_on_a_real_node_is_used_first():
         ("", shape(), {"scheduling": ""}, None),
     ],
 )
-def test_some_pods_are_not_bought_for(flags, pod_shape, fields, code):
+def test_some_pods_cause_no_scale_up(flags, pod_shape, fields, code):
     scene = scene_of(flags)
     scene.node("full")
     scene.running("full", WHOLE_NODE)
@@ -132,13 +133,13 @@ def test_a_weighted_group_grows_by_whole_instances(maximum, units):
 
 
 @pytest.mark.parametrize(
-    ("flags", "bought"), [("", {}), ("--enforce-node-group-min-size", {"main": 2})]
+    ("flags", "added"), [("", {}), ("--enforce-node-group-min-size", {"main": 2})]
 )
-def test_a_minimum_is_enforced_only_on_request(flags, bought):
-    assert grown(scene_of(flags, minimum=2).plan()) == bought
+def test_a_minimum_is_enforced_only_on_request(flags, added):
+    assert grown(scene_of(flags, minimum=2).plan()) == added
 
 
-def test_a_node_counts_at_every_boot_phase_its_arrival():
+def test_a_node_counts_at_every_stage_of_its_arrival():
     scene = scene_of()
     scene.waiting(4)
     scene.step()
@@ -165,7 +166,7 @@ def test_an_order_that_the_cloud_never_saw_is_repeated_and_not_added_to():
 @pytest.mark.parametrize("arrives", ["nothing", "instance", "unready node"])
 def test_a_failed_order_backs_off_and_the_next_group_serves(arrives):
     scene = scene_of()
-    scene.group("dear", machine(price=2.0))
+    scene.group("costly", machine(price=2.0))
     scene.waiting()
     scene.step()
     if arrives == "instance":
@@ -174,7 +175,7 @@ def test_a_failed_order_backs_off_and_the_next_group_serves(arrives):
         scene.node("new", age=0, ready=False)
     scene.step()
     assert grown(scene.step(899)) == {}
-    assert grown(scene.step(2)) == {"dear": 1}
+    assert grown(scene.step(2)) == {"costly": 1}
     assert scene.state.groups["main"].backoff.seconds == 300
 
 
@@ -192,9 +193,9 @@ def test_back_off_doubles_to_its_cap_and_is_forgotten_in_time():
 @pytest.mark.parametrize("field", ["problem", "growth_hold"])
 def test_a_held_or_unreadable_group_stops_no_other(field):
     scene = scene_of(**{field: "some cause"})
-    scene.group("dear", machine(price=2.0))
+    scene.group("costly", machine(price=2.0))
     scene.waiting()
-    assert grown(scene.plan()) == {"dear": 1}
+    assert grown(scene.plan()) == {"costly": 1}
 
 
 def test_a_mostly_unready_cluster_is_left_alone():
@@ -207,7 +208,7 @@ def test_a_mostly_unready_cluster_is_left_alone():
 
 
 @pytest.mark.parametrize(("selector", "nodes"), [({}, 4), ({keys.ZONE: "b"}, 3)])
-def test_only_daemon_sets_that_would_run_there_take_room(selector, nodes):
+def test_only_daemon_sets_that_would_run_there_take_capacity(selector, nodes):
     scene = scene_of()
     scene.daemon_sets.append(daemon_set(shape(app="agent", node_selector=selector)))
     scene.waiting(12)
@@ -251,17 +252,17 @@ def test_a_miss_by_more_than_the_margin_earns_no_trial():
 
 
 @pytest.mark.parametrize(
-    ("memory", "bought", "codes"),
+    ("memory", "added", "codes"),
     [(17, {"main": 2}, {"fits", "scale-up"}), (16.2, {}, {"no-group-fits"})],
 )
-def test_one_trial_node_settles_a_near_miss(memory, bought, codes):
+def test_one_trial_node_settles_a_near_miss(memory, added, codes):
     scene = scene_of("", machine(margin={MEMORY: GIB}))
     scene.waiting(3, shape(1, 16.5))
     first, second = scene.step(), scene.step(60)
     assert (grown(first), grown(second), pod_codes(second)) == ({"main": 1}, {}, {"trial"})
     scene.node("trial", real=machine(4, memory), age=0)
     plan = scene.step(60)
-    assert (grown(plan), pod_codes(plan)) == (bought, codes)
+    assert (grown(plan), pod_codes(plan)) == (added, codes)
 
 
 def test_a_pod_that_no_size_of_node_would_help_earns_no_trial():
@@ -271,7 +272,7 @@ def test_a_pod_that_no_size_of_node_would_help_earns_no_trial():
 
 
 @pytest.mark.parametrize("real", [machine(2), machine(taints=(Taint("dedicated"),))])
-def test_a_node_that_cannot_run_its_pod_is_not_bought_again(real):
+def test_a_node_that_cannot_run_its_pod_is_not_added_again(real):
     scene = scene_of()
     scene.waiting(1, shape(3))
     scene.step()
@@ -299,3 +300,16 @@ def test_an_ordered_node_in_a_new_zone_does_not_unseat_pods_that_fit_now():
     scene.waiting(4, shape(spread=spread()))
     scene.waiting(1, shape(8, app="large"))
     assert [grown(scene.step()), grown(scene.step(10))] == [{"far": 1}, {}]
+
+
+@pytest.mark.parametrize(
+    ("flags", "source"), [((), "learned"), (("--node-info-cache-expire-time=3m",), "estimate")]
+)
+def test_a_learned_shape_outlasts_its_last_node_by_the_expiry_time(flags, source):
+    with EmbeddedWorld("--scale-down-unneeded-time=4m", *flags, fresh=True) as world:
+        world.aws.add_group("g", (0, 1, 1))
+        world.run(9, every=30, until=lambda: not world.nodes())
+        assert {each.plan.groups[0].shape_source for each in world.outcomes} == {"learned"}
+
+        world.run(4, every=30)
+        assert world.plan.groups[0].shape_source == source

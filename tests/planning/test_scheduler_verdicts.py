@@ -10,7 +10,7 @@ from tests.planning.builders import Scene, grown, machine, node_codes, pod_codes
 def test_a_pod_that_seems_to_fit_but_stays_refused_gets_one_trial_and_the_schedulers_words():
     scene = Scene("--scale-down-enabled=false")
     scene.group()
-    scene.node("roomy")
+    scene.node("spacious")
     scene.waiting(2, scheduler_message="0/1 nodes are available: 1 node(s) lack a licence.")
 
     assert (pod_codes(scene.run(300)), scene.groups["main"].size.target) == ({"fits"}, 1)
@@ -23,8 +23,8 @@ def test_a_pod_that_seems_to_fit_but_stays_refused_gets_one_trial_and_the_schedu
     assert all("lack a licence" in each.reason.message for each in plan.pods)
 
 
-@pytest.mark.parametrize(("priority", "bought"), [(200, "small"), (100, "large"), (50, "large")])
-def test_a_nomination_holds_room_only_against_pods_of_no_higher_priority(priority, bought):
+@pytest.mark.parametrize(("priority", "added"), [(200, "small"), (100, "large"), (50, "large")])
+def test_a_nomination_holds_capacity_only_against_pods_of_no_higher_priority(priority, added):
     scene = Scene()
     scene.group("small", machine(2, price=1))
     scene.group("large", machine(4, price=2))
@@ -32,7 +32,7 @@ def test_a_nomination_holds_room_only_against_pods_of_no_higher_priority(priorit
     scene.waiting(1, shape(2, priority=100), nominated_node="freed")
     scene.waiting(1, shape(3, app="other", priority=priority))
 
-    assert grown(scene.plan()) == {bought: 1}
+    assert grown(scene.plan()) == {added: 1}
 
 
 def refused_on(scene, app):
@@ -55,7 +55,7 @@ def test_each_refused_workload_is_timed_though_their_needs_are_alike():
     assert pod_codes(scene.run(420)) == {"scheduler-refuses"}
 
 
-def test_a_refusal_holds_back_no_purchase_for_the_replicas_that_fit_nowhere():
+def test_a_refusal_holds_back_no_scale_up_for_the_replicas_that_fit_nowhere():
     scene, big = one_node(), shape(3)
     scene.waiting(1, big)
     scene.run(420)

@@ -29,7 +29,7 @@ DNS_BUDGET = budget(0, "dns", namespace="kube-system")
 JOB = Owner("Job", "job", "owner")
 
 
-class Night(Scene):
+class SleepScene(Scene):
     def __init__(self, flags=""):
         super().__init__(f"--sleep-after=5m --passive-namespace=tools {flags}")
         self.view_fields = {"namespaces": {"default": {}, "kube-system": {}}}
@@ -43,7 +43,7 @@ class Night(Scene):
 @pytest.fixture
 def scene():
     """A full node, which only sleep can take."""
-    scene = Night()
+    scene = SleepScene()
     scene.node("n")
     scene.running("n", DNS)
     scene.budgets = [DNS_BUDGET]
@@ -81,8 +81,8 @@ def test_sleep_waits_its_time_then_goes_past_the_budget(scene):
         (DNS, {"is_cluster_autoscaler": True, "annotations": {keys.PASSIVE: "true"}}, True),
     ],
 )
-def test_what_is_not_passive_wakes_the_cluster_with_room_for_what_is(pod_shape, fields, wakes):
-    scene = Night()
+def test_what_is_not_passive_wakes_the_cluster_with_capacity_for_what_is(pod_shape, fields, wakes):
+    scene = SleepScene()
     scene.waiting(2, shape(4, app="metrics", namespace="kube-system"))
     scene.waiting(1, pod_shape, **fields)
 
@@ -90,7 +90,7 @@ def test_what_is_not_passive_wakes_the_cluster_with_room_for_what_is(pod_shape, 
 
 
 def test_the_time_that_passive_pods_slept_through_is_no_wait():
-    scene = Night()
+    scene = SleepScene()
     scene.waiting(1, DNS, created_at=scene.now - DAY)
     plan = scene.step()
     assert (pod_codes(plan), plan.waits.pod, plan.state.idle) == ({"passive"}, 0, None)
@@ -101,7 +101,7 @@ def test_the_time_that_passive_pods_slept_through_is_no_wait():
 
 
 def test_passive_pods_wait_for_a_young_pod_so_as_to_share_its_order():
-    scene = Night("--new-pod-scale-up-delay=30s")
+    scene = SleepScene("--new-pod-scale-up-delay=30s")
     scene.waiting(1, DNS, created_at=scene.now - DAY)
     scene.waiting(1, shape(3))
 
@@ -110,7 +110,7 @@ def test_passive_pods_wait_for_a_young_pod_so_as_to_share_its_order():
 
 
 def test_an_open_request_wakes_the_cluster_and_a_failed_one_does_not():
-    scene = Night("--enable-provisioning-requests")
+    scene = SleepScene("--enable-provisioning-requests")
     scene.waiting(1, DNS)
     request = ProvisioningRequest(
         "default", "r", "r", "check-capacity.autoscaling.x-k8s.io", (), scene.now
@@ -159,7 +159,7 @@ def test_a_budget_stands_while_a_node_that_stays_can_meet_it(scene):
     assert past_budget(scene.step(5)) == [True]
 
 
-def test_a_budget_that_is_starved_of_room_does_not_hold_a_pod_that_has_some(scene):
+def test_a_budget_that_is_starved_of_capacity_does_not_hold_a_pod_that_has_some(scene):
     scene.group("system", minimum=1)
     scene.node("s", "system")
     scene.waiting(1, shape(5, app="dns", namespace="kube-system"))
@@ -184,7 +184,7 @@ def test_the_budget_of_an_expendable_pod_is_never_passed(scene):
     ],
 )
 def test_sleep_leaves_a_node_that_is_kept_by(flag, code):
-    scene = Night(flag)
+    scene = SleepScene(flag)
     scene.node("n")
     scene.running("n", DNS)
 
@@ -192,7 +192,7 @@ def test_sleep_leaves_a_node_that_is_kept_by(flag, code):
 
 
 def test_empty_nodes_go_in_turns_and_then_the_occupied_ones_together():
-    scene = Night("--max-scale-down-parallelism=1")
+    scene = SleepScene("--max-scale-down-parallelism=1")
     for name in "abc":
         scene.node(name)
     for name in "ab":
@@ -204,7 +204,7 @@ def test_empty_nodes_go_in_turns_and_then_the_occupied_ones_together():
 
 
 def test_a_passive_pod_that_tolerates_every_taint_ends_with_its_node():
-    scene = Night()
+    scene = SleepScene()
     scene.node("n")
     riders = scene.running("n", replace(DNS, tolerations=(Toleration(operator="Exists"),)))
     scene.run(300)
@@ -216,8 +216,8 @@ def test_a_passive_pod_that_tolerates_every_taint_ends_with_its_node():
 
 
 @pytest.mark.parametrize(("namespace", "growth"), [("default", 1), ("tools", 0)])
-def test_no_cheaper_node_is_bought_for_passive_pods_alone(namespace, growth):
-    scene = Night("--replace-with-cheaper --sleep-after=1h")
+def test_no_cheaper_node_is_added_for_passive_pods_alone(namespace, growth):
+    scene = SleepScene("--replace-with-cheaper --sleep-after=1h")
     scene.group("cheap", machine(price=0.1))
     scene.node("n")
     scene.running("n", shape(3, namespace=namespace))
@@ -265,7 +265,7 @@ def test_it_declines_to_sleep_for_a_webhook_that_would_stop_it_waking(scene, rul
 
 
 def test_a_webhook_wakes_the_cluster_unless_a_node_that_stays_serves_it():
-    scene = Night()
+    scene = SleepScene()
     guard(scene)
     (server,) = scene.waiting(1, shape(app="guard", namespace="tools"))
     assert grown(scene.plan()) == {"main": 1}
@@ -287,7 +287,7 @@ def test_sleep_is_refused_where_nothing_could_end_it():
 
 @pytest.mark.parametrize(("minimum", "drained"), [(1, []), (0, ["a", "b", "spare"])])
 def test_pods_that_cannot_be_evicted_keep_their_nodes_if_their_budget_can_be_met(minimum, drained):
-    scene = Night()
+    scene = SleepScene()
     scene.group("other", minimum=minimum)
     scene.node("spare", "other", age=0)
     scene.budgets = [replace(DNS_BUDGET, disruptions_allowed=1, desired_healthy=1)]
@@ -301,8 +301,8 @@ def test_pods_that_cannot_be_evicted_keep_their_nodes_if_their_budget_can_be_met
     assert node_codes(plan, "a") == (["draining"] if drained else ["budget"])
 
 
-def test_a_minimum_on_the_calendar_keeps_every_group_awake_and_buys_for_passive_pods():
-    scene = Night("--schedule=start=0_7_*_*_*,end=0_10_*_*_*,zone=UTC,min=web:1")
+def test_a_minimum_on_the_schedule_keeps_every_group_awake_and_adds_nodes_for_passive_pods():
+    scene = SleepScene("--schedule=start=0_7_*_*_*,end=0_10_*_*_*,zone=UTC,min=web:1")
     scene.group("web", machine(cpu=2))
     scene.node("w", "web")
     scene.node("n")
@@ -313,24 +313,24 @@ def test_a_minimum_on_the_calendar_keeps_every_group_awake_and_buys_for_passive_
     assert grown(scene.plan()) == {"main": 1}
 
 
-def test_an_idle_pass_keeps_the_rests_and_the_count_of_traded_pods():
-    scene = Night("--replace-with-cheaper")
-    rests = {"main": Backoff(scene.now, 1800, "no capacity")}
-    trading = Replacements(moved=((scene.now, 3),), resting_groups=rests)
+def test_an_idle_pass_keeps_the_back_offs_and_the_count_of_consolidated_pods():
+    scene = SleepScene("--replace-with-cheaper")
+    back_offs = {"main": Backoff(scene.now, 1800, "no capacity")}
+    trading = Replacements(moved=((scene.now, 3),), resting_groups=back_offs)
     scene.state = State(trading=trading)
 
     assert scene.step().state.trading == trading
 
 
-def test_passive_pods_take_the_calendars_nodes_before_any_is_bought_for_them():
-    scene = Night("--schedule='start=0 0 * * *,end=59 23 * * *,zone=UTC,min=main:1'")
+def test_passive_pods_take_the_schedules_nodes_before_any_is_added_for_them():
+    scene = SleepScene("--schedule='start=0 0 * * *,end=59 23 * * *,zone=UTC,min=main:1'")
     scene.group("cheap", machine(price=0.5))
     scene.waiting(1, DNS)
     assert [grown(scene.step(10)) for _ in range(2)] == [{"main": 1}, {}]
 
 
-def test_passive_pods_are_bought_for_when_a_limit_rules_out_the_calendars_nodes():
-    scene = Night(
+def test_passive_pods_get_nodes_when_a_limit_rules_out_the_schedules_nodes():
+    scene = SleepScene(
         "--cores-total=0:3 --schedule='start=0 0 * * *,end=59 23 * * *,zone=UTC,min=main:1'"
     )
     scene.group("small", machine(2))

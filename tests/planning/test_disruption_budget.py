@@ -5,8 +5,17 @@ import pytest
 from nodetide.model import keys
 from nodetide.planning.inventory.drain_records import ForcedRecord
 from tests.planning.builders import START, Scene, evicted, grown, marked, shape, terminated
-from tests.planning.test_repair import DEAD, DEADLOCK, give
-from tests.planning.test_trades import ON, cluster, fill, oversized, said, until
+from tests.planning.scenes import (
+    CONSOLIDATE,
+    DEAD,
+    DEADLOCK,
+    cluster,
+    fill,
+    node_reasons,
+    oversized,
+    set_condition,
+    until,
+)
 
 AT_ONCE = "--scale-down-unneeded-time=0s"
 MORNING = "start=0_7_*_*_*,end=0_9_*_*_*,zone=UTC"
@@ -61,7 +70,7 @@ def test_a_flag_that_is_tighter_holds_and_is_named():
     plan = empty("nodes=3", more="--max-scale-down-parallelism=2", a=3).step()
 
     assert drains(plan) == "aa"
-    assert said(plan, "a2").endswith("--max-scale-down-parallelism is reached")
+    assert node_reasons(plan, "a2").endswith("--max-scale-down-parallelism is reached")
 
 
 def test_the_reason_names_the_budget_that_lasts_and_a_pass_follows_its_end():
@@ -71,7 +80,7 @@ def test_the_reason_names_the_budget_that_lasts_and_a_pass_follows_its_end():
     scene = empty("nodes=0,start=0_7_*_*_*,end=30_8_*_*_*,zone=UTC", f"nodes=0%,{MORNING}", a=1)
     plan = scene.step()
     assert plan.actions == ()
-    assert said(plan, "a0") == (
+    assert node_reasons(plan, "a0") == (
         "--disruption-budget nodes=0% allows no removal until Fri 2027-01-15 09:00 UTC"
     )
     assert drains(scene.step(3600)) == "a"
@@ -79,14 +88,16 @@ def test_the_reason_names_the_budget_that_lasts_and_a_pass_follows_its_end():
 
 def test_a_drain_under_way_finishes_in_a_window_and_no_other_starts():
     scene = empty("nodes=1", "nodes=0,start=1_8_*_*_*,end=0_9_*_*_*,zone=UTC", a=2)
-    assert said(scene.step(), "a1").endswith("allows 1 node at a time, and a0 is being removed")
+    assert node_reasons(scene.step(), "a1").endswith(
+        "allows 1 node at a time, and a0 is being removed"
+    )
 
     assert terminated(scene.step(60)) == ["a0"]
     scene.run(600)
     assert list(scene.nodes) == ["a1"]
 
 
-def test_a_node_that_may_not_go_does_not_take_the_room_of_one_that_may():
+def test_a_node_that_may_not_be_removed_does_not_take_the_capacity_of_one_that_may():
     scene = empty("nodes=0,group=a", a=1, b=1)
     scene.running("a0", shape(0.5, app="small"))
     scene.running("b0", shape(1))
@@ -101,14 +112,14 @@ def test_unready_nodes_use_up_a_budget_but_not_for_each_other():
 
     plan = scene.step()
     assert drains(plan) == ""
-    assert said(plan, "a0").endswith("and a1 is not Ready (with 1 other node)")
+    assert node_reasons(plan, "a0").endswith("and a1 is not Ready (with 1 other node)")
 
     scene.settings = empty("nodes=1", more="--scale-down-unready-time=0s").settings
     assert marked(scene.step(1), "start-drain") == ["a1"]
 
 
 @pytest.mark.parametrize("budget", ["nodes=0", "nodes=1"])
-def test_machines_that_the_cloud_ends_are_never_held_and_use_up_the_budget(budget):
+def test_instances_that_the_cloud_reclaims_are_never_held_and_use_up_the_budget(budget):
     scene = empty(budget, a=5)
     for name in ("a0", "a1"):
         scene.running(name, shape(app=name))
@@ -119,7 +130,9 @@ def test_machines_that_the_cloud_ends_are_never_held_and_use_up_the_budget(budge
 
     assert len(evicted(plan)) == 2
     assert drains(plan) == ""
-    assert any(f"--disruption-budget {budget} allows" in said(plan, name) for name in scene.nodes)
+    assert any(
+        f"--disruption-budget {budget} allows" in node_reasons(plan, name) for name in scene.nodes
+    )
 
 
 @pytest.mark.parametrize(
@@ -135,7 +148,7 @@ def test_only_repairs_count_against_a_repair(budget, repaired):
     plan = scene.step()
 
     assert marked(plan, "doom") == repaired
-    assert ("--disruption-budget" in said(plan, "b0")) == ("b0" not in repaired)
+    assert ("--disruption-budget" in node_reasons(plan, "b0")) == ("b0" not in repaired)
 
 
 @pytest.mark.parametrize(
@@ -156,7 +169,7 @@ def test_sleep_is_forbidden_by_a_budget_of_no_nodes_and_not_slowed_by_another(bu
     plan = scene.step(60)
 
     assert drains(plan) == started
-    assert ("allows no removal" in said(plan, "b0")) == ("b" not in started)
+    assert ("allows no removal" in node_reasons(plan, "b0")) == ("b" not in started)
 
 
 @pytest.mark.parametrize(
@@ -166,37 +179,37 @@ def test_sleep_is_forbidden_by_a_budget_of_no_nodes_and_not_slowed_by_another(bu
         ("nodes=0,start=15_8_*_*_*,end=0_9_*_*_*,zone=UTC", "from Fri 2027-01-15 08:15 UTC until"),
     ],
 )
-def test_no_replacement_is_bought_that_a_budget_would_leave_idle(budget, words):
-    scene = oversized(f"{ON} {flags(budget)}")
+def test_no_replacement_is_ordered_that_a_budget_would_leave_idle(budget, words):
+    scene = oversized(f"{CONSOLIDATE} {flags(budget)}")
 
     plans = [scene.tick() for _ in range(20)]
 
     assert not any(plan.actions for plan in plans)
-    assert words in said(plans[0], "large0")
+    assert words in node_reasons(plans[0], "large0")
 
 
 @pytest.mark.parametrize(("nodes", "sizes"), [(1, {"small": 3}), (3, {"large": 1})])
-def test_a_trade_must_fit_the_budget_whole(nodes, sizes):
-    chosen = f"{ON} --replace-max-disruption=100 {flags(f'nodes={nodes}')}"
+def test_a_consolidation_must_fit_the_budget_whole(nodes, sizes):
+    chosen = f"{CONSOLIDATE} --replace-max-disruption=100 {flags(f'nodes={nodes}')}"
     scene = cluster(chosen, large=(8, 1.5), small=(4, 1.0))
     fill(scene, "small", nodes=3, pods=1, pod_shape=shape(2.5)).settle()
 
     assert scene.sizes() == sizes
 
 
-def test_a_node_whose_replacement_is_bought_keeps_its_place_in_the_budget():
-    scene = oversized(f"{ON} {AT_ONCE} --scale-down-delay-after-add=0s {flags('nodes=1')}")
+def test_a_node_whose_replacement_is_ordered_keeps_its_place_in_the_budget():
+    scene = oversized(f"{CONSOLIDATE} {AT_ONCE} --scale-down-delay-after-add=0s {flags('nodes=1')}")
     until(scene, grown)
     scene.group("spare")
     scene.node("spare0", "spare", cordoned=True)
 
-    assert said(scene.step(1), "spare0").endswith("and large0 is being removed")
+    assert node_reasons(scene.step(1), "spare0").endswith("and large0 is being removed")
     assert marked(scene.tick(), "start-drain") == ["large0"]
     assert '"reason":"cheaper"' in scene.nodes["large0"].annotations[keys.DRAIN]
 
 
-def test_a_trade_does_not_stand_in_for_a_scale_down_that_is_forbidden():
-    scene = cluster(f"{ON} {flags('nodes=0,reason=unneeded')}", small=(4, 1.0))
+def test_a_consolidation_does_not_stand_in_for_a_scale_down_that_is_forbidden():
+    scene = cluster(f"{CONSOLIDATE} {flags('nodes=0,reason=unneeded')}", small=(4, 1.0))
     fill(scene, "small", nodes=2, pods=1).settle()
 
     assert scene.sizes() == {"small": 2}
@@ -220,7 +233,9 @@ def test_a_budget_whose_group_matches_none_holds_every_group_for_its_reasons(bud
     plan = empty(f"{budget},group=A", a=1, b=1).step()
 
     assert drains(plan) == started
-    assert ("matches no managed group, so allows no removal" in said(plan, "b0")) == (not started)
+    assert ("matches no managed group, so allows no removal" in node_reasons(plan, "b0")) == (
+        not started
+    )
     assert plan.warnings == ("--disruption-budget names A, which is not a managed group",)
 
 
@@ -230,7 +245,7 @@ def test_only_dead_nodes_repairs_count_against_a_dead_nodes(cause, repaired):
     scene.running("a0", shape())
     record = ForcedRecord(cause, START, "a", "i-a0", fault="KernelReady=False")
     scene.edit_node("a0", annotations={keys.DOOMED: record.change().annotations[keys.DOOMED]})
-    give(scene, "a0", DEAD if cause == "unresponsive" else DEADLOCK)
-    give(scene, "b0", DEAD)
+    set_condition(scene, "a0", DEAD if cause == "unresponsive" else DEADLOCK)
+    set_condition(scene, "b0", DEAD)
 
     assert marked(scene.step(), "doom") == repaired

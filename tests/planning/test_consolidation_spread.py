@@ -1,4 +1,4 @@
-"""Trades of pods that prefer to run apart, as Helm charts ask for it."""
+"""Consolidation of pods that prefer to run apart, as Helm charts ask for it."""
 
 import pytest
 from msgspec.structs import replace
@@ -6,10 +6,10 @@ from msgspec.structs import replace
 from nodetide.model.keys import HOSTNAME, ZONE
 from nodetide.model.pods import Apart, Owner
 from tests.planning.builders import grown, marked, shape, spread, term
-from tests.planning.test_trades import ON, cluster, fill, said, until
+from tests.planning.scenes import CONSOLIDATE, cluster, fill, node_reasons, until
 
 FREELY = (
-    f"{ON} --replace-max-disruption=100 --scale-down-utilization-threshold=0.01 "
+    f"{CONSOLIDATE} --replace-max-disruption=100 --scale-down-utilization-threshold=0.01 "
     "--scale-down-unneeded-time=0s --scale-down-delay-after-add=0s --replace-min-node-age=0s"
 )
 BITNAMI = Apart(((1, *term()),))
@@ -68,7 +68,7 @@ def test_more_replicas_than_nodes_move_to_cheaper_nodes_and_no_closer(apart):
 
 
 @pytest.mark.parametrize("apart", [BITNAMI, OVER_NODES])
-def test_a_node_goes_for_no_new_one_if_its_replica_finds_a_node_without_another(apart):
+def test_a_node_is_removed_with_no_new_one_if_its_replica_finds_a_node_without_another(apart):
     scene = fill(cluster(FREELY, main=(4, 1.0)), "main", 2, 1, shape(1, apart=apart))
     scene.node("third", "main")
     other_pods(scene, "third", shape(2.5, app="other"))
@@ -85,10 +85,10 @@ def test_a_pod_is_not_moved_next_to_the_pods_of_another_app_that_it_avoids():
     scene.settle()
 
     assert scene.evictions == 0
-    assert "preference to run apart as well as now" in said(scene.plan(), "main0")
+    assert "preference to run apart as well as now" in node_reasons(scene.plan(), "main0")
 
 
-def with_room_beside_a_replica(apart):
+def with_capacity_beside_a_replica(apart):
     scene = cluster(
         FREELY, old=(4, 4.0), new=(4, 1.0), kept=(16, 1.0, {"minimum": 1, "maximum": 1})
     )
@@ -98,15 +98,16 @@ def with_room_beside_a_replica(apart):
 
 
 @pytest.mark.parametrize(
-    ("apart", "trades"), [(BITNAMI, True), (replace(BITNAMI, has_other_preferences=True), False)]
+    ("apart", "consolidates"),
+    [(BITNAMI, True), (replace(BITNAMI, has_other_preferences=True), False)],
 )
-def test_no_trade_counts_on_a_score_that_is_not_simulated(apart, trades):
-    assert bool(with_room_beside_a_replica(apart).plan().state.trading.records) is trades
+def test_no_consolidation_counts_on_a_score_that_is_not_simulated(apart, consolidates):
+    assert bool(with_capacity_beside_a_replica(apart).plan().state.trading.records) is consolidates
 
 
 def test_a_stopping_pod_still_repels_its_replacement_from_its_zone():
     def plan(apart):
-        scene = with_room_beside_a_replica(apart)
+        scene = with_capacity_beside_a_replica(apart)
         labels = scene.nodes["kept0"].shape.labels | {ZONE: "b"}
         scene.edit_node("kept0", shape=replace(scene.nodes["kept0"].shape, labels=labels))
         return scene.plan()
@@ -117,7 +118,7 @@ def test_a_stopping_pod_still_repels_its_replacement_from_its_zone():
 
 @pytest.mark.parametrize("priority", [0, -100])
 def test_nothing_is_evicted_once_the_new_node_has_filled_with_other_pods(priority):
-    scene = with_room_beside_a_replica(BITNAMI)
+    scene = with_capacity_beside_a_replica(BITNAMI)
     (drained,) = marked(until(scene, lambda plan: marked(plan, "start-drain")), "start-drain")
     (new,) = scene.nodes.keys() - {drained, "kept0"}
     other_pods(scene, new, shape(3, app="other", priority=priority))

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from nodetide.model import keys
 from nodetide.model.pods import Owner
 from tests.planning.builders import OWNER, Scene, budget, evicted, marked, node_codes, shape
-from tests.planning.test_drains import idle
+from tests.planning.scenes import idle
 
 HOURS = 3600
 HOLD = f"{keys.DELAY_DELETION_PREFIX}test"
@@ -18,7 +18,7 @@ def with_two_gaps(flags=""):
     scene = Scene(f"--scale-down-unneeded-time=0s {flags}")
     scene.group()
     scene.node("n")
-    for name, used in (("roomy", 2.8), ("tight", 3.4)):
+    for name, used in (("spacious", 2.8), ("tight", 3.4)):
         scene.node(name, None)
         scene.running(name, shape(used))
     scene.running("n", shape(0.5))
@@ -109,7 +109,7 @@ def test_a_negative_delay_is_no_delay():
 
 
 def fail_a_drain(scene, *, seen_empty):
-    """The evicted pod's replacement names the same node. Returns the rest that follows."""
+    """The evicted pod's replacement names the same node. Returns the back-off."""
     scene.run(5)
     scene.pods.clear()
     if seen_empty:
@@ -124,10 +124,10 @@ def fail_a_drain(scene, *, seen_empty):
 
 
 @pytest.mark.parametrize("seen_empty", [False, True])
-def test_each_failed_drain_doubles_the_rest_up_to_a_day(seen_empty):
+def test_each_failed_drain_doubles_the_back_off_up_to_a_day(seen_empty):
     scene, _ = idle("--unremovable-node-recheck-timeout=5h")
-    rests = [fail_a_drain(scene, seen_empty=seen_empty) / HOURS for _ in range(4)]
-    assert rests == [5, 10, 20, 24]
+    back_offs = [fail_a_drain(scene, seen_empty=seen_empty) / HOURS for _ in range(4)]
+    assert back_offs == [5, 10, 20, 24]
 
 
 def test_failed_drains_are_forgotten_with_their_node():

@@ -130,7 +130,7 @@ def reasons_with_volumes(scene, key=keys.ZONE, *, bound=True):
 
 def test_a_claim_that_only_names_its_volume_is_not_called_bound():
     scene = Scene()
-    scene.group("roomy", zones="a")
+    scene.group("spacious", zones="a")
 
     message = reasons_with_volumes(scene, bound=False)[0]
     assert "is bound to" not in message and "not bound" in message
@@ -138,7 +138,7 @@ def test_a_claim_that_only_names_its_volume_is_not_called_bound():
 
 def test_a_pod_names_its_own_volume_its_zone_and_the_group_that_is_full_there():
     scene = Scene()
-    scene.group("roomy", zones="a")
+    scene.group("spacious", zones="a")
     scene.group("full", zones="b", maximum=0)
 
     assert reasons_with_volumes(scene) == [
@@ -223,7 +223,7 @@ def test_a_window_takes_a_display_name_unless_two_groups_have_it():
 
 
 def test_a_priority_matches_a_display_name_and_the_reason_shows_it():
-    scene = pools("--expander=priority", a="dear", b="spot")
+    scene = pools("--expander=priority", a="costly", b="spot")
     scene.world_fields["priorities"] = "{10: ['.*'], 20: ['^spot$']}"
     scene.waiting()
 

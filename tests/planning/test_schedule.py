@@ -32,7 +32,7 @@ def test_any_pass_within_a_window_grows_the_group_and_only_once():
     assert grown(scene.step(10)) == {}
 
 
-def test_nodes_for_waiting_pods_count_toward_the_minimum():
+def test_nodes_for_pending_pods_count_toward_the_minimum():
     scene = scene_with(window("min=main:2", start="0_7"))
     scene.waiting(1)
 

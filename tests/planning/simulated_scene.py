@@ -1,4 +1,4 @@
-"""A Scene that runs by itself: nodes boot, evicted pods are replaced, and a scheduler binds them.
+"""A simulated Scene: nodes boot, evicted pods are replaced, and a scheduler binds them.
 
 The scheduler shares no code with the planner. It has kube-scheduler's scores for resources, soft
 taints, preferred anti-affinity and spreads, the default ones included, and breaks ties by chance.
@@ -23,7 +23,7 @@ def _selected_by(rule):
     return lambda pod: rule.selector.matches(pod.shape.labels)
 
 
-class Imitation(Scene):
+class SimulatedScene(Scene):
     def __init__(self, flags="", seed=0):
         super().__init__(flags)
         self.short = set()

@@ -5,7 +5,6 @@ import pytest
 from msgspec.structs import replace
 
 from nodetide.model import keys
-from nodetide.model.groups import Price
 from nodetide.model.plan import Grow
 from nodetide.model.pods import Owner
 from nodetide.model.selectors import NodeTerm, Requirement
@@ -22,47 +21,21 @@ from tests.planning.builders import (
     spread,
     term,
 )
-from tests.planning.imitation import Imitation
+from tests.planning.scenes import (
+    CONSOLIDATE,
+    cluster,
+    fill,
+    labelled,
+    node_reasons,
+    only_replica,
+    oversized,
+    until,
+)
 
-ON = "--replace-with-cheaper"
 HOUR = 3600
 
 
-def cluster(flags=ON, *, quoted=True, **groups):
-    """Each group is (CPUs, dollars an hour), with options for Scene.group after them."""
-    scene = Imitation(flags)
-    quotes = scene.world_fields["quotes"] = {}
-    for name, (cpu, price, *options) in groups.items():
-        kind = replace(machine(cpu, 4 * cpu, price), instance_type=f"c{cpu}-{price}")
-        scene.group(name, kind, **dict(*options))
-        if quoted:
-            quotes[scene.groups[name].price_key(kind)] = Price(price, "list")
-    return scene
-
-
-def fill(scene, group, nodes=1, pods=3, pod_shape=None, **fields):
-    for number in range(nodes):
-        scene.node(f"{group}{number}", group)
-        scene.running(f"{group}{number}", pod_shape, pods, **fields)
-    return scene
-
-
-def oversized(flags=ON, **fields):
-    return fill(cluster(flags, large=(16, 4.0), small=(4, 1.0)), "large", **fields)
-
-
-def said(plan, node):
-    return "; ".join(r.message for each in plan.nodes if each.node == node for r in each.reasons)
-
-
-def until(scene, done):
-    for _ in range(120):
-        if done(plan := scene.tick()):
-            return plan
-    raise AssertionError("it did not happen in two hours")
-
-
-def test_nothing_is_traded_unless_asked_for():
+def test_nothing_is_consolidated_unless_asked_for():
     scene = oversized("")
     scene.settle()
 
@@ -70,11 +43,13 @@ def test_nothing_is_traded_unless_asked_for():
     assert node_codes(scene.plan(), "large0") == ["no-place"]
 
 
-def test_a_large_node_is_traded_for_a_small_one_once_the_load_has_held_steady():
+def test_a_large_node_is_replaced_by_a_small_one_once_the_load_has_held_steady():
     scene = oversized()
     first = scene.tick()
     assert first.actions == ()
-    assert "replaces it with 1 node of small, saving at least $3.000" in said(first, "large0")
+    assert "replaces it with 1 node of small, saving at least $3.000" in node_reasons(
+        first, "large0"
+    )
     assert first.nodes[0].removal_at == first.next_pass_at == first.at + 600
 
     assert until(scene, grown).at == first.at + 600
@@ -83,16 +58,16 @@ def test_a_large_node_is_traded_for_a_small_one_once_the_load_has_held_steady():
     assert scene.state.trading.trade is None
 
 
-def test_cheaper_sets_with_room_only_in_sum_do_not_hide_the_one_that_holds_the_pods():
+def test_cheaper_sets_with_capacity_only_in_total_do_not_hide_the_one_that_holds_the_pods():
     odd = {f"odd{n}": (5, 1 + n / 100) for n in range(3)}
     scene = fill(cluster(large=(16, 4.0), right=(9, 2.5), **odd), "large", pod_shape=shape(3))
 
-    assert "with 1 node of right" in said(scene.tick(), "large0")
+    assert "with 1 node of right" in node_reasons(scene.tick(), "large0")
 
 
 @pytest.mark.parametrize(("timer", "wait"), [("20s", 20), ("10m", 300)])
 def test_the_search_is_repeated_as_soon_as_a_short_timer_asks(timer, wait):
-    scene = oversized(f"{ON} --scale-down-unneeded-time={timer}", pods=16)
+    scene = oversized(f"{CONSOLIDATE} --scale-down-unneeded-time={timer}", pods=16)
     searched_at = scene.tick().at
     for name in sorted(scene.pods)[3:]:
         del scene.pods[name]
@@ -101,7 +76,7 @@ def test_the_search_is_repeated_as_soon_as_a_short_timer_asks(timer, wait):
     assert next(plan.at for plan in plans if plan.state.trading.trade) == searched_at + wait
 
 
-def test_a_dip_in_load_that_passes_buys_nothing():
+def test_a_dip_in_load_that_passes_adds_no_node():
     scene = oversized()
     for _ in range(9):
         scene.tick()
@@ -111,39 +86,33 @@ def test_a_dip_in_load_that_passes_buys_nothing():
     assert not any(plan.actions for plan in scene.plans)
 
 
-def test_several_nodes_are_traded_for_one():
-    scene = cluster(f"{ON} --replace-max-disruption=100", large=(8, 1.5), small=(4, 1.0))
+def test_several_nodes_are_replaced_by_one():
+    scene = cluster(f"{CONSOLIDATE} --replace-max-disruption=100", large=(8, 1.5), small=(4, 1.0))
     fill(scene, "small", nodes=3, pods=1, pod_shape=shape(2.5)).settle()
 
     assert (scene.sizes(), scene.evictions) == ({"large": 1}, 3)
 
 
 @pytest.mark.parametrize("flags", ["", "--max-nodes-total=4"])
-def test_a_busy_node_goes_for_no_new_one_if_the_others_have_room(flags):
-    scene = fill(cluster(f"{ON} {flags}", main=(4, 1.0)), "main", nodes=4)
+def test_a_busy_node_is_removed_with_no_new_one_if_the_others_have_capacity(flags):
+    scene = fill(cluster(f"{CONSOLIDATE} {flags}", main=(4, 1.0)), "main", nodes=4)
     scene.settle()
 
     assert scene.sizes() == {"main": 3}
     assert not any(map(grown, scene.plans))
 
 
-def only_replica(scene, node, cpu, kind="ReplicaSet"):
-    name = f"app-{cpu}"
-    scene.controllers[name] = 1
-    return scene.running(node, shape(cpu, 4 * cpu), owner=Owner(kind, name, name))[0]
-
-
 def with_competing_pods(kind="ReplicaSet"):
     """The small pod fits where the large one must go, and would score higher there."""
-    scene = cluster(dear=(8, 4.0), cheap=(4, 3.0), kept=(8, 1.0, {"minimum": 1, "maximum": 1}))
+    scene = cluster(costly=(8, 4.0), cheap=(4, 3.0), kept=(8, 1.0, {"minimum": 1, "maximum": 1}))
     fill(scene, "kept", pods=1, pod_shape=shape(5.5, 22))
-    scene.node("dear0", "dear")
-    large, small = (only_replica(scene, "dear0", cpu, kind) for cpu in (3.5, 2))
+    scene.node("costly0", "costly")
+    large, small = (only_replica(scene, "costly0", cpu, kind) for cpu in (3.5, 2))
     until(scene, lambda plan: marked(plan, "start-drain"))
     return scene, large, small
 
 
-def test_a_pod_that_could_take_the_only_room_of_another_is_evicted_after_it():
+def test_a_pod_that_could_take_the_only_place_of_another_is_evicted_after_it():
     scene, large, small = with_competing_pods()
 
     assert [list(evicted(scene.tick())) for _ in range(2)] == [[large], [small]]
@@ -151,43 +120,43 @@ def test_a_pod_that_could_take_the_only_room_of_another_is_evicted_after_it():
     assert (scene.sizes(), scene.evictions) == ({"kept": 1, "cheap": 1}, 2)
 
 
-def test_a_pod_is_not_evicted_once_an_earlier_one_has_taken_its_room():
+def test_a_pod_is_not_evicted_once_an_earlier_one_has_taken_its_capacity():
     scene, _, _ = with_competing_pods()
     scene.tick()
     scene.running("kept0", shape(2))
 
-    assert marked(scene.tick(), "cancel-drain") == ["dear0"]
+    assert marked(scene.tick(), "cancel-drain") == ["costly0"]
     assert scene.evictions == 1
 
 
-def test_a_pod_waits_for_a_stopping_one_whose_replacement_needs_the_same_room():
+def test_a_pod_waits_for_a_stopping_one_whose_replacement_needs_the_same_capacity():
     scene, large, _ = with_competing_pods("StatefulSet")
     assert list(evicted(scene.step(10))) == [large]
     scene.edit_pod(large, deleted_at=scene.now + 30)
     plan = scene.step(10)
 
     assert not evicted(plan)
-    assert f"it waits for default/{large} to stop" in said(plan, "dear0")
+    assert f"it waits for default/{large} to stop" in node_reasons(plan, "costly0")
 
 
-def test_a_pod_does_not_take_the_room_of_a_last_ready_replica_that_is_to_go_before_it():
-    scene = cluster(dear=(16, 4.0), cheap=(8, 3.0), kept=(8, 1.0, {"minimum": 1, "maximum": 1}))
+def test_a_pod_does_not_take_the_capacity_of_a_last_ready_replica_that_is_to_go_before_it():
+    scene = cluster(costly=(16, 4.0), cheap=(8, 3.0), kept=(8, 1.0, {"minimum": 1, "maximum": 1}))
     fill(scene, "kept", pods=1, pod_shape=shape(5.5))
     scene.controllers["large"] = 2
-    fill(scene, "dear", pods=2, pod_shape=shape(3.5), owner=Owner("ReplicaSet", "large", "large"))
-    only_replica(scene, "dear0", 2)
+    fill(scene, "costly", pods=2, pod_shape=shape(3.5), owner=Owner("ReplicaSet", "large", "large"))
+    only_replica(scene, "costly0", 2)
     before = set(scene.pods)
     until(scene, evicted)
     (starting,) = scene.pods.keys() - before
     scene.edit_pod(starting, ready=False)
 
-    assert "stays until another replica is Ready" in said(scene.tick(), "dear0")
+    assert "stays until another replica is Ready" in node_reasons(scene.tick(), "costly0")
     scene.edit_pod(starting, ready=True)
     scene.settle()
     assert (scene.sizes(), scene.evictions) == ({"kept": 1, "cheap": 1}, 3)
 
 
-def test_pods_with_room_to_spare_are_evicted_together():
+def test_pods_with_spare_capacity_are_evicted_together():
     scene = oversized(pods=1)
     only_replica(scene, "large0", 0.5)
 
@@ -195,17 +164,17 @@ def test_pods_with_room_to_spare_are_evicted_together():
 
 
 def test_nothing_is_drained_until_every_new_node_is_ready():
-    scene = fill(cluster(dear=(8, 4.0), cheap=(4, 0.5)), "dear", pods=7)
+    scene = fill(cluster(costly=(8, 4.0), cheap=(4, 0.5)), "costly", pods=7)
     assert grown(until(scene, grown)) == {"cheap": 2}
     scene.short.add("cheap")
     scene.node("first", "cheap", age=0)
     scene.node("second", "cheap", age=0, ready=False)
 
     plan = scene.tick()
-    assert node_codes(plan, "dear0") == ["traded"]
+    assert node_codes(plan, "costly0") == ["traded"]
     assert node_codes(plan, "first") == ["replacement"]
     scene.edit_node("second", ready=True)
-    assert marked(scene.tick(), "start-drain") == ["dear0"]
+    assert marked(scene.tick(), "start-drain") == ["costly0"]
 
 
 def test_a_short_group_is_tried_ever_more_rarely_and_used_once_it_delivers():
@@ -224,7 +193,8 @@ def test_a_short_group_is_tried_ever_more_rarely_and_used_once_it_delivers():
         "is cancelled: the cloud launched too few" in "".join(p.warnings) for p in scene.plans
     )
     assert any(
-        "spot cannot grow: it is backed off" in said(plan, "steady0") for plan in scene.plans
+        "spot cannot grow: it is backed off" in node_reasons(plan, "steady0")
+        for plan in scene.plans
     )
 
     scene.short.clear()
@@ -233,7 +203,7 @@ def test_a_short_group_is_tried_ever_more_rarely_and_used_once_it_delivers():
     assert scene.state.trading.resting_groups == {}
 
 
-def test_a_new_node_that_is_too_small_evicts_nothing_and_is_given_back():
+def test_a_new_node_that_is_too_small_evicts_nothing_and_is_removed():
     scene = oversized()
     until(scene, grown)
     scene.node("runt", "small", real=machine(2, 8), age=0)
@@ -255,19 +225,19 @@ def test_a_lost_state_costs_only_time(minutes):
     assert (scene.sizes(), scene.evictions) == ({"small": 1}, 3)
 
 
-def test_a_drain_that_an_operator_stops_ends_the_trade():
-    scene = oversized(f"{ON} --scale-down-utilization-threshold=0.1")
+def test_a_drain_that_an_operator_stops_ends_the_consolidation():
+    scene = oversized(f"{CONSOLIDATE} --scale-down-utilization-threshold=0.1")
     until(scene, lambda plan: marked(plan, "start-drain"))
     scene.edit_node("large0", taints=())
     for _ in range(25):
         scene.tick()
 
     assert (scene.sizes(), scene.evictions) == ({"large": 1}, 0)
-    assert "backed off for 30m" in said(scene.plans[-1], "large0")
+    assert "backed off for 30m" in node_reasons(scene.plans[-1], "large0")
 
 
 @pytest.mark.parametrize(
-    ("price", "flags", "quoted", "trades"),
+    ("price", "flags", "quoted", "consolidates"),
     [
         (0.85, "", True, True),
         (0.86, "", True, False),
@@ -277,14 +247,14 @@ def test_a_drain_that_an_operator_stops_ends_the_trade():
         (0.5, "", False, True),
     ],
 )
-def test_the_saving_must_be_enough_even_if_estimates_are_wrong(price, flags, quoted, trades):
-    scene = cluster(f"{ON} {flags}", quoted=quoted, old=(4, 1.0), new=(4, price))
+def test_the_saving_must_be_enough_even_if_estimates_are_wrong(price, flags, quoted, consolidates):
+    scene = cluster(f"{CONSOLIDATE} {flags}", quoted=quoted, old=(4, 1.0), new=(4, price))
     fill(scene, "old").settle()
 
-    assert scene.sizes() == {"new" if trades else "old": 1}
+    assert scene.sizes() == {"new" if consolidates else "old": 1}
 
 
-def test_a_group_of_several_types_is_priced_at_its_dearest():
+def test_a_group_of_several_types_is_priced_at_its_highest_price():
     scene = fill(cluster(old=(4, 1.0)), "old")
     scene.group("mixed", machine(4, 16, 0.2), machine(8, 32, 1.0))
 
@@ -306,11 +276,11 @@ def test_a_group_of_several_types_is_priced_at_its_dearest():
         ("", {"annotations": {keys.SAFE_TO_EVICT: "on-completion"}}, "must finish first"),
     ],
 )
-def test_the_plan_says_what_keeps_a_busy_node_from_being_traded(flags, pod, cause):
-    scene = fill(cluster(f"{ON} {flags}", old=(4, 1.0), new=(4, 0.3)), "old", **pod)
+def test_the_plan_says_what_keeps_a_busy_node_from_being_consolidated(flags, pod, cause):
+    scene = fill(cluster(f"{CONSOLIDATE} {flags}", old=(4, 1.0), new=(4, 0.3)), "old", **pod)
 
     assert not scene.run(900).state.trading.trade
-    assert cause in said(scene.plan(), "old0")
+    assert cause in node_reasons(scene.plan(), "old0")
 
 
 def test_a_budget_that_closes_while_the_node_boots_holds_the_drain():
@@ -333,8 +303,8 @@ def test_no_hour_moves_more_pods_than_the_cap_and_none_moves_twice():
 
 
 @pytest.mark.parametrize(("best", "left"), [("old", "old"), ("new", "new"), (".*", "new")])
-def test_no_pod_is_traded_into_a_group_of_lower_priority(best, left):
-    scene = fill(cluster(f"{ON} --expander=priority", old=(4, 1.0), new=(4, 0.3)), "old")
+def test_no_pod_is_moved_into_a_group_of_lower_priority(best, left):
+    scene = fill(cluster(f"{CONSOLIDATE} --expander=priority", old=(4, 1.0), new=(4, 0.3)), "old")
     scene.world_fields["priorities"] = f"10: ['.*']\n20: ['{best}']"
     scene.settle()
 
@@ -344,7 +314,7 @@ def test_no_pod_is_traded_into_a_group_of_lower_priority(best, left):
 def test_similar_groups_stay_balanced_though_one_zone_is_cheapest():
     spot = {"capacity_type": "spot"}
     scene = cluster(
-        f"{ON} --balance-similar-node-groups --replace-max-disruption=100",
+        f"{CONSOLIDATE} --balance-similar-node-groups --replace-max-disruption=100",
         old=(4, 1.0),
         a=(4, 0.2, spot),
         b=(4, 0.4, spot | {"zones": "b"}),
@@ -354,9 +324,9 @@ def test_similar_groups_stay_balanced_though_one_zone_is_cheapest():
     assert scene.sizes() == {"a": 3, "b": 3}
 
 
-def test_one_large_node_is_traded_for_small_ones_across_similar_groups():
+def test_one_large_node_is_replaced_by_small_ones_across_similar_groups():
     spot = {name: (4, 0.3, {"capacity_type": "spot", "zones": name}) for name in "abc"}
-    scene = cluster(f"{ON} --balance-similar-node-groups", old=(32, 8.0), **spot)
+    scene = cluster(f"{CONSOLIDATE} --balance-similar-node-groups", old=(32, 8.0), **spot)
     fill(scene, "old", pods=24).settle()
 
     assert scene.sizes() == {"a": 2, "b": 2, "c": 2}
@@ -370,13 +340,13 @@ def test_a_group_keeps_its_minimum():
 
 
 def test_pods_that_keep_apart_get_a_node_each():
-    scene = cluster(f"{ON} --replace-max-disruption=100", old=(8, 2.0), new=(4, 0.5))
+    scene = cluster(f"{CONSOLIDATE} --replace-max-disruption=100", old=(8, 2.0), new=(4, 0.5))
     fill(scene, "old", nodes=3, pods=1, pod_shape=shape(anti_affinity=term()))
 
     assert grown(until(scene, grown)) == {"new": 3}
 
 
-def test_a_spread_pod_is_traded_within_its_zone():
+def test_a_spread_pod_is_moved_within_its_zone():
     zone_b = {"zones": "b"}
     scene = cluster(a=(8, 2.0), b=(4, 0.2, zone_b), small=(4, 0.5))
     for group in "ab":
@@ -410,15 +380,6 @@ def test_any_cluster_settles_at_a_lower_bill_and_then_stays_as_it_is(seed):
     assert not any(scene.tick(240).actions for _ in range(30))
 
 
-def labelled(scene, key, **values):
-    """Gives each group one instance type for each of its values."""
-    for group, names in values.items():
-        (kind,) = scene.groups[group].machines
-        shapes = [replace(kind.estimate, labels={key: name}) for name in names.split()]
-        scene.edit_group(group, machines=tuple(replace(kind, estimate=each) for each in shapes))
-    return scene
-
-
 @pytest.mark.parametrize("key", [keys.ARCH, keys.OS])
 @pytest.mark.parametrize(
     ("small", "lists_both", "left"),
@@ -433,7 +394,7 @@ def test_a_pod_changes_platform_only_if_it_lists_the_other(key, small, lists_bot
     assert scene.sizes() == {left: 1}
 
 
-def test_no_trade_is_made_while_the_scheduler_could_pick_another_architecture():
+def test_no_consolidation_is_made_while_the_scheduler_could_pick_another_architecture():
     scene = cluster(large=(16, 4.0), small=(4, 1.0), arm=(4, 0.5, {"minimum": 1}))
     labelled(scene, keys.ARCH, large="amd64", small="amd64", arm="arm64")
     scene.controllers["other"] = 2
@@ -444,20 +405,20 @@ def test_no_trade_is_made_while_the_scheduler_could_pick_another_architecture():
 
 
 @pytest.mark.parametrize("group", ["large", "small"])
-def test_a_group_of_both_spot_and_on_demand_is_not_traded_with(group):
+def test_a_group_of_both_spot_and_on_demand_is_not_consolidated(group):
     scene = oversized()
     scene.edit_group(group, mixes_markets=True)
     scene.settle()
 
     assert scene.sizes() == {"large": 1}
-    assert "mixes spot and on-demand" in said(scene.plan(), "large0")
+    assert "mixes spot and on-demand" in node_reasons(scene.plan(), "large0")
 
 
 def test_a_custom_controllers_pod_is_left_to_finish():
-    flags = f"{ON} --skip-nodes-with-custom-controller-pods=false"
+    flags = f"{CONSOLIDATE} --skip-nodes-with-custom-controller-pods=false"
     scene = oversized(flags, owner=Owner("Workflow.argoproj.io", "run", "run"))
 
-    assert "must finish first" in said(scene.plan(), "large0")
+    assert "must finish first" in node_reasons(scene.plan(), "large0")
 
 
 @pytest.mark.parametrize(
@@ -469,20 +430,22 @@ def test_a_custom_controllers_pod_is_left_to_finish():
         ("0_10", "scale-down=off", False),
     ],
 )
-def test_no_trade_starts_just_before_a_window_that_would_keep_its_node(start, effect, held):
-    scene = oversized(f"{ON} --schedule=start={start}_*_*_*,end=0_12_*_*_*,zone=UTC,{effect}")
+def test_no_consolidation_starts_just_before_a_window_that_would_keep_its_node(start, effect, held):
+    scene = oversized(
+        f"{CONSOLIDATE} --schedule=start={start}_*_*_*,end=0_12_*_*_*,zone=UTC,{effect}"
+    )
 
     plan = scene.plan()
 
     assert (plan.state.trading.trade is None) is held
-    assert ("--schedule is about to keep it" in said(plan, "large0")) is held
+    assert ("--schedule is about to keep it" in node_reasons(plan, "large0")) is held
 
 
 @pytest.mark.parametrize(("strategy", "nodes"), [("LeastAllocated", 3), ("MostAllocated", 2)])
-def test_a_trade_counts_on_a_tight_fit_only_where_the_scheduler_packs(strategy, nodes):
-    flags = f"{ON} --scheduler-scoring={strategy} --scale-down-utilization-threshold=0.01"
-    scene = cluster(flags, dear=(8, 4.0), kept=(8, 9.0, {"minimum": 2, "maximum": 2}))
-    for name, cpus in (("kept0", [5]), ("kept1", [4]), ("dear0", [2.9, 2.1, 1.8])):
+def test_a_consolidation_counts_on_a_tight_fit_only_where_the_scheduler_packs(strategy, nodes):
+    flags = f"{CONSOLIDATE} --scheduler-scoring={strategy} --scale-down-utilization-threshold=0.01"
+    scene = cluster(flags, costly=(8, 4.0), kept=(8, 9.0, {"minimum": 2, "maximum": 2}))
+    for name, cpus in (("kept0", [5]), ("kept1", [4]), ("costly0", [2.9, 2.1, 1.8])):
         scene.node(name, name[:-1])
         for cpu in cpus:
             only_replica(scene, name, cpu)
