@@ -70,14 +70,14 @@ build: $(INSTALLED) $(SAM) ## check the template and build it into .aws-sam
 release: $(INSTALLED) ## build into dist all that deploys on AWS without this checkout
 	@$(BIN)/python -m tools.artifacts.release dist
 
-deploy: $(INSTALLED) $(DEPLOY_NEEDS) ## CLUSTER=name [ARGS="flags"] [PARAMS=file.yaml] [STACK=name] [RBAC=print] [CLOUD=oci IMAGE=repository]
+deploy: $(INSTALLED) $(DEPLOY_NEEDS) ## build and deploy: CLUSTER=name [ARGS="flags"] [PARAMS=file.yaml] [STACK=name] [RBAC=print] [CLOUD=oci IMAGE=repository]
 	@$(BIN)/python -m $(DEPLOY) $(TARGET) $(call option,ARGS,args) \
 		$(call option,PARAMS,params) $(call option,RBAC,rbac)
 
-invoke-remote: $(INSTALLED) ## CLUSTER=name EVENT=events/schedule.json [STACK=name] [CLOUD=oci]
+invoke-remote: $(INSTALLED) ## call the deployed function: CLUSTER=name EVENT=events/schedule.json [STACK=name] [CLOUD=oci]
 	@$(BIN)/python -m $(INVOKE) $(TARGET) $(call option,EVENT,event)
 
-smoke: $(INSTALLED) ## CLUSTER=name [GROUP=name] [YES=1] [CLOUD=oci]: have the deployed nodetide add a node and remove it
+smoke: $(INSTALLED) ## have the deployed nodetide add a node and remove it: CLUSTER=name [GROUP=name] [YES=1] [CLOUD=oci]
 	@exec $(BIN)/python -m tools.smoke --cloud=$(CLOUD) $(call option,CLUSTER,cluster) $(call option,ARGS,args) \
 		$(call option,GROUP,group) $(call option,NAMESPACE,namespace) \
 		$(call option,POD_IMAGE,image) $(call option,YES,yes)

@@ -1,16 +1,13 @@
 """A release's Terraform module under OpenTofu and the real provider's schema, with AWS mocked."""
 
 import json
-import os
 import re
-import subprocess
 
 import pytest
 
+from tests.delivery.opentofu import initialized_tofu
 from tests.delivery.releases import small_release
 from tests.delivery.stack import TEMPLATE, load
-from tools import binaries
-from tools.deploy.oci.stack import install_opentofu
 
 PROVIDER_VERSION = "6.46.0"
 REQUIRED = {"release_dir": "..", "artifact_bucket": "releases", "cluster_name": "prod_eu"}
@@ -83,29 +80,7 @@ def dist(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def tofu(dist):
-    try:
-        program = install_opentofu()
-        name = "terraform-provider-aws"
-        prefix = binaries.install(f"{name}-{PROVIDER_VERSION}", [f"{name}=={PROVIDER_VERSION}"])
-    except binaries.BinariesUnavailable as error:
-        if os.environ.get("CI"):
-            raise
-        pytest.skip(f"THE TERRAFORM MODULE IS NOT VALIDATED: {error}")
-
-    def run(*arguments):
-        command = [program, *arguments]
-        return subprocess.run(command, cwd=dist / "terraform", capture_output=True, text=True)
-
-    # conda-forge files the provider under another registry than OpenTofu's.
-    (installed,) = prefix.parent.glob(f"plugins/*/*/aws/{PROVIDER_VERSION}/*")
-    (address,) = set(re.findall(r"provider\[(.+?)\]", run("providers").stdout))
-    mirror = dist.parent / "mirror"
-    link = mirror / address / PROVIDER_VERSION / installed.name
-    link.parent.mkdir(parents=True)
-    link.symlink_to(installed)
-    started = run("init", "-backend=false", f"-plugin-dir={mirror}")
-    assert started.returncode == 0, started.stderr
-    return run
+    return initialized_tofu(dist / "terraform", dist.parent / "mirror", "aws", PROVIDER_VERSION)
 
 
 @pytest.fixture(scope="module")

@@ -1,21 +1,19 @@
 """deploy/oci under OpenTofu and the real provider's schema. Nothing reaches OCI or a registry."""
 
 import json
-import os
 import re
 import shutil
-import subprocess
 
 import pytest
 
 from nodetide.clouds.oci.api import operations
 from nodetide.clouds.oci.events import is_tick, parse_event
 from nodetide.runtime.reporting.metrics.metric_table import METRICS
+from tests.delivery.opentofu import initialized_tofu
 from tests.delivery.stack import ALARMS, render
 from tests.support.data import ROOT
-from tools import binaries
 from tools.deploy.oci import variables as oci_variables
-from tools.deploy.oci.stack import MODULE, install_opentofu
+from tools.deploy.oci.stack import MODULE
 
 PROVIDER_VERSION = "8.3.0"
 CLUSTER = "ocid1.cluster.oc1.phx.prod"
@@ -60,14 +58,6 @@ SAMPLES = [json.loads(each.read_text()) for each in sorted(ROOT.glob("events/oci
 
 @pytest.fixture(scope="module")
 def tofu(tmp_path_factory):
-    try:
-        program = install_opentofu()
-        name = "terraform-provider-oci"
-        prefix = binaries.install(f"{name}-{PROVIDER_VERSION}", [f"{name}=={PROVIDER_VERSION}"])
-    except binaries.BinariesUnavailable as error:
-        if os.environ.get("CI"):
-            raise
-        pytest.skip(f"THE TERRAFORM MODULE IS NOT VALIDATED: {error}")
     root = tmp_path_factory.mktemp("module")
     module, mirror = root / "deploy" / "oci", root / "mirror"
     module.mkdir(parents=True)
@@ -77,19 +67,13 @@ def tofu(tmp_path_factory):
     shutil.copytree(ROOT / "functions" / "oci", root / "functions" / "oci")
     (module / "terraform.tfvars.json").write_text(json.dumps(REQUIRED))
     (module / "scenarios.tftest.hcl").write_text(SCENARIOS)
+    unchecked = initialized_tofu(module, mirror, "oci", PROVIDER_VERSION)
 
     def run(*arguments):
-        done = subprocess.run([program, *arguments], cwd=module, capture_output=True, text=True)
+        done = unchecked(*arguments)
         assert done.returncode == 0, done.stdout[-4000:] + done.stderr
         return done.stdout
 
-    # conda-forge files the provider under another publisher than the one that the module names.
-    (installed,) = prefix.parent.glob(f"plugins/*/*/oci/{PROVIDER_VERSION}/*")
-    (address,) = set(re.findall(r"provider\[(.+?)\]", run("providers")))
-    link = mirror / address / PROVIDER_VERSION / installed.name
-    link.parent.mkdir(parents=True)
-    link.symlink_to(installed)
-    run("init", "-backend=false", f"-plugin-dir={mirror}")
     return run
 
 
