@@ -1,5 +1,5 @@
-# Spare room for half as many pods again as web has, and for at least two.
-# See docs/reference/scale-up.md.
+# Spare capacity for half as many pods again as web.yaml has, and for at least two.
+# See docs/how-to/keep-spare-capacity.md.
 apiVersion: autoscaling.x-k8s.io/v1beta1
 kind: CapacityBuffer
 metadata: {name: web}

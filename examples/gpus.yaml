@@ -1,4 +1,4 @@
-# Two pods that each claim a GPU from a DRA driver. See docs/reference/scale-up.md.
+# Two pods that each claim a GPU from a DRA driver. See docs/how-to/add-a-gpu-group.md.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata: {name: inference}

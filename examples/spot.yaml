@@ -1,5 +1,6 @@
 # Two pods on the sandbox's spot or preemptible group, which may be evicted one at a time.
-# On OCI the replacement comes only once the machine has gone. See docs/reference/failures.md.
+# On OCI the replacement comes only once the instance is terminated.
+# See docs/reference/failures.md.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: worker}

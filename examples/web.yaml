@@ -1,9 +1,9 @@
-# A Deployment that is spread over zones. The sandbox applies it for you to scale.
+# Six replicas of a web server, spread over zones.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: web}
 spec:
-  replicas: 0
+  replicas: 6
   selector:
     matchLabels: {app: web}
   template:

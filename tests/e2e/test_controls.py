@@ -25,7 +25,7 @@ FLAGS = [DISCOVERY_FLAG, "--watch-seconds=0", "--sleep-after=1h", "--passive-nam
 
 def by_the_manual(plane, heading):
     """Runs the kubectl lines under that comment."""
-    manual = (Path(__file__).parents[2] / "docs" / "on-call.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "how-to" / "stop-it-now.md").read_text()
     script = re.search(r"^NS=.*\n", manual, re.M)[0]
     script += re.search(f"^# {heading}\n([^#`]+)", manual, re.M)[1]
     path = f"{plane.kubectl.parent}:{os.environ['PATH']}"

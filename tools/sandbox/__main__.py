@@ -13,6 +13,7 @@ from xmlrpc.server import SimpleXMLRPCServer
 from nodetide.model.errors import BadInput
 from tools.binaries import BinariesUnavailable
 from tools.paths import EXAMPLES, RBAC_MANIFEST, ROOT
+from tools.sandbox import commands
 from tools.sandbox.control_plane import ControlPlane
 from tools.sandbox.playground import AwsPlayground, OciPlayground, Playground
 from tools.sandbox.processes import ProcessDied
@@ -23,32 +24,26 @@ _WORLDS: dict[str, Callable[[ControlPlane], Playground]] = {
 }
 _FLAGS = (
     "--balance-similar-node-groups",
-    "--scale-down-unneeded-time=20s",
-    "--scale-down-delay-after-add=20s",
     "--enable-provisioning-requests",
     "--capacity-buffer-controller-enabled",
     "--capacity-buffer-pod-injection-enabled",
+    # Short timers, so that nobody waits ten minutes to see a node removed.
+    "--scan-interval=2s",
+    "--scale-down-unneeded-time=10s",
+    "--scale-down-delay-after-add=10s",
+    "--node-delete-delay-after-taint=1s",
+    "--replace-min-node-age=0s",
 )
-_GUIDE = """\
-Up, with the empty groups {groups}.
-Paste this into two other terminals. It makes you the administrator:
+_GREETING = """\
+The sandbox is up, with the empty groups {groups}.
+To point another terminal at it, as the administrator, paste:
   . {env}
 
-In one, run nodetide with the function's RBAC. Idle nodes go within a minute:
-  nodetide run "$AS_FUNCTION"
-
-In the other, try:
-  kubectl scale deployment web --replicas=12  # web.yaml, spread over zones
-  kubectl apply -f "$EXAMPLES/buffer.yaml"    # spare room for web
-  kubectl apply -f "$EXAMPLES/gpus.yaml"      # pods that claim GPUs
-  kubectl apply -f "$EXAMPLES/gang.yaml"      # a Job and its nodes, in one zone
-  kubectl apply -f "$EXAMPLES/spot.yaml"      # pods on a {spot} node
-  kubectl rollout status deployment worker    # wait for that node
-  interrupt "$(kubectl get nodes -l pool=spot -o name | head -1)"
-  kubectl get nodes -L pool,topology.kubernetes.io/zone
-  nodetide plan                               # what a pass would do, and why
-  nodetide explain buffer/web                 # or pod/NAME, or node/NAME
-  nodetide doctor "$AS_FUNCTION"
+There you can follow docs/tutorial.md, or use:
+  nodetide run "$AS_FUNCTION"   run nodetide, with the function's RBAC
+  kubectl apply -f examples/X   {examples}
+  interrupt NODE                reclaim a {spot} node
+  new-image                     make every group launch a new image
 
 Logs are in {directory}. Ctrl-C here deletes everything."""
 
@@ -77,25 +72,26 @@ def _serve(new_world: Callable[[ControlPlane], Playground], rbac: Path, flags: l
             Path(directory), taints_new_nodes=True, more_controllers=["resourceclaim-controller"]
         ) as plane,
         new_world(plane) as world,
-        _interruption_server(world) as server,
+        _command_server(world) as server,
     ):
         plane.apply_rbac(rbac)
         world.install()
         env = _write_env(world, flags, f"http://127.0.0.1:{server.server_address[1]}")
-        guide = _GUIDE.format(
+        greeting = _GREETING.format(
             groups=", ".join(world.account.groups),
             env=shlex.quote(str(env)),
+            examples=", ".join(sorted(each.name for each in EXAMPLES.glob("*.yaml"))),
             spot=world.spot_word,
             directory=directory,
         )
-        print(guide, flush=True)
+        print(greeting, flush=True)
         while True:
             world.check()
             server.handle_request()
 
 
-def _interruption_server(world: Playground) -> SimpleXMLRPCServer:
-    """What the `interrupt` command calls."""
+def _command_server(world: Playground) -> SimpleXMLRPCServer:
+    """Returns the server that commands.py calls."""
 
     def interrupt(node: object, /) -> str:
         try:
@@ -103,27 +99,28 @@ def _interruption_server(world: Playground) -> SimpleXMLRPCServer:
         except BadInput as error:
             raise Fault(1, str(error)) from None
 
-    server = SimpleXMLRPCServer(("127.0.0.1", 0), logRequests=False)
+    server = SimpleXMLRPCServer(("127.0.0.1", 0), logRequests=False, allow_none=True)
     server.register_function(interrupt, "interrupt")
+    server.register_function(world.new_image, "new_image")
     server.timeout = 1
     return server
 
 
 def _write_env(world: Playground, flags: list[str], url: str) -> Path:
-    """A file for the user's shell to source, and the command that it puts on the PATH."""
+    """Writes a file for the user's shell to source, and the commands that it puts on the PATH."""
     plane = world.plane
-    command = plane.directory / "interrupt"
-    module = shlex.join(
-        ["env", f"PYTHONPATH={ROOT}", sys.executable, "-m", "tools.sandbox.interrupt"]
-    )
-    command.write_text(f'#!/bin/sh\nSANDBOX_URL={url} exec {module} "$@"\n')
-    command.chmod(0o700)
+    module = ["env", f"PYTHONPATH={ROOT}", f"SANDBOX_URL={url}", sys.executable, "-m"]
+    for name in commands.DESCRIPTIONS:
+        script = plane.directory / name
+        script.write_text(
+            f'#!/bin/sh\nexec {shlex.join([*module, commands.__name__, name])} "$@"\n'
+        )
+        script.chmod(0o700)
     variables = {
         **world.environment,
         "KUBECONFIG": str(plane.admin_kubeconfig),
         "NODETIDE_ARGS": shlex.join([*world.flags, *_FLAGS, *flags]),
         "AS_FUNCTION": f"--kubeconfig={plane.kubeconfig}",
-        "EXAMPLES": str(EXAMPLES),
     }
     programs = f"{Path(sys.executable).parent}:{plane.kubectl.parent}:{plane.directory}"
     exports = [

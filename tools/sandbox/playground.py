@@ -5,15 +5,12 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import ClassVar
 
-import yaml
-
 from nodetide.model.errors import BadInput
 from nodetide.model.selectors import NO_SCHEDULE, Taint
 from nodetide.sandbox import gpu_driver, manifests
 from nodetide.sandbox.instances import NodeProfile
 from nodetide.sandbox.objects import Json
 from nodetide.sandbox.oci.simulated import NODE_POOL_FLAGS
-from tools.paths import EXAMPLES
 from tools.sandbox.control_plane import ControlPlane
 from tools.sandbox.live import LiveCloud, LiveOciWorld, LiveWorld
 
@@ -34,21 +31,24 @@ class Playground(LiveCloud, ABC):
             manifests.definition("ProvisioningRequest", "v1"),
             manifests.definition("CapacityBuffer", "v1beta1", "v1alpha1"),
         )
-        web = yaml.safe_load((EXAMPLES / "web.yaml").read_text())
-        self.plane.admin.apply([gpu_driver.device_class(), web])
+        self.plane.admin.apply([gpu_driver.device_class()])
 
     def interrupt(self, node: str) -> str:
-        """Ends that node's machine in two minutes, and returns the event that says so."""
+        """Terminates that node's instance in two minutes, and returns the cloud's notice."""
         with self.account.lock:
             spot = self._spot_nodes()
             if node in spot:
                 return json.dumps(self._interrupt(spot[node]))
-        choice = f"choose from {', '.join(spot)}" if spot else "spot.yaml makes nodetide buy one"
+        choice = f"choose from {', '.join(spot)}" if spot else "apply examples/spot.yaml to get one"
         raise BadInput(f"there is no {self.spot_word} node named {node!r}: {choice}")
 
     @abstractmethod
+    def new_image(self) -> None:
+        """Makes every group launch a new image, so that its nodes are drifted."""
+
+    @abstractmethod
     def _spot_nodes(self) -> dict[str, str]:
-        """From a node's name to its instance's id."""
+        """Returns the instance id of each spot node, by the node's name."""
 
     @abstractmethod
     def _interrupt(self, instance_id: str) -> Json: ...
@@ -63,6 +63,11 @@ class AwsPlayground(LiveWorld, Playground):
             node, tags = _declared(_NODE, "general")
             self.aws.add_group(f"general-{zone}", zones=zone, node=node, tags=tags)
         for zone in "ab":
+            node, tags = _declared(_NODE, "general")
+            self.aws.add_group(
+                f"small-{zone}", instance_type="m5.large", zones=zone, node=node, tags=tags
+            )
+        for zone in "ab":
             node, tags = _declared(_GPU_NODE, "gpu", "nvidia.com/gpu")
             tags |= gpu_driver.TAGS
             self.aws.add_group(
@@ -70,6 +75,10 @@ class AwsPlayground(LiveWorld, Playground):
             )
         node, tags = _declared(_NODE, "spot", "spot")
         self.aws.add_group(_SPOT_GROUP, spot=True, node=node, tags=tags)
+
+    def new_image(self) -> None:
+        for group in self.aws.groups.values():
+            self.aws.new_image(group)
 
     def _spot_nodes(self) -> dict[str, str]:
         launched = self.aws.groups[_SPOT_GROUP].launched
@@ -96,6 +105,15 @@ class OciPlayground(LiveOciWorld, Playground):
             )
         for domain in "12":
             self.oci.add_pool(
+                f"small-{domain}",
+                ocpus=1,
+                memory_gb=8,
+                domains=domain,
+                labels={"pool": "general"},
+                node=_NODE,
+            )
+        for domain in "12":
+            self.oci.add_pool(
                 f"gpu-{domain}",
                 shape="VM.GPU.A10.1",
                 domains=domain,
@@ -106,6 +124,10 @@ class OciPlayground(LiveOciWorld, Playground):
         self.oci.add_pool(_SPOT_GROUP, preemptible=True, labels={"pool": "spot"}, node=_NODE)
         self.add_virtual_nodes(2)
 
+    def new_image(self) -> None:
+        for pool in self.oci.groups.values():
+            self.oci.new_image(pool)
+
     def _spot_nodes(self) -> dict[str, str]:
         instances = self.oci.groups[_SPOT_GROUP].instances
         return {each.node_name: each.id for each in instances if each.powered}
@@ -115,7 +137,7 @@ class OciPlayground(LiveOciWorld, Playground):
 
 
 def _declared(node: NodeProfile, pool: str, *taints: str) -> tuple[NodeProfile, dict[str, str]]:
-    """A node with that label and those taints, and the ASG tags that tell of them."""
+    """Returns a node with that label and those taints, and the ASG tags that declare them."""
     tags = {f"{_TEMPLATE_TAG}/taint/{key}": f"present:{NO_SCHEDULE}" for key in taints}
     tainted = [Taint(key, "present", NO_SCHEDULE) for key in taints]
     return (
