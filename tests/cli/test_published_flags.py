@@ -43,6 +43,7 @@ def test_plan_answers_as_deployed_unless_told_otherwise(deployed, nodetide, capl
     result = nodetide("plan", "-o", "json", "--max-nodes-total=2")
     assert growth(json.loads(result.out)) == [2]
     assert "yours replace --max-nodes-total" in result.err
+    assert "yours replace" not in nodetide("plan", "--max-nodes-total=1").err
 
     result = nodetide("plan", "-o", "json", "--use-published-flags=false")
     assert growth(json.loads(result.out)) == [3]

@@ -20,7 +20,7 @@ from nodetide.runtime.reporting.status.last_pass import OVERDUE_SECONDS
 from nodetide.settings import Settings, parse_settings
 from nodetide.settings.inputs import check_arguments
 from nodetide.settings.parsing import read_flags, settings_of
-from nodetide.settings.published import accepted, name_in
+from nodetide.settings.published import accepted, name_in, published_arguments
 
 # A region becomes part of a host's name. This admits no dot, and no service's name such as s3.
 _REGION = re.compile(r"[a-z]{2,4}(-[a-z]{1,20}){1,3}-[0-9]{1,2}")
@@ -93,7 +93,8 @@ def _inherit(
     notes = [f"using {source}"]
     if (last := installation.last_pass) and now - last.at > OVERDUE_SECONDS:
         notes.append(f"its last loop was {format_duration((now - last.at) // 60 * 60)} ago")
-    if replaced := sorted(own.given.intersection(map(name_in, taken))):
+    changed = set(taken).symmetric_difference(published_arguments(settings))
+    if replaced := sorted(own.given.intersection(map(name_in, taken), map(name_in, changed))):
         notes.append(f"yours replace --{', --'.join(replaced)}")
     if left_out:
         notes.append(f"this release does not accept its --{', --'.join(left_out)}")
