@@ -1,4 +1,4 @@
-"""What both clouds tell of drift, age and ended instances."""
+"""What both clouds tell of drift, age and terminated instances."""
 
 import math
 from contextlib import ExitStack
@@ -119,7 +119,7 @@ def test_a_tag_sets_a_maximum_age(scene, kind, text, age):
 
 
 @pytest.mark.parametrize("kind", ["latest", *ON_OCI])
-def test_only_an_instance_that_has_ended_is_confirmed(scene, kind):
+def test_only_an_instance_that_is_terminated_is_confirmed(scene, kind):
     at = scene(kind)
     ids = [each.id for each in at.group.members]
     at.cloud.terminate(at.read().id, ids[0])

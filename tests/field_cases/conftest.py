@@ -19,7 +19,7 @@ def empty_world(fresh):
 
 @pytest.fixture
 def world(empty_world):
-    """Whatever the scene, no pod may die with its machine, and the cloud may never pick a node."""
+    """Whatever the scene, no pod may die with its instance, and the cloud may never pick a node."""
     with empty_world as world:
         yield world
         assert world.kubelets.lost == []

@@ -21,7 +21,7 @@ CONSENT = {"affinity": {"nodeAffinity": _REQUIRED}}
     ],
     ids=["silent", "consenting", "own group full"],
 )
-def test_cheaper_arm_nodes_are_bought_only_for_replicas_that_consent(world, pod, maximum, sizes):
+def test_cheaper_arm_nodes_are_added_only_for_replicas_that_consent(world, pod, maximum, sizes):
     world.aws.add_group("x86", (0, 1, maximum))
     world.aws.add_group("arm", instance_type="m6g.xlarge")
     occupy(world, world.node_names(), **pod)
@@ -32,7 +32,7 @@ def test_cheaper_arm_nodes_are_bought_only_for_replicas_that_consent(world, pod,
     assert world.sizes() == sizes
 
 
-def test_a_waiting_pod_that_no_group_of_its_architecture_could_run_gets_another(world):
+def test_a_pending_pod_that_no_group_of_its_architecture_could_run_gets_another(world):
     world.aws.add_group("x86", (0, 1, 5))
     world.aws.add_group("arm", instance_type="m6g.2xlarge")
     world.deploy("large", cpu="6")

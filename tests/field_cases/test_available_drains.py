@@ -58,7 +58,7 @@ def spread_over(world, key, nodes, cpu="500m"):
 
 
 def spare_node(world):
-    """The name of an empty node, beside a busy one that has room for small pods."""
+    """The name of an empty node, beside a busy one on which small pods fit."""
     spare, busy = world.aws.add_group("g", (0, 2, 2)).instances
     occupy(world, [busy.node_name])
     world.configure(*AT_ONCE)
@@ -82,7 +82,7 @@ def test_a_zone_spread_gets_a_node_in_the_retiring_nodes_zone_first(world, per_z
     assert (list(replicas.values()), max(waiting)) == ([per_zone] * 3, 0)
 
 
-def test_a_hostname_spread_without_a_budget_buys_nothing_for_a_retiring_node(world):
+def test_a_hostname_spread_without_a_budget_adds_no_node_for_a_retiring_node(world):
     group = world.aws.add_group("g", (0, 3, 6))
     spread_over(world, keys.HOSTNAME, world.node_names() * 2)
 
@@ -131,7 +131,7 @@ def test_a_replacement_that_is_never_ready_holds_only_its_own_workloads_nodes(wo
 
 
 @pytest.mark.parametrize(("detach", "latest"), [(10, 40), (inf, 150)])
-def test_a_machine_outlives_the_detach_of_its_volume_within_a_bound(world, detach, latest):
+def test_an_instance_outlives_the_detach_of_its_volume_within_a_bound(world, detach, latest):
     """https://github.com/aws/aws-node-termination-handler/issues/651"""
     spare = spare_node(world)
     world.apply(*manifests.bound_volume("data", "us-east-1a"))
@@ -149,15 +149,15 @@ def test_a_forced_drain_leaves_load_balancers_and_waits_for_its_volume_too(world
     world.configure("--terminate-hook")
     add = world.aws.add_node_group if cause == "interruption" else world.aws.add_group
     group = add("g", (0, 2, 2))
-    machine = group.instances[0]
+    instance = group.instances[0]
     world.apply(*manifests.bound_volume("data", "us-east-1a"))
-    world.deploy("db", on=[machine.node_name], **mounting("data"))
+    world.deploy("db", on=[instance.node_name], **mounting("data"))
     world.attachments.detach_seconds = 45
     world.invoke()
     begin = {"root volume": group.replace_root_volume, "interruption": world.aws.ec2.interrupt}
-    begin.get(cause, lambda each: scale_in(world, each))(machine)
+    begin.get(cause, lambda each: scale_in(world, each))(instance)
     world.deliver()
-    assert is_excluded(world, machine)
+    assert is_excluded(world, instance)
 
     def let_go():
         ends = "CompleteLifecycleAction", "TerminateInstanceInAutoScalingGroup"
@@ -181,7 +181,7 @@ def test_the_volume_of_a_pod_that_stays_on_the_node_is_not_waited_for(world):
 
 
 @pytest.mark.parametrize(("needs", "gets"), [("15", 15), ("never", 60)])
-def test_a_machine_outlives_an_evicted_daemon_set_pod_up_to_its_grace(world, needs, gets):
+def test_an_instance_outlives_an_evicted_daemon_set_pod_up_to_its_grace(world, needs, gets):
     """https://github.com/kubernetes/autoscaler/issues/6580"""
     spare_node(world)
     annotations = {keys.EVICT_DAEMON: "true", STOP_AFTER: needs}
@@ -255,25 +255,25 @@ def is_excluded(world, instance):
     return keys.EXCLUDE_FROM_LOAD_BALANCERS in labels
 
 
-def test_an_urgently_doomed_node_leaves_load_balancers_at_once_and_they_get_time(world):
-    (machine,) = world.aws.add_group("g", (0, 1, 3)).instances
-    world.aws.ec2.stop(machine, after=90)
+def test_a_node_under_an_urgent_forced_drain_leaves_load_balancers_at_once_and_they_get_time(world):
+    (instance,) = world.aws.add_group("g", (0, 1, 3)).instances
+    world.aws.ec2.stop(instance, after=90)
     noticed_at = world.clock.now()
 
     world.deliver()
-    assert is_excluded(world, machine)
+    assert is_excluded(world, instance)
 
     world.run(1, until=lambda: terminated_ids(world))
     assert world.aws.terminations[0].at - noticed_at >= 30
 
 
 def test_a_retiring_node_leaves_load_balancers_only_when_its_evictions_begin(world):
-    (machine,) = world.aws.add_group("g", (0, 1, 3)).instances
-    occupy(world, [machine.node_name], terminationGracePeriodSeconds=1)
-    retire(world, machine)
-    assert (forced_drains(world), is_excluded(world, machine)) == ([machine.node_name], False)
+    (instance,) = world.aws.add_group("g", (0, 1, 3)).instances
+    occupy(world, [instance.node_name], terminationGracePeriodSeconds=1)
+    retire(world, instance)
+    assert (forced_drains(world), is_excluded(world, instance)) == ([instance.node_name], False)
 
-    world.run(5, until=lambda: is_excluded(world, machine))
+    world.run(5, until=lambda: is_excluded(world, instance))
     assert evictions(world)
 
     world.run(2, until=lambda: terminated_ids(world))
@@ -281,22 +281,24 @@ def test_a_retiring_node_leaves_load_balancers_only_when_its_evictions_begin(wor
 
 
 @pytest.mark.parametrize("was_excluded", [False, True])
-def test_a_node_that_is_taken_back_loses_the_exclusion_only_if_it_was_ours(world, was_excluded):
+def test_a_node_whose_drain_is_cancelled_loses_the_exclusion_only_if_it_was_ours(
+    world, was_excluded
+):
     suspended = ["HealthCheck", "ReplaceUnhealthy"]
-    (machine,) = world.aws.add_group("g", (0, 1, 3), suspended=suspended).instances
+    (instance,) = world.aws.add_group("g", (0, 1, 3), suspended=suspended).instances
     world.settle()
     if was_excluded:
         labels = {keys.EXCLUDE_FROM_LOAD_BALANCERS: ""}
-        world.api.patch("nodes", machine.node_name, {"metadata": {"labels": labels}})
+        world.api.patch("nodes", instance.node_name, {"metadata": {"labels": labels}})
     world.hears_events = True
-    world.aws.ec2.stop(machine)
+    world.aws.ec2.stop(instance)
     world.run(2, every=60)
-    assert is_excluded(world, machine)
+    assert is_excluded(world, instance)
 
-    world.aws.ec2.start(machine)
-    world.run(10, every=60, until=lambda: is_untouched(world, machine.node_name))
+    world.aws.ec2.start(instance)
+    world.run(10, every=60, until=lambda: is_untouched(world, instance.node_name))
 
-    assert is_excluded(world, machine) == was_excluded
+    assert is_excluded(world, instance) == was_excluded
 
 
 @pytest.mark.parametrize("per_node", [1, 2, 3])
@@ -341,7 +343,7 @@ def test_an_application_that_takes_minutes_to_stop_does_not_cancel_sleep(world):
     assert (world.sizes(), evictions(world).count("db-0")) == ({"g": 0}, 1)
 
 
-def test_a_pod_that_may_not_preempt_is_not_moved_to_the_room_of_an_expendable_one(world):
+def test_a_pod_that_may_not_preempt_is_not_moved_to_the_place_of_an_expendable_one(world):
     world.aws.add_group("g", (0, 2, 9))
     world.configure(*AT_ONCE)
     full, light = world.node_names()

@@ -33,7 +33,7 @@ def fresh():
     return True
 
 
-def told(world, name="spare"):
+def conditions_of(world, name="spare"):
     return conditions(world.api.get("capacitybuffers", name))
 
 
@@ -53,14 +53,18 @@ def run(world, minutes):
     world.run(minutes, every=60)
 
 
-def test_room_is_bought_kept_used_at_once_refilled_and_given_up(cloud):
+def test_spare_capacity_is_added_kept_used_at_once_refilled_and_removed(cloud):
     world = cloud.world
     cloud.configure(*BUFFERS, *QUICK)
     group = cloud.add_group("main", (0, 0, 9))
     keep(world, 2)
 
     run(world, 9)
-    assert (len(group.launched), verdict(world).ready, told(world)) == (2, 2, READY | INJECTED)
+    assert (len(group.launched), verdict(world).ready, conditions_of(world)) == (
+        2,
+        2,
+        READY | INJECTED,
+    )
     assert "CapacityBuffer default/spare" in why_staying(world, world.node_names("main")[0])
     actions = [each for outcome in world.outcomes for each in outcome.plan.actions]
     assert sum(isinstance(each, UpdateBuffer) for each in actions) == 1
@@ -74,10 +78,10 @@ def test_room_is_bought_kept_used_at_once_refilled_and_given_up(cloud):
 
     resize(world, 0)
     world.run(15, every=60, until=lambda: group.desired == 1)
-    assert told(world)["Provisioning"] == "False BufferIsEmpty"
+    assert conditions_of(world)["Provisioning"] == "False BufferIsEmpty"
 
 
-def test_a_share_follows_its_deployment_and_is_bought_beside_its_pods(world):
+def test_a_percentage_follows_its_deployment_and_is_provisioned_beside_its_pods(world):
     world.configure(*BUFFERS)
     world.aws.add_group("main", (0, 0, 9))
     world.deploy("web", 2, kind="Deployment", cpu=BIG)
@@ -90,7 +94,7 @@ def test_a_share_follows_its_deployment_and_is_bought_beside_its_pods(world):
     assert (launches(world), verdict(world).ready) == ({"main": 8}, 3)
 
 
-def test_no_node_is_drained_whose_pod_the_scheduler_would_send_into_the_room(world):
+def test_no_node_is_drained_whose_pod_the_scheduler_would_send_into_the_spare_capacity(world):
     world.configure(*BUFFERS, *QUICK)
     world.aws.add_group("main", (0, 3, 9))
     world.deploy("web", 2, cpu="1500m", on=world.node_names()[:2])
@@ -101,7 +105,7 @@ def test_no_node_is_drained_whose_pod_the_scheduler_would_send_into_the_room(wor
     assert (launches(world), evictions(world), tainted_nodes(world)) == ({"main": 3}, [], [])
 
 
-def test_room_moves_to_other_nodes_so_that_one_can_go(world):
+def test_spare_capacity_moves_to_other_nodes_so_that_one_can_be_removed(world):
     world.configure(*BUFFERS, *QUICK)
     world.aws.add_group("main", (0, 3, 9))
     world.deploy("web", cpu="2200m", on=world.node_names()[2:])
@@ -112,7 +116,7 @@ def test_room_moves_to_other_nodes_so_that_one_can_go(world):
     assert (launches(world), world.sizes(), verdict(world).ready) == ({"main": 3}, {"main": 1}, 2)
 
 
-def test_room_spread_over_nodes_and_zones_is_bought_once(world):
+def test_spare_capacity_spread_over_nodes_and_zones_is_added_once(world):
     world.configure(*BUFFERS, *QUICK)
     for zone in "ab":
         world.aws.add_group(zone, (0, 0, 9), zones=zone)
@@ -132,7 +136,7 @@ def test_room_spread_over_nodes_and_zones_is_bought_once(world):
     assert not world.waiting()
 
 
-def test_a_drain_is_cancelled_before_room_is_bought(world):
+def test_a_drain_is_cancelled_before_spare_capacity_is_added(world):
     world.configure(*BUFFERS, *QUICK)
     world.aws.add_group("main", (0, 1, 9))
     world.run(5, until=lambda: tainted_nodes(world))
@@ -143,21 +147,21 @@ def test_a_drain_is_cancelled_before_room_is_bought(world):
     assert (launches(world), tainted_nodes(world), verdict(world).ready) == ({"main": 1}, [], 1)
 
 
-@pytest.mark.parametrize(("replicas", "after"), [(1, {"dear": 0, "cheap": 1}), (5, None)])
-def test_a_replacement_for_price_moves_the_room_and_never_loses_it(world, replicas, after):
+@pytest.mark.parametrize(("replicas", "after"), [(1, {"expensive": 0, "cheap": 1}), (5, None)])
+def test_consolidation_moves_the_spare_capacity_and_never_loses_it(world, replicas, after):
     world.configure(*BUFFERS, *QUICK, "--replace-with-cheaper", "--replace-min-node-age=0s")
-    world.aws.add_group("dear", (0, 1, 1), instance_type="m5.4xlarge")
+    world.aws.add_group("expensive", (0, 1, 1), instance_type="m5.4xlarge")
     world.aws.add_group("cheap", (0, 0, 1), instance_type="m5.xlarge")
     keep(world, replicas)
 
     run(world, 14)
 
-    assert world.sizes() == (after or {"dear": 1, "cheap": 0})
+    assert world.sizes() == (after or {"expensive": 1, "cheap": 0})
     assert {each.plan.buffers[0].ready for each in world.outcomes} == {replicas}
     assert launches(world).get("cheap", 0) == bool(after)
 
 
-def test_old_nodes_are_replaced_though_they_have_the_room(world):
+def test_old_nodes_are_replaced_though_they_have_the_spare_capacity(world):
     world.configure(*BUFFERS, "--max-node-age=2h")
     world.aws.add_group("main", (0, 2, 9))
     keep(world, 2)
@@ -190,7 +194,7 @@ def test_devices_are_kept_for_claims_and_a_missing_template_is_named(world):
     assert (launches(world), verdict(world).ready) == ({"gpu": 3}, 3)
 
 
-def test_under_a_limit_the_room_gives_way_to_a_pod_that_cannot_use_it(world):
+def test_under_a_limit_spare_capacity_gives_way_to_a_pod_that_cannot_use_it(world):
     world.configure(*BUFFERS, *QUICK, "--max-nodes-total=2")
     world.aws.add_group("small", (0, 0, 9))
     world.aws.add_group("large", (0, 0, 9), instance_type="m5.4xlarge")
@@ -205,7 +209,7 @@ def test_under_a_limit_the_room_gives_way_to_a_pod_that_cannot_use_it(world):
     assert (world.sizes(), len(world.running("big"))) == ({"small": 1, "large": 1}, 1)
 
 
-def test_room_is_not_shared_with_a_provisioning_request(world):
+def test_spare_capacity_is_not_shared_with_a_provisioning_request(world):
     world.configure(*BUFFERS, ENABLE)
     world.aws.add_group("main", (0, 0, 9))
     keep(world, 1)
@@ -216,7 +220,7 @@ def test_room_is_not_shared_with_a_provisioning_request(world):
     assert (launches(world), verdict(world).ready) == ({"main": 3}, 1)
 
 
-def test_a_node_that_cannot_hold_the_room_is_not_bought_again(world):
+def test_a_node_that_cannot_hold_the_spare_capacity_is_not_added_again(world):
     world.configure(*BUFFERS, *QUICK)
     world.aws.add_group("main", (0, 0, 9), node=NodeProfile(allocatable={"cpu": "2"}))
     keep(world, 1)
@@ -232,11 +236,14 @@ def test_a_cluster_sleeps_in_spite_of_a_buffer_which_is_refilled_on_waking(world
     world.deploy("web", 0, cpu=BIG)
     keep(world, 1)
     world.invoke()
-    assert (world.sizes(), told(world)["Provisioning"]) == ({"main": 0}, "False ClusterAsleep")
+    assert (world.sizes(), conditions_of(world)["Provisioning"]) == (
+        {"main": 0},
+        "False ClusterAsleep",
+    )
 
     world.scale("web", 1)
     world.invoke()
-    assert (world.sizes(), told(world)) == ({"main": 2}, READY | INJECTED)
+    assert (world.sizes(), conditions_of(world)) == ({"main": 2}, READY | INJECTED)
     run(world, 3)
     world.scale("web", 0)
     run(world, 4)
@@ -255,8 +262,8 @@ def test_a_bad_buffer_gets_its_error_and_harms_no_other(world):
 
     world.invoke()
 
-    assert (world.sizes(), told(world, "foreign")) == ({"main": 1}, {})
-    assert told(world, "bad") == {
+    assert (world.sizes(), conditions_of(world, "foreign")) == ({"main": 1}, {})
+    assert conditions_of(world, "bad") == {
         "ReadyForProvisioning": "False error",
         "Provisioning": "False NotReadyForProvisioning",
     }
@@ -274,11 +281,11 @@ def test_each_flag_does_its_own_part(world):
     ):
         world.configure(*flags)
         world.invoke()
-        assert (world.sizes(), told(world)) == ({"main": size}, status)
+        assert (world.sizes(), conditions_of(world)) == ({"main": size}, status)
 
 
 @pytest.mark.parametrize("cause", ["dry run", "standby", "pause", "unreadable"])
-def test_nothing_is_written_bought_or_removed(world, cause):
+def test_nothing_is_written_added_or_removed(world, cause):
     world.configure(*BUFFERS, *QUICK, *["--dry-run"] * (cause == "dry run"))
     world.aws.add_group("main", (0, 1, 9))
     keep(world, 2)
@@ -292,11 +299,11 @@ def test_nothing_is_written_bought_or_removed(world, cause):
 
     run(world, 4)
 
-    assert (world.sizes(), told(world), tainted_nodes(world)) == ({"main": 1}, {}, [])
+    assert (world.sizes(), conditions_of(world), tainted_nodes(world)) == ({"main": 1}, {}, [])
 
 
 @pytest.mark.parametrize("limit", ["--gpu-total=nvidia.com/gpu:0:0", "--max-usd-per-hour=0.9"])
-def test_room_is_not_given_up_where_that_would_get_no_pod_a_node(world, limit):
+def test_spare_capacity_is_not_released_where_that_would_get_no_pod_a_node(world, limit):
     world.configure(*BUFFERS, *QUICK, limit)
     world.aws.add_group("main", (0, 1, 9))
     world.aws.add_group("large", (0, 0, 9), instance_type="g5.4xlarge")
@@ -308,7 +315,7 @@ def test_room_is_not_given_up_where_that_would_get_no_pod_a_node(world, limit):
     assert (launches(world).get("main"), verdict(world).ready, tainted_nodes(world)) == (2, 2, [])
 
 
-def test_at_a_groups_maximum_the_room_gives_way_to_a_pod_that_needs_a_whole_node(world):
+def test_at_a_groups_maximum_spare_capacity_gives_way_to_a_pod_that_needs_a_whole_node(world):
     world.configure(*BUFFERS, *QUICK)
     world.aws.add_group("main", (0, 2, 2))
     world.deploy("web", 2, cpu="1500m", on=world.node_names())
@@ -321,7 +328,7 @@ def test_at_a_groups_maximum_the_room_gives_way_to_a_pod_that_needs_a_whole_node
 
 
 @pytest.mark.parametrize("limit", ["--cores-total=0:16", "--max-usd-per-hour=0.8"])
-def test_room_that_gives_way_node_by_node_is_not_bought_again_meanwhile(world, limit):
+def test_spare_capacity_that_gives_way_node_by_node_is_not_added_again_meanwhile(world, limit):
     world.configure(*BUFFERS, *QUICK, limit, "--max-scale-down-parallelism=1")
     world.aws.add_group("small", (0, 4, 9))
     world.aws.add_group("large", (0, 0, 9), instance_type="m5.4xlarge")
@@ -333,7 +340,7 @@ def test_room_that_gives_way_node_by_node_is_not_bought_again_meanwhile(world, l
     assert (launches(world), len(world.running("big"))) == ({"small": 4, "large": 1}, 1)
 
 
-def test_room_is_bought_where_the_volume_that_a_workload_shares_is(world):
+def test_spare_capacity_is_added_where_the_volume_that_a_workload_shares_is(world):
     world.configure(*BUFFERS)
     for zone, kind in (("a", "m5.xlarge"), ("b", "m5.2xlarge")):
         world.aws.add_group(zone, (0, 0, 9), zones=zone, instance_type=kind)
@@ -359,7 +366,7 @@ def test_nodes_with_devices_stay_while_the_claims_of_a_buffer_cannot_be_read(wor
     run(world, 6)
 
     assert (world.sizes()["gpu"], verdict(world).reason.code) == (1, "degraded")
-    assert told(world) == READY | INJECTED
+    assert conditions_of(world) == READY | INJECTED
 
 
 def test_a_buffer_that_fits_anywhere_leaves_its_nodes_to_one_that_does_not(world):
@@ -375,7 +382,7 @@ def test_a_buffer_that_fits_anywhere_leaves_its_nodes_to_one_that_does_not(world
     assert [each.ready for each in world.plan.buffers] == [1, 1]
 
 
-def test_expendable_pods_leave_no_room_to_a_buffer_that_never_preempts(world):
+def test_expendable_pods_leave_no_capacity_to_a_buffer_that_never_preempts(world):
     world.configure(*BUFFERS, *QUICK)
     world.aws.add_group("main", (0, 1, 9))
     world.deploy("filler", cpu=BIG, priority=-50)

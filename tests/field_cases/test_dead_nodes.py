@@ -15,7 +15,7 @@ TERMINATE = "TerminateInstanceInAutoScalingGroup"
 NEVER_JOINS = NodeProfile(joins=False)
 
 
-def busy_group_with_a_dud(world, minimum, busy, maximum):
+def busy_group_with_an_unregistered_instance(world, minimum, busy, maximum):
     group = world.aws.add_group("g", (minimum - 1 if minimum else 0, busy, maximum))
     occupy(world, world.node_names())
     group.next_nodes = [NEVER_JOINS]
@@ -27,26 +27,26 @@ def busy_group_with_a_dud(world, minimum, busy, maximum):
 def test_an_instance_that_never_joined_is_replaced_at_the_minimum_when_forced(world):
     """https://github.com/kubernetes/autoscaler/issues/803"""
     world.configure(FORCE)
-    group, dud = busy_group_with_a_dud(world, 3, 2, 6)
+    group, unregistered = busy_group_with_an_unregistered_instance(world, 3, 2, 6)
     world.run(19, every=30)
 
-    assert terminated_ids(world) == [dud.id]
+    assert terminated_ids(world) == [unregistered.id]
     assert group.desired == len(world.nodes()) == 3
     assert world.faults.calls["autoscaling", TERMINATE] == 1
 
 
 def test_without_the_flag_it_stays_at_the_minimum_and_the_flag_is_named(world):
-    _, dud = busy_group_with_a_dud(world, 3, 2, 6)
+    _, unregistered = busy_group_with_an_unregistered_instance(world, 3, 2, 6)
     world.run(19, every=60)
 
     assert world.faults.calls["autoscaling", TERMINATE] == 0
     assert any(FORCE in warning for warning in world.plan.warnings)
-    assert dud.counts
+    assert unregistered.counts
 
 
 def test_replacements_that_never_join_either_are_forced_out_ever_more_slowly(world):
     world.configure(FORCE, "--max-node-provision-time=2m")
-    group, _ = busy_group_with_a_dud(world, 3, 2, 6)
+    group, _ = busy_group_with_an_unregistered_instance(world, 3, 2, 6)
     group.node = NEVER_JOINS
     world.run(60, every=60)
 
@@ -99,13 +99,13 @@ def test_a_broken_launch_template_costs_only_the_instances_that_it_broke(world):
 @pytest.mark.parametrize("reply", ["arrives", "is lost"])
 def test_an_instance_that_lingers_after_its_termination_lowers_the_size_once(world, reply):
     """https://github.com/kubernetes/autoscaler/issues/4095"""
-    group, dud = busy_group_with_a_dud(world, 0, 9, 20)
+    group, unregistered = busy_group_with_an_unregistered_instance(world, 0, 9, 20)
     world.aws.add_hook(group, "someone-elses", heartbeat=300)
     if reply == "is lost":
         world.faults.after(TERMINATE, ReadTimeoutError(endpoint_url="autoscaling"))
     world.run(17, every=60, until=lambda: terminated_ids(world))
     world.run(20 / 6)
-    assert dud.state == "Terminating:Wait"
+    assert unregistered.state == "Terminating:Wait"
     assert group.desired == 9
 
     world.deploy("app", cpu=BIG)
@@ -147,7 +147,7 @@ def test_an_unready_node_at_the_minimum_is_replaced_only_when_forced(world, obst
     assert group.desired == len(group.members) == 2
 
 
-def test_nothing_is_bought_or_removed_while_most_of_the_cluster_is_unready(world):
+def test_no_node_is_added_or_removed_while_most_of_the_cluster_is_unready(world):
     world.configure("--scale-down-unready-time=1m", "--scale-down-unneeded-time=1m")
     group = world.aws.add_group("g", (0, 6, 10))
     world.settle()
@@ -160,7 +160,7 @@ def test_nothing_is_bought_or_removed_while_most_of_the_cluster_is_unready(world
     assert "5 of 6 nodes are not ready" in all_warnings(world)
 
 
-def test_a_group_of_unready_nodes_is_passed_over_in_a_healthy_cluster(world):
+def test_a_group_of_unready_nodes_is_skipped_in_a_healthy_cluster(world):
     world.aws.add_group("sound", (6, 6, 10))
     occupy(world, world.node_names())
     ailing = world.aws.add_group("ailing", (4, 4, 10), spot=True)

@@ -130,7 +130,7 @@ def test_a_group_that_is_not_bootstrapped_by_eks_has_the_kubelets_pod_limit(worl
     assert len(world.running("app")) == 60
 
 
-def test_a_pod_limit_that_was_estimated_too_high_costs_one_more_order(world):
+def test_a_pod_limit_that_was_estimated_too_high_costs_one_more_scale_up(world):
     """kOps with the VPC CNI, which its user data does not tell."""
     addressed = NodeProfile(eks_bootstrap=False, allocatable={"pods": "17"})
     world.aws.add_group("g", instance_type="t3.medium", user_data=NODEUP, node=addressed)

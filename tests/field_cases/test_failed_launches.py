@@ -25,7 +25,9 @@ def assert_each_spot_group_was_tried_once(world):
     assert {name: size for name, size in world.sizes().items() if size} == {last: 1}
 
 
-def test_each_failed_launch_moves_the_order_on_in_the_next_pass(world, spot_then_on_demand):
+def test_each_failed_launch_moves_the_scale_up_to_another_group_in_the_next_pass(
+    world, spot_then_on_demand
+):
     for group in spot_then_on_demand:
         group.launch_error = NO_CAPACITY
     world.deploy("app", cpu=BIG)
@@ -49,15 +51,15 @@ def test_spot_groups_that_fail_silently_do_not_take_turns_for_ever(world, spot_t
     assert world.running("app")
 
 
-def test_the_event_of_a_failed_launch_buys_from_the_next_best_with_no_tick(world):
+def test_the_event_of_a_failed_launch_scales_up_the_next_best_group_at_once(world):
     world.aws.add_group("cheap").launch_error = NO_CAPACITY
-    world.aws.add_group("dear", instance_type="m5.2xlarge")
+    world.aws.add_group("expensive", instance_type="m5.2xlarge")
     world.deploy("app", cpu=BIG)
     world.invoke()
     world.clock.sleep(10)
     world.deliver()
 
-    assert grown(world) == ["cheap", "dear"]
+    assert grown(world) == ["cheap", "expensive"]
 
 
 def test_a_group_that_cannot_reach_its_minimum_does_not_block_the_next(world):
@@ -97,14 +99,14 @@ def test_cancelling_a_launch_that_then_arrives_costs_no_working_node(world, arri
     assert [each for each in workers if each.protected] == [workers[3]]
 
 
-def test_a_partly_met_order_keeps_what_came_and_buys_the_rest_elsewhere(world):
+def test_a_partly_met_scale_up_keeps_its_nodes_and_adds_the_rest_elsewhere(world):
     cheap = world.aws.add_group("cheap", spot=True)
     cheap.launch_error, cheap.launches_left = NO_CAPACITY, 2
-    world.aws.add_group("dear")
+    world.aws.add_group("expensive")
     world.deploy("app", 5, cpu=BIG)
     world.run(5)
 
-    assert world.sizes() == launches(world) == {"cheap": 2, "dear": 3}
+    assert world.sizes() == launches(world) == {"cheap": 2, "expensive": 3}
     assert len(world.running("app")) == 5
     assert not any(each.protected for each in cheap.instances)
 
@@ -122,16 +124,16 @@ def test_a_group_is_tried_again_once_its_back_off_is_over(world):
     assert world.running("app")
 
 
-def order_with_failing_zones(world, zones, error=NO_CAPACITY):
+def scale_up_with_failing_zones(world, zones, error=NO_CAPACITY):
     cheap = world.aws.add_group("cheap", zones="abc", spot=True)
     cheap.zone_errors = {f"us-east-1{letter}": error for letter in zones}
-    world.aws.add_group("dear")
+    world.aws.add_group("expensive")
     world.deploy("app", cpu=BIG)
     return cheap
 
 
 def test_a_zone_without_capacity_is_left_to_the_group_which_tries_the_next(world):
-    order_with_failing_zones(world, "ab")
+    scale_up_with_failing_zones(world, "ab")
     world.hears_events = True
     world.run(3, until=lambda: world.running("app"))
 
@@ -148,17 +150,17 @@ def test_a_zone_without_capacity_is_left_to_the_group_which_tries_the_next(world
     ],
     ids=["every zone", "balanced only", "a quota"],
 )
-def test_an_order_moves_on_once_no_other_zone_can_help(world, zones, error, strategy, failures):
-    cheap = order_with_failing_zones(world, zones, error)
+def test_a_scale_up_moves_on_once_no_other_zone_can_help(world, zones, error, strategy, failures):
+    cheap = scale_up_with_failing_zones(world, zones, error)
     cheap.policies["AvailabilityZoneDistribution"] = {"CapacityDistributionStrategy": strategy}
-    world.run(2, until=lambda: "dear" in grown(world))
+    world.run(2, until=lambda: "expensive" in grown(world))
 
     assert len(cheap.activities) == failures
 
 
-def test_an_order_moves_on_when_the_other_zones_deliver_nothing(world):
-    order_with_failing_zones(world, "a").launch_error = ""
+def test_a_scale_up_moves_on_when_the_other_zones_deliver_nothing(world):
+    scale_up_with_failing_zones(world, "a").launch_error = ""
     started = world.clock.now()
-    world.run(4, every=20, until=lambda: "dear" in grown(world))
+    world.run(4, every=20, until=lambda: "expensive" in grown(world))
 
     assert world.clock.now() - started >= 180

@@ -32,7 +32,7 @@ def until_ready(world, name):
     return stored(world, name)
 
 
-def test_a_job_that_must_share_a_zone_gets_one_with_room_and_capacity(world):
+def test_a_job_that_must_share_a_zone_gets_one_where_it_fits_and_can_launch(world):
     world.aws.add_group("small", (0, 0, 2), zones="a")
     world.aws.add_group("out", (0, 0, 6), zones="b").launch_error = NO_CAPACITY
     world.aws.add_group("sound", (0, 0, 6), zones="c")
@@ -54,7 +54,7 @@ def test_a_job_whose_pods_take_turns_gets_the_nodes_that_there_are(world):
     assert world.sizes() == {"small": 2}
 
 
-def test_a_job_whose_launch_fails_half_way_is_not_bought_for_in_another_zone(world):
+def test_a_job_whose_launch_fails_half_way_gets_no_nodes_in_another_zone(world):
     short = world.aws.add_group("b", (0, 0, 6), zones="b")
     short.launch_error, short.launches_left = NO_CAPACITY, 2
     world.aws.add_group("c", (0, 0, 6), zones="c")
@@ -106,7 +106,7 @@ def test_pods_that_keep_apart_by_a_label_that_their_template_lacks_all_run(world
     assert launches(world) == {"g": 3}
 
 
-def test_a_gpu_node_that_a_small_pod_takes_is_made_up_before_the_job_starts(world):
+def test_a_gpu_node_that_a_small_pod_takes_is_replaced_before_the_job_starts(world):
     world.configure(ENABLE)
     world.aws.add_group("gpu", instance_type="g5.48xlarge")
     whole = {"limits": {"nvidia.com/gpu": "8"}}

@@ -4,7 +4,7 @@ from nodetide.sandbox.aws.moto_account import AwsError
 from tests.support.embedded import BIG, launches, occupy, resizes
 
 
-def test_instance_weights_are_not_mistaken_for_nodes_on_their_way(world):
+def test_instance_weights_are_not_mistaken_for_upcoming_nodes(world):
     """https://github.com/kubernetes/autoscaler/issues/4851"""
     world.aws.add_group(
         "g",

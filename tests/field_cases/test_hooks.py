@@ -28,7 +28,7 @@ def group(world):
     return group
 
 
-def endings(group):
+def hook_results(group):
     return [(wait.name, wait.ended_by) for wait in group.hooks.ended]
 
 
@@ -60,9 +60,9 @@ def test_the_hook_of_an_instance_with_no_node_is_completed_at_once(world, group)
     ours, theirs = world.take_events()
     for event in (ours, ours, theirs):
         world.deliver([event])
-        assert endings(group) == [(OURS, "completed")]
+        assert hook_results(group) == [(OURS, "completed")]
 
-    assert (endings(foreign), len(foreign.hooks.waiting)) == ([], 1)
+    assert (hook_results(foreign), len(foreign.hooks.waiting)) == ([], 1)
     assert forced_drains(world) == []
 
 
@@ -75,11 +75,11 @@ def test_a_failed_look_at_the_nodes_is_not_taken_for_having_none(world, group):
         world.faults.before(read, TryLater("the API server is away"), times=100)
     with pytest.raises(TryLater):
         world.deliver(events)
-    assert endings(group) == []
+    assert hook_results(group) == []
 
     world.faults.clear()
     world.deliver(events)
-    assert (forced_drains(world), endings(group)) == ([leaving.node_name], [])
+    assert (forced_drains(world), hook_results(group)) == ([leaving.node_name], [])
 
 
 @pytest.mark.parametrize("events", ["delivered", "lost"])
@@ -101,11 +101,11 @@ def test_a_drain_that_a_budget_holds_up_is_kept_alive_until_its_pods_are_gone(wo
     (db,) = world.running("db")
     assert (db.name, db.node_name) == (first_db.name, staying.node_name)
     assert world.running("guarded") == [guarded]
-    assert endings(group) == []
+    assert hook_results(group) == []
 
     allow()
     world.run(4, every=60)
-    assert endings(group) == [(OURS, "completed")]
+    assert hook_results(group) == [(OURS, "completed")]
     assert evictions(world).count("db-0") == 1
     assert world.running("db") == [db]
     assert world.running("guarded")
@@ -118,7 +118,7 @@ def test_the_pods_of_a_node_under_a_hook_get_a_new_one(world, group):
     world.hears_events = True
     world.run(3)
 
-    assert endings(group) == [(OURS, "completed")]
+    assert hook_results(group) == [(OURS, "completed")]
     assert len(world.running("busy")) == group.desired == 2
     assert launches(world) == {"g": 3}
 
@@ -132,8 +132,8 @@ def test_another_hook_is_neither_completed_nor_kept_alive(world, group):
     world.hears_events = True
     world.run(11, every=60)
 
-    assert endings(group) == [(OURS, "completed"), ("someone-elses", "timeout")]
-    assert endings(managed) == [("Terminate-LC-Hook", "timeout")]
+    assert hook_results(group) == [(OURS, "completed"), ("someone-elses", "timeout")]
+    assert hook_results(managed) == [("Terminate-LC-Hook", "timeout")]
     assert [group.hooks.ended[-1].heartbeats, managed.hooks.ended[-1].heartbeats] == [0, 0]
 
 
@@ -176,28 +176,28 @@ def test_a_hook_is_completed_within_minutes_though_no_node_can_be_patched(world,
     with pytest.raises(TryLater):
         world.deliver()
 
-    world.run(5, every=60, until=lambda: endings(group))
+    world.run(5, every=60, until=lambda: hook_results(group))
 
-    assert endings(group) == [(OURS, "completed")]
+    assert hook_results(group) == [(OURS, "completed")]
 
 
 @pytest.mark.parametrize("held_minutes", [0, 7])
 def test_a_node_is_drained_for_a_new_root_volume_and_then_serves_again(world, group, held_minutes):
     world.configure("--terminate-hook", "--launch-hook")
     world.invoke()
-    machine = group.instances[0]
-    world.deploy("app", on=[machine.node_name], annotations={keys.SAFE_TO_EVICT: "false"})
+    instance = group.instances[0]
+    world.deploy("app", on=[instance.node_name], annotations={keys.SAFE_TO_EVICT: "false"})
     allow = forbid_evictions(world, "app")
-    group.replace_root_volume(machine)
+    group.replace_root_volume(instance)
     world.run(held_minutes + 0.1, every=30)
-    assert forced_drains(world) == [machine.node_name]
+    assert forced_drains(world) == [instance.node_name]
     assert "replacing its root volume" in str(world.plan.nodes)
 
     allow()
-    world.run(5, until=lambda: machine.state == "InService")
+    world.run(5, until=lambda: instance.state == "InService")
 
-    assert endings(group) == [(OURS, "completed"), ("nodetide-launch", "completed")]
-    assert group.hooks.ended[-1].ended_at >= machine.restarting_until
+    assert hook_results(group) == [(OURS, "completed"), ("nodetide-launch", "completed")]
+    assert group.hooks.ended[-1].ended_at >= instance.restarting_until
     assert len(set(evictions(world))) == len(world.running("app")) == 1
-    assert is_untouched(world, machine.node_name)
+    assert is_untouched(world, instance.node_name)
     assert world.aws.terminations == []

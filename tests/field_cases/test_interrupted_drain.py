@@ -64,7 +64,7 @@ def test_the_next_process_finishes_the_removal_and_leaves_the_operators_cordon(w
 
 
 @pytest.mark.parametrize("kill", KILLS)
-def test_the_marked_node_never_counts_as_free_room(world, nodes, kill):
+def test_the_tainted_node_never_counts_as_free_capacity(world, nodes, kill):
     run_until_killed(world, kill)
     world.deploy("app", cpu=BIG)
     assert world.waiting("app")

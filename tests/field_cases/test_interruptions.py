@@ -30,14 +30,16 @@ def assert_replaced_once(world, group):
     assert all(is_untouched(world, name) for name in world.node_names())
 
 
-@pytest.mark.parametrize("size", [(0, 2, 6), (2, 2, 2)], ids=["with room", "at both bounds"])
+@pytest.mark.parametrize(
+    "size", [(0, 2, 6), (2, 2, 2)], ids=["within its bounds", "at both bounds"]
+)
 @pytest.mark.parametrize("rebalancing", ["off", "at the notice", "a little before"])
 def test_a_spot_notice_drains_at_once_and_brings_exactly_one_replacement(world, rebalancing, size):
     group, leaving = busy_spot_group(world, size)
     world.aws.add_group("other")
     group.capacity_rebalance = rebalancing != "off"
     if rebalancing != "off":
-        # Without a hook, Auto Scaling ends the old instance as soon as the new one is in service.
+        # Without a hook, Auto Scaling terminates the old instance as soon as the new one is in service.
         world.configure("--terminate-hook")
         world.invoke()
     if rebalancing == "a little before":
@@ -53,7 +55,7 @@ def test_a_spot_notice_drains_at_once_and_brings_exactly_one_replacement(world, 
     assert_replaced_once(world, group)
 
 
-def test_an_edit_of_the_node_does_not_put_off_its_replacement_to_the_next_tick(world):
+def test_an_edit_of_the_node_does_not_delay_its_replacement(world):
     group, leaving = busy_spot_group(world)
     releases = []
 
@@ -116,7 +118,7 @@ def test_a_budget_holds_even_against_a_spot_notice_and_is_tried_again(world):
     assert_replaced_once(world, group)
 
 
-def test_a_notice_that_proves_false_strands_no_machine(world):
+def test_a_notice_that_proves_false_leaves_no_instance_behind(world):
     group, leaving = busy_spot_group(world)
     world.aws.ec2.interrupt(leaving, reclaim=False)
     world.run(25, every=30)
@@ -141,7 +143,7 @@ def test_events_that_come_again_late_and_in_any_order_change_nothing(world, seed
     assert len(evictions(world)) == 1
 
 
-def test_a_notice_that_is_lost_costs_the_pod_a_restart_and_buys_nothing_twice(world):
+def test_a_notice_that_is_lost_costs_the_pod_a_restart_and_adds_no_node_twice(world):
     group, leaving = busy_spot_group(world)
     world.hears_events = False
     world.aws.ec2.interrupt(leaving)
@@ -161,7 +163,7 @@ def test_a_notice_for_a_node_outside_the_managed_groups_is_ignored(world):
     assert resizes(world) == []
 
 
-def test_scheduled_maintenance_gets_room_first_and_then_drains(world):
+def test_scheduled_maintenance_gets_a_replacement_first_and_then_drains(world):
     group, leaving = busy_spot_group(world)
     world.aws.ec2.schedule_maintenance(leaving, after=86_400)
     world.run(10, until=lambda: evictions(world))
@@ -172,7 +174,7 @@ def test_scheduled_maintenance_gets_room_first_and_then_drains(world):
     assert_replaced_once(world, group)
 
 
-def test_maintenance_that_is_near_does_not_wait_for_room_that_cannot_come(world):
+def test_maintenance_that_is_near_does_not_wait_for_capacity_that_cannot_come(world):
     group, leaving = busy_spot_group(world, (0, 2, 2))
     world.aws.ec2.schedule_maintenance(leaving, after=600)
     world.run(6, every=20)
@@ -200,7 +202,7 @@ def test_a_rebalance_recommendation_leaves_the_node_in_service_by_default(world)
     assert world.faults.written("change_node") == resizes(world) == []
 
 
-def test_when_asked_to_it_replaces_the_node_first_and_then_ends_it(world):
+def test_when_asked_to_it_replaces_the_node_first_and_then_terminates_it(world):
     world.configure("--drain-on-rebalance")
     group, at_risk = busy_spot_group(world, (2, 2, 6))
     world.aws.ec2.recommend_rebalance(at_risk)
@@ -250,7 +252,7 @@ def test_capacity_rebalancing_is_left_to_replace_an_interrupted_instance(world):
     assert world.faults.calls["autoscaling", "DetachInstances"] == 0
 
 
-def test_an_instance_that_its_group_began_to_end_meanwhile_is_no_failed_action(world):
+def test_an_instance_that_its_group_began_to_terminate_meanwhile_is_no_failed_action(world):
     group, leaving = busy_spot_group(world)
     world.faults.before("DetachInstances", lambda _: group.terminate(leaving, decrement=False))
     world.aws.ec2.interrupt(leaving)

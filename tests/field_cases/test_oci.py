@@ -157,40 +157,44 @@ def test_virtual_and_unknown_nodes_are_left_alone_and_virtual_ones_count_for_not
 
 
 @pytest.mark.parametrize("is_forced", [True, False], ids=["forced", "not forced"])
-def test_an_unregistered_instance_goes_from_a_pool_at_its_minimum_if_forced(world, kind, is_forced):
+def test_an_unregistered_instance_is_removed_from_a_pool_at_its_minimum_if_forced(
+    world, kind, is_forced
+):
     flag = "--force-delete-unregistered-nodes"
     world.configure("--max-node-provision-time=2m", *[flag] * is_forced)
     pool = world.oci.add_pool(
         "p", (2, 1, 5), kind=kind, metadata={"kubelet-extra-args": EMPTY_TAINT}
     )
     occupy(world, world.node_names())
-    dud = add_instance_that_never_joins(pool)
+    unregistered = add_instance_that_never_joins(pool)
     world.run(6, every=30)
 
-    assert terminated_ids(world) == [dud.id] * is_forced
+    assert terminated_ids(world) == [unregistered.id] * is_forced
     assert (pool.desired, len(world.nodes())) == (2, 1 + is_forced)
     assert (flag in all_warnings(world)) != is_forced
     assert failures(world) == []
 
 
-def test_a_failed_instance_goes_from_a_pool_at_its_minimum_at_once_if_forced(world):
+def test_a_failed_instance_is_removed_from_a_pool_at_its_minimum_at_once_if_forced(world):
     pool = world.oci.add_pool("p", (2, 1, 5))
     occupy(world, world.node_names())
-    dud = add_instance_that_never_joins(pool)
-    dud.state, dud.in_service_at = "PROVISIONING", math.inf
-    dud.error = {"code": "InternalError", "message": "The node failed to start."}
+    unregistered = add_instance_that_never_joins(pool)
+    unregistered.state, unregistered.in_service_at = "PROVISIONING", math.inf
+    unregistered.error = {"code": "InternalError", "message": "The node failed to start."}
     world.run(1, every=30)
     assert terminated_ids(world) == []
     assert "--force-delete-failed-nodes" in all_warnings(world)
 
     world.configure("--force-delete-failed-nodes")
     world.run(3, every=30)
-    assert terminated_ids(world) == [dud.id]
+    assert terminated_ids(world) == [unregistered.id]
     assert pool.desired == len(world.nodes()) == 2
 
 
 @pytest.mark.parametrize("flag", ["unregistered", "failed"])
-def test_a_node_that_stops_answering_goes_from_a_pool_at_its_minimum_if_forced(world, kind, flag):
+def test_a_node_that_stops_answering_is_removed_from_a_pool_at_its_minimum_if_forced(
+    world, kind, flag
+):
     world.configure(f"--force-delete-{flag}-nodes", "--scale-down-unready-time=2m")
     pool = world.oci.add_pool("p", (2, 2, 5), kind=kind)
     busy, hung = pool.instances
@@ -242,7 +246,7 @@ def test_similar_pools_balance_over_availability_and_fault_domains(world):
     assert world.sizes() == {"a": 2, "b": 2, "c": 2}
 
 
-def test_an_order_is_not_bought_again_elsewhere_while_its_pool_is_throttled(world):
+def test_a_scale_up_is_not_repeated_elsewhere_while_its_pool_is_throttled(world):
     pools = [world.oci.add_pool(name) for name in ("p1", "p2")]
     world.deploy("app", 5, cpu=BIG)
     world.invoke()
@@ -276,10 +280,10 @@ def test_a_pools_only_instance_is_replaced_at_the_minimum_if_forced(world, kind)
     world.configure("--max-node-provision-time=2m", "--force-delete-unregistered-nodes")
     world.oci.add_pool("sound", (1, 1, 1))
     pool = world.oci.add_pool("p", (1, 0, 5), kind=kind)
-    dud = add_instance_that_never_joins(pool)
+    unregistered = add_instance_that_never_joins(pool)
     world.run(6, every=60)
 
-    assert terminated_ids(world) == [dud.id]
+    assert terminated_ids(world) == [unregistered.id]
     assert (pool.desired, len(world.nodes())) == (1, 2)
 
 

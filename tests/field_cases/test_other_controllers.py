@@ -75,7 +75,7 @@ def test_a_new_node_is_taken_to_offer_the_local_storage_that_its_groups_nodes_do
     assert resizes(world) == [("g", 2)]
 
 
-def test_the_daemons_of_a_custom_controller_keep_no_node(empty_world):
+def test_the_daemons_of_a_custom_controller_block_no_removal(empty_world):
     """https://github.com/kubernetes/autoscaler/issues/5977"""
     owner = {"apiVersion": "apps.kruise.io/v1alpha1", "kind": "DaemonSet", "controller": True}
     metadata = {"ownerReferences": [{**owner, "name": "agent", "uid": "agent"}]}
@@ -93,7 +93,7 @@ def test_the_daemons_of_a_custom_controller_keep_no_node(empty_world):
         assert len(terminated_ids(world)) == 2
 
 
-def test_a_pod_that_every_node_gets_takes_room_on_a_new_one(world):
+def test_a_pod_that_every_node_gets_takes_capacity_on_a_new_one(world):
     """https://github.com/kubernetes/autoscaler/issues/3873"""
     world.aws.add_group("small", (0, 1, 5))
     world.aws.add_group("large", instance_type="m5.2xlarge")
@@ -105,7 +105,7 @@ def test_a_pod_that_every_node_gets_takes_room_on_a_new_one(world):
     assert resizes(world) == [("large", 1)]
 
 
-def test_pods_bound_for_fargate_buy_nothing_and_keep_nothing(world):
+def test_pods_bound_for_fargate_add_no_node_and_block_no_removal(world):
     """https://github.com/kubernetes/autoscaler/issues/4032"""
     world.aws.add_group("g", (0, 1, 5))
     world.configure(*QUICK)
@@ -119,12 +119,12 @@ def test_pods_bound_for_fargate_buy_nothing_and_keep_nothing(world):
 
 
 @pytest.mark.parametrize(("scheduler", "size"), [("default-scheduler", 1), ("other", 0)])
-def test_a_displaced_pod_is_bought_for_only_if_its_scheduler_is_allowed(world, scheduler, size):
-    (machine,) = world.aws.add_group("g", (0, 1, 1)).instances
+def test_a_displaced_pod_gets_a_node_only_if_its_scheduler_is_allowed(world, scheduler, size):
+    (instance,) = world.aws.add_group("g", (0, 1, 1)).instances
     world.aws.add_group("spare")
-    occupy(world, [machine.node_name], schedulerName=scheduler)
+    occupy(world, [instance.node_name], schedulerName=scheduler)
     world.configure("--allowed-scheduler-names=default-scheduler")
-    world.aws.ec2.schedule_maintenance(machine, 1800)
+    world.aws.ec2.schedule_maintenance(instance, 1800)
 
     world.deliver()
     world.invoke()

@@ -1,4 +1,4 @@
-"""No one failing dependency stops growth, or a forced drain, that can go on without it."""
+"""No one failing dependency stops a scale-up, or a forced drain, that can go on without it."""
 
 from contextlib import suppress
 from math import inf
@@ -61,7 +61,7 @@ WORSE = {
 
 
 @pytest.mark.parametrize("outage", OUTAGES)
-def test_growth_goes_on_once_and_nothing_is_removed_by_choice(cloud, outage):
+def test_scale_up_goes_on_once_and_nothing_is_removed_by_choice(cloud, outage):
     world = cloud.world
     cloud.add_group("g", (0, 0, 9))
     (idle,) = cloud.add_group("other", (0, 1, 1), zone=2).members
@@ -81,7 +81,7 @@ def test_growth_goes_on_once_and_nothing_is_removed_by_choice(cloud, outage):
     assert invoke(world).degraded is None
 
 
-def test_without_a_record_nodes_that_are_of_no_use_are_not_bought_for_ever(world):
+def test_without_a_record_nodes_that_are_of_no_use_are_not_added_for_ever(world):
     mixed = {"m5.xlarge": None, "m5.4xlarge": None}
     world.aws.add_group("g", (0, 0, 30), mixed=mixed, first_types=["m5.xlarge"] * 30)
     world.faults.before("write_config_map", WEBHOOK, times=inf)
@@ -106,7 +106,7 @@ def test_what_could_not_be_recorded_is_stored_once_it_can_be(world):
     assert state(world).groups["g"].grew_at == ordered_at
 
 
-def test_a_drain_under_way_needs_no_record(world):
+def test_a_drain_in_progress_needs_no_record(world):
     spare = start_a_drain(world)
     world.faults.before("write_config_map", WEBHOOK, times=inf)
 
@@ -122,7 +122,7 @@ def test_a_drain_waits_while_the_budgets_cannot_be_read(world):
     assert (evictions(world), codes(world, spare.node_name)) == ([], ["degraded"])
 
 
-def test_nothing_is_bought_for_a_pod_whose_volume_cannot_be_read(world):
+def test_no_node_is_added_for_a_pod_whose_volume_cannot_be_read(world):
     world.aws.add_group("g")
     world.apply(*manifests.bound_volume("data", "us-east-1a"))
     world.deploy("db", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])
@@ -135,7 +135,7 @@ def test_nothing_is_bought_for_a_pod_whose_volume_cannot_be_read(world):
 
 
 @pytest.mark.parametrize("outage", [*OUTAGES, *WORSE])
-def test_a_spot_notice_is_drained_and_ticks_carry_the_drain_on(cloud, outage):
+def test_a_spot_notice_is_drained_and_scheduled_invocations_carry_the_drain_on(cloud, outage):
     world = cloud.world
     warned, _ = cloud.add_group("g", (0, 2, 3), cheap=True).members
     cloud.configure()
@@ -190,7 +190,7 @@ def test_one_failing_eviction_stops_no_other(cloud, error):
     assert summary.failed_actions
 
 
-def test_a_doomed_node_is_drained_though_its_progress_cannot_be_noted(world):
+def test_a_forced_drain_goes_on_though_its_progress_cannot_be_noted(world):
     warned, _ = world.aws.add_group("g", (0, 2, 3), spot=True).instances
     world.deploy("app", on=[warned.node_name])
     world.aws.ec2.interrupt(warned)
@@ -205,7 +205,7 @@ def test_a_doomed_node_is_drained_though_its_progress_cannot_be_noted(world):
     assert len(evictions(world)) == 1
 
 
-def test_without_the_state_a_launch_that_stalls_is_still_given_up(cloud):
+def test_without_the_state_a_launch_that_stalls_still_times_out(cloud):
     world, stalling = cloud.world, cloud.add_group("a", (0, 0, 3), cheap=True)
     cloud.add_group("b", (0, 0, 3))
     cloud.configure()
@@ -244,7 +244,7 @@ def test_a_throttled_cloud_does_not_make_anothers_autoscaler_count(world):
     assert forced_drains(world) == [warned.node_name]
 
 
-def test_a_starting_node_that_is_too_small_is_not_bought_again_without_the_state(world):
+def test_a_starting_node_that_is_too_small_is_not_added_again_without_the_state(world):
     node = NodeProfile(allocatable={"cpu": "2"}, not_ready_seconds=60)
     world.aws.add_group("small", node=node)
     world.deploy("app", cpu=BIG)

@@ -1,4 +1,4 @@
-"""A pause and standby stop what nodetide chooses to do, and not its care for ending machines."""
+"""A pause and standby stop what nodetide chooses to do, but not its forced drains."""
 
 import pytest
 
@@ -37,7 +37,7 @@ def has_a_date(world, instance):
 
 
 @pytest.mark.parametrize("way", ["config map", "tag"])
-def test_a_pause_buys_and_removes_nothing_by_choice(world, way):
+def test_a_pause_adds_and_removes_nothing_by_choice(world, way):
     at_risk, _ = world.aws.add_group("g", (0, 2, 9), spot=True).instances
     world.aws.add_group("below", (0, 0, 9), instance_type="m5.2xlarge")
     window = "--schedule=start=0_0_1_1_*,end=59_23_31_12_*,zone=UTC,min=below:2"
@@ -60,7 +60,7 @@ def test_a_pause_buys_and_removes_nothing_by_choice(world, way):
     world.run(5, until=lambda: world.sizes() == {"g": 0, "below": 2})
 
 
-def test_a_drain_under_way_stays_as_it_is_during_a_pause(world):
+def test_a_drain_in_progress_stays_as_it_is_during_a_pause(world):
     spare = start_a_drain(world)
 
     set_paused(world, "config map", True)
@@ -91,7 +91,7 @@ def test_our_hook_holds_an_instance_until_its_budget_lets_its_pods_go(world, sto
 
 
 @pytest.mark.parametrize("hears_events", [True, False])
-def test_a_pause_buys_for_displaced_pods_and_for_no_others(world, hears_events):
+def test_a_pause_scales_up_for_displaced_pods_and_for_no_others(world, hears_events):
     (leaving,) = world.aws.add_group("g", (0, 1, 9)).instances
     world.configure("--terminate-hook")
     occupy(world, [leaving.node_name], terminationGracePeriodSeconds=0)
@@ -108,9 +108,9 @@ def test_a_pause_buys_for_displaced_pods_and_for_no_others(world, hears_events):
     assert (len(world.running("busy")), world.sizes()) == (1, {"g": 1})
 
 
-def test_a_pause_buys_again_for_displaced_pods_after_their_node_is_gone(world):
+def test_a_pause_scales_up_again_for_displaced_pods_after_their_node_is_gone(world):
     first = world.aws.add_group("g", (0, 1, 9))
-    world.aws.add_group("dearer", instance_type="m5.2xlarge")
+    world.aws.add_group("expensive", instance_type="m5.2xlarge")
     world.configure("--terminate-hook")
     occupy(world, world.node_names())
     world.invoke()
@@ -118,18 +118,18 @@ def test_a_pause_buys_again_for_displaced_pods_after_their_node_is_gone(world):
     first.launch_error = ""
     scale_in(world, first.instances[0])
 
-    world.run(25, every=60, until=lambda: world.sizes()["dearer"] and world.running("busy"))
+    world.run(25, every=60, until=lambda: world.sizes()["expensive"] and world.running("busy"))
 
 
 def test_a_pause_drains_for_a_spot_notice(cloud):
     world = cloud.world
-    (machine,) = cloud.add_group("g", (0, 1, 3), cheap=True).members
+    (instance,) = cloud.add_group("g", (0, 1, 3), cheap=True).members
     cloud.configure()
-    occupy(world, [machine.node_name])
+    occupy(world, [instance.node_name])
     put_config_map(world, "nodetide-pause")
     world.hears_events = True
 
-    cloud.interrupt(machine)
+    cloud.interrupt(instance)
     world.run(8)
 
     assert (world.kubelets.lost, len(world.running("busy"))) == ([], 1)
@@ -137,16 +137,16 @@ def test_a_pause_drains_for_a_spot_notice(cloud):
 
 def test_a_pause_notes_a_date_and_replaces_the_node_only_when_that_is_near(cloud):
     world = cloud.world
-    (machine,) = cloud.add_group("g", (0, 1, 3)).members
+    (instance,) = cloud.add_group("g", (0, 1, 3)).members
     cloud.configure()
-    occupy(world, [machine.node_name])
+    occupy(world, [instance.node_name])
     put_config_map(world, "nodetide-pause")
     world.hears_events = True
-    cloud.schedule_retirement(machine, 3 * HOUR)
+    cloud.schedule_retirement(instance, 3 * HOUR)
 
     world.run(115, every=900)
-    assert has_a_date(world, machine)
-    assert is_untouched(world, machine.node_name)
+    assert has_a_date(world, instance)
+    assert is_untouched(world, instance.node_name)
 
     world.run(30, every=60, until=lambda: terminated_ids(world))
     assert (world.kubelets.lost, len(world.running("busy"))) == ([], 1)

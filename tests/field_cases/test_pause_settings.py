@@ -120,24 +120,24 @@ def test_pausing_a_group_undoes_an_early_replacement(world):
 
 def test_a_paused_group_is_drained_for_a_spot_notice_and_grows_only_for_those_pods(cloud):
     world = cloud.world
-    (machine,) = cloud.add_group("g", (0, 1, 5), cheap=True).members
+    (instance,) = cloud.add_group("g", (0, 1, 5), cheap=True).members
     cloud.configure()
-    occupy(world, [machine.node_name])
+    occupy(world, [instance.node_name])
     world.invoke()
     pause(world, group=world.plan.groups[0].group)
     world.deploy("other", 2, cpu=BIG, priority=-1)
     world.hears_events = True
 
-    cloud.interrupt(machine)
+    cloud.interrupt(instance)
     world.run(8, every=20)
 
     assert (world.kubelets.lost, len(world.running("busy"))) == ([], 1)
     assert [each.reason.code for each in world.plan.pods] == ["paused", "paused"]
 
 
-def test_displaced_pods_go_to_a_dearer_group_before_a_paused_one(world):
+def test_displaced_pods_go_to_a_more_expensive_group_before_a_paused_one(world):
     (warned,) = world.aws.add_group(
-        "dear", (0, 1, 3), instance_type="m5.4xlarge", spot=True
+        "expensive", (0, 1, 3), instance_type="m5.4xlarge", spot=True
     ).instances
     world.aws.add_group("cheap", spot=True)
     occupy(world, [warned.node_name])
@@ -161,7 +161,7 @@ def test_a_pause_of_an_unknown_group_is_reported(world):
 
 def test_a_groups_pause_holds_while_config_maps_cannot_be_read(world):
     world.aws.add_group("g")
-    world.aws.add_group("dear", instance_type="m5.4xlarge")
+    world.aws.add_group("expensive", instance_type="m5.4xlarge")
     pause(world, group="g")
     world.invoke()
     world.restart()
@@ -170,7 +170,7 @@ def test_a_groups_pause_holds_while_config_maps_cannot_be_read(world):
     world.deploy("app")
     world.invoke()
 
-    assert world.sizes() == {"g": 0, "dear": 1}
+    assert world.sizes() == {"g": 0, "expensive": 1}
     (lease,) = world.cluster.leases.values()
     # The first release reads only this field, and pauses everything.
     assert json.loads(lease.backup)["pause"].startswith("paused")

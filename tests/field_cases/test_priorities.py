@@ -10,7 +10,7 @@ pytestmark = pytest.mark.parametrize("fresh", [True])
 
 
 @pytest.mark.parametrize(("policy", "size"), [("Never", 2), ("PreemptLowerPriority", 1)])
-def test_an_expendable_pods_room_is_free_only_to_a_pod_that_may_preempt(world, policy, size):
+def test_an_expendable_pods_capacity_is_free_only_to_a_pod_that_may_preempt(world, policy, size):
     """https://github.com/kubernetes/autoscaler/issues/6227"""
     world.aws.add_group("g", (0, 1, 5))
     occupy(world, world.node_names(), priority=-100)

@@ -76,13 +76,13 @@ def test_a_bound_local_volume_keeps_its_node_from_sleep(cloud, spare):
     assert cloud.world.node_names("g") == [spare]
 
 
-def test_a_zonal_volume_keeps_no_node(cloud, spare):
+def test_a_zonal_volume_blocks_no_removal(cloud, spare):
     cloud.world.apply(*manifests.bound_volume("data", cloud.in_zone(1)[keys.ZONE]))
 
     assert not stays(cloud, spare)
 
 
-def test_local_volumes_keep_no_node_where_the_flag_says_so(cloud, spare):
+def test_local_volumes_block_no_removal_where_the_flag_says_so(cloud, spare):
     cloud.world.apply(*local_volume("data-db-0", spare))
     cloud.configure(*QUICK, "--skip-nodes-with-local-storage=false")
 
@@ -155,7 +155,7 @@ def test_a_job_that_would_not_survive_the_drain_finishes_first(cloud, spare, job
         assert evictions(cloud.world) == []
 
 
-def test_drains_side_by_side_do_not_share_a_jobs_last_retry(cloud):
+def test_drains_in_parallel_do_not_share_a_jobs_last_retry(cloud):
     world = cloud.world
     cloud.add_group("g", (0, 3, 3))
     cloud.configure(*QUICK, "--max-drain-parallelism=2")
@@ -205,7 +205,7 @@ def test_a_nodes_protection_counts_however_it_is_spelt(cloud, spare, place, key,
     assert why_staying(cloud.world, spare) == f"it has {key}={value}"
 
 
-def test_a_protection_that_is_turned_off_keeps_nothing(cloud, spare):
+def test_a_protection_that_is_turned_off_blocks_nothing(cloud, spare):
     annotate(cloud.world, spare, {keys.SCALE_DOWN_DISABLED: "False"})
     off = {keys.DO_NOT_DISRUPT: "false", keys.SAFE_TO_EVICT: "True"}
     cloud.world.deploy("app", on=[spare], annotations=off, **HOST_PATH)

@@ -3,7 +3,6 @@ import pytest
 from nodetide.model import keys
 from nodetide.sandbox import manifests
 from nodetide.sandbox.kubelets import NEVER_READY
-from nodetide.sandbox.memory.controllers import pod_of
 from tests.support.embedded import (
     BIG,
     evictions,
@@ -14,10 +13,11 @@ from tests.support.embedded import (
     tainted_nodes,
     why_staying,
 )
+from tests.support.workloads import bind_a_job_pod
 
 
 def busy_and_spare(world, minimum=0):
-    """Two nodes: the first is 60% full, and has room for what a test puts on the second."""
+    """Two nodes: the first is 60% full, and what a test puts on the second fits on it."""
     world.aws.add_group("g", (minimum, 2, 5))
     busy, spare = world.node_names()
     occupy(world, [busy], cpu="2350m")
@@ -29,13 +29,6 @@ def crashing_pod_under_a_budget(world, node, **policy):
     world.apply(manifests.budget("crashing", minAvailable=1, **policy))
     (pod,) = world.pods("crashing")
     return pod.name
-
-
-def bind_a_job_pod(world, node, annotations):
-    job = world.api.create("jobs", manifests.job("job", annotations=annotations))
-    world.api.create(
-        "pods", pod_of(job, {"metadata": {"name": "job-1"}, "spec": {"nodeName": node}})
-    )
 
 
 def land_around_the_taint(world, moment, land):
@@ -119,7 +112,7 @@ def test_a_utilization_threshold_of_zero_still_removes_empty_nodes(world):
     assert world.node_names() == used
 
 
-def test_a_node_marked_for_removal_is_taken_back_before_another_is_bought(world):
+def test_a_drain_is_cancelled_before_another_node_is_added(world):
     world.configure("--node-delete-delay-after-taint=1m")
     _, spare = busy_and_spare(world)
     world.deploy("small", on=[spare])

@@ -20,7 +20,7 @@ def repaired_group(cloud, size):
 
 
 @pytest.mark.parametrize("size", [(2, 2, 2), (0, 2, 5)])
-def test_a_dead_nodes_stateful_set_comes_back_only_once_the_machine_is_gone(cloud, size):
+def test_a_dead_nodes_stateful_set_comes_back_only_once_the_instance_is_terminated(cloud, size):
     world, group = repaired_group(cloud, size)
     dead, other = group.members
     occupy(world, [other.node_name])
@@ -84,7 +84,7 @@ def test_a_ready_node_with_a_fatal_condition_is_drained_after_its_replacement_is
     assert (world.sizes(), launches(world)) == ({"g": 1}, {"g": 2})
 
 
-def test_in_a_full_group_it_goes_before_its_replacement(cloud):
+def test_in_a_full_group_it_is_removed_before_its_replacement(cloud):
     world, group = repaired_group(cloud, (1, 1, 1))
     (ill,) = group.members
     world.deploy("web")

@@ -13,10 +13,10 @@ from tests.support.provisioning import CHECK, CONSUMES, ENABLE, request, templat
 GPU = {"nvidia.com/gpu": "1"}
 TOLERANT = {"limits": GPU, "tolerations": [{"operator": "Exists"}]}
 FOUND = {"Provisioned": "CapacityIsFound"}
-BOUGHT = {"Provisioned": "CapacityIsProvisioned"}
+PROVISIONED = {"Provisioned": "CapacityIsProvisioned"}
 
 
-def told(world, name):
+def conditions_of(world, name):
     return true_conditions(world.api.get("provisioningrequests", name))
 
 
@@ -25,17 +25,17 @@ def test_booked_gpus_are_not_counted_again_once_their_pods_run(world):
     world.aws.add_group("gpu", (0, 1, 1), instance_type="g5.48xlarge")
     world.apply(template("worker", limits=GPU), request("a", worker=4))
     world.invoke()
-    assert told(world, "a") == FOUND
+    assert conditions_of(world, "a") == FOUND
     world.deploy("a", 4, limits=GPU, annotations={CONSUMES: "a"})
     world.run(2)
 
     world.apply(request("b", worker=4))
     world.invoke()
-    assert (told(world, "a"), told(world, "b")) == (FOUND, FOUND)
+    assert (conditions_of(world, "a"), conditions_of(world, "b")) == (FOUND, FOUND)
 
     world.apply(request("c", worker=1))
     world.run(5)
-    assert told(world, "c") == {}
+    assert conditions_of(world, "c") == {}
 
 
 def test_a_request_that_arrives_just_before_its_template_is_not_failed(world):
@@ -47,7 +47,7 @@ def test_a_request_that_arrives_just_before_its_template_is_not_failed(world):
     world.apply(template("late"))
     world.invoke()
 
-    assert told(world, "a") == FOUND
+    assert conditions_of(world, "a") == FOUND
 
 
 def test_a_request_is_provisioned_only_when_its_last_gpu_is_there(world):
@@ -58,8 +58,8 @@ def test_a_request_is_provisioned_only_when_its_last_gpu_is_there(world):
     world.apply(template("worker", limits=GPU), request("a", worker=2))
 
     world.run(13, every=30)
-    assert (told(world, "a"), len(world.nodes())) == ({}, 2)
-    world.run(2, until=lambda: told(world, "a") == BOUGHT)
+    assert (conditions_of(world, "a"), len(world.nodes())) == ({}, 2)
+    world.run(2, until=lambda: conditions_of(world, "a") == PROVISIONED)
     world.run(9, every=30)
     world.deploy("job", 2, limits=GPU, annotations={CONSUMES: "a"})
 
@@ -67,7 +67,7 @@ def test_a_request_is_provisioned_only_when_its_last_gpu_is_there(world):
 
 
 @pytest.mark.parametrize("fault", ["no capacity", "never joins", "no GPUs"])
-def test_a_request_whose_nodes_do_not_all_arrive_fails_and_the_rest_go(world, fault):
+def test_a_request_whose_nodes_do_not_all_arrive_fails_and_the_rest_are_removed(world, fault):
     world.configure(ENABLE)
     world.aws.add_group("sound", (0, 0, 1), instance_type="g5.xlarge")
     node = NodeProfile(joins=fault != "never joins", gpu_seconds=math.inf)
@@ -76,8 +76,8 @@ def test_a_request_whose_nodes_do_not_all_arrive_fails_and_the_rest_go(world, fa
         broken.launch_error = NO_CAPACITY
     world.apply(template("worker", limits=GPU), request("a", worker=2))
 
-    world.run(20, every=30, until=lambda: told(world, "a"))
-    assert told(world, "a") == {"Failed": "CapacityIsNotFound"}
+    world.run(20, every=30, until=lambda: conditions_of(world, "a"))
+    assert conditions_of(world, "a") == {"Failed": "CapacityIsNotFound"}
     world.run(40, every=60, until=lambda: not any(world.sizes().values()))
     assert launches(world)["sound"] == 1
 
@@ -89,12 +89,12 @@ def test_on_oci_a_request_spans_pools_and_is_consumed(fresh):
         pods = template("leader", cpu=BIG), template("worker", **TOLERANT)
         world.apply(*pods, request("a", leader=1, worker=2), request("b", worker=3))
 
-        world.run(20, every=60, until=lambda: told(world, "a"))
+        world.run(20, every=60, until=lambda: conditions_of(world, "a"))
         world.deploy("leader", cpu=BIG, annotations={CONSUMES: "a"})
         world.deploy("worker", 2, annotations={CONSUMES: "a"}, **TOLERANT)
         world.invoke()
 
-        assert (told(world, "a"), told(world, "b")) == (BOUGHT, {})
+        assert (conditions_of(world, "a"), conditions_of(world, "b")) == (PROVISIONED, {})
         assert (len(world.running()), world.sizes()["gpu"]) == (3, 2)
 
 
@@ -104,7 +104,7 @@ def test_on_oci_a_request_spans_pools_and_is_consumed(fresh):
     [("write_config_map", 1), ("SetDesiredCapacity", 1), ("SetDesiredCapacity", 2)]
     + [("write_request_conditions", number) for number in (1, 2, 3, 4)],
 )
-def test_a_kill_at_any_write_buys_nothing_twice_and_promises_nothing_twice(
+def test_a_kill_at_any_write_adds_no_node_twice_and_promises_nothing_twice(
     moment, operation, number
 ):
     with EmbeddedWorld(ENABLE) as world:
@@ -118,12 +118,14 @@ def test_a_kill_at_any_write_buys_nothing_twice_and_promises_nothing_twice(
             return len(calls) == number
 
         getattr(world.faults, moment)(operation, Crash(), when=is_the_one)
-        world.run(5, every=30, until=lambda: told(world, "a") and told(world, "b"))
+        world.run(
+            5, every=30, until=lambda: conditions_of(world, "a") and conditions_of(world, "b")
+        )
         world.apply(request("c", CHECK, pod=1))
         world.run(1, every=30)
 
         assert len(calls) == number
-        assert [told(world, name) for name in "abc"] == [BOUGHT, BOUGHT, {}]
+        assert [conditions_of(world, name) for name in "abc"] == [PROVISIONED, PROVISIONED, {}]
         assert sum(launches(world).values()) == 3
 
 
@@ -143,7 +145,9 @@ def test_whole_node_pods_run_though_small_consumers_spread_over_their_nodes(worl
     whole = TOLERANT | {"limits": {"nvidia.com/gpu": "4"}}
     world.apply(template("small", **TOLERANT), request("small", small=4))
     world.apply(template("large", **whole), request("large", large=2))
-    world.run(8, every=30, until=lambda: told(world, "small") and told(world, "large"))
+    world.run(
+        8, every=30, until=lambda: conditions_of(world, "small") and conditions_of(world, "large")
+    )
 
     world.deploy("small", 4, annotations={CONSUMES: "small"}, **TOLERANT)
     world.deploy("large", 2, annotations={CONSUMES: "large"}, **whole)

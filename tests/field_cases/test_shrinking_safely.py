@@ -4,8 +4,8 @@ import pytest
 
 from nodetide.model import keys
 from nodetide.sandbox.aws.moto_account import throttling
-from tests.field_cases.test_removal import bind_a_job_pod
 from tests.support.embedded import BIG, launches, occupy
+from tests.support.workloads import bind_a_job_pod
 
 PINNED = {keys.SAFE_TO_EVICT: "false"}
 WEIGHTS = {"m5.xlarge": 1, "m5.4xlarge": 4}
@@ -41,7 +41,7 @@ def test_zones_are_kept_even_in_units_of_weight(world):
     assert {each.reasons[0].code for each in world.plan.nodes} == {"in-use", "zone-balance"}
 
 
-def test_a_node_heavier_than_the_order_goes_once_it_is_empty(world):
+def test_a_node_heavier_than_the_scale_up_is_removed_once_it_is_empty(world):
     group = world.aws.add_group("g", (0, 0, 40), mixed=WEIGHTS)
     group.next_types = ["m5.4xlarge"]
     world.deploy("app", 1, cpu=BIG)

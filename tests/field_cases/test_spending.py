@@ -1,4 +1,4 @@
-"""A guard on spending guards, or says that it matches nothing. No order outlives its pods."""
+"""A spending limit holds, or says that it matches nothing. No scale-up outlives its pods."""
 
 import pytest
 from msgspec.structs import replace
@@ -90,7 +90,7 @@ def test_a_priority_that_matches_nothing_is_a_warning(world):
 
 
 @pytest.mark.parametrize(("replicas", "every"), [(0, 10), (0, 60), (2, 10), (2, 60), (6, 10)])
-def test_an_order_that_the_cloud_never_took_is_judged_again(cloud, replicas, every):
+def test_a_scale_up_that_the_cloud_never_accepted_is_decided_again(cloud, replicas, every):
     world = cloud.world
     cloud.add_group("g", (0, 0, 20))
     cloud.configure()
@@ -106,7 +106,7 @@ def test_an_order_that_the_cloud_never_took_is_judged_again(cloud, replicas, eve
     assert (launches(world), len(world.running("app"))) == ({"g": replicas}, replicas)
 
 
-def test_a_smaller_order_never_undoes_one_whose_reply_was_lost(world):
+def test_a_smaller_scale_up_never_undoes_one_whose_reply_was_lost(world):
     group = world.aws.add_group("g", (0, 0, 20))
     world.deploy("app", 6, cpu=BIG)
     group.freeze_reads(25)
@@ -120,7 +120,7 @@ def test_a_smaller_order_never_undoes_one_whose_reply_was_lost(world):
 
 @pytest.mark.parametrize("age", [WEEK, -WEEK])
 @pytest.mark.parametrize("bought_for", [{}, {"0123456789ab": 20}])
-def test_an_order_in_a_restored_state_buys_nothing(world, age, bought_for):
+def test_a_scale_up_in_a_restored_state_adds_no_node(world, age, bought_for):
     world.aws.add_group("g", (0, 0, 20))
     at = world.clock.now() - age
     stored = State(groups={"g": GroupState(order=Order(20, at, at, bought_for=bought_for))})

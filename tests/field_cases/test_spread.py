@@ -8,7 +8,7 @@ from tests.support.embedded import launches, occupy, resizes, why_pending
 
 
 def add_small_group(world, maximum):
-    """A t3.medium has 17 pod slots, of which the daemons leave 13."""
+    """A t3.medium takes 17 pods, of which 4 are DaemonSet pods."""
     for number in range(4):
         everywhere = [{"operator": "Exists"}]
         world.deploy(f"agent{number}", kind="DaemonSet", cpu="10m", tolerations=everywhere)
@@ -51,7 +51,7 @@ def test_a_full_node_that_holds_the_spread_minimum_at_zero_is_obeyed_and_named(
     assert launches(world)["g"] == len(world.running("app")) == min(replicas, maximum)
 
 
-def test_a_zone_spread_beside_other_pods_gets_one_order_that_counts_each_pod_once(world):
+def test_a_zone_spread_beside_other_pods_gets_one_scale_up_that_counts_each_pod_once(world):
     world.configure("--watch-seconds=0")
     world.aws.add_group("g", (0, 0, 60), zones="abc")
     world.deploy("batch", 18, cpu="2500m")

@@ -25,7 +25,7 @@ def gpu_groups(world, gpu_seconds):
         world.aws.add_group(name, (0, 0, 3), instance_type="g4dn.xlarge", node=node)
 
 
-def test_no_second_gpu_node_is_bought_while_the_first_loads_its_plugin(world):
+def test_no_second_gpu_node_is_added_while_the_first_loads_its_plugin(world):
     """https://github.com/kubernetes/autoscaler/issues/1949"""
     gpu_groups(world, gpu_seconds=120)
     world.deploy("trainer", limits=GPU)
@@ -35,7 +35,7 @@ def test_no_second_gpu_node_is_bought_while_the_first_loads_its_plugin(world):
     assert world.running("trainer")
 
 
-def test_a_node_without_its_gpus_yet_is_not_taken_for_the_groups_shape(world):
+def test_a_node_without_its_gpus_yet_is_not_taken_for_the_groups_node_template(world):
     node = NodeProfile(gpu_seconds=300)
     world.aws.add_group("g", (0, 0, 3), instance_type="g4dn.xlarge", node=node)
     world.deploy("first", limits=GPU)
@@ -100,7 +100,7 @@ def test_a_pod_that_fits_the_tag_but_never_the_real_node_gets_one_launch_in_twel
     assert "ephemeral-storage" in why_pending(world)
 
 
-def test_a_node_that_is_too_small_and_slow_to_start_is_not_bought_again_meanwhile(world):
+def test_a_node_that_is_too_small_and_slow_to_start_is_not_added_again_meanwhile(world):
     node = NodeProfile(allocatable={"cpu": "2"}, not_ready_seconds=120)
     world.aws.add_group("g", node=node)
     world.deploy("app", cpu=BIG)
@@ -121,13 +121,13 @@ def test_a_running_instance_of_a_warm_pool_is_neither_removed_nor_taken_for_a_me
     assert not any(node.cordoned or node.shape.taints for node in world.nodes())
 
 
-def test_a_group_whose_launches_are_suspended_is_passed_over_and_named(world):
+def test_a_group_whose_launches_are_suspended_is_skipped_and_named(world):
     world.aws.add_group("cheap", suspended=["Launch"])
-    world.aws.add_group("dear", instance_type="m5.2xlarge")
+    world.aws.add_group("expensive", instance_type="m5.2xlarge")
     world.deploy("app", cpu=BIG)
     world.run(2)
 
-    assert resizes(world) == [("dear", 1)]
+    assert resizes(world) == [("expensive", 1)]
     assert "Launch" in all_warnings(world)
 
 
@@ -144,7 +144,7 @@ def test_a_managed_group_keeps_its_empty_node_until_its_update_is_over(world):
 
 
 @pytest.mark.parametrize("is_forced_off", [False, True])
-def test_a_young_node_that_has_run_work_and_falls_silent_is_not_on_its_way(
+def test_a_young_node_that_has_run_work_and_falls_silent_is_not_upcoming(
     empty_world, is_forced_off
 ):
     """https://github.com/kubernetes-retired/contrib/issues/2229"""
@@ -162,7 +162,7 @@ def test_a_young_node_that_has_run_work_and_falls_silent_is_not_on_its_way(
         assert (launches(world), len(world.running("app"))) == ({"g": 2}, 1)
 
 
-def test_gpu_slices_that_come_after_the_whole_gpus_buy_no_second_node(world):
+def test_gpu_slices_that_come_after_the_whole_gpus_add_no_second_node(world):
     """https://github.com/NVIDIA/gpu-operator/issues/2670"""
     slices = "nvidia.com/mig-1g.5gb"
     tags = {f"{TEMPLATE}resources/{slices}": "56", f"{TEMPLATE}resources/nvidia.com/gpu": "0"}

@@ -30,10 +30,10 @@ def empty_world():
     return EmbeddedWorld(*FLAGS, fresh=True)
 
 
-def order_burst(world, group, ready_after=(10, 12, 14, 16), **profile):
+def scale_up_for_burst(world, group, ready_after=(10, 12, 14, 16), **profile):
     """Its four nodes will each be NotReady for so many seconds."""
     deploy_burst(world)
-    tick(world, 1)
+    invoke(world, 1)
     for instance, seconds in zip(launched(world, group), ready_after, strict=True):
         node = NodeProfile(not_ready_seconds=seconds, **profile)
         if hasattr(instance, "blueprint"):
@@ -48,7 +48,7 @@ def launched(world, group):
     return group.launched
 
 
-def tick(world, seconds):
+def invoke(world, seconds):
     """An invocation that has only so long for passes."""
     process = world.new_autoscaler(world.settings)
     process.invoke(world.clock.now() + 20 + seconds, on_pass=world.outcomes.append)
@@ -58,7 +58,7 @@ def until_held(world):
     world.clock.sleep(1)
     while len(world.nodes()) < 4:
         world.clock.sleep(1)
-    tick(world, 1)
+    invoke(world, 1)
     assert len(held(world)) == 4
 
 
@@ -75,7 +75,7 @@ def was_held(world):
     return {each.action.node for each in results if getattr(each.action, "purpose", "") == "hold"}
 
 
-def orders(world):
+def scale_ups(world):
     return [a for each in world.outcomes for a in each.plan.actions if isinstance(a, Grow)]
 
 
@@ -86,12 +86,12 @@ def apps_by_node(world):
     return Counter(" ".join(sorted(each)) for each in apps.values())
 
 
-def test_each_pod_lands_as_planned_and_a_daemon_set_keeps_its_room(cloud):
+def test_each_pod_lands_as_planned_and_a_daemon_set_keeps_its_capacity(cloud):
     world = cloud.world
     world.configure(*FLAGS, *cloud.flags)
     group = cloud.add_group("g", (0, 0, 9))
     world.deploy("logs", kind="DaemonSet", cpu="400m")
-    order_burst(world, group, ready_after=(10, 40, 70, 100))
+    scale_up_for_burst(world, group, ready_after=(10, 40, 70, 100))
 
     assert finish(world, minutes=5) <= 5
     assert apps_by_node(world) == {"large logs small": 4}
@@ -109,7 +109,7 @@ def test_the_plan_says_what_it_saved_and_where_each_pod_goes(world):
     world.aws.add_group("g", (0, 0, 20))
     for app, cpu in (("a", "1900m"), ("b", "1200m"), ("c", "800m")):
         world.deploy(app, 6, cpu=cpu)
-    tick(world, 3)
+    invoke(world, 3)
 
     grow = world.outcomes[0].plan.actions[0]
     assert grow.target == 6 and "pods (steered: in all, $0.19 an hour less" in grow.reason
@@ -118,12 +118,12 @@ def test_the_plan_says_what_it_saved_and_where_each_pod_goes(world):
 
 def test_a_daemon_set_that_the_node_needs_gets_its_pod_before_ready(world):
     group = world.aws.add_group("g", (0, 0, 9))
-    order_burst(world, group, ready_after=[40] * 4)
+    scale_up_for_burst(world, group, ready_after=[40] * 4)
     until_held(world)
 
     tolerations = [{"key": "node.kubernetes.io/not-ready", "operator": "Exists"}]
     world.deploy("cni", kind="DaemonSet", tolerations=tolerations)
-    tick(world, 4)
+    invoke(world, 4)
 
     assert len(world.running("cni")) == 4
     assert all(n.taint(keys.HOLD_TAINT) and not (n.ready or n.cordoned) for n in world.nodes())
@@ -137,7 +137,7 @@ def test_pods_with_a_spread_or_a_host_port_are_planned_by_the_scheduler_s_rules(
         proxy = manifests.workload(app, 2, cpu="2500m" if app == "one" else "100m")
         proxy["spec"]["template"]["spec"]["containers"][0]["ports"] = [{"hostPort": 80}]
         world.apply(proxy)
-    tick(world, 1)
+    invoke(world, 1)
     first = world.sizes()
 
     finish(world)
@@ -149,34 +149,36 @@ def test_a_hold_ends_in_time_though_its_pods_cannot_come_and_passes_are_rare(wor
     world.configure(*FLAGS, "--scan-interval=5m", f"--watch-seconds={seconds}")
     starting = Taint("node.cilium.io/agent-not-ready")
     group = world.aws.add_group("g", (0, 0, 9))
-    order_burst(world, group, (10, 25, 37, 50), startup_taints=[starting], startup_seconds=45)
+    scale_up_for_burst(
+        world, group, (10, 25, 37, 50), startup_taints=[starting], startup_seconds=45
+    )
 
     assert 20 <= finish(world, minutes=9) <= 30
 
 
 def test_nodes_that_were_ready_before_any_pass_saw_them_are_left_to_the_scheduler(world):
-    order_burst(world, world.aws.add_group("g", (0, 0, 9)))
+    scale_up_for_burst(world, world.aws.add_group("g", (0, 0, 9)))
     world.clock.sleep(90)
 
     finish(world)
     assert not was_held(world)
 
 
-def test_the_pods_that_missed_nodes_strand_get_one_more_purchase_and_it_has_slack(world):
+def test_the_pods_that_missed_nodes_strand_get_one_more_scale_up_and_it_has_slack(world):
     group = world.aws.add_group("g", (0, 0, 30))
     for app, count, cpu in (("a", 8, "700m"), ("b", 3, "1900m"), ("c", 8, "3100m")):
         world.deploy(app, count, cpu=cpu)
     world.deploy("d", 3, cpu="2")
-    tick(world, 1)
+    invoke(world, 1)
     for number, instance in enumerate(launched(world, group)):
         instance.node = NodeProfile(join_seconds=20 + 3 * number, not_ready_seconds=0)
 
     finish(world, minutes=5)
-    assert ["(steered" in each.reason for each in orders(world)] == [True, False]
+    assert ["(steered" in each.reason for each in scale_ups(world)] == [True, False]
     assert not world.waiting()
 
 
-def test_the_nodes_that_a_failed_order_did_deliver_keep_their_pods(world):
+def test_the_nodes_that_a_failed_scale_up_did_deliver_keep_their_pods(world):
     spot = world.aws.add_group("spot", (0, 0, 9), spot=True)
     world.aws.add_group("on-demand", (0, 0, 9), node=NodeProfile(not_ready_seconds=30))
     spot.node = NodeProfile(not_ready_seconds=10)
@@ -198,11 +200,11 @@ def test_launches_that_keep_failing_do_not_pile_up_tolerations(world):
 
     assert len([size for _, size in resizes(world) if size]) > 3
     assert {len(pod.steered_to) for pod in world.pods()} == {3}
-    assert orders(world)[-1].reason.endswith("has been steered 3 times)")
+    assert scale_ups(world)[-1].reason.endswith("has been steered 3 times)")
 
 
-def test_a_pod_that_has_gone_keeps_no_hold_and_a_later_one_takes_its_room(world):
-    order_burst(world, world.aws.add_group("g", (0, 0, 9)))
+def test_a_pod_that_has_gone_keeps_no_hold_and_a_later_one_takes_its_place(world):
+    scale_up_for_burst(world, world.aws.add_group("g", (0, 0, 9)))
     until_held(world)
     world.scale("large", 2)
     world.deploy("late", 1, cpu="3")
@@ -212,7 +214,7 @@ def test_a_pod_that_has_gone_keeps_no_hold_and_a_later_one_takes_its_room(world)
 
 
 def test_an_urgent_pod_gets_one_of_the_first_nodes(world):
-    order_burst(world, world.aws.add_group("g", (0, 0, 9)))
+    scale_up_for_burst(world, world.aws.add_group("g", (0, 0, 9)))
     until_held(world)
     first = world.node_names()
     world.deploy("urgent", cpu="3", priority=1000, preemptionPolicy="Never")
@@ -222,7 +224,7 @@ def test_an_urgent_pod_gets_one_of_the_first_nodes(world):
 
 
 @pytest.mark.parametrize("cause", ["--watch-seconds=0", "not allowed to patch pods"])
-def test_where_steering_cannot_work_the_purchase_is_the_usual_one(world, cause):
+def test_where_steering_cannot_work_the_scale_up_is_the_usual_one(world, cause):
     with EmbeddedWorld() as usual:
         usual.aws.add_group("g", (0, 0, 9))
         deploy_burst(usual)
@@ -239,28 +241,28 @@ def test_where_steering_cannot_work_the_purchase_is_the_usual_one(world, cause):
     assert world.faults.calls["kubernetes", "add_toleration"] <= 1
 
 
-def test_a_passing_error_on_the_first_patch_costs_only_that_purchase_its_steering(world):
-    order_burst(world, world.aws.add_group("g", (0, 0, 20)), ready_after=[90] * 4)
+def test_a_temporary_error_on_the_first_patch_costs_only_that_scale_up_its_steering(world):
+    scale_up_for_burst(world, world.aws.add_group("g", (0, 0, 20)), ready_after=[90] * 4)
     until_held(world)
     world.faults.before("add_toleration", TryLater("throttled"))
     world.deploy("late", 2, cpu="3")
-    tick(world, 0.1)
+    invoke(world, 0.1)
 
-    assert "(not steered: a pod could not be patched just now: thr" in orders(world)[-1].reason
+    assert "(not steered: a pod could not be patched just now: thr" in scale_ups(world)[-1].reason
     assert len(held(world)) == 4 and world.plan.state.steering_refused is None
     world.deploy("later", 2, cpu="3")
-    tick(world, 0.1)
-    assert orders(world)[-1].reason.endswith("(steered)")
+    invoke(world, 0.1)
+    assert scale_ups(world)[-1].reason.endswith("(steered)")
 
 
 @pytest.mark.parametrize("cause", ["over 8 pods are pending", "tolerates every taint"])
-def test_the_order_says_why_a_burst_is_not_steered(world, monkeypatch, cause):
+def test_the_scale_up_says_why_a_burst_is_not_steered(world, monkeypatch, cause):
     if cause.startswith("over"):
         monkeypatch.setattr(reservations, "_MOST_PODS", 8)
     world.aws.add_group("g", (0, 0, 9))
     deploy_burst(world)
     world.deploy("agent", cpu="100m", tolerations=[{"operator": "Exists"}])
-    tick(world, 0.1)
+    invoke(world, 0.1)
 
     (grow,) = world.plan.actions
     assert "(not steered: " in grow.reason and grow.reason.endswith(f"{cause})")
@@ -280,32 +282,32 @@ def test_a_patch_that_is_refused_later_ends_the_steering(world):
 
 
 @pytest.mark.parametrize("fault", [TryLater, Refused, RuntimeError])
-def test_an_invocation_that_fails_leaves_no_hold_for_the_next_tick(world, fault):
-    order_burst(world, world.aws.add_group("g", (0, 0, 9)), ready_after=(5, 5, 5, 600))
+def test_an_invocation_that_fails_leaves_no_hold_for_the_next_invocation(world, fault):
+    scale_up_for_burst(world, world.aws.add_group("g", (0, 0, 9)), ready_after=(5, 5, 5, 600))
     until_held(world)
     world.clock.sleep(10)
     world.faults.before("DescribeAutoScalingGroups", fault("no"), times=math.inf)
 
     with pytest.raises(fault):
-        tick(world, 1)
+        invoke(world, 1)
     assert not held(world)
 
 
 def test_a_pass_that_is_tried_again_lifts_only_the_holds_of_ready_nodes(world):
-    order_burst(world, world.aws.add_group("g", (0, 0, 9)), ready_after=(5, 5, 5, 600))
+    scale_up_for_burst(world, world.aws.add_group("g", (0, 0, 9)), ready_after=(5, 5, 5, 600))
     until_held(world)
     world.clock.sleep(10)
     world.faults.before("DescribeAutoScalingGroups", TryLater("throttled"))
 
-    tick(world, 15)
+    invoke(world, 15)
     assert [node.ready for node in held(world)] == [False]
 
 
 def test_the_reason_for_a_lift_names_the_pause_of_a_group(world):
-    order_burst(world, world.aws.add_group("g", (0, 0, 9)))
+    scale_up_for_burst(world, world.aws.add_group("g", (0, 0, 9)))
     until_held(world)
     put_config_map(world, keys.PAUSE_CONFIG_MAP, group="g")
-    tick(world, 0.5)
+    invoke(world, 0.5)
 
     assert not held(world)
     assert all(each.reason.startswith("its group is paused") for each in world.plan.actions)
@@ -331,7 +333,7 @@ LATER = {
 
 @pytest.mark.parametrize("later", LATER)
 def test_any_later_pass_but_a_dry_run_lifts_a_hold_that_was_left_behind(world, later):
-    order_burst(world, world.aws.add_group("g", (0, 0, 9)))
+    scale_up_for_burst(world, world.aws.add_group("g", (0, 0, 9)))
     until_held(world)
     ours, theirs = world.node_names()[:2]
     cordon = {"spec": {"unschedulable": True}}
@@ -339,7 +341,7 @@ def test_any_later_pass_but_a_dry_run_lifts_a_hold_that_was_left_behind(world, l
     world.api.patch("nodes", theirs, cordon)
     LATER[later](world)
     world.clock.sleep(600)
-    tick(world, 0.5)
+    invoke(world, 0.5)
 
     cordoned = [node.name for node in world.nodes() if node.cordoned]
     left = (4, [ours, theirs]) if later == "dry run" else (0, [theirs])
@@ -357,16 +359,16 @@ def test_a_node_that_is_edited_during_the_pass_is_held_unless_that_is_a_cordon(w
         for name in world.node_names():
             world.api.patch("nodes", name, edit)
 
-    order_burst(world, world.aws.add_group("g", (0, 0, 9)))
+    scale_up_for_burst(world, world.aws.add_group("g", (0, 0, 9)))
     while len(world.nodes()) < 4:
         world.clock.sleep(1)
     world.faults.before("change_node", edit_all)
-    tick(world, 0.1)
+    invoke(world, 0.1)
 
     assert len(held(world)) == holds
 
 
-def test_prepaid_instances_are_still_bought_first(world):
+def test_prepaid_instances_are_still_used_first(world):
     prices = "instance_type,usd_per_hour,prepaid\nm5.xlarge,0.2,0\nm5a.xlarge,0.9,2\n"
     put_config_map(world, "nodetide-prices", prices=prices)
     world.configure(*FLAGS, "--prices=configmap:nodetide-prices")
@@ -374,7 +376,7 @@ def test_prepaid_instances_are_still_bought_first(world):
     world.aws.add_group("prepaid", (0, 0, 20), instance_type="m5a.xlarge")
     for app, cpu in (("a", "1900m"), ("b", "1200m"), ("c", "800m")):
         world.deploy(app, 30, cpu=cpu)
-    tick(world, 0.1)
+    invoke(world, 0.1)
 
     assert (
         world.sizes()["prepaid"] == 2

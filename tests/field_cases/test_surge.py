@@ -45,7 +45,7 @@ def set_scene(world, replicas=1, ready_after=40, **pod):
     return spare
 
 
-def under_way(world, **scene):
+def surge_in_progress(world, **scene):
     spare = set_scene(world, **scene)
     world.run(3, until=lambda: released(world))
     return spare, released(world)[0]
@@ -101,7 +101,7 @@ def test_no_replica_is_ever_missing_and_only_one_is_extra(world, replicas):
 
 
 @pytest.mark.parametrize("reason", ["cheaper", "drift", "age"])
-def test_it_serves_the_drains_that_buy_a_node_first(cloud, reason):
+def test_it_serves_the_drains_that_add_a_node_first(cloud, reason):
     world, flag = (
         cloud.world,
         {
@@ -145,7 +145,7 @@ def test_a_successor_that_a_service_does_not_select_is_none(world):
     assert is_back(world, old) and not evictions(world)
 
 
-def test_it_gives_up_and_backs_off_when_the_successor_never_gets_ready(world):
+def test_it_times_out_and_backs_off_when_the_successor_never_gets_ready(world):
     spare = set_scene(world)
     world.deploy("other", on=[spare.node_name])
     (old,) = world.pods("web")
@@ -227,7 +227,7 @@ STOPS = {
 
 @pytest.mark.parametrize("stop", STOPS)
 def test_whatever_stops_the_drain_gives_the_pod_back(world, stop):
-    _, old = under_way(world)
+    _, old = surge_in_progress(world)
     STOPS[stop](world)
     world.invoke()
 
@@ -235,7 +235,7 @@ def test_whatever_stops_the_drain_gives_the_pod_back(world, stop):
 
 
 def test_uninstall_gives_the_pod_back(world):
-    _, old = under_way(world)
+    _, old = surge_in_progress(world)
 
     assert f"give {old.key} back to its ReplicaSet" in uninstall(world)
     world.settle()
@@ -243,7 +243,7 @@ def test_uninstall_gives_the_pod_back(world):
 
 
 def test_without_the_flag_and_the_right_the_pod_is_evicted_once_it_has_a_successor(world):
-    _, old = under_way(world)
+    _, old = surge_in_progress(world)
     world.configure(*QUICK)
     refuse_patches(world)
     counts = watch(world)
@@ -254,7 +254,7 @@ def test_without_the_flag_and_the_right_the_pod_is_evicted_once_it_has_a_success
 
 @pytest.mark.parametrize("replicas", [0, 3, None])
 def test_the_deployment_is_scaled_or_deleted_meanwhile(world, replicas):
-    _, old = under_way(world)
+    _, old = surge_in_progress(world)
     world.remove("web") if replicas is None else world.scale("web", replicas)
     world.run(5, until=lambda: world.sizes() == {"g": 1})
 
@@ -263,7 +263,7 @@ def test_the_deployment_is_scaled_or_deleted_meanwhile(world, replicas):
 
 
 def test_a_roll_out_gets_the_pod_back_and_replaces_it_itself(world):
-    spare, _ = under_way(world)
+    spare, _ = surge_in_progress(world)
     counts = watch(world)
     edit(world, {"template": {"metadata": {"labels": {"version": "2"}}}})
     world.invoke()
@@ -276,7 +276,7 @@ def test_a_roll_out_gets_the_pod_back_and_replaces_it_itself(world):
 
 @pytest.mark.parametrize(("ready_after", "fewest"), [(40, 1), (400, 0)])
 def test_after_a_spot_notice_it_serves_for_as_long_as_it_can(world, ready_after, fewest):
-    spare, old = under_way(world, ready_after=ready_after)
+    spare, old = surge_in_progress(world, ready_after=ready_after)
     without_budget(world)
     counts, noticed_at, world.hears_events = watch(world), world.clock.now(), True
     world.aws.ec2.interrupt(spare)
@@ -287,7 +287,7 @@ def test_after_a_spot_notice_it_serves_for_as_long_as_it_can(world, ready_after,
 
 
 def test_when_its_node_dies_the_successor_is_kept(world):
-    spare, old = under_way(world, ready_after=100)
+    spare, old = surge_in_progress(world, ready_after=100)
     (successor,) = (pod for pod in world.pods("web") if pod.uid != old.uid)
     world.aws.ec2.stop(spare)
     put_config_map(world, keys.PAUSE_CONFIG_MAP)
@@ -343,7 +343,7 @@ def test_a_repair_goes_on_without_a_successor_that_does_not_come(world, fault):
     assert terminated_ids(world) == [ill.id]
 
 
-def test_a_successor_that_is_given_up_on_a_new_node_stops_the_roll_out(world):
+def test_a_successor_that_times_out_on_a_new_node_stops_the_roll_out(world):
     group = world.aws.add_group("g", (1, 1, 5))
     world.deploy("web", **surging(30, cpu="3"))
     edit(world, {"progressDeadlineSeconds": 120})

@@ -46,13 +46,13 @@ def test_an_idle_pass_in_a_crowded_account_lists_the_groups_once(world):
     assert [call.operation for call in to_auto_scaling] == [DESCRIBE] * 3
     assert all(call.params["Filters"] for call in to_auto_scaling)
     assert [group.group for group in world.plan.groups] == list("abcd")
-    # A cold process also reads what shapes our four groups' nodes, and nothing of the others'.
+    # A cold process also reads our four groups' launch templates, and nothing of the others'.
     assert len([call for call in calls if call.service == "ec2"]) <= (3 * 7 if world.fresh else 0)
 
 
 def test_throttling_is_retried_with_jitter_and_never_taken_for_lack_of_capacity(world):
     world.aws.add_group("cheap")
-    world.aws.add_group("dear", instance_type="m5.2xlarge")
+    world.aws.add_group("expensive", instance_type="m5.2xlarge")
     world.invoke()
     times = []
     world.faults.before(DESCRIBE, lambda call: times.append(call.at), times=math.inf)
@@ -63,7 +63,7 @@ def test_throttling_is_retried_with_jitter_and_never_taken_for_lack_of_capacity(
     world.faults.clear()
     world.run(2, until=lambda: world.running("app"))
 
-    assert launches(world) == {"cheap": 1, "dear": 0}
+    assert launches(world) == {"cheap": 1, "expensive": 0}
     assert "backed off" not in all_warnings(world)
     assert len({round(at % 10, 4) for at in times}) > 5
 
@@ -85,7 +85,7 @@ def test_a_throttled_second_page_never_passes_for_the_end_of_the_list(world, thr
     assert resizes(world) == ([("last", 1)] if complete else [])
 
 
-def test_an_order_is_not_bought_again_elsewhere_while_its_node_group_is_throttled(world):
+def test_a_scale_up_is_not_repeated_elsewhere_while_its_node_group_is_throttled(world):
     groups = {name: world.aws.add_node_group(name) for name in "ab"}
     world.deploy("app", 5, cpu=BIG)
     world.invoke()

@@ -30,7 +30,7 @@ def scale_in_under_a_budget(world, pool_state):
 
 
 @pytest.mark.parametrize(("pool_state", "hears_events"), [("Stopped", True), ("Running", False)])
-def test_it_is_drained_within_its_budget_and_wakes_without_our_marks(
+def test_it_is_drained_within_its_budget_and_wakes_without_our_taints_and_annotations(
     world, pool_state, hears_events
 ):
     world.hears_events = hears_events
@@ -82,7 +82,7 @@ def test_a_new_instance_on_its_way_into_the_pool_is_not_taken_for_one(world):
     ]
 
 
-def test_a_node_that_wakes_with_an_old_mark_keeps_the_new_one_of_the_same_pass(world):
+def test_a_node_that_wakes_with_an_old_drain_annotation_keeps_the_new_one_of_the_same_pass(world):
     group = world.aws.add_group("g", (0, 2, 2))
     group.warm_pool = {**REUSE, "PoolState": "Running"}
     returning = group.instances[0]

@@ -1,4 +1,4 @@
-"""While a zonal shift lasts, nothing is bought or removed in its zone."""
+"""While a zonal shift lasts, no node is added or removed in its zone."""
 
 from math import inf
 
@@ -57,15 +57,15 @@ def test_an_empty_node_is_kept_for_the_return_and_takes_no_drained_pod(world, sh
     world.run(5, every=30, until=lambda: terminated_ids(world))
 
 
-def test_another_zones_group_is_bought_and_a_pod_tied_to_the_zone_is_told_why(world, shift):
+def test_another_zones_group_is_scaled_up_and_a_pod_tied_to_the_zone_is_told_why(world, shift):
     cheap = world.aws.add_group("cheap", spot=True)
-    world.aws.add_group("dear", zones="b")
+    world.aws.add_group("expensive", zones="b")
     shift(cheap, A)
     world.deploy("app", cpu=BIG)
     world.deploy("tied", nodeSelector={keys.ZONE: A})
     world.run(2, every=30)
 
-    assert launches(world) == {"cheap": 0, "dear": 1}
+    assert launches(world) == {"cheap": 0, "expensive": 1}
     assert f"a zonal shift has moved away from {A}" in why_pending(world)
 
 
@@ -81,7 +81,7 @@ def test_a_group_over_several_zones_is_planned_only_in_the_others(world, shift):
     assert group.zone_counts() == {A: 0, B: 2}
 
 
-def test_a_group_that_does_not_follow_the_clusters_shift_still_gets_its_pods_room(world):
+def test_a_group_that_does_not_follow_the_clusters_shift_still_gets_its_pods_nodes(world):
     world.configure("--cluster-name=sandbox")
     group = world.aws.add_group("g", zones="ab")
     world.aws.shift_cluster(A)
@@ -100,7 +100,7 @@ def test_the_outage_of_a_shifted_zone_does_not_stop_the_others_from_growing(worl
         instance.hung = instance.zone == A
     world.deploy("app", cpu=BIG)
     world.run(2, every=30, until=lambda: world.running("app"))
-    world.kubelets.lost.clear()  # The outage took them.
+    world.kubelets.lost.clear()  # The outage had cut them off.
 
     assert not terminated_ids(world)
 

@@ -26,10 +26,10 @@ def device_class(name, *expressions, **spec):
 
 
 def api_node(name, zone="a", allocatable=()):
-    room = {"cpu": "64", "memory": "256Gi", "pods": "500", **dict(allocatable)}
+    resources = {"cpu": "64", "memory": "256Gi", "pods": "500", **dict(allocatable)}
     return {
         "metadata": {"name": name, "uid": name, "labels": {HOSTNAME: name, ZONE: zone}},
-        "status": {"capacity": room, "allocatable": room},
+        "status": {"capacity": resources, "allocatable": resources},
     }
 
 

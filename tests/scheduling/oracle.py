@@ -1,4 +1,4 @@
-"""Asks the real kube-scheduler on which nodes each waiting pod passes its filters.
+"""Asks the real kube-scheduler on which nodes each pending pod passes its filters.
 
 The scheduler runs its default plugins, then shows an extender the nodes that passed. Ours turns
 each down by name, so no pod is ever bound, and the names end up in the pod's condition.
@@ -78,7 +78,7 @@ class Oracle:
         self._configuration.write_text(json.dumps(configuration))
 
     def judge(self, scene):
-        """The objects as the API server holds them, and a verdict by name for each waiting pod."""
+        """The objects as the API server holds them, and a verdict by name for each pending pod."""
         self._create(scene)
         if scene.get("resourceclaimtemplates"):
             self._wait_for_claims()
@@ -126,7 +126,7 @@ class Oracle:
 
     @contextmanager
     def _running(self, program, *flags):
-        """Gives the waiting pods again and again."""
+        """Gives the pending pods again and again."""
 
         def polls():
             deadline = time.monotonic() + _PATIENCE_SECONDS

@@ -1,4 +1,4 @@
-"""Random small clusters, as Kubernetes JSON, each with waiting pods to judge against it.
+"""Random small clusters, as Kubernetes JSON, each with pending pods to judge against it.
 
 Values come from short lists and amounts from a coarse grid, so that selectors often match and
 requests often fit exactly.

@@ -35,7 +35,7 @@ ONE = claim_spec(asking())
 
 
 def cluster(spec=ONE, gpus=(2, 2), waiting=1, **more):
-    """Nodes n0, n1... with that many GPUs, and waiting pods with the template `own`."""
+    """Nodes n0, n1... with that many GPUs, and pending pods with the template `own`."""
     objects = no_objects() | {
         "deviceclasses": [device_class("gpu", f'device.driver == "{GPU}"')],
         "nodes": [api_node(f"n{i}", "ab"[i % 2]) for i in range(len(gpus))],
@@ -278,7 +278,7 @@ def test_a_selector_that_fails_on_one_existing_node_keeps_the_pod_off_all():
     assert "ecc" in message
 
 
-def test_a_claim_that_is_missing_or_being_deleted_keeps_its_pod_waiting():
+def test_a_claim_that_is_missing_or_being_deleted_keeps_its_pod_pending():
     leaving = claim("held", ONE)
     leaving["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
     pods = [api_pod("p", claims=["held"])]
@@ -345,7 +345,7 @@ def test_long_searches_share_one_bound():
     assert why(found, 49)[1].endswith("long searches on this many nodes")
 
 
-def test_costly_selectors_leave_room_for_a_cheap_one_that_tells_devices_apart(monkeypatch):
+def test_costly_selectors_leave_budget_for_a_cheap_one_that_tells_devices_apart(monkeypatch):
     monkeypatch.setattr(cel.Selector, "judge", lambda *_: True)
     slow = f"{OWN}.uuid != ''" + " && quantity('1').sign() > 0" * 200
     spec = claim_spec(asking(1, *(f"{slow} && {n} >= 0" for n in range(32))))

@@ -1,4 +1,8 @@
-"""The real kube-scheduler and the simulation judge the same API objects, node by node."""
+"""The real kube-scheduler and the simulation filter the same API objects, node by node.
+
+DIFFERENTIAL_SEED=1000 generates other clusters. There the checks that every rare rule came up, and
+of the share of refusals, can fail without any disagreement.
+"""
 
 import json
 import os

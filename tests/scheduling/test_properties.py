@@ -158,7 +158,7 @@ class Twin:
 def test_changing_and_forking_equals_building_afresh(seed, nodes_per_listed_pod, monkeypatch):
     monkeypatch.setattr(node_counts, "_NODES_PER_LISTED_POD", nodes_per_listed_pod)
     random, cluster = Random(seed), cluster_of(seed)
-    # Binding gives a waiting claim a spare volume, which a fresh simulation could not know of.
+    # Binding gives an unbound claim a volume, which a fresh simulation could not know of.
     claims = cluster.storage.claims
     settled = {key.partition("/")[2] for key in claims if claims[key].bound}
     everyone = [*cluster.waiting, *(pod for pods in cluster.bound for pod in pods)]

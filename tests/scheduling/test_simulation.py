@@ -89,7 +89,7 @@ def test_pods_drawn_to_their_own_kind_follow_the_first():
     assert simulate(nodes).spread_out(batch) == [0, 3, NOWHERE]
 
 
-def test_a_pod_is_not_repelled_by_itself_on_the_node_that_it_leaves():
+def test_a_pod_is_not_kept_by_its_own_anti_affinity_from_its_old_node():
     (pod,) = pods("db", 1, anti_affinity=near("db", ZONE))
     simulation = simulate([node("old"), node("new")], [[pod], []])
     assert codes(simulation, pod, 1) == ["existing-anti-affinity", "pod-anti-affinity"]
@@ -168,7 +168,7 @@ def test_replicas_with_a_claim_each_fill_the_attach_limit():
     assert codes(simulation, batch[3], 0) == ["volume-limit"]
 
 
-def test_pods_that_share_a_waiting_claim_follow_it_to_one_node():
+def test_pods_that_share_an_unbound_claim_follow_it_to_one_node():
     batch = [replace(pod, claims=("db-0",)) for pod in pods("db", 3, cpu=2000)]
     simulation = simulate(three_zones(), storage=waiting_claims(batch))
     assert simulation.spread_out(batch) == [0, 0, NOWHERE]

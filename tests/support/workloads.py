@@ -5,6 +5,7 @@ from typing import NamedTuple
 from nodetide.model import keys
 from nodetide.sandbox import manifests
 from nodetide.sandbox.kubelets import READY_AFTER
+from nodetide.sandbox.memory.controllers import pod_of
 
 PRIORITIES = {"low": -5, "normal": 0, "high": 1000}
 """By the name of the PriorityClass. None is expendable."""
@@ -55,3 +56,10 @@ def _placement(app, rules, random):
         required = {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
         spec["affinity"] = {"podAntiAffinity": required}
     return spec
+
+
+def bind_a_job_pod(world, node, annotations):
+    job = world.api.create("jobs", manifests.job("job", annotations=annotations))
+    world.api.create(
+        "pods", pod_of(job, {"metadata": {"name": "job-1"}, "spec": {"nodeName": node}})
+    )

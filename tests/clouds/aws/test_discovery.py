@@ -188,7 +188,7 @@ def test_a_managed_group_is_read_from_eks_and_grown_through_its_asg(account, con
     assert (write.operation, write.params["HonorCooldown"]) == ("SetDesiredCapacity", False)
 
 
-def test_terminating_ends_that_instance_and_lowers_the_size_by_its_weight(account, connect):
+def test_terminating_removes_that_instance_and_lowers_the_size_by_its_weight(account, connect):
     weights = {"c5.2xlarge": 1, "c5.4xlarge": 2}
     account.add_group("g", (0, 3, 9), mixed=weights, first_types=list(weights))
     cloud = connect()

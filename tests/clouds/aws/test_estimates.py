@@ -24,9 +24,13 @@ def gib(node):
 def test_allocatable_is_what_the_kubelet_leaves(aws, instance_type, pods, cpu, mib):
     aws.add_group("g", instance_type)
 
-    room = aws.node().allocatable
+    allocatable = aws.node().allocatable
 
-    assert (room["pods"], room["cpu"], room["memory"] // MIB) == (pods, cpu, mib)
+    assert (allocatable["pods"], allocatable["cpu"], allocatable["memory"] // MIB) == (
+        pods,
+        cpu,
+        mib,
+    )
 
 
 @pytest.mark.parametrize(
@@ -49,9 +53,9 @@ def test_eks_limits_and_reservations_need_a_sign_of_eks(aws, image, user_data, p
     aws.images["ami-1"]["Name"] = image
     aws.add_group("g", "t3.medium", data={"UserData": encoded(user_data)})
 
-    room = aws.node().allocatable
+    allocatable = aws.node().allocatable
 
-    assert (room["pods"], room["cpu"]) == (pods, cpu)
+    assert (allocatable["pods"], allocatable["cpu"]) == (pods, cpu)
 
 
 @pytest.mark.parametrize(
@@ -138,8 +142,8 @@ def test_the_margin_reaches_a_real_node_but_not_the_nominal_size(aws):
 
     (machine,) = aws.group().machines
 
-    room = machine.estimate.allocatable
-    best = {name: room.get(name, 0) + n for name, n in machine.margin.items()}
+    allocatable = machine.estimate.allocatable
+    best = {name: allocatable.get(name, 0) + n for name, n in machine.margin.items()}
     assert best.keys() == {"memory", DISK, POD_ENI}
     assert best[DISK] == pytest.approx(89 * GIB)
     assert 14.5 * GIB < best["memory"] < 15 * GIB

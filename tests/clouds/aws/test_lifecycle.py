@@ -1,4 +1,4 @@
-"""The edge against the simulated account, in process and over HTTP."""
+"""The AWS cloud against the simulated account, in process and over HTTP."""
 
 import pytest
 
@@ -238,7 +238,7 @@ def test_a_released_spot_instance_is_replaced_once_and_early(world, cloud, capac
     assert (group.desired, len(group.launched), len(world.nodes())) == (1, 2, 1)
 
 
-def test_a_falsely_interrupted_instance_is_ended_outside_its_group(world, cloud):
+def test_a_falsely_interrupted_instance_is_terminated_outside_its_group(world, cloud):
     group = world.aws.add_group("g", (0, 1, 2))
     (spared,) = group.instances
     cloud.release("g", spared.id)
@@ -385,7 +385,7 @@ def test_a_persons_protection_shows_on_that_instance_alone(world):
     ("name", "model"),
     [("g5.xlarge", "A10G"), ("g4dn.xlarge", "T4"), ("p4d.24xlarge", "A100"), ("m5.large", "")],
 )
-def test_a_machine_names_its_gpu_model(world, name, model):
+def test_an_instance_type_names_its_gpu_model(world, name, model):
     world.aws.add_group("g", instance_type=name)
 
     assert [each.gpu_model for each in only(connect(world)).machines] == [model]

@@ -1,4 +1,4 @@
-"""A large fleet is read in batches and side by side, with the result of reading it one by one."""
+"""A large fleet is read in batches and in parallel, with the result of reading it one by one."""
 
 import threading
 import time
@@ -36,7 +36,7 @@ def test_aliases_and_instance_types_take_one_call_each(aws):
     assert (aws.counts()[TEMPLATES], aws.counts()["DescribeInstanceTypes"]) == (2, 1)
 
 
-def test_a_listing_is_given_up_among_many_foreign_templates(aws):
+def test_a_listing_is_abandoned_among_many_foreign_templates(aws):
     aws.templates = {f"lt-other{n}": [{}] for n in range(1000)} | aws.templates
 
     assert not any(group.problem for group in aws.fleet().groups)
@@ -50,7 +50,7 @@ def test_a_listing_that_is_refused_costs_only_calls(aws):
     assert aws.fleet() == expected
 
 
-def test_side_by_side_gives_the_same_fleet_and_leaves_no_thread(aws):
+def test_in_parallel_gives_the_same_fleet_and_leaves_no_thread(aws):
     pin_versions(aws)
     del aws.templates["lt-g11"]
     expected, before = aws.fleet(), set(threading.enumerate())

@@ -51,7 +51,7 @@ def test_a_tag_of_zero_takes_a_resource_away(aws):
     assert "nvidia.com/gpu" not in aws.node().allocatable
 
 
-def test_a_lower_cpu_tag_leaves_the_machines_own_size(aws):
+def test_a_lower_cpu_tag_leaves_the_capacity_unchanged(aws):
     aws.add_group(tags={NT + "resources/cpu": "3500m"})
 
     assert (aws.node().allocatable["cpu"], aws.node().capacity["cpu"]) == (3500, 4000)

@@ -147,7 +147,7 @@ def meet_in_calls(tenancy, parties, ending):
     return barrier
 
 
-def test_pools_are_read_side_by_side_from_any_thread_with_the_same_result(tenancy, server, kind):
+def test_pools_are_read_in_parallel_from_any_thread_with_the_same_result(tenancy, server, kind):
     for number in range(30):
         tags = {"nodetide/paused": str(number > 20), "nodetide/taints": "a:Never"}
         tenancy.add_pool(f"p{number:02}", (0, number % 3, 5), kind=kind, tags=tags)

@@ -207,7 +207,7 @@ def test_a_pool_tells_the_keys_of_its_freeform_and_defined_tags(tenancy, kind):
 @pytest.mark.parametrize(
     ("shape", "model"), [("VM.GPU.A10.2", "A10"), ("BM.GPU4.8", "A100"), ("VM.Standard2.4", "")]
 )
-def test_a_machine_names_its_gpu_model(tenancy, shape, model):
+def test_an_instance_type_names_its_gpu_model(tenancy, shape, model):
     tenancy.add_pool("a", shape=shape)
 
     assert [each.gpu_model for each in tenancy.group().machines] == [model]

@@ -164,7 +164,7 @@ def test_valid_taints_are_kept_whatever_is_empty_around_them(tenancy, kind, argu
 
 
 @pytest.mark.parametrize("bad", ["=1:NoSchedule", ":", "c", "c:Never", "$TAINTS", "é:NoSchedule"])
-def test_a_malformed_taint_is_reported_and_its_neighbours_are_kept(tenancy, bad):
+def test_a_malformed_taint_is_reported_and_the_others_are_kept(tenancy, bad):
     arguments = f"--register-with-taints=a=1:NoSchedule,{bad},b:NoExecute"
 
     assert machine(tenancy, metadata={"kubelet-extra-args": arguments}).estimate.taints == (A, B)
@@ -218,7 +218,7 @@ def test_prices_follow_ocpus_and_memory_and_a_list_can_name_each_size(tenancy, k
     assert [prices[f"{g.machines[0].instance_type}/{g.capacity_type}"] for g in groups] == [1, 2]
 
 
-def test_an_instance_pools_overrides_and_vcpus_give_its_machines(tenancy):
+def test_an_instance_pools_overrides_and_vcpus_give_its_instance_types(tenancy):
     options = [
         {"override": {"shape": "VM.Standard.E5.Flex", "shapeConfigDetails": {"vcpus": 6}}},
         {"override": {"shape": "VM.Standard2.4"}},

@@ -62,7 +62,7 @@ def test_an_earlier_failure_is_not_held_against_a_new_launch(tenancy, kind):
     assert tenancy.group().launch_failure is None
 
 
-def test_a_launch_that_still_runs_has_failed_only_if_it_met_no_room(tenancy, kind):
+def test_a_launch_that_still_runs_has_failed_only_if_it_lacked_capacity(tenancy, kind):
     pool = tenancy.add_pool("a", kind=kind)
     request = pool.resize(1)
     request.status, request.errors = "IN_PROGRESS", [{"code": "TooManyRequests"}]

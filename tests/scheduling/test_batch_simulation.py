@@ -57,7 +57,7 @@ def random_sizes(pick):
 
 
 @pytest.mark.parametrize("seed", range(32))
-def test_every_play_leaves_the_pods_that_scoring_one_by_one_leaves(seed):
+def test_every_run_leaves_the_pods_that_scoring_one_by_one_leaves(seed):
     random, scoring = Random(seed), SCORINGS[seed % len(SCORINGS)]
     allocatable, requests = random_sizes(random.choice)
     caps = [[random.choice((0, 1, 3, 999, 999, 999)) for _ in allocatable] for _ in requests]
@@ -88,7 +88,7 @@ def test_a_tie_goes_either_way():
     assert {tuple(each) for each in left} == {(0, 0), (0, 1)}
 
 
-def test_more_purchases_than_are_played_at_once_keep_their_order():
+def test_more_scale_ups_than_are_played_at_once_keep_their_order():
     sizes = [size * 7 % 300 for size in range(300)]
     left = left_over([[1000, GIB, 9]], [[1000, MIB, 1]], [[0] * 200], [[size] for size in sizes])
     assert left == [[[max(0, 200 - size)]] for size in sizes]
