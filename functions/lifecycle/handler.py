@@ -1,4 +1,4 @@
-"""The queue's function: acts on hooks, spot notices, maintenance and failed launches."""
+"""The SQS function: handles lifecycle hooks, spot notices, maintenance and failed launches."""
 
 from typing import Any
 

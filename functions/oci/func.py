@@ -1,4 +1,4 @@
-"""The OCI function: takes the tick of every minute, and OCI Events about instances and pools."""
+"""The OCI function: runs every minute, and for OCI Events about instances and pools."""
 
 import io
 import json

@@ -3,5 +3,5 @@ schema_version: 20180708
 name: nodetide
 runtime: docker
 memory: 1024
-# Time to wait for the previous tick's Lease, and then to watch for a minute.
+# Time to wait for the previous invocation's Lease, and then to watch for a minute.
 timeout: 150

@@ -1,4 +1,4 @@
-"""The scheduled function: gives waiting pods nodes, and removes the nodes nobody needs."""
+"""The scheduled function: scales up for pending pods, and removes unneeded nodes."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The commands as functions. They take flags and return JSON values, so no inner type is public.
+"""The Python API. Its functions take flags and return JSON values, so no inner type is public.
 
 Importing the package must stay cheap, so each function imports what it needs.
 """
@@ -17,35 +17,34 @@ Flags = str | Sequence[str]
 
 
 def plan(flags: Flags = ()) -> dict[str, Any]:
-    """What a pass would do now, as `nodetide plan -o json` prints it. Writes nothing."""
+    """Returns the current plan, as `nodetide plan -o json` prints it. Writes nothing."""
     from nodetide.runtime import wiring
     from nodetide.runtime.reporting import json_output
 
-    outcome = wiring.connect(_as_deployed(flags)).preview()
-    return dict(json.loads(json_output.plan_json(outcome.plan, outcome.standby)))
+    result = wiring.connect(_as_deployed(flags)).preview()
+    return dict(json.loads(json_output.plan_json(result.plan, result.standby)))
 
 
 def take_snapshot(flags: Flags = ()) -> bytes:
-    """All that a pass would read now, as `nodetide snapshot` saves it."""
+    """Returns a snapshot of the cluster and its groups, as `nodetide snapshot` saves it."""
     from nodetide.runtime.snapshots import snapshot
 
     return snapshot.take(_as_deployed(flags))
 
 
 def plan_snapshot(data: bytes, flags: Flags = ()) -> dict[str, Any]:
-    """The plan for a snapshot, with `flags` after those that it was taken with. Works offline."""
+    """Returns a snapshot's plan, offline. `flags` come after those that it was taken with."""
     from nodetide.runtime.reporting import json_output
     from nodetide.runtime.snapshots import snapshot
 
     if not isinstance(data, bytes):
         raise BadInput(f"the snapshot must be a file's bytes, not {type(data).__name__}")
-    return dict(
-        json.loads(json_output.plan_json(snapshot.read_snapshot(data, _words(flags)).plan()))
-    )
+    plan = snapshot.read_snapshot(data, _words(flags)).plan()
+    return dict(json.loads(json_output.plan_json(plan)))
 
 
 def run_once(flags: Flags = ()) -> dict[str, Any]:
-    """One invocation, as `nodetide run --once` makes it. Returns the function's summary."""
+    """Runs one invocation, as `nodetide run --once` does, and returns its summary."""
     import msgspec
 
     from nodetide.runtime import wiring

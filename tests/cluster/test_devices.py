@@ -7,7 +7,7 @@ import pytest
 from nodetide.cluster.cache.store import view_of
 from nodetide.cluster.client.api import READ_ATTEMPTS
 from nodetide.cluster.client.connection import from_token
-from nodetide.cluster.kinds import DEVICE_KINDS
+from nodetide.cluster.kinds import DEVICE_KINDS, Features
 from nodetide.cluster.live import LiveCluster
 from tests.cluster import test_faults
 from tests.cluster.test_faults import answer
@@ -28,7 +28,9 @@ OTHERS = [kind.name for kind in DEVICE_KINDS[1:]]
 
 @pytest.fixture
 def cluster(server, clock):
-    cluster = LiveCluster(from_token(server.url, "", lambda: "token"), clock, with_devices=True)
+    cluster = LiveCluster(
+        from_token(server.url, "", lambda: "token"), clock, Features(devices=True)
+    )
     cluster.begin(clock.now() + 600)
     yield cluster
     cluster.end()

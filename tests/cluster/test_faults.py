@@ -6,19 +6,20 @@ import time
 
 import pytest
 
-from nodetide.cluster import live, memory
+from nodetide.cluster import live
 from nodetide.cluster.cache import lists, optional_kinds, reflector, watches
 from nodetide.cluster.cache.store import view_of
 from nodetide.cluster.client.api import READ_ATTEMPTS, Api
 from nodetide.cluster.client.connection import Connection, from_token
 from nodetide.cluster.client.credentials import Credentials, tls_context
-from nodetide.cluster.kinds import ESSENTIAL_KINDS, KINDS
+from nodetide.cluster.kinds import ESSENTIAL_KINDS, KINDS, Features
 from nodetide.cluster.live import LiveCluster
 from nodetide.cluster.protocol import ConfigMap, Lease
 from nodetide.model import keys
 from nodetide.model.errors import Refused, TryLater
 from nodetide.model.nodes import NodeChange
 from nodetide.model.plan import Eviction
+from nodetide.runtime import memory
 from tests.cluster.fake_server import FakeServer, answer, drip, drop, hang
 from tests.cluster.objects import (
     UNSCHEDULABLE,
@@ -83,7 +84,8 @@ def clock():
 def cluster(server, clock, monkeypatch):
     # Plain HTTP needs no authorities, and the system's are slow to load.
     monkeypatch.setattr("ssl.SSLContext.load_default_certs", lambda self: None)
-    cluster = LiveCluster(from_token(server.url, "", lambda: "token"), clock)
+    connection = from_token(server.url, "", lambda: "token")
+    cluster = LiveCluster(connection, clock, check_memory=memory.MemoryGuard().check)
     cluster.begin(clock.now() + 600)
     yield cluster
     cluster.end()
@@ -153,7 +155,7 @@ def test_a_kind_that_fails_is_named_keeps_its_objects_and_recovers(
     server.put("pods", pod("d"))
     server.fail("watch", "daemonsets", error_event(EXPIRED))
     server.fail("list", "daemonsets", *[fault] * 20)
-    monkeypatch.setattr(optional_kinds, "PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(optional_kinds, "READ_SECONDS", 1)
 
     seen = warm.observe()
     assert (names(seen.pods), names(seen.daemon_sets)) == ([*ALL, "d"], ["old"])
@@ -205,7 +207,7 @@ def test_hanging_lists_are_waited_for_side_by_side_and_then_get_a_moment(
 
 
 def test_a_watch_that_stays_silent_gives_way_to_a_list_at_once(warm, server, monkeypatch):
-    monkeypatch.setattr(reflector, "_PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(reflector, "_SILENT_WATCH_SECONDS", 0.2)
     server.put("daemonsets", daemon_set())
     server.fail("watch", "daemonsets", silence, silence)
     assert names(warm.observe().daemon_sets) == ["agent"]
@@ -220,7 +222,9 @@ def test_nothing_is_read_for_buffers_without_their_flags(cluster, server):
 
 
 def test_provisioning_requests_that_cannot_be_read_stop_nothing_else(server, clock):
-    cluster = LiveCluster(from_token(server.url, "", lambda: "token"), clock, with_requests=True)
+    cluster = LiveCluster(
+        from_token(server.url, "", lambda: "token"), clock, Features(requests=True)
+    )
     server.fail("probe", "provisioningrequests", answer(403))
     seen = cluster.observe()
     cluster.end()
@@ -580,14 +584,14 @@ def test_a_watch_that_died_in_silence_is_given_up_when_it_fails_to_end(warm, ser
 
 
 def test_once_the_watches_are_distrusted_a_silent_one_hides_nothing(warm, server):
-    assert not warm.distrust_watches()
+    assert not warm.close_watches()
     warm.observe()
     server.requests.clear()
     server.fail("watch", "nodes", silence)
     start_watching(warm, server)
     server.put("nodes", node())
     assert names(warm.observe().nodes) == []
-    assert warm.distrust_watches()
+    assert warm.close_watches()
     assert names(warm.observe().nodes) == ["node-1"]
 
 

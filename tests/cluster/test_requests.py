@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from nodetide.cluster.kinds import POD_TEMPLATES, REQUESTS
-from nodetide.cluster.operations.provisioning_requests import status_patch
+from nodetide.cluster.operations.statuses import request_patch
 from nodetide.cluster.redaction import redacted
 from nodetide.model.errors import BadInput
 from nodetide.model.requests import Condition
@@ -53,7 +53,7 @@ def test_a_write_keeps_the_conditions_of_others():
     source = request("a", pod=1) | {"status": {"conditions": [theirs]}}
     (read,) = view(provisioningrequests=[source]).requests
 
-    patch = status_patch(read.with_conditions((Condition("Accepted", "True", "Accepted", "", 0),)))
+    patch = request_patch(read.with_conditions((Condition("Accepted", "True", "Accepted", "", 0),)))
 
     kept, ours = patch["status"]["conditions"]
     assert (kept, ours["lastTransitionTime"]) == (theirs, "1970-01-01T00:00:00Z")

@@ -36,7 +36,7 @@ def test_the_status_and_the_events_pass_the_real_api_server_and_the_shipped_rbac
     flags += ["--scale-down-unneeded-time=0s", "--scale-down-delay-after-add=0s"]
     # A busy host may take over a second to answer.
     monkeypatch.setattr("nodetide.cluster.live.REPORT_SECONDS", 10)
-    monkeypatch.setattr("nodetide.runtime.reporting.reporter._SECONDS_FOR_EVENTS", 10)
+    monkeypatch.setattr("nodetide.runtime.reporting.ca_reporter._SECONDS_FOR_EVENTS", 10)
 
     for _ in range(2):
         wiring.connect(wiring.load_settings(flags)).invoke()

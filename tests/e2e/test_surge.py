@@ -4,6 +4,7 @@ import pytest
 
 from nodetide.cli.doctor.cluster import check_access
 from nodetide.cluster.client.connection import from_token
+from nodetide.cluster.kinds import Features
 from nodetide.cluster.live import LiveCluster
 from nodetide.cluster.operations.administration import Administration
 from nodetide.model import keys
@@ -101,7 +102,10 @@ def test_the_policy_allows_a_release_and_nothing_beside_it(live, connection):
 
 
 def test_the_replica_set_takes_a_restored_pod_back(live, connection):
-    (old,), cluster = live.running("web"), LiveCluster(connection, SystemClock(), with_surges=True)
+    (old,), cluster = (
+        live.running("web"),
+        LiveCluster(connection, SystemClock(), Features(surges=True)),
+    )
 
     def surges():
         cluster.begin(SystemClock().now() + 60)

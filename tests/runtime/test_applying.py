@@ -244,7 +244,7 @@ def test_a_removal_that_open_watches_showed_is_decided_again(world, idle, monkey
         world.deploy("missed", 8, cpu=BIG)
         return True
 
-    monkeypatch.setattr(world.cluster, "distrust_watches", show_what_the_watches_missed)
+    monkeypatch.setattr(world.cluster, "close_watches", show_what_the_watches_missed)
     world.run(4, until=lambda: world.running("missed"))
 
     assert not terminated_ids(world)

@@ -1,7 +1,6 @@
 import pytest
 
-from nodetide.cluster import memory
-from nodetide.runtime import results
+from nodetide.runtime import memory, results
 from nodetide.runtime.checks import cluster_size
 from tests.runtime.records import invoke
 from tests.support.embedded import BIG, resizes

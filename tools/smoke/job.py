@@ -7,11 +7,12 @@ from datetime import datetime
 import msgspec
 
 from nodetide.cluster.client.api import Api, translating
-from nodetide.cluster.client.failures import Call, Rejected, one_line
+from nodetide.cluster.client.failures import Call, Rejected
 from nodetide.cluster.wire.common import Json, Wire
 from nodetide.model.errors import Refused, TryLater
 from nodetide.model.pods import Pod, PodShape
 from nodetide.model.resources import format_amount
+from nodetide.model.text import one_line
 
 _BATCH = "/apis/batch/v1"
 _DELETION_SECONDS = 45
@@ -63,7 +64,7 @@ class Job:
         try:
             self._api.write(self.call("create"), self.manifest(pod, seconds), len)
         except Rejected as rejected:
-            self.may_exist = rejected.is_passing
+            self.may_exist = rejected.is_transient
             raise Refused(f"cannot {rejected.call}: {one_line(rejected.status.message)}") from None
 
     def why_no_pod(self) -> str | None:

@@ -1,4 +1,4 @@
-"""The kinds of object that make up the picture, by their plural names."""
+"""The kinds of object that make up the cluster view, by their plural names."""
 
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ class Kind(NamedTuple):
     name: str
     api: str
     form: type[Object]
+    """The struct that its JSON is decoded into."""
     namespaced: bool
 
     @property
@@ -109,3 +110,22 @@ ALL_KINDS = KINDS | {
     for kind in (POD_TEMPLATES, REQUESTS, *ADMISSION_KINDS, *SURGE_KINDS, *DEVICE_KINDS)
 }
 ALL_KINDS |= {kind.name: kind for kind in (BUFFERS, *KINDS_FOR_BUFFERS)}
+
+
+class Features(NamedTuple):
+    """The features for which more than KINDS is read."""
+
+    requests: bool = False
+    webhooks: bool = False
+    surges: bool = False
+    devices: bool = False
+    buffers: bool = False
+
+    def built_in_kinds(self) -> dict[str, Kind]:
+        """Returns the kinds to read that every API server serves."""
+        kinds = KINDS | {kind.name: kind for kind in ADMISSION_KINDS if self.webhooks}
+        kinds |= {kind.name: kind for kind in SURGE_KINDS if self.surges}
+        return kinds | {kind.name: kind for kind in KINDS_FOR_BUFFERS if self.buffers}
+
+
+NO_FEATURES = Features()

@@ -50,10 +50,10 @@ def features(settings: Settings) -> list[Feature]:
 
     prices, cloud_config = settings.prices.config_map, settings.cloud_config.config_map
     return [
-        Feature("Reading the cluster", _following(*KINDS.values())),
+        Feature("Reading the cluster", _list_and_watch(*KINDS.values())),
         Feature(
             "Resource claims and their devices",
-            _following(*DEVICE_KINDS),
+            _list_and_watch(*DEVICE_KINDS),
             is_used=settings.enable_dynamic_resource_allocation,
         ),
         Feature(
@@ -95,7 +95,7 @@ def features(settings: Settings) -> list[Feature]:
         ),
         Feature(
             "Used only with --sleep-after, for which `make deploy` also adds `delete` on pods",
-            _following(*ADMISSION_KINDS) + config_map("get", keys.WAKE_CONFIG_MAP),
+            _list_and_watch(*ADMISSION_KINDS) + config_map("get", keys.WAKE_CONFIG_MAP),
             is_used=bool(settings.sleep_after),
         ),
         Feature(
@@ -106,7 +106,7 @@ def features(settings: Settings) -> list[Feature]:
         ),
         Feature(
             "Used only with --patch-pods",
-            _calls("get patch", _CORE, "pods") + _following(*SURGE_KINDS),
+            _calls("get patch", _CORE, "pods") + _list_and_watch(*SURGE_KINDS),
             is_used=settings.patch_pods,
             is_opt_in=True,
             role=POD_ROLE,
@@ -120,14 +120,16 @@ def features(settings: Settings) -> list[Feature]:
         ),
         Feature(
             "Used only with --enable-provisioning-requests",
-            _following(POD_TEMPLATES, REQUESTS)
+            _list_and_watch(POD_TEMPLATES, REQUESTS)
             + _calls("delete", REQUESTS.api, REQUESTS.name)
             + _calls("patch", REQUESTS.api, f"{REQUESTS.name}/status"),
             is_used=settings.enable_provisioning_requests,
         ),
         Feature(
             "Used only with a --capacity-buffer flag",
-            _following(BUFFERS, *(each for each in KINDS_FOR_BUFFERS if each.name not in KINDS))
+            _list_and_watch(
+                BUFFERS, *(each for each in KINDS_FOR_BUFFERS if each.name not in KINDS)
+            )
             + _calls("patch", BUFFERS.api, f"{BUFFERS.name}/status"),
             is_used=settings.reads_buffers,
         ),
@@ -151,5 +153,5 @@ def _calls(verbs: str, api: str, resource: str, namespace: str = "", name: str =
     return [Call(verb, api, resource, namespace, name) for verb in verbs.split()]
 
 
-def _following(*kinds: Kind) -> list[Call]:
+def _list_and_watch(*kinds: Kind) -> list[Call]:
     return [call for kind in kinds for call in _calls("list watch", kind.api, kind.name)]

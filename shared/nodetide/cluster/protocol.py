@@ -1,4 +1,4 @@
-"""All that the core asks of a cluster. Every method may raise TryLater or Refused."""
+"""All that the runtime asks of a cluster. Every method may raise TryLater or Refused."""
 
 from collections.abc import Sequence
 from typing import Literal, Protocol
@@ -6,6 +6,7 @@ from typing import Literal, Protocol
 from msgspec import Struct, field
 
 from nodetide.model.buffers import Buffer, BufferStatus
+from nodetide.model.errors import Refused
 from nodetide.model.nodes import Node, NodeChange
 from nodetide.model.plan import Eviction
 from nodetide.model.pods import Pod, PodChange, PodToleration
@@ -22,6 +23,10 @@ ANY_VERSION = ""
 """As a report's `resource_version`: it is written whatever version is stored."""
 
 
+class ShortOfMemory(Refused):
+    """The cluster's objects do not fit in the function's memory."""
+
+
 class Endpoint(Struct, frozen=True):
     """The API server that a connection goes to."""
 
@@ -29,7 +34,7 @@ class Endpoint(Struct, frozen=True):
     ca_pem: str = ""
     """The authorities that its certificate is verified against. Empty if none is named."""
     context: str = ""
-    """The kubeconfig's, if one is used."""
+    """The kubeconfig's context, if one is used."""
 
     def __str__(self) -> str:
         return f"{self.server} (context {self.context})" if self.context else self.server
@@ -58,7 +63,7 @@ class Lease(Struct, frozen=True):
 
 
 class StatusMap(Struct, frozen=True):
-    """The status ConfigMap."""
+    """Cluster Autoscaler's status ConfigMap."""
 
     namespace: str
     name: str
@@ -69,6 +74,8 @@ class StatusMap(Struct, frozen=True):
 
 
 class Subject(Struct, frozen=True):
+    """An Event's involvedObject."""
+
     kind: Literal["ConfigMap", "Node", "Pod"]
     namespace: str
     name: str
@@ -91,35 +98,36 @@ class Cluster(Protocol):
         """Starts an invocation. No call or retry may run past `deadline`."""
 
     def end(self) -> None:
-        """Stops all background work, keeping the picture for the next invocation."""
+        """Stops all background work, keeping the cache for the next invocation."""
 
     def observe(self) -> ClusterView:
-        """The cluster as of this call, with our own writes in it.
+        """Returns the cluster as of this call, with our own writes in it.
 
         Raises only if pods or nodes cannot be read. Any other kind is then named in `unread`.
-        Once `wait_for_pods` has opened the watches, others' changes are as these have brought them.
+        While the watches of `wait_for_pods` are open, it relies on them for others' changes.
         """
 
-    def distrust_watches(self) -> bool:
-        """Has the next `observe` check with the server. False if the last one did."""
+    def close_watches(self) -> bool:
+        """Makes the next `observe` check with the server. Returns False if the last one did."""
 
     def wait_for_pods(self, seconds: float) -> bool:
         """Blocks until a pod turns unschedulable that neither `observe` nor this has reported.
 
-        Until the next `observe`, it may also be True while such a pod's siblings await a verdict.
+        Returns False after `seconds` without one. Until the next `observe`, it also returns True
+        while the scheduler has yet to try other pods of such a pod's controller.
         """
 
     def cordoned_nodes(self) -> Sequence[Node]:
-        """Cheap enough to ask every few seconds, and may lag a little."""
+        """Returns the cordoned Nodes. It is cheap enough to poll, and may lag a little."""
 
     def watched_nodes(self) -> Sequence[Node]:
-        """As far as the watch of `wait_for_pods` has brought them. It makes no call."""
+        """Returns the cached Nodes, with what an open watch has brought. It makes no call."""
 
     def current_nodes(self) -> Sequence[Node]:
-        """As of this call, like those of `observe`."""
+        """Returns the Nodes as of this call."""
 
     def pods_on(self, node_name: str) -> Sequence[Pod]:
-        """Read live, past every cache."""
+        """Returns the node's pods from a consistent read, past every cache."""
 
     def change_node(self, node: Node, change: NodeChange) -> Node:
         """Raises Conflict unless the Node is still at `node.resource_version`."""
@@ -131,7 +139,7 @@ class Cluster(Protocol):
         """Returns how many it added. It skips changed pods, and those it has no time for."""
 
     def evict(self, eviction: Eviction) -> EvictionResult:
-        """One eviction, or deletion if `past_budget`, of that uid. "blocked" is a budget's no."""
+        """Evicts the pod with that uid, or deletes it if `past_budget`. A budget may block it."""
 
     def write_request_conditions(self, request: ProvisioningRequest) -> None:
         """Raises Conflict unless the request is still at `request.resource_version`."""
@@ -151,10 +159,10 @@ class Cluster(Protocol):
         """
 
     def namespaces_with(self, config_map: str) -> Sequence[str]:
-        """Those that have a ConfigMap of that name. For commands: the function may not ask."""
+        """Returns the namespaces that have this ConfigMap. The function's role may not ask."""
 
     def read_report(self, namespace: str, name: str) -> ConfigMap | None:
-        """A ConfigMap that no pass depends on, and so is not long waited for."""
+        """Reads a ConfigMap that no pass depends on, with a short timeout."""
 
     def write_report(self, report: ConfigMap) -> None:
         """Creates it, or sets these keys and keeps the rest. Raises Conflict."""

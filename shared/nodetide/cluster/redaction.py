@@ -1,4 +1,4 @@
-"""Objects as a snapshot keeps them: the wire forms, less whatever may hold a secret."""
+"""Removes from an object whatever may hold a secret, before it goes into a snapshot."""
 
 from typing import Any
 
@@ -58,13 +58,13 @@ def _blank_unread_of_claim(claim: Json) -> None:
 
 
 def _blank_unread(objects: list[Json] | None, form: type[Wire]) -> None:
-    """Of a field that is not simulated, it only matters whether it is set."""
+    """Replaces each field that is not simulated by whether it is set."""
     for each in objects or ():
         each.update({name: bool(each[name]) for name in each.keys() - fields_of(form)})
 
 
 def _status(pod: Pod) -> PodStatus:
-    """Only the scheduler's message is kept: other conditions' messages can hold anything."""
+    """Keeps only the scheduler's message: other conditions' messages can hold anything."""
     is_timed = keys.SURGE in pod.metadata.annotations
     conditions = tuple(
         replace(
@@ -86,7 +86,7 @@ def _spec(spec: PodSpec) -> PodSpec:
 
 
 def _container(container: Container) -> Container:
-    """What it runs matters only if that is Cluster Autoscaler, and then only for which groups."""
+    """Drops the image and command, but for Cluster Autoscaler's flags that choose groups."""
     if not runs_cluster_autoscaler(container):
         return replace(container, image="", command=(), args=())
     args = tuple(f"--{name}={value}" for name, value in group_flags(container))

@@ -1,1 +1,1 @@
-"""One invocation: take the Lease, observe, decide, record, act."""
+"""Runs the autoscaler: takes the Lease, observes, decides, acts and reports."""

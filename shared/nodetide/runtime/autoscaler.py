@@ -1,4 +1,4 @@
-"""An autoscaler for one cluster. All that it keeps between invocations is a cache."""
+"""The autoscaler of one cluster, which the entry points and the commands call."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +19,8 @@ from nodetide.runtime.observer import PRICE_WAIT, Observer
 from nodetide.runtime.results import PassInput, PassResult, Summary
 from nodetide.settings import Settings
 
-_TIME_BEYOND_THE_WATCH = 90.0
+_SECONDS_BEYOND_THE_WATCH = 90.0
+"""Where the caller gives no deadline, it is this long after --watch-seconds."""
 
 log = logging.getLogger("nodetide")
 
@@ -29,18 +30,20 @@ def _ignore(_: PassResult) -> None:
 
 
 class Autoscaler:
+    """A warm function reuses it. All that it keeps between invocations is a cache."""
+
     def __init__(self, cluster: Cluster, cloud: Cloud, settings: Settings, clock: Clock) -> None:
         self.settings, self.clock = settings, clock
         self._cluster, self._cloud = cluster, cloud
         self._observer = Observer(cluster, cloud, settings, clock)
-        self._unsaid_notes = list(settings.notes)
+        self._unlogged_notes = list(settings.notes)
 
     def invoke(
         self, deadline: float | None = None, on_pass: Callable[[PassResult], object] | None = None
     ) -> Summary:
-        """Passes until --watch-seconds are over. `deadline` is a time by `self.clock`."""
-        while self._unsaid_notes:
-            log.info("%s", self._unsaid_notes.pop(0))
+        """Runs a scheduled invocation. `deadline` is a time by `self.clock`."""
+        while self._unlogged_notes:
+            log.info("%s", self._unlogged_notes.pop(0))
         summary = Summary()
         with self._session(deadline) as deadline:
             self._invocation(deadline).run(summary, on_pass or _ignore)
@@ -52,7 +55,10 @@ class Autoscaler:
         deadline: float | None = None,
         on_pass: Callable[[PassResult], object] | None = None,
     ) -> Summary:
-        """Answers the notices, then passes if the Lease is free. Raises if they must come again."""
+        """Handles a cloud's notices, then reconciles if the Lease is free.
+
+        Raises if the notices must be delivered again.
+        """
         summary = Summary()
         if not notices:
             return summary
@@ -65,11 +71,11 @@ class Autoscaler:
                     self._invocation(deadline, for_event=True).run(summary, on_pass or _ignore)
                 except NodetideError as error:
                     log.warning("%s; the next scheduled invocation will continue", error)
-            responder.check_none_is_left()
+            responder.raise_if_unhandled()
         return summary
 
     def read(self) -> PassInput:
-        """What a pass would decide on now. Writes nothing."""
+        """Returns the input that a pass would have now. Writes nothing."""
         with self._session():
             lock = LeaseLock(self._cluster, self.settings, self.clock)
             try:
@@ -78,18 +84,18 @@ class Autoscaler:
                 # The `view` ClusterRole has no Leases.
                 lease = Lease(self.settings.namespace, self.settings.leader_elect_resource_name)
                 unknown = f"another autoscaler may hold the Lease: {error}"
-            reading = self._observer.read(lock, lease, PRICE_WAIT)[0]
-        fleet = reading.world.fleet
+            observed = self._observer.read(lock, lease, PRICE_WAIT)[0]
+        fleet = observed.world.fleet
         fleet = replace(fleet, warnings=(*fleet.warnings, unknown)) if unknown else fleet
-        return replace(reading, world=replace(reading.world, fleet=fleet))
+        return replace(observed, world=replace(observed.world, fleet=fleet))
 
     def preview(self) -> PassResult:
-        """What a pass would do now. Writes nothing."""
-        reading = self.read()
-        return PassResult(reading.plan(), reading.mode)
+        """Returns the plan that a pass would make now. Writes nothing."""
+        observed = self.read()
+        return PassResult(observed.plan(), observed.mode)
 
     def size_type(self, instance_type: str, like: Group) -> Machine:
-        """For a group that does not exist, beside one of the last `read`."""
+        """Describes a node of this type in a new group that resembles one of the last `read`."""
         with self._session():
             return self._cloud.size_type(instance_type, like)
 
@@ -98,13 +104,21 @@ class Autoscaler:
             return self._cloud.quote(groups, {}, PRICE_WAIT)
 
     def _invocation(self, deadline: float, *, for_event: bool = False) -> Invocation:
-        edges = self._cluster, self._cloud, self._observer
-        return Invocation(*edges, self.settings, self.clock, deadline, for_event=for_event)
+        return Invocation(
+            self._cluster,
+            self._cloud,
+            self._observer,
+            self.settings,
+            self.clock,
+            deadline,
+            for_event=for_event,
+        )
 
     @contextmanager
     def _session(self, deadline: float | None = None) -> Iterator[float]:
+        """Bounds every call in the block by the deadline, and closes the watches afterwards."""
         if deadline is None:
-            deadline = self.clock.now() + self.settings.watch_seconds + _TIME_BEYOND_THE_WATCH
+            deadline = self.clock.now() + self.settings.watch_seconds + _SECONDS_BEYOND_THE_WATCH
         self._cluster.begin(deadline)
         self._cloud.begin(deadline)
         try:

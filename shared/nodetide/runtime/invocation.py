@@ -2,64 +2,37 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import suppress
-
-from msgspec.structs import replace
 
 from nodetide.clouds.protocol import WRITE_SECONDS, Cloud
-from nodetide.cluster.protocol import Cluster, Lease
+from nodetide.cluster.protocol import Cluster
 from nodetide.model.clock import Clock
-from nodetide.model.errors import Conflict, NodetideError, Refused, TryLater
-from nodetide.model.plan import Evict, Grow, MarkNode, Plan, SteerPods, Terminate
+from nodetide.model.errors import Conflict, Refused, TryLater
 from nodetide.model.reasons import ReasonCode
-from nodetide.model.text import count_of
-from nodetide.model.world import ClusterView, World
-from nodetide.planning import (
-    Decision,
-    cancel_own_drains,
-    lift_holds,
-    refused_steering,
-    respond,
-    steering_put_off,
-)
-from nodetide.runtime.actions.applier import Applier
+from nodetide.runtime.leadership import Leadership, LeaseBusy
 from nodetide.runtime.lease import LeaseLock, LeaseLost
 from nodetide.runtime.lifecycle import Responder
-from nodetide.runtime.observer import PRICE_WAIT, Observer, unlisted
-from nodetide.runtime.pass_timer import PassTimer
-from nodetide.runtime.reporting.health import health_report
-from nodetide.runtime.reporting.history import History
-from nodetide.runtime.reporting.history_entries import entries_of_pass
-from nodetide.runtime.reporting.metrics.prometheus_push import Pusher
-from nodetide.runtime.reporting.plan_logger import PlanLogger
+from nodetide.runtime.observer import Observer
+from nodetide.runtime.pass_timer import PassTimer, longest_watch
+from nodetide.runtime.reconcile import Reconciler
 from nodetide.runtime.reporting.reporter import Reporter
-from nodetide.runtime.reporting.status.installation import Publisher
-from nodetide.runtime.results import ActionResult, PassInput, PassResult, Summary
-from nodetide.runtime.state_store import StateStore, without_timers
+from nodetide.runtime.results import PassResult, Summary
 from nodetide.settings import Settings
 
-_TIME_FOR_A_PASS = 20.0
-_TIME_FOR_AN_ACTION = WRITE_SECONDS + 2.0
-_LONGEST_RETRY_PERIOD = 1.0
-_TIME_FOR_SECOND_TRIES = 4.0
-_WATCH_WHILE_STEERING = 55.0
-"""Ticks are a minute apart, and a longer gap would let a hold outlast its time."""
+_PASS_SECONDS = 20.0
+"""No pass starts closer than this to the deadline."""
+_ACTION_SECONDS = WRITE_SECONDS + 2.0
+"""No write starts closer than this to the deadline, which leaves time to release the Lease."""
+_EVENT_RETRY_SECONDS = 4.0
+"""How long an event's invocation stays to retry the actions that did not succeed."""
 
 log = logging.getLogger("nodetide")
 
 
-class _NotOurTurn(LeaseLost):
-    """Routine for an event, since the holder finds its work."""
-
-
-def _removes_by_choice(decision: Decision) -> bool:
-    steps = (each for each in decision.plan.actions if isinstance(each, Evict | Terminate))
-    return any(not decision.inventory.by_name[each.node].forced for each in steps)
-
-
 class Invocation:
-    """One that is `for_event` does not wait for the Lease. It leaves once no node is doomed, as a
-    paused one does.
+    """The loop of passes in one call of a function.
+
+    A scheduled invocation waits for the Lease, and stays for --watch-seconds. One that is
+    `for_event` does not wait. It returns once it has no urgent work, as does any during a pause.
     """
 
     def __init__(
@@ -73,259 +46,96 @@ class Invocation:
         *,
         for_event: bool = False,
     ) -> None:
-        self._cluster, self._cloud, self._observer = cluster, cloud, observer
-        self._settings, self._clock = settings, clock
-        self._lock = LeaseLock(cluster, settings, clock)
-        self._journal = PlanLogger()
+        self._settings, self._clock, self._for_event = settings, clock, for_event
+        last_pass_at, self._act_until = deadline - _PASS_SECONDS, deadline - _ACTION_SECONDS
+        self._lock = lock = LeaseLock(cluster, settings, clock)
+        self._timer = PassTimer(cluster, lock, settings, clock, last_pass_at)
         self._responder = Responder(cluster, cloud, observer, settings, clock)
-        self._reporter = Reporter(cluster, self._lock, settings, clock)
-        self._history = History(cluster, settings)
-        self._publisher = Publisher(cluster, cloud, settings, clock)
-        self._pusher = Pusher(self._lock, settings, clock, deadline)
-        now, last_start = clock.now(), deadline - _TIME_FOR_A_PASS
-        watch_until = min(now + settings.watch_seconds, last_start)
-        self._watch = PassTimer(cluster, self._lock, settings, clock, watch_until)
-        self._watch.until_steering = min(now + _WATCH_WHILE_STEERING, last_start)
-        watching = max(settings.watch_seconds, _WATCH_WHILE_STEERING * settings.steer_placement)
-        longest_stay = watching + self._lock.duration + _TIME_FOR_A_PASS
-        self._queue_until = min(now + longest_stay, last_start)
-        self._act_until = deadline - _TIME_FOR_AN_ACTION
-        self._for_event = for_event
-        self._last: tuple[World, StateStore] | None = None
+        self._reporter = Reporter(cluster, cloud, lock, settings, clock, self._act_until, deadline)
+        # The previous invocation can hold the Lease for at most this long.
+        longest_wait = longest_watch(settings) + lock.duration + _PASS_SECONDS
+        wait_until = None if for_event else min(clock.now() + longest_wait, last_pass_at)
+        self._leadership = Leadership(
+            cluster, observer, self._responder, lock, settings, clock, wait_until
+        )
+        self._reconciler = Reconciler(
+            cluster,
+            cloud,
+            observer,
+            self._leadership,
+            self._timer,
+            self._reporter,
+            clock,
+            self._act_until,
+        )
 
     def run(self, summary: Summary, on_pass: Callable[[PassResult], object]) -> None:
+        """Runs the passes, adds each to `summary`, and always releases the Lease."""
         failed = False
         try:
-            while outcome := self._try_pass(summary):
-                summary.add(outcome)
-                on_pass(outcome)
-                if self._for_event and summary.passes == 1 and outcome.has_unfinished_actions:
-                    self._stay_for_second_tries()
-                is_brief = self._for_event or outcome.mode.kind == "paused"
-                is_over = is_brief and not self._has_urgent_work(outcome)
-                if is_over or not self._lock.is_held or not self._watch.wait(outcome):
+            while result := self._reconcile_with_retries(summary):
+                summary.add(result)
+                on_pass(result)
+                if not self._wait_for_next_pass(result, is_first=summary.passes == 1):
                     break
-            self._keep_prices()
+            self._reconciler.save_prices()
+        except LeaseBusy as error:
+            log.info("%s", error)
         except LeaseLost as error:
-            log.log(
-                logging.INFO if isinstance(error, _NotOurTurn) else logging.WARNING, "%s", error
-            )
+            log.warning("%s", error)
         except Exception as error:
             failed = True
-            self._lift_holds(summary, only_ready=False)
+            self._responder.lift_holds(summary, only_ready=False)
             if not self._for_event:
-                self._publisher.publish_failure(error)
+                self._reporter.report_failure(error)
             raise
         finally:
             kept_lease = self._lock.is_held
-            self._release()
+            self._leadership.release()
             if not self._for_event:
-                self._pusher.push(failed=failed, kept_lease=kept_lease)
-            self._history.write()
+                self._reporter.push_metrics(failed=failed, kept_lease=kept_lease)
+            self._reporter.write_history()
 
-    def _stay_for_second_tries(self) -> None:
-        """Controllers edit a Node just after it is cordoned, and a notice cannot await a tick."""
-        until = self._clock.now() + _TIME_FOR_SECOND_TRIES
-        self._watch.until = max(self._watch.until, min(until, self._act_until - _TIME_FOR_A_PASS))
+    def _reconcile_with_retries(self, summary: Summary) -> PassResult | None:
+        """Runs one pass, and retries transient errors while the watch lasts.
 
-    def _has_urgent_work(self, outcome: PassResult) -> bool:
-        doomed = any(each.reasons[0].code == ReasonCode.DOOMED for each in outcome.plan.nodes)
-        return outcome.has_unfinished_actions or (doomed and outcome.plan.next_pass_at is not None)
-
-    def _try_pass(self, summary: Summary) -> PassResult | None:
-        """A passing fault is retried while the watch lasts, and raised if no pass ever succeeds."""
+        When time runs out, it returns None if an earlier pass succeeded, and otherwise raises.
+        """
         while True:
             try:
-                return self._pass()
+                return self._reconciler.reconcile()
             except LeaseLost:
                 raise
             except Refused:
-                self._carry_on(summary)
+                self._responder.do_urgent_work(summary)
                 raise
             except (TryLater, Conflict) as error:
                 if isinstance(error, TryLater):
-                    self._carry_on(summary)
+                    self._responder.do_urgent_work(summary)
                 pause = min(self._settings.scan_interval, self._lock.renew_every)
-                if self._clock.now() + pause >= self._watch.end:
+                if self._clock.now() + pause >= self._timer.end:
                     if not summary.passes:
                         raise
                     log.warning("%s; the next scheduled invocation will try again", error)
-                    self._lift_holds(summary, only_ready=False)
+                    self._responder.lift_holds(summary, only_ready=False)
                     return None
                 log.warning("%s; trying again", error)
                 self._clock.sleep(pause)
 
-    def _carry_on(self, summary: Summary) -> None:
-        self._lift_holds(summary, only_ready=True)
-        self._responder.carry_on(summary)
+    def _wait_for_next_pass(self, result: PassResult, *, is_first: bool) -> bool:
+        """Returns True when the next pass is due, and False if the invocation should end."""
+        if self._for_event and is_first and result.has_unfinished_actions:
+            # Controllers edit a Node just after it is cordoned, which makes our patch conflict.
+            # A spot interruption cannot wait for the next scheduled invocation.
+            retry_until = self._clock.now() + _EVENT_RETRY_SECONDS
+            self._timer.extend_to(min(retry_until, self._act_until - _PASS_SECONDS))
+        if (self._for_event or result.mode.kind == "paused") and not _has_urgent_work(result):
+            return False
+        return self._lock.is_held and self._timer.wait(result)
 
-    def _lift_holds(self, summary: Summary, *, only_ready: bool) -> None:
-        """A Ready node cannot wait for a pass that succeeds, nor any node for the next tick."""
-        with suppress(NodetideError):
-            nodes = [n for n in self._cluster.watched_nodes() if n.ready_since or not only_ready]
-            if not self._settings.dry_run and (
-                lifts := lift_holds(nodes, "the reconcile loop failed")
-            ):
-                summary.count(self._responder.take(lifts, ClusterView(nodes)))
 
-    def _pass(self) -> PassResult:
-        reading, store = self._read_in_charge()
-        if reading.mode.kind == "active" and self._watch.outlast_burst(reading.world.cluster.pods):
-            reading, store = self._read_in_charge()
-        self._settings = reading.settings
-        reading, decision = self._decide(reading)
-        if _removes_by_choice(decision) and self._cluster.distrust_watches():
-            reading, store = self._read_in_charge()
-            reading, decision = self._decide(reading)
-        world = reading.world
-        if reading.mode.takes_lease:
-            reading, decision = self._check_steering(reading, decision)
-            decision = self._record(reading, decision, store)
-        plan, mode = decision.plan, decision.inventory.mode
-        self._journal.plan(plan, mode)
-        results: list[ActionResult] = []
-        if mode.takes_lease:
-            self._last = (world, store) if store.exists or mode.kind == "active" else None
-            results = self._apply(plan, world.cluster, store)
-            self._lock.back_up(store.backup(), at_once=False)
-            if self._last or results:
-                self._history.add(entries_of_pass(decision.inventory, results))
-            if self._clock.now() <= self._act_until:
-                self._history.write()
-        elif mode.kind == "standby":
-            results = self._stand_by(reading, store)
-        after = store.state if mode.takes_lease else plan.state
-        health = health_report(decision, reading.state, after)
-        health = replace(health, args_fault=self._observer.args.in_force.fault)
-        outcome = PassResult(plan, mode, tuple(results), health, reading.settings, world.fleet)
-        self._pusher.add(outcome, store, may_write=self._clock.now() <= self._act_until)
-        if self._last and self._lock.is_held and self._clock.now() <= self._act_until:
-            self._reporter.report(world, outcome, store)
-        if (self._lock.is_held or not mode.takes_lease) and self._clock.now() <= self._act_until:
-            self._publisher.publish(decision, outcome, store, self._observer.args.in_force)
-        return outcome
-
-    def _decide(self, reading: PassInput) -> tuple[PassInput, Decision]:
-        reading = replace(reading, at=self._clock.now())
-        self._watch.note_nodes(reading.world.cluster.nodes)
-        decision = reading.decision()
-        self._allow_for(self._clock.now() - reading.at)
-        return reading, decision
-
-    def _check_steering(self, reading: PassInput, decision: Decision) -> tuple[PassInput, Decision]:
-        """A tight packing is bought only once one of its pods has taken the toleration."""
-        actions = decision.plan.actions
-        steering = next((each for each in actions if isinstance(each, SteerPods)), None)
-        if steering is None or not any(isinstance(each, Grow) for each in actions):
-            return reading, decision
-        self._lock.ensure()
-        try:
-            self._cluster.add_tolerations(steering.pods[-1:])
-        except (Refused, TryLater) as error:
-            note = refused_steering if isinstance(error, Refused) else steering_put_off
-            state = note(reading.state, str(error), reading.at)
-            return self._decide(replace(reading, state=state))
-        return reading, decision
-
-    def _record(self, reading: PassInput, decision: Decision, store: StateStore) -> Decision:
-        """If the plan cannot be recorded, returns one that needs no record."""
-        if reading.mode.kind == "paused" and not (store.exists or decision.plan.actions):
-            return decision  # `nodetide uninstall` works during a pause.
-        self._lock.ensure()
-        store.save(decision.plan.state)
-        if store.outage and not reading.mode.degraded:
-            reading = replace(reading, mode=replace(reading.mode, degraded=store.outage))
-            decision = reading.decision()
-            store.save(decision.plan.state)
-        self._observer.args.keep(store)
-        self._lock.back_up(store.backup(), at_once=store.outage is not None)
-        return decision
-
-    def _allow_for(self, deciding: float) -> None:
-        """Starts no pass that the platform would cut short."""
-        self._watch.end_by(self._act_until - 2 * deciding)
-        if deciding > self._lock.duration - self._lock.renew_every:
-            log.warning(
-                "deciding took %.0f s, and the Lease lasts %d s: give the function more memory, "
-                "and so more CPU, or raise --leader-elect-lease-duration",
-                deciding,
-                self._lock.duration,
-            )
-
-    def _apply(self, plan: Plan, view: ClusterView, store: StateStore) -> list[ActionResult]:
-        """Stops early enough to release the Lease."""
-        applier = Applier(
-            self._cluster, self._cloud, self._lock, store, view, self._settings, self._clock
-        )
-        results = []
-        for batch in applier.apply(plan):
-            for result in batch:
-                self._journal.result(result)
-            results += batch
-            if self._clock.now() > self._act_until or not self._lock.is_held:
-                break
-        if left := plan.actions[len(results) :]:
-            why = "time is up" if self._lock.is_held else "the Lease is lost"
-            log.warning("%s, so the next loop takes over %s", why, count_of(len(left), "action"))
-            results += [ActionResult(action, "skipped", why) for action in left]
-        return results
-
-    def _read_in_charge(self) -> tuple[PassInput, StateStore]:
-        """If the mode takes the Lease, it is held, and nobody has acted since the read."""
-        lock, listed = self._lock, False
-        lock.renew_if_held()
-        while True:
-            lease = lock.held or lock.read()
-            free = lock.is_free(lease)
-            if self._for_event and not free:
-                raise _NotOurTurn(f"{lease.holder} holds the Lease, and will handle the event")
-            if free or self._settings.dry_run or lock.why_not_ours(lease):
-                reading, store = self._observer.read(lock, lease)
-                if not reading.mode.takes_lease or lock.is_held or (free and lock.take(lease)):
-                    return reading, store
-            elif not listed:
-                # A cold start lists the cluster while it waits, and not once it is its turn.
-                self._cluster.observe()
-            listed = True
-            self._wait_for_turn(lease)
-
-    def _wait_for_turn(self, lease: Lease) -> None:
-        if self._clock.now() >= self._queue_until:
-            raise LeaseLost(f"{lease.holder or 'another invocation'} still holds the Lease")
-        self._clock.sleep(min(self._settings.leader_elect_retry_period, _LONGEST_RETRY_PERIOD))
-
-    def _stand_by(self, reading: PassInput, store: StateStore) -> list[ActionResult]:
-        """Undoes our holds and drains, sees to our hooks, and leaves the Lease to the other."""
-        world, mode = reading.world, reading.mode
-        forced = respond(world, reading.state, (), self._settings, reading.at, mode).actions()
-        taken_over = {each.node for each in forced if isinstance(each, MarkNode)}
-        nodes = [node for node in world.cluster.nodes if node.name not in taken_over]
-        why = str(mode.message)
-        actions = [*lift_holds(nodes, why), *cancel_own_drains(nodes, why), *forced]
-        results = self._responder.take(actions, world.cluster)
-        if store.state.unneeded_since or store.state.idle:
-            lease = self._lock.read()
-            if self._lock.is_held or (self._lock.is_free(lease) and self._lock.take(lease)):
-                self._lock.ensure()
-                store.save(without_timers(store.state))
-        self._lock.release()
-        return results
-
-    def _keep_prices(self) -> None:
-        """Quotes arrive in the background, and a function is frozen as soon as it returns."""
-        if not (self._last and self._lock.is_held) or self._clock.now() > self._act_until:
-            return
-        world, store = self._last
-        groups = unlisted(world.fleet, world.price_list)
-        quotes = self._cloud.quote(groups, store.state.prices, PRICE_WAIT)
-        wanted = {group.price_key(each) for group in groups for each in group.machines}
-        prices = store.state.prices | {key: quotes[key] for key in wanted & quotes.keys()}
-        with suppress(NodetideError):
-            self._lock.ensure()
-            store.save(replace(store.state, prices=prices))
-
-    def _release(self) -> None:
-        try:
-            self._lock.release()
-        except NodetideError as error:
-            log.warning("the Lease is left to expire: %s", error)
+def _has_urgent_work(result: PassResult) -> bool:
+    """Whether an action must be retried, or a forced drain has a further step to take."""
+    plan = result.plan
+    has_forced_drain = any(each.reasons[0].code == ReasonCode.DOOMED for each in plan.nodes)
+    return result.has_unfinished_actions or (has_forced_drain and plan.next_pass_at is not None)

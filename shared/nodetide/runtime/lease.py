@@ -1,4 +1,4 @@
-"""Cluster Autoscaler's own Lease, held for one invocation at a time."""
+"""Leader election on Cluster Autoscaler's own Lease, which one invocation holds at a time."""
 
 import math
 import uuid
@@ -15,26 +15,32 @@ from nodetide.settings import Settings
 
 _OWN_PREFIX = "nodetide-"
 _CLOCK_SKEW = 2.0
-"""Expiry is judged by another machine's timestamp."""
+"""Expiry is judged from a timestamp that another clock wrote."""
 
-_LONGEST_PROBATION = 15.0
-"""A stranger's clock may be far off, so its expired Lease must also be seen to lie still."""
+_LONGEST_UNCHANGED_WAIT = 15.0
+"""Another holder's clock may be far off, so its expired Lease must also stay unchanged so long."""
 
 
 class LeaseLost(TryLater):
-    """Someone else is in charge now: write nothing more."""
+    """The Lease has another holder: write nothing more."""
 
 
 def transitions_once_taken(lease: Lease) -> int:
-    """Our own turns are not counted, so a change shows that a stranger has had one."""
+    """Returns leaseTransitions as it will be once nodetide takes the Lease.
+
+    Invocations of nodetide do not count, so a change shows that another autoscaler has held it.
+    """
     return lease.transitions + is_held_by_another(lease)
 
 
 def is_held_by_another(lease: Lease) -> bool:
+    """Whether the holder is something other than nodetide, such as Cluster Autoscaler."""
     return bool(lease.holder) and not lease.holder.startswith(_OWN_PREFIX)
 
 
 class LeaseLock:
+    """Takes, renews and releases the Lease, under an identity that is new for each lock."""
+
     def __init__(self, cluster: Cluster, settings: Settings, clock: Clock) -> None:
         self._cluster, self._clock = cluster, clock
         self._place = settings.namespace, settings.leader_elect_resource_name
@@ -44,7 +50,7 @@ class LeaseLock:
         self.renew_every = min(settings.leader_elect_renew_deadline / 2, self.duration / 3)
         self._held: Lease | None = None
         self._seen = Lease(*self._place)
-        self._still_since = clock.now()
+        self._unchanged_since = clock.now()
         self._seen_renewed = False
         self.previous_renewal = 0.0
         """When the Lease was last renewed before we took it."""
@@ -61,33 +67,34 @@ class LeaseLock:
         lease = self._cluster.read_lease(*self._place) or Lease(*self._place)
         if (lease.holder, lease.renewed_at) != (self._seen.holder, self._seen.renewed_at):
             self._seen_renewed = lease.holder == self._seen.holder
-            self._seen, self._still_since = lease, self._clock.now()
+            self._seen, self._unchanged_since = lease, self._clock.now()
         return lease
 
     def is_free(self, lease: Lease) -> bool:
-        """`lease` is the one last read."""
+        """Whether the Lease, as `read` last returned it, may be taken."""
         if lease.holder in ("", self._identity):
             return True
-        still_for = self._clock.now() - self._still_since
+        unchanged_for = self._clock.now() - self._unchanged_since
         if is_held_by_another(lease):
-            probation = min(lease.duration_seconds or math.inf, _LONGEST_PROBATION)
-            return self._has_expired(lease) and still_for >= probation
-        return self._has_expired(lease) or still_for > lease.duration_seconds + _CLOCK_SKEW
+            required = min(lease.duration_seconds or math.inf, _LONGEST_UNCHANGED_WAIT)
+            return self._has_expired(lease) and unchanged_for >= required
+        return self._has_expired(lease) or unchanged_for > lease.duration_seconds + _CLOCK_SKEW
 
     def why_not_ours(self, lease: Lease) -> str | None:
+        """Returns the reason for standby, if another autoscaler holds the Lease."""
         if is_held_by_another(lease) and (self._seen_renewed or not self._has_expired(lease)):
             return f"{lease.holder} holds the Lease {'/'.join(self._place)}"
         return None
 
     def was_ours_within(self, seconds: float) -> bool:
-        """Whether any nodetide has held it so lately. A released Lease keeps its last renewal."""
+        """Whether nodetide has held it so recently. A released Lease keeps its last renewal."""
         lease = self.read()
         return (
             not is_held_by_another(lease) and self._clock.now() - (lease.renewed_at or 0) < seconds
         )
 
     def take(self, lease: Lease) -> bool:
-        """Fails if anyone has held the Lease since it was read as `lease`."""
+        """Takes the Lease. Returns False if it has changed since it was read as `lease`."""
         now = self._clock.now()
         wanted = replace(
             lease,
@@ -105,7 +112,7 @@ class LeaseLock:
         return True
 
     def ensure(self, seconds: float = 0.0) -> None:
-        """Returns only if the Lease is ours for at least that much longer."""
+        """Renews the Lease if needed, so that it lasts so many seconds more. Otherwise raises."""
         for attempt in range(3):
             if self._held is None:
                 break
@@ -119,7 +126,7 @@ class LeaseLock:
         raise TryLater("the API server is too slow to keep the Lease")
 
     def back_up(self, text: str, *, at_once: bool) -> None:
-        """Unless `at_once`, it is written with the next renewal, or with the release."""
+        """Stores the state's backup on the Lease: `at_once`, or else with the next write."""
         if self._held and self._held.backup != text:
             self._held = replace(self._held, backup=text)
             if at_once:
@@ -131,10 +138,10 @@ class LeaseLock:
 
     @contextmanager
     def renewing(self) -> Iterator[None]:
-        """Keeps a held Lease during the block, which must not write it."""
+        """Renews a held Lease in the background during the block, which must not write it."""
 
         def renew() -> None:
-            with suppress(NodetideError):  # A lasting fault is met again below.
+            with suppress(NodetideError):  # `ensure` below raises an error that lasts.
                 self.renew_if_held()
 
         was_held = self.is_held

@@ -1,4 +1,4 @@
-"""Gathers everything that a decision reads."""
+"""Reads a pass's input from the cluster and the cloud."""
 
 from msgspec.structs import replace
 
@@ -23,6 +23,7 @@ from nodetide.settings import Settings
 from nodetide.settings.prices import PriceList, parse_price_list, read_price_file
 
 PRICE_WAIT = 2.0
+"""Seconds to wait for the cloud's prices, where no pod is waiting for the decision."""
 
 
 def read_priority_config_map(cluster: Cluster, settings: Settings) -> str | None:
@@ -32,8 +33,8 @@ def read_priority_config_map(cluster: Cluster, settings: Settings) -> str | None
     return found.data.get("priorities") if found else None
 
 
-def unlisted(fleet: Fleet, price_list: dict[str, float]) -> list[Group]:
-    """The groups whose prices must come from the cloud."""
+def groups_to_quote(fleet: Fleet, price_list: dict[str, float]) -> list[Group]:
+    """Returns the groups that have an instance type which --prices does not list."""
     return [
         group
         for group in fleet.groups
@@ -42,7 +43,7 @@ def unlisted(fleet: Fleet, price_list: dict[str, float]) -> list[Group]:
 
 
 class Observer:
-    """Only the Nodes, the pods and the list of groups are essential to a pass."""
+    """Fails only if the Nodes, the pods or the list of groups cannot be read."""
 
     def __init__(self, cluster: Cluster, cloud: Cloud, settings: Settings, clock: Clock) -> None:
         self._cluster, self._cloud, self._settings, self._clock = cluster, cloud, settings, clock
@@ -57,15 +58,15 @@ class Observer:
     def read(
         self, lock: LeaseLock, lease: Lease, price_wait: float = 0.0
     ) -> tuple[PassInput, StateStore]:
-        """All that a pass decides from. Raises WrongCluster. Writes only to renew a held Lease."""
+        """Returns a pass's input. Raises WrongCluster. Writes only to renew a held Lease."""
         self.cloud_fault = None
         with lock.renewing():
             view = self._cluster.observe()
             store = self.state_store(lease)
-        # After the Nodes, so that the instance of each is in its group.
+        # The groups are read after the Nodes, so that every Node's instance is in its group.
         with lock.renewing():
             fleet = self.fleet()
-            view, fleet, mode = self.judge(view, fleet, store, lock, lease)
+            view, fleet, mode = self.check(view, fleet, store, lock, lease)
             world = self.world(view, fleet, store, price_wait)
         return PassInput(world, store.state, self._settings, self._clock.now(), mode), store
 
@@ -82,11 +83,12 @@ class Observer:
             self.cloud_fault = str(error)
             raise
 
-    def judge(
+    def check(
         self, view: ClusterView, fleet: Fleet, store: StateStore, lock: LeaseLock, lease: Lease
     ) -> tuple[ClusterView, Fleet, Mode]:
         """Checks that the cluster and the groups belong together, and works out the mode."""
-        self._settings, _, without_flags = self.args.read(store)
+        args = self.args.read(store)
+        self._settings = args.settings
         fleet = self._check.require(view, fleet, store.state)
         wake = None
         try:
@@ -95,7 +97,7 @@ class Observer:
         except (TryLater, Refused) as error:
             view = replace(view, unread=view.unread | {"configmaps": str(error)})
         store.pauses = tuple(each for each in store.pauses if each.holds_at(self._clock.now()))
-        # Without the groups' tags, any Cluster Autoscaler would count. The Lease tells instead.
+        # Without the groups' tags, every Cluster Autoscaler pod would count, so rely on the Lease.
         seen = replace(view, pods=()) if self.cloud_fault else view
         mode = mode_of(
             seen,
@@ -104,14 +106,15 @@ class Observer:
             lease_holder=lock.why_not_ours(lease),
             pauses=store.pauses,
             wake=wake,
-            state_fault=store.outage or without_flags,
+            state_fault=store.outage or args.degraded,
         )
         return view, fleet, mode
 
     def world(
         self, view: ClusterView, fleet: Fleet, store: StateStore, price_wait: float = 0.0
     ) -> World:
-        warnings = [each for each in (store.fault, self.args.in_force.fault) if each]
+        """Adds the prices, the priorities and the confirmed terminations to the view and fleet."""
+        warnings = [each for each in (store.fault, self.args.effective.fault) if each]
         warnings += cluster_size.warnings_of(view)
         awaits_prices = False
         try:
@@ -120,8 +123,8 @@ class Observer:
             awaits_prices = not self._prices.usd_per_hour
             warnings.append(f"--prices keeps its last prices, if any: {error}")
         except (BadInput, Refused) as error:
-            # Someone's edit of a ConfigMap must not stop a running autoscaler. Only a limit on
-            # cost waits for it, as other prices would make that another limit.
+            # A bad edit of a ConfigMap must not stop a running autoscaler. Only a cost limit waits
+            # for the list, because it would mean something else with other prices.
             self._prices, awaits_prices = PriceList(), True
             warnings.append(f"--prices is skipped: {error}")
         try:
@@ -138,7 +141,7 @@ class Observer:
         return World(
             view,
             replace(fleet, warnings=(*fleet.warnings, *warnings)),
-            self._cloud.quote(unlisted(fleet, listed), store.state.prices, price_wait),
+            self._cloud.quote(groups_to_quote(fleet, listed), store.state.prices, price_wait),
             listed,
             self._priorities,
             tuple(sorted(terminated)),

@@ -1,4 +1,4 @@
-"""What a pass read and came to, and what an invocation did."""
+"""The input and the result of a pass, and the summary of an invocation."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -17,7 +17,7 @@ from nodetide.runtime.reporting.health import HealthReport
 from nodetide.settings import Settings
 
 Status = Literal["done", "skipped", "failed"]
-"""An action is skipped when the world moved under it. The next pass decides again."""
+"""An action is skipped if its target changed after the decision. The next pass decides again."""
 
 _MOST_LISTED = 20
 
@@ -31,12 +31,13 @@ class ActionResult(NamedTuple):
 
 
 def unsuccessful(action: Action, error: NodetideError) -> ActionResult:
-    overtaken = isinstance(error, Busy | Conflict | LeaseLost)
-    return ActionResult(action, "skipped" if overtaken else "failed", str(error))
+    """Returns the result of an action that raised `error`."""
+    is_outdated = isinstance(error, Busy | Conflict | LeaseLost)
+    return ActionResult(action, "skipped" if is_outdated else "failed", str(error))
 
 
 class PassInput(Struct, frozen=True):
-    """All that a pass decides from."""
+    """Everything that a pass's decision depends on."""
 
     world: World
     state: State
@@ -59,12 +60,14 @@ class PassInput(Struct, frozen=True):
 
 
 class PassResult(Struct, frozen=True):
+    """A pass's plan, the results of its actions, and the cluster's health afterwards."""
+
     plan: Plan
     mode: Mode = ACTIVE
     results: tuple[ActionResult, ...] = ()
     health: HealthReport = HealthReport()
     settings: Settings = field(default_factory=Settings)
-    """Those of this pass, with the flags of --args-from."""
+    """The settings of this pass, with the flags of --args-from."""
     fleet: Fleet = field(default_factory=Fleet)
 
     @property
@@ -91,12 +94,12 @@ class Summary(Struct):
     longest_drain: int = 0
     longest_hook: int = 0
     degraded: str | None = None
-    """What the last pass could not read or write, and went on without."""
+    """What the last pass could not read or write, and continued without."""
     usable_groups: int = 0
     group_problems: dict[str, str] = field(default_factory=dict)
     """By id, why a group could not be read."""
     warnings: list[str] = field(default_factory=list)
-    """From reading the groups and the ConfigMaps, such as a --nodes that names no group."""
+    """Those from reading the groups and the ConfigMaps, such as a --nodes that names no group."""
 
     def count(self, results: Sequence[ActionResult]) -> None:
         statuses = [result.status for result in results]
@@ -107,18 +110,20 @@ class Summary(Struct):
         self.standby, self.degraded = mode.message, mode.degraded
         self.paused = mode.kind == "paused"
 
-    def add(self, outcome: PassResult) -> None:
+    def add(self, pass_result: PassResult) -> None:
         self.passes += 1
-        self.count(outcome.results)
-        self.note_mode(outcome.mode)
-        waits = outcome.plan.waits
+        self.count(pass_result.results)
+        self.note_mode(pass_result.mode)
+        waits = pass_result.plan.waits
         self.longest_pod_wait, self.longest_drain = waits.pod, waits.drain
         self.longest_hook = waits.hook
         self.waiting_pods = waits.pods
-        self.nodes = len(outcome.plan.nodes)
-        problems = [(group.id, group.problem) for group in outcome.fleet.groups if group.problem]
-        self.usable_groups = len(outcome.fleet.groups) - len(problems)
+        self.nodes = len(pass_result.plan.nodes)
+        problems = [
+            (group.id, group.problem) for group in pass_result.fleet.groups if group.problem
+        ]
+        self.usable_groups = len(pass_result.fleet.groups) - len(problems)
         self.group_problems = dict(problems[:_MOST_LISTED])
-        self.warnings = list(outcome.fleet.warnings[:_MOST_LISTED])
-        cost = outcome.plan.cost
-        self.usd_per_hour = cost.after if outcome.mode.takes_lease else cost.before
+        self.warnings = list(pass_result.fleet.warnings[:_MOST_LISTED])
+        cost = pass_result.plan.cost
+        self.usd_per_hour = cost.after if pass_result.mode.takes_lease else cost.before

@@ -1,4 +1,4 @@
-"""The state ConfigMap, and the versioned JSON in it."""
+"""Reads and writes the ConfigMap nodetide-state, and the state's backup on the Lease."""
 
 import logging
 from collections.abc import Iterator
@@ -36,12 +36,12 @@ class _Stored(Struct):
 
 
 class _Backup(Struct, omit_defaults=True):
-    """Kept on the Lease. It is stored, so only add optional fields."""
+    """The Lease's annotation nodetide/backup. It is stored, so only add optional fields."""
 
     state: State = field(default_factory=State)
-    """Which groups and instances are this cluster's, and misses. All of it, with `supersedes`."""
+    """The cluster's own groups and instances, and their misses. The whole state if `supersedes`."""
     supersedes: str | None = None
-    """The resourceVersion of the ConfigMap that could not be written over."""
+    """The resourceVersion of the ConfigMap that could not be overwritten."""
     pause: str | None = None
     """Set with any of `pauses`. Releases that know only this pause everything for it."""
     pauses: tuple[Pause, ...] = ()
@@ -56,8 +56,8 @@ def _encoded(value: object) -> str:
 
 
 def _fitted(state: State, most_bytes: int) -> State:
-    """What is too large loses first the parts that are cheapest to learn again."""
-    for each in _ever_leaner(state):
+    """Returns the state within the size limit, dropping first what is cheapest to learn again."""
+    for each in _smaller_and_smaller(state):
         if len(msgspec.json.encode(each)) <= most_bytes:
             break
     if each is not state:
@@ -65,15 +65,15 @@ def _fitted(state: State, most_bytes: int) -> State:
     return each
 
 
-def _ever_leaner(state: State) -> Iterator[State]:
+def _smaller_and_smaller(state: State) -> Iterator[State]:
     yield state
     yield (state := replace(state, prices={}, revisions=None))
-    # The oldest timers run out, their nodes go, and the others then have room.
+    # The oldest timers are kept: once their nodes are removed, there is space for the others.
     oldest = sorted(state.unneeded_since.items(), key=lambda timer: (timer[1], timer[0]))
     yield (state := replace(state, unneeded_since=dict(oldest[:_FEWEST_TIMERS])))
-    unshaped = {name: replace(each, shapes={}, awaited=None) for name, each in state.groups.items()}
-    yield (state := replace(state, groups=unshaped, daemon_sizes={}))
-    bare = {name: _bare(each) for name, each in unshaped.items()}
+    groups = {name: replace(each, shapes={}, awaited=None) for name, each in state.groups.items()}
+    yield (state := replace(state, groups=groups, daemon_sizes={}))
+    bare = {name: _bare(each) for name, each in groups.items()}
     yield replace(state, groups=bare, requests={}, lost={}, drain_failed_at={}, drain_failures={})
 
 
@@ -99,19 +99,20 @@ def decode_state(text: str) -> State:
 
 
 def without_timers(state: State) -> State:
+    """Returns the state with the scale-down and sleep timers reset."""
     return replace(state, unneeded_since={}, timers_checked_at=None, idle=None)
 
 
 class StateStore:
-    """Reads the state, and writes it back only while nobody else has."""
+    """Reads the state once, and writes it back conditionally on its resourceVersion."""
 
     def __init__(self, cluster: Cluster, namespace: str, *, required: bool = True) -> None:
-        """Unless it is `required`, a ConfigMap that cannot be read is only noted in `outage`."""
+        """Unless it is `required`, a ConfigMap that cannot be read only sets `outage`."""
         self._cluster = cluster
         self._stored = ConfigMap(namespace, keys.STATE_CONFIG_MAP)
         self.state = State()
         self.fault: str | None = None
-        """Why what was stored is of no use."""
+        """Why the stored state could not be decoded."""
         self.outage: str | None = None
         """Why it cannot be read or written. `state` is then only in the backup."""
         try:
@@ -122,7 +123,7 @@ class StateStore:
             self.outage = str(error)
         self._version = self._stored.resource_version or ""
         self.pauses: tuple[Pause, ...] = ()
-        """What their ConfigMap was last seen to hold."""
+        """The pauses as last read, which apply while their ConfigMap cannot be read."""
         if KEY in self._stored.data:
             try:
                 self.state = decode_state(self._stored.data[KEY])
@@ -136,7 +137,7 @@ class StateStore:
         return self._stored.resource_version is not None
 
     def inherit(self, lease: Lease) -> None:
-        """Adds what the Lease remembers, and drops timers from before a stranger's turn."""
+        """Merges the Lease's backup, and resets the timers if another autoscaler has held it."""
         try:
             backup = msgspec.json.decode(lease.backup, type=_Backup)
         except msgspec.DecodeError:
@@ -148,7 +149,7 @@ class StateStore:
         if backup.supersedes is not None and (is_unread or backup.supersedes == self._version):
             self.state, self._version = backup.state, backup.supersedes
         else:
-            # Someone who deletes the ConfigMap means its misses to be forgotten.
+            # Deleting the ConfigMap is how a user clears the misses, so they are not restored.
             known = backup.state.groups
             known = known if is_unread else {name: _owned(each) for name, each in known.items()}
             self.state = replace(self.state, groups=known | self.state.groups)
@@ -156,7 +157,7 @@ class StateStore:
             self.state = replace(without_timers(self.state), lease_transitions=transitions)
 
     def backup(self) -> str:
-        """For the Lease: what must outlast the ConfigMap, and all while that is out of use."""
+        """Returns the backup: what must survive the ConfigMap's loss, or all during an outage."""
         pause = str(self.pauses[0]) if self.pauses else None
         if self.outage:
             state = _fitted(self.state, _MOST_BACKUP_BYTES)
@@ -173,16 +174,16 @@ class StateStore:
         return _encoded(_Backup(State(groups=groups), pause=pause, pauses=self.pauses))
 
     def note(self, key: str) -> str:
-        """What is kept beside the state, and plays no part in a decision."""
+        """Returns another key of the ConfigMap, such as the record of the Events sent."""
         return self._stored.data.get(key, "")
 
     def save_note(self, key: str, text: str) -> None:
-        """Raises Conflict."""
+        """Writes another key of the ConfigMap. Raises Conflict."""
         if not self.outage:
             self._write(self._stored.data | {key: text})
 
     def save(self, state: State) -> None:
-        """Raises Conflict. After any other failure, this and later states are only noted."""
+        """Writes the state if it has changed. Raises Conflict; other failures set `outage`."""
         if not self.outage and (state != self._saved or self.fault):
             try:
                 self._write(self._stored.data | {KEY: encode_state(state)})

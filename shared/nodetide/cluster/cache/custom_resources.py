@@ -1,43 +1,34 @@
-"""A custom resource on a real API server, whose CRD may come, go or change its version."""
+"""Watches a custom resource, whose CRD may be installed, removed or upgraded at any time."""
 
-from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
-
-import msgspec
+from collections.abc import Sequence
 
 from nodetide.cluster.cache import lists
 from nodetide.cluster.cache.reflector import Reflector
 from nodetide.cluster.cache.store import ObjectStore
 from nodetide.cluster.client.api import Api
-from nodetide.cluster.client.failures import Call, Rejected
+from nodetide.cluster.client.failures import Rejected
 from nodetide.cluster.kinds import Kind
-from nodetide.cluster.wire.common import Json, Object
-from nodetide.model.requests import Condition
-
-
-def conditions_json(conditions: Iterable[Condition]) -> list[Json]:
-    return [
-        {
-            "type": each.type,
-            "status": each.status,
-            "reason": each.reason,
-            "message": each.message,
-            "lastTransitionTime": f"{datetime.fromtimestamp(each.at, UTC):%Y-%m-%dT%H:%M:%SZ}",
-            "observedGeneration": each.observed_generation,
-        }
-        for each in conditions
-    ]
 
 
 class CustomResource:
-    def __init__(self, api: Api, store: ObjectStore, versions: Sequence[Kind]) -> None:
-        """The preferred version comes first."""
+    """`versions` has the preferred one first. Kinds `along_with` it are read while it is served."""
+
+    def __init__(
+        self,
+        api: Api,
+        store: ObjectStore,
+        versions: Sequence[Kind],
+        along_with: Sequence[Kind] = (),
+    ) -> None:
         self._api, self._store, self._versions = api, store, versions
-        self.api = api.branch()
-        """For finding the served version."""
-        self._follower, self._is_served = Reflector(api, versions[0], store), False
+        self.api = api.copy()
+        """Used to find the served version."""
+        self.reflector = Reflector(api, versions[0], store)
+        self._others = [Reflector(api, kind, store) for kind in along_with]
+        self._is_served = False
 
     def served_kind(self) -> Kind | None:
+        """Asks the API server which version it serves, if any."""
         for kind in self._versions:
             try:
                 lists.cached_version(self.api, kind)
@@ -49,26 +40,20 @@ class CustomResource:
         return None
 
     def find_version(self) -> None:
-        self._follower.apply_arrived()
-        if self._follower.is_following:
+        """Switches the reflector to the served version."""
+        self.reflector.apply_arrived()
+        if self.reflector.is_watching:
             return  # The server ends a watch when it stops serving that version.
         kind = self.served_kind()
         self._is_served = kind is not None
-        self._store.set_served(self._follower.kind.name, self._is_served)
+        self._store.set_served(self.reflector.kind.name, self._is_served)
         if kind is None:
-            self._follower.start_over()
-        elif kind != self._follower.kind:
-            self._follower.close()
-            self._follower = Reflector(self._api, kind, self._store)
+            self.reflector.start_over()
+            for reflector in self._others:
+                reflector.close()
+        elif kind != self.reflector.kind:
+            self.reflector.close()
+            self.reflector = Reflector(self._api, kind, self._store)
 
-    def followers(self) -> list[Reflector]:
-        return [self._follower] if self._is_served else []
-
-    def patch_status(self, namespace: str, name: str, patch: Json) -> None:
-        kind = self._follower.kind
-        call = Call("patch", kind.api, f"{kind.name}/status", namespace, name)
-        self._follower.expect_version(self._api.write(call, patch, _version))
-
-
-def _version(data: bytearray) -> int:
-    return int(msgspec.json.decode(data, type=Object).metadata.resource_version)
+    def reflectors(self) -> list[Reflector]:
+        return [self.reflector, *self._others] if self._is_served else []

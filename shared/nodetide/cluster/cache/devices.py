@@ -1,4 +1,4 @@
-"""Follows resource.k8s.io, of which a cluster without drivers has only its DeviceClasses read."""
+"""Watches resource.k8s.io. In a cluster without DeviceClasses, its other kinds are not read."""
 
 from nodetide.cluster.cache.reflector import Reflector
 from nodetide.cluster.cache.store import ObjectStore
@@ -12,47 +12,47 @@ _NOT_ALLOWED = "nodetide may not read resource.k8s.io; apply this release's RBAC
 
 
 def why_refused(rejected: Rejected) -> str:
-    """Raises any rejection but that of an earlier Kubernetes, or of an earlier release's RBAC."""
+    """Explains a 404 or 403, which an older Kubernetes or RBAC gives. Raises any other."""
     if rejected.status.code not in (403, 404):
         raise rejected
     return NOT_SERVED if rejected.status.code == 404 else _NOT_ALLOWED
 
 
-class LiveDevices:
+class DeviceReflectors:
     def __init__(self, api: Api, store: ObjectStore, *, enabled: bool) -> None:
-        self._store, self.enabled = store, enabled
-        self._followers = [Reflector(api, kind, store) for kind in DEVICE_KINDS]
+        self._store, self._enabled = store, enabled
+        self._reflectors = [Reflector(api, kind, store) for kind in DEVICE_KINDS]
         self._is_used = False
         self._refusal = ""
 
     def begin(self) -> None:
-        """What was refused is asked for again once in each invocation."""
+        """Clears a refusal, so that each invocation tries again once."""
         self._refusal = ""
 
-    def followers(self) -> list[Reflector]:
-        if self._refusal or not self.enabled:
+    def reflectors(self) -> list[Reflector]:
+        if self._refusal or not self._enabled:
             return []
-        return self._followers if self._is_used else self._followers[:1]
+        return self._reflectors if self._is_used else self._reflectors[:1]
 
-    def catch_up(self, follower: Reflector) -> None:
+    def catch_up(self, reflector: Reflector) -> None:
         try:
-            follower.catch_up()
+            reflector.catch_up()
         except Rejected as rejected:
             self._refusal = why_refused(rejected)
 
     def newly_needed(self) -> list[Reflector]:
-        """Once the classes are known. Without one, no claim can be allocated."""
+        """Returns the other kinds' reflectors, if the first DeviceClass has just been read."""
         was_used, self._is_used = self._is_used, bool(self._store.all(DEVICE_CLASSES.name))
         if was_used and not self._is_used:
-            for follower in self._followers[1:]:
-                follower.start_over()
-                self._store.replace_all(follower.kind.name, {})
-        return [] if was_used else self.followers()[1:]
+            for reflector in self._reflectors[1:]:
+                reflector.start_over()
+                self._store.replace_all(reflector.kind.name, {})
+        return [] if was_used else self.reflectors()[1:]
 
-    def settle(self, outages: dict[str, str]) -> None:
-        """Takes these kinds out of `outages`: they stop only what needs devices."""
-        causes = [outages.pop(kind.name) for kind in DEVICE_KINDS if kind.name in outages]
-        for follower in self._followers if self._refusal else ():
-            follower.close()
+    def take_over_errors(self, unread: dict[str, str]) -> None:
+        """Moves these kinds' errors from `unread` to the store: they block only device claims."""
+        causes = [unread.pop(kind.name) for kind in DEVICE_KINDS if kind.name in unread]
+        for reflector in self._reflectors if self._refusal else ():
+            reflector.close()
         why = self._refusal or min(causes, default="")
-        self._store.set_devices_unread(why if self.enabled else TURNED_OFF)
+        self._store.set_devices_unread(why if self._enabled else TURNED_OFF)

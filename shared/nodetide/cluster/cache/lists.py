@@ -1,4 +1,4 @@
-"""Lists, a page at a time: all of a kind as of one moment, or an error."""
+"""Lists a kind page by page. The result is consistent and complete, or else an error."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,6 +14,9 @@ from nodetide.cluster.wire.common import Object, Wire
 from nodetide.model.errors import TryLater
 
 _Value = TypeVar("_Value")
+
+CheckMemory = Callable[[str], None]
+"""Is called between pages with a description of the objects, and may raise ShortOfMemory."""
 
 PAGE_SIZE = 1000
 _RESTARTS = 2
@@ -52,50 +55,63 @@ class Unfinished(TryLater):
 _decode_page = msgspec.json.Decoder(_Page).decode
 
 
+def skip_memory_check(_: str) -> None:
+    pass
+
+
 def list_all(
-    api: Api, kind: Kind, translate: Callable[[Object], _Value], field_selector: str = ""
+    api: Api,
+    kind: Kind,
+    translate: Callable[[Object], _Value],
+    field_selector: str = "",
+    check_memory: CheckMemory = skip_memory_check,
 ) -> Listing[_Value]:
-    """A consistent read, of which only the translations are kept."""
+    """Lists a kind with a consistent read, and keeps only each object's translation."""
     query: Query = {"fieldSelector": field_selector} if field_selector else {}
     decode = partial(_translated, Reader(kind), translate)
     for _ in range(_RESTARTS):
         try:
-            return _pages(api, kind, query, decode)
+            return _pages(api, kind, query, decode, check_memory)
         except Rejected as rejected:
-            # The server offers to go on from a later moment, which would mix two.
+            # The server offers to continue from a later version, which would be inconsistent.
             if rejected.status.code != 410:
                 raise
-    return _pages(api, kind, query, decode)
+    return _pages(api, kind, query, decode, check_memory)
 
 
 def list_rest(
-    api: Api, kind: Kind, translate: Callable[[Object], _Value], begun: Listing[_Value]
+    api: Api,
+    kind: Kind,
+    translate: Callable[[Object], _Value],
+    begun: Listing[_Value],
+    check_memory: CheckMemory,
 ) -> Listing[_Value]:
-    """Goes on with an unfinished list, as of the moment when that began, or else starts anew."""
+    """Continues an unfinished list at its resourceVersion, or starts again if that has expired."""
+    decode = partial(_translated, Reader(kind), translate)
     try:
-        return _later_pages(api, kind, {}, partial(_translated, Reader(kind), translate), begun)
+        return _later_pages(api, kind, {}, decode, check_memory, begun)
     except Rejected as rejected:
         if rejected.status.code != 410:
             raise
     begun.items.clear()
-    return list_all(api, kind, translate)
+    return list_all(api, kind, translate, check_memory=check_memory)
 
 
 def list_cached(
     api: Api, kind: Kind, translate: Callable[[Object], _Value], field_selector: str
 ) -> Listing[_Value]:
-    """From the server's watch cache, which costs etcd nothing."""
+    """Lists from the server's watch cache, which costs etcd nothing."""
     query: Query = {"fieldSelector": field_selector, "resourceVersion": "0"}
     return api.read(_call(kind), query, partial(_translated, Reader(kind), translate))
 
 
 def cached_version(api: Api, kind: Kind) -> int:
-    """How far the server's watch cache has come."""
+    """Returns the resourceVersion of the server's watch cache."""
     return _version(api, kind, {"resourceVersion": "0", "fieldSelector": _NOTHING})
 
 
 def stored_version(api: Api, kind: Kind) -> int:
-    """How far etcd has come."""
+    """Returns the resourceVersion of etcd."""
     return _version(api, kind, {"limit": 1})
 
 
@@ -108,10 +124,14 @@ def _call(kind: Kind) -> Call:
 
 
 def _pages(
-    api: Api, kind: Kind, query: Query, decode: Callable[[bytearray], Listing[_Value]]
+    api: Api,
+    kind: Kind,
+    query: Query,
+    decode: Callable[[bytearray], Listing[_Value]],
+    check_memory: CheckMemory,
 ) -> Listing[_Value]:
     first = api.read(_call(kind), {**query, "limit": PAGE_SIZE}, decode)
-    return _later_pages(api, kind, query, decode, first)
+    return _later_pages(api, kind, query, decode, check_memory, first)
 
 
 def _later_pages(
@@ -119,15 +139,16 @@ def _later_pages(
     kind: Kind,
     query: Query,
     decode: Callable[[bytearray], Listing[_Value]],
+    check_memory: CheckMemory,
     whole: Listing[_Value],
 ) -> Listing[_Value]:
     while whole.next_page:
-        api.room.ensure(f"more than {len(whole.items):,} {kind.name}")
+        check_memory(f"more than {len(whole.items):,} {kind.name}")
         following: Query = {**query, "limit": PAGE_SIZE, "continue": whole.next_page}
         try:
             page = api.read(_call(kind), following, decode)
         except TryLater:
-            if api.clock.now() < api.deadline - _LAST_PAUSE_SECONDS:
+            if api.clock.now() < api.deadline.at - _LAST_PAUSE_SECONDS:
                 raise
             raise Unfinished(kind, whole) from None
         whole.items += page.items

@@ -1,7 +1,7 @@
-"""Objects that cannot be understood. One of them must neither stop a pass nor mislead it.
+"""Decodes objects so that a malformed one neither stops a pass nor misleads it.
 
-Most are left out. But without a pod its node would look empty, and without a Node its instance
-would look as if it had never joined; so each has a stand-in, which keeps the node where it is.
+Most malformed objects are left out. But without a pod its node would look empty, and without a
+Node its instance would look unregistered. So each gets a placeholder that blocks scale-down.
 """
 
 import logging
@@ -44,18 +44,18 @@ class Reader:
     def __call__(
         self, raw: msgspec.Raw, translate: Callable[[Object], _Value]
     ) -> tuple[Object, _Value | None]:
-        """The object, or as much as identifies it, and its translation unless it is left out."""
+        """Returns the object, or at least its metadata, and its translation unless left out."""
         try:
             source = self._decode(raw)
             return source, translate(source)
         except (ValueError, msgspec.DecodeError, BadInput) as error:
             fault = str(error)
-        stand_in = _STAND_INS.get(self.kind.name)
-        if stand_in is None:
+        placeholder = _PLACEHOLDERS.get(self.kind.name)
+        if placeholder is None:
             source = msgspec.json.decode(raw, type=Object)
             self._report(source, "is left out", fault)
             return source, None
-        source = stand_in(msgspec.json.decode(raw, type=_Outline))
+        source = placeholder(msgspec.json.decode(raw, type=_Outline))
         self._report(source, "is left alone", fault)
         return source, translate(source)
 
@@ -83,4 +83,4 @@ def _node(outline: _Outline) -> Object:
     return nodes.Node(metadata, spec, nodes.NodeStatus(conditions=(ready,)))
 
 
-_STAND_INS = {"pods": _pod, "nodes": _node}
+_PLACEHOLDERS = {"pods": _pod, "nodes": _node}

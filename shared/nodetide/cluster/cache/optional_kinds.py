@@ -1,4 +1,4 @@
-"""Kinds that a pass can do without: why one cannot be read, and how long it is waited for."""
+"""Records which of the kinds that a pass can do without could not be read, and why."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,16 +6,17 @@ from contextlib import contextmanager
 from nodetide.cluster.client.api import Api, translating
 from nodetide.model.errors import NodetideError
 
-PATIENCE_SECONDS = 4.0
+READ_SECONDS = 4.0
 """For one request and its retries. A list of many pages may take longer."""
-_LEAST_PATIENCE_SECONDS = 0.5
+_SHORT_READ_SECONDS = 0.5
+"""For a kind that failed in the last pass, so that it does not slow down every pass."""
 _FULL_ATTEMPT_EVERY_SECONDS = 30.0
 
 
-class Outages:
+class UnreadKinds:
     def __init__(self) -> None:
         self.causes: dict[str, str] = {}
-        """By kind, in this pass."""
+        """By kind, its error in this pass."""
         self._next_full_attempt: dict[str, float] = {}
 
     def start_pass(self) -> None:
@@ -23,11 +24,11 @@ class Outages:
         self.causes = {}
 
     @contextmanager
-    def noting(self, api: Api, *kinds: str) -> Iterator[None]:
-        """A failure in the block is recorded for these kinds, and not raised."""
+    def recording(self, api: Api, *kinds: str) -> Iterator[None]:
+        """Sets `api`'s timeout for the block, and records an error for these kinds, unraised."""
         started = api.clock.now()
         due = self._next_full_attempt.get(kinds[0], started)
-        api.patience = PATIENCE_SECONDS if due <= started else _LEAST_PATIENCE_SECONDS
+        api.read_timeout = READ_SECONDS if due <= started else _SHORT_READ_SECONDS
         try:
             with translating():
                 yield
@@ -38,4 +39,4 @@ class Outages:
                     api.clock.now() + _FULL_ATTEMPT_EVERY_SECONDS if due <= started else due
                 )
         finally:
-            api.patience = PATIENCE_SECONDS
+            api.read_timeout = READ_SECONDS

@@ -1,4 +1,4 @@
-"""Keeps one kind in the store up to date, by watching where it can and listing where it must."""
+"""Keeps one kind in the store up to date, by watching from its last resourceVersion or listing."""
 
 import math
 from collections.abc import Callable
@@ -14,15 +14,15 @@ from nodetide.cluster.cache.watches import Ended, Event, Expired, Watch
 from nodetide.cluster.client.api import Api
 from nodetide.cluster.client.failures import Rejected
 from nodetide.cluster.kinds import ESSENTIAL_KINDS, Kind
-from nodetide.cluster.memory import ShortOfMemory
+from nodetide.cluster.protocol import ShortOfMemory
 from nodetide.cluster.wire.common import Wire
 from nodetide.model.errors import NodetideError
 
 # The server's cache can move on with no change to this kind, and then only a bookmark shows that
 # nothing is missing. This is the shortest watch that gets one.
 _CATCH_UP_SECONDS = 3
-_PATIENCE_SECONDS = _CATCH_UP_SECONDS + 2
-_FRUITLESS_WATCHES = 2
+_SILENT_WATCH_SECONDS = _CATCH_UP_SECONDS + 2
+_WATCHES_WITHOUT_PROGRESS = 2
 _OWN_WRITE_SECONDS = 1.0
 # A connection can die in silence, which shows only when its watch fails to end.
 _ESSENTIAL_WATCH_SECONDS = 20
@@ -38,65 +38,70 @@ class _Bookmark(Wire, frozen=True):
 
 
 class Reflector:
-    """Whatever fails, the store holds the kind exactly as it was at `version`, if that is set.
+    """Like client-go's Reflector, but it can resume after the process was frozen.
 
-    `catch_up` proves, with calls to the server, that nothing is missing. From then on `follow`
-    keeps a watch open, and that proof stands for as long as the watches work.
+    Whatever fails, the store holds the kind exactly as it was at `version`, if that is set.
+    `catch_up` verifies with the server that no change is missing. `keep_watching` then keeps a
+    watch open, and the kind counts as verified for as long as the watches work.
     """
 
     def __init__(self, api: Api, kind: Kind, store: ObjectStore) -> None:
         self.version: int | None = None
-        """None when only a list will do."""
-        self.api, self.kind = api.branch(), kind
+        """The resourceVersion that the store is at. None if the kind must be listed."""
+        self.api, self.kind = api.copy(), kind
         self.on_put: Callable[[Any], None] = lambda _: None
-        """Is given each object that a watch brings."""
+        """Is called with each object that a watch adds or changes."""
         self._is_essential = kind.name in ESSENTIAL_KINDS
         self._store = store
         self._read = Reader(kind)
         self._translate = partial(store.entry, kind.name)
         self._watch: Watch | None = None
-        self._is_proven = False
+        self._is_verified = False
         self._unfinished: lists.Listing[Entry] | None = None
+        # The goal of catching up: the version of the server's cache, and our own writes.
         self._cached = 0
         self._written = 0
         self._awaited: list[Callable[[], bool]] = []
 
     @property
-    def is_following(self) -> bool:
-        return self._is_proven and self._watch is not None
+    def is_watching(self) -> bool:
+        return self._is_verified and self._watch is not None
 
     def expect_version(self, version: int) -> None:
-        """Catching up will include a write of ours, even if the server's cache lags behind it."""
+        """Makes catching up wait for a write of ours, even if the server's cache lags."""
         self._written = max(self._written, version)
 
     def expect(self, is_visible: Callable[[], bool]) -> None:
-        """The same, for a write whose reply names no version."""
+        """Like `expect_version`, for a write whose reply names no version."""
         self._awaited.append(is_visible)
 
     def start_over(self) -> None:
-        """Catching up will list."""
+        """Makes the next `catch_up` list the kind."""
         self.close()
         self.version = None
 
     def apply_arrived(self) -> None:
-        """Never waits."""
+        """Applies the events that the open watch has received. Never waits."""
         while self.advance(-math.inf, replayed=False):
             pass
 
-    def follow(self) -> None:
+    def keep_watching(self) -> None:
         """Applies the changes that have arrived, and leaves a watch open. Never waits."""
         self.apply_arrived()
-        if self._watch is None and (self._is_proven or self._is_essential):
+        if self._watch is None and (self._is_verified or self._is_essential):
             self._open(_ESSENTIAL_WATCH_SECONDS if self._is_essential else _OTHER_WATCH_SECONDS)
 
     def has_kept_up(self) -> bool:
-        """Applies what the open watch has, and says whether that makes `catch_up` needless."""
-        if not self.is_following:
+        """Applies the open watch's events, and returns whether `catch_up` can be skipped.
+
+        It does not wait for a bookmark: 0.1 s of silence on a new watch counts as up to date.
+        """
+        if not self.is_watching:
             return False
         while self.advance(-math.inf):
             pass
         self._advance_to_goal(_OWN_WRITE_SECONDS)
-        if not (self._is_proven and self._is_caught_up()):
+        if not (self._is_verified and self._is_caught_up()):
             return False
         self._awaited.clear()
         return True
@@ -114,15 +119,17 @@ class Reflector:
         finally:
             self.close()
         self._awaited.clear()
-        self._is_proven = True
+        self._is_verified = True
 
     def relist(self) -> None:
+        """Replaces the kind's objects by a list, continuing one that ran out of time."""
         begun, self._unfinished = self._unfinished, None
+        api, kind, check = self.api, self.kind, self._store.check_memory
         try:
             if begun is None:
-                listing = lists.list_all(self.api, self.kind, self._translate)
+                listing = lists.list_all(api, kind, self._translate, check_memory=check)
             else:
-                listing = lists.list_rest(self.api, self.kind, self._translate, begun)
+                listing = lists.list_rest(api, kind, self._translate, begun, check)
         except lists.Unfinished as unfinished:
             self._unfinished = unfinished.listing
             raise
@@ -145,14 +152,14 @@ class Reflector:
                 self._apply(event)
             return event is not None
         except Ended as ended:
-            is_proven = self._is_proven and ended.on_time
+            is_verified = self._is_verified and ended.on_time
             self.close()
-            self._is_proven = is_proven
+            self._is_verified = is_verified
         except (Expired, ValueError, msgspec.DecodeError):
             self.start_over()
         except (Rejected, NodetideError):
             # Catching up will meet the same fault, and a pass can do without most kinds.
-            is_reported = self._is_essential or not self._is_proven
+            is_reported = self._is_essential or not self._is_verified
             self.close()
             if is_reported:
                 raise
@@ -161,7 +168,7 @@ class Reflector:
     def close(self) -> None:
         if self._watch is not None:
             self._watch.close()
-        self._watch, self._is_proven = None, False
+        self._watch, self._is_verified = None, False
 
     def _open(self, seconds: int) -> None:
         if self.version is not None:
@@ -176,18 +183,18 @@ class Reflector:
             self.version = None
 
     def _watch_to_goal(self) -> None:
-        """Gives up the version where watches do not get there."""
-        fruitless = 0
+        """Watches until caught up. If watches make no progress, clears `version`."""
+        stalled = 0
         while self.version is not None and not self._is_caught_up():
             start = self.version
             self._open(_CATCH_UP_SECONDS)
-            self._advance_to_goal(_PATIENCE_SECONDS)
+            self._advance_to_goal(_SILENT_WATCH_SECONDS)
             # The server would have ended a watch that works.
             is_silent = self._watch is not None and self.version == start
             self.close()
-            fruitless += self.version == start or self._has_only_awaited_left()
-            has_given_up = is_silent or fruitless >= _FRUITLESS_WATCHES
-            if has_given_up and not self._is_caught_up() and self.api.has_time_left():
+            stalled += self.version == start or self._has_only_awaited_left()
+            should_list = is_silent or stalled >= _WATCHES_WITHOUT_PROGRESS
+            if should_list and not self._is_caught_up() and self.api.has_time_left():
                 self.version = None
 
     def _advance_to_goal(self, seconds: float) -> None:

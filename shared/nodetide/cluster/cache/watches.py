@@ -18,7 +18,7 @@ from nodetide.model.errors import TryLater
 _REPLAY_SECONDS = 0.1
 """A server sends what its cache holds as soon as it has accepted a watch."""
 _GRACE_SECONDS = 2
-"""A watch that the server has not ended so long after its time is taken for broken."""
+"""A watch that the server has not ended so long after its time counts as broken."""
 
 
 class Event(Wire, frozen=True):
@@ -42,7 +42,7 @@ _decode_event = msgspec.json.Decoder(Event).decode
 
 
 class Watch:
-    """A thread of its own opens it and receives, so that many can be open and none blocks."""
+    """An open watch. It has a thread of its own, so that many can be open and none blocks."""
 
     def __init__(self, api: Api, kind: Kind, version: int, seconds: int) -> None:
         """The server ends it after `seconds`, and sends a bookmark about two seconds before."""
@@ -55,10 +55,10 @@ class Watch:
         Thread(target=self._run, args=(kind, version, seconds), daemon=True).start()
 
     def next(self, until: float, *, replayed: bool = True) -> Event | None:
-        """None if nothing has come by `until`, nor, if `replayed`, by the end of the replay.
+        """Returns the next event, or None at `until`. If `replayed`, it also awaits the replay.
 
         Raises Ended, Expired, whatever kept it from opening, and DecodeError for a line that is
-        no event. It is then of no more use.
+        no event. The watch cannot be used after that.
         """
         while not self._lines:
             left = (max(until, self._replayed_at) if replayed else until) - self._api.clock.now()

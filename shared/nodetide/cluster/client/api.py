@@ -1,11 +1,9 @@
-"""HTTP to the API server. Every call ends by the deadline, and only reads are repeated."""
+"""Sends requests to the API server. Every call ends by the deadline, and only reads are retried."""
 
 import math
-import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from copy import copy
-from dataclasses import dataclass
 from typing import TypeVar
 from urllib.parse import quote, urlencode
 
@@ -13,18 +11,17 @@ import msgspec
 import urllib3
 
 from nodetide.cluster.client.connection import Connection
-from nodetide.cluster.client.failures import Call, Rejected, status_of, unreachable
-from nodetide.cluster.memory import MemoryGuard
+from nodetide.cluster.client.failures import Call, Rejected, connection_error, status_of
 from nodetide.cluster.wire.common import Json
 from nodetide.model.clock import Clock
 from nodetide.model.errors import Refused, TryLater
+from nodetide.model.retries import Deadline, retry_read, retry_try_later
 from nodetide.version import __version__
 
 _Result = TypeVar("_Result")
 Query = Mapping[str, str | int]
 
 READ_ATTEMPTS = 4
-_FIRST_BACKOFF_SECONDS = 0.2
 _LONGEST_RETRY_AFTER_SECONDS = 10.0
 _CONNECT_SECONDS = 5.0
 _CALL_SECONDS = 10.0
@@ -45,7 +42,7 @@ class Reply:
         self._clock = clock
 
     def chunk(self, until: float) -> bytes:
-        """Whatever arrives next, and nothing at the body's end. Raises TryLater."""
+        """Returns the next bytes that arrive, or none at the body's end. Raises TryLater."""
         try:
             # A socket's timeout starts anew with each byte, so alone it would bound nothing.
             if (left := until - self._clock.now()) <= 0:
@@ -54,7 +51,7 @@ class Reply:
                 socket.settimeout(left)
             return self._response.read1(_CHUNK_BYTES, decode_content=True)
         except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise unreachable(self._call, self._server, error) from error
+            raise connection_error(self._call, self._server, error) from error
 
     def body(self, until: float) -> bytearray:
         body = bytearray()
@@ -74,48 +71,34 @@ class Reply:
         self._response.release_conn()
 
 
-@dataclass
-class _Limit:
-    deadline: float = math.inf
-
-
 class Api:
-    """Raises Rejected where the server answers with an error: see `translating`."""
+    """An HTTP client. It raises Rejected where the server returns an error: see `translating`."""
 
     def __init__(self, connection: Connection, clock: Clock) -> None:
         self.clock = clock
-        self._limit = _Limit()
-        self.patience = math.inf
+        self.deadline = Deadline(clock)
+        self.read_timeout = math.inf
         """The longest that one read may take, retries included."""
-        self.room = MemoryGuard()
         self._connection = connection
 
-    @property
-    def deadline(self) -> float:
-        return self._limit.deadline
-
-    @deadline.setter
-    def deadline(self, deadline: float) -> None:
-        self._limit.deadline = deadline
-
     def has_time_left(self) -> bool:
-        return self.clock.now() < self.deadline
+        return self.clock.now() < self.deadline.at
 
-    def branch(self) -> "Api":
-        """The same connection and deadline, with a patience of its own."""
+    def copy(self) -> "Api":
+        """Returns a client that shares the connection and deadline, but not `read_timeout`."""
         return copy(self)
 
     def close_sockets(self) -> None:
         self._connection.pool.clear()
 
     def within(self, seconds: float) -> float:
-        """The time in so many seconds, or the deadline if that is sooner."""
-        return min(self.deadline, self.clock.now() + seconds)
+        """Returns the time in so many seconds, or the deadline if that is sooner."""
+        return min(self.deadline.at, self.clock.now() + seconds)
 
-    def hurried(self, seconds: float) -> "Api":
-        """The same connection, with a deadline no more than so many seconds away."""
+    def with_timeout(self, seconds: float) -> "Api":
+        """Returns a client on the same connection, whose deadline is at most so far away."""
         api = Api(self._connection, self.clock)
-        api.deadline = self.within(seconds)
+        api.deadline.at = self.within(seconds)
         return api
 
     def read(self, call: Call, query: Query, decode: Callable[[bytearray], _Result]) -> _Result:
@@ -131,22 +114,15 @@ class Api:
         return self._retried(lambda until: self._send(call, query, None, until), _CALL_SECONDS)
 
     def _retried(self, attempt: Callable[[float], _Result], seconds: float) -> _Result:
-        """Each attempt is given the time by which it must end."""
-        end = self.within(self.patience)
-        for failures in range(READ_ATTEMPTS - 1):
-            try:
-                return attempt(min(end, self.within(seconds)))
-            except (Rejected, TryLater) as error:
-                pause = _FIRST_BACKOFF_SECONDS * 2**failures * random.uniform(0.5, 1.5)
-                if isinstance(error, Rejected):
-                    # An expired version stays expired: the caller has to start again.
-                    if not error.is_passing or error.status.code == 410:
-                        raise
-                    pause += error.retry_after
-                if self.clock.now() + pause >= end:
-                    raise
-            self.clock.sleep(pause)
-        return attempt(min(end, self.within(seconds)))
+        """Retries `attempt`, giving it each time the moment by which it must end."""
+        end = self.within(self.read_timeout)
+        return retry_read(
+            lambda: attempt(min(end, self.within(seconds))),
+            self.clock,
+            end,
+            attempts=READ_ATTEMPTS,
+            retry_after=_pause_asked_for,
+        )
 
     def _exchange(
         self,
@@ -184,7 +160,7 @@ class Api:
                 preload_content=False,
             )
         except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise unreachable(call, connection.server, error) from error
+            raise connection_error(call, connection.server, error) from error
         reply = Reply(call, response, connection.server, self.clock)
         if response.status < 300:
             return reply
@@ -202,7 +178,7 @@ class Api:
             form = "merge-patch+json" if call.verb == "patch" else "json"
             headers["Content-Type"] = f"application/{form}"
         if authorization := self._connection.authorization(self._left(call, until)):
-            # The HTTP library would refuse it too, but quoting it.
+            # urllib3 would refuse it too, but would quote the token.
             if not (authorization.isascii() and authorization.isprintable()):
                 raise Refused("the token for the API server holds characters that no token may")
             headers["Authorization"] = authorization
@@ -216,11 +192,19 @@ class Api:
 
 @contextmanager
 def translating() -> Iterator[None]:
-    """Turns a rejection that nobody had a use for into one of nodetide's errors."""
+    """Turns a Rejected that the block did not handle into one of nodetide's errors."""
     try:
         yield
     except Rejected as rejected:
         raise rejected.translated() from None
+
+
+def _pause_asked_for(error: Exception) -> float | None:
+    """Returns the seconds that the server asked to wait, or None if a retry would not help."""
+    if not isinstance(error, Rejected):
+        return retry_try_later(error)
+    # An expired resourceVersion stays expired: the caller has to start again.
+    return error.retry_after if error.is_transient and error.status.code != 410 else None
 
 
 def _path(call: Call, query: Query) -> str:

@@ -19,7 +19,7 @@ from nodetide.model.errors import BadInput, TryLater
 
 
 class Connection:
-    """Opens nothing until it is used. Safe for threads."""
+    """A pool of sockets and their credentials. It connects on first use, and is thread-safe."""
 
     def __init__(
         self,
@@ -46,20 +46,20 @@ class Connection:
         self.pool = _pool(proxy or _proxy_from_environment(url), options)
 
     def authorization(self, timeout: float) -> str:
-        """The Authorization header, or nothing."""
+        """Returns the Authorization header, or an empty string."""
         until = time.monotonic() + timeout
-        is_our_turn = self._signing_in.acquire(timeout=timeout)
+        is_locked = self._signing_in.acquire(timeout=timeout)
         try:
-            if not is_our_turn or (left := until - time.monotonic()) <= 0:
+            if not is_locked or (left := until - time.monotonic()) <= 0:
                 raise TryLater(f"signing in to {self.server} did not finish in time")
             self._authorization = self._credentials.authorization(left)
             return self._authorization
         finally:
-            if is_our_turn:
+            if is_locked:
                 self._signing_in.release()
 
     def forget(self, rejected: str) -> None:
-        """Has the next request sign in anew, unless another thread just has."""
+        """Makes the next request sign in again, unless another thread just has."""
         if rejected == self._authorization:
             self._credentials.forget()
 
@@ -67,7 +67,7 @@ class Connection:
 def from_token(
     server: str, ca_pem: str, token: Callable[[], str], forget: Callable[[], None] = lambda: None
 ) -> Connection:
-    """`token` is called for every request, and `forget` after a 401.
+    """Connects with a bearer token. `token` is called for each request, `forget` after a 401.
 
     An empty `ca_pem` trusts the system's authorities.
     """
@@ -75,7 +75,7 @@ def from_token(
 
 
 def from_kubeconfig(path: str | None, server_override: str | None, context: str = "") -> Connection:
-    """Without a path, looks where kubectl does: KUBECONFIG, then ~/.kube/config."""
+    """Without a path, it looks where kubectl does: KUBECONFIG, then ~/.kube/config."""
     # The kubernetes package takes most of a second to import.
     from nodetide.cluster.client import kubeconfig
 

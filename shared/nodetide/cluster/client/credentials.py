@@ -1,4 +1,4 @@
-"""What each side shows the other: our credentials, and the authority behind the server's."""
+"""Client credentials and TLS settings for the API server."""
 
 import ssl
 
@@ -6,14 +6,14 @@ from nodetide.model.errors import BadInput
 
 
 class Credentials:
-    """On its own, it signs in as nobody."""
+    """The base class of credentials, which is anonymous."""
 
     def authorization(self, timeout: float) -> str:
-        """The Authorization header, or nothing."""
+        """Returns the Authorization header, or an empty string."""
         return ""
 
     def forget(self) -> None:
-        """The server has rejected them, so the next request should get new ones."""
+        """Makes the next request get new credentials, as the server has rejected these."""
 
 
 def tls_context(ca_pem: str, verify: bool = True) -> ssl.SSLContext:
@@ -35,7 +35,7 @@ def tls_context(ca_pem: str, verify: bool = True) -> ssl.SSLContext:
 
 
 def present_certificate(context: ssl.SSLContext, certificate: str, key: str | None) -> None:
-    """Takes the paths of PEM files."""
+    """Loads a client certificate and its key, from the paths of PEM files."""
     try:
         # With no password at all, OpenSSL would prompt for one.
         context.load_cert_chain(certificate, key, password="")

@@ -12,9 +12,9 @@ from pathlib import Path
 import msgspec
 
 from nodetide.cluster.client.credentials import Credentials, present_certificate
-from nodetide.cluster.client.failures import one_line
 from nodetide.cluster.wire.common import Json, Time, Wire
 from nodetide.model.errors import BadInput, Refused, TryLater
+from nodetide.model.text import one_line
 
 _RENEW_EARLY_SECONDS = 30.0
 _EXTENSION = "client.authentication.k8s.io/exec"

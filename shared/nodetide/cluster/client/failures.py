@@ -1,4 +1,4 @@
-"""From what went wrong on the wire to what the caller does next."""
+"""Translates the API server's errors, and connection errors, into nodetide's."""
 
 import ssl
 from typing import NamedTuple
@@ -8,8 +8,7 @@ from urllib3 import exceptions
 
 from nodetide.cluster.wire.common import Wire
 from nodetide.model.errors import Conflict, NodetideError, Refused, TryLater
-
-_LONGEST_QUOTE = 300
+from nodetide.model.text import one_line
 
 
 class Untrusted(Refused):
@@ -51,7 +50,7 @@ class Status(Wire, frozen=True):
 
     @property
     def is_denial(self) -> bool:
-        """An admission webhook's no, which may come with any code."""
+        """Whether an admission webhook denied the request, which it may do with any code."""
         return "denied the request" in self.message
 
     def has_cause(self, reason: str) -> bool:
@@ -59,7 +58,7 @@ class Status(Wire, frozen=True):
 
 
 class Rejected(Exception):
-    """The server answered with an error. Some of these are answers to whoever made the call."""
+    """The server returned an error status. The caller may handle it, as it may a 404."""
 
     def __init__(self, call: Call, status: Status, retry_after: float = 0.0) -> None:
         super().__init__(f"{call}: {status.code}")
@@ -68,14 +67,19 @@ class Rejected(Exception):
         self.retry_after = retry_after
 
     @property
-    def is_passing(self) -> bool:
+    def is_transient(self) -> bool:
         return self.status.code in (408, 410, 429) or self.status.code >= 500
+
+    @property
+    def is_not_found(self) -> bool:
+        """Whether the object does not exist. A 404 that names no kind means a wrong address."""
+        return self.status.code == 404 and bool(self.status.details.kind)
 
     def translated(self) -> NodetideError:
         call, code, said = self.call, self.status.code, one_line(self.status.message)
         message = f"cannot {call}: the API server answered {code}: {said}".strip(": ")
         if self.status.is_denial:
-            return TryLater(message) if self.is_passing else Refused(message)
+            return TryLater(message) if self.is_transient else Refused(message)
         if code == 401:
             return Refused(
                 f"cannot {call}: the API server does not accept the credentials (401); renew "
@@ -87,14 +91,14 @@ class Rejected(Exception):
                 f"function needs deploy/rbac.yaml: {said}".strip(": ")
             )
         # A conflict over a quota's usage says nothing of the object that was written.
-        if self.is_passing or (code == 409 and self.status.details.kind == "resourcequotas"):
+        if self.is_transient or (code == 409 and self.status.details.kind == "resourcequotas"):
             return TryLater(message)
         vanished = code == 404 and call.verb in ("patch", "update")
         return Conflict(message) if code == 409 or vanished else Refused(message)
 
 
 def status_of(code: int, body: bytes) -> Status:
-    """A proxy or the server's own throttle answers in plain text."""
+    """Decodes an error's body. A proxy, or the server's own throttle, sends plain text."""
     try:
         status = msgspec.json.decode(body, type=Status)
     except (ValueError, msgspec.DecodeError):
@@ -102,7 +106,7 @@ def status_of(code: int, body: bytes) -> Status:
     return msgspec.structs.replace(status, code=code)
 
 
-def unreachable(call: Call, server: str, error: Exception) -> NodetideError:
+def connection_error(call: Call, server: str, error: Exception) -> NodetideError:
     cause = _root_cause(error)
     if isinstance(cause, ssl.SSLCertVerificationError):
         return Untrusted(
@@ -120,11 +124,6 @@ def unreachable(call: Call, server: str, error: Exception) -> NodetideError:
     if isinstance(cause, TimeoutError):
         return TryLater(f"cannot {call}: {server} did not answer in time")
     return TryLater(f"cannot {call}: the connection to {server} broke: {detail}")
-
-
-def one_line(text: str) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= _LONGEST_QUOTE else f"{line[:_LONGEST_QUOTE]}..."
 
 
 def _is_lasting(error: ssl.SSLError) -> bool:

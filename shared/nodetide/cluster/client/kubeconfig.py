@@ -86,7 +86,7 @@ def _access(paths: str, merger: Any, server_override: str | None, name: str) -> 
     if "://" not in cluster["server"]:
         cluster["server"] = f"https://{cluster['server']}"
     user = _entry(merger, "user", context["user"]) if context.get("user") else None
-    # The package would run a plugin without a timeout, and carry on as nobody if it failed.
+    # The package would run a plugin without a timeout, and continue anonymously if it failed.
     plugin = user.value.pop("exec", None) if user is not None else None
 
     loader = _Loader(merger.config, active_context=name, config_base_path=None)
@@ -138,7 +138,7 @@ class _Stored(Credentials):
 
 @contextmanager
 def _explained(paths: str) -> Iterator[None]:
-    """No message may quote the file, which holds secrets."""
+    """Turns the block's errors into BadInput, without quoting the file, which holds secrets."""
     try:
         yield
     except BadInput as error:

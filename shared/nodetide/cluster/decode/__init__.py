@@ -1,1 +1,1 @@
-"""From wire objects to the model. A malformed value raises ValueError, naming its field."""
+"""Translates wire objects to the model. A malformed value raises ValueError, naming its field."""

@@ -8,7 +8,7 @@ from nodetide.model.selectors import Selector
 
 
 def webhooks(source: wire.Configuration) -> tuple[Webhook, ...]:
-    """Without those that are reached by URL, or that are skipped when they do not answer."""
+    """Returns the webhooks that call a Service, but not those with failurePolicy Ignore."""
     return tuple(
         Webhook(
             each.name,

@@ -65,7 +65,7 @@ def buffer_source(
     limit_ranges: Sequence[DefaultRequests],
     runtime_classes: Mapping[str, RuntimeClass],
 ) -> Source | None:
-    """Without the volumes that each replica has for itself. Raises ValueError."""
+    """Returns the pod that a buffer copies, without per-replica volumes. Raises ValueError."""
     if isinstance(named, PodTemplate):
         return Source(
             template_pod(named, limit_ranges, runtime_classes),

@@ -37,7 +37,7 @@ def runs_cluster_autoscaler(container: Container) -> bool:
 
 
 def group_flags(container: Container) -> tuple[tuple[str, str], ...]:
-    """Cluster Autoscaler's flags that choose its groups. Empty if there may be others."""
+    """Returns Cluster Autoscaler's flags that choose its groups, or none if they are uncertain."""
     words = container.command + container.args
     if not container.command and not (words and _NAME.fullmatch(words[0].rpartition("/")[2])):
         words = (PROGRAM, *words)
@@ -60,7 +60,7 @@ def _image_name(image: str) -> str:
 
 
 def _command_lines(words: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
-    """The file name and arguments of each program started, through a launcher or `sh -c`."""
+    """Yields the name and arguments of each program started, through a launcher or `sh -c`."""
     for position, word in enumerate(words):
         program, rest = word.rpartition("/")[2], words[position + 1 :]
         if program in _LAUNCHERS or word.startswith("-") or "=" in word:

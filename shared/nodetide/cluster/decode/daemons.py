@@ -46,7 +46,7 @@ def checked_runtime_class(source: wire.RuntimeClass) -> wire.RuntimeClass:
 
 
 def checked_daemon_set(source: wire.DaemonSet) -> wire.DaemonSet:
-    """It can be admitted only once the other kinds are known, but its faults are its own."""
+    """Validates a DaemonSet. It is decoded later, with the LimitRanges and RuntimeClasses."""
     daemon_set(source, (), {})
     return source
 
@@ -93,15 +93,15 @@ def _with_requests(spec: PodSpec, defaults: Quantities) -> PodSpec:
         own = container.resources
         return replace(container, resources=Requirements(defaults | own.limits | own.requests))
 
-    # A pod-level limit stands in for a request only where no container speaks of that resource.
-    spoken_for = {
+    # A pod-level limit stands in for a request only where no container names that resource.
+    named = {
         name
         for container in (*spec.init_containers, *spec.containers)
         for name in container.resources.limits | container.resources.requests
         if not name.startswith("hugepages-")
     }
     limits = spec.resources.limits
-    implied = {name: limits[name] for name in limits.keys() - spoken_for if is_pod_level(name)}
+    implied = {name: limits[name] for name in limits.keys() - named if is_pod_level(name)}
     return replace(
         spec,
         containers=tuple(map(filled, spec.containers)),

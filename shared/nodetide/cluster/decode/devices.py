@@ -140,7 +140,7 @@ def _allocation(source: wire.Allocation) -> Allocation:
 
 @lru_cache(maxsize=1024)
 def _shared_spec(content: bytes) -> ClaimSpec:
-    """The claims of one template get one object."""
+    """Decodes a claim's spec. It is cached, so that the claims of one template share it."""
     source = msgspec.json.decode(content, type=wire.DeviceClaim)
     requests, constraints, unsimulated = [], [], []
     for each in source.requests or ():
@@ -176,7 +176,7 @@ def _alternative(request: str, source: Json) -> tuple[DeviceRequest, str]:
 
 
 def _read(source: Json, form: type[_Form]) -> tuple[_Form, str]:
-    """The fields that are simulated, and the words for another that is set, if any."""
+    """Returns the simulated fields, and a description of any other that is set."""
     other = min((name for name in source.keys() - fields_of(form) if source[name]), default="")
     try:
         known = msgspec.convert(source, form)

@@ -18,7 +18,7 @@ _KUBELETS_CONDITIONS = frozenset(
 
 
 def jobs(sources: Iterable[wire.Job], pods: Iterable[Pod]) -> dict[str, Job]:
-    """By uid. A Job's status lags behind its pods, so those that have ended are counted here."""
+    """Returns the Jobs by uid. A Job's status lags, so its ended pods are counted here."""
     by_uid = {each.metadata.uid: each for each in sources}
     failed: Counter[str] = Counter()
     succeeded: set[str] = set()

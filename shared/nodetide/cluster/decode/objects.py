@@ -1,4 +1,4 @@
-"""The kinds that translate one to one."""
+"""Nodes, PodDisruptionBudgets, Namespaces, and the replica counts of controllers."""
 
 from nodetide.cluster.decode.common import (
     amounts,
@@ -31,7 +31,7 @@ _FATAL = {
 
 
 def node(source: nodes.Node) -> Node:
-    """Without its volume limits, which are on the CSINode."""
+    """Decodes a Node, without its volume limits, which are on the CSINode."""
     metadata, spec, status = source.metadata, source.spec, source.status
     true = {each.type: each for each in status.conditions if each.status == "True"}
     return Node(
@@ -96,6 +96,6 @@ def namespace_labels(source: workloads.Namespace) -> Labels:
 
 
 def replicas(source: workloads.Replicated) -> tuple[str, int, str]:
-    """With the uid before them, and the revision after."""
+    """Returns a controller's uid, replicas and revision."""
     revision = source.status.update_revision or source.metadata.annotations.revision
     return source.metadata.uid, source.spec.replicas, revision

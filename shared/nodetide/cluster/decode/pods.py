@@ -1,4 +1,4 @@
-"""Pods, decoded so that replicas share their parts and the costly work is done once a shape."""
+"""Decodes pods. Replicas share their decoded parts, which saves both time and memory."""
 
 from sys import intern
 from typing import TypeVar
@@ -31,7 +31,7 @@ _content = msgspec.msgpack.Encoder().encode
 
 
 class _Table(dict[_Key, _Value]):
-    """Starts afresh when it is full, which costs only some sharing."""
+    """A cache that empties itself when it is full."""
 
     def keep(self, key: _Key, value: _Value) -> _Value:
         if len(self) >= _TABLE_LIMIT:
@@ -159,7 +159,7 @@ class PodDecoder:
 def sort_volumes(
     pod_name: str, spec: wire.PodSpec
 ) -> tuple[tuple[str, ...], tuple[str, ...], tuple[InlineVolume, ...]]:
-    """The names of a pod's claims, the names of its local volumes, and its inline disks."""
+    """Returns the names of a pod's claims and of its local volumes, and its inline disks."""
     claims, local, disks = [], [], []
     for volume in spec.volumes:
         if volume.persistent_volume_claim:
@@ -211,7 +211,7 @@ def _is_pinned(spec: wire.PodSpec) -> bool:
 
 
 def scheduler_message(spec: wire.PodSpec, condition: wire.PodCondition) -> str:
-    """The start of the message, if the condition says why an unbound pod is not scheduled."""
+    """Returns the start of the condition's message, if it says why the pod is not scheduled."""
     if spec.node_name or condition.type != "PodScheduled" or condition.status != "False":
         return ""
     message = condition.message
@@ -235,7 +235,7 @@ def _cluster_autoscalers(spec: wire.PodSpec) -> list[wire.Container]:
 
 
 def _unpinned(spec: wire.PodSpec) -> wire.PodSpec:
-    """Without the field by which the DaemonSet controller sends each pod to its node."""
+    """Removes the node affinity by which the DaemonSet controller pins a pod to its node."""
     required = spec.affinity.node_affinity.required
     if required is None:
         return spec

@@ -62,7 +62,7 @@ def known_parameters(spec: wire.RequestSpec) -> dict[str, str]:
 
 
 def checked_template(source: wire.PodTemplate) -> wire.PodTemplate:
-    """It can be admitted only once the other kinds are known, but its faults are its own."""
+    """Validates a PodTemplate. It is decoded later, with the LimitRanges and RuntimeClasses."""
     template_pod(source, (), {})
     return source
 
@@ -72,7 +72,7 @@ def template_pod(
     limit_ranges: Iterable[DefaultRequests],
     runtime_classes: Mapping[str, RuntimeClass],
 ) -> Pod:
-    """Without its ephemeral volumes, whose claims are made only for a real pod."""
+    """Returns the template's pod, without ephemeral volumes, which only a real pod gets."""
     metadata, template = source.metadata, source.template
     # A Job's pods have both labels, but Kueue takes the older one off their template.
     if job := template.metadata.labels.get("batch.kubernetes.io/job-name"):

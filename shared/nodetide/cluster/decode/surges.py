@@ -1,4 +1,4 @@
-"""What only pods with nodetide/surge need: their own marks, and their Deployments."""
+"""What only pods with nodetide/surge need: their annotations, and their Deployments."""
 
 import msgspec
 from msgspec.structs import replace
@@ -22,7 +22,7 @@ def with_surge(pod: Pod, source: pods.Pod) -> Pod:
     try:
         released = msgspec.json.decode(pod.annotations.get(keys.RELEASED, ""), type=Released)
     except msgspec.DecodeError:
-        released = Released()  # Its time is up, so it is given back.
+        released = Released()  # It counts as expired, so the pod is restored.
     return replace(pod, released=released, owner=Owner("ReplicaSet", sets[0].name, sets[0].uid))
 
 

@@ -20,7 +20,7 @@ HOST_NETWORK_TOLERATION = _tolerate("network-unavailable")
 
 
 def without_steering(spec: PodSpec) -> tuple[PodSpec, tuple[str, ...]]:
-    """The spec as its controller made it, and the values of the tolerations that we added."""
+    """Returns the spec as its controller made it, and the values of our own tolerations."""
     ours = [each for each in spec.tolerations if each.key == keys.HOLD_TAINT and each.value]
     if not ours:
         return spec, ()

@@ -1,4 +1,4 @@
-"""What an operator's commands ask of a cluster, beyond what a pass does."""
+"""The calls that only commands make: access reviews, listing workloads, and uninstalling."""
 
 from collections.abc import Callable
 from functools import partial
@@ -27,7 +27,7 @@ WORKLOAD_KINDS = {
     "ReplicationController": "/api/v1",
     "Pod": "/api/v1",
 }
-"""With the API of each. An owner comes before what it owns."""
+"""By kind, its API. An owner comes before what it owns."""
 
 
 class Variable(Wire, frozen=True):
@@ -87,14 +87,14 @@ _decode_review: Callable[[bytearray], _Review] = partial(msgspec.json.decode, ty
 
 
 class Administration:
-    """Reviews are questions: the API server answers them, and stores nothing."""
+    """Makes those calls. A review is a POST, but the API server stores nothing for it."""
 
     def __init__(self, connection: Connection, clock: Clock) -> None:
         self._api = Api(connection, clock)
 
     @translating()
     def whoami(self) -> User | None:
-        """None before Kubernetes 1.28, which cannot tell."""
+        """Returns the authenticated user, or None before Kubernetes 1.28, which cannot tell."""
         try:
             call = Call("create", _AUTHENTICATION, "selfsubjectreviews")
             return self._api.write(call, {}, _decode_review).status.user_info
@@ -124,7 +124,7 @@ class Administration:
 
     @translating()
     def lacks(self, get: Call) -> bool:
-        """False also if we may not look."""
+        """Whether the object is known not to exist. False if we may not read it."""
         try:
             self._api.read(get, {}, len)
         except Rejected as rejected:

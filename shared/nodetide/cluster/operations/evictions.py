@@ -1,12 +1,13 @@
-"""The Eviction API, whose status codes each mean several things."""
+"""Evicts a pod through the Eviction API, whose status codes each have several meanings."""
 
 from nodetide.cluster.client.api import Api
-from nodetide.cluster.client.failures import Call, Rejected, one_line
+from nodetide.cluster.client.failures import Call, Rejected
 from nodetide.cluster.kinds import KINDS
 from nodetide.cluster.protocol import EvictionResult
 from nodetide.cluster.wire.common import Json
 from nodetide.model.errors import Refused, TryLater
 from nodetide.model.plan import Eviction
+from nodetide.model.text import one_line
 
 
 def evict(api: Api, eviction: Eviction) -> EvictionResult:

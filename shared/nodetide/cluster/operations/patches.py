@@ -1,4 +1,4 @@
-"""The merge patches that make a NodeChange, a PodChange and a PodToleration."""
+"""Builds the merge patches for Nodes and pods, each conditional on the resourceVersion."""
 
 from nodetide.cluster.wire.common import Json
 from nodetide.model import keys
@@ -9,7 +9,7 @@ from nodetide.model.selectors import Taint
 
 
 def node_patch(node: Json, change: NodeChange) -> Json:
-    """A patch that applies only to this very version of `node`, the Node as Kubernetes JSON.
+    """Returns the patch for `node`, which is the Node as Kubernetes JSON.
 
     A merge patch replaces a list whole, so the taints of others are sent back just as they came.
     """
@@ -29,7 +29,7 @@ def node_patch(node: Json, change: NodeChange) -> Json:
 
 
 def pod_patch(pod: Json | None, change: PodChange) -> Json:
-    """Likewise for a Pod. Raises Conflict if it is gone, or the change is made already."""
+    """Raises Conflict if the pod is gone, or the change is made already."""
     metadata = pod["metadata"] if pod else {}
     owners = metadata.get("ownerReferences", ())
     was_controlled = [bool(o.get("controller")) for o in owners if o["uid"] == change.owner]

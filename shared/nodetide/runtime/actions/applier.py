@@ -1,4 +1,4 @@
-"""Carries out a recorded plan under the Lease: takes each step that still holds."""
+"""Applies a plan's actions under the Lease, each only if its preconditions still hold."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -29,8 +29,7 @@ from nodetide.model.world import ClusterView
 from nodetide.planning import refused_steering
 from nodetide.runtime.actions.group_changes import GroupChanges
 from nodetide.runtime.actions.lease_free import LeaseFreeActions
-from nodetide.runtime.actions.removals import Ending, Removals, call_of
-from nodetide.runtime.actions.request_changes import RequestChanges
+from nodetide.runtime.actions.removals import Removals, Termination, batch_key
 from nodetide.runtime.lease import LeaseLock
 from nodetide.runtime.results import ActionResult, unsuccessful
 from nodetide.runtime.state_store import StateStore
@@ -38,6 +37,8 @@ from nodetide.settings import Settings
 
 
 class Applier:
+    """Applies one pass's plan. `view` is the cluster as that pass saw it."""
+
     def __init__(
         self,
         cluster: Cluster,
@@ -50,27 +51,27 @@ class Applier:
     ) -> None:
         self._lock, self._batch_size = lock, cloud.terminations_per_call
         self._cluster, self._store, self._clock = cluster, store, clock
-        self._steps = LeaseFreeActions(cluster, cloud, view, clock, lock.ensure)
+        self._lease_free = LeaseFreeActions(cluster, cloud, view, clock, lock.ensure)
         self._groups = GroupChanges(cloud, lock, store, settings, clock)
-        self._requests = RequestChanges(cluster, view)
+        self._requests = {request.key: request for request in view.requests}
         self._buffers = {buffer.key: buffer for buffer in view.buffers}
-        self._removals = Removals(cluster, cloud, self._steps, lock, store, clock)
+        self._removals = Removals(cluster, cloud, self._lease_free, lock, store, clock)
         self._busy: dict[str | None, Busy] = {}
-        self._is_unrecorded = False
+        self._ownership_unrecorded = False
 
     def apply(self, plan: Plan) -> Iterator[list[ActionResult]]:
-        """The results of each call, in the plan's order. One action's failure stops no other."""
-        for call, run in groupby(plan.actions, call_of):
-            actions, size, done = list(run), self._batch_size if call else 1, 0
+        """Yields the results of each batch, in the plan's order. A failure stops nothing else."""
+        for key, run in groupby(plan.actions, batch_key):
+            actions, size, done = list(run), self._batch_size if key else 1, 0
             while batch := actions[done : done + size]:
-                results = self._results_of(batch)
+                results = self._apply_batch(batch)
                 done += len(results)
                 yield results
 
-    def _results_of(self, batch: Sequence[Action]) -> list[ActionResult]:
-        """Only a group's terminations come several at a time."""
+    def _apply_batch(self, batch: Sequence[Action]) -> list[ActionResult]:
+        """Applies one action, or several terminations in one group."""
         action = batch[0]
-        if self._is_unrecorded and isinstance(action, Shrink) and action.protect:
+        if self._ownership_unrecorded and isinstance(action, Shrink) and action.protect:
             return [
                 ActionResult(action, "skipped", "its scale-in protection could not be recorded")
             ]
@@ -80,16 +81,17 @@ class Applier:
             return [unsuccessful(each, self._busy[group]) for each in batch]
         try:
             self._lock.ensure()
-            endings = [each for each in batch if isinstance(each, Ending)]
-            return self._removals.end(endings) if endings else [self._take(action)]
+            if terminations := [each for each in batch if isinstance(each, Termination)]:
+                return self._removals.terminate(terminations)
+            return [self._apply_one(action)]
         except NodetideError as error:
             if isinstance(error, Busy):
                 self._busy[group] = error
             if isinstance(action, MarkNode) and action.purpose == "note-ownership":
-                self._is_unrecorded = True
+                self._ownership_unrecorded = True
             return [unsuccessful(each, error) for each in batch]
 
-    def _take(self, action: Action) -> ActionResult:
+    def _apply_one(self, action: Action) -> ActionResult:
         match action:
             case Grow():
                 return self._groups.grow(action)
@@ -101,15 +103,20 @@ class Applier:
                 return self._groups.set_hooks(action)
             case Release():
                 return self._removals.release(action)
-            case UpdateRequest() | DeleteRequest():
-                return self._requests.take(action)
+            case UpdateRequest():
+                request = self._requests[action.request].with_conditions(action.conditions)
+                self._cluster.write_request_conditions(request.with_details(action.details))
+                return ActionResult(action, "done")
+            case DeleteRequest():
+                self._cluster.delete_request(self._requests[action.request])
+                return ActionResult(action, "done")
             case UpdateBuffer():
                 self._cluster.write_buffer_status(self._buffers[action.buffer], action.status)
                 return ActionResult(action, "done")
             case SteerPods():
                 return self._steer(action)
             case _:
-                return self._steps.take(action)
+                return self._lease_free.apply(action)
 
     def _steer(self, action: SteerPods) -> ActionResult:
         try:

@@ -1,4 +1,4 @@
-"""The actions on a group as a whole. Each resize starts from a fresh read, under the Lease."""
+"""Applies the actions on a whole group. Each resize reads the group again, under the Lease."""
 
 from contextlib import suppress
 
@@ -32,18 +32,18 @@ class GroupChanges:
         try:
             self._cloud.grow(action.group, target)
         except Busy:
-            self._note(busy_growth(self._store.state, action, size, self._clock.now()))
+            self._try_to_save(busy_growth(self._store.state, action, size, self._clock.now()))
             raise
         except Refused as error:
             state, now = self._store.state, self._clock.now()
-            self._note(refused_growth(state, action, str(error), self._settings, now))
+            self._try_to_save(refused_growth(state, action, str(error), self._settings, now))
             raise
         return ActionResult(
             action, "done", "" if target == action.target else f"{target} is its maximum"
         )
 
     def shrink(self, action: Shrink) -> ActionResult:
-        """An instance that arrives after the read is the only one that the cloud may pick."""
+        """Cancels a scale-up. The cloud can terminate only an instance launched after the read."""
         if action.protect:
             self._lock.ensure(WRITE_SECONDS)
             self._cloud.protect(action.group, action.protect, on=True)
@@ -60,16 +60,16 @@ class GroupChanges:
     def unprotect(self, action: Unprotect) -> ActionResult:
         self._lock.ensure(WRITE_SECONDS)
         self._cloud.protect(action.group, action.instances, on=False)
-        self._note(lifted_protection(self._store.state, action))
+        self._try_to_save(lifted_protection(self._store.state, action))
         return ActionResult(action, "done")
 
     def set_hooks(self, action: SetHooks) -> ActionResult:
         self._cloud.set_hooks(action.group, action.hooks)
-        self._note(hooks_set(self._store.state, action, self._clock.now()))
+        self._try_to_save(hooks_set(self._store.state, action, self._clock.now()))
         return ActionResult(action, "done")
 
-    def _note(self, state: State) -> None:
-        """If this is lost, the call is repeated and gives the same answer."""
+    def _try_to_save(self, state: State) -> None:
+        """Saves the state if it can. Otherwise a later pass repeats the call, which is safe."""
         with suppress(NodetideError):
             self._lock.ensure()
             self._store.save(state)

@@ -1,4 +1,4 @@
-"""The actions that need no Lease: each is conditional, or safe to repeat."""
+"""Applies the actions that need no Lease, because each is conditional or safe to repeat."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +17,7 @@ from nodetide.runtime.results import ActionResult, unsuccessful
 
 
 class LeaseFreeActions:
-    """`keep_alive` is called between the calls of a long action."""
+    """Patches Nodes and pods, evicts, and answers hooks. It calls `keep_alive` per eviction."""
 
     def __init__(
         self,
@@ -30,16 +30,16 @@ class LeaseFreeActions:
         self._cluster, self._cloud, self._view = cluster, cloud, view
         self._clock, self._keep_alive = clock, keep_alive
         self.nodes = {node.name: node for node in view.nodes}
-        """As they were judged, or as we last wrote them."""
+        """By name, the Nodes as the decision saw them, or as we last wrote them."""
 
-    def take_all(self, actions: Sequence[Action]) -> Iterator[ActionResult]:
+    def apply_all(self, actions: Sequence[Action]) -> Iterator[ActionResult]:
         for action in actions:
             try:
-                yield self.take(action)
+                yield self.apply(action)
             except NodetideError as error:
                 yield unsuccessful(action, error)
 
-    def take(self, action: Action) -> ActionResult:
+    def apply(self, action: Action) -> ActionResult:
         match action:
             case MarkNode(purpose="hold" | "lift-hold"):
                 self._change_new_node(action)
@@ -61,30 +61,33 @@ class LeaseFreeActions:
         return self.nodes[name]
 
     def work_left_on(self, name: str, riders: Sequence[str] = ()) -> Pod | None:
-        """Read live."""
+        """Returns a pod that must stop before the node does, read from the API server.
+
+        `riders` are the uids of the pods that the plan terminates with the node.
+        """
         forced, pods = forced_record_on(self.nodes[name]), self._cluster.pods_on(name)
         now = self._clock.now()
         work = (p for p in pods if (is_waited_for(p, forced, now) if forced else is_work(p, now)))
         return next((pod for pod in work if pod.uid not in riders), None)
 
     def _change_new_node(self, action: MarkNode) -> None:
-        """Many controllers edit a new Node, and it may be Ready before the next pass."""
-        judged = self.nodes[action.node]
+        """Retries a conflict once: many controllers edit a new Node, and it is soon Ready."""
+        planned = self.nodes[action.node]
         try:
             self.change(action.node, action.change)
         except Conflict:
-            node = next((n for n in self._cluster.watched_nodes() if n.uid == judged.uid), None)
+            node = next((n for n in self._cluster.watched_nodes() if n.uid == planned.uid), None)
             if not node or (node.cordoned, node.annotations) != (
-                judged.cordoned,
-                judged.annotations,
+                planned.cordoned,
+                planned.annotations,
             ):
                 raise
             self.nodes[action.node] = self._cluster.change_node(node, action.change)
 
     def _evict(self, action: Evict) -> ActionResult:
         node = self.nodes[action.node]
-        # A newcomer is a reason to think again only where there is a choice.
-        if not forced_record_on(node) and (pod := self._newcomer(action.node)):
+        # A new or changed pod stops only a voluntary drain.
+        if not forced_record_on(node) and (pod := self._new_or_changed_pod(action.node)):
             return ActionResult(
                 action, "skipped", f"{pod.key} has just been scheduled there, or has changed"
             )
@@ -93,7 +96,7 @@ class LeaseFreeActions:
         try:
             self.change(action.node, action.change)
         except (TryLater, Refused) as error:
-            # A doomed node has its taint already, and the change only records progress.
+            # A forced drain has set its taint already, and this patch only records progress.
             if not forced_record_on(node):
                 raise
             faults.append(str(error))
@@ -119,10 +122,10 @@ class LeaseFreeActions:
             return ActionResult(action, "done", f"it is evicted instead: {error}", (1, 0))
         return ActionResult(action, "done")
 
-    def _newcomer(self, name: str) -> Pod | None:
-        judged = {pod.uid: pod for pod in self._view.pods if pod.node_name == name}
+    def _new_or_changed_pod(self, name: str) -> Pod | None:
+        planned = {pod.uid: pod for pod in self._view.pods if pod.node_name == name}
         for pod in self._cluster.pods_on(name):
-            before = judged.get(pod.uid)
+            before = planned.get(pod.uid)
             known = before and (before.annotations, before.shape.labels) == (
                 pod.annotations,
                 pod.shape.labels,
@@ -135,8 +138,8 @@ class LeaseFreeActions:
         if action.answer == "heartbeat":
             self._cloud.heartbeat(action.group, action.instance, action.transition)
             return ActionResult(action, "done")
-        ends_a_node = action.node if action.transition == "terminate" else None
-        if ends_a_node and (pod := self.work_left_on(ends_a_node)):
+        node = action.node if action.transition == "terminate" else None
+        if node and (pod := self.work_left_on(node)):
             return ActionResult(action, "skipped", f"{pod.key} has just been scheduled there")
         self._cloud.complete_hook(action.group, action.instance, action.transition)
         return ActionResult(action, "done")

@@ -1,4 +1,4 @@
-"""Finds a Cluster Autoscaler that could scale the same groups. In doubt, it could."""
+"""Finds a Cluster Autoscaler that could scale the same groups. In doubt, assumes that it could."""
 
 from nodetide.cluster.decode.cluster_autoscaler import UNKNOWN
 from nodetide.model.groups import Fleet, Group
@@ -36,7 +36,7 @@ def _could_scale(pod: Pod, fleet: Fleet, settings: Settings) -> bool:
 
 
 def _selects(flag: str, value: str, fleet: Fleet, settings: Settings) -> bool:
-    """Raises ValueError for a value that cannot be read, as UNKNOWN cannot."""
+    """Whether the flag may select one of our groups. Raises ValueError, as for UNKNOWN."""
     if flag == "nodes":
         (named,) = STATIC_GROUPS.parse(value)
         ours = {each.id for each in fleet.groups} | {each.id for each in settings.nodes}

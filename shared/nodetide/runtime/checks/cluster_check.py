@@ -54,10 +54,10 @@ class ClusterCheck:
         self._matched: set[str] = set()
         """The groups that have been shown to be this cluster's."""
         self._answers: dict[str, tuple[object, object, float]] = {}
-        """By subject: what was last asked, the answer, and until when that stands."""
+        """By subject: the last question, its answer, and when that expires."""
 
     def require(self, view: ClusterView, fleet: Fleet, state: State) -> Fleet:
-        """The fleet without the groups that are shown to be another cluster's.
+        """Returns the fleet without the groups that are shown to be another cluster's.
 
         Raises WrongCluster if there are such groups, and nothing shows that the rest are ours.
         """
@@ -92,7 +92,7 @@ class ClusterCheck:
     def _why_foreign(
         self, name: str, groups: Sequence[Group], view: ClusterView, state: State
     ) -> str | None:
-        """Also notes the groups that it finds to be ours."""
+        """Returns why the groups belong to another cluster, or remembers those that are ours."""
         ids = {group.id for group in groups}
         if self._matched.isdisjoint(ids):
             likeness, difference = self._compare(name)
@@ -101,7 +101,7 @@ class ClusterCheck:
             if likeness != "same" and not self._have_joined(groups, view, state):
                 if likeness == "different or a proxy":
                     return difference
-                reasons = (self._why_at_work_elsewhere(name, g, view, state) for g in groups)
+                reasons = (self._why_joined_elsewhere(name, g, view, state) for g in groups)
                 return next(filter(None, reasons), None)
         self._matched |= ids
         return None
@@ -115,7 +115,7 @@ class ClusterCheck:
             raise WrongCluster(f"wrong cluster: connected to {in_use}, but {reasons[0]}")
 
     def _compare(self, name: str) -> tuple[Likeness, str]:
-        """How the cluster of that name compares with the one in use, and words for a mismatch."""
+        """Compares the named cluster with the one in use. Also returns a message for a mismatch."""
         describe = partial(self._cloud.describe_cluster, name)
         described = self._ask(f"cluster {name}", describe) if name else None
         if described is None:
@@ -131,43 +131,43 @@ class ClusterCheck:
         return found.data.get("ca.crt", "") if found else ""
 
     def _have_joined(self, groups: Sequence[Group], view: ClusterView, state: State) -> bool:
-        """By the state, or by its copy on a Node."""
+        """Whether the state, or its copy on a Node, shows that one of the groups has had a Node."""
         here = {id_end(node.instance_id) for node in view.nodes}
         remembered = (state.groups.get(group.id, GroupState()).instances for group in groups)
         if any(map(here.intersection, remembered)):
             return False  # Those Nodes are in another group of the same name.
-        keepers = [node for node in view.nodes if keys.OWNED in node.annotations]
-        world, now = World(ClusterView(keepers), Fleet(tuple(groups))), self._clock.now()
+        annotated = [node for node in view.nodes if keys.OWNED in node.annotations]
+        world, now = World(ClusterView(annotated), Fleet(tuple(groups))), self._clock.now()
         inventory = build_inventory(world, state, self._settings, now)
         recall_ownership(inventory)
         return any(group.state.joined for group in inventory.groups)
 
-    def _why_at_work_elsewhere(
+    def _why_joined_elsewhere(
         self, name: str, group: Group, view: ClusterView, state: State
     ) -> str | None:
-        """For a group of which no Node names an instance."""
-        memory = state.groups.get(group.id, GroupState())
+        """For a group with no Node here, returns why its instances must be another cluster's."""
+        stored = state.groups.get(group.id, GroupState())
         running = [
             each.id
             for each in group.size.instances
-            if each.state == "running" and not (each.stopped or each.id in memory.ordered)
+            if each.state == "running" and not (each.stopped or each.id in stored.ordered)
         ]
         if not running:
             return None
         read = partial(self._cloud.read_launch_times, group.id, running)
         launches = self._ask(f"group {group.id}", read, running) or {}
-        patience = group.options.max_node_provision_time or self._settings.max_node_provision_time
-        ordered_at = memory.order.opened_at - _CLOCK_SKEW_SECONDS if memory.order else math.inf
-        # Beside groups that are ours, one that was seen to start may only have failed to join.
-        seen_at = memory.unregistered_since if self._matched else {}
+        timeout = group.options.max_node_provision_time or self._settings.max_node_provision_time
+        ordered_at = stored.order.opened_at - _CLOCK_SKEW_SECONDS if stored.order else math.inf
+        # If other groups are ours, an instance that we saw start may just have failed to join.
+        seen_at = stored.unregistered_since if self._matched else {}
         old = [
             each
             for each, at in sorted(launches.items())
-            if at < ordered_at and seen_at.get(each, self._clock.now()) - at > patience
+            if at < ordered_at and seen_at.get(each, self._clock.now()) - at > timeout
         ]
         # A Node that names no instance may be the one that was launched just before it.
         if not old or any(
-            -_CLOCK_SKEW_SECONDS <= node.created_at - at <= patience
+            -_CLOCK_SKEW_SECONDS <= node.created_at - at <= timeout
             for node in view.nodes
             if not (node.instance_id or node.is_virtual)
             for at in launches.values()
@@ -180,7 +180,7 @@ class ClusterCheck:
         )
 
     def _ask(self, subject: str, read: Callable[[], T], question: object = None) -> T | None:
-        """Reads once for each question. A failure is no evidence, and is tried again later."""
+        """Caches a read until `question` changes. A failure returns None, and is retried later."""
         now = self._clock.now()
         asked, answer, until = self._answers.get(subject, (None, None, -math.inf))
         if asked != question or now >= until:

@@ -1,9 +1,9 @@
-"""Warnings that a cluster is outgrowing nodetide or its function. Scaling goes on."""
+"""Warns when a cluster is too large for nodetide or for its function. Scaling continues."""
 
 from collections.abc import Iterator
 
-from nodetide.cluster import memory
 from nodetide.model.world import ClusterView
+from nodetide.runtime import memory
 
 MOST_NODES = 10_000
 MOST_PODS = 300_000
@@ -17,5 +17,5 @@ def warnings_of(view: ClusterView) -> Iterator[str]:
                 f"the cluster has more than {most:,} {kind}, the most that nodetide is tested "
                 "with; reconcile loops may be slow"
             )
-    if tight := memory.why_tight():
-        yield tight
+    if warning := memory.warning():
+        yield warning

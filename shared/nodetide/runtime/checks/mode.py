@@ -1,4 +1,4 @@
-"""Works out the mode, for both functions."""
+"""Works out the mode: active, paused, on standby, or a dry run."""
 
 from collections.abc import Sequence
 
@@ -24,7 +24,7 @@ def mode_of(
     wake: Wake | None,
     state_fault: str | None,
 ) -> Mode:
-    """`lease_holder` and `state_fault` are messages, or None where all is as usual."""
+    """Returns the mode. `lease_holder` and `state_fault` are messages, and usually None."""
     mode = Mode(degraded=state_fault or min(view.unread.values(), default=None), wake=wake)
     if settings.dry_run:
         return replace(mode, kind="dry-run", message="--dry-run is set")
@@ -39,7 +39,7 @@ def mode_of(
 
 
 def read_pauses(cluster: Cluster, namespace: str) -> tuple[Pause, ...]:
-    """Those that have ended too."""
+    """Returns the pauses in the pause ConfigMap, including those that have expired."""
     found = cluster.read_config_map(namespace, keys.PAUSE_CONFIG_MAP)
     return parse_pauses(found.data, f"{namespace}/{found.name}") if found else ()
 

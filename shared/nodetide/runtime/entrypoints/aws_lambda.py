@@ -27,29 +27,29 @@ log = logging.getLogger("nodetide")
 def reconcile(
     event: object, context: LambdaContext, autoscaler: Autoscaler | None = None
 ) -> dict[str, Any]:
-    """Takes a scheduled event, or `{}`."""
+    """Handles a scheduled event, or `{}`, and returns the summary."""
     with common.one_call(_json_handler(context)):
         check_scheduled_event(event)
         autoscaler = common.ready(autoscaler)
-        meter = MetricsCollector(autoscaler.settings)
-        summary = autoscaler.invoke(_deadline(autoscaler, context), meter.add)
-        _publish(meter.of_schedule(summary))
+        collector = MetricsCollector(autoscaler.settings)
+        summary = autoscaler.invoke(_deadline(autoscaler, context), collector.add)
+        _publish(collector.of_schedule(summary))
     return _as_json(summary)
 
 
 def lifecycle(
     event: object, context: LambdaContext, autoscaler: Autoscaler | None = None
 ) -> dict[str, Any]:
-    """Takes an SQS batch, and names the messages that must come again. Or takes one bare event."""
+    """Handles an SQS batch, and returns the messages to redeliver. Also takes one bare event."""
 
     def handle(notices: list[Notice]) -> Summary:
         if not notices:
             log.info("no event is of a kind that concerns nodetide")
             return Summary()
         ready = common.ready(autoscaler)
-        meter = MetricsCollector(ready.settings)
-        summary = ready.handle(notices, _deadline(ready, context), meter.add)
-        _publish(meter.of_event())
+        collector = MetricsCollector(ready.settings)
+        summary = ready.handle(notices, _deadline(ready, context), collector.add)
+        _publish(collector.of_event())
         return summary
 
     with common.one_call(_json_handler(context)):
@@ -68,7 +68,7 @@ def lifecycle(
 
 
 def check_event(event: object) -> None:
-    """Raises BadInput for what `lifecycle` could make nothing of. A batch's messages may be bad."""
+    """Raises BadInput for an event that `lifecycle` refuses. A batch may hold bad messages."""
     if sqs.is_batch(event):
         sqs.read_batch(event)
     else:
@@ -84,6 +84,7 @@ def _as_json(summary: Summary) -> dict[str, Any]:
 
 
 def check_scheduled_event(event: object) -> None:
+    """Raises BadInput for an event that `reconcile` refuses."""
     if not isinstance(event, dict):
         raise BadInput(f"the event must be a JSON object, not {json.dumps(event)[:40]}")
     kind = event.get("detail-type")

@@ -18,7 +18,7 @@ log = logging.getLogger("nodetide")
 
 
 def ready(autoscaler: Autoscaler | None) -> Autoscaler:
-    """The caller's own, or else the process's, with the logs at its verbosity."""
+    """Returns the given autoscaler or else the warm one, and sets the log level from its flags."""
     autoscaler = autoscaler or _warm_autoscaler()
     if autoscaler.settings.v >= _DEBUG_VERBOSITY:
         log.setLevel(logging.DEBUG)
@@ -36,7 +36,7 @@ def log_keys(request_id: str) -> dict[str, str]:
 
 @contextmanager
 def one_call(handler: logging.Handler) -> Iterator[None]:
-    """Logs only to `handler`, and has the next call start cold if this one must."""
+    """Sends the block's logs only to `handler`. Discards the warm autoscaler if an error asks."""
     before = log.level, log.propagate
     log.addHandler(handler)
     log.setLevel(logging.INFO)

@@ -41,7 +41,7 @@ log = logging.getLogger("nodetide")
 def handle(
     body: bytes, seconds_left: float, request_id: str, autoscaler: Autoscaler | None = None
 ) -> dict[str, Any]:
-    """Takes a tick or an OCI event. With an autoscaler of the caller's, it posts no metrics."""
+    """Handles a scheduled invocation or an OCI event. Posts no metrics if given an autoscaler."""
     returns_error = False
     try:
         with common.one_call(_json_handler(request_id)):
@@ -62,12 +62,12 @@ def _act(event: object, seconds_left: float, autoscaler: Autoscaler | None) -> S
     deployed = autoscaler is None
     autoscaler = common.ready(autoscaler)
     deadline = autoscaler.clock.now() + seconds_left - _TIME_TO_RETURN
-    meter = MetricsCollector(autoscaler.settings)
+    collector = MetricsCollector(autoscaler.settings)
     if notices:
-        summary = autoscaler.handle(notices, deadline, meter.add)
+        summary = autoscaler.handle(notices, deadline, collector.add)
     else:
-        summary = autoscaler.invoke(deadline, meter.add)
-    if deployed and (series := meter.of_event() if notices else meter.of_schedule(summary)):
+        summary = autoscaler.invoke(deadline, collector.add)
+    if deployed and (series := collector.of_event() if notices else collector.of_schedule(summary)):
         _publish(series)
     return summary
 
@@ -80,7 +80,7 @@ def _decode(body: bytes) -> object:
 
 
 class _JsonLines(logging.Formatter):
-    """The same keys as on AWS."""
+    """Formats a log record as JSON, with the same keys as on AWS."""
 
     def __init__(self, request_id: str) -> None:
         super().__init__()
@@ -102,7 +102,7 @@ def _json_handler(request_id: str) -> logging.Handler:
 
 
 def _publish(series: list[Series]) -> None:
-    """A failure is only logged: a failed tick would be sent again, and the silence alarm tells."""
+    """Posts the metrics. A failure is only logged, as OCI would redeliver a failed invocation."""
     client, compartment = _monitoring()
     now = datetime.now(UTC).isoformat(timespec="milliseconds")
     streams = [
@@ -135,7 +135,7 @@ def _publish(series: list[Series]) -> None:
 
 @cache
 def _monitoring() -> tuple[Any, str]:
-    """A client, and the function's own compartment, where its alarms look."""
+    """Returns a Monitoring client, and the function's compartment, which its alarms query."""
     options = read_options(os.environ)
     identity = sign_in(msgspec.structs.replace(options, principal="resource principal"))
     endpoint = options.endpoint or oci.regions.endpoint_for(

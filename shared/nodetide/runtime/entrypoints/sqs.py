@@ -25,7 +25,7 @@ def is_batch(event: object) -> bool:
 
 
 def read_batch(event: object) -> tuple[dict[str, list[Notice]], dict[str, str]]:
-    """By message id, the notices of the sound messages, and the faults of the malformed ones."""
+    """Returns, by message id, the notices of valid messages and the errors of malformed ones."""
     try:
         batch = msgspec.convert(event, _Batch)
     except msgspec.ValidationError as error:

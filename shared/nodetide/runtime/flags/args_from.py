@@ -1,4 +1,4 @@
-"""--args-from: further flags from a ConfigMap, and the last good ones when that is of no use."""
+"""Reads the flags of --args-from, and falls back on the last good ones if they are invalid."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -14,16 +14,16 @@ _NOTE = "args-from"
 """A key of the state ConfigMap: the flag's value on one line, then the last good text."""
 
 
-class InForce(NamedTuple):
+class EffectiveFlags(NamedTuple):
     settings: Settings
     fault: str | None = None
     """Why these are not the ConfigMap's flags."""
     degraded: str | None = None
-    """The fault, if no good flags are known either. They may have kept a node, so none goes."""
+    """The fault, if no good flags are known. They may protect a node, so scale-down then stops."""
 
 
 def read_args(cluster: Cluster, deployed: Settings) -> tuple[Settings, str]:
-    """The settings with the ConfigMap's flags, and its text."""
+    """Returns the settings with the ConfigMap's flags added, and the ConfigMap's text."""
     text, source = read_only_key(cluster, deployed.namespace, deployed.args_from.config_map)
     try:
         return _with_text(deployed, text), text
@@ -42,26 +42,28 @@ class ArgsFrom:
         self._heading = f"{deployed.args_from}\n"
         self._last_good = ""
         fault = deployed.args_fault
-        self.in_force = InForce(deployed, fault, fault if deployed.lacks_good_args else None)
+        self.effective = EffectiveFlags(
+            deployed, fault, fault if deployed.lacks_good_args else None
+        )
 
-    def read(self, store: StateStore) -> InForce:
-        """Never raises: someone's edit must not stop a running autoscaler."""
+    def read(self, store: StateStore) -> EffectiveFlags:
+        """Reads the ConfigMap again. Never raises: a bad edit must not stop the autoscaler."""
         # Published flags name the ConfigMap, but hold its flags already.
         if self._deployed.args_from and "args-from" in self._deployed.given:
             try:
                 settings, text = read_args(self._cluster, self._deployed)
-                self.in_force, self._last_good = InForce(settings), self._heading + text
+                self.effective, self._last_good = EffectiveFlags(settings), self._heading + text
             except (BadInput, Refused, TryLater) as error:
-                self.in_force = self._fall_back(store, error)
-        return self.in_force
+                self.effective = self._fall_back(store, error)
+        return self.effective
 
-    def keep(self, store: StateStore) -> None:
+    def save_last_good(self, store: StateStore) -> None:
         """Stores the last good flags for a cold start. Needs the Lease, and raises Conflict."""
         if self._last_good:
             with suppress(Refused, TryLater):
                 store.save_note(_NOTE, self._last_good)
 
-    def _fall_back(self, store: StateStore, error: Exception) -> InForce:
+    def _fall_back(self, store: StateStore, error: Exception) -> EffectiveFlags:
         # The stored ones come first, as another process may have seen a later edit.
         for note in (store.note(_NOTE), self._last_good):
             if note.startswith(self._heading):
@@ -69,6 +71,8 @@ class ArgsFrom:
                 with suppress(BadInput):
                     settings = _with_text(self._deployed, note.removeprefix(self._heading))
                     self._last_good = note
-                    return InForce(settings, f"--args-from keeps its last good flags: {error}")
+                    return EffectiveFlags(
+                        settings, f"--args-from keeps its last good flags: {error}"
+                    )
         fault = f"--args-from has no good flags: {error}"
-        return InForce(self._deployed, fault, degraded=fault)
+        return EffectiveFlags(self._deployed, fault, degraded=fault)

@@ -1,11 +1,11 @@
-"""Where a flag takes a file, a function, which has none, names a ConfigMap with one key."""
+"""Reads the ConfigMap that a flag names in place of a file, as a function has no files."""
 
 from nodetide.cluster.protocol import Cluster
 from nodetide.model.errors import BadInput
 
 
 def read_only_key(cluster: Cluster, namespace: str, name: str) -> tuple[str, str]:
-    """Its text, and what to call it in messages."""
+    """Returns the value of the ConfigMap's only key, and the ConfigMap's name for messages."""
     source = f"the ConfigMap {namespace}/{name}"
     found = cluster.read_config_map(namespace, name)
     if found is None:

@@ -30,18 +30,19 @@ _COMPARTMENT = re.compile(r"ocid1\.(compartment|tenancy)\.[a-z0-9._-]{1,200}")
 class Resolved(NamedTuple):
     settings: Settings
     note: str = ""
-    """Says which flags these are."""
+    """Tells the user which flags these are."""
     installation: Installation | None = None
-    """The one whose flags are used."""
+    """The installation whose flags are used, if any."""
 
     def announced(self, level: int = logging.INFO) -> Settings:
+        """Logs the note, and returns the settings."""
         if self.note:
             wiring.connection_log.log(level, "%s", shortened(self.note))
         return self.settings
 
 
 def resolve(words: Sequence[str], *, despite_outage: bool = False) -> Resolved:
-    """Each flag among `words` replaces every published use of that flag."""
+    """Merges the published flags with `words`, each of which replaces every use of its flag."""
     settings = settings_of(read_flags(words))
     if not settings.use_published_flags:
         return Resolved(parse_settings(words))
@@ -51,7 +52,7 @@ def resolve(words: Sequence[str], *, despite_outage: bool = False) -> Resolved:
     except NodetideError as error:
         if isinstance(error, TryLater) and not despite_outage:
             raise
-        # The command takes the same way to the cluster, and will say what is wrong with it.
+        # The command connects in the same way, and will report the error itself.
         return Resolved(parse_settings(words))
     try:
         installation = find_installation(cluster, settings)

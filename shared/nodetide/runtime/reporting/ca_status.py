@@ -1,4 +1,4 @@
-"""The status ConfigMap, in Cluster Autoscaler's shape."""
+"""Builds the status ConfigMap, in Cluster Autoscaler's format."""
 
 import hashlib
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from nodetide.runtime.reporting.health import GroupHealth, HealthReport, NodeCou
 
 LAST_UPDATED = keys.CA_PREFIX + "last-updated"
 WRITTEN = keys.OWN_PREFIX + "written"
-"""A digest of our last write, and its time. Cluster Autoscaler leaves it, and changes the other."""
+"""A digest of our last write, and its time. Cluster Autoscaler changes only LAST_UPDATED."""
 
 _REFRESH_SECONDS = 300
 _LONGEST_ERROR_BYTES = 500
@@ -43,7 +43,7 @@ class _Earlier(Struct, frozen=True, rename="camel"):
 
 
 def next_status(stored: StatusMap, health: HealthReport, now: float) -> StatusMap | None:
-    """None while the stored one is recent and says the same."""
+    """Returns the status to write, or None if the stored one is recent and says the same."""
     growing = any(group.growing for group in health.groups)
     cluster = {
         "health": _health(health.healthy, health.nodes),
@@ -71,6 +71,7 @@ def next_status(stored: StatusMap, health: HealthReport, now: float) -> StatusMa
 
 
 def is_ours(stored: StatusMap) -> bool:
+    """Whether nodetide, and not Cluster Autoscaler, wrote it last."""
     time = stored.annotations.get(WRITTEN, "").partition(" ")[2]
     return time == stored.annotations.get(LAST_UPDATED)
 
@@ -134,7 +135,7 @@ def _scale_down(nodes: NodeCounts) -> Json:
 
 
 def _parse(text: str) -> _Earlier:
-    """Before 1.30, Cluster Autoscaler wrote prose there."""
+    """Parses the stored status, if it can: before 1.30, Cluster Autoscaler wrote prose."""
     try:
         loaded = yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
         return msgspec.convert(loaded, _Earlier)

@@ -1,4 +1,4 @@
-"""Which Events may be sent now. The record of those sent outlives the process."""
+"""Limits the rate of Events, and drops repeats. Its record is stored in the state ConfigMap."""
 
 import hashlib
 from collections.abc import Iterator
@@ -12,8 +12,8 @@ from nodetide.runtime.reporting.events import EventRecorder, PendingEvent
 REPEAT_SECONDS = 300
 # A kind is sent only while the minute's Events are fewer than this, so none starves a higher one.
 MOST_A_MINUTE = 150
-MOST_WITH_PODS_ACTED_FOR = 100
-MOST_WITH_PODS_LEFT_WAITING = 60
+MOST_WITH_PODS_ACTED_ON = 100
+MOST_WITH_PODS_LEFT_PENDING = 60
 
 _LONGEST_MESSAGE = 1024
 _LONGEST_STEM = 200
@@ -21,11 +21,11 @@ _LONGEST_STEM = 200
 
 class _Record(Struct, omit_defaults=True):
     sent: dict[str, int] = field(default_factory=dict)
-    """When, by digest."""
+    """By digest, when each Event was sent."""
     minute: int = 0
     sent_this_minute: int = 0
     last_pod: tuple[str, str] = ("", "")
-    """Waiting pods take turns, in the order of their namespaces and names."""
+    """Pending pods take turns, in the order of their namespaces and names."""
 
 
 class EventRateLimiter:
@@ -43,46 +43,47 @@ class EventRateLimiter:
         return msgspec.json.encode(self._record).decode()
 
     def events(self, recorder: EventRecorder) -> Iterator[Event]:
-        """The most important first. Each counts as sent once it is taken."""
+        """Yields the Events to send, most important first. Each counts as sent once yielded."""
         for _, event in self._within(MOST_A_MINUTE, recorder.of_groups_and_nodes()):
             yield event
-        for _, event in self._within(MOST_WITH_PODS_ACTED_FOR, recorder.of_pods_acted_for()):
+        for _, event in self._within(MOST_WITH_PODS_ACTED_ON, recorder.of_pods_acted_on()):
             yield event
-        for news, event in self._within(MOST_WITH_PODS_LEFT_WAITING, self._in_turn(recorder)):
-            self._record.last_pod = _place(news)
+        for pending, event in self._within(MOST_WITH_PODS_LEFT_PENDING, self._in_turn(recorder)):
+            self._record.last_pod = _sort_key(pending)
             yield event
 
     def _in_turn(self, recorder: EventRecorder) -> Iterator[PendingEvent]:
         last = self._record.last_pod
-        waiting = recorder.of_pods_left_waiting()
-        yield from sorted(waiting, key=lambda news: (_place(news) <= last, _place(news)))
+        events = recorder.of_pods_left_pending()
+        yield from sorted(
+            events, key=lambda pending: (_sort_key(pending) <= last, _sort_key(pending))
+        )
 
     def _within(
         self, most: int, items: Iterator[PendingEvent]
     ) -> Iterator[tuple[PendingEvent, Event]]:
         record = self._record
-        while record.sent_this_minute < most and (news := next(items, None)):
-            digest = _digest(news)
+        while record.sent_this_minute < most and (pending := next(items, None)):
+            digest = _digest(pending)
             if self._repeats or digest not in record.sent:
                 record.sent[digest] = int(self._now)
                 record.sent_this_minute += 1
-                yield news, self._event(news, digest)
+                yield pending, self._event(pending, digest)
 
-    def _event(self, news: PendingEvent, digest: str) -> Event:
+    def _event(self, pending: PendingEvent, digest: str) -> Event:
         # With the period in its name, an Event is not doubled even if this record is lost.
         period = int(self._now * 1000 if self._repeats else self._now // REPEAT_SECONDS)
-        name = f"{news.subject.name[:_LONGEST_STEM].rstrip('.-')}.{digest}{period:x}"
-        message = news.message[:_LONGEST_MESSAGE]
-        return Event(name, news.subject, news.type, news.reason, message, self._now)
+        name = f"{pending.subject.name[:_LONGEST_STEM].rstrip('.-')}.{digest}{period:x}"
+        message = pending.message[:_LONGEST_MESSAGE]
+        return Event(name, pending.subject, pending.type, pending.reason, message, self._now)
 
 
-def _place(news: PendingEvent) -> tuple[str, str]:
-    return news.subject.namespace, news.subject.name
+def _sort_key(pending: PendingEvent) -> tuple[str, str]:
+    return pending.subject.namespace, pending.subject.name
 
 
-def _digest(news: PendingEvent) -> str:
-    """The status ConfigMap speaks for many groups and nodes, so there the message counts too."""
-    message = news.message if news.subject.kind == "ConfigMap" else ""
-    return hashlib.sha256(msgspec.json.encode([news.subject, news.reason, message])).hexdigest()[
-        :12
-    ]
+def _digest(pending: PendingEvent) -> str:
+    """Identifies repeats. The status ConfigMap covers many groups, so there the message counts."""
+    message = pending.message if pending.subject.kind == "ConfigMap" else ""
+    content = msgspec.json.encode([pending.subject, pending.reason, message])
+    return hashlib.sha256(content).hexdigest()[:12]

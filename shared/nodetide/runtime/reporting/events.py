@@ -1,4 +1,4 @@
-"""What a pass has to say as Events. Reasons and openings are those that alerts match on."""
+"""Builds a pass's Events. Alerts match on their reasons and first words, so keep those."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -18,7 +18,7 @@ from nodetide.planning import (
 from nodetide.runtime.results import ActionResult, PassResult
 from nodetide.settings import Settings
 
-_NOT_BOUGHT_FOR = (
+_NO_SCALE_UP = (
     ReasonCode.CANNOT_GROW,
     ReasonCode.NO_GROUP_FITS,
     ReasonCode.RESOURCE_CLAIMS,
@@ -34,17 +34,22 @@ class PendingEvent(NamedTuple):
 
 
 class EventRecorder:
-    """`status` is the status ConfigMap, on which the news of groups and the cluster go."""
+    """`status` is the status ConfigMap, which is the subject of Events about groups."""
 
     def __init__(
-        self, world: World, outcome: PassResult, settings: Settings, status: Subject
+        self, world: World, pass_result: PassResult, settings: Settings, status: Subject
     ) -> None:
-        self._world, self._outcome, self._settings, self._status = world, outcome, settings, status
-        self._maximums = {group.id: group.maximum for group in outcome.health.groups}
-        self._tried = [result for result in outcome.results if result.status != "skipped"]
+        self._world, self._outcome, self._settings, self._status = (
+            world,
+            pass_result,
+            settings,
+            status,
+        )
+        self._maximums = {group.id: group.maximum for group in pass_result.health.groups}
+        self._tried = [result for result in pass_result.results if result.status != "skipped"]
         self._grown = [
             result.action
-            for result in outcome.results
+            for result in pass_result.results
             if isinstance(result.action, Grow) and result.status == "done"
         ]
 
@@ -52,7 +57,7 @@ class EventRecorder:
         has_status = self._settings.write_status_configmap
         return (each for each in self._all_but_pods() if has_status or each.subject != self._status)
 
-    def of_pods_acted_for(self) -> Iterator[PendingEvent]:
+    def of_pods_acted_on(self) -> Iterator[PendingEvent]:
         for action, status, *_ in self._tried:
             if isinstance(action, Evict) and action.node in self._removable:
                 for each in action.pods:
@@ -66,19 +71,19 @@ class EventRecorder:
             g.group: f"{{{g.group} {g.current}->{g.target} (max: {self._maximums[g.group]})}}"
             for g in self._grown
         }
-        for pod, verdict in self._waiting(ReasonCode.SCALE_UP, ReasonCode.TRIAL):
+        for pod, verdict in self._pending(ReasonCode.SCALE_UP, ReasonCode.TRIAL):
             if change := changes.get(verdict.bought_from or ""):
                 yield PendingEvent(pod, "TriggeredScaleUp", f"pod triggered scale-up: [{change}]")
 
-    def of_pods_left_waiting(self) -> Iterator[PendingEvent]:
-        for pod, verdict in self._waiting(*_NOT_BOUGHT_FOR):
+    def of_pods_left_pending(self) -> Iterator[PendingEvent]:
+        for pod, verdict in self._pending(*_NO_SCALE_UP):
             message = f"pod didn't trigger scale-up: {verdict.reason.message}"
             # Cluster Autoscaler gives the Event of a ProvisioningRequest's pod no reason.
             reason = (
                 "" if verdict.reason.code == ReasonCode.CONSUMES_REQUEST else "NotTriggerScaleUp"
             )
             yield PendingEvent(pod, reason, message)
-        for pod, _ in self._waiting(ReasonCode.PASSIVE):
+        for pod, _ in self._pending(ReasonCode.PASSIVE):
             message = (
                 "pod didn't trigger scale-up: it is passive, and the cluster is asleep or about to "
                 "be. To wake it, run `nodetide wake --for 1h`, or create the ConfigMap "
@@ -178,7 +183,7 @@ class EventRecorder:
     def _warning(self, reason: str, message: str) -> PendingEvent:
         return PendingEvent(self._status, reason, message, "Warning")
 
-    def _waiting(self, *codes: str) -> Iterator[tuple[Subject, PodVerdict]]:
+    def _pending(self, *codes: str) -> Iterator[tuple[Subject, PodVerdict]]:
         for verdict in self._outcome.plan.pods:
             if verdict.reason.code in codes and verdict.pod in self._unbound:
                 yield self._unbound[verdict.pod], verdict
@@ -193,7 +198,7 @@ class EventRecorder:
 
     @cached_property
     def _removable(self) -> dict[str, tuple[Subject, bool]]:
-        """With whether its drain began empty. The end of a doomed node is no scale-down."""
+        """The nodes under no forced drain, each with whether it was empty when its drain began."""
         return {
             node.name: (
                 Subject("Node", "", node.name, node.uid),

@@ -32,11 +32,11 @@ class NodeCounts(Struct, frozen=True):
     suspended: int = 0
     leaving: int = 0
     lacking_accelerators: int = 0
-    """Of the unready ones."""
+    """A subset of `unready`."""
     unregistered: int = 0
     long_unregistered: int = 0
     unneeded: int = 0
-    """Of the registered ones."""
+    """A subset of `registered`."""
 
     @property
     def registered(self) -> int:
@@ -44,7 +44,7 @@ class NodeCounts(Struct, frozen=True):
 
 
 class Failure(Struct, frozen=True):
-    """An order that the cloud accepted, and that gave no working node."""
+    """A scale-up that the cloud accepted, but that produced no working node."""
 
     cause: str
     timed_out: bool
@@ -59,9 +59,9 @@ class GroupHealth(Struct, frozen=True):
     healthy: bool
     growing: bool
     backoff: str | None
-    """Its cause, while it lasts."""
+    """The cause of the back-off, while it lasts."""
     failure: Failure | None
-    """Only in the pass that found it."""
+    """Set only in the pass that found it."""
 
 
 class HealthReport(Struct, frozen=True):
@@ -75,13 +75,15 @@ class HealthReport(Struct, frozen=True):
     """Why the ConfigMap of --args-from is not in force."""
     asleep: bool = False
     open_ended_pauses: int = 0
-    """Those in force that do not end within a day."""
+    """The pauses that do not end within a day."""
     longest_hold: int = 0
-    """In seconds past Ready, of the steering holds that the pass found."""
+    """The most seconds for which a Ready node has had the steering taint."""
 
 
-def health_report(decision: Decision, before: State, after: State) -> HealthReport:
-    """`after` is the state once the plan's actions have been tried."""
+def health_report(
+    decision: Decision, before: State, after: State, args_fault: str | None
+) -> HealthReport:
+    """`before` is the state that the pass read, and `after` the state after its actions."""
     inventory, plan, groups = decision.inventory, decision.plan, []
     for group, summary in zip(inventory.groups, plan.groups, strict=True):
         state = after.groups.get(group.id, group.state)
@@ -109,6 +111,7 @@ def health_report(decision: Decision, before: State, after: State) -> HealthRepo
         tuple(groups),
         max_nodes=min(most, inventory.settings.max_nodes_total or most),
         removal_reasons={n.name: why for n in inventory.nodes if (why := _removal_reason(n))},
+        args_fault=args_fault,
         asleep=mode.takes_lease and decision.idleness.is_asleep,
         open_ended_pauses=mode.takes_lease * sum(p.holds_at(plan.at + _DAY) for p in mode.pauses),
         longest_hold=int(max([0, *(plan.at - at for at in ready_since if at)])),
@@ -148,8 +151,8 @@ def _lacks_accelerators(node: NodeInfo) -> bool:
 
 def _new_failure(group: NodeGroup, was: GroupState) -> Failure | None:
     state = group.state
-    given_up = (was.order and not state.order) or (state.launches_fail and not was.launches_fail)
-    if not (given_up and state.backoff and state.backoff.failed_at == group.now):
+    has_failed = (was.order and not state.order) or (state.launches_fail and not was.launches_fail)
+    if not (has_failed and state.backoff and state.backoff.failed_at == group.now):
         return None
     reported = group.cloud.launch_failure or any(each.failure for each in group.size.instances)
     return Failure(state.backoff.cause, timed_out=not reported)

@@ -1,4 +1,4 @@
-"""The ConfigMap nodetide-history. No decision reads it, so its loss harms nothing."""
+"""Reads and writes the ConfigMap nodetide-history. No decision depends on it."""
 
 import base64
 import gzip
@@ -32,7 +32,7 @@ log = logging.getLogger("nodetide")
 
 
 class Entry(Struct, frozen=True):
-    """It is stored, so only add optional fields."""
+    """One line of the history. It is stored, so only add optional fields."""
 
     at: int
     event: str
@@ -55,7 +55,7 @@ class Entry(Struct, frozen=True):
 
 
 def decode_history(stored: ConfigMap | None) -> list[Entry]:
-    """The oldest first. Raises ValueError."""
+    """Returns the entries, oldest first. Raises ValueError."""
     if not (stored and stored.data.get(KEY)):
         return []
     try:
@@ -67,7 +67,7 @@ def decode_history(stored: ConfigMap | None) -> list[Entry]:
 
 
 def encode_history(entries: list[Entry]) -> str:
-    """Without the oldest, if they do not all fit."""
+    """Encodes the entries, dropping the oldest if they do not all fit."""
     entries = entries[-MOST_ENTRIES:]
     while True:
         data = msgspec.json.encode(entries)
@@ -78,16 +78,16 @@ def encode_history(entries: list[Entry]) -> str:
         entries = entries[len(entries) - int(0.9 * share * len(entries)) :]
 
 
-def merged(entries: list[Entry], news: Iterable[Entry], longest_start: float) -> list[Entry]:
-    """With those of `news` that it does not tell of yet."""
+def merged(entries: list[Entry], new: Iterable[Entry], longest_start: float) -> list[Entry]:
+    """Returns the entries, with those of `new` that they do not have yet."""
     entries, known = list(entries), {each.key for each in entries}
     latest = {each.instance: each for each in entries if each.instance}
     scale_ups = _ScaleUps(longest_start)
     for entry in entries:
         scale_ups.note(entry)
-    for entry in sorted(news, key=lambda each: each.at):
+    for entry in sorted(new, key=lambda each: each.at):
         last = latest.get(entry.instance)
-        # One removal can pass several steps that end it. Only a warm pool gives an instance back.
+        # Several steps can report one removal. Only an instance in a warm pool joins again.
         is_over = last and last.event == REMOVED and (entry.event != JOINED or entry.at <= last.at)
         if is_over or entry.key in known:
             continue
@@ -104,7 +104,7 @@ def merged(entries: list[Entry], news: Iterable[Entry], longest_start: float) ->
 
 
 class _ScaleUps:
-    """No cloud says which scale-up an instance came of, so a group's are filled in turn."""
+    """Matches new nodes to a group's scale-ups in order, as no cloud says which launched which."""
 
     def __init__(self, longest_start: float) -> None:
         self._longest_start = longest_start
@@ -129,7 +129,7 @@ class _ScaleUps:
 
 
 class History:
-    """Serves one invocation, needs no Lease, and never raises."""
+    """Collects one invocation's entries and appends them. It needs no Lease, and never raises."""
 
     def __init__(self, cluster: Cluster, settings: Settings) -> None:
         self._cluster, self._settings = cluster, settings
@@ -144,7 +144,7 @@ class History:
                 self._unwritten.append(entry)
 
     def write(self) -> None:
-        """After a conflict it tries again at once, and after another failure when next called."""
+        """Writes the new entries. Retries a conflict at once, and other errors at the next call."""
         while self._unwritten and self._failures < _TRIES:
             try:
                 self._append()

@@ -1,4 +1,4 @@
-"""What goes into the history: only what has been done or seen, and never what was planned."""
+"""Builds the history's entries from what was done or observed, never from what was planned."""
 
 from collections.abc import Iterator, Sequence
 
@@ -24,12 +24,12 @@ from nodetide.runtime.reporting.history import Entry
 from nodetide.runtime.results import ActionResult
 
 _RECENT_SECONDS = 300
-"""For so long a pass reports what the Nodes show, in case an earlier one was killed."""
+"""A pass reports what the Nodes show for this long, in case an earlier pass was killed."""
 
 
 def entries_of_pass(inventory: Inventory, results: Sequence[ActionResult]) -> Iterator[Entry]:
     names = {group.id: group.cloud.display_name for group in inventory.groups}
-    seen = (e for e in _seen(inventory) if inventory.now - e.at < _RECENT_SECONDS)
+    seen = (e for e in _observed(inventory) if inventory.now - e.at < _RECENT_SECONDS)
     for entry in (*seen, *entries_of_results(results, inventory.cluster, inventory.now)):
         node = inventory.by_name.get(entry.node)
         group = entry.group or (node.group.id if node and node.group else "")
@@ -66,9 +66,9 @@ def entries_of_results(
                 entry = _entry(nodes[action.node], history.DETACHED, now, f"{action.reason}: {why}")
                 yield replace(entry, group=action.group)
             case MarkNode(purpose="start-drain" | "doom") | Terminate():
-                marks = {key: text or "" for key, text in action.change.annotations.items()}
+                written = {key: text or "" for key, text in action.change.annotations.items()}
                 node = nodes[action.node]
-                node = nodes[node.name] = replace(node, annotations=node.annotations | marks)
+                node = nodes[node.name] = replace(node, annotations=node.annotations | written)
                 if isinstance(action, Terminate):
                     yield replace(_entry(node, history.REMOVED, now), group=action.group)
                 elif record := forced_record_on(node) or recorded_drain(node):
@@ -79,29 +79,29 @@ def entries_of_results(
                     yield _entry(nodes[name], history.REMOVED, now)
 
 
-def _seen(inventory: Inventory) -> Iterator[Entry]:
+def _observed(inventory: Inventory) -> Iterator[Entry]:
     stored = {node.name: node for node in inventory.cluster.nodes}
     are_all_read = not any(group.cloud.problem for group in inventory.groups)
     for node in inventory.nodes:
         obj = stored[node.name]  # Without the changes that were only planned.
-        if node.instance and _may_be_bought(node):
+        if node.instance and _may_be_from_scale_up(node):
             joined = _entry(obj, history.JOINED, node.born_at, "no scale-up is recorded for it")
             yield replace(joined, size=node.instance.weight)
         if record := forced_record_on(obj) or own_drain(obj):
             yield _entry(obj, history.DRAIN, record.started_at)
-            was_asked_for = record.step == "terminating"
+            was_requested = record.step == "terminating"
             if node.forced and node.forced.released:
-                has_ended = False  # Outside its group, no pass sees its instance.
+                is_terminated = False  # Outside its group, no pass sees its instance.
             elif node.instance:
-                has_ended = node.instance.state == "terminating" and not node.instance.held_at
+                is_terminated = node.instance.state == "terminating" and not node.instance.held_at
             else:
-                has_ended = was_asked_for and are_all_read
-            if has_ended:
-                at = record.step_at if was_asked_for else inventory.now
+                is_terminated = was_requested and are_all_read
+            if is_terminated:
+                at = record.step_at if was_requested else inventory.now
                 yield _entry(obj, history.REMOVED, at)
 
 
-def _may_be_bought(node: NodeInfo) -> bool:
+def _may_be_from_scale_up(node: NodeInfo) -> bool:
     grew_at = node.group and node.group.state.grew_at
     return bool(node.group and grew_at and abs(node.born_at - grew_at) < node.group.longest_start)
 

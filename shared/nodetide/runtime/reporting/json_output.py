@@ -1,4 +1,4 @@
-"""A plan as JSON."""
+"""A plan as `-o json` prints it, and the format version of every command's JSON."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Logs every action, and every reason once in an invocation."""
+"""Describes actions in words, and logs a plan's actions, warnings and reasons."""
 
 import logging
 from collections import defaultdict
@@ -97,11 +97,13 @@ def describe(action: Action) -> str:
 
 
 class PlanLogger:
+    """Logs every action, but each warning and reason only once in an invocation."""
+
     def __init__(self) -> None:
-        self._said: set[Hashable] = set()
+        self._logged: set[Hashable] = set()
 
     def warn(self, warnings: Iterable[str]) -> None:
-        for warning in filter(self._is_news, warnings):
+        for warning in filter(self._is_new, warnings):
             log.warning("%s", warning)
 
     def mode(self, mode: Mode) -> None:
@@ -135,20 +137,20 @@ class PlanLogger:
             quiet = kind == "node" and reason.code in _QUIET_NODE_CODES
             if not quiet or log.isEnabledFor(logging.DEBUG):
                 names[reason].append(name)
-        news = [each for each in names.items() if self._is_news((each[0].code, *each[1]))]
-        for reason, subjects in news[:_LINES_OF_REASONS]:
+        new = [each for each in names.items() if self._is_new((each[0].code, *each[1]))]
+        for reason, subjects in new[:_LINES_OF_REASONS]:
             shown = ", ".join(subjects[:_NAMES_SHOWN]) + ", ..." * (len(subjects) > _NAMES_SHOWN)
             fields = {"code": reason.code, "kind": kind, "count": len(subjects)}
             log.info(
                 "%s (%s): %s", count_of(len(subjects), kind), shown, reason.message, extra=fields
             )
-        if more := len(news[_LINES_OF_REASONS:]):
+        if more := len(new[_LINES_OF_REASONS:]):
             log.info("`nodetide plan` shows %s", count_of(more, f"more {kind} reason"))
 
-    def _is_news(self, key: Hashable) -> bool:
-        news = key not in self._said
-        self._said.add(key)
-        return news
+    def _is_new(self, key: Hashable) -> bool:
+        new = key not in self._logged
+        self._logged.add(key)
+        return new
 
 
 def _fields(action: Action) -> dict[str, object]:

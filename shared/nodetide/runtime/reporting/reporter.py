@@ -1,88 +1,73 @@
-"""Writes a pass's status and Events, once its actions are over. It never raises."""
+"""Writes all that an invocation reports. A report that fails is logged, and never raised."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-from nodetide.cluster.protocol import REPORT_SECONDS, Cluster, StatusMap, Subject
+from nodetide.clouds.protocol import Cloud
+from nodetide.cluster.protocol import Cluster
 from nodetide.model.clock import Clock
-from nodetide.model.errors import NodetideError, Refused
 from nodetide.model.world import World
+from nodetide.planning import Decision
+from nodetide.runtime.flags.args_from import EffectiveFlags
 from nodetide.runtime.lease import LeaseLock
-from nodetide.runtime.reporting.ca_status import next_status
-from nodetide.runtime.reporting.event_rate import EventRateLimiter
-from nodetide.runtime.reporting.events import EventRecorder
+from nodetide.runtime.reporting.ca_reporter import CaReporter
+from nodetide.runtime.reporting.history import History
+from nodetide.runtime.reporting.history_entries import entries_of_pass
+from nodetide.runtime.reporting.metrics.prometheus_push import Pusher
+from nodetide.runtime.reporting.status.publisher import Publisher
 from nodetide.runtime.results import PassResult
 from nodetide.runtime.state_store import StateStore
 from nodetide.settings import Settings
 
-RECORD_KEY = "events.json"
-
-_SECONDS_FOR_EVENTS = 1.0
-
-log = logging.getLogger("nodetide")
-
 
 class Reporter:
-    """Serves one invocation."""
+    """Reports one invocation. A pass that ends after the time `write_until` writes nothing."""
 
-    def __init__(self, cluster: Cluster, lock: LeaseLock, settings: Settings, clock: Clock) -> None:
-        self._cluster, self._lock, self._settings, self._clock = cluster, lock, settings, clock
-        self._status = Subject("ConfigMap", settings.namespace, settings.status_config_map_name)
-        self._writes_status = settings.write_status_configmap
-        self._stored: StatusMap | None = None
-        self._sends_events = True
-        self._complaints: set[str] = set()
+    def __init__(
+        self,
+        cluster: Cluster,
+        cloud: Cloud,
+        lock: LeaseLock,
+        settings: Settings,
+        clock: Clock,
+        write_until: float,
+        deadline: float,
+    ) -> None:
+        self._lock, self._clock, self._write_until = lock, clock, write_until
+        self._history = History(cluster, settings)
+        self._pusher = Pusher(lock, settings, clock, deadline)
+        self._ca_reporter = CaReporter(cluster, lock, settings, clock)
+        self._publisher = Publisher(cluster, cloud, settings, clock)
 
-    def report(self, world: World, outcome: PassResult, store: StateStore) -> None:
-        """What fails is left alone until the next invocation, so a slow server costs one wait."""
-        if self._writes_status:
-            self._writes_status = False
-            with self._forgiving("the status ConfigMap is not written"):
-                self._write_status(outcome)
-                self._writes_status = True
-        if self._sends_events:
-            self._sends_events = False
-            with self._forgiving("Events are not sent"):
-                self._send_events(world, outcome, store)
-                self._sends_events = True
+    def report_pass(
+        self,
+        world: World,
+        decision: Decision,
+        result: PassResult,
+        store: StateStore,
+        args: EffectiveFlags,
+        *,
+        is_installed: bool,
+    ) -> None:
+        """Writes the history, the counters, the Events and both status ConfigMaps."""
+        takes_lease = result.mode.takes_lease
+        if takes_lease and (is_installed or result.results):
+            self._history.add(entries_of_pass(decision.inventory, result.results))
+        if takes_lease and self._has_time():
+            self._history.write()
+        self._pusher.add(result, store, may_write=self._has_time())
+        if is_installed and self._lock.is_held and self._has_time():
+            self._ca_reporter.report(world, result, store)
+        if (self._lock.is_held or not takes_lease) and self._has_time():
+            self._publisher.publish(decision, result, store, args)
 
-    def _write_status(self, outcome: PassResult) -> None:
-        place = self._status.namespace, self._status.name
-        stored = self._stored or self._cluster.read_status(*place) or StatusMap(*place)
-        if wanted := next_status(stored, outcome.health, self._clock.now()):
-            self._lock.ensure(REPORT_SECONDS)
-            stored = self._cluster.write_status(wanted)
-        self._stored, self._status = stored, Subject("ConfigMap", *place, stored.uid)
+    def report_failure(self, error: Exception) -> None:
+        """Stores the error that ended the invocation, for `nodetide status`."""
+        self._publisher.publish_failure(error)
 
-    def _send_events(self, world: World, outcome: PassResult, store: StateStore) -> None:
-        settings, now = outcome.settings, self._clock.now()
-        ration = EventRateLimiter(
-            store.note(RECORD_KEY), now, repeats=settings.record_duplicated_events
-        )
-        sent = False
-        for event in ration.events(EventRecorder(world, outcome, settings, self._status)):
-            self._lock.ensure(REPORT_SECONDS)
-            sent = True
-            try:
-                self._cluster.create_event(event)
-            except Refused as error:
-                # A namespace that is being deleted refuses its own pods' Events, and no others.
-                self._complain("an Event is refused", error)
-            if self._clock.now() - now >= _SECONDS_FOR_EVENTS:
-                break
-        if sent:
-            self._lock.ensure()
-            store.save_note(RECORD_KEY, ration.encode())
+    def push_metrics(self, *, failed: bool, kept_lease: bool) -> None:
+        self._pusher.push(failed=failed, kept_lease=kept_lease)
 
-    @contextmanager
-    def _forgiving(self, consequence: str) -> Iterator[None]:
-        try:
-            yield
-        except NodetideError as error:
-            self._complain(consequence, error)
+    def write_history(self) -> None:
+        """Writes the entries that the passes could not. It needs no Lease."""
+        self._history.write()
 
-    def _complain(self, consequence: str, error: NodetideError) -> None:
-        if consequence not in self._complaints:
-            self._complaints.add(consequence)
-            log.warning("%s: %s", consequence, error)
+    def _has_time(self) -> bool:
+        return self._clock.now() <= self._write_until

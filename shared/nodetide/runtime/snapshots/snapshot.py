@@ -1,4 +1,4 @@
-"""Saves all that a pass reads, so that the pass can be decided again anywhere."""
+"""Takes a snapshot, and reads one back as a pass's input."""
 
 import math
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ class _Heading(Struct):
 
 
 class Snapshot(Struct, frozen=True, kw_only=True):
-    """It is stored, so only add optional fields."""
+    """The snapshot file's format. It is stored, so only add optional fields."""
 
     kind: str = KIND
     version: int = VERSION
@@ -48,7 +48,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     at: float
     arguments: list[str]
     later_arguments: list[str] = field(default_factory=list)
-    """Flags that an earlier release may not know. It passes over those."""
+    """Flags that an earlier release may not know. It skips those."""
     omitted_arguments: dict[str, str] = field(default_factory=dict)
     """By flag, a checksum of the path or address that it was taken with."""
     fleet: Fleet
@@ -67,9 +67,10 @@ class _Opened(Snapshot, frozen=True, kw_only=True):
 
 
 def take(settings: Settings) -> bytes:
+    """Reads the cluster and the cloud, and returns the snapshot as JSON."""
     clock = wiring.SystemClock()
     cluster, cloud = wiring.open_edges(settings, clock)
-    # With the priorities in it, the snapshot serves for trying that expander too.
+    # The priorities are always read, so that the snapshot can be planned with that expander.
     observer = Observer(cluster, cloud, replace(settings, expander=("priority",)), clock)
     for edge in (cluster, cloud):
         edge.begin(clock.now() + _LONGEST_READ)
@@ -99,7 +100,7 @@ def take(settings: Settings) -> bytes:
         prepaid=world.prepaid,
         awaits_price_list=world.awaits_price_list,
         priorities=world.priorities,
-        cluster=objects,
+        cluster=dict(objects),
     )
     return msgspec.json.encode(snapshot)
 
@@ -107,7 +108,7 @@ def take(settings: Settings) -> bytes:
 def read_snapshot(
     data: bytes, arguments: Sequence[str] = (), source: str = "the snapshot"
 ) -> PassInput:
-    """As of the snapshot's time, with `arguments` after the flags that it was taken with."""
+    """Returns the input as of the snapshot's time. `arguments` come after its own flags."""
     with inputs.within_memory(source):
         snapshot = _decode(data, source)
     later, unknown = accepted(snapshot.later_arguments)
@@ -151,7 +152,7 @@ def _view(snapshot: _Opened) -> ClusterView:
 
 
 def _objects(raw: msgspec.Raw) -> Any:
-    """Each is left raw: decoded all at once, they take eight times the file's size."""
+    """Splits a list but leaves its items raw: decoded, they take eight times the file's size."""
     if memoryview(raw)[0] == ord("["):
         return msgspec.json.decode(raw, type=list[msgspec.Raw])
     return msgspec.json.decode(raw)

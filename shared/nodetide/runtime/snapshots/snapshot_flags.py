@@ -45,7 +45,7 @@ _READ_MORE = {
     "patch-pods": (DEPLOYMENTS.name, "Deployments"),
     "replace-drifted": ("", "instances' launch settings"),
 }
-"""The kind that shows that a snapshot has what the flag needs, and what that is."""
+"""For a flag that reads more objects: the kind that a snapshot must have, and its description."""
 
 _FIRST_RELEASE = """
     allowed-scheduler-names balance-similar-node-groups balancing-ignore-label balancing-label
@@ -77,11 +77,11 @@ _FIRST_RELEASE = """
     startup-taint-prefix status-config-map-name status-taint terminate-hook
     unremovable-node-recheck-timeout v watch-seconds write-status-configmap
 """
-"""The flags that it honoured. It refuses any other, so this list never grows."""
+"""The first release's flags. It refuses a snapshot with any other, so this list never grows."""
 
 
 def split_flags(words: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Those that every release knows, and the later ones."""
+    """Splits the flags into those that every release knows, and the later ones."""
     known = set(_FIRST_RELEASE.split())
     return (
         [word for word in words if name_in(word) in known],
@@ -90,7 +90,7 @@ def split_flags(words: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 def omitted_flags(settings: Settings) -> dict[str, str]:
-    """A checksum of each value that a snapshot leaves out, too short to give a secret away."""
+    """Returns a checksum of each value that a snapshot omits, too short to reveal a secret."""
     _, names = accepted(to_arguments(settings))
     return {
         name: _checksum(name, settings) for name in [*names, *["prices"] * bool(settings.prices)]
@@ -104,7 +104,7 @@ def settings_for(
     kinds: Container[str],
     source: str,
 ) -> Settings:
-    """The snapshot's own flags and then those given. Refuses any that could have no effect."""
+    """Parses the snapshot's own flags and then those given. Refuses any that cannot apply."""
     taken, values = parse_settings(own), read_flags([*own, *given])
     wanted = settings_of(values)
     refusals = [

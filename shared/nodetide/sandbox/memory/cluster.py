@@ -8,9 +8,8 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from nodetide.cluster.kinds import BUFFERS, ESSENTIAL_KINDS, REQUESTS
-from nodetide.cluster.operations.buffers import buffer_patch
 from nodetide.cluster.operations.patches import node_patch, pod_patch, toleration_patch
-from nodetide.cluster.operations.provisioning_requests import status_patch
+from nodetide.cluster.operations.statuses import buffer_patch, request_patch
 from nodetide.cluster.protocol import (
     ANY_VERSION,
     ConfigMap,
@@ -64,7 +63,7 @@ class MemoryCluster:
         self._reported = self._unschedulable()
         return self._read("observe", self._view)
 
-    def distrust_watches(self) -> bool:
+    def close_watches(self) -> bool:
         return False
 
     def wait_for_pods(self, seconds: float) -> bool:
@@ -130,7 +129,7 @@ class MemoryCluster:
 
     def write_request_conditions(self, request: ProvisioningRequest) -> None:
         def patch() -> None:
-            self._api.patch(REQUESTS.name, request.name, status_patch(request), request.namespace)
+            self._api.patch(REQUESTS.name, request.name, request_patch(request), request.namespace)
 
         self._write("write_request_conditions", patch, request=request)
 

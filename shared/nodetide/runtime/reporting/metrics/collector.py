@@ -1,4 +1,4 @@
-"""The table's metrics for CloudWatch and OCI Monitoring."""
+"""Collects the metrics for CloudWatch and OCI Monitoring."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ Series = tuple[dict[str, str], dict[str, float]]
 
 
 class MetricsCollector:
-    """Follows one invocation's passes.
+    """Sums the metrics of one invocation's passes.
 
     CloudWatch bills a metric only for the hours in which it has data, so those that are usually
     zero are left out while they are.
@@ -24,18 +24,19 @@ class MetricsCollector:
         self._counts: defaultdict[str, float] = defaultdict(int)
         self.last: PassResult | None = None
 
-    def add(self, outcome: PassResult) -> None:
-        self.last = outcome
+    def add(self, result: PassResult) -> None:
+        self.last = result
         for name, metric in METRICS.items():
             if metric.kind == "counter":
-                self._counts[name] += sum(metric.by_label(outcome).values())
+                self._counts[name] += sum(metric.by_label(result).values())
 
     def of_event(self) -> list[Series]:
-        """Only what it did: the ticks tell how things stand, and the alarms count on that."""
+        """Returns only counters: the alarms expect gauges from scheduled invocations alone."""
         counts = {k: v for k, v in self._counts.items() if v and not METRICS[k].always}
         return [(self._cluster, counts)] if counts else []
 
     def of_schedule(self, summary: Summary) -> list[Series]:
+        """Returns a scheduled invocation's counters, and the gauges of its last pass."""
         if self.last is None:
             return []
         gauges = (metric for metric in METRICS.values() if metric.kind == "gauge")
@@ -45,8 +46,8 @@ class MetricsCollector:
         values = {name: value for name, value in values.items() if value or METRICS[name].always}
         return [(self._cluster, values), *self._of_groups(self.last)]
 
-    def _of_groups(self, outcome: PassResult) -> Iterator[Series]:
-        columns = {name: m.by_label(outcome) for name, m in METRICS.items() if m.kind == "group"}
-        for group in outcome.health.groups if self._per_group else ():
+    def _of_groups(self, result: PassResult) -> Iterator[Series]:
+        columns = {name: m.by_label(result) for name, m in METRICS.items() if m.kind == "group"}
+        for group in result.health.groups if self._per_group else ():
             values = {name: column[group.id] for name, column in columns.items()}
             yield self._cluster | {"group": group.id}, values

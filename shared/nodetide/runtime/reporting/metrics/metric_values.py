@@ -1,4 +1,4 @@
-"""Reads from a pass the metrics that take more than a line.
+"""Computes the metrics that are too long to define in the table.
 
 A counter names the values of its label even at zero: Prometheus's `increase` misses whatever a
 series has counted when it first appears.
@@ -22,39 +22,39 @@ _NO_CANDIDATE = (
 )
 
 
-def last_activity(outcome: PassResult) -> Mapping[str, float]:
+def last_activity(result: PassResult) -> Mapping[str, float]:
     """As in Cluster Autoscaler, a step counts whether or not it finds anything to do."""
-    steps = ("scaleUp", "scaleDown") if outcome.mode.kind == "active" else ()
-    return dict.fromkeys(("main", "autoscaling", *steps), outcome.plan.at)
+    steps = ("scaleUp", "scaleDown") if result.mode.kind == "active" else ()
+    return dict.fromkeys(("main", "autoscaling", *steps), result.plan.at)
 
 
-def unremovable_nodes(outcome: PassResult) -> Mapping[str, float]:
-    plan = outcome.plan
+def unremovable_nodes(result: PassResult) -> Mapping[str, float]:
+    plan = result.plan
     staying = (n.reasons for n in plan.nodes if n.node not in plan.state.unneeded_since)
     kept = (each[1 if each[0].code == ReasonCode.NOT_READY else 0].code for each in staying)
     return Counter(code.value for code in kept if code not in _NO_CANDIDATE)
 
 
-def is_in_cooldown(outcome: PassResult) -> bool:
-    return any(r.code == ReasonCode.COOL_DOWN for n in outcome.plan.nodes for r in n.reasons)
+def is_in_cooldown(result: PassResult) -> bool:
+    return any(r.code == ReasonCode.COOL_DOWN for n in result.plan.nodes for r in n.reasons)
 
 
-def scaled_up_nodes(outcome: PassResult) -> int:
-    return sum(a.target - a.current for a in _actions(outcome, "done") if isinstance(a, Grow))
+def scaled_up_nodes(result: PassResult) -> int:
+    return sum(a.target - a.current for a in _actions(result, "done") if isinstance(a, Grow))
 
 
-def scaled_down_nodes(outcome: PassResult) -> Mapping[str, float]:
+def scaled_down_nodes(result: PassResult) -> Mapping[str, float]:
     counts = Counter(dict.fromkeys(SCALE_DOWN_REASONS, 0))
-    for action in _actions(outcome, "done"):
+    for action in _actions(result, "done"):
         if isinstance(action, Terminate) and not (action.replace or action.released):
-            counts[outcome.health.removal_reasons.get(action.node, "unknown")] += 1
+            counts[result.health.removal_reasons.get(action.node, "unknown")] += 1
     return counts
 
 
-def failed_scale_ups(outcome: PassResult) -> Mapping[str, float]:
-    groups = outcome.health.groups if outcome.mode.takes_lease else ()
+def failed_scale_ups(result: PassResult) -> Mapping[str, float]:
+    groups = result.health.groups if result.mode.takes_lease else ()
     timed_out = [group.failure.timed_out for group in groups if group.failure]
-    refused = sum(isinstance(action, Grow) for action in _actions(outcome, "failed"))
+    refused = sum(isinstance(action, Grow) for action in _actions(result, "failed"))
     return {
         "apiCallError": refused,
         "cloudProviderError": timed_out.count(False),
@@ -62,20 +62,20 @@ def failed_scale_ups(outcome: PassResult) -> Mapping[str, float]:
     }
 
 
-def evicted_pods(outcome: PassResult) -> Mapping[str, float]:
+def evicted_pods(result: PassResult) -> Mapping[str, float]:
     return {
-        "succeeded": sum(each.evictions[0] for each in outcome.results),
-        "failed": sum(each.evictions[1] for each in outcome.results),
+        "succeeded": sum(each.evictions[0] for each in result.results),
+        "failed": sum(each.evictions[1] for each in result.results),
     }
 
 
-def unregistered_nodes_removed(outcome: PassResult) -> int:
-    return sum(isinstance(action, Discard) for action in _actions(outcome, "done"))
+def unregistered_nodes_removed(result: PassResult) -> int:
+    return sum(isinstance(action, Discard) for action in _actions(result, "done"))
 
 
 def of_groups(read: Callable[[GroupHealth], int]) -> Callable[[PassResult], Mapping[str, float]]:
-    return lambda outcome: {group.id: int(read(group)) for group in outcome.health.groups}
+    return lambda result: {group.id: int(read(group)) for group in result.health.groups}
 
 
-def _actions(outcome: PassResult, status: Status) -> Iterator[Action]:
-    return (each.action for each in outcome.results if each.status == status)
+def _actions(result: PassResult, status: Status) -> Iterator[Action]:
+    return (each.action for each in result.results if each.status == status)

@@ -1,7 +1,7 @@
-"""Pushes a tick's metrics to a Pushgateway, once it has released the Lease.
+"""Pushes a scheduled invocation's metrics to a Pushgateway, after it has released the Lease.
 
 A function forgets what it has counted, and a Pushgateway does not add. So whichever invocation
-holds the Lease adds to totals that are kept beside the state, and a tick pushes those.
+holds the Lease adds to totals that are stored beside the state, and those are pushed.
 """
 
 import base64
@@ -42,16 +42,16 @@ class Pusher:
         self._last: PassResult | None = None
         self._totals: Totals | None = None
 
-    def add(self, outcome: PassResult, store: StateStore, *, may_write: bool) -> None:
-        """Only stored totals are pushed: a lower one later on would be taken for a restart."""
-        self._last, self._totals = outcome, None
+    def add(self, result: PassResult, store: StateStore, *, may_write: bool) -> None:
+        """Adds a pass to the stored totals. Unstored ones could fall, and look like a restart."""
+        self._last, self._totals = result, None
         if not (self._settings.pushgateway and self._lock.is_held) or store.outage:
             return
         try:
             self._totals = msgspec.json.decode(store.note(TOTALS_KEY), type=Totals)
         except msgspec.DecodeError:
             self._totals = {}
-        if may_write and (totals := plus(self._totals, outcome)) != self._totals:
+        if may_write and (totals := plus(self._totals, result)) != self._totals:
             try:
                 self._lock.ensure()
                 store.save_note(TOTALS_KEY, msgspec.json.encode(totals).decode())
@@ -67,9 +67,11 @@ class Pusher:
         quiet_from = self._lock.previous_renewal + self._lock.duration + PUSH_SECONDS
         totals = self._totals if kept_lease and self._clock.now() >= quiet_from else None
         # PUT also removes what is no longer reported, and POST keeps what is not known just now.
-        is_whole = totals is not None or (self._last and not self._last.mode.takes_lease)
+        is_complete = totals is not None or (self._last and not self._last.mode.takes_lease)
         body = exposition(self._last, totals, failed=failed)
-        if fault := _send("PUT" if is_whole else "POST", _group_url(self._settings), body, seconds):
+        if fault := _send(
+            "PUT" if is_complete else "POST", _group_url(self._settings), body, seconds
+        ):
             log.warning("the metrics are not pushed to %s: %s", self._settings.pushgateway, fault)
 
 
@@ -82,7 +84,7 @@ def _group_url(settings: Settings) -> str:
 
 
 def _send(method: str, url: str, body: bytes, seconds: float) -> str | None:
-    """Returns the fault, if any. It follows no redirect, which would take the credentials along.
+    """Sends the metrics, and returns any error. It follows no redirect, to protect the credentials.
 
     It runs in a thread, since a socket's timeout bounds neither DNS nor a reply that trickles.
     """
@@ -91,7 +93,7 @@ def _send(method: str, url: str, body: bytes, seconds: float) -> str | None:
         headers["Authorization"] = f"Basic {base64.b64encode(os.fsencode(credentials)).decode()}"
     scheme, _, host, path = url.split("/", 3)
     kind = http.client.HTTPSConnection if scheme == "https:" else http.client.HTTPConnection
-    connection, given_up = kind(host, timeout=seconds), threading.Event()
+    connection, timed_out = kind(host, timeout=seconds), threading.Event()
     faults: list[str | None] = [f"no answer in {seconds:.2g} s"]
 
     def send() -> None:
@@ -99,7 +101,7 @@ def _send(method: str, url: str, body: bytes, seconds: float) -> str | None:
             with closing(connection):
                 connection.connect()
                 # A function that is thawed a minute later must not send old totals.
-                if not given_up.is_set():
+                if not timed_out.is_set():
                     connection.request(method, f"/{path}", body, headers)
                     with connection.getresponse() as reply:
                         faults.append(_why_refused(reply.status))
@@ -110,7 +112,7 @@ def _send(method: str, url: str, body: bytes, seconds: float) -> str | None:
     thread.start()
     thread.join(seconds)
     fault = faults[-1]
-    given_up.set()
+    timed_out.set()
     if open_socket := connection.sock:
         with suppress(OSError):
             open_socket.shutdown(socket.SHUT_RDWR)

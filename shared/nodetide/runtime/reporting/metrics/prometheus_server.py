@@ -21,7 +21,7 @@ from nodetide.settings import Settings
 
 
 class Exporter:
-    """Follows one process's passes. Its counters start at zero, as any exporter's do."""
+    """Holds the metrics of one process's passes. Its counters start at zero."""
 
     def __init__(self, settings: Settings, clock: Clock) -> None:
         self._settings, self._clock = settings, clock
@@ -30,8 +30,8 @@ class Exporter:
         self._failed = False
         self._active_at = self._passed_at = clock.now()
 
-    def add(self, outcome: PassResult) -> None:
-        self._last, self._totals = outcome, plus(self._totals, outcome)
+    def add(self, result: PassResult) -> None:
+        self._last, self._totals = result, plus(self._totals, result)
         self._active_at = self._passed_at = self._clock.now()
 
     def end_invocation(self, *, failed: bool) -> None:
@@ -50,7 +50,7 @@ class Exporter:
 
 @contextmanager
 def serving(exporter: Exporter, settings: Settings) -> Iterator[None]:
-    """Nothing listens without --address."""
+    """Serves the exporter during the block. Nothing listens without --address."""
     if not (address := settings.address):
         yield
         return

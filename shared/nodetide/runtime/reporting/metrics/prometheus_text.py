@@ -13,17 +13,18 @@ Totals = dict[str, dict[str, float]]
 """By a counter's name in Prometheus, then by the value of its label. Zeros are left out."""
 
 
-def plus(totals: Totals, outcome: PassResult) -> Totals:
+def plus(totals: Totals, result: PassResult) -> Totals:
+    """Returns the totals with a pass's counters added."""
     sums = dict(totals)
     for metric in (each for each in TABLE if each.kind == "counter"):
         name = metric.prometheus
-        if total := Counter(totals.get(name, {})) + Counter(metric.by_label(outcome)):
+        if total := Counter(totals.get(name, {})) + Counter(metric.by_label(result)):
             sums[name] = dict(total)
     return sums
 
 
 def exposition(last: PassResult | None, totals: Totals | None, *, failed: bool) -> bytes:
-    """Without `totals`, it has no counters."""
+    """Returns the text to serve or push. Without `totals`, it has no counters."""
     import prometheus_client as client
 
     families = {

@@ -1,32 +1,22 @@
-"""The ConfigMap nodetide-status: the function publishes it, and the commands find it.
+"""The format of the ConfigMap nodetide-status, and how the commands find it.
 
 No pass reads it, so its loss changes no decision.
 """
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 import msgspec
 from msgspec import Struct, field
-from msgspec.structs import replace
 
-from nodetide.clouds.protocol import Cloud, Location
-from nodetide.cluster.protocol import ANY_VERSION, Cluster, ConfigMap
+from nodetide.clouds.protocol import Location
+from nodetide.cluster.protocol import Cluster
 from nodetide.model import keys
-from nodetide.model.clock import Clock
-from nodetide.model.errors import BadInput, Conflict, NodetideError, Refused
-from nodetide.model.text import shortened
-from nodetide.planning import Decision
-from nodetide.runtime.flags.args_from import InForce
-from nodetide.runtime.reporting.status.last_pass import LastPass, last_pass
-from nodetide.runtime.results import PassResult
-from nodetide.runtime.state_store import StateStore
+from nodetide.model.errors import BadInput, NodetideError, Refused
+from nodetide.runtime.reporting.status.last_pass import LastPass
 from nodetide.settings import Settings
 from nodetide.settings.discovery import Discovery
 from nodetide.settings.parsing import read_flags
-from nodetide.settings.published import accepted, published_arguments
+from nodetide.settings.published import accepted
 
 STATUS_KEY = "status.json"
 FAILURE_KEY = "failure.json"
@@ -35,13 +25,10 @@ FLAGS_FAULT_KEY = "flags-fault.json"
 LOCATION_KEY = "location.json"
 
 _OCID = "ocid1."
-_REFRESH_SECONDS = 25
-_MARKS = (keys.STATUS_CONFIG_MAP, keys.STATE_CONFIG_MAP)
+_OWN_CONFIG_MAPS = (keys.STATUS_CONFIG_MAP, keys.STATE_CONFIG_MAP)
 """The first release wrote only the state."""
 
 _Value = TypeVar("_Value")
-
-log = logging.getLogger("nodetide")
 
 
 class NoInstallation(NodetideError):
@@ -61,9 +48,11 @@ class FlagsFault(Struct, frozen=True):
 
 
 class Installation(Struct, frozen=True):
+    """A deployed nodetide, as its ConfigMap shows it. A key that cannot be read is None."""
+
     namespace: str
     data: dict[str, str] = field(default_factory=dict)
-    """What is published. Empty for a release that publishes nothing."""
+    """The ConfigMap's data. Empty for a release that publishes nothing."""
 
     @property
     def last_pass(self) -> LastPass | None:
@@ -71,7 +60,7 @@ class Installation(Struct, frozen=True):
 
     @property
     def failure(self) -> FailedPass | None:
-        """Of the latest invocation, if no pass has completed since."""
+        """The error of the latest invocation, if no pass has completed since."""
         return self._decoded(FAILURE_KEY, FailedPass)
 
     @property
@@ -95,14 +84,16 @@ class Installation(Struct, frozen=True):
 
 
 def find_installation(cluster: Cluster, settings: Settings) -> Installation:
-    """In --namespace if that is given.
+    """Finds the installation: in --namespace if that is given, and otherwise in any namespace.
 
     Raises NoInstallation, or BadInput if there are several or it is not that of --cluster-name.
     """
     namespace, where = settings.namespace, f"in the namespace {settings.namespace}"
     if "namespace" not in settings.given:
         try:
-            found = sorted({each for name in _MARKS for each in cluster.namespaces_with(name)})
+            found = sorted(
+                {each for name in _OWN_CONFIG_MAPS for each in cluster.namespaces_with(name)}
+            )
         except Refused:
             where += " (you may not list ConfigMaps, so give --namespace if it is in another)"
         else:
@@ -122,7 +113,7 @@ def find_installation(cluster: Cluster, settings: Settings) -> Installation:
 
 
 def _require_cluster(name: str, installation: Installation, cluster: Cluster) -> None:
-    """A kubeconfig comes before --cluster-name, and may lead to another cluster."""
+    """Raises BadInput if the kubeconfig has led to a cluster other than --cluster-name."""
     if not name:
         return
     flags = read_flags(accepted(installation.flags or ())[0])
@@ -136,69 +127,5 @@ def _require_cluster(name: str, installation: Installation, cluster: Cluster) ->
         raise BadInput(
             f"wrong cluster: --cluster-name is {name}, but nodetide at {cluster.endpoint} runs for "
             f"{min(ocids or names)}: choose another --context, or correct --cluster-name"
-            + ", which on OCI takes the OCID"
-            * is_on_oci
+            f"{', which on OCI takes the OCID' if is_on_oci else ''}"
         )
-
-
-class Publisher:
-    """Serves one invocation, and never raises. A write that fails is its last."""
-
-    def __init__(self, cluster: Cluster, cloud: Cloud, settings: Settings, clock: Clock) -> None:
-        self._cloud = cloud
-        self._flags: list[str] = []
-        self._cluster, self._settings, self._clock = cluster, settings, clock
-        self._is_on = not settings.dry_run
-        self._published: LastPass | None = None
-
-    def publish(
-        self, decision: Decision, outcome: PassResult, store: StateStore, args: InForce
-    ) -> None:
-        """Writes at once what has changed, and otherwise about twice a minute."""
-        if not self._is_on:
-            return
-        with self._forgiving():
-            status, before = last_pass(decision, outcome, store.state), self._published
-            is_recent = before and status.at - before.at < _REFRESH_SECONDS
-            flags = published_arguments(outcome.settings)
-            if (
-                before
-                and is_recent
-                and flags == self._flags
-                and replace(before, at=status.at) == status
-            ):
-                return
-            data = {STATUS_KEY: msgspec.json.encode(status).decode(), FAILURE_KEY: ""}
-            data[FLAGS_KEY] = msgspec.json.encode(flags).decode()
-            fault = FlagsFault(args.fault and shortened(args.fault), args.degraded is not None)
-            data[FLAGS_FAULT_KEY] = msgspec.json.encode(fault).decode()
-            data[LOCATION_KEY] = msgspec.json.encode(self._cloud.location()._asdict()).decode()
-            try:
-                self._write(data, ANY_VERSION)
-            except Conflict:
-                # During a pause, what `nodetide uninstall` has removed stays removed.
-                if store.exists or outcome.mode.kind != "paused":
-                    self._write(data, None)
-            self._published, self._flags = status, flags
-
-    def publish_failure(self, error: Exception) -> None:
-        """Creates nothing, as this may not be the groups' cluster. BadInput says that it is not."""
-        if not self._is_on or isinstance(error, BadInput):
-            return
-        is_foreseen = isinstance(error, NodetideError)
-        message = shortened(str(error)) if is_foreseen else f"unexpected {type(error).__name__}"
-        with self._forgiving(), suppress(Conflict):
-            failure = msgspec.json.encode(FailedPass(self._clock.now(), message))
-            self._write({FAILURE_KEY: failure.decode()}, ANY_VERSION)
-
-    def _write(self, data: dict[str, str], version: str | None) -> None:
-        place = self._settings.namespace, keys.STATUS_CONFIG_MAP
-        self._cluster.write_report(ConfigMap(*place, data, version))
-
-    @contextmanager
-    def _forgiving(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self._is_on = False
-            log.warning("the ConfigMap %s is not written: %s", keys.STATUS_CONFIG_MAP, error)

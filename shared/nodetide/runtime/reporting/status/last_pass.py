@@ -16,6 +16,7 @@ from nodetide.version import __version__
 
 _MOST_LISTED = 20
 OVERDUE_SECONDS = 180
+"""Three scheduled invocations."""
 _NOT_WAITING_FOR_A_NODE = (
     ReasonCode.PASSIVE,
     ReasonCode.EXPENDABLE,
@@ -68,7 +69,7 @@ class LastPass(Struct, frozen=True):
     """With `pauses`, what the pass saw of their ConfigMaps."""
     may_sleep: bool = False
     problems: tuple[str, ...] = ()
-    """What it went on without, and the actions that failed."""
+    """What the pass could not read or write, and the actions that failed."""
     warnings: tuple[str, ...] = ()
     usd_per_hour: float = 0.0
     cost_is_estimated: bool = False
@@ -78,17 +79,17 @@ class LastPass(Struct, frozen=True):
     drains: tuple[Wait, ...] = ()
     pending_pod_count: int = 0
     pending_pods: tuple[Wait, ...] = ()
-    """These and the drains are only the oldest."""
+    """Only the oldest are listed, here and in `drains`."""
     paused_pod_count: int = 0
-    """Those that get no node because of a pause."""
+    """The pods that get no node because of a pause."""
 
 
-def last_pass(decision: Decision, outcome: PassResult, state: State) -> LastPass:
-    """`state` is the stored one. On standby the plan is not carried out, so none of it is told."""
-    plan, mode, settings = outcome.plan, outcome.mode, decision.inventory.settings
+def last_pass(decision: Decision, pass_result: PassResult, state: State) -> LastPass:
+    """Summarises a pass. `state` is as stored. A plan that was not applied is left out."""
+    plan, mode, settings = pass_result.plan, pass_result.mode, decision.inventory.settings
     acts = mode.takes_lease
     drains = sorted(_drains(decision), key=lambda each: each.since) if acts else []
-    scale_ups = sorted(_scale_ups(outcome, state), key=lambda each: each.since) if acts else []
+    scale_ups = sorted(_scale_ups(pass_result, state), key=lambda each: each.since) if acts else []
     pods = _pending_pods(decision)
     warnings = [each for each in plan.warnings if not (mode.degraded and mode.degraded in each)]
     return LastPass(
@@ -98,16 +99,16 @@ def last_pass(decision: Decision, outcome: PassResult, state: State) -> LastPass
         mode.message,
         overdue_after=OVERDUE_SECONDS + min(settings.scan_interval, settings.watch_seconds),
         lease=settings.leader_elect_resource_name,
-        asleep=outcome.health.asleep,
+        asleep=pass_result.health.asleep,
         why_awake=decision.idleness.why_awake if settings.sleep_after else None,
         pauses=mode.pauses,
         wake=mode.wake,
         may_sleep=bool(settings.sleep_after),
-        problems=tuple(map(shortened, _problems(decision, outcome)))[:_MOST_LISTED],
+        problems=tuple(map(shortened, _problems(decision, pass_result)))[:_MOST_LISTED],
         warnings=tuple(map(shortened, warnings[:_MOST_LISTED])),
         usd_per_hour=plan.cost.after if acts else plan.cost.before,
         cost_is_estimated=plan.cost.estimated,
-        groups=tuple(_groups(outcome, state)),
+        groups=tuple(_groups(pass_result, state)),
         scale_ups=tuple(scale_ups),
         drain_count=len(drains),
         drains=tuple(drains[:_MOST_LISTED]),
@@ -117,17 +118,17 @@ def last_pass(decision: Decision, outcome: PassResult, state: State) -> LastPass
     )
 
 
-def _problems(decision: Decision, outcome: PassResult) -> Iterator[str]:
-    yield from filter(None, (outcome.mode.degraded, decision.inventory.why_unhealthy))
-    if all(group.problem for group in outcome.fleet.groups):
-        yield "no group can be used" if outcome.fleet.groups else "no group is managed"
-    for result in outcome.results:
+def _problems(decision: Decision, pass_result: PassResult) -> Iterator[str]:
+    yield from filter(None, (pass_result.mode.degraded, decision.inventory.why_unhealthy))
+    if all(group.problem for group in pass_result.fleet.groups):
+        yield "no group can be used" if pass_result.fleet.groups else "no group is managed"
+    for result in pass_result.results:
         if result.status == "failed":
             yield f"failed to {describe(result.action)} ({result.detail})"
 
 
-def _groups(outcome: PassResult, state: State) -> Iterator[GroupStatus]:
-    for group, summary in zip(outcome.health.groups, outcome.plan.groups, strict=True):
+def _groups(pass_result: PassResult, state: State) -> Iterator[GroupStatus]:
+    for group, summary in zip(pass_result.health.groups, pass_result.plan.groups, strict=True):
         stored, nodes = state.groups.get(group.id), group.nodes
         until = stored.backoff.until if stored and stored.backoff else 0
         problem = group.backoff or summary.hold
@@ -135,21 +136,21 @@ def _groups(outcome: PassResult, state: State) -> Iterator[GroupStatus]:
         yield GroupStatus(
             group.id,
             summary.minimum,
-            max(group.target, ordered) if outcome.mode.takes_lease else group.target,
+            max(group.target, ordered) if pass_result.mode.takes_lease else group.target,
             group.maximum,
             nodes.ready,
             nodes.starting,
             nodes.unready,
             nodes.leaving,
             problem and shortened(problem),
-            until if until > outcome.plan.at else None,
+            until if until > pass_result.plan.at else None,
             summary.display_name or None,
             summary.rollout,
         )
 
 
-def _scale_ups(outcome: PassResult, state: State) -> Iterator[Wait]:
-    for group, summary in zip(outcome.health.groups, outcome.plan.groups, strict=True):
+def _scale_ups(pass_result: PassResult, state: State) -> Iterator[Wait]:
+    for group, summary in zip(pass_result.health.groups, pass_result.plan.groups, strict=True):
         if (stored := state.groups.get(group.id)) and (order := stored.order):
             nodes = group.nodes
             unregistered = nodes.unregistered + nodes.long_unregistered
@@ -168,15 +169,15 @@ def _scale_ups(outcome: PassResult, state: State) -> Iterator[Wait]:
 def _drains(decision: Decision) -> Iterator[Wait]:
     for node in decision.inventory.nodes:
         if node.disruption and node.status != "gone":
-            said = [reason.message for reason in decision.verdict(node).reasons[:1]]
+            reasons = [reason.message for reason in decision.verdict(node).reasons[:1]]
             why = node.drain.why if node.drain else None
-            parts = dict.fromkeys((why, *said))
+            parts = dict.fromkeys((why, *reasons))
             message = "; ".join(filter(None, parts))
             yield Wait(node.name, node.disruption.started_at, shortened(message))
 
 
 def _pending_pods(decision: Decision) -> list[Wait]:
-    """Those that a node would help come first, and then the oldest."""
+    """Returns the pending pods: first those that a node would help, each part oldest first."""
     since = {pod.key: pod.created_at for pod in decision.inventory.unbound}
     verdicts = [each for each in decision.plan.pods if each.pod in since]
     verdicts.sort(key=lambda each: (each.reason.code in _NOT_WAITING_FOR_A_NODE, since[each.pod]))
