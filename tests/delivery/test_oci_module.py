@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from nodetide.clouds.oci.api import operations
-from nodetide.clouds.oci.events import is_tick, parse_event
+from nodetide.clouds.oci.events import is_scheduled, parse_event
 from nodetide.runtime.reporting.metrics.metric_table import METRICS
 from tests.delivery.opentofu import initialized_tofu
 from tests.delivery.stack import ALARMS, render
@@ -151,7 +151,7 @@ def test_the_functions_identities_can_be_made_before_anything_that_calls_it(appl
 
 def test_the_rule_routes_every_sample_and_only_kinds_that_the_function_acts_on(applied):
     routed = json.loads(applied["defaults"]["oci_events_rule.lifecycle"]["condition"])["eventType"]
-    events = [each for each in SAMPLES if not is_tick(each)]
+    events = [each for each in SAMPLES if not is_scheduled(each)]
 
     assert {each["eventType"] for each in events} <= set(routed)
     for kind in routed:

@@ -39,7 +39,7 @@ def test_a_spot_notice_drains_at_once_and_brings_exactly_one_replacement(world, 
     world.aws.add_group("other")
     group.capacity_rebalance = rebalancing != "off"
     if rebalancing != "off":
-        # Without a hook, Auto Scaling terminates the old instance as soon as the new one is in service.
+        # Without a hook, Auto Scaling terminates the old instance once the new one is in service.
         world.configure("--terminate-hook")
         world.invoke()
     if rebalancing == "a little before":

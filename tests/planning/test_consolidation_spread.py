@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from nodetide.model.keys import HOSTNAME, ZONE
-from nodetide.model.pods import Apart, Owner
+from nodetide.model.pods import Owner, SeparationPreferences
 from tests.planning.builders import grown, marked, shape, spread, term
 from tests.planning.scenes import CONSOLIDATE, cluster, fill, node_reasons, until
 
@@ -12,10 +12,13 @@ FREELY = (
     f"{CONSOLIDATE} --replace-max-disruption=100 --scale-down-utilization-threshold=0.01 "
     "--scale-down-unneeded-time=0s --scale-down-delay-after-add=0s --replace-min-node-age=0s"
 )
-BITNAMI = Apart(((1, *term()),))
-BY_ZONE = Apart(((100, *term(key=ZONE)),))
-OVER_NODES, OVER_ZONES = Apart(spread=spread(key=HOSTNAME)), Apart(spread=spread())
-OVER_BOTH = Apart(spread=spread() + spread(key=HOSTNAME))
+BITNAMI = SeparationPreferences(((1, *term()),))
+BY_ZONE = SeparationPreferences(((100, *term(key=ZONE)),))
+OVER_NODES, OVER_ZONES = (
+    SeparationPreferences(spread=spread(key=HOSTNAME)),
+    SeparationPreferences(spread=spread()),
+)
+OVER_BOTH = SeparationPreferences(spread=spread() + spread(key=HOSTNAME))
 
 
 def crowding(scene, key=HOSTNAME):
@@ -45,10 +48,10 @@ def test_each_replica_stays_in_its_zone_though_another_is_cheaper(apart, memory,
 @pytest.mark.parametrize(
     ("apart", "after"),
     [
-        (Apart(), [3]),
+        (SeparationPreferences(), [3]),
         (BITNAMI, [1, 1, 1]),
         (OVER_NODES, [1, 1, 1]),
-        (Apart(spread=(replace(*spread(key=HOSTNAME), max_skew=3),)), [3]),
+        (SeparationPreferences(spread=(replace(*spread(key=HOSTNAME), max_skew=3),)), [3]),
     ],
 )
 def test_replicas_are_joined_on_one_node_only_as_far_as_they_allow(apart, after):
@@ -79,7 +82,7 @@ def test_a_node_is_removed_with_no_new_one_if_its_replica_finds_a_node_without_a
 
 def test_a_pod_is_not_moved_next_to_the_pods_of_another_app_that_it_avoids():
     scene = cluster(FREELY, main=(4, 1.0), db=(4, 1.0, {"minimum": 1}))
-    fill(scene, "main", 1, 1, shape(1, apart=Apart(((1, *term("db")),))))
+    fill(scene, "main", 1, 1, shape(1, apart=SeparationPreferences(((1, *term("db")),))))
     scene.node("db0", "db")
     other_pods(scene, "db0", shape(1, app="db"))
     scene.settle()

@@ -6,12 +6,12 @@ import pytest
 from nodetide.planning.provisioning.search.cheapest_packing import cheapest_packing, score
 from nodetide.planning.provisioning.search.first_fit import Problem
 from nodetide.planning.provisioning.search.tight_packing import tight_packing
-from nodetide.scheduling.batch_simulation import room_by_resources
+from nodetide.scheduling.batch_simulation import slots_by_resources
 
 
 def problem_of(requests, counts, free, prices, caps=10**6, headroom=None, most_nodes=1000):
     requests, free = np.array(requests), np.array(free)
-    per_node = np.minimum(room_by_resources(free, requests), caps)
+    per_node = np.minimum(slots_by_resources(free, requests), caps)
     headroom = np.full(len(free), 1000) if headroom is None else headroom
     return Problem(
         requests, np.array(counts), free, per_node, np.array(prices), headroom, most_nodes

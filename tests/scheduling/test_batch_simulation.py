@@ -8,7 +8,7 @@ import pytest
 
 from nodetide.model.resources import GIB, MIB
 from nodetide.scheduling.arrays import UNLIMITED
-from nodetide.scheduling.batch_simulation import Sizes, simulate_bursts
+from nodetide.scheduling.batch_simulation import BatchInput, simulate_bursts
 from tests.scheduling.scoring import RESOURCES, SCORINGS, Host
 
 
@@ -20,7 +20,7 @@ def left_over(
     allocatable, requests, queues, purchases, caps=None, random=FirstWinsTies, staggered=0, **more
 ):
     caps = caps or [[UNLIMITED] * len(allocatable)] * len(requests)
-    sizes = Sizes(*map(np.array, (allocatable, allocatable, requests, caps)), **more)
+    sizes = BatchInput(*map(np.array, (allocatable, allocatable, requests, caps)), **more)
     together = len(queues) - staggered
     return simulate_bursts(sizes, np.array(queues), together, np.array(purchases), random).tolist()
 

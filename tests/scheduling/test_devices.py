@@ -96,17 +96,17 @@ def test_a_node_without_the_device_says_that_it_has_none():
         (f'cel.bind(d, device, d.attributes["{GPU}"].uuid != "")', 160),
     ],
 )
-def test_devices_are_judged_once_unless_they_differ_in_what_is_read(
+def test_devices_are_evaluated_once_unless_they_differ_in_what_is_read(
     expression, distinct, monkeypatch
 ):
-    selector, judged = cel.compiled(expression), []
+    selector, evaluated = cel.compiled(expression), []
     monkeypatch.setattr(
-        selector, "judge", lambda *a: judged.append(a) or cel.Selector.judge(selector, *a)
+        selector, "evaluate", lambda *a: evaluated.append(a) or cel.Selector.evaluate(selector, *a)
     )
     found = cluster(claim_spec(asking(1, expression)), gpus=[8] * 20, waiting=200)
 
     assert found.simulation().spread_out(found.waiting).count(NOWHERE) == 40
-    assert len(judged) == distinct
+    assert len(evaluated) == distinct
 
 
 def test_a_new_node_has_its_own_devices_less_those_of_its_daemons():
@@ -118,7 +118,7 @@ def test_a_new_node_has_its_own_devices_less_those_of_its_daemons():
 
     assert fork.free_devices(1) == {GPU: 2}
     assert fork.pack(found.waiting) == [0, 0, 1, 1, 2, 2, NOWHERE, NOWHERE]
-    assert simulation.room(found.waiting[0]).tolist() == [2]
+    assert simulation.free_slots(found.waiting[0]).tolist() == [2]
 
 
 def test_a_moved_pod_frees_its_device_and_is_allocated_anew():
@@ -147,7 +147,7 @@ def test_a_class_serves_its_implicit_resource_from_the_devices_that_claims_use()
     simulation, (claiming, *plain) = found.simulation(), found.waiting
 
     assert simulation.pack(plain) == [0, 1, NOWHERE]
-    assert simulation.room(claiming).tolist() == [1, 0]
+    assert simulation.free_slots(claiming).tolist() == [1, 0]
 
 
 def test_a_pod_whose_template_is_gone_has_nowhere_to_go():
@@ -321,8 +321,8 @@ def test_placing_by_count_equals_placing_one_pod_at_a_time_and_leaves_no_trace(s
 
 
 def test_costly_selectors_share_one_bound_and_leave_ordinary_ones_alone(monkeypatch):
-    judged = []
-    monkeypatch.setattr(cel.Selector, "judge", lambda *_: judged.append(1) or True)
+    evaluated = []
+    monkeypatch.setattr(cel.Selector, "evaluate", lambda *_: evaluated.append(1) or True)
     slow = f"device.attributes['{GPU}'].uuid != ''" + " && quantity('1').sign() > 0" * 200
     spec = claim_spec(asking(1, *(f"{slow} && {n} >= 0" for n in range(32))))
     others = {
@@ -334,7 +334,7 @@ def test_costly_selectors_share_one_bound_and_leave_ordinary_ones_alone(monkeypa
 
     costly, plain = (simulation.feasible(pod) for pod in found.waiting)
 
-    assert len(judged) < 700
+    assert len(evaluated) < 700
     assert costly.any() and not costly.all() and plain.all()
 
 
@@ -346,7 +346,7 @@ def test_long_searches_share_one_bound():
 
 
 def test_costly_selectors_leave_budget_for_a_cheap_one_that_tells_devices_apart(monkeypatch):
-    monkeypatch.setattr(cel.Selector, "judge", lambda *_: True)
+    monkeypatch.setattr(cel.Selector, "evaluate", lambda *_: True)
     slow = f"{OWN}.uuid != ''" + " && quantity('1').sign() > 0" * 200
     spec = claim_spec(asking(1, *(f"{slow} && {n} >= 0" for n in range(32))))
     plain = template("plain", claim_spec(asking(1, f"{OWN}.uuid != 'GPU-broken'")))

@@ -151,7 +151,7 @@ class Twin:
         fresh = cluster.simulation()
         for pod in cluster.waiting:
             assert feasible_names(self.simulation, pod) == feasible_names(fresh, pod)
-            assert self.simulation.room(pod)[kept].tolist() == fresh.room(pod).tolist()
+            assert self.simulation.free_slots(pod)[kept].tolist() == fresh.free_slots(pod).tolist()
 
 
 @pytest.mark.parametrize("nodes_per_listed_pod", [0, 2, 32], ids=["lists", "both", "arrays"])
@@ -213,11 +213,11 @@ def test_a_node_has_reasons_exactly_when_it_refuses(seed):
     cluster = cluster_of(seed, waiting=15)
     simulation = cluster.simulation()
     for pod in cluster.waiting:
-        feasible, room = simulation.feasible(pod), simulation.room(pod)
+        feasible, slots = simulation.feasible(pod), simulation.free_slots(pod)
         for index, node in enumerate(cluster.nodes):
             refusals = simulation.refusals(pod, index)
             assert feasible[index] == (not refusals)
-            assert room[index] or not feasible[index]
+            assert slots[index] or not feasible[index]
             codes = {refusal.code for refusal in refusals}
             unsuited = codes & {"taint", "node-selector", "node-affinity"}
             assert suits(pod.shape, node.shape, node.name) == (not unsuited)

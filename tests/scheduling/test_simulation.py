@@ -60,7 +60,7 @@ def test_a_cluster_without_nodes_places_nothing_until_one_is_added():
 def test_added_nodes_have_hostnames_of_their_own_and_their_residents():
     simulation = simulate([])
     simulation.add_nodes(["x", "y"], node("template").shape, [PodShape(requests={"cpu": 1500})])
-    assert simulation.room(pods("web", 1, cpu=1000)[0]).tolist() == [2, 2]
+    assert simulation.free_slots(pods("web", 1, cpu=1000)[0]).tolist() == [2, 2]
     loners = pods("db", 3, anti_affinity=near("db", HOSTNAME))
     assert simulation.pack(loners) == [0, 1, NOWHERE]
 
@@ -163,7 +163,7 @@ def test_replicas_with_a_claim_each_fill_the_attach_limit():
     batch = with_claims(pods("db", 4))
     simulation = simulate([node("a", volume_limits={EBS: 3})], storage=waiting_claims(batch))
     assert simulation.batches(batch) == [batch]
-    assert simulation.room(batch[0]).tolist() == [3]
+    assert simulation.free_slots(batch[0]).tolist() == [3]
     assert simulation.pack(batch) == [0, 0, 0, NOWHERE]
     assert codes(simulation, batch[3], 0) == ["volume-limit"]
 

@@ -83,7 +83,7 @@ class Cloud(Protocol):
     def read_terminated(self, instance_ids: Sequence[str]) -> set[str]:
         """The ids that the cloud confirms as terminated: not terminating, stopped or unlisted."""
 
-    def size_type(self, instance_type: str, like: Group) -> Machine:
+    def estimate_type(self, instance_type: str, like: Group) -> Machine:
         """Estimates a node of this type in a group like one of the last `read_fleet`.
 
         It assumes the default bootstrap, and raises BadInput for an unknown type.
@@ -104,7 +104,7 @@ class Cloud(Protocol):
     def release(self, group_id: str, instance_id: str) -> None:
         """Detaches a running instance from a group that `can_release`, which then replaces it."""
 
-    def end_released(self, instance_id: str) -> None:
+    def terminate_released(self, instance_id: str) -> None:
         """Terminates a detached instance. One that is already gone is no error."""
 
     def set_hooks(self, group_id: str, hooks: Sequence[Hook]) -> None:

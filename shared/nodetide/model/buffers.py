@@ -31,7 +31,7 @@ class Reference(Struct, frozen=True):
         return f"{self.kind.partition('.')[0]} {self.namespace}/{self.name}"
 
 
-class Source(Struct, frozen=True):
+class BufferSource(Struct, frozen=True):
     """The PodTemplate or the workload that a buffer names."""
 
     pod: Pod
@@ -86,8 +86,8 @@ class Buffer(Struct, frozen=True):
         return Reference(POD_TEMPLATE, self.namespace, name) if name else None
 
 
-class Quota(Struct, frozen=True):
-    """A ResourceQuota."""
+class ResourceQuota(Struct, frozen=True):
+    """What is left of a namespace's quota."""
 
     namespace: str
     name: str

@@ -40,7 +40,7 @@ class Spread(Struct, frozen=True, cache_hash=True, gc=False):
     honours_taints: bool = False
 
 
-class Apart(Struct, frozen=True, cache_hash=True, gc=False):
+class SeparationPreferences(Struct, frozen=True, cache_hash=True, gc=False):
     """A pod's preferences to run apart from others. The scheduler only scores these."""
 
     anti_affinity: tuple[tuple[int, PodTerm], ...] = ()
@@ -87,7 +87,7 @@ class PodShape(Struct, frozen=True, eq=False, gc=False):
     spread: tuple[Spread, ...] = ()
     inline_volumes: tuple[InlineVolume, ...] = ()
     resource_claims: tuple[PodClaim, ...] = ()
-    apart: Apart = Apart()
+    apart: SeparationPreferences = SeparationPreferences()
     preempts: bool = True
     """False for preemptionPolicy: Never."""
 

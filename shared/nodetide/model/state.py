@@ -100,7 +100,7 @@ class LearnedShape(Struct, frozen=True, omit_defaults=True):
     """The devices in its ResourceSlices, which `shape` leaves out."""
 
 
-class Awaited(Struct, frozen=True):
+class UpcomingNodes(Struct, frozen=True):
     """A group's upcoming nodes when it was last read, for use while it cannot be read."""
 
     node: LearnedShape
@@ -113,7 +113,7 @@ class Awaited(Struct, frozen=True):
     """When `zones` last changed."""
 
 
-class Miss(Struct, frozen=True):
+class UnsuitableScaleUps(Struct, frozen=True):
     """Scale-ups whose nodes could not run the pods that they were added for."""
 
     launches: int
@@ -130,7 +130,7 @@ class Miss(Struct, frozen=True):
     """How many such further attempts it has had. Each doubles the wait."""
 
 
-class Held(Struct, frozen=True):
+class HeldInstance(Struct, frozen=True):
     """An instance that waits on nodetide's own lifecycle hook."""
 
     since: float
@@ -141,7 +141,7 @@ class Held(Struct, frozen=True):
     """Whether that answer completed the hook."""
 
 
-class Hooked(Struct, frozen=True):
+class InstalledHooks(Struct, frozen=True):
     """nodetide's own lifecycle hooks, stored before they are set so that they can be deleted."""
 
     transitions: tuple[Transition, ...]
@@ -185,13 +185,13 @@ class GroupState(Struct, frozen=True, omit_defaults=True):
     """When it was seen to change. Nothing is learned from older nodes."""
     shapes: dict[str, LearnedShape] = field(default_factory=dict)
     """The node templates learned from its nodes, by instance type."""
-    misses: dict[str, Miss] = field(default_factory=dict)
+    misses: dict[str, UnsuitableScaleUps] = field(default_factory=dict)
     """Its scale-ups that did not help, by the digest of the pods' scheduling needs."""
     order: Order | None = None
     """Its scale-up in progress."""
     reservations: tuple[Reservation, ...] = ()
     """Its nodes that are reserved for certain pods. They outlast a scale-up that fails in part."""
-    awaited: Awaited | None = None
+    awaited: UpcomingNodes | None = None
     """Its upcoming nodes."""
     backoff: Backoff | None = None
     """Its back-off after a failed scale-up."""
@@ -227,9 +227,9 @@ class GroupState(Struct, frozen=True, omit_defaults=True):
     """By instance id, when an instance left the warm pool. None while it is there."""
     unstarted: tuple[str, ...] = ()
     """The nodes that have not been seen ready yet."""
-    held: dict[str, Held] = field(default_factory=dict)
+    held: dict[str, HeldInstance] = field(default_factory=dict)
     """By instance id, the instances that wait on nodetide's lifecycle hooks."""
-    hooked: Hooked | None = None
+    hooked: InstalledHooks | None = None
     """The lifecycle hooks that nodetide has put on it."""
     instances: tuple[str, ...] = ()
     """The last characters of its instances' ids, to find its Nodes while it cannot be read."""
@@ -266,7 +266,7 @@ class RequestOrder(Struct, frozen=True, omit_defaults=True):
     """All of its pods have been scheduled, so no capacity is held for pods yet to be created."""
 
 
-class Idle(Struct, frozen=True):
+class IdlePeriod(Struct, frozen=True):
     """A period in which the cluster has only passive pods. --sleep-after is measured from it."""
 
     since: int
@@ -333,7 +333,7 @@ class Replacements(Struct, frozen=True, omit_defaults=True):
         return replace(self, trade=trade, others=tuple(each for each in given if each is not trade))
 
 
-class Displaced(Struct, frozen=True):
+class DisplacedPods(Struct, frozen=True):
     """The pods that were on a node when its forced drain began."""
 
     at: float
@@ -357,7 +357,7 @@ class LostNode(Struct, frozen=True, omit_defaults=True):
     """When they were last added."""
 
 
-class Unscheduled(Struct, frozen=True, omit_defaults=True):
+class RefusedPod(Struct, frozen=True, omit_defaults=True):
     """A pod that fits a ready node in the simulation, but that the scheduler refuses."""
 
     pod: str
@@ -393,19 +393,19 @@ class State(Struct, frozen=True, omit_defaults=True):
     """The scale-ups for ProvisioningRequests, by the request's uid."""
     trading: Replacements = field(default_factory=Replacements)
     """The replacements in progress."""
-    idle: Idle | None = None
+    idle: IdlePeriod | None = None
     """The present period with only passive pods."""
     revisions: Revisions | None = None
     """The revisions of the passive workloads."""
-    displaced: dict[str, Displaced] = field(default_factory=dict)
+    displaced: dict[str, DisplacedPods] = field(default_factory=dict)
     """By instance id. Kept only during a pause, while those pods' successors are pending."""
     lost: dict[str, LostNode] = field(default_factory=dict)
     """By the last characters of the instance's id. Kept only under --max-usd-per-hour."""
-    unscheduled: dict[str, Unscheduled] = field(default_factory=dict)
+    unscheduled: dict[str, RefusedPod] = field(default_factory=dict)
     """By workload, a pod that the scheduler refuses though it seems to fit."""
     steering_refused: Backoff | None = None
     """The back-off after a patch for --steer-placement was refused."""
 
-    def replacements_bought(self) -> set[str]:
+    def replacements_requested(self) -> set[str]:
         """The names of the nodes whose replacements have been requested, whatever the reason."""
         return {name for each in self.trading.ordered for name in each.nodes}

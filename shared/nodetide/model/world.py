@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct, field
 
 from nodetide.model.admission import Service, Webhook
-from nodetide.model.buffers import Buffer, Quota, Reference, Source
+from nodetide.model.buffers import Buffer, BufferSource, Reference, ResourceQuota
 from nodetide.model.devices import Devices
 from nodetide.model.groups import Fleet, Price
 from nodetide.model.nodes import Node
@@ -44,9 +44,9 @@ class ClusterView(Struct, frozen=True):
     """By plural name, why a kind could not be read. Its objects are then old, or missing."""
     devices: Devices = field(default_factory=Devices)
     buffers: Sequence[Buffer] = ()
-    buffer_sources: dict[Reference, Source] = field(default_factory=dict)
+    buffer_sources: dict[Reference, BufferSource] = field(default_factory=dict)
     """Of the objects that buffers name, those that exist."""
-    quotas: Sequence[Quota] = ()
+    quotas: Sequence[ResourceQuota] = ()
     serves_buffers: bool = True
 
 

@@ -82,7 +82,7 @@ def _cost(capacity: Capacity) -> Cost:
 
 def _without_replaced(bill: Bill, inventory: Inventory) -> float:
     """Returns the hourly cost without the nodes that are replaced already or are terminating."""
-    bill, replaced = bill.copy(), inventory.state.replacements_bought()
+    bill, replaced = bill.copy(), inventory.state.replacements_requested()
     for node in inventory.nodes:
         is_ending = node.name in replaced or (node.drain and node.status == "gone")
         is_billed = is_ending and node.group and node.instance not in node.group.removed

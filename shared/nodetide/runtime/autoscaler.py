@@ -94,10 +94,10 @@ class Autoscaler:
         observed = self.read()
         return PassResult(observed.plan(), observed.mode)
 
-    def size_type(self, instance_type: str, like: Group) -> Machine:
+    def estimate_type(self, instance_type: str, like: Group) -> Machine:
         """Describes a node of this type in a new group that resembles one of the last `read`."""
         with self._session():
-            return self._cloud.size_type(instance_type, like)
+            return self._cloud.estimate_type(instance_type, like)
 
     def quote(self, groups: Sequence[Group]) -> dict[str, Price]:
         with self._session():

@@ -31,7 +31,7 @@ _STEP_OVERHEAD = 6000
 
 
 @dataclass(frozen=True)
-class Sizes:
+class BatchInput:
     """Kinds of node and batches of pods. Resources start with CPU and memory, and include pods."""
 
     allocatable: IntArray
@@ -46,7 +46,7 @@ class Sizes:
 
 
 def simulate_bursts(
-    sizes: Sizes,
+    sizes: BatchInput,
     queues: IntArray,
     together: int,
     candidates: IntArray,
@@ -102,7 +102,7 @@ def _shuffled_kinds(
 class _Nodes:
     """The new nodes of every run. Arrays are by resource, queue, candidate and position."""
 
-    def __init__(self, sizes: Sizes, kinds: IntArray, together: int) -> None:
+    def __init__(self, sizes: BatchInput, kinds: IntArray, together: int) -> None:
         runs, candidates, width = kinds.shape
         self._runs = np.arange(runs)
         self._together = together
@@ -128,7 +128,7 @@ class _Nodes:
         self._unset = by_batch(unset // units[:2]) if unset.any() else None
         self._assumed = np.zeros_like(self._to_percent[:2])
         self._slots = None
-        if (sizes.caps < room_by_resources(sizes.free, sizes.requests)).any():
+        if (sizes.caps < slots_by_resources(sizes.free, sizes.requests)).any():
             caps = np.minimum(sizes.caps, np.iinfo(np.int16).max).astype(np.int16)
             self._slots = np.pad(caps, ((0, 0), (0, 1))).take(kinds, axis=1)
 
@@ -159,7 +159,7 @@ class _Nodes:
         return self._scorer.scores(batches, after[: len(to_percent)][first] * to_percent, assumed)
 
 
-def room_by_resources(free: IntArray, requests: IntArray) -> IntArray:
+def slots_by_resources(free: IntArray, requests: IntArray) -> IntArray:
     """By batch and kind, how many pods fit on an empty node."""
     asked = requests[:, None, :]
     slots = np.where(asked > 0, free[None] // np.maximum(asked, 1), np.iinfo(np.int64).max)
@@ -167,7 +167,7 @@ def room_by_resources(free: IntArray, requests: IntArray) -> IntArray:
     return least
 
 
-def _can_run_out(sizes: Sizes, resource: int) -> bool:
+def _can_run_out(sizes: BatchInput, resource: int) -> bool:
     """Whether it may be used up while a node still has CPU for the pod."""
     asking = sizes.requests[:, resource] > 0
     per_millicore = sizes.requests[asking, resource] / np.maximum(sizes.requests[asking, 0], 1e-9)

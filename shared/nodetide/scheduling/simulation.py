@@ -179,7 +179,7 @@ class Simulation:
         """The nodes that have a pod which all of these terms select."""
         return self._pod_counts.occupied(Selection(terms)) & self._present
 
-    def room(self, pod: Pod) -> IntArray:
+    def free_slots(self, pod: Pod) -> IntArray:
         """At most how many such pods fit on each node, whatever runs on the others.
 
         Replicas are assumed to have a claim each, unless it is in use or made for many nodes.

@@ -244,7 +244,7 @@ def test_a_falsely_interrupted_instance_is_terminated_outside_its_group(world, c
     cloud.release("g", spared.id)
     world.clock.sleep(600)
     for _ in range(2):
-        cloud.end_released(spared.id)
+        cloud.terminate_released(spared.id)
         world.clock.sleep(600)
 
     assert (group.desired, world.aws.instances()) == (1, group.launched[1:])

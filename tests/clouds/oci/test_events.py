@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from nodetide.clouds.oci.events import is_tick, parse_event
+from nodetide.clouds.oci.events import is_scheduled, parse_event
 from nodetide.model.errors import BadInput
 from nodetide.model.notices import Notice
 from nodetide.sandbox.objects import merged
@@ -37,7 +37,7 @@ def maintenance(**details):
 )
 def test_each_sample_gives_its_notice(name, notice):
     assert parse_event(sample(name)) == [notice]
-    assert not is_tick(sample(name))
+    assert not is_scheduled(sample(name))
 
 
 def test_maintenance_that_begins_is_urgent():

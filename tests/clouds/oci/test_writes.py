@@ -246,7 +246,7 @@ def test_what_oci_lacks_is_refused_by_name(tenancy):
         with pytest.raises(Refused, match=pool.id):
             call()
     with pytest.raises(Refused, match=instance):
-        cloud.end_released(instance)
+        cloud.terminate_released(instance)
 
 
 def test_a_plain_conflict_is_busy_during_the_pools_work_and_shortly_after(tenancy, kind):

@@ -10,7 +10,7 @@ Fate = Literal["unmanaged", "stays", "unneeded", "leaving"]
 
 def fate_of(decision: Decision, node: NodeInfo) -> Fate:
     """A node is "leaving" once it is being drained, replaced or terminated."""
-    is_replaced = node.name in decision.plan.state.replacements_bought()
+    is_replaced = node.name in decision.plan.state.replacements_requested()
     if node.forced or (node.group and (node.is_leaving or is_replaced)):
         return "leaving"
     if node.group is None:

@@ -60,11 +60,11 @@ class Lambda:
 
 class OciFunctions:
     def notices_in(self, function: Function, event: object) -> list[Notice]:
-        from nodetide.clouds.oci.events import is_tick, parse_event
+        from nodetide.clouds.oci.events import is_scheduled, parse_event
 
-        if is_tick(event) and function == "lifecycle":
+        if is_scheduled(event) and function == "lifecycle":
             raise BadInput("this is a scheduled event, which reconcile takes")
-        if not is_tick(event) and function == "reconcile":
+        if not is_scheduled(event) and function == "reconcile":
             raise BadInput("reconcile takes an alarm's message or {}")
         return parse_event(event)
 

@@ -100,7 +100,7 @@ class AwsCloud:
     def read_terminated(self, instance_ids: Sequence[str]) -> set[str]:
         return read_terminated(self._clients, instance_ids)
 
-    def size_type(self, instance_type: str, like: Group) -> Machine:
+    def estimate_type(self, instance_type: str, like: Group) -> Machine:
         for hardware in self._catalog.hardware([instance_type.lower()]).values():
             return default_machine(hardware, like)
         raise BadInput(f"{self._clients.region} has no instance type {instance_type}")
@@ -136,7 +136,7 @@ class AwsCloud:
                 ShouldDecrementDesiredCapacity=False,
             )
 
-    def end_released(self, instance_id: str) -> None:
+    def terminate_released(self, instance_id: str) -> None:
         try:
             self._clients.attempt(
                 "ec2:TerminateInstances", f"terminate {instance_id}", InstanceIds=[instance_id]

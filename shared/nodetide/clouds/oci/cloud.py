@@ -103,7 +103,7 @@ class OciCloud:
     def read_terminated(self, instance_ids: Sequence[str]) -> set[str]:
         return read_terminated(self._clients, instance_ids)
 
-    def size_type(self, instance_type: str, like: Group) -> Machine:
+    def estimate_type(self, instance_type: str, like: Group) -> Machine:
         shape, config = split_type(instance_type)
         hardware = self._shapes.hardware(shape, config, self.compartment_of(like.id))
         return default_machine(hardware, like)
@@ -152,7 +152,7 @@ class OciCloud:
     def release(self, group_id: str, instance_id: str) -> None:
         raise Refused(f"cannot release {instance_id}: OCI cannot detach it from {group_id}")
 
-    def end_released(self, instance_id: str) -> None:
+    def terminate_released(self, instance_id: str) -> None:
         raise Refused(f"cannot terminate {instance_id} outside a pool: none is ever detached")
 
     def set_hooks(self, group_id: str, hooks: Sequence[Hook]) -> None:

@@ -42,14 +42,14 @@ class _Event(wire.Reply, frozen=True):
     data: _Data
 
 
-def is_tick(value: object) -> bool:
+def is_scheduled(value: object) -> bool:
     """Whether it is a scheduled invocation: an alarm's message, or `{}` for an empty body."""
     return isinstance(value, dict) and (not value or "alarmMetaData" in value)
 
 
 def parse_event(value: object) -> list[Notice]:
     """The event's notices: none for an irrelevant one. Raises BadInput for a malformed one."""
-    if is_tick(value):
+    if is_scheduled(value):
         return []
     name = value.get("eventType") if isinstance(value, dict) else None
     if not isinstance(name, str):

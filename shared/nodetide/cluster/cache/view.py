@@ -23,7 +23,7 @@ from nodetide.cluster.kinds import (
     WEBHOOK_KINDS,
 )
 from nodetide.model.admission import Webhook
-from nodetide.model.buffers import POD_TEMPLATE, SCALABLES, Reference, Source
+from nodetide.model.buffers import POD_TEMPLATE, SCALABLES, BufferSource, Reference
 from nodetide.model.devices import Devices
 from nodetide.model.nodes import Node
 from nodetide.model.pods import DaemonSet, Deployment, Job, Pod
@@ -148,7 +148,7 @@ class ViewBuilder:
     def _deployments(self) -> dict[str, Deployment]:
         return {key: surges.deployment(each) for key, each in self._entries["deployments"].items()}
 
-    def _buffer_sources(self) -> dict[Reference, Source]:
+    def _buffer_sources(self) -> dict[Reference, BufferSource]:
         limit_ranges, runtime_classes = self._all("limitranges"), self._entries["runtimeclasses"]
         sources = {}
         for buffer in self._all(BUFFERS.name):

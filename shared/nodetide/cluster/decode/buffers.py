@@ -13,10 +13,10 @@ from nodetide.model.buffers import (
     ACTIVE_CAPACITY,
     POD_TEMPLATE,
     Buffer,
+    BufferSource,
     BufferStatus,
-    Quota,
     Reference,
-    Source,
+    ResourceQuota,
 )
 from nodetide.model.pods import Pod
 from nodetide.model.resources import CPU, DISK, MEMORY, Resources
@@ -64,10 +64,10 @@ def buffer_source(
     named: Object | None,
     limit_ranges: Sequence[DefaultRequests],
     runtime_classes: Mapping[str, RuntimeClass],
-) -> Source | None:
+) -> BufferSource | None:
     """Returns the pod that a buffer copies, without per-replica volumes. Raises ValueError."""
     if isinstance(named, PodTemplate):
-        return Source(
+        return BufferSource(
             template_pod(named, limit_ranges, runtime_classes),
             template_pod(named, (), {}),
             named.template.spec.priority_class_name,
@@ -78,7 +78,7 @@ def buffer_source(
     namespace, name = namespace_of(named.metadata), named.metadata.name
     shape = admitted_shape(namespace, template, limit_ranges, runtime_classes)
     claims = shared_claims(template)
-    return Source(
+    return BufferSource(
         Pod("", name, shape, claims=claims),
         Pod("", name, admitted_shape(namespace, template, (), {}), claims=claims),
         template.spec.priority_class_name,
@@ -86,7 +86,7 @@ def buffer_source(
     )
 
 
-def quota(source: wire.Quota) -> Quota:
+def quota(source: wire.Quota) -> ResourceQuota:
     left: Resources = {}
     for key, hard in source.status.hard.items():
         name = key.removeprefix("requests.")
@@ -98,4 +98,4 @@ def quota(source: wire.Quota) -> Quota:
         Requirement(each.scope_name, each.operator, each.values)
         for each in source.spec.scope_selector.match_expressions
     ]
-    return Quota(namespace_of(source.metadata), source.metadata.name, left, tuple(scopes))
+    return ResourceQuota(namespace_of(source.metadata), source.metadata.name, left, tuple(scopes))

@@ -6,11 +6,18 @@ from nodetide.cluster.decode.common import node_terms, selector
 from nodetide.cluster.decode.requests import is_sidecar
 from nodetide.cluster.wire import pods as wire
 from nodetide.model.devices import PodClaim
-from nodetide.model.pods import Apart, HostPort, InlineVolume, PodShape, PodTerm, Spread
+from nodetide.model.pods import (
+    HostPort,
+    InlineVolume,
+    PodShape,
+    PodTerm,
+    SeparationPreferences,
+    Spread,
+)
 from nodetide.model.resources import Resources
 from nodetide.model.selectors import Labels, Requirement, Selector, Toleration
 
-_NO_PREFERENCE = Apart()
+_NO_PREFERENCE = SeparationPreferences()
 
 
 def unlabelled_shape(
@@ -78,7 +85,7 @@ def _term(term: wire.PodTerm, namespace: str) -> PodTerm:
     )
 
 
-def _apart(namespace: str, spec: wire.PodSpec, labels: Labels) -> Apart:
+def _apart(namespace: str, spec: wire.PodSpec, labels: Labels) -> SeparationPreferences:
     affinity, spread = spec.affinity, _spread(spec, labels, "ScheduleAnyway")
     if not (spread or affinity.pod_anti_affinity.preferred):
         return _NO_PREFERENCE
@@ -86,7 +93,7 @@ def _apart(namespace: str, spec: wire.PodSpec, labels: Labels) -> Apart:
         (each.weight, _term(each.pod_affinity_term, namespace))
         for each in affinity.pod_anti_affinity.preferred
     )
-    return Apart(
+    return SeparationPreferences(
         terms, spread, bool(affinity.node_affinity.preferred or affinity.pod_affinity.preferred)
     )
 

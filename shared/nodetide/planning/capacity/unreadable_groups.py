@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from nodetide.model.state import Awaited
+from nodetide.model.state import UpcomingNodes
 from nodetide.planning.capacity.templates import GroupTemplate
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.node_groups import NodeGroup
@@ -17,7 +17,7 @@ def remember_awaited(template: GroupTemplate) -> None:
     counts = Counter(name if name in known else min(known) for name in names)
     zones = tuple((known[name], counts[name]) for name in sorted(counts))
     since = before.since if before and before.zones == zones else group.now
-    awaited = Awaited(template.least, template.largest.capacity, zones, since)
+    awaited = UpcomingNodes(template.least, template.largest.capacity, zones, since)
     group.remember(awaited=awaited if zones else None)
 
 
@@ -26,7 +26,7 @@ def remember_billed(template: GroupTemplate, inventory: Inventory) -> None:
     template.group.remember(billed=tuple(sorted(billed.items())))
 
 
-def still_awaited(group: NodeGroup) -> Awaited | None:
+def still_awaited(group: NodeGroup) -> UpcomingNodes | None:
     awaited = group.state.awaited if group.cloud.problem else None
     is_recent = awaited and group.now - awaited.since <= group.settings.max_node_provision_time
     return awaited if is_recent else None

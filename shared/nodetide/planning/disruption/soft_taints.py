@@ -23,7 +23,7 @@ def update_soft_taints(
     taint = Taint(keys.CANDIDATE_TAINT, str(int(inventory.now)), PREFER_NO_SCHEDULE)
     nodes = (node for node in inventory.nodes if node.group and not node.is_leaving)
     wrong = [node for node in nodes if (node in wanted) != node.is_soft_tainted]
-    replaced = inventory.state.replacements_bought()
+    replaced = inventory.state.replacements_requested()
     for node in sorted(wrong, key=wanted.__contains__)[: most or _UNTAINTS_WHEN_OFF]:
         if node in wanted:
             is_replaced = node.name in replaced

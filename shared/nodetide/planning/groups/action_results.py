@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from nodetide.model.groups import Size
 from nodetide.model.plan import Grow, SetHooks, Unprotect
-from nodetide.model.state import GroupState, Hooked, State
+from nodetide.model.state import GroupState, InstalledHooks, State
 from nodetide.planning.inventory.node_groups import backed_off
 from nodetide.settings import Settings
 
@@ -41,6 +41,6 @@ def lifted_protection(state: State, action: Unprotect) -> State:
 
 def hooks_set(state: State, action: SetHooks, now: float) -> State:
     transitions = tuple(hook.transition for hook in action.hooks)
-    hooked = Hooked(transitions, now + _HOOKS_LAST_SECONDS) if transitions else None
+    hooked = InstalledHooks(transitions, now + _HOOKS_LAST_SECONDS) if transitions else None
     stored = replace(state.groups[action.group], hooked=hooked)
     return replace(state, groups=state.groups | {action.group: stored})

@@ -5,7 +5,7 @@ from typing import Literal
 
 from nodetide.model.groups import Hook, Instance, Transition
 from nodetide.model.plan import AnswerHook, SetHooks
-from nodetide.model.state import Held, Hooked
+from nodetide.model.state import HeldInstance, InstalledHooks
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.inventory.node_groups import NodeGroup
 from nodetide.planning.inventory.nodes import NodeInfo
@@ -38,7 +38,7 @@ def keep_hooks_set(group: NodeGroup, plan: PlanBuilder) -> None:
     draining = any(is_held_by_us(group, each, "terminate") for each in group.size.instances)
     if draining and "terminate" not in wanted:
         return  # Deleting the hook would terminate the instances that it holds.
-    group.remember(hooked=Hooked(wanted, group.now + _LONGEST_PAUSE))
+    group.remember(hooked=InstalledHooks(wanted, group.now + _LONGEST_PAUSE))
     hooks = tuple(Hook(transition, HEARTBEAT_SECONDS) for transition in wanted)
     asked = " and ".join(f"--{transition}-hook" for transition in wanted) or "no hook"
     plan.add(SetHooks(group.id, hooks, f"the flags ask for {asked}"))
@@ -63,7 +63,7 @@ def due_answers(group: NodeGroup, unfinished: Mapping[NodeInfo, str]) -> list[An
             if before and before.completed == is_over and 0 <= now - before.answered_at < pause:
                 held[instance.id] = before
                 continue
-            held[instance.id] = Held(before.since if before else now, now, is_over)
+            held[instance.id] = HeldInstance(before.since if before else now, now, is_over)
             name = node.name if node and not _is_dead(node, now) else None
             due.append(AnswerHook(group.id, instance.id, name, hook.transition, answer, why))
     group.remember(held=held)

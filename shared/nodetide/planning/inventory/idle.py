@@ -8,7 +8,7 @@ from nodetide.model import keys
 from nodetide.model.controls import format_time
 from nodetide.model.pods import Pod
 from nodetide.model.requests import ProvisioningRequest
-from nodetide.model.state import Idle
+from nodetide.model.state import IdlePeriod
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.passive_revisions import follow_revisions
 from nodetide.planning.inventory.pods import is_expendable, is_overdue, is_passive, scale_up_delay
@@ -82,7 +82,7 @@ class Idleness:
     def _can_sleep(self) -> bool:
         return any(not group.size.minimum for group in self._inventory.groups)
 
-    def is_cut_short(self, idle: Idle) -> bool:
+    def is_cut_short(self, idle: IdlePeriod) -> bool:
         """Whether `nodetide sleep` ended the idle time. Stopping pods get a few minutes to end."""
         wake, revisions = self._inventory.mode.wake, self._inventory.state.revisions
         if wake is None or wake.sleep_at is None or wake.sleep_at > self._inventory.now:
@@ -95,21 +95,21 @@ class Idleness:
         has_slept = self._woken_at and is_passive(pod, self._inventory.settings)
         return max(pod.created_at, self._woken_at) if has_slept else pod.created_at
 
-    def timer(self) -> Idle | None:
+    def timer(self) -> IdlePeriod | None:
         """Returns the idle timer, which runs only while sleep has nodes to remove."""
         inventory, now = self._inventory, int(self._inventory.now)
         before = inventory.state.idle
         if self.why_awake or not self._has_nodes_to_remove():
             return None
         if before is None or abs(now - before.checked_at) > LONGEST_GAP:
-            return Idle(now, now)
+            return IdlePeriod(now, now)
         # A short Job can come and go between two passes.
         finished = (pod for pod in inventory.cluster.pods if pod.finished)
         since = max(
             [before.since, *(int(pod.created_at) for pod in finished if self._is_active(pod))]
         )
         is_due = now - before.checked_at >= CHECK_EVERY
-        return Idle(min(now, since), now if is_due else before.checked_at)
+        return IdlePeriod(min(now, since), now if is_due else before.checked_at)
 
     def _has_nodes_to_remove(self) -> bool:
         return any(group.nodes and not group.size.minimum for group in self._inventory.groups)

@@ -98,7 +98,7 @@ class Removals:
         try:
             self._lock.ensure(WRITE_SECONDS)
             if _is_released(first):
-                self._cloud.end_released(first.instance)
+                self._cloud.terminate_released(first.instance)
             else:
                 self._cloud.terminate(first.group, *ids, replace=first.replace)
         except Busy:

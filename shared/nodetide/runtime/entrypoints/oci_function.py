@@ -16,7 +16,7 @@ import oci
 from nodetide.clouds.oci.api.config import read_options
 from nodetide.clouds.oci.api.failures import SDK_ERRORS, translate
 from nodetide.clouds.oci.api.identity import sign_in
-from nodetide.clouds.oci.events import is_tick, parse_event
+from nodetide.clouds.oci.events import is_scheduled, parse_event
 from nodetide.model.errors import BadInput, NodetideError
 from nodetide.model.text import one_line
 from nodetide.runtime.autoscaler import Autoscaler
@@ -57,7 +57,7 @@ def handle(
 
 def _act(event: object, seconds_left: float, autoscaler: Autoscaler | None) -> Summary:
     notices = parse_event(event)
-    if not (notices or is_tick(event)):
+    if not (notices or is_scheduled(event)):
         return Summary()
     deployed = autoscaler is None
     autoscaler = common.ready(autoscaler)

@@ -69,7 +69,7 @@ class Selector:
         self.reads = _names_read(outline, self._strings)
         """The attributes and capacities, without domains, whose values matter. None for all."""
 
-    def judge(self, driver: str, device: Device) -> bool | str:
+    def evaluate(self, driver: str, device: Device) -> bool | str:
         """Whether the device matches, or the error that the expression ends in."""
         try:
             attributes = {

@@ -97,7 +97,7 @@ class Matcher:
                 for index, pool in enumerate(self._shared)
                 for requests in [list(_requests(specs))]
                 if any(not pool.is_complete and each.count is None for each in requests)
-                or any(self.judge(r, pool.driver, d) for r in requests for d in pool.devices)
+                or any(self.evaluate(r, pool.driver, d) for r in requests for d in pool.devices)
             )
         return self._reaching[specs]
 
@@ -109,7 +109,7 @@ class Matcher:
             self._fits[key] = Fit(self, specs, self._examples[layout], pools)
         return self._fits[key]
 
-    def judge(self, request: DeviceRequest, driver: str, device: Device) -> bool | str:
+    def evaluate(self, request: DeviceRequest, driver: str, device: Device) -> bool | str:
         """Whether the device matches, or the error that a selector ends in."""
         for expression in self._cel(request):
             selector, verdicts = _compiled(expression), self._verdicts[expression]
@@ -122,7 +122,7 @@ class Matcher:
                     if is_spent or cost > _MOST_COST_FOR_A_SELECTOR:
                         return _TOO_COSTLY
                     self._spent[is_cheap] += selector.cost
-                verdicts[key] = selector.judge(driver, device)
+                verdicts[key] = selector.evaluate(driver, device)
             if verdicts[key] is not True:
                 return verdicts[key]
         return True
@@ -219,7 +219,7 @@ class Fit:
     def _option(self, request: DeviceRequest, spec: ClaimSpec, first_constraint: int) -> Option:
         matching, is_certain = 0, not self._is_incomplete
         for bit, (driver, device) in self._devices.items():
-            verdict = self._matcher.judge(request, driver, device)
+            verdict = self._matcher.evaluate(request, driver, device)
             if verdict is False:
                 continue
             if what := device.unsimulated or (verdict == _TOO_COSTLY and _TOO_COSTLY):

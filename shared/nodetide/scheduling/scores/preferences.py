@@ -59,13 +59,13 @@ class Preferences:
     ) -> None:
         self._pod, self._table, self._pod_counts = pod, table, pod_counts
         self._resources, self._present, self._scoring = node_resources, present, scoring
-        self.crowdings = list(self._count_preferences(inter_pod))
+        self.preference_counts = list(self._count_preferences(inter_pod))
 
     def best_node(self, feasible: Mask) -> Mask:
         """A mask of the feasible node with the best score. It is empty if none is feasible."""
         nodes, best = np.flatnonzero(feasible), np.zeros_like(feasible)
         if len(nodes):
-            scores = self._scores(nodes, [each.by_domain for each in self.crowdings])
+            scores = self._scores(nodes, [each.by_domain for each in self.preference_counts])
             best[nodes[(self._resource_scores(nodes) + scores).argmax()]] = True
         return best
 
@@ -79,8 +79,12 @@ class Preferences:
         if len(nodes) <= 1:
             return nodes
         resources = self._resource_scores(nodes)
-        scores = resources + self._scores(nodes, [each.by_domain for each in self.crowdings])
-        meanwhile = [self._with_leaving(each, origin, yet_to_leave) for each in self.crowdings]
+        scores = resources + self._scores(
+            nodes, [each.by_domain for each in self.preference_counts]
+        )
+        meanwhile = [
+            self._with_leaving(each, origin, yet_to_leave) for each in self.preference_counts
+        ]
         is_likely = _is_near_best(scores) | _is_near_best(
             resources + self._scores(nodes, meanwhile)
         )
@@ -126,7 +130,7 @@ class Preferences:
         """Both plugins' scores. `counts` has, for each preference, the pods by domain."""
         anti_affinity, skewed = np.zeros(len(nodes)), np.zeros(len(nodes))
         is_labelled = np.ones(len(nodes), np.bool_)
-        for preference, by_domain in zip(self.crowdings, counts, strict=True):
+        for preference, by_domain in zip(self.preference_counts, counts, strict=True):
             rule, domains = preference.rule, preference.domains[nodes]
             if isinstance(rule, PodTerm):
                 anti_affinity += preference.weight * by_domain[domains]

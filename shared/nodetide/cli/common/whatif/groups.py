@@ -22,7 +22,7 @@ def add_group(
     from_zero: bool = False,
 ) -> PassInput:
     """Returns the input with one more group. With `live`, the cloud sizes and prices it."""
-    size = live.size_type if live else offline_sizer(inputs)
+    size = live.estimate_type if live else offline_sizer(inputs)
     model = model_group(inputs, instance_type, like, size)
     from_zero = from_zero or like is None
     group = new_group(inputs, name, instance_type, model, size, from_zero=from_zero)

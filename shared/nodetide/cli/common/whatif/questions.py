@@ -96,7 +96,7 @@ def _with_groups(
     before: PassInput, asked: WhatIfOptions, live: Autoscaler | None
 ) -> tuple[PassInput, list[Question]]:
     inputs, questions = before, []
-    size = live.size_type if live else offline_sizer(before)
+    size = live.estimate_type if live else offline_sizer(before)
     for option, (name, instance_type, like, from_zero) in asked.groups.items():
         with _naming(option):
             model = model_group(before, instance_type, like, size)

@@ -17,7 +17,7 @@ TYPE_LABELS = (keys.ARCH, keys.INSTANCE_TYPE, "beta.kubernetes.io/arch")
 
 
 class _Sizing(Protocol):
-    def size_offline(self, instance_type: str, like: Group) -> Machine: ...
+    def estimate_offline(self, instance_type: str, like: Group) -> Machine: ...
 
     def alternatives_to(self, machine: Machine) -> list[str]: ...
 
@@ -40,7 +40,7 @@ def _sizing(inputs: PassInput) -> _Sizing:
 def offline_sizer(inputs: PassInput) -> Sizer:
     def size(instance_type: str, like: Group) -> Machine:
         try:
-            return _sizing(inputs).size_offline(instance_type, like)
+            return _sizing(inputs).estimate_offline(instance_type, like)
         except BadInput:
             groups = sorted(inputs.world.fleet.groups, key=lambda each: each.id != like.id)
             for machine in (each for group in groups for each in group.machines):

@@ -73,7 +73,7 @@ _ODD_NETWORKS = {
 }
 
 
-def size_offline(instance_type: str, like: Group) -> Machine:
+def estimate_offline(instance_type: str, like: Group) -> Machine:
     hardware = hardware_named(instance_type.lower())
     if hardware is None:
         raise BadInput(

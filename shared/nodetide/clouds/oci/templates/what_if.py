@@ -61,7 +61,7 @@ def split_type(instance_type: str) -> tuple[str, wire.ShapeConfig]:
     return shape, wire.ShapeConfig(ocpus=ocpus, memory=gb)
 
 
-def size_offline(instance_type: str, like: Group) -> Machine:
+def estimate_offline(instance_type: str, like: Group) -> Machine:
     shape, config = split_type(instance_type)
     if shape not in _SPELLINGS.values():
         raise BadInput(

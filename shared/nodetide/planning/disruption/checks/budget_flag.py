@@ -67,7 +67,7 @@ class NodeBudgets:
             (rule for budget in budgets for rule in _rule_of(budget, nodes, inventory)),
             key=lambda r: (r.allowed, -(r.span.closes.timestamp() if r.span else math.inf)),
         )
-        replaced = map(inventory.by_name.get, inventory.state.replacements_bought())
+        replaced = map(inventory.by_name.get, inventory.state.replacements_requested())
         self.reserved = {node for node in replaced if node and not node.is_leaving}
         """The nodes whose replacements are ordered, and whose drains have not begun."""
         self._repairs = {node for node in nodes if node.forced and node.forced.is_repair}

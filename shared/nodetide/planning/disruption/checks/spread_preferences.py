@@ -25,7 +25,7 @@ class SpreadPreferences:
         self._unplaced = Counter(pod.shape.apart for pod in pods)
         self._before: dict[PodTerm | Spread, int] = {}
         for pod in {pod.shape: pod for pod in pods if pod.shape.apart.rules}.values():
-            for each in capacity.simulation.preferences(pod).crowdings:
+            for each in capacity.simulation.preferences(pod).preference_counts:
                 stay, leave = int(each.near(origin)), int(each.by_node[origin])
                 own = list(range(stay, stay + leave))
                 self._left[each.rule] = own if each.selects_itself else [stay + leave] * len(pods)
@@ -47,7 +47,7 @@ class SpreadPreferences:
             # A pod that must preempt is placed without scores.
             nodes = (simulation.feasible(pod) & capacity.ready).nonzero()[0]
         worse = None
-        for each in preferences.crowdings if len(nodes) else ():
+        for each in preferences.preference_counts if len(nodes) else ():
             left, position = self._left[each.rule], int(each.near(nodes).max())
             if (at := bisect_left(left, position)) < len(left):
                 del left[at]

@@ -167,7 +167,7 @@ class Layout:
         )
         for number, batch in enumerate(simulation.batches(pods)):
             own, shape = [rows[pod.uid] for pod in batch], batch[0].shape
-            suits[own] = simulation.room(batch[0])[indices] > 0
+            suits[own] = simulation.free_slots(batch[0])[indices] > 0
             if shape.anti_affinity or shape.host_ports:
                 kinds[own] = numbers[number]
             if PodBatch(batch, "").wide_keys:
@@ -180,7 +180,7 @@ class Layout:
         places = np.array(indices)
         for own in filter(None, by_shape.values()):
             homes = np.array([origins[row].index for row in own])
-            for each in simulation.preferences(pods[own[0]]).crowdings:
+            for each in simulation.preferences(pods[own[0]]).preference_counts:
                 most = np.maximum(each.near(homes) - each.selects_itself, each.tolerated)
                 is_home = each.domains[places] == each.domains[homes, None]
                 suits[own] &= is_home | (each.near(places) <= most[:, None])

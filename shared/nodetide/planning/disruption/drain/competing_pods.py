@@ -50,7 +50,9 @@ def _slots(pods: Sequence[Pod], capacity: Capacity) -> dict[str, IntArray]:
             simulation.unbind(pod, index)
             reserved.append(by_uid[pod.uid])
     shapes = {pod.shape: pod for pod in reserved}
-    slots = {s: simulation.room(replacement_of(pod))[capacity.ready] for s, pod in shapes.items()}
+    slots = {
+        s: simulation.free_slots(replacement_of(pod))[capacity.ready] for s, pod in shapes.items()
+    }
     return {pod.uid: slots[pod.shape] for pod in reserved}
 
 

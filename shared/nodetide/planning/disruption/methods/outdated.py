@@ -248,7 +248,7 @@ class _Outdated:
     def _unclaimed(self) -> Rescheduling:
         """A simulation without the new nodes that belong to the replacements under way."""
         rescheduling = self.on_current
-        for name in self._inventory.state.replacements_bought():
+        for name in self._inventory.state.replacements_requested():
             node = self._inventory.by_name.get(name)
             if node and not (node.is_leaving or node in self.context.held):
                 rescheduling.minimums.take(node)
@@ -316,7 +316,7 @@ class _Replacement(replacement.Replacement):
     def _can_drain_instead(self, node: NodeInfo) -> bool:
         method = self._method
         is_free = node.group is self._rollout.group and node in self.context.free
-        is_taken = node.name in self.inventory.state.replacements_bought()
+        is_taken = node.name in self.inventory.state.replacements_requested()
         if not is_free or is_taken or self.store.of_node(node.name):
             return False
         return not (method.why_not_drained(node) or method.on_current.remove(node))

@@ -209,7 +209,7 @@ class Rollout:
             )
 
     def replacing(self) -> int:
-        replaced = self._inventory.state.replacements_bought()
+        replaced = self._inventory.state.replacements_requested()
         return sum(node.is_leaving or node.name in replaced for node in self.old)
 
     def summary(self) -> RolloutSummary:

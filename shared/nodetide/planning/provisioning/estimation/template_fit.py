@@ -167,7 +167,7 @@ class TemplateFit:
     def _slots_of(self, batch: PodBatch) -> dict[int, int]:
         """Returns how many of the pods fit on each empty node that takes any, by its index."""
         if batch not in self._slots:
-            fit_count = self._nodes.room(batch.pod)
+            fit_count = self._nodes.free_slots(batch.pod)
             places = np.flatnonzero(fit_count)
             self._slots[batch] = dict(zip(places.tolist(), fit_count[places].tolist(), strict=True))
         return self._slots[batch]

@@ -25,7 +25,7 @@ def order_trials(
         return {}
     nodes, trials = capacity.empty_nodes([node for _, node in possible]), {}
     for batch in batches:
-        fitting = (possible[each] for each in np.flatnonzero(nodes.room(batch.pod)))
+        fitting = (possible[each] for each in np.flatnonzero(nodes.free_slots(batch.pod)))
         promising = {template for template, node in fitting if _would_run(batch, node, cluster)}
         tried = (
             sum(_launches_missed(each, batch) for each in capacity.templates) if promising else 0

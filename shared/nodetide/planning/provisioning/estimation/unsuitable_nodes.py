@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from nodetide.model.durations import format_duration
 from nodetide.model.groups import Group
-from nodetide.model.state import Miss
+from nodetide.model.state import UnsuitableScaleUps
 from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.capacity.templates import GroupTemplate, NodeTemplate
 from nodetide.planning.inventory.node_groups import NodeGroup
@@ -58,7 +58,9 @@ def review_starting_nodes(
         return
     nodes = capacity.empty_nodes([template.once_started(node) for node in starting])
     for batch in served:
-        if not nodes.room(batch.pod).any() and (why := _own_faults(nodes, starting[0], batch)):
+        if not nodes.free_slots(batch.pod).any() and (
+            why := _own_faults(nodes, starting[0], batch)
+        ):
             template.group.doubts[batch.digest] = why
 
 
@@ -87,10 +89,12 @@ def review_misses(group: NodeGroup, batches: Sequence[PodBatch], capacity: Capac
             misses.pop(digest, None)
         for digest in sorted(closing.bought_for.keys() & wanted.keys()):
             if cause := _why_useless(group, closing.opened_at, wanted[digest], capacity):
-                before = misses.pop(digest, Miss(0, now, now, cause))
+                before = misses.pop(digest, UnsuitableScaleUps(0, now, now, cause))
                 launches, retries = before.launches + 1, before.retries
                 retry_at = now + _pause(retries) if launches >= tries_allowed(group.cloud) else None
-                misses[digest] = Miss(launches, closing.opened_at, now, cause, retry_at, retries)
+                misses[digest] = UnsuitableScaleUps(
+                    launches, closing.opened_at, now, cause, retry_at, retries
+                )
     latest = dict(sorted(misses.items(), key=lambda each: -each[1].wanted_at)[:_MOST_MISSES])
     group.remember(misses=latest, order=None if closing else order)
 
@@ -99,7 +103,7 @@ def _pause(retries: int) -> int:
     return _FIRST_PAUSE << min(retries, _MOST_DOUBLINGS)
 
 
-def _with_another_try(miss: Miss, group: NodeGroup, now: float) -> Miss:
+def _with_another_try(miss: UnsuitableScaleUps, group: NodeGroup, now: float) -> UnsuitableScaleUps:
     """Allows one more launch once the retry is due, as the fault may have passed."""
     if miss.retry_at is None or now < miss.retry_at:
         return miss
@@ -118,7 +122,7 @@ def _why_useless(group: NodeGroup, since: float, batch: PodBatch, capacity: Capa
     if not arrived:
         return None
     nodes = capacity.empty_nodes([_without_work(group, node) for node in arrived])
-    if nodes.room(batch.pod).any():
+    if nodes.free_slots(batch.pod).any():
         unused = [node for node in arrived if node.index not in capacity.expected]
         unused = [n for n in unused if batch.pod not in capacity.buffered.get(n.index, ())]
         has_zones = batch.wide_keys and len(group.cloud.zones) > 1

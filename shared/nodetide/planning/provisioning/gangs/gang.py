@@ -46,7 +46,9 @@ class Gang:
         self, simulation: Simulation, templates: Iterable[GroupTemplate] = ()
     ) -> list[Labels]:
         """Returns the domains that it may use: those of nodes that fit a member, and of groups."""
-        fitting = {i for each in self.members for i in _indices(simulation.room(each.pod) > 0)}
+        fitting = {
+            i for each in self.members for i in _indices(simulation.free_slots(each.pod) > 0)
+        }
         new = [node.shape.labels for each in templates for node in each.by_zone.values()]
         occupied = self.occupied(simulation) or [{}]
         allowed = [one | other for one in self.among or [{}] for other in occupied]

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from nodetide.scheduling.arrays import FloatArray, IntArray
-from nodetide.scheduling.batch_simulation import Sizes, room_by_resources
+from nodetide.scheduling.batch_simulation import BatchInput, slots_by_resources
 
 _TRIES_BETWEEN_NODES = 50
 """The scheduler gets to the end of so short a queue before the next node is Ready."""
@@ -16,7 +16,7 @@ _PODS_IN_A_ROW = 4
 
 @dataclass(frozen=True)
 class Burst:
-    sizes: Sizes
+    sizes: BatchInput
     prices: FloatArray
     batches: IntArray
     """By pod, in the queue's order."""
@@ -86,7 +86,7 @@ class Burst:
 
     @cached_property
     def _per_node(self) -> IntArray:
-        return np.minimum(self.sizes.caps, room_by_resources(self.sizes.free, self.sizes.requests))
+        return np.minimum(self.sizes.caps, slots_by_resources(self.sizes.free, self.sizes.requests))
 
     @cached_property
     def _node_prices(self) -> FloatArray:

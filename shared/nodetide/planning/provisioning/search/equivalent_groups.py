@@ -16,7 +16,7 @@ from nodetide.planning.provisioning.search.burst import Burst
 from nodetide.planning.provisioning.search.burst_mix import Bounds
 from nodetide.planning.provisioning.search.first_fit import LEAST_PRICE
 from nodetide.scheduling.arrays import UNLIMITED, IntArray
-from nodetide.scheduling.batch_simulation import Sizes, room_by_resources
+from nodetide.scheduling.batch_simulation import BatchInput, slots_by_resources
 from nodetide.settings import Settings
 
 
@@ -60,10 +60,10 @@ class NodeKinds:
             // 2
         )
         slots = np.minimum(
-            room_by_resources(options.free, options.requests), options.counts[:, None]
+            slots_by_resources(options.free, options.requests), options.counts[:, None]
         )
         caps = np.where(options.per_node < np.maximum(slots, 1), options.per_node, UNLIMITED)
-        sizes = Sizes(
+        sizes = BatchInput(
             np.array([(allocatable + margins)[kind].min(axis=0) for kind in self._columns]),
             np.array([(options.free + margins)[kind].min(axis=0) for kind in self._columns]),
             options.requests,

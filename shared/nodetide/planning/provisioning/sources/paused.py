@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import ReasonCode
-from nodetide.model.state import Displaced
+from nodetide.model.state import DisplacedPods
 from nodetide.model.world import ClusterView
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.provisioning.demand import PodBatch, batch_of
@@ -22,7 +22,7 @@ def keep_only_displaced(queue: PodQueue, inventory: Inventory) -> None:
         return
     earlier, now = inventory.state.displaced, inventory.now
     ending = {n: n.forced for n in inventory.nodes if n.forced and n.forced.is_unavoidable(now)}
-    present = {each.instance: Displaced(each.at, each.pods) for each in ending.values()}
+    present = {each.instance: DisplacedPods(each.at, each.pods) for each in ending.values()}
     records = list((earlier | present).values())
     replacements = [p for p in _replacements(records, inventory.cluster) if not p.node_name]
     served = {pod.uid for node in ending for pod in node.pods} | {pod.uid for pod in replacements}
@@ -53,7 +53,7 @@ def batches_of(
         yield batch_of(pods, inventory)
 
 
-def _replacements(records: Sequence[Displaced], view: ClusterView) -> list[Pod]:
+def _replacements(records: Sequence[DisplacedPods], view: ClusterView) -> list[Pod]:
     """Returns each controller's first new pods, no more than it lost: it may have scaled up."""
     counts: Counter[str] = Counter()
     since: dict[str, int] = {}

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from nodetide.model.pods import Pod
 from nodetide.model.reasons import ReasonCode
-from nodetide.model.state import Unscheduled
+from nodetide.model.state import RefusedPod
 from nodetide.planning.builder import PlanBuilder
 from nodetide.planning.inventory.build import Inventory
 from nodetide.planning.inventory.workloads import workload_of
@@ -63,7 +63,7 @@ class RefusedPods:
         elif self._timers < _MOST_TIMED and not (key in self._timed and self._timed[key].pod):
             self._timers += 1
             trial_at = self._timed[key].trial_at if key in self._timed else None
-            self._timed[key] = Unscheduled(pods[0].uid, int(self._now), trial_at)
+            self._timed[key] = RefusedPod(pods[0].uid, int(self._now), trial_at)
 
     def provision(self, provisioner: Provisioner | None, plan: PlanBuilder) -> None:
         """Adds one trial node for each refused workload, at most once an hour."""

@@ -183,7 +183,7 @@ class Reservations:
         simulation, node_of = simulation.fork(), {}
         for batch in batches:
             pods = sorted((p for p in batch.pods if p.uid in planned), key=lambda p: planned[p.uid])
-            fit_count = simulation.room(pods[0]) if pods else ()
+            fit_count = simulation.free_slots(pods[0]) if pods else ()
             for index, alike in groupby(pods, lambda pod: planned[pod.uid]):
                 for pod in list(alike)[: max(fit_count[index], 0)]:
                     simulation.bind(pod, index)

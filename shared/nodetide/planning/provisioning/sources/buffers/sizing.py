@@ -6,8 +6,8 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from nodetide.model.buffers import SCALABLES, Buffer, Quota, Reference, Source
-from nodetide.model.pods import Apart, Pod, PodShape
+from nodetide.model.buffers import SCALABLES, Buffer, BufferSource, Reference, ResourceQuota
+from nodetide.model.pods import Pod, PodShape, SeparationPreferences
 from nodetide.model.resources import CPU, MEMORY, Resources
 from nodetide.model.selectors import Selector
 from nodetide.model.world import ClusterView
@@ -28,7 +28,7 @@ class Size:
     count: int
     asked: int
     """The count before quotas and MOST_PODS."""
-    source: Source
+    source: BufferSource
     quotas: Sequence[str] = ()
     """The ResourceQuotas that lower the count."""
 
@@ -77,7 +77,7 @@ class Sizing:
         asked = max(buffer.status.replicas or 0, 0)
         return Size(pod, min(asked, MOST_PODS), asked, source)
 
-    def _resolve(self, named: Reference, buffer: Buffer) -> tuple[Source, Pod]:
+    def _resolve(self, named: Reference, buffer: Buffer) -> tuple[BufferSource, Pod]:
         """Returns the referenced object and its pod.
 
         A workload's newest pod shows what webhooks add to its template.
@@ -86,7 +86,7 @@ class Sizing:
             raise BadBuffer(f"{named} does not exist, or cannot be read")
         template = source.pod if self._admits else source.unadmitted
         newest = self._newest_pods.get(named) if named.kind in SCALABLES else None
-        shape = replace((newest or template).shape, apart=Apart())
+        shape = replace((newest or template).shape, apart=SeparationPreferences())
         claims, existing = template.claims, self._view.storage.claims
         if named.kind == "StatefulSet.apps":  # Its volumeClaimTemplates may override the others.
             claims = tuple(each for each in claims if f"{named.namespace}/{each}" in existing)
@@ -108,14 +108,14 @@ class Sizing:
                     newest[Reference(kinds["Deployment"], namespace, name)] = pod
         return newest
 
-    def _quotas_of(self, pod: Pod, source: Source) -> Iterator[Quota]:
+    def _quotas_of(self, pod: Pod, source: BufferSource) -> Iterator[ResourceQuota]:
         scopes = _scopes(pod.shape, source.priority_class)
         for quota in self._quotas:
             if quota.namespace == pod.shape.namespace and Selector(quota.scopes).matches(scopes):
                 yield quota
 
 
-def _count(buffer: Buffer, source: Source, requests: Resources) -> int:
+def _count(buffer: Buffer, source: BufferSource, requests: Resources) -> int:
     counts = [] if buffer.replicas is None else [buffer.replicas]
     if min(buffer.replicas or 0, buffer.percentage or 0) < 0:
         raise BadBuffer("its replicas and its percentage must not be negative")
