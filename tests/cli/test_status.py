@@ -6,7 +6,7 @@ import pytest
 from nodetide.model.errors import Refused, TryLater
 from nodetide.runtime import wiring
 from nodetide.sandbox.aws.scaling_group import NO_CAPACITY
-from tests.runtime.records import STRANGER, keep_holding
+from tests.runtime.records import OTHER_HOLDER, keep_holding
 from tests.support.embedded import delete_config_map, forbid_evictions, put_config_map
 
 STATUS = ("kube-system", "nodetide-status")
@@ -100,9 +100,9 @@ def test_a_state_that_cannot_be_written_is_degraded(world, status):
 
 
 def test_on_standby_it_claims_none_of_the_plan(world, status):
-    keep_holding(world, STRANGER)
+    keep_holding(world, OTHER_HOLDER)
     world.invoke()
-    assert verdict(status) == (3, "standby", STRANGER)
+    assert verdict(status) == (3, "standby", OTHER_HOLDER)
     last = status()[1]["last_pass"]
     assert (last["scale_ups"], last["usd_per_hour"], last["groups"][0]["target"]) == ([], 0, 0)
     assert [pod["message"] for pod in last["pending_pods"]] == [""] * 3

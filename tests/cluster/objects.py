@@ -1,4 +1,4 @@
-"""Kubernetes JSON in few words, and pictures in a form that can be compared."""
+"""Kubernetes JSON in few words, and cluster views in a form that can be compared."""
 
 import json
 import time
@@ -13,7 +13,7 @@ UNSCHEDULABLE = {
 }
 
 
-class HurriedClock:
+class FastForwardClock:
     """The wall clock, but a sleep is noted and skipped."""
 
     def __init__(self):
@@ -63,7 +63,7 @@ def view(**objects):
 
 
 def comparable(source):
-    """Shapes compare by identity, and no sequence of a picture has a meaningful order."""
+    """Shapes compare by identity, and no sequence of a view has a meaningful order."""
     plain = json.loads(msgspec.json.encode(source, order="deterministic"))
     for section in (plain, plain["storage"]):
         for value in section.values():

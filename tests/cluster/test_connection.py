@@ -20,7 +20,7 @@ from nodetide.cluster.client.failures import Untrusted
 from nodetide.cluster.live import LiveCluster
 from nodetide.model.errors import BadInput, Refused, TryLater
 from tests.cluster.fake_server import FakeServer, answer
-from tests.cluster.objects import HurriedClock
+from tests.cluster.objects import FastForwardClock
 
 LOOPBACK = x509.IPAddress(ip_address("127.0.0.1"))
 
@@ -63,7 +63,7 @@ def config(cluster, user, name="here"):
 
 
 def call(connection, seconds=600):
-    clock = HurriedClock()
+    clock = FastForwardClock()
     cluster = LiveCluster(connection, clock)
     cluster.begin(clock.now() + seconds)
     try:

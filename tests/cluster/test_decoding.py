@@ -1,4 +1,4 @@
-"""From Kubernetes JSON to the picture."""
+"""From Kubernetes JSON to the cluster view."""
 
 import msgspec
 import pytest
@@ -171,7 +171,7 @@ def test_a_custom_kind_is_not_taken_for_the_built_in_one_of_the_same_name():
     assert decoded(metadata=owned_by("DaemonSet")).is_daemon
 
 
-def test_a_running_daemon_is_not_pinned_to_its_node_but_a_waiting_one_is():
+def test_a_running_daemon_is_not_pinned_to_its_node_but_a_pending_one_is():
     term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["node-1"]}]}
     affinity = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term]}}}
     daemon = {"metadata": owned_by("DaemonSet"), "affinity": affinity}

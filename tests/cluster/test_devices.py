@@ -9,8 +9,7 @@ from nodetide.cluster.client.api import READ_ATTEMPTS
 from nodetide.cluster.client.connection import from_token
 from nodetide.cluster.kinds import DEVICE_KINDS, Features
 from nodetide.cluster.live import LiveCluster
-from tests.cluster import test_faults
-from tests.cluster.test_faults import answer
+from tests.cluster.fake_server import answer
 from tests.scheduling.device_objects import (
     api_node,
     asking,
@@ -22,7 +21,6 @@ from tests.scheduling.device_objects import (
     template,
 )
 
-server, clock = test_faults.server, test_faults.clock
 OTHERS = [kind.name for kind in DEVICE_KINDS[1:]]
 
 

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from nodetide.cluster import live
-from nodetide.cluster.cache import lists, optional_kinds, reflector, watches
+from nodetide.cluster.cache import optional_kinds, reflector, watches
 from nodetide.cluster.cache.store import view_of
 from nodetide.cluster.client.api import READ_ATTEMPTS, Api
 from nodetide.cluster.client.connection import Connection, from_token
@@ -20,10 +20,9 @@ from nodetide.model.errors import Refused, TryLater
 from nodetide.model.nodes import NodeChange
 from nodetide.model.plan import Eviction
 from nodetide.runtime import memory
-from tests.cluster.fake_server import FakeServer, answer, drip, drop, hang
+from tests.cluster.fake_server import answer, drip, drop, hang
 from tests.cluster.objects import (
     UNSCHEDULABLE,
-    HurriedClock,
     comparable,
     container,
     daemon_set,
@@ -50,7 +49,7 @@ def error_event(status):
     return lambda handler: handler.stream(line)
 
 
-PASSING_FAULTS = {
+TRANSIENT_FAULTS = {
     "cut short": cut_short,
     "half a document": half_a_document,
     "empty": answer(200),
@@ -63,21 +62,7 @@ PASSING_FAULTS = {
     "500": answer(500, {"message": "etcdserver: leader changed"}),
     "503": answer(503, b"<html>\nUnavailable\n</html>"),
 }
-passing_faults = pytest.mark.parametrize("fault", PASSING_FAULTS.values(), ids=PASSING_FAULTS)
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setattr(lists, "PAGE_SIZE", 2)
-    with FakeServer() as server:
-        for name in ALL:
-            server.put("pods", pod(name))
-        yield server
-
-
-@pytest.fixture
-def clock():
-    return HurriedClock()
+transient_faults = pytest.mark.parametrize("fault", TRANSIENT_FAULTS.values(), ids=TRANSIENT_FAULTS)
 
 
 @pytest.fixture
@@ -98,14 +83,14 @@ def warm(cluster, server):
     return cluster
 
 
-@passing_faults
+@transient_faults
 def test_a_page_that_fails_once_is_read_again(cluster, server, fault):
     server.fail("page", "pods", fault)
     assert names(cluster.observe().pods) == ALL
     assert (server.count("list", "pods"), server.count("page")) == (1, 2)
 
 
-@passing_faults
+@transient_faults
 def test_a_page_that_keeps_failing_is_an_error_and_never_a_shorter_list(cluster, server, fault):
     server.fail("page", "pods", *[fault] * READ_ATTEMPTS)
     with pytest.raises(TryLater, match=r"\Acannot list pods: .*\Z"):
@@ -137,7 +122,7 @@ def test_a_failed_cold_start_keeps_the_kinds_that_it_finished(cluster, server):
 
 
 OTHER_KINDS = sorted(KINDS.keys() - set(ESSENTIAL_KINDS))
-LASTING_FAULTS = PASSING_FAULTS | {
+LASTING_FAULTS = TRANSIENT_FAULTS | {
     "403": answer(403),
     "404": answer(404),
     "hang": hang,
@@ -206,7 +191,7 @@ def test_hanging_lists_are_waited_for_side_by_side_and_then_get_a_moment(
     assert 1 < longest_wait() <= 4
 
 
-def test_a_watch_that_stays_silent_gives_way_to_a_list_at_once(warm, server, monkeypatch):
+def test_a_watch_that_stays_silent_is_replaced_by_a_list_at_once(warm, server, monkeypatch):
     monkeypatch.setattr(reflector, "_SILENT_WATCH_SECONDS", 0.2)
     server.put("daemonsets", daemon_set())
     server.fail("watch", "daemonsets", silence, silence)
@@ -331,7 +316,7 @@ def test_a_bookmark_proves_that_a_cache_moved_on_without_changes(warm, server):
     assert (server.count("list"), server.count("watch", "pods")) == (0, 1)
 
 
-def test_a_watch_that_cannot_prove_it_has_caught_up_gives_way_to_a_list(warm, server):
+def test_a_watch_that_cannot_prove_it_has_caught_up_is_replaced_by_a_list(warm, server):
     server.version += 100
     server.sends_bookmarks = False
     assert names(warm.observe().pods) == ALL
@@ -343,7 +328,7 @@ def test_a_watch_that_cannot_prove_it_has_caught_up_gives_way_to_a_list(warm, se
     [error_event(EXPIRED), answer(410, EXPIRED), lambda handler: handler.stream(b"garbage\n")],
     ids=["410 in the stream", "410 as the status", "garbage"],
 )
-def test_a_watch_that_cannot_go_on_is_replaced_by_a_list(warm, server, fault):
+def test_a_watch_that_cannot_continue_is_replaced_by_a_list(warm, server, fault):
     server.delete("pods", "a")
     server.fail("watch", "pods", fault)
     assert names(warm.observe().pods) == ["b", "c"]
@@ -367,7 +352,7 @@ def test_a_watch_dropped_in_mid_event_resumes_after_the_last_whole_one(warm, ser
     assert watches[1].query["resourceVersion"] == first
 
 
-def test_a_failed_relist_never_leaves_the_old_picture_standing_in(warm, server):
+def test_a_failed_relist_never_leaves_the_old_view_in_use(warm, server):
     server.delete("pods", "a")
     server.fail("watch", "pods", error_event(EXPIRED))
     server.fail("list", "pods", *[drop] * READ_ATTEMPTS)
@@ -382,7 +367,7 @@ def test_a_cluster_restored_from_a_backup_is_listed_again(warm, server):
     assert names(warm.observe().pods) == ["a", "b"]
 
 
-def test_a_replica_whose_cache_lags_does_not_undo_the_picture(warm, server):
+def test_a_replica_whose_cache_lags_does_not_undo_the_view(warm, server):
     warm.observe()
     server.cache_lags_at = 2
     assert names(warm.observe().pods) == ALL
@@ -534,7 +519,7 @@ def test_open_watches_bring_every_change_without_a_call(watching, server):
     assert len(server.requests) == server.count("watch") == len(KINDS)
 
 
-def test_a_burst_goes_on_while_its_controllers_pods_await_the_scheduler(watching, server):
+def test_a_burst_continues_while_its_controllers_pods_await_the_scheduler(watching, server):
     def create(name, owner, **fields):
         reference = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": owner, "uid": owner}
         metadata = {"ownerReferences": [reference | {"controller": True}]}
@@ -574,7 +559,7 @@ def test_a_kind_whose_watch_broke_has_to_catch_up_again(warm, server, fault):
     assert server.count("probe") == server.count("probe", "daemonsets") == 1
 
 
-def test_a_watch_that_died_in_silence_is_given_up_when_it_fails_to_end(warm, server, monkeypatch):
+def test_a_watch_that_died_in_silence_is_closed_when_it_fails_to_end(warm, server, monkeypatch):
     monkeypatch.setattr(reflector, "_ESSENTIAL_WATCH_SECONDS", 1)
     monkeypatch.setattr(watches, "_GRACE_SECONDS", 0)
     server.fail("watch", "nodes", silence)
@@ -652,7 +637,7 @@ def cut_off(cluster, server, clock):
     return cluster
 
 
-def test_a_list_that_outlasts_an_invocation_goes_on_in_the_next_and_catches_up(cut_off, server):
+def test_a_list_that_outlasts_an_invocation_continues_in_the_next_and_catches_up(cut_off, server):
     def as_of_the_first_page(handler):
         handler.send(200, page)
 
@@ -692,18 +677,20 @@ def test_a_list_stops_before_memory_runs_out(warm, server, monkeypatch, variable
     assert names(warm.observe().pods) == [*ALL, "d"]
 
 
-ODD_PODS = [
+MALFORMED_PODS = [
     pod("odd", nodeName="node-1", containers=[container(requests={"cpu": "lots"})]),
     pod("odd", nodeName="node-1", tolerations="all"),
 ]
 
 
-@pytest.mark.parametrize("odd", ODD_PODS)
+@pytest.mark.parametrize("malformed", MALFORMED_PODS)
 @pytest.mark.parametrize("arrives_by", ["list", "watch"])
-def test_an_odd_pod_stops_nothing_and_holds_its_node(cluster, server, caplog, odd, arrives_by):
+def test_a_malformed_pod_stops_nothing_and_holds_its_node(
+    cluster, server, caplog, malformed, arrives_by
+):
     if arrives_by == "watch":
         cluster.observe()
-    server.put("pods", odd)
+    server.put("pods", malformed)
     server.put("pods", pod("z"))
     pods = {each.name: each for each in cluster.observe().pods}
     assert sorted(pods) == [*ALL, "odd", "z"]
@@ -712,17 +699,17 @@ def test_an_odd_pod_stops_nothing_and_holds_its_node(cluster, server, caplog, od
     assert "pods 'default/odd' cannot be read" in caplog.text
 
 
-def test_an_odd_node_keeps_its_instance_and_takes_no_pods(cluster, server):
+def test_a_malformed_node_keeps_its_instance_and_takes_no_pods(cluster, server):
     server.put("nodes", node(providerID="aws:///a/i-1", status={"allocatable": {"cpu": "?"}}))
     (seen,) = cluster.observe().nodes
     assert (seen.instance_id, seen.cordoned) == ("i-1", True)
     assert seen.annotations == {keys.SCALE_DOWN_DISABLED: "true"}
 
 
-def test_an_object_that_turns_odd_is_left_out_warm_as_it_is_from_a_dump(warm, server):
+def test_an_object_that_becomes_malformed_is_left_out_warm_as_it_is_from_a_dump(warm, server):
     server.put("daemonsets", daemon_set("fine"))
     server.put("daemonsets", daemon_set("odd"))
-    server.put("pods", ODD_PODS[0])
+    server.put("pods", MALFORMED_PODS[0])
     warm.observe()
     server.put("daemonsets", daemon_set("odd", overhead={"cpu": "lots"}))
     seen = warm.observe()

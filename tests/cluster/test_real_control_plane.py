@@ -169,7 +169,7 @@ def test_the_role_may_list_and_watch_every_kind_but_not_read_secrets_or_delete(p
     assert not plane.allows(verb="delete", resource="pods")
 
 
-def test_a_cold_picture_holds_every_page(cluster, admin, tap, monkeypatch):
+def test_a_cold_view_holds_every_page(cluster, admin, tap, monkeypatch):
     monkeypatch.setattr(lists, "PAGE_SIZE", 2)
     for number in range(5):
         admin.create(PODS, pod(f"web-{number}"))
@@ -220,7 +220,7 @@ def test_pods_on_a_node_are_read_live(cluster, admin):
     assert names(cluster.pods_on("node-1")) == ["here"]
 
 
-def test_a_node_change_keeps_what_others_set_and_shows_in_the_next_picture(cluster, admin):
+def test_a_node_change_keeps_what_others_set_and_shows_in_the_next_view(cluster, admin):
     theirs = {"key": "theirs", "effect": "NoExecute", "timeAdded": "2026-01-01T00:00:00Z"}
     admin.create(NODES, node(metadata={"annotations": {"theirs": "1"}}, taints=[theirs]))
     drivers = [{"name": "ebs.csi.aws.com", "nodeID": "i-1", "allocatable": {"count": 25}}]
@@ -269,7 +269,7 @@ def test_a_node_that_changes_just_before_the_patch_is_a_conflict(cluster, admin,
     assert admin.get(f"{NODES}/node-1")["spec"] == {}
 
 
-def test_an_eviction_and_its_toll_on_the_budget_show_in_the_next_picture(cluster, admin):
+def test_an_eviction_and_its_effect_on_the_budget_show_in_the_next_view(cluster, admin):
     eviction = running_pod(admin)
     budget(admin, allowed=1)
     cluster.observe()
@@ -415,7 +415,7 @@ def test_a_wrong_token_is_refused(plane):
         LiveCluster(connection, WallClock()).observe()
 
 
-def test_a_dump_gives_the_same_picture_and_holds_no_secret(cluster, admin):
+def test_a_dump_gives_the_same_view_and_holds_no_secret(cluster, admin):
     secretive = container(
         requests={"cpu": "1"},
         command=["run", "hunter2"],
@@ -423,10 +423,10 @@ def test_a_dump_gives_the_same_picture_and_holds_no_secret(cluster, admin):
         env=[{"name": "PASSWORD", "value": "hunter2"}],
     )
     notes = {"annotations": {"applied": "hunter2", "nodetide/note": "kept"}}
-    rival = container(command=["./cluster-autoscaler", "--token=hunter2"])
+    autoscaler = container(command=["./cluster-autoscaler", "--token=hunter2"])
     helper = secretive | {"name": "init"}
     admin.create(PODS, pod(metadata=notes, containers=[secretive], initContainers=[helper]))
-    admin.create(PODS, pod("rival", containers=[rival]))
+    admin.create(PODS, pod("autoscaler", containers=[autoscaler]))
     admin.create(NODES, node(metadata=notes))
     admin.create(DAEMON_SETS, daemon_set(containers=[secretive]))
     budget(admin, 1)
@@ -436,7 +436,7 @@ def test_a_dump_gives_the_same_picture_and_holds_no_secret(cluster, admin):
     assert "hunter2" not in text
     restored = view_of(json.loads(text))
     assert comparable(restored) == comparable(cluster.observe())
-    assert names(each for each in restored.pods if each.is_cluster_autoscaler) == ["rival"]
+    assert names(each for each in restored.pods if each.is_cluster_autoscaler) == ["autoscaler"]
 
 
 @pytest.mark.parametrize(
@@ -502,7 +502,7 @@ def change_something(admin, chance):
 
 
 @pytest.mark.parametrize("seed", [1, 2])
-def test_warm_and_cold_pictures_agree_whatever_befalls_the_watches(
+def test_warm_and_cold_views_agree_whatever_happens_to_the_watches(
     cluster, admin, plane, tap, seed
 ):
     chance = random.Random(seed)

@@ -3,7 +3,7 @@
 import pytest
 
 from nodetide.model import keys
-from tests.runtime.records import STRANGER, invoke, keep_holding, start_rival
+from tests.runtime.records import OTHER_HOLDER, invoke, keep_holding, start_cluster_autoscaler
 from tests.support.embedded import (
     QUICK,
     codes,
@@ -26,8 +26,8 @@ HOUR, DAY = 3600, 86_400
 STOPS = {
     "config map": lambda world: set_paused(world, "config map", True),
     "tag": lambda world: set_paused(world, "tag", True),
-    "Cluster Autoscaler": lambda world: start_rival(world, on=world.node_names()[-1:]),
-    "a stranger's Lease": lambda world: keep_holding(world, STRANGER),
+    "Cluster Autoscaler": lambda world: start_cluster_autoscaler(world, on=world.node_names()[-1:]),
+    "a stranger's Lease": lambda world: keep_holding(world, OTHER_HOLDER),
 }
 
 
@@ -156,7 +156,7 @@ def test_standby_notes_a_date_and_leaves_notices_to_the_other_autoscaler(cloud):
     world = cloud.world
     dated, warned, _ = cloud.add_group("g", (0, 3, 3), cheap=True).members
     cloud.configure()
-    keep_holding(world, STRANGER)
+    keep_holding(world, OTHER_HOLDER)
     cloud.schedule_retirement(dated, DAY)
     cloud.interrupt(warned)
 

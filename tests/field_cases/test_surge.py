@@ -10,7 +10,7 @@ from nodetide.runtime.reporting.history import decode_history
 from nodetide.sandbox import manifests
 from nodetide.sandbox.kubelets import READY_AFTER
 from tests.cli.uninstalling import uninstall
-from tests.runtime.records import start_rival
+from tests.runtime.records import start_cluster_autoscaler
 from tests.support.conditions import set_condition
 from tests.support.embedded import (
     QUICK,
@@ -219,7 +219,7 @@ def test_a_refused_patch_ends_the_drain_with_no_eviction(world):
 STOPS = {
     "pause": lambda world: put_config_map(world, keys.PAUSE_CONFIG_MAP),
     "paused group": lambda world: put_config_map(world, keys.PAUSE_CONFIG_MAP, group="g"),
-    "standby": start_rival,
+    "standby": start_cluster_autoscaler,
     "no flag": lambda world: world.configure(*QUICK),
     "degraded": lambda world: world.cluster.unreadable.add("deployments"),
 }

@@ -9,7 +9,7 @@ from tests.support.wiring import wire
 
 @pytest.fixture
 def world(caplog):
-    """One empty group, `g`. Whatever the scene, no pod may die with its machine."""
+    """One empty group, `g`. In every test, no pod may be lost with its instance."""
     caplog.set_level(logging.INFO, "nodetide")
     with EmbeddedWorld() as world:
         world.aws.add_group("g")

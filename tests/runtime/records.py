@@ -12,7 +12,7 @@ LEASE = ("kube-system", "cluster-autoscaler")
 STATE = ("kube-system", "nodetide-state")
 GROW, TERMINATE = "SetDesiredCapacity", "TerminateInstanceInAutoScalingGroup"
 DESCRIBE = "DescribeAutoScalingGroups"
-STRANGER, SIBLING = "autoscaler-7d9c", "nodetide-0123456789abcdef"
+OTHER_HOLDER, SIBLING = "autoscaler-7d9c", "nodetide-0123456789abcdef"
 
 
 def lease(world):
@@ -57,7 +57,7 @@ def statuses(world):
     return [result.status for result in world.outcomes[-1].results]
 
 
-def start_rival(world, **pod):
+def start_cluster_autoscaler(world, **pod):
     image = "registry.example.com/autoscaling/cluster-autoscaler:v1.34.0"
     world.deploy("ca", namespace="kube-system", image=image, **pod)
 

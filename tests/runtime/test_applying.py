@@ -1,4 +1,4 @@
-"""What happens when the world moves, or says no, between the decision and the action."""
+"""What happens when something changes, or a call is refused, after the decision."""
 
 from math import inf
 
@@ -31,7 +31,7 @@ def run_to_termination(world):
     world.run(4, until=lambda: attempts(world, TERMINATE))
 
 
-def test_a_busy_cloud_is_asked_once_a_pass_and_the_order_stands(world):
+def test_a_busy_cloud_is_asked_once_a_pass_and_the_scale_up_stays_requested(world):
     world.deploy("app", 2, cpu=BIG)
     world.faults.before(GROW, BUSY)
 
@@ -124,7 +124,7 @@ def test_a_pod_that_lands_since_the_decision_stops_the_termination(world, spare)
     assert world.aws.terminations == []
 
 
-def test_a_refused_eviction_is_a_failure_and_the_others_go_on(world, spare):
+def test_a_refused_eviction_is_a_failure_and_the_others_continue(world, spare):
     world.deploy("other", on=[spare])
     world.faults.before("evict", Refused("denied by a webhook"))
     world.run(3, until=lambda: evictions(world))
@@ -132,7 +132,7 @@ def test_a_refused_eviction_is_a_failure_and_the_others_go_on(world, spare):
     assert statuses(world) == ["failed"]
 
 
-def test_a_refused_termination_gives_the_node_back_and_rests(world, spare):
+def test_a_refused_termination_cancels_the_drain_and_backs_off(world, spare):
     world.faults.before(TERMINATE, DENIED)
     run_to_termination(world)
     world.run(2, every=30)
@@ -141,7 +141,9 @@ def test_a_refused_termination_gives_the_node_back_and_rests(world, spare):
     assert attempts(world, TERMINATE) == 1
 
 
-def test_a_node_is_not_given_back_if_the_refusal_means_that_it_is_ending(world, spare):
+def test_a_drain_is_not_cancelled_if_the_refusal_means_that_the_instance_is_terminating(
+    world, spare
+):
     def ended_by_someone_else(call):
         group = world.aws.groups["pair"]
         group.terminate(group.instances[0], decrement=True)

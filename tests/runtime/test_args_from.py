@@ -93,8 +93,8 @@ def test_an_edit_takes_effect_in_the_next_pass_of_an_invocation(world):
     edit(world, "")
     outcomes = []
 
-    def on_pass(outcome):
-        outcomes.append(outcome)
+    def on_pass(result):
+        outcomes.append(result)
         edit(world, f"{ALWAYS},min=g:1")
 
     world.new_autoscaler(world.settings).invoke(on_pass=on_pass)

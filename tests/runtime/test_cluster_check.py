@@ -207,7 +207,7 @@ def test_without_a_name_a_cluster_wakes_from_zero(nameless):
 
 
 @pytest.mark.parametrize("pause", [10, 1800], ids=["watched", "ordered before an outage"])
-def test_our_own_orders_that_never_join_do_not_lock_us_out(nameless, pause):
+def test_our_own_scale_ups_that_never_join_do_not_lock_us_out(nameless, pause):
     nameless.add("workers", node=ELSEWHERE)
     nameless.fresh = True
     nameless.invoke()

@@ -31,7 +31,7 @@ def printed(capsys):
 
 
 @pytest.mark.parametrize("event", [SCHEDULE, {}])
-def test_a_tick_makes_a_pass_and_returns_the_summary(world, tmp_path, event):
+def test_a_scheduled_invocation_makes_a_pass_and_returns_the_summary(world, tmp_path, event):
     (prices := tmp_path / "prices.csv").write_text("instance_type,usd_per_hour\nm5.xlarge,0.25\n")
     world.configure(f"--prices={prices}")
     world.deploy("app", 2, cpu=BIG)

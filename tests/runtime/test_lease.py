@@ -11,8 +11,8 @@ from nodetide.sandbox.faults import Crash
 from tests.runtime.records import (
     DESCRIBE,
     GROW,
+    OTHER_HOLDER,
     SIBLING,
-    STRANGER,
     TERMINATE,
     invoke,
     keep_holding,
@@ -129,7 +129,7 @@ def test_a_failed_release_is_reported_and_spoils_nothing(world, caplog):
     assert "the Lease is left to expire" in caplog.text
 
 
-def test_a_tick_waits_for_the_previous_one_and_sees_what_it_left(world):
+def test_an_invocation_waits_for_the_previous_one_and_sees_what_it_left(world):
     start = world.clock.now()
     set_lease(world, SIBLING)
     world.clock.after(6, lambda: world.deploy("app", cpu=BIG))
@@ -140,7 +140,7 @@ def test_a_tick_waits_for_the_previous_one_and_sees_what_it_left(world):
     assert resizes(world) == [("g", 1)]
 
 
-def test_a_tick_gives_up_on_a_holder_that_stays(world, caplog):
+def test_an_invocation_times_out_on_a_holder_that_stays(world, caplog):
     world.deploy("app", cpu=BIG)
     keep_holding(world, SIBLING)
 
@@ -167,15 +167,15 @@ def test_a_dead_holder_whose_clock_ran_ahead_is_replaced_as_soon(world):
 
 
 @pytest.mark.parametrize("clock_lag", [0, 3600])
-def test_a_living_stranger_keeps_the_lease_even_if_its_clock_is_behind(world, clock_lag):
+def test_another_live_holder_keeps_the_lease_even_if_its_clock_is_behind(world, clock_lag):
     world.deploy("app", cpu=BIG)
-    keep_holding(world, STRANGER, age=clock_lag)
+    keep_holding(world, OTHER_HOLDER, age=clock_lag)
 
-    assert STRANGER in invoke(world).standby
+    assert OTHER_HOLDER in invoke(world).standby
     assert writes_but_reports(world) == []
 
 
-def test_of_two_ticks_that_find_the_lease_free_only_one_acts_at_a_time(world):
+def test_of_two_invocations_that_find_the_lease_free_only_one_acts_at_a_time(world):
     world.deploy("app", cpu=BIG)
     world.faults.before("write_lease", lambda _: invoke(world))
     invoke(world)

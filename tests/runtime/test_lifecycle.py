@@ -36,7 +36,7 @@ def run(world, minutes):
         world.run(1, every=20)
 
 
-def doomed(world):
+def forced_drains(world):
     return [node.instance_id for node in world.nodes() if forced_record_on(node)]
 
 
@@ -80,16 +80,17 @@ def test_a_recommended_replacement_comes_before_the_drain(world, spot, capacity_
     world.aws.ec2.recommend_rebalance(spot.instances[0])
     world.clock.sleep(5)
     deliver(world)
-    assert (len(doomed(world)), evictions(world)) == (1, [])
+    assert (len(forced_drains(world)), evictions(world)) == (1, [])
     run(world, 8)
     world.aws.ec2.recommend_rebalance(spot.launched[2])
     spot.capacity_rebalance = False
     run(world, 3)
 
-    assert (len(spot.launched), spot.desired, len(world.running()), doomed(world)) == (3, 2, 2, [])
+    assert (len(spot.launched), spot.desired, len(world.running())) == (3, 2, 2)
+    assert forced_drains(world) == []
 
 
-def test_a_node_that_cannot_be_replaced_on_a_recommendation_is_taken_back(world, spot):
+def test_a_node_that_cannot_be_replaced_on_a_recommendation_returns_to_service(world, spot):
     world.configure("--nodes=2:2:spot", "--drain-on-rebalance", "--max-node-provision-time=1m")
     world.aws.ec2.recommend_rebalance(spot.instances[0])
     run(world, 3)
@@ -106,7 +107,8 @@ def test_other_disruptions_end_with_the_pods_on_one_new_node(world, spot, disrup
         world.aws.ec2.schedule_maintenance(spot.instances[0], after=86_400)
     run(world, 8)
 
-    assert (len(spot.launched), spot.desired, len(world.running()), doomed(world)) == (3, 2, 2, [])
+    assert (len(spot.launched), spot.desired, len(world.running())) == (3, 2, 2)
+    assert forced_drains(world) == []
 
 
 def test_a_notice_is_answered_while_another_invocation_holds_the_lease(world, spot):
@@ -119,12 +121,12 @@ def test_a_notice_is_answered_while_another_invocation_holds_the_lease(world, sp
     assert (len(evictions(world)), spot.detached, world.clock.now()) == (1, [], before)
 
 
-def test_the_mark_wakes_the_holder(world, spot):
+def test_a_forced_drains_annotation_wakes_the_lease_holder(world, spot):
     world.configure("--nodes=2:4:spot", "--watch-seconds=30", "--scan-interval=60s")
     victim, times = spot.instances[0].id, []
 
-    def on_pass(outcome):
-        times.append(outcome.plan.at)
+    def on_pass(result):
+        times.append(result.plan.at)
         if len(times) == 1:
             notice = Notice("maintenance", times[0], victim, deadline=times[0] + 3000)
             world.new_autoscaler(world.settings).handle([notice])
@@ -135,11 +137,11 @@ def test_the_mark_wakes_the_holder(world, spot):
     assert resizes(world) == [("spot", 3)]
 
 
-def test_a_mark_that_loses_a_race_is_tried_again_and_then_reported(world, spot):
+def test_a_node_patch_that_loses_a_race_is_tried_again_and_then_reported(world, spot):
     world.aws.ec2.interrupt(spot.instances[0], reclaim=False)
     world.faults.before("change_node", Conflict("changed"), times=2)
     deliver(world)
-    assert doomed(world) == [spot.launched[0].id]
+    assert forced_drains(world) == [spot.launched[0].id]
 
     world.aws.ec2.interrupt(spot.launched[1], reclaim=False)
     world.faults.before("change_node", Conflict("changed"), times=100)
@@ -153,7 +155,7 @@ def test_foreign_and_late_notices_change_nothing(world, spot):
     assert not [call for call in world.faults.calls if "observe" in str(call)]
 
     autoscaler.handle([Notice("interruption", now - 999, spot.instances[0].id, deadline=now - 879)])
-    assert (doomed(world), evictions(world)) == ([], [])
+    assert (forced_drains(world), evictions(world)) == ([], [])
 
 
 def test_hooks_follow_their_flags_and_an_idle_pass_makes_no_hook_call(world):
@@ -259,7 +261,7 @@ def test_a_notice_that_comes_before_its_node_must_come_again_and_delays_no_other
     assert spot.detached == [first]
 
 
-def test_a_recommendation_is_not_bought_for_where_the_cloud_launches_the_replacement(world, spot):
+def test_a_recommendation_causes_no_scale_up_where_the_cloud_launches_the_replacement(world, spot):
     world.configure("--nodes=2:4:spot", "--drain-on-rebalance", "--terminate-hook")
     spot.capacity_rebalance = True
     world.invoke()
@@ -267,7 +269,7 @@ def test_a_recommendation_is_not_bought_for_where_the_cloud_launches_the_replace
     run(world, 6)
 
     assert (len(spot.launched), resizes(world), len(world.running())) == (3, [], 2)
-    assert (spot.desired, doomed(world)) == (2, [])
+    assert (spot.desired, forced_drains(world)) == (2, [])
 
 
 def test_a_stop_that_the_node_has_outlived_is_skipped(world, spot, caplog):
@@ -275,7 +277,7 @@ def test_a_stop_that_the_node_has_outlived_is_skipped(world, spot, caplog):
     world.clock.sleep(240)
     deliver(world)
 
-    assert doomed(world) == []
+    assert forced_drains(world) == []
     assert "the node is running again" in caplog.text
 
 
@@ -288,7 +290,7 @@ def test_a_stop_from_before_the_node_turned_ready_is_skipped(world, spot):
     world.api.update_status("nodes", node | {"status": node["status"] | {"conditions": [ready]}})
     deliver(world)
 
-    assert doomed(world) == []
+    assert forced_drains(world) == []
 
 
 def test_the_stop_of_an_instance_that_no_node_names_costs_only_a_look_at_the_nodes(world, spot):
@@ -300,7 +302,7 @@ def test_the_stop_of_an_instance_that_no_node_names_costs_only_a_look_at_the_nod
     assert world.faults.calls == {("kubernetes", "current_nodes"): 1}
 
 
-def test_a_node_that_returns_to_the_warm_pool_keeps_our_marks_until_it_wakes(world):
+def test_a_node_that_returns_to_the_warm_pool_keeps_our_taints_until_it_wakes(world):
     world.configure("--nodes=0:2:reused", "--scale-down-unneeded-time=0s")
     group = world.aws.add_group("reused", (0, 2, 2))
     reuse = {"InstanceReusePolicy": {"ReuseOnScaleIn": True}}

@@ -7,7 +7,7 @@ from tests.support.embedded import BIG, resizes
 
 
 @pytest.mark.parametrize(("limit", "kind"), [("MOST_NODES", "nodes"), ("MOST_PODS", "pods")])
-def test_past_a_limit_there_is_a_warning_and_scaling_goes_on(world, monkeypatch, limit, kind):
+def test_past_a_limit_there_is_a_warning_and_scaling_continues(world, monkeypatch, limit, kind):
     monkeypatch.setattr(cluster_size, limit, 1)
     world.aws.add_group("full", (2, 2, 2))
     world.deploy("app", 3, cpu=BIG)

@@ -1,4 +1,4 @@
-"""Scheduled maintenance costs no room before it must, and follows the cloud's latest word."""
+"""Scheduled maintenance adds no capacity before it must, and follows the cloud's latest notice."""
 
 import pytest
 
@@ -70,7 +70,7 @@ def test_a_full_group_is_renewed_one_node_at_a_time_before_the_date(world, minim
     assert (len(group.launched), resizes(world)) == (4, [])
 
 
-def test_a_pinned_pod_gets_room_in_the_last_hour_and_leaves_at_the_last_call(world):
+def test_a_pinned_pod_gets_capacity_in_the_last_hour_and_is_evicted_at_the_last_moment(world):
     group = busy_group(world, (0, 1, 3), annotations=PINNED)
     tell(world, scheduled(world, group.instances[0], HOUR + 60))
     assert resizes(world) == []
@@ -82,7 +82,7 @@ def test_a_pinned_pod_gets_room_in_the_last_hour_and_leaves_at_the_last_call(wor
 
 
 @pytest.mark.parametrize("news", ["called off", "moved"])
-def test_the_latest_word_spares_a_pinned_pod_even_if_the_first_comes_again(world, news):
+def test_the_latest_notice_spares_a_pinned_pod_even_if_the_first_comes_again(world, news):
     (instance,) = busy_group(world, (0, 1, 3), annotations=PINNED).instances
     tell(world, first := scheduled(world, instance, 20 * 60))
     assert forced_drains(world) == [instance.node_name]
@@ -107,7 +107,7 @@ def test_calling_one_maintenance_off_leaves_another_standing(world):
     assert forced_drains(world) == []
 
 
-def test_a_node_whose_room_does_not_come_goes_back_into_service(world):
+def test_a_node_whose_replacement_does_not_come_returns_to_service(world):
     world.configure("--max-node-provision-time=1m")
     group = busy_group(world, (1, 1, 3))
     group.launch_error = "no capacity"

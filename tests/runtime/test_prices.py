@@ -54,7 +54,7 @@ def test_a_bad_config_map_is_reported_and_the_clouds_prices_serve(world, data):
 
 
 @pytest.mark.parametrize("was_read", [True, False])
-def test_while_it_cannot_be_read_the_last_prices_serve_and_growth_goes_on(world, was_read):
+def test_while_it_cannot_be_read_the_last_prices_serve_and_growth_continues(world, was_read):
     set_config_map(world, PLACE, {"prices.csv": CHEAP_LARGE})
     world.configure(FLAG)
     if was_read:

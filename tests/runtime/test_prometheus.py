@@ -22,7 +22,14 @@ from nodetide.runtime.reporting.metrics.metric_table import CA
 from nodetide.runtime.reporting.metrics.prometheus_server import Exporter, serving
 from nodetide.sandbox import clock
 from nodetide.settings import parse_settings
-from tests.runtime.records import DESCRIBE, GROW, STATE, invoke, set_config_map, start_rival
+from tests.runtime.records import (
+    DESCRIBE,
+    GROW,
+    STATE,
+    invoke,
+    set_config_map,
+    start_cluster_autoscaler,
+)
 from tests.support.data import ROOT
 from tests.support.embedded import BIG
 from tools import binaries
@@ -62,17 +69,17 @@ def gateway(world):
         server.shutdown()
 
 
-def tick(world):
-    """A cold one, a minute later."""
+def invoke_scheduled(world):
+    """Runs a cold scheduled invocation, a minute later."""
     world.clock.sleep(60)
     return invoke(world)
 
 
-def test_counters_start_at_zero_and_go_on_across_cold_starts(world, gateway):
+def test_counters_start_at_zero_and_continue_across_cold_starts(world, gateway):
     seen = []
     for name, replicas in (("a", 0), ("b", 2), ("c", 0), ("d", 1)):
         world.deploy(name, replicas, cpu=BIG)
-        tick(world)
+        invoke_scheduled(world)
         seen.append(gateway.values[SCALED_UP])
 
     assert seen == [0, 2, 2, 3]
@@ -80,7 +87,7 @@ def test_counters_start_at_zero_and_go_on_across_cold_starts(world, gateway):
     assert gateway.requests[0] == ("/metrics/job/nodetide/cluster@base64/dW5uYW1lZA==", None)
 
 
-def test_what_an_event_bought_comes_with_the_next_tick(world, gateway):
+def test_an_events_scale_up_is_pushed_by_the_next_scheduled_invocation(world, gateway):
     world.aws.add_group("spot", (0, 1, 5), spot=True)
     world.deploy("app", 4, cpu=BIG)
     world.aws.ec2.interrupt(world.aws.groups["spot"].instances[0])
@@ -88,26 +95,26 @@ def test_what_an_event_bought_comes_with_the_next_tick(world, gateway):
     world.new_autoscaler(world.settings).handle(notices)
     assert world.faults.written(GROW) and not gateway.requests
 
-    tick(world)
+    invoke_scheduled(world)
 
     assert gateway.values[SCALED_UP] == sum(world.sizes().values()) - 1
 
 
-def test_a_tick_on_the_heels_of_another_leaves_the_counters_to_the_next(world, gateway):
-    tick(world)
+def test_an_invocation_right_after_another_leaves_the_counters_to_the_next(world, gateway):
+    invoke_scheduled(world)
     world.deploy("app", 2, cpu=BIG)
     invoke(world)
     assert gateway.values[CA + "unschedulable_pods_count:unschedulable"] == 2
     assert gateway.values[SCALED_UP] == 0
 
-    tick(world)
+    invoke_scheduled(world)
     assert gateway.values[SCALED_UP] == 2
 
 
 @pytest.mark.parametrize("call", ["read_config_map", "write_config_map"])
 def test_a_counter_never_falls_while_the_state_is_out_of_reach(world, gateway, call):
     world.deploy("app", 2, cpu=BIG)
-    tick(world)
+    invoke_scheduled(world)
     world.deploy("more", 1, cpu=BIG)
 
     def refuse(call):
@@ -115,11 +122,11 @@ def test_a_counter_never_falls_while_the_state_is_out_of_reach(world, gateway, c
             raise TryLater("etcd is slow")
 
     world.faults.before(call, refuse, times=100)
-    tick(world)
+    invoke_scheduled(world)
     assert (gateway.values["nodetide_degraded"], gateway.values[SCALED_UP]) == (1, 2)
 
     world.faults.clear()
-    tick(world)
+    invoke_scheduled(world)
     assert gateway.values["nodetide_degraded"] == 0
     assert gateway.values[SCALED_UP] >= 2
 
@@ -127,7 +134,7 @@ def test_a_counter_never_falls_while_the_state_is_out_of_reach(world, gateway, c
 def test_unreadable_totals_start_afresh(world, gateway):
     set_config_map(world, STATE, {prometheus_push.TOTALS_KEY: "[1"})
     world.deploy("app", 2, cpu=BIG)
-    tick(world)
+    invoke_scheduled(world)
 
     assert gateway.values[SCALED_UP] == 2
 
@@ -146,23 +153,23 @@ def test_a_removal_is_counted_with_its_reason_and_its_evictions(world, spare, ga
 
 def test_standby_withdraws_cluster_autoscalers_names(world, gateway):
     world.aws.add_group("system", (1, 1, 1))
-    tick(world)
+    invoke_scheduled(world)
     assert gateway.values[CA + "nodes_count:ready"] == 1
 
-    start_rival(world)
-    tick(world)
+    start_cluster_autoscaler(world)
+    invoke_scheduled(world)
 
     assert gateway.values["nodetide_standby"] == 1
     assert [name for name in gateway.values if name.startswith(CA)] == []
 
 
-def test_a_failed_tick_says_so_and_changes_nothing_else(world, gateway):
-    tick(world)
+def test_a_failed_invocation_is_reported_and_changes_nothing_else(world, gateway):
+    invoke_scheduled(world)
     before = dict(gateway.values)
     world.faults.before(DESCRIBE, Refused("access denied"), times=100)
 
     with pytest.raises(Refused):
-        tick(world)
+        invoke_scheduled(world)
 
     assert before["nodetide_tick_failed"] == 0
     assert gateway.values == before | {"nodetide_tick_failed": 1}
@@ -193,18 +200,18 @@ def test_a_bad_endpoint_costs_one_warning_without_the_credentials(
     gateway.answer, encoded = answer, base64.b64encode(b"me:hunter2").decode()
     world.deploy("app", 2, cpu=BIG)
 
-    assert tick(world).actions == 1
+    assert invoke_scheduled(world).actions == 1
     assert [header for _, header in gateway.requests] == [f"Basic {encoded}"]
     assert fault in caplog.messages[-1]
     assert not re.search(f"hunter2|{encoded}", caplog.text + str(world.cluster.config_maps))
 
 
-def test_a_dead_endpoint_fails_no_tick(world, caplog):
+def test_a_dead_endpoint_fails_no_invocation(world, caplog):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         world.configure(f"--pushgateway=https://127.0.0.1:{unheard.getsockname()[1]}")
 
-        assert tick(world).passes == 1
+        assert invoke_scheduled(world).passes == 1
     assert "Connection refused" in caplog.messages[-1]
 
 
@@ -218,7 +225,7 @@ def test_a_bad_url_is_refused_and_not_repeated(url):
 
 def test_without_the_flag_no_totals_are_stored_and_the_library_is_not_imported(world):
     world.deploy("app", 2, cpu=BIG)
-    tick(world)
+    invoke_scheduled(world)
     code = "import sys, nodetide.runtime.autoscaler; sys.exit('prometheus_client' in sys.modules)"
 
     assert prometheus_push.TOTALS_KEY not in world.cluster.config_maps[STATE].data
@@ -233,7 +240,7 @@ def test_a_function_ignores_address(world):
         assert reconcile({}, context, world.new_autoscaler(world.settings))["passes"] == 1
 
 
-def test_the_health_check_fails_when_ticks_hang_or_keep_failing(world):
+def test_the_health_check_fails_when_invocations_hang_or_keep_failing(world):
     exporter, statuses = Exporter(world.settings, world.clock), []
     for seconds in (600, 1, 300):
         world.clock.sleep(seconds)

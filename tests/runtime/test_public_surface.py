@@ -11,7 +11,7 @@ from nodetide.model.nodes import NodeChange
 from nodetide.runtime.snapshots.snapshot import Snapshot
 from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
-from tests.runtime.records import FIXTURES, STRANGER, holds, set_lease
+from tests.runtime.records import FIXTURES, OTHER_HOLDER, holds, set_lease
 from tests.support.embedded import BIG, resizes
 
 SAMPLE = (FIXTURES / "snapshot-v1.json").read_bytes()
@@ -119,19 +119,19 @@ def test_bad_flags_stop_a_function_before_any_call(wired, function, flags):
     assert not wired.faults.calls
 
 
-@pytest.mark.parametrize("after_a_stranger", [False, True])
-def test_a_snapshot_gives_the_live_plan_and_writes_nothing(wired, spare, after_a_stranger):
+@pytest.mark.parametrize("after_another_holder", [False, True])
+def test_a_snapshot_gives_the_live_plan_and_writes_nothing(wired, spare, after_another_holder):
     flags = [DISCOVERY_FLAG, "--scale-down-unneeded-time=1m"]
     wired.invoke()
     wired.clock.sleep(61)
     wired.deploy("huge", cpu="500")
-    if after_a_stranger:
-        set_lease(wired, STRANGER, age=60)
+    if after_another_holder:
+        set_lease(wired, OTHER_HOLDER, age=60)
     wired.faults.writes.clear()
     live = nodetide.plan(flags)
 
     assert nodetide.plan_snapshot(nodetide.take_snapshot(flags)) == live
-    assert ("start-drain" in str(live["actions"])) != after_a_stranger
+    assert ("start-drain" in str(live["actions"])) != after_another_holder
     assert wired.faults.writes == []
 
 

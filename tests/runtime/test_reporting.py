@@ -19,12 +19,12 @@ from nodetide.sandbox.faults import Crash
 from nodetide.sandbox.instances import NodeProfile
 from tests.runtime.records import (
     GROW,
+    OTHER_HOLDER,
     STATE,
-    STRANGER,
     invoke,
     keep_holding,
     set_config_map,
-    start_rival,
+    start_cluster_autoscaler,
 )
 from tests.support.data import ROOT
 from tests.support.embedded import BIG, put_config_map, set_priorities
@@ -55,7 +55,7 @@ def metrics(world):
     return meter.of_schedule(world.new_autoscaler(world.settings).invoke(on_pass=meter.add))
 
 
-def test_the_status_has_cluster_autoscalers_shape(world):
+def test_the_status_has_cluster_autoscalers_format(world):
     world.aws.add_group("pair", (2, 2, 5))
     world.invoke()
 
@@ -80,7 +80,7 @@ def test_the_status_has_cluster_autoscalers_shape(world):
     }
 
 
-def test_a_scale_up_is_told_once_and_only_what_changes_gets_a_new_transition_time(world):
+def test_a_scale_up_is_reported_once_and_only_what_changes_gets_a_new_transition_time(world):
     world.fresh = True
     world.invoke()
     before = group_status(world)
@@ -106,7 +106,7 @@ def test_a_scale_up_is_told_once_and_only_what_changes_gets_a_new_transition_tim
     }
 
 
-def test_a_scale_down_is_told_on_the_node_its_pods_and_the_status(world, spare):
+def test_a_scale_down_is_reported_on_the_node_its_pods_and_the_status(world, spare):
     world.invoke()
     assert group_status(world, "pair")["scaleDown"]["candidates"] == 1
     world.run(5, until=lambda: spare not in world.node_names())
@@ -118,7 +118,7 @@ def test_a_scale_down_is_told_on_the_node_its_pods_and_the_status(world, spare):
     }
 
 
-def test_each_empty_node_that_goes_gets_an_event_of_its_own(world):
+def test_each_empty_node_that_is_removed_gets_an_event_of_its_own(world):
     world.aws.add_group("idle", (0, 2, 2))
     world.configure("--scale-down-unneeded-time=0s")
     expected = {f"Scale-down: empty node {name} removed" for name in world.node_names()}
@@ -134,7 +134,7 @@ def test_each_empty_node_that_goes_gets_an_event_of_its_own(world):
         ({"next_nodes": [NodeProfile(joins=False)]}, "ScaleUpTimedOut"),
     ],
 )
-def test_an_order_that_gives_no_node_is_a_warning_and_a_back_off(world, trouble, reason):
+def test_a_scale_up_that_gives_no_node_is_a_warning_and_a_back_off(world, trouble, reason):
     vars(world.aws.groups["g"]).update(trouble)
     world.configure("--max-node-provision-time=2m")
     world.deploy("app", cpu=BIG)
@@ -211,7 +211,7 @@ def test_a_crash_before_the_record_doubles_no_event(world):
     assert (len(sent(world)), len(world.cluster.events)) == (2, 1)
 
 
-def test_thousands_of_waiting_pods_take_turns_and_starve_no_other_event(world):
+def test_thousands_of_pending_pods_take_turns_and_starve_no_other_event(world):
     world.fresh = True
     world.clock.sleep(-world.clock.now() % 60)
     world.deploy("huge", 3000, cpu=HUGE)
@@ -228,13 +228,16 @@ def test_thousands_of_waiting_pods_take_turns_and_starve_no_other_event(world):
     assert len(world.cluster.config_maps[STATE].data["events.json"]) < 2500
 
 
-@pytest.mark.parametrize("why", ["dry run", "rival", "stranger", "pause"])
+@pytest.mark.parametrize("why", ["dry run", "Cluster Autoscaler", "another holder", "pause"])
 def test_nothing_is_reported_on_standby(world, why):
     world.deploy("huge", cpu=HUGE)
     {
         "dry run": lambda: world.configure("--dry-run"),
-        "rival": lambda: (world.aws.add_group("one", (1, 1, 1)), start_rival(world)),
-        "stranger": lambda: keep_holding(world, STRANGER),
+        "Cluster Autoscaler": lambda: (
+            world.aws.add_group("one", (1, 1, 1)),
+            start_cluster_autoscaler(world),
+        ),
+        "another holder": lambda: keep_holding(world, OTHER_HOLDER),
         "pause": lambda: put_config_map(world, "nodetide-pause"),
     }[why]()
     world.invoke()
@@ -246,7 +249,7 @@ def test_nothing_is_reported_on_standby(world, why):
 def test_a_holder_that_loses_the_lease_stops_reporting(world):
     def lose(_):
         world.clock.sleep(20)
-        keep_holding(world, STRANGER)
+        keep_holding(world, OTHER_HOLDER)
 
     world.deploy("huge", cpu=HUGE)
     world.faults.after("read_status", lose)
@@ -329,7 +332,7 @@ def test_an_idle_cluster_pays_for_eleven_metrics(world):
     assert len(values) == 11
 
 
-def test_a_node_that_may_go_and_one_that_may_not_are_counted(world):
+def test_removable_and_unremovable_nodes_are_counted(world):
     world.aws.add_group("pair", (0, 2, 2))
     world.deploy("pinned", on=world.node_names()[:1], volumes=[{"name": "v", "emptyDir": {}}])
     ((_, values),) = metrics(world)
@@ -389,7 +392,7 @@ def test_an_events_invocation_publishes_only_what_it_did(world):
     world.run(3)
 
 
-def test_a_pod_is_told_only_of_the_group_that_grew_for_it(world):
+def test_a_pods_event_names_only_the_group_that_grew_for_it(world):
     world.aws.add_group("gpu", (0, 0, 4), instance_type="g5.xlarge")
     world.deploy("app", 1, cpu=BIG)
     gpu = {"limits": {"nvidia.com/gpu": "1"}, "tolerations": [{"operator": "Exists"}]}
@@ -436,7 +439,7 @@ def test_a_young_node_that_runs_pods_under_an_unexpected_taint_is_ready_in_the_s
     assert world.plan.groups[0].ready_nodes == 1
 
 
-def test_pods_that_still_run_on_a_doomed_node_are_not_counted_as_waiting(world):
+def test_pods_that_still_run_under_a_forced_drain_are_not_counted_as_pending(world):
     (machine,) = world.aws.add_group("old", (0, 1, 2)).instances
     world.deploy("app", cpu=BIG)
     world.aws.ec2.schedule_maintenance(machine, 86_400)

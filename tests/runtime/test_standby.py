@@ -1,7 +1,14 @@
 import pytest
 
 from nodetide.model.plan import Grow
-from tests.runtime.records import STRANGER, invoke, keep_holding, set_lease, start_rival, state
+from tests.runtime.records import (
+    OTHER_HOLDER,
+    invoke,
+    keep_holding,
+    set_lease,
+    start_cluster_autoscaler,
+    state,
+)
 from tests.support.embedded import (
     BIG,
     evictions,
@@ -13,7 +20,7 @@ from tests.support.embedded import (
 
 
 def test_beside_cluster_autoscaler_it_only_logs_what_it_would_do(world, spare, caplog):
-    start_rival(world)
+    start_cluster_autoscaler(world)
     world.deploy("app", 2, cpu=BIG)
 
     assert "kube-system/ca-" in invoke(world).standby
@@ -22,16 +29,16 @@ def test_beside_cluster_autoscaler_it_only_logs_what_it_would_do(world, spare, c
 
 
 def test_an_unschedulable_cluster_autoscaler_gets_a_node_and_then_the_cluster(world):
-    start_rival(world)
+    start_cluster_autoscaler(world)
     world.run(5, until=lambda: world.outcomes[-1].standby)
 
     assert resizes(world) == [("g", 1)]
 
 
 def test_scaling_cluster_autoscaler_to_zero_is_the_cut_over(world, spare):
-    start_rival(world)
+    start_cluster_autoscaler(world)
     world.deploy("app", 2, cpu=BIG)
-    set_lease(world, STRANGER)
+    set_lease(world, OTHER_HOLDER)
     world.invoke()
     assert resizes(world) == []
 
@@ -41,11 +48,13 @@ def test_scaling_cluster_autoscaler_to_zero_is_the_cut_over(world, spare):
     assert world.outcomes[-1].standby is None
 
 
-@pytest.mark.parametrize("rival", [start_rival, lambda world: keep_holding(world, STRANGER)])
+@pytest.mark.parametrize(
+    "start_other", [start_cluster_autoscaler, lambda world: keep_holding(world, OTHER_HOLDER)]
+)
 @pytest.mark.parametrize("reached", [tainted_nodes, evictions])
-def test_a_rollback_cancels_a_drain_under_way(world, spare, rival, reached):
+def test_a_rollback_cancels_a_drain_under_way(world, spare, start_other, reached):
     world.run(3, until=lambda: reached(world))
-    rival(world)
+    start_other(world)
     world.run(3, every=60)
 
     assert is_untouched(world, spare)
@@ -53,7 +62,7 @@ def test_a_rollback_cancels_a_drain_under_way(world, spare, rival, reached):
 
 
 def test_a_rollback_leaves_the_drains_of_cluster_autoscaler_alone(world, spare):
-    start_rival(world)
+    start_cluster_autoscaler(world)
     taint = {"key": "ToBeDeletedByClusterAutoscaler", "value": "1", "effect": "NoSchedule"}
     world.api.patch("nodes", spare, {"spec": {"taints": [taint]}})
     world.invoke()
@@ -61,28 +70,30 @@ def test_a_rollback_leaves_the_drains_of_cluster_autoscaler_alone(world, spare):
     assert writes_but_reports(world) == []
 
 
-def test_a_rival_that_appears_during_the_watch_gets_the_lease_at_the_next_pass(world, spare):
+def test_a_cluster_autoscaler_that_appears_during_the_watch_gets_the_lease_at_the_next_pass(
+    world, spare
+):
     world.configure("--watch-seconds=55")
     start = world.clock.now()
-    world.clock.after(12, lambda: start_rival(world))
+    world.clock.after(12, lambda: start_cluster_autoscaler(world))
 
     assert invoke(world).standby
     release = world.faults.written("write_lease")[-1]
     assert (release.params["lease"].holder, release.at - start) == ("", 20)
 
 
-def a_rival_pod(world):
-    start_rival(world, terminationGracePeriodSeconds=0)
+def a_cluster_autoscaler_pod(world):
+    start_cluster_autoscaler(world, terminationGracePeriodSeconds=0)
     world.invoke()
     world.scale("ca", 0)
 
 
-def a_strangers_turn(world):
+def another_holders_turn(world):
     set_lease(world, "", transitions=1)
 
 
-def a_dead_stranger(world):
-    set_lease(world, STRANGER, age=60)
+def a_dead_holder(world):
+    set_lease(world, OTHER_HOLDER, age=60)
 
 
 def five_silent_minutes(world):
@@ -90,7 +101,7 @@ def five_silent_minutes(world):
 
 
 @pytest.mark.parametrize(
-    "gap", [a_rival_pod, a_strangers_turn, a_dead_stranger, five_silent_minutes]
+    "gap", [a_cluster_autoscaler_pod, another_holders_turn, a_dead_holder, five_silent_minutes]
 )
 def test_unneeded_timers_restart_after(world, spare, gap):
     world.invoke()
@@ -115,7 +126,7 @@ def test_unneeded_timers_run_on_from_one_process_to_the_next(world, spare):
 def test_a_dry_run_and_a_preview_write_nothing_even_to_cancel_a_drain(world, spare):
     world.run(3, until=lambda: tainted_nodes(world))
     world.deploy("app", 3, cpu=BIG)
-    start_rival(world)
+    start_cluster_autoscaler(world)
     world.faults.writes.clear()
 
     preview = world.new_autoscaler(world.settings).preview()
@@ -129,7 +140,9 @@ def test_a_dry_run_and_a_preview_write_nothing_even_to_cancel_a_drain(world, spa
 
 
 @pytest.mark.parametrize("cause", ["maintenance", "rebalance", "imminent maintenance"])
-def test_a_rollback_takes_back_a_doomed_node_unless_the_cloud_is_about_to_end_it(world, cause):
+def test_a_rollback_cancels_a_forced_drain_unless_the_instance_is_about_to_be_terminated(
+    world, cause
+):
     (machine,) = world.aws.add_group("old", (0, 1, 3), spot=True).instances
     world.deploy("app", cpu=BIG)
     world.configure("--drain-on-rebalance")
@@ -140,7 +153,7 @@ def test_a_rollback_takes_back_a_doomed_node_unless_the_cloud_is_about_to_end_it
     world.deliver()
     assert not is_untouched(world, machine.node_name)
 
-    keep_holding(world, STRANGER)
+    keep_holding(world, OTHER_HOLDER)
     world.run(2, every=60)
 
     assert is_untouched(world, machine.node_name) == (cause != "imminent maintenance")

@@ -28,7 +28,7 @@ def test_a_quiet_cluster_causes_no_write_of_the_state(world):
     assert len(world.faults.written("write_config_map")) == before
 
 
-def test_an_order_is_stored_before_the_cloud_hears_of_it(world):
+def test_a_scale_up_is_stored_before_the_cloud_is_called(world):
     stored = []
     world.deploy("app", 2, cpu=BIG)
     world.faults.before(GROW, lambda _: stored.append(state(world).groups["g"].order.target))
@@ -51,7 +51,7 @@ def test_a_state_that_changed_since_it_was_read_is_not_overwritten(world):
 
 @pytest.mark.parametrize("side", ["before", "after"])
 @pytest.mark.parametrize("operation", ["write_lease", "write_config_map", GROW])
-def test_a_kill_at_any_write_buys_exactly_what_is_needed(world, side, operation):
+def test_a_kill_at_any_write_launches_exactly_what_is_needed(world, side, operation):
     world.deploy("app", 2, cpu=BIG)
     getattr(world.faults, side)(operation, Crash())
     world.run(5, every=30, until=lambda: len(world.running("app")) == 2)
@@ -59,7 +59,7 @@ def test_a_kill_at_any_write_buys_exactly_what_is_needed(world, side, operation)
     assert resizes(world) == [("g", 2)]
 
 
-def test_state_lost_while_nodes_are_on_their_way_buys_nothing_twice(world):
+def test_state_lost_while_nodes_are_starting_launches_nothing_twice(world):
     world.deploy("app", 2, cpu=BIG)
     world.invoke()
     del world.cluster.config_maps[STATE]
@@ -117,7 +117,7 @@ def test_the_state_of_5000_nodes_in_200_groups_is_kept_whole():
     assert decode_state(text) == large
 
 
-def test_an_oversized_state_keeps_its_orders_and_its_oldest_timers(caplog):
+def test_an_oversized_state_keeps_its_scale_ups_and_its_oldest_timers(caplog):
     order = Order(7, 1, 2, bought_for={f"{n:016x}": 1 for n in range(200)})
     huge = State(
         groups={f"g{n}": GroupState(order=order) for n in range(500)},

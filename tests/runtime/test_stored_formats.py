@@ -79,8 +79,8 @@ def test_later_flags_are_stored_apart_and_those_of_a_newer_release_are_skipped()
     first, later = split_flags(["--replace-drifted=true", "--expander=random", "--newer=1"])
     stored = json.loads(SNAPSHOT) | {"arguments": first, "later_arguments": later}
 
-    reading = read_snapshot(json.dumps(stored).encode())
+    observed = read_snapshot(json.dumps(stored).encode())
 
     assert first == ["--expander=random"]
-    assert (reading.settings.replace_drifted, reading.settings.expander) == (True, ("random",))
-    assert "--newer, which this release skips" in reading.world.fleet.warnings[-1]
+    assert (observed.settings.replace_drifted, observed.settings.expander) == (True, ("random",))
+    assert "--newer, which this release skips" in observed.world.fleet.warnings[-1]

@@ -12,7 +12,7 @@ def pass_times(world, *flags, seconds=None):
     world.configure(*flags)
     start = world.clock.now()
     invoke(world, seconds)
-    return [outcome.plan.at - start for outcome in world.outcomes]
+    return [result.plan.at - start for result in world.outcomes]
 
 
 def test_passes_come_every_scan_interval_until_the_watch_ends(world):
@@ -87,7 +87,7 @@ def test_a_failing_action_is_retried_ever_more_slowly(world):
     assert pass_times(world, "--watch-seconds=30") == [0, 1, 3, 7, 15, 25]
 
 
-def test_a_passing_fault_is_retried_within_the_watch(world):
+def test_a_transient_error_is_retried_within_the_watch(world):
     world.faults.before("observe", TryLater("connection reset"))
 
     assert pass_times(world, "--watch-seconds=10") == [5]
@@ -106,7 +106,7 @@ def test_the_watch_ends_in_time_for_the_deadline(world):
     assert lease(world).holder == ""
 
 
-def test_actions_that_the_deadline_has_no_room_for_are_left_and_are_no_failures(world):
+def test_actions_that_the_deadline_leaves_no_time_for_are_skipped_and_are_no_failures(world):
     world.aws.add_group("h")
     world.deploy("app", 12, cpu=BIG)
     world.faults.after(GROW, lambda _: world.clock.sleep(7))

@@ -14,15 +14,17 @@ SPREAD = manifests.spread("db", ZONE, whenUnsatisfiable="ScheduleAnyway")
 @pytest.mark.parametrize(
     "spec", [{"affinity": {"podAntiAffinity": APART}}, {"topologySpreadConstraints": [SPREAD]}]
 )
-def test_replicas_that_prefer_to_run_apart_are_traded_for_a_node_in_each_zone(spec):
+def test_replicas_that_prefer_to_run_apart_are_consolidated_onto_a_node_in_each_zone(spec):
     flags = ("--replace-min-node-age=0s", "--replace-max-disruption=100")
     with EmbeddedWorld("--replace-with-cheaper", "--scale-down-unneeded-time=0s", *flags) as world:
         for zone in "ab":
-            world.aws.add_group(f"dear-{zone}", (0, 1, 1), instance_type="m5.4xlarge", zones=zone)
+            world.aws.add_group(
+                f"expensive-{zone}", (0, 1, 1), instance_type="m5.4xlarge", zones=zone
+            )
             world.aws.add_group(f"cheap-{zone}", instance_type="r5.2xlarge", zones=zone)
         world.settle()
-        dear = [*world.node_names("dear-a"), *world.node_names("dear-b")]
-        world.deploy("db", 2, on=dear, cpu="1", memory="40Gi", **spec)
+        expensive = [*world.node_names("expensive-a"), *world.node_names("expensive-b")]
+        world.deploy("db", 2, on=expensive, cpu="1", memory="40Gi", **spec)
 
         world.run(14, every=30)
 
