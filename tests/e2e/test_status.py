@@ -33,7 +33,7 @@ def test_status_and_history_report_loops_under_the_shipped_rbac(live, monkeypatc
     assert main(["history", f"node/{node}", *access]) == 0
     assert "for 1 pending pod" in capsys.readouterr().out
 
-    cluster = wiring.open_edges(settings, wiring.SystemClock())[0]
+    cluster = wiring.open_cluster_and_cloud(settings, wiring.SystemClock())[0]
     for outdated in (None, "1"):
         with pytest.raises(Conflict):
             cluster.write_report(ConfigMap("kube-system", "nodetide-history", {}, outdated))

@@ -19,7 +19,7 @@ def wire(world, monkeypatch):
             for name, kind in (KINDS | {kind.name: kind for kind in DEVICE_KINDS}).items()
         }
 
-    def open_edges(settings, clock):
+    def open_cluster_and_cloud(settings, clock):
         if hasattr(world, "oci"):
             return world.cluster, OciCloud(settings, clock, InProcessClients(world.oci, clock))
         return world.cluster, AwsCloud(
@@ -27,6 +27,6 @@ def wire(world, monkeypatch):
         )
 
     monkeypatch.setattr(world.cluster, "dump", dump, raising=False)
-    monkeypatch.setattr(wiring, "open_edges", open_edges)
+    monkeypatch.setattr(wiring, "open_cluster_and_cloud", open_cluster_and_cloud)
     monkeypatch.setattr(wiring, "open_cluster", lambda *_, **__: world.cluster)
     monkeypatch.setattr(wiring, "SystemClock", lambda: world.clock)

@@ -50,7 +50,7 @@ def main(arguments: Sequence[str]) -> int:
 
 def _smoke(options: argparse.Namespace) -> Verdict:
     (settings, note, installation), clock = flags_for(options), wiring.SystemClock()
-    cluster, cloud = wiring.open_edges(settings, clock)
+    cluster, cloud = wiring.open_cluster_and_cloud(settings, clock)
     read = Autoscaler(cluster, cloud, settings, clock).read
     connection = wiring.open_connection(settings, clock)
     api = Api(connection, clock)

@@ -90,7 +90,7 @@ class Responder:
                 summary.count(self.apply(lifts, ClusterView(nodes)))
 
     def do_urgent_work(self, summary: Summary) -> None:
-        """After a failed pass, opens Ready nodes, advances forced drains and answers our hooks."""
+        """Stands in for a failed pass: untaints Ready nodes, drains if forced, answers hooks."""
         self.lift_holds(summary, only_ready=True)
         if self._settings.dry_run:
             return

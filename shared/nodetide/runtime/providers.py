@@ -1,4 +1,4 @@
-"""The clouds that --cloud-provider can name. To add one, add it to PROVIDERS.
+"""The clouds that --cloud-provider can name. Nothing else in the runtime builds a Cloud.
 
 Each function imports its own SDK: a deployed function has only one, and importing it is slow.
 """

@@ -14,7 +14,6 @@ from msgspec.structs import replace
 
 from nodetide.clouds.cloud_config import CloudConfig, read_cloud_config
 from nodetide.model.errors import BadInput, NodetideError
-from nodetide.runtime.memory import MemoryGuard
 from nodetide.runtime.providers import PROVIDERS, OpenCloud
 from nodetide.settings import Settings, Source, parse_settings, split_arguments
 from nodetide.settings.pasted import without_program
@@ -76,7 +75,7 @@ def connect(settings: Settings) -> Autoscaler:
     from nodetide.runtime.autoscaler import Autoscaler
 
     clock = SystemClock()
-    return Autoscaler(*open_edges(settings, clock), settings, clock)
+    return Autoscaler(*open_cluster_and_cloud(settings, clock), settings, clock)
 
 
 def must_reconnect(error: Exception) -> bool:
@@ -89,8 +88,7 @@ def must_reconnect(error: Exception) -> bool:
     return isinstance(error, Untrusted) or not isinstance(error, NodetideError)
 
 
-def open_edges(settings: Settings, clock: Clock) -> tuple[LiveCluster, Cloud]:
-    """Returns the clients of the cluster and of the cloud."""
+def open_cluster_and_cloud(settings: Settings, clock: Clock) -> tuple[LiveCluster, Cloud]:
     opened = _open(settings, clock)
     connection = _announced(*_connection(settings, clock, opened))
     return cluster_for(connection, settings, clock), opened.cloud
@@ -100,6 +98,7 @@ def cluster_for(connection: Connection, settings: Settings, clock: Clock) -> Liv
     """Returns a cluster client that reads the kinds which the settings need."""
     from nodetide.cluster.kinds import Features
     from nodetide.cluster.live import LiveCluster
+    from nodetide.runtime.memory import MemoryGuard
 
     features = Features(
         requests=settings.enable_provisioning_requests,

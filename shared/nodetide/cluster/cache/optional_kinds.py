@@ -25,7 +25,7 @@ class UnreadKinds:
 
     @contextmanager
     def recording(self, api: Api, *kinds: str) -> Iterator[None]:
-        """Sets `api`'s timeout for the block, and records an error for these kinds, unraised."""
+        """Sets `api`'s timeout for the block. An error is recorded for these kinds, not raised."""
         started = api.clock.now()
         due = self._next_full_attempt.get(kinds[0], started)
         api.read_timeout = READ_SECONDS if due <= started else _SHORT_READ_SECONDS

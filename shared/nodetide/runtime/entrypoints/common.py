@@ -36,7 +36,10 @@ def log_keys(request_id: str) -> dict[str, str]:
 
 @contextmanager
 def one_call(handler: logging.Handler) -> Iterator[None]:
-    """Sends the block's logs only to `handler`. Discards the warm autoscaler if an error asks."""
+    """Sends the block's logs only to `handler`.
+
+    After an error that may have left the warm autoscaler unusable, the next call starts cold.
+    """
     before = log.level, log.propagate
     log.addHandler(handler)
     log.setLevel(logging.INFO)

@@ -94,8 +94,8 @@ def merged(entries: list[Entry], new: Iterable[Entry], longest_start: float) -> 
         if last:
             group, name = entry.group or last.group, entry.group_name or last.group_name
             entry = replace(entry, group=group, group_name=name)
-        if order := scale_ups.note(entry):
-            entry = replace(entry, reason=order.reason)
+        if scale_up := scale_ups.note(entry):
+            entry = replace(entry, reason=scale_up.reason)
         entries.append(entry)
         known.add(entry.key)
         if entry.instance:
@@ -124,8 +124,8 @@ class _ScaleUps:
                 return unfilled[0]
         return None
 
-    def _is_recent(self, order: Entry, joined: Entry) -> bool:
-        return joined.at - order.at <= self._longest_start
+    def _is_recent(self, scale_up: Entry, joined: Entry) -> bool:
+        return joined.at - scale_up.at <= self._longest_start
 
 
 class History:

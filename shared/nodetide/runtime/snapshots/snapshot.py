@@ -69,11 +69,11 @@ class _Opened(Snapshot, frozen=True, kw_only=True):
 def take(settings: Settings) -> bytes:
     """Reads the cluster and the cloud, and returns the snapshot as JSON."""
     clock = wiring.SystemClock()
-    cluster, cloud = wiring.open_edges(settings, clock)
+    cluster, cloud = wiring.open_cluster_and_cloud(settings, clock)
     # The priorities are always read, so that the snapshot can be planned with that expander.
     observer = Observer(cluster, cloud, replace(settings, expander=("priority",)), clock)
-    for edge in (cluster, cloud):
-        edge.begin(clock.now() + _LONGEST_READ)
+    for client in (cluster, cloud):
+        client.begin(clock.now() + _LONGEST_READ)
     try:
         objects = cluster.dump()
         lease = LeaseLock(cluster, settings, clock).read()
@@ -180,9 +180,8 @@ def _check_fleet(fleet: Fleet) -> None:
             raise BadInput(f"group {group.id} is listed twice")
         seen.add(group.id)
         size = group.size
-        weights = [each.weight for each in group.machines] + [
-            each.weight for each in size.instances
-        ]
+        weights = [each.weight for each in group.machines]
+        weights += [each.weight for each in size.instances]
         if min(weights, default=1) < 1:
             raise BadInput(f"group {group.id} has a weight below 1")
         shapes = [each.estimate for each in group.machines]
