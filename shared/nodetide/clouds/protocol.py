@@ -14,7 +14,7 @@ Each cloud has these parts, and each part imports only those below it:
 - `api/`: makes the calls within the deadline (`clients.py`), translates the SDK's errors
   (`failures.py`), and reads --cloud-config (`config.py`).
 
-The modules beside this one are for every cloud to use. `runtime/wiring.py` chooses the cloud.
+The modules beside this one are for every cloud to use. `runtime/providers.py` opens the cloud.
 """
 
 from collections.abc import Callable, Mapping, Sequence
