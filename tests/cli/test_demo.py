@@ -56,6 +56,17 @@ def test_the_demos_week_grows_shrinks_sleeps_and_returns_to_spot(cloud, caplog):
     assert not [each for each in caplog.records if each.name == "nodetide"]
 
 
+def test_the_demo_takes_cluster_autoscalers_other_name_for_oci(nodetide, monkeypatch):
+    clouds = []
+    monkeypatch.setattr(
+        "nodetide.cli.commands.demo.run_demo", lambda _, cloud: clouds.append(cloud)
+    )
+
+    nodetide("demo", "--cloud-provider=oci-oke")
+
+    assert clouds == ["oci"]
+
+
 def test_skipping_idle_stretches_changes_no_figure():
     """From the morning's window to the afternoon's consolidation. Both skip the night before."""
     skipping, complete = monday(15), monday(15, every_minute_from=7.5)

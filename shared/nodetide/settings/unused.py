@@ -135,7 +135,10 @@ UNUSED: dict[str, Unused] = {
         "a pending pod's reason always covers every group",
         scaleup_simulation_for_skipped_node_groups_enabled=BOOLEAN,
     ),
-    **_noted("instances are terminated one by one", node_deletion_batcher_interval=DELAY),
+    **_noted(
+        "each instance is terminated as soon as its node is drained",
+        node_deletion_batcher_interval=DELAY,
+    ),
     **_noted("unneeded timers are kept in the state ConfigMap", node_deletion_candidate_ttl=DELAY),
     **_noted(
         "--max-drain-parallelism alone sets how many nodes drain at once", parallel_drain=BOOLEAN

@@ -5,7 +5,7 @@ from argparse import Namespace
 
 from nodetide.cli.common.messages import logging_to_stderr
 from nodetide.cli.invoke.events import read_event
-from nodetide.cli.invoke.platforms import Lambda, OciFunctions, Platform
+from nodetide.cli.invoke.platforms import PLATFORMS
 from nodetide.model.errors import NodetideError
 from nodetide.model.text import count_of
 from nodetide.runtime import wiring
@@ -13,7 +13,7 @@ from nodetide.runtime import wiring
 
 def execute(options: Namespace) -> None:
     settings = wiring.load_settings(options.flags)
-    platform: Platform = Lambda() if settings.cloud_provider == "aws" else OciFunctions()
+    platform = PLATFORMS[settings.cloud_provider]
     event, notices = read_event(options.event, platform, options.function, settings.cloud_provider)
     if not options.demo:
         with logging_to_stderr(settings.v):

@@ -19,7 +19,7 @@ def simulate_event(
     event: object, notices: Sequence[Notice], settings: Settings
 ) -> tuple[Autoscaler, object]:
     """Returns an autoscaler for it, and the event with that cluster's instance, group and time."""
-    set_up = _on_aws if settings.cloud_provider == "aws" else _on_oci
+    set_up = {"aws": _on_aws, "oci": _on_oci}[settings.cloud_provider]
     world, group, instance = set_up({notice.kind for notice in notices})
     text = json.dumps(event)
     for notice in notices:

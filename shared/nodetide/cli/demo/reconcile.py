@@ -15,7 +15,7 @@ def demo_autoscaler(settings: Settings) -> Autoscaler:
 
 
 def _quiet_world(cloud_provider: str) -> SimulatedWorld:
-    world = _on_aws() if cloud_provider == "aws" else _on_oci()
+    world = {"aws": _on_aws, "oci": _on_oci}[cloud_provider]()
     world.deploy("web", _QUIET_REPLICAS, cpu="1", memory="2Gi")
     return world
 

@@ -26,7 +26,7 @@ _NEXT_STEPS = (
 
 
 def run_demo(console: Console, cloud_provider: str = "aws") -> None:
-    account = "AWS account" if cloud_provider == "aws" else "OCI tenancy"
+    account = {"aws": "AWS account", "oci": "OCI tenancy"}[cloud_provider]
     print_line(console, f"A week on a simulated cluster and {account}", style="bold")
     print_line(
         console, "The load is scripted. Under each event is the last change that nodetide made."

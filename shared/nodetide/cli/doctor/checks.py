@@ -159,10 +159,13 @@ def _check_together(
 
 
 def _checks_for(settings: Settings, clock: Clock, role: str | None) -> CloudChecks:
-    if settings.cloud_provider == "oci":
-        from nodetide.cli.doctor.oci import OciChecks
+    match settings.cloud_provider:
+        case "aws":
+            from nodetide.cli.doctor.aws.checks import AwsChecks
 
-        return OciChecks(settings, clock)
-    from nodetide.cli.doctor.aws.checks import AwsChecks
+            return AwsChecks(settings, clock, role)
+        case "oci":
+            from nodetide.cli.doctor.oci import OciChecks
 
-    return AwsChecks(settings, clock, role)
+            return OciChecks(settings, clock)
+    raise NotImplementedError(f"doctor has no checks for {settings.cloud_provider}")

@@ -13,6 +13,7 @@ from nodetide.settings import Settings
 from nodetide.settings.inputs import ARGUMENTS
 
 _PLAIN = re.compile(r"[\w=:,./*&+@-]*", re.ASCII)
+_ARGS_KEYS = {"aws": "AutoscalerArgs:", "oci": "autoscaler_args:"}
 _CLUSTER_TAG = "k8s.io/cluster-autoscaler/"
 _ANY_GROUP_NAMED = "arn:*:autoscaling:*:*:autoScalingGroup:*:autoScalingGroupName/"
 
@@ -53,8 +54,7 @@ def parameters_file(
     for note in notes:
         lines += ["#", *_comment(f"Note: {note}.")]
     lines += ["#", *(f"# {printable_line(step)}" for step in steps)]
-    on_aws = imported.settings.cloud_provider == "aws"
-    lines += ["AutoscalerArgs:" if on_aws else "autoscaler_args:"]
+    lines += [_ARGS_KEYS[imported.settings.cloud_provider]]
     lines += ["  # Remove this once the logs show what you expect."]
     lines += _items(["--dry-run"])
     if imported.pinned:
@@ -63,7 +63,11 @@ def parameters_file(
             *_items(imported.pinned),
         ]
     lines += [f"  # The {source.workload.kind}'s own.", *_items(imported.kept)]
-    lines += _for_aws(imported.settings) if on_aws else _for_oci(source, imported.settings)
+    match imported.settings.cloud_provider:
+        case "aws":
+            lines += _for_aws(imported.settings)
+        case "oci":
+            lines += _for_oci(source, imported.settings)
     return "".join(f"{line}\n" for line in lines).encode()
 
 

@@ -72,3 +72,6 @@ class OciFunctions:
         from nodetide.runtime.entrypoints.oci_function import handle
 
         return handle(json.dumps(event).encode(), _OCI_TIMEOUT, str(uuid.uuid4()), autoscaler)
+
+
+PLATFORMS: dict[str, Platform] = {"aws": Lambda(), "oci": OciFunctions()}

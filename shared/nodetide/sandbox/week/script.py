@@ -38,8 +38,8 @@ class Script:
 
 
 def new_script(cloud_provider: str) -> Script:
-    world, spot, set_shortage = _on_aws() if cloud_provider == "aws" else _on_oci()
-    on_spot: Json = {"tolerations": [TOLERATES_PREEMPTION]} if cloud_provider != "aws" else {}
+    world, spot, set_shortage = {"aws": _on_aws, "oci": _on_oci}[cloud_provider]()
+    on_spot: Json = {"tolerations": [TOLERATES_PREEMPTION]} if cloud_provider == "oci" else {}
     world.deploy("coredns", 2, namespace="kube-system", **on_spot)
     world.apply(manifests.budget("coredns", "kube-system", maxUnavailable=1))
     world.deploy("web", 0, cpu="1", memory="2Gi", **on_spot)

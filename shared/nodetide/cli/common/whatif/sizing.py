@@ -30,7 +30,7 @@ def sensible_types(inputs: PassInput, like: Group) -> list[str]:
 
 
 def _sizing(inputs: PassInput) -> _Sizing:
-    cloud = "aws" if inputs.settings.cloud_provider == "aws" else "oci"
+    cloud = inputs.settings.cloud_provider
     try:
         return cast(_Sizing, import_module(f"nodetide.clouds.{cloud}.templates.what_if"))
     except ModuleNotFoundError as error:

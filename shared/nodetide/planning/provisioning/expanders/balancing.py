@@ -54,7 +54,7 @@ def are_similar(one: GroupTemplate, other: GroupTemplate, settings: Settings) ->
 def _labels(template: GroupTemplate, shape: NodeShape, settings: Settings) -> Labels:
     zonal = {key for zone in template.group.cloud.zones for key in zone.labels}
     ignored = _IGNORED_LABELS | zonal | set(settings.balancing_ignore_label)
-    if settings.cloud_provider.startswith("oci"):
+    if settings.cloud_provider == "oci":
         ignored.add(_OKE_POOL_NAME)
     return {
         key: value

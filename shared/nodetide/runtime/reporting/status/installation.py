@@ -121,7 +121,7 @@ def _require_cluster(name: str, installation: Installation, cluster: Cluster) ->
     names = {flags.get("cluster-name", ""), *(rule.cluster for rule in pools)} - {"", None}
     ocids = {each for each in names if each.startswith(_OCID)}
     # On OCI any other name is only a label, which cannot contradict an OCID.
-    is_on_oci = flags.get("cloud-provider", "aws") != "aws"
+    is_on_oci = flags.get("cloud-provider") == "oci"
     known = ocids if is_on_oci and name.startswith(_OCID) else names
     if known and name not in known:
         raise BadInput(
