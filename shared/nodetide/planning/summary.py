@@ -21,6 +21,7 @@ from nodetide.planning.provisioning.sources.pending_pods import PodQueue
 def summarise(
     capacity: Capacity, rollouts: Mapping[NodeGroup, Rollout]
 ) -> tuple[tuple[GroupSummary, ...], Cost]:
+    """Returns each group's summary, and the cost before and after the plan."""
     summaries = []
     for group in capacity.inventory.groups:
         size, template = group.size, capacity.template_of.get(group)

@@ -16,6 +16,8 @@ from nodetide.planning.inventory.nodes import NodeInfo
 
 
 class Bill:
+    """The hourly cost of a set of nodes, which can be added to and taken from."""
+
     def __init__(self, world: World, nodes: Iterable[Mapping[Rate, int]] = ()) -> None:
         """Each of `nodes` says how many there are at each rate."""
         self._prepaid, self._listed = world.prepaid, world.price_list

@@ -14,6 +14,8 @@ from nodetide.scheduling.simulation import NOWHERE, Mask, Simulation
 
 
 class BufferPlacement:
+    """The placeholders of all buffers, packed onto a set of nodes."""
+
     def __init__(self, simulation: Simulation, buffers: Sequence[Replicas], among: Mask) -> None:
         """Binds the placeholders in `simulation`."""
         self.counts = Counter[str]()

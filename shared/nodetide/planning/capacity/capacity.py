@@ -220,6 +220,7 @@ class Capacity:
         return list({workload_of(pod): pod for pod in held}.values())
 
     def _as_simulated(self, node: NodeInfo) -> tuple[Node, list[Pod]]:
+        """Returns the node and its pods for the simulation. A starting node is taken as ready."""
         template = self.template_of.get(node.group) if node.group else None
         obj = changed(node.obj, node.drain.undo(node.obj)) if node.drain else node.obj
         if self._labels_groups and node.group:

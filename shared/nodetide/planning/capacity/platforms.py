@@ -19,6 +19,8 @@ _USUAL = {keys.ARCH: "amd64", keys.OS: "linux"}
 
 
 class Platforms:
+    """The platforms of the cluster's nodes and groups, and those that each pod needs."""
+
     def __init__(self, inventory: Inventory, templates: Sequence[GroupTemplate]) -> None:
         self._inventory = inventory
         nodes = [node.obj.shape.labels for node in inventory.nodes if node.status != "ignored"]

@@ -13,6 +13,8 @@ def zones_kept_even(group: Group) -> tuple[str, ...]:
 
 
 class ZoneBalance:
+    """One group's instances by zone."""
+
     def __init__(self, zones: Iterable[str], instances: Iterable[Instance]) -> None:
         self._weights: dict[str, Counter[int]] = {zone: Counter() for zone in zones}
         for each in instances:

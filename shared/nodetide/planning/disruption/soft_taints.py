@@ -18,6 +18,7 @@ def update_soft_taints(
     outdated: Mapping[NodeInfo, str],
     plan: PlanBuilder,
 ) -> None:
+    """Adds and removes the taint, on at most --max-bulk-soft-taint-count nodes."""
     most = inventory.settings.max_bulk_soft_taint_count
     wanted = set(next_to_remove) if most else set()
     taint = Taint(keys.CANDIDATE_TAINT, str(int(inventory.now)), PREFER_NO_SCHEDULE)

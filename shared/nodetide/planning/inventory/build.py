@@ -107,6 +107,7 @@ class Inventory:
 def build_inventory(
     world: World, state: State, settings: Settings, now: float, mode: Mode = ACTIVE
 ) -> Inventory:
+    """Matches Nodes to instances and pods, and sets each node's status."""
     settings = _with_group_ids(settings, world.fleet)
     state, calendar = without_future_times(state, now), Calendar(settings, now)
     pods: defaultdict[str | None, list[Pod]] = defaultdict(list)

@@ -91,7 +91,7 @@ class DrainRecord(Struct, frozen=True, omit_defaults=True):
 
     @property
     def excluded_at(self) -> float:
-        """Load balancers drop a node that has the deletion taint."""
+        """When load balancers dropped it, which they do on seeing the deletion taint."""
         return self.started_at
 
     def advanced(self, step: Step, node: Node, now: float) -> Self:

@@ -61,7 +61,7 @@ class Idleness:
 
     @property
     def is_asleep(self) -> bool:
-        """Nothing keeps it awake, and only the nodes of groups with a minimum are left."""
+        """Whether nothing keeps it awake, and only the nodes of groups with a minimum are left."""
         return self._can_sleep and not (self.why_awake or self._has_nodes_to_remove())
 
     @property

@@ -14,6 +14,8 @@ _SOONER = {"AcceleratedHardwareReady": 600}
 
 
 class Fault(NamedTuple):
+    """A node condition that calls for a repair."""
+
     condition: NodeCondition
     since: float
 

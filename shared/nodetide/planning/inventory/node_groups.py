@@ -25,6 +25,8 @@ _MOST_DIGESTS = 200
 
 @dataclass(eq=False)
 class NodeGroup:
+    """A managed group in one pass."""
+
     cloud: Group
     """As the cloud reports it."""
     settings: Settings
@@ -60,7 +62,7 @@ class NodeGroup:
 
     @property
     def minimum(self) -> int:
-        """The cloud's own, or the calendar's while that is higher."""
+        """The cloud's minimum size, or that of --schedule while it is higher."""
         return max(self.size.minimum, min(self.scheduled.minimum, self.size.maximum))
 
     @property

@@ -38,6 +38,8 @@ TERMINATION_LAG_SECONDS = 30
 
 @dataclass(eq=False)
 class NodeInfo:
+    """A node in one pass."""
+
     index: int
     """Its position in the inventory and in the simulation."""
     obj: Node

@@ -9,6 +9,8 @@ from nodetide.scheduling.index.shape_index import SelectorIndex
 
 
 class PodDisruptionBudgets:
+    """The cluster's budgets, indexed by the pods that they cover."""
+
     def __init__(self, budgets: Sequence[PodDisruptionBudget]) -> None:
         self._by_namespace: defaultdict[str, SelectorIndex[PodDisruptionBudget]] = defaultdict(
             SelectorIndex

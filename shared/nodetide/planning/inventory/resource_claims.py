@@ -14,6 +14,8 @@ from nodetide.scheduling.simulation import Simulation
 
 
 class ResourceClaims:
+    """The cluster's ResourceClaims and devices, as they bear on each pod."""
+
     def __init__(self, devices: Devices) -> None:
         self._devices, self._needs = devices, NeedsReader(devices)
         self._matcher = Matcher(devices.classes, ())

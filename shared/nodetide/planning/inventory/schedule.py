@@ -10,12 +10,16 @@ from nodetide.settings import Settings
 
 @dataclass(frozen=True)
 class Scheduled:
+    """What --schedule asks of one group now. The times are formatted for messages."""
+
     minimum: int = 0
     minimum_until: str = ""
     no_scale_down_until: str = ""
 
 
 class Calendar:
+    """The --schedule windows that are open now."""
+
     def __init__(self, settings: Settings, now: float) -> None:
         ends = ((window, window.open_until(now)) for window in settings.schedule)
         self._open = sorted(

@@ -11,6 +11,8 @@ from nodetide.planning.inventory.pods import is_expendable, is_on_every_node, is
 
 
 class Utilization(NamedTuple):
+    """The requested share of a node's fullest resource, and the threshold that applies."""
+
     share: float
     resource: str
     threshold: float

@@ -79,6 +79,7 @@ def wide_keys_of(rules: Iterable[PodTerm | Spread]) -> tuple[str, ...]:
 
 
 def batch_of(pods: Sequence[Pod], inventory: Inventory) -> PodBatch:
+    """Returns the batch of these similar pods, with the digest of their needs."""
     shape, storage = pods[0].shape, inventory.cluster.storage
     needs: list[object] = [
         shape.namespace,

@@ -33,6 +33,8 @@ _LABEL_TAGS = {
 
 @dataclass(eq=False)
 class PodReasons:
+    """Writes the pending pods' reasons to the plan."""
+
     capacity: Capacity
     fits: TemplateFit
     scale_up: ScaleUp

@@ -34,6 +34,8 @@ from nodetide.scheduling.simulation import Simulation
 
 
 class Provisioner:
+    """Turns demands into one `ScaleUp`, and orders it."""
+
     def __init__(self, capacity: Capacity, plan: PlanBuilder) -> None:
         self._capacity, self._inventory, self._plan = capacity, capacity.inventory, plan
         self.scale_up = ScaleUp(capacity)

@@ -20,6 +20,8 @@ _UNLIMITED = 2**31
 
 
 class ScaleUp:
+    """The new nodes of each group, and the limits that they count against."""
+
     def __init__(self, capacity: Capacity) -> None:
         inventory, templates = capacity.inventory, capacity.templates
         self.nodes: Counter[GroupTemplate] = Counter()

@@ -31,6 +31,8 @@ _BUILT_IN = (*_REPLICATED, "StatefulSet", "Job")
 
 
 class Blockers:
+    """Finds the reasons why a node, or a pod on it, may not be drained."""
+
     def __init__(self, inventory: Inventory) -> None:
         self._inventory, self._settings, self._now = inventory, inventory.settings, inventory.now
         self._surges = Surges(inventory)
@@ -130,6 +132,7 @@ class Blockers:
         return None
 
     def of_pod(self, pod: Pod) -> Iterator[Reason]:
+        """Yields each reason why the pod may not be evicted, apart from its budgets."""
         settings = self._settings
         is_evictable = is_safe_to_evict(pod) or is_safe_on_completion(pod)
         if protection := pod_protection(pod):

@@ -59,6 +59,8 @@ class _Rule(NamedTuple):
 
 
 class NodeBudgets:
+    """All --disruption-budget rules, with the nodes that count against them."""
+
     def __init__(self, inventory: Inventory) -> None:
         self._now, budgets = inventory.now, inventory.settings.disruption_budget
         nodes = [n for n in inventory.nodes if n.status in _COUNTED] if budgets else []

@@ -15,6 +15,8 @@ from nodetide.scheduling.simulation import Mask
 
 
 class SpreadPreferences:
+    """Places one node's pods by their preferred anti-affinity and spread."""
+
     def __init__(self, pods: Sequence[Pod], origin: int, capacity: Capacity) -> None:
         """The `origin` has been removed from the simulation, and none of its pods is placed."""
         self._origin, self._capacity = origin, capacity

@@ -19,6 +19,8 @@ _MOST_DOUBLINGS = 20
 
 
 class Timers:
+    """The unneeded timers and failed drains in the stored state."""
+
     def __init__(self, inventory: Inventory) -> None:
         self._inventory, self._settings, self._now = inventory, inventory.settings, inventory.now
         state = inventory.state

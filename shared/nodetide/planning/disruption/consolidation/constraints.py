@@ -43,6 +43,8 @@ def together(proposals: Sequence[Proposal]) -> Proposal:
 
 
 class Constraints:
+    """The rules that a proposal must meet, beside the consolidations under way."""
+
     def __init__(self, context: Context, store: ReplacementStore) -> None:
         self._context, self._store, self._inventory = context, store, context.inventory
         self.templates, self.settings = context.capacity.templates, context.inventory.settings

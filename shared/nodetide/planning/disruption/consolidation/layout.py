@@ -46,6 +46,8 @@ class LaidOut(NamedTuple):
 
 
 class Layout:
+    """Builds tables from the nodes that can take pods."""
+
     def __init__(self, context: Context, taken: Iterable[NodeInfo]) -> None:
         """Other replacements count on the free capacity of the nodes that are `taken`."""
         closed = [*context.next_to_remove, *context.reserved, *taken]

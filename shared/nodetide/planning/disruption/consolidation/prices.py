@@ -15,6 +15,8 @@ _ESTIMATE_ERROR = 1.25
 
 @dataclass(frozen=True, eq=False)
 class PricedNode:
+    """A node that might be replaced, with its pods and its price."""
+
     node: NodeInfo
     work: list[Pod]
     price: float

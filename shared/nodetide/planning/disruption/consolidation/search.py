@@ -31,6 +31,8 @@ _NOISE = 0.05
 
 
 class Swap(NamedTuple):
+    """Old nodes and new ones, as a table's candidates and templates."""
+
     leaving: tuple[int, ...] = ()
     """In the order of their drains."""
     new_nodes: tuple[int, ...] = ()

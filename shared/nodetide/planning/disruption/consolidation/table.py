@@ -17,8 +17,9 @@ _REPULSION = 1.0
 
 @dataclass(frozen=True)
 class Table:
-    """A place is a node that stays for now, or else a new node of a template, in that order.
+    """Candidates, their pods, and the places that those may move to, as arrays.
 
+    A place is a node that stays for now, or else a new node of a template, in that order.
     Resources start with CPU and memory. A candidate's pods are in the order of their eviction.
     """
 

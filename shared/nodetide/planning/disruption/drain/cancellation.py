@@ -44,6 +44,8 @@ def are_drains_frozen(inventory: Inventory) -> bool:
 
 
 class DrainReview:
+    """Decides for each voluntary drain whether it goes on."""
+
     def __init__(
         self,
         capacity: Capacity,
@@ -139,6 +141,7 @@ class DrainReview:
             )
 
     def _why_cancel(self, node: NodeInfo, minimums: Minimums) -> str | None:
+        """Says what has made the drain unsafe or pointless since it started."""
         assert node.drain
         drain = node.drain
         reason = next(self._blockers.of_any_drain(node), None) or minimums.why_needed(node)
@@ -167,6 +170,7 @@ class DrainReview:
         return blockers[0].message if blockers else self._why_stuck(node, drain)
 
     def _why_stuck(self, node: NodeInfo, drain: DrainRecord) -> str | None:
+        """Says that the drain has made no progress for --max-pod-eviction-time."""
         assert node.group
         timeout, waited = self._inventory.settings.max_pod_eviction_time, self._now - drain.step_at
         if waited <= timeout:

@@ -52,6 +52,8 @@ _DEADLINE_MARGIN = 5
 
 
 class Drainer:
+    """Plans the actions of every drain, forced or voluntary."""
+
     def __init__(self, inventory: Inventory, plan: PlanBuilder) -> None:
         self._inventory, self._plan = inventory, plan
         self._settings, self._now = inventory.settings, inventory.now
@@ -190,6 +192,7 @@ class Drainer:
         return why_system_pods_stay(self._inventory)
 
     def _may_continue(self, node: NodeInfo, drain: DrainRecord, work: Sequence[Pod]) -> bool:
+        """Whether a voluntary drain may take its next step. If not, reports what it waits for."""
         assert node.group
         settled_at = drain.step_at + self._settings.node_delete_delay_after_taint
         if own_drain(node.obj) is None:
@@ -285,6 +288,7 @@ class Drainer:
         capacity: Capacity | None,
         only: Sequence[Pod] = (),
     ) -> None:
+        """Evicts the pods that are due, or `only` those, or else reports what it waits for."""
         record, now = node.disruption, self._now
         evicts_at_once = node.forced is not None and node.forced.evicts_at_once(now)
         assert record
@@ -319,19 +323,31 @@ class Drainer:
             more = f" and {count_of(len(others), 'other pod')}" if others else ""
             self.wait(node, f"it waits for {one}{more} to stop", record)
         else:
-            # A grace period of zero would delete the pod without waiting for it to stop.
-            longest = max(1, int(left - _DEADLINE_MARGIN)) if left else None
-            evictions = evictions_of(due, self._settings, longest)
-            message = f"evicting {count_of(len(due), 'pod')}"
-            if is_for_sleep and capacity and (excused := PassiveBudgets(capacity).excused(due)):
-                evictions = tuple(replace(e, past_budget=e.uid in excused) for e in evictions)
-                message += f", {len(excused)} of them despite a budget that sleep cannot meet"
-            deleted = {each.uid for each in evictions if each.past_budget}
-            blocked = self._why_blocked([pod for pod in due if pod.uid not in deleted])
-            cut = why_grace_is_cut(due, self._settings, longest)
-            self._order(node, record, evictions, "; ".join(filter(None, (message, blocked, cut))))
+            self._evict_due(node, record, due, capacity, left)
         for action in self.surges.release(first):
             self._plan.add(action)
+
+    def _evict_due(
+        self,
+        node: NodeInfo,
+        record: Disruption,
+        due: Sequence[Pod],
+        capacity: Capacity | None,
+        left: float | None,
+    ) -> None:
+        """Plans the evictions. `left` is the time until the cloud's deadline, if there is one."""
+        # A grace period of zero would delete the pod without waiting for it to stop.
+        longest = max(1, int(left - _DEADLINE_MARGIN)) if left else None
+        evictions = evictions_of(due, self._settings, longest)
+        message = f"evicting {count_of(len(due), 'pod')}"
+        is_for_sleep = isinstance(record, DrainRecord) and record.for_sleep
+        if is_for_sleep and capacity and (excused := PassiveBudgets(capacity).excused(due)):
+            evictions = tuple(replace(e, past_budget=e.uid in excused) for e in evictions)
+            message += f", {len(excused)} of them despite a budget that sleep cannot meet"
+        deleted = {each.uid for each in evictions if each.past_budget}
+        blocked = self._why_blocked([pod for pod in due if pod.uid not in deleted])
+        cut = why_grace_is_cut(due, self._settings, longest)
+        self._order(node, record, evictions, "; ".join(filter(None, (message, blocked, cut))))
 
     def _importance(self, pod: Pod) -> tuple[bool, bool, int]:
         """A sort key that puts first the pod whose eviction matters least."""

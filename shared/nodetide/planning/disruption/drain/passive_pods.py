@@ -41,7 +41,7 @@ def why_system_pods_stay(inventory: Inventory) -> str | None:
 
 
 class PassiveBudgets:
-    """The PodDisruptionBudgets of passive pods hold only where the staying nodes can meet them."""
+    """Applies passive pods' PodDisruptionBudgets only where the remaining nodes can meet them."""
 
     def __init__(self, capacity: Capacity) -> None:
         self._capacity, self._inventory = capacity, capacity.inventory

@@ -28,6 +28,8 @@ _SHARED = {"ReadWriteMany", "ReadOnlyMany"}
 
 
 class Surges:
+    """Decides when pods are released, evicted or restored."""
+
     def __init__(self, inventory: Inventory) -> None:
         self._inventory, self._view = inventory, inventory.cluster
         self._settings, self._now = inventory.settings, inventory.now
@@ -134,6 +136,7 @@ class Surges:
         return why_drains_stop or (None if node.is_leaving else "its node is no longer drained")
 
     def _obstacles(self, pod: Pod) -> Iterator[str]:
+        """Yields each reason why a second copy of the pod cannot run beside it."""
         if not self._settings.patch_pods:
             yield "nodetide may not patch pods: deploy it with --patch-pods"
         deployment = self._deployment(pod)

@@ -45,6 +45,8 @@ def awaiting_confirmation(view: ClusterView, fleet: Fleet) -> list[str]:
 
 
 class Terminations:
+    """Plans one pass's terminations, and counts them against each group's size."""
+
     def __init__(self, inventory: Inventory, drainer: Drainer, plan: PlanBuilder) -> None:
         self._inventory, self._now = inventory, inventory.now
         self._drainer, self._plan = drainer, plan

@@ -27,6 +27,7 @@ _LONGEST_WINDOW = 4 * 3600
 def propose(
     inventory: Inventory, notices: Sequence[Notice], plan: PlanBuilder
 ) -> Iterator[ForcedCandidate]:
+    """Proposes the nodes with a notice, and those that our terminate hook holds."""
     causes: tuple[Cause, ...] = ("interruption", "stopping")
     for cause in causes:
         for node, notice in noticed(inventory, notices, cause):

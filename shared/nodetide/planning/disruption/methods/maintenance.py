@@ -31,6 +31,7 @@ def note_notices(inventory: Inventory, notices: Sequence[Notice], plan: PlanBuil
 def propose(
     inventory: Inventory, notices: Sequence[Notice], plan: PlanBuilder
 ) -> Iterator[ForcedCandidate]:
+    """Proposes the nodes with a maintenance window, the earliest first."""
     now, due = inventory.now, []
     for node in inventory.nodes:
         is_noted = keys.MAINTENANCE in node.obj.annotations
@@ -76,6 +77,7 @@ def propose(
 
 
 def why_withdrawn(node: NodeInfo, plan: PlanBuilder) -> str | None:
+    """Says why the drain is cancelled: the maintenance is off, or the drain cannot finish."""
     assert node.forced and node.group
     forced, now, record = node.forced, node.group.now, maintenance_on(node.obj)
     window = record.next_window(now)

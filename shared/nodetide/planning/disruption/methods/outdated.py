@@ -122,6 +122,7 @@ class _Outdated:
         return why
 
     def _sort(self, node: NodeInfo, rollout: Rollout) -> None:
+        """Adds the node to `movable`, or records why it waits."""
         assert node.instance
         context, reason = self.context, rollout.old[node].reason
         forbidden = context.budget.nodes.why_forbidden(node, reason)
@@ -322,6 +323,7 @@ class _Replacement(replacement.Replacement):
         return not (method.why_not_drained(node) or method.on_current.remove(node))
 
     def _add_another(self, node: NodeInfo, why: str) -> str | None:
+        """Orders one more node for pods that did not fit, or cancels the replacement."""
         context, group = self.context, self._rollout.group
         if waits := replacement.why_order_waits(group):
             return waits

@@ -17,6 +17,7 @@ _HOUR = 3600
 def propose(
     inventory: Inventory, notices: Sequence[Notice], plan: PlanBuilder
 ) -> Iterator[ForcedCandidate]:
+    """Proposes the nodes with a recommendation, unless they are themselves replacements."""
     now, began_at = inventory.now, inventory.state.rebalanced_at
     if began_at is None or now - began_at >= _HOUR:
         records = (node.forced for node in inventory.nodes if node.forced)

@@ -51,6 +51,8 @@ def _due(inventory: Inventory, plan: PlanBuilder) -> Iterator[ForcedCandidate]:
 
 
 class Repairs:
+    """Decides which nodes --repair-nodes replaces, and which repairs are cancelled."""
+
     def __init__(self, inventory: Inventory) -> None:
         self._inventory, self._now = inventory, inventory.now
         self._unread = next(iter(inventory.cluster.unread.values()), None)

@@ -11,6 +11,7 @@ from nodetide.planning.inventory.nodes import NodeInfo
 
 
 def propose(context: Context) -> Iterator[Candidate]:
+    """Proposes every node that no minimum or pod blocks, once the idle time has passed."""
     inventory, plan, idleness = context.inventory, context.plan, context.idleness
     after, now = inventory.settings.sleep_after, inventory.now
     nodes = [node for node in context.free if after and node.group and not node.group.minimum]

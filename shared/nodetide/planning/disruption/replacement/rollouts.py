@@ -31,6 +31,8 @@ REASONS = ("drift", "age")
 
 
 class Outdated(NamedTuple):
+    """Why a node is to be replaced."""
+
     reason: RemovalReason
     why: str
     has_drifted: bool
@@ -249,6 +251,7 @@ class Rollout:
         return not instance.outdated and launched_at >= self._record.since
 
     def _update(self) -> None:
+        """Stops or resumes the roll-out by what its new nodes show, and stores the record."""
         record = self._record
         if self.group.cloud.updating:  # It may launch from another configuration meanwhile.
             record = replace(record, began_at=None, joining=())

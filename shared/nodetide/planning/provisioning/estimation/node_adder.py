@@ -16,6 +16,8 @@ from nodetide.settings import Settings
 
 
 class NodeAdder:
+    """Carries out the expanders' choice on a placement and a scale-up."""
+
     def __init__(
         self, placement: Placement, scale_up: ScaleUp, fits: TemplateFit, settings: Settings
     ) -> None:

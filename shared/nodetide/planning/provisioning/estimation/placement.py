@@ -91,6 +91,7 @@ def _replay(
     added_for: Mapping[str, Counter[str]],
     ranks: IntArray | None = None,
 ) -> None:
+    """Packs each batch onto the groups that were scaled up for it, and then anywhere."""
     masks = {group: mask_of(placement.simulation, indices) for group, indices in coming.items()}
     owed: defaultdict[str, dict[str, int]] = defaultdict(dict)
     for group in sorted(coming):

@@ -21,6 +21,8 @@ _LABEL_REFUSALS = ("node-selector", "node-affinity")
 
 
 class TemplateFit:
+    """Tries batches on an empty node of each group and zone, and caches the results."""
+
     def __init__(self, capacity: Capacity) -> None:
         self._places: dict[GroupTemplate, dict[str, int]] = {}
         self._owners: list[GroupTemplate] = []

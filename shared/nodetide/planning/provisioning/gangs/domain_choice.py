@@ -49,6 +49,8 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Refusal:
+    """Why no domain can hold a gang."""
+
     why: str
     groups: dict[str, str]
     """By id, what rules out each group that suits the pods."""
@@ -56,6 +58,8 @@ class Refusal:
 
 @dataclass(eq=False)
 class DomainChoice:
+    """Chooses a domain for each gang by simulating its scale-up there."""
+
     capacity: Capacity
     fits: TemplateFit
     plan: PlanBuilder

@@ -20,6 +20,8 @@ _Terms = tuple[PodTerm, ...]
 
 @dataclass(frozen=True, eq=False)
 class Gang:
+    """Batches of pods that must all run in one topology domain."""
+
     members: Mapping[PodBatch, Sequence[str]]
     """Each with the topology keys whose values it shares with the others."""
     affinity: tuple[PodTerm, ...] = ()

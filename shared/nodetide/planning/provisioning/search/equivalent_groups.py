@@ -21,6 +21,8 @@ from nodetide.settings import Settings
 
 
 class NodeKinds:
+    """Translates between groups and the search's kinds of node."""
+
     def __init__(
         self,
         counts: Mapping[PodBatch, int],

@@ -30,6 +30,8 @@ class Problem:
 
 @dataclass(frozen=True)
 class Packing:
+    """The nodes that a packing adds, and the pods on each."""
+
     kinds: IntArray
     """By node."""
     openers: IntArray

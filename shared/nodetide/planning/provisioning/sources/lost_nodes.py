@@ -29,6 +29,8 @@ _UNSEEN_SECONDS = 180
 
 
 class LostNodes:
+    """The stored records of lost nodes, matched to their pods' replacements."""
+
     def __init__(self, capacity: Capacity, fits: TemplateFit, batches: Sequence[PodBatch]) -> None:
         self._capacity, self._inventory, self._batches = capacity, capacity.inventory, batches
         self._fits, self._now = fits, capacity.inventory.now

@@ -63,6 +63,7 @@ def steer(inventory: Inventory, reservations: Reservations, plan: PlanBuilder) -
 def _advance_hold(
     node: NodeInfo, reserved: ReservedNode, inventory: Inventory, plan: PlanBuilder
 ) -> None:
+    """Sets, changes or lifts the hold on one reserved node."""
     obj, now = node.obj, inventory.now
     if not is_held(obj) and not (reserved.pods and why_not_ready(obj, inventory.settings)):
         return
@@ -90,7 +91,7 @@ def _advance_hold(
 
 
 def _daemon_kept_off(node: NodeInfo, inventory: Inventory) -> str | None:
-    """One that has no pod on the node, and that only our taint would keep from getting one."""
+    """Returns a DaemonSet that has no pod on the node, and that only the hold would keep off."""
     shape, hold = node.obj.shape, [Taint(keys.HOLD_TAINT)]
     others = replace(shape, taints=tuple(t for t in shape.taints if t.key != keys.HOLD_TAINT))
     present = {pod.owner.uid for pod in node.pods if pod.owner}

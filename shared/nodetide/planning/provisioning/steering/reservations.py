@@ -31,6 +31,8 @@ _MOST_TOLERATIONS = 3
 
 @dataclass(eq=False)
 class ReservedNode:
+    """An upcoming node, and the pods that are steered to it."""
+
     group: NodeGroup
     value: str
     zone: str

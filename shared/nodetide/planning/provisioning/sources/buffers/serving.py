@@ -44,6 +44,8 @@ _READ = (
 
 
 class Buffers:
+    """The CapacityBuffers in one pass."""
+
     def __init__(self, capacity: Capacity, idleness: Idleness, plan: PlanBuilder) -> None:
         self._capacity, self._inventory, self._plan = capacity, capacity.inventory, plan
         self._idleness = idleness
@@ -115,6 +117,7 @@ class Buffers:
         return {each: f"pending pods come first ({limit})" for each, limit in limits.items()}
 
     def _take(self, buffer: Buffer, sizing: Sizing) -> None:
+        """Sizes one buffer, and plans the update of its status."""
         settings, mode = self._inventory.settings, self._inventory.mode
         if buffer.deleted_at is not None or buffer.strategy != ACTIVE_CAPACITY:
             why = (

@@ -23,6 +23,8 @@ class BadBuffer(Exception):
 
 @dataclass(frozen=True)
 class Size:
+    """How many placeholders a buffer has."""
+
     pod: Pod
     """The placeholder pod, whose key is the buffer's."""
     count: int

@@ -10,6 +10,8 @@ _WEEK = 7 * 86_400
 
 @dataclass(frozen=True)
 class RequestClass:
+    """How the requests of one provisioningClassName are served."""
+
     adds_nodes: bool
     """Whether nodes are added for it. It is then provisioned only by nodes that are ready."""
     takes_parameters: bool

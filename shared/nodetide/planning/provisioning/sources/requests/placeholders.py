@@ -23,6 +23,8 @@ _LIKENESSES: tuple[Callable[[PodShape, PodShape], bool], ...] = (
 
 
 class Placeholders:
+    """Matches each request's PodTemplates to the pods that consume it."""
+
     def __init__(self, capacity: Capacity, consumers: Iterable[Pod]) -> None:
         """`consumers` are those that the scheduler has refused."""
         self._view, self._simulation = capacity.inventory.cluster, capacity.simulation
@@ -70,7 +72,7 @@ class Placeholders:
         )
 
     def _scheduled(self, request: ProvisioningRequest) -> list[Pod]:
-        """A finished pod that is older than the request consumed an earlier one of that name."""
+        """Returns its bound pods, except finished ones of an earlier request of that name."""
         return [
             pod
             for pod in self._consumers[request.key]

@@ -48,6 +48,8 @@ def is_booking_over(request: ProvisioningRequest, settings: Settings, now: float
 
 @dataclass(eq=False)
 class Triage:
+    """The requests that are booked, awaiting their nodes, or due to be tried."""
+
     capacity: Capacity
     placeholders: Placeholders
     answer: Answers
