@@ -19,8 +19,8 @@ from benchmarks.harness.loopback import Handler, LoopbackServer
 from benchmarks.harness.measuring import Measurement
 from benchmarks.harness.replay import Replay
 from benchmarks.inputs import objects
+from nodetide.runtime.bootstrap import SystemClock
 from nodetide.runtime.state_store import KEY, decode_state
-from nodetide.runtime.wiring import SystemClock
 from nodetide.sandbox.aws.simulated import SimulatedAws
 from tools.sandbox.aws_server import AwsServer
 

@@ -13,7 +13,7 @@ from benchmarks.bill.lower_bound import NodeType
 from benchmarks.bill.watched import Watched, has_condition, is_bound, is_daemon, takes_pods
 from benchmarks.bill.workloads import GPU, daemon_sets, deployments
 from nodetide.model.resources import CPU, MEMORY, MIB, PODS, parse_amount
-from nodetide.runtime.wiring import SystemClock
+from nodetide.runtime.bootstrap import SystemClock
 from nodetide.sandbox import nodes
 from nodetide.sandbox.aws.instances import SimulatedInstance
 from nodetide.sandbox.aws.scaling_group import Delays

@@ -17,7 +17,7 @@ from benchmarks.harness.autoscalers import AutoscalerProcess, ClusterAutoscaler
 from benchmarks.harness.bench import Bench
 from benchmarks.harness.measuring import Failed
 from nodetide.model.errors import BadInput
-from nodetide.runtime.wiring import load_settings
+from nodetide.runtime.bootstrap import load_settings
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from tools import rbac
 

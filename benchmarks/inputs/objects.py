@@ -11,7 +11,7 @@ from uuid import UUID
 import msgspec
 
 from nodetide.model import keys
-from nodetide.runtime.wiring import SystemClock
+from nodetide.runtime.bootstrap import SystemClock
 from nodetide.sandbox import nodes
 from nodetide.sandbox.aws.instances import SimulatedInstance
 from nodetide.sandbox.aws.simulated import SimulatedAws

@@ -12,7 +12,7 @@ from nodetide.model import keys
 from nodetide.model.groups import Fleet, Group, Instance, Machine, Size, Zone
 from nodetide.model.nodes import NodeShape
 from nodetide.model.resources import CPU, GIB, MEMORY, PODS
-from nodetide.runtime.wiring import SystemClock
+from nodetide.runtime.bootstrap import SystemClock
 
 PODS_PER_NODE = 20
 REPLICAS = 3

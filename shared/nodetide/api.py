@@ -18,10 +18,10 @@ Flags = str | Sequence[str]
 
 def plan(flags: Flags = ()) -> dict[str, Any]:
     """Returns the current plan, as `nodetide plan -o json` prints it. Writes nothing."""
-    from nodetide.runtime import wiring
+    from nodetide.runtime import bootstrap
     from nodetide.runtime.reporting import json_output
 
-    result = wiring.connect(_as_deployed(flags)).preview()
+    result = bootstrap.connect(_as_deployed(flags)).preview()
     return dict(json.loads(json_output.plan_json(result.plan, result.standby)))
 
 
@@ -47,21 +47,21 @@ def run_once(flags: Flags = ()) -> dict[str, Any]:
     """Runs one invocation, as `nodetide run --once` does, and returns its summary."""
     import msgspec
 
-    from nodetide.runtime import wiring
+    from nodetide.runtime import bootstrap
 
-    settings = wiring.load_settings(_words(flags))
+    settings = bootstrap.load_settings(_words(flags))
     if "watch-seconds" not in settings.given:
         settings = msgspec.structs.replace(settings, watch_seconds=0)
-    return dict(msgspec.to_builtins(wiring.connect(settings).invoke()))
+    return dict(msgspec.to_builtins(bootstrap.connect(settings).invoke()))
 
 
 def _as_deployed(flags: Flags) -> "Settings":
     import logging
 
-    from nodetide.runtime import wiring
+    from nodetide.runtime import bootstrap
     from nodetide.runtime.flags import published_flags
 
-    resolved = published_flags.resolve(wiring.own_arguments(_words(flags)))
+    resolved = published_flags.resolve(bootstrap.own_arguments(_words(flags)))
     # Only a warning reaches standard error in a program that has not set up logging.
     return resolved.announced(logging.WARNING if resolved.installation else logging.INFO)
 

@@ -3,7 +3,7 @@ from typing import NamedTuple
 import pytest
 
 from nodetide.cli.main import main
-from nodetide.runtime import wiring
+from nodetide.runtime import bootstrap
 from nodetide.sandbox.embedded import EmbeddedWorld
 
 
@@ -31,7 +31,7 @@ def world(monkeypatch):
     with EmbeddedWorld() as world:
         world.aws.add_group("workers")
         world.deploy("web", 3, cpu="3")
-        monkeypatch.setattr(wiring, "connect", world.new_autoscaler)
+        monkeypatch.setattr(bootstrap, "connect", world.new_autoscaler)
         yield world
 
 

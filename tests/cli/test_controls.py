@@ -11,7 +11,7 @@ from nodetide.model.admission import Service, Webhook, WebhookRule
 from nodetide.model.groups import Fleet
 from nodetide.model.selectors import Selector
 from nodetide.model.world import ClusterView, World
-from nodetide.runtime import wiring
+from nodetide.runtime import bootstrap
 from nodetide.runtime.reporting.metrics.metric_table import METRICS
 from nodetide.sandbox.embedded import EmbeddedWorld
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
@@ -35,8 +35,8 @@ class ScheduledClock:
 
 def attach(world, monkeypatch):
     world.scheduled_clock = ScheduledClock(world)
-    monkeypatch.setattr(wiring, "open_cluster", lambda *_, **__: world.cluster)
-    monkeypatch.setattr(wiring, "SystemClock", lambda: world.scheduled_clock)
+    monkeypatch.setattr(bootstrap, "open_cluster", lambda *_, **__: world.cluster)
+    monkeypatch.setattr(bootstrap, "SystemClock", lambda: world.scheduled_clock)
 
 
 @pytest.fixture

@@ -247,7 +247,9 @@ def test_a_node_under_a_forced_drain_counts_once_against_its_groups_minimum():
         scene.node(name)
         scene.running(name, shape(3))
     forced = ForcedRecord("maintenance", scene.now, "main", "i-forced", scene.now + 86400)
-    scene.edit_node("forced", annotations={keys.DOOMED: forced.change().annotations[keys.DOOMED]})
+    scene.edit_node(
+        "forced", annotations={keys.FORCED_DRAIN: forced.change().annotations[keys.FORCED_DRAIN]}
+    )
 
     assert "group-minimum" not in codes(about_node(scene, "a").reasons)
 

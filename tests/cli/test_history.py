@@ -7,7 +7,7 @@ from math import inf
 import pytest
 
 from nodetide.model.errors import Refused, TryLater
-from nodetide.runtime import wiring
+from nodetide.runtime import bootstrap
 from nodetide.runtime.reporting import history as stored
 from nodetide.runtime.reporting.history import Entry, History
 from nodetide.sandbox.faults import Crash
@@ -54,8 +54,8 @@ def cloud(request):
 
 @pytest.fixture
 def history(cloud, nodetide, monkeypatch):
-    monkeypatch.setattr(wiring, "open_cluster", lambda *_, **__: cloud.world.cluster)
-    monkeypatch.setattr(wiring, "SystemClock", lambda: cloud.world.clock)
+    monkeypatch.setattr(bootstrap, "open_cluster", lambda *_, **__: cloud.world.cluster)
+    monkeypatch.setattr(bootstrap, "SystemClock", lambda: cloud.world.clock)
     return lambda *words: json.loads(nodetide("history", *words, "-o", "json").out)["entries"]
 
 

@@ -5,7 +5,7 @@ import pytest
 import nodetide as api
 from nodetide.clouds.aws.api.clients import new_session
 from nodetide.model.errors import TryLater
-from nodetide.runtime import wiring
+from nodetide.runtime import bootstrap
 from nodetide.runtime.flags.published_flags import resolve
 from tests.runtime.records import set_config_map
 from tests.support.wiring import wire
@@ -53,7 +53,7 @@ def test_plan_answers_as_deployed_unless_told_otherwise(deployed, nodetide, capl
 def test_a_command_is_degraded_while_the_function_has_no_good_flags(world, monkeypatch):
     def pass_input():
         world.invoke()
-        return wiring.connect(resolve([]).settings).read()
+        return bootstrap.connect(resolve([]).settings).read()
 
     world.configure("--args-from=configmap:args")
     wire(world, monkeypatch)
@@ -77,7 +77,7 @@ def test_a_snapshot_holds_the_effective_flags(deployed):
 
 def test_own_uses_of_a_flag_add_up_and_replace_the_published_ones(deployed, monkeypatch):
     monkeypatch.setenv("NODETIDE_ARGS", f"{WINDOW}1")
-    settings = resolve(wiring.own_arguments([f"{WINDOW}2"])).settings
+    settings = resolve(bootstrap.own_arguments([f"{WINDOW}2"])).settings
 
     assert [each.minimums[0][1] for each in settings.schedule] == [1, 2]
 
@@ -107,11 +107,11 @@ def test_no_server_file_or_unknown_flag_is_taken_from_the_cluster(deployed):
 def test_a_published_cluster_name_does_not_choose_the_cluster(deployed, monkeypatch):
     publish(deployed, ["--cluster-name=another"])
     monkeypatch.delenv("KUBECONFIG")
-    monkeypatch.setattr(wiring, "_open", lambda *_: pytest.fail("the cloud was asked"))
+    monkeypatch.setattr(bootstrap, "_open", lambda *_: pytest.fail("the cloud was asked"))
     monkeypatch.setattr("nodetide.cluster.client.kubeconfig._DEFAULT_PATH", "/absent")
     settings = resolve(["--kubernetes=http://127.0.0.1:1"]).settings
 
-    assert wiring.open_connection(settings, deployed.clock).server == "http://127.0.0.1:1"
+    assert bootstrap.open_connection(settings, deployed.clock).server == "http://127.0.0.1:1"
 
 
 def test_the_region_is_the_functions_unless_the_environment_names_one(deployed, monkeypatch):

@@ -1,4 +1,4 @@
-from nodetide.runtime import wiring
+from nodetide.runtime import bootstrap
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from tests.support.conditions import hang, set_condition
 
@@ -6,8 +6,8 @@ FLAGS = (DISCOVERY_FLAG, "--repair-nodes")
 
 
 def test_the_commands_say_why_repair_stops_and_what_it_did(world, nodetide, monkeypatch):
-    monkeypatch.setattr(wiring, "open_cluster", lambda *_, **__: world.cluster)
-    monkeypatch.setattr(wiring, "SystemClock", lambda: world.clock)
+    monkeypatch.setattr(bootstrap, "open_cluster", lambda *_, **__: world.cluster)
+    monkeypatch.setattr(bootstrap, "SystemClock", lambda: world.clock)
 
     def says(*words):
         out = nodetide(*words, *FLAGS).out

@@ -9,7 +9,7 @@ import urllib3
 from nodetide.cli.commands import run
 from nodetide.cluster.client.failures import Untrusted
 from nodetide.model.errors import Refused, TryLater
-from nodetide.runtime import wiring
+from nodetide.runtime import bootstrap
 from tools.sandbox.control_plane import free_ports
 
 SIGNALS = [signal.SIGINT, signal.SIGTERM]
@@ -75,7 +75,7 @@ def test_once_fails_on_a_passing_fault(nodetide, world):
 
 def test_one_warm_autoscaler_is_invoked_every_minute(nodetide, world, passes, monkeypatch):
     unused = [world.new_autoscaler]
-    monkeypatch.setattr(wiring, "connect", lambda settings: unused.pop()(settings))
+    monkeypatch.setattr(bootstrap, "connect", lambda settings: unused.pop()(settings))
     stop_after(world, 150)
 
     assert nodetide("run", "--watch-seconds=0").status == 0
@@ -87,7 +87,9 @@ def test_it_connects_anew_after_a_certificate_that_it_cannot_verify(
     nodetide, world, monkeypatch, fault, connections
 ):
     made = []
-    monkeypatch.setattr(wiring, "connect", lambda it: made.append(it) or world.new_autoscaler(it))
+    monkeypatch.setattr(
+        bootstrap, "connect", lambda it: made.append(it) or world.new_autoscaler(it)
+    )
     world.clock.after(30, lambda: world.faults.before("observe", fault))
     stop_after(world, 150)
 

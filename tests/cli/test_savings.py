@@ -13,7 +13,7 @@ from nodetide.model.groups import GroupOptions
 from nodetide.model.mode import Mode
 from nodetide.model.pods import Owner
 from nodetide.model.selectors import Taint
-from nodetide.runtime import wiring
+from nodetide.runtime import bootstrap
 from nodetide.runtime.results import PassInput
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from nodetide.sandbox.embedded import EmbeddedWorld
@@ -71,7 +71,7 @@ def shop():
 
 @pytest.fixture
 def savings(nodetide, shop, monkeypatch):
-    monkeypatch.setattr(wiring, "connect", shop.new_autoscaler)
+    monkeypatch.setattr(bootstrap, "connect", shop.new_autoscaler)
     return lambda *words: json.loads(nodetide("savings", "-o", "json", *words).out)
 
 
@@ -113,7 +113,7 @@ def test_a_suggested_group_saves_what_its_own_what_if_question_then_shows(
         world.deploy("web", 2, kind="Deployment", cpu="3", on=world.node_names())
         world.deploy("batch", 1, kind="Deployment", cpu="3", on=world.node_names())
         world.settle()
-        monkeypatch.setattr(wiring, "connect", world.new_autoscaler)
+        monkeypatch.setattr(bootstrap, "connect", world.new_autoscaler)
         source = ("--snapshot", save(world, tmp_path / "s.json")) if offline else (DISCOVERY_FLAG,)
         found = savings()
         tried = [found["options"]["flags_together"], *found["options"]["groups"]]
@@ -388,7 +388,7 @@ def test_fargate_nodes_are_not_counted_and_take_no_place_in_a_sample(monkeypatch
 def test_with_kinds_that_a_role_cannot_read_it_names_them_all_and_claims_nothing(
     nodetide, shop, monkeypatch
 ):
-    monkeypatch.setattr(wiring, "connect", shop.new_autoscaler)
+    monkeypatch.setattr(bootstrap, "connect", shop.new_autoscaler)
     monkeypatch.setattr(shop.cluster, "unreadable", {"persistentvolumes", "csinodes"})
     shown = nodetide("savings", DISCOVERY_FLAG).out
 

@@ -4,7 +4,7 @@ from math import inf
 import pytest
 
 from nodetide.model.errors import Refused, TryLater
-from nodetide.runtime import wiring
+from nodetide.runtime import bootstrap
 from nodetide.sandbox.aws.scaling_group import NO_CAPACITY
 from tests.runtime.records import OTHER_HOLDER, keep_holding
 from tests.support.embedded import delete_config_map, forbid_evictions, put_config_map
@@ -15,8 +15,8 @@ STATUS = ("kube-system", "nodetide-status")
 @pytest.fixture
 def status(world, nodetide, monkeypatch):
     """The exit status and the JSON. The text must begin with the same state."""
-    monkeypatch.setattr(wiring, "open_cluster", lambda *_, **__: world.cluster)
-    monkeypatch.setattr(wiring, "SystemClock", lambda: world.clock)
+    monkeypatch.setattr(bootstrap, "open_cluster", lambda *_, **__: world.cluster)
+    monkeypatch.setattr(bootstrap, "SystemClock", lambda: world.clock)
 
     def run(*flags):
         text, result = nodetide("status", *flags), nodetide("status", "-o", "json", *flags)

@@ -97,7 +97,7 @@ def test_a_forced_drain_is_undone_with_the_drain_that_it_took_over(world):
         next(each for each in group.instances if each.id == node.instance_id), 600
     )
     world.deliver()
-    assert keys.DOOMED in marks(world)[node.name]
+    assert keys.FORCED_DRAIN in marks(world)[node.name]
 
     said = uninstall(world)
 
@@ -113,7 +113,7 @@ def test_a_reclaimed_node_keeps_its_taints_until_the_notice_proves_false(world):
     world.deliver()
 
     assert f"leave {name} as it is" in uninstall(world)
-    assert keys.DOOMED in marks(world)[name]
+    assert keys.FORCED_DRAIN in marks(world)[name]
     world.clock.sleep(600)
     assert f"{instance.id} is detached from workers" in uninstall(world)
     assert name not in marks(world)

@@ -10,7 +10,7 @@ from nodetide.cli.common.whatif.zones import lose_zone, names_of_zone
 from nodetide.model import keys
 from nodetide.model.pods import PodDisruptionBudget
 from nodetide.model.selectors import Requirement, Selector
-from nodetide.runtime import wiring
+from nodetide.runtime import bootstrap
 from nodetide.sandbox import manifests
 from nodetide.sandbox.embedded import EmbeddedWorld
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
@@ -183,7 +183,7 @@ def test_a_group_that_loses_its_only_zone_launches_nothing_even_for_its_minimum(
 
 def test_the_options_combine_and_live_they_write_nothing(nodetide, shop, plan, monkeypatch):
     options = ["--add-group=cheap=c5.xlarge", "--scale=deploy/web=7", "--lose-zone=us-east-1c"]
-    monkeypatch.setattr(wiring, "connect", shop.new_autoscaler)
+    monkeypatch.setattr(bootstrap, "connect", shop.new_autoscaler)
 
     live, offline = json.loads(nodetide("plan", "-o", "json", *options).out), plan(*options)
 
@@ -254,7 +254,7 @@ def test_on_oci_a_flexible_shape_is_sized_alike_live_and_offline(
     with EmbeddedOciWorld() as world:
         world.oci.add_pool("pool", (0, 2, 9), domains="12", fault_domains="1", native_pods=31)
         world.deploy("big", cpu="12")
-        monkeypatch.setattr(wiring, "connect", world.new_autoscaler)
+        monkeypatch.setattr(bootstrap, "connect", world.new_autoscaler)
         option = "--add-group=wide=VM.Standard.E4.Flex.8o.32g,like=pool"
 
         live = json.loads(nodetide("plan", "-o", "json", "--cloud-provider=oci", option).out)

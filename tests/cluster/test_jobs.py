@@ -8,7 +8,7 @@ from nodetide.cluster.cache.store import view_of
 from nodetide.cluster.client.connection import from_kubeconfig
 from nodetide.cluster.live import LiveCluster
 from nodetide.model.plan import Eviction
-from nodetide.runtime.wiring import SystemClock
+from nodetide.runtime.bootstrap import SystemClock
 from nodetide.sandbox import manifests
 from nodetide.sandbox.embedded import EmbeddedWorld
 from tests.cluster.objects import pod, view

@@ -2,7 +2,7 @@
 
 import json
 
-from nodetide.runtime.wiring import SystemClock
+from nodetide.runtime.bootstrap import SystemClock
 from nodetide.sandbox.oci.api import Reply
 from nodetide.sandbox.oci.replies import (
     COMPARTMENT,

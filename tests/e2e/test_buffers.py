@@ -1,6 +1,6 @@
 import nodetide
 from nodetide.cli.main import main
-from nodetide.runtime import wiring
+from nodetide.runtime import bootstrap
 from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from tests.support.buffers import BUFFERS, CONTROLLER, conditions, of_template, of_workload
@@ -25,7 +25,7 @@ def test_spare_capacity_is_kept_under_either_crd_and_within_a_quota(live, monkey
     for name, value in live.world.environment.items():
         monkeypatch.setenv(name, value)
     live.world.aws.add_group("main", (0, 0, 5))
-    warm, outcomes = wiring.connect(wiring.load_settings(FLAGS)), []
+    warm, outcomes = bootstrap.connect(bootstrap.load_settings(FLAGS)), []
 
     def one_pass():
         assert warm.invoke(on_pass=outcomes.append).failed_actions == 0

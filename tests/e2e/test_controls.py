@@ -13,7 +13,7 @@ from nodetide.cluster.protocol import ConfigMap
 from nodetide.model.controls import Wake
 from nodetide.model.errors import Conflict
 from nodetide.model.mode import ACTIVE
-from nodetide.runtime import wiring
+from nodetide.runtime import bootstrap
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from nodetide.settings import parse_settings
 from tests.support.live import deployment
@@ -47,17 +47,17 @@ def test_a_rollout_wakes_the_cluster_once_its_group_is_resumed(live, monkeypatch
         monkeypatch.setenv(name, value)
     # A busy host may take over a second to answer.
     monkeypatch.setattr("nodetide.cluster.live.REPORT_SECONDS", 10)
-    autoscaler = wiring.connect(wiring.load_settings(FLAGS))
+    autoscaler = bootstrap.connect(bootstrap.load_settings(FLAGS))
     autoscaler.invoke()
     access = f"--kubeconfig={live.world.plane.admin_kubeconfig}"
 
-    class SteppingClock(wiring.SystemClock):
+    class SteppingClock(bootstrap.SystemClock):
         def sleep(self, seconds):
             autoscaler.invoke()
 
     def confirmed(*words, status=0):
         with monkeypatch.context() as patch:
-            patch.setattr(wiring, "SystemClock", SteppingClock)
+            patch.setattr(bootstrap, "SystemClock", SteppingClock)
             capsys.readouterr()
             assert main([*words, access, "-o", "json"]) == status
         return json.loads(capsys.readouterr().out)
@@ -73,8 +73,10 @@ def test_a_rollout_wakes_the_cluster_once_its_group_is_resumed(live, monkeypatch
     autoscaler.invoke()
     assert live.sizes() == {"workers": 0}
 
-    clock = wiring.SystemClock()
-    cluster = LiveCluster(wiring.open_connection(wiring.load_settings([access]), clock), clock)
+    clock = bootstrap.SystemClock()
+    cluster = LiveCluster(
+        bootstrap.open_connection(bootstrap.load_settings([access]), clock), clock
+    )
     with pytest.raises(Conflict):
         cluster.delete_config_map(ConfigMap("kube-system", "nodetide-pause", {}, "1"))
     assert confirmed("resume")["pauses"] == []

@@ -33,7 +33,7 @@ def homes(live):
 
 def assert_draining_and_still_guarded(live, instance):
     (node,) = (each for each in live.nodes() if name_of(each) == instance.node_name)
-    assert keys.DOOMED in node["metadata"]["annotations"]
+    assert keys.FORCED_DRAIN in node["metadata"]["annotations"]
     assert node["spec"]["unschedulable"]
     assert homes(live) == [instance.node_name] * 2
     assert "a PodDisruptionBudget blocks 2 pods" in live.log

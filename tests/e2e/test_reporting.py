@@ -1,6 +1,6 @@
 import yaml
 
-from nodetide.runtime import wiring
+from nodetide.runtime import bootstrap
 from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 
@@ -39,7 +39,7 @@ def test_the_status_and_the_events_pass_the_real_api_server_and_the_shipped_rbac
     monkeypatch.setattr("nodetide.runtime.reporting.ca_reporter._SECONDS_FOR_EVENTS", 10)
 
     for _ in range(2):
-        wiring.connect(wiring.load_settings(flags)).invoke()
+        bootstrap.connect(bootstrap.load_settings(flags)).invoke()
 
     stored = live.admin.get(STATUS)
     groups = yaml.safe_load(stored["data"]["status"])["nodeGroups"]

@@ -3,7 +3,7 @@ import time
 import nodetide
 from nodetide.cli.main import main
 from nodetide.model import keys
-from nodetide.runtime import wiring
+from nodetide.runtime import bootstrap
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from nodetide.sandbox.objects import timestamp
 from tests.support import kueue
@@ -58,7 +58,7 @@ def test_both_classes_live_their_whole_life_as_the_crd_comes_and_gains_a_version
     for name in "ab":
         live.world.aws.add_group(name, (0, 0, 1), zones="b")
     live.world.aws.add_group("alone", (0, 0, 1), zones="a")
-    warm = wiring.connect(wiring.load_settings(FLAGS))
+    warm = bootstrap.connect(bootstrap.load_settings(FLAGS))
     outcomes = []
 
     def one_pass():

@@ -5,7 +5,7 @@ import pytest
 from nodetide.cli.main import main
 from nodetide.cluster.protocol import ConfigMap
 from nodetide.model.errors import Conflict
-from nodetide.runtime import wiring
+from nodetide.runtime import bootstrap
 from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 
@@ -18,8 +18,8 @@ def test_status_and_history_report_loops_under_the_shipped_rbac(live, monkeypatc
         monkeypatch.setenv(name, value)
     # A busy host may take over a second to answer.
     monkeypatch.setattr("nodetide.cluster.live.REPORT_SECONDS", 10)
-    settings = wiring.load_settings([DISCOVERY_FLAG, "--watch-seconds=0"])
-    autoscaler = wiring.connect(settings)
+    settings = bootstrap.load_settings([DISCOVERY_FLAG, "--watch-seconds=0"])
+    autoscaler = bootstrap.connect(settings)
     autoscaler.invoke()
     live.wait_for(live.nodes)
     autoscaler.invoke()
@@ -33,7 +33,7 @@ def test_status_and_history_report_loops_under_the_shipped_rbac(live, monkeypatc
     assert main(["history", f"node/{node}", *access]) == 0
     assert "for 1 pending pod" in capsys.readouterr().out
 
-    cluster = wiring.open_cluster_and_cloud(settings, wiring.SystemClock())[0]
+    cluster = bootstrap.open_cluster_and_cloud(settings, bootstrap.SystemClock())[0]
     for outdated in (None, "1"):
         with pytest.raises(Conflict):
             cluster.write_report(ConfigMap("kube-system", "nodetide-history", {}, outdated))

@@ -12,7 +12,7 @@ from nodetide.model.groups import Fleet
 from nodetide.model.state import State
 from nodetide.model.world import World
 from nodetide.planning import Surges, build_inventory
-from nodetide.runtime.wiring import SystemClock
+from nodetide.runtime.bootstrap import SystemClock
 from nodetide.sandbox import manifests
 from nodetide.sandbox.objects import name_of, owner_of
 from nodetide.settings import Settings

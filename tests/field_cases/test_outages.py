@@ -196,7 +196,7 @@ def test_a_forced_drain_goes_on_though_its_progress_cannot_be_noted(world):
     world.aws.ec2.interrupt(warned)
 
     def is_marked(call):
-        return keys.DOOMED in call.params["node"].annotations
+        return keys.FORCED_DRAIN in call.params["node"].annotations
 
     world.faults.before("change_node", WEBHOOK, times=inf, when=is_marked)
 

@@ -76,7 +76,7 @@ def test_a_ready_node_with_a_fatal_condition_is_drained_after_its_replacement_is
     )
     set_condition(world, ill.node_name, "KernelReady", "False", minutes=31)
     world.invoke()
-    stored = json.loads(world.nodes("g")[0].annotations[keys.DOOMED])
+    stored = json.loads(world.nodes("g")[0].annotations[keys.FORCED_DRAIN])
     assert (stored["cause"], stored["fault"]) == ("rebalance", "KernelReady=False")
 
     world.run(10, every=20, until=lambda: terminated_ids(world))

@@ -53,7 +53,11 @@ def test_it_is_drained_within_its_budget_and_wakes_without_our_taints_and_annota
     world.run(5, every=30)
     (node,) = [each for each in world.nodes() if each.name == returning.node_name]
     assert [pod.node_name for pod in world.running("big")] == [node.name]
-    assert (node.cordoned, node.shape.taints, keys.DOOMED in node.annotations) == (False, (), False)
+    assert (node.cordoned, node.shape.taints, keys.FORCED_DRAIN in node.annotations) == (
+        False,
+        (),
+        False,
+    )
     assert group.terminations == []
 
 

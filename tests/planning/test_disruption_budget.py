@@ -124,7 +124,9 @@ def test_instances_that_the_cloud_reclaims_are_never_held_and_use_up_the_budget(
     for name in ("a0", "a1"):
         scene.running(name, shape(app=name))
         notice = ForcedRecord("interruption", START, "a", f"i-{name}", START + 120)
-        scene.edit_node(name, annotations={keys.DOOMED: notice.change().annotations[keys.DOOMED]})
+        scene.edit_node(
+            name, annotations={keys.FORCED_DRAIN: notice.change().annotations[keys.FORCED_DRAIN]}
+        )
 
     plan = scene.step()
 
@@ -244,7 +246,9 @@ def test_only_dead_nodes_repairs_count_against_a_dead_nodes(cause, repaired):
     scene = empty("nodes=1", more="--repair-nodes", a=5, b=5)
     scene.running("a0", shape())
     record = ForcedRecord(cause, START, "a", "i-a0", fault="KernelReady=False")
-    scene.edit_node("a0", annotations={keys.DOOMED: record.change().annotations[keys.DOOMED]})
+    scene.edit_node(
+        "a0", annotations={keys.FORCED_DRAIN: record.change().annotations[keys.FORCED_DRAIN]}
+    )
     set_condition(scene, "a0", DEAD if cause == "unresponsive" else DEADLOCK)
     set_condition(scene, "b0", DEAD)
 

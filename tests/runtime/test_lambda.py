@@ -7,7 +7,7 @@ import pytest
 
 from nodetide.cluster.client.failures import Untrusted
 from nodetide.model.errors import BadInput, Refused
-from nodetide.runtime import wiring
+from nodetide.runtime import bootstrap
 from nodetide.runtime.entrypoints import common
 from nodetide.runtime.entrypoints.aws_lambda import lifecycle, reconcile
 from nodetide.sandbox.aws.moto_account import throttling
@@ -125,7 +125,7 @@ def test_a_refusal_is_logged_and_fails_the_invocation(world, capsys):
 def test_a_new_certificate_authority_is_read_by_the_next_invocation(world, monkeypatch):
     made = []
     monkeypatch.setattr(
-        wiring, "connect", lambda _: made.append(1) or world.new_autoscaler(world.settings)
+        bootstrap, "connect", lambda _: made.append(1) or world.new_autoscaler(world.settings)
     )
     monkeypatch.setattr(common, "_warm_autoscaler", cache(common._warm_autoscaler.__wrapped__))
     context = SimpleNamespace(aws_request_id="1", get_remaining_time_in_millis=lambda: 150_000)

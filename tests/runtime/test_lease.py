@@ -6,7 +6,7 @@ import pytest
 
 from nodetide.clouds.protocol import WRITE_SECONDS
 from nodetide.model.errors import Conflict, TryLater
-from nodetide.runtime.wiring import SystemClock
+from nodetide.runtime.bootstrap import SystemClock
 from nodetide.sandbox.faults import Crash
 from tests.runtime.records import (
     DESCRIBE,

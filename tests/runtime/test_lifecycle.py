@@ -96,7 +96,7 @@ def test_a_node_that_cannot_be_replaced_on_a_recommendation_returns_to_service(w
     run(world, 3)
 
     assert evictions(world) == []
-    assert not any(node.cordoned or node.taint(keys.DOOMED_TAINT) for node in world.nodes())
+    assert not any(node.cordoned or node.taint(keys.FORCED_DRAIN_TAINT) for node in world.nodes())
 
 
 @pytest.mark.parametrize("disruption", ["maintenance", "stop"])

@@ -13,7 +13,9 @@ _LONGEST_DRAIN_MINUTES = 45
 
 
 def is_draining(node):
-    return any(taint.key in (keys.DELETION_TAINT, keys.DOOMED_TAINT) for taint in node.shape.taints)
+    return any(
+        taint.key in (keys.DELETION_TAINT, keys.FORCED_DRAIN_TAINT) for taint in node.shape.taints
+    )
 
 
 def is_expendable(pod, settings):

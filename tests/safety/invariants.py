@@ -107,7 +107,7 @@ class InvariantChecker:
                 is_cordoned
                 or is_draining(node)
                 or node.taint(keys.HOLD_TAINT)
-                or node.annotations.keys() & {keys.DRAIN, keys.DOOMED, keys.HOLD_CORDON}
+                or node.annotations.keys() & {keys.DRAIN, keys.FORCED_DRAIN, keys.HOLD_CORDON}
             ):
                 found.append(f"{node.name} is still marked")
         return found + [f"{pod.key} is still released" for pod in released(self._world)]
@@ -182,14 +182,16 @@ class InvariantChecker:
         store = self._world.api.store
         pod = store.get("pods", eviction.namespace, eviction.name)
         node = pod and pod.uid == eviction.uid and store.get("nodes", None, pod.node_name)
-        self._process.chosen = pod if node and not node.taint(keys.DOOMED_TAINT) else None
+        self._process.chosen = pod if node and not node.taint(keys.FORCED_DRAIN_TAINT) else None
         if not node:
             return
         self._require(node.name not in self._others, f"3: {pod.key} was evicted from {node.name}")
         self._require(is_draining(node), f"1: {pod.key} was evicted from an untainted node")
         has_named_claim = any(each.claim for each in pod.shape.resource_claims)  # None exists.
         must_stay = has_named_claim or keys.SAFE_TO_EVICT in pod.annotations
-        self._require(not must_stay or node.taint(keys.DOOMED_TAINT), f"5: {pod.key} was moved")
+        self._require(
+            not must_stay or node.taint(keys.FORCED_DRAIN_TAINT), f"5: {pod.key} was moved"
+        )
         why = self._protected and self._protected.why_pod_stays(pod)
         self._require(not why, f"9: {pod.key} was evicted despite {why}")
         if eviction.past_budget:
@@ -225,7 +227,7 @@ class InvariantChecker:
     def note_attempt(self, call):
         """Before any fault can stop the call."""
         is_mark = call.operation == "change_node" and call.params["change"].annotations.get(
-            keys.DOOMED
+            keys.FORCED_DRAIN
         )
         if is_mark and hasattr(self._process, "tried_to_mark"):
             self._process.tried_to_mark.add(call.params["node"].name)

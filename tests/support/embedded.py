@@ -52,14 +52,16 @@ def tainted_nodes(world):
 
 def forced_drains(world):
     """The nodes that are under a forced drain."""
-    return [node.name for node in world.nodes() if keys.DOOMED in node.annotations]
+    return [node.name for node in world.nodes() if keys.FORCED_DRAIN in node.annotations]
 
 
 def is_untouched(world, node_name):
     """The node is there, with nothing left on it of a removal."""
     (node,) = (each for each in world.nodes() if each.name == node_name)
-    taints = node.taint(keys.DELETION_TAINT) or node.taint(keys.DOOMED_TAINT)
-    return not (taints or node.cordoned or node.annotations.keys() & {keys.DRAIN, keys.DOOMED})
+    taints = node.taint(keys.DELETION_TAINT) or node.taint(keys.FORCED_DRAIN_TAINT)
+    return not (
+        taints or node.cordoned or node.annotations.keys() & {keys.DRAIN, keys.FORCED_DRAIN}
+    )
 
 
 def starts_a_drain(call):

@@ -7,7 +7,7 @@ from nodetide.clouds.aws.cloud import AwsCloud
 from nodetide.clouds.oci.cloud import OciCloud
 from nodetide.cluster.kinds import DEVICE_KINDS, KINDS
 from nodetide.cluster.redaction import redacted
-from nodetide.runtime import wiring
+from nodetide.runtime import bootstrap
 from nodetide.sandbox.aws.in_process import InProcessSession
 from nodetide.sandbox.oci.in_process import InProcessClients
 
@@ -27,6 +27,6 @@ def wire(world, monkeypatch):
         )
 
     monkeypatch.setattr(world.cluster, "dump", dump, raising=False)
-    monkeypatch.setattr(wiring, "open_cluster_and_cloud", open_cluster_and_cloud)
-    monkeypatch.setattr(wiring, "open_cluster", lambda *_, **__: world.cluster)
-    monkeypatch.setattr(wiring, "SystemClock", lambda: world.clock)
+    monkeypatch.setattr(bootstrap, "open_cluster_and_cloud", open_cluster_and_cloud)
+    monkeypatch.setattr(bootstrap, "open_cluster", lambda *_, **__: world.cluster)
+    monkeypatch.setattr(bootstrap, "SystemClock", lambda: world.clock)

@@ -9,7 +9,7 @@ from typing import Self
 
 from nodetide.cluster.kinds import ALL_KINDS
 from nodetide.model.errors import Conflict
-from nodetide.runtime.wiring import SystemClock
+from nodetide.runtime.bootstrap import SystemClock
 from nodetide.sandbox.aws import scaling_group
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG, SimulatedAws
 from nodetide.sandbox.instances import NodeProfile

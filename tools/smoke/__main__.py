@@ -11,7 +11,7 @@ from nodetide.cluster.client.api import Api
 from nodetide.cluster.client.connection import Connection
 from nodetide.cluster.operations.administration import Administration
 from nodetide.model.errors import BadInput, NodetideError, Refused
-from nodetide.runtime import wiring
+from nodetide.runtime import bootstrap
 from nodetide.runtime.autoscaler import Autoscaler
 from nodetide.runtime.lease import LeaseLock
 from nodetide.runtime.results import PassInput
@@ -49,10 +49,10 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _smoke(options: argparse.Namespace) -> Verdict:
-    (settings, note, installation), clock = flags_for(options), wiring.SystemClock()
-    cluster, cloud = wiring.open_cluster_and_cloud(settings, clock)
+    (settings, note, installation), clock = flags_for(options), bootstrap.SystemClock()
+    cluster, cloud = bootstrap.open_cluster_and_cloud(settings, clock)
     read = Autoscaler(cluster, cloud, settings, clock).read
-    connection = wiring.open_connection(settings, clock)
+    connection = bootstrap.open_connection(settings, clock)
     api = Api(connection, clock)
     _say(f"Testing {settings.cluster_name or 'the cluster'} at {connection.endpoint}.")
     if not installation and options.args is None:
@@ -88,7 +88,7 @@ def _smoke(options: argparse.Namespace) -> Verdict:
 
 
 def _check_rights(connection: Connection, job: Job) -> None:
-    administration = Administration(connection, wiring.SystemClock())
+    administration = Administration(connection, bootstrap.SystemClock())
     for call in (job.call("create"), job.call("delete")):
         if not administration.allows(call):
             raise Refused(

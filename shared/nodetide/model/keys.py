@@ -40,7 +40,7 @@ DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 DO_NOT_EVICT = "karpenter.sh/do-not-evict"
 DO_NOT_CONSOLIDATE = "karpenter.sh/do-not-consolidate"
 DRAIN = OWN_PREFIX + "drain"
-DOOMED = OWN_PREFIX + "doomed"
+FORCED_DRAIN = OWN_PREFIX + "doomed"
 """The annotation of a node under a forced drain, with its cause and deadline."""
 MAINTENANCE = OWN_PREFIX + "maintenance"
 OWNED = OWN_PREFIX + "owned"
@@ -49,7 +49,7 @@ HOLD_CORDON = OWN_PREFIX + "hold-cordon"
 
 DELETION_TAINT = "ToBeDeletedByClusterAutoscaler"
 CANDIDATE_TAINT = "DeletionCandidateOfClusterAutoscaler"
-DOOMED_TAINT = DOOMED
+FORCED_DRAIN_TAINT = FORCED_DRAIN
 HOLD_TAINT = f"status-taint.{CA_PREFIX}nodetide-hold"
 """Cluster Autoscaler copies no taint with this prefix into its templates."""
 CORDON_TAINT = "node.kubernetes.io/unschedulable"

@@ -25,7 +25,7 @@ class RepairTrial(Trial):
         is_one_unhealthy = any(
             each in group.members for group in self._general for each in self._unhealthy
         )
-        if not node or node.taint(keys.DOOMED_TAINT) or is_one_unhealthy:
+        if not node or node.taint(keys.FORCED_DRAIN_TAINT) or is_one_unhealthy:
             return
         self._unhealthy = [instance]
         if self._random.random() < 0.5:

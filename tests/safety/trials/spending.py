@@ -44,7 +44,9 @@ class SpendingTrial(Trial):
     def _check(self, call):
         sizes, groups, now = self._sizes.pop(id(call)), self._cloud.managed, self._world.clock.now()
         nodes = self._world.api.store.view().nodes
-        self._lost |= self._cloud.taken | {n.name for n in nodes if keys.DOOMED in n.annotations}
+        self._lost |= self._cloud.taken | {
+            n.name for n in nodes if keys.FORCED_DRAIN in n.annotations
+        }
         on_demand = sum(each.desired for name, each in groups.items() if name != "cheap")
         excess = max(on_demand, PREPAID) * ON_DEMAND + groups["cheap"].desired * SPOT - LIMIT
         for name, group in groups.items():

@@ -9,7 +9,7 @@ from pathlib import Path
 from nodetide.clouds.aws.api.clients import Clients
 from nodetide.clouds.aws.cluster_access import cluster_access
 from nodetide.model.errors import BadInput
-from nodetide.runtime.wiring import SystemClock
+from nodetide.runtime.bootstrap import SystemClock
 from tools.deploy import rbac, verification
 from tools.deploy.aws import parameters, preflight
 from tools.deploy.aws.invoke import invoke

@@ -18,7 +18,7 @@ from nodetide.clouds.oci.api.config import read_options
 from nodetide.clouds.oci.api.failures import SDK_ERRORS, translate
 from nodetide.clouds.oci.api.ocids import kind_of
 from nodetide.model.errors import BadInput, Refused
-from nodetide.runtime.wiring import SystemClock
+from nodetide.runtime.bootstrap import SystemClock
 from tools import binaries
 from tools.deploy.programs import run_program
 from tools.paths import ROOT

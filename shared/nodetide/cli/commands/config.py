@@ -11,7 +11,7 @@ from nodetide.cli.common import files
 from nodetide.cli.common.terminal import new_console, print_heading, print_line, print_table
 from nodetide.clouds.oci.api.ocids import is_display_name, is_pool, not_a_pool
 from nodetide.model.windows import Span, format_moment
-from nodetide.runtime.wiring import load_settings
+from nodetide.runtime.bootstrap import load_settings
 from nodetide.settings import Settings
 from nodetide.settings.budgets import spell_budget
 from nodetide.settings.effective import Value, effective_values, ignored_flags

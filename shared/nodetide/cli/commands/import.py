@@ -17,7 +17,7 @@ from nodetide.cluster.decode.cluster_autoscaler import runs_cluster_autoscaler
 from nodetide.cluster.operations.administration import Administration, Workload
 from nodetide.cluster.protocol import Endpoint
 from nodetide.model.errors import BadInput
-from nodetide.runtime import wiring
+from nodetide.runtime import bootstrap
 from nodetide.settings import Settings
 from nodetide.settings.inputs import MANIFESTS
 
@@ -29,7 +29,7 @@ _CONTEXT_UNKNOWN = f"replace {_PLACEHOLDER} in any kubectl command with the clus
 def execute(options: Namespace) -> None:
     if options.output in ("json", "yaml", "text"):
         raise BadInput("the parameters are always YAML, and -o names a file, as in -o params.yaml")
-    settings = wiring.load_settings(options.flags)
+    settings = bootstrap.load_settings(options.flags)
     with logging_to_stderr(settings.v):
         if options.output == "-":
             files.print_bytes(_import(options, settings))
@@ -86,8 +86,8 @@ def _for_kubectl(settings: Settings, context: str) -> list[str]:
 
 
 def _read_cluster(settings: Settings) -> tuple[Sequence[Workload], list[str], Endpoint]:
-    clock = wiring.SystemClock()
-    connection = wiring.open_connection(settings, clock)
+    clock = bootstrap.SystemClock()
+    connection = bootstrap.open_connection(settings, clock)
     workloads = Administration(connection, clock).workloads(_matters)
     notes = [*other_tools.termination_handler_notes(workloads)]
     return workloads, notes, connection.endpoint

@@ -8,16 +8,16 @@ from nodetide.cli.invoke.events import read_event
 from nodetide.cli.invoke.platforms import PLATFORMS
 from nodetide.model.errors import NodetideError
 from nodetide.model.text import count_of
-from nodetide.runtime import wiring
+from nodetide.runtime import bootstrap
 
 
 def execute(options: Namespace) -> None:
-    settings = wiring.load_settings(options.flags)
+    settings = bootstrap.load_settings(options.flags)
     platform = PLATFORMS[settings.cloud_provider]
     event, notices = read_event(options.event, platform, options.function, settings.cloud_provider)
     if not options.demo:
         with logging_to_stderr(settings.v):
-            autoscaler = wiring.connect(settings)
+            autoscaler = bootstrap.connect(settings)
     elif options.function == "lifecycle":
         from nodetide.cli.demo.lifecycle import simulate_event
 

@@ -9,7 +9,7 @@ from nodetide.api import run_once
 from nodetide.cli.common.messages import describe_error, log, logging_to_stderr
 from nodetide.model.errors import Conflict, NodetideError, TryLater
 from nodetide.model.text import count_of
-from nodetide.runtime import wiring
+from nodetide.runtime import bootstrap
 from nodetide.runtime.reporting.metrics.prometheus_server import Exporter, serving
 from nodetide.settings import Settings
 
@@ -17,13 +17,13 @@ _SCHEDULE_SECONDS = 60
 
 
 def execute(options: Namespace) -> None:
-    settings = wiring.load_settings(options.flags)
+    settings = bootstrap.load_settings(options.flags)
     with logging_to_stderr(settings.v, logging.INFO):
         try:
             if options.once:
                 _invoke_once(options.flags)
             else:
-                exporter = Exporter(settings, wiring.SystemClock())
+                exporter = Exporter(settings, bootstrap.SystemClock())
                 with serving(exporter, settings):
                     _invoke_every_minute(settings, exporter)
         except KeyboardInterrupt:
@@ -42,7 +42,7 @@ def _invoke_every_minute(settings: Settings, exporter: Exporter) -> NoReturn:
     while True:
         next_start = time.monotonic() + _SCHEDULE_SECONDS
         try:
-            autoscaler = autoscaler or wiring.connect(settings)
+            autoscaler = autoscaler or bootstrap.connect(settings)
             autoscaler.invoke(on_pass=exporter.add)
             exporter.end_invocation(failed=False)
             has_worked = True
@@ -52,6 +52,6 @@ def _invoke_every_minute(settings: Settings, exporter: Exporter) -> NoReturn:
                 raise
             log.error("%s; trying again at the next invocation", describe_error(error))
             log.debug("the invocation failed here", exc_info=True)
-            if wiring.must_reconnect(error):
+            if bootstrap.must_reconnect(error):
                 autoscaler = None
         time.sleep(max(0, next_start - time.monotonic()))

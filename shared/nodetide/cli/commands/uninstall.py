@@ -9,15 +9,15 @@ from nodetide.cli.common.terminal import new_console, print_line
 from nodetide.cli.uninstall.steps import Uninstaller
 from nodetide.cluster.live import LiveCluster
 from nodetide.cluster.operations.administration import Administration
-from nodetide.runtime import wiring
+from nodetide.runtime import bootstrap
 
 
 def execute(options: Namespace) -> None:
-    clock = wiring.SystemClock()
+    clock = bootstrap.SystemClock()
     with as_deployed(options) as settings:
         connection, cloud = (
-            wiring.open_connection(settings, clock),
-            wiring.open_cloud(settings, clock),
+            bootstrap.open_connection(settings, clock),
+            bootstrap.open_cloud(settings, clock),
         )
         say = partial(print_line, new_console())
         uninstaller = Uninstaller(LiveCluster(connection, clock), cloud, settings, clock, say)

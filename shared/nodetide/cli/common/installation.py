@@ -7,16 +7,16 @@ from contextlib import contextmanager
 from nodetide.cli.common.messages import logging_to_stderr
 from nodetide.cluster.protocol import Cluster
 from nodetide.model.clock import Clock
-from nodetide.runtime import wiring
+from nodetide.runtime import bootstrap
 from nodetide.runtime.reporting.status.installation import Installation, find_installation
 from nodetide.settings import Settings
 
 
 @contextmanager
 def installation_for(options: Namespace) -> Iterator[tuple[Installation, Cluster, Settings, Clock]]:
-    settings, clock = wiring.load_settings(options.flags), wiring.SystemClock()
+    settings, clock = bootstrap.load_settings(options.flags), bootstrap.SystemClock()
     with logging_to_stderr(settings.v):
-        cluster = wiring.open_cluster(settings, clock, announced=True)
+        cluster = bootstrap.open_cluster(settings, clock, announced=True)
         try:
             yield find_installation(cluster, settings), cluster, settings, clock
         finally:

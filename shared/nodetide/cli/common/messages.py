@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from nodetide.model.errors import NodetideError
-from nodetide.runtime.wiring import connection_log
+from nodetide.runtime.bootstrap import connection_log
 
 log = logging.getLogger("nodetide")
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nodetide.cli.common import files
 from nodetide.cli.common.messages import logging_to_stderr
 from nodetide.cli.common.whatif.questions import Question, apply_options, parse_options
-from nodetide.runtime import wiring
+from nodetide.runtime import bootstrap
 from nodetide.runtime.autoscaler import Autoscaler
 from nodetide.runtime.flags import published_flags
 from nodetide.runtime.results import PassInput
@@ -30,7 +30,7 @@ class WhatIf(NamedTuple):
 @contextmanager
 def as_deployed(options: Namespace, *, despite_outage: bool = False) -> Iterator[Settings]:
     """Yields the published flags, overridden by the user's. Logs go to standard error meanwhile."""
-    words = wiring.own_arguments(options.flags)
+    words = bootstrap.own_arguments(options.flags)
     with logging_to_stderr(read_flags(words).get("v", 0)):
         yield published_flags.resolve(words, despite_outage=despite_outage).announced()
 
@@ -46,7 +46,7 @@ def what_if_for(options: Namespace) -> Iterator[WhatIf]:
     asked = parse_options(options)
     if options.snapshot is None:
         with as_deployed(options) as settings:
-            autoscaler = wiring.connect(settings)
+            autoscaler = bootstrap.connect(settings)
             inputs = autoscaler.read()
             yield WhatIf(inputs, *apply_options(inputs, asked, autoscaler), autoscaler)
     else:

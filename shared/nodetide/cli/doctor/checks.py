@@ -31,7 +31,7 @@ from nodetide.planning import (
     NO_CRD_FIX,
     unmatched_settings,
 )
-from nodetide.runtime import wiring
+from nodetide.runtime import bootstrap
 from nodetide.runtime.checks.cluster_autoscaler import running_cluster_autoscaler
 from nodetide.runtime.checks.cluster_check import ClusterCheck, WrongCluster
 from nodetide.runtime.checks.mode import why_cluster_pauses
@@ -67,7 +67,7 @@ class _Reached(NamedTuple):
 
 
 def run_checks(settings: Settings, role: str | None) -> Iterator[Finding]:
-    clock = wiring.SystemClock()
+    clock = bootstrap.SystemClock()
     for text in settings.warnings:
         yield warning("flags", text, "change or remove the flag")
     reached = yield from _check_cluster(settings, clock)
@@ -92,7 +92,7 @@ def _check_cloud(
         checks = _checks_for(settings, clock, role)
         yield checks.identity()
         fix = "allow the call that it names, or try again if the cloud is busy"
-        cloud = wiring.open_cloud(settings, clock)
+        cloud = bootstrap.open_cloud(settings, clock)
         fleet = cloud.read_fleet()
         if reached:
             check = ClusterCheck(reached.cluster, cloud, settings, clock)
@@ -112,12 +112,12 @@ def _check_cloud(
 
 def _check_cluster(settings: Settings, clock: Clock) -> Generator[Finding, None, _Reached | None]:
     try:
-        connection = wiring.open_connection(settings, clock)
+        connection = bootstrap.open_connection(settings, clock)
         findings = [*check_access(Administration(connection, clock), connection.server, settings)]
         yield from findings
         if any(each.status == "fault" for each in findings):
             return None
-        cluster = wiring.cluster_for(connection, settings, clock)
+        cluster = bootstrap.cluster_for(connection, settings, clock)
         view, store = cluster.observe(), StateStore(cluster, settings.namespace)
         pause = why_cluster_pauses(cluster, settings, clock.now())
     except NodetideError as error:

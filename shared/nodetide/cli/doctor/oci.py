@@ -14,7 +14,7 @@ from nodetide.clouds.protocol import Location
 from nodetide.model.clock import Clock
 from nodetide.model.groups import Fleet, group_title
 from nodetide.model.nodes import Node
-from nodetide.runtime.wiring import load_cloud_config
+from nodetide.runtime.bootstrap import load_cloud_config
 from nodetide.settings import Settings
 
 _WRITES = {

@@ -30,7 +30,7 @@ def undo_changes(node: Node, *, with_soft_taint: bool) -> NodeChange | None:
     changes = []
     if keys.DRAIN in node.annotations:
         changes.append(undo_drain(node, recorded_drain(node)))
-    if keys.DOOMED in node.annotations or node.taint(keys.DOOMED_TAINT):
+    if keys.FORCED_DRAIN in node.annotations or node.taint(keys.FORCED_DRAIN_TAINT):
         changes.append(_undoing_forced(node))
     if is_held(node):
         changes.append(lifting(node))
@@ -51,4 +51,6 @@ def undo_changes(node: Node, *, with_soft_taint: bool) -> NodeChange | None:
 def _undoing_forced(node: Node) -> NodeChange:
     if forced := forced_record_on(node):
         return forced.undo(node)
-    return NodeChange(remove_taints=(keys.DOOMED_TAINT,), annotations={keys.DOOMED: None})
+    return NodeChange(
+        remove_taints=(keys.FORCED_DRAIN_TAINT,), annotations={keys.FORCED_DRAIN: None}
+    )

@@ -41,7 +41,7 @@ REMOVAL_REASONS = (*get_args(RemovalReason), *(each for each in CAUSES if each n
 """Every `removal_reason` that a node's record may have."""
 NEW_ROOT_VOLUME = "root-volume-reboot"
 """The detail of a terminate hook that holds an instance to replace its root volume."""
-FORCED_TAINT = Taint(keys.DOOMED_TAINT, "", NO_SCHEDULE)
+FORCED_TAINT = Taint(keys.FORCED_DRAIN_TAINT, "", NO_SCHEDULE)
 UNAVOIDABLE_SECONDS = 3600
 """This close to its maintenance, a node is drained whatever would block that."""
 EVICT_AT_ONCE_SECONDS = 900
@@ -251,7 +251,7 @@ class ForcedRecord(Struct, frozen=True, omit_defaults=True):
         return NodeChange(
             add_taints=(FORCED_TAINT,),
             remove_taints=(keys.CANDIDATE_TAINT,),
-            annotations={keys.DOOMED: msgspec.json.encode(stored).decode(), keys.DRAIN: None},
+            annotations={keys.FORCED_DRAIN: msgspec.json.encode(stored).decode(), keys.DRAIN: None},
             cordoned=True,
             labels={keys.EXCLUDE_FROM_LOAD_BALANCERS: "true"} if self.labelled else {},
         )
@@ -262,7 +262,7 @@ class ForcedRecord(Struct, frozen=True, omit_defaults=True):
         took_over = taint and taint.value.isdecimal() and float(taint.value) <= self.at
         return NodeChange(
             remove_taints=(FORCED_TAINT.key, *([keys.DELETION_TAINT] if took_over else [])),
-            annotations={keys.DOOMED: None},
+            annotations={keys.FORCED_DRAIN: None},
             cordoned=False if self.cordoned else None,
             labels={keys.EXCLUDE_FROM_LOAD_BALANCERS: None} if self.labelled else {},
         )
@@ -287,7 +287,7 @@ def record_on(node: Node, key: str, kind: type[T]) -> T | None:
 
 def forced_record_on(node: Node) -> ForcedRecord | None:
     """Returns the Node's forced drain, unless the record is of another instance."""
-    record = record_on(node, keys.DOOMED, ForcedRecord)
+    record = record_on(node, keys.FORCED_DRAIN, ForcedRecord)
     if record and record.fault and record.cause == "rebalance":
         record = replace(record, cause="repair")
     if record and record.is_dead and record.terminating_at and node.ready:

@@ -29,7 +29,7 @@ _STARTUP_PREFIXES = (f"startup-taint.{keys.CA_PREFIX}", f"ignore-taint.{keys.CA_
 _STATUS_TAINTS = {
     keys.DELETION_TAINT,
     keys.CANDIDATE_TAINT,
-    keys.DOOMED_TAINT,
+    keys.FORCED_DRAIN_TAINT,
     keys.CORDON_TAINT,
     keys.ZONAL_SHIFT_TAINT,
     "node.kubernetes.io/memory-pressure",

@@ -21,7 +21,7 @@ def is_held(node: Node) -> bool:
 
 def has_hold_cordon(node: Node) -> bool:
     """Whether the cordon belongs to a hold. A forced drain takes it over."""
-    return keys.HOLD_CORDON in node.annotations and keys.DOOMED not in node.annotations
+    return keys.HOLD_CORDON in node.annotations and keys.FORCED_DRAIN not in node.annotations
 
 
 def lifting(node: Node) -> NodeChange:

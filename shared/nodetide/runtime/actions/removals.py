@@ -209,7 +209,7 @@ class Removals:
 
     def _restore_annotations(self, before: Node) -> None:
         """Removes the record of a call that did nothing, so that the next pass need not wait."""
-        annotations = {key: before.annotations.get(key) for key in (keys.DRAIN, keys.DOOMED)}
+        annotations = {key: before.annotations.get(key) for key in (keys.DRAIN, keys.FORCED_DRAIN)}
         with suppress(NodetideError):
             self._lease_free.change(before.name, NodeChange(annotations=annotations))
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import cache
 
 from nodetide.model.errors import NodetideError
-from nodetide.runtime import wiring
+from nodetide.runtime import bootstrap
 from nodetide.runtime.autoscaler import Autoscaler
 from nodetide.version import __version__
 
@@ -27,7 +27,7 @@ def ready(autoscaler: Autoscaler | None) -> Autoscaler:
 
 @cache
 def _warm_autoscaler() -> Autoscaler:
-    return wiring.connect(wiring.load_settings())
+    return bootstrap.connect(bootstrap.load_settings())
 
 
 def log_keys(request_id: str) -> dict[str, str]:
@@ -49,7 +49,7 @@ def one_call(handler: logging.Handler) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, NodetideError):
             log.error("%s", error)
-        if wiring.must_reconnect(error):
+        if bootstrap.must_reconnect(error):
             _warm_autoscaler.cache_clear()
         raise
     finally:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from nodetide.model.durations import format_duration
 from nodetide.model.errors import BadInput, NodetideError, Refused, TryLater
 from nodetide.model.text import shortened
-from nodetide.runtime import wiring
+from nodetide.runtime import bootstrap
 from nodetide.runtime.reporting.status.installation import (
     Installation,
     NoInstallation,
@@ -37,7 +37,7 @@ class Resolved(NamedTuple):
     def announced(self, level: int = logging.INFO) -> Settings:
         """Logs the note, and returns the settings."""
         if self.note:
-            wiring.connection_log.log(level, "%s", shortened(self.note))
+            bootstrap.connection_log.log(level, "%s", shortened(self.note))
         return self.settings
 
 
@@ -46,9 +46,9 @@ def resolve(words: Sequence[str], *, despite_outage: bool = False) -> Resolved:
     settings = settings_of(read_flags(words))
     if not settings.use_published_flags:
         return Resolved(parse_settings(words))
-    clock = wiring.SystemClock()
+    clock = bootstrap.SystemClock()
     try:
-        cluster = wiring.open_cluster(settings, clock)
+        cluster = bootstrap.open_cluster(settings, clock)
     except NodetideError as error:
         if isinstance(error, TryLater) and not despite_outage:
             raise

@@ -14,7 +14,7 @@ from nodetide.model.errors import BadInput
 from nodetide.model.groups import Fleet, Price
 from nodetide.model.state import State
 from nodetide.model.world import ClusterView, World
-from nodetide.runtime import wiring
+from nodetide.runtime import bootstrap
 from nodetide.runtime.checks.cluster_check import ClusterCheck
 from nodetide.runtime.flags.args_from import ArgsFrom
 from nodetide.runtime.lease import LeaseLock
@@ -68,8 +68,8 @@ class _Opened(Snapshot, frozen=True, kw_only=True):
 
 def take(settings: Settings) -> bytes:
     """Reads the cluster and the cloud, and returns the snapshot as JSON."""
-    clock = wiring.SystemClock()
-    cluster, cloud = wiring.open_cluster_and_cloud(settings, clock)
+    clock = bootstrap.SystemClock()
+    cluster, cloud = bootstrap.open_cluster_and_cloud(settings, clock)
     # The priorities are always read, so that the snapshot can be planned with that expander.
     observer = Observer(cluster, cloud, replace(settings, expander=("priority",)), clock)
     for client in (cluster, cloud):

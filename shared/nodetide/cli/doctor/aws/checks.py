@@ -17,7 +17,7 @@ from nodetide.model.clock import Clock
 from nodetide.model.errors import NodetideError
 from nodetide.model.groups import Fleet
 from nodetide.model.nodes import Node
-from nodetide.runtime.wiring import load_cloud_config
+from nodetide.runtime.bootstrap import load_cloud_config
 from nodetide.settings import Settings
 
 

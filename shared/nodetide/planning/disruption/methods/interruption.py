@@ -36,8 +36,8 @@ def propose(
             else:
                 yield ForcedCandidate(node, cause, notice.deadline, notice.detail)
     for node in inventory.nodes:
-        if keys.DOOMED in node.obj.annotations and not forced_record_on(node.obj):
-            plan.warn(f"node {node.name}: {keys.DOOMED} is malformed, and is skipped")
+        if keys.FORCED_DRAIN in node.obj.annotations and not forced_record_on(node.obj):
+            plan.warn(f"node {node.name}: {keys.FORCED_DRAIN} is malformed, and is skipped")
         if (group := node.group) and (instance := node.instance):
             # One terminated for lack of a Node can still join, while another's hook holds it.
             is_late = instance.state == "terminating" and instance.id in group.state.discarded_at
