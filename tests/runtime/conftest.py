@@ -30,6 +30,6 @@ def spare(world):
 
 @pytest.fixture
 def wired(world, monkeypatch):
-    """The world, as what `wiring` connects to."""
+    """The world, as what `bootstrap` connects to."""
     wire(world, monkeypatch)
     return world
