@@ -29,12 +29,14 @@ class Candidate:
 
     node: NodeInfo
     why: str
+    """Is logged, and recorded on the node, when the drain starts."""
     until_then: Reason | None = None
-    """The node's reason while the drain is not due, or is held back."""
+    """The node's reason while the drain is not due, or is held back. `due_at` needs one."""
     due_at: float = 0.0
     is_replaced: bool = False
     """Nodes were added to replace it, so the delay after a scale-up does not apply."""
     reason: RemovalReason = "unneeded"
+    """Selects the --disruption-budget rules that apply. It is stored, and counted in metrics."""
     in_place: bool = False
     """Its group can neither grow nor shrink, and launches another once it is terminated."""
 

@@ -79,10 +79,8 @@ def _start(context: Context, drainer: Drainer) -> None:
         holds = [cooling] if cooling and not candidate.is_replaced else []
         holds += unfinished_pods(node, now)
         if now >= due_at and not holds:
-            hold = budget.why_not(candidate)
-            if not hold or candidate.is_replaced:
-                blockers = context.blockers.of_pods(node, for_sleep=candidate.for_sleep)
-                hold = next(iter(blockers), hold)
+            blockers = context.blockers.of_pods(node, for_sleep=candidate.for_sleep)
+            hold = blockers[0] if blockers else budget.why_not(candidate)
             if not (hold := hold or _why_pods_stay(candidate, rescheduling())):
                 drainer.start(candidate)
                 budget.take(node)
