@@ -53,8 +53,8 @@ def complete(variables: Mapping[str, Any]) -> dict[str, Any]:
 def settings_of(variables: Mapping[str, Any]) -> Settings:
     """The function's settings. Refuses flags that work on a workstation but not in a function."""
     settings = parse_settings(variables["autoscaler_args"])
-    if settings.cloud_provider == "aws":
-        raise BadInput("--cloud-provider=aws cannot be deployed to OCI")
+    if settings.cloud_provider != "oci":
+        raise BadInput(f"--cloud-provider={settings.cloud_provider} cannot be deployed to OCI")
     if not settings.nodes and not settings.auto_discovery.pools:
         raise BadInput("the flags name no pool: add --nodes or --node-group-auto-discovery")
     check_function_flags(settings, variables["cluster_id"], "OKE")
