@@ -1,4 +1,4 @@
-"""Decides on a planning Scene, for the commands that read a Decision."""
+"""Decides on a planning Scenario, for the commands that read a Decision."""
 
 from nodetide.model import keys
 from nodetide.runtime.results import PassInput
@@ -6,5 +6,5 @@ from nodetide.runtime.results import PassInput
 PINNED = {keys.SAFE_TO_EVICT: "false"}
 
 
-def decision_of(scene):
-    return PassInput(scene.world(), scene.state, scene.settings, scene.now).decision()
+def decision_of(scenario):
+    return PassInput(scenario.world(), scenario.state, scenario.settings, scenario.now).decision()

@@ -22,7 +22,7 @@ from nodetide.sandbox.oci.replies import CLUSTER, COMPARTMENT
 from nodetide.sandbox.oci.simulated import SimulatedOci
 from nodetide.settings import parse_settings
 from tests.delivery.stack import product_statements
-from tests.planning.builders import Scene, machine
+from tests.planning.builders import Scenario, machine
 from tools.rbac import manifests_for
 from tools.sandbox.aws_server import AwsServer
 from tools.sandbox.oci_server import OciServer
@@ -250,9 +250,9 @@ def test_advice_keeps_a_groups_name_exact(nodetide, monkeypatch):
     assert {tag["ResourceId"] for each in commands for tag in json.loads(each[-1])} == set(names)
 
 
-def karpenter_findings(scene):
-    world = scene.world()
-    found = check_karpenter(world.cluster, world.fleet, scene.settings)
+def karpenter_findings(scenario):
+    world = scenario.world()
+    found = check_karpenter(world.cluster, world.fleet, scenario.settings)
     return [f"{each.status}: {each.message}" for each in found]
 
 
@@ -265,26 +265,26 @@ def karpenter_findings(scene):
     ],
 )
 def test_karpenter_is_a_warning_if_a_pod_suits_its_nodes_and_ours(labels, taints, said):
-    scene = Scene()
-    scene.group()
+    scenario = Scenario()
+    scenario.group()
     theirs = machine(labels={"karpenter.sh/nodepool": "default"} | labels, taints=taints)
-    scene.node("theirs", group=None, real=theirs)
-    scene.waiting()
+    scenario.node("theirs", group=None, real=theirs)
+    scenario.waiting()
 
-    (finding,) = karpenter_findings(scene)
+    (finding,) = karpenter_findings(scenario)
 
     assert finding.startswith(said)
 
 
 def test_karpenter_is_found_before_it_has_a_node():
-    scene = Scene()
-    scene.group()
-    scene.node("a")
-    assert karpenter_findings(scene) == []
+    scenario = Scenario()
+    scenario.group()
+    scenario.node("a")
+    assert karpenter_findings(scenario) == []
 
-    scene.running("a", PodShape(labels={"app.kubernetes.io/name": "karpenter"}))
+    scenario.running("a", PodShape(labels={"app.kubernetes.io/name": "karpenter"}))
 
-    assert karpenter_findings(scene)[0].startswith("warning: Karpenter runs (default/pod-")
+    assert karpenter_findings(scenario)[0].startswith("warning: Karpenter runs (default/pod-")
 
 
 @pytest.mark.parametrize("is_on", [True, False])

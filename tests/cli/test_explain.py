@@ -15,19 +15,19 @@ from nodetide.model.resources import GIB
 from nodetide.model.selectors import Taint
 from nodetide.planning.inventory.drain_records import ForcedRecord
 from tests.cli.decisions import PINNED, decision_of
-from tests.planning.builders import Scene, budget, daemon_set, machine, node_codes, shape
-from tests.planning.request_scene import RequestScene
+from tests.planning.builders import Scenario, budget, daemon_set, machine, node_codes, shape
+from tests.planning.request_scenario import RequestScenario
 from tests.support.embedded import put_config_map
 from tests.support.provisioning import ATOMIC
 
 
-def about_node(scene, name):
-    decision = decision_of(scene)
+def about_node(scenario, name):
+    decision = decision_of(scenario)
     return explain_node(decision, find_node(decision.inventory, Subject("node", name)))
 
 
-def about_pod(scene, name):
-    return explain_pod(decision_of(scene), scene.pods[name])
+def about_pod(scenario, name):
+    return explain_pod(decision_of(scenario), scenario.pods[name])
 
 
 def codes(reasons):
@@ -47,14 +47,14 @@ def test_a_busy_node_says_when_the_cluster_will_sleep_or_what_keeps_it_awake(nod
 
 
 def test_a_node_lists_every_blocker_where_the_plan_has_only_the_first():
-    scene = Scene("--cores-total=4:100")
-    scene.group(minimum=1, shrink_hold="its Terminate process is suspended")
-    scene.node("a", annotations={keys.SCALE_DOWN_DISABLED: "true"})
-    scene.running("a", shape(3), owner=None, annotations=PINNED, local_volumes=("cache",))
-    scene.budgets = [budget(0)]
+    scenario = Scenario("--cores-total=4:100")
+    scenario.group(minimum=1, shrink_hold="its Terminate process is suspended")
+    scenario.node("a", annotations={keys.SCALE_DOWN_DISABLED: "true"})
+    scenario.running("a", shape(3), owner=None, annotations=PINNED, local_volumes=("cache",))
+    scenario.budgets = [budget(0)]
 
-    assert node_codes(scene.plan(), "a") == ["scale-down-disabled"]
-    assert codes(about_node(scene, "a").reasons) == [
+    assert node_codes(scenario.plan(), "a") == ["scale-down-disabled"]
+    assert codes(about_node(scenario, "a").reasons) == [
         "scale-down-disabled",
         "group-held",
         "in-use",
@@ -69,63 +69,63 @@ def test_a_node_lists_every_blocker_where_the_plan_has_only_the_first():
 
 
 def test_a_busy_node_is_kept_by_that_alone_if_its_pods_could_move():
-    scene = Scene()
-    scene.group()
-    scene.node("a")
-    scene.node("roomy", group=None)
-    scene.running("a", shape(3))
+    scenario = Scenario()
+    scenario.group()
+    scenario.node("a")
+    scenario.node("roomy", group=None)
+    scenario.running("a", shape(3))
 
-    node = about_node(scene, "a")
+    node = about_node(scenario, "a")
 
     assert (node.fate, codes(node.reasons), node.removal_at) == ("stays", ["in-use"], None)
     assert (node.requested["cpu"], node.allocatable["cpu"]) == (3000, 4000)
 
 
 def test_capacity_on_a_node_that_is_about_to_be_removed_does_not_count():
-    scene = Scene()
-    scene.group(minimum=1)
-    scene.node("a")
-    scene.node("empty")
-    scene.running("a", shape(3))
+    scenario = Scenario()
+    scenario.group(minimum=1)
+    scenario.node("a")
+    scenario.node("empty")
+    scenario.running("a", shape(3))
 
-    assert codes(about_node(scene, "a").reasons) == ["in-use", "group-minimum", "no-place"]
+    assert codes(about_node(scenario, "a").reasons) == ["in-use", "group-minimum", "no-place"]
 
 
 def test_a_node_is_removed_at_the_time_that_explain_gives():
-    scene = Scene("--scale-down-unneeded-time=4m")
-    scene.group()
-    scene.node("a")
-    scene.run(60)
+    scenario = Scenario("--scale-down-unneeded-time=4m")
+    scenario.group()
+    scenario.node("a")
+    scenario.run(60)
 
-    node = about_node(scene, "a")
+    node = about_node(scenario, "a")
 
     assert (node.fate, node.unneeded_seconds) == ("unneeded", 240)
-    scene.step(node.removal_at - scene.now - 1)
-    assert about_node(scene, "a").fate == "unneeded"
-    scene.step(1)
-    assert about_node(scene, "a").fate == "leaving"
+    scenario.step(node.removal_at - scenario.now - 1)
+    assert about_node(scenario, "a").fate == "unneeded"
+    scenario.step(1)
+    assert about_node(scenario, "a").fate == "leaving"
 
 
 def test_a_node_outside_the_groups_is_only_that():
-    scene = Scene()
-    scene.node("a", group=None)
-    scene.running("a", annotations=PINNED)
+    scenario = Scenario()
+    scenario.node("a", group=None)
+    scenario.running("a", annotations=PINNED)
 
-    node = about_node(scene, "a")
+    node = about_node(scenario, "a")
 
     assert (node.fate, codes(node.reasons)) == ("unmanaged", ["unmanaged"])
 
 
 def test_a_pod_has_each_groups_obstacles_with_their_numbers():
-    scene = Scene()
-    scene.group("small", machine(2, 8, taints=(Taint("team", "x"),)), maximum=0)
-    scene.group("full", machine(8, 32), maximum=0)
-    scene.group("broken", problem="its launch template is gone")
-    scene.group("good", machine(16, 64))
-    scene.daemon_sets = [daemon_set(shape(1, 1, app="agent"))]
-    (name,) = scene.waiting(1, shape(4, 10))
+    scenario = Scenario()
+    scenario.group("small", machine(2, 8, taints=(Taint("team", "x"),)), maximum=0)
+    scenario.group("full", machine(8, 32), maximum=0)
+    scenario.group("broken", problem="its launch template is gone")
+    scenario.group("good", machine(16, 64))
+    scenario.daemon_sets = [daemon_set(shape(1, 1, app="agent"))]
+    (name,) = scenario.waiting(1, shape(4, 10))
 
-    pod = about_pod(scene, name)
+    pod = about_pod(scenario, name)
     groups = {group.group: group for group in pod.groups}
 
     assert pod.reason.code == "scale-up"
@@ -140,12 +140,12 @@ def test_a_pod_has_each_groups_obstacles_with_their_numbers():
 
 
 def test_a_pod_that_did_not_get_the_last_node_is_told_of_the_maximum():
-    scene = Scene()
-    scene.group(maximum=1)
-    served, left = scene.waiting(2, shape(3))
+    scenario = Scenario()
+    scenario.group(maximum=1)
+    served, left = scenario.waiting(2, shape(3))
 
-    assert about_pod(scene, served).groups[0].obstacles == ()
-    assert about_pod(scene, left).groups[0].obstacles == ("at its maximum of 1",)
+    assert about_pod(scenario, served).groups[0].obstacles == ()
+    assert about_pod(scenario, left).groups[0].obstacles == ("at its maximum of 1",)
 
 
 @pytest.mark.parametrize(
@@ -158,20 +158,20 @@ def test_a_pod_that_did_not_get_the_last_node_is_told_of_the_maximum():
     ],
 )
 def test_a_pod_that_the_plan_skips_still_has_a_reason(fields, code):
-    scene = Scene()
-    scene.group()
-    (name,) = scene.waiting(**fields)
+    scenario = Scenario()
+    scenario.group()
+    (name,) = scenario.waiting(**fields)
 
-    assert about_pod(scene, name).reason.code == code
+    assert about_pod(scenario, name).reason.code == code
 
 
 def test_a_running_pod_tells_whether_it_blocks_its_nodes_removal():
-    scene = Scene()
-    scene.group()
-    scene.node("a")
-    (name,) = scene.running("a", annotations=PINNED)
+    scenario = Scenario()
+    scenario.group()
+    scenario.node("a")
+    (name,) = scenario.running("a", annotations=PINNED)
 
-    pod = about_pod(scene, name)
+    pod = about_pod(scenario, name)
 
     assert (pod.node, codes(pod.keeps_node), pod.groups) == ("a", ["not-safe-to-evict"], ())
 
@@ -240,65 +240,65 @@ def test_a_node_that_the_cloud_is_reclaiming_is_being_removed(nodetide, world):
 
 
 def test_a_node_under_a_forced_drain_counts_once_against_its_groups_minimum():
-    scene = Scene()
-    scene.group(minimum=1)
-    scene.node("forced")
+    scenario = Scenario()
+    scenario.group(minimum=1)
+    scenario.node("forced")
     for name in "ab":
-        scene.node(name)
-        scene.running(name, shape(3))
-    forced = ForcedRecord("maintenance", scene.now, "main", "i-forced", scene.now + 86400)
-    scene.edit_node(
+        scenario.node(name)
+        scenario.running(name, shape(3))
+    forced = ForcedRecord("maintenance", scenario.now, "main", "i-forced", scenario.now + 86400)
+    scenario.edit_node(
         "forced", annotations={keys.FORCED_DRAIN: forced.change().annotations[keys.FORCED_DRAIN]}
     )
 
-    assert "group-minimum" not in codes(about_node(scene, "a").reasons)
+    assert "group-minimum" not in codes(about_node(scenario, "a").reasons)
 
 
 def test_a_node_says_what_will_replace_it_or_why_nothing_will():
-    scene = Scene("--replace-with-cheaper")
-    scene.group("main", machine(price=1.0))
-    scene.group("spot", machine(price=0.3))
+    scenario = Scenario("--replace-with-cheaper")
+    scenario.group("main", machine(price=1.0))
+    scenario.group("spot", machine(price=0.3))
     for name, age in (("old", 3600), ("young", 60)):
-        scene.node(name, age=age)
-        scene.running(name, number=3)
+        scenario.node(name, age=age)
+        scenario.running(name, number=3)
 
-    old, young = about_node(scene, "old"), about_node(scene, "young")
+    old, young = about_node(scenario, "old"), about_node(scenario, "young")
     assert "consolidation replaces it with 1 node of spot" in old.reasons[1].message
-    assert old.removal_at == scene.now + 600
+    assert old.removal_at == scenario.now + 600
     assert "--replace-min-node-age" in young.reasons[1].message
 
-    scene.run(600)
-    assert about_node(scene, "old").fate == "leaving"
+    scenario.run(600)
+    assert about_node(scenario, "old").fate == "leaving"
 
 
 def test_the_plan_gives_a_few_groups_causes_for_a_pod_and_explain_gives_them_all():
-    scene = Scene()
+    scenario = Scenario()
     for number in range(200):
-        scene.group(f"group-{number:03}")
-    names = [scene.waiting(1, shape(100 + number))[0] for number in range(5)]
+        scenario.group(f"group-{number:03}")
+    names = [scenario.waiting(1, shape(100 + number))[0] for number in range(5)]
 
-    assert [len(msgspec.json.encode(each)) < 4096 for each in scene.plan().pods] == [True] * 5
-    groups = about_pod(scene, names[0]).groups
+    assert [len(msgspec.json.encode(each)) < 4096 for each in scenario.plan().pods] == [True] * 5
+    groups = about_pod(scenario, names[0]).groups
     assert ["cpu" in str(each.obstacles).lower() for each in groups] == [True] * 200
 
 
 def test_a_pod_that_gets_a_node_is_not_also_said_to_exceed_the_limit_on_nodes():
-    scene = Scene("--max-nodes-total=1")
-    scene.group(warm_instances=("i-warm",))
-    scene.node("warm", group=None, ready=False)
+    scenario = Scenario("--max-nodes-total=1")
+    scenario.group(warm_instances=("i-warm",))
+    scenario.node("warm", group=None, ready=False)
 
-    pod = about_pod(scene, *scene.waiting())
+    pod = about_pod(scenario, *scenario.waiting())
 
     assert (pod.reason.code, [each.obstacles for each in pod.groups]) == ("scale-up", [()])
 
 
 def test_a_dead_node_says_so_first_and_then_what_would_change_the_answer(capsys):
-    scene = Scene()
-    scene.group(display_name="workers")
-    scene.node("a", ready=False, fault=NodeCondition("Ready", "False", "", scene.now))
-    scene.running("a", shape(3), grace_seconds=7200)
+    scenario = Scenario()
+    scenario.group(display_name="workers")
+    scenario.node("a", ready=False, fault=NodeCondition("Ready", "False", "", scenario.now))
+    scenario.running("a", shape(3), grace_seconds=7200)
 
-    print_node(new_console(), about_node(scene, "a"), scene.now)
+    print_node(new_console(), about_node(scenario, "a"), scenario.now)
 
     text = capsys.readouterr().out
     assert "in workers (main)" in text.splitlines()[1]
@@ -308,15 +308,15 @@ def test_a_dead_node_says_so_first_and_then_what_would_change_the_answer(capsys)
 
 
 def test_a_blocked_drain_lists_each_held_pod_and_the_clouds_deadline(capsys):
-    scene = Scene()
-    scene.group()
-    scene.node("a")
-    pods = scene.running("a", number=2)
-    scene.budgets = [budget(0)]
-    forced = ForcedRecord("interruption", scene.now, "main", "i-a", scene.now + 120)
-    scene.edit_node("a", annotations=dict(forced.change().annotations))
+    scenario = Scenario()
+    scenario.group()
+    scenario.node("a")
+    pods = scenario.running("a", number=2)
+    scenario.budgets = [budget(0)]
+    forced = ForcedRecord("interruption", scenario.now, "main", "i-a", scenario.now + 120)
+    scenario.edit_node("a", annotations=dict(forced.change().annotations))
 
-    print_node(new_console(), about_node(scene, "a"), scene.now)
+    print_node(new_console(), about_node(scenario, "a"), scenario.now)
 
     text = capsys.readouterr().out
     assert all(f"budget: PodDisruptionBudget default/budget of default/{p}" in text for p in pods)
@@ -327,12 +327,12 @@ def test_a_blocked_drain_lists_each_held_pod_and_the_clouds_deadline(capsys):
     "name", ["provreq/job", "provisioningrequest.autoscaling.x-k8s.io/default/job"]
 )
 def test_a_request_says_why_it_waits_and_what_rules_out_each_group(capsys, name):
-    scene = RequestScene()
-    scene.ask("job", ATOMIC, (2, shape(64)))
-    decision = decision_of(scene)
+    scenario = RequestScenario()
+    scenario.ask("job", ATOMIC, (2, shape(64)))
+    decision = decision_of(scenario)
     request = find_request(decision.inventory, parse_subject(name, None))
 
-    print_request(new_console(), explain_request(decision, request), scene.now)
+    print_request(new_console(), explain_request(decision, request), scenario.now)
 
     text = capsys.readouterr().out
     assert "no-capacity: " in text and "It is retried in 1m" in text and "Ask for less" in text

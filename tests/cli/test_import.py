@@ -9,7 +9,7 @@ import yaml
 from nodetide.model.errors import BadInput
 from nodetide.settings import parse_settings
 from tests.cli.deployments import AWS, IMAGE, autoscaler, steps_in
-from tests.planning.builders import GPU, Scene, machine, node_codes, shape
+from tests.planning.builders import GPU, Scenario, machine, node_codes, shape
 from tests.support.data import DATA, ROOT, needs_data
 from tests.support.embedded import resizes
 from tools.deploy.aws import parameters
@@ -220,13 +220,13 @@ def test_flags_after_a_double_dash_were_never_read(run_import):
 def test_a_node_exactly_at_the_threshold_fares_as_in_that_version(
     run_import, version, code, pods, flags
 ):
-    scene = Scene(flags_in(run_import(autoscaler(*AWS, *flags, version=version))))
-    scene.group("main", machine(8, extra={GPU: 4}))
-    scene.node("a")
-    scene.node("unmanaged", None, real=machine(8, extra={GPU: 4}))
-    scene.running("a", shape(1, extra={GPU: 1}), pods)
+    scenario = Scenario(flags_in(run_import(autoscaler(*AWS, *flags, version=version))))
+    scenario.group("main", machine(8, extra={GPU: 4}))
+    scenario.node("a")
+    scenario.node("unmanaged", None, real=machine(8, extra={GPU: 4}))
+    scenario.running("a", shape(1, extra={GPU: 1}), pods)
 
-    assert node_codes(scene.plan(), "a") == [code]
+    assert node_codes(scenario.plan(), "a") == [code]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from nodetide.model.durations import parse_duration
 from nodetide.model.resources import LARGEST, parse_amount
 from nodetide.settings import inputs, parse_settings, split_arguments
 from nodetide.settings.yaml_files import load_documents
-from tests.planning.builders import Scene, grown, machine
+from tests.planning.builders import Scenario, grown, machine
 from tests.support.data import ROOT
 from tools.deploy.aws import parameters
 from tools.deploy.oci import variables as oci_variables
@@ -175,12 +175,12 @@ def test_a_cloud_config_in_a_config_map_has_the_files_limit():
     "text", [LISTS, "1: ['a{99999}']", f"1: ['{'(' * 5000}']"], ids=lambda text: text[:20]
 )
 def test_priorities_past_a_limit_get_a_short_warning_and_stop_nothing(text):
-    scene = Scene("--expander=priority")
-    scene.group("main", machine(2))
-    scene.world_fields["priorities"] = text
-    scene.waiting(1)
+    scenario = Scenario("--expander=priority")
+    scenario.group("main", machine(2))
+    scenario.world_fields["priorities"] = text
+    scenario.waiting(1)
 
-    plan = scene.plan()
+    plan = scenario.plan()
 
     assert grown(plan) == {"main": 1}
     assert "priority-expander is skipped" in plan.warnings[0]

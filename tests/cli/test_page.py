@@ -9,28 +9,28 @@ from nodetide.model import keys
 from nodetide.planning.inventory.drain_records import ForcedRecord
 from tests.cli.decisions import PINNED, decision_of
 from tests.cli.pages import MARKUP, Page
-from tests.planning.builders import Scene, budget, machine, shape
-from tests.planning.request_scene import RequestScene
+from tests.planning.builders import Scenario, budget, machine, shape
+from tests.planning.request_scenario import RequestScenario
 from tests.support.provisioning import CHECK
 
 
-def blocked_scene():
-    scene = Scene()
-    scene.group("main", machine(price=0.5))
+def blocked_scenario():
+    scenario = Scenario()
+    scenario.group("main", machine(price=0.5))
     for name in ("pinned", "both", "guarded", "busy", "idle"):
-        scene.node(name)
-    scene.node("roomy", group=None)
-    scene.running("pinned", shape(0.5, app="job"), annotations=PINNED)
-    scene.running("both", shape(0.5, app="job"), annotations=PINNED)
-    scene.running("both", shape(0.5))
-    scene.running("guarded", shape(0.5))
-    scene.running("busy", shape(3, app="job"), annotations=PINNED)
-    scene.budgets = [budget(0)]
-    return scene
+        scenario.node(name)
+    scenario.node("roomy", group=None)
+    scenario.running("pinned", shape(0.5, app="job"), annotations=PINNED)
+    scenario.running("both", shape(0.5, app="job"), annotations=PINNED)
+    scenario.running("both", shape(0.5))
+    scenario.running("guarded", shape(0.5))
+    scenario.running("busy", shape(3, app="job"), annotations=PINNED)
+    scenario.budgets = [budget(0)]
+    return scenario
 
 
 def test_a_blocker_costs_the_underused_nodes_that_it_blocks_and_a_shared_node_counts_once():
-    blocked = find_blocked(decision_of(blocked_scene()))
+    blocked = find_blocked(decision_of(blocked_scenario()))
 
     assert {
         each.example.code: (sorted(each.nodes), each.usd_per_hour, each.usd_per_hour_alone)
@@ -43,45 +43,45 @@ def test_a_blocker_costs_the_underused_nodes_that_it_blocks_and_a_shared_node_co
 
 
 def test_a_blocker_costs_only_the_nodes_beyond_the_prepaid_ones():
-    scene = blocked_scene()
-    key = scene.groups["main"].list_key(scene.groups["main"].machines[0].instance_type)
-    scene.world_fields |= {"price_list": {key: 2.0}, "prepaid": {key: len(scene.nodes)}}
+    scenario = blocked_scenario()
+    key = scenario.groups["main"].list_key(scenario.groups["main"].machines[0].instance_type)
+    scenario.world_fields |= {"price_list": {key: 2.0}, "prepaid": {key: len(scenario.nodes)}}
 
-    blocked = find_blocked(decision_of(scene))
+    blocked = find_blocked(decision_of(scenario))
 
     assert (len(blocked.nodes), blocked.usd_per_hour) == (3, 0)
 
 
 def test_a_node_that_would_have_to_take_the_others_pods_is_no_saving():
-    scene = Scene()
-    scene.group()
+    scenario = Scenario()
+    scenario.group()
     for name in "abc":
-        scene.node(name)
-        scene.running(name, shape(2), annotations=PINNED)
+        scenario.node(name)
+        scenario.running(name, shape(2), annotations=PINNED)
 
-    assert len(find_blocked(decision_of(scene)).nodes) == 1
+    assert len(find_blocked(decision_of(scenario)).nodes) == 1
 
 
 def test_a_booked_node_is_no_saving_and_takes_no_blocked_pod():
-    scene = RequestScene(nodes=2)
-    scene.edit_node("n0", annotations={keys.SCALE_DOWN_DISABLED: "true"})
-    scene.running("n1", shape(1.5), annotations=PINNED)
-    assert list(find_blocked(decision_of(scene)).nodes) != []
+    scenario = RequestScenario(nodes=2)
+    scenario.edit_node("n0", annotations={keys.SCALE_DOWN_DISABLED: "true"})
+    scenario.running("n1", shape(1.5), annotations=PINNED)
+    assert list(find_blocked(decision_of(scenario)).nodes) != []
 
-    scene.ask("a", CHECK, 1)
+    scenario.ask("a", CHECK, 1)
 
-    assert find_blocked(decision_of(scene)).nodes == {}
+    assert find_blocked(decision_of(scenario)).nodes == {}
 
 
 def test_a_minimum_and_an_opt_out_cost_the_idle_nodes_that_they_block():
-    scene = Scene()
-    scene.group("floored", minimum=2)
-    scene.group("other")
+    scenario = Scenario()
+    scenario.group("floored", minimum=2)
+    scenario.group("other")
     for name in "abc":
-        scene.node(name, "floored")
-    scene.node("d", "other", annotations={keys.SCALE_DOWN_DISABLED: "true"})
+        scenario.node(name, "floored")
+    scenario.node("d", "other", annotations={keys.SCALE_DOWN_DISABLED: "true"})
 
-    blockers = find_blocked(decision_of(scene)).blockers
+    blockers = find_blocked(decision_of(scenario)).blockers
 
     assert [(each.example.code, each.subject, each.usd_per_hour) for each in blockers] == [
         ("group-minimum", "group floored", 2.0),
@@ -90,11 +90,11 @@ def test_a_minimum_and_an_opt_out_cost_the_idle_nodes_that_they_block():
 
 
 def test_the_page_has_the_bill_the_changes_and_a_gauge_that_leads_to_each_node():
-    scene = blocked_scene()
-    scene.group("large", machine(16, 64, price=2))
-    scene.waiting(1, shape(12, app="big"))
+    scenario = blocked_scenario()
+    scenario.group("large", machine(16, 64, price=2))
+    scenario.waiting(1, shape(12, app="big"))
 
-    page = Page(plan_page(decision_of(scene)).decode())
+    page = Page(plan_page(decision_of(scenario)).decode())
 
     assert "Now $1,825 a month" in page.text
     assert "After this plan $3,285 a month $1,460 more" in page.text
@@ -111,14 +111,14 @@ def test_the_page_has_the_bill_the_changes_and_a_gauge_that_leads_to_each_node()
 
 def test_names_and_labels_stay_text():
     def page_with(text):
-        scene = Scene()
-        scene.settings = replace(scene.settings, cluster_name=text, warnings=(text,))
-        scene.group(text, machine(labels={text: text}), growth_hold=text)
-        scene.node("a", text)
-        scene.nodes["a"] = replace(scene.nodes["a"], name=text)
-        scene.running(text, shape(namespace=text), annotations=PINNED)
-        scene.waiting(1, shape(99, namespace=text))
-        return Page(plan_page(decision_of(scene)).decode())
+        scenario = Scenario()
+        scenario.settings = replace(scenario.settings, cluster_name=text, warnings=(text,))
+        scenario.group(text, machine(labels={text: text}), growth_hold=text)
+        scenario.node("a", text)
+        scenario.nodes["a"] = replace(scenario.nodes["a"], name=text)
+        scenario.running(text, shape(namespace=text), annotations=PINNED)
+        scenario.waiting(1, shape(99, namespace=text))
+        return Page(plan_page(decision_of(scenario)).decode())
 
     plain, marked = page_with("a-plain-name"), page_with(MARKUP)
 
@@ -140,27 +140,27 @@ def test_the_command_prints_a_page_that_fetches_nothing_and_allows_its_own_scrip
 
 
 def test_the_page_gives_each_request_its_reason():
-    scene = RequestScene()
-    scene.ask("training", CHECK, 2)
+    scenario = RequestScenario()
+    scenario.ask("training", CHECK, 2)
 
-    text = Page(plan_page(decision_of(scene)).decode()).text
+    text = Page(plan_page(decision_of(scenario)).decode()).text
 
     assert "ProvisioningRequests (1)" in text
     assert "default/training no-capacity the cluster has no capacity for 2 of its 2 pods" in text
 
 
 def test_a_tile_counts_the_nodes_that_are_draining_and_their_cost():
-    scene = Scene()
-    scene.group("main", machine(price=0.5, labels={keys.INSTANCE_TYPE: "c4m16"}))
+    scenario = Scenario()
+    scenario.group("main", machine(price=0.5, labels={keys.INSTANCE_TYPE: "c4m16"}))
     for name in "abc":
-        scene.node(name)
-        scene.running(name, shape(3))
+        scenario.node(name)
+        scenario.running(name, shape(3))
     for name in "ab":
-        forced = ForcedRecord("interruption", scene.now, "main", f"i-{name}", scene.now + 120)
-        scene.edit_node(name, annotations=dict(forced.change().annotations))
+        forced = ForcedRecord("interruption", scenario.now, "main", f"i-{name}", scenario.now + 120)
+        scenario.edit_node(name, annotations=dict(forced.change().annotations))
     # A spot notice takes the instance out of its group.
-    scene.resize("main", instances=scene.groups["main"].size.instances[1:])
+    scenario.resize("main", instances=scenario.groups["main"].size.instances[1:])
 
-    page = Page(plan_page(decision_of(scene)).decode())
+    page = Page(plan_page(decision_of(scenario)).decode())
 
     assert "Being removed $730 a month 2 nodes" in page.text

@@ -21,18 +21,18 @@ from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
 from tests.cli.decisions import PINNED
 from tests.cli.pages import MARKUP, Page
 from tests.cli.snapshots import save
-from tests.planning.builders import GPU, Scene, budget, daemon_set, machine, shape, term
+from tests.planning.builders import GPU, Scenario, budget, daemon_set, machine, shape, term
 
 CHEAPER = "--replace-with-cheaper"
 THRESHOLD = "--scale-down-utilization-threshold=0.8"
 
 
-def pass_input(scene, **fields):
-    return PassInput(scene.world(), scene.state, scene.settings, scene.now, **fields)
+def pass_input(scenario, **fields):
+    return PassInput(scenario.world(), scenario.state, scenario.settings, scenario.now, **fields)
 
 
-def report(scene, **fields):
-    return report_on(pass_input(scene, **fields))
+def report(scenario, **fields):
+    return report_on(pass_input(scenario, **fields))
 
 
 def text(found, capsys):
@@ -46,14 +46,14 @@ def saved(tried):
 
 def spread_thin(flags="", nodes=4, cpu=1, **group):
     """One pod on each node of 4 cores, which costs a dollar. A node of 2 costs 40 cents."""
-    scene = Scene(flags)
-    scene.group("main", **group)
-    scene.group("small", machine(2, 8, 0.4))
-    scene.world_fields["price_list"] = {"c4m16/on-demand": 1.0, "c2m8/on-demand": 0.4}
+    scenario = Scenario(flags)
+    scenario.group("main", **group)
+    scenario.group("small", machine(2, 8, 0.4))
+    scenario.world_fields["price_list"] = {"c4m16/on-demand": 1.0, "c2m8/on-demand": 0.4}
     for number in range(nodes):
-        scene.node(f"n{number}")
-        scene.running(f"n{number}", shape(cpu))
-    return scene
+        scenario.node(f"n{number}")
+        scenario.running(f"n{number}", shape(cpu))
+    return scenario
 
 
 @pytest.fixture(scope="module")
@@ -181,11 +181,11 @@ def test_a_pause_is_looked_past_and_named():
 
 
 def test_a_drain_and_a_scale_up_that_are_under_way_are_finished():
-    scene = spread_thin("--scale-down-unneeded-time=0s", nodes=2)
-    scene.step()
-    scene.waiting(1, shape(4, app="large"))
-    scene.step(1)
-    found = report(scene)
+    scenario = spread_thin("--scale-down-unneeded-time=0s", nodes=2)
+    scenario.step()
+    scenario.waiting(1, shape(4, app="large"))
+    scenario.step(1)
+    found = report(scenario)
 
     assert (found.usd_per_hour_now, found.usd_per_hour_settled) == (3, 2)
     assert found.pods_waiting_settled == 0
@@ -193,29 +193,29 @@ def test_a_drain_and_a_scale_up_that_are_under_way_are_finished():
 
 @pytest.mark.parametrize(("age", "nodes"), [(1, 1), (3600, 0)])
 def test_a_pod_that_no_scheduler_has_judged_gets_a_node_only_if_it_is_new(age, nodes):
-    scene = Scene()
-    scene.group()
-    scene.waiting(scheduling="", created_at=scene.now - age)
-    assert report(scene).nodes_settled == nodes
+    scenario = Scenario()
+    scenario.group()
+    scenario.waiting(scheduling="", created_at=scenario.now - age)
+    assert report(scenario).nodes_settled == nodes
 
 
 def test_new_nodes_keep_capacity_for_their_daemon_sets():
-    scene = Scene()
-    scene.group()
-    scene.daemon_sets = [daemon_set(shape(1, app="agent"))]
-    scene.waiting(6, shape(1))
-    assert report(scene).nodes_settled == 2
+    scenario = Scenario()
+    scenario.group()
+    scenario.daemon_sets = [daemon_set(shape(1, app="agent"))]
+    scenario.waiting(6, shape(1))
+    assert report(scenario).nodes_settled == 2
 
 
 def test_each_flag_that_is_not_given_is_tried_alone_and_with_the_others():
     found = report(spread_thin(nodes=3, cpu=1))
     assert saved(found.options.flags) == {CHEAPER: 0.2, THRESHOLD: 0}
 
-    scene = spread_thin(nodes=0)
+    scenario = spread_thin(nodes=0)
     for name in "abcd":
-        scene.node(name)
-        scene.running(name, shape(1), 3)
-    tried = report(scene).options
+        scenario.node(name)
+        scenario.running(name, shape(1), 3)
+    tried = report(scenario).options
     assert saved(tried.flags) == {CHEAPER: 1.6, THRESHOLD: 1}
     assert tried.flags_together.usd_per_hour_saved == 1.6
 
@@ -227,25 +227,25 @@ def test_the_cheapest_mix_is_compared_with_an_expander_on_replacing_every_node()
 
 
 def test_sleep_is_offered_only_where_all_work_ends_and_is_never_in_the_settled_bill():
-    scene = spread_thin(nodes=1)
-    assert not report(scene).options.at_times
+    scenario = spread_thin(nodes=1)
+    assert not report(scenario).options.at_times
 
-    (name,) = scene.pods
-    scene.edit_pod(name, owner=Owner("Job", "owner", "owner"))
-    scene.running("n0", shape(0.1, namespace="kube-system"))
-    assert saved(report(scene).options.at_times) == {"--sleep-after=30m": 1}
+    (name,) = scenario.pods
+    scenario.edit_pod(name, owner=Owner("Job", "owner", "owner"))
+    scenario.running("n0", shape(0.1, namespace="kube-system"))
+    assert saved(report(scenario).options.at_times) == {"--sleep-after=30m": 1}
 
-    del scene.pods[name]
-    scene.settings = replace(scene.settings, sleep_after=60.0)
-    assert report(scene).usd_per_hour_settled == 1
+    del scenario.pods[name]
+    scenario.settings = replace(scenario.settings, sleep_after=60.0)
+    assert report(scenario).usd_per_hour_settled == 1
 
 
 def test_pods_left_pending_never_count_as_a_saving(capsys):
-    scene = spread_thin(nodes=1, cpu=4)
-    scene.node("spare")
-    scene.running("spare", shape(4, app="batch", priority=-100))
-    scene.waiting(2, shape(64, app="huge"), owner=Owner("ReplicaSet", "huge", "huge"))
-    found = report(scene)
+    scenario = spread_thin(nodes=1, cpu=4)
+    scenario.node("spare")
+    scenario.running("spare", shape(4, app="batch", priority=-100))
+    scenario.waiting(2, shape(64, app="huge"), owner=Owner("ReplicaSet", "huge", "huge"))
+    found = report(scenario)
 
     assert (found.usd_per_hour_settled, found.usd_per_hour_saved) == (1, None)
     assert (found.pods_left_waiting, found.pods_waiting_settled) == (1, 3)
@@ -256,33 +256,33 @@ def test_pods_left_pending_never_count_as_a_saving(capsys):
 
 
 def test_a_flag_that_would_leave_pods_pending_is_given_no_saving():
-    scene = spread_thin("--scale-down-enabled=false", nodes=1, cpu=4)
-    scene.node("spare")
-    scene.running("spare", shape(4, app="batch", priority=-100))
-    tried = report(scene).options
+    scenario = spread_thin("--scale-down-enabled=false", nodes=1, cpu=4)
+    scenario.node("spare")
+    scenario.running("spare", shape(4, app="batch", priority=-100))
+    tried = report(scenario).options
 
     assert saved(tried.flags)["--scale-down-enabled"] is None
     assert "--scale-down-enabled" not in tried.flags_together.flags
 
 
 def test_replicas_that_must_run_apart_keep_their_nodes():
-    scene = spread_thin(nodes=0)
+    scenario = spread_thin(nodes=0)
     for name in "abc":
-        scene.node(name)
-        scene.running(name, shape(0.1, anti_affinity=term()))
-    assert report(scene).usd_per_hour_settled == 3
+        scenario.node(name)
+        scenario.running(name, shape(0.1, anti_affinity=term()))
+    assert report(scenario).usd_per_hour_settled == 3
 
 
 def test_blockers_are_those_of_the_settled_cluster_and_a_node_counts_once():
-    scene = spread_thin(nodes=0)
+    scenario = spread_thin(nodes=0)
     for name in ("busy", "empty", "guarded", "both"):
-        scene.node(name)
-    scene.running("busy", shape(2.5, app="busy"))
-    scene.running("guarded", shape(0.2))
-    scene.running("both", shape(0.2))
-    scene.running("both", shape(0.2, app="job"), annotations=PINNED)
-    scene.budgets = [budget(0)]
-    found = report(scene)
+        scenario.node(name)
+    scenario.running("busy", shape(2.5, app="busy"))
+    scenario.running("guarded", shape(0.2))
+    scenario.running("both", shape(0.2))
+    scenario.running("both", shape(0.2, app="job"), annotations=PINNED)
+    scenario.budgets = [budget(0)]
+    found = report(scenario)
 
     assert (found.usd_per_hour_settled, found.usd_per_hour_blocked) == (3, 2)
     assert [(e.example.code, e.usd_per_hour, e.usd_per_hour_alone) for e in found.blockers] == [
@@ -292,16 +292,16 @@ def test_blockers_are_those_of_the_settled_cluster_and_a_node_counts_once():
 
 
 def test_namespaces_and_idle_capacity_sum_to_the_bill_with_prepaid_instances_too():
-    scene = spread_thin(nodes=0)
-    scene.group("gpu", machine(8, 32, 5.0, extra={GPU: 1}))
-    scene.world_fields["prepaid"] = {"c4m16/on-demand": 3}
-    scene.node("half")
-    scene.node("trainer", "gpu")
-    scene.node("foreign", None)
-    scene.running("half", shape(2, 8, namespace="shop"))
-    scene.running("trainer", shape(0, 0, namespace="ml", extra={GPU: 1}))
-    scene.running("foreign", shape(1, namespace="other"))
-    found = report(scene)
+    scenario = spread_thin(nodes=0)
+    scenario.group("gpu", machine(8, 32, 5.0, extra={GPU: 1}))
+    scenario.world_fields["prepaid"] = {"c4m16/on-demand": 3}
+    scenario.node("half")
+    scenario.node("trainer", "gpu")
+    scenario.node("foreign", None)
+    scenario.running("half", shape(2, 8, namespace="shop"))
+    scenario.running("trainer", shape(0, 0, namespace="ml", extra={GPU: 1}))
+    scenario.running("foreign", shape(1, namespace="other"))
+    found = report(scenario)
     costs = {each.namespace: each.usd_per_hour for each in found.namespaces}
 
     assert costs == {"ml": pytest.approx(5 * 30 / (30 + 8 + 32 * 0.134)), "shop": 0.5}
@@ -318,10 +318,10 @@ def test_namespaces_and_idle_capacity_sum_to_the_bill_with_prepaid_instances_too
 
 def test_a_sample_is_scaled_up_with_its_share_of_the_minimum_and_is_named(monkeypatch, capsys):
     monkeypatch.setattr(forecast, "SAMPLE_NODES", 4)
-    scene = spread_thin(CHEAPER, nodes=12, cpu=3.5, minimum=6)
-    scene.group("small", machine(4, 8, 0.5))
-    scene.world_fields["price_list"]["c4m8/on-demand"] = 0.5
-    found = report(scene)
+    scenario = spread_thin(CHEAPER, nodes=12, cpu=3.5, minimum=6)
+    scenario.group("small", machine(4, 8, 0.5))
+    scenario.world_fields["price_list"]["c4m8/on-demand"] = 0.5
+    found = report(scenario)
 
     assert (found.usd_per_hour_settled, found.nodes_settled, found.sampled_nodes) == (9, 12, 4)
     assert "sample of 4 nodes" in found.notes[-1]
@@ -348,20 +348,20 @@ def test_all_further_flags_and_groups_share_one_limit_on_searches(monkeypatch, c
 
 
 def test_without_groups_it_says_what_to_do(capsys):
-    scene = Scene()
-    scene.node("foreign", None)
-    assert "no node group was found" in text(report(scene), capsys)
+    scenario = Scenario()
+    scenario.node("foreign", None)
+    assert "no node group was found" in text(report(scenario), capsys)
 
 
 def test_hostile_names_stay_text_on_the_page_and_in_the_terminal(capsys):
     name = f"{MARKUP}\x1b[2J[bold]"
-    scene = Scene()
-    scene.settings = replace(scene.settings, cluster_name=name)
-    scene.group(name)
+    scenario = Scenario()
+    scenario.settings = replace(scenario.settings, cluster_name=name)
+    scenario.group(name)
     for node in "ab":
-        scene.node(node, name)
-        scene.running(node, shape(namespace=name), annotations=PINNED)
-    found = report(scene)
+        scenario.node(node, name)
+        scenario.running(node, shape(namespace=name), annotations=PINNED)
+    found = report(scenario)
     page, shown = Page(savings_page(found).decode()), text(found, capsys)
 
     assert not {"img", "script"} & {tag for tag, _ in page.elements}
@@ -373,13 +373,13 @@ def test_hostile_names_stay_text_on_the_page_and_in_the_terminal(capsys):
 
 def test_fargate_nodes_are_not_counted_and_take_no_place_in_a_sample(monkeypatch):
     monkeypatch.setattr(forecast, "SAMPLE_NODES", 4)
-    scene = spread_thin(CHEAPER)
+    scenario = spread_thin(CHEAPER)
     for number in range(40):
-        scene.node(name := f"fargate-{number}", None)
-        scene.edit_node(
+        scenario.node(name := f"fargate-{number}", None)
+        scenario.edit_node(
             name, taints=[Taint("eks.amazonaws.com/compute-type", "fargate", "NoSchedule")]
         )
-    found = report(scene)
+    found = report(scenario)
 
     assert (found.usd_per_hour_settled, found.sampled_nodes) == (0.8, None)
     assert "in no managed group: 40 nodes" in found.notes[0]
@@ -398,9 +398,9 @@ def test_with_kinds_that_a_role_cannot_read_it_names_them_all_and_claims_nothing
 
 
 def test_a_figure_that_counts_on_an_estimate_says_so_though_the_present_bill_has_none(capsys):
-    scene = spread_thin(nodes=1)
-    del scene.world_fields["price_list"]["c2m8/on-demand"]
-    _, _, now, _, with_flags, *rest = text(report(scene), capsys).splitlines()
+    scenario = spread_thin(nodes=1)
+    del scenario.world_fields["price_list"]["c2m8/on-demand"]
+    _, _, now, _, with_flags, *rest = text(report(scenario), capsys).splitlines()
 
     assert "estimated" not in now
     assert with_flags.endswith("60% less, estimated prices")
@@ -409,30 +409,30 @@ def test_a_figure_that_counts_on_an_estimate_says_so_though_the_present_bill_has
 
 def test_a_saving_that_comes_from_spot_says_so():
     def on_spot(flags):
-        scene = spread_thin(flags, nodes=1)
-        scene.edit_group("small", capacity_type="spot")
-        return report(scene)
+        scenario = spread_thin(flags, nodes=1)
+        scenario.edit_group("small", capacity_type="spot")
+        return report(scenario)
 
     assert on_spot("").options.flags[0].what.endswith("it uses more spot nodes")
     assert "relies on more spot nodes" in on_spot(CHEAPER).notes[0]
 
 
 def test_a_bill_that_rises_for_pending_pods_says_why(capsys):
-    scene = spread_thin(nodes=1, cpu=4)
-    scene.waiting(2, shape(4))
-    assert "includes capacity for 2 pods pending now" in text(report(scene), capsys)
+    scenario = spread_thin(nodes=1, cpu=4)
+    scenario.waiting(2, shape(4))
+    assert "includes capacity for 2 pods pending now" in text(report(scenario), capsys)
 
 
 def test_a_few_expensive_nodes_do_not_multiply_what_the_others_save(monkeypatch):
     monkeypatch.setattr(forecast, "SAMPLE_NODES", 4)
-    scene = spread_thin(CHEAPER, nodes=12, cpu=3.5)
-    scene.group("small", machine(4, 8, 0.5))
-    scene.world_fields["price_list"]["c4m8/on-demand"] = 0.5
-    scene.group("gpu", machine(8, 32, 100.0, extra={GPU: 1}))
-    scene.node("trainer", "gpu")
-    scene.running("trainer", shape(8, extra={GPU: 1}))
+    scenario = spread_thin(CHEAPER, nodes=12, cpu=3.5)
+    scenario.group("small", machine(4, 8, 0.5))
+    scenario.world_fields["price_list"]["c4m8/on-demand"] = 0.5
+    scenario.group("gpu", machine(8, 32, 100.0, extra={GPU: 1}))
+    scenario.node("trainer", "gpu")
+    scenario.running("trainer", shape(8, extra={GPU: 1}))
 
-    assert report(scene).usd_per_hour_saved == 6
+    assert report(scenario).usd_per_hour_saved == 6
 
 
 def test_a_role_without_leases_gets_its_report(savings, shop):

@@ -22,7 +22,7 @@ ON_OCI = ["nodepool", "instancepool"]
 DENIED = AwsError("AccessDenied", "no")
 
 
-class Scene:
+class Scenario:
     """One group of two instances, and a cloud that stays warm between reads."""
 
     def __init__(self, kind, flags=("--replace-drifted",), size=2, **options):
@@ -63,9 +63,9 @@ class Scene:
 
 
 @pytest.fixture
-def scene():
+def scenario():
     def make(*args, **options):
-        made = Scene(*args, **options)
+        made = Scenario(*args, **options)
         if made.on_aws:
             stack.callback(made.account.close)
         return made
@@ -76,8 +76,8 @@ def scene():
 
 @pytest.mark.parametrize("kind", ON_AWS + ON_OCI)
 @pytest.mark.parametrize("change", ["image", "type"])
-def test_old_instances_drift_and_one_just_launched_does_not(scene, kind, change):
-    at = scene(kind)
+def test_old_instances_drift_and_one_just_launched_does_not(scenario, kind, change):
+    at = scenario(kind)
     at.launch()
     assert at.verdicts() == "..."
     before = at.read().launch_stamp
@@ -96,8 +96,8 @@ def test_old_instances_drift_and_one_just_launched_does_not(scene, kind, change)
 
 
 @pytest.mark.parametrize("kind", ["latest", "managed", *ON_OCI])
-def test_the_flag_costs_a_settled_group_no_call_once_warm(scene, kind):
-    plain, asked = scene(kind, flags=()), scene(kind)
+def test_the_flag_costs_a_settled_group_no_call_once_warm(scenario, kind):
+    plain, asked = scenario(kind, flags=()), scenario(kind)
     for at in (plain, asked):
         at.read()
         at.read(after=60)
@@ -110,8 +110,8 @@ def test_the_flag_costs_a_settled_group_no_call_once_warm(scene, kind):
 
 @pytest.mark.parametrize("kind", ["latest", "managed", *ON_OCI])
 @pytest.mark.parametrize(("text", "age"), [(" 720h ", 2_592_000), ("0", 0), ("soon", None)])
-def test_a_tag_sets_a_maximum_age(scene, kind, text, age):
-    at = scene(kind, flags=(), tags={"nodetide/max-node-age": text})
+def test_a_tag_sets_a_maximum_age(scenario, kind, text, age):
+    at = scenario(kind, flags=(), tags={"nodetide/max-node-age": text})
 
     assert at.read().options.max_node_age == age
     assert ("max-node-age is skipped" in str(at.fleet.warnings)) == (age is None)
@@ -119,8 +119,8 @@ def test_a_tag_sets_a_maximum_age(scene, kind, text, age):
 
 
 @pytest.mark.parametrize("kind", ["latest", *ON_OCI])
-def test_only_an_instance_that_is_terminated_is_confirmed(scene, kind):
-    at = scene(kind)
+def test_only_an_instance_that_is_terminated_is_confirmed(scenario, kind):
+    at = scenario(kind)
     ids = [each.id for each in at.group.members]
     at.cloud.terminate(at.read().id, ids[0])
     assert at.cloud.read_terminated(ids) == set()
@@ -130,8 +130,8 @@ def test_only_an_instance_that_is_terminated_is_confirmed(scene, kind):
     assert at.cloud.read_terminated(ids) == {ids[0]}
 
 
-def test_a_version_that_the_group_does_not_use_is_no_drift(scene):
-    at = scene("managed")
+def test_a_version_that_the_group_does_not_use_is_no_drift(scenario):
+    at = scenario("managed")
     at.account.new_version(at.group, use=False, EbsOptimized=True)
     assert at.verdicts() == ".."
 
@@ -141,8 +141,8 @@ def test_a_version_that_the_group_does_not_use_is_no_drift(scene):
 
 
 @pytest.mark.parametrize("key", ["ImageId", "LaunchTemplateSpecification"])
-def test_an_override_is_compared_only_with_instances_of_its_type(scene, key):
-    at = scene("mixed", first_types=["m5.xlarge", "m5a.xlarge"])
+def test_an_override_is_compared_only_with_instances_of_its_type(scenario, key):
+    at = scenario("mixed", first_types=["m5.xlarge", "m5a.xlarge"])
     policy = at.group.configuration["MixedInstancesPolicy"]["LaunchTemplate"]
     own = "ami-0c0ffee" if key == "ImageId" else at.account.new_version(at.group, use=False)
     overrides = [{"InstanceType": "m5.xlarge", key: own}, {"InstanceType": "m5a.xlarge"}]
@@ -153,8 +153,8 @@ def test_an_override_is_compared_only_with_instances_of_its_type(scene, key):
     assert at.verdicts() == "D.."
 
 
-def test_a_launch_configuration_is_known_by_name_or_else_by_image(scene):
-    at = scene("pinned")
+def test_a_launch_configuration_is_known_by_name_or_else_by_image(scenario):
+    at = scenario("pinned")
     old, nameless = at.group.members
     for name, image in (("one", old.image_id), ("two", "ami-0c0ffee")):
         fields = {"LaunchConfigurationName": name, "ImageId": image, "InstanceType": "m5.xlarge"}
@@ -168,24 +168,24 @@ def test_a_launch_configuration_is_known_by_name_or_else_by_image(scene):
     assert at.verdicts() == "DD."
 
 
-def test_a_member_that_shows_an_alias_for_its_version_is_unknown(scene):
-    at = scene("latest")
+def test_a_member_that_shows_an_alias_for_its_version_is_unknown(scenario):
+    at = scenario("latest")
     at.group.members[0].source["LaunchTemplate"]["Version"] = "$Latest"
     at.account.new_version(at.group, EbsOptimized=True)
 
     assert at.verdicts() == "?D"
 
 
-def with_parameter(scene, size=2):
-    at = scene("pinned", size=0)
+def with_parameter(scenario, size=2):
+    at = scenario("pinned", size=0)
     at.account.new_image(at.group, parameter="/ami")
     for _ in range(size):
         at.launch()
     return at
 
 
-def test_an_image_behind_a_parameter_drifts_with_no_new_version(scene):
-    at = with_parameter(scene)
+def test_an_image_behind_a_parameter_drifts_with_no_new_version(scenario):
+    at = with_parameter(scenario)
     assert at.verdicts() == ".."
     before = at.read().launch_stamp
 
@@ -201,8 +201,8 @@ def test_an_image_behind_a_parameter_drifts_with_no_new_version(scene):
     "operation",
     ["DescribeInstances", "DescribeLaunchTemplateVersions", "DescribeInstanceRefreshes"],
 )
-def test_what_aws_refuses_is_unknown_and_said(scene, operation):
-    at = with_parameter(scene)
+def test_what_aws_refuses_is_unknown_and_said(scenario, operation):
+    at = with_parameter(scenario)
     at.account.new_image(at.group, parameter="/ami")
 
     def is_for_drift(call):
@@ -214,8 +214,8 @@ def test_what_aws_refuses_is_unknown_and_said(scene, operation):
     assert operation in "".join(at.fleet.warnings)
 
 
-def test_throttled_reads_of_drift_leave_the_pass_its_time(scene):
-    at = scene("latest", flags=["--max-node-age=1h"])
+def test_throttled_reads_of_drift_leave_the_pass_its_time(scenario):
+    at = scenario("latest", flags=["--max-node-age=1h"])
     for number in range(12):
         at.account.add_group(f"g{number}", (0, 1, 1))
     at.faults.before("DescribeInstanceRefreshes", throttling(), times=999)
@@ -225,8 +225,8 @@ def test_throttled_reads_of_drift_leave_the_pass_its_time(scene):
     assert at.clock.now() - started <= 15
 
 
-def test_a_refresh_with_a_desired_configuration_makes_nothing_drift(scene):
-    at = scene("pinned")
+def test_a_refresh_with_a_desired_configuration_makes_nothing_drift(scenario):
+    at = scenario("pinned")
     at.read()
     at.group.refresh({"LaunchTemplate": at.account.new_version(at.group, use=False)})
     seen = ""
@@ -239,8 +239,8 @@ def test_a_refresh_with_a_desired_configuration_makes_nothing_drift(scene):
 @pytest.mark.parametrize(
     "status", ["Pending", "InProgress", "Baking", "Cancelling", "RollbackInProgress", "Failed"]
 )
-def test_a_refresh_that_is_not_over_marks_its_group(scene, status):
-    at = scene("latest")
+def test_a_refresh_that_is_not_over_marks_its_group(scenario, status):
+    at = scenario("latest")
     at.account.new_image(at.group)
     at.group.refreshes += [{"Status": status}, {"Status": "Successful"}]
 
@@ -250,8 +250,8 @@ def test_a_refresh_that_is_not_over_marks_its_group(scene, status):
 
 
 @pytest.mark.parametrize("reuses", [False, True])
-def test_nothing_drifts_while_the_warm_pool_would_bring_the_same(scene, reuses):
-    at = scene("latest")
+def test_nothing_drifts_while_the_warm_pool_would_bring_the_same(scenario, reuses):
+    at = scenario("latest")
     pool = {"MaxGroupPreparedCapacity": 3, "InstanceReusePolicy": {"ReuseOnScaleIn": reuses}}
     at.account.call("autoscaling", "PutWarmPool", AutoScalingGroupName="web", **pool)
     at.clock.sleep(10)
@@ -263,8 +263,8 @@ def test_nothing_drifts_while_the_warm_pool_would_bring_the_same(scene, reuses):
 
 
 @pytest.mark.parametrize("suspended", [(), ("ReplaceUnhealthy",)])
-def test_auto_scaling_replaces_an_unhealthy_instance_unless_suspended(scene, suspended):
-    at = scene("latest", flags=(), suspended=suspended)
+def test_auto_scaling_replaces_an_unhealthy_instance_unless_suspended(scenario, suspended):
+    at = scenario("latest", flags=(), suspended=suspended)
     at.group.members[0].healthy = False
     (group,) = at.cloud.read_fleet().groups
 
@@ -282,8 +282,10 @@ def test_auto_scaling_replaces_an_unhealthy_instance_unless_suspended(scene, sus
         ({"labels": {"team": "a"}}, "??", "label team"),
     ],
 )
-def test_a_node_pools_settings_drift_once_they_surely_reach_its_nodes(scene, change, alone, words):
-    at = scene("nodepool")
+def test_a_node_pools_settings_drift_once_they_surely_reach_its_nodes(
+    scenario, change, alone, words
+):
+    at = scenario("nodepool")
     at.account.reconfigure(at.group, **change)
     assert at.verdicts() == alone
 
@@ -291,8 +293,8 @@ def test_a_node_pools_settings_drift_once_they_surely_reach_its_nodes(scene, cha
     assert (at.verdicts(), words in at.said) == ("DD.", True)
 
 
-def test_changes_that_do_not_reach_a_pools_nodes_are_no_drift(scene):
-    at = scene("nodepool")
+def test_changes_that_do_not_reach_a_pools_nodes_are_no_drift(scenario):
+    at = scenario("nodepool")
     at.group.tags["team"] = "a"
     at.group.extra = {"name": "renamed", "kubernetesVersion": "v1.34"}
     at.launch()
@@ -300,8 +302,8 @@ def test_changes_that_do_not_reach_a_pools_nodes_are_no_drift(scene):
     assert at.verdicts() == "..."
 
 
-def test_an_instance_pool_that_changes_while_it_is_read_shows_no_drift(scene):
-    at = scene("instancepool")
+def test_an_instance_pool_that_changes_while_it_is_read_shows_no_drift(scenario):
+    at = scenario("instancepool")
 
     def change(call):
         at.account.new_image(at.group)
@@ -312,8 +314,8 @@ def test_an_instance_pool_that_changes_while_it_is_read_shows_no_drift(scene):
     assert (at.verdicts(), at.verdicts()) == ("..?", "DD.")
 
 
-def test_cycling_marks_its_pool_until_it_is_over(scene):
-    at = scene("nodepool")
+def test_cycling_marks_its_pool_until_it_is_over(scenario):
+    at = scenario("nodepool")
     at.account.new_image(at.group)
     at.group.refresh()
     assert at.read().updating == "OKE is cycling its nodes"
@@ -323,8 +325,8 @@ def test_cycling_marks_its_pool_until_it_is_over(scene):
     assert (at.verdicts(), at.read().updating) == ("..", None)
 
 
-def test_many_nodes_are_listed_once_and_a_refusal_is_said(scene):
-    at = scene("nodepool", size=40)
+def test_many_nodes_are_listed_once_and_a_refusal_is_said(scenario):
+    at = scenario("nodepool", size=40)
     at.faults.before("ListInstances", OciError(404, "NotAuthorizedOrNotFound"))
     assert at.verdicts() == "?" * 40
     assert "instance-family" in "".join(at.fleet.warnings)

@@ -1,4 +1,4 @@
-"""Failures that users of other autoscalers have reported, each cut down to a small scene."""
+"""Failures that users of other autoscalers have reported, each cut down to a small scenario."""
 
 import pytest
 
@@ -19,7 +19,7 @@ def empty_world(fresh):
 
 @pytest.fixture
 def world(empty_world):
-    """Whatever the scene, no pod may die with its instance, and the cloud may never pick a node."""
+    """In any scenario, no pod may die with its instance, and the cloud may never pick a node."""
     with empty_world as world:
         yield world
         assert world.kubelets.lost == []

@@ -1,4 +1,4 @@
-"""The `world` fixture also holds each scene to losing no pod, and to AWS picking no node."""
+"""The `world` fixture also holds each scenario to losing no pod, and to AWS picking no node."""
 
 import pytest
 

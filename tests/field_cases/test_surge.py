@@ -34,7 +34,7 @@ def fresh():
     return True
 
 
-def set_scene(world, replicas=1, ready_after=40, **pod):
+def set_scenario(world, replicas=1, ready_after=40, **pod):
     """Returns the unneeded instance that runs all of web, under a budget that allows nothing."""
     spare, busy = world.aws.add_group("g", (0, 2, 9)).instances
     occupy(world, [busy.node_name])
@@ -45,8 +45,8 @@ def set_scene(world, replicas=1, ready_after=40, **pod):
     return spare
 
 
-def surge_in_progress(world, **scene):
-    spare = set_scene(world, **scene)
+def surge_in_progress(world, **scenario):
+    spare = set_scenario(world, **scenario)
     world.run(3, until=lambda: released(world))
     return spare, released(world)[0]
 
@@ -91,7 +91,7 @@ def refuse_patches(world):
 
 @pytest.mark.parametrize("replicas", [1, 3])
 def test_no_replica_is_ever_missing_and_only_one_is_extra(world, replicas):
-    set_scene(world, replicas)
+    set_scenario(world, replicas)
     counts = watch(world)
     world.run(8, until=lambda: world.sizes() == {"g": 1})
 
@@ -127,7 +127,7 @@ def test_it_serves_the_drains_that_add_a_node_first(cloud, reason):
 
 
 def test_the_old_pod_stays_for_min_ready_seconds(world):
-    set_scene(world)
+    set_scenario(world)
     edit(world, {"minReadySeconds": 200})
     world.run(10, until=lambda: evictions(world))
 
@@ -135,7 +135,7 @@ def test_the_old_pod_stays_for_min_ready_seconds(world):
 
 
 def test_a_successor_that_a_service_does_not_select_is_none(world):
-    set_scene(world)
+    set_scenario(world)
     (old,) = world.pods("web")
     world.api.patch("pods", old.name, {"metadata": {"labels": {"role": "leader"}}})
     world.apply(service("web", role="leader") | {"metadata": {"name": "leader"}})
@@ -146,7 +146,7 @@ def test_a_successor_that_a_service_does_not_select_is_none(world):
 
 
 def test_it_times_out_and_backs_off_when_the_successor_never_gets_ready(world):
-    spare = set_scene(world)
+    spare = set_scenario(world)
     world.deploy("other", on=[spare.node_name])
     (old,) = world.pods("web")
     successors_never_get_ready(world)
@@ -195,10 +195,10 @@ UNSUITED = {
 def test_it_declines_with_the_reason_and_the_node_stays(world, why):
     world.apply(*manifests.bound_volume("data", "us-east-1a"))
     if why == "no Deployment":
-        spare = set_scene(world, replicas=0)
+        spare = set_scenario(world, replicas=0)
         world.deploy("db", **surging(**UNSUITED[why]), nodeName=spare.node_name)
     else:
-        spare = set_scene(world, **UNSUITED.get(why, {}))
+        spare = set_scenario(world, **UNSUITED.get(why, {}))
     DECLINED.get(why, bool)(world)
     world.run(3, every=30)
 
@@ -207,7 +207,7 @@ def test_it_declines_with_the_reason_and_the_node_stays(world, why):
 
 
 def test_a_refused_patch_ends_the_drain_with_no_eviction(world):
-    spare = set_scene(world)
+    spare = set_scenario(world)
     refuse_patches(world)
     world.run(3, until=lambda: tainted_nodes(world))
     world.run(4, until=lambda: not tainted_nodes(world))
@@ -303,7 +303,7 @@ def without_budget(world):
 
 
 def test_a_released_pod_that_is_not_ready_is_held_and_then_restored(world):
-    set_scene(world)
+    set_scenario(world)
     without_budget(world)
     successors_never_get_ready(world)
     world.run(3, until=lambda: released(world))
@@ -316,7 +316,7 @@ def test_a_released_pod_that_is_not_ready_is_held_and_then_restored(world):
 
 
 def under_repair(world, replicas=1):
-    ill = set_scene(world, replicas)
+    ill = set_scenario(world, replicas)
     world.configure("--repair-nodes", "--patch-pods")
     set_condition(world, ill.node_name, "KernelReady", "False", minutes=31)
     return ill

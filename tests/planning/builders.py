@@ -1,4 +1,4 @@
-"""Small builders of model values, and a Scene that decides on them and plays the outcome."""
+"""Small builders of model values, and a Scenario that decides on them and plays the outcome."""
 
 from itertools import count
 
@@ -91,7 +91,7 @@ def node_codes(plan, name):
     return [reason.code for each in plan.nodes if each.node == name for reason in each.reasons]
 
 
-class Scene:
+class Scenario:
     """A world to edit between passes. It has no scheduler and no controllers."""
 
     def __init__(self, flags=""):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from nodetide.model import keys
 from nodetide.model.resources import CPU, MEMORY, PODS
 from nodetide.planning.groups.action_results import refused_growth
-from tests.planning.builders import GPU, Scene, grown, machine, pod_codes, shape, spread, term
+from tests.planning.builders import GPU, Scenario, grown, machine, pod_codes, shape, spread, term
 from tests.scheduling.scoring import Host
 
 SEEDS = range(200, 204)
@@ -17,54 +17,56 @@ MACHINES = {"lean": (8, 16, 0.33), "even": (8, 32, 0.4), "ample": (16, 128, 1.05
 
 def burst(seed, flags="", replicas=20):
     """Eight services, created a second apart."""
-    scene, random = Scene(flags), Random(seed)
+    scenario, random = Scenario(flags), Random(seed)
     for name, figures in MACHINES.items():
-        scene.group(name, machine(*figures), maximum=900)
+        scenario.group(name, machine(*figures), maximum=900)
     for number in range(8):
         pod = shape(random.randint(2, 45) / 10, random.randint(1, 12), app=f"app-{number}")
-        scene.waiting(replicas, pod, created_at=scene.now - 20 + number)
-    return scene
+        scenario.waiting(replicas, pod, created_at=scenario.now - 20 + number)
+    return scenario
 
 
-def join(scene, most=None):
-    for name, group in scene.groups.items():
+def join(scenario, most=None):
+    for name, group in scenario.groups.items():
         for number in range(group.size.delivered, group.size.target):
-            if most is None or len(scene.nodes) < most:
-                scene.node(f"{name}-{number}", name, age=0)
+            if most is None or len(scenario.nodes) < most:
+                scenario.node(f"{name}-{number}", name, age=0)
 
 
-def schedule(scene):
+def schedule(scenario):
     def amounts(resources):
         return [resources.get(name, 1) for name in (CPU, MEMORY, PODS)]
 
-    hosts = {name: Host(amounts(node.shape.allocatable)) for name, node in scene.nodes.items()}
-    for pod in sorted(scene.pods.values(), key=lambda pod: (not pod.node_name, pod.created_at)):
+    hosts = {name: Host(amounts(node.shape.allocatable)) for name, node in scenario.nodes.items()}
+    for pod in sorted(scenario.pods.values(), key=lambda pod: (not pod.node_name, pod.created_at)):
         request = amounts(pod.shape.requests)
         home = pod.node_name or max(hosts, key=lambda name: hosts[name].score(request))
         if hosts[home].score(request) >= 0:
             hosts[home] = hosts[home].after(request)
-            scene.edit_pod(pod.name, node_name=home, scheduling="")
+            scenario.edit_pod(pod.name, node_name=home, scheduling="")
 
 
-def settle(scene):
+def settle(scenario):
     """The bill and the number of waves, once every pod has a node."""
     for waves in range(1, 10):
-        assert grown(scene.step(10))
-        assert grown(scene.step(10)) == {}
-        join(scene)
-        schedule(scene)
-        if all(pod.node_name for pod in scene.pods.values()):
-            bill = sum(MACHINES[name][2] * each.size.target for name, each in scene.groups.items())
+        assert grown(scenario.step(10))
+        assert grown(scenario.step(10)) == {}
+        join(scenario)
+        schedule(scenario)
+        if all(pod.node_name for pod in scenario.pods.values()):
+            bill = sum(
+                MACHINES[name][2] * each.size.target for name, each in scenario.groups.items()
+            )
             return bill, waves
     raise AssertionError("pods still wait")
 
 
-def left_by_joining_in_turn(scene, seed):
+def left_by_joining_in_turn(scenario, seed):
     """Each node is filled from some point in the queue, as the real scheduler was seen to do."""
     random = Random(seed)
-    join(scene)
-    queue = [pod.shape.requests for pod in scene.pods.values()]
-    for node in random.sample(list(scene.nodes.values()), len(scene.nodes)):
+    join(scenario)
+    queue = [pod.shape.requests for pod in scenario.pods.values()]
+    for node in random.sample(list(scenario.nodes.values()), len(scenario.nodes)):
         free, start, passed = dict(node.shape.allocatable), random.randint(0, len(queue)), []
         for needs in queue[start:] + queue[:start]:
             if all(free[name] >= needs[name] for name in needs):
@@ -76,9 +78,9 @@ def left_by_joining_in_turn(scene, seed):
 
 
 def first_wave(flags=""):
-    scene = burst(SEEDS[0], flags)
-    assert pod_codes(scene.step()) == {"scale-up", "next-round"}
-    return scene
+    scenario = burst(SEEDS[0], flags)
+    assert pod_codes(scenario.step()) == {"scale-up", "next-round"}
+    return scenario
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -90,9 +92,11 @@ def test_a_large_burst_costs_less_than_by_least_waste_and_takes_two_waves_at_mos
 
 def test_nodes_that_turn_ready_one_by_one_leave_under_a_tenth_of_the_pods_on_average():
     shares = []
-    for scene in map(burst, SEEDS):
-        scene.step()
-        shares += [left_by_joining_in_turn(scene, draw) / len(scene.pods) for draw in range(10)]
+    for scenario in map(burst, SEEDS):
+        scenario.step()
+        shares += [
+            left_by_joining_in_turn(scenario, draw) / len(scenario.pods) for draw in range(10)
+        ]
     assert sum(shares) / len(shares) < 0.1
 
 
@@ -104,142 +108,142 @@ def test_a_small_burst_gets_one_wave_and_so_does_any_on_request(seed, flag, repl
 
 
 def test_a_burst_too_large_to_search_whole_still_adds_a_node_for_its_one_odd_pod():
-    scene = burst(SEEDS[0], replicas=100)
-    scene.group("gpu", machine(4, 16, 3.0, extra={GPU: 1}))
-    scene.waiting(1, shape(app="model", extra={GPU: 1}))
-    assert grown(scene.plan())["gpu"] == 1
+    scenario = burst(SEEDS[0], replicas=100)
+    scenario.group("gpu", machine(4, 16, 3.0, extra={GPU: 1}))
+    scenario.waiting(1, shape(app="model", extra={GPU: 1}))
+    assert grown(scenario.plan())["gpu"] == 1
 
 
 def test_a_node_is_added_where_small_pods_may_take_the_capacity_of_a_large_one():
-    scene = Scene()
-    scene.group()
-    scene.waiting(4, shape(1), created_at=scene.now - 9)
-    scene.waiting(1, shape(4))
-    assert grown(scene.plan()) == {"main": 5}
+    scenario = Scenario()
+    scenario.group()
+    scenario.waiting(4, shape(1), created_at=scenario.now - 9)
+    scenario.waiting(1, shape(4))
+    assert grown(scenario.plan()) == {"main": 5}
 
 
 def test_no_node_is_added_where_the_scheduler_packs():
-    scene = Scene("--scheduler-scoring=MostAllocated")
-    scene.group()
-    scene.waiting(4, shape(1), created_at=scene.now - 9)
-    scene.waiting(1, shape(4))
-    assert grown(scene.plan()) == {"main": 2}
+    scenario = Scenario("--scheduler-scoring=MostAllocated")
+    scenario.group()
+    scenario.waiting(4, shape(1), created_at=scenario.now - 9)
+    scenario.waiting(1, shape(4))
+    assert grown(scenario.plan()) == {"main": 2}
 
 
 def test_a_first_wave_is_not_topped_up_until_its_last_node_has_joined():
-    scene = first_wave()
-    ordered = sum(group.size.target for group in scene.groups.values())
+    scenario = first_wave()
+    ordered = sum(group.size.target for group in scenario.groups.values())
     for joined in (1, ordered // 2, ordered - 1):
-        assert grown(scene.step(60)) == {}
-        join(scene, joined)
-        schedule(scene)
-    assert grown(scene.step(60)) == {}
-    join(scene)
-    schedule(scene)
-    assert grown(scene.step(10))
+        assert grown(scenario.step(60)) == {}
+        join(scenario, joined)
+        schedule(scenario)
+    assert grown(scenario.step(60)) == {}
+    join(scenario)
+    schedule(scenario)
+    assert grown(scenario.step(10))
 
 
 @pytest.mark.parametrize("age", [1, 13])
 def test_pods_that_come_later_get_nodes_at_once(age):
     """Even those that were created in the burst's last second."""
-    scene = first_wave()
-    scene.waiting(5, shape(15, app="late"), created_at=scene.now - age)
-    assert grown(scene.step(10))
-    assert grown(scene.step(10)) == {}
+    scenario = first_wave()
+    scenario.waiting(5, shape(15, app="late"), created_at=scenario.now - age)
+    assert grown(scenario.step(10))
+    assert grown(scenario.step(10)) == {}
 
 
 def test_a_pod_that_fits_no_group_keeps_its_own_reason_while_the_nodes_boot():
-    scene = burst(SEEDS[0])
-    scene.waiting(1, shape(99), created_at=scene.now - 15)
-    scene.step()
-    assert pod_codes(scene.step(10)) == {"node-on-its-way", "next-round", "no-group-fits"}
+    scenario = burst(SEEDS[0])
+    scenario.waiting(1, shape(99), created_at=scenario.now - 15)
+    scenario.step()
+    assert pod_codes(scenario.step(10)) == {"node-on-its-way", "next-round", "no-group-fits"}
 
 
 def test_a_refused_order_ends_the_wait():
-    scene = burst(SEEDS[0])
-    plan = scene.step(cloud_obeys=False)
+    scenario = burst(SEEDS[0])
+    plan = scenario.step(cloud_obeys=False)
     refused, *taken = sorted(plan.actions, key=lambda action: -action.target)
     for action in taken:
-        scene.resize(action.group, target=action.target)
-    scene.state = refused_growth(scene.state, refused, "no", scene.settings, scene.now)
-    assert grown(scene.step(10)).keys() - {refused.group}
+        scenario.resize(action.group, target=action.target)
+    scenario.state = refused_growth(scenario.state, refused, "no", scenario.settings, scenario.now)
+    assert grown(scenario.step(10)).keys() - {refused.group}
 
 
 def test_nodes_that_were_ordered_later_do_not_prolong_the_wait():
-    scene = first_wave()
-    scene.now += 60
-    join(scene)
-    schedule(scene)
-    for name, group in scene.groups.items():
-        scene.resize(name, target=group.size.target + 1)
-    assert "next-round" not in pod_codes(scene.step(10))
+    scenario = first_wave()
+    scenario.now += 60
+    join(scenario)
+    schedule(scenario)
+    for name, group in scenario.groups.items():
+        scenario.resize(name, target=group.size.target + 1)
+    assert "next-round" not in pod_codes(scenario.step(10))
 
 
 def test_a_node_that_never_joins_ends_the_wait_at_the_provision_time():
-    scene = first_wave("--max-node-provision-time=5m")
-    join(scene, sum(group.size.target for group in scene.groups.values()) - 1)
-    schedule(scene)
-    assert grown(scene.run(290)) == {}
-    assert "next-round" not in pod_codes(scene.step(20))
+    scenario = first_wave("--max-node-provision-time=5m")
+    join(scenario, sum(group.size.target for group in scenario.groups.values()) - 1)
+    schedule(scenario)
+    assert grown(scenario.run(290)) == {}
+    assert "next-round" not in pod_codes(scenario.step(20))
 
 
 @pytest.mark.parametrize("cores", range(330, 480, 30))
 def test_the_search_keeps_within_the_limits(cores):
-    scene = burst(SEEDS[0], f"--cores-total=0:{cores} --one-boot-round")
-    scene.resize("lean", maximum=7)
-    added = grown(scene.plan())
+    scenario = burst(SEEDS[0], f"--cores-total=0:{cores} --one-boot-round")
+    scenario.resize("lean", maximum=7)
+    added = grown(scenario.plan())
     assert added.get("lean", 0) <= 7
     assert sum(MACHINES[name][0] * count for name, count in added.items()) <= cores
 
 
 def test_the_search_keeps_to_the_groups_of_the_highest_priority():
-    scene = burst(SEEDS[0], "--expander=priority,price")
-    scene.world_fields["priorities"] = "20: [ample]\n10: ['.*']"
-    assert grown(scene.plan()).keys() == {"ample"}
+    scenario = burst(SEEDS[0], "--expander=priority,price")
+    scenario.world_fields["priorities"] = "20: [ample]\n10: ['.*']"
+    assert grown(scenario.plan()).keys() == {"ample"}
 
 
 def test_similar_groups_share_the_mix_and_zonal_pods_keep_their_nodes():
-    scene = burst(SEEDS[1], "--balance-similar-node-groups")
+    scenario = burst(SEEDS[1], "--balance-similar-node-groups")
     for name, figures in MACHINES.items():
-        scene.group(f"{name}-b", machine(*figures), zones="b")
-    scene.group("far", machine(4, 16, 2.0), zones="c")
-    scene.waiting(3, shape(3, app="wide", spread=spread("wide")))
-    scene.waiting(2, shape(3, app="pinned", node_selector={keys.ZONE: "c"}))
-    scene.waiting(10, shape(0.1, app="apart", anti_affinity=term("apart")))
-    added = grown(scene.step())
+        scenario.group(f"{name}-b", machine(*figures), zones="b")
+    scenario.group("far", machine(4, 16, 2.0), zones="c")
+    scenario.waiting(3, shape(3, app="wide", spread=spread("wide")))
+    scenario.waiting(2, shape(3, app="pinned", node_selector={keys.ZONE: "c"}))
+    scenario.waiting(10, shape(0.1, app="apart", anti_affinity=term("apart")))
+    added = grown(scenario.step())
     assert added["far"] >= 2
     assert all(abs(added.get(each, 0) - added.get(f"{each}-b", 0)) <= 1 for each in MACHINES)
-    assert grown(scene.step(10)) == {}
+    assert grown(scenario.step(10)) == {}
 
 
 @pytest.mark.parametrize("others", [1, 3])
 def test_no_empty_node_is_added_to_draw_pods_away_from_a_full_group(others):
-    scene = Scene()
-    scene.group("a", maximum=1)
-    scene.group("b", machine(price=0.9), zones="b")
-    scene.waiting(others, shape(3), created_at=scene.now - 6)
-    scene.waiting(1, shape(3, app="zonal", node_selector={keys.ZONE: "a"}))
+    scenario = Scenario()
+    scenario.group("a", maximum=1)
+    scenario.group("b", machine(price=0.9), zones="b")
+    scenario.waiting(others, shape(3), created_at=scenario.now - 6)
+    scenario.waiting(1, shape(3, app="zonal", node_selector={keys.ZONE: "a"}))
 
-    assert grown(scene.plan()) == {"a": 1, "b": others}
+    assert grown(scenario.plan()) == {"a": 1, "b": others}
 
 
 def test_pods_that_have_seen_a_node_join_get_at_most_half_more_than_a_plain_packing():
     def added(flags=""):
-        scene = Scene(flags)
-        scene.group(maximum=500)
-        scene.group("other", machine(0.5, 1, 9.0))
-        scene.node("joined", "other", age=5)
-        scene.waiting(40, shape(1), created_at=scene.now - 60)
-        scene.waiting(40, shape(4), created_at=scene.now - 30)
-        return grown(scene.plan())["main"]
+        scenario = Scenario(flags)
+        scenario.group(maximum=500)
+        scenario.group("other", machine(0.5, 1, 9.0))
+        scenario.node("joined", "other", age=5)
+        scenario.waiting(40, shape(1), created_at=scenario.now - 60)
+        scenario.waiting(40, shape(4), created_at=scenario.now - 30)
+        return grown(scenario.plan())["main"]
 
     assert 50 <= added() <= 75 < added("--one-boot-round")
 
 
 def test_no_pod_with_required_anti_affinity_is_planned_for_a_second_wave():
     for seed in SEEDS[:3]:
-        scene = burst(seed)
-        for name, pod in list(scene.pods.items()):
+        scenario = burst(seed)
+        for name, pod in list(scenario.pods.items()):
             apart = term(pod.shape.labels["app"])
-            scene.edit_pod(name, shape=replace(pod.shape, anti_affinity=apart))
-        assert pod_codes(scene.plan()) == {"scale-up"}
+            scenario.edit_pod(name, shape=replace(pod.shape, anti_affinity=apart))
+        assert pod_codes(scenario.plan()) == {"scale-up"}

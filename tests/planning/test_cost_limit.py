@@ -11,11 +11,11 @@ from nodetide.model.resources import GIB, MEMORY
 from nodetide.model.selectors import Taint
 from nodetide.settings import parse_settings
 from tests.cli.decisions import decision_of
-from tests.planning.builders import Scene, grown, machine, shape
-from tests.planning.scenes import (
+from tests.planning.builders import Scenario, grown, machine, shape
+from tests.planning.scenarios import (
     CONSOLIDATE,
     DEADLOCK,
-    RolloutScene,
+    RolloutScenario,
     fill,
     node_reasons,
     priced,
@@ -36,22 +36,22 @@ def test_a_bad_value_is_refused_by_name(value):
 
 
 def test_groups_share_it_with_the_nodes_on_their_way_and_the_reason_names_it():
-    scene = priced(f"{FLAG}=0.7", large=(8, 0.2, {"maximum": 2}), small=(2, 0.1))
-    scene.waiting(100)
+    scenario = priced(f"{FLAG}=0.7", large=(8, 0.2, {"maximum": 2}), small=(2, 0.1))
+    scenario.waiting(100)
 
-    plan = scene.step()
+    plan = scenario.step()
 
     assert (grown(plan), plan.cost.after, plan.warnings) == ({"large": 2, "small": 3}, 0.7, ())
     assert f"small: another node would exceed {FLAG}=0.7;" in plan.pods[-1].reason.message
-    assert grown(scene.step(10)) == {}
+    assert grown(scenario.step(10)) == {}
 
 
 def test_a_group_of_several_types_counts_at_its_highest_price_and_estimates_are_named():
-    scene = Scene(f"{FLAG}=7")
-    scene.group("main", machine(4, 16, 1.0), machine(8, 32, 3.0))
-    scene.waiting(100)
+    scenario = Scenario(f"{FLAG}=7")
+    scenario.group("main", machine(4, 16, 1.0), machine(8, 32, 3.0))
+    scenario.waiting(100)
 
-    plan = scene.plan()
+    plan = scenario.plan()
 
     assert grown(plan) == {"main": 2}
     assert plan.pods[-1].groups["main"].endswith("at estimated prices")
@@ -60,34 +60,34 @@ def test_a_group_of_several_types_counts_at_its_highest_price_and_estimates_are_
 
 def test_a_group_that_mixes_markets_counts_as_on_demand():
     mixed = (4, 1.0, {"capacity_type": "spot", "mixes_markets": True})
-    scene = priced(f"{FLAG}=9", main=mixed)
-    scene.world_fields["price_list"]["c4m16/on-demand"] = 3.0
-    scene.node("one", cordoned=True)
-    scene.waiting(100)
+    scenario = priced(f"{FLAG}=9", main=mixed)
+    scenario.world_fields["price_list"]["c4m16/on-demand"] = 3.0
+    scenario.node("one", cordoned=True)
+    scenario.waiting(100)
 
-    assert grown(scene.plan()) == {"main": 2}
+    assert grown(scenario.plan()) == {"main": 2}
 
 
 def test_a_group_that_cannot_be_read_counts_as_it_last_did():
-    scene = Scene(f"{FLAG}=3")
+    scenario = Scenario(f"{FLAG}=3")
     for name in ("main", "other"):
-        scene.group(name)
-    scene.node("one", "other", cordoned=True)
-    scene.resize("other", target=2)
-    scene.step()
-    scene.edit_group("other", problem="throttled", machines=())
-    scene.waiting(100)
+        scenario.group(name)
+    scenario.node("one", "other", cordoned=True)
+    scenario.resize("other", target=2)
+    scenario.step()
+    scenario.edit_group("other", problem="throttled", machines=())
+    scenario.waiting(100)
 
-    assert grown(scene.step(10)) == {"main": 1}
+    assert grown(scenario.step(10)) == {"main": 1}
 
 
 def test_no_scale_up_is_checked_by_other_prices_while_the_list_has_yet_to_be_read():
-    scene = Scene(f"{FLAG}=3")
-    scene.group()
-    scene.waiting(1)
-    scene.world_fields["awaits_price_list"] = True
+    scenario = Scenario(f"{FLAG}=3")
+    scenario.group()
+    scenario.waiting(1)
+    scenario.world_fields["awaits_price_list"] = True
 
-    plan = scene.plan()
+    plan = scenario.plan()
 
     assert grown(plan) == {}
     assert "until --prices has been read" in plan.pods[0].reason.message
@@ -95,21 +95,21 @@ def test_no_scale_up_is_checked_by_other_prices_while_the_list_has_yet_to_be_rea
 
 def test_the_schedule_obeys_it_and_says_so():
     window = "start=0_0_*_*_*,end=59_23_*_*_*,zone=UTC,min=main:5"
-    scene = priced(f"{FLAG}=2 --schedule={window}", main=(4, 1.0))
+    scenario = priced(f"{FLAG}=2 --schedule={window}", main=(4, 1.0))
 
-    plan = scene.plan()
+    plan = scenario.plan()
 
     assert grown(plan) == {"main": 2}
     assert FLAG in plan.warnings[0]
 
 
 def test_above_it_nothing_is_removed_and_only_prepaid_nodes_are_added():
-    scene = priced(f"{FLAG}=1", {"paid": 1}, main=(4, 2.0), paid=(2, 1.0))
-    scene.node("one")
-    scene.running("one", number=4)
-    scene.waiting(10)
+    scenario = priced(f"{FLAG}=1", {"paid": 1}, main=(4, 2.0), paid=(2, 1.0))
+    scenario.node("one")
+    scenario.running("one", number=4)
+    scenario.waiting(10)
 
-    plan = scene.plan()
+    plan = scenario.plan()
 
     assert (grown(plan), len(plan.actions), plan.cost.excess) == ({"paid": 1}, 1, 2)
     assert f"the bill is $2.000 an hour above {FLAG}=1" in plan.warnings[0]
@@ -117,111 +117,113 @@ def test_above_it_nothing_is_removed_and_only_prepaid_nodes_are_added():
 
 @pytest.mark.parametrize("expander", ["price", "least-nodes"])
 def test_a_tight_limit_serves_the_highest_priority_and_then_the_most_pods(expander):
-    scene = priced(f"{FLAG}=3 --expander={expander}", huge=(64, 9), large=(8, 2), small=(4, 1))
-    urgent = scene.waiting(1, shape(4, app="urgent", priority=9))
-    scene.waiting(5, shape(8, app="big"))
-    small = scene.waiting(8, shape(1, app="small"))
+    scenario = priced(f"{FLAG}=3 --expander={expander}", huge=(64, 9), large=(8, 2), small=(4, 1))
+    urgent = scenario.waiting(1, shape(4, app="urgent", priority=9))
+    scenario.waiting(5, shape(8, app="big"))
+    small = scenario.waiting(8, shape(1, app="small"))
 
-    assert served(scene.plan()) == {*urgent, *small}
+    assert served(scenario.plan()) == {*urgent, *small}
 
 
 def test_a_drifted_node_does_not_count_against_its_replacement():
-    scene = RolloutScene(f"--replace-drifted {FLAG}=3")
+    scenario = RolloutScenario(f"--replace-drifted {FLAG}=3")
 
-    assert scene.roll() == ["old0", "old1", "old2"]
-    assert (scene.largest, {plan.cost.excess for plan in scene.plans}) == (4, {0})
+    assert scenario.roll() == ["old0", "old1", "old2"]
+    assert (scenario.largest, {plan.cost.excess for plan in scenario.plans}) == (4, {0})
 
 
 def test_a_drifted_node_waits_where_its_replacement_would_stay_above_it():
-    scene = RolloutScene(f"--replace-drifted {FLAG}=2.5")
+    scenario = RolloutScenario(f"--replace-drifted {FLAG}=2.5")
 
-    plan = scene.run(300)
+    plan = scenario.run(300)
 
-    assert scene.groups["main"].size.target == 3
+    assert scenario.groups["main"].size.target == 3
     assert FLAG in node_reasons(plan, "old0")
 
 
 def test_no_replacement_passes_it_that_pending_pods_would_take():
-    scene = RolloutScene(f"--replace-drifted {FLAG}=3")
-    scene.waiting(4, shape(2))
+    scenario = RolloutScenario(f"--replace-drifted {FLAG}=3")
+    scenario.waiting(4, shape(2))
 
-    scene.run(300)
+    scenario.run(300)
 
-    assert scene.groups["main"].size.target == 3
+    assert scenario.groups["main"].size.target == 3
 
 
 @pytest.mark.parametrize(("waiting", "after"), [(0, {"small": 1}), (4, {"large": 1})])
 def test_above_it_nodes_are_replaced_for_price_unless_pending_pods_would_stay(waiting, after):
-    scene = fill(priced(f"{CONSOLIDATE} {FLAG}=0.5", large=(16, 4.0), small=(4, 1.0)), "large")
-    scene.edit_node("large0", taints=[Taint("closed", "", "NoSchedule")])
-    scene.waiting(waiting)
+    scenario = fill(priced(f"{CONSOLIDATE} {FLAG}=0.5", large=(16, 4.0), small=(4, 1.0)), "large")
+    scenario.edit_node("large0", taints=[Taint("closed", "", "NoSchedule")])
+    scenario.waiting(waiting)
 
     for _ in range(30):
-        scene.tick()
+        scenario.tick()
 
-    assert scene.sizes() == after
+    assert scenario.sizes() == after
 
 
 def at_the_limit():
     """Twenty pods wait for the limit, beside four that run."""
-    scene = priced(f"{FLAG}=1 --repair-nodes", main=(4, 1.0), costly=(5, 5.0))
-    scene.node("n0")
-    scene.running("n0", number=4)
+    scenario = priced(f"{FLAG}=1 --repair-nodes", main=(4, 1.0), costly=(5, 5.0))
+    scenario.node("n0")
+    scenario.running("n0", number=4)
     other = Owner("ReplicaSet", "other", "other")
-    return scene, scene.waiting(20, shape(app="other"), owner=other, created_at=scene.now - 900)
+    return scenario, scenario.waiting(
+        20, shape(app="other"), owner=other, created_at=scenario.now - 900
+    )
 
 
 @pytest.mark.parametrize("takers", [0, 1])
 def test_a_repair_passes_it_but_not_again_if_others_take_the_new_node(takers):
-    scene, others = at_the_limit()
-    set_condition(scene, "n0", DEADLOCK)
+    scenario, others = at_the_limit()
+    set_condition(scenario, "n0", DEADLOCK)
 
-    plan = scene.step()
+    plan = scenario.step()
     assert grown(plan) == {"main": 1}
     assert f"4 pending pods of lost nodes, which {FLAG} does not limit" in str(plan.actions)
-    assert grown(scene.step(10)) == {}
+    assert grown(scenario.step(10)) == {}
 
     # It turns out too small for them, or the scheduler gives it to other pods.
-    scene.node("new", age=0, real=None if takers else machine(3, 16))
+    scenario.node("new", age=0, real=None if takers else machine(3, 16))
     for name in others[: 4 * takers]:
-        scene.edit_pod(name, node_name="new", scheduling="", phase="Running")
-    assert sum(grown(scene.step(60)).values()) == 1 - takers
+        scenario.edit_pod(name, node_name="new", scheduling="", phase="Running")
+    assert sum(grown(scenario.step(60)).values()) == 1 - takers
 
 
 @pytest.mark.parametrize("pods_linger", [True, False])
 def test_a_node_that_vanished_is_replaced_by_a_costlier_one_if_its_own_group_cannot(pods_linger):
-    scene, _ = at_the_limit()
-    scene.step()
-    del scene.nodes["n0"]
-    scene.resize("main", instances=())
+    scenario, _ = at_the_limit()
+    scenario.step()
+    del scenario.nodes["n0"]
+    scenario.resize("main", instances=())
     if pods_linger:
-        assert grown(scene.step(60)) == {}
-    scene.pods = {name: pod for name, pod in scene.pods.items() if not pod.node_name}
-    scene.now += 30
-    replacements = scene.waiting(4)
-    assert grown(scene.step()) == {}
+        assert grown(scenario.step(60)) == {}
+    scenario.pods = {name: pod for name, pod in scenario.pods.items() if not pod.node_name}
+    scenario.now += 30
+    replacements = scenario.waiting(4)
+    assert grown(scenario.step()) == {}
 
-    scene.edit_group("main", size=replace(scene.groups["main"].size, target=0, maximum=0))
-    plan = scene.step(60)
+    scenario.edit_group("main", size=replace(scenario.groups["main"].size, target=0, maximum=0))
+    plan = scenario.step(60)
 
     assert (grown(plan), served(plan)) == ({"costly": 1}, set(replacements))
-    assert grown(scene.step(10)) == {}
+    assert grown(scenario.step(10)) == {}
 
 
 def test_at_the_limit_a_drifted_node_of_mixed_markets_is_replaced():
-    scene = RolloutScene(f"--replace-drifted {FLAG}=7.5")
-    scene.edit_group("main", capacity_type="spot", mixes_markets=True)
+    scenario = RolloutScenario(f"--replace-drifted {FLAG}=7.5")
+    scenario.edit_group("main", capacity_type="spot", mixes_markets=True)
 
-    assert scene.roll() == ["old0", "old1", "old2"]
+    assert scenario.roll() == ["old0", "old1", "old2"]
 
 
 @pytest.mark.parametrize("gib", [1, 16.5])
 def test_explain_names_it_also_where_it_holds_back_a_trial(gib):
-    scene = Scene(f"{FLAG}=0.5")
-    scene.group("main", machine(margin={MEMORY: GIB}))
-    (name,) = scene.waiting(1, shape(1, gib))
+    scenario = Scenario(f"{FLAG}=0.5")
+    scenario.group("main", machine(margin={MEMORY: GIB}))
+    (name,) = scenario.waiting(1, shape(1, gib))
 
-    answer = explain_pod(decision_of(scene), scene.pods[name])
+    answer = explain_pod(decision_of(scenario), scenario.pods[name])
 
     assert answer.reason.code == "cannot-grow"
     assert FLAG in answer.reason.message
@@ -230,36 +232,36 @@ def test_explain_names_it_also_where_it_holds_back_a_trial(gib):
 
 @pytest.mark.parametrize(("siblings", "left"), [(1, ["new"]), (0, ["n0", "new"])])
 def test_a_repair_ends_though_others_took_its_new_node_unless_no_replica_would_run(siblings, left):
-    scene, others = at_the_limit()
-    set_condition(scene, "n0", DEADLOCK)
-    plans = [scene.step(10) for _ in range(3)]
+    scenario, others = at_the_limit()
+    set_condition(scenario, "n0", DEADLOCK)
+    plans = [scenario.step(10) for _ in range(3)]
     assert not any(isinstance(each, Evict) for plan in plans for each in plan.actions)
-    scene.node("new", age=0)
+    scenario.node("new", age=0)
     for name in others[:4]:
-        scene.edit_pod(name, node_name="new", scheduling="", phase="Running", ready=True)
-    scene.running("new", shape(0, 0), number=siblings)
+        scenario.edit_pod(name, node_name="new", scheduling="", phase="Running", ready=True)
+    scenario.running("new", shape(0, 0), number=siblings)
 
     for _ in range(15):
-        scene.tick()
+        scenario.tick()
 
-    assert (list(scene.nodes), scene.sizes()) == (left, {"main": len(left)})
+    assert (list(scenario.nodes), scenario.sizes()) == (left, {"main": len(left)})
 
 
 @pytest.mark.parametrize(("maximum", "awaits_prices"), [(2, False), (9, True)])
 def test_a_limit_that_is_far_off_makes_no_repair_evict_pods_that_fit_nowhere(
     maximum, awaits_prices
 ):
-    scene = priced(f"{FLAG}=100 --repair-nodes", main=(4, 1.0, {"maximum": maximum}))
-    scene.node("n0")
-    scene.running("n0", number=4)
-    set_condition(scene, "n0", DEADLOCK)
-    assert grown(scene.step()) == {"main": 1}
-    scene.node("new", age=0)
-    scene.running("new", shape(app="other"), 3, owner=Owner("ReplicaSet", "other", "other"))
-    scene.running("new", shape(0, 0))
-    scene.world_fields["awaits_price_list"] = awaits_prices
+    scenario = priced(f"{FLAG}=100 --repair-nodes", main=(4, 1.0, {"maximum": maximum}))
+    scenario.node("n0")
+    scenario.running("n0", number=4)
+    set_condition(scenario, "n0", DEADLOCK)
+    assert grown(scenario.step()) == {"main": 1}
+    scenario.node("new", age=0)
+    scenario.running("new", shape(app="other"), 3, owner=Owner("ReplicaSet", "other", "other"))
+    scenario.running("new", shape(0, 0))
+    scenario.world_fields["awaits_price_list"] = awaits_prices
 
-    assert "it waits for free capacity" in node_reasons(scene.step(10), "n0")
+    assert "it waits for free capacity" in node_reasons(scenario.step(10), "n0")
 
 
 @pytest.mark.parametrize("maximum", [3, 9])
@@ -267,12 +269,14 @@ def test_a_limit_that_is_far_off_makes_no_repair_evict_pods_that_fit_nowhere(
 def test_no_node_is_drained_first_that_the_cloud_would_relaunch_above_it(
     maximum, limit, price, stay
 ):
-    scene = RolloutScene(f"--replace-drifted {FLAG}={limit}", pods=1, minimum=3, maximum=maximum)
-    scene.edit_instances(instance_type="earlier")
-    scene.world_fields["price_list"] = {"earlier/on-demand": 1.0, "c4m16/on-demand": price}
+    scenario = RolloutScenario(
+        f"--replace-drifted {FLAG}={limit}", pods=1, minimum=3, maximum=maximum
+    )
+    scenario.edit_instances(instance_type="earlier")
+    scenario.world_fields["price_list"] = {"earlier/on-demand": 1.0, "c4m16/on-demand": price}
 
     for _ in range(40):
-        plan = scene.tick()
+        plan = scenario.tick()
 
-    assert len(scene.old()) == stay
-    assert all(FLAG in node_reasons(plan, name) for name in scene.old())
+    assert len(scenario.old()) == stay
+    assert all(FLAG in node_reasons(plan, name) for name in scenario.old())

@@ -1,11 +1,11 @@
-"""Scenes begin on Friday 2027-01-15 at 08:00 UTC."""
+"""Scenarios begin on Friday 2027-01-15 at 08:00 UTC."""
 
 import pytest
 
 from nodetide.model import keys
 from nodetide.planning.inventory.drain_records import ForcedRecord
-from tests.planning.builders import START, Scene, evicted, grown, marked, shape, terminated
-from tests.planning.scenes import (
+from tests.planning.builders import START, Scenario, evicted, grown, marked, shape, terminated
+from tests.planning.scenarios import (
     CONSOLIDATE,
     DEAD,
     DEADLOCK,
@@ -27,12 +27,12 @@ def flags(*budgets):
 
 
 def empty(*budgets, more="", **sizes):
-    scene = Scene(f"{AT_ONCE} {more} {flags(*budgets)}")
+    scenario = Scenario(f"{AT_ONCE} {more} {flags(*budgets)}")
     for group, size in sizes.items():
-        scene.group(group)
+        scenario.group(group)
         for number in range(size):
-            scene.node(f"{group}{number}", group)
-    return scene
+            scenario.node(f"{group}{number}", group)
+    return scenario
 
 
 def drains(plan):
@@ -57,13 +57,13 @@ def drains(plan):
     ],
 )
 def test_the_tightest_budget_that_applies_holds(budgets, started):
-    scene = empty(*budgets, a=4, b=4)
-    scene.node("unmanaged", None)
-    scene.node("unmanaged-too", None, ready=False)
-    scene.node("unmanaged-also", None)
+    scenario = empty(*budgets, a=4, b=4)
+    scenario.node("unmanaged", None)
+    scenario.node("unmanaged-too", None, ready=False)
+    scenario.node("unmanaged-also", None)
 
-    assert drains(scene.step()) == started
-    assert drains(scene.step(1)) == ""
+    assert drains(scenario.step()) == started
+    assert drains(scenario.step(1)) == ""
 
 
 def test_a_flag_that_is_tighter_holds_and_is_named():
@@ -74,66 +74,67 @@ def test_a_flag_that_is_tighter_holds_and_is_named():
 
 
 def test_the_reason_names_the_budget_that_lasts_and_a_pass_follows_its_end():
-    scene = empty("nodes=2", "nodes=0,start=0_7_*_*_*,end=30_8_*_*_*,zone=UTC", a=1)
-    assert scene.step().next_pass_at == START + 1800
+    scenario = empty("nodes=2", "nodes=0,start=0_7_*_*_*,end=30_8_*_*_*,zone=UTC", a=1)
+    assert scenario.step().next_pass_at == START + 1800
 
-    scene = empty("nodes=0,start=0_7_*_*_*,end=30_8_*_*_*,zone=UTC", f"nodes=0%,{MORNING}", a=1)
-    plan = scene.step()
+    scenario = empty("nodes=0,start=0_7_*_*_*,end=30_8_*_*_*,zone=UTC", f"nodes=0%,{MORNING}", a=1)
+    plan = scenario.step()
     assert plan.actions == ()
     assert node_reasons(plan, "a0") == (
         "--disruption-budget nodes=0% allows no removal until Fri 2027-01-15 09:00 UTC"
     )
-    assert drains(scene.step(3600)) == "a"
+    assert drains(scenario.step(3600)) == "a"
 
 
 def test_a_drain_under_way_finishes_in_a_window_and_no_other_starts():
-    scene = empty("nodes=1", "nodes=0,start=1_8_*_*_*,end=0_9_*_*_*,zone=UTC", a=2)
-    assert node_reasons(scene.step(), "a1").endswith(
+    scenario = empty("nodes=1", "nodes=0,start=1_8_*_*_*,end=0_9_*_*_*,zone=UTC", a=2)
+    assert node_reasons(scenario.step(), "a1").endswith(
         "allows 1 node at a time, and a0 is being removed"
     )
 
-    assert terminated(scene.step(60)) == ["a0"]
-    scene.run(600)
-    assert list(scene.nodes) == ["a1"]
+    assert terminated(scenario.step(60)) == ["a0"]
+    scenario.run(600)
+    assert list(scenario.nodes) == ["a1"]
 
 
 def test_a_node_that_may_not_be_removed_does_not_take_the_capacity_of_one_that_may():
-    scene = empty("nodes=0,group=a", a=1, b=1)
-    scene.running("a0", shape(0.5, app="small"))
-    scene.running("b0", shape(1))
+    scenario = empty("nodes=0,group=a", a=1, b=1)
+    scenario.running("a0", shape(0.5, app="small"))
+    scenario.running("b0", shape(1))
 
-    assert drains(scene.step()) == "b"
+    assert drains(scenario.step()) == "b"
 
 
 def test_unready_nodes_use_up_a_budget_but_not_for_each_other():
-    scene = empty("nodes=1", a=3)
+    scenario = empty("nodes=1", a=3)
     for name in ("a1", "a2"):
-        scene.edit_node(name, ready=False)
+        scenario.edit_node(name, ready=False)
 
-    plan = scene.step()
+    plan = scenario.step()
     assert drains(plan) == ""
     assert node_reasons(plan, "a0").endswith("and a1 is not Ready (with 1 other node)")
 
-    scene.settings = empty("nodes=1", more="--scale-down-unready-time=0s").settings
-    assert marked(scene.step(1), "start-drain") == ["a1"]
+    scenario.settings = empty("nodes=1", more="--scale-down-unready-time=0s").settings
+    assert marked(scenario.step(1), "start-drain") == ["a1"]
 
 
 @pytest.mark.parametrize("budget", ["nodes=0", "nodes=1"])
 def test_instances_that_the_cloud_reclaims_are_never_held_and_use_up_the_budget(budget):
-    scene = empty(budget, a=5)
+    scenario = empty(budget, a=5)
     for name in ("a0", "a1"):
-        scene.running(name, shape(app=name))
+        scenario.running(name, shape(app=name))
         notice = ForcedRecord("interruption", START, "a", f"i-{name}", START + 120)
-        scene.edit_node(
+        scenario.edit_node(
             name, annotations={keys.FORCED_DRAIN: notice.change().annotations[keys.FORCED_DRAIN]}
         )
 
-    plan = scene.step()
+    plan = scenario.step()
 
     assert len(evicted(plan)) == 2
     assert drains(plan) == ""
     assert any(
-        f"--disruption-budget {budget} allows" in node_reasons(plan, name) for name in scene.nodes
+        f"--disruption-budget {budget} allows" in node_reasons(plan, name)
+        for name in scenario.nodes
     )
 
 
@@ -142,12 +143,12 @@ def test_instances_that_the_cloud_reclaims_are_never_held_and_use_up_the_budget(
     [("nodes=1", ["a0"]), ("nodes=0,reason=unneeded", ["a0", "b0"]), ("nodes=0", [])],
 )
 def test_only_repairs_count_against_a_repair(budget, repaired):
-    scene = empty(budget, more=REPAIRS, a=1, b=1)
+    scenario = empty(budget, more=REPAIRS, a=1, b=1)
     for group in "ab":
-        scene.resize(group, minimum=1)
-        scene.edit_node(f"{group}0", ready=False)
+        scenario.resize(group, minimum=1)
+        scenario.edit_node(f"{group}0", ready=False)
 
-    plan = scene.step()
+    plan = scenario.step()
 
     assert marked(plan, "doom") == repaired
     assert ("--disruption-budget" in node_reasons(plan, "b0")) == ("b0" not in repaired)
@@ -163,12 +164,12 @@ def test_only_repairs_count_against_a_repair(budget, repaired):
     ],
 )
 def test_sleep_is_forbidden_by_a_budget_of_no_nodes_and_not_slowed_by_another(budget, started):
-    scene = empty(budget, more="--sleep-after=1m", a=2, b=1)
-    for name in scene.nodes:
-        scene.running(name, shape(3, namespace="kube-system"))
-    scene.step()
+    scenario = empty(budget, more="--sleep-after=1m", a=2, b=1)
+    for name in scenario.nodes:
+        scenario.running(name, shape(3, namespace="kube-system"))
+    scenario.step()
 
-    plan = scene.step(60)
+    plan = scenario.step(60)
 
     assert drains(plan) == started
     assert ("allows no removal" in node_reasons(plan, "b0")) == ("b" not in started)
@@ -182,9 +183,9 @@ def test_sleep_is_forbidden_by_a_budget_of_no_nodes_and_not_slowed_by_another(bu
     ],
 )
 def test_no_replacement_is_ordered_that_a_budget_would_leave_idle(budget, words):
-    scene = oversized(f"{CONSOLIDATE} {flags(budget)}")
+    scenario = oversized(f"{CONSOLIDATE} {flags(budget)}")
 
-    plans = [scene.tick() for _ in range(20)]
+    plans = [scenario.tick() for _ in range(20)]
 
     assert not any(plan.actions for plan in plans)
     assert words in node_reasons(plans[0], "large0")
@@ -193,37 +194,39 @@ def test_no_replacement_is_ordered_that_a_budget_would_leave_idle(budget, words)
 @pytest.mark.parametrize(("nodes", "sizes"), [(1, {"small": 3}), (3, {"large": 1})])
 def test_a_consolidation_must_fit_the_budget_whole(nodes, sizes):
     chosen = f"{CONSOLIDATE} --replace-max-disruption=100 {flags(f'nodes={nodes}')}"
-    scene = cluster(chosen, large=(8, 1.5), small=(4, 1.0))
-    fill(scene, "small", nodes=3, pods=1, pod_shape=shape(2.5)).settle()
+    scenario = cluster(chosen, large=(8, 1.5), small=(4, 1.0))
+    fill(scenario, "small", nodes=3, pods=1, pod_shape=shape(2.5)).settle()
 
-    assert scene.sizes() == sizes
+    assert scenario.sizes() == sizes
 
 
 def test_a_node_whose_replacement_is_ordered_keeps_its_place_in_the_budget():
-    scene = oversized(f"{CONSOLIDATE} {AT_ONCE} --scale-down-delay-after-add=0s {flags('nodes=1')}")
-    until(scene, grown)
-    scene.group("spare")
-    scene.node("spare0", "spare", cordoned=True)
+    scenario = oversized(
+        f"{CONSOLIDATE} {AT_ONCE} --scale-down-delay-after-add=0s {flags('nodes=1')}"
+    )
+    until(scenario, grown)
+    scenario.group("spare")
+    scenario.node("spare0", "spare", cordoned=True)
 
-    assert node_reasons(scene.step(1), "spare0").endswith("and large0 is being removed")
-    assert marked(scene.tick(), "start-drain") == ["large0"]
-    assert '"reason":"cheaper"' in scene.nodes["large0"].annotations[keys.DRAIN]
+    assert node_reasons(scenario.step(1), "spare0").endswith("and large0 is being removed")
+    assert marked(scenario.tick(), "start-drain") == ["large0"]
+    assert '"reason":"cheaper"' in scenario.nodes["large0"].annotations[keys.DRAIN]
 
 
 def test_a_consolidation_does_not_stand_in_for_a_scale_down_that_is_forbidden():
-    scene = cluster(f"{CONSOLIDATE} {flags('nodes=0,reason=unneeded')}", small=(4, 1.0))
-    fill(scene, "small", nodes=2, pods=1).settle()
+    scenario = cluster(f"{CONSOLIDATE} {flags('nodes=0,reason=unneeded')}", small=(4, 1.0))
+    fill(scenario, "small", nodes=2, pods=1).settle()
 
-    assert scene.sizes() == {"small": 2}
+    assert scenario.sizes() == {"small": 2}
 
 
 @pytest.mark.parametrize(("named", "started"), [("a", "bc"), ("ab", "c")])
 def test_a_display_name_stands_for_every_group_that_has_it(named, started):
-    scene = empty("nodes=0,group=pool", a=1, b=1, c=1)
+    scenario = empty("nodes=0,group=pool", a=1, b=1, c=1)
     for group in named:
-        scene.edit_group(group, display_name="pool")
+        scenario.edit_group(group, display_name="pool")
 
-    plan = scene.step()
+    plan = scenario.step()
 
     assert (drains(plan), plan.warnings) == (started, ())
 
@@ -243,13 +246,13 @@ def test_a_budget_whose_group_matches_none_holds_every_group_for_its_reasons(bud
 
 @pytest.mark.parametrize(("cause", "repaired"), [("repair", ["b0"]), ("unresponsive", [])])
 def test_only_dead_nodes_repairs_count_against_a_dead_nodes(cause, repaired):
-    scene = empty("nodes=1", more="--repair-nodes", a=5, b=5)
-    scene.running("a0", shape())
+    scenario = empty("nodes=1", more="--repair-nodes", a=5, b=5)
+    scenario.running("a0", shape())
     record = ForcedRecord(cause, START, "a", "i-a0", fault="KernelReady=False")
-    scene.edit_node(
+    scenario.edit_node(
         "a0", annotations={keys.FORCED_DRAIN: record.change().annotations[keys.FORCED_DRAIN]}
     )
-    set_condition(scene, "a0", DEAD if cause == "unresponsive" else DEADLOCK)
-    set_condition(scene, "b0", DEAD)
+    set_condition(scenario, "a0", DEAD if cause == "unresponsive" else DEADLOCK)
+    set_condition(scenario, "b0", DEAD)
 
-    assert marked(scene.step(), "doom") == repaired
+    assert marked(scenario.step(), "doom") == repaired

@@ -2,20 +2,20 @@ import pytest
 
 from nodetide.model.groups import Price
 from nodetide.planning import parse_priorities, priority_of
-from tests.planning.builders import GPU, Scene, grown, machine, pod_codes, shape
+from tests.planning.builders import GPU, Scenario, grown, machine, pod_codes, shape
 
 BALANCE = "--balance-similar-node-groups"
 
 
 def market(expander, priorities=None):
     """Each expander has its own favourite for twelve pods of one core and one GiB."""
-    scene = Scene(f"--expander={expander}")
-    scene.group("cheap", machine(2, 16, 0.1))
-    scene.group("snug", machine(4, 4, 1.0))
-    scene.group("huge", machine(32, 128, 5.0))
-    scene.world_fields["priorities"] = priorities
-    scene.waiting(12)
-    return scene
+    scenario = Scenario(f"--expander={expander}")
+    scenario.group("cheap", machine(2, 16, 0.1))
+    scenario.group("snug", machine(4, 4, 1.0))
+    scenario.group("huge", machine(32, 128, 5.0))
+    scenario.world_fields["priorities"] = priorities
+    scenario.waiting(12)
+    return scenario
 
 
 @pytest.mark.parametrize(
@@ -37,20 +37,20 @@ def test_each_expander_breaks_the_ties_of_the_one_before(expander, priorities, a
 
 
 def test_most_pods_prefers_the_group_that_serves_every_shape():
-    scene = Scene("--expander=most-pods")
-    scene.group("small", machine(2, 8, 0.1))
-    scene.group("large", machine(8, 32, 9.0))
-    scene.waiting(1, shape(6))
-    scene.waiting(2)
-    assert grown(scene.plan()) == {"large": 1}
+    scenario = Scenario("--expander=most-pods")
+    scenario.group("small", machine(2, 8, 0.1))
+    scenario.group("large", machine(8, 32, 9.0))
+    scenario.waiting(1, shape(6))
+    scenario.waiting(2)
+    assert grown(scenario.plan()) == {"large": 1}
 
 
 def test_random_varies_with_the_time_alone():
-    scene, picked = market("random"), set()
+    scenario, picked = market("random"), set()
     for _ in range(20):
-        scene.now += 1
-        assert scene.plan() == scene.plan()
-        picked |= grown(scene.plan()).keys()
+        scenario.now += 1
+        assert scenario.plan() == scenario.plan()
+        picked |= grown(scenario.plan()).keys()
     assert picked == {"cheap", "snug", "huge"}
 
 
@@ -67,9 +67,9 @@ def test_patterns_have_gos_syntax_and_never_backtrack():
 
 
 def test_what_a_full_favourite_leaves_goes_to_the_next_in_the_same_pass():
-    scene = market("priority", "20: [snug]\n10: [cheap]")
-    scene.resize("snug", maximum=2)
-    assert grown(scene.plan()) == {"snug": 2, "cheap": 2}
+    scenario = market("priority", "20: [snug]\n10: [cheap]")
+    scenario.resize("snug", maximum=2)
+    assert grown(scenario.plan()) == {"snug": 2, "cheap": 2}
 
 
 @pytest.mark.parametrize(
@@ -77,50 +77,50 @@ def test_what_a_full_favourite_leaves_goes_to_the_next_in_the_same_pass():
     [(1, {"small": 1}), (6, {"large": 1}), (10, {"large": 1, "small": 1}), (16, {"large": 2})],
 )
 def test_the_cheapest_mix_puts_the_remainder_on_a_smaller_node(pods, added):
-    scene = Scene()
-    scene.group("small", machine(2, 8, 1.0))
-    scene.group("large", machine(8, 32, 2.5))
-    scene.waiting(pods)
-    assert grown(scene.plan()) == added
+    scenario = Scenario()
+    scenario.group("small", machine(2, 8, 1.0))
+    scenario.group("large", machine(8, 32, 2.5))
+    scenario.waiting(pods)
+    assert grown(scenario.plan()) == added
 
 
 def test_opposite_shapes_share_a_node_that_is_cheapest_for_neither():
-    scene = Scene()
-    scene.group("compute", machine(4, 4, 0.7))
-    scene.group("memory", machine(2, 16, 0.7))
-    scene.group("general", machine(4, 16, 1.0))
-    scene.waiting(1, shape(3, 1))
-    scene.waiting(1, shape(1, 14))
-    assert grown(scene.plan()) == {"general": 1}
+    scenario = Scenario()
+    scenario.group("compute", machine(4, 4, 0.7))
+    scenario.group("memory", machine(2, 16, 0.7))
+    scenario.group("general", machine(4, 16, 1.0))
+    scenario.waiting(1, shape(3, 1))
+    scenario.waiting(1, shape(1, 14))
+    assert grown(scenario.plan()) == {"general": 1}
 
 
 def test_plain_pods_fill_a_gpu_node_but_never_add_one():
-    scene = Scene()
-    scene.group("plain")
-    scene.group("gpu", machine(4, 16, 5.0, extra={GPU: 1}))
-    scene.waiting(1, shape(extra={GPU: 1}), created_at=scene.now - 9)
-    scene.waiting(7)
-    plan = scene.plan()
+    scenario = Scenario()
+    scenario.group("plain")
+    scenario.group("gpu", machine(4, 16, 5.0, extra={GPU: 1}))
+    scenario.waiting(1, shape(extra={GPU: 1}), created_at=scenario.now - 9)
+    scenario.waiting(7)
+    plan = scenario.plan()
     assert (grown(plan), pod_codes(plan)) == ({"gpu": 1, "plain": 1}, {"scale-up"})
 
 
 def test_a_price_list_comes_before_a_quote_and_a_quote_before_an_estimate():
-    scene = Scene()
-    scene.group("one", machine(4, 16, 1.0))
-    scene.group("two", machine(4, 17, 2.0))
-    scene.waiting()
-    assert (grown(scene.plan()), scene.plan().cost.estimated) == ({"one": 1}, True)
-    scene.world_fields["quotes"] = {"c4m17/on-demand": Price(0.5, "list")}
-    assert (grown(scene.plan()), scene.plan().cost.estimated) == ({"two": 1}, False)
-    scene.world_fields["price_list"] = {"c4m17/on-demand": 3.0}
-    assert grown(scene.plan()) == {"one": 1}
+    scenario = Scenario()
+    scenario.group("one", machine(4, 16, 1.0))
+    scenario.group("two", machine(4, 17, 2.0))
+    scenario.waiting()
+    assert (grown(scenario.plan()), scenario.plan().cost.estimated) == ({"one": 1}, True)
+    scenario.world_fields["quotes"] = {"c4m17/on-demand": Price(0.5, "list")}
+    assert (grown(scenario.plan()), scenario.plan().cost.estimated) == ({"two": 1}, False)
+    scenario.world_fields["price_list"] = {"c4m17/on-demand": 3.0}
+    assert grown(scenario.plan()) == {"one": 1}
 
 
 def zonal(flags, label="topology.k8s.aws/zone-id"):
-    scene = Scene(flags)
+    scenario = Scenario(flags)
     for zone in "abc":
-        scene.group(zone, machine(labels={label: f"id-{zone}"}), zones=zone)
-    return scene
+        scenario.group(zone, machine(labels={label: f"id-{zone}"}), zones=zone)
+    return scenario
 
 
 @pytest.mark.parametrize(
@@ -134,23 +134,23 @@ def zonal(flags, label="topology.k8s.aws/zone-id"):
     ],
 )
 def test_only_similar_groups_share_a_scale_up(flags, label, groups):
-    scene = zonal(flags, label)
-    scene.waiting(6, shape(4))
-    assert list(grown(scene.plan()).values()) == [6 // groups] * groups
+    scenario = zonal(flags, label)
+    scenario.waiting(6, shape(4))
+    assert list(grown(scenario.plan()).values()) == [6 // groups] * groups
 
 
 def test_balancing_fills_the_smallest_groups_first_and_empty_ones_take_part():
-    scene = zonal(BALANCE)
+    scenario = zonal(BALANCE)
     for name in ("one", "two"):
-        scene.node(name, "a")
-        scene.running(name, shape(4))
-    scene.waiting(7, shape(4))
-    assert grown(scene.plan()) == {"a": 1, "b": 3, "c": 3}
+        scenario.node(name, "a")
+        scenario.running(name, shape(4))
+    scenario.waiting(7, shape(4))
+    assert grown(scenario.plan()) == {"a": 1, "b": 3, "c": 3}
 
 
 def test_a_balancing_label_makes_unlike_groups_partners():
-    scene = Scene(f"{BALANCE} --balancing-label=pool")
-    scene.group("one", machine(4, 16, labels={"pool": "x"}))
-    scene.group("two", machine(4, 32, labels={"pool": "x"}), zones="b")
-    scene.waiting(4, shape(4))
-    assert grown(scene.plan()) == {"one": 2, "two": 2}
+    scenario = Scenario(f"{BALANCE} --balancing-label=pool")
+    scenario.group("one", machine(4, 16, labels={"pool": "x"}))
+    scenario.group("two", machine(4, 32, labels={"pool": "x"}), zones="b")
+    scenario.waiting(4, shape(4))
+    assert grown(scenario.plan()) == {"one": 2, "two": 2}

@@ -7,8 +7,15 @@ from nodetide.model import keys
 from nodetide.model.groups import LaunchFailure
 from nodetide.model.pods import Owner
 from tests.planning.builders import grown, machine, pod_codes, shape, term
-from tests.planning.request_scene import FOUND, NO_CAPACITY, PROVISIONED, WHOLE, RequestScene, why
-from tests.planning.scenes import DEADLOCK, set_condition
+from tests.planning.request_scenario import (
+    FOUND,
+    NO_CAPACITY,
+    PROVISIONED,
+    WHOLE,
+    RequestScenario,
+    why,
+)
+from tests.planning.scenarios import DEADLOCK, set_condition
 from tests.support.provisioning import ATOMIC, CHECK, CONSUMES
 
 BLOCK = "example.com/block"
@@ -23,23 +30,25 @@ def together(key=keys.ZONE, cpu=3, app="job"):
 
 def zones(flags="", **maximums):
     """A group in each zone, named after it. Each costs more than the one before."""
-    scene = RequestScene(flags)
-    scene.groups.clear()
+    scenario = RequestScenario(flags)
+    scenario.groups.clear()
     for price, (zone, maximum) in enumerate(maximums.items(), start=1):
         kind = machine(price=price, labels={BLOCK: f"block-{zone}"})
-        scene.group(zone, kind, zones=zone, maximum=maximum)
-    return scene
+        scenario.group(zone, kind, zones=zone, maximum=maximum)
+    return scenario
 
 
 @pytest.fixture(params=["job", "request", "parameter"])
 def want(request):
-    def add(scene, count, key=keys.ZONE, cpu=3):
+    def add(scenario, count, key=keys.ZONE, cpu=3):
         if request.param == "job":
-            scene.waiting(count, together(key, cpu), owner=JOB)
+            scenario.waiting(count, together(key, cpu), owner=JOB)
         elif request.param == "request":
-            scene.ask("a", ATOMIC, (count, together(key, cpu)))
+            scenario.ask("a", ATOMIC, (count, together(key, cpu)))
         else:
-            scene.ask("a", ATOMIC, (count, shape(cpu)), parameters={"nodetide/topology-key": key})
+            scenario.ask(
+                "a", ATOMIC, (count, shape(cpu)), parameters={"nodetide/topology-key": key}
+            )
 
     return add
 
@@ -50,94 +59,94 @@ def said(plan):
 
 @pytest.mark.parametrize("key", [keys.ZONE, BLOCK])
 def test_the_domain_that_can_hold_them_all_is_scaled_up_once(want, key):
-    scene = zones(a=2, b=6, c=6)
-    want(scene, 4, key)
+    scenario = zones(a=2, b=6, c=6)
+    want(scenario, 4, key)
 
-    assert (grown(scene.step()), grown(scene.step(10))) == ({"b": 4}, {})
+    assert (grown(scenario.step()), grown(scenario.step(10))) == ({"b": 4}, {})
 
 
 def test_a_domains_groups_add_up(want):
-    scene = zones(a=3, b=2)
-    scene.group("b2", machine(price=5), zones="b", maximum=2)
-    want(scene, 4)
+    scenario = zones(a=3, b=2)
+    scenario.group("b2", machine(price=5), zones="b", maximum=2)
+    want(scenario, 4)
 
-    assert grown(scene.step()) == {"b": 2, "b2": 2}
+    assert grown(scenario.step()) == {"b": 2, "b2": 2}
 
 
 @pytest.mark.parametrize(("flags", "added"), [("", {"a": 4}), ("--expander=least-nodes", {"b": 1})])
 def test_the_expander_chooses_among_the_domains(want, flags, added):
-    scene = zones(flags, a=9)
-    scene.group("b", machine(16, 64, price=9), zones="b")
-    want(scene, 4)
+    scenario = zones(flags, a=9)
+    scenario.group("b", machine(16, 64, price=9), zones="b")
+    want(scenario, 4)
 
-    assert grown(scene.step()) == added
+    assert grown(scenario.step()) == added
 
 
 def test_no_node_is_added_if_no_domain_can_hold_them(want):
-    scene = zones(a=2, b=3)
-    want(scene, 4)
+    scenario = zones(a=2, b=3)
+    want(scenario, 4)
 
-    plan = scene.step()
+    plan = scenario.step()
 
     assert grown(plan) == {}
     assert f"in {keys.ZONE}=b, 1 pod would still have no node (b: at its maximum of 3" in said(plan)
 
 
 def test_a_group_that_spans_zones_promises_none(want):
-    scene = RequestScene(zones="ab")
-    want(scene, 4)
+    scenario = RequestScenario(zones="ab")
+    want(scenario, 4)
 
-    plan = scene.step()
+    plan = scenario.step()
 
     assert grown(plan) == {}
     assert "main: the cloud chooses where its nodes go, so it cannot guarantee" in said(plan)
-    scene.group("one", machine(price=5), zones="b")
-    assert grown(scene.step(61)) == {"one": 4}
+    scenario.group("one", machine(price=5), zones="b")
+    assert grown(scenario.step(61)) == {"one": 4}
 
 
 def test_each_group_is_told_what_rules_it_out():
-    scene = zones(a=2)
-    scene.group("wide", zones="ab")
-    scene.waiting(3, together(), owner=JOB)
+    scenario = zones(a=2)
+    scenario.group("wide", zones="ab")
+    scenario.waiting(3, together(), owner=JOB)
 
-    assert scene.step().pods[0].groups == {
+    assert scenario.step().pods[0].groups == {
         "a": f"{keys.ZONE}=a would lack capacity for 1 pod",
         "wide": f"it cannot guarantee one {keys.ZONE}",
     }
 
 
 def test_one_node_is_in_one_zone_whatever_its_group_spans(want):
-    scene = RequestScene(zones="ab")
-    want(scene, 3, cpu=1)
+    scenario = RequestScenario(zones="ab")
+    want(scenario, 3, cpu=1)
 
-    assert (grown(scene.step()), grown(scene.step(10))) == ({"main": 1}, {})
+    assert (grown(scenario.step()), grown(scenario.step(10))) == ({"main": 1}, {})
 
 
 def test_a_group_that_is_backed_off_is_passed_over(want):
-    scene = zones(a=6, b=6)
-    want(scene, 4)
-    assert grown(scene.step()) == {"a": 4}
+    scenario = zones(a=6, b=6)
+    want(scenario, 4)
+    assert grown(scenario.step()) == {"a": 4}
 
-    scene.edit_group("a", launch_failure=LaunchFailure(at=scene.now + 5, cause="no capacity"))
-    added = grown(scene.step(10))
-    if scene.requests:
-        assert scene.requests.pop("default/a").true_condition("Failed")
-        scene.resize("a", target=0)
-        scene.step(10)
-        want(scene, 4)
-        added = grown(scene.step(10))
+    scenario.edit_group("a", launch_failure=LaunchFailure(at=scenario.now + 5, cause="no capacity"))
+    added = grown(scenario.step(10))
+    if scenario.requests:
+        assert scenario.requests.pop("default/a").true_condition("Failed")
+        scenario.resize("a", target=0)
+        scenario.step(10)
+        want(scenario, 4)
+        added = grown(scenario.step(10))
 
     assert added == {"b": 4}
 
 
 @pytest.mark.parametrize(("maximum", "added"), [(4, {"b": 3}), (3, {})])
 def test_members_that_run_settle_the_domain(maximum, added):
-    scene = zones(a=9, b=maximum)
-    scene.node("n0", "b")
-    scene.running("n0", together(), owner=JOB)
-    scene.waiting(3, together(), owner=JOB)
+    scenario = zones(a=9, b=maximum)
+    scenario.node("n0", "b")
+    scenario.running("n0", together(), owner=JOB)
+    scenario.waiting(3, together(), owner=JOB)
 
-    plan = scene.step()
+    plan = scenario.step()
 
     assert grown(plan) == added
     assert added or f"must join the others in {keys.ZONE}=b" in said(plan)
@@ -145,115 +154,115 @@ def test_members_that_run_settle_the_domain(maximum, added):
 
 @pytest.mark.parametrize("leader", [together(cpu=2), shape(2, app="job")])
 def test_a_leader_of_another_shape_counts(leader):
-    scene = zones(a=3, b=4)
-    scene.waiting(1, leader, owner=JOB)
+    scenario = zones(a=3, b=4)
+    scenario.waiting(1, leader, owner=JOB)
     app = "job" if leader.affinity else "worker"
-    scene.waiting(3, shape(3, app=app, affinity=term("job", keys.ZONE)), owner=JOB)
+    scenario.waiting(3, shape(3, app=app, affinity=term("job", keys.ZONE)), owner=JOB)
 
-    assert grown(scene.step()) == {"b": 4}
+    assert grown(scenario.step()) == {"b": 4}
 
 
 def test_each_of_several_gangs_keeps_the_domain_that_was_scaled_up_for_it():
-    scene = zones(a=4, b=5)
+    scenario = zones(a=4, b=5)
     for age, (app, count) in enumerate([("z", 3), ("y", 2), ("x", 4)]):
-        scene.waiting(count, together(app=app), owner=JOB, created_at=scene.now - 10 - age)
+        scenario.waiting(count, together(app=app), owner=JOB, created_at=scenario.now - 10 - age)
 
-    assert (grown(scene.step()), grown(scene.step(10))) == ({"a": 4, "b": 5}, {})
-    assert pod_codes(scene.step(10)) == {"node-on-its-way"}
+    assert (grown(scenario.step()), grown(scenario.step(10))) == ({"a": 4, "b": 5}, {})
+    assert pod_codes(scenario.step(10)) == {"node-on-its-way"}
 
 
 def test_a_gang_gets_no_part_of_a_group_that_other_pods_fill_first():
-    scene = zones(a=4, b=4)
-    scene.waiting(2, shape(3, priority=10, node_selector={keys.ZONE: "a"}))
-    scene.waiting(4, together(), owner=JOB)
+    scenario = zones(a=4, b=4)
+    scenario.waiting(2, shape(3, priority=10, node_selector={keys.ZONE: "a"}))
+    scenario.waiting(4, together(), owner=JOB)
 
-    assert (grown(scene.step()), grown(scene.step(10))) == ({"a": 2, "b": 4}, {})
+    assert (grown(scenario.step()), grown(scenario.step(10))) == ({"a": 2, "b": 4}, {})
 
 
 def test_a_gang_that_loses_its_nodes_stays_whole_under_a_limit_on_cost():
-    scene = zones("--max-usd-per-hour=1 --repair-nodes", a=1, b=9)
-    scene.group("old", machine(8, price=9), zones="c", maximum=1)
-    scene.node("n0", "old")
-    scene.running("n0", together(), 2)
-    set_condition(scene, "n0", DEADLOCK)
+    scenario = zones("--max-usd-per-hour=1 --repair-nodes", a=1, b=9)
+    scenario.group("old", machine(8, price=9), zones="c", maximum=1)
+    scenario.node("n0", "old")
+    scenario.running("n0", together(), 2)
+    set_condition(scenario, "n0", DEADLOCK)
 
-    assert grown(scene.step()) == {"b": 2}
+    assert grown(scenario.step()) == {"b": 2}
 
 
 def test_a_gang_may_take_several_passes_to_scale_up():
-    scene = zones("--max-nodes-per-scaleup=3", a=3, b=6)
-    scene.waiting(4, together(), owner=JOB)
+    scenario = zones("--max-nodes-per-scaleup=3", a=3, b=6)
+    scenario.waiting(4, together(), owner=JOB)
 
-    assert [grown(scene.step(10)) for _ in range(3)] == [{"b": 3}, {"b": 1}, {}]
+    assert [grown(scenario.step(10)) for _ in range(3)] == [{"b": 3}, {"b": 1}, {}]
 
 
 def test_a_services_replicas_are_of_use_without_the_rest():
-    scene = zones(a=2, b=3)
-    scene.waiting(4, together(), owner=Owner("ReplicaSet", "web", "web"))
+    scenario = zones(a=2, b=3)
+    scenario.waiting(4, together(), owner=Owner("ReplicaSet", "web", "web"))
 
-    assert (grown(scene.step()), grown(scene.step(10))) == ({"b": 3}, {})
+    assert (grown(scenario.step()), grown(scenario.step(10))) == ({"b": 3}, {})
 
 
-def details(scene):
-    return scene.requests["default/a"].details
+def details(scenario):
+    return scenario.requests["default/a"].details
 
 
 @pytest.mark.parametrize("class_name", [CHECK, ATOMIC])
 def test_free_capacity_counts_only_within_one_domain(class_name):
-    scene = zones(a=1, b=2)
+    scenario = zones(a=1, b=2)
     for name, group in (("n0", "a"), ("n1", "b"), ("n2", "b")):
-        scene.node(name, group)
-    scene.ask("large", class_name, 3, parameters=BY_ZONE, age=1)
-    scene.ask("a", class_name, 2, parameters=BY_ZONE)
+        scenario.node(name, group)
+    scenario.ask("large", class_name, 3, parameters=BY_ZONE, age=1)
+    scenario.ask("a", class_name, 2, parameters=BY_ZONE)
 
-    plan = scene.step()
+    plan = scenario.step()
 
-    assert (scene.told("large"), scene.told("a")) == (NO_CAPACITY, FOUND)
-    assert details(scene) == {keys.ZONE: "b"}
-    assert f"in {keys.ZONE}=b" in why(scene.step(10))
+    assert (scenario.told("large"), scenario.told("a")) == (NO_CAPACITY, FOUND)
+    assert details(scenario) == {keys.ZONE: "b"}
+    assert f"in {keys.ZONE}=b" in why(scenario.step(10))
     assert [each.reasons[0].code for each in plan.nodes[1:]] == ["booked", "booked"]
 
 
 def test_one_group_may_span_zones_and_its_labels_are_told():
-    scene = zones(a=2)
-    scene.group("wide", machine(price=3, labels={"pool": "wide"}), zones="ab")
-    scene.node("n0", "a")
-    scene.node("n1", "wide")
-    scene.ask("a", ATOMIC, 3, parameters=ONE_GROUP)
+    scenario = zones(a=2)
+    scenario.group("wide", machine(price=3, labels={"pool": "wide"}), zones="ab")
+    scenario.node("n0", "a")
+    scenario.node("n1", "wide")
+    scenario.ask("a", ATOMIC, 3, parameters=ONE_GROUP)
 
-    assert (grown(scene.step()), grown(scene.step(10))) == ({"wide": 2}, {})
-    scene.node("n2", "wide", age=0, zone="b")
-    scene.node("n3", "wide", age=0)
-    scene.step(10)
+    assert (grown(scenario.step()), grown(scenario.step(10))) == ({"wide": 2}, {})
+    scenario.node("n2", "wide", age=0, zone="b")
+    scenario.node("n3", "wide", age=0)
+    scenario.step(10)
 
-    assert scene.told("a") == PROVISIONED
-    assert details(scene) == {"nodetide/node-group": "wide", "pool": "wide"}
+    assert scenario.told("a") == PROVISIONED
+    assert details(scenario) == {"nodetide/node-group": "wide", "pool": "wide"}
 
 
 @pytest.mark.parametrize("parameters", [BY_ZONE, ONE_GROUP])
 def test_a_lost_node_and_a_late_consumer_get_nodes_in_the_same_place(parameters):
-    scene = zones(a=9, b=3)
-    scene.node("n0", "b")
-    scene.ask("a", ATOMIC, 1, parameters=parameters)
-    scene.step()
+    scenario = zones(a=9, b=3)
+    scenario.node("n0", "b")
+    scenario.ask("a", ATOMIC, 1, parameters=parameters)
+    scenario.step()
 
-    scene.running("n0", shape(3))
-    assert grown(scene.step(10)) == {"b": 1}
+    scenario.running("n0", shape(3))
+    assert grown(scenario.step(10)) == {"b": 1}
 
-    scene.node("n1", "b", age=0)
-    scene.running("n1", shape(3))
-    scene.step(600)
-    scene.waiting(1, WHOLE, annotations={CONSUMES: "a"})
-    scene.waiting(1, WHOLE)
-    assert (grown(scene.step(10)).keys(), grown(scene.step(10))) == ({"a", "b"}, {})
+    scenario.node("n1", "b", age=0)
+    scenario.running("n1", shape(3))
+    scenario.step(600)
+    scenario.waiting(1, WHOLE, annotations={CONSUMES: "a"})
+    scenario.waiting(1, WHOLE)
+    assert (grown(scenario.step(10)).keys(), grown(scenario.step(10))) == ({"a", "b"}, {})
 
 
 def test_a_pods_own_selector_is_kept():
-    scene = zones(a=9, b=9)
+    scenario = zones(a=9, b=9)
     pods = replace(WHOLE, node_selector={keys.ZONE: "b"})
-    scene.ask("a", ATOMIC, (2, pods), 1, parameters=BY_ZONE)
+    scenario.ask("a", ATOMIC, (2, pods), 1, parameters=BY_ZONE)
 
-    assert grown(scene.step()) == {"b": 3}
+    assert grown(scenario.step()) == {"b": 3}
 
 
 @pytest.mark.parametrize(
@@ -267,63 +276,63 @@ def test_a_pods_own_selector_is_kept():
     ],
 )
 def test_a_bad_parameter_fails_the_request_by_name(name, value):
-    scene = zones(a=9)
-    scene.node("n0", "a")
-    scene.ask("a", ATOMIC, 2, parameters={name: value})
+    scenario = zones(a=9)
+    scenario.node("n0", "a")
+    scenario.ask("a", ATOMIC, 2, parameters={name: value})
 
-    plan = scene.step()
+    plan = scenario.step()
 
-    assert (grown(plan), scene.told("a")) == ({}, {"Failed=True": "InvalidParameter"})
+    assert (grown(plan), scenario.told("a")) == ({}, {"Failed=True": "InvalidParameter"})
     assert f'{name}: "{value}"' in why(plan)
 
 
 def test_a_late_consumer_gets_a_node_in_a_group_that_spans_zones():
-    scene = RequestScene(zones="ab")
-    scene.node("n0")
-    scene.ask("a", ATOMIC, 1, parameters=BY_ZONE)
-    scene.step()
-    scene.running("n0", shape(3))
-    scene.now += 700
-    scene.waiting(1, WHOLE, annotations={CONSUMES: "a"})
+    scenario = RequestScenario(zones="ab")
+    scenario.node("n0")
+    scenario.ask("a", ATOMIC, 1, parameters=BY_ZONE)
+    scenario.step()
+    scenario.running("n0", shape(3))
+    scenario.now += 700
+    scenario.waiting(1, WHOLE, annotations={CONSUMES: "a"})
 
     # The cloud's next launch goes to the other zone.
-    assert (grown(scene.step()), grown(scene.step(10))) == ({"main": 2}, {})
+    assert (grown(scenario.step()), grown(scenario.step(10))) == ({"main": 2}, {})
 
 
 @pytest.mark.parametrize("after", [10, 700])
 @pytest.mark.parametrize("parameters", [{}, BY_ZONE, ONE_GROUP])
 def test_consumers_follow_a_first_member_that_was_scheduled_elsewhere(parameters, after):
-    scene = zones(a=9, b=9)
+    scenario = zones(a=9, b=9)
     for name, group in (("n0", "a"), ("n1", "b"), ("n2", "b")):
-        scene.node(name, group)
-    scene.ask("a", ATOMIC, (2, together()), parameters=parameters)
-    scene.step()
-    scene.running("n0", together(), owner=JOB, annotations={CONSUMES: "a"})
-    scene.waiting(1, together(), owner=JOB, annotations={CONSUMES: "a"})
+        scenario.node(name, group)
+    scenario.ask("a", ATOMIC, (2, together()), parameters=parameters)
+    scenario.step()
+    scenario.running("n0", together(), owner=JOB, annotations={CONSUMES: "a"})
+    scenario.waiting(1, together(), owner=JOB, annotations={CONSUMES: "a"})
 
-    plan = scene.step(after)
+    plan = scenario.step(after)
 
-    assert (grown(plan), grown(scene.step(10))) == ({"a": 1}, {})
+    assert (grown(plan), grown(scenario.step(10))) == ({"a": 1}, {})
     assert f"{keys.ZONE}=b" not in why(plan)
 
 
 @pytest.mark.parametrize(("waiting", "added"), [(1, {"main": 2}), (4, {})])
 def test_a_few_members_join_the_others_through_a_group_that_spans_zones(waiting, added):
-    scene = RequestScene(zones="ab")
-    scene.node("n0")
-    scene.running("n0", together(), owner=JOB)
-    scene.waiting(waiting, together(), owner=JOB)
+    scenario = RequestScenario(zones="ab")
+    scenario.node("n0")
+    scenario.running("n0", together(), owner=JOB)
+    scenario.waiting(waiting, together(), owner=JOB)
 
-    assert (grown(scene.step()), grown(scene.step(10))) == (added, {})
+    assert (grown(scenario.step()), grown(scenario.step(10))) == (added, {})
 
 
-def jobs(scene, *sizes, pods=None):
+def jobs(scenario, *sizes, pods=None):
     """The oldest first."""
     for size in sizes:
-        name = f"job-{len(scene.controllers)}"
-        scene.controllers[name] = size
-        created_at = scene.now - 100 + len(scene.controllers)
-        scene.waiting(
+        name = f"job-{len(scenario.controllers)}"
+        scenario.controllers[name] = size
+        created_at = scenario.now - 100 + len(scenario.controllers)
+        scenario.waiting(
             size, pods or together(), owner=Owner("Job", name, name), created_at=created_at
         )
 
@@ -333,10 +342,10 @@ IN_A_JOB_SET = replace(together(), labels={"app": "job", "jobset.sigs.k8s.io/job
 
 @pytest.mark.parametrize(("pods", "added"), [(together(), {"b": 3}), (IN_A_JOB_SET, {})])
 def test_jobs_of_one_pod_do_not_wait_for_each_other_outside_a_job_set(pods, added):
-    scene = zones(a=2, b=3)
-    jobs(scene, 1, 1, 1, 1, pods=pods)
+    scenario = zones(a=2, b=3)
+    jobs(scenario, 1, 1, 1, 1, pods=pods)
 
-    assert (grown(scene.step()), grown(scene.step(10))) == (added, {})
+    assert (grown(scenario.step()), grown(scenario.step(10))) == (added, {})
 
 
 @pytest.mark.parametrize(
@@ -344,65 +353,65 @@ def test_jobs_of_one_pod_do_not_wait_for_each_other_outside_a_job_set(pods, adde
     [(together(), 9, {"b": 9}), (together(), 7, {"b": 6}), (IN_A_JOB_SET, 7, {})],
 )
 def test_jobs_with_one_selector_are_served_whole_as_far_as_they_fit(pods, maximum, added):
-    scene = zones(a=3, b=maximum)
-    jobs(scene, 3, 3, 3, pods=pods)
+    scenario = zones(a=3, b=maximum)
+    jobs(scenario, 3, 3, 3, pods=pods)
 
-    assert (grown(scene.step()), grown(scene.step(10))) == (added, {})
+    assert (grown(scenario.step()), grown(scenario.step(10))) == (added, {})
 
 
 def test_a_job_that_no_node_can_hold_keeps_no_other_waiting():
-    scene = zones(a=9)
-    jobs(scene, 2, pods=together(cpu=99))
-    jobs(scene, 3)
+    scenario = zones(a=9)
+    jobs(scenario, 2, pods=together(cpu=99))
+    jobs(scenario, 3)
 
-    assert (grown(scene.step()), grown(plan := scene.step(10))) == ({"a": 3}, {})
+    assert (grown(scenario.step()), grown(plan := scenario.step(10))) == ({"a": 3}, {})
     assert any("needs 99 cpu" in each.reason.message for each in plan.pods)
 
 
 @pytest.mark.parametrize(("more", "after", "added"), [(2, 1, {"b": 4}), (0, 10, {"a": 2})])
 def test_a_job_that_is_still_creating_its_pods_gets_nodes_once(more, after, added):
-    scene = zones(a=2, b=9)
-    scene.controllers[JOB.uid] = 4
-    scene.waiting(2, together(), owner=JOB)
-    assert grown(scene.step()) == {}
+    scenario = zones(a=2, b=9)
+    scenario.controllers[JOB.uid] = 4
+    scenario.waiting(2, together(), owner=JOB)
+    assert grown(scenario.step()) == {}
 
-    scene.waiting(more, together(), owner=JOB)
+    scenario.waiting(more, together(), owner=JOB)
 
-    assert grown(scene.step(after)) == added
+    assert grown(scenario.step(after)) == added
 
 
 @pytest.mark.parametrize(("maximum", "added"), [(4, {"a": 1, "b": 4}), (3, {})])
 def test_each_of_a_requests_gangs_gets_a_domain_that_holds_it(maximum, added):
-    scene = zones(a=2, b=maximum)
-    scene.group("wide", machine(price=0.5), zones="cd")
-    scene.ask(
+    scenario = zones(a=2, b=maximum)
+    scenario.group("wide", machine(price=0.5), zones="cd")
+    scenario.ask(
         "a",
         ATOMIC,
         (1, replace(together(app="x"), node_selector={keys.ZONE: "a"})),
         (4, together(app="y")),
     )
 
-    plan = scene.step()
+    plan = scenario.step()
 
-    assert (grown(plan), grown(scene.step(10))) == (added, {})
+    assert (grown(plan), grown(scenario.step(10))) == (added, {})
     assert added or f"4 pods must share one {keys.ZONE}" in why(plan)
 
 
 def test_a_job_that_keeps_replacing_pods_gets_nodes_in_the_end():
-    scene = zones(a=9)
-    scene.controllers[JOB.uid] = 4
-    scene.waiting(2, together(), owner=JOB)
-    scene.step()
-    scene.now += 300
-    scene.waiting(1, together(), owner=JOB)
+    scenario = zones(a=9)
+    scenario.controllers[JOB.uid] = 4
+    scenario.waiting(2, together(), owner=JOB)
+    scenario.step()
+    scenario.now += 300
+    scenario.waiting(1, together(), owner=JOB)
 
-    assert grown(scene.step()) == {"a": 3}
+    assert grown(scenario.step()) == {"a": 3}
 
 
 def test_a_job_s_failed_pods_do_not_count_as_created():
-    scene = zones(a=2, b=9)
-    scene.controllers[JOB.uid] = 4
-    scene.running("gone", together(), 4, owner=JOB, phase="Failed")
-    scene.waiting(2, together(), owner=JOB)
+    scenario = zones(a=2, b=9)
+    scenario.controllers[JOB.uid] = 4
+    scenario.running("gone", together(), 4, owner=JOB, phase="Failed")
+    scenario.waiting(2, together(), owner=JOB)
 
-    assert grown(scene.step()) == {}
+    assert grown(scenario.step()) == {}

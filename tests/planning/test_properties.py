@@ -10,7 +10,7 @@ from nodetide.model.pods import Owner
 from nodetide.model.resources import CPU
 from nodetide.planning.decide import decide
 from tests.planning.builders import (
-    Scene,
+    Scenario,
     budget,
     daemon_set,
     grown,
@@ -38,9 +38,9 @@ def random_shape(random, app):
     return shape(cpu, memory, app=app, priority=random.choice([0, 0, 5]), **random.choice(rules))
 
 
-def random_scene(seed):
+def random_scenario(seed):
     random = Random(seed)
-    scene = Scene(
+    scenario = Scenario(
         f"--expander={random.choice(EXPANDERS)} --scale-down-unneeded-time=0s "
         f"--max-nodes-total={random.choice([0, 0, 15])} "
         f"--cores-total=0:{random.choice([100, 9000, 9000])} "
@@ -50,22 +50,22 @@ def random_scene(seed):
         cpu, group = random.choice([2, 4, 8, 16]), f"group-{number}"
         kind = machine(cpu, cpu * random.choice([2, 4]), cpu / 10, weight=random.choice([1, 1, 2]))
         zones, maximum = random.choice(["a", "b", "c", "abc"]), random.choice([6, 100])
-        scene.group(group, kind, zones=zones, minimum=random.choice([0, 1]), maximum=maximum)
+        scenario.group(group, kind, zones=zones, minimum=random.choice([0, 1]), maximum=maximum)
         for each in range(random.randint(0, 3)):
             name = f"{group}-{each}"
-            scene.node(name, group, zone=random.choice(zones), ready=random.random() > 0.1)
+            scenario.node(name, group, zone=random.choice(zones), ready=random.random() > 0.1)
             for _ in range(random.randint(0, 3)):
                 app = random.choice(["web", "api"])
                 safe = random.choice(["true", "true", "false", "on-completion", "on-completion"])
-                scene.running(name, shape(0.3, app=app), annotations={keys.SAFE_TO_EVICT: safe})
+                scenario.running(name, shape(0.3, app=app), annotations={keys.SAFE_TO_EVICT: safe})
     for name in ("logs", "agent"):
-        scene.daemon_sets.append(daemon_set(shape(0.1, 0.1, app=name), name))
-        for node in scene.nodes:
-            scene.running(node, shape(0.2, 0.1, app=name), owner=Owner("DaemonSet", name, name))
-    scene.budgets = [budget(random.randint(0, 2), app, name=app) for app in ("web", "api")]
+        scenario.daemon_sets.append(daemon_set(shape(0.1, 0.1, app=name), name))
+        for node in scenario.nodes:
+            scenario.running(node, shape(0.2, 0.1, app=name), owner=Owner("DaemonSet", name, name))
+    scenario.budgets = [budget(random.randint(0, 2), app, name=app) for app in ("web", "api")]
     for number in range(random.randint(0, 6)):
-        scene.waiting(random.randint(1, 12), random_shape(random, f"app-{number}"))
-    return scene
+        scenario.waiting(random.randint(1, 12), random_shape(random, f"app-{number}"))
+    return scenario
 
 
 def shuffled(world, random):
@@ -83,55 +83,60 @@ def shuffled(world, random):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_order_of_the_input_never_changes_the_plan(seed):
-    scene = random_scene(seed)
+    scenario = random_scenario(seed)
     for _ in range(2):
         other = decide(
-            shuffled(scene.world(), Random(seed)), scene.state, scene.settings, scene.now
+            shuffled(scenario.world(), Random(seed)),
+            scenario.state,
+            scenario.settings,
+            scenario.now,
         )
-        assert msgspec.json.encode(other) == msgspec.json.encode(scene.step())
-        scene.now += 10
+        assert msgspec.json.encode(other) == msgspec.json.encode(scenario.step())
+        scenario.now += 10
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_limits_hold_everything_has_a_reason_and_no_node_is_added_twice(seed):
-    scene = random_scene(seed)
-    plan = scene.step()
-    waiting = sorted(pod.key for pod in scene.pods.values() if pod.unschedulable)
+    scenario = random_scenario(seed)
+    plan = scenario.step()
+    waiting = sorted(pod.key for pod in scenario.pods.values() if pod.unschedulable)
     assert [each.pod for each in plan.pods if each.reason.message] == waiting
-    assert [each.node for each in plan.nodes if each.reasons] == sorted(scene.nodes)
+    assert [each.node for each in plan.nodes if each.reasons] == sorted(scenario.nodes)
 
-    groups, settings = scene.groups.values(), scene.settings
+    groups, settings = scenario.groups.values(), scenario.settings
     assert all(group.size.target <= group.size.maximum for group in groups)
     if grown(plan):
         counts = [(g.size.target // g.machines[0].weight, g.machines[0].estimate) for g in groups]
         assert sum(n for n, _ in counts) <= (settings.max_nodes_total or 1000)
         assert sum(n * each.capacity[CPU] for n, each in counts) <= settings.cores_total.maximum
 
-    hosts = {pod.node_name for pod in scene.pods.values() if not pod.is_daemon}
-    again = scene.step(10)
+    hosts = {pod.node_name for pod in scenario.pods.values() if not pod.is_daemon}
+    again = scenario.step(10)
     assert grown(again) == {}
     assert hosts.isdisjoint(terminated(again))
 
 
 @pytest.mark.parametrize("seed", SEEDS[:30])
 def test_no_scale_up_takes_the_bill_above_its_limit(seed):
-    scene, random = random_scene(seed), Random(-seed)
-    kinds = {name: group.machines[0] for name, group in scene.groups.items()}
+    scenario, random = random_scenario(seed), Random(-seed)
+    kinds = {name: group.machines[0] for name, group in scenario.groups.items()}
     prices = {f"{e.instance_type}/on-demand": e.estimated_usd_per_hour for e in kinds.values()}
     prepaid = {key: random.choice([0, 0, 1, 4]) for key in prices}
-    scene.world_fields = {"price_list": prices, "prepaid": prepaid}
+    scenario.world_fields = {"price_list": prices, "prepaid": prepaid}
 
     def bill():
         nodes = Counter()
         for name, kind in kinds.items():
-            nodes[f"{kind.instance_type}/on-demand"] += scene.groups[name].size.target / kind.weight
+            nodes[f"{kind.instance_type}/on-demand"] += (
+                scenario.groups[name].size.target / kind.weight
+            )
         return sum(price * max(nodes[key], prepaid[key]) for key, price in prices.items())
 
     before = bill()
     limit = max(0.1, before + random.uniform(-0.5, 4))
-    scene.settings = replace(scene.settings, max_usd_per_hour=limit)
-    plan = scene.step()
+    scenario.settings = replace(scenario.settings, max_usd_per_hour=limit)
+    plan = scenario.step()
 
     assert (plan.cost.before, plan.cost.after) == pytest.approx((before, bill()))
     assert bill() <= max(limit, before) + 1e-9
-    assert grown(scene.step(10)) == {}
+    assert grown(scenario.step(10)) == {}

@@ -11,14 +11,14 @@ from nodetide.model.storage import Claim, Storage, Volume
 from nodetide.planning import decide
 from nodetide.planning.inventory.drain_records import ForcedRecord
 from nodetide.runtime.reporting.plan_logger import describe
-from tests.planning.builders import GPU, START, Scene, budget, evicted, grown, machine, shape
+from tests.planning.builders import GPU, START, Scenario, budget, evicted, grown, machine, shape
 
 EBS_ZONE = "topology.ebs.csi.aws.com/zone"
 
 
-def reclaimed(scene, name):
-    record = ForcedRecord("interruption", scene.now, "main", f"i-{name}", scene.now + 120)
-    scene.edit_node(name, annotations=dict(record.change().annotations))
+def reclaimed(scenario, name):
+    record = ForcedRecord("interruption", scenario.now, "main", f"i-{name}", scenario.now + 120)
+    scenario.edit_node(name, annotations=dict(record.change().annotations))
 
 
 def eviction_line(plan):
@@ -27,31 +27,31 @@ def eviction_line(plan):
 
 
 def test_a_blocked_drain_names_the_pod_and_its_budget_and_still_tries():
-    scene = Scene()
-    scene.group()
-    scene.node("a")
-    scene.running("a", shape(app="free"))
-    (held,) = scene.running("a")
-    scene.budgets = [budget(0)]
-    reclaimed(scene, "a")
+    scenario = Scenario()
+    scenario.group()
+    scenario.node("a")
+    scenario.running("a", shape(app="free"))
+    (held,) = scenario.running("a")
+    scenario.budgets = [budget(0)]
+    reclaimed(scenario, "a")
 
-    plan = scene.plan()
+    plan = scenario.plan()
 
     cause = f"the drain is blocked, as PodDisruptionBudget default/budget of default/{held} allows"
     assert cause in plan.nodes[0].reasons[0].message and cause in eviction_line(plan)
     assert held in evicted(plan)
-    scene.budgets = [budget(1)]
-    assert "blocked" not in scene.plan().nodes[0].reasons[0].message
+    scenario.budgets = [budget(1)]
+    assert "blocked" not in scenario.plan().nodes[0].reasons[0].message
 
 
 def test_a_drain_names_the_pod_that_has_yet_to_stop():
-    scene = Scene()
-    scene.group()
-    scene.node("a")
-    first, _ = scene.running("a", number=2, deleted_at=scene.now)
-    reclaimed(scene, "a")
+    scenario = Scenario()
+    scenario.group()
+    scenario.node("a")
+    first, _ = scenario.running("a", number=2, deleted_at=scenario.now)
+    reclaimed(scenario, "a")
 
-    (reason,) = scene.plan().nodes[0].reasons
+    (reason,) = scenario.plan().nodes[0].reasons
 
     assert reason.message.endswith(f"it waits for default/{first} and 1 other pod to stop")
 
@@ -65,26 +65,26 @@ def test_a_drain_names_the_pod_that_has_yet_to_stop():
     ],
 )
 def test_a_grace_period_that_is_cut_is_in_the_plan_and_the_log(flags, grace, said):
-    scene = Scene(flags)
-    scene.group()
-    scene.node("a")
-    scene.node("other", group=None)
-    (pod,) = scene.running("a", grace_seconds=grace)
-    scene.run(600)
+    scenario = Scenario(flags)
+    scenario.group()
+    scenario.node("a")
+    scenario.node("other", group=None)
+    (pod,) = scenario.running("a", grace_seconds=grace)
+    scenario.run(600)
 
-    line = eviction_line(scene.step(10))
+    line = eviction_line(scenario.step(10))
 
     assert said.format(f"default/{pod}") in line if said else "grace" not in line
 
 
 def test_a_grace_period_that_a_spot_notice_cuts_blames_no_flag():
-    scene = Scene()
-    scene.group()
-    scene.node("a")
-    scene.running("a", grace_seconds=7200)
-    reclaimed(scene, "a")
+    scenario = Scenario()
+    scenario.group()
+    scenario.node("a")
+    scenario.running("a", grace_seconds=7200)
+    reclaimed(scenario, "a")
 
-    assert "the cloud's deadline cuts the grace period" in eviction_line(scene.plan())
+    assert "the cloud's deadline cuts the grace period" in eviction_line(scenario.plan())
 
 
 @pytest.mark.parametrize(
@@ -100,19 +100,19 @@ def test_a_grace_period_that_a_spot_notice_cuts_blames_no_flag():
     ],
 )
 def test_a_dead_node_says_first_since_when_and_what_follows(flags, minimum, outlook):
-    scene = Scene(flags)
-    scene.group(minimum=minimum)
+    scenario = Scenario(flags)
+    scenario.group(minimum=minimum)
     fault = NodeCondition("Ready", "Unknown", "NodeStatusUnknown", START - 600)
-    scene.node("a", ready=False, fault=fault)
-    scene.running("a", shape(3))
+    scenario.node("a", ready=False, fault=fault)
+    scenario.running("a", shape(3))
 
-    first = scene.plan().nodes[0].reasons[0]
+    first = scenario.plan().nodes[0].reasons[0]
 
     since = "it has been NotReady since 2027-01-15 07:50 UTC (Ready=Unknown, NodeStatusUnknown)"
     assert (first.code, first.message) == ("not-ready", since + outlook)
 
 
-def reasons_with_volumes(scene, key=keys.ZONE, *, bound=True):
+def reasons_with_volumes(scenario, key=keys.ZONE, *, bound=True):
     """Of two replicas, each with a volume of its own in zone b."""
     terms = (NodeTerm((Requirement(key, "In", ("b",)),)),)
     storage = Storage(
@@ -121,27 +121,27 @@ def reasons_with_volumes(scene, key=keys.ZONE, *, bound=True):
     )
     replica = shape(3)
     for n in "01":
-        scene.waiting(1, replica, claims=(f"data-{n}",))
-    world = scene.world()
+        scenario.waiting(1, replica, claims=(f"data-{n}",))
+    world = scenario.world()
     world = replace(world, cluster=replace(world.cluster, storage=storage))
-    plan = decide(world, scene.state, scene.settings, scene.now)
+    plan = decide(world, scenario.state, scenario.settings, scenario.now)
     return [each.reason.message for each in plan.pods]
 
 
 def test_a_claim_that_only_names_its_volume_is_not_called_bound():
-    scene = Scene()
-    scene.group("spacious", zones="a")
+    scenario = Scenario()
+    scenario.group("spacious", zones="a")
 
-    message = reasons_with_volumes(scene, bound=False)[0]
+    message = reasons_with_volumes(scenario, bound=False)[0]
     assert "is bound to" not in message and "not bound" in message
 
 
 def test_a_pod_names_its_own_volume_its_zone_and_the_group_that_is_full_there():
-    scene = Scene()
-    scene.group("spacious", zones="a")
-    scene.group("full", zones="b", maximum=0)
+    scenario = Scenario()
+    scenario.group("spacious", zones="a")
+    scenario.group("full", zones="b", maximum=0)
 
-    assert reasons_with_volumes(scene) == [
+    assert reasons_with_volumes(scenario) == [
         f"its claim default/data-{n} is bound to volume pv-{n} in b, "
         "and no group there that fits it can grow (full: at its maximum of 0)"
         for n in "01"
@@ -150,20 +150,20 @@ def test_a_pod_names_its_own_volume_its_zone_and_the_group_that_is_full_there():
 
 @pytest.mark.parametrize("key", [keys.ZONE, EBS_ZONE])
 def test_a_pod_says_that_no_group_is_in_its_volumes_zone(key):
-    scene = Scene()
-    scene.group("gpu", machine(taints=(Taint(GPU),)))
+    scenario = Scenario()
+    scenario.group("gpu", machine(taints=(Taint(GPU),)))
 
-    assert reasons_with_volumes(scene, key)[0] == (
+    assert reasons_with_volumes(scenario, key)[0] == (
         "its claim default/data-0 is bound to volume pv-0 in b, and no group launches nodes there"
     )
 
 
 def test_the_group_in_the_volumes_zone_is_the_nearest_miss():
-    scene = Scene()
-    scene.group("elsewhere")
-    scene.group("small", machine(1, taints=(Taint("team"),)), zones="b")
+    scenario = Scenario()
+    scenario.group("elsewhere")
+    scenario.group("small", machine(1, taints=(Taint("team"),)), zones="b")
 
-    assert "there can run it (small: needs 3 cpu" in reasons_with_volumes(scene)[0]
+    assert "there can run it (small: needs 3 cpu" in reasons_with_volumes(scenario)[0]
 
 
 @pytest.mark.parametrize(
@@ -175,13 +175,13 @@ def test_the_group_in_the_volumes_zone_is_the_nearest_miss():
     ],
 )
 def test_the_nearest_miss_comes_first(match, pod):
-    scene = Scene()
+    scenario = Scenario()
     for name in "abcdefg":
-        scene.group(name)
-    scene.group("match", match)
-    scene.waiting(1, pod)
+        scenario.group(name)
+    scenario.group("match", match)
+    scenario.waiting(1, pod)
 
-    (verdict,) = scene.plan().pods
+    (verdict,) = scenario.plan().pods
 
     assert "can run it (match: " in verdict.reason.message
     assert next(iter(verdict.groups)) == "match"
@@ -196,11 +196,11 @@ def test_the_nearest_miss_comes_first(match, pod):
     ],
 )
 def test_a_label_that_may_come_after_boot_names_the_tag_that_declares_it(flags, labels, tag):
-    scene = Scene(flags)
-    scene.group("gpu", machine(labels=labels))
-    scene.waiting(1, shape(node_selector={"nvidia.com/gpu.present": "true"}))
+    scenario = Scenario(flags)
+    scenario.group("gpu", machine(labels=labels))
+    scenario.waiting(1, shape(node_selector={"nvidia.com/gpu.present": "true"}))
 
-    message = scene.plan().pods[0].reason.message
+    message = scenario.plan().pods[0].reason.message
 
     assert message.endswith(f"with the tag {tag}") if tag else "tag" not in message
 
@@ -209,10 +209,10 @@ ALL_DAY = "--schedule=start=0_1_*_*_*,end=0_23_*_*_*,zone=UTC"
 
 
 def pools(flags, **display_names):
-    scene = Scene(flags)
+    scenario = Scenario(flags)
     for pool, name in display_names.items():
-        scene.group(pool, display_name=name)
-    return scene
+        scenario.group(pool, display_name=name)
+    return scenario
 
 
 def test_a_window_takes_a_display_name_unless_two_groups_have_it():
@@ -223,11 +223,11 @@ def test_a_window_takes_a_display_name_unless_two_groups_have_it():
 
 
 def test_a_priority_matches_a_display_name_and_the_reason_shows_it():
-    scene = pools("--expander=priority", a="costly", b="spot")
-    scene.world_fields["priorities"] = "{10: ['.*'], 20: ['^spot$']}"
-    scene.waiting()
+    scenario = pools("--expander=priority", a="costly", b="spot")
+    scenario.world_fields["priorities"] = "{10: ['.*'], 20: ['^spot$']}"
+    scenario.waiting()
 
-    plan = scene.plan()
+    plan = scenario.plan()
 
     assert (grown(plan), plan.warnings) == ({"b": 1}, ())
     assert plan.pods[0].reason.message == "a node of spot (b) is being added for it"

@@ -16,7 +16,7 @@ from tests.cluster.objects import view
 from tests.planning.builders import (
     DAY,
     GPU,
-    Scene,
+    Scenario,
     grown,
     machine,
     marked,
@@ -27,14 +27,14 @@ from tests.planning.builders import (
     term,
     terminated,
 )
-from tests.planning.request_scene import (
+from tests.planning.request_scenario import (
     FAILED,
     FOUND,
     NO_CAPACITY,
     PROVISIONED,
     STARTING,
     WHOLE,
-    RequestScene,
+    RequestScenario,
     why,
 )
 from tests.support.provisioning import ATOMIC, CHECK, CONSUMES, ENABLE
@@ -46,36 +46,36 @@ def writes(plan):
 
 @pytest.mark.parametrize("class_name", [CHECK, ATOMIC])
 def test_a_request_that_fits_is_provisioned_at_once(class_name):
-    scene = RequestScene(nodes=2)
-    scene.ask("a", class_name, 2)
+    scenario = RequestScenario(nodes=2)
+    scenario.ask("a", class_name, 2)
 
-    assert grown(scene.step()) == {}
-    assert scene.told("a") == FOUND
-    assert scene.requests["default/a"].true_condition("Accepted").reason == "Accepted"
-    assert writes(scene.step(10)) == []
+    assert grown(scenario.step()) == {}
+    assert scenario.told("a") == FOUND
+    assert scenario.requests["default/a"].true_condition("Accepted").reason == "Accepted"
+    assert writes(scenario.step(10)) == []
 
 
 def test_one_pass_answers_every_request_oldest_first_and_promises_nothing_twice():
-    scene = RequestScene(nodes=30)
+    scenario = RequestScenario(nodes=30)
     for age in range(40):
-        scene.ask(f"r{age}", CHECK, 1, age=age)
+        scenario.ask(f"r{age}", CHECK, 1, age=age)
 
-    plan = scene.step()
+    plan = scenario.step()
 
-    assert [scene.told(f"r{age}") for age in range(40)] == [NO_CAPACITY] * 10 + [FOUND] * 30
+    assert [scenario.told(f"r{age}") for age in range(40)] == [NO_CAPACITY] * 10 + [FOUND] * 30
     assert (grown(plan), len(plan.requests)) == ({}, 40)
-    scene.step(61)
-    assert scene.told("r9") == NO_CAPACITY
+    scenario.step(61)
+    assert scenario.told("r9") == NO_CAPACITY
 
 
 def test_the_order_of_the_list_changes_nothing():
-    scene = RequestScene(nodes=1)
+    scenario = RequestScenario(nodes=1)
     for name in "abc":
-        scene.ask(name, ATOMIC, 1)
-    world = scene.world()
+        scenario.ask(name, ATOMIC, 1)
+    world = scenario.world()
     turned = replace(world, cluster=replace(world.cluster, requests=world.cluster.requests[::-1]))
 
-    assert decide(turned, State(), scene.settings, scene.now) == scene.plan()
+    assert decide(turned, State(), scenario.settings, scenario.now) == scenario.plan()
 
 
 @pytest.mark.parametrize(
@@ -90,24 +90,24 @@ def test_the_order_of_the_list_changes_nothing():
     ],
 )
 def test_the_wait_between_tries_doubles_up_to_its_limit_without_any_state(flags, minutes):
-    scene = RequestScene(flags)
-    scene.ask("a", CHECK, 1)
+    scenario = RequestScenario(flags)
+    scenario.ask("a", CHECK, 1)
     tried = []
     for minute in range(40):
-        scene.state = State()
-        tried += [minute] * len(writes(scene.step(60 * bool(minute))))
+        scenario.state = State()
+        tried += [minute] * len(writes(scenario.step(60 * bool(minute))))
 
     assert tried == minutes
 
 
 def test_no_retry_makes_a_miss_final_only_for_a_check():
-    scene = RequestScene(maximum=0)
-    scene.ask("check", CHECK, 1, no_retry=True)
-    scene.ask("atomic", ATOMIC, 1, no_retry=True)
-    scene.step()
+    scenario = RequestScenario(maximum=0)
+    scenario.ask("check", CHECK, 1, no_retry=True)
+    scenario.ask("atomic", ATOMIC, 1, no_retry=True)
+    scenario.step()
 
-    assert scene.told("check") == {"Failed=True": "CapacityIsNotFound"}
-    assert scene.told("atomic") == NO_CAPACITY
+    assert scenario.told("check") == {"Failed=True": "CapacityIsNotFound"}
+    assert scenario.told("atomic") == NO_CAPACITY
 
 
 @pytest.mark.parametrize(
@@ -126,23 +126,23 @@ def test_no_retry_makes_a_miss_final_only_for_a_check():
     ],
 )
 def test_only_our_own_requests_are_answered(ours, class_name, addressee, served):
-    scene = RequestScene(f"--check-capacity-processor-instance={ours}", nodes=1)
-    scene.ask("a", class_name, 1, processor_instance=addressee)
+    scenario = RequestScenario(f"--check-capacity-processor-instance={ours}", nodes=1)
+    scenario.ask("a", class_name, 1, processor_instance=addressee)
 
-    (verdict,) = scene.step().requests
+    (verdict,) = scenario.step().requests
 
     expected = ("provisioned", FOUND) if served else ("other-class", {})
-    assert (verdict.reason.code, scene.told("a")) == expected
+    assert (verdict.reason.code, scenario.told("a")) == expected
 
 
 def test_a_request_of_another_class_is_never_booked_expired_or_deleted():
-    scene = RequestScene(nodes=1)
+    scenario = RequestScenario(nodes=1)
     for name, kind, age in (("new", "Provisioned", 0), ("old", "Failed", 30 * DAY)):
-        told = {kind: Condition(kind, "True", "Done", "", scene.now - age)}
-        scene.ask(name, "other.example.com", 1, age=age, conditions=told)
-    scene.ask("open", "other.example.com", 1, age=30 * DAY)
+        told = {kind: Condition(kind, "True", "Done", "", scenario.now - age)}
+        scenario.ask(name, "other.example.com", 1, age=age, conditions=told)
+    scenario.ask("open", "other.example.com", 1, age=30 * DAY)
 
-    plan = scene.step()
+    plan = scenario.step()
 
     assert (writes(plan), grown(plan), node_codes(plan, "n0")) == ([], {}, ["unneeded"])
 
@@ -150,22 +150,22 @@ def test_a_request_of_another_class_is_never_booked_expired_or_deleted():
 def test_a_new_class_is_one_entry(monkeypatch):
     brief = classes.RequestClass(adds_nodes=True, takes_parameters=False, booked_for=30)
     monkeypatch.setitem(classes.CLASSES, "brief.example.com", brief)
-    scene = RequestScene()
-    scene.ask("a", "brief.example.com", 1)
+    scenario = RequestScenario()
+    scenario.ask("a", "brief.example.com", 1)
 
-    assert grown(scene.step()) == {"main": 1}
-    scene.node("n0", age=0)
-    assert node_codes(scene.step(10), "n0") == ["booked"]
-    scene.step(30)
-    assert "BookingExpired=True" in scene.told("a")
+    assert grown(scenario.step()) == {"main": 1}
+    scenario.node("n0", age=0)
+    assert node_codes(scenario.step(10), "n0") == ["booked"]
+    scenario.step(30)
+    assert "BookingExpired=True" in scenario.told("a")
 
 
 def test_without_the_flag_requests_are_unknown_and_consumers_are_ordinary():
-    scene = RequestScene(f"{ENABLE}=false")
-    scene.ask("a", ATOMIC, 5)
-    scene.waiting(1, WHOLE, annotations={CONSUMES: "a"})
+    scenario = RequestScenario(f"{ENABLE}=false")
+    scenario.ask("a", ATOMIC, 5)
+    scenario.waiting(1, WHOLE, annotations={CONSUMES: "a"})
 
-    plan = scene.step()
+    plan = scenario.step()
 
     assert (grown(plan), plan.requests) == ({"main": 1}, ())
 
@@ -174,27 +174,27 @@ def test_without_the_flag_requests_are_unknown_and_consumers_are_ordinary():
     "key", [CONSUMES, "cluster-autoscaler.kubernetes.io/consume-provisioning-request"]
 )
 def test_no_node_is_added_for_a_consumer_even_without_its_request(key):
-    scene = RequestScene()
-    scene.waiting(2, WHOLE, annotations={key: "absent"})
+    scenario = RequestScenario()
+    scenario.waiting(2, WHOLE, annotations={key: "absent"})
 
-    plan = scene.step(3600)
+    plan = scenario.step(3600)
 
     assert (grown(plan), pod_codes(plan), plan.waits.pod) == ({}, {"consumes-request"}, 0)
 
 
 def test_an_atomic_request_spans_groups_and_waits_for_its_last_node():
-    scene = RequestScene(maximum=2)
-    scene.group("costly", machine(price=2))
-    scene.ask("a", ATOMIC, 3)
+    scenario = RequestScenario(maximum=2)
+    scenario.group("costly", machine(price=2))
+    scenario.ask("a", ATOMIC, 3)
 
-    assert grown(scene.step()) == {"main": 2, "costly": 1}
+    assert grown(scenario.step()) == {"main": 2, "costly": 1}
     for name, group in (("n0", "main"), ("n1", "costly"), ("n2", "main")):
-        plan = scene.step(60)
-        assert (grown(plan), writes(plan), scene.told("a")) == ({}, [], STARTING)
-        scene.node(name, group, age=0)
-    scene.step(60)
-    assert scene.told("a") == PROVISIONED
-    assert scene.requests["default/a"].conditions["Provisioned"].at == scene.now
+        plan = scenario.step(60)
+        assert (grown(plan), writes(plan), scenario.told("a")) == ({}, [], STARTING)
+        scenario.node(name, group, age=0)
+    scenario.step(60)
+    assert scenario.told("a") == PROVISIONED
+    assert scenario.requests["default/a"].conditions["Provisioned"].at == scenario.now
 
 
 @pytest.mark.parametrize(
@@ -207,260 +207,262 @@ def test_an_atomic_request_spans_groups_and_waits_for_its_last_node():
     ],
 )
 def test_no_node_is_added_unless_everything_fits(flags, second, cause):
-    scene = RequestScene(flags, maximum=10)
-    scene.ask("large", ATOMIC, 2, second, age=1)
-    scene.ask("small", ATOMIC, 1)
+    scenario = RequestScenario(flags, maximum=10)
+    scenario.ask("large", ATOMIC, 2, second, age=1)
+    scenario.ask("small", ATOMIC, 1)
 
-    plan = scene.step()
+    plan = scenario.step()
 
     assert grown(plan) == {"main": 1}
-    assert (scene.told("large"), scene.told("small")) == (NO_CAPACITY, STARTING)
+    assert (scenario.told("large"), scenario.told("small")) == (NO_CAPACITY, STARTING)
     assert cause in why(plan)
 
 
 def test_ordinary_pods_come_first_and_their_nodes_are_not_promised():
-    scene = RequestScene(maximum=3)
-    scene.waiting(2, shape(3))
-    scene.ask("a", ATOMIC, 2, age=DAY)
-    scene.ask("b", CHECK, 1, age=DAY)
+    scenario = RequestScenario(maximum=3)
+    scenario.waiting(2, shape(3))
+    scenario.ask("a", ATOMIC, 2, age=DAY)
+    scenario.ask("b", CHECK, 1, age=DAY)
 
-    assert grown(scene.step()) == {"main": 2}
-    scene.step(61)
-    assert (scene.told("a"), scene.told("b")) == (NO_CAPACITY, NO_CAPACITY)
+    assert grown(scenario.step()) == {"main": 2}
+    scenario.step(61)
+    assert (scenario.told("a"), scenario.told("b")) == (NO_CAPACITY, NO_CAPACITY)
 
 
 def test_pods_and_requests_each_get_their_own_nodes_once():
-    scene = RequestScene()
-    scene.waiting(2, shape(3))
-    scene.ask("a", ATOMIC, 2)
+    scenario = RequestScenario()
+    scenario.waiting(2, shape(3))
+    scenario.ask("a", ATOMIC, 2)
 
-    (growth,) = (action for action in scene.step().actions if isinstance(action, Grow))
+    (growth,) = (action for action in scenario.step().actions if isinstance(action, Grow))
     assert growth.reason == "4 c4m16 nodes for 2 pending pods and for request default/a"
-    assert grown(scene.step(10)) == {}
-    scene.waiting(1, shape(3))
-    scene.ask("b", ATOMIC, 1)
-    assert grown(scene.step(10)) == {"main": 2}
-    assert grown(scene.step(10)) == {}
+    assert grown(scenario.step(10)) == {}
+    scenario.waiting(1, shape(3))
+    scenario.ask("b", ATOMIC, 1)
+    assert grown(scenario.step(10)) == {"main": 2}
+    assert grown(scenario.step(10)) == {}
 
 
 @pytest.mark.parametrize("rule", [{"anti_affinity": term("job")}, {"spread": spread("job")}])
 def test_a_requests_pods_keep_their_distance(rule):
-    scene = RequestScene(zones="abc")
-    scene.ask("a", ATOMIC, (3, shape(0.1, app="job", **rule)))
-    scene.node("n0")
+    scenario = RequestScenario(zones="abc")
+    scenario.ask("a", ATOMIC, (3, shape(0.1, app="job", **rule)))
+    scenario.node("n0")
     for zone in "bc":
-        scene.node(f"full-{zone}", zone=zone)
-        scene.running(f"full-{zone}", shape(4))
+        scenario.node(f"full-{zone}", zone=zone)
+        scenario.running(f"full-{zone}", shape(4))
 
-    assert sum(grown(scene.step()).values()) in (2, 3)
-    assert grown(scene.step(10)) == {}
-    assert scene.told("a") == STARTING
+    assert sum(grown(scenario.step()).values()) in (2, 3)
+    assert grown(scenario.step(10)) == {}
+    assert scenario.told("a") == STARTING
 
 
 def test_a_check_counts_a_node_on_its_way_and_books_it():
-    scene = RequestScene()
-    scene.resize("main", target=1)
-    scene.ask("a", CHECK, 1)
-    scene.step()
-    scene.ask("b", CHECK, 1)
-    scene.step(10)
+    scenario = RequestScenario()
+    scenario.resize("main", target=1)
+    scenario.ask("a", CHECK, 1)
+    scenario.step()
+    scenario.ask("b", CHECK, 1)
+    scenario.step(10)
 
-    assert (scene.told("a"), scene.told("b")) == (FOUND, NO_CAPACITY)
+    assert (scenario.told("a"), scenario.told("b")) == (FOUND, NO_CAPACITY)
 
 
 def test_a_node_is_not_ready_for_a_request_until_it_has_its_gpus():
-    scene = RequestScene()
-    scene.group("main", machine(extra={GPU: 8}))
-    scene.ask("a", ATOMIC, (8, shape(0.1, extra={GPU: 1})))
-    scene.step()
-    scene.node("n0", real=machine(), age=0)
+    scenario = RequestScenario()
+    scenario.group("main", machine(extra={GPU: 8}))
+    scenario.ask("a", ATOMIC, (8, shape(0.1, extra={GPU: 1})))
+    scenario.step()
+    scenario.node("n0", real=machine(), age=0)
 
-    assert grown(scene.step(300)) == {}
-    assert scene.told("a") == STARTING
-    amounts = scene.groups["main"].machines[0].estimate.allocatable
-    scene.edit_node("n0", shape=replace(scene.nodes["n0"].shape, allocatable=amounts))
-    scene.step(10)
-    assert scene.told("a") == PROVISIONED
+    assert grown(scenario.step(300)) == {}
+    assert scenario.told("a") == STARTING
+    amounts = scenario.groups["main"].machines[0].estimate.allocatable
+    scenario.edit_node("n0", shape=replace(scenario.nodes["n0"].shape, allocatable=amounts))
+    scenario.step(10)
+    assert scenario.told("a") == PROVISIONED
 
 
 def test_nodes_that_have_arrived_wait_for_the_rest_and_are_let_go_if_it_fails():
-    scene = RequestScene("--scale-down-delay-after-add=0s --scale-down-unneeded-time=0s")
-    scene.group("spare", machine(price=2))
-    scene.ask("a", ATOMIC, 2)
-    scene.step()
-    scene.node("n0", age=0)
-    scene.ask("b", CHECK, 1)
+    scenario = RequestScenario("--scale-down-delay-after-add=0s --scale-down-unneeded-time=0s")
+    scenario.group("spare", machine(price=2))
+    scenario.ask("a", ATOMIC, 2)
+    scenario.step()
+    scenario.node("n0", age=0)
+    scenario.ask("b", CHECK, 1)
 
-    assert node_codes(scene.step(60), "n0") == ["booked"]
-    assert scene.told("b") == NO_CAPACITY
-    scene.edit_group("main", launch_failure=LaunchFailure(at=scene.now, cause="no capacity"))
-    lost = scene.step(10, writes_arrive=False)
-    plan = scene.step(10)
-    assert scene.told("a") == FAILED
+    assert node_codes(scenario.step(60), "n0") == ["booked"]
+    assert scenario.told("b") == NO_CAPACITY
+    scenario.edit_group("main", launch_failure=LaunchFailure(at=scenario.now, cause="no capacity"))
+    lost = scenario.step(10, writes_arrive=False)
+    plan = scenario.step(10)
+    assert scenario.told("a") == FAILED
     assert "main: a launch failed: no capacity" in why(plan)
     assert (grown(lost), grown(plan), marked(plan, "start-drain")) == ({}, {}, ["n0"])
-    assert scene.step(10).state.requests == {}
+    assert scenario.step(10).state.requests == {}
 
 
 def test_a_node_that_others_take_is_added_again_but_not_for_ever():
-    scene = RequestScene()
-    scene.ask("a", ATOMIC, 1)
+    scenario = RequestScenario()
+    scenario.ask("a", ATOMIC, 1)
     for number in range(3):
-        assert grown(scene.step(10)) == {"main": 1}
-        scene.node(f"n{number}", age=0)
-        scene.running(f"n{number}", shape(3))
+        assert grown(scenario.step(10)) == {"main": 1}
+        scenario.node(f"n{number}", age=0)
+        scenario.running(f"n{number}", shape(3))
 
-    assert grown(scene.step(10)) == {}
-    assert scene.told("a") == FAILED
+    assert grown(scenario.step(10)) == {}
+    assert scenario.told("a") == FAILED
 
 
 def test_lost_state_neither_scales_up_again_nor_forgets_the_deadline():
-    scene = RequestScene()
-    scene.ask("a", ATOMIC, 2)
-    scene.step()
+    scenario = RequestScenario()
+    scenario.ask("a", ATOMIC, 2)
+    scenario.step()
     for _ in range(29):
-        scene.state = State()
-        assert grown(scene.step(60)) == {}
+        scenario.state = State()
+        assert grown(scenario.step(60)) == {}
 
-    assert scene.told("a") == STARTING
-    scene.step(60)
-    assert scene.told("a") == FAILED
+    assert scenario.told("a") == STARTING
+    scenario.step(60)
+    assert scenario.told("a") == FAILED
 
 
 def test_booked_capacity_stays_for_ten_minutes_and_takes_no_moved_pod():
-    scene = RequestScene(nodes=2)
-    scene.running("n1", shape(1.5))
-    scene.ask("a", CHECK, 1)
+    scenario = RequestScenario(nodes=2)
+    scenario.running("n1", shape(1.5))
+    scenario.ask("a", CHECK, 1)
 
-    for plan in (scene.step(), scene.step(599)):
+    for plan in (scenario.step(), scenario.step(599)):
         assert (node_codes(plan, "n0"), node_codes(plan, "n1")) == (["booked"], ["no-place"])
-    assert node_codes(scene.step(1), "n0") == ["unneeded"]
-    assert scene.told("a") == FOUND | {"BookingExpired=True": "CapacityReservationTimeExpired"}
+    assert node_codes(scenario.step(1), "n0") == ["unneeded"]
+    assert scenario.told("a") == FOUND | {"BookingExpired=True": "CapacityReservationTimeExpired"}
 
 
 @pytest.mark.parametrize("sidecar", [0, 0.1])
 def test_a_booking_covers_only_the_pods_that_have_no_node_yet(sidecar):
-    scene = RequestScene()
-    scene.group("main", machine(8, extra={GPU: 4}))
-    scene.node("n0")
+    scenario = RequestScenario()
+    scenario.group("main", machine(8, extra={GPU: 4}))
+    scenario.node("n0")
     worker = shape(1, extra={GPU: 1})
-    scene.ask("a", CHECK, (1, shape(1)), (3, worker))
-    scene.step()
+    scenario.ask("a", CHECK, (1, shape(1)), (3, worker))
+    scenario.step()
     real = shape(1 + sidecar, extra={GPU: 1})
-    scene.running("n0", real, 2, annotations={CONSUMES: "a"})
-    scene.waiting(1, real, annotations={CONSUMES: "a"})
-    scene.ask("b", CHECK, (1, worker), age=1)
-    scene.ask("c", CHECK, (1, worker))
+    scenario.running("n0", real, 2, annotations={CONSUMES: "a"})
+    scenario.waiting(1, real, annotations={CONSUMES: "a"})
+    scenario.ask("b", CHECK, (1, worker), age=1)
+    scenario.ask("c", CHECK, (1, worker))
 
-    scene.step(10)
+    scenario.step(10)
 
-    assert [scene.told(name) for name in "abc"] == [FOUND, FOUND, NO_CAPACITY]
+    assert [scenario.told(name) for name in "abc"] == [FOUND, FOUND, NO_CAPACITY]
 
 
 def test_a_booking_lasts_its_time_though_all_its_pods_are_scheduled_or_have_finished():
-    scene = RequestScene(nodes=2)
-    scene.ask("a", CHECK, 2)
-    scene.running("n0", WHOLE, annotations={CONSUMES: "a"}, phase="Succeeded")  # From before it.
-    scene.step()
-    scene.running("n1", WHOLE, annotations={CONSUMES: "a"})
-    assert node_codes(scene.step(10), "n0") == ["booked"]
+    scenario = RequestScenario(nodes=2)
+    scenario.ask("a", CHECK, 2)
+    scenario.running("n0", WHOLE, annotations={CONSUMES: "a"}, phase="Succeeded")  # From before it.
+    scenario.step()
+    scenario.running("n1", WHOLE, annotations={CONSUMES: "a"})
+    assert node_codes(scenario.step(10), "n0") == ["booked"]
 
-    scene.running("n0", WHOLE, annotations={CONSUMES: "a"}, phase="Succeeded", created_at=scene.now)
-    assert (node_codes(scene.step(10), "n0"), scene.told("a")) == (["unneeded"], FOUND)
-    scene.step(580)
-    assert scene.told("a") == FOUND | {"BookingExpired=True": "CapacityReservationTimeExpired"}
+    scenario.running(
+        "n0", WHOLE, annotations={CONSUMES: "a"}, phase="Succeeded", created_at=scenario.now
+    )
+    assert (node_codes(scenario.step(10), "n0"), scenario.told("a")) == (["unneeded"], FOUND)
+    scenario.step(580)
+    assert scenario.told("a") == FOUND | {"BookingExpired=True": "CapacityReservationTimeExpired"}
 
 
 def test_a_preempted_job_yields_its_capacity_and_gets_nodes_only_when_it_is_back():
-    scene = RequestScene(nodes=1)
-    scene.ask("a", ATOMIC, 1)
-    scene.step()
-    scene.running("n0", WHOLE, annotations={CONSUMES: "a"})
-    scene.step(10)
+    scenario = RequestScenario(nodes=1)
+    scenario.ask("a", ATOMIC, 1)
+    scenario.step()
+    scenario.running("n0", WHOLE, annotations={CONSUMES: "a"})
+    scenario.step(10)
 
-    scene.pods.clear()
-    scene.ask("urgent", ATOMIC, 1)
-    assert (grown(scene.step(10)), scene.told("urgent")) == ({}, FOUND)
-    scene.running("n0", WHOLE, annotations={CONSUMES: "urgent"})
-    assert grown(scene.step(10)) == {}
+    scenario.pods.clear()
+    scenario.ask("urgent", ATOMIC, 1)
+    assert (grown(scenario.step(10)), scenario.told("urgent")) == ({}, FOUND)
+    scenario.running("n0", WHOLE, annotations={CONSUMES: "urgent"})
+    assert grown(scenario.step(10)) == {}
 
-    scene.waiting(1, WHOLE, annotations={CONSUMES: "a"})
-    assert (grown(scene.step(10)), grown(scene.step(10))) == ({"main": 1}, {})
-    assert scene.told("a") == FOUND
+    scenario.waiting(1, WHOLE, annotations={CONSUMES: "a"})
+    assert (grown(scenario.step(10)), grown(scenario.step(10))) == ({"main": 1}, {})
+    assert scenario.told("a") == FOUND
 
 
 @pytest.mark.parametrize("class_name", [CHECK, ATOMIC])
 def test_a_consumer_is_an_ordinary_pod_after_the_booking_however_long_its_job_runs(class_name):
-    scene = RequestScene(nodes=1)
-    scene.ask("a", class_name, 1)
-    scene.step()
-    scene.running("n0", WHOLE, annotations={CONSUMES: "a"})
-    scene.step(600)
-    scene.step(8 * DAY)
+    scenario = RequestScenario(nodes=1)
+    scenario.ask("a", class_name, 1)
+    scenario.step()
+    scenario.running("n0", WHOLE, annotations={CONSUMES: "a"})
+    scenario.step(600)
+    scenario.step(8 * DAY)
 
-    scene.waiting(1, WHOLE, annotations={CONSUMES: "a"})
+    scenario.waiting(1, WHOLE, annotations={CONSUMES: "a"})
 
-    assert grown(scene.step(10)) == {"main": 1}
+    assert grown(scenario.step(10)) == {"main": 1}
 
 
 @pytest.mark.parametrize("finished", [0, 3])
 def test_real_consumers_get_nodes_and_not_their_template(finished):
-    scene = RequestScene(nodes=1)
-    scene.ask("a", ATOMIC, (3, shape(1)))
-    scene.step()
+    scenario = RequestScenario(nodes=1)
+    scenario.ask("a", ATOMIC, (3, shape(1)))
+    scenario.step()
     real, theirs = shape(1, app="job", anti_affinity=term("job")), {"annotations": {CONSUMES: "a"}}
-    scene.running("n0", real, finished, phase="Succeeded", created_at=scene.now, **theirs)
-    scene.running("n0", real, **theirs)
-    scene.waiting(2, real, **theirs)
+    scenario.running("n0", real, finished, phase="Succeeded", created_at=scenario.now, **theirs)
+    scenario.running("n0", real, **theirs)
+    scenario.waiting(2, real, **theirs)
 
-    assert (grown(scene.step(10)), grown(scene.step(10))) == ({"main": 2}, {})
+    assert (grown(scenario.step(10)), grown(scenario.step(10))) == ({"main": 2}, {})
 
 
 def test_a_template_that_stays_missing_fails_the_request():
-    scene = RequestScene(nodes=1)
-    scene.ask("booked", CHECK, 1)
-    scene.step()
-    scene.ask("new", CHECK, 1)
-    scene.templates.clear()
+    scenario = RequestScenario(nodes=1)
+    scenario.ask("booked", CHECK, 1)
+    scenario.step()
+    scenario.ask("new", CHECK, 1)
+    scenario.templates.clear()
 
-    assert "there is no PodTemplate default/new0" in why(scene.step(119))
-    assert scene.told("booked") == FOUND | {"Failed=True": "FailedToBookCapacity"}
-    assert scene.told("new") == {}
-    scene.step(1)
-    assert scene.told("new") == {"Failed=True": "FailedToCreatePods"}
+    assert "there is no PodTemplate default/new0" in why(scenario.step(119))
+    assert scenario.told("booked") == FOUND | {"Failed=True": "FailedToBookCapacity"}
+    assert scenario.told("new") == {}
+    scenario.step(1)
+    assert scenario.told("new") == {"Failed=True": "FailedToCreatePods"}
 
 
 def test_requests_expire_after_a_week_and_are_deleted_a_week_after_their_end():
-    scene = RequestScene(nodes=1)
-    scene.ask("met", CHECK, 1)
-    scene.ask("unmet", CHECK, 2)
-    scene.step()
-    scene.step(7 * DAY)
-    assert (len(scene.requests), scene.told("unmet")) == (2, NO_CAPACITY)
+    scenario = RequestScenario(nodes=1)
+    scenario.ask("met", CHECK, 1)
+    scenario.ask("unmet", CHECK, 2)
+    scenario.step()
+    scenario.step(7 * DAY)
+    assert (len(scenario.requests), scenario.told("unmet")) == (2, NO_CAPACITY)
 
-    scene.step(1)
-    assert list(scene.requests) == ["default/unmet"]
-    assert scene.told("unmet")["Failed=True"] == "Expired"
-    scene.step(7 * DAY + 1)
-    assert scene.requests == {}
+    scenario.step(1)
+    assert list(scenario.requests) == ["default/unmet"]
+    assert scenario.told("unmet")["Failed=True"] == "Expired"
+    scenario.step(7 * DAY + 1)
+    assert scenario.requests == {}
 
 
 def test_a_failure_leaves_no_word_that_nodes_are_coming():
-    scene = RequestScene()
-    scene.ask("a", ATOMIC, 1, age=600)
-    scene.step()
-    scene.templates.clear()
+    scenario = RequestScenario()
+    scenario.ask("a", ATOMIC, 1, age=600)
+    scenario.step()
+    scenario.templates.clear()
 
-    scene.step(10)
+    scenario.step(10)
 
-    assert scene.told("a") == dict.fromkeys(FAILED, "FailedToCreatePods")
+    assert scenario.told("a") == dict.fromkeys(FAILED, "FailedToCreatePods")
 
 
 def test_pods_that_share_a_claim_get_nodes_where_its_volume_is():
-    scene = RequestScene(zones="a")
-    scene.group("there", machine(price=2), zones="b")
-    scene.ask("a", ATOMIC, 3)
-    scene.templates["default/a0"] = replace(scene.templates["default/a0"], claims=("data",))
+    scenario = RequestScenario(zones="a")
+    scenario.group("there", machine(price=2), zones="b")
+    scenario.ask("a", ATOMIC, 3)
+    scenario.templates["default/a0"] = replace(scenario.templates["default/a0"], claims=("data",))
     objects = manifests.bound_volume("data", "b")
     objects[0]["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"] = [
         {"matchExpressions": [{"key": keys.ZONE, "operator": "In", "values": ["b"]}]}
@@ -469,44 +471,44 @@ def test_pods_that_share_a_claim_get_nodes_where_its_volume_is():
     for each in objects:
         each["spec"]["accessModes"] = ["ReadWriteMany"]
     storage = view(persistentvolumes=objects[:1], persistentvolumeclaims=objects[1:]).storage
-    world = scene.world()
+    world = scenario.world()
     world = replace(world, cluster=replace(world.cluster, storage=storage))
 
-    assert grown(decide(world, State(), scene.settings, scene.now)) == {"there": 3}
-    assert grown(scene.plan()) == {}  # Without the claim.
+    assert grown(decide(world, State(), scenario.settings, scenario.now)) == {"there": 3}
+    assert grown(scenario.plan()) == {}  # Without the claim.
 
 
 def test_resource_claims_are_not_guessed_at():
-    scene = RequestScene(nodes=1)
-    scene.ask("a", ATOMIC, (1, shape(resource_claims=(PodClaim("gpu", "gpu"),))))
+    scenario = RequestScenario(nodes=1)
+    scenario.ask("a", ATOMIC, (1, shape(resource_claims=(PodClaim("gpu", "gpu"),))))
 
-    assert grown(scene.step()) == {}
-    assert scene.told("a") == {"Provisioned=False": "FailedToCheckCapacity"}
+    assert grown(scenario.step()) == {}
+    assert scenario.told("a") == {"Provisioned=False": "FailedToCheckCapacity"}
 
 
 def test_an_unhealthy_cluster_answers_no_request():
-    scene = RequestScene("--scale-up-from-zero=false")
-    scene.ask("a", ATOMIC, 1)
+    scenario = RequestScenario("--scale-up-from-zero=false")
+    scenario.ask("a", ATOMIC, 1)
 
-    plan = scene.step()
+    plan = scenario.step()
 
     assert (plan.actions, plan.requests[0].reason.code) == ((), "cluster-unhealthy")
 
 
 @pytest.mark.parametrize("count", [150_000, 2**31 - 1])
 def test_huge_counts_are_answered_in_little_memory(count):
-    scene = RequestScene(nodes=2)
-    scene.ask("check", CHECK, count)
-    scene.ask("atomic", ATOMIC, count)
-    told = {"Provisioned": Condition("Provisioned", "True", "Done", "", scene.now)}
-    scene.ask("booked", CHECK, *[count] * 32, conditions=told)
+    scenario = RequestScenario(nodes=2)
+    scenario.ask("check", CHECK, count)
+    scenario.ask("atomic", ATOMIC, count)
+    told = {"Provisioned": Condition("Provisioned", "True", "Done", "", scenario.now)}
+    scenario.ask("booked", CHECK, *[count] * 32, conditions=told)
 
     tracemalloc.start()
-    plan = scene.step()
+    plan = scenario.step()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
 
-    assert (grown(plan), scene.told("check"), scene.told("atomic")) == (
+    assert (grown(plan), scenario.told("check"), scenario.told("atomic")) == (
         {},
         NO_CAPACITY,
         NO_CAPACITY,
@@ -514,86 +516,86 @@ def test_huge_counts_are_answered_in_little_memory(count):
     assert peak < 20_000_000
 
 
-def booked_scene(class_name, **group):
+def booked_scenario(class_name, **group):
     """Its one node is booked, and then taken by another pod."""
-    scene = RequestScene(nodes=1, **group)
-    scene.ask("a", class_name, 1)
-    scene.step()
-    scene.running("n0", shape(3))
-    return scene
+    scenario = RequestScenario(nodes=1, **group)
+    scenario.ask("a", class_name, 1)
+    scenario.step()
+    scenario.running("n0", shape(3))
+    return scenario
 
 
 def test_lost_capacity_shows_and_is_made_up_at_once_without_prolonging_the_booking():
-    scene = booked_scene(ATOMIC)
-    promised = scene.requests["default/a"].conditions["Provisioned"]
+    scenario = booked_scenario(ATOMIC)
+    promised = scenario.requests["default/a"].conditions["Provisioned"]
 
-    assert grown(scene.step(10)) == {"main": 1}
-    told = scene.requests["default/a"].conditions["Provisioned"]
+    assert grown(scenario.step(10)) == {"main": 1}
+    told = scenario.requests["default/a"].conditions["Provisioned"]
     assert (told.status, told.at) == ("True", promised.at)
     assert told.message == "it has lost the capacity for 1 pod, and nodes are on their way"
-    assert scene.step(10).actions == ()
+    assert scenario.step(10).actions == ()
 
-    scene.node("n1", age=0)
-    scene.step(10)
-    assert scene.requests["default/a"].conditions["Provisioned"] == promised
+    scenario.node("n1", age=0)
+    scenario.step(10)
+    assert scenario.requests["default/a"].conditions["Provisioned"] == promised
 
 
 def test_a_check_says_that_it_has_lost_its_capacity():
-    scene = booked_scene(CHECK)
+    scenario = booked_scenario(CHECK)
 
-    assert grown(scene.step(10)) == {}
+    assert grown(scenario.step(10)) == {}
     assert (
         "lost the capacity for 1 pod"
-        in scene.requests["default/a"].conditions["Provisioned"].message
+        in scenario.requests["default/a"].conditions["Provisioned"].message
     )
 
 
 def test_lost_capacity_is_added_again_but_not_for_ever():
-    scene = booked_scene(ATOMIC)
-    scene.waiting(5, WHOLE, annotations={CONSUMES: "a"})
+    scenario = booked_scenario(ATOMIC)
+    scenario.waiting(5, WHOLE, annotations={CONSUMES: "a"})
 
     for number in range(1, 4):
-        assert (grown(scene.step(10)), grown(scene.step(10))) == ({"main": 1}, {})
-        scene.node(f"n{number}", age=0)
-        scene.running(f"n{number}", shape(3))
+        assert (grown(scenario.step(10)), grown(scenario.step(10))) == ({"main": 1}, {})
+        scenario.node(f"n{number}", age=0)
+        scenario.running(f"n{number}", shape(3))
 
-    plan = scene.step(10)
-    assert (grown(plan), scene.told("a")) == ({}, FOUND)
+    plan = scenario.step(10)
+    assert (grown(plan), scenario.told("a")) == ({}, FOUND)
     assert "no more nodes are added after 3 scale-ups" in plan.pods[0].reason.message
 
 
 @pytest.mark.parametrize(("class_name", "maximum"), [(CHECK, 9), (ATOMIC, 1)])
 def test_a_consumer_that_gets_no_node_counts_as_waiting_and_is_told_why(class_name, maximum):
-    scene = booked_scene(class_name, maximum=maximum)
-    scene.waiting(1, WHOLE, annotations={CONSUMES: "a"}, created_at=scene.now)
+    scenario = booked_scenario(class_name, maximum=maximum)
+    scenario.waiting(1, WHOLE, annotations={CONSUMES: "a"}, created_at=scenario.now)
 
-    during = scene.step(60)
+    during = scenario.step(60)
 
     assert (grown(during), during.waits.pod) == ({}, 60)
     assert "(provisioned: it has lost the capacity for 1 pod" in during.pods[0].reason.message
 
 
 def test_a_consumer_of_an_open_request_is_not_overdue():
-    scene = RequestScene()
-    scene.ask("a", ATOMIC, 1)
-    scene.waiting(1, WHOLE, annotations={CONSUMES: "a"})
+    scenario = RequestScenario()
+    scenario.ask("a", ATOMIC, 1)
+    scenario.waiting(1, WHOLE, annotations={CONSUMES: "a"})
 
-    assert scene.step(60).waits.pod == 0
+    assert scenario.step(60).waits.pod == 0
 
 
 @pytest.mark.parametrize("class_name", [CHECK, ATOMIC])
 def test_no_drain_starts_whose_pod_could_land_in_booked_capacity(class_name):
-    scene = RequestScene("--scale-down-unneeded-time=0s", nodes=4)
-    scene.running("n0", shape(2.5))
-    scene.running("n1", shape(1.5))
-    scene.ask("a", class_name, 1)
+    scenario = RequestScenario("--scale-down-unneeded-time=0s", nodes=4)
+    scenario.running("n0", shape(2.5))
+    scenario.running("n1", shape(1.5))
+    scenario.ask("a", class_name, 1)
 
-    plan = scene.step()
+    plan = scenario.step()
 
     assert (node_codes(plan, "n1"), node_codes(plan, "n2")) == (["unneeded", "booked"], ["booked"])
     assert marked(plan, "start-drain") == ["n3"]
-    scene.requests.clear()
-    assert "n1" in marked(scene.step(10), "start-drain")
+    scenario.requests.clear()
+    assert "n1" in marked(scenario.step(10), "start-drain")
 
 
 @pytest.mark.parametrize(
@@ -609,12 +611,12 @@ def test_no_drain_starts_whose_pod_could_land_in_booked_capacity(class_name):
 def test_a_request_takes_back_the_draining_nodes_that_help_it(
     class_name, pods, maximum, undone, added
 ):
-    scene = RequestScene("--scale-down-unneeded-time=0s", nodes=2, maximum=maximum)
-    assert marked(Scene.step(scene), "start-drain") == ["n0", "n1"]
-    scene.ask("a", class_name, pods)
-    scene.now += 30
+    scenario = RequestScenario("--scale-down-unneeded-time=0s", nodes=2, maximum=maximum)
+    assert marked(Scenario.step(scenario), "start-drain") == ["n0", "n1"]
+    scenario.ask("a", class_name, pods)
+    scenario.now += 30
 
-    plan = scene.plan()
+    plan = scenario.plan()
 
     assert (marked(plan, "cancel-drain"), grown(plan)) == (undone, added)
     assert sorted(terminated(plan)) == sorted({"n0", "n1"} - set(undone))

@@ -10,7 +10,7 @@ from nodetide.model.state import GroupState, State
 from tests.planning.builders import (
     GPU,
     START,
-    Scene,
+    Scenario,
     budget,
     machine,
     marked,
@@ -33,14 +33,14 @@ def safe(value):
     return {"annotations": {keys.SAFE_TO_EVICT: value}}
 
 
-def scene_of(flags=AT_ONCE, nodes="n", *machines, spare=64, **fields):
+def scenario_of(flags=AT_ONCE, nodes="n", *machines, spare=64, **fields):
     """A managed node for each letter, and an unmanaged one with `spare` cores."""
-    scene = Scene(flags)
-    scene.group("main", *machines, **fields)
+    scenario = Scenario(flags)
+    scenario.group("main", *machines, **fields)
     for name in nodes:
-        scene.node(name)
-    scene.node("spare", None, real=machine(spare, 256, extra={GPU: 8}))
-    return scene
+        scenario.node(name)
+    scenario.node("spare", None, real=machine(spare, 256, extra={GPU: 8}))
+    return scenario
 
 
 def started(plan):
@@ -94,9 +94,9 @@ def started(plan):
     ],
 )
 def test_a_pod_decides_whether_its_node_may_go(flags, pod_shape, fields, code):
-    scene = scene_of(f"{AT_ONCE} {flags}")
-    scene.running("n", pod_shape, **fields)
-    plan = scene.plan()
+    scenario = scenario_of(f"{AT_ONCE} {flags}")
+    scenario.running("n", pod_shape, **fields)
+    plan = scenario.plan()
     assert node_codes(plan, "n")[-1] == code
     assert started(plan) == (["n"] if code == "draining" else [])
     assert node_codes(plan, "spare") == ["unmanaged"]
@@ -104,9 +104,9 @@ def test_a_pod_decides_whether_its_node_may_go(flags, pod_shape, fields, code):
 
 @pytest.mark.parametrize(("gpus", "code"), [(1, "draining"), (2, "in-use")])
 def test_a_gpu_node_is_judged_by_its_gpus_alone(gpus, code):
-    scene = scene_of(AT_ONCE, "n", machine(extra={GPU: 2}))
-    scene.running("n", shape(4, extra={GPU: gpus}))
-    assert node_codes(scene.plan(), "n") == [code]
+    scenario = scenario_of(AT_ONCE, "n", machine(extra={GPU: 2}))
+    scenario.running("n", shape(4, extra={GPU: gpus}))
+    assert node_codes(scenario.plan(), "n") == [code]
 
 
 @pytest.mark.parametrize(
@@ -120,25 +120,25 @@ def test_a_gpu_node_is_judged_by_its_gpus_alone(gpus, code):
     ],
 )
 def test_some_empty_nodes_stay(group, node, code):
-    scene = scene_of(**group)
-    scene.edit_node("n", **node)
-    plan = scene.plan()
+    scenario = scenario_of(**group)
+    scenario.edit_node("n", **node)
+    plan = scenario.plan()
     assert (plan.actions, node_codes(plan, "n")) == ((), [code])
 
 
 def test_protections_that_cannot_be_read_are_reported_and_keep_the_node():
-    scene = scene_of()
-    scene.edit_node("n", annotations={keys.SCALE_DOWN_DISABLED: "maybe"})
-    scene.running("n", **safe("maybe"))
-    plan = scene.plan()
+    scenario = scenario_of()
+    scenario.edit_node("n", annotations={keys.SCALE_DOWN_DISABLED: "maybe"})
+    scenario.running("n", **safe("maybe"))
+    plan = scenario.plan()
     assert (started(plan), len(plan.warnings)) == ([], 2)
 
 
 def test_a_stale_node_of_a_busy_instance_is_never_removed():
-    scene = scene_of("--scale-down-unready-time=0s")
-    scene.running("n", shape(4))
-    scene.nodes["stale"] = replace(scene.nodes["n"], name="stale", ready=False)
-    assert scene.plan().actions == ()
+    scenario = scenario_of("--scale-down-unready-time=0s")
+    scenario.running("n", shape(4))
+    scenario.nodes["stale"] = replace(scenario.nodes["n"], name="stale", ready=False)
+    assert scenario.plan().actions == ()
 
 
 @pytest.mark.parametrize(
@@ -157,55 +157,55 @@ def test_a_stale_node_of_a_busy_instance_is_never_removed():
     ],
 )
 def test_no_drain_starts_that_the_eviction_api_would_refuse(budgets, fields, code):
-    scene = scene_of()
-    scene.budgets = budgets
-    scene.running("n", **fields)
-    assert node_codes(scene.plan(), "n") == [code]
+    scenario = scenario_of()
+    scenario.budgets = budgets
+    scenario.running("n", **fields)
+    assert node_codes(scenario.plan(), "n") == [code]
 
 
 def test_two_drains_do_not_count_on_the_same_disruption():
-    scene = scene_of(f"{AT_ONCE} --max-drain-parallelism=5", "mn")
-    scene.budgets = [budget(1)]
-    scene.running("m")
-    scene.running("n")
-    assert [started(scene.step()), started(scene.step(1))] == [["m"], []]
+    scenario = scenario_of(f"{AT_ONCE} --max-drain-parallelism=5", "mn")
+    scenario.budgets = [budget(1)]
+    scenario.running("m")
+    scenario.running("n")
+    assert [started(scenario.step()), started(scenario.step(1))] == [["m"], []]
 
 
 def test_two_nodes_do_not_count_on_the_same_capacity():
-    scene = scene_of(f"{AT_ONCE} --max-drain-parallelism=5", "mn", spare=2)
+    scenario = scenario_of(f"{AT_ONCE} --max-drain-parallelism=5", "mn", spare=2)
     for name in "mn":
-        scene.running(name, shape(2))
-    assert [started(scene.step()), started(scene.step(1))] == [["m"], []]
+        scenario.running(name, shape(2))
+    assert [started(scenario.step()), started(scenario.step(1))] == [["m"], []]
 
 
 def test_pods_that_repel_each_other_keep_their_nodes():
-    scene = scene_of()
+    scenario = scenario_of()
     for name in ("n", "spare"):
-        scene.running(name, shape(anti_affinity=term()))
-    assert node_codes(scene.plan(), "n") == ["no-place"]
+        scenario.running(name, shape(anti_affinity=term()))
+    assert node_codes(scenario.plan(), "n") == ["no-place"]
 
 
 @pytest.mark.parametrize("fields", [{"ready": False}, {"cordoned": True}])
 def test_pods_are_not_sent_to_a_node_that_takes_none(fields):
-    scene = scene_of()
-    scene.running("n")
-    scene.edit_node("spare", **fields)
-    assert node_codes(scene.plan(), "n") == ["no-place"]
+    scenario = scenario_of()
+    scenario.running("n")
+    scenario.edit_node("spare", **fields)
+    assert node_codes(scenario.plan(), "n") == ["no-place"]
 
 
 def test_a_node_that_waits_for_a_job_lets_another_go_first():
-    scene = scene_of(AT_ONCE, "mn", minimum=1)
-    scene.running("m", **safe("on-completion"))
-    scene.running("n")
-    assert started(scene.plan()) == ["n"]
+    scenario = scenario_of(AT_ONCE, "mn", minimum=1)
+    scenario.running("m", **safe("on-completion"))
+    scenario.running("n")
+    assert started(scenario.plan()) == ["n"]
 
 
 def test_no_removal_makes_the_cloud_rebalance_zones():
-    scene = scene_of(AT_ONCE, "mn", zones="ab", rebalances_zones=True)
-    scene.node("lone", zone="b")
+    scenario = scenario_of(AT_ONCE, "mn", zones="ab", rebalances_zones=True)
+    scenario.node("lone", zone="b")
     for name in "mn":
-        scene.running(name, shape(4))
-    assert node_codes(scene.plan(), "lone") == ["zone-balance"]
+        scenario.running(name, shape(4))
+    assert node_codes(scenario.plan(), "lone") == ["zone-balance"]
 
 
 @pytest.mark.parametrize(
@@ -213,36 +213,36 @@ def test_no_removal_makes_the_cloud_rebalance_zones():
     [({}, True, 600), ({}, False, 1200), ({"scale_down_unneeded_time": 90}, True, 90)],
 )
 def test_a_node_goes_when_its_timer_runs_out(options, ready, seconds):
-    scene = scene_of("", options=GroupOptions(**options))
-    scene.edit_node("n", ready=ready)
-    plan = scene.run(seconds - 1)
+    scenario = scenario_of("", options=GroupOptions(**options))
+    scenario.edit_node("n", ready=ready)
+    plan = scenario.run(seconds - 1)
     codes = ["unneeded"] if ready else ["not-ready", "unneeded"]
     assert (node_codes(plan, "n"), plan.next_pass_at) == (codes, START + seconds)
-    assert started(scene.step(1)) == ["n"]
+    assert started(scenario.step(1)) == ["n"]
 
 
 def test_a_busy_moment_restarts_the_timer_and_lifts_the_soft_taint():
-    scene = scene_of("")
-    scene.run(540)
+    scenario = scenario_of("")
+    scenario.run(540)
     taint = Taint(keys.CANDIDATE_TAINT, str(int(START)), "PreferNoSchedule")
-    assert scene.nodes["n"].shape.taints == (taint,)
-    scene.running("n", shape(4))
-    scene.step(10)
-    assert scene.nodes["n"].shape.taints == ()
-    scene.pods.clear()
-    assert node_codes(scene.run(599), "n") == ["unneeded"]
+    assert scenario.nodes["n"].shape.taints == (taint,)
+    scenario.running("n", shape(4))
+    scenario.step(10)
+    assert scenario.nodes["n"].shape.taints == ()
+    scenario.pods.clear()
+    assert node_codes(scenario.run(599), "n") == ["unneeded"]
 
 
 def test_a_long_gap_between_passes_restarts_the_timer():
-    scene = scene_of("")
-    scene.run(540)
-    assert scene.step(301).state.unneeded_since == {"n": scene.now}
+    scenario = scenario_of("")
+    scenario.run(540)
+    assert scenario.step(301).state.unneeded_since == {"n": scenario.now}
 
 
 @pytest.mark.parametrize("most", [0, 2])
 def test_soft_taints_are_set_a_few_at_a_time(most):
-    scene = scene_of(f"--max-bulk-soft-taint-count={most}", "abc")
-    assert len(marked(scene.plan(), "soft-taint")) == most
+    scenario = scenario_of(f"--max-bulk-soft-taint-count={most}", "abc")
+    assert len(marked(scenario.plan(), "soft-taint")) == most
 
 
 @pytest.mark.parametrize(
@@ -255,15 +255,15 @@ def test_soft_taints_are_set_a_few_at_a_time(most):
 )
 @pytest.mark.parametrize("local", [False, True])
 def test_a_cool_down_holds_every_group_unless_it_is_local(flags, event, seconds, local):
-    scene = scene_of(f"{AT_ONCE} {flags} --scale-down-delay-type-local={str(local).lower()}")
-    scene.group("other")
-    scene.node("o", "other")
-    scene.state = State(groups={"main": GroupState(**{event: START})})
-    scene.now += seconds - 1
-    plan = scene.plan()
+    scenario = scenario_of(f"{AT_ONCE} {flags} --scale-down-delay-type-local={str(local).lower()}")
+    scenario.group("other")
+    scenario.node("o", "other")
+    scenario.state = State(groups={"main": GroupState(**{event: START})})
+    scenario.now += seconds - 1
+    plan = scenario.plan()
     assert (started(plan), node_codes(plan, "n")[-1]) == (["o"] if local else [], "cool-down")
-    scene.now += 1
-    assert started(scene.plan()) == ["n", "o"]
+    scenario.now += 1
+    assert started(scenario.plan()) == ["n", "o"]
 
 
 @pytest.mark.parametrize(
@@ -276,27 +276,27 @@ def test_a_cool_down_holds_every_group_unless_it_is_local(flags, event, seconds,
     ],
 )
 def test_empty_nodes_go_first_and_drains_under_way_count(flags, minimum, nodes):
-    scene = scene_of(f"{AT_ONCE} {flags}", "abcde", minimum=minimum)
-    scene.running("a")
-    scene.running("b")
-    scene.running("spare", shape(0.1))
-    assert [started(scene.step()), started(scene.step(1))] == [list(nodes), []]
+    scenario = scenario_of(f"{AT_ONCE} {flags}", "abcde", minimum=minimum)
+    scenario.running("a")
+    scenario.running("b")
+    scenario.running("spare", shape(0.1))
+    assert [started(scenario.step()), started(scenario.step(1))] == [list(nodes), []]
 
 
 @pytest.mark.parametrize(("honours_taints", "code"), [(False, "no-place"), (True, "draining")])
 def test_no_drain_starts_whose_pods_would_wait_for_its_node_to_be_deleted(honours_taints, code):
-    scene = scene_of()
+    scenario = scenario_of()
     by_node = Spread(keys.HOSTNAME, 1, selector(), honours_taints=honours_taints)
     for name in ("n", "spare"):
-        scene.running(name, shape(spread=(by_node,)), 2)
-    assert node_codes(scene.plan(), "n")[-1] == code
+        scenario.running(name, shape(spread=(by_node,)), 2)
+    assert node_codes(scenario.plan(), "n")[-1] == code
 
 
 def test_of_nodes_unneeded_equally_long_the_most_expensive_are_removed_first():
-    scene = Scene("--scale-down-unneeded-time=0s --max-drain-parallelism=2")
-    scene.node("spare", None)
+    scenario = Scenario("--scale-down-unneeded-time=0s --max-drain-parallelism=2")
+    scenario.node("spare", None)
     for name, price in (("a", 1.0), ("b", 3.0), ("c", 2.0)):
-        scene.group(name, machine(price=price))
-        scene.node(name, name)
-        scene.running(name)
-    assert marked(scene.plan(), "start-drain") == ["b", "c"]
+        scenario.group(name, machine(price=price))
+        scenario.node(name, name)
+        scenario.running(name)
+    assert marked(scenario.plan(), "start-drain") == ["b", "c"]

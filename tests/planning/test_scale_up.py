@@ -9,7 +9,7 @@ from nodetide.planning.groups.action_results import refused_growth
 from nodetide.sandbox.embedded import EmbeddedWorld
 from tests.planning.builders import (
     GPU,
-    Scene,
+    Scenario,
     daemon_set,
     grown,
     machine,
@@ -24,34 +24,34 @@ WHOLE_NODE = shape(4)
 AGENT = Owner("DaemonSet", "agent", "agent")
 
 
-def scene_of(flags="", *machines, **fields):
-    scene = Scene(flags)
-    scene.group("main", *machines, **fields)
-    return scene
+def scenario_of(flags="", *machines, **fields):
+    scenario = Scenario(flags)
+    scenario.group("main", *machines, **fields)
+    return scenario
 
 
 def test_one_pass_serves_every_group_and_zone_that_pods_need():
-    scene = Scene()
+    scenario = Scenario()
     for zone in "abc":
-        scene.group(zone, zones=zone)
-    scene.group("gpu", machine(8, 32, 9.0, extra={GPU: 1}, taints=(Taint(GPU),)))
-    scene.waiting(6, shape(4, spread=spread()))
+        scenario.group(zone, zones=zone)
+    scenario.group("gpu", machine(8, 32, 9.0, extra={GPU: 1}, taints=(Taint(GPU),)))
+    scenario.waiting(6, shape(4, spread=spread()))
     tolerations = (Toleration(GPU, "Exists"),)
-    scene.waiting(2, shape(8, app="model", extra={GPU: 1}, tolerations=tolerations))
-    assert grown(scene.plan()) == {"a": 2, "b": 2, "c": 2, "gpu": 2}
+    scenario.waiting(2, shape(8, app="model", extra={GPU: 1}, tolerations=tolerations))
+    assert grown(scenario.plan()) == {"a": 2, "b": 2, "c": 2, "gpu": 2}
 
 
 def test_pods_that_repel_each_other_get_a_node_each():
-    scene = scene_of()
-    scene.waiting(5, shape(0.1, anti_affinity=term()))
-    assert grown(scene.plan()) == {"main": 5}
+    scenario = scenario_of()
+    scenario.waiting(5, shape(0.1, anti_affinity=term()))
+    assert grown(scenario.plan()) == {"main": 5}
 
 
 def test_free_capacity_on_a_real_node_is_used_first():
-    scene = scene_of()
-    scene.node("old")
-    scene.waiting(5)
-    plan = scene.plan()
+    scenario = scenario_of()
+    scenario.node("old")
+    scenario.waiting(5)
+    plan = scenario.plan()
     assert (grown(plan), pod_codes(plan)) == ({"main": 1}, {"fits", "scale-up"})
 
 
@@ -71,18 +71,18 @@ def test_free_capacity_on_a_real_node_is_used_first():
     ],
 )
 def test_some_pods_cause_no_scale_up(flags, pod_shape, fields, code):
-    scene = scene_of(flags)
-    scene.node("full")
-    scene.running("full", WHOLE_NODE)
-    scene.waiting(1, pod_shape, **fields)
-    plan = scene.plan()
+    scenario = scenario_of(flags)
+    scenario.node("full")
+    scenario.running("full", WHOLE_NODE)
+    scenario.waiting(1, pod_shape, **fields)
+    plan = scenario.plan()
     assert (grown(plan), pod_codes(plan)) == ({}, {code} - {None})
 
 
 def test_a_malformed_delay_is_reported_and_skipped():
-    scene = scene_of()
-    scene.waiting(annotations={keys.SCALE_UP_DELAY: "soon"})
-    plan = scene.plan()
+    scenario = scenario_of()
+    scenario.waiting(annotations={keys.SCALE_UP_DELAY: "soon"})
+    plan = scenario.plan()
     assert grown(plan) == {"main": 1}
     assert keys.SCALE_UP_DELAY in plan.warnings[0]
 
@@ -98,156 +98,158 @@ def test_a_malformed_delay_is_reported_and_skipped():
     ],
 )
 def test_limits_count_unmanaged_and_ordered_nodes(flags, nodes):
-    scene = scene_of(flags, machine(labels={keys.GPU_TYPE: "t4"}, extra={GPU: 2}), maximum=6)
-    scene.node("foreign", None, cordoned=True)
-    scene.waiting(10, WHOLE_NODE)
-    assert grown(scene.step()) == {"main": nodes}
-    again = scene.step(10)
+    scenario = scenario_of(flags, machine(labels={keys.GPU_TYPE: "t4"}, extra={GPU: 2}), maximum=6)
+    scenario.node("foreign", None, cordoned=True)
+    scenario.waiting(10, WHOLE_NODE)
+    assert grown(scenario.step()) == {"main": nodes}
+    again = scenario.step(10)
     assert (grown(again), pod_codes(again)) == ({}, {"node-on-its-way", "cannot-grow"})
 
 
 def test_one_pass_adds_no_more_than_its_own_limit():
-    scene = scene_of("--max-nodes-per-scaleup=3")
-    scene.waiting(5, WHOLE_NODE)
-    assert [grown(scene.step()), grown(scene.step(10))] == [{"main": 3}, {"main": 2}]
+    scenario = scenario_of("--max-nodes-per-scaleup=3")
+    scenario.waiting(5, WHOLE_NODE)
+    assert [grown(scenario.step()), grown(scenario.step(10))] == [{"main": 3}, {"main": 2}]
 
 
 def test_limits_hold_if_the_cloud_picks_the_largest_type():
-    scene = scene_of("--cores-total=0:16", machine(4), machine(8))
-    scene.waiting(4, WHOLE_NODE)
-    assert [grown(scene.step()), grown(scene.step(10))] == [{"main": 2}, {}]
+    scenario = scenario_of("--cores-total=0:16", machine(4), machine(8))
+    scenario.waiting(4, WHOLE_NODE)
+    assert [grown(scenario.step()), grown(scenario.step(10))] == [{"main": 2}, {}]
 
 
 def test_the_last_node_allowed_goes_to_the_higher_priority():
-    scene = scene_of(maximum=1)
-    scene.waiting(1, WHOLE_NODE)
-    scene.waiting(1, shape(3, priority=10))
-    assert [each.reason.code for each in scene.plan().pods] == ["cannot-grow", "scale-up"]
+    scenario = scenario_of(maximum=1)
+    scenario.waiting(1, WHOLE_NODE)
+    scenario.waiting(1, shape(3, priority=10))
+    assert [each.reason.code for each in scenario.plan().pods] == ["cannot-grow", "scale-up"]
 
 
 @pytest.mark.parametrize(("maximum", "units"), [(100, 12), (11, 8)])
 def test_a_weighted_group_grows_by_whole_instances(maximum, units):
-    scene = scene_of("", machine(weight=4), maximum=maximum)
-    scene.waiting(3, WHOLE_NODE)
-    assert [grown(scene.step()), grown(scene.step(10))] == [{"main": units}, {}]
+    scenario = scenario_of("", machine(weight=4), maximum=maximum)
+    scenario.waiting(3, WHOLE_NODE)
+    assert [grown(scenario.step()), grown(scenario.step(10))] == [{"main": units}, {}]
 
 
 @pytest.mark.parametrize(
     ("flags", "added"), [("", {}), ("--enforce-node-group-min-size", {"main": 2})]
 )
 def test_a_minimum_is_enforced_only_on_request(flags, added):
-    assert grown(scene_of(flags, minimum=2).plan()) == added
+    assert grown(scenario_of(flags, minimum=2).plan()) == added
 
 
 def test_a_node_counts_at_every_stage_of_its_arrival():
-    scene = scene_of()
-    scene.waiting(4)
-    scene.step()
-    plans = [scene.step(60)]
-    scene.instance("new")
-    plans.append(scene.step(60))
-    scene.resize("main", instances=())
-    scene.node("new", age=0, ready=False)
-    plans.append(scene.step(60))
+    scenario = scenario_of()
+    scenario.waiting(4)
+    scenario.step()
+    plans = [scenario.step(60)]
+    scenario.instance("new")
+    plans.append(scenario.step(60))
+    scenario.resize("main", instances=())
+    scenario.node("new", age=0, ready=False)
+    plans.append(scenario.step(60))
     assert [(grown(p), pod_codes(p)) for p in plans] == [({}, {"node-on-its-way"})] * 3
     assert node_codes(plans[-1], "new") == ["starting"]
-    scene.edit_node("new", ready=True)
-    assert pod_codes(scene.step(60)) == {"fits"}
-    assert scene.state.groups["main"].order is None
+    scenario.edit_node("new", ready=True)
+    assert pod_codes(scenario.step(60)) == {"fits"}
+    assert scenario.state.groups["main"].order is None
 
 
 def test_an_order_that_the_cloud_never_saw_is_repeated_and_not_added_to():
-    scene = scene_of()
-    scene.waiting(2, WHOLE_NODE)
-    scene.step(cloud_obeys=False)
-    assert grown(scene.step(60)) == {"main": 2}
+    scenario = scenario_of()
+    scenario.waiting(2, WHOLE_NODE)
+    scenario.step(cloud_obeys=False)
+    assert grown(scenario.step(60)) == {"main": 2}
 
 
 @pytest.mark.parametrize("arrives", ["nothing", "instance", "unready node"])
 def test_a_failed_order_backs_off_and_the_next_group_serves(arrives):
-    scene = scene_of()
-    scene.group("costly", machine(price=2.0))
-    scene.waiting()
-    scene.step()
+    scenario = scenario_of()
+    scenario.group("costly", machine(price=2.0))
+    scenario.waiting()
+    scenario.step()
     if arrives == "instance":
-        scene.instance("new")
+        scenario.instance("new")
     elif arrives == "unready node":
-        scene.node("new", age=0, ready=False)
-    scene.step()
-    assert grown(scene.step(899)) == {}
-    assert grown(scene.step(2)) == {"costly": 1}
-    assert scene.state.groups["main"].backoff.seconds == 300
+        scenario.node("new", age=0, ready=False)
+    scenario.step()
+    assert grown(scenario.step(899)) == {}
+    assert grown(scenario.step(2)) == {"costly": 1}
+    assert scenario.state.groups["main"].backoff.seconds == 300
 
 
 def test_back_off_doubles_to_its_cap_and_is_forgotten_in_time():
-    scene, lengths = scene_of(), []
-    scene.waiting()
+    scenario, lengths = scenario_of(), []
+    scenario.waiting()
     for pause in (0, 300, 600, 1200, 1800, 10_801):
-        (order,) = scene.step(pause, cloud_obeys=False).actions
-        scene.state = refused_growth(scene.state, order, "quota", scene.settings, scene.now)
-        lengths.append(scene.state.groups["main"].backoff.seconds)
-        assert pod_codes(scene.plan()) == {"cannot-grow"}
+        (order,) = scenario.step(pause, cloud_obeys=False).actions
+        scenario.state = refused_growth(
+            scenario.state, order, "quota", scenario.settings, scenario.now
+        )
+        lengths.append(scenario.state.groups["main"].backoff.seconds)
+        assert pod_codes(scenario.plan()) == {"cannot-grow"}
     assert lengths == [300, 600, 1200, 1800, 1800, 300]
 
 
 @pytest.mark.parametrize("field", ["problem", "growth_hold"])
 def test_a_held_or_unreadable_group_stops_no_other(field):
-    scene = scene_of(**{field: "some cause"})
-    scene.group("costly", machine(price=2.0))
-    scene.waiting()
-    assert grown(scene.plan()) == {"costly": 1}
+    scenario = scenario_of(**{field: "some cause"})
+    scenario.group("costly", machine(price=2.0))
+    scenario.waiting()
+    assert grown(scenario.plan()) == {"costly": 1}
 
 
 def test_a_mostly_unready_cluster_is_left_alone():
-    scene = scene_of()
+    scenario = scenario_of()
     for name in "abcd":
-        scene.node(name, ready=False)
-    scene.waiting()
-    plan = scene.run(1260)
+        scenario.node(name, ready=False)
+    scenario.waiting()
+    plan = scenario.run(1260)
     assert (plan.actions, pod_codes(plan)) == ((), {"cluster-unhealthy"})
 
 
 @pytest.mark.parametrize(("selector", "nodes"), [({}, 4), ({keys.ZONE: "b"}, 3)])
 def test_only_daemon_sets_that_would_run_there_take_capacity(selector, nodes):
-    scene = scene_of()
-    scene.daemon_sets.append(daemon_set(shape(app="agent", node_selector=selector)))
-    scene.waiting(12)
-    assert grown(scene.plan()) == {"main": nodes}
+    scenario = scenario_of()
+    scenario.daemon_sets.append(daemon_set(shape(app="agent", node_selector=selector)))
+    scenario.waiting(12)
+    assert grown(scenario.plan()) == {"main": nodes}
 
 
 def test_a_daemon_sets_real_size_is_remembered_until_its_template_changes():
-    scene = scene_of()
-    scene.daemon_sets.append(daemon_set(shape(1, app="agent")))
-    scene.node("foreign", None)
-    scene.running("foreign", shape(2, app="agent"), owner=AGENT)
-    scene.step()
-    scene.nodes, scene.pods = {}, {}
-    scene.waiting(12)
-    assert grown(scene.plan()) == {"main": 6}
-    scene.daemon_sets = [daemon_set(shape(1, app="agent"), generation="2")]
-    assert grown(scene.plan()) == {"main": 4}
+    scenario = scenario_of()
+    scenario.daemon_sets.append(daemon_set(shape(1, app="agent")))
+    scenario.node("foreign", None)
+    scenario.running("foreign", shape(2, app="agent"), owner=AGENT)
+    scenario.step()
+    scenario.nodes, scenario.pods = {}, {}
+    scenario.waiting(12)
+    assert grown(scenario.plan()) == {"main": 6}
+    scenario.daemon_sets = [daemon_set(shape(1, app="agent"), generation="2")]
+    assert grown(scenario.plan()) == {"main": 4}
 
 
-def empty(scene):
-    scene.nodes.clear()
-    scene.resize("main", target=0, instances=())
+def empty(scenario):
+    scenario.nodes.clear()
+    scenario.resize("main", target=0, instances=())
 
 
 def test_a_learned_shape_outlives_its_node_but_not_its_configuration():
-    scene = scene_of()
-    scene.node("old", real=machine(8))
-    scene.step()
-    empty(scene)
-    scene.waiting(8)
-    assert grown(scene.plan()) == {"main": 1}
-    scene.edit_group("main", configuration="second")
-    assert grown(scene.plan()) == {"main": 2}
+    scenario = scenario_of()
+    scenario.node("old", real=machine(8))
+    scenario.step()
+    empty(scenario)
+    scenario.waiting(8)
+    assert grown(scenario.plan()) == {"main": 1}
+    scenario.edit_group("main", configuration="second")
+    assert grown(scenario.plan()) == {"main": 2}
 
 
 def test_a_miss_by_more_than_the_margin_earns_no_trial():
-    scene = scene_of("", machine(margin={MEMORY: GIB}))
-    scene.waiting(1, shape(1, 17.5))
-    plan = scene.plan()
+    scenario = scenario_of("", machine(margin={MEMORY: GIB}))
+    scenario.waiting(1, shape(1, 17.5))
+    plan = scenario.plan()
     assert (grown(plan), pod_codes(plan)) == ({}, {"no-group-fits"})
 
 
@@ -256,50 +258,50 @@ def test_a_miss_by_more_than_the_margin_earns_no_trial():
     [(17, {"main": 2}, {"fits", "scale-up"}), (16.2, {}, {"no-group-fits"})],
 )
 def test_one_trial_node_settles_a_near_miss(memory, added, codes):
-    scene = scene_of("", machine(margin={MEMORY: GIB}))
-    scene.waiting(3, shape(1, 16.5))
-    first, second = scene.step(), scene.step(60)
+    scenario = scenario_of("", machine(margin={MEMORY: GIB}))
+    scenario.waiting(3, shape(1, 16.5))
+    first, second = scenario.step(), scenario.step(60)
     assert (grown(first), grown(second), pod_codes(second)) == ({"main": 1}, {}, {"trial"})
-    scene.node("trial", real=machine(4, memory), age=0)
-    plan = scene.step(60)
+    scenario.node("trial", real=machine(4, memory), age=0)
+    plan = scenario.step(60)
     assert (grown(plan), pod_codes(plan)) == (added, codes)
 
 
 def test_a_pod_that_no_size_of_node_would_help_earns_no_trial():
-    scene = scene_of("", machine(4), machine(8))
-    scene.waiting(1, shape(6, affinity=term("absent")))
-    assert grown(scene.plan()) == {}
+    scenario = scenario_of("", machine(4), machine(8))
+    scenario.waiting(1, shape(6, affinity=term("absent")))
+    assert grown(scenario.plan()) == {}
 
 
 @pytest.mark.parametrize("real", [machine(2), machine(taints=(Taint("dedicated"),))])
 def test_a_node_that_cannot_run_its_pod_is_not_added_again(real):
-    scene = scene_of()
-    scene.waiting(1, shape(3))
-    scene.step()
-    scene.node("new", real=real, age=0)
-    assert grown(scene.run(960)) == {}
-    empty(scene)
-    plan = scene.step(60)
+    scenario = scenario_of()
+    scenario.waiting(1, shape(3))
+    scenario.step()
+    scenario.node("new", real=real, age=0)
+    assert grown(scenario.run(960)) == {}
+    empty(scenario)
+    plan = scenario.step(60)
     assert grown(plan) == {}
     assert "could not run it" in plan.pods[0].groups["main"]
-    scene.edit_group("main", configuration="second")
-    assert grown(scene.plan()) == {"main": 1}
+    scenario.edit_group("main", configuration="second")
+    assert grown(scenario.plan()) == {"main": 1}
 
 
 def test_orders_do_not_pile_up_on_a_group_that_launches_nothing():
-    scene = scene_of()
-    scene.waiting()
-    targets = {(scene.step(60), scene.groups["main"].size.target)[1] for _ in range(120)}
+    scenario = scenario_of()
+    scenario.waiting()
+    targets = {(scenario.step(60), scenario.groups["main"].size.target)[1] for _ in range(120)}
     assert targets == {0, 1}
 
 
 def test_an_ordered_node_in_a_new_zone_does_not_unseat_pods_that_fit_now():
-    scene = scene_of()
-    scene.group("far", machine(8, 32, 9.0), zones="b")
-    scene.node("old")
-    scene.waiting(4, shape(spread=spread()))
-    scene.waiting(1, shape(8, app="large"))
-    assert [grown(scene.step()), grown(scene.step(10))] == [{"far": 1}, {}]
+    scenario = scenario_of()
+    scenario.group("far", machine(8, 32, 9.0), zones="b")
+    scenario.node("old")
+    scenario.waiting(4, shape(spread=spread()))
+    scenario.waiting(1, shape(8, app="large"))
+    assert [grown(scenario.step()), grown(scenario.step(10))] == [{"far": 1}, {}]
 
 
 @pytest.mark.parametrize(

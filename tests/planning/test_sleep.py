@@ -12,7 +12,7 @@ from nodetide.model.state import Backoff, Replacements, State
 from nodetide.settings import parse_settings
 from tests.planning.builders import (
     DAY,
-    Scene,
+    Scenario,
     budget,
     grown,
     machine,
@@ -29,7 +29,7 @@ DNS_BUDGET = budget(0, "dns", namespace="kube-system")
 JOB = Owner("Job", "job", "owner")
 
 
-class SleepScene(Scene):
+class SleepScenario(Scenario):
     def __init__(self, flags=""):
         super().__init__(f"--sleep-after=5m --passive-namespace=tools {flags}")
         self.view_fields = {"namespaces": {"default": {}, "kube-system": {}}}
@@ -41,27 +41,30 @@ class SleepScene(Scene):
 
 
 @pytest.fixture
-def scene():
+def scenario():
     """A full node, which only sleep can take."""
-    scene = SleepScene()
-    scene.node("n")
-    scene.running("n", DNS)
-    scene.budgets = [DNS_BUDGET]
-    return scene
+    scenario = SleepScenario()
+    scenario.node("n")
+    scenario.running("n", DNS)
+    scenario.budgets = [DNS_BUDGET]
+    return scenario
 
 
 def past_budget(plan):
     return [pod.past_budget for a in plan.actions if isinstance(a, Evict) for pod in a.pods]
 
 
-def test_sleep_waits_its_time_then_goes_past_the_budget(scene):
-    plan = scene.run(299)
-    assert (node_codes(plan, "n"), plan.nodes[0].removal_at) == (["in-use", "idle"], scene.now + 1)
+def test_sleep_waits_its_time_then_goes_past_the_budget(scenario):
+    plan = scenario.run(299)
+    assert (node_codes(plan, "n"), plan.nodes[0].removal_at) == (
+        ["in-use", "idle"],
+        scenario.now + 1,
+    )
 
-    assert marked(scene.step(1), "start-drain") == ["n"]
-    assert past_budget(scene.step(5)) == [True]
-    scene.pods.clear()
-    assert terminated(scene.step(25)) == ["n"]
+    assert marked(scenario.step(1), "start-drain") == ["n"]
+    assert past_budget(scenario.step(5)) == [True]
+    scenario.pods.clear()
+    assert terminated(scenario.step(25)) == ["n"]
 
 
 @pytest.mark.parametrize(
@@ -82,96 +85,96 @@ def test_sleep_waits_its_time_then_goes_past_the_budget(scene):
     ],
 )
 def test_what_is_not_passive_wakes_the_cluster_with_capacity_for_what_is(pod_shape, fields, wakes):
-    scene = SleepScene()
-    scene.waiting(2, shape(4, app="metrics", namespace="kube-system"))
-    scene.waiting(1, pod_shape, **fields)
+    scenario = SleepScenario()
+    scenario.waiting(2, shape(4, app="metrics", namespace="kube-system"))
+    scenario.waiting(1, pod_shape, **fields)
 
-    assert grown(scene.step()) == ({"main": 3} if wakes else {})
+    assert grown(scenario.step()) == ({"main": 3} if wakes else {})
 
 
 def test_the_time_that_passive_pods_slept_through_is_no_wait():
-    scene = SleepScene()
-    scene.waiting(1, DNS, created_at=scene.now - DAY)
-    plan = scene.step()
+    scenario = SleepScenario()
+    scenario.waiting(1, DNS, created_at=scenario.now - DAY)
+    plan = scenario.step()
     assert (pod_codes(plan), plan.waits.pod, plan.state.idle) == ({"passive"}, 0, None)
 
-    scene.waiting(1, created_at=scene.now - 7)
+    scenario.waiting(1, created_at=scenario.now - 7)
 
-    assert scene.step().waits.pod == 7
+    assert scenario.step().waits.pod == 7
 
 
 def test_passive_pods_wait_for_a_young_pod_so_as_to_share_its_order():
-    scene = SleepScene("--new-pod-scale-up-delay=30s")
-    scene.waiting(1, DNS, created_at=scene.now - DAY)
-    scene.waiting(1, shape(3))
+    scenario = SleepScenario("--new-pod-scale-up-delay=30s")
+    scenario.waiting(1, DNS, created_at=scenario.now - DAY)
+    scenario.waiting(1, shape(3))
 
-    assert grown(scene.step()) == {}
-    assert grown(scene.step(30)) == {"main": 2}
+    assert grown(scenario.step()) == {}
+    assert grown(scenario.step(30)) == {"main": 2}
 
 
 def test_an_open_request_wakes_the_cluster_and_a_failed_one_does_not():
-    scene = SleepScene("--enable-provisioning-requests")
-    scene.waiting(1, DNS)
+    scenario = SleepScenario("--enable-provisioning-requests")
+    scenario.waiting(1, DNS)
     request = ProvisioningRequest(
-        "default", "r", "r", "check-capacity.autoscaling.x-k8s.io", (), scene.now
+        "default", "r", "r", "check-capacity.autoscaling.x-k8s.io", (), scenario.now
     )
-    failed = request.with_conditions((Condition("Failed", "True", "", "", scene.now),))
+    failed = request.with_conditions((Condition("Failed", "True", "", "", scenario.now),))
 
     for each, growth in ((failed, {}), (request, {"main": 1})):
-        scene.view_fields["requests"] = [each]
-        assert grown(scene.step()) == growth
+        scenario.view_fields["requests"] = [each]
+        assert grown(scenario.step()) == growth
 
 
 @pytest.mark.parametrize("cause", ["a gap", "lost state", "a Job between passes"])
-def test_the_timer_starts_again_after(scene, cause):
-    scene.run(240)
+def test_the_timer_starts_again_after(scenario, cause):
+    scenario.run(240)
     if cause == "a gap":
-        scene.now += 301
+        scenario.now += 301
     elif cause == "lost state":
-        scene.state = State()
+        scenario.state = State()
     else:
-        scene.running("n", phase="Succeeded", owner=JOB, created_at=scene.now)
+        scenario.running("n", phase="Succeeded", owner=JOB, created_at=scenario.now)
 
-    assert node_codes(scene.run(240), "n") == ["in-use", "idle"]
-    assert node_codes(scene.run(60), "n") == ["draining"]
+    assert node_codes(scenario.run(240), "n") == ["in-use", "idle"]
+    assert node_codes(scenario.run(60), "n") == ["draining"]
 
 
-def test_a_drain_for_sleep_outlives_the_state_and_is_cancelled_by_work(scene):
-    scene.run(300)
-    scene.state = State()
-    assert past_budget(scene.step(5)) == [True]
+def test_a_drain_for_sleep_outlives_the_state_and_is_cancelled_by_work(scenario):
+    scenario.run(300)
+    scenario.state = State()
+    assert past_budget(scenario.step(5)) == [True]
 
-    scene.waiting(1)
-    plan = scene.step(1)
+    scenario.waiting(1)
+    plan = scenario.step(1)
 
     assert (marked(plan, "cancel-drain"), grown(plan)) == (["n"], {})
-    assert node_codes(scene.step(1), "n") == ["in-use", "awake"]
+    assert node_codes(scenario.step(1), "n") == ["in-use", "awake"]
 
 
-def test_a_budget_stands_while_a_node_that_stays_can_meet_it(scene):
-    scene.group("system", minimum=1)
-    scene.node("s", "system")
+def test_a_budget_stands_while_a_node_that_stays_can_meet_it(scenario):
+    scenario.group("system", minimum=1)
+    scenario.node("s", "system")
 
-    assert node_codes(scene.run(300), "n") == ["budget"]
+    assert node_codes(scenario.run(300), "n") == ["budget"]
 
-    scene.running("s", DNS)
-    assert marked(scene.step(1), "start-drain") == ["n"]
-    assert past_budget(scene.step(5)) == [True]
-
-
-def test_a_budget_that_is_starved_of_capacity_does_not_hold_a_pod_that_has_some(scene):
-    scene.group("system", minimum=1)
-    scene.node("s", "system")
-    scene.waiting(1, shape(5, app="dns", namespace="kube-system"))
-
-    assert marked(scene.run(300), "start-drain") == ["n"]
+    scenario.running("s", DNS)
+    assert marked(scenario.step(1), "start-drain") == ["n"]
+    assert past_budget(scenario.step(5)) == [True]
 
 
-def test_the_budget_of_an_expendable_pod_is_never_passed(scene):
-    scene.running("n", shape(priority=-100))
-    scene.budgets.append(budget(0))
+def test_a_budget_that_is_starved_of_capacity_does_not_hold_a_pod_that_has_some(scenario):
+    scenario.group("system", minimum=1)
+    scenario.node("s", "system")
+    scenario.waiting(1, shape(5, app="dns", namespace="kube-system"))
 
-    assert node_codes(scene.run(300), "n") == ["budget"]
+    assert marked(scenario.run(300), "start-drain") == ["n"]
+
+
+def test_the_budget_of_an_expendable_pod_is_never_passed(scenario):
+    scenario.running("n", shape(priority=-100))
+    scenario.budgets.append(budget(0))
+
+    assert node_codes(scenario.run(300), "n") == ["budget"]
 
 
 @pytest.mark.parametrize(
@@ -184,32 +187,32 @@ def test_the_budget_of_an_expendable_pod_is_never_passed(scene):
     ],
 )
 def test_sleep_leaves_a_node_that_is_kept_by(flag, code):
-    scene = SleepScene(flag)
-    scene.node("n")
-    scene.running("n", DNS)
+    scenario = SleepScenario(flag)
+    scenario.node("n")
+    scenario.running("n", DNS)
 
-    assert node_codes(scene.run(300), "n") == [code]
+    assert node_codes(scenario.run(300), "n") == [code]
 
 
 def test_empty_nodes_go_in_turns_and_then_the_occupied_ones_together():
-    scene = SleepScene("--max-scale-down-parallelism=1")
+    scenario = SleepScenario("--max-scale-down-parallelism=1")
     for name in "abc":
-        scene.node(name)
+        scenario.node(name)
     for name in "ab":
-        scene.running(name, DNS)
+        scenario.running(name, DNS)
 
-    assert marked(scene.run(300), "start-drain") == ["c"]
-    assert terminated(scene.step(30)) == ["c"]
-    assert marked(scene.step(5), "start-drain") == ["a", "b"]
+    assert marked(scenario.run(300), "start-drain") == ["c"]
+    assert terminated(scenario.step(30)) == ["c"]
+    assert marked(scenario.step(5), "start-drain") == ["a", "b"]
 
 
 def test_a_passive_pod_that_tolerates_every_taint_ends_with_its_node():
-    scene = SleepScene()
-    scene.node("n")
-    riders = scene.running("n", replace(DNS, tolerations=(Toleration(operator="Exists"),)))
-    scene.run(300)
+    scenario = SleepScenario()
+    scenario.node("n")
+    riders = scenario.running("n", replace(DNS, tolerations=(Toleration(operator="Exists"),)))
+    scenario.run(300)
 
-    (action,) = scene.step(30).actions
+    (action,) = scenario.step(30).actions
 
     assert isinstance(action, Terminate)
     assert action.riders == tuple(riders)
@@ -217,19 +220,19 @@ def test_a_passive_pod_that_tolerates_every_taint_ends_with_its_node():
 
 @pytest.mark.parametrize(("namespace", "growth"), [("default", 1), ("tools", 0)])
 def test_no_cheaper_node_is_added_for_passive_pods_alone(namespace, growth):
-    scene = SleepScene("--replace-with-cheaper --sleep-after=1h")
-    scene.group("cheap", machine(price=0.1))
-    scene.node("n")
-    scene.running("n", shape(3, namespace=namespace))
+    scenario = SleepScenario("--replace-with-cheaper --sleep-after=1h")
+    scenario.group("cheap", machine(price=0.1))
+    scenario.node("n")
+    scenario.running("n", shape(3, namespace=namespace))
 
-    scene.run(720)
+    scenario.run(720)
 
-    assert scene.groups["cheap"].size.target == growth
+    assert scenario.groups["cheap"].size.target == growth
 
 
-def guard(scene, operation="CREATE", group="", resource="pods", namespaces=()):
+def guard(scenario, operation="CREATE", group="", resource="pods", namespaces=()):
     rule = WebhookRule((operation,), (group,), (resource,))
-    scene.view_fields |= {
+    scenario.view_fields |= {
         "webhooks": [Webhook("guard.example.com", "tools/guard", (rule,), Selector(namespaces))],
         "services": {"tools/guard": Service("tools", selector("guard"))},
     }
@@ -253,10 +256,10 @@ def guard(scene, operation="CREATE", group="", resource="pods", namespaces=()):
         ({"group": "cert-manager.io", "resource": "*/*"}, None),
     ],
 )
-def test_it_declines_to_sleep_for_a_webhook_that_would_stop_it_waking(scene, rule, refused):
-    guard(scene, **rule)
+def test_it_declines_to_sleep_for_a_webhook_that_would_stop_it_waking(scenario, rule, refused):
+    guard(scenario, **rule)
 
-    plan = scene.run(300)
+    plan = scenario.run(300)
 
     assert node_codes(plan, "n") == (["in-use", "awake"] if refused else ["draining"])
     assert [f"guard.example.com would refuse to {refused}" in w for w in plan.warnings] == (
@@ -265,18 +268,18 @@ def test_it_declines_to_sleep_for_a_webhook_that_would_stop_it_waking(scene, rul
 
 
 def test_a_webhook_wakes_the_cluster_unless_a_node_that_stays_serves_it():
-    scene = SleepScene()
-    guard(scene)
-    (server,) = scene.waiting(1, shape(app="guard", namespace="tools"))
-    assert grown(scene.plan()) == {"main": 1}
+    scenario = SleepScenario()
+    guard(scenario)
+    (server,) = scenario.waiting(1, shape(app="guard", namespace="tools"))
+    assert grown(scenario.plan()) == {"main": 1}
 
-    scene.node("fargate", group=None)
-    scene.edit_pod(server, node_name="fargate")
-    scene.waiting(1, shape(4, namespace="tools"))
-    assert grown(scene.plan()) == {"main": 1}
+    scenario.node("fargate", group=None)
+    scenario.edit_pod(server, node_name="fargate")
+    scenario.waiting(1, shape(4, namespace="tools"))
+    assert grown(scenario.plan()) == {"main": 1}
 
-    scene.edit_pod(server, ready=True)
-    plan = scene.plan()
+    scenario.edit_pod(server, ready=True)
+    plan = scenario.plan()
     assert (grown(plan), plan.warnings) == ({}, ())
 
 
@@ -287,52 +290,52 @@ def test_sleep_is_refused_where_nothing_could_end_it():
 
 @pytest.mark.parametrize(("minimum", "drained"), [(1, []), (0, ["a", "b", "spare"])])
 def test_pods_that_cannot_be_evicted_keep_their_nodes_if_their_budget_can_be_met(minimum, drained):
-    scene = SleepScene()
-    scene.group("other", minimum=minimum)
-    scene.node("spare", "other", age=0)
-    scene.budgets = [replace(DNS_BUDGET, disruptions_allowed=1, desired_healthy=1)]
+    scenario = SleepScenario()
+    scenario.group("other", minimum=minimum)
+    scenario.node("spare", "other", age=0)
+    scenario.budgets = [replace(DNS_BUDGET, disruptions_allowed=1, desired_healthy=1)]
     for name in "ab":
-        scene.node(name)
-        scene.running(name, replace(DNS, tolerations=(Toleration(operator="Exists"),)))
+        scenario.node(name)
+        scenario.running(name, replace(DNS, tolerations=(Toleration(operator="Exists"),)))
 
-    plan = scene.run(300)
+    plan = scenario.run(300)
 
     assert sorted(marked(plan, "start-drain")) == drained
     assert node_codes(plan, "a") == (["draining"] if drained else ["budget"])
 
 
 def test_a_minimum_on_the_schedule_keeps_every_group_awake_and_adds_nodes_for_passive_pods():
-    scene = SleepScene("--schedule=start=0_7_*_*_*,end=0_10_*_*_*,zone=UTC,min=web:1")
-    scene.group("web", machine(cpu=2))
-    scene.node("w", "web")
-    scene.node("n")
-    scene.running("n", DNS)
-    assert node_codes(scene.run(300), "n") == ["in-use", "awake"]
+    scenario = SleepScenario("--schedule=start=0_7_*_*_*,end=0_10_*_*_*,zone=UTC,min=web:1")
+    scenario.group("web", machine(cpu=2))
+    scenario.node("w", "web")
+    scenario.node("n")
+    scenario.running("n", DNS)
+    assert node_codes(scenario.run(300), "n") == ["in-use", "awake"]
 
-    scene.waiting(1, DNS)
-    assert grown(scene.plan()) == {"main": 1}
+    scenario.waiting(1, DNS)
+    assert grown(scenario.plan()) == {"main": 1}
 
 
 def test_an_idle_pass_keeps_the_back_offs_and_the_count_of_consolidated_pods():
-    scene = SleepScene("--replace-with-cheaper")
-    back_offs = {"main": Backoff(scene.now, 1800, "no capacity")}
-    trading = Replacements(moved=((scene.now, 3),), resting_groups=back_offs)
-    scene.state = State(trading=trading)
+    scenario = SleepScenario("--replace-with-cheaper")
+    back_offs = {"main": Backoff(scenario.now, 1800, "no capacity")}
+    trading = Replacements(moved=((scenario.now, 3),), resting_groups=back_offs)
+    scenario.state = State(trading=trading)
 
-    assert scene.step().state.trading == trading
+    assert scenario.step().state.trading == trading
 
 
 def test_passive_pods_take_the_schedules_nodes_before_any_is_added_for_them():
-    scene = SleepScene("--schedule='start=0 0 * * *,end=59 23 * * *,zone=UTC,min=main:1'")
-    scene.group("cheap", machine(price=0.5))
-    scene.waiting(1, DNS)
-    assert [grown(scene.step(10)) for _ in range(2)] == [{"main": 1}, {}]
+    scenario = SleepScenario("--schedule='start=0 0 * * *,end=59 23 * * *,zone=UTC,min=main:1'")
+    scenario.group("cheap", machine(price=0.5))
+    scenario.waiting(1, DNS)
+    assert [grown(scenario.step(10)) for _ in range(2)] == [{"main": 1}, {}]
 
 
 def test_passive_pods_get_nodes_when_a_limit_rules_out_the_schedules_nodes():
-    scene = SleepScene(
+    scenario = SleepScenario(
         "--cores-total=0:3 --schedule='start=0 0 * * *,end=59 23 * * *,zone=UTC,min=main:1'"
     )
-    scene.group("small", machine(2))
-    scene.waiting(1, replace(DNS, requests={"cpu": 100}))
-    assert grown(scene.step()) == {"small": 1}
+    scenario.group("small", machine(2))
+    scenario.waiting(1, replace(DNS, requests={"cpu": 100}))
+    assert grown(scenario.step()) == {"small": 1}

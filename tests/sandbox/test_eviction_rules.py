@@ -26,7 +26,7 @@ CASES = list(itertools.product(BUDGETS, ["ready", "unready"]))
 COUNTS = ("expectedPods", "currentHealthy", "desiredHealthy", "disruptionsAllowed")
 
 
-def scene(number):
+def scenario(number):
     spec, health = CASES[number]
     app, annotations = f"app{number}", {NEVER_READY: ""} if health == "unready" else {}
     workload = manifests.workload(app, REPLICAS, cpu="10m", annotations=annotations)
@@ -52,7 +52,7 @@ def real_answer(live, pod):
 
 @pytest.mark.parametrize("number", range(len(CASES)), ids=lambda number: str(CASES[number]))
 def test_a_budget_is_counted_and_enforced_as_kubernetes_does_it(world, live, number):
-    app, workload, budget = scene(number)
+    app, workload, budget = scenario(number)
     world.aws.add_group("g", (1, 1, 1))
     world.apply(workload, budget)
     status = world.api.get("poddisruptionbudgets", name_of(budget))["status"]

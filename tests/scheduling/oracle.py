@@ -77,18 +77,18 @@ class Oracle:
         }
         self._configuration.write_text(json.dumps(configuration))
 
-    def judge(self, scene):
+    def judge(self, scenario):
         """The objects as the API server holds them, and a verdict by name for each pending pod."""
-        self._create(scene)
-        if scene.get("resourceclaimtemplates"):
+        self._create(scenario)
+        if scenario.get("resourceclaimtemplates"):
             self._wait_for_claims()
-        objects = {name: self._admin.list(ALL_KINDS[name].path) for name in scene}
+        objects = {name: self._admin.list(ALL_KINDS[name].path) for name in scenario}
         # With that gate, 1.34 lets any extended resource pass on a node that lacks it.
-        verdicts = self._verdicts(*[FEATURE_GATES] if scene.get("deviceclasses") else [])
+        verdicts = self._verdicts(*[FEATURE_GATES] if scenario.get("deviceclasses") else [])
         self._clear(objects)
         return objects, verdicts
 
-    def _create(self, scene):
+    def _create(self, scenario):
         uids = {}
 
         def create(kind, obj):
@@ -108,10 +108,10 @@ class Oracle:
             if deleted:
                 self._admin.delete(_path(kind, obj))
 
-        lasting = _LASTING if scene["namespaces"] and not self._started else ()
+        lasting = _LASTING if scenario["namespaces"] and not self._started else ()
         self._started |= bool(lasting)
-        for kind in (*lasting, *(kind for kind in scene if kind not in _LASTING)):
-            list(self._pool.map(create, [kind] * len(scene[kind]), scene[kind]))
+        for kind in (*lasting, *(kind for kind in scenario if kind not in _LASTING)):
+            list(self._pool.map(create, [kind] * len(scenario[kind]), scenario[kind]))
 
     def _wait_for_claims(self):
         """The controller makes a claim from each template that a pod names."""

@@ -4,8 +4,8 @@ If the edit changes a verdict that the real scheduler confirmed, the rule decide
 """
 
 from nodetide.model.keys import LEGACY_ZONE, ZONE
-from tests.scheduling.scenes import GPU, HUGE_PAGES, REQUIRED
-from tests.scheduling.storage_scenes import SELECTED_NODE
+from tests.scheduling.scenarios import GPU, HUGE_PAGES, REQUIRED
+from tests.scheduling.storage_scenarios import SELECTED_NODE
 
 
 def _holders(value, key):

@@ -29,7 +29,7 @@ from tests.scheduling.device_objects import (
     resource_slice,
     template,
 )
-from tests.scheduling.device_scenes import device_scene
+from tests.scheduling.device_scenarios import device_scenario
 
 ONE = claim_spec(asking())
 
@@ -301,7 +301,7 @@ def test_the_cel_library_is_not_loaded_without_a_selector():
 
 @pytest.mark.parametrize("seed", range(6))
 def test_placing_by_count_equals_placing_one_pod_at_a_time_and_leaves_no_trace(seed):
-    random, found = Random(seed), Cluster(device_scene(seed, waiting=40))
+    random, found = Random(seed), Cluster(device_scenario(seed, waiting=40))
     fast, slow, placed = found.simulation(), found.simulation(), 0
     for pod in found.waiting:
         batch = [replace(pod, uid=f"{pod.uid}-{n}") for n in range(random.choice((2, 3, 9)))]

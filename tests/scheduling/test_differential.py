@@ -13,10 +13,10 @@ import pytest
 
 from nodetide.model.resources import parse_amount
 from tests.scheduling.clusters import Cluster, feasible_names
-from tests.scheduling.device_scenes import DEVICE_RULES, device_scene
+from tests.scheduling.device_scenarios import DEVICE_RULES, device_scenario
 from tests.scheduling.oracle import FEATURE_GATES, oracle_on
 from tests.scheduling.rules import RULES
-from tests.scheduling.scenes import scene
+from tests.scheduling.scenarios import scenario
 
 FIRST_SEED = int(os.environ.get("DIFFERENTIAL_SEED", "0"))
 CLUSTERS = 36
@@ -44,23 +44,23 @@ def plane(start_control_plane):
         yield plane
 
 
-def _trials(plane, make_scene, clusters, waiting):
+def _trials(plane, make_scenario, clusters, waiting):
     trials = []
     with oracle_on(plane) as oracle:
         for seed in range(FIRST_SEED, FIRST_SEED + clusters):
-            objects, real = oracle.judge(make_scene(seed, waiting=waiting))
+            objects, real = oracle.judge(make_scenario(seed, waiting=waiting))
             trials.append(Trial(seed, json.dumps(objects), real, Cluster(objects).verdicts()))
     return trials
 
 
 @pytest.fixture(scope="module")
 def trials(plane):
-    return _trials(plane, scene, CLUSTERS, PODS_EACH)
+    return _trials(plane, scenario, CLUSTERS, PODS_EACH)
 
 
 @pytest.fixture(scope="module")
 def device_trials(plane):
-    return _trials(plane, device_scene, DEVICE_CLUSTERS, DEVICE_PODS_EACH)
+    return _trials(plane, device_scenario, DEVICE_CLUSTERS, DEVICE_PODS_EACH)
 
 
 @pytest.mark.parametrize("kind", ["trials", "device_trials"])

@@ -13,13 +13,13 @@ from nodetide.scheduling.filters.node_selection import suits
 from nodetide.scheduling.index import node_counts
 from nodetide.scheduling.simulation import NOWHERE
 from tests.scheduling.clusters import Cluster, feasible_names
-from tests.scheduling.scenes import scene
+from tests.scheduling.scenarios import scenario
 
 pytestmark = pytest.mark.parametrize("seed", range(18))
 
 
 def cluster_of(seed, waiting=30):
-    return Cluster(scene(seed, waiting=waiting, nodes=(4, 9, 14, 20, 6)[seed % 5]))
+    return Cluster(scenario(seed, waiting=waiting, nodes=(4, 9, 14, 20, 6)[seed % 5]))
 
 
 def replicas(cluster, pod, count, random):
@@ -204,7 +204,7 @@ def test_placement_depends_on_neither_shared_shapes_nor_the_order_of_pods(seed):
 
 
 def test_verdicts_do_not_depend_on_the_order_of_objects(seed):
-    random, objects = Random(seed), scene(seed, waiting=30)
+    random, objects = Random(seed), scenario(seed, waiting=30)
     shuffled = {kind: random.sample(each, len(each)) for kind, each in objects.items()}
     assert Cluster(shuffled).verdicts() == Cluster(objects).verdicts()
 

@@ -1,4 +1,4 @@
-"""A simulated Scene: nodes boot, evicted pods are replaced, and a scheduler binds them.
+"""A simulated Scenario: nodes boot, evicted pods are replaced, and a scheduler binds them.
 
 The scheduler shares no code with the planner. It has kube-scheduler's scores for resources, soft
 taints, preferred anti-affinity and spreads, the default ones included, and breaks ties by chance.
@@ -13,7 +13,7 @@ from nodetide.model import keys
 from nodetide.model.plan import Evict
 from nodetide.model.resources import CPU, MEMORY, PODS
 from nodetide.model.selectors import NO_SCHEDULE
-from tests.planning.builders import DAY, Scene
+from tests.planning.builders import DAY, Scenario
 
 _BUSY_SECONDS, _IDLE_SECONDS = 60, 240
 _QUIET_SECONDS = 900
@@ -23,7 +23,7 @@ def _selected_by(rule):
     return lambda pod: rule.selector.matches(pod.shape.labels)
 
 
-class SimulatedScene(Scene):
+class SimulatedScenario(Scenario):
     def __init__(self, flags="", seed=0):
         super().__init__(flags)
         self.short = set()

@@ -50,11 +50,11 @@ _SELECTORS = (
 _FAILS_ON_OLD_DRIVERS = f"{OWN}.firmware > 1"
 
 
-def device_scene(seed, *, waiting):
-    return _Scene(seed).build(waiting)
+def device_scenario(seed, *, waiting):
+    return _Scenario(seed).build(waiting)
 
 
-class _Scene:
+class _Scenario:
     def __init__(self, seed):
         self.random = Random(seed)
         self.pick = self.random.choice

@@ -9,7 +9,7 @@ from random import Random
 
 from nodetide.cluster.kinds import KINDS
 from nodetide.model.keys import CORDON_TAINT, HOSTNAME, LEGACY_ZONE, ZONE
-from tests.scheduling.storage_scenes import DELETED_AT, ZONES, StorageScene
+from tests.scheduling.storage_scenarios import DELETED_AT, ZONES, StorageScenario
 
 NAMESPACES = {"shop": {"team": "web"}, "blog": {"team": "web"}, "mill": {"team": "data"}}
 GPU = "nvidia.com/gpu"
@@ -32,12 +32,12 @@ _TOPOLOGIES = (HOSTNAME, ZONE, ZONE, "disk")
 _THEMES = ("volumes", "resources", "spread", "anything")
 
 
-def scene(seed, *, waiting, nodes=None):
+def scenario(seed, *, waiting, nodes=None):
     """Objects by kind. Seeds take the themes in turn."""
-    return _Scene(seed, nodes).objects(waiting)
+    return _Scenario(seed, nodes).objects(waiting)
 
 
-class _Scene:
+class _Scenario:
     def __init__(self, seed, nodes):
         self.theme = _THEMES[seed % len(_THEMES)]
         self.random = random = Random(seed)
@@ -57,7 +57,7 @@ class _Scene:
         queued = [self.waiting_pod(f"waiting-{i}") for i in range(waiting)]
         objects["pods"] = running + queued
         if self.theme == "volumes":
-            StorageScene(self.random, objects).furnish(running, queued)
+            StorageScenario(self.random, objects).furnish(running, queued)
         return objects
 
     def chance(self, probability):

@@ -1,4 +1,4 @@
-"""Adds random classes, claims, volumes and attach limits to a scene."""
+"""Adds random classes, claims, volumes and attach limits to a scenario."""
 
 from nodetide.model.keys import HOSTNAME, LEGACY_ZONE, ZONE
 
@@ -13,7 +13,7 @@ _POOL = "pool.example.com"
 _MODES = ("ReadWriteOnce", "ReadWriteOnce", "ReadWriteMany", "ReadWriteOncePod")
 
 
-class StorageScene:
+class StorageScenario:
     def __init__(self, random, objects):
         self.random = random
         self.pick = random.choice

@@ -1,4 +1,4 @@
-"""Scenes and helpers that several test modules share."""
+"""Scenarios and helpers that several test modules share."""
 
 from collections import Counter
 
@@ -9,12 +9,12 @@ from nodetide.model.nodes import NodeCondition
 from nodetide.model.pods import Owner
 from tests.planning.builders import (
     DAY,
-    Scene,
+    Scenario,
     machine,
     shape,
     terminated,
 )
-from tests.planning.simulated_scene import SimulatedScene
+from tests.planning.simulated_scenario import SimulatedScenario
 
 CONSOLIDATE = "--replace-with-cheaper"
 DEAD, GPU = ("Ready", "Unknown"), ("AcceleratedHardwareReady", "False")
@@ -23,22 +23,22 @@ REPLACE_DRIFTED = "--replace-drifted"
 
 
 def cluster(flags=CONSOLIDATE, *, quoted=True, **groups):
-    """Each group is (CPUs, dollars an hour), with options for Scene.group after them."""
-    scene = SimulatedScene(flags)
-    quotes = scene.world_fields["quotes"] = {}
+    """Each group is (CPUs, dollars an hour), with options for Scenario.group after them."""
+    scenario = SimulatedScenario(flags)
+    quotes = scenario.world_fields["quotes"] = {}
     for name, (cpu, price, *options) in groups.items():
         kind = replace(machine(cpu, 4 * cpu, price), instance_type=f"c{cpu}-{price}")
-        scene.group(name, kind, **dict(*options))
+        scenario.group(name, kind, **dict(*options))
         if quoted:
-            quotes[scene.groups[name].price_key(kind)] = Price(price, "list")
-    return scene
+            quotes[scenario.groups[name].price_key(kind)] = Price(price, "list")
+    return scenario
 
 
-def fill(scene, group, nodes=1, pods=3, pod_shape=None, **fields):
+def fill(scenario, group, nodes=1, pods=3, pod_shape=None, **fields):
     for number in range(nodes):
-        scene.node(f"{group}{number}", group)
-        scene.running(f"{group}{number}", pod_shape, pods, **fields)
-    return scene
+        scenario.node(f"{group}{number}", group)
+        scenario.running(f"{group}{number}", pod_shape, pods, **fields)
+    return scenario
 
 
 def oversized(flags=CONSOLIDATE, **fields):
@@ -49,59 +49,59 @@ def node_reasons(plan, node):
     return "; ".join(r.message for each in plan.nodes if each.node == node for r in each.reasons)
 
 
-def until(scene, done):
+def until(scenario, done):
     for _ in range(120):
-        if done(plan := scene.tick()):
+        if done(plan := scenario.tick()):
             return plan
     raise AssertionError("it did not happen in two hours")
 
 
-def only_replica(scene, node, cpu, kind="ReplicaSet"):
+def only_replica(scenario, node, cpu, kind="ReplicaSet"):
     name = f"app-{cpu}"
-    scene.controllers[name] = 1
-    return scene.running(node, shape(cpu, 4 * cpu), owner=Owner(kind, name, name))[0]
+    scenario.controllers[name] = 1
+    return scenario.running(node, shape(cpu, 4 * cpu), owner=Owner(kind, name, name))[0]
 
 
-def labelled(scene, key, **values):
+def labelled(scenario, key, **values):
     """Gives each group one instance type for each of its values."""
     for group, names in values.items():
-        (kind,) = scene.groups[group].machines
+        (kind,) = scenario.groups[group].machines
         shapes = [replace(kind.estimate, labels={key: name}) for name in names.split()]
-        scene.edit_group(group, machines=tuple(replace(kind, estimate=each) for each in shapes))
-    return scene
+        scenario.edit_group(group, machines=tuple(replace(kind, estimate=each) for each in shapes))
+    return scenario
 
 
 def priced(flags="", prepaid=None, **groups):
-    """Each group is (CPUs, dollars an hour), with options for Scene.group after them."""
-    scene, prices = SimulatedScene(flags), {}
+    """Each group is (CPUs, dollars an hour), with options for Scenario.group after them."""
+    scenario, prices = SimulatedScenario(flags), {}
     for name, (cpu, price, *options) in groups.items():
-        scene.group(name, kind := machine(cpu, 4 * cpu, 99), **dict(*options))
-        prices[scene.groups[name].list_key(kind.instance_type)] = price
+        scenario.group(name, kind := machine(cpu, 4 * cpu, 99), **dict(*options))
+        prices[scenario.groups[name].list_key(kind.instance_type)] = price
     keys = {
-        scene.groups[name].list_key(scene.groups[name].machines[0].instance_type): count
+        scenario.groups[name].list_key(scenario.groups[name].machines[0].instance_type): count
         for name, count in (prepaid or {}).items()
     }
-    scene.world_fields = {"price_list": prices, "prepaid": keys}
-    return scene
+    scenario.world_fields = {"price_list": prices, "prepaid": keys}
+    return scenario
 
 
 def idle(flags="", pods=1):
-    scene = Scene(f"--scale-down-unneeded-time=0s {flags}")
-    scene.group()
-    scene.node("n")
-    scene.node("spare", None)
-    return scene, scene.running("n", number=pods)
+    scenario = Scenario(f"--scale-down-unneeded-time=0s {flags}")
+    scenario.group()
+    scenario.node("n")
+    scenario.node("spare", None)
+    return scenario, scenario.running("n", number=pods)
 
 
-def set_condition(scene, name, condition, minutes=31):
-    found = NodeCondition(*condition, since=scene.now - minutes * 60)
+def set_condition(scenario, name, condition, minutes=31):
+    found = NodeCondition(*condition, since=scenario.now - minutes * 60)
     if found.type in ("Ready", "DiskPressure"):
-        scene.edit_node(name, ready=False, fault=found)
+        scenario.edit_node(name, ready=False, fault=found)
     else:
-        scene.edit_node(name, fatal=(found,))
+        scenario.edit_node(name, fatal=(found,))
 
 
-class RolloutScene(SimulatedScene):
+class RolloutScenario(SimulatedScenario):
     """One group of full nodes, of which `old0` is the oldest. It launches in the emptiest zone."""
 
     def __init__(self, flags=REPLACE_DRIFTED, nodes=3, pods=3, zones="a", drifted=True, **group):

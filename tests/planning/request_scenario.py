@@ -1,4 +1,4 @@
-"""A Scene with ProvisioningRequests, and the conditions that they may get."""
+"""A Scenario with ProvisioningRequests, and the conditions that they may get."""
 
 from msgspec.structs import replace
 
@@ -6,7 +6,7 @@ from nodetide.model.plan import DeleteRequest, Grow, UpdateRequest
 from nodetide.model.pods import Pod
 from nodetide.model.requests import PodSet, ProvisioningRequest
 from tests.planning.builders import (
-    Scene,
+    Scenario,
     shape,
 )
 from tests.support.provisioning import ENABLE
@@ -20,7 +20,7 @@ NO_CAPACITY = {"Provisioned=False": "CapacityIsNotFound"}
 FAILED = NO_CAPACITY | {"Failed=True": "CapacityIsNotFound"}
 
 
-class RequestScene(Scene):
+class RequestScenario(Scenario):
     def __init__(self, flags="", nodes=0, **group):
         super().__init__(f"{ENABLE} {flags}")
         self.requests, self.templates = {}, {}
