@@ -24,8 +24,8 @@ _CASES = (  # name, anti-affinity, pending pods
 
 def run(seed: int) -> Iterator[Measurement]:
     settings = Settings(balance_similar_node_groups=True)
-    for case, anti_affinity, waiting in _CASES:
-        world = generate(seed, anti_affinity=anti_affinity, waiting=waiting)
+    for case, anti_affinity, pending in _CASES:
+        world = generate(seed, anti_affinity=anti_affinity, pending=pending)
         seconds, plan = cpu_seconds(partial(decide, world, State(), settings, NOW), _REPEATS)
         pods = Counter(verdict.reason.code for verdict in plan.pods)
         added = sum(group.planned - group.current for group in plan.groups)

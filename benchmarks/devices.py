@@ -60,31 +60,31 @@ _SELECTORS = (
 )
 
 
-def run(seed: int, nodes: int = 1000, waiting: int = 1000) -> Iterator[Measurement]:
-    world = generate(seed, nodes, waiting)
-    yield _measure("pending claims", world, waiting, Settings())
-    yield _measure("pending claims, one wave", world, waiting, Settings(one_boot_round=True))
+def run(seed: int, nodes: int = 1000, pending: int = 1000) -> Iterator[Measurement]:
+    world = generate(seed, nodes, pending)
+    yield _measure("pending claims", world, pending, Settings())
+    yield _measure("pending claims, one wave", world, pending, Settings(one_boot_round=True))
 
 
-def _measure(name: str, world: World, waiting: int, settings: Settings) -> Measurement:
+def _measure(name: str, world: World, pending: int, settings: Settings) -> Measurement:
     seconds, plan = cpu_seconds(partial(decide, world, State(), settings, NOW), _REPEATS)
     pods = Counter(verdict.reason.code for verdict in plan.pods)
     later = 0 if settings.one_boot_round else pods[ReasonCode.NEXT_ROUND]
     served = pods[ReasonCode.SCALE_UP] + pods[ReasonCode.FITS] + later
-    if served != waiting:
+    if served != pending:
         found = ", ".join(f"{count} {code}" for code, count in pods.most_common())
-        raise Failed(f"of {waiting} pods with claims, {served} fit or get a node: {found}")
+        raise Failed(f"of {pending} pods with claims, {served} fit or get a node: {found}")
     added = sum(group.planned - group.current for group in plan.groups)
     detail = (
         f"{len(world.cluster.nodes)} nodes of 8 devices, "
-        f"{len(world.cluster.pods) - waiting} running pods, "
-        f"{waiting} pending; {added} nodes added for {pods[ReasonCode.SCALE_UP]} pods, "
+        f"{len(world.cluster.pods) - pending} running pods, "
+        f"{pending} pending; {added} nodes added for {pods[ReasonCode.SCALE_UP]} pods, "
         f"and {later} left to a second wave"
     )
     return Measurement(name, seconds, "CPU s", 2.0, detail)
 
 
-def generate(seed: int, count: int, waiting: int) -> World:
+def generate(seed: int, count: int, pending: int) -> World:
     random = Random(seed)
     groups, nodes = _fleet(random, count)
     templates = {f"ml/{number}": _spec(random) for number in range(_WORKLOADS)}
@@ -107,7 +107,7 @@ def generate(seed: int, count: int, waiting: int) -> World:
             pods[-1] = replace(pod, node_name=node.name, phase="Running", ready=True)
             allocation = Allocation(((_DRIVER, pool.name, each.name),))
             claims[pod.key] = ResourceClaim(single, allocation, (pod.uid,))
-    for template in random.choices(list(templates), k=waiting):
+    for template in random.choices(list(templates), k=pending):
         pod = add(template, NOW - 20)
         pods[-1] = replace(pod, scheduling="Unschedulable", generated_claims=(("gpu", pod.name),))
         claims[pod.key] = ResourceClaim(templates[template])

@@ -30,7 +30,7 @@ from tools.sandbox.control_plane import ControlPlane
 
 NODES = 1000
 
-_WAITING = NODES * objects.WAITING_PER_NODE
+_PENDING = NODES * objects.WAITING_PER_NODE
 _LEFT_BEHIND = (
     "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cluster-autoscaler",
     f"/api/v1/namespaces/kube-system/configmaps/{keys.STATE_CONFIG_MAP}",
@@ -52,7 +52,7 @@ def run(bench: Bench) -> Iterator[Measurement]:
 
         def both(*, apart: bool, stay: float) -> tuple[_Run, _Run | None]:
             shapes = objects.WAITING_SHAPES
-            restore(plane, objects.waiting(_WAITING, bench.seed, shapes=shapes, apart=apart))
+            restore(plane, objects.pending(_PENDING, bench.seed, shapes=shapes, apart=apart))
             ours = _run(bench, plane, aws, environment, stay, baseline=False)
             if bench.cluster_autoscaler is None:
                 return ours, None
@@ -111,6 +111,6 @@ def _unserved(plane: ControlPlane, environment: dict[str, str]) -> Measurement:
     plan = subprocess.run(command, env=whole, stdout=subprocess.PIPE, check=True).stdout
     pods = msgspec.json.decode(plan)["pods"]
     codes = [pod["reason"]["code"] for pod in pods]
-    unserved = _WAITING - codes.count(ReasonCode.SCALE_UP)
+    unserved = _PENDING - codes.count(ReasonCode.SCALE_UP)
     detail = f"{codes.count(ReasonCode.NEXT_ROUND)} of them are left to a second wave"
     return Measurement("anti-affinity: pods left unserved", unserved, "", 1, detail)

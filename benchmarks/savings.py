@@ -45,7 +45,7 @@ def run(seed: int) -> Iterator[Measurement]:
 def wasteful(seed: int, nodes: int, share: float, flags: str) -> PassInput:
     """Without the Jobs that fill the nodes, and with pods that request this share as much."""
     world = generate(
-        seed, anti_affinity=False, nodes=nodes, running=nodes * (_PODS_A_NODE + 1), waiting=0
+        seed, anti_affinity=False, nodes=nodes, running=nodes * (_PODS_A_NODE + 1), pending=0
     )
     pods = [pod for pod in world.cluster.pods if pod.owner and pod.owner.kind != "Job"]
     shapes = {

@@ -36,7 +36,7 @@ def _measure(
     replicas = SHAPES[shapes]
     # A burst of the same size throughout, unless the cluster is too small for it.
     count = min(nodes, 1000) * objects.WAITING_PER_NODE
-    burst = objects.waiting(count, bench.seed, shapes=max(1, count // min(replicas, 60)))
+    burst = objects.pending(count, bench.seed, shapes=max(1, count // min(replicas, 60)))
     for group in aws.groups.values():
         group.desired = len(group.instances)
     with Replay(chain(objects.running(aws, bench.seed, replicas), burst)) as server:

@@ -26,7 +26,7 @@ _CASES = (  # name, whether the timers have run out, removals at once
 
 
 def run(seed: int) -> Iterator[Measurement]:
-    world = generate(seed, anti_affinity=True, running=25_000, waiting=0, underused=_UNDERUSED)
+    world = generate(seed, anti_affinity=True, running=25_000, pending=0, underused=_UNDERUSED)
     found = decide(world, State(), Settings(), NOW).state.unneeded_since
     overdue = State(unneeded_since=dict.fromkeys(found, int(NOW) - 3600), timers_checked_at=NOW)
     for case, due, at_once in _CASES:

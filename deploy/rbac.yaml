@@ -165,7 +165,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: nodetide-patch-pods
-# Takes back the right to patch pods.
+# Revokes the right to patch pods.
 rules: []
 ---
 # Without these, a busy API server queues nodetide in global-default, Lease and all.

@@ -99,7 +99,7 @@ class BurstCluster:
             and self.is_scheduling_done()
         )
 
-    def waiting(self, *, daemons: bool) -> int:
+    def pending(self, *, daemons: bool) -> int:
         pods = self.watched.list("pods")
         return sum(is_daemon(pod) == daemons and not is_bound(pod) for pod in pods)
 

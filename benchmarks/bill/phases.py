@@ -165,8 +165,8 @@ class Trial:
             if autoscaler:
                 autoscaler.check()
             if time.monotonic() > deadline:
-                waiting = self._cluster.waiting(daemons=False)
-                what = f"is not stable after {_TIMEOUT_SECONDS} s, and {waiting} pods are pending"
+                pending = self._cluster.pending(daemons=False)
+                what = f"is not stable after {_TIMEOUT_SECONDS} s, and {pending} pods are pending"
                 raise autoscaler.failure(what) if autoscaler else Failed(f"the cluster {what}")
             self._cluster.step()
             time.sleep(_STEP_SECONDS)
@@ -181,7 +181,7 @@ class Trial:
             lower_bound(cluster.pods, self._types),
             cluster.waves,
             len(watched.evicted),
-            cluster.waiting(daemons=True),
+            cluster.pending(daemons=True),
             statistics.mean(waits),
             max(waits),
             max(watched.holds.values()),

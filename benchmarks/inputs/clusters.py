@@ -61,7 +61,7 @@ def generate(
     anti_affinity: bool,
     nodes: int = 1000,
     running: int = 30_000,
-    waiting: int = 3000,
+    pending: int = 3000,
     underused: int | None = None,
 ) -> World:
     """With `anti_affinity`, a third of the workloads keep their replicas on separate nodes.
@@ -99,7 +99,7 @@ def generate(
         controllers[owner.uid] = 1
         pods.append(_pod(_job_that_fills(host, owner.name, spare), owner, 0, host))
     for owner, shape, replicas in _workloads(random, "burst", _LARGE_MILLICORES, anti_affinity):
-        if not (count := min(replicas, running + waiting - len(pods))):
+        if not (count := min(replicas, running + pending - len(pods))):
             break
         controllers[owner.uid] = count
         pods += [_pod(shape, owner, number, None) for number in range(count)]

@@ -75,7 +75,7 @@ def running(aws: SimulatedAws, seed: int, replicas: int = 100) -> Iterator[Item]
         yield from replica_set(workload, places[start : start + replicas], random)
 
 
-def waiting(count: int, seed: int, *, shapes: int, apart: bool = False) -> Iterator[Item]:
+def pending(count: int, seed: int, *, shapes: int, apart: bool = False) -> Iterator[Item]:
     """Pods that fit on no node. With `apart`, no two of a workload may share a node."""
     random = Random(seed)
     for number in range(shapes):

@@ -49,12 +49,12 @@ def world(monkeypatch):
 
 
 def metric(world, name):
-    return METRICS[name].read(world.outcomes[-1])
+    return METRICS[name].read(world.results[-1])
 
 
 def paused(world):
     world.invoke()
-    return {each.group for each in world.outcomes[-1].mode.pauses}
+    return {each.group for each in world.results[-1].mode.pauses}
 
 
 def test_it_pauses_and_resumes_an_installation_in_any_namespace(world, nodetide):

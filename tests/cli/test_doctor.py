@@ -269,7 +269,7 @@ def test_karpenter_is_a_warning_if_a_pod_suits_its_nodes_and_ours(labels, taints
     scenario.group()
     theirs = machine(labels={"karpenter.sh/nodepool": "default"} | labels, taints=taints)
     scenario.node("theirs", group=None, real=theirs)
-    scenario.waiting()
+    scenario.pending()
 
     (finding,) = karpenter_findings(scenario)
 

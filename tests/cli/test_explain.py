@@ -35,7 +35,7 @@ def codes(reasons):
 
 
 def test_a_busy_node_says_when_the_cluster_will_sleep_or_what_keeps_it_awake(nodetide, world):
-    world.run(5, until=lambda: not world.waiting())
+    world.run(5, until=lambda: not world.pending())
     node = f"node/{world.node_names()[0]}"
 
     awake = nodetide("explain", node, "--sleep-after=1h").out
@@ -72,7 +72,7 @@ def test_a_busy_node_is_kept_by_that_alone_if_its_pods_could_move():
     scenario = Scenario()
     scenario.group()
     scenario.node("a")
-    scenario.node("roomy", group=None)
+    scenario.node("spare", group=None)
     scenario.running("a", shape(3))
 
     node = about_node(scenario, "a")
@@ -123,7 +123,7 @@ def test_a_pod_has_each_groups_obstacles_with_their_numbers():
     scenario.group("broken", problem="its launch template is gone")
     scenario.group("good", machine(16, 64))
     scenario.daemon_sets = [daemon_set(shape(1, 1, app="agent"))]
-    (name,) = scenario.waiting(1, shape(4, 10))
+    (name,) = scenario.pending(1, shape(4, 10))
 
     pod = about_pod(scenario, name)
     groups = {group.group: group for group in pod.groups}
@@ -142,7 +142,7 @@ def test_a_pod_has_each_groups_obstacles_with_their_numbers():
 def test_a_pod_that_did_not_get_the_last_node_is_told_of_the_maximum():
     scenario = Scenario()
     scenario.group(maximum=1)
-    served, left = scenario.waiting(2, shape(3))
+    served, left = scenario.pending(2, shape(3))
 
     assert about_pod(scenario, served).groups[0].obstacles == ()
     assert about_pod(scenario, left).groups[0].obstacles == ("at its maximum of 1",)
@@ -160,7 +160,7 @@ def test_a_pod_that_did_not_get_the_last_node_is_told_of_the_maximum():
 def test_a_pod_that_the_plan_skips_still_has_a_reason(fields, code):
     scenario = Scenario()
     scenario.group()
-    (name,) = scenario.waiting(**fields)
+    (name,) = scenario.pending(**fields)
 
     assert about_pod(scenario, name).reason.code == code
 
@@ -275,7 +275,7 @@ def test_the_plan_gives_a_few_groups_causes_for_a_pod_and_explain_gives_them_all
     scenario = Scenario()
     for number in range(200):
         scenario.group(f"group-{number:03}")
-    names = [scenario.waiting(1, shape(100 + number))[0] for number in range(5)]
+    names = [scenario.pending(1, shape(100 + number))[0] for number in range(5)]
 
     assert [len(msgspec.json.encode(each)) < 4096 for each in scenario.plan().pods] == [True] * 5
     groups = about_pod(scenario, names[0]).groups
@@ -287,7 +287,7 @@ def test_a_pod_that_gets_a_node_is_not_also_said_to_exceed_the_limit_on_nodes():
     scenario.group(warm_instances=("i-warm",))
     scenario.node("warm", group=None, ready=False)
 
-    pod = about_pod(scenario, *scenario.waiting())
+    pod = about_pod(scenario, *scenario.pending())
 
     assert (pod.reason.code, [each.obstacles for each in pod.groups]) == ("scale-up", [()])
 
@@ -346,7 +346,7 @@ def test_a_request_says_why_it_waits_and_what_rules_out_each_group(capsys, name)
 def test_a_paused_pod_says_what_else_is_in_its_way(nodetide, world, cpu, flags, further):
     world.deploy("app", cpu=cpu)
     put_config_map(world, keys.PAUSE_CONFIG_MAP)
-    name = world.waiting("app")[0].name
+    name = world.pending("app")[0].name
 
     first, *rest = json.loads(nodetide("explain", f"pod/{name}", "-o", "json", *flags).out)[
         "remedies"

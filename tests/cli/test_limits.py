@@ -178,7 +178,7 @@ def test_priorities_past_a_limit_get_a_short_warning_and_stop_nothing(text):
     scenario = Scenario("--expander=priority")
     scenario.group("main", machine(2))
     scenario.world_fields["priorities"] = text
-    scenario.waiting(1)
+    scenario.pending(1)
 
     plan = scenario.plan()
 

@@ -19,7 +19,7 @@ def blocked_scenario():
     scenario.group("main", machine(price=0.5))
     for name in ("pinned", "both", "guarded", "busy", "idle"):
         scenario.node(name)
-    scenario.node("roomy", group=None)
+    scenario.node("spare", group=None)
     scenario.running("pinned", shape(0.5, app="job"), annotations=PINNED)
     scenario.running("both", shape(0.5, app="job"), annotations=PINNED)
     scenario.running("both", shape(0.5))
@@ -92,7 +92,7 @@ def test_a_minimum_and_an_opt_out_cost_the_idle_nodes_that_they_block():
 def test_the_page_has_the_bill_the_changes_and_a_gauge_that_leads_to_each_node():
     scenario = blocked_scenario()
     scenario.group("large", machine(16, 64, price=2))
-    scenario.waiting(1, shape(12, app="big"))
+    scenario.pending(1, shape(12, app="big"))
 
     page = Page(plan_page(decision_of(scenario)).decode())
 
@@ -117,7 +117,7 @@ def test_names_and_labels_stay_text():
         scenario.node("a", text)
         scenario.nodes["a"] = replace(scenario.nodes["a"], name=text)
         scenario.running(text, shape(namespace=text), annotations=PINNED)
-        scenario.waiting(1, shape(99, namespace=text))
+        scenario.pending(1, shape(99, namespace=text))
         return Page(plan_page(decision_of(scenario)).decode())
 
     plain, marked = page_with("a-plain-name"), page_with(MARKUP)

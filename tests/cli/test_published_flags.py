@@ -8,7 +8,7 @@ from nodetide.model.errors import TryLater
 from nodetide.runtime import bootstrap
 from nodetide.runtime.flags.published_flags import resolve
 from tests.runtime.records import set_config_map
-from tests.support.wiring import wire
+from tests.support.connecting import connect_to
 
 STATUS = ("scaling", "nodetide-status")
 WINDOW = "--schedule=start=0_8_*_*_*,end=0_9_*_*_*,zone=UTC,min=workers:"
@@ -20,7 +20,7 @@ def deployed(world, monkeypatch):
     set_config_map(world, ("scaling", "args"), {"args": "--max-nodes-total=1"})
     world.configure("--namespace=scaling", "--args-from=configmap:args", f"{WINDOW}0")
     world.invoke()
-    wire(world, monkeypatch)
+    connect_to(world, monkeypatch)
     return world
 
 
@@ -56,8 +56,8 @@ def test_a_command_is_degraded_while_the_function_has_no_good_flags(world, monke
         return bootstrap.connect(resolve([]).settings).read()
 
     world.configure("--args-from=configmap:args")
-    wire(world, monkeypatch)
-    assert pass_input().mode.degraded == world.outcomes[-1].mode.degraded is not None
+    connect_to(world, monkeypatch)
+    assert pass_input().mode.degraded == world.results[-1].mode.degraded is not None
 
     set_config_map(world, ("kube-system", "args"), {"args": ""})
     assert pass_input().mode.degraded is None

@@ -183,7 +183,7 @@ def test_a_pause_is_looked_past_and_named():
 def test_a_drain_and_a_scale_up_that_are_under_way_are_finished():
     scenario = spread_thin("--scale-down-unneeded-time=0s", nodes=2)
     scenario.step()
-    scenario.waiting(1, shape(4, app="large"))
+    scenario.pending(1, shape(4, app="large"))
     scenario.step(1)
     found = report(scenario)
 
@@ -195,7 +195,7 @@ def test_a_drain_and_a_scale_up_that_are_under_way_are_finished():
 def test_a_pod_that_no_scheduler_has_judged_gets_a_node_only_if_it_is_new(age, nodes):
     scenario = Scenario()
     scenario.group()
-    scenario.waiting(scheduling="", created_at=scenario.now - age)
+    scenario.pending(scheduling="", created_at=scenario.now - age)
     assert report(scenario).nodes_settled == nodes
 
 
@@ -203,7 +203,7 @@ def test_new_nodes_keep_capacity_for_their_daemon_sets():
     scenario = Scenario()
     scenario.group()
     scenario.daemon_sets = [daemon_set(shape(1, app="agent"))]
-    scenario.waiting(6, shape(1))
+    scenario.pending(6, shape(1))
     assert report(scenario).nodes_settled == 2
 
 
@@ -244,7 +244,7 @@ def test_pods_left_pending_never_count_as_a_saving(capsys):
     scenario = spread_thin(nodes=1, cpu=4)
     scenario.node("spare")
     scenario.running("spare", shape(4, app="batch", priority=-100))
-    scenario.waiting(2, shape(64, app="huge"), owner=Owner("ReplicaSet", "huge", "huge"))
+    scenario.pending(2, shape(64, app="huge"), owner=Owner("ReplicaSet", "huge", "huge"))
     found = report(scenario)
 
     assert (found.usd_per_hour_settled, found.usd_per_hour_saved) == (1, None)
@@ -419,7 +419,7 @@ def test_a_saving_that_comes_from_spot_says_so():
 
 def test_a_bill_that_rises_for_pending_pods_says_why(capsys):
     scenario = spread_thin(nodes=1, cpu=4)
-    scenario.waiting(2, shape(4))
+    scenario.pending(2, shape(4))
     assert "includes capacity for 2 pods pending now" in text(report(scenario), capsys)
 
 

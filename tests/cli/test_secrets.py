@@ -13,7 +13,7 @@ from nodetide.sandbox import manifests
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from nodetide.sandbox.embedded import EmbeddedWorld
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
-from tests.support.wiring import wire
+from tests.support.connecting import connect_to
 
 SECRET = "hunter2"
 HOSTILE = "[/bold]\x1b[2J\nERROR forged"
@@ -82,7 +82,7 @@ def storage():
 @pytest.fixture(params=[EmbeddedWorld, EmbeddedOciWorld])
 def world(request, monkeypatch):
     with request.param(*FLAGS) as world:
-        wire(world, monkeypatch)
+        connect_to(world, monkeypatch)
         yield world
 
 

@@ -23,7 +23,7 @@ def test_a_snapshot_plans_offline_as_the_cluster_does_live(
         driver = Driver(world, tmp_path / "log")
         world.aws.add_group("workers")
         driver.admin.apply([web])
-        driver.wait_for(lambda: len(driver.waiting()) == 3)
+        driver.wait_for(lambda: len(driver.pending()) == 3)
 
         live = json.loads(nodetide("plan", "-o", "json", DISCOVERY_FLAG).out)
         assert nodetide("snapshot", "-o", path, DISCOVERY_FLAG).status == 0

@@ -199,7 +199,7 @@ def test_a_status_that_cannot_be_written_costs_one_try_and_no_pass(world):
 
     world.faults.before("write_report", hang, times=inf)
     world.invoke()
-    assert len(tries) == 1 and len(world.outcomes) >= 5
+    assert len(tries) == 1 and len(world.results) >= 5
 
 
 def test_an_idle_minute_costs_two_writes(world):

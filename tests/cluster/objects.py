@@ -40,12 +40,17 @@ def pod(name="web", *, metadata=None, status=None, **spec):
 
 
 def node(name="node-1", *, metadata=None, status=None, **spec):
-    room = {"cpu": "4", "memory": "16Gi", "pods": "110"}
+    capacity = {"cpu": "4", "memory": "16Gi", "pods": "110"}
     ready = [{"type": "Ready", "status": "True"}]
     return {
         "metadata": {"name": name, **(metadata or {})},
         "spec": spec,
-        "status": {"capacity": room, "allocatable": room, "conditions": ready, **(status or {})},
+        "status": {
+            "capacity": capacity,
+            "allocatable": capacity,
+            "conditions": ready,
+            **(status or {}),
+        },
     }
 
 

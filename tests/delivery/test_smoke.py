@@ -17,8 +17,8 @@ from nodetide.sandbox import manifests
 from nodetide.sandbox.embedded import EmbeddedWorld
 from nodetide.sandbox.embedded_oci import EmbeddedOciWorld
 from nodetide.version import __version__
+from tests.support.connecting import connect_to
 from tests.support.live import FAST_SCALE_DOWN, Driver, deployment
-from tests.support.wiring import wire
 from tools.paths import ROOT
 from tools.sandbox.live import LiveWorld
 from tools.smoke.__main__ import main, run_and_clean_up
@@ -53,7 +53,7 @@ def test_it_takes_the_published_flags_and_not_the_shells(monkeypatch):
     with EmbeddedWorld("--scale-down-unneeded-time=3m") as world:
         world.aws.add_group("g")
         world.invoke()
-        wire(world, monkeypatch)
+        connect_to(world, monkeypatch)
         settings = flags_for(Namespace(cloud="aws", cluster="prod", args=None)).settings
     assert (settings.cluster_name, settings.scale_down_unneeded_time) == ("prod", 180)
     assert not settings.dry_run

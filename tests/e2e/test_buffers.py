@@ -25,19 +25,19 @@ def test_spare_capacity_is_kept_under_either_crd_and_within_a_quota(live, monkey
     for name, value in live.world.environment.items():
         monkeypatch.setenv(name, value)
     live.world.aws.add_group("main", (0, 0, 5))
-    warm, outcomes = bootstrap.connect(bootstrap.load_settings(FLAGS)), []
+    warm, results = bootstrap.connect(bootstrap.load_settings(FLAGS)), []
 
     def one_pass():
-        assert warm.invoke(on_pass=outcomes.append).failed_actions == 0
+        assert warm.invoke(on_pass=results.append).failed_actions == 0
 
     def has_capacity(nodes):
-        buffers = outcomes[-1].plan.buffers
+        buffers = results[-1].plan.buffers
         return [each.reason.code for each in buffers] == ["provisioned"] and (
             len(live.nodes()) == live.sizes()["main"] == nodes
         )
 
     one_pass()
-    assert any("CRD capacitybuffers" in each for each in outcomes[-1].plan.warnings)
+    assert any("CRD capacitybuffers" in each for each in results[-1].plan.warnings)
     assert main(["doctor", DISCOVERY_FLAG, CONTROLLER, "--use-published-flags=false"]) == 1
     text = " ".join(capsys.readouterr().out.split())
     assert "install the CRD capacitybuffers" in text and "a status, but no spare" in text

@@ -42,7 +42,7 @@ def test_a_rollout_wakes_the_cluster_once_its_group_is_resumed(live, monkeypatch
     live.admin.apply(
         [namespace, service, configuration, deployment("guard", 1, namespace="policy")]
     )
-    live.wait_for(live.waiting)
+    live.wait_for(live.pending)
     for name, value in live.world.environment.items():
         monkeypatch.setenv(name, value)
     # A busy host may take over a second to answer.
@@ -69,7 +69,7 @@ def test_a_rollout_wakes_the_cluster_once_its_group_is_resumed(live, monkeypatch
     assert "asleep" in confirmed("sleep")["message"]
 
     live.admin.apply([deployment("guard", 1, namespace="policy", image="guard:2")])
-    live.wait_for(lambda: len(live.waiting()) == 2)
+    live.wait_for(lambda: len(live.pending()) == 2)
     autoscaler.invoke()
     assert live.sizes() == {"workers": 0}
 

@@ -75,7 +75,7 @@ def scale_down(live, workloads, random):
     since = live.admin.get(PODS)["metadata"]["resourceVersion"]
 
     def has_settled():
-        assert not live.waiting(), f"a drain left a pod Unschedulable:\n{live.log}"
+        assert not live.pending(), f"a drain left a pod Unschedulable:\n{live.log}"
         if not stays_quiet(live, workloads, seconds=3):
             return False
         kept.clear()
@@ -120,7 +120,7 @@ def assert_has_no_place(live, workloads, name):
     live.wait_for(
         lambda: any(n["spec"].get("unschedulable") and is_closed(n) for n in live.nodes())
     )
-    live.wait_for(lambda: live.waiting() or has_moved(), meanwhile=evict_all)
+    live.wait_for(lambda: live.pending() or has_moved(), meanwhile=evict_all)
     assert not has_moved(), f"{name} was kept as no-place, yet all its pods found one"
     live.admin.patch(f"/api/v1/nodes/{name}", {"spec": {"unschedulable": None}})
     live.wait_for(lambda: not any(map(is_closed, live.nodes())))

@@ -37,9 +37,9 @@ def test_a_pod_held_by_its_volumes_zone(cluster, nodetide):
     volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
     stored = manifests.bound_volume("data", "us-east-1b")
     cluster.admin.apply([*stored, manifests.workload("db", volumes=volumes)])
-    cluster.wait_for(lambda: cluster.waiting("db"))
+    cluster.wait_for(lambda: cluster.pending("db"))
 
-    text = nodetide("explain", f"pod/{cluster.waiting('db')[0]['metadata']['name']}")
+    text = nodetide("explain", f"pod/{cluster.pending('db')[0]['metadata']['name']}")
 
     assert "default/data is bound to volume pv-data in us-east-1b, and no group launches" in text
     assert "The group must be in us-east-1b" in text

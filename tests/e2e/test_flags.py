@@ -28,7 +28,7 @@ def test_commands_need_only_a_kubeconfig_and_credentials(live, monkeypatch, caps
     live.admin.create("/api/v1/namespaces", {"metadata": {"name": "scaling"}})
     live.admin.apply([*rbac.manifests_for(parse_settings(flags)), deployment("web", 2, cpu="3")])
     live.admin.create(MAPS, {"metadata": {"name": "args"}, "data": {"a": "--max-nodes-total=1"}})
-    live.wait_for(lambda: len(live.waiting()) == 2)
+    live.wait_for(lambda: len(live.pending()) == 2)
     for name, value in live.world.environment.items():
         monkeypatch.setenv(name, value)
     nodetide("run", "--once", *flags)

@@ -25,7 +25,7 @@ def test_both_kinds_of_pool_go_from_zero_to_all_pods_running_and_back_beside_vir
         deployment("arm", 2, cpu="3", nodeSelector={keys.ARCH: "arm64"}),
     ]
     live.admin.apply([*workloads, deployment("webhook", 1, **ON_VIRTUAL_NODES)])
-    live.wait_for(lambda: len(live.waiting()) == 4 and live.running("webhook"))
+    live.wait_for(lambda: len(live.pending()) == 4 and live.running("webhook"))
     webhook = [name_of(pod) for pod in live.running("webhook")]
 
     # The virtual nodes alone would be far over both limits.

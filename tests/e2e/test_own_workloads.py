@@ -12,7 +12,7 @@ def test_a_cluster_grows_from_nothing_and_shrinks_as_far_as_a_real_budget_allows
     agent = manifests.workload("agent", kind="DaemonSet", tolerations=[{"operator": "Exists"}])
     batch = deployment("batch", 3, cpu="3")
     live.admin.apply([agent, batch])
-    live.wait_for(lambda: len(live.waiting()) == 3)
+    live.wait_for(lambda: len(live.pending()) == 3)
 
     live.passes_until(lambda: len(live.running("batch")) == 3, *FLAGS)
     assert live.sizes() == {"a": 1, "b": 1, "c": 1}
@@ -43,11 +43,11 @@ def test_it_stands_by_for_cluster_autoscaler_then_takes_over_and_reacts_while_wa
     live.world.aws.add_group("system", (1, 1, 1), discoverable=False)
     live.world.aws.add_group("workers", zones="b")
     in_zone_b = {"cpu": "3", "nodeSelector": {keys.ZONE: "us-east-1b"}}
-    rival = deployment(
+    competing = deployment(
         "cluster-autoscaler", 1, namespace="kube-system", image="cluster-autoscaler:v1.34.0"
     )
-    live.admin.apply([rival, deployment("web", 1, **in_zone_b)])
-    live.wait_for(lambda: live.running("cluster-autoscaler") and live.waiting("web"))
+    live.admin.apply([competing, deployment("web", 1, **in_zone_b)])
+    live.wait_for(lambda: live.running("cluster-autoscaler") and live.pending("web"))
 
     standing_by = live.once()
     assert "standby: Cluster Autoscaler's pod" in standing_by
@@ -55,7 +55,7 @@ def test_it_stands_by_for_cluster_autoscaler_then_takes_over_and_reacts_while_wa
     assert live.world.aws.faults.writes == []
     assert live.lease() == {}
 
-    live.delete([rival])
+    live.delete([competing])
     live.wait_for(lambda: not live.pods("cluster-autoscaler"))
     with live.nodetide("--watch-seconds=600", "--leader-elect-lease-duration=12s"):
         live.wait_for(lambda: live.running("web"))

@@ -43,7 +43,7 @@ def test_published_workloads_go_from_no_nodes_to_all_running_and_back(live):
     spread = load("karpenter-spread-zone", "karpenter-spread-hostname-zone")
     spread[0]["spec"]["replicas"] = 9  # It is published with none.
     live.admin.apply([MONITORING, *daemons, *applications, *spread])
-    live.wait_for(lambda: len(live.waiting()) >= replicas(spread))
+    live.wait_for(lambda: len(live.pending()) >= replicas(spread))
 
     live.passes_until(lambda: all_running(live, applications + spread, daemons), *FLAGS)
 

@@ -16,7 +16,7 @@ def test_the_status_and_the_events_pass_the_real_api_server_and_the_shipped_rbac
     live.world.aws.add_group("large", instance_type="m5.4xlarge")
     live.wait_for(lambda: live.nodes() and not live.nodes()[0]["spec"].get("taints"))
     live.admin.apply([manifests.workload("fits", cpu="12"), manifests.workload("huge", cpu="900")])
-    live.wait_for(lambda: len(live.waiting()) == 2)
+    live.wait_for(lambda: len(live.pending()) == 2)
 
     # EC2 and Auto Scaling can be found only through a cloud config in a ConfigMap.
     environment = dict(live.world.environment)

@@ -59,13 +59,13 @@ def test_both_classes_live_their_whole_life_as_the_crd_comes_and_gains_a_version
         live.world.aws.add_group(name, (0, 0, 1), zones="b")
     live.world.aws.add_group("alone", (0, 0, 1), zones="a")
     warm = bootstrap.connect(bootstrap.load_settings(FLAGS))
-    outcomes = []
+    results = []
 
     def one_pass():
-        assert warm.invoke(on_pass=outcomes.append).failed_actions == 0
+        assert warm.invoke(on_pass=results.append).failed_actions == 0
 
     one_pass()
-    (missing,) = (each for each in outcomes[-1].plan.warnings if "CRD" in each)
+    (missing,) = (each for each in results[-1].plan.warnings if "CRD" in each)
     assert missing in nodetide.plan_snapshot(nodetide.take_snapshot(FLAGS))["warnings"]
     assert main(["doctor", *FLAGS]) == 1
     assert "fix: install the CRD" in capsys.readouterr().out
@@ -79,7 +79,7 @@ def test_both_classes_live_their_whole_life_as_the_crd_comes_and_gains_a_version
         live.admin.create(collection("v1beta1"), early)
     live.wait_for(lambda: told(live, "final", "v1beta1"), meanwhile=one_pass)
     assert told(live, "final", "v1beta1") == {"Failed": "CapacityIsNotFound"}
-    assert missing not in outcomes[-1].plan.warnings
+    assert missing not in results[-1].plan.warnings
 
     install(live, "v1", "v1beta1")
     live.admin.create(collection(), request("atomic", parameters=BY_ZONE, pod=2))
@@ -122,4 +122,4 @@ def test_both_classes_live_their_whole_life_as_the_crd_comes_and_gains_a_version
     live.wait_for(lambda: len(live.admin.list(collection())) == 1, meanwhile=one_pass)
     (left,) = live.admin.list(collection())
     assert (left["metadata"]["name"], left.get("status")) == ("foreign", None)
-    assert outcomes[-1].plan.state.requests == {}
+    assert results[-1].plan.state.requests == {}

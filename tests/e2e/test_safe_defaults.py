@@ -139,7 +139,7 @@ def test_a_webhook_that_refuses_the_state_gets_a_node_for_its_own_pod(broken):
     probe = CONFIG_MAPS, {"metadata": {"name": "probe"}}
     break_webhook(broken, ["configmaps"], ["CREATE", "UPDATE"], probe)
     broken.admin.apply([deployment("guard", 1)])
-    broken.wait_for(lambda: broken.waiting("guard"))
+    broken.wait_for(lambda: broken.pending("guard"))
 
     broken.passes_until(lambda: broken.running("guard"))
 

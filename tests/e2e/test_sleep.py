@@ -61,7 +61,7 @@ def test_coredns_and_its_budget_sleep_once_no_webhook_forbids_it_and_wake_only_f
         assert [node["spec"].get("taints", []) for node in live.nodes()] == [[]]
 
         live.admin.apply(guard("Ignore"))
-        live.wait_for(lambda: not live.nodes() and len(live.waiting()) == 3)
+        live.wait_for(lambda: not live.nodes() and len(live.pending()) == 3)
     assert "1 of them despite a budget" in live.log
 
     live.admin.delete(STATE)

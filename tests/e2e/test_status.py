@@ -13,7 +13,7 @@ from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 def test_status_and_history_report_loops_under_the_shipped_rbac(live, monkeypatch, capsys):
     live.world.aws.add_group("workers")
     live.admin.apply([manifests.workload("web", cpu="3")])
-    live.wait_for(live.waiting)
+    live.wait_for(live.pending)
     for name, value in live.world.environment.items():
         monkeypatch.setenv(name, value)
     # A busy host may take over a second to answer.

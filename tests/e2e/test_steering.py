@@ -45,7 +45,7 @@ def test_each_pod_lands_as_planned_and_the_daemon_sets_still_fit(live):
             *(deployment(app, replicas, cpu=cpu) for app, (replicas, cpu) in burst.items()),
         ]
     )
-    live.wait_for(lambda: len(live.waiting()) == 8)
+    live.wait_for(lambda: len(live.pending()) == 8)
 
     def held():
         return [

@@ -30,7 +30,7 @@ def live(module_control_plane, tmp_path_factory):
             world.aws.add_group(name, (0, size, 10), tags=tags, discoverable=False, node=node)
         driver = Driver(world, tmp_path_factory.mktemp("which") / "nodetide.log")
         driver.admin.apply([deployment("web", 4, cpu="3")])
-        driver.wait_for(lambda: len(driver.waiting("web")) == 4)
+        driver.wait_for(lambda: len(driver.pending("web")) == 4)
         yield driver
 
 

@@ -71,7 +71,7 @@ def test_a_zone_spread_gets_a_node_in_the_retiring_nodes_zone_first(world, per_z
     spread_over(world, keys.ZONE, world.node_names() * per_zone)
     if has_budget:
         world.apply(manifests.budget("web", maxUnavailable=1))
-    waiting = each_second(world, lambda: len(world.waiting()))
+    waiting = each_second(world, lambda: len(world.pending()))
 
     retire(world, groups[0].instances[0])
     world.run(10, every=20, until=lambda: terminated_ids(world))

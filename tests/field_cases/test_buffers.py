@@ -66,13 +66,13 @@ def test_spare_capacity_is_added_kept_used_at_once_refilled_and_removed(cloud):
         READY | INJECTED,
     )
     assert "CapacityBuffer default/spare" in why_staying(world, world.node_names("main")[0])
-    actions = [each for outcome in world.outcomes for each in outcome.plan.actions]
+    actions = [each for result in world.results for each in result.plan.actions]
     assert sum(isinstance(each, UpdateBuffer) for each in actions) == 1
-    assert not any(each.plan.pods or each.plan.waits.pods for each in world.outcomes)
+    assert not any(each.plan.pods or each.plan.waits.pods for each in world.results)
     assert not any(each.subject.kind == "Pod" for each in world.cluster.events.values())
 
     world.deploy("web", cpu=BIG)
-    assert not world.waiting()
+    assert not world.pending()
     run(world, 6)
     assert (len(group.launched), verdict(world).ready) == (3, 2)
 
@@ -133,7 +133,7 @@ def test_spare_capacity_spread_over_nodes_and_zones_is_added_once(world):
 
     assert (launches(world), world.sizes()) == ({"a": 2, "b": 2},) * 2
     world.scale("web", 4)
-    assert not world.waiting()
+    assert not world.pending()
 
 
 def test_a_drain_is_cancelled_before_spare_capacity_is_added(world):
@@ -157,7 +157,7 @@ def test_consolidation_moves_the_spare_capacity_and_never_loses_it(world, replic
     run(world, 14)
 
     assert world.sizes() == (after or {"expensive": 1, "cheap": 0})
-    assert {each.plan.buffers[0].ready for each in world.outcomes} == {replicas}
+    assert {each.plan.buffers[0].ready for each in world.results} == {replicas}
     assert launches(world).get("cheap", 0) == bool(after)
 
 
@@ -172,7 +172,7 @@ def test_old_nodes_are_replaced_though_they_have_the_spare_capacity(world):
 
     assert old.isdisjoint(world.node_names())
     assert launches(world) == {"main": 4}
-    assert {each.plan.buffers[0].ready for each in world.outcomes} == {2}
+    assert {each.plan.buffers[0].ready for each in world.results} == {2}
 
 
 def test_devices_are_kept_for_claims_and_a_missing_template_is_named(world):
@@ -189,7 +189,7 @@ def test_devices_are_kept_for_claims_and_a_missing_template_is_named(world):
     run(world, 8)
     assert (launches(world), world.sizes()) == ({"gpu": 2}, {"gpu": 2})
     world.scale("train", 3)
-    assert not world.waiting()
+    assert not world.pending()
     run(world, 5)
     assert (launches(world), verdict(world).ready) == ({"gpu": 3}, 3)
 

@@ -68,6 +68,6 @@ def test_finding_no_group_is_reported_by_every_pass(world):
     world.aws.add_group("g")
     world.run(0.5)
 
-    assert len(world.outcomes) == 3
-    for outcome in world.outcomes:
-        assert any("nobody=has-this" in warning for warning in outcome.plan.warnings)
+    assert len(world.results) == 3
+    for result in world.results:
+        assert any("nobody=has-this" in warning for warning in result.plan.warnings)

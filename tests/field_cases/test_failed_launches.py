@@ -77,7 +77,7 @@ def test_a_group_that_cannot_reach_its_minimum_does_not_block_the_next(world):
 
     assert world.sizes() == {"A": 2, "B": 1}
     assert world.faults.calls["autoscaling", "SetDesiredCapacity"] == len(resizes(world)) == 1
-    assert all(result.status != "failed" for each in world.outcomes for result in each.results)
+    assert all(result.status != "failed" for each in world.results for result in each.results)
 
 
 @pytest.mark.parametrize("arrives_before", ["SetInstanceProtection", "SetDesiredCapacity"])

@@ -38,7 +38,7 @@ def test_one_unreadable_group_is_reported_and_stops_no_other(world):
 def test_a_pod_nominated_to_a_node_that_has_vanished_still_gets_one(world):
     world.aws.add_group("g")
     world.deploy("app", cpu=BIG)
-    (pod,) = world.waiting()
+    (pod,) = world.pending()
     world.api.patch("pods", pod.name, {"status": {"nominatedNodeName": "long-gone"}})
     world.run(3)
 

@@ -31,11 +31,11 @@ KILLS = {
 def nodes(world):
     world.configure("--cordon-node-before-terminating")
     world.aws.add_group("g", (1, 3, 5))
-    underused, cordoned, roomy = world.node_names()
+    underused, cordoned, spare = world.node_names()
     world.deploy("slow", 2, on=[underused] * 2, terminationGracePeriodSeconds=GRACE_SECONDS)
-    occupy(world, [cordoned, roomy], cpu="2500m")
+    occupy(world, [cordoned, spare], cpu="2500m")
     world.api.patch("nodes", cordoned, {"spec": {"unschedulable": True}})
-    return SimpleNamespace(underused=underused, cordoned=cordoned, roomy=roomy)
+    return SimpleNamespace(underused=underused, cordoned=cordoned, spare=spare)
 
 
 def run_until_killed(world, kill):
@@ -55,7 +55,7 @@ def test_the_next_process_finishes_the_removal_and_leaves_the_operators_cordon(w
     run_until_killed(world, kill)
     world.run(8)
 
-    assert world.node_names() == [nodes.cordoned, nodes.roomy]
+    assert world.node_names() == [nodes.cordoned, nodes.spare]
     assert [node.cordoned for node in world.nodes()] == [True, False]
     assert world.sizes() == {"g": 2}
     assert len(world.running("slow")) == len(evictions(world)) == 2
@@ -67,7 +67,7 @@ def test_the_next_process_finishes_the_removal_and_leaves_the_operators_cordon(w
 def test_the_tainted_node_never_counts_as_free_capacity(world, nodes, kill):
     run_until_killed(world, kill)
     world.deploy("app", cpu=BIG)
-    assert world.waiting("app")
+    assert world.pending("app")
 
     world.run(2, until=lambda: world.running("app"))
 

@@ -51,9 +51,7 @@ def add_instance_that_never_joins(pool):
 
 
 def failures(world):
-    return [
-        each for outcome in world.outcomes for each in outcome.results if each.status == "failed"
-    ]
+    return [each for result in world.results for each in result.results if each.status == "failed"]
 
 
 @pytest.mark.parametrize(
@@ -153,7 +151,7 @@ def test_virtual_and_unknown_nodes_are_left_alone_and_virtual_ones_count_for_not
     assert world.api.list("nodes") == others
     assert world.running("webhook") == webhook != []
     assert failures(world) == []
-    assert [warning for each in world.outcomes for warning in each.plan.warnings] == []
+    assert [warning for each in world.results for warning in each.plan.warnings] == []
 
 
 @pytest.mark.parametrize("is_forced", [True, False], ids=["forced", "not forced"])
@@ -298,7 +296,7 @@ def test_an_instance_that_joins_just_before_it_is_discarded_stays(world):
     world.faults.before("GetNodePool", lambda _: world.clock.sleep(3))
     world.invoke()
 
-    (result,) = world.outcomes[-1].results
+    (result,) = world.results[-1].results
     assert (result.status, "has just joined" in result.detail) == ("skipped", True)
     assert terminated_ids(world) == []
 
@@ -328,7 +326,7 @@ def test_a_pool_that_deletes_slowly_has_few_nodes_cordoned_and_none_for_long(wor
         assert len(tainted_nodes(world)) <= 3
 
     assert pool.desired == 0
-    assert max(each.plan.waits.drain for each in world.outcomes) <= 2 * 300
+    assert max(each.plan.waits.drain for each in world.results) <= 2 * 300
 
 
 def test_an_empty_preemptible_pool_grows_only_for_pods_that_tolerate_it(world, kind):

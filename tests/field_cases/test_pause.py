@@ -27,7 +27,7 @@ STOPS = {
     "config map": lambda world: set_paused(world, "config map", True),
     "tag": lambda world: set_paused(world, "tag", True),
     "Cluster Autoscaler": lambda world: start_cluster_autoscaler(world, on=world.node_names()[-1:]),
-    "a stranger's Lease": lambda world: keep_holding(world, OTHER_HOLDER),
+    "another holder's Lease": lambda world: keep_holding(world, OTHER_HOLDER),
 }
 
 

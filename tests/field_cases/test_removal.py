@@ -118,7 +118,7 @@ def test_a_drain_is_cancelled_before_another_node_is_added(world):
     world.deploy("small", on=[spare])
     world.run(12, until=lambda: tainted_nodes(world))
     world.deploy("app", cpu=BIG)
-    assert world.waiting("app")
+    assert world.pending("app")
     world.run(3)
 
     assert [pod.node_name for pod in world.running("app")] == [spare]

@@ -110,12 +110,12 @@ def test_a_replacement_that_is_unhealthy_in_turn_stays_and_raises_the_alarm(clou
     world, group = repaired_group(cloud, (1, 1, 1))
     hang(world, first := group.members[0])
     world.run(5, every=60)
-    assert not METRICS["RepairsStopped"].read(world.outcomes[-1])
+    assert not METRICS["RepairsStopped"].read(world.results[-1])
     hang(world, group.members[0])
     world.run(17, every=240)
 
     assert terminated_ids(world) == [first.id]
-    assert METRICS["RepairsStopped"].read(world.outcomes[-1]) == 1
+    assert METRICS["RepairsStopped"].read(world.results[-1]) == 1
 
 
 def test_an_opt_out_that_comes_at_the_last_moment_keeps_a_dead_node(cloud):

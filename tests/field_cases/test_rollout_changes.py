@@ -55,7 +55,7 @@ def test_a_good_image_is_tried_afresh_and_no_pod_is_moved_to_the_bad_one(cloud, 
     assert fewest_ready(world, 1) == 3
     assert instance.id not in terminated_ids(world)
     world.run(
-        30, every=30, until=lambda: instance.id in terminated_ids(world) and not world.waiting()
+        30, every=30, until=lambda: instance.id in terminated_ids(world) and not world.pending()
     )
     world.run(10, every=30, until=lambda: len(world.running()) == 4)
     assert (instance.id in terminated_ids(world), len(world.running())) == (True, 4)

@@ -108,7 +108,7 @@ def test_a_managed_groups_taint_is_understood_as_eks_spells_it(world, taint, rep
     world.run(3)
 
     assert launches(world) == {"test1": 1, "test2": 0 if repels else 1}
-    assert len(world.waiting()) == (1 if repels else 0)
+    assert len(world.pending()) == (1 if repels else 0)
     assert ("dedicated" in why_pending(world)) == repels
 
 
@@ -120,5 +120,5 @@ def test_a_taint_tag_with_no_value_keeps_pods_from_the_group(world):
     world.run(3)
 
     assert launches(world) == {"test1": 1, "test2": 0}
-    assert len(world.waiting()) == 1
+    assert len(world.pending()) == 1
     assert "dedicated" in why_pending(world)

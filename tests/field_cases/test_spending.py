@@ -162,7 +162,7 @@ def test_at_the_limit_on_cost_on_demand_replaces_spot_once_though_other_pods_wai
     world.run(25, every=60)
 
     assert (launches(world)["steady"], len(world.running("app"))) == (1, 2)
-    assert METRICS["ExcessCost"].read(world.outcomes[-1]) > 0
+    assert METRICS["ExcessCost"].read(world.results[-1]) > 0
 
 
 @pytest.mark.parametrize(("limit", "size"), [(2.5, 0), (3, 3)])

@@ -59,8 +59,8 @@ def test_a_zone_spread_beside_other_pods_gets_one_scale_up_that_counts_each_pod_
     world.deploy("web", 18, cpu="1500m", topologySpreadConstraints=spread)
     world.invoke()
     (grow,) = world.plan.actions
-    world.run(2, every=10, until=lambda: not world.waiting())
+    world.run(2, every=10, until=lambda: not world.pending())
 
     # The scheduler may give each pod its own node, as it takes the emptiest.
     assert grow.reason == "36 m5.xlarge nodes for 36 pending pods"
-    assert (resizes(world), world.waiting()) == ([("g", 36)], [])
+    assert (resizes(world), world.pending()) == ([("g", 36)], [])

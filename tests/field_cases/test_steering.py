@@ -51,7 +51,7 @@ def launched(world, group):
 def invoke(world, seconds):
     """An invocation that has only so long for passes."""
     process = world.new_autoscaler(world.settings)
-    process.invoke(world.clock.now() + 20 + seconds, on_pass=world.outcomes.append)
+    process.invoke(world.clock.now() + 20 + seconds, on_pass=world.results.append)
 
 
 def until_held(world):
@@ -66,17 +66,17 @@ def finish(world, minutes=3):
     """Returns the longest that a hold was seen to last past Ready."""
     seen = [0]
     world.faults.before("change_node", lambda _: seen.append(longest_hold(world)), times=math.inf)
-    world.run(minutes, every=60, until=lambda: not (world.waiting() or held(world)))
+    world.run(minutes, every=60, until=lambda: not (world.pending() or held(world)))
     return max(seen)
 
 
 def was_held(world):
-    results = (each for outcome in world.outcomes for each in outcome.results)
+    results = (each for result in world.results for each in result.results)
     return {each.action.node for each in results if getattr(each.action, "purpose", "") == "hold"}
 
 
 def scale_ups(world):
-    return [a for each in world.outcomes for a in each.plan.actions if isinstance(a, Grow)]
+    return [a for each in world.results for a in each.plan.actions if isinstance(a, Grow)]
 
 
 def apps_by_node(world):
@@ -111,7 +111,7 @@ def test_the_plan_says_what_it_saved_and_where_each_pod_goes(world):
         world.deploy(app, 6, cpu=cpu)
     invoke(world, 3)
 
-    grow = world.outcomes[0].plan.actions[0]
+    grow = world.results[0].plan.actions[0]
     assert grow.target == 6 and "pods (steered: in all, $0.19 an hour less" in grow.reason
     assert "it is steered to a new node of g" in why_pending(world)
 
@@ -175,7 +175,7 @@ def test_the_pods_that_missed_nodes_strand_get_one_more_scale_up_and_it_has_slac
 
     finish(world, minutes=5)
     assert ["(steered" in each.reason for each in scale_ups(world)] == [True, False]
-    assert not world.waiting()
+    assert not world.pending()
 
 
 def test_the_nodes_that_a_failed_scale_up_did_deliver_keep_their_pods(world):
@@ -236,7 +236,7 @@ def test_where_steering_cannot_work_the_scale_up_is_the_usual_one(world, cause):
     deploy_burst(world)
 
     finish(world)
-    assert world.outcomes[0].plan.actions == usual.plan.actions
+    assert world.results[0].plan.actions == usual.plan.actions
     assert cause in all_warnings(world) and not was_held(world)
     assert world.faults.calls["kubernetes", "add_toleration"] <= 1
 
@@ -346,8 +346,8 @@ def test_any_later_pass_but_a_dry_run_lifts_a_hold_that_was_left_behind(world, l
     cordoned = [node.name for node in world.nodes() if node.cordoned]
     left = (4, [ours, theirs]) if later == "dry run" else (0, [theirs])
     assert (len(held(world)), cordoned) == left
-    assert world.outcomes[-1].health.longest_hold > 500
-    assert (world.outcomes[-1].mode.kind == "standby") == (later == "standby")
+    assert world.results[-1].health.longest_hold > 500
+    assert (world.results[-1].mode.kind == "standby") == (later == "standby")
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ def test_a_throttled_second_page_never_passes_for_the_end_of_the_list(world, thr
         world.invoke()
 
     complete = throttled == 1
-    assert [len(each.plan.groups) for each in world.outcomes] == ([101] if complete else [])
+    assert [len(each.plan.groups) for each in world.results] == ([101] if complete else [])
     assert resizes(world) == ([("last", 1)] if complete else [])
 
 

@@ -56,7 +56,7 @@ def test_launches_that_keep_missing_the_volumes_zone_stop_and_are_explained(
 
     assert 1 <= launches(world)["g"] - 2 <= 5
     assert world.sizes() == {"g": 2}
-    assert world.waiting("db")
+    assert world.pending("db")
     assert "zone" in why_pending(world) or "us-east-1" in why_pending(world)
 
 

@@ -100,11 +100,11 @@ def test_a_node_that_wakes_with_an_old_drain_annotation_keeps_the_new_one_of_the
     world.clock.sleep(3300)
     group.set_desired(2)
     world.clock.sleep(60)
-    earlier = len(world.outcomes)
+    earlier = len(world.results)
 
     world.invoke()
 
-    marks = [each for each in world.outcomes[earlier].plan.actions if isinstance(each, MarkNode)]
+    marks = [each for each in world.results[earlier].plan.actions if isinstance(each, MarkNode)]
     assert [each.purpose for each in marks if each.node == returning.node_name][:2] == [
         "undoom",
         "doom",

@@ -1,4 +1,4 @@
-"""Small builders of model values, and a Scenario that decides on them and plays the outcome."""
+"""Small builders of model values, and a Scenario that decides on them and applies the plan."""
 
 from itertools import count
 
@@ -133,7 +133,7 @@ class Scenario:
         target = max(size.target, size.delivered + kind.weight)
         self.resize(group, instances=instances, target=target)
 
-    def waiting(self, number=1, pod_shape=None, **fields):
+    def pending(self, number=1, pod_shape=None, **fields):
         fields = {"scheduling": "Unschedulable", "created_at": self.now - 1} | fields
         return self._add_pods(number, pod_shape, fields)
 

@@ -51,7 +51,7 @@ def node_reasons(plan, node):
 
 def until(scenario, done):
     for _ in range(120):
-        if done(plan := scenario.tick()):
+        if done(plan := scenario.advance()):
             return plan
     raise AssertionError("it did not happen in two hours")
 

@@ -32,7 +32,7 @@ class SimulatedScenario(Scenario):
         self.plans = []
         self._random = Random(seed)
 
-    def tick(self, seconds=_BUSY_SECONDS):
+    def advance(self, seconds=_BUSY_SECONDS):
         """What was ordered has joined by then. Returns the plan of the pass that follows."""
         self.now += seconds
         self._boot()
@@ -42,7 +42,7 @@ class SimulatedScenario(Scenario):
             for eviction in action.pods if isinstance(action, Evict) else ():
                 self.evictions += 1
                 pod = self.pods.pop(eviction.name)
-                self.waiting(1, pod.shape, created_at=self.now, owner=pod.owner)
+                self.pending(1, pod.shape, created_at=self.now, owner=pod.owner)
         self._schedule()
         self.plans.append(plan)
         return plan
@@ -53,7 +53,7 @@ class SimulatedScenario(Scenario):
         seconds = _BUSY_SECONDS
         while self.now - active_at < _QUIET_SECONDS:
             assert self.now - start < 2 * DAY, "the cluster does not settle"
-            plan = self.tick(seconds)
+            plan = self.advance(seconds)
             if plan.actions or plan.next_pass_at:
                 active_at = self.now
             seconds = _BUSY_SECONDS if plan.actions else _IDLE_SECONDS

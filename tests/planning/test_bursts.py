@@ -22,7 +22,7 @@ def burst(seed, flags="", replicas=20):
         scenario.group(name, machine(*figures), maximum=900)
     for number in range(8):
         pod = shape(random.randint(2, 45) / 10, random.randint(1, 12), app=f"app-{number}")
-        scenario.waiting(replicas, pod, created_at=scenario.now - 20 + number)
+        scenario.pending(replicas, pod, created_at=scenario.now - 20 + number)
     return scenario
 
 
@@ -110,23 +110,23 @@ def test_a_small_burst_gets_one_wave_and_so_does_any_on_request(seed, flag, repl
 def test_a_burst_too_large_to_search_whole_still_adds_a_node_for_its_one_odd_pod():
     scenario = burst(SEEDS[0], replicas=100)
     scenario.group("gpu", machine(4, 16, 3.0, extra={GPU: 1}))
-    scenario.waiting(1, shape(app="model", extra={GPU: 1}))
+    scenario.pending(1, shape(app="model", extra={GPU: 1}))
     assert grown(scenario.plan())["gpu"] == 1
 
 
 def test_a_node_is_added_where_small_pods_may_take_the_capacity_of_a_large_one():
     scenario = Scenario()
     scenario.group()
-    scenario.waiting(4, shape(1), created_at=scenario.now - 9)
-    scenario.waiting(1, shape(4))
+    scenario.pending(4, shape(1), created_at=scenario.now - 9)
+    scenario.pending(1, shape(4))
     assert grown(scenario.plan()) == {"main": 5}
 
 
 def test_no_node_is_added_where_the_scheduler_packs():
     scenario = Scenario("--scheduler-scoring=MostAllocated")
     scenario.group()
-    scenario.waiting(4, shape(1), created_at=scenario.now - 9)
-    scenario.waiting(1, shape(4))
+    scenario.pending(4, shape(1), created_at=scenario.now - 9)
+    scenario.pending(1, shape(4))
     assert grown(scenario.plan()) == {"main": 2}
 
 
@@ -147,14 +147,14 @@ def test_a_first_wave_is_not_topped_up_until_its_last_node_has_joined():
 def test_pods_that_come_later_get_nodes_at_once(age):
     """Even those that were created in the burst's last second."""
     scenario = first_wave()
-    scenario.waiting(5, shape(15, app="late"), created_at=scenario.now - age)
+    scenario.pending(5, shape(15, app="late"), created_at=scenario.now - age)
     assert grown(scenario.step(10))
     assert grown(scenario.step(10)) == {}
 
 
 def test_a_pod_that_fits_no_group_keeps_its_own_reason_while_the_nodes_boot():
     scenario = burst(SEEDS[0])
-    scenario.waiting(1, shape(99), created_at=scenario.now - 15)
+    scenario.pending(1, shape(99), created_at=scenario.now - 15)
     scenario.step()
     assert pod_codes(scenario.step(10)) == {"node-on-its-way", "next-round", "no-group-fits"}
 
@@ -207,9 +207,9 @@ def test_similar_groups_share_the_mix_and_zonal_pods_keep_their_nodes():
     for name, figures in MACHINES.items():
         scenario.group(f"{name}-b", machine(*figures), zones="b")
     scenario.group("far", machine(4, 16, 2.0), zones="c")
-    scenario.waiting(3, shape(3, app="wide", spread=spread("wide")))
-    scenario.waiting(2, shape(3, app="pinned", node_selector={keys.ZONE: "c"}))
-    scenario.waiting(10, shape(0.1, app="apart", anti_affinity=term("apart")))
+    scenario.pending(3, shape(3, app="wide", spread=spread("wide")))
+    scenario.pending(2, shape(3, app="pinned", node_selector={keys.ZONE: "c"}))
+    scenario.pending(10, shape(0.1, app="apart", anti_affinity=term("apart")))
     added = grown(scenario.step())
     assert added["far"] >= 2
     assert all(abs(added.get(each, 0) - added.get(f"{each}-b", 0)) <= 1 for each in MACHINES)
@@ -221,8 +221,8 @@ def test_no_empty_node_is_added_to_draw_pods_away_from_a_full_group(others):
     scenario = Scenario()
     scenario.group("a", maximum=1)
     scenario.group("b", machine(price=0.9), zones="b")
-    scenario.waiting(others, shape(3), created_at=scenario.now - 6)
-    scenario.waiting(1, shape(3, app="zonal", node_selector={keys.ZONE: "a"}))
+    scenario.pending(others, shape(3), created_at=scenario.now - 6)
+    scenario.pending(1, shape(3, app="zonal", node_selector={keys.ZONE: "a"}))
 
     assert grown(scenario.plan()) == {"a": 1, "b": others}
 
@@ -233,8 +233,8 @@ def test_pods_that_have_seen_a_node_join_get_at_most_half_more_than_a_plain_pack
         scenario.group(maximum=500)
         scenario.group("other", machine(0.5, 1, 9.0))
         scenario.node("joined", "other", age=5)
-        scenario.waiting(40, shape(1), created_at=scenario.now - 60)
-        scenario.waiting(40, shape(4), created_at=scenario.now - 30)
+        scenario.pending(40, shape(1), created_at=scenario.now - 60)
+        scenario.pending(40, shape(4), created_at=scenario.now - 30)
         return grown(scenario.plan())["main"]
 
     assert 50 <= added() <= 75 < added("--one-boot-round")

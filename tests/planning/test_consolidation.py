@@ -45,7 +45,7 @@ def test_nothing_is_consolidated_unless_asked_for():
 
 def test_a_large_node_is_replaced_by_a_small_one_once_the_load_has_held_steady():
     scenario = oversized()
-    first = scenario.tick()
+    first = scenario.advance()
     assert first.actions == ()
     assert "replaces it with 1 node of small, saving at least $3.000" in node_reasons(
         first, "large0"
@@ -62,16 +62,16 @@ def test_cheaper_sets_with_capacity_only_in_total_do_not_hide_the_one_that_holds
     odd = {f"odd{n}": (5, 1 + n / 100) for n in range(3)}
     scenario = fill(cluster(large=(16, 4.0), right=(9, 2.5), **odd), "large", pod_shape=shape(3))
 
-    assert "with 1 node of right" in node_reasons(scenario.tick(), "large0")
+    assert "with 1 node of right" in node_reasons(scenario.advance(), "large0")
 
 
 @pytest.mark.parametrize(("timer", "wait"), [("20s", 20), ("10m", 300)])
 def test_the_search_is_repeated_as_soon_as_a_short_timer_asks(timer, wait):
     scenario = oversized(f"{CONSOLIDATE} --scale-down-unneeded-time={timer}", pods=16)
-    searched_at = scenario.tick().at
+    searched_at = scenario.advance().at
     for name in sorted(scenario.pods)[3:]:
         del scenario.pods[name]
-    plans = (scenario.tick(10) for _ in range(40))
+    plans = (scenario.advance(10) for _ in range(40))
 
     assert next(plan.at for plan in plans if plan.state.trading.trade) == searched_at + wait
 
@@ -79,7 +79,7 @@ def test_the_search_is_repeated_as_soon_as_a_short_timer_asks(timer, wait):
 def test_a_dip_in_load_that_passes_adds_no_node():
     scenario = oversized()
     for _ in range(9):
-        scenario.tick()
+        scenario.advance()
     scenario.running("large0", number=11)
     scenario.settle()
 
@@ -117,17 +117,17 @@ def with_competing_pods(kind="ReplicaSet"):
 def test_a_pod_that_could_take_the_only_place_of_another_is_evicted_after_it():
     scenario, large, small = with_competing_pods()
 
-    assert [list(evicted(scenario.tick())) for _ in range(2)] == [[large], [small]]
+    assert [list(evicted(scenario.advance())) for _ in range(2)] == [[large], [small]]
     scenario.settle()
     assert (scenario.sizes(), scenario.evictions) == ({"kept": 1, "cheap": 1}, 2)
 
 
 def test_a_pod_is_not_evicted_once_an_earlier_one_has_taken_its_capacity():
     scenario, _, _ = with_competing_pods()
-    scenario.tick()
+    scenario.advance()
     scenario.running("kept0", shape(2))
 
-    assert marked(scenario.tick(), "cancel-drain") == ["costly0"]
+    assert marked(scenario.advance(), "cancel-drain") == ["costly0"]
     assert scenario.evictions == 1
 
 
@@ -160,7 +160,7 @@ def test_a_pod_does_not_take_the_capacity_of_a_last_ready_replica_that_is_to_go_
     (starting,) = scenario.pods.keys() - before
     scenario.edit_pod(starting, ready=False)
 
-    assert "stays until another replica is Ready" in node_reasons(scenario.tick(), "costly0")
+    assert "stays until another replica is Ready" in node_reasons(scenario.advance(), "costly0")
     scenario.edit_pod(starting, ready=True)
     scenario.settle()
     assert (scenario.sizes(), scenario.evictions) == ({"kept": 1, "cheap": 1}, 3)
@@ -180,11 +180,11 @@ def test_nothing_is_drained_until_every_new_node_is_ready():
     scenario.node("first", "cheap", age=0)
     scenario.node("second", "cheap", age=0, ready=False)
 
-    plan = scenario.tick()
+    plan = scenario.advance()
     assert node_codes(plan, "costly0") == ["traded"]
     assert node_codes(plan, "first") == ["replacement"]
     scenario.edit_node("second", ready=True)
-    assert marked(scenario.tick(), "start-drain") == ["costly0"]
+    assert marked(scenario.advance(), "start-drain") == ["costly0"]
 
 
 def test_a_short_group_is_tried_ever_more_rarely_and_used_once_it_delivers():
@@ -193,7 +193,7 @@ def test_a_short_group_is_tried_ever_more_rarely_and_used_once_it_delivers():
     )
     fill(scenario, "steady").short.add("spot")
     for _ in range(24 * 15):
-        scenario.tick(240)
+        scenario.advance(240)
 
     tries = [plan.at for plan in scenario.plans if grown(plan)]
     gaps = [(later - at) / HOUR for at, later in pairwise(tries)]
@@ -219,9 +219,9 @@ def test_a_new_node_that_is_too_small_evicts_nothing_and_is_removed():
     scenario = oversized()
     until(scenario, grown)
     scenario.node("runt", "small", real=machine(2, 8), age=0)
-    assert "fits on no remaining node" in "".join(scenario.tick().warnings)
+    assert "fits on no remaining node" in "".join(scenario.advance().warnings)
     for _ in range(20):
-        scenario.tick()
+        scenario.advance()
 
     assert (scenario.sizes(), scenario.evictions) == ({"large": 1}, 0)
 
@@ -230,7 +230,7 @@ def test_a_new_node_that_is_too_small_evicts_nothing_and_is_removed():
 def test_a_lost_state_costs_only_time(minutes):
     scenario = oversized()
     for _ in range(minutes):
-        scenario.tick()
+        scenario.advance()
     scenario.state = State()
     scenario.settle()
 
@@ -242,7 +242,7 @@ def test_a_drain_that_an_operator_stops_ends_the_consolidation():
     until(scenario, lambda plan: marked(plan, "start-drain"))
     scenario.edit_node("large0", taints=())
     for _ in range(25):
-        scenario.tick()
+        scenario.advance()
 
     assert (scenario.sizes(), scenario.evictions) == ({"large": 1}, 0)
     assert "backed off for 30m" in node_reasons(scenario.plans[-1], "large0")
@@ -299,10 +299,10 @@ def test_a_budget_that_closes_while_the_node_boots_holds_the_drain():
     scenario = oversized()
     until(scenario, grown)
     scenario.budgets = [budget(0)]
-    assert node_codes(scenario.tick(), "large0") == ["traded", "budget"]
+    assert node_codes(scenario.advance(), "large0") == ["traded", "budget"]
 
     scenario.budgets = [budget(1)]
-    assert marked(scenario.tick(), "start-drain") == ["large0"]
+    assert marked(scenario.advance(), "start-drain") == ["large0"]
 
 
 def test_no_hour_moves_more_pods_than_the_cap_and_none_moves_twice():
@@ -394,7 +394,7 @@ def test_any_cluster_settles_at_a_lower_bill_and_then_stays_as_it_is(seed):
     assert all(
         "consolidate" in a.reason for p in scenario.plans for a in p.actions if isinstance(a, Grow)
     )
-    assert not any(scenario.tick(240).actions for _ in range(30))
+    assert not any(scenario.advance(240).actions for _ in range(30))
 
 
 @pytest.mark.parametrize("key", [keys.ARCH, keys.OS])

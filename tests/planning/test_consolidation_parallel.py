@@ -84,7 +84,7 @@ def test_a_closed_budget_holds_up_only_its_own_consolidation():
     until(scenario, grown)
     scenario.budgets = [budget(0, "a")]
 
-    assert drains(scenario.tick()) == ["costly_b0"]
+    assert drains(scenario.advance()) == ["costly_b0"]
 
 
 def test_no_consolidation_takes_the_new_node_of_one_that_has_ended_for_its_own():
@@ -92,7 +92,7 @@ def test_no_consolidation_takes_the_new_node_of_one_that_has_ended_for_its_own()
     until(scenario, grown)
     scenario.short.add("new")
     scenario.node("first", "new", age=0)
-    plans = [scenario.tick() for _ in range(8)]
+    plans = [scenario.advance() for _ in range(8)]
     assert (scenario.sizes(), scenario.evictions) == ({"old": 1, "new": 2}, 4)
     assert not any(plan.warnings for plan in plans)
 
@@ -115,7 +115,7 @@ def test_a_consolidation_waits_if_its_pods_would_take_the_capacity_of_an_earlier
     assert grown(until(scenario, grown)) == {"wide": 1, "b": 1}
     scenario.budgets = [budget(0, "large")]
 
-    assert "it waits for an earlier consolidation" in node_reasons(scenario.tick(), "costly_b0")
+    assert "it waits for an earlier consolidation" in node_reasons(scenario.advance(), "costly_b0")
     scenario.budgets = []
     scenario.settle()
     assert (scenario.sizes(), scenario.evictions) == ({"wide": 1, "b": 1}, 5)
@@ -157,7 +157,7 @@ def test_a_drain_waits_for_an_earlier_one_whose_capacity_its_pods_could_take(sec
     for _ in range(seconds_to_stop // 60):
         assert f"it waits for default/{large} to move" in node_reasons(scenario.step(60), "old1")
     pod = scenario.pods.pop(large)
-    scenario.waiting(1, pod.shape, created_at=scenario.now, owner=pod.owner)
+    scenario.pending(1, pod.shape, created_at=scenario.now, owner=pod.owner)
     scenario.settle()
     assert (scenario.sizes(), scenario.evictions) == ({"kept": 1, "new": 1}, 2)
 

@@ -128,7 +128,7 @@ def test_nothing_is_evicted_once_the_new_node_has_filled_with_other_pods(priorit
     (new,) = scenario.nodes.keys() - {drained, "kept0"}
     other_pods(scenario, new, shape(3, app="other", priority=priority))
 
-    plan = scenario.tick()
+    plan = scenario.advance()
 
     assert marked(plan, "cancel-drain") == [drained]
     assert "prefers to run apart by kubernetes.io/hostname" in plan.actions[0].reason
@@ -146,5 +146,5 @@ def test_the_preference_is_still_kept_once_other_pods_have_been_evicted():
     (new,) = scenario.nodes.keys() - {"old0", "kept0"}
     other_pods(scenario, new, shape(1, app="other"))
 
-    assert marked(scenario.tick(), "cancel-drain") == ["old0"]
+    assert marked(scenario.advance(), "cancel-drain") == ["old0"]
     assert (scenario.evictions, crowding(scenario)) == (1, [1, 1])

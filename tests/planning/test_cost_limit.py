@@ -37,7 +37,7 @@ def test_a_bad_value_is_refused_by_name(value):
 
 def test_groups_share_it_with_the_nodes_on_their_way_and_the_reason_names_it():
     scenario = priced(f"{FLAG}=0.7", large=(8, 0.2, {"maximum": 2}), small=(2, 0.1))
-    scenario.waiting(100)
+    scenario.pending(100)
 
     plan = scenario.step()
 
@@ -49,7 +49,7 @@ def test_groups_share_it_with_the_nodes_on_their_way_and_the_reason_names_it():
 def test_a_group_of_several_types_counts_at_its_highest_price_and_estimates_are_named():
     scenario = Scenario(f"{FLAG}=7")
     scenario.group("main", machine(4, 16, 1.0), machine(8, 32, 3.0))
-    scenario.waiting(100)
+    scenario.pending(100)
 
     plan = scenario.plan()
 
@@ -63,7 +63,7 @@ def test_a_group_that_mixes_markets_counts_as_on_demand():
     scenario = priced(f"{FLAG}=9", main=mixed)
     scenario.world_fields["price_list"]["c4m16/on-demand"] = 3.0
     scenario.node("one", cordoned=True)
-    scenario.waiting(100)
+    scenario.pending(100)
 
     assert grown(scenario.plan()) == {"main": 2}
 
@@ -76,7 +76,7 @@ def test_a_group_that_cannot_be_read_counts_as_it_last_did():
     scenario.resize("other", target=2)
     scenario.step()
     scenario.edit_group("other", problem="throttled", machines=())
-    scenario.waiting(100)
+    scenario.pending(100)
 
     assert grown(scenario.step(10)) == {"main": 1}
 
@@ -84,7 +84,7 @@ def test_a_group_that_cannot_be_read_counts_as_it_last_did():
 def test_no_scale_up_is_checked_by_other_prices_while_the_list_has_yet_to_be_read():
     scenario = Scenario(f"{FLAG}=3")
     scenario.group()
-    scenario.waiting(1)
+    scenario.pending(1)
     scenario.world_fields["awaits_price_list"] = True
 
     plan = scenario.plan()
@@ -107,7 +107,7 @@ def test_above_it_nothing_is_removed_and_only_prepaid_nodes_are_added():
     scenario = priced(f"{FLAG}=1", {"paid": 1}, main=(4, 2.0), paid=(2, 1.0))
     scenario.node("one")
     scenario.running("one", number=4)
-    scenario.waiting(10)
+    scenario.pending(10)
 
     plan = scenario.plan()
 
@@ -118,9 +118,9 @@ def test_above_it_nothing_is_removed_and_only_prepaid_nodes_are_added():
 @pytest.mark.parametrize("expander", ["price", "least-nodes"])
 def test_a_tight_limit_serves_the_highest_priority_and_then_the_most_pods(expander):
     scenario = priced(f"{FLAG}=3 --expander={expander}", huge=(64, 9), large=(8, 2), small=(4, 1))
-    urgent = scenario.waiting(1, shape(4, app="urgent", priority=9))
-    scenario.waiting(5, shape(8, app="big"))
-    small = scenario.waiting(8, shape(1, app="small"))
+    urgent = scenario.pending(1, shape(4, app="urgent", priority=9))
+    scenario.pending(5, shape(8, app="big"))
+    small = scenario.pending(8, shape(1, app="small"))
 
     assert served(scenario.plan()) == {*urgent, *small}
 
@@ -143,7 +143,7 @@ def test_a_drifted_node_waits_where_its_replacement_would_stay_above_it():
 
 def test_no_replacement_passes_it_that_pending_pods_would_take():
     scenario = RolloutScenario(f"--replace-drifted {FLAG}=3")
-    scenario.waiting(4, shape(2))
+    scenario.pending(4, shape(2))
 
     scenario.run(300)
 
@@ -154,10 +154,10 @@ def test_no_replacement_passes_it_that_pending_pods_would_take():
 def test_above_it_nodes_are_replaced_for_price_unless_pending_pods_would_stay(waiting, after):
     scenario = fill(priced(f"{CONSOLIDATE} {FLAG}=0.5", large=(16, 4.0), small=(4, 1.0)), "large")
     scenario.edit_node("large0", taints=[Taint("closed", "", "NoSchedule")])
-    scenario.waiting(waiting)
+    scenario.pending(waiting)
 
     for _ in range(30):
-        scenario.tick()
+        scenario.advance()
 
     assert scenario.sizes() == after
 
@@ -168,7 +168,7 @@ def at_the_limit():
     scenario.node("n0")
     scenario.running("n0", number=4)
     other = Owner("ReplicaSet", "other", "other")
-    return scenario, scenario.waiting(
+    return scenario, scenario.pending(
         20, shape(app="other"), owner=other, created_at=scenario.now - 900
     )
 
@@ -200,7 +200,7 @@ def test_a_node_that_vanished_is_replaced_by_a_costlier_one_if_its_own_group_can
         assert grown(scenario.step(60)) == {}
     scenario.pods = {name: pod for name, pod in scenario.pods.items() if not pod.node_name}
     scenario.now += 30
-    replacements = scenario.waiting(4)
+    replacements = scenario.pending(4)
     assert grown(scenario.step()) == {}
 
     scenario.edit_group("main", size=replace(scenario.groups["main"].size, target=0, maximum=0))
@@ -221,7 +221,7 @@ def test_at_the_limit_a_drifted_node_of_mixed_markets_is_replaced():
 def test_explain_names_it_also_where_it_holds_back_a_trial(gib):
     scenario = Scenario(f"{FLAG}=0.5")
     scenario.group("main", machine(margin={MEMORY: GIB}))
-    (name,) = scenario.waiting(1, shape(1, gib))
+    (name,) = scenario.pending(1, shape(1, gib))
 
     answer = explain_pod(decision_of(scenario), scenario.pods[name])
 
@@ -242,7 +242,7 @@ def test_a_repair_ends_though_others_took_its_new_node_unless_no_replica_would_r
     scenario.running("new", shape(0, 0), number=siblings)
 
     for _ in range(15):
-        scenario.tick()
+        scenario.advance()
 
     assert (list(scenario.nodes), scenario.sizes()) == (left, {"main": len(left)})
 
@@ -276,7 +276,7 @@ def test_no_node_is_drained_first_that_the_cloud_would_relaunch_above_it(
     scenario.world_fields["price_list"] = {"earlier/on-demand": 1.0, "c4m16/on-demand": price}
 
     for _ in range(40):
-        plan = scenario.tick()
+        plan = scenario.advance()
 
     assert len(scenario.old()) == stay
     assert all(FLAG in node_reasons(plan, name) for name in scenario.old())

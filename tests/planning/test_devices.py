@@ -116,7 +116,7 @@ def test_a_node_without_the_devices_that_it_was_added_for_is_not_added_again(wor
 
     assert (len(group.launched), world.sizes()) == (1, {"gpus": 0})
     assert "a node added for a similar pod could not run it" in messages(world)
-    warned = any("no complete pool" in text for o in world.outcomes for text in o.plan.warnings)
+    warned = any("no complete pool" in text for o in world.results for text in o.plan.warnings)
     assert warned == (driver.seconds > 60)
 
 
@@ -300,7 +300,7 @@ def test_an_outdated_node_is_replaced_before_its_claims_are_moved(world, flag):
         world.account.new_image(group)
 
     def is_replaced():
-        assert not world.waiting()
+        assert not world.pending()
         return old not in world.node_names()
 
     world.run(30, every=30, until=is_replaced)

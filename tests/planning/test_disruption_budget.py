@@ -185,7 +185,7 @@ def test_sleep_is_forbidden_by_a_budget_of_no_nodes_and_not_slowed_by_another(bu
 def test_no_replacement_is_ordered_that_a_budget_would_leave_idle(budget, words):
     scenario = oversized(f"{CONSOLIDATE} {flags(budget)}")
 
-    plans = [scenario.tick() for _ in range(20)]
+    plans = [scenario.advance() for _ in range(20)]
 
     assert not any(plan.actions for plan in plans)
     assert words in node_reasons(plans[0], "large0")
@@ -209,7 +209,7 @@ def test_a_node_whose_replacement_is_ordered_keeps_its_place_in_the_budget():
     scenario.node("spare0", "spare", cordoned=True)
 
     assert node_reasons(scenario.step(1), "spare0").endswith("and large0 is being removed")
-    assert marked(scenario.tick(), "start-drain") == ["large0"]
+    assert marked(scenario.advance(), "start-drain") == ["large0"]
     assert '"reason":"cheaper"' in scenario.nodes["large0"].annotations[keys.DRAIN]
 
 

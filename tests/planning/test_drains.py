@@ -119,7 +119,7 @@ def test_no_termination_races_an_order_for_the_same_group():
     scenario.node("full")
     scenario.running("full", shape(4))
     scenario.step()
-    scenario.waiting()
+    scenario.pending()
     plan = scenario.step(5)
     assert (grown(plan), terminated(plan)) == ({"main": 1}, [])
     assert [terminated(scenario.step(each)) for each in (5, 25)] == [[], ["n"]]
@@ -160,7 +160,7 @@ def test_an_empty_node_that_gains_a_pod_is_kept():
 def test_a_draining_node_is_kept_before_another_is_added():
     scenario, _ = idle(pods=0)
     scenario.step()
-    scenario.waiting(2, shape(4))
+    scenario.pending(2, shape(4))
     plan = scenario.step(5)
     assert (marked(plan, "cancel-drain"), grown(plan)) == (["n"], {})
 

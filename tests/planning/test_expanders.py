@@ -14,7 +14,7 @@ def market(expander, priorities=None):
     scenario.group("snug", machine(4, 4, 1.0))
     scenario.group("huge", machine(32, 128, 5.0))
     scenario.world_fields["priorities"] = priorities
-    scenario.waiting(12)
+    scenario.pending(12)
     return scenario
 
 
@@ -40,8 +40,8 @@ def test_most_pods_prefers_the_group_that_serves_every_shape():
     scenario = Scenario("--expander=most-pods")
     scenario.group("small", machine(2, 8, 0.1))
     scenario.group("large", machine(8, 32, 9.0))
-    scenario.waiting(1, shape(6))
-    scenario.waiting(2)
+    scenario.pending(1, shape(6))
+    scenario.pending(2)
     assert grown(scenario.plan()) == {"large": 1}
 
 
@@ -80,7 +80,7 @@ def test_the_cheapest_mix_puts_the_remainder_on_a_smaller_node(pods, added):
     scenario = Scenario()
     scenario.group("small", machine(2, 8, 1.0))
     scenario.group("large", machine(8, 32, 2.5))
-    scenario.waiting(pods)
+    scenario.pending(pods)
     assert grown(scenario.plan()) == added
 
 
@@ -89,8 +89,8 @@ def test_opposite_shapes_share_a_node_that_is_cheapest_for_neither():
     scenario.group("compute", machine(4, 4, 0.7))
     scenario.group("memory", machine(2, 16, 0.7))
     scenario.group("general", machine(4, 16, 1.0))
-    scenario.waiting(1, shape(3, 1))
-    scenario.waiting(1, shape(1, 14))
+    scenario.pending(1, shape(3, 1))
+    scenario.pending(1, shape(1, 14))
     assert grown(scenario.plan()) == {"general": 1}
 
 
@@ -98,8 +98,8 @@ def test_plain_pods_fill_a_gpu_node_but_never_add_one():
     scenario = Scenario()
     scenario.group("plain")
     scenario.group("gpu", machine(4, 16, 5.0, extra={GPU: 1}))
-    scenario.waiting(1, shape(extra={GPU: 1}), created_at=scenario.now - 9)
-    scenario.waiting(7)
+    scenario.pending(1, shape(extra={GPU: 1}), created_at=scenario.now - 9)
+    scenario.pending(7)
     plan = scenario.plan()
     assert (grown(plan), pod_codes(plan)) == ({"gpu": 1, "plain": 1}, {"scale-up"})
 
@@ -108,7 +108,7 @@ def test_a_price_list_comes_before_a_quote_and_a_quote_before_an_estimate():
     scenario = Scenario()
     scenario.group("one", machine(4, 16, 1.0))
     scenario.group("two", machine(4, 17, 2.0))
-    scenario.waiting()
+    scenario.pending()
     assert (grown(scenario.plan()), scenario.plan().cost.estimated) == ({"one": 1}, True)
     scenario.world_fields["quotes"] = {"c4m17/on-demand": Price(0.5, "list")}
     assert (grown(scenario.plan()), scenario.plan().cost.estimated) == ({"two": 1}, False)
@@ -135,7 +135,7 @@ def zonal(flags, label="topology.k8s.aws/zone-id"):
 )
 def test_only_similar_groups_share_a_scale_up(flags, label, groups):
     scenario = zonal(flags, label)
-    scenario.waiting(6, shape(4))
+    scenario.pending(6, shape(4))
     assert list(grown(scenario.plan()).values()) == [6 // groups] * groups
 
 
@@ -144,7 +144,7 @@ def test_balancing_fills_the_smallest_groups_first_and_empty_ones_take_part():
     for name in ("one", "two"):
         scenario.node(name, "a")
         scenario.running(name, shape(4))
-    scenario.waiting(7, shape(4))
+    scenario.pending(7, shape(4))
     assert grown(scenario.plan()) == {"a": 1, "b": 3, "c": 3}
 
 
@@ -152,5 +152,5 @@ def test_a_balancing_label_makes_unlike_groups_partners():
     scenario = Scenario(f"{BALANCE} --balancing-label=pool")
     scenario.group("one", machine(4, 16, labels={"pool": "x"}))
     scenario.group("two", machine(4, 32, labels={"pool": "x"}), zones="b")
-    scenario.waiting(4, shape(4))
+    scenario.pending(4, shape(4))
     assert grown(scenario.plan()) == {"one": 2, "two": 2}

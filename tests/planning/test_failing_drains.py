@@ -96,7 +96,7 @@ def test_a_pod_that_no_scheduler_judges_keeps_a_node_for_minutes_only(verdict):
     scenario = Scenario()
     scenario.group()
     scenario.node("n")
-    scenario.waiting(scheduling=verdict, created_at=scenario.now)
+    scenario.pending(scheduling=verdict, created_at=scenario.now)
     assert node_codes(scenario.step(300), "n") == ["no-place"]
     assert node_codes(scenario.step(1), "n") == ["unneeded"]
 

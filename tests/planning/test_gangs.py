@@ -42,7 +42,7 @@ def zones(flags="", **maximums):
 def want(request):
     def add(scenario, count, key=keys.ZONE, cpu=3):
         if request.param == "job":
-            scenario.waiting(count, together(key, cpu), owner=JOB)
+            scenario.pending(count, together(key, cpu), owner=JOB)
         elif request.param == "request":
             scenario.ask("a", ATOMIC, (count, together(key, cpu)))
         else:
@@ -107,7 +107,7 @@ def test_a_group_that_spans_zones_promises_none(want):
 def test_each_group_is_told_what_rules_it_out():
     scenario = zones(a=2)
     scenario.group("wide", zones="ab")
-    scenario.waiting(3, together(), owner=JOB)
+    scenario.pending(3, together(), owner=JOB)
 
     assert scenario.step().pods[0].groups == {
         "a": f"{keys.ZONE}=a would lack capacity for 1 pod",
@@ -144,7 +144,7 @@ def test_members_that_run_settle_the_domain(maximum, added):
     scenario = zones(a=9, b=maximum)
     scenario.node("n0", "b")
     scenario.running("n0", together(), owner=JOB)
-    scenario.waiting(3, together(), owner=JOB)
+    scenario.pending(3, together(), owner=JOB)
 
     plan = scenario.step()
 
@@ -155,9 +155,9 @@ def test_members_that_run_settle_the_domain(maximum, added):
 @pytest.mark.parametrize("leader", [together(cpu=2), shape(2, app="job")])
 def test_a_leader_of_another_shape_counts(leader):
     scenario = zones(a=3, b=4)
-    scenario.waiting(1, leader, owner=JOB)
+    scenario.pending(1, leader, owner=JOB)
     app = "job" if leader.affinity else "worker"
-    scenario.waiting(3, shape(3, app=app, affinity=term("job", keys.ZONE)), owner=JOB)
+    scenario.pending(3, shape(3, app=app, affinity=term("job", keys.ZONE)), owner=JOB)
 
     assert grown(scenario.step()) == {"b": 4}
 
@@ -165,7 +165,7 @@ def test_a_leader_of_another_shape_counts(leader):
 def test_each_of_several_gangs_keeps_the_domain_that_was_scaled_up_for_it():
     scenario = zones(a=4, b=5)
     for age, (app, count) in enumerate([("z", 3), ("y", 2), ("x", 4)]):
-        scenario.waiting(count, together(app=app), owner=JOB, created_at=scenario.now - 10 - age)
+        scenario.pending(count, together(app=app), owner=JOB, created_at=scenario.now - 10 - age)
 
     assert (grown(scenario.step()), grown(scenario.step(10))) == ({"a": 4, "b": 5}, {})
     assert pod_codes(scenario.step(10)) == {"node-on-its-way"}
@@ -173,8 +173,8 @@ def test_each_of_several_gangs_keeps_the_domain_that_was_scaled_up_for_it():
 
 def test_a_gang_gets_no_part_of_a_group_that_other_pods_fill_first():
     scenario = zones(a=4, b=4)
-    scenario.waiting(2, shape(3, priority=10, node_selector={keys.ZONE: "a"}))
-    scenario.waiting(4, together(), owner=JOB)
+    scenario.pending(2, shape(3, priority=10, node_selector={keys.ZONE: "a"}))
+    scenario.pending(4, together(), owner=JOB)
 
     assert (grown(scenario.step()), grown(scenario.step(10))) == ({"a": 2, "b": 4}, {})
 
@@ -191,14 +191,14 @@ def test_a_gang_that_loses_its_nodes_stays_whole_under_a_limit_on_cost():
 
 def test_a_gang_may_take_several_passes_to_scale_up():
     scenario = zones("--max-nodes-per-scaleup=3", a=3, b=6)
-    scenario.waiting(4, together(), owner=JOB)
+    scenario.pending(4, together(), owner=JOB)
 
     assert [grown(scenario.step(10)) for _ in range(3)] == [{"b": 3}, {"b": 1}, {}]
 
 
 def test_a_services_replicas_are_of_use_without_the_rest():
     scenario = zones(a=2, b=3)
-    scenario.waiting(4, together(), owner=Owner("ReplicaSet", "web", "web"))
+    scenario.pending(4, together(), owner=Owner("ReplicaSet", "web", "web"))
 
     assert (grown(scenario.step()), grown(scenario.step(10))) == ({"b": 3}, {})
 
@@ -252,8 +252,8 @@ def test_a_lost_node_and_a_late_consumer_get_nodes_in_the_same_place(parameters)
     scenario.node("n1", "b", age=0)
     scenario.running("n1", shape(3))
     scenario.step(600)
-    scenario.waiting(1, WHOLE, annotations={CONSUMES: "a"})
-    scenario.waiting(1, WHOLE)
+    scenario.pending(1, WHOLE, annotations={CONSUMES: "a"})
+    scenario.pending(1, WHOLE)
     assert (grown(scenario.step(10)).keys(), grown(scenario.step(10))) == ({"a", "b"}, {})
 
 
@@ -293,7 +293,7 @@ def test_a_late_consumer_gets_a_node_in_a_group_that_spans_zones():
     scenario.step()
     scenario.running("n0", shape(3))
     scenario.now += 700
-    scenario.waiting(1, WHOLE, annotations={CONSUMES: "a"})
+    scenario.pending(1, WHOLE, annotations={CONSUMES: "a"})
 
     # The cloud's next launch goes to the other zone.
     assert (grown(scenario.step()), grown(scenario.step(10))) == ({"main": 2}, {})
@@ -308,7 +308,7 @@ def test_consumers_follow_a_first_member_that_was_scheduled_elsewhere(parameters
     scenario.ask("a", ATOMIC, (2, together()), parameters=parameters)
     scenario.step()
     scenario.running("n0", together(), owner=JOB, annotations={CONSUMES: "a"})
-    scenario.waiting(1, together(), owner=JOB, annotations={CONSUMES: "a"})
+    scenario.pending(1, together(), owner=JOB, annotations={CONSUMES: "a"})
 
     plan = scenario.step(after)
 
@@ -321,7 +321,7 @@ def test_a_few_members_join_the_others_through_a_group_that_spans_zones(waiting,
     scenario = RequestScenario(zones="ab")
     scenario.node("n0")
     scenario.running("n0", together(), owner=JOB)
-    scenario.waiting(waiting, together(), owner=JOB)
+    scenario.pending(waiting, together(), owner=JOB)
 
     assert (grown(scenario.step()), grown(scenario.step(10))) == (added, {})
 
@@ -332,7 +332,7 @@ def jobs(scenario, *sizes, pods=None):
         name = f"job-{len(scenario.controllers)}"
         scenario.controllers[name] = size
         created_at = scenario.now - 100 + len(scenario.controllers)
-        scenario.waiting(
+        scenario.pending(
             size, pods or together(), owner=Owner("Job", name, name), created_at=created_at
         )
 
@@ -372,10 +372,10 @@ def test_a_job_that_no_node_can_hold_keeps_no_other_waiting():
 def test_a_job_that_is_still_creating_its_pods_gets_nodes_once(more, after, added):
     scenario = zones(a=2, b=9)
     scenario.controllers[JOB.uid] = 4
-    scenario.waiting(2, together(), owner=JOB)
+    scenario.pending(2, together(), owner=JOB)
     assert grown(scenario.step()) == {}
 
-    scenario.waiting(more, together(), owner=JOB)
+    scenario.pending(more, together(), owner=JOB)
 
     assert grown(scenario.step(after)) == added
 
@@ -400,10 +400,10 @@ def test_each_of_a_requests_gangs_gets_a_domain_that_holds_it(maximum, added):
 def test_a_job_that_keeps_replacing_pods_gets_nodes_in_the_end():
     scenario = zones(a=9)
     scenario.controllers[JOB.uid] = 4
-    scenario.waiting(2, together(), owner=JOB)
+    scenario.pending(2, together(), owner=JOB)
     scenario.step()
     scenario.now += 300
-    scenario.waiting(1, together(), owner=JOB)
+    scenario.pending(1, together(), owner=JOB)
 
     assert grown(scenario.step()) == {"a": 3}
 
@@ -412,6 +412,6 @@ def test_a_job_s_failed_pods_do_not_count_as_created():
     scenario = zones(a=2, b=9)
     scenario.controllers[JOB.uid] = 4
     scenario.running("gone", together(), 4, owner=JOB, phase="Failed")
-    scenario.waiting(2, together(), owner=JOB)
+    scenario.pending(2, together(), owner=JOB)
 
     assert grown(scenario.step()) == {}

@@ -43,7 +43,7 @@ def edit_instance(scenario, name, **fields):
 @pytest.mark.parametrize(("age", "fallback"), [(0, {"costly": 1}), (None, {"costly": 1}), (60, {})])
 def test_only_a_failure_newer_than_the_order_ends_it(age, fallback):
     scenario = cheap_and_expensive()
-    scenario.waiting()
+    scenario.pending()
     scenario.step()
     at = None if age is None else scenario.now - age
     scenario.edit_group("main", launch_failure=LaunchFailure(at, "no capacity"))
@@ -74,7 +74,7 @@ def test_a_shrink_waits_for_pending_instances_and_protection_for_the_excess_to_g
 def test_a_trickle_of_pods_does_not_keep_a_silent_order_alive():
     scenario = cheap_and_expensive()
     for _ in range(2):
-        scenario.waiting(1, shape(4))
+        scenario.pending(1, shape(4))
         scenario.run(480)
 
     assert (scenario.groups["main"].size.target, scenario.groups["costly"].size.target) == (0, 2)
@@ -119,7 +119,7 @@ def test_no_unregistered_instance_is_removed_while_a_busy_node_names_no_instance
 def test_a_group_whose_instances_never_join_stops_growing_until_it_is_fixed():
     scenario = Scenario()
     scenario.group()
-    scenario.waiting(5, shape(4))
+    scenario.pending(5, shape(4))
     scenario.step()
     for number in range(5):
         scenario.instance(number)
@@ -134,7 +134,7 @@ def test_a_group_whose_instances_never_join_stops_growing_until_it_is_fixed():
 
 def test_new_nodes_that_never_start_halt_only_their_own_group():
     scenario = cheap_and_expensive()
-    scenario.waiting(5, shape(4))
+    scenario.pending(5, shape(4))
     scenario.step()
     for number in range(5):
         scenario.node(f"n{number}", age=0, ready=False)
@@ -147,7 +147,7 @@ def test_a_gpu_that_never_comes_fails_the_order_while_other_nodes_still_start():
     scenario = Scenario()
     scenario.group("main", machine(extra={GPU: 1}))
     for name in ("first", "second"):
-        scenario.waiting(1, shape(extra={GPU: 1}))
+        scenario.pending(1, shape(extra={GPU: 1}))
         scenario.step()
         scenario.node(name, real=machine(), age=0)
         scenario.run(420)
@@ -159,7 +159,7 @@ def test_a_gpu_that_never_comes_fails_the_order_while_other_nodes_still_start():
 
 def test_an_unknown_taint_gets_the_whole_startup_time():
     scenario = cheap_and_expensive()
-    scenario.waiting()
+    scenario.pending()
     scenario.step()
     scenario.node("n", real=machine(taints=(Taint("example.com/warming"),)), age=0)
     plan = scenario.run(840)
@@ -175,7 +175,7 @@ def test_a_taint_set_by_hand_on_a_young_node_is_not_learned():
     scenario.running("n")
     scenario.step()
     scenario.edit_node("n", taints=[Taint("investigating")])
-    scenario.waiting()
+    scenario.pending()
 
     assert pod_codes(scenario.step(10)) == {"scale-up"}
 
@@ -184,7 +184,7 @@ def test_a_taint_that_only_one_old_node_shows_earns_one_trial():
     scenario, tainted = Scenario(KEEP_NODES), machine(taints=(Taint("dedicated"),))
     scenario.group()
     scenario.node("old", real=tainted)
-    scenario.waiting()
+    scenario.pending()
     assert pod_codes(scenario.step()) == {"trial"}
 
     scenario.node("new", real=tainted, age=0)
@@ -199,7 +199,7 @@ def test_launches_into_the_wrong_zone_are_tried_ever_more_rarely_but_not_abandon
     scenario.group(zones="ab")
     scenario.node("old")
     scenario.running("old", lonely)
-    scenario.waiting(1, lonely)
+    scenario.pending(1, lonely)
     minutes = []
     for minute in range(0, 300, 5):
         if grown(scenario.step(300)):
@@ -213,7 +213,7 @@ def test_launches_into_the_wrong_zone_are_tried_ever_more_rarely_but_not_abandon
 def test_a_node_from_a_warm_pool_counts_as_starting_however_old_its_node_is():
     scenario = cheap_and_expensive(warm_instances=("i-warm",))
     scenario.node("warm", group=None, ready=False)
-    scenario.waiting()
+    scenario.pending()
     assert grown(scenario.step()) == {"main": 1}
 
     scenario.edit_group("main", warm_instances=())
@@ -228,7 +228,7 @@ def test_virtual_nodes_count_toward_no_limit_health_figure_or_capacity(ready):
     for number in range(5):
         scenario.node(name := f"virtual-{number}", group=None, ready=ready)
         scenario.edit_node(name, provider_id=f"ocid1.virtualnode.oc1.phx.{number}")
-    scenario.waiting()
+    scenario.pending()
     plan = scenario.step()
 
     assert (grown(plan), len(plan.actions)) == ({"main": 1}, 1)
@@ -254,13 +254,13 @@ def make_unreadable(scenario):
 @pytest.mark.parametrize("has_registered", [False, True])
 def test_an_unreadable_groups_upcoming_nodes_count_until_they_are_overdue(has_registered):
     scenario = cheap_and_expensive()
-    scenario.waiting(1, shape(3))
+    scenario.pending(1, shape(3))
     scenario.step()
     if has_registered:
         scenario.node("n", age=0, ready=False)
         scenario.step()
     make_unreadable(scenario)
-    scenario.waiting(1, shape(1))
+    scenario.pending(1, shape(1))
     plan = scenario.step(10)
     assert (grown(plan), pod_codes(plan)) == ({}, {"node-on-its-way"})
 
@@ -269,10 +269,10 @@ def test_an_unreadable_groups_upcoming_nodes_count_until_they_are_overdue(has_re
 
 def test_an_unreadable_groups_upcoming_nodes_count_toward_the_limits():
     scenario = cheap_and_expensive("--max-nodes-total=3")
-    scenario.waiting(2, shape(4))
+    scenario.pending(2, shape(4))
     scenario.step()
     make_unreadable(scenario)
-    scenario.waiting(2, shape(4))
+    scenario.pending(2, shape(4))
 
     assert grown(scenario.step(10)) == {"costly": 1}
 
@@ -282,8 +282,8 @@ def test_a_group_that_never_had_a_node_loses_only_the_instances_that_were_ordere
     scenario.node("n", "costly")
     scenario.running("n", shape(4))
     scenario.instance("theirs")
-    scenario.waiting()
-    scenario.waiting(1, shape(4))
+    scenario.pending()
+    scenario.pending(1, shape(4))
     scenario.step()
     scenario.instance("ours")
     scenario.step(10)
@@ -305,7 +305,7 @@ def test_a_group_that_once_had_a_node_loses_any_unregistered_instance():
 def test_with_no_node_to_vouch_for_a_deletion_a_broken_group_is_tried_only_twice():
     scenario = Scenario()
     scenario.group()
-    scenario.waiting()
+    scenario.pending()
     for number in range(20):
         if grown(plan := scenario.step(600)):
             scenario.instance(number)
@@ -319,7 +319,7 @@ def test_a_second_wave_is_not_ordered_early_while_the_first_ones_group_is_unread
     scenario.group("main", machine(8, 16))
     scenario.group("spacious", machine(4, 32))
     for number, *needs in [(7, 1, 10), (7, 4, 3), (5, 4, 1), (3, 1, 11), (3, 4, 4), (3, 3, 10)]:
-        scenario.waiting(number, shape(*needs))
+        scenario.pending(number, shape(*needs))
         scenario.now += 2
     assert scenario.step().state.groups["main"].order.deferrals
     make_unreadable(scenario)

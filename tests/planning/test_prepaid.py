@@ -19,7 +19,7 @@ def reserved(flags="", count=2, **groups):
 def test_they_are_added_first_and_no_further_whatever_the_expander(expander, pods, cheap):
     scenario = reserved(f"--expander={expander},price".replace("price,price", "price"))
     scenario.world_fields["priorities"] = "10: [cheap]"
-    scenario.waiting(pods)
+    scenario.pending(pods)
 
     assert grown(scenario.step()) == {"costly": 2} | cheap
     assert grown(scenario.step(10)) == {}
@@ -27,7 +27,7 @@ def test_they_are_added_first_and_no_further_whatever_the_expander(expander, pod
 
 def test_the_plan_says_what_they_save_and_bills_the_unused_ones_too():
     scenario = reserved(count=3)
-    scenario.waiting(8)
+    scenario.pending(8)
 
     plan = scenario.plan()
 
@@ -42,7 +42,7 @@ def test_they_are_counted_over_all_groups_of_the_type_with_the_nodes_on_their_wa
     for name in ("twin", "spot"):
         scenario.node(name, name, cordoned=True)
     scenario.resize("costly", target=1, maximum=2)
-    scenario.waiting(4 + 8 + 8)
+    scenario.pending(4 + 8 + 8)
 
     added = grown(scenario.plan())
 
@@ -56,7 +56,7 @@ def test_they_are_counted_over_all_groups_of_the_type_with_the_nodes_on_their_wa
 def test_the_search_for_a_cheaper_mix_keeps_them(flags):
     scenario = reserved(flags, count=3, large=(16, 1.9))
     for cpu in (0.5, 1.5, 3):
-        scenario.waiting(25, shape(cpu, app=f"app-{cpu}"))
+        scenario.pending(25, shape(cpu, app=f"app-{cpu}"))
 
     assert grown(scenario.plan())["costly"] == 3
 
@@ -66,7 +66,7 @@ def test_a_spread_gets_them_in_their_zone_and_other_nodes_elsewhere():
     for name in "ab":
         scenario.node(name, name)
         scenario.running(name, shape(5, app="other"))
-    scenario.waiting(8, shape(3, spread=spread()))
+    scenario.pending(8, shape(3, spread=spread()))
 
     assert grown(scenario.plan()) == {"costly": 3, "a": 1, "b": 4}
 
@@ -75,7 +75,7 @@ def test_a_group_that_may_launch_another_type_is_not_taken_for_prepaid():
     scenario = reserved()
     (own,) = scenario.groups["costly"].machines
     scenario.edit_group("costly", machines=(own, replace(own, instance_type="other")))
-    scenario.waiting(4)
+    scenario.pending(4)
 
     assert grown(scenario.plan()) == {"cheap": 1}
 

@@ -64,7 +64,7 @@ def random_scenario(seed):
             scenario.running(node, shape(0.2, 0.1, app=name), owner=Owner("DaemonSet", name, name))
     scenario.budgets = [budget(random.randint(0, 2), app, name=app) for app in ("web", "api")]
     for number in range(random.randint(0, 6)):
-        scenario.waiting(random.randint(1, 12), random_shape(random, f"app-{number}"))
+        scenario.pending(random.randint(1, 12), random_shape(random, f"app-{number}"))
     return scenario
 
 

@@ -121,7 +121,7 @@ def reasons_with_volumes(scenario, key=keys.ZONE, *, bound=True):
     )
     replica = shape(3)
     for n in "01":
-        scenario.waiting(1, replica, claims=(f"data-{n}",))
+        scenario.pending(1, replica, claims=(f"data-{n}",))
     world = scenario.world()
     world = replace(world, cluster=replace(world.cluster, storage=storage))
     plan = decide(world, scenario.state, scenario.settings, scenario.now)
@@ -179,7 +179,7 @@ def test_the_nearest_miss_comes_first(match, pod):
     for name in "abcdefg":
         scenario.group(name)
     scenario.group("match", match)
-    scenario.waiting(1, pod)
+    scenario.pending(1, pod)
 
     (verdict,) = scenario.plan().pods
 
@@ -198,7 +198,7 @@ def test_the_nearest_miss_comes_first(match, pod):
 def test_a_label_that_may_come_after_boot_names_the_tag_that_declares_it(flags, labels, tag):
     scenario = Scenario(flags)
     scenario.group("gpu", machine(labels=labels))
-    scenario.waiting(1, shape(node_selector={"nvidia.com/gpu.present": "true"}))
+    scenario.pending(1, shape(node_selector={"nvidia.com/gpu.present": "true"}))
 
     message = scenario.plan().pods[0].reason.message
 
@@ -225,7 +225,7 @@ def test_a_window_takes_a_display_name_unless_two_groups_have_it():
 def test_a_priority_matches_a_display_name_and_the_reason_shows_it():
     scenario = pools("--expander=priority", a="costly", b="spot")
     scenario.world_fields["priorities"] = "{10: ['.*'], 20: ['^spot$']}"
-    scenario.waiting()
+    scenario.pending()
 
     plan = scenario.plan()
 

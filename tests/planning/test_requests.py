@@ -163,7 +163,7 @@ def test_a_new_class_is_one_entry(monkeypatch):
 def test_without_the_flag_requests_are_unknown_and_consumers_are_ordinary():
     scenario = RequestScenario(f"{ENABLE}=false")
     scenario.ask("a", ATOMIC, 5)
-    scenario.waiting(1, WHOLE, annotations={CONSUMES: "a"})
+    scenario.pending(1, WHOLE, annotations={CONSUMES: "a"})
 
     plan = scenario.step()
 
@@ -175,7 +175,7 @@ def test_without_the_flag_requests_are_unknown_and_consumers_are_ordinary():
 )
 def test_no_node_is_added_for_a_consumer_even_without_its_request(key):
     scenario = RequestScenario()
-    scenario.waiting(2, WHOLE, annotations={key: "absent"})
+    scenario.pending(2, WHOLE, annotations={key: "absent"})
 
     plan = scenario.step(3600)
 
@@ -220,7 +220,7 @@ def test_no_node_is_added_unless_everything_fits(flags, second, cause):
 
 def test_ordinary_pods_come_first_and_their_nodes_are_not_promised():
     scenario = RequestScenario(maximum=3)
-    scenario.waiting(2, shape(3))
+    scenario.pending(2, shape(3))
     scenario.ask("a", ATOMIC, 2, age=DAY)
     scenario.ask("b", CHECK, 1, age=DAY)
 
@@ -231,13 +231,13 @@ def test_ordinary_pods_come_first_and_their_nodes_are_not_promised():
 
 def test_pods_and_requests_each_get_their_own_nodes_once():
     scenario = RequestScenario()
-    scenario.waiting(2, shape(3))
+    scenario.pending(2, shape(3))
     scenario.ask("a", ATOMIC, 2)
 
     (growth,) = (action for action in scenario.step().actions if isinstance(action, Grow))
     assert growth.reason == "4 c4m16 nodes for 2 pending pods and for request default/a"
     assert grown(scenario.step(10)) == {}
-    scenario.waiting(1, shape(3))
+    scenario.pending(1, shape(3))
     scenario.ask("b", ATOMIC, 1)
     assert grown(scenario.step(10)) == {"main": 2}
     assert grown(scenario.step(10)) == {}
@@ -348,7 +348,7 @@ def test_a_booking_covers_only_the_pods_that_have_no_node_yet(sidecar):
     scenario.step()
     real = shape(1 + sidecar, extra={GPU: 1})
     scenario.running("n0", real, 2, annotations={CONSUMES: "a"})
-    scenario.waiting(1, real, annotations={CONSUMES: "a"})
+    scenario.pending(1, real, annotations={CONSUMES: "a"})
     scenario.ask("b", CHECK, (1, worker), age=1)
     scenario.ask("c", CHECK, (1, worker))
 
@@ -386,7 +386,7 @@ def test_a_preempted_job_yields_its_capacity_and_gets_nodes_only_when_it_is_back
     scenario.running("n0", WHOLE, annotations={CONSUMES: "urgent"})
     assert grown(scenario.step(10)) == {}
 
-    scenario.waiting(1, WHOLE, annotations={CONSUMES: "a"})
+    scenario.pending(1, WHOLE, annotations={CONSUMES: "a"})
     assert (grown(scenario.step(10)), grown(scenario.step(10))) == ({"main": 1}, {})
     assert scenario.told("a") == FOUND
 
@@ -400,7 +400,7 @@ def test_a_consumer_is_an_ordinary_pod_after_the_booking_however_long_its_job_ru
     scenario.step(600)
     scenario.step(8 * DAY)
 
-    scenario.waiting(1, WHOLE, annotations={CONSUMES: "a"})
+    scenario.pending(1, WHOLE, annotations={CONSUMES: "a"})
 
     assert grown(scenario.step(10)) == {"main": 1}
 
@@ -413,7 +413,7 @@ def test_real_consumers_get_nodes_and_not_their_template(finished):
     real, theirs = shape(1, app="job", anti_affinity=term("job")), {"annotations": {CONSUMES: "a"}}
     scenario.running("n0", real, finished, phase="Succeeded", created_at=scenario.now, **theirs)
     scenario.running("n0", real, **theirs)
-    scenario.waiting(2, real, **theirs)
+    scenario.pending(2, real, **theirs)
 
     assert (grown(scenario.step(10)), grown(scenario.step(10))) == ({"main": 2}, {})
 
@@ -552,7 +552,7 @@ def test_a_check_says_that_it_has_lost_its_capacity():
 
 def test_lost_capacity_is_added_again_but_not_for_ever():
     scenario = booked_scenario(ATOMIC)
-    scenario.waiting(5, WHOLE, annotations={CONSUMES: "a"})
+    scenario.pending(5, WHOLE, annotations={CONSUMES: "a"})
 
     for number in range(1, 4):
         assert (grown(scenario.step(10)), grown(scenario.step(10))) == ({"main": 1}, {})
@@ -567,7 +567,7 @@ def test_lost_capacity_is_added_again_but_not_for_ever():
 @pytest.mark.parametrize(("class_name", "maximum"), [(CHECK, 9), (ATOMIC, 1)])
 def test_a_consumer_that_gets_no_node_counts_as_waiting_and_is_told_why(class_name, maximum):
     scenario = booked_scenario(class_name, maximum=maximum)
-    scenario.waiting(1, WHOLE, annotations={CONSUMES: "a"}, created_at=scenario.now)
+    scenario.pending(1, WHOLE, annotations={CONSUMES: "a"}, created_at=scenario.now)
 
     during = scenario.step(60)
 
@@ -578,7 +578,7 @@ def test_a_consumer_that_gets_no_node_counts_as_waiting_and_is_told_why(class_na
 def test_a_consumer_of_an_open_request_is_not_overdue():
     scenario = RequestScenario()
     scenario.ask("a", ATOMIC, 1)
-    scenario.waiting(1, WHOLE, annotations={CONSUMES: "a"})
+    scenario.pending(1, WHOLE, annotations={CONSUMES: "a"})
 
     assert scenario.step(60).waits.pod == 0
 

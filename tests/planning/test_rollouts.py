@@ -25,7 +25,7 @@ def test_nothing_is_replaced_unless_asked_for():
 @pytest.mark.parametrize("flags", [REPLACE_DRIFTED, "--max-node-age=120h"])
 def test_nodes_are_replaced_oldest_first_and_each_pod_moves_once(flags, minimum):
     scenario = RolloutScenario(flags, minimum=minimum)
-    first = scenario.tick()
+    first = scenario.advance()
     assert (grown(first), marked(first, "soft-taint")) == ({"main": 1}, scenario.old())
     assert node_codes(first, "old0") == ["drifted" if flags == REPLACE_DRIFTED else "expired"]
     assert progress(first).replacing == 1
@@ -46,14 +46,14 @@ def test_a_groups_tag_sets_its_maximum_age():
 def test_nothing_starts_until_the_soft_taints_are_set():
     scenario = RolloutScenario(f"{REPLACE_DRIFTED} --max-bulk-soft-taint-count=2", nodes=5)
 
-    assert [bool(grown(scenario.tick())) for _ in range(3)] == [False, False, True]
+    assert [bool(grown(scenario.advance())) for _ in range(3)] == [False, False, True]
 
 
 def test_replacements_run_side_by_side_within_the_budget_once_one_has_worked():
     scenario = RolloutScenario(
         f"{REPLACE_DRIFTED} --max-drain-parallelism=9 --disruption-budget=nodes=3", nodes=8
     )
-    assert grown(scenario.tick()) == {"main": 1}
+    assert grown(scenario.advance()) == {"main": 1}
     scenario.roll()
 
     assert (scenario.largest, scenario.launched, scenario.evictions) == (11, 7, 24)
@@ -85,10 +85,10 @@ def test_a_new_node_is_not_unneeded_while_the_drain_is_held():
     scenario = RolloutScenario(
         f"{REPLACE_DRIFTED} --scale-down-unneeded-time=0s --scale-down-delay-after-add=0s"
     )
-    scenario.tick()
+    scenario.advance()
     scenario.budgets = [budget(0)]
     for _ in range(5):
-        assert node_codes(scenario.tick(), "new1") == ["replacement"]
+        assert node_codes(scenario.advance(), "new1") == ["replacement"]
     scenario.budgets = []
     scenario.roll()
 
@@ -180,9 +180,9 @@ def test_no_node_is_added_for_pods_that_a_new_node_could_not_run():
 def test_losing_the_state_at_every_pass_adds_no_node_twice(minimum):
     scenario = RolloutScenario(minimum=minimum)
     scenario.short = {"main"}
-    for tick in range(60):
-        scenario.tick()
-        scenario.state, scenario.short = State(), {"main"} if tick % 3 else set()
+    for step in range(60):
+        scenario.advance()
+        scenario.state, scenario.short = State(), {"main"} if step % 3 else set()
 
     assert (scenario.old(), scenario.launched, scenario.largest, scenario.evictions) == (
         [],
@@ -238,7 +238,7 @@ class EverDrifted(RolloutScenario):
 def test_it_stops_when_a_new_node_is_drifted_too(group):
     scenario = EverDrifted(**group)
     for _ in range(90):
-        plan = scenario.tick()
+        plan = scenario.advance()
 
     assert scenario.launched == 1
     assert "the new node new1 has drifted too" in progress(plan).stopped
@@ -260,7 +260,7 @@ def test_a_node_that_is_drifted_and_too_old_goes_for_the_reason_that_is_allowed(
         f"{REPLACE_DRIFTED} --max-node-age=120h --disruption-budget=nodes=0,reason={closed}"
     )
     scenario.running("old2", shape(0.1), annotations={keys.SAFE_TO_EVICT: "false"})
-    assert node_codes(scenario.tick(), "old0") == [code]
+    assert node_codes(scenario.advance(), "old0") == [code]
     scenario.settle()
 
     assert scenario.old() == ["old2"]
@@ -278,7 +278,7 @@ def test_an_empty_node_that_is_not_ready_does_not_wait_for_itself():
 def test_a_short_opening_is_used_or_else_warned_of(minutes, is_used):
     window = f"start={minutes}_8_*_*_*,end=0_8_*_*_*,zone=UTC"
     scenario = RolloutScenario(f"{REPLACE_DRIFTED} --disruption-budget=nodes=0,{window}", nodes=1)
-    plans = [scenario.tick() for _ in range(10)]
+    plans = [scenario.advance() for _ in range(10)]
 
     assert bool(scenario.old()) != is_used
     for text in (" ".join(plans[0].warnings), node_reasons(plans[0], "old0")):

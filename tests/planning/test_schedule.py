@@ -34,7 +34,7 @@ def test_any_pass_within_a_window_grows_the_group_and_only_once():
 
 def test_nodes_for_pending_pods_count_toward_the_minimum():
     scenario = scenario_with(window("min=main:2", start="0_7"))
-    scenario.waiting(1)
+    scenario.pending(1)
 
     assert grown(scenario.step()) == {"main": 2}
 

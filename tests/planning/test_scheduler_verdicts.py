@@ -11,7 +11,7 @@ def test_a_pod_that_seems_to_fit_but_stays_refused_gets_one_trial_and_the_schedu
     scenario = Scenario("--scale-down-enabled=false")
     scenario.group()
     scenario.node("spacious")
-    scenario.waiting(2, scheduler_message="0/1 nodes are available: 1 node(s) lack a licence.")
+    scenario.pending(2, scheduler_message="0/1 nodes are available: 1 node(s) lack a licence.")
 
     assert (pod_codes(scenario.run(300)), scenario.groups["main"].size.target) == ({"fits"}, 1)
     scenario.run(120)
@@ -29,8 +29,8 @@ def test_a_nomination_holds_capacity_only_against_pods_of_no_higher_priority(pri
     scenario.group("small", machine(2, price=1))
     scenario.group("large", machine(4, price=2))
     scenario.node("freed", "large")
-    scenario.waiting(1, shape(2, priority=100), nominated_node="freed")
-    scenario.waiting(1, shape(3, app="other", priority=priority))
+    scenario.pending(1, shape(2, priority=100), nominated_node="freed")
+    scenario.pending(1, shape(3, app="other", priority=priority))
 
     assert grown(scenario.plan()) == {added: 1}
 
@@ -38,7 +38,7 @@ def test_a_nomination_holds_capacity_only_against_pods_of_no_higher_priority(pri
 def refused_on(scenario, app):
     owner = Owner("ReplicaSet", app, app)
     scenario.controllers[app] = 1
-    return scenario.waiting(1, shape(1, app=app, spread=spread(app)), owner=owner)[0]
+    return scenario.pending(1, shape(1, app=app, spread=spread(app)), owner=owner)[0]
 
 
 def one_node():
@@ -57,10 +57,10 @@ def test_each_refused_workload_is_timed_though_their_needs_are_alike():
 
 def test_a_refusal_holds_back_no_scale_up_for_the_replicas_that_fit_nowhere():
     scenario, big = one_node(), shape(3)
-    scenario.waiting(1, big)
+    scenario.pending(1, big)
     scenario.run(420)
     scenario.node("trial", age=0)
-    scenario.waiting(10, big)
+    scenario.pending(10, big)
     assert grown(scenario.step(60)) == {"main": 9}
 
 
@@ -81,7 +81,7 @@ def test_a_cluster_with_no_node_wakes_on_the_architecture_that_it_had():
     scenario.node("n", "arm")
     scenario.run(900)
     assert not scenario.nodes
-    scenario.waiting()
+    scenario.pending()
     assert grown(scenario.step(60)) == {"arm": 1}
 
 

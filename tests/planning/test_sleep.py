@@ -86,27 +86,27 @@ def test_sleep_waits_its_time_then_goes_past_the_budget(scenario):
 )
 def test_what_is_not_passive_wakes_the_cluster_with_capacity_for_what_is(pod_shape, fields, wakes):
     scenario = SleepScenario()
-    scenario.waiting(2, shape(4, app="metrics", namespace="kube-system"))
-    scenario.waiting(1, pod_shape, **fields)
+    scenario.pending(2, shape(4, app="metrics", namespace="kube-system"))
+    scenario.pending(1, pod_shape, **fields)
 
     assert grown(scenario.step()) == ({"main": 3} if wakes else {})
 
 
 def test_the_time_that_passive_pods_slept_through_is_no_wait():
     scenario = SleepScenario()
-    scenario.waiting(1, DNS, created_at=scenario.now - DAY)
+    scenario.pending(1, DNS, created_at=scenario.now - DAY)
     plan = scenario.step()
     assert (pod_codes(plan), plan.waits.pod, plan.state.idle) == ({"passive"}, 0, None)
 
-    scenario.waiting(1, created_at=scenario.now - 7)
+    scenario.pending(1, created_at=scenario.now - 7)
 
     assert scenario.step().waits.pod == 7
 
 
 def test_passive_pods_wait_for_a_young_pod_so_as_to_share_its_order():
     scenario = SleepScenario("--new-pod-scale-up-delay=30s")
-    scenario.waiting(1, DNS, created_at=scenario.now - DAY)
-    scenario.waiting(1, shape(3))
+    scenario.pending(1, DNS, created_at=scenario.now - DAY)
+    scenario.pending(1, shape(3))
 
     assert grown(scenario.step()) == {}
     assert grown(scenario.step(30)) == {"main": 2}
@@ -114,7 +114,7 @@ def test_passive_pods_wait_for_a_young_pod_so_as_to_share_its_order():
 
 def test_an_open_request_wakes_the_cluster_and_a_failed_one_does_not():
     scenario = SleepScenario("--enable-provisioning-requests")
-    scenario.waiting(1, DNS)
+    scenario.pending(1, DNS)
     request = ProvisioningRequest(
         "default", "r", "r", "check-capacity.autoscaling.x-k8s.io", (), scenario.now
     )
@@ -144,7 +144,7 @@ def test_a_drain_for_sleep_outlives_the_state_and_is_cancelled_by_work(scenario)
     scenario.state = State()
     assert past_budget(scenario.step(5)) == [True]
 
-    scenario.waiting(1)
+    scenario.pending(1)
     plan = scenario.step(1)
 
     assert (marked(plan, "cancel-drain"), grown(plan)) == (["n"], {})
@@ -165,7 +165,7 @@ def test_a_budget_stands_while_a_node_that_stays_can_meet_it(scenario):
 def test_a_budget_that_is_starved_of_capacity_does_not_hold_a_pod_that_has_some(scenario):
     scenario.group("system", minimum=1)
     scenario.node("s", "system")
-    scenario.waiting(1, shape(5, app="dns", namespace="kube-system"))
+    scenario.pending(1, shape(5, app="dns", namespace="kube-system"))
 
     assert marked(scenario.run(300), "start-drain") == ["n"]
 
@@ -270,12 +270,12 @@ def test_it_declines_to_sleep_for_a_webhook_that_would_stop_it_waking(scenario, 
 def test_a_webhook_wakes_the_cluster_unless_a_node_that_stays_serves_it():
     scenario = SleepScenario()
     guard(scenario)
-    (server,) = scenario.waiting(1, shape(app="guard", namespace="tools"))
+    (server,) = scenario.pending(1, shape(app="guard", namespace="tools"))
     assert grown(scenario.plan()) == {"main": 1}
 
     scenario.node("fargate", group=None)
     scenario.edit_pod(server, node_name="fargate")
-    scenario.waiting(1, shape(4, namespace="tools"))
+    scenario.pending(1, shape(4, namespace="tools"))
     assert grown(scenario.plan()) == {"main": 1}
 
     scenario.edit_pod(server, ready=True)
@@ -312,7 +312,7 @@ def test_a_minimum_on_the_schedule_keeps_every_group_awake_and_adds_nodes_for_pa
     scenario.running("n", DNS)
     assert node_codes(scenario.run(300), "n") == ["in-use", "awake"]
 
-    scenario.waiting(1, DNS)
+    scenario.pending(1, DNS)
     assert grown(scenario.plan()) == {"main": 1}
 
 
@@ -328,7 +328,7 @@ def test_an_idle_pass_keeps_the_back_offs_and_the_count_of_consolidated_pods():
 def test_passive_pods_take_the_schedules_nodes_before_any_is_added_for_them():
     scenario = SleepScenario("--schedule='start=0 0 * * *,end=59 23 * * *,zone=UTC,min=main:1'")
     scenario.group("cheap", machine(price=0.5))
-    scenario.waiting(1, DNS)
+    scenario.pending(1, DNS)
     assert [grown(scenario.step(10)) for _ in range(2)] == [{"main": 1}, {}]
 
 
@@ -337,5 +337,5 @@ def test_passive_pods_get_nodes_when_a_limit_rules_out_the_schedules_nodes():
         "--cores-total=0:3 --schedule='start=0 0 * * *,end=59 23 * * *,zone=UTC,min=main:1'"
     )
     scenario.group("small", machine(2))
-    scenario.waiting(1, replace(DNS, requests={"cpu": 100}))
+    scenario.pending(1, replace(DNS, requests={"cpu": 100}))
     assert grown(scenario.step()) == {"small": 1}

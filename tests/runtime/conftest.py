@@ -3,8 +3,8 @@ import logging
 import pytest
 
 from nodetide.sandbox.embedded import EmbeddedWorld
+from tests.support.connecting import connect_to
 from tests.support.embedded import occupy
-from tests.support.wiring import wire
 
 
 @pytest.fixture
@@ -31,5 +31,5 @@ def spare(world):
 @pytest.fixture
 def wired(world, monkeypatch):
     """The world, as what `bootstrap` connects to."""
-    wire(world, monkeypatch)
+    connect_to(world, monkeypatch)
     return world

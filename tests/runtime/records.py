@@ -50,11 +50,11 @@ def invoke(world, seconds=None):
     """A cold invocation that may last so long. Returns its summary."""
     world.settle()
     deadline = seconds and world.clock.now() + seconds
-    return world.new_autoscaler(world.settings).invoke(deadline, world.outcomes.append)
+    return world.new_autoscaler(world.settings).invoke(deadline, world.results.append)
 
 
 def statuses(world):
-    return [result.status for result in world.outcomes[-1].results]
+    return [result.status for result in world.results[-1].results]
 
 
 def start_cluster_autoscaler(world, **pod):

@@ -61,7 +61,7 @@ def test_a_refusal_is_reported_even_if_it_cannot_be_stored(world):
     world.faults.before(GROW, edit_the_state)
 
     assert invoke(world).failed_actions == 1
-    assert "access denied" in world.outcomes[-1].results[0].detail
+    assert "access denied" in world.results[-1].results[0].detail
 
 
 def test_one_failed_action_stops_no_other(world):
@@ -158,7 +158,7 @@ def test_a_drain_is_not_cancelled_if_the_refusal_means_that_the_instance_is_term
 def test_an_unanswered_termination_gets_time_to_show_before_it_is_repeated(world, spare):
     world.faults.before(TERMINATE, AwsError("InternalFailure", "try again", 500))
     run_to_termination(world)
-    asked_at = world.outcomes[-1].plan.at
+    asked_at = world.results[-1].plan.at
     world.run(2, until=lambda: world.aws.terminations)
 
     assert 30 <= world.aws.terminations[0].at - asked_at <= 40
@@ -187,12 +187,12 @@ def idle(world):
 
 
 def test_a_groups_terminations_share_one_read_and_one_call(world, idle):
-    passes = len(world.outcomes)
+    passes = len(world.results)
     run_to_termination(world)
 
     assert len(terminated_ids(world)) == 8
     assert attempts(world, TERMINATE) == 2
-    assert attempts(world, DESCRIBE) == len(world.outcomes) - passes + 2
+    assert attempts(world, DESCRIBE) == len(world.results) - passes + 2
 
 
 def test_a_shared_call_keeps_a_minimum_raised_since_the_decision(world, idle):

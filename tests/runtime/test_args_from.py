@@ -91,15 +91,15 @@ def test_a_window_stops_at_the_deployed_limit(world):
 def test_an_edit_takes_effect_in_the_next_pass_of_an_invocation(world):
     world.configure(FLAG, "--watch-seconds=15")
     edit(world, "")
-    outcomes = []
+    results = []
 
     def on_pass(result):
-        outcomes.append(result)
+        results.append(result)
         edit(world, f"{ALWAYS},min=g:1")
 
     world.new_autoscaler(world.settings).invoke(on_pass=on_pass)
 
-    assert [len(each.results) for each in outcomes[:2]] == [0, 1]
+    assert [len(each.results) for each in results[:2]] == [0, 1]
     assert resizes(world) == [("g", 1)]
 
 
@@ -121,7 +121,7 @@ def test_the_last_good_flags_outlast_a_fault_and_a_cold_start(world, fault):
     world.deploy("app", 3, cpu=BIG)
 
     assert invoke(world).degraded is None
-    assert METRICS["InvalidArgs"].read(world.outcomes[-1])
+    assert METRICS["InvalidArgs"].read(world.results[-1])
     assert resizes(world) == [("g", 1)]
     (message,) = events(world)
     assert message.startswith("--args-from keeps its last good flags")

@@ -240,7 +240,7 @@ def test_a_node_that_names_no_instance_may_be_one_that_was_launched_just_before_
     with pytest.raises(WrongCluster) if refused else nullcontext():
         nameless.invoke()
 
-    assert bool(nameless.outcomes) != refused
+    assert bool(nameless.results) != refused
 
 
 @pytest.mark.parametrize("world", ["aws"], indirect=True)

@@ -180,7 +180,7 @@ def test_of_two_invocations_that_find_the_lease_free_only_one_acts_at_a_time(wor
     world.faults.before("write_lease", lambda _: invoke(world))
     invoke(world)
 
-    assert len(world.outcomes) == 2
+    assert len(world.results) == 2
     assert resizes(world) == [("g", 1)]
 
 
@@ -271,4 +271,4 @@ def test_no_cloud_write_starts_while_renewals_are_too_slow_to_cover_it(world):
     invoke(world)
 
     assert resizes(world) == []
-    assert "too slow" in world.outcomes[-1].results[0].detail
+    assert "too slow" in world.results[-1].results[0].detail

@@ -25,7 +25,7 @@ from tests.support.embedded import (
 
 def deliver(world):
     notices = [each for event in world.aws.events.take() for each in parse_event(event)]
-    summary = world.new_autoscaler(world.settings).handle(notices, on_pass=world.outcomes.append)
+    summary = world.new_autoscaler(world.settings).handle(notices, on_pass=world.results.append)
     world.settle()
     return summary
 

@@ -81,15 +81,15 @@ def test_a_pinned_pod_gets_capacity_in_the_last_hour_and_is_evicted_at_the_last_
     assert len(evictions(world)) == 1
 
 
-@pytest.mark.parametrize("news", ["called off", "moved"])
-def test_the_latest_notice_spares_a_pinned_pod_even_if_the_first_comes_again(world, news):
+@pytest.mark.parametrize("update", ["called off", "moved"])
+def test_the_latest_notice_spares_a_pinned_pod_even_if_the_first_comes_again(world, update):
     (instance,) = busy_group(world, (0, 1, 3), annotations=PINNED).instances
     tell(world, first := scheduled(world, instance, 20 * 60))
     assert forced_drains(world) == [instance.node_name]
 
     world.clock.sleep(60)
     moved = scheduled(world, instance, 7 * DAY)
-    tell(world, moved if news == "moved" else called_off(world, instance))
+    tell(world, moved if update == "moved" else called_off(world, instance))
     tell(world, first)
     world.run(20, every=300)
 

@@ -15,7 +15,7 @@ def a_choice(world):
     world.deploy("app", cpu=BIG)
 
 
-def test_a_price_file_decides_the_purchase_and_the_cloud_is_not_asked(world, tmp_path):
+def test_a_price_file_decides_the_scale_up_and_the_cloud_is_not_asked(world, tmp_path):
     (path := tmp_path / "prices.csv").write_text(CHEAP_LARGE)
     world.configure(f"--prices={path}")
 

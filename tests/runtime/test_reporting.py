@@ -189,7 +189,7 @@ def test_an_idle_cluster_rewrites_cluster_autoscalers_status_once_in_five_minute
 
     writes = Counter(call.operation for call in world.faults.writes)
     del writes["write_lease"]
-    assert writes == {"write_status": 2, "write_report": len(world.outcomes) - 1}
+    assert writes == {"write_status": 2, "write_report": len(world.results) - 1}
 
 
 @pytest.mark.parametrize(("flags", "events"), [((), 2), (("--record-duplicated-events",), 12)])
@@ -242,7 +242,7 @@ def test_nothing_is_reported_on_standby(world, why):
     }[why]()
     world.invoke()
 
-    assert world.outcomes[-1].standby
+    assert world.results[-1].standby
     assert (world.cluster.statuses, world.cluster.events) == ({}, {})
 
 
@@ -354,14 +354,14 @@ def test_every_metric_of_the_cluster_is_on_the_dashboard():
 def test_what_a_paused_pass_did_is_counted(world):
     world.deploy("app", cpu=BIG)
     world.invoke()
-    results = world.outcomes[-1].results
+    results = world.results[-1].results
     set_config_map(world, ("kube-system", "nodetide-pause"), {})
     world.invoke()
     meter = MetricsCollector(world.settings)
 
-    meter.add(replace(world.outcomes[-1], results=results))
+    meter.add(replace(world.results[-1], results=results))
 
-    assert world.outcomes[-1].standby
+    assert world.results[-1].standby
     assert [values for _, values in meter.of_event()] == [{"ScaledUpNodes": 1}]
 
 

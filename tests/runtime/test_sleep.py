@@ -23,7 +23,7 @@ def test_nodes_in_three_zones_sleep_without_rebalancing_and_then_raise_no_alarm(
     summary = world.new_autoscaler(world.settings).invoke()
 
     assert {each.cause for each in world.aws.terminations} == {"requested"}
-    assert (world.kubelets.lost, len(world.waiting())) == ([], 4)
+    assert (world.kubelets.lost, len(world.pending())) == ([], 4)
     assert (summary.waiting_pods, summary.longest_pod_wait) == (0, 0)
     assert {call.service for call in world.faults.writes} == {"kubernetes"}
 
@@ -41,6 +41,6 @@ def test_a_rollback_wakes_the_cluster_and_is_then_stood_by_for(world):
     world.aws.add_group("workers")
     world.deploy("cluster-autoscaler", namespace="kube-system", image="cluster-autoscaler:v1.34.0")
 
-    world.run(10, every=30, until=lambda: world.outcomes[-1].standby)
+    world.run(10, every=30, until=lambda: world.results[-1].standby)
 
     assert (world.sizes(), len(world.running())) == ({"workers": 1}, 1)

@@ -30,7 +30,7 @@ def test_beside_cluster_autoscaler_it_only_logs_what_it_would_do(world, spare, c
 
 def test_an_unschedulable_cluster_autoscaler_gets_a_node_and_then_the_cluster(world):
     start_cluster_autoscaler(world)
-    world.run(5, until=lambda: world.outcomes[-1].standby)
+    world.run(5, until=lambda: world.results[-1].standby)
 
     assert resizes(world) == [("g", 1)]
 
@@ -45,7 +45,7 @@ def test_scaling_cluster_autoscaler_to_zero_is_the_cut_over(world, spare):
     world.scale("ca", 0)  # It leaves without releasing the Lease.
     world.run(2, until=lambda: resizes(world))
 
-    assert world.outcomes[-1].standby is None
+    assert world.results[-1].standby is None
 
 
 @pytest.mark.parametrize(

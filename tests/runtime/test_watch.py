@@ -12,7 +12,7 @@ def pass_times(world, *flags, seconds=None):
     world.configure(*flags)
     start = world.clock.now()
     invoke(world, seconds)
-    return [result.plan.at - start for result in world.outcomes]
+    return [result.plan.at - start for result in world.results]
 
 
 def test_passes_come_every_scan_interval_until_the_watch_ends(world):
@@ -73,7 +73,7 @@ def test_a_pod_that_fits_nowhere_does_not_keep_waking_it(world):
 
 def test_a_timer_that_runs_out_brings_the_next_pass_forward(world, spare):
     world.run(3, until=lambda: tainted_nodes(world))
-    world.outcomes.clear()
+    world.results.clear()
     flags = "--watch-seconds=30", "--scan-interval=1m", "--node-delete-delay-after-taint=7s"
 
     assert pass_times(world, *flags)[:2] == [0, 7]

@@ -65,7 +65,7 @@ class Evictions:
 
         def check_replacement():
             world.settle()
-            waiting = (each for each in world.waiting() if each.owner == pod.owner)
+            waiting = (each for each in world.pending() if each.owner == pod.owner)
             self._require(all(each.uid in earlier for each in waiting), broken)
 
         world.clock.after(0, check_replacement)

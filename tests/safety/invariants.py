@@ -86,7 +86,7 @@ class InvariantChecker:
     def check_progress(self):
         """Call it often, once the faults have stopped."""
         world = self._world
-        waiting = [pod for pod in world.waiting() if not is_expendable(pod, world.settings)]
+        waiting = [pod for pod in world.pending() if not is_expendable(pod, world.settings)]
         self._progress.check([] if all(map(self._allows_sleep, self._work())) else waiting)
         self.check()
 

@@ -13,9 +13,9 @@ _MOST_AT_ONCE = 4
 class Invoker:
     """Until `faults_stopped`, its processes crash, stall, are throttled and lose replies."""
 
-    def __init__(self, cloud, turns, random, tally, on_pass):
+    def __init__(self, cloud, turns, random, counts, on_pass):
         self._cloud, self._world, self._turns = cloud, cloud.world, turns
-        self._random, self._tally, self._on_pass = random, tally, on_pass
+        self._random, self._counts, self._on_pass = random, counts, on_pass
         self.faults_stopped = False
         self.throttled_until = self.state_unwritable_until = -math.inf
         self._warm, self._events = [], []
@@ -45,7 +45,7 @@ class Invoker:
             if 0.1 < fate < 0.4:
                 self._events.append(event)
         if batch:
-            self._tally["events"] += len(batch)
+            self._counts["events"] += len(batch)
             self._turns.start(lambda: self._handle(batch))
 
     def _handle(self, batch):
@@ -83,21 +83,21 @@ class Invoker:
             return
         self._perhaps_crash(call)
         if self._random.random() < _risk(call):
-            self._tally["lost replies"] += 1
+            self._counts["lost replies"] += 1
             raise self._cloud.lost_reply(call)
         self._maybe_stall(LONG_STALL, chance=0.004)
 
     def _perhaps_crash(self, call):
         if self._random.random() < _risk(call):
-            self._tally["crashes"] += 1
+            self._counts["crashes"] += 1
             raise Crash
 
     def _maybe_stall(self, longest, chance):
         if self._random.random() < chance:
-            self._tally["stalls"] += 1
+            self._counts["stalls"] += 1
             self._turns.sleep(self._random.uniform(0, longest))
         elif self._turns.running > 1 and self._random.random() < 0.15:
-            self._tally["switches within a call"] += 1
+            self._counts["switches within a call"] += 1
             self._turns.sleep(0)
 
 

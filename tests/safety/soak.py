@@ -97,10 +97,10 @@ def _run(choice):
     try:
         trial.run()
     except Exception as error:
-        trial.tally["failed trials"] += 1
+        trial.counts["failed trials"] += 1
         cause = error if isinstance(error, AssertionError) else traceback.format_exc()
         print(f"--kind={kind} --cloud={cloud} --seed={seed}: {cause}", flush=True)
-    return trial.tally + Counter(trials=1)
+    return trial.counts + Counter(trials=1)
 
 
 if __name__ == "__main__":

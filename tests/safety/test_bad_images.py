@@ -40,7 +40,7 @@ def test_a_bad_image_stops_the_roll_out_until_the_group_is_changed(name, flag, f
         world.clock.skip_to(world.clock.now() + 5 * 3600)  # Past every back-off.
         world.run(2, every=30)
         assert FAULTS[fault] in world.plan.groups[0].rollout.stopped
-        assert METRICS["StoppedRollouts"].read(world.outcomes[-1]) == 1
+        assert METRICS["StoppedRollouts"].read(world.results[-1]) == 1
         assert (len(group.launched), world.node_names("g"), group.desired) == (3, old, 2)
         assert [taint for node in world.nodes("g") for taint in node.shape.taints] == []
         assert len(world.running()) == len(before)

@@ -44,7 +44,7 @@ def test_pods_are_pending_until_they_fit_and_every_node_gets_its_daemon(world):
     group = world.aws.add_group("g", (0, 1, 2))
     world.deploy("agent", kind="DaemonSet")
     world.deploy("app", 2, cpu=BIG)
-    assert (len(world.running("app")), len(world.waiting("app"))) == (1, 1)
+    assert (len(world.running("app")), len(world.pending("app"))) == (1, 1)
 
     group.set_desired(2)
     world.clock.sleep(60)
@@ -60,7 +60,7 @@ def test_a_deleted_pod_keeps_its_requests_for_its_grace_period(world):
     world.remove("old")
 
     world.clock.sleep(99)
-    assert world.waiting("new")
+    assert world.pending("new")
     world.clock.sleep(1)
     assert world.running("new")
 
@@ -92,7 +92,7 @@ def test_only_a_fresh_world_makes_a_new_autoscaler_for_each_invocation(world, mo
     world.fresh = fresh
     world.run(0.5)
 
-    assert (len(world.outcomes), len(made)) == (3, 3 if fresh else 1)
+    assert (len(world.results), len(made)) == (3, 3 if fresh else 1)
 
 
 def test_waiting_in_vain_is_an_error(world):

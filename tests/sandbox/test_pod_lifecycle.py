@@ -49,17 +49,17 @@ def test_a_pod_preempts_no_more_than_it_must_and_is_nominated_meanwhile(world, i
     world.deploy("small")
     world.deploy("low", cpu=BIG)
     world.deploy("high", cpu=BIG, priority=10)
-    assert [pod.nominated_node for pod in world.waiting("high")] == [instance.node_name]
+    assert [pod.nominated_node for pod in world.pending("high")] == [instance.node_name]
 
     assert seconds_until(world, lambda: world.running("high")) == 30
-    assert (len(world.pods("small")), len(world.waiting("low"))) == (1, 1)
+    assert (len(world.pods("small")), len(world.pending("low"))) == (1, 1)
 
 
 def test_a_pod_that_may_not_preempt_waits_and_is_told_why(world, instance):
     world.deploy("low", cpu=BIG)
     world.deploy("high", cpu=BIG, priority=10, preemptionPolicy="Never")
 
-    (pod,) = world.waiting("high")
+    (pod,) = world.pending("high")
     (condition,) = world.api.get("pods", pod.name)["status"]["conditions"]
     assert (pod.nominated_node, len(world.running("low"))) == (None, 1)
     assert condition["message"].startswith("0/1 nodes are available: 1 ")
@@ -75,5 +75,5 @@ def test_an_unready_nodes_pods_are_deleted_when_their_toleration_ends(world, ins
     world.settle()
 
     assert seconds_until(world, lambda: world.pods("hasty")[0].deleted_at) == 60
-    assert seconds_until(world, lambda: world.waiting("app")) == 240
+    assert seconds_until(world, lambda: world.pending("app")) == 240
     assert seconds_until(world, lambda: world.pods("agent")[0].deleted_at) == math.inf

@@ -18,7 +18,7 @@ class Cluster:
         live = [pod for pod in view.pods if not pod.finished]
         self.nodes = list(view.nodes)
         self.bound = [[pod for pod in live if pod.node_name == node.name] for node in self.nodes]
-        self.waiting = [pod for pod in live if pod.node_name is None]
+        self.pending = [pod for pod in live if pod.node_name is None]
         self.storage = view.storage
         self.namespaces = view.namespaces
         self.devices = view.devices
@@ -30,7 +30,7 @@ class Cluster:
 
     def verdicts(self):
         simulation = self.simulation()
-        return {pod.name: feasible_names(simulation, pod) for pod in self.waiting}
+        return {pod.name: feasible_names(simulation, pod) for pod in self.pending}
 
 
 def feasible_names(simulation, pod):

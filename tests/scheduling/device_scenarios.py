@@ -50,8 +50,8 @@ _SELECTORS = (
 _FAILS_ON_OLD_DRIVERS = f"{OWN}.firmware > 1"
 
 
-def device_scenario(seed, *, waiting):
-    return _Scenario(seed).build(waiting)
+def device_scenario(seed, *, pending):
+    return _Scenario(seed).build(pending)
 
 
 class _Scenario:
@@ -65,7 +65,7 @@ class _Scenario:
     def chance(self, probability):
         return self.random.random() < probability
 
-    def build(self, waiting):
+    def build(self, pending):
         self.objects["deviceclasses"] = [
             device_class("gpu", f'device.driver == "{GPU}"', extendedResourceName=EXTENDED),
             device_class("large", f'device.driver == "{GPU}"', _SELECTORS[12]),
@@ -83,7 +83,7 @@ class _Scenario:
         for number in range(3):
             self.objects["resourceclaims"].append(claim(f"unallocated-{number}", self.spec()))
             self.shared_claims.append(f"unallocated-{number}")
-        self.objects["pods"] += [self.waiting_pod(f"waiting-{n}") for n in range(waiting)]
+        self.objects["pods"] += [self.pending_pod(f"pending-{n}") for n in range(pending)]
         return self.objects
 
     def add_node(self, name):
@@ -151,7 +151,7 @@ class _Scenario:
             constraints.append({"matchAttribute": attribute, "requests": names})
         return claim_spec(*requests, constraints=constraints)
 
-    def waiting_pod(self, name):
+    def pending_pod(self, name):
         if self.chance(0.04):
             odd = self.pick((asking(1, _FAILS_ON_OLD_DRIVERS), asking(of="unknown")))
             self.objects["resourceclaimtemplates"].append(template(name, claim_spec(odd)))

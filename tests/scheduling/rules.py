@@ -19,7 +19,7 @@ def _holders(value, key):
 
 
 def _subjects(objects, kind):
-    if kind in ("waiting", "running"):
+    if kind in ("pending", "running"):
         pods = objects["pods"]
         return [pod for pod in pods if ("nodeName" in pod["spec"]) == (kind == "running")]
     return objects[kind]
@@ -80,11 +80,11 @@ def _no_spread_label_keys(objects):
 
 
 RULES = {
-    "cpu": without("waiting", "cpu"),
-    "memory": without("waiting", "memory"),
-    "ephemeral storage": without("waiting", "ephemeral-storage"),
-    "extended resources": without("waiting", GPU),
-    "huge pages": without("waiting", HUGE_PAGES),
+    "cpu": without("pending", "cpu"),
+    "memory": without("pending", "memory"),
+    "ephemeral storage": without("pending", "ephemeral-storage"),
+    "extended resources": without("pending", GPU),
+    "huge pages": without("pending", HUGE_PAGES),
     "init containers": without("pods", "requests", under="initContainers"),
     "sidecars": without("pods", "restartPolicy"),
     "overhead": without("pods", "overhead"),
@@ -98,36 +98,36 @@ RULES = {
     "NoSchedule taints": swapping("nodes", "effect", "NoSchedule", "PreferNoSchedule"),
     "NoExecute taints": swapping("nodes", "effect", "NoExecute", "PreferNoSchedule"),
     "PreferNoSchedule taints": swapping("nodes", "effect", "PreferNoSchedule", "NoSchedule"),
-    "tolerations": without("waiting", "tolerations"),
-    "toleration effects": without("waiting", "effect"),
-    "toleration values": swapping("waiting", "operator", "Exists", "Equal"),
-    "node selectors": without("waiting", "nodeSelector"),
-    "node affinity": without("waiting", "nodeAffinity"),
-    "node affinity: fields": without("waiting", "matchFields"),
-    "node affinity: Gt": swapping("waiting", "operator", "Gt", "Exists"),
-    "node affinity: Lt": swapping("waiting", "operator", "Lt", "Exists"),
-    "NotIn": swapping("waiting", "operator", "NotIn", "Exists"),
-    "DoesNotExist": swapping("waiting", "operator", "DoesNotExist", "NotIn"),
-    "host ports": without("waiting", "ports"),
+    "tolerations": without("pending", "tolerations"),
+    "toleration effects": without("pending", "effect"),
+    "toleration values": swapping("pending", "operator", "Exists", "Equal"),
+    "node selectors": without("pending", "nodeSelector"),
+    "node affinity": without("pending", "nodeAffinity"),
+    "node affinity: fields": without("pending", "matchFields"),
+    "node affinity: Gt": swapping("pending", "operator", "Gt", "Exists"),
+    "node affinity: Lt": swapping("pending", "operator", "Lt", "Exists"),
+    "NotIn": swapping("pending", "operator", "NotIn", "Exists"),
+    "DoesNotExist": swapping("pending", "operator", "DoesNotExist", "NotIn"),
+    "host ports": without("pending", "ports"),
     "host ports: protocol": without("pods", "protocol"),
     "host ports: address": without("pods", "hostIP"),
     "host ports: sidecars": without("pods", "ports", under="initContainers"),
-    "pod affinity": without("waiting", "podAffinity"),
-    "pod anti-affinity": without("waiting", REQUIRED, under="podAntiAffinity"),
+    "pod affinity": without("pending", "podAffinity"),
+    "pod anti-affinity": without("pending", REQUIRED, under="podAntiAffinity"),
     "anti-affinity of running pods": without("running", "podAntiAffinity"),
     "namespace lists": without("pods", "namespaces"),
-    "namespace selectors": without("waiting", "namespaceSelector"),
+    "namespace selectors": without("pending", "namespaceSelector"),
     "namespace selectors of running pods": without("running", "namespaceSelector"),
     "namespace labels": without("namespaces", "labels"),
     "affinity: label keys": _no_affinity_label_keys,
-    "spread": without("waiting", "labelSelector", under="topologySpreadConstraints"),
-    "spread: maxSkew": swapping("waiting", "maxSkew", 2, 1),
-    "spread: minDomains": without("waiting", "minDomains"),
-    "spread: nodeAffinityPolicy": without("waiting", "nodeAffinityPolicy"),
-    "spread: nodeTaintsPolicy": without("waiting", "nodeTaintsPolicy"),
+    "spread": without("pending", "labelSelector", under="topologySpreadConstraints"),
+    "spread: maxSkew": swapping("pending", "maxSkew", 2, 1),
+    "spread: minDomains": without("pending", "minDomains"),
+    "spread: nodeAffinityPolicy": without("pending", "nodeAffinityPolicy"),
+    "spread: nodeTaintsPolicy": without("pending", "nodeTaintsPolicy"),
     "spread: matchLabelKeys": _no_spread_label_keys,
     "spread: ScheduleAnyway": swapping(
-        "waiting", "whenUnsatisfiable", "ScheduleAnyway", "DoNotSchedule"
+        "pending", "whenUnsatisfiable", "ScheduleAnyway", "DoNotSchedule"
     ),
     "spread: terminating pods": without("running", "deletionTimestamp"),
     "volume node affinity": without("persistentvolumes", "nodeAffinity"),
@@ -143,7 +143,7 @@ RULES = {
     "selected node": without("persistentvolumeclaims", SELECTED_NODE),
     "spare volumes": dropping("persistentvolumes", lambda each: "claimRef" not in each["spec"]),
     "storage capacity": dropping("csidrivers"),
-    "ephemeral volumes": without("waiting", "ephemeral"),
+    "ephemeral volumes": without("pending", "ephemeral"),
     "ReadWriteOncePod": swapping(
         "persistentvolumeclaims", "accessModes", ["ReadWriteOncePod"], ["ReadWriteOnce"]
     ),

@@ -32,9 +32,9 @@ _TOPOLOGIES = (HOSTNAME, ZONE, ZONE, "disk")
 _THEMES = ("volumes", "resources", "spread", "anything")
 
 
-def scenario(seed, *, waiting, nodes=None):
+def scenario(seed, *, pending, nodes=None):
     """Objects by kind. Seeds take the themes in turn."""
-    return _Scenario(seed, nodes).objects(waiting)
+    return _Scenario(seed, nodes).objects(pending)
 
 
 class _Scenario:
@@ -44,7 +44,7 @@ class _Scenario:
         self.pick = random.choice
         self.names = [f"node-{number}" for number in range(nodes or random.randint(4, 7))]
 
-    def objects(self, waiting):
+    def objects(self, pending):
         objects = {kind: [] for kind in KINDS}
         objects["namespaces"] = [
             {"metadata": {"name": name, "labels": labels}} for name, labels in NAMESPACES.items()
@@ -54,7 +54,7 @@ class _Scenario:
         ]
         objects["nodes"] = [self.node(name) for name in self.names]
         running = [self.running_pod(f"running-{i}") for i in range(3 * len(self.names))]
-        queued = [self.waiting_pod(f"waiting-{i}") for i in range(waiting)]
+        queued = [self.pending_pod(f"pending-{i}") for i in range(pending)]
         objects["pods"] = running + queued
         if self.theme == "volumes":
             StorageScenario(self.random, objects).furnish(running, queued)
@@ -146,7 +146,7 @@ class _Scenario:
                 return [self.add_spread, *(self.some(labels, 1) if self.chance(0.7) else ())]
         return self.some(resources + labels + neighbours, 3)
 
-    def waiting_pod(self, name):
+    def pending_pod(self, name):
         pod = self.pod(name)
         for add in self.demands():
             add(pod["spec"])

@@ -20,7 +20,7 @@ class StorageScenario:
         self.objects = objects
         self.nodes = [node["metadata"]["name"] for node in objects["nodes"]]
 
-    def furnish(self, running, waiting):
+    def furnish(self, running, pending):
         self.add_classes()
         self.add_drivers()
         bound = [self.bound_claim(f"bound-{number}") for number in range(2 * len(self.nodes) + 2)]
@@ -35,7 +35,7 @@ class StorageScenario:
                 self.mount(pod, _claimed(self.pick(bound)))
             elif self.chance(0.5):
                 self.mount(pod, self.inline_disk())
-        for pod in waiting:
+        for pod in pending:
             for _ in range(self.pick((1, 1, 1, 1, 2, 2, 3))):
                 if self.chance(0.15):
                     self.mount(pod, self.inline_disk())

@@ -17,16 +17,16 @@ class FirstWinsTies:
 
 
 def left_over(
-    allocatable, requests, queues, purchases, caps=None, random=FirstWinsTies, staggered=0, **more
+    allocatable, requests, queues, mixes, caps=None, random=FirstWinsTies, staggered=0, **more
 ):
     caps = caps or [[UNLIMITED] * len(allocatable)] * len(requests)
     sizes = BatchInput(*map(np.array, (allocatable, allocatable, requests, caps)), **more)
     together = len(queues) - staggered
-    return simulate_bursts(sizes, np.array(queues), together, np.array(purchases), random).tolist()
+    return simulate_bursts(sizes, np.array(queues), together, np.array(mixes), random).tolist()
 
 
-def left_one_by_one(allocatable, requests, queue, purchase, caps, scoring):
-    kinds = [kind for kind, count in enumerate(purchase) for _ in range(count)]
+def left_one_by_one(allocatable, requests, queue, mix, caps, scoring):
+    kinds = [kind for kind, count in enumerate(mix) for _ in range(count)]
     hosts, held = [Host(allocatable[kind], scoring) for kind in kinds], [[] for _ in kinds]
     left = [0] * len(requests)
     for batch in queue:
@@ -62,13 +62,13 @@ def test_every_run_leaves_the_pods_that_scoring_one_by_one_leaves(seed):
     allocatable, requests = random_sizes(random.choice)
     caps = [[random.choice((0, 1, 3, 999, 999, 999)) for _ in allocatable] for _ in requests]
     queues = [random.choices(range(len(requests)), k=80) for _ in range(2)]
-    purchases = [[random.choice((0, 1, 2, 5)) for _ in allocatable] for _ in range(6)]
+    mixes = [[random.choice((0, 1, 2, 5)) for _ in allocatable] for _ in range(6)]
     expected = [
-        [left_one_by_one(allocatable, requests, queue, purchase, caps, scoring) for queue in queues]
-        for purchase in purchases
+        [left_one_by_one(allocatable, requests, queue, mix, caps, scoring) for queue in queues]
+        for mix in mixes
     ]
     more = {"resources": RESOURCES, "scoring": scoring}
-    assert left_over(allocatable, requests, queues, purchases, caps, **more) == expected
+    assert left_over(allocatable, requests, queues, mixes, caps, **more) == expected
 
 
 def test_small_pods_that_come_first_strand_a_large_one():

@@ -34,7 +34,7 @@ from tests.scheduling.device_scenarios import device_scenario
 ONE = claim_spec(asking())
 
 
-def cluster(spec=ONE, gpus=(2, 2), waiting=1, **more):
+def cluster(spec=ONE, gpus=(2, 2), pending=1, **more):
     """Nodes n0, n1... with that many GPUs, and pending pods with the template `own`."""
     objects = no_objects() | {
         "deviceclasses": [device_class("gpu", f'device.driver == "{GPU}"')],
@@ -44,7 +44,7 @@ def cluster(spec=ONE, gpus=(2, 2), waiting=1, **more):
             for i, count in enumerate(gpus)
         ],
         "resourceclaimtemplates": [template("own", spec)],
-        "pods": [api_pod(f"waiting-{n}", ["own"]) for n in range(waiting)],
+        "pods": [api_pod(f"pending-{n}", ["own"]) for n in range(pending)],
     }
     return Cluster({kind: [*objects[kind], *more.get(kind, ())] for kind in objects})
 
@@ -54,7 +54,7 @@ def on_first_gpu(*pods, name="held"):
 
 
 def why(found, index=0):
-    (refusal,) = found.simulation().refusals(found.waiting[0], index)
+    (refusal,) = found.simulation().refusals(found.pending[0], index)
     return refusal.code, refusal.message
 
 
@@ -66,10 +66,10 @@ def test_replicas_with_their_generated_claims_are_one_shape_and_one_batch():
     pods = [api_pod(f"p{n}", ["deleted"]) for n in range(5)]
     for n, pod in enumerate(pods):
         pod["status"] = {"resourceClaimStatuses": [{"name": "c0", "resourceClaimName": f"g{n}"}]}
-    found = cluster(waiting=0, pods=pods, resourceclaims=[claim(f"g{n}", ONE) for n in range(5)])
+    found = cluster(pending=0, pods=pods, resourceclaims=[claim(f"g{n}", ONE) for n in range(5)])
     simulation = found.simulation()
 
-    (batch,) = simulation.batches(found.waiting)
+    (batch,) = simulation.batches(found.pending)
 
     assert len({pod.shape for pod in batch}) == 1
     assert simulation.pack(batch) == [0, 0, 1, 1, NOWHERE]
@@ -80,7 +80,7 @@ def test_replicas_with_their_generated_claims_are_one_shape_and_one_batch():
 def test_a_node_without_the_device_says_that_it_has_none():
     found = cluster(gpus=(2, 0))
 
-    (refusal,) = found.simulation().refusals(found.waiting[0], 1)
+    (refusal,) = found.simulation().refusals(found.pending[0], 1)
 
     assert refusal.message == "needs 1 device of class gpu, has none that match"
 
@@ -103,28 +103,28 @@ def test_devices_are_evaluated_once_unless_they_differ_in_what_is_read(
     monkeypatch.setattr(
         selector, "evaluate", lambda *a: evaluated.append(a) or cel.Selector.evaluate(selector, *a)
     )
-    found = cluster(claim_spec(asking(1, expression)), gpus=[8] * 20, waiting=200)
+    found = cluster(claim_spec(asking(1, expression)), gpus=[8] * 20, pending=200)
 
-    assert found.simulation().spread_out(found.waiting).count(NOWHERE) == 40
+    assert found.simulation().spread_out(found.pending).count(NOWHERE) == 40
     assert len(evaluated) == distinct
 
 
 def test_a_new_node_has_its_own_devices_less_those_of_its_daemons():
-    found = cluster(gpus=[3], waiting=8, resourceclaims=[on_first_gpu("elsewhere")])
+    found = cluster(gpus=[3], pending=8, resourceclaims=[on_first_gpu("elsewhere")])
     simulation = found.simulation()
     fork = simulation.fork()
 
-    fork.add_nodes(["new-1", "new-2"], found.nodes[0].shape, [found.waiting[0].shape])
+    fork.add_nodes(["new-1", "new-2"], found.nodes[0].shape, [found.pending[0].shape])
 
     assert fork.free_devices(1) == {GPU: 2}
-    assert fork.pack(found.waiting) == [0, 0, 1, 1, 2, 2, NOWHERE, NOWHERE]
-    assert simulation.free_slots(found.waiting[0]).tolist() == [2]
+    assert fork.pack(found.pending) == [0, 0, 1, 1, 2, 2, NOWHERE, NOWHERE]
+    assert simulation.free_slots(found.pending[0]).tolist() == [2]
 
 
 def test_a_moved_pod_frees_its_device_and_is_allocated_anew():
     running = api_pod("running", ["own"], node="n0")
     found = cluster(gpus=(1, 1), pods=[running], resourceclaims=[on_first_gpu("running")])
-    simulation, (pod,), (other,) = found.simulation(), found.bound[0], found.waiting
+    simulation, (pod,), (other,) = found.simulation(), found.bound[0], found.pending
     assert feasible_names(simulation, other) == {"n1"}
 
     simulation.unbind(pod, 0)
@@ -138,13 +138,13 @@ def test_a_moved_pod_frees_its_device_and_is_allocated_anew():
 def test_a_bound_pod_holds_a_device_before_its_allocation_is_seen():
     found = cluster(gpus=(1, 1), pods=[api_pod("running", ["own"], node="n0")])
 
-    assert found.verdicts() == {"waiting-0": {"n1"}}
+    assert found.verdicts() == {"pending-0": {"n1"}}
 
 
 def test_a_class_serves_its_implicit_resource_from_the_devices_that_claims_use():
     plain = [api_pod(f"p{n}", limits={"deviceclass.resource.kubernetes.io/gpu": 2}) for n in "abc"]
     found = cluster(gpus=(3, 2), pods=plain)
-    simulation, (claiming, *plain) = found.simulation(), found.waiting
+    simulation, (claiming, *plain) = found.simulation(), found.pending
 
     assert simulation.pack(plain) == [0, 1, NOWHERE]
     assert simulation.free_slots(claiming).tolist() == [1, 0]
@@ -174,19 +174,19 @@ def test_a_shared_claim_moves_only_with_all_of_its_consumers(consumers, places):
 def test_a_claim_has_at_most_256_consumers():
     pods = [api_pod(f"p{n}", claims=["held"]) for n in range(10)]
     held = on_first_gpu(*(f"other-{n}" for n in range(250)))
-    found = cluster(waiting=0, pods=pods, resourceclaims=[held])
+    found = cluster(pending=0, pods=pods, resourceclaims=[held])
 
-    assert found.simulation().pack(found.waiting) == [0] * 6 + [NOWHERE] * 4
+    assert found.simulation().pack(found.pending) == [0] * 6 + [NOWHERE] * 4
 
 
 def test_a_device_that_several_nodes_reach_is_given_once_and_freed_with_its_pods_node():
     pool = resource_slice("rack", [gpu(0), gpu(1)], nodeSelector=in_zone("a"))
-    found = cluster(gpus=(0, 0, 0), waiting=3, resourceslices=[pool])
+    found = cluster(gpus=(0, 0, 0), pending=3, resourceslices=[pool])
     simulation = found.simulation()
 
-    assert simulation.pack(found.waiting) == [0, 0, NOWHERE]
+    assert simulation.pack(found.pending) == [0, 0, NOWHERE]
     simulation.remove(0)
-    assert simulation.pack(found.waiting) == [2, 2, NOWHERE]
+    assert simulation.pack(found.pending) == [2, 2, NOWHERE]
 
 
 @pytest.mark.parametrize(
@@ -283,8 +283,8 @@ def test_a_claim_that_is_missing_or_being_deleted_keeps_its_pod_pending():
     leaving["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
     pods = [api_pod("p", claims=["held"])]
 
-    assert why(cluster(waiting=0, pods=pods))[1] == "ResourceClaim held does not exist"
-    assert why(cluster(waiting=0, pods=pods, resourceclaims=[leaving]))[1].endswith("being deleted")
+    assert why(cluster(pending=0, pods=pods))[1] == "ResourceClaim held does not exist"
+    assert why(cluster(pending=0, pods=pods, resourceclaims=[leaving]))[1].endswith("being deleted")
 
 
 def test_claims_that_could_not_be_read_say_why():
@@ -301,9 +301,9 @@ def test_the_cel_library_is_not_loaded_without_a_selector():
 
 @pytest.mark.parametrize("seed", range(6))
 def test_placing_by_count_equals_placing_one_pod_at_a_time_and_leaves_no_trace(seed):
-    random, found = Random(seed), Cluster(device_scenario(seed, waiting=40))
+    random, found = Random(seed), Cluster(device_scenario(seed, pending=40))
     fast, slow, placed = found.simulation(), found.simulation(), 0
-    for pod in found.waiting:
+    for pod in found.pending:
         batch = [replace(pod, uid=f"{pod.uid}-{n}") for n in range(random.choice((2, 3, 9)))]
         expected = []
         for each in batch:
@@ -317,7 +317,7 @@ def test_placing_by_count_equals_placing_one_pod_at_a_time_and_leaves_no_trace(s
                 fast.unbind(each, index)
                 slow.unbind(each, index)
     assert placed
-    assert {pod.name: feasible_names(fast, pod) for pod in found.waiting} == found.verdicts()
+    assert {pod.name: feasible_names(fast, pod) for pod in found.pending} == found.verdicts()
 
 
 def test_costly_selectors_share_one_bound_and_leave_ordinary_ones_alone(monkeypatch):
@@ -332,7 +332,7 @@ def test_costly_selectors_share_one_bound_and_leave_ordinary_ones_alone(monkeypa
     found = cluster(spec, gpus=[8] * 10, **others)
     simulation = found.simulation()
 
-    costly, plain = (simulation.feasible(pod) for pod in found.waiting)
+    costly, plain = (simulation.feasible(pod) for pod in found.pending)
 
     assert len(evaluated) < 700
     assert costly.any() and not costly.all() and plain.all()
@@ -354,6 +354,6 @@ def test_costly_selectors_leave_budget_for_a_cheap_one_that_tells_devices_apart(
     found = cluster(spec, gpus=[8] * 10, **others)
     simulation = found.simulation()
 
-    costly, cheap = (simulation.feasible(pod) for pod in found.waiting)
+    costly, cheap = (simulation.feasible(pod) for pod in found.pending)
 
     assert not costly.all() and cheap.all()

@@ -44,11 +44,11 @@ def plane(start_control_plane):
         yield plane
 
 
-def _trials(plane, make_scenario, clusters, waiting):
+def _trials(plane, make_scenario, clusters, pending):
     trials = []
     with oracle_on(plane) as oracle:
         for seed in range(FIRST_SEED, FIRST_SEED + clusters):
-            objects, real = oracle.judge(make_scenario(seed, waiting=waiting))
+            objects, real = oracle.judge(make_scenario(seed, pending=pending))
             trials.append(Trial(seed, json.dumps(objects), real, Cluster(objects).verdicts()))
     return trials
 
@@ -92,7 +92,7 @@ def _cases_decided(forget, trials):
         forget(objects)
         without = Cluster(objects)
         simulation = without.simulation()
-        for pod in without.waiting:
+        for pod in without.pending:
             if (
                 trial.ours[pod.name]
                 == trial.real[pod.name].nodes

@@ -18,8 +18,8 @@ from tests.scheduling.scenarios import scenario
 pytestmark = pytest.mark.parametrize("seed", range(18))
 
 
-def cluster_of(seed, waiting=30):
-    return Cluster(scenario(seed, waiting=waiting, nodes=(4, 9, 14, 20, 6)[seed % 5]))
+def cluster_of(seed, pending=30):
+    return Cluster(scenario(seed, pending=pending, nodes=(4, 9, 14, 20, 6)[seed % 5]))
 
 
 def replicas(cluster, pod, count, random):
@@ -52,7 +52,7 @@ def with_replicas(cluster, random):
     counts = (1, 2, 3, 7, 25)
     return [
         replica
-        for pod in cluster.waiting
+        for pod in cluster.pending
         for replica in replicas(cluster, pod, random.choice(counts), random)
     ]
 
@@ -65,11 +65,11 @@ def load_after(cluster, pod, index):
     )
 
 
-def placements(cluster, waiting):
+def placements(cluster, pending):
     simulation = cluster.simulation()
     return {
         pod.name: index
-        for batch in simulation.batches(waiting)
+        for batch in simulation.batches(pending)
         for pod, index in zip(batch, simulation.spread_out(batch), strict=True)
     }
 
@@ -77,12 +77,12 @@ def placements(cluster, waiting):
 @pytest.mark.parametrize(("method", "packs"), [("spread_out", 0), ("spread_out", 1), ("pack", 0)])
 def test_placing_by_count_equals_placing_one_pod_at_a_time(seed, method, packs):
     random, cluster = Random(seed), cluster_of(seed)
-    waiting = with_replicas(cluster, random)
+    pending = with_replicas(cluster, random)
     fast, slow = cluster.simulation(), cluster.simulation()
     if packs:
         fast.scoring = Scoring("MostAllocated")
     placed = 0
-    for batch in fast.batches(waiting):
+    for batch in fast.batches(pending):
         among = np.array([random.random() < 0.9 for _ in cluster.nodes])
         expected = []
         for pod in batch:
@@ -149,7 +149,7 @@ class Twin:
         cluster.nodes = [self.nodes[index] for index in kept]
         cluster.bound = [self.bound[index] for index in kept]
         fresh = cluster.simulation()
-        for pod in cluster.waiting:
+        for pod in cluster.pending:
             assert feasible_names(self.simulation, pod) == feasible_names(fresh, pod)
             assert self.simulation.free_slots(pod)[kept].tolist() == fresh.free_slots(pod).tolist()
 
@@ -161,7 +161,7 @@ def test_changing_and_forking_equals_building_afresh(seed, nodes_per_listed_pod,
     # Binding gives an unbound claim a volume, which a fresh simulation could not know of.
     claims = cluster.storage.claims
     settled = {key.partition("/")[2] for key in claims if claims[key].bound}
-    everyone = [*cluster.waiting, *(pod for pods in cluster.bound for pod in pods)]
+    everyone = [*cluster.pending, *(pod for pods in cluster.bound for pod in pods)]
     movable = [pod for pod in everyone if settled.issuperset(pod.claims)]
     twins = [Twin(cluster.simulation(), cluster.nodes, cluster.bound)]
     for step in range(60):
@@ -176,43 +176,43 @@ def test_changing_and_forking_equals_building_afresh(seed, nodes_per_listed_pod,
 
 def test_placing_and_unbinding_leaves_no_trace(seed):
     cluster = cluster_of(seed)
-    waiting = with_replicas(cluster, Random(seed))
+    pending = with_replicas(cluster, Random(seed))
     simulation = cluster.simulation()
     placed = [
         pair
-        for batch in simulation.batches(waiting)
+        for batch in simulation.batches(pending)
         for pair in zip(batch, simulation.spread_out(batch), strict=True)
     ]
     for pod, index in placed:
         if index != NOWHERE:
             simulation.unbind(pod, index)
-    after = {pod.name: feasible_names(simulation, pod) for pod in cluster.waiting}
+    after = {pod.name: feasible_names(simulation, pod) for pod in cluster.pending}
     assert after == cluster.verdicts()
 
 
 def test_placement_depends_on_neither_shared_shapes_nor_the_order_of_pods(seed):
     random, cluster = Random(seed), cluster_of(seed)
-    waiting = with_replicas(cluster, random)
-    expected = placements(cluster, waiting)
+    pending = with_replicas(cluster, random)
+    expected = placements(cluster, pending)
 
     def scrambled(pods):
         copies = [replace(pod, shape=replace(pod.shape)) for pod in pods]
         return random.sample(copies, len(copies))
 
     cluster.bound = [scrambled(pods) for pods in cluster.bound]
-    assert placements(cluster, scrambled(waiting)) == expected
+    assert placements(cluster, scrambled(pending)) == expected
 
 
 def test_verdicts_do_not_depend_on_the_order_of_objects(seed):
-    random, objects = Random(seed), scenario(seed, waiting=30)
+    random, objects = Random(seed), scenario(seed, pending=30)
     shuffled = {kind: random.sample(each, len(each)) for kind, each in objects.items()}
     assert Cluster(shuffled).verdicts() == Cluster(objects).verdicts()
 
 
 def test_a_node_has_reasons_exactly_when_it_refuses(seed):
-    cluster = cluster_of(seed, waiting=15)
+    cluster = cluster_of(seed, pending=15)
     simulation = cluster.simulation()
-    for pod in cluster.waiting:
+    for pod in cluster.pending:
         feasible, slots = simulation.feasible(pod), simulation.free_slots(pod)
         for index, node in enumerate(cluster.nodes):
             refusals = simulation.refusals(pod, index)

@@ -104,10 +104,10 @@ def test_batches_come_by_priority_and_then_by_age():
 
 
 def test_labels_part_batches_only_when_some_pod_selects_on_them():
-    waiting = pods("web", 1) + pods("db", 1)
-    assert len(simulate([node("a")]).batches(waiting)) == 1
+    pending = pods("web", 1) + pods("db", 1)
+    assert len(simulate([node("a")]).batches(pending)) == 1
     wary = pods("wary", 1, anti_affinity=near("db", ZONE))
-    assert len(simulate([node("a")], [wary]).batches(waiting)) == 2
+    assert len(simulate([node("a")], [wary]).batches(pending)) == 2
 
 
 def test_pods_that_may_preempt_are_not_batched_with_those_that_may_not():

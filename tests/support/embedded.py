@@ -86,7 +86,7 @@ def terminated_ids(world):
 
 def all_warnings(world):
     """Every warning, and every reason for holding a group back, of every loop so far."""
-    plans = [outcome.plan for outcome in world.outcomes]
+    plans = [result.plan for result in world.results]
     holds = (group.hold for plan in plans for group in plan.groups if group.hold)
     return "\n".join({*holds, *(warning for plan in plans for warning in plan.warnings)})
 

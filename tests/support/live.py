@@ -128,7 +128,7 @@ class Driver:
     def running(self, app=None):
         return [pod for pod in self.pods(app) if is_ready(pod) and not is_deleting(pod)]
 
-    def waiting(self, app=None):
+    def pending(self, app=None):
         return list(filter(is_unschedulable, self.pods(app)))
 
     def changes_since(self, path, version):

@@ -63,7 +63,7 @@ def _roles(settings: Settings, subjects: Mapping[str, str]) -> list[str]:
         if rules:
             documents += [f"{heading}rules:\n{rules}", yaml.safe_dump(binding, sort_keys=False)]
         else:
-            documents.append(f"{heading}# Takes back the right to patch pods.\nrules: []\n")
+            documents.append(f"{heading}# Revokes the right to patch pods.\nrules: []\n")
     return documents
 
 

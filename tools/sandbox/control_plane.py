@@ -1,4 +1,4 @@
-"""A real Kubernetes control plane on loopback, so that nothing rests on our idea of Kubernetes.
+"""A real Kubernetes control plane on loopback, so that nothing depends on our idea of Kubernetes.
 
 It has no kubelets: whoever uses it creates the Nodes and moves pods through their phases.
 """

@@ -66,7 +66,7 @@ class SimulatedWorld(ABC):
         self.cluster = MemoryCluster(self.api, self.clock, self.faults)
         self.kubelets = Kubelets(self.api, lambda: self.account.instances(), self.clock)
         self.attachments = Attachments(self.api, self.clock)
-        self.outcomes: list[PassResult] = []
+        self.results: list[PassResult] = []
         """Of every reconcile loop. In a very long run, clear it and `faults.writes` at times."""
         self._settled_at = -1
         self._warm: dict[str, Autoscaler] = {}
@@ -165,7 +165,7 @@ class SimulatedWorld(ABC):
             self._call("lifecycle", lambda process: process.handle(notices))
 
     def _reconcile(self) -> None:
-        self._call("reconcile", lambda process: process.invoke(on_pass=self.outcomes.append))
+        self._call("reconcile", lambda process: process.invoke(on_pass=self.results.append))
 
     def _call(self, function: str, handler: Callable[[Autoscaler], object]) -> None:
         earlier = len(self.faults.writes)
@@ -197,12 +197,12 @@ class SimulatedWorld(ABC):
                 f"still waiting after {minutes:g} minutes, with sizes {self.sizes()}"
             )
 
-    # Reading the outcome
+    # Reading the results
 
     @property
     def plan(self) -> Plan:
         """The last reconcile loop's."""
-        return self.outcomes[-1].plan
+        return self.results[-1].plan
 
     def sizes(self) -> dict[str, int]:
         return {name: group.desired for name, group in self.account.groups.items()}
@@ -226,7 +226,7 @@ class SimulatedWorld(ABC):
     def running(self, app: str | None = None) -> list[Pod]:
         return [pod for pod in self.pods(app) if pod.ready and pod.deleted_at is None]
 
-    def waiting(self, app: str | None = None) -> list[Pod]:
+    def pending(self, app: str | None = None) -> list[Pod]:
         return [pod for pod in self.pods(app) if pod.unschedulable]
 
     def _workload(self, name: str) -> tuple[str, Json]:

@@ -226,11 +226,11 @@ def test_protecting_a_pending_instance_must_be_tried_later(world, cloud):
 def test_a_released_spot_instance_is_replaced_once_and_early(world, cloud, capacity_rebalance):
     group = world.aws.add_group("g", (1, 1, 1), spot=True)
     group.capacity_rebalance = capacity_rebalance
-    (doomed,) = group.instances
-    world.aws.ec2.interrupt(doomed)
+    (interrupted,) = group.instances
+    world.aws.ec2.interrupt(interrupted)
     world.clock.sleep(5)
     for _ in range(2):
-        cloud.release("g", doomed.id)
+        cloud.release("g", interrupted.id)
     world.clock.sleep(60)
     assert len(world.nodes()) == 2
     world.clock.sleep(600)

@@ -25,7 +25,7 @@ def test_both_kinds_are_found_on_every_page_beside_a_named_pool(tenancy):
     for number in range(5):
         tenancy.add_pool(f"n{number}")
         tenancy.add_pool(f"i{number}", (0, 5, 10), kind="instancepool")
-    tenancy.add_pool("stranger", discoverable=False)
+    tenancy.add_pool("untagged", discoverable=False)
     named = tenancy.add_pool("x", discoverable=False)
 
     fleet = tenancy.cloud(*DISCOVERY_FLAGS, f"--nodes=0:3:{named.id}").read_fleet()
@@ -236,7 +236,7 @@ def test_a_pool_goes_by_its_display_name_unless_another_has_it_too(tenancy):
 
 def test_nodes_takes_a_node_pools_name_and_leaves_alone_two_that_share_one(tenancy):
     web = tenancy.add_pool("web", discoverable=False)
-    tenancy.add_pool("stranger", discoverable=False)
+    tenancy.add_pool("untagged", discoverable=False)
     for name in "ab":
         tenancy.add_pool(name, discoverable=False).name = "twin"
     flags = [f"--cluster-name={CLUSTER}", *(f"--nodes=0:7:{n}" for n in ("web", "twin", "gone"))]

@@ -51,7 +51,7 @@ _CONVERGENCE_MINUTES = 60
 
 class Trial:
     def __init__(self, cloud, seed):
-        self.tally = Counter()
+        self.counts = Counter()
         """How often each thing happened."""
         self._random = random = Random(seed)
         jitter.seed(seed)
@@ -67,7 +67,7 @@ class Trial:
         self._protected = Protected(self._cloud, random)
         self._turns = Turns(world, random)
         self._checker = InvariantChecker(self._cloud, self._protected)
-        self._invoker = Invoker(self._cloud, self._turns, random, self.tally, self._count)
+        self._invoker = Invoker(self._cloud, self._turns, random, self.counts, self._count)
         world.faults.before("*", self._before_call, times=math.inf)
         self._checker.watch()
         world.faults.after("*", self._invoker.after_call, times=math.inf)
@@ -80,7 +80,7 @@ class Trial:
                 self._converge()
             finally:
                 self._turns.close()
-        return self.tally
+        return self.counts
 
     def _add_flags(self, *flags):
         self._world.configure(*to_arguments(self._world.settings), *flags)
@@ -139,7 +139,7 @@ class Trial:
         random = self._random
         for fault, chance in self._faults().items():
             if random.random() < chance:
-                self.tally[fault.__name__.strip("_").replace("_", " ")] += 1
+                self.counts[fault.__name__.strip("_").replace("_", " ")] += 1
                 # In the middle of an invocation, as often as not.
                 self._world.clock.after(random.choice((0, random.uniform(0, 10))), fault)
         self._invoke(
@@ -150,7 +150,7 @@ class Trial:
         self._invoker.invoke(invocations)
         self._turns.sleep(seconds)
         self._checker.check()
-        self.tally["voluntary evictions"] = self._checker.evictions.checked
+        self.counts["voluntary evictions"] = self._checker.evictions.checked
         self._check_scale_ups()
         self._world.faults.writes.clear()
 
@@ -275,10 +275,10 @@ class Trial:
         running = [each for each in members if each.powered and each.in_service_at < settled]
         return self._random.choice(running) if running else None
 
-    def _count(self, outcome):
-        self.tally["passes"] += 1
-        done = (type(action).__name__ for action, status, *_ in outcome.results if status == "done")
-        self.tally.update(done)
+    def _count(self, result):
+        self.counts["passes"] += 1
+        done = (type(action).__name__ for action, status, *_ in result.results if status == "done")
+        self.counts.update(done)
 
     def _before_call(self, call):
         self._checker.note_attempt(call)
@@ -290,7 +290,7 @@ class Trial:
         groups = self._cloud.managed
         assert groups["devices"].launched == [], "rule 5: a node was added for a missing claim"
         trials = len(groups["small"].launched)
-        assert trials <= 1 + self.tally["lose state"], (
+        assert trials <= 1 + self.counts["lose state"], (
             f"rule 4: {trials} nodes for a pod that fits none"
         )
 

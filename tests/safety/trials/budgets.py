@@ -18,6 +18,6 @@ class BudgetTrial(Trial):
     def _check(self, _):
         drains = {node.name: own_drain(node) for node in self._world.api.store.view().nodes}
         draining = [name for name, drain in drains.items() if drain and drain.step != "terminating"]
-        self.tally["drains within the budget"] += 1
+        self.counts["drains within the budget"] += 1
         if len(draining) > 1:
             self._checker.broken.append(f"{draining} are drained at once, past {ONE_AT_A_TIME}")

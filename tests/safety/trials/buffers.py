@@ -27,9 +27,9 @@ class BufferTrial(Trial):
         if self._random.random() < 0.3:
             self._resize(self._random.randint(0, _MOST_SPARE))
 
-    def _count(self, outcome):
-        super()._count(outcome)
-        self._buffers = outcome.plan.buffers
+    def _count(self, result):
+        super()._count(result)
+        self._buffers = result.plan.buffers
 
     def _converge(self):
         self._stop_faults()

@@ -90,9 +90,11 @@ class ConsolidationTrial(Trial):
 
     def _check_scale_ups(self):
         """The checker's own bound is enough: every group here can run the pods."""
-        self.tally["drains for a replacement"] = self._checker.drains_for_replacements
-        self.tally["moves of pods that prefer to run apart"] = self._checker.evictions.checked_apart
-        self.tally["steps with concurrent replacements"] += len(self._checker._replacements()) > 1
+        self.counts["drains for a replacement"] = self._checker.drains_for_replacements
+        self.counts["moves of pods that prefer to run apart"] = (
+            self._checker.evictions.checked_apart
+        )
+        self.counts["steps with concurrent replacements"] += len(self._checker._replacements()) > 1
 
     def _converge(self):
         world, steady = self._world, self._general[1]

@@ -22,10 +22,10 @@ class DeviceTrial(Trial):
         super()._change_load()
         self._world.scale("train", self._random.randint(0, 7))
 
-    def _count(self, outcome):
-        super()._count(outcome)
-        provisioned = (v for v in outcome.plan.pods if v.bought_from and "/train-" in v.pod)
-        self.tally["scale-ups for claims"] += any(provisioned)
+    def _count(self, result):
+        super()._count(result)
+        provisioned = (v for v in result.plan.pods if v.bought_from and "/train-" in v.pod)
+        self.counts["scale-ups for claims"] += any(provisioned)
 
     def _pods_that_can_run(self):
         return [*super()._pods_that_can_run(), *self._world.pods("train")]

@@ -65,8 +65,8 @@ class DrainTrial(Trial):
 
     def _check_scale_ups(self):
         """The checker's own bound is enough: every group here can run the pods."""
-        self.tally["drains for a replacement"] = self._checker.drains_for_replacements
-        self.tally["steps asleep"] += not any(self._world.sizes().values())
+        self.counts["drains for a replacement"] = self._checker.drains_for_replacements
+        self.counts["steps asleep"] += not any(self._world.sizes().values())
 
     def _converge(self):
         """The budgets stay as they are throughout."""

@@ -47,10 +47,10 @@ class RepairTrial(Trial):
             self._unhealthy += group.members
         self._recover()
 
-    def _count(self, outcome):
-        super()._count(outcome)
-        done = (each.action for each in outcome.results if each.status == "done")
-        self.tally["steps of repairs"] += sum("repaired" in each.reason for each in done)
+    def _count(self, result):
+        super()._count(result)
+        done = (each.action for each in result.results if each.status == "done")
+        self.counts["steps of repairs"] += sum("repaired" in each.reason for each in done)
 
     def _check(self, call):
         name = call.params["node"].name

@@ -37,7 +37,7 @@ class RolloutTrial(Trial):
 
     def _check_scale_ups(self):
         """The checker's own bound is enough: every group here can run the pods."""
-        self.tally["drains for a replacement"] = self._checker.drains_for_replacements
+        self.counts["drains for a replacement"] = self._checker.drains_for_replacements
 
     def _converge(self):
         world = self._world

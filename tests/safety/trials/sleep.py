@@ -57,7 +57,7 @@ class SleepTrial(Trial):
 
     def _check_scale_ups(self):
         """The checker's own bound is enough: every group here can run the pods."""
-        self.tally["steps asleep"] += not any(self._world.sizes().values())
+        self.counts["steps asleep"] += not any(self._world.sizes().values())
 
     def _converge(self):
         world = self._world

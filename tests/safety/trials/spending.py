@@ -54,9 +54,9 @@ class SpendingTrial(Trial):
                 continue
             is_free = name != "cheap" and on_demand <= PREPAID
             if excess <= 0 or is_free or now < self._excused_until:
-                self.tally["scale-ups within the limit"] += excess <= 0
+                self.counts["scale-ups within the limit"] += excess <= 0
                 continue
-            self.tally["scale-ups above the limit"] += 1
+            self.counts["scale-ups above the limit"] += 1
             above = min(added, math.ceil(excess / (SPOT if name == "cheap" else ON_DEMAND)))
             unreliable_until = self._checker.unreliable_until
             self._above = [(g, at) for g, at in self._above if unreliable_until[g] < at]

@@ -45,10 +45,10 @@ class SteeringTrial(Trial):
         if self._is_on_schedule and longest_hold(self._world) > _LONGEST_HOLD:
             self._checker.broken.append("a hold lasted too long, though every invocation ran")
 
-    def _count(self, outcome):
-        super()._count(outcome)
-        marks = [(getattr(each, "purpose", ""), each) for each in outcome.plan.actions]
-        self.tally.update(purpose for purpose, _ in marks)
+    def _count(self, result):
+        super()._count(result)
+        marks = [(getattr(each, "purpose", ""), each) for each in result.plan.actions]
+        self.counts.update(purpose for purpose, _ in marks)
         lifted = {each.node for purpose, each in marks if purpose == "lift-hold"}
         if left := self._process.overdue - lifted:
             self._checker.broken.append(f"a loop left the holds on {left}")
@@ -62,11 +62,11 @@ class SteeringTrial(Trial):
         self._stop_faults()
         self._scale(0)
         self._await_convergence(lambda: ["nodes are left"] * (sum(world.sizes().values()) > 2))
-        self._is_on_schedule, holds, began_at = True, self.tally["hold"], world.clock.now()
+        self._is_on_schedule, holds, began_at = True, self.counts["hold"], world.clock.now()
         self._scale(sum(world.sizes().values()) + 2)
         for _ in range(3):
             self._invoke(invocations=1, seconds=60)
-        self.tally["holds on schedule"] = self.tally["hold"] - holds
+        self.counts["holds on schedule"] = self.counts["hold"] - holds
 
         def not_running():
             """A DaemonSet pod may not fit on a node that was not held during the faults."""

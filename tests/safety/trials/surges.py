@@ -33,7 +33,7 @@ class SurgeTrial(Trial):
             self._world.scale(self._random.choice(_APPS), self._random.randint(0, 4))
 
     def _roll_out(self):
-        labels = {"version": str(self.tally["roll out"] + self._random.random())}
+        labels = {"version": str(self.counts["roll out"] + self._random.random())}
         template = {"template": {"metadata": {"labels": labels}}}
         self._world.api.patch("deployments", self._random.choice(_APPS), {"spec": template})
 

@@ -39,7 +39,7 @@ class EventRecorder:
     def __init__(
         self, world: World, pass_result: PassResult, settings: Settings, status: Subject
     ) -> None:
-        self._world, self._outcome, self._settings, self._status = (
+        self._world, self._result, self._settings, self._status = (
             world,
             pass_result,
             settings,
@@ -94,7 +94,7 @@ class EventRecorder:
     def _all_but_pods(self) -> Iterator[PendingEvent]:
         yield from self._of_the_cluster()
         yield from self._of_priorities()
-        if fault := self._outcome.health.args_fault:
+        if fault := self._result.health.args_fault:
             name = self._settings.args_from.config_map
             subject = Subject("ConfigMap", self._settings.namespace, name)
             yield PendingEvent(subject, "ArgsConfigMapInvalid", fault, "Warning")
@@ -104,11 +104,11 @@ class EventRecorder:
             yield from self._of_node_action(result)
 
     def _of_the_cluster(self) -> Iterator[PendingEvent]:
-        health, most = self._outcome.health, self._settings.max_nodes_total
+        health, most = self._result.health, self._settings.max_nodes_total
         if not health.healthy:
             yield self._warning("ClusterUnhealthy", "Cluster is unhealthy")
         held = (
-            each for each in self._outcome.plan.pods if each.reason.code == ReasonCode.CANNOT_GROW
+            each for each in self._result.plan.pods if each.reason.code == ReasonCode.CANNOT_GROW
         )
         if most and any("--max-nodes-total" in why for v in held for why in v.groups.values()):
             yield self._warning(
@@ -184,7 +184,7 @@ class EventRecorder:
         return PendingEvent(self._status, reason, message, "Warning")
 
     def _pending(self, *codes: str) -> Iterator[tuple[Subject, PodVerdict]]:
-        for verdict in self._outcome.plan.pods:
+        for verdict in self._result.plan.pods:
             if verdict.reason.code in codes and verdict.pod in self._unbound:
                 yield self._unbound[verdict.pod], verdict
 

@@ -60,8 +60,8 @@ class Week:
                 self._changed_at = now
             with _unlogged():
                 world.invoke()
-            result = world.outcomes[-1]
-            del world.outcomes[:-1], world.faults.writes[:]
+            result = world.results[-1]
+            del world.results[:-1], world.faults.writes[:]
             self._note(result)
             yield result
             has_changed = result.plan.actions or world.api.version != version

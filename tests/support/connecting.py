@@ -1,4 +1,4 @@
-"""Makes an embedded world what commands and the Python API connect to."""
+"""Makes commands and the Python API connect to an embedded world."""
 
 import msgspec
 
@@ -12,7 +12,7 @@ from nodetide.sandbox.aws.in_process import InProcessSession
 from nodetide.sandbox.oci.in_process import InProcessClients
 
 
-def wire(world, monkeypatch):
+def connect_to(world, monkeypatch):
     def dump():
         return {
             name: [redacted(msgspec.convert(each, kind.form)) for each in world.api.list(name)]
