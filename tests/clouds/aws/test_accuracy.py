@@ -1,5 +1,9 @@
 """The estimates against real nodes and published tables. `pytest -s` prints the figures.
 
+The data is not in the repository, and the tests skip without it. On up to 14 nodes, none arm64 or
+Windows and without two outliers, CPUs, pods and GPUs are exact and memory is off by -5.5% to
++2.7%. Estimated prices have a median error of 16% against us-east-1's on-demand prices.
+
 The node figures come from output that their owners published in GitHub issues and repositories,
 among them 2i2c-org/infrastructure, aws/karpenter-provider-aws and aws/aws-k8s-tester. The pod
 table is from aws/amazon-vpc-cni-k8s and the prices from aws/karpenter-provider-aws, both
