@@ -181,7 +181,16 @@ worth 30 cores. Unused prepaid instances count as idle.
         (_OUTPUT_FILE,),
         "-o replaces its file whole or not at all, and makes it readable only by you.",
     ),
-    Command("config", "check flags and show their values, without a cluster", (_JSON,)),
+    Command(
+        "config",
+        "check flags and show their values, without a cluster",
+        (_JSON,),
+        """\
+It also checks a --prices file. In the JSON, `settings` has every flag that has
+an effect, with a list for one that may repeat. `given` names those that you
+set, and `ignored` says why some of them have no effect. `windows` has the next
+times of each --schedule. `prices` and `prepaid` are null without a price file.""",
+    ),
     Command(
         "doctor",
         "check access, permissions and groups, and say how to fix each fault",
@@ -264,7 +273,12 @@ ConfigMap. Each of these changes gets a note:
         (_FOR, _TIMEOUT, _JSON),
         _ABOUT_CONTROLS,
     ),
-    Command("sleep", "end that hold and the idle timer", (_TIMEOUT, _JSON), _ABOUT_CONTROLS),
+    Command(
+        "sleep",
+        "undo `wake`, and let an idle cluster sleep now",
+        (_TIMEOUT, _JSON),
+        _ABOUT_CONTROLS,
+    ),
     Command(
         "run",
         "scale a cluster from this machine, until interrupted",
@@ -314,7 +328,8 @@ It removes:
   - The hooks nodetide-launch and nodetide-terminate. Instances that the latter
     holds are drained first, for up to --max-pod-eviction-time.
   - The ConfigMaps nodetide-state, -status, -history and -wake, and Cluster
-    Autoscaler's status if nodetide wrote it last.
+    Autoscaler's status if nodetide wrote it last. A function on standby writes
+    nodetide-status again.
 
 It leaves the Lease (released), nodetide-pause, the ConfigMaps that flags name,
 the RBAC and the stack. If an instance was detached for a spot notice that

@@ -31,8 +31,10 @@ class PodExplanation(Struct, frozen=True):
     requests: Resources
     reason: Reason
     keeps_node: tuple[Reason, ...]
+    """Why it blocks its node's removal."""
     groups: tuple[GroupFit, ...]
     remedies: tuple[str, ...]
+    """What would change the answer, as text."""
 
 
 def explain_pod(decision: Decision, pod: Pod) -> PodExplanation:

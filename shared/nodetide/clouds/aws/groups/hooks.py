@@ -1,4 +1,7 @@
-"""nodetide's own lifecycle hooks. They are known by name, so no call here can touch another's."""
+"""nodetide's own lifecycle hooks. They are known by name, so no call here can touch another's.
+
+Heartbeats can hold an instance for 100 times the hook's timeout, and for at most 48 hours.
+"""
 
 from collections.abc import Sequence
 

@@ -1,6 +1,7 @@
 """Declares every metric. CloudWatch, OCI Monitoring, Prometheus and the manual all read this.
 
-After a change, run `make docs`.
+CloudWatch charges by the metric, and OCI by the data point: one metric makes about 44,000 a month,
+and a month's first 500 million are free. After a change, run `make docs`.
 """
 
 from collections.abc import Callable, Mapping
