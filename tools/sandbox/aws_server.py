@@ -2,9 +2,8 @@
 
 import json
 import re
-import threading
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any
 
 from moto.core.exceptions import ServiceException
 from moto.core.request import Request
@@ -15,6 +14,7 @@ from werkzeug.wrappers import Response
 
 from nodetide.sandbox.aws.moto_account import AwsError
 from nodetide.sandbox.aws.simulated import SimulatedAws
+from tools.sandbox.server_thread import ServerThread
 
 _SIGNED_FOR = re.compile(r"/([a-z0-9-]+)/aws4_request")
 # moto raises at SimulatePrincipalPolicy, which is all that nodetide asks of IAM.
@@ -24,25 +24,15 @@ _NO_IAM = (
 )
 
 
-class AwsServer:
+class AwsServer(ServerThread):
     """moto's server, with the services that nodetide scales by answered by `aws`."""
 
     def __init__(self, aws: SimulatedAws) -> None:
         self._aws = aws
         self._moto = DomainDispatcherApplication(create_backend_app)
-        self._server = make_server(
-            "127.0.0.1", 0, self._route, threaded=True, request_handler=_QuietHandler
+        super().__init__(
+            make_server("127.0.0.1", 0, self._route, threaded=True, request_handler=_QuietHandler)
         )
-        self._thread = threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True)
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-
-    def __enter__(self) -> Self:
-        self._thread.start()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._server.shutdown()
-        self._thread.join()
 
     @property
     def environment(self) -> dict[str, str]:

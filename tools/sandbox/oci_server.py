@@ -1,10 +1,9 @@
 """The simulated OCI over HTTP on loopback. One address serves all of its services."""
 
-import threading
 import time
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, Self
+from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 import jwt
@@ -13,27 +12,17 @@ from nodetide.sandbox.oci.api import Reply
 from nodetide.sandbox.oci.credentials import is_signed, private_key, private_pem
 from nodetide.sandbox.oci.replies import COMPARTMENT, TENANCY
 from nodetide.sandbox.oci.simulated import REGION, SimulatedOci
+from tools.sandbox.server_thread import ServerThread
 
 _UNSIGNED = Reply(401, {}, b'{"code": "NotAuthenticated", "message": "The signature is wrong."}')
 _TOKEN_SECONDS = 86400
 
 
-class OciServer:
+class OciServer(ServerThread):
     """A fault that raises ConnectionError hangs up without a reply."""
 
     def __init__(self, oci: SimulatedOci) -> None:
-        self._server = _Server(("127.0.0.1", 0), partial(_Handler, oci))
-        self._thread = threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True)
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-
-    def __enter__(self) -> Self:
-        self._thread.start()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._server.shutdown()
-        self._server.server_close()
-        self._thread.join()
+        super().__init__(_Server(("127.0.0.1", 0), partial(_Handler, oci)))
 
     @property
     def environment(self) -> dict[str, str]:

@@ -179,6 +179,16 @@ class Pod(Struct, frozen=True, gc=False):
         return keys.MIRROR in self.annotations
 
     @property
+    def is_stateful(self) -> bool:
+        """Whether it is a StatefulSet's, which replaces it only once it has stopped."""
+        return self.owner is not None and self.owner.kind == "StatefulSet"
+
+    @property
+    def is_replaced(self) -> bool:
+        """Whether its controller already replaces it, because it is released or terminating."""
+        return bool(self.released) or (self.deleted_at is not None and not self.is_stateful)
+
+    @property
     def is_daemon(self) -> bool:
         if self.is_custom_daemon or (self.owner is not None and self.owner.kind == "DaemonSet"):
             return True

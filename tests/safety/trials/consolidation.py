@@ -7,7 +7,7 @@ from nodetide.model import keys
 from nodetide.planning.inventory.drain_records import own_drain
 from nodetide.sandbox import manifests
 from tests.safety.availability import Evictions, is_draining
-from tests.safety.trials.base import Trial
+from tests.safety.trials.replacing import ReplacingTrial
 
 FLAGS = ("--replace-with-cheaper", "--replace-min-node-age=1m", "--replace-max-disruption=100")
 _LONGEST_BACKOFF = 86_400
@@ -65,7 +65,7 @@ def _summary_of(view):
     return {(node.name, node.cordoned, node.shape.taints) for node in open_nodes}, sorted(owners)
 
 
-class ConsolidationTrial(Trial):
+class ConsolidationTrial(ReplacingTrial):
     def __init__(self, cloud, seed):
         super().__init__(cloud, seed)
         self._add_flags(*FLAGS)
@@ -77,16 +77,10 @@ class ConsolidationTrial(Trial):
             cloud.add_group("cheap", (0, 0, 12), cheap=True),
             cloud.add_group("steady", (0, 4, 10)),
         ]
-        world.deploy("agent", kind="DaemonSet", tolerations=[{"operator": "Exists"}])
-        world.deploy("big", 4, cpu="2500m")
-        world.deploy("web", 4, cpu="700m")
+        self._deploy_workloads()
         preference = self._random.choice(_PREFERENCES)
         world.deploy("chart", self._random.choice((2, 3, 6)), cpu="200m", **preference)
         world.apply(manifests.budget("web", maxUnavailable=1))
-
-    def _change_load(self):
-        if self._random.random() < 0.15:
-            self._world.scale(self._random.choice(("big", "web")), self._random.randint(2, 5))
 
     def _check_scale_ups(self):
         """The checker's own bound is enough: every group here can run the pods."""

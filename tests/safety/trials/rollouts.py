@@ -1,12 +1,12 @@
 """A trial in which images change, some for the worse. In the end no node has an old one."""
 
 from nodetide.sandbox import manifests
-from tests.safety.trials.base import Trial
+from tests.safety.trials.replacing import ReplacingTrial
 
 FLAGS = ("--replace-drifted", "--max-node-age=12h", "--max-node-startup-time=3m")
 
 
-class RolloutTrial(Trial):
+class RolloutTrial(ReplacingTrial):
     def __init__(self, cloud, seed):
         super().__init__(cloud, seed)
         self._add_flags(*FLAGS)
@@ -17,9 +17,7 @@ class RolloutTrial(Trial):
             cloud.add_group("cheap", (0, 2, 12), cheap=True),
             cloud.add_group("steady", (3, 3, 10)),
         ]
-        world.deploy("agent", kind="DaemonSet", tolerations=[{"operator": "Exists"}])
-        world.deploy("big", 4, cpu="2500m")
-        world.deploy("web", 4, cpu="700m")
+        self._deploy_workloads()
         world.apply(manifests.budget("web", maxUnavailable=1))
         world.account.new_image(self._general[1])
 
@@ -30,10 +28,6 @@ class RolloutTrial(Trial):
         fault = self._random.choice((None, None, "daemons-unready"))
         if not self._invoker.faults_stopped:
             self._world.account.new_image(self._random.choice(self._general), fault)
-
-    def _change_load(self):
-        if self._random.random() < 0.15:
-            self._world.scale(self._random.choice(("big", "web")), self._random.randint(2, 5))
 
     def _check_scale_ups(self):
         """The checker's own bound is enough: every group here can run the pods."""

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nodetide.cli.common.whatif.pods import is_stateful
 from nodetide.cli.savings.cluster import SimulatedCluster
 from nodetide.model.groups import GroupOptions
 from nodetide.model.mode import ACTIVE, Mode
@@ -159,7 +158,7 @@ def _steady(world: World, settings: Settings, now: float) -> World:
 
 def _steady_pod(pod: Pod, settings: Settings, now: float) -> Pod | None:
     if pod.deleted_at is not None:
-        return replace(pod, deleted_at=None) if is_stateful(pod) else None
+        return replace(pod, deleted_at=None) if pod.is_stateful else None
     is_new = now - pod.created_at < _STARTING_SECONDS
     if not (pod.node_name or pod.scheduling or is_new):
         # No scheduler has tried it. Its scheduler may not exist, and then it gets no node.

@@ -4,10 +4,10 @@ A merge patch replaces the whole list of conditions, so each is conditional on t
 """
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
 
 from nodetide.cluster.wire.common import Json
 from nodetide.model.buffers import Buffer, BufferStatus
+from nodetide.model.controls import format_time
 from nodetide.model.requests import Condition, ProvisioningRequest
 
 
@@ -39,7 +39,7 @@ def _conditions(conditions: Iterable[Condition]) -> list[Json]:
             "status": each.status,
             "reason": each.reason,
             "message": each.message,
-            "lastTransitionTime": f"{datetime.fromtimestamp(each.at, UTC):%Y-%m-%dT%H:%M:%SZ}",
+            "lastTransitionTime": format_time(each.at),
             "observedGeneration": each.observed_generation,
         }
         for each in conditions

@@ -83,11 +83,6 @@ def tolerates(pod: Pod, *taints: Taint) -> bool:
     return all(any(each.tolerates(taint) for each in pod.shape.tolerations) for taint in taints)
 
 
-def is_replaced_once_gone(pod: Pod) -> bool:
-    """Whether its controller replaces it only once it has stopped, as a StatefulSet does."""
-    return pod.owner is not None and pod.owner.kind == "StatefulSet"
-
-
 def is_spread_over_nodes(pod: Pod) -> bool:
     """Whether it has a hostname spread constraint that still counts a tainted node."""
     spread = pod.shape.spread
@@ -96,8 +91,7 @@ def is_spread_over_nodes(pod: Pod) -> bool:
 
 def needs_node(pod: Pod, settings: Settings) -> bool:
     """Whether removing the pod's node will create a replacement that must be scheduled."""
-    is_replaced = pod.released or (pod.deleted_at is not None and not is_replaced_once_gone(pod))
-    return not (is_on_every_node(pod) or is_replaced or is_expendable(pod, settings))
+    return not (is_on_every_node(pod) or pod.is_replaced or is_expendable(pod, settings))
 
 
 def surges(pod: Pod, settings: Settings) -> bool:

@@ -45,7 +45,7 @@ def _claims_of_copy(
     names, namespace = [], pod.shape.namespace
     for old in pod.claims:
         new, is_ephemeral = old, False
-        if is_stateful(pod) and old.endswith(f"-{pod.name}"):
+        if pod.is_stateful and old.endswith(f"-{pod.name}"):
             new = old.removesuffix(pod.name) + name
         elif is_ephemeral := old.startswith(f"{pod.name}-"):
             new = name + old.removeprefix(pod.name)
@@ -59,10 +59,6 @@ def _claims_of_copy(
             )
         names.append(new)
     return tuple(names)
-
-
-def is_stateful(pod: Pod) -> bool:
-    return pod.owner is not None and pod.owner.kind == "StatefulSet"
 
 
 def budgets_without(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nodetide.cli.common.whatif.pods import budgets_without, is_stateful, pending_copies
+from nodetide.cli.common.whatif.pods import budgets_without, pending_copies
 from nodetide.model.errors import BadInput
 from nodetide.model.pods import Pod
 from nodetide.model.world import ClusterView
@@ -54,9 +54,9 @@ def scale(inputs: PassInput, pods: list[Pod], replicas: int) -> PassInput:
     gone = _in_order_of_deletion(pods)[: max(len(pods) - replicas, 0)]
     newest = max(pods, key=lambda pod: (pod.created_at, pod.name))
     assert newest.owner
-    infix = "" if is_stateful(newest) else "new-"
+    infix = "" if newest.is_stateful else "new-"
     taken = {pod.name for pod in pods}
-    first = min(map(_ordinal, pods)) if is_stateful(newest) else 1
+    first = min(map(_ordinal, pods)) if newest.is_stateful else 1
     names = (f"{newest.owner.name}-{infix}{number}" for number in count(first))
     free = islice((name for name in names if name not in taken), max(replicas - len(pods), 0))
     added, storage = pending_copies(inputs, ((newest, name) for name in free))
@@ -78,7 +78,7 @@ def scale(inputs: PassInput, pods: list[Pod], replicas: int) -> PassInput:
 
 def _in_order_of_deletion(pods: list[Pod]) -> list[Pod]:
     """Sorts as the controller does, without deletion costs and restarts, which are not read."""
-    if is_stateful(pods[0]):
+    if pods[0].is_stateful:
         return sorted(pods, key=_ordinal, reverse=True)
     on_node = Counter(pod.node_name for pod in pods)
     return sorted(

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nodetide.cli.common.whatif.pods import budgets_without, is_stateful, pending_copies
+from nodetide.cli.common.whatif.pods import budgets_without, pending_copies
 from nodetide.model import keys
 from nodetide.model.errors import BadInput
 from nodetide.model.groups import Group
@@ -147,8 +147,7 @@ def _zone_of(node: Node) -> str:
 
 
 def _is_missed(pod: Pod) -> bool:
-    is_replaced = pod.released or (pod.deleted_at is not None and not is_stateful(pod))
-    return not (pod.finished or pod.is_daemon or pod.is_mirror or is_replaced)
+    return not (pod.finished or pod.is_daemon or pod.is_mirror or pod.is_replaced)
 
 
 def _why_not_recreated(pod: Pod, view: ClusterView) -> str | None:

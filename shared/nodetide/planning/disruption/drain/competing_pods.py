@@ -12,7 +12,7 @@ import numpy as np
 
 from nodetide.model.pods import Pod, PodShape
 from nodetide.planning.capacity.capacity import Capacity
-from nodetide.planning.inventory.pods import is_replaced_once_gone, replacement_of
+from nodetide.planning.inventory.pods import replacement_of
 from nodetide.scheduling.arrays import IntArray
 
 
@@ -21,7 +21,7 @@ def without_competitors(due: Sequence[Pod], work: Sequence[Pod], capacity: Capac
     slots = _slots(work, capacity)
     moving = [pod for pod in work if pod.deleted_at is not None and pod.uid in slots]
     by_shape: dict[PodShape, list[Pod]] = defaultdict(list)
-    for pod in sorted(due, key=is_replaced_once_gone):
+    for pod in sorted(due, key=lambda pod: pod.is_stateful):
         by_shape[pod.shape].append(pod)
     for alike in by_shape.values():
         if _compete([*moving, *alike], slots):

@@ -8,7 +8,7 @@ from nodetide.model.plan import Eviction
 from nodetide.model.pods import Pod
 from nodetide.model.resources import CPU, MEMORY
 from nodetide.model.text import count_of
-from nodetide.planning.inventory.pods import is_replaced_once_gone, surges
+from nodetide.planning.inventory.pods import surges
 from nodetide.settings import Settings
 
 
@@ -22,9 +22,7 @@ def replacement_waves(pods: Iterable[Pod], settings: Settings) -> list[list[Pod]
     """Groups the pods by when their replacements reach the scheduler."""
     waves = defaultdict(list)
     for pod in pods:
-        waves[not surges(pod, settings), _tier(pod, settings), is_replaced_once_gone(pod)].append(
-            pod
-        )
+        waves[not surges(pod, settings), _tier(pod, settings), pod.is_stateful].append(pod)
     return [waves[turn] for turn in sorted(waves)]
 
 
