@@ -18,8 +18,6 @@ ESTIMATED_SPOT_SHARE = 0.4
 
 
 class Price(Struct, frozen=True):
-    """An instance type's price."""
-
     usd_per_hour: float
     """For one instance."""
     source: PriceSource

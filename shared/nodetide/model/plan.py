@@ -58,8 +58,6 @@ class MarkNode(Struct, frozen=True, tag="mark-node", tag_field="action"):
 
 
 class Eviction(Struct, frozen=True):
-    """One pod to evict."""
-
     namespace: str
     name: str
     uid: str
@@ -175,8 +173,6 @@ class AnswerHook(Struct, frozen=True, tag="answer-hook", tag_field="action"):
 
 
 class UpdateRequest(Struct, frozen=True, tag="update-request", tag_field="action"):
-    """Updates the status of a ProvisioningRequest."""
-
     request: str
     conditions: tuple[Condition, ...]
     """Each replaces any of the same type."""
@@ -186,15 +182,11 @@ class UpdateRequest(Struct, frozen=True, tag="update-request", tag_field="action
 
 
 class DeleteRequest(Struct, frozen=True, tag="delete-request", tag_field="action"):
-    """Deletes a ProvisioningRequest."""
-
     request: str
     reason: str
 
 
 class UpdateBuffer(Struct, frozen=True, tag="update-buffer", tag_field="action"):
-    """Updates the status of a CapacityBuffer."""
-
     buffer: str
     status: BufferStatus
     reason: str
@@ -244,8 +236,6 @@ class NodeVerdict(Struct, frozen=True):
 
 
 class RequestVerdict(Struct, frozen=True):
-    """The state of a ProvisioningRequest."""
-
     request: str
     class_name: str
     reason: Reason
@@ -254,8 +244,6 @@ class RequestVerdict(Struct, frozen=True):
 
 
 class BufferVerdict(Struct, frozen=True):
-    """The state of a CapacityBuffer."""
-
     buffer: str
     reason: Reason
     replicas: int

@@ -260,8 +260,6 @@ class Job(Struct, frozen=True):
 
 
 class PodDisruptionBudget(Struct, frozen=True):
-    """A PodDisruptionBudget's selector and status."""
-
     namespace: str
     name: str
     selector: Selector | None

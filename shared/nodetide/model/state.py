@@ -177,8 +177,6 @@ class RolloutRecord(Struct, frozen=True, omit_defaults=True):
 
 
 class GroupState(Struct, frozen=True, omit_defaults=True):
-    """What is stored of one node group."""
-
     configuration: str = ""
     """The group's configuration that `shapes` and `misses` hold for."""
     configured_at: float = 0.0
@@ -369,8 +367,6 @@ class RefusedPod(Struct, frozen=True, omit_defaults=True):
 
 
 class State(Struct, frozen=True, omit_defaults=True):
-    """The whole stored state."""
-
     groups: dict[str, GroupState] = field(default_factory=dict)
     """By group id."""
     unneeded_since: dict[str, int] = field(default_factory=dict)

@@ -32,8 +32,6 @@ from nodetide.planning.inventory.unready import why_unready
 
 
 class PlanBuilder:
-    """Collects the plan while a pass is decided."""
-
     def __init__(self, now: float) -> None:
         self._now = now
         self._actions: list[Action] = []

@@ -31,8 +31,6 @@ connection_log = logging.getLogger("nodetide.connection")
 
 
 class SystemClock:
-    """The Clock protocol in real time."""
-
     def now(self) -> float:
         return time.time()
 

@@ -31,7 +31,6 @@ class ActionResult(NamedTuple):
 
 
 def unsuccessful(action: Action, error: NodetideError) -> ActionResult:
-    """Returns the result of an action that raised `error`."""
     is_outdated = isinstance(error, Busy | Conflict | LeaseLost)
     return ActionResult(action, "skipped" if is_outdated else "failed", str(error))
 

@@ -51,8 +51,6 @@ _SIGN_IN = {
 
 
 class CloudChecks(Protocol):
-    """The checks that are specific to one cloud."""
-
     def identity(self) -> Finding: ...
 
     def check(self, fleet: Fleet, nodes: Sequence[Node]) -> Iterator[Finding]: ...

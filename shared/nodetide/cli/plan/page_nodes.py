@@ -21,8 +21,6 @@ _MOST_NEW_GAUGES = 300
 
 
 class Row(NamedTuple):
-    """What the page shows of one node."""
-
     node: NodeInfo
     kind: str
     amounts: dict[str, tuple[int, int]]

@@ -46,7 +46,6 @@ class Connection:
         self.pool = _pool(proxy or _proxy_from_environment(url), options)
 
     def authorization(self, timeout: float) -> str:
-        """Returns the Authorization header, or an empty string."""
         until = time.monotonic() + timeout
         is_locked = self._signing_in.acquire(timeout=timeout)
         try:

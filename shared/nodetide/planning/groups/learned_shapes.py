@@ -82,7 +82,6 @@ def _common_shape(
     before: LearnedShape | None,
     view: ClusterView,
 ) -> LearnedShape:
-    """Returns the shape that these nodes of one type share."""
     now = group.now
     newest = max(nodes, key=lambda node: (node.obj.created_at, node.obj.name))
     taints = set(readiness.lasting_taints(newest.obj.shape, group.settings))

@@ -17,8 +17,6 @@ OVERDUE_SECONDS = 86_400
 
 
 class Window(Struct, frozen=True, omit_defaults=True):
-    """One scheduled maintenance event."""
-
     sent_at: float
     """The time of the latest event. A cancelled window is kept, to override late events."""
     start: float | None = None

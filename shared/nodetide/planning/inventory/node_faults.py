@@ -14,8 +14,6 @@ _SOONER = {"AcceleratedHardwareReady": 600}
 
 
 class Fault(NamedTuple):
-    """A node condition that calls for a repair."""
-
     condition: NodeCondition
     since: float
 

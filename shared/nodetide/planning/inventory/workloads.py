@@ -10,8 +10,6 @@ from nodetide.settings import Settings
 
 
 class Workloads:
-    """The cluster's pods, indexed by workload."""
-
     def __init__(
         self,
         nodes: Mapping[str, NodeInfo],

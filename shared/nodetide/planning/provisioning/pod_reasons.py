@@ -33,8 +33,6 @@ _LABEL_TAGS = {
 
 @dataclass(eq=False)
 class PodReasons:
-    """Writes the pending pods' reasons to the plan."""
-
     capacity: Capacity
     fits: TemplateFit
     scale_up: ScaleUp

@@ -33,8 +33,6 @@ _LONGEST_CHECKS_SECONDS = 1.0
 
 
 class Removals:
-    """Applies the removals of one pass."""
-
     def __init__(
         self,
         cluster: Cluster,

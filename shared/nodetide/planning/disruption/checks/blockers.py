@@ -31,8 +31,6 @@ _BUILT_IN = (*_REPLICATED, "StatefulSet", "Job")
 
 
 class Blockers:
-    """Finds the reasons why a node, or a pod on it, may not be drained."""
-
     def __init__(self, inventory: Inventory) -> None:
         self._inventory, self._settings, self._now = inventory, inventory.settings, inventory.now
         self._surges = Surges(inventory)

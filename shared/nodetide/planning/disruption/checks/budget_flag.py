@@ -86,7 +86,6 @@ class NodeBudgets:
         (self._repairs if reason == "repair" else self.reserved).add(node)
 
     def on_draining(self, node: NodeInfo, reason: RemovalReason) -> Iterator[Limit]:
-        """Yields the limits on starting the node's drain now."""
         assert node.group
         for rule in self._rules:
             if rule.applies(node.group, reason, self._now):

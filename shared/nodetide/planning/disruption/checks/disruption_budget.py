@@ -69,7 +69,6 @@ class DisruptionBudget:
         self._is_going_to_sleep |= evicts and node.drain.for_sleep
 
     def why_not(self, candidate: "Candidate") -> Reason | None:
-        """Says why the candidate's drain may not start yet."""
         node = candidate.node
         assert node.group
         work = work_to_evict(node, self._now, for_sleep=candidate.for_sleep)

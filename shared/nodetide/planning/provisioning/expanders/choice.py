@@ -23,8 +23,6 @@ from nodetide.scheduling.index.node_table import MOST_ALLOCATABLE
 
 @dataclass(frozen=True)
 class Choice:
-    """The expanders' choice of groups and node counts."""
-
     openings: dict[PodBatch, list[tuple[list[GroupTemplate], int]]]
     """For each batch that is served, how many nodes to add, from which equivalent groups."""
     finalists: list[GroupTemplate]

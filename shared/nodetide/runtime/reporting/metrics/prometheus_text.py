@@ -14,7 +14,6 @@ Totals = dict[str, dict[str, float]]
 
 
 def plus(totals: Totals, result: PassResult) -> Totals:
-    """Returns the totals with a pass's counters added."""
     sums = dict(totals)
     for metric in (each for each in TABLE if each.kind == "counter"):
         name = metric.prometheus

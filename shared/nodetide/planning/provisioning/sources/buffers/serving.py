@@ -44,8 +44,6 @@ _READ = (
 
 
 class Buffers:
-    """The CapacityBuffers in one pass."""
-
     def __init__(self, capacity: Capacity, idleness: Idleness, plan: PlanBuilder) -> None:
         self._capacity, self._inventory, self._plan = capacity, capacity.inventory, plan
         self._idleness = idleness

@@ -72,8 +72,6 @@ def open_requests(inventory: Inventory) -> list[ProvisioningRequest]:
 
 
 class Requests:
-    """The ProvisioningRequests in one pass."""
-
     def __init__(self, capacity: Capacity, queue: PodQueue, plan: PlanBuilder) -> None:
         self._capacity, self._inventory, self._plan = capacity, capacity.inventory, plan
         inventory = self._inventory
