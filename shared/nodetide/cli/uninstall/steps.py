@@ -223,8 +223,8 @@ class Uninstaller:
 
     def _check_all_were_seen(self, fleet: Fleet, state: State) -> None:
         seen = {group.id for group in fleet.groups}
-        marked = (name for name, each in state.groups.items() if each.hooked or each.protected)
-        if unseen := sorted(set(marked) - seen):
+        modified = (name for name, each in state.groups.items() if each.hooked or each.protected)
+        if unseen := sorted(set(modified) - seen):
             self._failures.append(
                 f"{some(unseen)} has nodetide's hooks or protection, but these flags do not find it"
             )

@@ -214,8 +214,8 @@ class Reflector:
 
     def _apply(self, event: Event) -> None:
         if event.type == "BOOKMARK":
-            mark = msgspec.json.decode(event.object, type=_Bookmark).metadata
-            self.version = max(self.version or 0, int(mark.resource_version))
+            bookmark = msgspec.json.decode(event.object, type=_Bookmark).metadata
+            self.version = max(self.version or 0, int(bookmark.resource_version))
             return
         source, entry = self._read(event.object, self._translate)
         metadata = source.metadata

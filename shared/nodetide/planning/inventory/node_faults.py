@@ -75,5 +75,5 @@ def _scopes(node: NodeInfo) -> Iterator[str]:
 def _is_in_service(node: NodeInfo) -> bool:
     instance = node.instance
     is_off = node.obj.suspended or (instance and (instance.stopped or not instance.counts))
-    is_taken = node.forced and node.forced.is_urgent and not node.forced.is_repair
-    return not (is_off or is_taken or node.status in ("starting", "gone", "ignored"))
+    is_reclaimed = node.forced and node.forced.is_urgent and not node.forced.is_repair
+    return not (is_off or is_reclaimed or node.status in ("starting", "gone", "ignored"))

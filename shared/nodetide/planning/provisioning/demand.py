@@ -45,7 +45,7 @@ class PodBatch:
         """The topologies above the node, such as zones, that decide where these pods may run."""
         shape = self.shape
         terms = [*shape.affinity, *shape.anti_affinity]
-        return wide_keys_of([*terms, *shape.spread])
+        return domain_keys_of([*terms, *shape.spread])
 
     @property
     def shares_a_claim(self) -> bool:
@@ -74,7 +74,7 @@ class Demand:
     """Whether the new nodes cost less than those that they replace."""
 
 
-def wide_keys_of(rules: Iterable[PodTerm | Spread]) -> tuple[str, ...]:
+def domain_keys_of(rules: Iterable[PodTerm | Spread]) -> tuple[str, ...]:
     return tuple(sorted({each.topology_key for each in rules} - {keys.HOSTNAME}))
 
 
@@ -93,7 +93,7 @@ def batch_of(pods: Sequence[Pod], inventory: Inventory) -> PodBatch:
     if shape.affinity or shape.anti_affinity or shape.spread:
         terms = [*shape.affinity, *shape.anti_affinity]
         needs.append([each.topology_key for each in terms] + [e.topology_key for e in shape.spread])
-    if wide_keys_of(shape.affinity):
+    if domain_keys_of(shape.affinity):
         needs.append(shape.affinity)  # So that an order shows which gang it is for.
     # Not by name: a template can be made anew, and each job may have one of its own.
     needs += inventory.resource_claims.asked_by(pods[0])

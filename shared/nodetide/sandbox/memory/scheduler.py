@@ -20,11 +20,11 @@ _UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedu
 
 def schedule(api: MemoryApi, now: float, scoring: Scoring) -> None:
     view = api.store.view()
-    waiting = [_with_all_tolerations(pod) for pod in view.pods if _is_queued(pod)]
-    if not waiting:
+    pending = [_with_all_tolerations(pod) for pod in view.pods if _is_queued(pod)]
+    if not pending:
         return
     simulation, bound = simulate(view, scoring)
-    for batch in simulation.batches(waiting):
+    for batch in simulation.batches(pending):
         batch.sort(key=lambda pod: pod.nominated_node is None)
         refused = []
         for pod, index in zip(batch, _place(simulation, batch, view), strict=True):

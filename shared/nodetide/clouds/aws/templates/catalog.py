@@ -192,7 +192,7 @@ class Catalog:
                 Filters=[{"Name": "instance-type", "Values": names}],
             ),
         )
-        return {each["InstanceType"]: _parse_whole(each) for each in described}
+        return {each["InstanceType"]: _parse_or_refuse(each) for each in described}
 
 
 def templates_of(asg: Json) -> list[Json]:
@@ -217,7 +217,7 @@ def _name_of(reference: Json) -> str:
     return f"version {_version_of(reference)} of launch template {template}"
 
 
-def _parse_whole(described: Json) -> Hardware:
+def _parse_or_refuse(described: Json) -> Hardware:
     try:
         return parse_hardware(described)
     except KeyError as missing:

@@ -81,5 +81,5 @@ class PassiveBudgets:
     def _short(self) -> set[PodDisruptionBudget]:
         """The budgets with a pod that fits nowhere, and that no node will be added for."""
         placed = {pod.uid for pods in self._capacity.expected.values() for pod in pods}
-        waiting = (p for p in self._inventory.unbound if p.unschedulable and p.uid not in placed)
-        return {budget for pod in waiting for budget in self._budgets.covering(pod)}
+        pending = (p for p in self._inventory.unbound if p.unschedulable and p.uid not in placed)
+        return {budget for pod in pending for budget in self._budgets.covering(pod)}

@@ -11,7 +11,7 @@ from nodetide.model.pods import PodTerm
 from nodetide.model.selectors import Labels
 from nodetide.planning.capacity.platforms import restricted
 from nodetide.planning.capacity.templates import GroupTemplate
-from nodetide.planning.provisioning.demand import PodBatch, wide_keys_of
+from nodetide.planning.provisioning.demand import PodBatch, domain_keys_of
 from nodetide.scheduling.index.shape_index import SelectorIndex
 from nodetide.scheduling.simulation import Mask, Simulation
 
@@ -34,7 +34,7 @@ class Gang:
 
     @property
     def is_only_by_affinity(self) -> bool:
-        return all({*own} <= {*wide_keys_of(b.shape.affinity)} for b, own in self.members.items())
+        return all({*own} <= {*domain_keys_of(b.shape.affinity)} for b, own in self.members.items())
 
     def hosts(self, simulation: Simulation) -> list[Labels]:
         """Returns the labels of each node that has a pod which the gang's affinity selects."""
@@ -42,7 +42,7 @@ class Gang:
         return [simulation.labels(each) for each in hosts]
 
     def occupied(self, simulation: Simulation) -> list[Labels]:
-        return domains_of(self.hosts(simulation), wide_keys_of(self.affinity))
+        return domains_of(self.hosts(simulation), domain_keys_of(self.affinity))
 
     def domains(
         self, simulation: Simulation, templates: Iterable[GroupTemplate] = ()
@@ -73,7 +73,7 @@ def find_gangs(batches: Sequence[PodBatch], simulation: Simulation) -> Iterator[
     """Finds the pods with required affinity to each other, or to one pending pod, by topology."""
     by_affinity = defaultdict(list)
     for batch in batches:
-        if wide_keys_of(batch.shape.affinity) and not batch.domain:
+        if domain_keys_of(batch.shape.affinity) and not batch.domain:
             by_affinity[batch.shape.affinity].append(batch)
     led: set[PodBatch] = set()
     selected = _selected(by_affinity, batches, simulation)
@@ -83,11 +83,11 @@ def find_gangs(batches: Sequence[PodBatch], simulation: Simulation) -> Iterator[
             leaders = [] if occupied else selected[terms]
             if sum(len(each.pods) for each in leaders) != 1:
                 continue
-            if not (wide_keys_of(leaders[0].shape.affinity) or leaders[0] in led):
+            if not (domain_keys_of(leaders[0].shape.affinity) or leaders[0] in led):
                 members = leaders + members
                 led.update(leaders)
         if len(occupied) <= 1:
-            yield Gang(dict.fromkeys(members, wide_keys_of(terms)), terms)
+            yield Gang(dict.fromkeys(members, domain_keys_of(terms)), terms)
 
 
 def _selected(

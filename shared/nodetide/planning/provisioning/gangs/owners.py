@@ -7,7 +7,7 @@ from dataclasses import replace
 from nodetide.model.pods import Pod
 from nodetide.model.world import ClusterView
 from nodetide.planning.inventory.pods import LONG_RUNNING
-from nodetide.planning.provisioning.demand import PodBatch, wide_keys_of
+from nodetide.planning.provisioning.demand import PodBatch, domain_keys_of
 from nodetide.planning.provisioning.gangs.gang import Gang
 
 _JOB_SET = "jobset.sigs.k8s.io/jobset-name"
@@ -26,7 +26,7 @@ def split_by_job(batches: Iterable[PodBatch], view: ClusterView) -> Iterator[Pod
     """Splits gangs' batches by Job: two runs of a manifest are alike, but independent."""
     for batch in batches:
         parts: defaultdict[str, list[Pod]] = defaultdict(list)
-        for pod in batch.pods if wide_keys_of(batch.shape.affinity) else ():
+        for pod in batch.pods if domain_keys_of(batch.shape.affinity) else ():
             parts["" if _works_alone(pod, view) else _own_job(pod)].append(pod)
         yield from (replace(batch, pods=p) for p in parts.values()) if len(parts) > 1 else [batch]
 
@@ -43,7 +43,7 @@ def incomplete_jobs(
     batches: Iterable[Sequence[Pod]], view: ClusterView, now: float
 ) -> dict[str, float]:
     """Returns, by uid, until when each gang's Job is expected to create more pods."""
-    pods = (pod for each in batches if wide_keys_of(each[0].shape.affinity) for pod in each)
+    pods = (pod for each in batches if domain_keys_of(each[0].shape.affinity) for pod in each)
     latest: dict[str, float] = {}
     for pod in pods:
         if pod.owner and pod.owner.kind == "Job" and not _works_alone(pod, view):

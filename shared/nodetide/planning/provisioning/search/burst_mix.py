@@ -72,15 +72,15 @@ def best_mix(burst: Burst, bounds: Bounds, alternatives: Sequence[IntArray], aim
 
     The result is no worse than any alternative; the first wins ties.
     """
-    bill, entrants = float(alternatives[0] @ burst.prices), np.array(alternatives)
+    bill, given = float(alternatives[0] @ burst.prices), np.array(alternatives)
     share = min(1.0, _SAMPLE / len(burst.batches))
     sampled = _Search(burst.sample(share), bounds.scaled(share), bill * share, aim)
-    parents = sampled.breed(np.asarray(entrants * share, np.float64)) / share
+    parents = sampled.breed(np.asarray(given * share, np.float64)) / share
     search = _Search(burst, bounds, bill, aim)
     blends = np.outer(aim.blends, parents.mean(axis=0))
     bred = np.concatenate([parents[:_FINALISTS], blends])
     bred = search.within_bounds(burst.with_capacity_for_each(bred))
-    return search.winner(_distinct(np.concatenate([entrants, bred])))
+    return search.winner(_distinct(np.concatenate([given, bred])))
 
 
 class _Search:
@@ -89,11 +89,11 @@ class _Search:
         self._aim = aim
         self._random = np.random.RandomState(0)
 
-    def breed(self, entrants: FloatArray) -> IntArray:
+    def breed(self, given: FloatArray) -> IntArray:
         """Returns the best mixes of the last generation, in order."""
         effort = self._aim.effort
         runs = _BREEDING_RUNS * effort
-        mixes, work = self._founders(entrants), 0
+        mixes, work = self._founders(given), 0
         for _ in range(_MOST_GENERATIONS * effort):
             parents = mixes[np.argsort(self.expected_cost(mixes, runs), kind="stable")[:_PARENTS]]
             work += work_of(len(self._burst.batches), runs, mixes)
@@ -131,8 +131,8 @@ class _Search:
         bounded: IntArray = least + extra * np.minimum(totals, allowed) // totals
         return bounded
 
-    def _founders(self, entrants: FloatArray) -> IntArray:
-        mixes = np.concatenate([entrants, self._burst.simple_mixes()])
+    def _founders(self, given: FloatArray) -> IntArray:
+        mixes = np.concatenate([given, self._burst.simple_mixes()])
         mixes = mixes[np.argsort(mixes @ self._burst.prices, kind="stable")[: _CHILDREN // 3]]
         scaled = np.concatenate([mixes * each for each in self._aim.founders])
         return _distinct(self.within_bounds(scaled))
@@ -144,14 +144,14 @@ class _Search:
         one, other = parents[random.randint(len(parents), size=(2, _CHILDREN))]
         children = one + (other - one) * random.uniform(-0.3, 0.7, (_CHILDREN, 1))
         spare = (children - self._bounds.least) * prices
-        giver = (random.random_sample(children.shape) * (spare > 0)).argmax(axis=1)
-        taker = random.randint(len(prices), size=_CHILDREN)
-        money = random.exponential(_STEP * self._bill, _CHILDREN)
-        money = np.minimum(np.maximum(money, prices[giver]), np.maximum(spare[rows, giver], 0))
+        source = (random.random_sample(children.shape) * (spare > 0)).argmax(axis=1)
+        target = random.randint(len(prices), size=_CHILDREN)
+        cost = random.exponential(_STEP * self._bill, _CHILDREN)
+        cost = np.minimum(np.maximum(cost, prices[source]), np.maximum(spare[rows, source], 0))
         move = random.random_sample(_CHILDREN)
         swap, add, drop = move < 0.55, (move > 0.7) & (move < 0.85), move > 0.85
-        children[rows, giver] -= swap * money / prices[giver] + drop
-        children[rows, taker] += swap * money / prices[taker] + add
+        children[rows, source] -= swap * cost / prices[source] + drop
+        children[rows, target] += swap * cost / prices[target] + add
         return self.within_bounds(children)
 
 

@@ -37,14 +37,14 @@ def _tight_estimate(
     fits, scale_up, chain = estimator.fits, estimator.scale_up, estimator.settings.expander
     templates = list(packed.finalists if packed.is_by_price(chain) else packed.nodes)
     # The packer knows nothing of zones, volumes or other pods, so such pods get their nodes first.
-    bound = [
+    constrained = [
         batch
         for batch in batches
         if batch.depends_on_other_pods
         or batch.pod.claims
         or any(0 < fits.share_of_zones(batch, each) < 1 for each in templates)
     ]
-    start = estimator.by_expanders(bound, chain)
+    start = estimator.by_expanders(constrained, chain)
     placement, new_nodes = start.placement, dict(start.new_nodes)
     for prepaid, count in packed.prepaid.items():
         for _ in range(min(count, scale_up.unused_prepaid(prepaid), scale_up.headroom(prepaid))):

@@ -12,7 +12,7 @@ from nodetide.model.selectors import Labels
 from nodetide.model.state import RequestOrder
 from nodetide.planning.capacity.capacity import Capacity
 from nodetide.planning.capacity.platforms import restricted
-from nodetide.planning.provisioning.demand import PodBatch, wide_keys_of
+from nodetide.planning.provisioning.demand import PodBatch, domain_keys_of
 from nodetide.planning.provisioning.gangs.gang import Gang, domains_of, find_gangs
 from nodetide.scheduling.simulation import Simulation
 
@@ -105,7 +105,7 @@ def _are_outside(batches: Sequence[PodBatch], domain: Labels, simulation: Simula
 
     Without a selector the scheduler may put the first elsewhere, and affinity takes the rest.
     """
-    rules = (b.shape.affinity for b in batches if domain and wide_keys_of(b.shape.affinity))
+    rules = (b.shape.affinity for b in batches if domain and domain_keys_of(b.shape.affinity))
     hosts = [labels for each in rules for labels in Gang({}, each).hosts(simulation)]
     return bool(hosts) and not any(domain.items() <= each.items() for each in hosts)
 
