@@ -77,7 +77,7 @@ class Kubelet(Struct):
     def allocatable(
         self, capacity: Resources, kube_reserved: Resources, system_reserved: Resources
     ) -> Resources:
-        """The capacity less reservations and thresholds. The bootstrap's defaults are given."""
+        """The capacity less thresholds and reservations, whose defaults are the arguments."""
         thresholds = {
             resource: int(capacity[resource] * limit) if isinstance(limit, float) else limit
             for resource, limit in (_DEFAULT_EVICT_BELOW | self.evict_below).items()

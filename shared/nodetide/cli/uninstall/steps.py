@@ -136,6 +136,7 @@ class Uninstaller:
             self._clock.sleep(_POLL_SECONDS)
 
     def _restore_nodes(self, fleet: Fleet, state: State) -> Inventory:
+        """Undoes nodetide's changes to every Node, and reads them again after a conflict."""
         for attempt in range(1, _TRIES + 1):
             view, stale = self._cluster.observe(), False
             inventory = build_inventory(

@@ -23,6 +23,7 @@ _NO_PREFERENCE = SeparationPreferences()
 def unlabelled_shape(
     namespace: str, spec: wire.PodSpec, requests: Resources, disks: tuple[InlineVolume, ...]
 ) -> PodShape:
+    """Returns the part of the shape that the spec alone decides. `with_labels` completes it."""
     affinity = spec.affinity
     return PodShape(
         namespace=namespace,

@@ -13,7 +13,7 @@ Time = Annotated[datetime, Meta(tz=True)]
 
 
 class Wire(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
-    """With no fields of its own, it stands for an object whose presence is all that matters."""
+    """The base of the API's JSON types. As a field's type, it only shows that the field is set."""
 
 
 class Identity(Wire, frozen=True):

@@ -45,6 +45,7 @@ class Workloads:
         return self._serving[workload]
 
     def _ready(self, replicas: Sequence[Pod]) -> list[Pod] | None:
+        """Returns the ready replicas whose nodes stay up, or None if the workload has only one."""
         # A custom controller's count is unknown, and it may replace a pod only once that is gone.
         owners = (
             (each.owner.uid, each.deleted_at)

@@ -75,6 +75,7 @@ class Demand:
 
 
 def domain_keys_of(rules: Iterable[PodTerm | Spread]) -> tuple[str, ...]:
+    """Returns the topology keys whose domains hold several nodes: all but the hostname."""
     return tuple(sorted({each.topology_key for each in rules} - {keys.HOSTNAME}))
 
 

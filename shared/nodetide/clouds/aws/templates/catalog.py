@@ -22,7 +22,7 @@ ZONE_ID_LABEL = "topology.k8s.aws/zone-id"
 _TYPES_PER_CALL = 100
 _TEMPLATES_PER_PAGE = 200
 _CALLS_WORTH_A_PAGE = 20
-"""A page must be able to save so many calls: it lists the account's other templates too."""
+"""One page is read for each this many templates wanted, as it lists unrelated ones too."""
 
 
 class Catalog:

@@ -29,7 +29,7 @@ _EKS_PROGRAMS = re.compile(r"/etc/eks/bootstrap\.sh|node\.eks\.aws/|\bnodeadm\b|
 _HERE_DOCUMENT = re.compile(
     r"""<<-?[ \t]*["']?(\w+)\b[^\n]*\n(.*?)^\t*\1\r?$""", re.MULTILINE | re.DOTALL
 )
-# A variable, command, template or pattern. A value cut short by a quote may go on with one.
+# A value with a variable, command, template or pattern, or one that a quote cuts short.
 _COMPUTED = re.compile(r"[$`{\[]|[=<:]$")
 _SOURCE = "its user data"
 _EKSCTL_VARIABLE = re.compile(r"^\s*(NODE_LABELS|NODE_TAINTS|MAX_PODS)=(\S+)$", re.MULTILINE)

@@ -1,5 +1,8 @@
 """Searches for the mix of nodes that costs the least once the scheduler has placed the pods.
 
+A mix is a count of nodes for each kind. A pod is stranded if the scheduler leaves it without a
+node, so that it needs a second wave.
+
 It is a genetic search. Every generation is simulated with new draws of the scheduler's ties and of
 the order in which nodes join, so that no mix wins by one lucky run. The seed is fixed and the work
 is bounded, so the result is deterministic.
@@ -16,11 +19,11 @@ from nodetide.scheduling.arrays import FloatArray, IntArray
 from nodetide.scheduling.batch_simulation import simulate_bursts, work_of
 
 _BREEDING_WORK = 14_000_000
-"""For an effort of 1, as are the generations and the runs."""
+"""In the units of `work_of`. `Aim.effort` scales this, the generations and the runs."""
 _FINAL_WORK = 10_000_000
 
 _SAMPLE = 250
-"""A larger burst is bred for on a sample of about this many pods, and the mixes are scaled up."""
+"""A larger burst is searched on a sample of about this many pods, and the result is scaled."""
 
 _MOST_GENERATIONS = 16
 _BREEDING_RUNS = 4
@@ -36,22 +39,36 @@ class Aim(NamedTuple):
     """What the search optimises for, and how hard it tries."""
 
     markup: float
-    """What the nodes for stranded pods count for, as a multiple of their price."""
+    """The weight of the nodes for stranded pods, as a multiple of their price."""
     delay: float
-    """What a second wave counts for in itself, as a share of the bill."""
+    """The penalty for needing a second wave at all, as a share of the bill."""
     together: float
-    """The part of the runs in which the nodes join together. Which way they will is not known."""
+    """The share of the simulations in which the nodes join at once, and not one by one."""
     effort: int
     founders: tuple[float, ...]
     """Multiples of the simple mixes that start the search."""
     blends: tuple[float, ...]
     """Multiples of the last parents' average that join the finalists."""
     most_price: float = np.inf
-    """As a multiple of the first alternative's."""
+    """The most that a mix may cost, as a multiple of the first alternative's price."""
 
 
-LOWEST_BILL = Aim(1.1, 0.02, 0.25, 2, (0.9, 1.0, 1.1, 1.25), (0.96, 1.0))
-ONE_WAVE = Aim(2.2, 2.0, 0.5, 1, (1.0, 1.15, 1.35, 1.7), (1.0, 1.06, 1.15, 1.3))
+LOWEST_BILL = Aim(
+    markup=1.1,
+    delay=0.02,
+    together=0.25,
+    effort=2,
+    founders=(0.9, 1.0, 1.1, 1.25),
+    blends=(0.96, 1.0),
+)
+ONE_WAVE = Aim(
+    markup=2.2,
+    delay=2.0,
+    together=0.5,
+    effort=1,
+    founders=(1.0, 1.15, 1.35, 1.7),
+    blends=(1.0, 1.06, 1.15, 1.3),
+)
 ONE_WAVE_IF_AFFORDABLE = ONE_WAVE._replace(most_price=1.5)
 
 

@@ -20,9 +20,9 @@ def is_burst(packed: Estimate) -> bool:
 def tighten(
     estimator: Estimator, packed: Estimate, batches: Sequence[PodBatch]
 ) -> tuple[Estimate, float]:
-    """Returns the tighter estimate and the dollars an hour it saves, and leaves it in the scale-up.
+    """Has the estimator adopt a cheaper packing, if one places all of the `batches`.
 
-    `packed` is there now, and places all of the `batches`. It stays unless a cheaper one does too.
+    `packed` is its current estimate. Returns the one adopted, and the dollars an hour saved.
     """
     tight = _tight_estimate(estimator, packed, batches) if is_burst(packed) else None
     saving = packed.usd_per_hour - tight.usd_per_hour if tight else 0.0
