@@ -45,7 +45,11 @@ class ReasonCode(StrEnum):
         Subject.POD,
         "It seems to fit, but the scheduler keeps refusing it.",
     )
-    NOMINATED = ("nominated", Subject.POD, "The scheduler is preempting other pods for it.")
+    NOMINATED = (
+        "nominated",
+        Subject.POD,
+        "The scheduler has nominated a node for it, usually by preemption.",
+    )
     TOO_NEW = (
         "too-new",
         Subject.POD,
@@ -87,7 +91,7 @@ class ReasonCode(StrEnum):
         Subject.NODE,
         "It is new and not yet ready, or is held for steered pods.",
     )
-    NOT_READY = ("not-ready", Subject.NODE, "It has finished starting, and is not Ready.")
+    NOT_READY = ("not-ready", Subject.NODE, "It is no longer starting, but is not ready for pods.")
     BOOKED = (
         "booked",
         Subject.NODE,
@@ -132,7 +136,11 @@ class ReasonCode(StrEnum):
         Subject.NODE,
         'A pod has `safe-to-evict: "false"`, or another protection.',
     )
-    NO_CONTROLLER = ("no-controller", Subject.NODE, "A pod has no controller.")
+    NO_CONTROLLER = (
+        "no-controller",
+        Subject.NODE,
+        "A pod has no controller, or that controller is gone.",
+    )
     CUSTOM_CONTROLLER = (
         "custom-controller",
         Subject.NODE,
@@ -160,7 +168,7 @@ class ReasonCode(StrEnum):
     )
     BUDGET = ("budget", Subject.NODE, "A PodDisruptionBudget would refuse an eviction.")
     NO_SURGE = ("no-surge", Subject.NODE, "A pod asks for `nodetide/surge`, and cannot have it.")
-    NO_PLACE = ("no-place", Subject.NODE, "A pod fits on no remaining node.")
+    NO_PLACE = ("no-place", Subject.NODE, "A pod is not certain to fit on a remaining node.")
     OTHER_PLATFORM = (
         "other-platform",
         Subject.NODE,
@@ -173,7 +181,11 @@ class ReasonCode(StrEnum):
     )
     UNNEEDED = ("unneeded", Subject.NODE, "It can be removed once its timer has run out.")
     IDLE = ("idle", Subject.NODE, "Only passive pods are left, and the sleep timer is running.")
-    AWAKE = ("awake", Subject.NODE, "A pod, a request or a webhook prevents sleep.")
+    AWAKE = (
+        "awake",
+        Subject.NODE,
+        "Something prevents sleep, such as a pod, a webhook or a window.",
+    )
     COOL_DOWN = ("cool-down", Subject.NODE, "A scale-up, removal or failure was too recent.")
     WAITS_FOR_COMPLETION = (
         "waits-for-completion",
@@ -186,11 +198,11 @@ class ReasonCode(StrEnum):
         Subject.NODE,
         "A --disruption-budget allows no more removals now.",
     )
-    TRADABLE = ("tradable", Subject.NODE, "Cheaper nodes will replace it if the load stays steady.")
+    TRADABLE = ("tradable", Subject.NODE, "It will be consolidated if the load stays steady.")
     TRADED = (
         "traded",
         Subject.NODE,
-        "Its cheaper replacements are requested, and its drain follows.",
+        "Its consolidation has begun, and its drain follows.",
     )
     NO_TRADE = ("no-trade", Subject.NODE, "Says why --replace-with-cheaper does not replace it.")
     DRIFTED = (
@@ -200,11 +212,15 @@ class ReasonCode(StrEnum):
     )
     EXPIRED = ("expired", Subject.NODE, "It is past its maximum age.")
     REPLACEMENT = ("replacement", Subject.NODE, "It replaces a node that has not been removed yet.")
-    REPAIR = ("repair", Subject.NODE, "It is unhealthy. The message says when it will be repaired.")
+    REPAIR = (
+        "repair",
+        Subject.NODE,
+        "It is unhealthy. The message says when it is repaired, or why not.",
+    )
     REPAIR_STOPPED = (
         "repair-stopped",
         Subject.NODE,
-        "Too many nodes are unhealthy for its repair, or it is itself a replacement.",
+        "Too many nodes are unhealthy for its repair, or it replaced a repaired node.",
     )
     DRAINING = ("draining", Subject.NODE, "It is being drained.")
     DRAIN_CANCELLED = ("drain-cancelled", Subject.NODE, "This loop cancels its drain.")
@@ -220,9 +236,17 @@ class ReasonCode(StrEnum):
         "Its instance is terminating, or its Node is being deleted.",
     )
 
-    PROVISIONED = ("provisioned", Subject.REQUEST, "Its capacity is available.")
+    PROVISIONED = (
+        "provisioned",
+        Subject.REQUEST,
+        "The request is provisioned, or the buffer's capacity exists.",
+    )
     PROVISIONING = ("provisioning", Subject.REQUEST, "It waits for its nodes.")
-    NO_CAPACITY = ("no-capacity", Subject.REQUEST, "Some of its capacity cannot be added now.")
+    NO_CAPACITY = (
+        "no-capacity",
+        Subject.REQUEST,
+        "Some of its capacity is missing, and is not added now.",
+    )
     NO_TEMPLATE = (
         "no-template",
         Subject.REQUEST,

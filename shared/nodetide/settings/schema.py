@@ -249,7 +249,11 @@ class Settings(Struct, frozen=True, kw_only=True):
     new_pod_scale_up_delay: Annotated[float, Flag(DELAY, TUNABLE, "Ignores younger pods.")] = 0.0
     expendable_pods_priority_cutoff: Annotated[
         int,
-        Flag(INTEGER, CUTOFF, "Pods below this priority cause no scale-up and block no removal."),
+        Flag(
+            INTEGER,
+            CUTOFF,
+            "Pods below this priority cause no scale-up, and may be evicted with nowhere to go.",
+        ),
     ] = -10
     allowed_scheduler_names: Annotated[
         tuple[str, ...], Flag(NAMES, TUNABLE, "Considers only these schedulers' pods.")
@@ -345,7 +349,7 @@ class Settings(Struct, frozen=True, kw_only=True):
         float, Flag(DURATION, TUNABLE, "It resets this long after the last failure.")
     ] = 10800.0
     max_total_unready_percentage: Annotated[
-        float, Flag(PERCENTAGE, TUNABLE, "Scaling stops when more of the nodes are unready.")
+        float, Flag(PERCENTAGE, TUNABLE, "Scaling stops above this percentage of unready nodes.")
     ] = 45.0
     ok_total_unready_count: Annotated[
         int, Flag(COUNT, TUNABLE, "This many unready nodes never stop scaling.")
@@ -388,7 +392,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     ] = False
 
     scale_down_enabled: Annotated[
-        bool, Flag(BOOLEAN, TUNABLE, "Removes unneeded nodes.", section="Scale-down")
+        bool,
+        Flag(BOOLEAN, TUNABLE, "If false, no node is drained voluntarily.", section="Scale-down"),
     ] = True
     scale_down_utilization_threshold: Annotated[
         float,
@@ -398,7 +403,12 @@ class Settings(Struct, frozen=True, kw_only=True):
         float, Flag(SHARE, TUNABLE, "The same for a GPU node's GPUs.")
     ] = 0.5
     scale_down_at_threshold: Annotated[
-        bool, Flag(BOOLEAN, TUNABLE, "A node exactly at its threshold can be removed.")
+        bool,
+        Flag(
+            BOOLEAN,
+            TUNABLE,
+            "A node exactly at its threshold can be removed, as in Cluster Autoscaler since 1.35.",
+        ),
     ] = True
     ignore_daemonsets_utilization: Annotated[
         bool, Flag(BOOLEAN, TUNABLE, "Utilization leaves out DaemonSet pods.")
@@ -428,7 +438,7 @@ class Settings(Struct, frozen=True, kw_only=True):
         bool, Flag(BOOLEAN, TUNABLE, "Those delays apply only to the group concerned.")
     ] = False
     unremovable_node_recheck_timeout: Annotated[
-        float, Flag(DELAY, TUNABLE, "The wait before an unremovable node is checked again.")
+        float, Flag(DELAY, TUNABLE, "A node's first back-off after a failed drain.")
     ] = 300.0
     skip_nodes_with_custom_controller_pods: Annotated[
         bool, Flag(BOOLEAN, PROTECTION, "Pods of custom controllers block removal.")
@@ -450,7 +460,8 @@ class Settings(Struct, frozen=True, kw_only=True):
         Flag(
             COUNT,
             TUNABLE,
-            "A ReplicaSet or ReplicationController with fewer replicas blocks removal.",
+            "A ReplicaSet or ReplicationController with fewer replicas blocks removal. Needs "
+            "--skip-nodes-with-custom-controller-pods.",
         ),
     ] = 0
     disruption_budget: Annotated[
@@ -548,7 +559,7 @@ class Settings(Struct, frozen=True, kw_only=True):
         Flag(
             COUNT,
             TUNABLE,
-            "The most nodes being removed at once.",
+            "The most nodes being removed voluntarily at once.",
             alias="max-empty-bulk-delete",
             section="Drains",
         ),
@@ -563,7 +574,7 @@ class Settings(Struct, frozen=True, kw_only=True):
         float, Flag(DELAY, TUNABLE, "The time for schedulers to see the taint.")
     ] = 5.0
     max_graceful_termination_sec: Annotated[
-        int, Flag(COUNT, GRACE, "An evicted pod's longest grace period.")
+        int, Flag(COUNT, GRACE, "An evicted pod's longest grace period. 0 means no limit.")
     ] = 600
     drain_priority_config: Annotated[
         tuple[tuple[int, int], ...],
