@@ -1,4 +1,5 @@
 # Resource Scheduler is hourly at best. An alarm that always fires can repeat itself every minute.
+# An invocation that comes late or twice is harmless, because of the Lease.
 resource "oci_monitoring_alarm" "tick" {
   compartment_id               = var.compartment_id
   metric_compartment_id        = var.compartment_id

@@ -2,6 +2,9 @@
 
 DIFFERENTIAL_SEED=1000 generates other clusters. There the checks that every rare rule came up, and
 of the share of refusals, can fail without any disagreement.
+
+With the default seed, kube-scheduler 1.34.3 agrees on all 2,160 pods (11,700 pod and node pairs),
+and on all 560 pods with devices (3,500 pairs). The choice among nodes that fit is not compared.
 """
 
 import json

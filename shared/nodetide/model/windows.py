@@ -1,7 +1,8 @@
 """Recurring spans of wall-clock time.
 
 Cron is matched against a local clock that never runs backwards. So a time that a daylight-saving
-change skips comes at the change, and one that it repeats comes only the first time.
+change skips comes at the change, and one that it repeats comes only the first time. A span that
+lies wholly in a skipped hour does not open.
 """
 
 from collections.abc import Iterator
@@ -25,7 +26,7 @@ class Span(NamedTuple):
 
 
 class Window(Struct, frozen=True):
-    """Open from each match of `start` until the next match of `end`."""
+    """Open from each match of `start` until the next match of `end`, which wins a tie."""
 
     start: str
     end: str

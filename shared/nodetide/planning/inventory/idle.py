@@ -127,7 +127,7 @@ class Idleness:
             yield f"a new revision is rolling out: {revisions.rolling_out}"
 
     def _is_active(self, pod: Pod) -> bool:
-        """Whether the pod keeps the cluster awake. One that no new node would help does not."""
+        """Whether the pod keeps the cluster awake. It does even if no group fits it."""
         settings, is_stuck_daemon = self._inventory.settings, pod.is_daemon and not pod.node_name
         return not (is_passive(pod, settings) or is_expendable(pod, settings) or is_stuck_daemon)
 

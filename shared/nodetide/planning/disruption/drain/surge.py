@@ -1,7 +1,8 @@
 """`nodetide/surge`: releases a pod from its ReplicaSet, which then starts a successor first.
 
 The released pod serves on until the successor is available, and is then evicted. Restoring its
-label undoes this. All progress is on the pod, so any pass can finish or undo it.
+label undoes this. All progress is on the pod, so any pass can finish or undo it. Meanwhile Services
+keep both pods, and the Deployment's status counts one replica as unavailable.
 """
 
 from collections.abc import Iterator, Sequence
