@@ -380,5 +380,5 @@ def test_prepaid_instances_are_still_used_first(world):
 
     assert (
         world.sizes()["prepaid"] == 2
-        and "less than without steering" in world.plan.actions[0].reason
+        and "less than a simple packing" in world.plan.actions[0].reason
     )

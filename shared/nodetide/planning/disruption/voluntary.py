@@ -96,9 +96,9 @@ def _why_none_starts(inventory: Inventory) -> Reason | None:
     if inventory.why_unhealthy:
         return Reason(ReasonCode.CLUSTER_UNHEALTHY, inventory.why_unhealthy)
     if mode.kind == "paused":
-        return Reason(ReasonCode.PAUSED, f"voluntary drains are off ({mode.message})")
+        return Reason(ReasonCode.PAUSED, f"no voluntary drain starts ({mode.message})")
     if why := mode.degraded or next(iter(inventory.cluster.unread.values()), None):
-        return Reason(ReasonCode.DEGRADED, f"voluntary drains are off ({why})")
+        return Reason(ReasonCode.DEGRADED, f"no voluntary drain starts ({why})")
     return None
 
 

@@ -21,7 +21,7 @@ def why_cluster_is_unhealthy(
     nodes = _counted(nodes)
     unready = sum(_is_unready(node) and node.name not in unstarted for node in nodes)
     if _are_too_many(unready, len(nodes), settings):
-        return f"{unready} of {len(nodes)} nodes are not ready, so no node is added or removed"
+        return f"{unready} of {len(nodes)} nodes are not ready, so scale-up and scale-down stop"
     if not settings.scale_up_from_zero and not any(node.status == "ready" for node in nodes):
         return "no node is ready, and --scale-up-from-zero is off"
     return None

@@ -331,7 +331,7 @@ class Provisioner:
 
 def _of_steering(saving: float) -> str:
     saved = (
-        f": in all, ${saving:,.2f} an hour less than without steering" if saving >= 0.005 else ""
+        f": in all, ${saving:,.2f} an hour less than a simple packing" if saving >= 0.005 else ""
     )
     return f" (steered{saved})"
 

@@ -129,7 +129,7 @@ class Terminations:
         assert group and instance
         hold = group.cloud.problem or group.cloud.shrink_hold
         if not (hold or keeps_size) and group.is_unsettled:
-            hold = "the cloud has not accepted a scale-up yet"
+            hold = "a scale-up is too recent, or the cloud has not confirmed it"
         if hold:
             self._drainer.report(node, f"it waits for {group.id}: {hold}")
             return False

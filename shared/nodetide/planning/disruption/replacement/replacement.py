@@ -172,4 +172,4 @@ class Replacement(ABC):
             return None
         if backoff and backoff.failed_at >= (self.record.ordered_at or 0):
             return backoff.cause
-        return f"the new nodes of {group.id} have not appeared"
+        return f"the new nodes of {group.id} are missing or not ready"

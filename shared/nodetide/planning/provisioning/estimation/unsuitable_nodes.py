@@ -36,7 +36,7 @@ def why_unsuitable(template: GroupTemplate, batch: PodBatch) -> str | None:
     if miss is None or miss.launches < tries_allowed(template.group.cloud):
         return None
     pause = format_duration(_pause(miss.retries))
-    return f"a node added for a similar pod could not run it: {miss.cause} (retried after {pause})"
+    return f"a node added for a similar pod could not run it: {miss.cause} (reviewed after {pause})"
 
 
 def tries_allowed(group: Group) -> int:

@@ -149,7 +149,7 @@ class PodQueue:
             return
         capacity.simulation.bind(pod, node.index)
         capacity.expect(pod, node.index)
-        why = f"the scheduler is preempting pods for it on {node.name}"
+        why = f"the scheduler has nominated {node.name} for it"
         self._plan.explain_pods([pod], ReasonCode.NOMINATED, why)
 
     def _displaced(self) -> Iterator[Pod]:

@@ -152,14 +152,12 @@ class Buffers:
         is_asleep = not self._idleness.keeps_buffers
         status = status_of(buffer, size, settings, self._inventory.now, is_asleep=is_asleep)
         if status != buffer.status and mode.kind != "paused":
-            why = (
-                size if isinstance(size, str) else f"it reserves capacity for {describe_size(size)}"
-            )
+            why = size if isinstance(size, str) else f"it is sized for {describe_size(size)}"
             self._plan.add(UpdateBuffer(buffer.key, status, ASLEEP if is_asleep else why))
 
     def _why_inactive(self, size: Size) -> str | None:
         if not size.count:
-            return f"it reserves capacity for {describe_size(size)}"
+            return f"it is sized for {describe_size(size)}"
         if not self._inventory.settings.capacity_buffer_pod_injection_enabled:
             return "no spare capacity is kept without --capacity-buffer-pod-injection-enabled"
         return None if self._idleness.keeps_buffers else ASLEEP

@@ -41,7 +41,7 @@ def status_of(
             wanted[READY] = (
                 True,
                 "AttributesSetSuccessfully",
-                f"it reserves capacity for {describe_size(size)}",
+                f"it is sized for {describe_size(size)}",
             )
         is_limited = isinstance(size, Size) and bool(size.quotas)
         if is_limited or buffer.status.condition(_LIMITED):
@@ -62,7 +62,7 @@ def _provisioning(size: Size | str, *, is_asleep: bool) -> tuple[bool, str, str]
     if isinstance(size, str):
         return False, "NotReadyForProvisioning", size
     if not size.count:
-        return False, "BufferIsEmpty", "it reserves capacity for no pods"
+        return False, "BufferIsEmpty", "it is sized for no pods"
     if is_asleep:
         return False, "ClusterAsleep", ASLEEP
     return True, "FakePodsInjected", "`nodetide explain buffer/NAME` says whether its pods fit"
