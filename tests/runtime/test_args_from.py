@@ -63,6 +63,15 @@ def test_it_cannot_overstep_the_deployment(flag):
     assert "secret" not in str(error.value)
 
 
+def test_it_cannot_cap_grace_periods_that_the_deployment_leaves_unlimited():
+    unlimited = "--max-graceful-termination-sec=0"
+    deployed = parse_settings(f"{FLAG} {unlimited}")
+
+    with pytest.raises(BadInput, match="cannot be cut"):
+        with_further_flags(deployed, ["--max-graceful-termination-sec=1"])
+    assert with_further_flags(deployed, [unlimited]).max_graceful_termination_sec == 0
+
+
 def test_it_may_tighten_a_limit_and_restate_a_deployed_flag():
     text = "--dry-run --nodes=0:5:g --max-nodes-total=3 --cores-total=0:50 --gpu-total=A10G:0:2"
     settings = with_further_flags(DEPLOYED, split_arguments(text))

@@ -57,9 +57,10 @@ CUTOFF = Scope("Only downwards", lambda deployed, wanted: wanted <= deployed, _O
 """Pods below it lose their emptyDir volumes, and do not keep the cluster awake."""
 GRACE = Scope(
     "Only upwards",
-    lambda deployed, wanted: wanted >= deployed,
+    lambda deployed, wanted: not wanted or 0 < deployed <= wanted,
     "cannot be cut below its deployed value",
 )
+"""A cap on grace periods, where 0 means none."""
 MAXIMUM = Scope(
     "Only downwards", lambda deployed, wanted: not deployed or 0 < wanted <= deployed, _ONLY_LOWER
 )
