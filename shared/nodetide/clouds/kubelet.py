@@ -28,8 +28,11 @@ _FLAGS_BY_FIELD = {
 _FLAGS = (*_FLAGS_BY_FIELD.values(), "node-labels", "register-with-taints")
 # k3s and RKE2 wrap each of the kubelet's flags in one of their own.
 _WRAPPED_FLAG = re.compile(r"""--kubelet-arg[= \t]+[\\"']*-*""")
+# The bracket that closes ${NAME} or $(COMMAND) does not end a value: plain items may follow it.
+_EXPANSION = r"\$?\{[^\s,}]{0,200}+\}++|\$\([^\n,)]{0,200}+\)++"
 # A value may be quoted at any depth or end a YAML list, and may have blanks after its commas.
-_FLAG_VALUE = r"""[= \t][ \t\\"']*+(?!-)((?:[^\s"'\\;\]})]|(?<=,)[ \t]++(?!-))*+)"""
+_VALUE_PART = rf"""{_EXPANSION}|[^\s"'\\;\]}})]|(?<=,)[ \t]++(?!-)"""
+_FLAG_VALUE = rf"""[= \t][ \t\\"']*+(?!-)((?:{_VALUE_PART})*+)"""
 
 
 class Kubelet(Struct):
@@ -110,7 +113,8 @@ class Kubelet(Struct):
 
 def script_flags(script: str, *other_flags: str) -> list[tuple[str, str]]:
     """The name and value of each kubelet flag, or one of the others, in a shell script."""
-    text = _WRAPPED_FLAG.sub("--", without_comments(script).replace("\\\n", ""))
+    text = without_comments(script).replace("\\\n", "").replace("\\<", "<")
+    text = _WRAPPED_FLAG.sub("--", text)
     return re.findall(f"--({'|'.join((*_FLAGS, *other_flags))}){_FLAG_VALUE}", text)
 
 

@@ -229,10 +229,30 @@ def test_settings_of_the_wrong_type_are_skipped():
         "--node-labels=id=`hostname`",
         '--register-with-taints=team="$TEAM":NoSchedule',
         "--kube-reserved=cpu={{ cpu }}",
+        "--node-labels=image=ami-'$ID'",
+        "\nsed -i 's/--max-pods=[0-9]*/--max-pods=110/' /etc/kubelet",
+        "\nsed -i 's/--node-labels=/--node-labels=a=b,/g' /etc/kubelet",
+        '\nMAX_PODS="58"\nNODE_TAINTS=""',
     ],
 )
 def test_a_value_that_the_script_computes_is_not_reported(flag):
     assert read_user_data(encoded(f"/etc/eks/bootstrap.sh prod {flag}")).faults == []
+
+
+@pytest.mark.parametrize("computed", ["${ID}", "${A:-${B}}", "$(hostname)", "$(cat /etc/id)"])
+def test_the_items_after_a_computed_one_are_read(computed):
+    flags = f"--node-labels=id={computed},team=a --register-with-taints={computed},gpu:NoSchedule"
+
+    kubelet = read_user_data(encoded(f'bootstrap.sh prod --kubelet-extra-args "{flags}"'))
+
+    assert (kubelet.labels, kubelet.faults) == ({"team": "a"}, [])
+    assert list(kubelet.taints) == [("gpu", "NoSchedule")]
+
+
+def test_a_threshold_may_be_escaped_for_the_shell():
+    kubelet = read_user_data(encoded(r"kubelet --eviction-hard=nodefs.available\<15%"))
+
+    assert (kubelet.evict_below, kubelet.faults) == ({"ephemeral-storage": 0.15}, [])
 
 
 def test_a_threshold_of_a_hundred_percent_is_turned_off():

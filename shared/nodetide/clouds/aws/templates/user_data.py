@@ -30,9 +30,12 @@ _HERE_DOCUMENT = re.compile(
     r"""<<-?[ \t]*["']?(\w+)\b[^\n]*\n(.*?)^\t*\1\r?$""", re.MULTILINE | re.DOTALL
 )
 # A value with a variable, command, template or pattern, or one that a quote cuts short.
-_COMPUTED = re.compile(r"[$`{\[]|[=<:]$")
+_COMPUTED = re.compile(r"[$`{\[*&|>]|%s|^/|[-=<:/._]$")
 _SOURCE = "its user data"
-_EKSCTL_VARIABLE = re.compile(r"^\s*(NODE_LABELS|NODE_TAINTS|MAX_PODS)=(\S+)$", re.MULTILINE)
+# eksctl quotes nothing. A script's own variable of the same name usually has quotes.
+_EKSCTL_VARIABLE = re.compile(
+    r"""^\s*(NODE_LABELS|NODE_TAINTS|MAX_PODS)=([^\s"';]+)$""", re.MULTILINE
+)
 # What eksctl, k3s and RKE2 call the kubelet's flags.
 _FLAG_ALIASES = {
     "NODE_LABELS": "node-labels",
