@@ -1,6 +1,5 @@
 """Pauses that have an end, a reason, or a single group."""
 
-import json
 from math import inf
 
 import pytest
@@ -171,6 +170,3 @@ def test_a_groups_pause_holds_while_config_maps_cannot_be_read(world):
     world.invoke()
 
     assert world.sizes() == {"g": 0, "expensive": 1}
-    (lease,) = world.cluster.leases.values()
-    # The first release reads only this field, and pauses everything.
-    assert json.loads(lease.backup)["pause"].startswith("paused")

@@ -42,8 +42,6 @@ class _Backup(Struct, omit_defaults=True):
     """The cluster's own groups and instances, and their misses. The whole state if `supersedes`."""
     supersedes: str | None = None
     """The resourceVersion of the ConfigMap that could not be overwritten."""
-    pause: str | None = None
-    """Set with any of `pauses`. Releases that know only this pause everything for it."""
     pauses: tuple[Pause, ...] = ()
 
 
@@ -143,8 +141,6 @@ class StateStore:
         except msgspec.DecodeError:
             backup = _Backup()
         self.pauses = backup.pauses
-        if backup.pause and not backup.pauses:
-            self.pauses = (Pause(reason=backup.pause.removeprefix("paused: ")),)
         is_unread = self.outage is not None
         if backup.supersedes is not None and (is_unread or backup.supersedes == self._version):
             self.state, self._version = backup.state, backup.supersedes
@@ -158,10 +154,9 @@ class StateStore:
 
     def backup(self) -> str:
         """Returns the backup: what must survive the ConfigMap's loss, or all during an outage."""
-        pause = str(self.pauses[0]) if self.pauses else None
         if self.outage:
             state = _fitted(self.state, _MOST_BACKUP_BYTES)
-            return _encoded(_Backup(state, self._version, pause, self.pauses))
+            return _encoded(_Backup(state, self._version, self.pauses))
         groups = {
             name: replace(_owned(each), configuration=each.configuration, misses=each.misses)
             if each.misses
@@ -171,7 +166,7 @@ class StateStore:
         }
         if len(msgspec.json.encode(groups)) > _MOST_BACKUP_BYTES:
             groups = {name: _owned(each) for name, each in groups.items()}
-        return _encoded(_Backup(State(groups=groups), pause=pause, pauses=self.pauses))
+        return _encoded(_Backup(State(groups=groups), pauses=self.pauses))
 
     def note(self, key: str) -> str:
         """Returns another key of the ConfigMap, such as the record of the Events sent."""
