@@ -90,7 +90,7 @@ def test_the_weeks_bill_follows_from_the_prices(monkeypatch):
     ("flags", "added"),
     [(("--max-nodes-total=3",), 2), (("--cloud-provider=oci", "--max-nodes-total=3"), 2)],
 )
-def test_the_demo_autoscaler_finds_pods_waiting_and_obeys_its_flags(flags, added):
+def test_the_demo_autoscaler_finds_pending_pods_and_obeys_its_flags(flags, added):
     actions = demo_autoscaler(parse_settings(flags)).preview().plan.actions
 
     assert sum(each.target - each.current for each in actions if isinstance(each, Grow)) == added

@@ -77,7 +77,7 @@ def test_foreign_events_never_start_the_function(event):
     assert not is_routed(event)
 
 
-def test_a_spot_notice_is_not_held_back_and_is_retried_before_the_instance_goes():
+def test_a_spot_notice_is_not_held_back_and_is_retried_before_the_instance_is_reclaimed():
     function, queue = STACK["LifecycleFunction"], STACK["LifecycleQueue"]
 
     assert function["Events"]["Queue"]["Properties"]["MaximumBatchingWindowInSeconds"] == 0

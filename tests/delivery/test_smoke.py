@@ -182,7 +182,7 @@ def test_other_pods_that_settle_on_the_node_are_named(world):
     assert left[0].startswith("general is at 1, and was at 0")
 
 
-def test_an_older_empty_node_may_go_in_its_place(world):
+def test_an_older_empty_node_may_be_removed_in_its_place(world):
     group = world.aws.add_group("general", (1, 1, 3))
     (older,) = group.instances
     verdict, _ = smoke(world, lambda _: world.invoke())

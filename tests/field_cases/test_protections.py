@@ -66,7 +66,7 @@ def test_a_bound_local_volume_keeps_its_empty_node_until_it_is_deleted(cloud, sp
     assert not stays(cloud, spare)
 
 
-def test_a_bound_local_volume_keeps_its_node_from_sleep(cloud, spare):
+def test_a_bound_local_volume_blocks_removal_for_sleep(cloud, spare):
     cloud.world.apply(*local_volume("data-db-0", spare))
     cloud.world.remove("busy")
     cloud.configure(SLEEP)
@@ -115,7 +115,7 @@ def test_an_old_system_pod_loses_only_a_deployments_scratch(
         assert keys.SAFE_LOCAL_VOLUMES in why_staying(world, spare)
 
 
-def test_an_expendable_pods_host_path_keeps_its_node(cloud, spare):
+def test_an_expendable_pods_host_path_blocks_removal(cloud, spare):
     cloud.world.deploy("cache", on=[spare], priority=-100, **HOST_PATH)
 
     assert stays(cloud, spare)
@@ -213,7 +213,7 @@ def test_a_protection_that_is_turned_off_blocks_nothing(cloud, spare):
     assert not stays(cloud, spare)
 
 
-def test_a_persons_scale_in_protection_keeps_the_node_until_it_is_lifted(world):
+def test_a_persons_scale_in_protection_blocks_removal_until_it_is_lifted(world):
     kept, other = world.aws.add_group("g", (0, 2, 3)).instances
     world.aws.protect(kept)
     world.configure(*QUICK)

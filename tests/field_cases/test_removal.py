@@ -48,7 +48,7 @@ def test_a_crashing_pod_is_evicted_when_its_budget_always_allows_that(world):
     assert world.node_names() == [busy]
 
 
-def test_a_crashing_pod_keeps_its_node_under_the_default_policy_and_the_budget_is_named(world):
+def test_a_crashing_pod_blocks_removal_under_the_default_policy_and_the_budget_is_named(world):
     _, spare = busy_and_spare(world, minimum=1)
     crashing_pod_under_a_budget(world, spare)
     world.run(15)
@@ -59,7 +59,7 @@ def test_a_crashing_pod_keeps_its_node_under_the_default_policy_and_the_budget_i
 
 
 @pytest.mark.parametrize("moment", ["just before", "two seconds after"])
-def test_a_pod_that_must_not_move_and_lands_around_the_taint_keeps_its_node(world, moment):
+def test_a_pod_that_must_not_move_and_lands_around_the_taint_blocks_removal(world, moment):
     """https://github.com/kubernetes/autoscaler/issues/3886"""
     _, empty = busy_and_spare(world)
     pinned = {keys.SAFE_TO_EVICT: "false"}

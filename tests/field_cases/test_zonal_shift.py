@@ -116,7 +116,7 @@ def test_a_drain_is_undone_and_a_failed_read_does_not_end_the_shift(world):
     assert "allow arc-zonal-shift:GetManagedResource" in all_warnings(world)
 
 
-def test_the_taint_of_a_shift_that_cannot_be_read_keeps_its_node(world):
+def test_the_taint_of_a_shift_that_cannot_be_read_blocks_removal(world):
     world.configure(*QUICK)
     world.aws.add_group("g", (0, 1, 3))
     (name,) = world.node_names()

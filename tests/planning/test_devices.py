@@ -464,7 +464,7 @@ def reserved_for_a_pod_group(node):
     return claim("held") | {"status": {"allocation": allocation, "reservedFor": consumers}}
 
 
-def test_a_reserved_device_keeps_its_node_while_the_driver_restarts(world):
+def test_a_reserved_device_blocks_removal_while_the_driver_restarts(world):
     add_gpus(world, nodes=1)
     (name,) = world.node_names()
     world.clock.sleep(1000)

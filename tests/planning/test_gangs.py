@@ -359,7 +359,7 @@ def test_jobs_with_one_selector_are_served_whole_as_far_as_they_fit(pods, maximu
     assert (grown(scenario.step()), grown(scenario.step(10))) == (added, {})
 
 
-def test_a_job_that_no_node_can_hold_keeps_no_other_waiting():
+def test_a_job_that_no_node_can_hold_keeps_no_other_pending():
     scenario = zones(a=9)
     jobs(scenario, 2, pods=together(cpu=99))
     jobs(scenario, 3)

@@ -51,7 +51,7 @@ def test_only_a_failure_newer_than_the_order_ends_it(age, fallback):
     assert grown(scenario.step(10)) == fallback
 
 
-def test_a_shrink_waits_for_pending_instances_and_protection_for_the_excess_to_go():
+def test_a_shrink_waits_for_pending_instances_and_protection_for_the_excess_to_end():
     scenario = cheap_and_expensive(
         KEEP_NODES, can_protect=True, launch_failure=LaunchFailure(None, "no")
     )

@@ -24,7 +24,7 @@ def pair(flags=""):
     return scenario
 
 
-def test_host_data_keeps_its_node_through_a_restart_of_its_pod():
+def test_host_data_blocks_removal_through_a_restart_of_its_pod():
     scenario = pair("--scale-down-enabled=false")
     (pod,) = scenario.running("n", local_volumes=("data",), host_paths=("data",))
     schedule(scenario, "n", 14 * DAY, "REBOOT")

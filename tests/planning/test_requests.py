@@ -565,7 +565,7 @@ def test_lost_capacity_is_added_again_but_not_for_ever():
 
 
 @pytest.mark.parametrize(("class_name", "maximum"), [(CHECK, 9), (ATOMIC, 1)])
-def test_a_consumer_that_gets_no_node_counts_as_waiting_and_is_told_why(class_name, maximum):
+def test_a_consumer_that_gets_no_node_counts_as_pending_and_is_told_why(class_name, maximum):
     scenario = booked_scenario(class_name, maximum=maximum)
     scenario.pending(1, WHOLE, annotations={CONSUMES: "a"}, created_at=scenario.now)
 

@@ -255,7 +255,9 @@ def test_a_node_that_was_launched_before_the_change_and_joins_after_it_stops_not
 
 
 @pytest.mark.parametrize(("closed", "code"), [("drift", "expired"), ("age", "drifted")])
-def test_a_node_that_is_drifted_and_too_old_goes_for_the_reason_that_is_allowed(closed, code):
+def test_a_node_that_is_drifted_and_too_old_is_replaced_for_the_reason_that_is_allowed(
+    closed, code
+):
     scenario = RolloutScenario(
         f"{REPLACE_DRIFTED} --max-node-age=120h --disruption-budget=nodes=0,reason={closed}"
     )

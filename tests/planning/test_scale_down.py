@@ -93,7 +93,7 @@ def started(plan):
         ("--cores-total=65:100", shape(), {}, "cluster-minimum"),
     ],
 )
-def test_a_pod_decides_whether_its_node_may_go(flags, pod_shape, fields, code):
+def test_a_pod_decides_whether_its_node_may_be_removed(flags, pod_shape, fields, code):
     scenario = scenario_of(f"{AT_ONCE} {flags}")
     scenario.running("n", pod_shape, **fields)
     plan = scenario.plan()
@@ -193,7 +193,7 @@ def test_pods_are_not_sent_to_a_node_that_takes_none(fields):
     assert node_codes(scenario.plan(), "n") == ["no-place"]
 
 
-def test_a_node_that_waits_for_a_job_lets_another_go_first():
+def test_a_node_that_waits_for_a_job_lets_another_be_removed_first():
     scenario = scenario_of(AT_ONCE, "mn", minimum=1)
     scenario.running("m", **safe("on-completion"))
     scenario.running("n")
@@ -212,7 +212,7 @@ def test_no_removal_makes_the_cloud_rebalance_zones():
     ("options", "ready", "seconds"),
     [({}, True, 600), ({}, False, 1200), ({"scale_down_unneeded_time": 90}, True, 90)],
 )
-def test_a_node_goes_when_its_timer_runs_out(options, ready, seconds):
+def test_a_node_is_removed_when_its_timer_runs_out(options, ready, seconds):
     scenario = scenario_of("", options=GroupOptions(**options))
     scenario.edit_node("n", ready=ready)
     plan = scenario.run(seconds - 1)
@@ -275,7 +275,7 @@ def test_a_cool_down_holds_every_group_unless_it_is_local(flags, event, seconds,
         ("", 4, "c"),
     ],
 )
-def test_empty_nodes_go_first_and_drains_under_way_count(flags, minimum, nodes):
+def test_empty_nodes_are_removed_first_and_drains_under_way_count(flags, minimum, nodes):
     scenario = scenario_of(f"{AT_ONCE} {flags}", "abcde", minimum=minimum)
     scenario.running("a")
     scenario.running("b")

@@ -194,7 +194,7 @@ def test_sleep_leaves_a_node_that_is_kept_by(flag, code):
     assert node_codes(scenario.run(300), "n") == [code]
 
 
-def test_empty_nodes_go_in_turns_and_then_the_occupied_ones_together():
+def test_empty_nodes_are_removed_in_turns_and_then_the_occupied_ones_together():
     scenario = SleepScenario("--max-scale-down-parallelism=1")
     for name in "abc":
         scenario.node(name)

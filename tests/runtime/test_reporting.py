@@ -51,8 +51,8 @@ def kinds(world):
 
 
 def metrics(world):
-    meter = MetricsCollector(world.settings)
-    return meter.of_schedule(world.new_autoscaler(world.settings).invoke(on_pass=meter.add))
+    collector = MetricsCollector(world.settings)
+    return collector.of_schedule(world.new_autoscaler(world.settings).invoke(on_pass=collector.add))
 
 
 def test_the_status_has_cluster_autoscalers_format(world):
@@ -357,36 +357,36 @@ def test_what_a_paused_pass_did_is_counted(world):
     results = world.results[-1].results
     set_config_map(world, ("kube-system", "nodetide-pause"), {})
     world.invoke()
-    meter = MetricsCollector(world.settings)
+    collector = MetricsCollector(world.settings)
 
-    meter.add(replace(world.results[-1], results=results))
+    collector.add(replace(world.results[-1], results=results))
 
     assert world.results[-1].standby
-    assert [values for _, values in meter.of_event()] == [{"ScaledUpNodes": 1}]
+    assert [values for _, values in collector.of_event()] == [{"ScaledUpNodes": 1}]
 
 
 def test_degraded_is_published_only_while_it_holds(world):
-    meter = MetricsCollector(world.settings)
-    summary = world.new_autoscaler(world.settings).invoke(on_pass=meter.add)
-    ((_, healthy),) = meter.of_schedule(summary)
+    collector = MetricsCollector(world.settings)
+    summary = world.new_autoscaler(world.settings).invoke(on_pass=collector.add)
+    ((_, healthy),) = collector.of_schedule(summary)
 
-    meter.add(replace(meter.last, mode=Mode(degraded="the state cannot be written")))
+    collector.add(replace(collector.last, mode=Mode(degraded="the state cannot be written")))
 
     assert "Degraded" not in healthy
-    assert meter.of_schedule(summary)[0][1] == healthy | {"Degraded": 1}
+    assert collector.of_schedule(summary)[0][1] == healthy | {"Degraded": 1}
 
 
 def test_an_events_invocation_publishes_only_what_it_did(world):
-    meter = MetricsCollector(world.settings)
-    assert meter.of_event() == []
+    collector = MetricsCollector(world.settings)
+    assert collector.of_event() == []
 
     world.aws.add_group("spot", (0, 1, 5), spot=True)
     world.deploy("app", 4, cpu=BIG)
     world.aws.ec2.interrupt(world.aws.groups["spot"].instances[0])
     notices = [notice for event in world.take_events() for notice in world.notices_in(event)]
-    world.new_autoscaler(world.settings).handle(notices, on_pass=meter.add)
+    world.new_autoscaler(world.settings).handle(notices, on_pass=collector.add)
 
-    ((_, values),) = meter.of_event()
+    ((_, values),) = collector.of_event()
     assert [*values] == ["ScaledUpNodes"]
     assert sent(world, "ScaleDown") == []
     world.run(3)

@@ -150,7 +150,7 @@ def test_a_class_serves_its_implicit_resource_from_the_devices_that_claims_use()
     assert simulation.free_slots(claiming).tolist() == [1, 0]
 
 
-def test_a_pod_whose_template_is_gone_has_nowhere_to_go():
+def test_a_pod_whose_template_is_gone_fits_nowhere():
     running = api_pod("running", ["deleted"], node="n0")
     found = cluster(pods=[running], resourceclaims=[on_first_gpu("running")])
 

@@ -60,7 +60,7 @@ _GPU_FAMILIES = {
     "p5": ("H100", 81920, 2048 / 192, (192,)),
 }
 _G_GPUS_BY_VCPUS = {48: 4, 96: 4, 192: 8}
-_ODD_NETWORKS = {
+_IRREGULAR_NETWORKS = {
     "t3a.small": (2, 4),
     **dict.fromkeys(("g4dn.xlarge", "g4dn.2xlarge", "g4dn.4xlarge"), (3, 10)),
     **dict.fromkeys(("g4dn.8xlarge", "g4dn.16xlarge"), (4, 15)),
@@ -134,7 +134,7 @@ def _hardware(
 ) -> Hardware:
     family = name.partition(".")[0]
     usual = next((count, addresses) for most, count, addresses in networks if vcpus <= most)
-    interfaces, addresses = _ODD_NETWORKS.get(name, usual)
+    interfaces, addresses = _IRREGULAR_NETWORKS.get(name, usual)
     model, gpu_mib = _GPU_FAMILIES.get(family, ("", 0))[:2]
     gpus = 8 if family.startswith("p") else _G_GPUS_BY_VCPUS.get(vcpus, 1)
     return Hardware(
