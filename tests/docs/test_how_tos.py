@@ -108,12 +108,9 @@ def test_keep_spare_capacity(terminals):
 
 
 def test_add_a_gpu_group(terminals):
-    _, steps = read("add-a-gpu-group")
+    _, (doctor, *steps) = read("add-a-gpu-group")
+    assert "the sandbox has no IAM" in terminals.follow(doctor)
     follow(terminals, steps)
-
-
-def test_doctor_says_that_the_sandbox_has_no_iam(terminals):
-    terminals.follow(Step("nodetide doctor", "warning: ... the sandbox has no IAM"))
 
 
 def test_the_other_examples_work(terminals):

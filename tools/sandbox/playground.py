@@ -22,7 +22,10 @@ _GPU_NODE = replace(_NODE, gpu_driver=gpu_driver.GpuDriver(seconds=1))
 
 
 class Playground(LiveCloud, ABC):
-    """Its groups are empty, and their nodes are labelled `pool`: general, gpu or spot."""
+    """Its groups are empty, and their nodes are labelled `pool`: general, gpu or spot.
+
+    Its CRDs have no schema, and the only cloud event that reaches nodetide is that of `interrupt`.
+    """
 
     spot_word: ClassVar[str]
 
