@@ -14,7 +14,7 @@ T = TypeVar("T")
 _FIRST_PAUSE_SECONDS = 0.25
 # A second attempt replaces a connection that died while the function was frozen. Each one costs a
 # whole timeout, so there is no third.
-_ATTEMPTS_WHEN_UNREACHABLE = 2
+ATTEMPTS_WHEN_UNREACHABLE = 2
 
 
 class Deadline:
@@ -64,7 +64,7 @@ def retry_read(
         except Exception as error:
             unreachable += isinstance(error, Unreachable)
             asked = retry_after(error)
-            if asked is None or unreachable == _ATTEMPTS_WHEN_UNREACHABLE:
+            if asked is None or unreachable == ATTEMPTS_WHEN_UNREACHABLE:
                 raise
             pause = asked + _FIRST_PAUSE_SECONDS * 2**failures * random.uniform(0.5, 1)
             if clock.now() + pause >= until:

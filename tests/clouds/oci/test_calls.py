@@ -130,6 +130,20 @@ def test_a_silent_service_is_not_waited_for_once_a_pool(tenancy, server):
     assert tenancy.faults.calls.total() == 2
 
 
+def test_one_lost_reply_at_the_end_of_a_time_limit_does_not_fail_later_reads(tenancy, server):
+    tenancy.add_pool("a")
+    clients = clients_of(tenancy)
+    cloud = OciCloud(tenancy.settings(), tenancy.clock, clients)
+    tenancy.faults.before("*", ConnectionResetError())
+
+    with clients.within(0.1):
+        (first,) = cloud.read_fleet().groups
+    (second,) = cloud.read_fleet().groups
+
+    assert "no answer from OCI" in first.problem
+    assert second.problem is None
+
+
 def meet_in_calls(tenancy, parties, ending):
     """The first calls to such paths are answered only once that many are under way together."""
     barrier, serve, first = (

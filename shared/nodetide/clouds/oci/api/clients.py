@@ -26,7 +26,7 @@ from nodetide.clouds.protocol import WRITE_SECONDS, Location
 from nodetide.model.clock import Clock
 from nodetide.model.errors import TryLater, Unreachable
 from nodetide.model.parallel import parallel_map
-from nodetide.model.retries import Deadline, retry_read, retry_try_later
+from nodetide.model.retries import ATTEMPTS_WHEN_UNREACHABLE, Deadline, retry_read, retry_try_later
 from nodetide.version import __version__
 
 T = TypeVar("T")
@@ -99,13 +99,13 @@ class Clients:
 
     def retry(self, call: Call, /, **parameters: Any) -> Any:
         """Reads with retries, and returns the SDK's response. Throttled reads run in turn."""
-        service, has_turn = call.operation.service, False
+        service, has_turn, timeouts = call.operation.service, False, 0
 
         def is_unreachable() -> bool:
             return self.clock.now() < self._unreachable_until.get(service, 0)
 
         def read() -> Any:
-            nonlocal has_turn
+            nonlocal has_turn, timeouts
             if not has_turn and self.clock.now() < self._throttled_until.get(service, 0):
                 has_turn = turn.enter_context(self._one_at_a_time)
             if is_unreachable():
@@ -115,19 +115,18 @@ class Clients:
             except Throttled:
                 self._throttled_until[service] = self.clock.now() + _THROTTLED_SECONDS
                 raise
-
-        with ExitStack() as turn:
-            try:
-                return retry_read(
-                    read,
-                    self.clock,
-                    self._deadline.at - WRITE_SECONDS,
-                    retry_after=lambda error: None if is_unreachable() else retry_try_later(error),
-                )
             except Unreachable:
-                if not is_unreachable():
+                if (timeouts := timeouts + 1) == ATTEMPTS_WHEN_UNREACHABLE:
                     self._unreachable_until[service] = self.clock.now() + _UNREACHABLE_SECONDS
                 raise
+
+        with ExitStack() as turn:
+            return retry_read(
+                read,
+                self.clock,
+                self._deadline.at - WRITE_SECONDS,
+                retry_after=lambda error: None if is_unreachable() else retry_try_later(error),
+            )
 
     def get(self, call: Call, kind: type[T], /, **parameters: Any) -> tuple[T, str]:
         """The resource and its etag."""
