@@ -20,6 +20,10 @@ def test_a_plan_tells_what_would_grow_and_why_and_writes_nothing(nodetide, world
     assert world.faults.writes == []
 
 
+def test_a_dry_run_is_not_called_standby(nodetide, world):
+    assert nodetide("plan", "--dry-run").out.startswith("This is a dry run")
+
+
 def test_json_is_all_that_it_prints_when_asked_for(nodetide, world):
     plan = json.loads(nodetide("plan", "-o", "json", "--max-nodes-total=2", "--v=5").out)
 

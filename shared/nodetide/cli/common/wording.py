@@ -39,4 +39,6 @@ def some(names: Sequence[str]) -> str:
 def describe_mode(mode: Mode) -> str:
     if mode.kind == "paused":
         return f"nodetide is {mode.message}. Add --dry-run to see what it would do once resumed"
+    if mode.kind == "dry-run":
+        return "This is a dry run: with --dry-run, nodetide only logs these actions"
     return f"nodetide is on standby, and would only log these actions: {mode.message}"
