@@ -135,7 +135,7 @@ def test_the_command_prints_a_page_that_fetches_nothing_and_allows_its_own_scrip
     (policy,) = (attrs["content"] for _, attrs in page.elements if "http-equiv" in attrs)
     assert policy.startswith("default-src 'none'") and f"'sha256-{digest}'" in policy
     assert not [tag for tag, attrs in page.elements if "src" in attrs or tag == "link"]
-    assert "on standby" in page.text and "scale up workers from 0 to 3" in page.text
+    assert "a dry run" in page.text and "scale up workers from 0 to 3" in page.text
     assert world.faults.writes == []
 
 
