@@ -55,7 +55,7 @@ def test_a_large_node_is_replaced_by_a_small_one_once_the_load_has_held_steady()
     assert until(scenario, grown).at == first.at + 600
     scenario.settle()
     assert (scenario.sizes(), scenario.evictions) == ({"small": 1}, 3)
-    assert scenario.state.trading.trade is None
+    assert scenario.state.replacements.consolidation is None
 
 
 def test_cheaper_sets_with_capacity_only_in_total_do_not_hide_the_one_that_holds_the_pods():
@@ -73,7 +73,10 @@ def test_the_search_is_repeated_as_soon_as_a_short_timer_asks(timer, wait):
         del scenario.pods[name]
     plans = (scenario.advance(10) for _ in range(40))
 
-    assert next(plan.at for plan in plans if plan.state.trading.trade) == searched_at + wait
+    assert (
+        next(plan.at for plan in plans if plan.state.replacements.consolidation)
+        == searched_at + wait
+    )
 
 
 def test_a_dip_in_load_that_passes_adds_no_node():
@@ -212,7 +215,7 @@ def test_a_short_group_is_tried_ever_more_rarely_and_used_once_it_delivers():
     scenario.short.clear()
     scenario.settle()
     assert scenario.sizes() == {"spot": 1}
-    assert scenario.state.trading.resting_groups == {}
+    assert scenario.state.replacements.group_back_offs == {}
 
 
 def test_a_new_node_that_is_too_small_evicts_nothing_and_is_removed():
@@ -291,7 +294,7 @@ def test_a_group_of_several_types_is_priced_at_its_highest_price():
 def test_the_plan_says_what_keeps_a_busy_node_from_being_consolidated(flags, pod, cause):
     scenario = fill(cluster(f"{CONSOLIDATE} {flags}", old=(4, 1.0), new=(4, 0.3)), "old", **pod)
 
-    assert not scenario.run(900).state.trading.trade
+    assert not scenario.run(900).state.replacements.consolidation
     assert cause in node_reasons(scenario.plan(), "old0")
 
 
@@ -366,7 +369,7 @@ def test_a_spread_pod_is_moved_within_its_zone():
     for group in "ab":
         fill(scenario, group, pod_shape=shape(spread=spread()))
 
-    assert scenario.plan().state.trading.trade.bought == {"small": 1}
+    assert scenario.plan().state.replacements.consolidation.new_nodes == {"small": 1}
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -383,7 +386,7 @@ def test_any_cluster_settles_at_a_lower_bill_and_then_stays_as_it_is(seed):
     )
     scenario.settings = replace(scenario.settings, scale_down_utilization_threshold=0.01)
     before = scenario.plan()
-    assert before.state.trading.trade
+    assert before.state.replacements.consolidation
     assert (
         decide(replace(world, cluster=backwards), State(), scenario.settings, scenario.now)
         == before
@@ -454,7 +457,7 @@ def test_no_consolidation_starts_just_before_a_window_that_would_keep_its_node(s
 
     plan = scenario.plan()
 
-    assert (plan.state.trading.trade is None) is held
+    assert (plan.state.replacements.consolidation is None) is held
     assert ("--schedule is about to keep it" in node_reasons(plan, "large0")) is held
 
 

@@ -76,7 +76,7 @@ def test_a_consolidation_whose_nodes_do_not_come_holds_up_no_other(late):
 
     assert (drains(plan), plan.at) == ([f"costly_{other}0"], ordered_at + 60)
     until(scenario, lambda plan: "is cancelled" in "".join(plan.warnings))
-    assert list(scenario.state.trading.resting_groups) == [late]
+    assert list(scenario.state.replacements.group_back_offs) == [late]
 
 
 def test_a_closed_budget_holds_up_only_its_own_consolidation():
@@ -99,13 +99,13 @@ def test_no_consolidation_takes_the_new_node_of_one_that_has_ended_for_its_own()
     scenario.short.clear()
     scenario.settle()
     assert (scenario.sizes(), scenario.evictions) == ({"new": 2}, 8)
-    assert scenario.state.trading.records == []
+    assert scenario.state.replacements.records == []
 
 
 def test_two_consolidations_do_not_count_on_the_same_free_capacity():
     scenario = fill(cluster(f"{FREELY} --max-drain-parallelism=5", main=(4, 1.0)), "main", nodes=5)
 
-    assert [each.bought for each in scenario.plan().state.trading.records] == [{}]
+    assert [each.new_nodes for each in scenario.plan().state.replacements.records] == [{}]
 
 
 def test_a_consolidation_waits_if_its_pods_would_take_the_capacity_of_an_earlier_one():
@@ -126,7 +126,7 @@ def test_consolidations_that_fail_together_back_their_group_off_once():
     scenario.short.add("new")
     until(scenario, lambda plan: "is cancelled" in "".join(plan.warnings))
 
-    assert scenario.state.trading.resting_groups["new"].seconds == 1800
+    assert scenario.state.replacements.group_back_offs["new"].seconds == 1800
 
 
 def test_a_last_ready_replica_keeps_only_its_own_node():

@@ -107,7 +107,10 @@ def with_capacity_beside_a_replica(apart):
     [(BITNAMI, True), (replace(BITNAMI, has_other_preferences=True), False)],
 )
 def test_no_consolidation_counts_on_a_score_that_is_not_simulated(apart, consolidates):
-    assert bool(with_capacity_beside_a_replica(apart).plan().state.trading.records) is consolidates
+    assert (
+        bool(with_capacity_beside_a_replica(apart).plan().state.replacements.records)
+        is consolidates
+    )
 
 
 def test_a_stopping_pod_still_repels_its_replacement_from_its_zone():
@@ -117,8 +120,8 @@ def test_a_stopping_pod_still_repels_its_replacement_from_its_zone():
         scenario.edit_node("kept0", shape=replace(scenario.nodes["kept0"].shape, labels=labels))
         return scenario.plan()
 
-    assert plan(OVER_ZONES).state.trading.records
-    assert not plan(BY_ZONE).state.trading.records
+    assert plan(OVER_ZONES).state.replacements.records
+    assert not plan(BY_ZONE).state.replacements.records
 
 
 @pytest.mark.parametrize("priority", [0, -100])

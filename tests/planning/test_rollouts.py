@@ -33,7 +33,10 @@ def test_nodes_are_replaced_oldest_first_and_each_pod_moves_once(flags, minimum)
     assert scenario.roll() == ["old0", "old1", "old2"]
     scenario.settle()
     assert (scenario.evictions, scenario.launched, scenario.largest) == (9, 3, 4)
-    assert (scenario.state.groups["main"].rollout, scenario.state.trading.ordered) == (None, [])
+    assert (scenario.state.groups["main"].rollout, scenario.state.replacements.ordered) == (
+        None,
+        [],
+    )
 
 
 def test_a_groups_tag_sets_its_maximum_age():

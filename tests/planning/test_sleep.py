@@ -319,10 +319,10 @@ def test_a_minimum_on_the_schedule_keeps_every_group_awake_and_adds_nodes_for_pa
 def test_an_idle_pass_keeps_the_back_offs_and_the_count_of_consolidated_pods():
     scenario = SleepScenario("--replace-with-cheaper")
     back_offs = {"main": Backoff(scenario.now, 1800, "no capacity")}
-    trading = Replacements(moved=((scenario.now, 3),), resting_groups=back_offs)
-    scenario.state = State(trading=trading)
+    replacements = Replacements(moved=((scenario.now, 3),), group_back_offs=back_offs)
+    scenario.state = State(replacements=replacements)
 
-    assert scenario.step().state.trading == trading
+    assert scenario.step().state.replacements == replacements
 
 
 def test_passive_pods_take_the_schedules_nodes_before_any_is_added_for_them():

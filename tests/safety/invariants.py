@@ -210,7 +210,7 @@ class InvariantChecker:
     def _check_drain(self, name):
         for replacement in (each for each in self._replacements() if name in each.nodes):
             self.drains_for_replacements += 1
-            for group, count in replacement.bought.items():
+            for group, count in replacement.new_nodes.items():
                 launched = self._world.account.groups[group.rpartition(".")[2]].launched
                 born = [self._ever_ready.get(each.node_name, 0) for each in launched]
                 come = sum(at >= int(replacement.ordered_at) for at in born)
@@ -221,7 +221,7 @@ class InvariantChecker:
         settings = self._world.settings
         is_on = settings.replace_with_cheaper or settings.replace_drifted or settings.max_node_age
         if stored and is_on:
-            return state_store.decode_state(stored.data[state_store.KEY]).trading.ordered
+            return state_store.decode_state(stored.data[state_store.KEY]).replacements.ordered
         return []
 
     def note_attempt(self, call):

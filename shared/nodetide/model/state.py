@@ -1,6 +1,7 @@
 """What one reconcile loop stores for the next, in the ConfigMap nodetide-state.
 
-The field names are the stored JSON's keys: rename none, and add only optional fields.
+A field's key in the JSON is its `name=`, or else its own name. Change no key, and add only optional
+fields.
 """
 
 from collections.abc import Iterable
@@ -289,7 +290,7 @@ class ReplacementRecord(Struct, frozen=True, omit_defaults=True):
 
     nodes: tuple[str, ...]
     """The old nodes' names, in the order of their drains."""
-    bought: dict[str, int]
+    new_nodes: dict[str, int] = field(name="bought")
     """By group, how many new nodes take their place."""
     saving: float
     """What it saves, in dollars an hour."""
@@ -304,7 +305,7 @@ class ReplacementRecord(Struct, frozen=True, omit_defaults=True):
 class Replacements(Struct, frozen=True, omit_defaults=True):
     """The replacements in progress, for consolidation, drift or age, and their limits."""
 
-    trade: ReplacementRecord | None = None
+    consolidation: ReplacementRecord | None = field(default=None, name="trade")
     """The first consolidation, which stands here so that earlier releases find it."""
     others: tuple[ReplacementRecord, ...] = ()
     """Every other replacement."""
@@ -312,14 +313,14 @@ class Replacements(Struct, frozen=True, omit_defaults=True):
     """When cheaper nodes were last searched for."""
     moved: tuple[tuple[float, int], ...] = ()
     """The start time of each of the last hour's drains, and its number of pods."""
-    resting_groups: dict[str, Backoff] = field(default_factory=dict)
+    group_back_offs: dict[str, Backoff] = field(default_factory=dict, name="resting_groups")
     """By group, the back-off after a replacement by its nodes failed."""
-    resting_nodes: dict[str, Backoff] = field(default_factory=dict)
+    node_back_offs: dict[str, Backoff] = field(default_factory=dict, name="resting_nodes")
     """By node name, the back-off after a failure to replace that node."""
 
     @property
     def records(self) -> list[ReplacementRecord]:
-        return [each for each in (self.trade, *self.others) if each]
+        return [each for each in (self.consolidation, *self.others) if each]
 
     @property
     def ordered(self) -> list[ReplacementRecord]:
@@ -327,8 +328,9 @@ class Replacements(Struct, frozen=True, omit_defaults=True):
 
     def with_records(self, records: Iterable[ReplacementRecord]) -> "Replacements":
         given = list(records)
-        trade = next((each for each in given if each.reason == "cheaper"), None)
-        return replace(self, trade=trade, others=tuple(each for each in given if each is not trade))
+        first = next((each for each in given if each.reason == "cheaper"), None)
+        others = tuple(each for each in given if each is not first)
+        return replace(self, consolidation=first, others=others)
 
 
 class DisplacedPods(Struct, frozen=True):
@@ -387,7 +389,7 @@ class State(Struct, frozen=True, omit_defaults=True):
     """When the present series of replacements for rebalance recommendations began."""
     requests: dict[str, RequestOrder] = field(default_factory=dict)
     """The scale-ups for ProvisioningRequests, by the request's uid."""
-    trading: Replacements = field(default_factory=Replacements)
+    replacements: Replacements = field(default_factory=Replacements, name="trading")
     """The replacements in progress."""
     idle: IdlePeriod | None = None
     """The present period with only passive pods."""
@@ -404,4 +406,4 @@ class State(Struct, frozen=True, omit_defaults=True):
 
     def replacements_requested(self) -> set[str]:
         """The names of the nodes whose replacements have been requested, whatever the reason."""
-        return {name for each in self.trading.ordered for name in each.nodes}
+        return {name for each in self.replacements.ordered for name in each.nodes}

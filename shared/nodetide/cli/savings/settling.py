@@ -76,7 +76,7 @@ def settle(inputs: PassInput, mode: Mode = ACTIVE, most_searched: int = MOST_SEA
             settings, is_cut = replace(settings, replace_max_disruption=0.0), True
         decision, pending = evaluate(cluster.world(), state, settings, now, mode), cluster.pending()
         plan = decision.plan
-        searched += len(cluster.nodes) * (plan.state.trading.searched_at == now)
+        searched += len(cluster.nodes) * (plan.state.replacements.searched_at == now)
         is_busy = cluster.carry_out(decision) or _is_replacing(state) or _is_replacing(plan.state)
         before, state, now = state, plan.state, now + 1
         if is_busy:
@@ -102,14 +102,14 @@ def spot_nodes(world: World) -> int:
 
 
 def _is_replacing(state: State) -> bool:
-    return bool(state.trading.trade or state.trading.others)
+    return bool(state.replacements.records)
 
 
 def _due(state: State, failed_drains: list[str], now: float) -> State:
     """Resets the hourly limit on moved pods and the idle timer, and backs off failed drains."""
     return replace(
         state,
-        trading=replace(state.trading, moved=()),
+        replacements=replace(state.replacements, moved=()),
         drain_failed_at=dict.fromkeys(failed_drains, now),
         drain_failures={},
         idle=None,

@@ -78,7 +78,7 @@ def pods_without_node(
     assert node.forced
     uids = {pod.uid for pod in node.pods} & queue.without_node
     if uids & provisioner.added_for and not node.forced.is_urgent:
-        node.forced = replace(node.forced, room_ordered=True)
+        node.forced = replace(node.forced, replacement_ordered=True)
     # A node that is removed before it is replaced waits for no capacity. Nor does a repair
     # whose replacement other pods have taken, where the limit on cost allows no second one.
     unplaceable = uids & provisioner.unplaceable

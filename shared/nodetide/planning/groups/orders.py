@@ -63,8 +63,8 @@ def _requested_pods(inventory: Inventory) -> Iterator[tuple[str, int]]:
 def _is_owed_nodes(group: NodeGroup, inventory: Inventory) -> bool:
     """Whether the group lacks nodes for its minimum, or for a replacement."""
     is_replacing = any(
-        group.id in each.bought and group.now - each.step_at < group.longest_start
-        for each in inventory.state.trading.ordered
+        group.id in each.new_nodes and group.now - each.step_at < group.longest_start
+        for each in inventory.state.replacements.ordered
     )
     return inventory.mode.kind != "paused" and bool(
         is_replacing or group.size.target < group.minimum

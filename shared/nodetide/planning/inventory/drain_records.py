@@ -134,7 +134,7 @@ class ForcedRecord(Struct, frozen=True, omit_defaults=True):
     detail: str = ""
     cordoned: bool = False
     """Whether nodetide set the cordon."""
-    room_ordered: bool = False
+    replacement_ordered: bool = field(default=False, name="room_ordered")
     """A node was added for its pods, so the cloud need not replace it too."""
     evicting_at: float | None = None
     released: bool = False

@@ -175,7 +175,7 @@ class NodeInfo:
     @property
     def is_replaced_by_cloud(self) -> bool:
         forced = self.forced
-        if forced is None or forced.room_ordered:
+        if forced is None or forced.replacement_ordered:
             return False
         return (forced.is_urgent or forced.cloud_replaces) and not self.survives
 

@@ -95,7 +95,7 @@ class Week:
         due = min(
             stop, plan.next_pass_at or stop, now + _LONGEST_SKIP if has_timers or is_new else stop
         )
-        due, searched_at = _on_the_minute(due), plan.state.trading.searched_at
+        due, searched_at = _on_the_minute(due), plan.state.replacements.searched_at
         if searched_at is not None:
             # Consolidation searches at a fixed interval, which skipping must not shift.
             last_search = due - (due - searched_at) % SEARCH_EVERY

@@ -54,7 +54,7 @@ class Constraints:
         waiting = (node for node in old if node and node.group and not node.is_leaving)
         self.under_way = Proposal([priced(node, self._inventory) for node in waiting], Counter())
         """The old nodes whose replacements are ordered, and whose drains have yet to start."""
-        self._awaited = {group for each in ordered for group in each.bought}
+        self._awaited = {group for each in ordered for group in each.new_nodes}
 
     def why_kept(self, each: PricedNode, *, with_budgets: bool = True) -> str | None:
         """Says why the node is not consolidated."""

@@ -21,8 +21,8 @@ def describe(record: ReplacementRecord) -> str:
     """Says what consolidation does with one of the record's old nodes."""
     others = len(record.nodes) - 1
     company = count_of(others, "other node")
-    if record.bought:
-        new = " and ".join(f"{count_of(n, 'node')} of {g}" for g, n in record.bought.items())
+    if record.new_nodes:
+        new = " and ".join(f"{count_of(n, 'node')} of {g}" for g, n in record.new_nodes.items())
         what = f"replaces it{f' and {company}' * bool(others)} with {new}"
     else:
         what = f"moves its pods{f' and those of {company}' * bool(others)} to existing nodes"
@@ -111,7 +111,7 @@ class _Consolidation(replacement.Replacement):
 
     def finish(self) -> None:
         self.is_finished = True
-        for group in (each for each in self.inventory.groups if each.id in self.record.bought):
+        for group in (each for each in self.inventory.groups if each.id in self.record.new_nodes):
             self.has_arrived(group)
 
     def end(self, beside: Sequence["_Consolidation"]) -> None:
@@ -146,7 +146,7 @@ class _Consolidation(replacement.Replacement):
         if not self.kept or (self._movable() and not (is_whole and lost >= self.record.saving)):
             return False
         why = next(iter(self.kept.values()))
-        nodes, groups = (list(self.kept), self.record.bought) if backs_off else ([], {})
+        nodes, groups = (list(self.kept), self.record.new_nodes) if backs_off else ([], {})
         self.progress = self.cancel(why, nodes, groups)
         return True
 

@@ -90,7 +90,7 @@ class Terminations:
             # Where the cloud has launched a replacement, a lower size would terminate another.
             has_surplus = size.delivered - self._ended[group] - instance.weight >= target
             at_minimum = target + size.overage - instance.weight < size.minimum
-            in_place = forced.in_place and not forced.room_ordered
+            in_place = forced.in_place and not forced.replacement_ordered
             keeps_size = node.is_replaced_by_cloud or has_surplus or at_minimum or in_place
             why = forced.why if forced.is_dead else f"{forced.why}, and it is fully drained"
             if self._terminate(node, why, keeps_size=keeps_size) and forced.fault:

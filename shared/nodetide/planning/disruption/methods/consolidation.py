@@ -32,16 +32,16 @@ _MOST_PARTS = 8
 
 def advance(context: Context) -> Iterator[Candidate]:
     """Proposes the old nodes of the consolidations whose new nodes are ready."""
-    inventory, stored = context.inventory, context.inventory.state.trading
+    inventory, stored = context.inventory, context.inventory.state.replacements
     others = (each for each in stored.records if each.reason != "cheaper")
     without = replace(stored.with_records(others), searched_at=None)
     if not inventory.settings.replace_with_cheaper:
         # The back-offs are those of roll-outs too.
         is_used = context.rollouts or without.others
-        inventory.remember(trading=replace(without, moved=()) if is_used else Replacements())
+        inventory.remember(replacements=replace(without, moved=()) if is_used else Replacements())
     elif not context.idleness.why_awake:
         # The new nodes would serve only passive pods, and put off their sleep.
-        inventory.remember(trading=without)
+        inventory.remember(replacements=without)
     elif records := [each for each in stored.ordered if each.reason == "cheaper"]:
         yield from under_way.candidates(records, context)
 
@@ -108,7 +108,7 @@ class _ConsolidationSearch:
         context = self._context
         if "priority" in self._settings.expander and not context.provisioner.priorities:
             return "the priority expander's ConfigMap cannot be used"
-        awaited = {group for each in self._ordered for group in each.bought}
+        awaited = {group for each in self._ordered for group in each.new_nodes}
         if any(e.group.state.order for e in context.capacity.templates if e.id not in awaited):
             return "nodes are on their way"
         replaced = {name for each in self._ordered for name in each.nodes}
@@ -150,11 +150,11 @@ class _ConsolidationSearch:
         return self._checked(
             Proposal(
                 [free[name] for name in each.nodes],
-                Counter({templates[group]: count for group, count in each.bought.items()}),
+                Counter({templates[group]: count for group, count in each.new_nodes.items()}),
             )
             for each in records
             if each.nodes and free.keys() >= set(each.nodes)
-            if templates.keys() >= each.bought.keys()
+            if templates.keys() >= each.new_nodes.keys()
         )
 
     def _checked(self, proposals: Iterable[Proposal]) -> list[Proposal]:

@@ -118,7 +118,9 @@ def can_add_replacement(node: NodeInfo, inventory: Inventory) -> bool:
     """Whether the limits allow its replacement, beside those of the other forced drains."""
     assert node.group and node.instance
     size, nodes = node.group.size, [each for each in inventory.nodes if each.counts_toward_limits]
-    marked = [n for n in nodes if n.forced and not (n.forced.is_urgent or n.forced.room_ordered)]
+    marked = [
+        n for n in nodes if n.forced and not (n.forced.is_urgent or n.forced.replacement_ordered)
+    ]
     promised = sum(n.instance.weight for n in marked if n.instance and n.group is node.group)
     if max(node.group.target, size.delivered) + promised + node.instance.weight > size.maximum:
         return False

@@ -30,7 +30,7 @@ _MOST_TRIALS = 20
 
 
 def propose(context: Context) -> Iterator[Candidate]:
-    records = context.inventory.state.trading.ordered
+    records = context.inventory.state.replacements.ordered
     if context.rollouts or any(record.reason in REASONS for record in records):
         yield from _Outdated(context).candidates()
 
@@ -61,7 +61,7 @@ class _Outdated:
                 store.swap(record, None)
             elif not (node and node.group and node.group.cloud.problem):
                 store.swap(record, None)
-                store.end_back_offs(record.bought if node is None or node.is_leaving else ())
+                store.end_back_offs(record.new_nodes if node is None or node.is_leaving else ())
         for rollout in context.rollouts.values():
             reason = next(iter(rollout.old.values())).reason
             for node in (each for each in rollout.failed_nodes() if each in context.free):
@@ -155,7 +155,7 @@ class _Outdated:
             return "the old nodes get their PreferNoSchedule taint first"
         if reason := context.budget.why_not_replacing(group, rollout.old[node].reason, node):
             return f"it waits its turn: {reason.message}"
-        added = sum(each.bought.get(group.id, 0) for each in self.store.stored.ordered)
+        added = sum(each.new_nodes.get(group.id, 0) for each in self.store.stored.ordered)
         if rollout.starting > added:
             return "it waits for the nodes that are starting in its group"
         if rollout.doubts:
@@ -222,7 +222,7 @@ class _Outdated:
         """Proposes the node without a replacement first, if its pods fit on any ready nodes."""
         group, outdated = rollout.group, rollout.old[node]
         is_busy = any(node.is_leaving for node in group.nodes) or rollout.starting
-        if is_busy or any(group.id in each.bought for each in self.store.stored.ordered):
+        if is_busy or any(group.id in each.new_nodes for each in self.store.stored.ordered):
             return f"its group cannot grow ({limit}), so one node is replaced at a time"
         anywhere, scale_up = self._anywhere, self.context.provisioner.scale_up
         in_place = anywhere.minimums.why_needed(node) is not None
@@ -284,7 +284,7 @@ class _Replacement(replacement.Replacement):
     def has_arrived(self, group: NodeGroup) -> bool:
         """Whether its new nodes are ready. Those that earlier replacements used do not count."""
         ordered = self.store.stored.ordered
-        later = sum(e.bought.get(group.id, 0) for e in ordered[ordered.index(self.record) + 1 :])
+        later = sum(e.new_nodes.get(group.id, 0) for e in ordered[ordered.index(self.record) + 1 :])
         return super().has_arrived(group) and (self._rollout.starting <= later or not self.leaving)
 
     def why_not_coming(self, group: NodeGroup | None) -> str | None:
@@ -312,7 +312,7 @@ class _Replacement(replacement.Replacement):
     def _is_first(self) -> bool:
         """Whether it is its group's first replacement, whose next node may serve the others too."""
         group = self._rollout.group.id
-        return self.record == next(e for e in self.store.stored.ordered if group in e.bought)
+        return self.record == next(e for e in self.store.stored.ordered if group in e.new_nodes)
 
     def _can_drain_instead(self, node: NodeInfo) -> bool:
         method = self._method
@@ -327,7 +327,7 @@ class _Replacement(replacement.Replacement):
         context, group = self.context, self._rollout.group
         if waits := replacement.why_order_waits(group):
             return waits
-        template, added = context.capacity.template_of.get(group), self.record.bought[group.id]
+        template, added = context.capacity.template_of.get(group), self.record.new_nodes[group.id]
         scale_up = context.provisioner.scale_up
         if not (template and scale_up.replacing([node], template).headroom(template)):
             self.store.swap(self.record, None)  # It may yet be drained first, as in any full group.
@@ -338,7 +338,7 @@ class _Replacement(replacement.Replacement):
         context.arrived.update(self.arrived)
         if isinstance(count, str):
             return self.cancel(why, [node], [group.id])
-        record = replace(self.record, bought={group.id: added + 1})
+        record = replace(self.record, new_nodes={group.id: added + 1})
         purpose = f"to replace {node.name}, as {why}"
         self.save(*replacement.order([(record, {template: 1}, purpose)], context))
         return "one more node is requested"

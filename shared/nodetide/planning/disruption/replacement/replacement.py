@@ -76,8 +76,8 @@ class Replacement(ABC):
     def finish(self) -> None:
         """Drops the record, once its old nodes are gone."""
         self.store.swap(self.record, None)
-        failing = filter(self.store.of_group, self.record.bought)
-        self.store.end_back_offs(self.record.bought.keys() - failing)
+        failing = filter(self.store.of_group, self.record.new_nodes)
+        self.store.end_back_offs(self.record.new_nodes.keys() - failing)
 
     def is_fit(self, node: NodeInfo) -> bool:
         """Whether a new node can take pods."""
@@ -127,7 +127,9 @@ class Replacement(ABC):
         Each counts for the earliest replacement.
         """
         record, since = self.record, int(self.record.ordered_at or 0)
-        lacking = record.bought[group.id] * min((m.weight for m in group.cloud.machines), default=1)
+        lacking = record.new_nodes[group.id] * min(
+            (m.weight for m in group.cloud.machines), default=1
+        )
         for node in sorted(group.nodes, key=lambda node: node.born_at):
             is_new = node.born_at >= since and node.name not in record.nodes
             is_taken = node in self.context.arrived
@@ -142,14 +144,14 @@ class Replacement(ABC):
         """Says how far it has come. None once it is done or cancelled."""
         record, old = self.record, self.old
         if cancelled := [node for node in old if node in self.context.cancelled]:
-            return self.cancel("a drain was cancelled", cancelled, record.bought)
+            return self.cancel("a drain was cancelled", cancelled, record.new_nodes)
         if not old:
             self.finish()
             return None
         groups = {group.id: group for group in self.inventory.groups}
         awaited = [
             name
-            for name in record.bought
+            for name in record.new_nodes
             if not (group := groups.get(name)) or group.cloud.problem or not self.has_arrived(group)
         ]
         for name in awaited:
@@ -161,7 +163,7 @@ class Replacement(ABC):
         timeout = max(node.group.longest_start for node in old if node.group)
         if abs(self.now - record.step_at) > timeout:
             why = f"it made no progress for {format_duration(timeout)}"
-            return self.cancel(why, [] if awaited else old, awaited or record.bought)
+            return self.cancel(why, [] if awaited else old, awaited or record.new_nodes)
         return "it waits for the new nodes to be ready" if awaited else self.choose_drains()
 
     def why_not_coming(self, group: NodeGroup | None) -> str | None:

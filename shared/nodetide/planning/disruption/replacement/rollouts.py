@@ -241,7 +241,7 @@ class Rollout:
         store = ReplacementStore(self._inventory, self._plan)
         store.end_back_offs([group.id], [node.name for node in self.old])
         for record in store.stored.ordered:
-            if record.reason in REASONS and group.id in record.bought:
+            if record.reason in REASONS and group.id in record.new_nodes:
                 store.swap(record, None)
         return RolloutRecord(stamp, group.cloud.configuration, int(self._now), moved=stored.moved)
 

@@ -25,11 +25,11 @@ class ReplacementStore:
     """Reads and changes that part of the inventory's state."""
 
     def __init__(self, inventory: Inventory, plan: PlanBuilder) -> None:
-        self._inventory, self._now, stored = inventory, inventory.now, inventory.state.trading
+        self._inventory, self._now, stored = inventory, inventory.now, inventory.state.replacements
         moved = tuple((at, pods) for at, pods in stored.moved if abs(self._now - at) < _HOUR)
-        groups = self._recent(stored.resting_groups, {group.id for group in inventory.groups})
-        nodes = self._recent(stored.resting_nodes, inventory.by_name)
-        self.remember(moved=moved, resting_groups=groups, resting_nodes=nodes)
+        groups = self._recent(stored.group_back_offs, {group.id for group in inventory.groups})
+        nodes = self._recent(stored.node_back_offs, inventory.by_name)
+        self.remember(moved=moved, group_back_offs=groups, node_back_offs=nodes)
         share = inventory.settings.replace_max_disruption / 100
         pods = sum(not is_on_every_node(pod) for node in inventory.nodes for pod in node.pods)
         self.pods_left = int(share * pods) - sum(pods for _, pods in moved)
@@ -41,19 +41,19 @@ class ReplacementStore:
 
     @property
     def stored(self) -> Replacements:
-        return self._inventory.state.trading
+        return self._inventory.state.replacements
 
     def remember(self, **fields: Any) -> None:
-        self._inventory.remember(trading=replace(self.stored, **fields))
+        self._inventory.remember(replacements=replace(self.stored, **fields))
 
     def allows(self, nodes: int, pods: int) -> bool:
         return pods <= self.pods_left or (nodes == 1 and self.allows_any_one_node)
 
     def of_group(self, group: str) -> Backoff | None:
-        return self._running(self.stored.resting_groups.get(group))
+        return self._running(self.stored.group_back_offs.get(group))
 
     def of_node(self, node: str) -> Backoff | None:
-        return self._running(self.stored.resting_nodes.get(node))
+        return self._running(self.stored.node_back_offs.get(node))
 
     def cheaper(self, *, ordered: bool) -> list[ReplacementRecord]:
         """Returns the consolidations that have been ordered, or else those that have not."""
@@ -72,21 +72,23 @@ class ReplacementStore:
 
     def end_back_offs(self, groups: Container[str], nodes: Container[str] = ()) -> None:
         self.remember(
-            resting_groups={n: e for n, e in self.stored.resting_groups.items() if n not in groups},
-            resting_nodes={n: e for n, e in self.stored.resting_nodes.items() if n not in nodes},
+            group_back_offs={
+                n: e for n, e in self.stored.group_back_offs.items() if n not in groups
+            },
+            node_back_offs={n: e for n, e in self.stored.node_back_offs.items() if n not in nodes},
         )
 
     def back_off(self, nodes: Iterable[NodeInfo], groups: Iterable[str], cause: str) -> None:
-        by_node, by_group = dict(self.stored.resting_nodes), dict(self.stored.resting_groups)
+        by_node, by_group = dict(self.stored.node_back_offs), dict(self.stored.group_back_offs)
         by_node |= {node.name: self._longer(by_node.get(node.name), _DAY, cause) for node in nodes}
         by_group |= {
             each: self._longer(by_group.get(each), _LONGEST_FOR_GROUPS, cause) for each in groups
         }
         latest = sorted(by_node.items(), key=lambda each: (-each[1].failed_at, each[0]))
-        self.remember(resting_groups=by_group, resting_nodes=dict(latest[:_MOST_NODES]))
+        self.remember(group_back_offs=by_group, node_back_offs=dict(latest[:_MOST_NODES]))
 
     def _store(self, records: Iterable[ReplacementRecord]) -> None:
-        self._inventory.remember(trading=self.stored.with_records(records))
+        self._inventory.remember(replacements=self.stored.with_records(records))
 
     def _recent(self, backoffs: dict[str, Backoff], names: Container[str]) -> dict[str, Backoff]:
         """Drops old back-offs. One that is over is kept for a day, so that the next is longer."""
