@@ -16,6 +16,8 @@ from nodetide.model.selectors import Labels, Taint
 from nodetide.model.text import shortened
 
 DEFAULT_MAX_PODS = 110
+USER_DATA = "its user data"
+"""The source that may compute values at boot, so those are skipped without a warning."""
 
 _DEFAULT_EVICT_BELOW: dict[str, int | float] = {MEMORY: 100 * MIB, DISK: 0.1}
 _EVICTION_SIGNALS = {"memory.available": MEMORY, "nodefs.available": DISK}
@@ -28,11 +30,20 @@ _FLAGS_BY_FIELD = {
 _FLAGS = (*_FLAGS_BY_FIELD.values(), "node-labels", "register-with-taints")
 # k3s and RKE2 wrap each of the kubelet's flags in one of their own.
 _WRAPPED_FLAG = re.compile(r"""--kubelet-arg[= \t]+[\\"']*-*""")
-# The bracket that closes ${NAME} or $(COMMAND) does not end a value: plain items may follow it.
-_EXPANSION = r"\$?\{[^\s,}]{0,200}+\}++|\$\([^\n,)]{0,200}+\)++"
+# A variable, command or template. It does not end a value: plain items may follow it.
+_EXPANSION = re.compile(
+    r"\$\w++"
+    r"|\$?\{[^\n}]{0,200}+\}++"
+    r"|\$\((?:[^\n()]|\([^\n()]{0,200}+\)){0,200}+\)"
+    r"|`[\w/][^\n`]{0,200}+`"
+)
+# Nor do the quotes around one, as in 'zone='"$ZONE"',team=a'.
+_QUOTED_EXPANSION = rf"""(?:(?<=[=,])[\\"']++)?(?:{_EXPANSION.pattern})(?:[\\"']++(?=[,:]))?"""
 # A value may be quoted at any depth or end a YAML list, and may have blanks after its commas.
-_VALUE_PART = rf"""{_EXPANSION}|[^\s"'\\;\]}})]|(?<=,)[ \t]++(?!-)"""
-_FLAG_VALUE = rf"""[= \t][ \t\\"']*+(?!-)((?:{_VALUE_PART})*+)"""
+_VALUE_PART = rf"""{_QUOTED_EXPANSION}|[^\s"'\\;\]}})]|(?<=,)[ \t]++(?!-)"""
+_FLAG_VALUE = rf"""([= \t][ \t\\"']*+)(?!-)((?:{_VALUE_PART})*+)"""
+# A value with a variable, command, template or pattern, or one that a quote cuts short.
+_COMPUTED = re.compile(r"[$`{\[*&|>]|%s|^/|[-=<:/._]$")
 
 
 class Kubelet(Struct):
@@ -60,12 +71,13 @@ class Kubelet(Struct):
             try:
                 self._set_item(flag, item)
             except ValueError as error:
-                self.skip(item, source, error)
+                if not (source == USER_DATA and _COMPUTED.search(item)):
+                    self.skip(item, source, error)
 
     def configure(self, config: Mapping[str, object], source: str) -> None:
-        """Applies a KubeletConfiguration, or part of one."""
+        """Applies a KubeletConfiguration, or part of one. In it, 0 means unset."""
         for name, flag in _FLAGS_BY_FIELD.items():
-            self.set_flag(flag, config.get(name), source)
+            self.set_flag(flag, config.get(name) or None, source)
         self.add_taints(config.get("registerWithTaints"), source)
 
     def add_taints(self, taints: object, source: str) -> None:
@@ -115,7 +127,13 @@ def script_flags(script: str, *other_flags: str) -> list[tuple[str, str]]:
     """The name and value of each kubelet flag, or one of the others, in a shell script."""
     text = without_comments(script).replace("\\\n", "").replace("\\<", "<")
     text = _WRAPPED_FLAG.sub("--", text)
-    return re.findall(f"--({'|'.join((*_FLAGS, *other_flags))}){_FLAG_VALUE}", text)
+    found = re.findall(f"--({'|'.join((*_FLAGS, *other_flags))}){_FLAG_VALUE}", text)
+    return [
+        (flag, _EXPANSION.sub(lambda each: each[0].replace(",", " "), value))
+        for flag, gap, value in found
+        # A plain word after a blank is prose, or the argument that follows an empty flag.
+        if flag in other_flags or not re.search(r"\s", gap) or re.search("^[0-9]|[=<:]", value)
+    ]
 
 
 def well_known_labels(arch: str, os: str, instance_type: str, region: str) -> Labels:
@@ -135,6 +153,6 @@ def well_known_labels(arch: str, os: str, instance_type: str, region: str) -> La
 def _threshold(resource: str, text: str) -> int | float:
     if text == "100%":  # As 0% does, it turns the threshold off.
         return 0
-    if re.fullmatch(r"[0-9]{1,2}(\.[0-9]+)?%", text):
+    if re.fullmatch(r"([0-9]{1,2}|[0-9]{0,2}\.[0-9]+)%", text):
         return float(text[:-1]) / 100
     return syntax.amount(resource, text)

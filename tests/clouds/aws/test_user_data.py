@@ -239,7 +239,22 @@ def test_a_value_that_the_script_computes_is_not_reported(flag):
     assert read_user_data(encoded(f"/etc/eks/bootstrap.sh prod {flag}")).faults == []
 
 
-@pytest.mark.parametrize("computed", ["${ID}", "${A:-${B}}", "$(hostname)", "$(cat /etc/id)"])
+@pytest.mark.parametrize(
+    "computed",
+    [
+        "${ID}",
+        "${A:-${B}}",
+        "${IDS:-a,b=c}",
+        "$(hostname)",
+        "$(cat /etc/id)",
+        "$(cut -d, -f1 /etc/id)",
+        "$(basename $(cat /etc/id) .txt)",
+        "`cat /etc/id`",
+        "{{ id }}",
+        '"$ID"',
+        """'"${ID}"'""",
+    ],
+)
 def test_the_items_after_a_computed_one_are_read(computed):
     flags = f"--node-labels=id={computed},team=a --register-with-taints={computed},gpu:NoSchedule"
 
@@ -247,6 +262,32 @@ def test_the_items_after_a_computed_one_are_read(computed):
 
     assert (kubelet.labels, kubelet.faults) == ({"team": "a"}, [])
     assert list(kubelet.taints) == [("gpu", "NoSchedule")]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "bootstrap.sh --kubelet-extra-args '--node-labels=' prod",
+        """bootstrap.sh --kubelet-extra-args '--register-with-taints=""' "prod\"""",
+        "echo 'adding --node-labels to the kubelet'",
+        "true # raise --max-pods later",
+        "maxPods: 0",
+    ],
+)
+def test_a_setting_without_a_value_changes_nothing(line):
+    assert read_user_data(encoded(line)) == AwsKubelet()
+
+
+def test_eksctls_variables_may_be_quoted():
+    kubelet = read_user_data(encoded('NODE_TAINTS="a:NoSchedule,b:NoSchedule"\r\n'))
+
+    assert [key for key, _ in kubelet.taints] == ["a", "b"]
+
+
+def test_a_percentage_needs_no_leading_zero():
+    kubelet = read_user_data(encoded("kubelet --eviction-hard=nodefs.available<.5%"))
+
+    assert (kubelet.evict_below, kubelet.faults) == ({"ephemeral-storage": 0.005}, [])
 
 
 def test_a_threshold_may_be_escaped_for_the_shell():

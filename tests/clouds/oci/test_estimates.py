@@ -172,6 +172,15 @@ def test_a_malformed_taint_is_reported_and_the_others_are_kept(tenancy, bad):
     assert f"{bad!r} in kubelet-extra-args is skipped" in warning
 
 
+def test_user_data_is_reported_for_a_malformed_value_but_not_a_computed_one(tenancy):
+    arguments = "--max-pods=${PODS} --register-with-taints=ad=$AD:NoSchedule,b:NoExecute,c:Never"
+    script = f'{BOOT}--kubelet-extra-args "{arguments}"\n'
+
+    assert machine(tenancy, user_data=script).estimate.taints == (B,)
+    (warning,) = tenancy.cloud().read_fleet().warnings
+    assert "'c:Never' in its user data is skipped" in warning
+
+
 def test_zipped_multipart_user_data_is_read_and_broken_user_data_is_not(tenancy):
     script = MIMEText(f"{BOOT}--kubelet-extra-args '--node-labels=app=db'")
     packed = base64.b64encode(gzip.compress(MIMEMultipart(_subparts=[script]).as_bytes())).decode()

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, Literal
 
-from nodetide.clouds.kubelet import DEFAULT_MAX_PODS, Kubelet, script_flags
+from nodetide.clouds.kubelet import DEFAULT_MAX_PODS, USER_DATA, Kubelet, script_flags
 from nodetide.clouds.user_data import (
     OTHER_BOOTSTRAPS,
     documents,
@@ -29,12 +29,8 @@ _EKS_PROGRAMS = re.compile(r"/etc/eks/bootstrap\.sh|node\.eks\.aws/|\bnodeadm\b|
 _HERE_DOCUMENT = re.compile(
     r"""<<-?[ \t]*["']?(\w+)\b[^\n]*\n(.*?)^\t*\1\r?$""", re.MULTILINE | re.DOTALL
 )
-# A value with a variable, command, template or pattern, or one that a quote cuts short.
-_COMPUTED = re.compile(r"[$`{\[*&|>]|%s|^/|[-=<:/._]$")
-_SOURCE = "its user data"
-# eksctl quotes nothing. A script's own variable of the same name usually has quotes.
 _EKSCTL_VARIABLE = re.compile(
-    r"""^\s*(NODE_LABELS|NODE_TAINTS|MAX_PODS)=([^\s"';]+)$""", re.MULTILINE
+    r"""^\s*(NODE_LABELS|NODE_TAINTS|MAX_PODS)=["']?([^\s"';]+)["']?\r?$""", re.MULTILINE
 )
 # What eksctl, k3s and RKE2 call the kubelet's flags.
 _FLAG_ALIASES = {
@@ -55,11 +51,6 @@ class AwsKubelet(Kubelet):
     eks_bootstrap: bool | None = None
     """Whether one of EKS's programs configures it. None if the user data does not tell."""
     uses_instance_store: bool = False
-
-    def skip(self, item: str, source: str, error: ValueError) -> None:
-        """A value that the script computes at boot is common on AWS, and is not a fault."""
-        if not _COMPUTED.search(item):
-            super().skip(item, source, error)
 
 
 @lru_cache(maxsize=1024)
@@ -86,7 +77,7 @@ def read_user_data(encoded: str) -> AwsKubelet:
         elif flag == "local-disks":
             kubelet.uses_instance_store = value == "raid0"
         else:
-            kubelet.set_flag(_FLAG_ALIASES.get(flag, flag), value, _SOURCE)
+            kubelet.set_flag(_FLAG_ALIASES.get(flag, flag), value, USER_DATA)
     return kubelet
 
 
@@ -99,14 +90,14 @@ def _read_document(kubelet: AwsKubelet, document: dict[str, Any]) -> Flags:
     if "token" in table(document, "machine"):
         return _read_talos(kubelet, table(document, "machine"))
     # eksctl writes part of a KubeletConfiguration as a file, and kOps has written it under a key.
-    kubelet.configure(document, _SOURCE)
-    kubelet.configure(table(document, "kubelet"), _SOURCE)
+    kubelet.configure(document, USER_DATA)
+    kubelet.configure(table(document, "kubelet"), USER_DATA)
     return list(_k3s_flags(document))
 
 
 def _read_nodeadm(kubelet: AwsKubelet, spec: dict[str, Any]) -> Flags:
     kubelet.family = "amazon-linux"
-    kubelet.configure(table(spec, "kubelet", "config"), _SOURCE)
+    kubelet.configure(table(spec, "kubelet", "config"), USER_DATA)
     if strategy := table(spec, "instance", "localStorage").get("strategy"):
         kubelet.uses_instance_store = strategy == "RAID0"
     return _script_flags(" ".join(map(scalar, items(table(spec, "kubelet").get("flags")))))
@@ -114,7 +105,7 @@ def _read_nodeadm(kubelet: AwsKubelet, spec: dict[str, Any]) -> Flags:
 
 def _read_kubeadm(kubelet: AwsKubelet, registration: dict[str, Any]) -> Flags:
     """Reads kubeadm's or Cluster API's form. Flags are a mapping, or since v1beta4 a list."""
-    kubelet.add_taints(registration.get("taints"), _SOURCE)
+    kubelet.add_taints(registration.get("taints"), USER_DATA)
     flags = registration.get("kubeletExtraArgs")
     if isinstance(flags, list):
         return [(scalar(each.get("name")), each.get("value")) for each in map(table, flags)]
@@ -123,9 +114,9 @@ def _read_kubeadm(kubelet: AwsKubelet, registration: dict[str, Any]) -> Flags:
 
 def _read_talos(kubelet: AwsKubelet, machine: dict[str, Any]) -> Flags:
     kubelet.eks_bootstrap = False
-    kubelet.configure(table(machine, "kubelet", "extraConfig"), _SOURCE)
+    kubelet.configure(table(machine, "kubelet", "extraConfig"), USER_DATA)
     kubelet.system_reserved = kubelet.system_reserved or dict(_TALOS_SYSTEM_RESERVED)
-    kubelet.set_flag("node-labels", table(machine, "nodeLabels"), _SOURCE)
+    kubelet.set_flag("node-labels", table(machine, "nodeLabels"), USER_DATA)
     return list(table(machine, "kubelet", "extraArgs").items())
 
 
@@ -138,10 +129,10 @@ def _read_bottlerocket(kubelet: AwsKubelet, text: str) -> bool:
         return False
     kubelet.family = "bottlerocket"
     for flag, value in settings.items():
-        kubelet.set_flag(flag, value, _SOURCE)
+        kubelet.set_flag(flag, value, USER_DATA)
     for key, taints in table(settings, "node-taints").items():
         for taint in items(taints):
-            kubelet.set_flag("register-with-taints", {key: taint}, _SOURCE)
+            kubelet.set_flag("register-with-taints", {key: taint}, USER_DATA)
     return True
 
 

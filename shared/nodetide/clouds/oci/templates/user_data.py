@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from nodetide.clouds import syntax
-from nodetide.clouds.kubelet import Kubelet, script_flags
+from nodetide.clouds.kubelet import USER_DATA, Kubelet, script_flags
 from nodetide.clouds.user_data import OTHER_BOOTSTRAPS, script_parts, without_comments
 from nodetide.model.resources import DISK
 from nodetide.model.selectors import Labels
@@ -47,7 +47,7 @@ def read_kubelet(
     for flag, value in script_flags(metadata.get("kubelet-extra-args", "")):
         kubelet.set_flag(flag, value, "kubelet-extra-args")
     for flag, value in script_flags(script):
-        kubelet.set_flag(flag, value, "user_data")
+        kubelet.set_flag(flag, value, USER_DATA)
     for key, flag in _FLAGS_BY_TAG.items():
         kubelet.set_flag(flag, tags.get(key), key)
     if disk := tags.get(DISK_TAG, "").strip():
