@@ -193,9 +193,15 @@ class Settings(Struct, frozen=True, kw_only=True):
     max_nodes_per_scaleup: Annotated[
         int, Flag(COUNT, MAXIMUM, "The most nodes in one scale-up.")
     ] = 1000
-    cores_total: Annotated[Bounds, Flag(CORES, BOUNDS, "Bounds the cluster's cores.")] = Bounds(
-        0, 320_000 * MILLICORES_PER_CORE
-    )
+    cores_total: Annotated[
+        Bounds,
+        Flag(
+            CORES,
+            BOUNDS,
+            "Bounds the cluster's cores. Unlike in Cluster Autoscaler, a maximum of 0 "
+            "cores, memory or GPUs allows none.",
+        ),
+    ] = Bounds(0, 320_000 * MILLICORES_PER_CORE)
     memory_total: Annotated[Bounds, Flag(GIBIBYTES, BOUNDS, "Bounds its memory, in GiB.")] = Bounds(
         0, 6_400_000 * BYTES_PER_GIB
     )
