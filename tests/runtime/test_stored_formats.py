@@ -16,10 +16,10 @@ SNAPSHOT = (FIXTURES / "snapshot-v1-every-field.json").read_bytes()
 
 
 def declared(info):
-    """Every field of a type and of the types in it, as (struct, name)."""
+    """Every field of a type and of the types in it, as (struct, key in the JSON)."""
     if isinstance(info, inspect.StructType):
         for field in info.fields:
-            yield info.cls, field.name
+            yield info.cls, field.encode_name
             yield from declared(field.type)
     elif isinstance(info, Struct | tuple):
         for part in msgspec.structs.astuple(info) if isinstance(info, Struct) else info:
@@ -29,10 +29,11 @@ def declared(info):
 def given(value, source):
     """The fields of a decoded value that its JSON gave something other than null or empty."""
     if isinstance(value, Struct):
-        for name, part in source.items():
+        names = {each.encode_name: each.name for each in msgspec.structs.fields(value)}
+        for key, part in source.items():
             if part not in (None, "", [], {}):
-                yield type(value), name
-                yield from given(getattr(value, name), part)
+                yield type(value), key
+                yield from given(getattr(value, names[key]), part)
     elif isinstance(value, dict):
         for key in value:
             yield from given(value[key], source[key])
