@@ -1,5 +1,6 @@
 """Works out nodetide's state from the published status and the Lease."""
 
+import re
 from typing import NamedTuple
 
 from nodetide.cli.common.pauses import is_each_group_paused
@@ -38,7 +39,7 @@ def health_of(installation: Installation, lease: Lease | None, now: float) -> He
             "cannot reach the cluster, or now runs with --dry-run; its log says which",
         )
     if last.mode != "active":
-        return Health(last.mode, (last.message or "").removeprefix(f"{last.mode}: "))
+        return Health(last.mode, re.sub(f"^{last.mode}:? ", "", last.message or ""))
     if is_each_group_paused(last):
         return Health("paused", "every group is paused; `nodetide resume` ends that")
     if last.problems:
