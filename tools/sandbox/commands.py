@@ -1,6 +1,7 @@
 """The commands that the sandbox puts on the PATH. Each asks its simulated cloud to do something."""
 
 import argparse
+import json
 import os
 import subprocess
 import sys
@@ -31,11 +32,21 @@ def main() -> None:
 
 
 def _interrupt(sandbox: ServerProxy, node: str) -> int:
-    """Delivers the notice to the lifecycle function, and returns its exit status."""
-    event = str(sandbox.interrupt(node)).encode()
+    """Delivers the notice to the lifecycle function, prints its log, and returns its status."""
+    event = str(sandbox.interrupt(node))
     print(f"The cloud reclaims {node} in two minutes. Invoking the lifecycle function:", flush=True)
-    invoke = ["nodetide", "invoke", "lifecycle", "-", os.environ["AS_FUNCTION"]]
-    return subprocess.run([*invoke, "--watch-seconds=0"], input=event, check=False).returncode
+    invoke = [
+        "nodetide",
+        "invoke",
+        "lifecycle",
+        "-",
+        os.environ["AS_FUNCTION"],
+        "--watch-seconds=0",
+    ]
+    done = subprocess.run(invoke, input=event, capture_output=True, text=True, check=False)
+    for line in done.stderr.splitlines():
+        print(" ", json.loads(line)["message"] if line.startswith("{") else line)
+    return done.returncode
 
 
 if __name__ == "__main__":
