@@ -1,6 +1,6 @@
 """Follows each how-to in one sandbox, from where the tutorial's step 3 leaves it.
 
-Those that scale `web` down or delete it come after those that need it.
+Those that scale `web` down come after those that need it.
 """
 
 import re
@@ -30,17 +30,24 @@ def terminals(start_control_plane):
 def read(name):
     """Returns the commands of the page's line on the sandbox, and its steps.
 
-    A step that says "Add `--flag` to your flags" becomes a restart with that flag.
+    As the tutorial says, `make deploy` becomes a restart with the new flags.
     """
     preparation, steps = [], []
     for token in tokens_of(HOW_TOS / f"{name}.md"):
-        steps += steps_in(token)
+        steps += map(without_deploying, steps_in(token))
         if token.content.startswith("In the [sandbox]"):
             preparation = [Step(code) for code in inline_code(token)]
-        elif added := re.match(r"Add `(--[a-z-]+)` to your flags", token.content):
-            steps.append(Step(f"{RUN} {added[1]}"))
+        elif token.content.startswith("Before another how-to"):
+            steps += map(Step, inline_code(token))
     assert steps
     return preparation, steps
+
+
+def without_deploying(step):
+    if not step.command.startswith("make "):
+        return step
+    flags = re.fullmatch(r'make deploy CLUSTER=prod ARGS="YOUR_FLAGS (.+)"', step.command)[1]
+    return Step(f"{RUN} {flags}")
 
 
 def follow(terminals, steps):
