@@ -11,8 +11,9 @@ from benchmarks.harness.results import Figure, Results
 from benchmarks.idle import WATCH_SECONDS
 from benchmarks.publish import chart, costs
 from benchmarks.scale import SIZES
+from tools.paths import ROOT
 
-PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
+PAGE = ROOT / "docs" / "performance.md"
 
 _SIDE_BY_SIDE = {
     ("reaction", "median"): "Reaction, median",

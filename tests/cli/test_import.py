@@ -10,10 +10,11 @@ from nodetide.model.errors import BadInput
 from nodetide.settings import parse_settings
 from tests.cli.deployments import AWS, IMAGE, autoscaler, steps_in
 from tests.planning.builders import GPU, Scenario, machine, node_codes, shape
-from tests.support.data import DATA, ROOT, needs_data
+from tests.support.data import DATA, needs_data
 from tests.support.embedded import resizes
 from tools.deploy.aws import parameters
 from tools.deploy.oci import variables as oci_variables
+from tools.paths import ROOT
 
 KUBECTL = "kubectl '--context=<CONTEXT>'"
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.support.data import ROOT
+from tools.paths import ROOT
 
 EVENT = ROOT / "events" / "schedule.json"
 

@@ -14,9 +14,9 @@ from nodetide.model.resources import LARGEST, parse_amount
 from nodetide.settings import inputs, parse_settings, split_arguments
 from nodetide.settings.yaml_files import load_documents
 from tests.planning.builders import Scenario, grown, machine
-from tests.support.data import ROOT
 from tools.deploy.aws import parameters
 from tools.deploy.oci import variables as oci_variables
+from tools.paths import ROOT
 
 SNAPSHOT = (ROOT / "tests/runtime/fixtures/snapshot-v1.json").read_bytes()
 WAYS_IN = {

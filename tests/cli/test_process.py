@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
-from tests.support.data import ROOT
 from tests.support.live import Driver
+from tools.paths import ROOT
 from tools.sandbox.live import LiveWorld
 
 EVENT = str(ROOT / "events" / "schedule.json")

@@ -5,7 +5,7 @@ import re
 
 import yaml
 
-from tests.support.data import ROOT
+from tools.paths import ROOT
 
 
 class _Loader(yaml.SafeLoader):

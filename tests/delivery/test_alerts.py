@@ -7,7 +7,7 @@ import yaml
 
 from nodetide.runtime.reporting.metrics.metric_table import METRICS
 from tests.delivery.stack import ALARMS, render
-from tests.support.data import ROOT
+from tools.paths import ROOT
 
 (GROUP,) = yaml.safe_load((ROOT / "deploy/prometheus/alerts.yaml").read_text())["groups"]
 RULES = {

@@ -10,10 +10,10 @@ import yaml
 
 from nodetide.clouds.aws.cluster_access import cluster_access
 from tests.delivery.account import STACK_ROLE, Account, serving
-from tests.support.data import ROOT
 from tests.support.waiting import eventually
 from tools.deploy import verification
 from tools.deploy.aws import deploy, invoke
+from tools.paths import ROOT
 from tools.sandbox.control_plane import ControlPlane
 
 SAM = """#!/bin/sh

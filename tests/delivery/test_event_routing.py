@@ -8,7 +8,7 @@ from moto.events.models import EventPattern
 from nodetide.clouds.aws import events
 from nodetide.clouds.aws.groups import hooks
 from tests.delivery.stack import render
-from tests.support.data import ROOT
+from tools.paths import ROOT
 
 STACK = render()
 PATTERN = STACK["LifecycleRule"]["EventPattern"]

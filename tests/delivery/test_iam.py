@@ -14,7 +14,7 @@ from nodetide.clouds.aws.api.clients import Clients
 from nodetide.model.errors import TryLater
 from nodetide.sandbox.clock import SimulatedClock
 from nodetide.sandbox.embedded import EmbeddedWorld
-from tests.support.data import ROOT
+from tools.paths import ROOT
 
 # Only ever signed, for the EKS token, and allowed to everyone.
 NEEDS_NO_PERMISSION = {"sts:GetCallerIdentity"}

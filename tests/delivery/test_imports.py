@@ -2,7 +2,7 @@
 
 import ast
 
-from tests.support.data import ROOT
+from tools.paths import ROOT
 
 
 def imported_names(path):

@@ -18,9 +18,9 @@ from tests.delivery.account import Account, serving
 from tests.delivery.cluster_objects import add_pending_pod
 from tests.delivery.lambda_runtime import runtime_api
 from tests.delivery.stack import ALARMS, load, render
-from tests.support.data import ROOT
 from tests.support.waiting import eventually
 from tools.artifacts import build, release
+from tools.paths import ROOT
 from tools.sandbox.live import LiveWorld
 from tools.sandbox.processes import ProcessGroup
 

@@ -14,11 +14,11 @@ from nodetide.sandbox.oci.credentials import private_pem
 from nodetide.sandbox.oci.replies import CLUSTER, COMPARTMENT, ENDPOINT_SECURITY_GROUP, TENANCY
 from nodetide.version import __version__
 from tests.delivery.oci_tenancy import PARENT, SUBNET, Tenancy, tcp
-from tests.support.data import ROOT
 from tools.deploy import verification
 from tools.deploy.oci import deploy as oci_deploy
 from tools.deploy.oci import invoke as oci_invoke
 from tools.deploy.oci import stack as oci_stack
+from tools.paths import ROOT
 from tools.sandbox.oci_server import OciServer
 
 FUNCTION = "ocid1.fnfunc.oc1.phx.deployed"

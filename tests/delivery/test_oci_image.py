@@ -22,8 +22,8 @@ from nodetide.sandbox.oci.replies import CLUSTER, COMPARTMENT
 from nodetide.version import __version__
 from tests.delivery.cluster_objects import add_node, add_pending_pod
 from tests.delivery.oci_tenancy import Tenancy
-from tests.support.data import ROOT
 from tests.support.waiting import eventually
+from tools.paths import ROOT
 from tools.sandbox.oci_server import OciServer
 from tools.sandbox.processes import ProcessGroup
 

@@ -11,9 +11,9 @@ from nodetide.clouds.oci.events import is_scheduled, parse_event
 from nodetide.runtime.reporting.metrics.metric_table import METRICS
 from tests.delivery.opentofu import initialized_tofu
 from tests.delivery.stack import ALARMS, render
-from tests.support.data import ROOT
 from tools.deploy.oci import variables as oci_variables
 from tools.deploy.oci.stack import MODULE
+from tools.paths import ROOT
 
 PROVIDER_VERSION = "8.3.0"
 CLUSTER = "ocid1.cluster.oc1.phx.prod"

@@ -9,8 +9,8 @@ import pytest
 from nodetide.version import __version__
 from tests.delivery.releases import small_release
 from tests.delivery.stack import TEMPLATE, load
-from tests.support.data import ROOT
 from tools.artifacts.release import replace_release
+from tools.paths import ROOT
 
 # What CloudFormation takes without an upload, as Terraform and the manual's command send it.
 LARGEST_TEMPLATE_BODY = 51_200

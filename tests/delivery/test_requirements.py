@@ -8,7 +8,7 @@ from botocore.exceptions import LoginTokenLoadError
 from packaging.dependency_groups import resolve_dependency_groups as resolve
 from packaging.requirements import Requirement
 
-from tests.support.data import ROOT
+from tools.paths import ROOT
 
 PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 CORE = PYPROJECT["project"]["dependencies"]

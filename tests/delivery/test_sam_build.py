@@ -5,7 +5,7 @@ import pytest
 
 from tests.delivery.releases import small_release
 from tests.delivery.stack import granted_actions
-from tests.support.data import ROOT
+from tools.paths import ROOT
 
 SAM = ".venv/sam/bin/sam"
 ELF_AARCH64 = 183

@@ -6,8 +6,8 @@ import yaml
 
 from nodetide.runtime.reporting.metrics.metric_table import METRICS
 from tests.delivery.stack import ALARMS, TEMPLATE, product_statements, render
-from tests.support.data import ROOT
 from tools.artifacts.build import PYTHON_VERSION
+from tools.paths import ROOT
 
 ROLE = "arn:aws:iam::123456789012:role/ours"
 TOPIC = "arn:aws:sns:region-1:123456789012:pager"

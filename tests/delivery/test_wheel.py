@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from tests.support.data import ROOT
 from tools.artifacts.release import build_wheel
+from tools.paths import ROOT
 
 IMPORT_EVERYTHING = """
 import importlib, pkgutil, nodetide

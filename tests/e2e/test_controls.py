@@ -2,7 +2,6 @@ import json
 import os
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -18,6 +17,7 @@ from nodetide.sandbox.aws.simulated import DISCOVERY_FLAG
 from nodetide.settings import parse_settings
 from tests.support.live import deployment
 from tests.support.webhooks import guard
+from tools.paths import ROOT
 from tools.rbac import manifests_for
 
 FLAGS = [DISCOVERY_FLAG, "--watch-seconds=0", "--sleep-after=1h", "--passive-namespace=p*"]
@@ -25,7 +25,7 @@ FLAGS = [DISCOVERY_FLAG, "--watch-seconds=0", "--sleep-after=1h", "--passive-nam
 
 def by_the_manual(plane, heading):
     """Runs the kubectl lines under that comment."""
-    manual = (Path(__file__).parents[2] / "docs" / "how-to" / "stop-it-now.md").read_text()
+    manual = (ROOT / "docs" / "how-to" / "stop-it-now.md").read_text()
     script = re.search(r"^NS=.*\n", manual, re.M)[0]
     script += re.search(f"^# {heading}\n([^#`]+)", manual, re.M)[1]
     path = f"{plane.kubectl.parent}:{os.environ['PATH']}"

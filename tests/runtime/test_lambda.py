@@ -1,6 +1,5 @@
 import json
 from functools import cache
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -13,8 +12,9 @@ from nodetide.runtime.entrypoints.aws_lambda import lifecycle, reconcile
 from nodetide.sandbox.aws.moto_account import throttling
 from tests.runtime.records import GROW, SIBLING, keep_holding
 from tests.support.embedded import BIG
+from tools.paths import ROOT
 
-SCHEDULE = json.loads((Path(__file__).parents[2] / "events/schedule.json").read_text())
+SCHEDULE = json.loads((ROOT / "events/schedule.json").read_text())
 
 
 def call(world, event=SCHEDULE, seconds=150, handler=reconcile):

@@ -30,9 +30,9 @@ from tests.runtime.records import (
     set_config_map,
     start_cluster_autoscaler,
 )
-from tests.support.data import ROOT
 from tests.support.embedded import BIG
 from tools import binaries
+from tools.paths import ROOT
 from tools.sandbox.control_plane import free_ports
 from tools.sandbox.processes import ProcessGroup
 

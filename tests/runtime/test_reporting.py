@@ -26,8 +26,8 @@ from tests.runtime.records import (
     set_config_map,
     start_cluster_autoscaler,
 )
-from tests.support.data import ROOT
 from tests.support.embedded import BIG, put_config_map, set_priorities
+from tools.paths import ROOT
 
 STATUS = ("kube-system", "cluster-autoscaler-status")
 HUGE = "900"

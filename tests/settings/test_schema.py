@@ -1,7 +1,7 @@
 import ast
 
 from nodetide.settings.schema import HONOURED
-from tests.support.data import ROOT
+from tools.paths import ROOT
 
 
 def fields_read(source):

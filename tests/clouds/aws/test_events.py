@@ -6,7 +6,7 @@ import pytest
 from nodetide.clouds.aws.events import parse_event
 from nodetide.model.errors import BadInput
 from nodetide.model.notices import Notice
-from tests.support.data import ROOT
+from tools.paths import ROOT
 
 AT = 1_768_469_400.0
 ID = "i-0a1b2c3d4e5f67890"

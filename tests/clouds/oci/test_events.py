@@ -6,7 +6,7 @@ from nodetide.clouds.oci.events import is_scheduled, parse_event
 from nodetide.model.errors import BadInput
 from nodetide.model.notices import Notice
 from nodetide.sandbox.objects import merged
-from tests.support.data import ROOT
+from tools.paths import ROOT
 
 AT = 1_768_469_400
 INSTANCE = "ocid1.instance.oc1.phx.anyhqljrexample"
